@@ -1,0 +1,21 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void error_set(struct error *error, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error->text, sizeof error->text, format, arguments);
+    va_end(arguments);
+}
+
+void error_prefix(struct error *error, const char *format, ...) {
+    struct error cause = *error;
+    struct error context;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(context.text, sizeof context.text, format, arguments);
+    va_end(arguments);
+    error_set(error, "%s: %s", context.text, cause.text);
+}

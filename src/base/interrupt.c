@@ -1,0 +1,3 @@
+#include "base/interrupt.h"
+
+atomic_int interrupt_signal;

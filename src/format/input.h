@@ -1,0 +1,85 @@
+/* Rows from files, pipes and runners, in any format, as one stream. */
+#ifndef FORMAT_INPUT_H
+#define FORMAT_INPUT_H
+
+#include "base/ids.h"
+#include "base/row.h"
+
+struct vocab;
+
+/* Any of them may be NULL. They run on the thread that called into the input. */
+struct input_hooks {
+    void *context;
+    void (*before_wait)(void *context);            /* a read is about to block: flush tokens */
+    void (*warn)(void *context, const char *text); /* each kind of warning comes once */
+};
+
+struct input_options {
+    char *const *files; /* "-" is standard input, and so is an empty list */
+    size_t file_count;
+    const char *runner;  /* if set, names `runner_fd`, which is read in place of any file */
+    int runner_fd;       /* the input does not close it */
+    uint32_t vocab_size; /* --vocab-size, or 0 */
+    bool has_dtype;
+    enum dtype dtype;
+    const char *tensor;   /* --tensor, or NULL */
+    int64_t batch;        /* --batch, or -1 */
+    const char *recorded; /* --recorded, or NULL */
+    unsigned threads;     /* how many may decompress; 0 and 1 start none */
+    struct input_hooks hooks;
+};
+
+/* What the first file says of itself. */
+struct header {
+    const char *format; /* "native", "npy", ... */
+    bool compressed;
+    uint32_t vocab_size;
+    enum dtype dtype;
+    bool planes;
+    bool tokens;    /* rows may come with recorded tokens */
+    bool log_probs; /* the rows are log-probabilities, so repeat penalties mislead */
+    bool partial;   /* rows list only their leading tokens; the others are -inf */
+    int64_t rows;   /* in the whole stream, or -1 if not known */
+    uint64_t first_row;
+    struct ids prompt, stop;
+    char **args; /* the recorded flags */
+    size_t arg_count;
+    char *meta;                /* JSON, or NULL */
+    const struct vocab *vocab; /* token texts that came with the rows, or NULL */
+};
+
+/* A row and what keeps its logits alive. Start it zeroed. The row stays valid until the slot is
+ * filled again or freed, so threads that have a slot each may share an input under a lock. */
+struct slot {
+    struct row row;
+    const char *file;    /* for messages */
+    double missing_mass; /* of a partial row, else 0 */
+    struct slot_store *store;
+};
+
+enum input_status { INPUT_ROW, INPUT_END, INPUT_ERROR };
+
+struct input;
+
+/* Opens the first file and reads its header. `options` is copied; its strings are not. */
+struct input *input_open(const struct input_options *options, struct error *error);
+const struct header *input_header(const struct input *input);
+
+/* Errors name the file and the row. Logits are not inspected for NaN: samplers do that. */
+enum input_status input_next(struct input *input, struct slot *slot, struct error *error);
+
+/* Passes over the rows before row `number`, without reading or decompressing them where the file
+ * allows. Reaching the end is no error. */
+bool input_skip_to(struct input *input, uint64_t number, struct error *error);
+
+/* Whether the rows come from regular files, so that reading ahead keeps no producer waiting. */
+bool input_is_files(const struct input *input);
+
+void input_close(struct input *input);
+
+/* Call after using a row and before trusting the result: fails if its mapped file shrank
+ * meanwhile. Needs no lock. */
+bool slot_intact(const struct slot *slot, struct error *error);
+void slot_free(struct slot *slot);
+
+#endif

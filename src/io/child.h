@@ -1,0 +1,25 @@
+/* A model runner: rows come from its stdout, and chosen ids go to its stdin. */
+#ifndef IO_CHILD_H
+#define IO_CHILD_H
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+struct child;
+
+/* Runs `command` with /bin/sh. */
+struct child *child_start(const char *command, struct error *error);
+
+/* The descriptor that its rows arrive on. */
+int child_output(const struct child *child);
+
+/* Writes a decimal and a newline. That the runner no longer reads is no error here: the end of
+ * its output tells. SIGPIPE must be ignored. */
+bool child_send(struct child *child, int32_t token, struct error *error);
+
+/* Leaves nothing of the runner running, and frees `child`. `ended` says that its output ended
+ * before we chose to stop. Fails, with the status, if it died or exited non-zero of itself. */
+bool child_stop(struct child *child, bool ended, struct error *error);
+
+#endif
