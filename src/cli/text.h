@@ -11,7 +11,8 @@
 void text_json(FILE *out, struct piece text);
 
 /* One line for a terminal or a TSV cell: control characters (tab and newline too) and bytes that
- * are not UTF-8 become backslash escapes. Returns the columns taken; `out` may be NULL. */
+ * are not UTF-8 become backslash escapes, and a backslash is doubled. Returns the columns taken,
+ * by LC_CTYPE's widths; `out` may be NULL. */
 size_t text_visible(FILE *out, struct piece text);
 
 /* One word for a POSIX shell, quoted only if it must be. */

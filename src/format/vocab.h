@@ -18,6 +18,9 @@ void vocab_free(struct vocab *vocab);
 
 const struct pieces *vocab_pieces(const struct vocab *vocab);
 
+/* False for a padding id: one past the vocabulary, or in a gap of it. */
+bool vocab_has(const struct vocab *vocab, int32_t token);
+
 /* The bytes of `token` in running text; none for an id past the vocabulary. */
 struct piece vocab_piece(const struct vocab *vocab, int32_t token);
 

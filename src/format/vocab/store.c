@@ -1,0 +1,129 @@
+#include "format/vocab/store.h"
+
+#include "base/array.h"
+#include "base/row.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { BLOCK_SIZE = 1 << 16 };
+
+/* Bytes never move, so pieces that were handed out outlive later additions. */
+struct block {
+    struct block *older;
+    size_t used, size;
+    char bytes[];
+};
+
+/* An id that was never set has NULL for its bytes. */
+struct table {
+    struct pieces pieces;
+    size_t capacity;
+};
+
+struct vocab {
+    struct table running, opening;
+    int32_t opener;
+    struct block *newest;
+};
+
+struct vocab *vocab_new(struct error *error) {
+    struct vocab *vocab = calloc(1, sizeof *vocab);
+    if (vocab)
+        vocab->opener = NO_TOKEN;
+    else
+        (void)fail_memory(error);
+    return vocab;
+}
+
+void vocab_free(struct vocab *vocab) {
+    if (!vocab)
+        return;
+    for (struct block *block = vocab->newest, *older; block; block = older) {
+        older = block->older;
+        free(block);
+    }
+    free(vocab->running.pieces.at);
+    free(vocab->opening.pieces.at);
+    free(vocab);
+}
+
+static const char *keep(struct vocab *vocab, struct piece piece) {
+    struct block *block = vocab->newest;
+    if (!block || block->size - block->used < piece.length) {
+        size_t size = piece.length > BLOCK_SIZE ? piece.length : BLOCK_SIZE;
+        block = malloc(sizeof *block + size);
+        if (!block)
+            return NULL;
+        *block = (struct block){.older = vocab->newest, .size = size};
+        vocab->newest = block;
+    }
+    char *copy = block->bytes + block->used;
+    if (piece.length)
+        memcpy(copy, piece.bytes, piece.length);
+    block->used += piece.length;
+    return copy;
+}
+
+static const struct piece *find(const struct table *table, int32_t token) {
+    const struct pieces *pieces = &table->pieces;
+    return (uint32_t)token < pieces->count && pieces->at[token].bytes ? &pieces->at[token] : NULL;
+}
+
+static bool holds(const struct table *table, uint32_t token, struct piece piece) {
+    const struct piece *old = find(table, (int32_t)token);
+    return old && old->length == piece.length &&
+           (!piece.length || memcmp(old->bytes, piece.bytes, piece.length) == 0);
+}
+
+static bool put(struct vocab *vocab, struct table *table, uint32_t token, struct piece piece,
+                struct error *error) {
+    if (token >= MAX_VOCAB_SIZE)
+        return fail(error, "token %u is past the limit of %u tokens", token, MAX_VOCAB_SIZE);
+    if (holds(table, token, piece))
+        return true;
+    struct pieces *pieces = &table->pieces;
+    if (!array_reserve(&pieces->at, &table->capacity, token + 1, sizeof *pieces->at, error))
+        return false;
+    while (pieces->count <= token)
+        pieces->at[pieces->count++] = (struct piece){0};
+    const char *bytes = keep(vocab, piece);
+    if (!bytes)
+        return fail_memory(error);
+    pieces->at[token] = (struct piece){bytes, piece.length};
+    return true;
+}
+
+bool vocab_set(struct vocab *vocab, uint32_t token, struct piece piece, struct error *error) {
+    if (find(&vocab->opening, (int32_t)token))
+        vocab->opening.pieces.at[token] = (struct piece){0};
+    return put(vocab, &vocab->running, token, piece, error);
+}
+
+bool vocab_set_opening(struct vocab *vocab, uint32_t token, struct piece piece,
+                       struct error *error) {
+    return holds(&vocab->running, token, piece) || put(vocab, &vocab->opening, token, piece, error);
+}
+
+void vocab_set_opener(struct vocab *vocab, int32_t token) {
+    vocab->opener = token;
+}
+
+const struct pieces *vocab_pieces(const struct vocab *vocab) {
+    return &vocab->running.pieces;
+}
+
+bool vocab_has(const struct vocab *vocab, int32_t token) {
+    return find(&vocab->running, token) != NULL;
+}
+
+struct piece vocab_piece(const struct vocab *vocab, int32_t token) {
+    const struct piece *piece = find(&vocab->running, token);
+    return piece ? *piece : (struct piece){"", 0};
+}
+
+struct piece vocab_piece_after(const struct vocab *vocab, int32_t previous, int32_t token) {
+    bool opens = previous == NO_TOKEN || previous == vocab->opener;
+    const struct piece *piece = opens ? find(&vocab->opening, token) : NULL;
+    return piece ? *piece : vocab_piece(vocab, token);
+}
