@@ -1,0 +1,28 @@
+# Real models' rows and files for live tests, each made once and kept under $DEPS.
+# Needs $ROOT and $DEPS.
+
+# made_once FILE COMMAND...: prints FILE, after filling it with COMMAND's output if it is new.
+made_once() {
+    local file=$1 partial=$1.$BASHPID.partial
+    if [ ! -e "$file" ]; then
+        mkdir -p "$(dirname "$file")" || return
+        "${@:2}" >"$partial" || {
+            rm -f "$partial"
+            return 1
+        }
+        mv "$partial" "$file" || return
+    fi
+    echo "$file"
+}
+
+# real_rows MODEL COUNT: the path of a native f32 dump of that hub model, with recorded tokens.
+real_rows() {
+    made_once "$DEPS/rows/${1##*/}-$2.logits" \
+        "$DEPS/venv/bin/python" "$ROOT/scripts/dump_logits.py" --model "$1" --rows "$2"
+}
+
+# real_gguf: the path of SmolLM2-135M-Instruct as an f16 GGUF.
+real_gguf() {
+    made_once "$DEPS/models/SmolLM2-135M-Instruct.gguf" \
+        "$DEPS/venv/bin/python" "$ROOT/tests/live/smollm_gguf.py"
+}

@@ -1,0 +1,68 @@
+"""Convert SmolLM2-135M-Instruct to an f16 GGUF, on stdout."""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import gguf
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def read_json(name):
+    return json.loads(Path(hf_hub_download(MODEL, name)).read_bytes())
+
+
+def add_shape(writer, config):
+    writer.add_name(MODEL)
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+
+
+def add_vocabulary(writer, config):
+    tokenizer = read_json("tokenizer.json")
+    ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    special = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    kind = gguf.TokenType
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(ids, key=ids.get))
+    writer.add_token_types([kind.CONTROL if i in special else kind.NORMAL for i in range(len(ids))])
+    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(read_json("tokenizer_config.json")["chat_template"])
+
+
+def add_weights(writer, config):
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    width = config["hidden_size"]
+    half_head = width // config["num_attention_heads"] // 2
+    for name, weights in load_file(hf_hub_download(MODEL, "model.safetensors")).items():
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            # transformers rotates a head's two halves together; llama.cpp rotates neighbours.
+            weights = weights.reshape(-1, 2, half_head, width).transpose(1, 2).reshape(-1, width)
+        weights = weights.float() if weights.dim() == 1 else weights.half()
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights.numpy())
+
+
+with tempfile.NamedTemporaryFile() as file:
+    writer = gguf.GGUFWriter(file.name, "llama")
+    for add in (add_shape, add_vocabulary, add_weights):
+        add(writer, read_json("config.json"))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    shutil.copyfileobj(file, sys.stdout.buffer)
