@@ -18,6 +18,7 @@ import torch
 import transformers
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # by version and kind of model
 BATCH = 24
 LONGEST_PASSAGE = 32  # a batch's rows wait in memory, so that each passage's come out together
 MASKED_SHARE = 0.15  # what masked models are trained on
@@ -58,19 +59,14 @@ def draw(logits: torch.Tensor) -> torch.Tensor:
 
 
 def continue_batch(model: Any, batch: Any, steps: int) -> Rows:
-    ids, mask, cache = batch.input_ids, batch.attention_mask, None
+    ids, mask = batch.input_ids, batch.attention_mask
+    inputs: dict[str, Any] = {"use_cache": True, "logits_to_keep": 1}
     history = []
     for _ in range(steps):
         positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        output = model(
-            ids,
-            attention_mask=mask,
-            position_ids=positions,
-            past_key_values=cache,
-            use_cache=True,
-            logits_to_keep=1,
-        )
-        logits, cache = output.logits[:, -1], output.past_key_values
+        output = model(ids, attention_mask=mask, position_ids=positions, **inputs)
+        inputs |= {name: output[name] for name in output if name in CACHE_NAMES}
+        logits = output.logits[:, -1]
         ids = draw(logits)
         mask = torch.cat([mask, torch.ones_like(ids)], dim=1)
         if len(ids) == 1:

@@ -17,6 +17,8 @@ from typing import Any, BinaryIO
 import torch
 import transformers
 
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # by version and kind of model
+
 Rows = Generator[torch.Tensor, int, None]
 
 
@@ -84,9 +86,7 @@ def model_rows(model: Any, start: list[int], source: list[int]) -> Rows:
     ids = start
     for _ in range(context - len(start) + 1):
         output = model(**inputs, **{ids_key: torch.tensor([ids], device=model.device)})
-        # State-space models name their cache differently.
-        cache_key = "cache_params" if "cache_params" in output else "past_key_values"
-        inputs[cache_key] = output[cache_key]
+        inputs |= {name: output[name] for name in output if name in CACHE_NAMES}
         ids = [(yield output.logits[0, -1].float().cpu())]
 
 
@@ -105,20 +105,24 @@ def run(arguments: argparse.Namespace, out: BinaryIO) -> None:
     model = load_model(arguments)
     config = model.generation_config
     start = [config.decoder_start_token_id] if model.config.is_encoder_decoder else prompt
-    rows = model_rows(model, start, prompt)
-    row = next(rows)
+    vocab_size = model.config.get_text_config(decoder=True).vocab_size
     stop = config.eos_token_id
     header = {
-        "vocab_size": len(row),
+        "vocab_size": vocab_size,
         "prompt": start,
         "stop": [stop] if isinstance(stop, int) else stop or [],
         "meta": {"model": arguments.model, "transformers": transformers.__version__},
     }
     out.write(f"LOGITS/1 {json.dumps(header)}\n".encode())
+    out.flush()  # now, so that the prompt's time is not taken for loading
+    rows = model_rows(model, start, prompt)
+    row = next(rows)
     while True:
+        if len(row) != vocab_size:
+            raise ValueError(f"the model gives {len(row)} logits, but its config says {vocab_size}")
         out.write(row.numpy().tobytes())
         out.flush()
-        token = read_id(len(row))
+        token = read_id(vocab_size)
         if token is None:
             return
         try:
