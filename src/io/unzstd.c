@@ -1,0 +1,109 @@
+/* zstd as a device: marked frames come whole and checked, all others as their bytes arrive. */
+#include "io/frames.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <zstd.h>
+
+struct unzstd {
+    struct device device;
+    struct source *packed;
+    struct frames *frames;
+    struct bytes content; /* what is left of a marked frame */
+    ZSTD_DCtx *stream;
+    bool in_frame; /* of the stream */
+    bool may_hold; /* the stream may have output left that needs no input */
+};
+
+static bool next_marked(struct unzstd *self, struct error *error) {
+    return self->content.count || self->in_frame ||
+           frames_next(self->frames, &self->content, error);
+}
+
+static bool start_stream(struct unzstd *self, struct error *error) {
+    if (!(self->stream = ZSTD_createDCtx()))
+        return fail_memory(error);
+    int largest = ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound;
+    ZSTD_DCtx_setParameter(self->stream, ZSTD_d_windowLogMax, largest);
+    return true;
+}
+
+/* One call of libzstd, which stops at the end of a frame. */
+static bool stream_step(struct unzstd *self, ZSTD_outBuffer *out, bool *ended,
+                        struct error *error) {
+    struct bytes view;
+    source_expect(self->packed, 0);
+    if (!source_peek(self->packed, !self->may_hold, &view, error))
+        return false;
+    *ended = !view.count && !self->may_hold;
+    if (*ended)
+        return !self->in_frame || fail(error, FRAME_CUT_OFF);
+    if (!self->stream && !start_stream(self, error))
+        return false;
+    ZSTD_inBuffer in = {view.at, view.count, 0};
+    size_t hint = ZSTD_decompressStream(self->stream, out, &in);
+    if (ZSTD_isError(hint))
+        return frame_fail(hint, error);
+    source_take(self->packed, in.pos);
+    self->in_frame = hint != 0;
+    self->may_hold = self->in_frame && out->pos == out->size;
+    return true;
+}
+
+static bool read_content(struct device *device, void *into, size_t room, size_t *got,
+                         struct error *error) {
+    struct unzstd *self = (struct unzstd *)device;
+    ZSTD_outBuffer out = {into, room, 0};
+    for (bool ended = false; !ended && !out.pos;) {
+        if (!next_marked(self, error))
+            return false;
+        if (self->content.count) {
+            out.pos = room < self->content.count ? room : self->content.count;
+            memcpy(into, self->content.at, out.pos);
+            self->content.at += out.pos;
+            self->content.count -= out.pos;
+        } else if (!stream_step(self, &out, &ended, error)) {
+            return false;
+        }
+    }
+    *got = out.pos;
+    return true;
+}
+
+static bool lend_content(struct device *device, struct bytes *view, struct error *error) {
+    struct unzstd *self = (struct unzstd *)device;
+    if (!next_marked(self, error))
+        return false;
+    *view = self->content;
+    self->content.count = 0;
+    return true;
+}
+
+static bool skip_frames(struct device *device, uint64_t limit, uint64_t *done,
+                        struct error *error) {
+    struct unzstd *self = (struct unzstd *)device;
+    return self->content.count || self->in_frame || frames_skip(self->frames, limit, done, error);
+}
+
+static void close_unzstd(struct device *device) {
+    struct unzstd *self = (struct unzstd *)device;
+    frames_free(self->frames);
+    ZSTD_freeDCtx(self->stream);
+    source_close(self->packed);
+    free(self);
+}
+
+struct device *unzstd_new(struct source *packed, const struct file_device *file, unsigned threads,
+                          struct error *error) {
+    struct frames *frames = frames_new(packed, file, threads, error);
+    struct unzstd *self = frames ? malloc(sizeof *self) : NULL;
+    if (!self) {
+        frames_free(frames);
+        (void)fail_memory(error);
+        return NULL;
+    }
+    *self = (struct unzstd){.device = {read_content, lend_content, skip_frames, close_unzstd},
+                            .packed = packed,
+                            .frames = frames};
+    return &self->device;
+}
