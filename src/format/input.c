@@ -1,0 +1,265 @@
+#include "format/input.h"
+
+#include "base/interrupt.h"
+#include "format/reader.h"
+#include "format/recorded.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct input {
+    struct stream stream;
+    struct header header;
+    struct reader reader;
+    size_t opened;   /* files */
+    uint64_t number; /* of the next row */
+    struct ids recorded;
+    bool regular, inspected;
+    enum input_status last; /* the end and an error both stay */
+    struct error error;
+};
+
+static void before_wait(void *context) {
+    const struct input_hooks *hooks = &((struct reader *)context)->options->hooks;
+    if (hooks->before_wait)
+        hooks->before_wait(hooks->context);
+}
+
+static void stalled(void *context) {
+    struct reader *reader = context;
+    uint64_t arrived = reader->source ? source_arrived(reader->source) : 0;
+    if (reader->options->runner && arrived > reader->row_offset)
+        reader_warn(reader, WARN_STALLED,
+                    "silent for 2 s, %" PRIu64 " bytes into a row; does it "
+                    "flush its output after each row?",
+                    arrived - reader->row_offset);
+}
+
+static void close_reader(struct reader *reader) {
+    if (reader->state && reader->format->close)
+        reader->format->close(reader);
+    free(reader->state);
+    source_close(reader->source);
+    header_free(&reader->header);
+    *reader = (struct reader){0};
+}
+
+static bool open_source(struct reader *reader, size_t index, struct error *error) {
+    const struct input_options *options = reader->options;
+    struct wait_hooks hooks = {reader, before_wait, stalled};
+    if (options->runner) {
+        reader->name = options->runner;
+        reader->source = source_from_fd(options->runner_fd, &hooks, error);
+    } else if (!options->file_count || strcmp(options->files[index], "-") == 0) {
+        reader->name = "standard input";
+        reader->source = source_from_fd(STDIN_FILENO, &hooks, error);
+    } else {
+        reader->name = reader->path = options->files[index];
+        reader->source = source_open(reader->path, &hooks, error);
+    }
+    return reader->source &&
+           source_unwrap(reader->source, options->threads, &reader->header.compressed, error);
+}
+
+static bool open_format(struct reader *reader, struct error *error) {
+    const struct input_options *options = reader->options;
+    const struct format *format = reader->format;
+    if (options->tensor && !format->has_tensors)
+        return fail(error, "--tensor chooses within safetensors, but this is %s", format->name);
+    if (options->batch > 0 && !format->has_batches)
+        return fail(error, "--batch chooses within a batch, but %s input has none", format->name);
+    if (!(reader->state = calloc(1, format->state_size + 1)))
+        return fail_memory(error);
+    reader->header.format = format->name;
+    reader->header.rows = -1;
+    if (!format->open(reader, error))
+        return false;
+    if (options->has_dtype && options->dtype != reader->header.dtype)
+        return fail(error, "this %s input is read as %s, but --dtype says %s", format->name,
+                    dtype_name(reader->header.dtype), dtype_name(options->dtype));
+    return true;
+}
+
+static bool open_next_file(struct input *input, struct error *error) {
+    struct reader *reader = &input->reader;
+    close_reader(reader);
+    *reader = (struct reader){.stream = &input->stream, .options = &input->stream.options};
+    uint32_t size = input->header.vocab_size;
+    bool ok = open_source(reader, input->opened++, error) && detect_format(reader, error) &&
+              open_format(reader, error);
+    if (ok && size && size != reader->header.vocab_size)
+        ok = fail(error, "its rows hold %u logits, but those before it hold %u",
+                  reader->header.vocab_size, size);
+    return ok || fail_in(error, "%s", reader->name);
+}
+
+/* Also finds a mistyped name before any token is printed. */
+static bool survey_files(struct input *input, struct error *error) {
+    const struct input_options *options = &input->stream.options;
+    input->regular = !options->runner;
+    for (size_t i = 0; !options->runner && (i < options->file_count || !i); i++) {
+        const char *path = options->file_count ? options->files[i] : "-";
+        struct stat status;
+        if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &status) : stat(path, &status)) != 0)
+            return fail(error, "%s: %s", path, strerror(errno));
+        input->regular &= S_ISREG(status.st_mode);
+    }
+    return true;
+}
+
+static bool start(struct input *input, struct error *error) {
+    const struct input_options *options = &input->stream.options;
+    if (options->recorded && !recorded_load(&input->recorded, options->recorded, error))
+        return fail_in(error, "--recorded");
+    if (!survey_files(input, error) || !open_next_file(input, error))
+        return false;
+    /* The lists become the stream's, which outlives this file. */
+    struct header *own = &input->reader.header;
+    input->header = *own;
+    own->prompt = own->stop = (struct ids){0};
+    own->args = NULL;
+    own->arg_count = 0;
+    own->meta = NULL;
+    input->header.tokens |= options->recorded != NULL;
+    if (options->file_count > 1 && !options->runner)
+        input->header.rows = -1;
+    input->regular &= !input->reader.serial;
+    input->number = input->header.first_row;
+    return true;
+}
+
+struct input *input_open(const struct input_options *options, struct error *error) {
+    struct input *input = calloc(1, sizeof *input);
+    if (!input) {
+        (void)fail_memory(error);
+        return NULL;
+    }
+    input->stream.options = *options;
+    if (start(input, error))
+        return input;
+    input_close(input);
+    return NULL;
+}
+
+const struct header *input_header(const struct input *input) {
+    return &input->header;
+}
+
+bool input_is_files(const struct input *input) {
+    return input->regular;
+}
+
+/* Real logits leave the loop within a few tokens. */
+static bool looks_like_probabilities(const struct row *row) {
+    double sum = 0;
+    for (uint32_t token = 0; token < row->size; token++) {
+        float value = row_logit(row, token);
+        if (!(value >= 0 && (sum += value) < 1.02))
+            return false;
+    }
+    return row->size > 1 && sum > 0.98;
+}
+
+static bool finish_row(struct input *input, struct slot *slot, struct error *error) {
+    struct row *row = &slot->row;
+    const char *recorded = input->stream.options.recorded;
+    uint64_t index = input->number - input->header.first_row;
+    if (recorded && index >= input->recorded.count)
+        return fail(error, "--recorded %s has only %zu ids; write -1 for a row that has none",
+                    recorded, input->recorded.count);
+    if (recorded)
+        row->recorded = input->recorded.at[index];
+    if (row->recorded < NO_TOKEN || row->recorded >= (int32_t)row->size)
+        return fail(error, "its recorded token, %d, is not among its %u", row->recorded, row->size);
+    if (!input->inspected && looks_like_probabilities(row))
+        reader_warn(&input->reader, WARN_PROBABILITIES,
+                    "row %" PRIu64 " has no negative value and "
+                    "sums to 1: if these are probabilities, not logits, take their logarithm first",
+                    row->number);
+    input->inspected = true;
+    input->number++;
+    return true;
+}
+
+static bool name_row(const struct input *input, struct error *error) {
+    return fail_in(error, "%s: row %" PRIu64, input->reader.name, input->number);
+}
+
+static enum input_status read_row(struct input *input, struct slot *slot, struct error *error) {
+    struct reader *reader = &input->reader;
+    slot->row = (struct row){
+        .size = input->header.vocab_size, .number = input->number, .recorded = NO_TOKEN};
+    slot->file = reader->name;
+    slot->missing_mass = 0;
+    reader->row_offset = source_offset(reader->source);
+    enum input_status status = reader->format->next(reader, slot, error);
+    if (status == INPUT_END || (status == INPUT_ROW && finish_row(input, slot, error)))
+        return status;
+    name_row(input, error);
+    return INPUT_ERROR;
+}
+
+/* After a file's last row: INPUT_ROW if another file is now open. */
+static enum input_status advance(struct input *input, struct error *error) {
+    const struct input_options *options = &input->stream.options;
+    if (!options->runner && input->opened < options->file_count)
+        return open_next_file(input, error) ? INPUT_ROW : INPUT_ERROR;
+    uint64_t rows = input->number - input->header.first_row;
+    if (input->recorded.count > rows)
+        reader_warn(&input->reader, WARN_SPARE_IDS,
+                    "%" PRIu64 " rows, but --recorded has %zu ids; "
+                    "if the prompt is among them, they are out of step",
+                    rows, input->recorded.count);
+    return INPUT_END;
+}
+
+static enum input_status last_status(const struct input *input, struct error *error) {
+    if (input->last == INPUT_ERROR)
+        *error = input->error;
+    return input->last;
+}
+
+enum input_status input_next(struct input *input, struct slot *slot, struct error *error) {
+    while (input->last == INPUT_ROW) {
+        enum input_status status = read_row(input, slot, &input->error);
+        if (status == INPUT_ROW)
+            return status;
+        input->last = status == INPUT_END ? advance(input, &input->error) : status;
+    }
+    return last_status(input, error);
+}
+
+static enum input_status skip_rows(struct input *input, uint64_t number, struct slot *scratch,
+                                   struct error *error) {
+    struct reader *reader = &input->reader;
+    uint64_t done = 0;
+    bool ok =
+        !reader->format->skip || reader->format->skip(reader, number - input->number, &done, error);
+    input->number += done;
+    if (!ok && !name_row(input, error))
+        return INPUT_ERROR;
+    enum input_status status = input->number < number ? read_row(input, scratch, error) : INPUT_ROW;
+    return status == INPUT_END ? advance(input, error) : status;
+}
+
+bool input_skip_to(struct input *input, uint64_t number, struct error *error) {
+    struct slot scratch = {0};
+    while (input->last == INPUT_ROW && input->number < number && !interrupt_signal)
+        input->last = skip_rows(input, number, &scratch, &input->error);
+    slot_free(&scratch);
+    if (input->last == INPUT_ROW && input->number < number)
+        return fail(error, "interrupted");
+    return last_status(input, error) != INPUT_ERROR;
+}
+
+void input_close(struct input *input) {
+    if (!input)
+        return;
+    close_reader(&input->reader);
+    header_free(&input->header);
+    ids_free(&input->recorded);
+    free(input);
+}

@@ -1,0 +1,332 @@
+#include "format/lines.h"
+
+#include "base/array.h"
+#include "base/checked.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+enum { MAX_WORD = 400, SHOWN = 40 };
+
+/* What is known of the list being read. */
+struct list {
+    size_t words;         /* that are not numbers */
+    char word[SHOWN + 1]; /* the first of them */
+    bool starts_with_word, names_index, empty_first, empty_cell, elided;
+    uint64_t hash;
+    unsigned commas, semicolons, spaces; /* since the last number or word */
+    bool quoted, last_had_point, has_point;
+    bool tight_comma, loose_comma, other_gap, quoted_comma;
+    bool closed;
+};
+
+static bool is_separator(unsigned char byte) {
+    static const bool table[256] = {
+        [' '] = 1, ['\t'] = 1, ['\r'] = 1, ['\n'] = 1, ['\f'] = 1, [','] = 1, [';'] = 1,
+        ['|'] = 1, ['['] = 1,  [']'] = 1,  ['('] = 1,  [')'] = 1,  ['{'] = 1, ['}'] = 1,
+        ['"'] = 1, ['\''] = 1, ['#'] = 1,  [0x1A] = 1, [0] = 1,
+    };
+    return table[byte];
+}
+
+/* Up to 15 digits and a point: both integers are exact doubles, so their quotient is strtod's. */
+static bool plain_decimal(struct bytes word, double *value) {
+    uint64_t digits = 0, scale = 1;
+    size_t first = word.at[0] == '-', point = word.count;
+    if (word.count - first > 15)
+        return false;
+    for (size_t i = first; i < word.count; i++) {
+        if (word.at[i] == '.' && point == word.count) {
+            point = i;
+        } else if (word.at[i] >= '0' && word.at[i] <= '9') {
+            digits = 10 * digits + (word.at[i] - '0');
+            scale *= i > point ? 10 : 1;
+        } else {
+            return false;
+        }
+    }
+    *value = (first ? -1 : 1) * ((double)digits / (double)scale);
+    return word.count > first + (point < word.count);
+}
+
+/* Word processors and web pages spell these their own way. */
+static void respell(struct bytes word, char *text) {
+    static const char *const spellings[][2] = {{"\u2212", "-"}, {"\u2013", "-"}, {"\u221E", "inf"}};
+    for (size_t i = 0; i < word.count;) {
+        size_t k = 0;
+        struct bytes rest = {word.at + i, word.count - i};
+        while (k < COUNT_OF(spellings) && probe_magic(rest, spellings[k][0]) != PROBE_YES)
+            k++;
+        if (k < COUNT_OF(spellings)) {
+            text = stpcpy(text, spellings[k][1]);
+            i += strlen(spellings[k][0]);
+        } else {
+            *text++ = (char)word.at[i++];
+        }
+    }
+    *text = 0;
+}
+
+bool lines_number(struct bytes word, float *value) {
+    double number;
+    if (!word.count || word.count > MAX_WORD)
+        return false;
+    if (!plain_decimal(word, &number)) {
+        char text[MAX_WORD + 1], *end;
+        respell(word, text);
+        number = strtod(text, &end);
+        if (end == text || (*end && !(*end == 'f' && !end[1]))) /* as C spells a float */
+            return false;
+    }
+    *value = (float)number;
+    return true;
+}
+
+/* The length of a no-break space or byte-order mark at `at`, else 0. */
+static size_t wide_space(const unsigned char *at, size_t count) {
+    struct bytes bytes = {at, count};
+    if (*at < 0xC2)
+        return 0;
+    return probe_magic(bytes, "\u00A0") == PROBE_YES          ? 2
+           : probe_magic(bytes, BYTE_ORDER_MARK) == PROBE_YES ? 3
+                                                              : 0;
+}
+
+/* Takes the bytes up to a separator. A word too long to be a number comes in parts. */
+static bool take_word(struct lines *lines, struct bytes view, struct bytes *word,
+                      struct error *error) {
+    size_t length = 0;
+    for (;;) {
+        while (length < view.count && !is_separator(view.at[length]))
+            length++;
+        if (length < view.count || length > MAX_WORD)
+            break;
+        if (!source_peek(lines->source, length + 1, &view, error))
+            return false;
+        if (view.count == length)
+            break;
+    }
+    *word = (struct bytes){view.at, 0};
+    size_t space = 0;
+    while (word->count < length &&
+           !(space = wide_space(view.at + word->count, length - word->count)))
+        word->count++;
+    source_take(lines->source, word->count ? word->count : space);
+    return true;
+}
+
+static bool word_is(struct bytes word, const char *text) {
+    return word.count == strlen(text) && strncasecmp((const char *)word.at, text, word.count) == 0;
+}
+
+static void note_gap(struct list *list, size_t items, bool has_point) {
+    unsigned marks = list->commas + list->semicolons;
+    list->empty_first |= !items && marks;
+    list->empty_cell |= items && marks > 1;
+    if (items && list->commas && !list->spaces)
+        list->tight_comma |= !(has_point && list->last_had_point);
+    list->loose_comma |= items && list->commas && list->spaces;
+    list->other_gap |= items && !list->commas;
+    list->commas = list->semicolons = list->spaces = 0;
+    list->has_point |= list->last_had_point = has_point;
+}
+
+static void note_word(struct list *list, struct bytes word, size_t items) {
+    static const char *const indices[] = {"row", "step", "index", "position", "pos"};
+    for (size_t i = 0; !items && i < COUNT_OF(indices); i++)
+        list->names_index |= word_is(word, indices[i]);
+    list->elided |= word_is(word, "...") || word_is(word, "\u2026");
+    list->starts_with_word |= !items;
+    if (!list->words++)
+        snprintf(list->word, sizeof list->word, "%.*s", (int)word.count, (const char *)word.at);
+    for (size_t i = 0; i < word.count; i++)
+        list->hash = 1099511628211U * (list->hash ^ word.at[i]);
+}
+
+static bool add_word(struct lines *lines, struct list *list, struct bytes word,
+                     struct error *error) {
+    size_t items = lines->numbers.count + list->words;
+    float value;
+    if (!items)
+        lines->list_line = lines->line + 1;
+    note_gap(list, items, memchr(word.at, '.', word.count));
+    if (items > MAX_VOCAB_SIZE)
+        return fail(error, "more than the limit of 2^24 numbers in a row");
+    if (!lines_number(word, &value)) {
+        note_word(list, word, items);
+        return true;
+    }
+    if (lines->numbers.count == lines->numbers.capacity && !array_grow(&lines->numbers, 1, error))
+        return false;
+    lines->numbers.at[lines->numbers.count++] = value;
+    return true;
+}
+
+/* Stops before a newline, or a closing bracket if asked. */
+static bool skip_until(struct lines *lines, const char *stops, struct error *error) {
+    for (struct bytes view;; source_take(lines->source, 1)) {
+        if (!source_peek(lines->source, 1, &view, error))
+            return false;
+        if (!view.count || strchr(stops, *view.at))
+            return true;
+    }
+}
+
+/* Words before a bracket, as in `logits = tensor([`, are a label. After one, as in
+ * `], dtype=float32)`, they are a remark. */
+static bool on_bracket(struct lines *lines, struct list *list, bool opens, struct error *error) {
+    bool label = list->starts_with_word && !list->elided;
+    if (opens && lines->numbers.count && !label && !list->words)
+        return fail(error, "a bracket opens in mid-row");
+    if (opens && label && !lines->depth)
+        lines->numbers.count = 0;
+    if (opens && !lines->numbers.count && !list->elided)
+        *list = (struct list){0};
+    if (!opens && !lines->depth && !list->words)
+        return fail(error, "a bracket closes that was never opened");
+    lines->depth += opens ? 1 : lines->depth ? -1 : 0;
+    lines->bracketed = true;
+    list->closed = !opens && (lines->numbers.count || list->elided);
+    return true;
+}
+
+/* Sets `list->closed` at the end of a list. */
+static bool on_separator(struct lines *lines, struct list *list, unsigned char byte,
+                         struct error *error) {
+    bool after_return = lines->after_return;
+    lines->after_return = byte == '\r';
+    switch (byte) {
+    case '\n':
+    case '\r':
+        lines->line += !(byte == '\n' && after_return);
+        list->spaces++;
+        list->quoted = false;
+        list->closed = !lines->depth;
+        return true;
+    case '#':
+        return skip_until(lines, "\r\n", error);
+    case '[':
+    case '(':
+    case '{':
+    case ']':
+    case ')':
+    case '}':
+        return on_bracket(lines, list, strchr("[({", byte), error);
+    case ',':
+        list->quoted_comma |= list->quoted;
+        list->commas++;
+        return true;
+    case ';':
+        list->semicolons++;
+        return true;
+    case '"':
+        list->quoted = !list->quoted;
+        return true;
+    case 0:
+        return fail(error, "a zero byte: this is not text");
+    default:
+        list->spaces++;
+        return true;
+    }
+}
+
+static bool scan_list(struct lines *lines, struct list *list, bool *ended, struct error *error) {
+    lines->numbers.count = 0;
+    lines->bracketed = lines->depth;
+    while (!list->closed) {
+        struct bytes view, word;
+        if (!source_peek(lines->source, 1, &view, error))
+            return false;
+        if ((*ended = !view.count))
+            return !lines->depth || fail(error, "cut off before a bracket was closed");
+        if (is_separator(*view.at)) {
+            source_take(lines->source, 1);
+            if (!on_separator(lines, list, *view.at, error))
+                return false;
+            continue;
+        }
+        lines->after_return = false;
+        if (!take_word(lines, view, &word, error) ||
+            (word.count && !add_word(lines, list, word, error)))
+            return false;
+        list->spaces += !word.count;
+    }
+    return true;
+}
+
+/* pandas heads its columns 0, 1, 2 and so on. */
+static bool counts_columns(const struct lines *lines) {
+    for (size_t i = 0; i < lines->numbers.count; i++)
+        if (lines->numbers.at[i] != (float)i)
+            return false;
+    return lines->numbers.count > 1;
+}
+
+static bool is_title(struct lines *lines, const struct list *list) {
+    size_t numbers = lines->numbers.count;
+    if (lines->lists)
+        return lines->titled && list->words && list->hash == lines->title_hash;
+    bool heading = (list->empty_first || list->starts_with_word) && counts_columns(lines);
+    if (!heading && !(list->words && list->words >= numbers && list->starts_with_word) &&
+        list->words <= 2 * numbers)
+        return false;
+    if (!lines->titled)
+        snprintf(lines->first_title, sizeof lines->first_title, "%s", list->word);
+    lines->titled = true;
+    lines->title_hash = list->hash;
+    lines->index_column = numbers + list->words + list->empty_first > 1 &&
+                          (list->empty_first || (list->names_index && (heading || !numbers)));
+    if (lines->reader && numbers && !heading)
+        reader_warn(lines->reader, WARN_TITLE, "line %" PRIu64 " is taken for a title, not a row",
+                    lines->list_line);
+    return true;
+}
+
+static bool check_list(const struct lines *lines, const struct list *list, struct error *error) {
+    if (list->words)
+        return fail(error, "'%s' is not a number; start a remark with #", list->word);
+    if (list->quoted_comma ||
+        (list->tight_comma && (list->other_gap || (list->loose_comma && !list->has_point))))
+        return fail(error, "a comma between digits may be a decimal comma; write 1.5, not 1,5, and "
+                           "keep to one separator");
+    if (list->empty_cell || (list->empty_first && !lines->bracketed))
+        return fail(error, "an empty cell; write -inf for a token that cannot be drawn");
+    return true;
+}
+
+enum input_status lines_next(struct lines *lines, struct error *error) {
+    for (bool ended = false; !ended;) {
+        struct list list = {0};
+        if (lines->reader)
+            lines->reader->row_offset = source_offset(lines->source);
+        if (!scan_list(lines, &list, &ended, error)) {
+            error_prefix(error, "line %" PRIu64, lines->line + 1);
+            return INPUT_ERROR;
+        }
+        if (list.elided && (lines->bracketed || lines->numbers.count || lines->lists))
+            return row_fail(error,
+                            "line %" PRIu64 ": '...' stands for numbers that the printout "
+                            "left out; save the array with numpy.save",
+                            lines->list_line);
+        if (!lines->numbers.count && (!list.words || lines->bracketed))
+            continue;
+        if (is_title(lines, &list))
+            continue;
+        if (!check_list(lines, &list, error)) {
+            error_prefix(error, "line %" PRIu64, lines->list_line);
+            return INPUT_ERROR;
+        }
+        if (lines->index_column && !lines->bracketed && lines->numbers.count > 1)
+            memmove(lines->numbers.at, lines->numbers.at + 1,
+                    --lines->numbers.count * sizeof(float));
+        lines->lists++;
+        return INPUT_ROW;
+    }
+    return INPUT_END;
+}
+
+void lines_free(struct lines *lines) {
+    free(lines->numbers.at);
+}

@@ -1,0 +1,254 @@
+/* Our own format: a line of JSON, then rows. The line may stand again between rows. */
+#include "format/json.h"
+#include "format/planes.h"
+#include "format/reader.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define MAGIC "LOGITS/"
+#define VERSION_1 MAGIC "1 "
+
+struct native {
+    struct header part; /* the latest header line */
+    uint64_t seen;      /* rows since it */
+};
+
+static bool parse_count(const cJSON *json, const char *key, uint64_t *value, struct error *error) {
+    const cJSON *item = json_get(json, key);
+    return !item || json_whole(item, JSON_MAX_WHOLE, value) ||
+           fail(error, "\"%s\" must be a whole number below 2^53", key);
+}
+
+static bool parse_ids(const cJSON *json, const char *key, uint32_t vocab_size, struct ids *ids,
+                      struct error *error) {
+    const cJSON *list = json_get(json, key);
+    if (list && !cJSON_IsArray(list))
+        return fail(error, "\"%s\" must be an array of ids", key);
+    for (const cJSON *item = list ? list->child : NULL; item; item = item->next) {
+        uint64_t id;
+        if (!json_whole(item, vocab_size - 1, &id))
+            return fail(error, "item %zu of \"%s\" is not an id below %u", ids->count, key,
+                        vocab_size);
+        if (!ids_push(ids, (int32_t)id, error))
+            return false;
+    }
+    return true;
+}
+
+static bool parse_args(const cJSON *list, struct header *header, struct error *error) {
+    if (!list)
+        return true;
+    if (!(header->args = calloc((size_t)cJSON_GetArraySize(list) + 1, sizeof *header->args)))
+        return fail_memory(error);
+    const cJSON *item = list->child;
+    for (; item && cJSON_IsString(item); item = item->next)
+        if (!(header->args[header->arg_count++] = strdup(item->valuestring)))
+            return fail_memory(error);
+    return (cJSON_IsArray(list) && !item) || fail(error, "\"args\" must be an array of strings");
+}
+
+static bool parse_layout(const cJSON *json, struct header *header, struct error *error) {
+    const cJSON *dtype = json_get(json, "dtype"), *layout = json_get(json, "layout");
+    const cJSON *tokens = json_get(json, "tokens");
+    if (dtype && !(cJSON_IsString(dtype) && dtype_parse(dtype->valuestring, &header->dtype)))
+        return fail(error, "\"dtype\" must be \"f32\", \"f16\" or \"bf16\"");
+    const char *name = !layout ? "rows" : cJSON_IsString(layout) ? layout->valuestring : "";
+    header->planes = strcmp(name, "planes") == 0;
+    if (!header->planes && strcmp(name, "rows") != 0)
+        return fail(error, "\"layout\" must be \"rows\" or \"planes\"");
+    header->tokens = cJSON_IsTrue(tokens);
+    return !tokens || cJSON_IsBool(tokens) || fail(error, "\"tokens\" must be true or false");
+}
+
+static bool parse_keys(struct reader *reader, const cJSON *json, struct header *header,
+                       struct error *error) {
+    uint64_t size = 0, rows = UINT64_MAX;
+    uint32_t earlier = reader->header.vocab_size;
+    if (!json_get(json, "vocab_size"))
+        return fail(error, "\"vocab_size\" is missing");
+    if (!parse_count(json, "vocab_size", &size, error) ||
+        !parse_count(json, "rows", &rows, error) ||
+        !parse_count(json, "first_row", &header->first_row, error))
+        return false;
+    if (earlier && size != earlier)
+        return fail(error, "\"vocab_size\" changes from %u to %" PRIu64, earlier, size);
+    if (!reader_set_vocab_size(reader, size, error))
+        return false;
+    header->vocab_size = (uint32_t)size;
+    header->rows = (int64_t)rows;
+    const cJSON *meta = json_get(json, "meta");
+    if (meta && !(header->meta = cJSON_PrintUnformatted(meta)))
+        return fail_memory(error);
+    header->log_probs = cJSON_IsTrue(json_get(json, "log_probs"));
+    header->partial = cJSON_IsTrue(json_get(json, "partial"));
+    return parse_layout(json, header, error) && parse_args(json_get(json, "args"), header, error) &&
+           parse_ids(json, "prompt", header->vocab_size, &header->prompt, error) &&
+           parse_ids(json, "stop", header->vocab_size, &header->stop, error);
+}
+
+static bool take_line(struct source *source, struct bytes *line, struct error *error) {
+    for (size_t seen = 0; seen < MAX_HEADER_BYTES; seen = line->count) {
+        if (!source_peek(source, seen + 1, line, error))
+            return false;
+        if (line->count == seen)
+            return fail(error, "cut off before its newline");
+        if (line->count > MAX_HEADER_BYTES)
+            line->count = MAX_HEADER_BYTES;
+        const unsigned char *end = memchr(line->at + seen, '\n', line->count - seen);
+        size_t length = end ? (size_t)(end - line->at) + 1 : line->count;
+        if (memchr(line->at + seen, 0, length - seen))
+            return fail(error, "binary data comes before its newline; end the line with \\n");
+        if (end) {
+            source_take(source, line->count = length);
+            return true;
+        }
+    }
+    return fail(error, "longer than the limit of 64 MiB");
+}
+
+static size_t stride(const struct header *part) {
+    return part->vocab_size * dtype_size(part->dtype) + (part->tokens ? sizeof(int32_t) : 0);
+}
+
+static bool read_header(struct reader *reader, struct header *header, struct error *error) {
+    struct native *native = reader->state;
+    struct bytes line;
+    size_t lead = strlen(VERSION_1);
+    source_expect(reader->source, 0);
+    if (!take_line(reader->source, &line, error))
+        return false;
+    if (line.count < lead || memcmp(line.at, VERSION_1, lead) != 0)
+        return fail(error, "only version 1, which starts \"" VERSION_1 "{\", is known; a later "
+                           "version needs a later release");
+    cJSON *json = json_parse((struct bytes){line.at + lead, line.count - lead}, error);
+    bool ok = json && parse_keys(reader, json, header, error);
+    cJSON_Delete(json);
+    if (!ok)
+        return false;
+    *native = (struct native){.part = {.vocab_size = header->vocab_size,
+                                       .dtype = header->dtype,
+                                       .planes = header->planes,
+                                       .tokens = header->tokens,
+                                       .rows = header->rows}};
+    reader->row_offset = source_offset(reader->source);
+    source_expect(reader->source, stride(header));
+    return true;
+}
+
+static bool open_native(struct reader *reader, struct error *error) {
+    struct header *header = &reader->header;
+    if (!read_header(reader, header, error))
+        return fail_in(error, "header");
+    /* Another header may follow the promised rows, unless the file's size rules it out. */
+    uint64_t left = (uint64_t)source_size(reader->source) - source_offset(reader->source);
+    if (source_size(reader->source) < 0 || left % stride(header) ||
+        left / stride(header) != (uint64_t)header->rows)
+        header->rows = -1;
+    return true;
+}
+
+static bool part_is_whole(const struct native *native, struct error *error) {
+    return native->part.rows < 0 || native->seen == (uint64_t)native->part.rows ||
+           fail(error, "cut off: the header promises %" PRId64 " rows, but %" PRIu64 " follow",
+                native->part.rows, native->seen);
+}
+
+/* Moves past any headers to where a row begins. */
+static enum input_status find_row(struct reader *reader, struct error *error) {
+    struct native *native = reader->state;
+    for (bool again = true; again;) {
+        if (!source_starts_with(reader->source, MAGIC, &again, error) ||
+            (again && !part_is_whole(native, error)))
+            return INPUT_ERROR;
+        struct header header = {0};
+        bool ok = !again || read_header(reader, &header, error) || fail_in(error, "header");
+        if (again)
+            header_free(&header);
+        if (!ok)
+            return INPUT_ERROR;
+    }
+    struct bytes view;
+    if (!source_peek(reader->source, 1, &view, error))
+        return INPUT_ERROR;
+    if (!view.count)
+        return part_is_whole(native, error) ? INPUT_END : INPUT_ERROR;
+    if (native->seen == (uint64_t)native->part.rows)
+        return row_fail(error, "the header promises %" PRIu64 " rows, but more follow",
+                        native->seen);
+    return INPUT_ROW;
+}
+
+static enum input_status read_planes(struct source *source, const struct header *part,
+                                     struct slot *slot, struct error *error) {
+    size_t width = dtype_size(part->dtype);
+    struct bytes planes;
+    unsigned char *values = slot_buffer(slot, part->dtype, part->vocab_size, error);
+    if (!values || take_row_bytes(source, part->vocab_size * width, &planes, error) != INPUT_ROW)
+        return INPUT_ERROR;
+    planes_join(values, planes.at, part->vocab_size, width);
+    return INPUT_ROW;
+}
+
+static enum input_status next_native(struct reader *reader, struct slot *slot,
+                                     struct error *error) {
+    struct native *native = reader->state;
+    const struct header *part = &native->part;
+    enum input_status status = find_row(reader, error);
+    if (status != INPUT_ROW)
+        return status;
+    status = part->planes ? read_planes(reader->source, part, slot, error)
+                          : slot_read(slot, reader->source, part->dtype, part->vocab_size, error);
+    native->seen++;
+    if (status != INPUT_ROW || !part->tokens)
+        return status;
+    size_t got;
+    if (!source_read(reader->source, &slot->row.recorded, sizeof(int32_t), &got, error))
+        return INPUT_ERROR;
+    return got == sizeof(int32_t) ? INPUT_ROW
+                                  : row_fail(error, "cut off before its recorded token");
+}
+
+/* Passes over at least one row, or none at the end. Without marked frames to vouch for them, the
+ * start of each is looked at, since a header may stand there. */
+static bool skip_some(struct reader *reader, uint64_t count, uint64_t *rows, struct error *error) {
+    struct native *native = reader->state;
+    uint64_t left = (uint64_t)native->part.rows - native->seen, bytes, rest;
+    uint64_t most = UINT64_MAX / stride(&native->part);
+    count = count < left ? count : left;
+    count = count < most ? count : most;
+    if (!source_skip_frames(reader->source, count * stride(&native->part), &bytes, error))
+        return false;
+    enum input_status status = bytes ? INPUT_ROW : find_row(reader, error);
+    if (status != INPUT_ROW)
+        return status == INPUT_END;
+    size_t size = stride(&native->part);
+    uint64_t whole = bytes ? (bytes + size - 1) / size : 1;
+    if (!source_skip(reader->source, whole * size - bytes, &rest, error))
+        return false;
+    *rows = (bytes + rest) / size;
+    native->seen += *rows;
+    return *rows == whole ||
+           fail(error, "cut off after %" PRIu64 " of its %zu bytes", (bytes + rest) % size, size);
+}
+
+static bool skip_native(struct reader *reader, uint64_t count, uint64_t *done,
+                        struct error *error) {
+    for (uint64_t rows = 1; rows && *done < count;) {
+        rows = 0;
+        bool ok = skip_some(reader, count - *done, &rows, error);
+        *done += rows;
+        if (!ok)
+            return false;
+    }
+    return true;
+}
+
+const struct format native_format = {
+    .name = "native",
+    .magic = MAGIC,
+    .state_size = sizeof(struct native),
+    .open = open_native,
+    .next = next_native,
+    .skip = skip_native,
+};

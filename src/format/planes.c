@@ -1,0 +1,54 @@
+#include "format/planes.h"
+
+#include <string.h>
+
+/* The compiler's own vectors: these shuffles are single instructions in SSE2 and in NEON. */
+enum { LANES = 16 };
+typedef unsigned char vector __attribute__((vector_size(LANES)));
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vector){__VA_ARGS__})
+#endif
+
+static vector load(const unsigned char *at) {
+    vector value;
+    memcpy(&value, at, sizeof value);
+    return value;
+}
+
+static vector zip_low(vector a, vector b) {
+    return SHUFFLE(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+}
+
+static vector zip_high(vector a, vector b) {
+    return SHUFFLE(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+}
+
+static void store_zipped(unsigned char *at, vector a, vector b) {
+    vector low = zip_low(a, b), high = zip_high(a, b);
+    memcpy(at, &low, sizeof low);
+    memcpy(at + LANES, &high, sizeof high);
+}
+
+void planes_join(unsigned char *values, const unsigned char *planes, size_t count, size_t width) {
+    size_t i = 0;
+    for (; width == 2 && i + LANES <= count; i += LANES)
+        store_zipped(values + 2 * i, load(planes + i), load(planes + count + i));
+    for (; width == 4 && i + LANES <= count; i += LANES) {
+        vector a = load(planes + i), b = load(planes + count + i);
+        vector c = load(planes + 2 * count + i), d = load(planes + 3 * count + i);
+        store_zipped(values + 4 * i, zip_low(a, c), zip_low(b, d));
+        store_zipped(values + 4 * i + 2 * LANES, zip_high(a, c), zip_high(b, d));
+    }
+    for (; i < count; i++)
+        for (size_t byte = 0; byte < width; byte++)
+            values[width * i + byte] = planes[byte * count + i];
+}
+
+void planes_split(unsigned char *planes, const unsigned char *values, size_t count, size_t width) {
+    for (size_t byte = 0; byte < width; byte++)
+        for (size_t i = 0; i < count; i++)
+            planes[byte * count + i] = values[width * i + byte];
+}

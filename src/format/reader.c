@@ -1,0 +1,43 @@
+#include "format/reader.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void reader_warn(struct reader *reader, enum warning kind, const char *format, ...) {
+    const struct input_hooks *hooks = &reader->options->hooks;
+    if (!hooks->warn || reader->stream->warned & 1U << kind)
+        return;
+    reader->stream->warned |= 1U << kind;
+    struct error message;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message.text, sizeof message.text, format, arguments);
+    va_end(arguments);
+    error_prefix(&message, "%s", reader->name);
+    hooks->warn(hooks->context, message.text);
+}
+
+bool reader_set_vocab_size(struct reader *reader, uint64_t size, struct error *error) {
+    uint32_t given = reader->options->vocab_size;
+    if (!size)
+        return fail(error, "its rows hold no logits");
+    if (size > MAX_VOCAB_SIZE)
+        return fail(error, "rows of %" PRIu64 " logits are past the limit of 2^24", size);
+    if (given && given != size)
+        return fail(error, "its rows hold %" PRIu64 " logits, but --vocab-size says %u", size,
+                    given);
+    reader->header.vocab_size = (uint32_t)size;
+    return true;
+}
+
+void header_free(struct header *header) {
+    ids_free(&header->prompt);
+    ids_free(&header->stop);
+    for (size_t i = 0; i < header->arg_count; i++)
+        free(header->args[i]);
+    free(header->args);
+    free(header->meta);
+    *header = (struct header){0};
+}

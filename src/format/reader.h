@@ -1,0 +1,101 @@
+/* What a format implements, and what it may use. A new one is a file and a line in detect.c. */
+#ifndef FORMAT_READER_H
+#define FORMAT_READER_H
+
+#include "format/input.h"
+#include "io/source.h"
+
+#define MAX_HEADER_BYTES ((size_t)64 << 20)
+
+enum warning {
+    WARN_STALLED,
+    WARN_PROBABILITIES,
+    WARN_TITLE,
+    WARN_COLUMNS,
+    WARN_LOSSY,
+    WARN_SCORES,
+    WARN_SPARE_IDS,
+    WARN_GAP,
+};
+
+/* What the files of a stream have in common. */
+struct stream {
+    struct input_options options;
+    unsigned warned;     /* a bit for each warning given */
+    struct names *names; /* token texts that came with the rows, or NULL */
+};
+
+/* One open file. Formats leave the file's name and the row's number out of their errors. */
+struct reader {
+    struct stream *stream;
+    const struct input_options *options;
+    const char *name; /* for messages */
+    const char *path; /* NULL for standard input and a runner */
+    struct source *source;
+    const struct format *format;
+    struct header header; /* `open` fills it; `rows` counts this file's */
+    void *state;          /* the format's own, zeroed */
+    uint64_t row_offset;  /* where the row being read began */
+    bool serial;          /* reading a row changes `header.vocab` */
+};
+
+/* The first bytes of a file. */
+struct head {
+    struct bytes bytes;
+    bool final; /* no more will be waited for */
+    uint32_t vocab_size;
+};
+
+enum probe { PROBE_NO, PROBE_YES, PROBE_MORE };
+
+struct format {
+    const char *name;
+    const char *magic; /* or NULL, and `probe` decides */
+    enum probe (*probe)(const struct head *head);
+    bool has_tensors, has_batches; /* whether --tensor and --batch mean anything */
+    size_t state_size;
+    bool (*open)(struct reader *reader, struct error *error);
+    /* Sets the row's logits and dtype, and its recorded token and missing mass if it has them. */
+    enum input_status (*next)(struct reader *reader, struct slot *slot, struct error *error);
+    /* Optional: passes over up to `count` rows that it need not read; `next` does the others. */
+    bool (*skip)(struct reader *reader, uint64_t count, uint64_t *done, struct error *error);
+    /* Optional: frees what the state holds, even if `open` failed. */
+    void (*close)(struct reader *reader);
+};
+
+extern const struct format native_format, npy_format, safetensors_format, text_format,
+    llama_debug_format, llama_results_format, llama_perplexity_format, logprobs_format,
+    headerless_format;
+
+/* Sets `reader->format`, never waiting for more than the first row holds. */
+bool detect_format(struct reader *reader, struct error *error);
+
+/* If the bytes are something known that is not logits, what they are and how to convert them. */
+const char *foreign_advice(const struct head *head);
+
+/* Whether the bytes begin with `magic`, or yet may. */
+enum probe probe_magic(struct bytes bytes, const char *magic);
+
+void reader_warn(struct reader *reader, enum warning kind, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+/* Checks a row length that a file claims, and makes it the header's. */
+bool reader_set_vocab_size(struct reader *reader, uint64_t size, struct error *error);
+
+void header_free(struct header *header);
+
+/* For `return row_fail(...)` in `next`. */
+#define row_fail(...) (error_set(__VA_ARGS__), INPUT_ERROR)
+
+/* The slot's own memory, which becomes the row's logits; NULL if there is none to be had. */
+void *slot_buffer(struct slot *slot, enum dtype dtype, uint32_t size, struct error *error);
+
+/* Fills the slot with the source's next row, mapped if that pays. */
+enum input_status slot_read(struct slot *slot, struct source *source, enum dtype dtype,
+                            uint32_t size, struct error *error);
+
+/* Shows and takes the source's next `count` bytes, which are all or part of a row. */
+enum input_status take_row_bytes(struct source *source, size_t count, struct bytes *view,
+                                 struct error *error);
+
+#endif

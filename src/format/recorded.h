@@ -1,0 +1,10 @@
+/* A file of token ids: text, bare int32, or an .npy of integers. -1 stands for no token. */
+#ifndef FORMAT_RECORDED_H
+#define FORMAT_RECORDED_H
+
+#include "base/ids.h"
+
+/* Appends. Errors name the file. */
+bool recorded_load(struct ids *ids, const char *path, struct error *error);
+
+#endif

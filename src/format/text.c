@@ -1,0 +1,109 @@
+/* Text, a row a line. */
+#include "format/lines.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+struct text {
+    struct lines lines;
+    bool pending; /* the first row, read to learn its length */
+    uint64_t first_line;
+};
+
+static bool is_control(unsigned char byte) {
+    return byte < ' ' && !isspace(byte) && byte != 0x1A && byte != 0x1B;
+}
+
+/* Whether some line has a digit, and nothing but what numbers and their separators are made of. */
+static bool has_numeric_line(struct bytes bytes, bool last_counts) {
+    bool numeric = true, digit = false;
+    for (size_t i = probe_magic(bytes, BYTE_ORDER_MARK) == PROBE_YES ? 3 : 0; i < bytes.count;
+         i++) {
+        unsigned char byte = bytes.at[i];
+        if (byte == '\n' || byte == '\r' || byte == ']') {
+            if (numeric && digit)
+                return true;
+            numeric = true;
+            digit = false;
+        } else if (isdigit(byte)) {
+            digit = true;
+        } else {
+            numeric = byte == '[' || (numeric && strchr(" \t,;|()\"'+-.eEinfINFa", byte));
+        }
+    }
+    return last_counts && numeric && digit;
+}
+
+static bool is_prose(struct bytes bytes) {
+    size_t ascii = 0;
+    for (size_t i = 0; i < bytes.count; i++)
+        ascii += bytes.at[i] < 0x80;
+    return bytes.count >= 32 && ascii >= bytes.count - bytes.count / 8 &&
+           memchr(bytes.at, ' ', bytes.count) && memchr(bytes.at, '\n', bytes.count);
+}
+
+/* With --vocab-size the other reading is bare rows, a few of which may well be printable. */
+static enum probe probe_text(const struct head *head) {
+    struct bytes bytes = head->bytes;
+    for (size_t i = 0; i < bytes.count; i++)
+        if (is_control(bytes.at[i]))
+            return PROBE_NO;
+    if (!bytes.count || foreign_advice(head))
+        return PROBE_NO;
+    if (has_numeric_line(bytes, head->final) || is_prose(bytes))
+        return PROBE_YES;
+    return !head->vocab_size && (head->final || bytes.count >= 8) ? PROBE_YES : PROBE_MORE;
+}
+
+static bool open_text(struct reader *reader, struct error *error) {
+    struct text *text = reader->state;
+    struct lines *lines = &text->lines;
+    *lines = (struct lines){.source = reader->source, .reader = reader};
+    enum input_status status = lines_next(lines, error);
+    if (status == INPUT_END && *lines->first_title)
+        return fail(error, "text with no row of numbers; it starts with '%s'", lines->first_title);
+    if (status != INPUT_ROW)
+        return status == INPUT_END && fail(error, "text with no row of numbers");
+    text->pending = true;
+    text->first_line = lines->list_line;
+    if (lines->index_column && !lines->bracketed)
+        reader_warn(reader, WARN_COLUMNS,
+                    "by its heading, the first column numbers the rows; it "
+                    "is not read as logits");
+    return reader_set_vocab_size(reader, lines->numbers.count, error);
+}
+
+static enum input_status next_text(struct reader *reader, struct slot *slot, struct error *error) {
+    struct text *text = reader->state;
+    struct lines *lines = &text->lines;
+    uint32_t size = reader->header.vocab_size;
+    enum input_status status = text->pending ? INPUT_ROW : lines_next(lines, error);
+    text->pending = false;
+    if (status != INPUT_ROW)
+        return status;
+    if (lines->numbers.count != size)
+        return row_fail(
+            error, "ragged rows: line %" PRIu64 " has %zu numbers, but line %" PRIu64 " has %u",
+            lines->list_line, lines->numbers.count, text->first_line, size);
+    if (size == 1 && lines->lists > 1 && !reader->options->vocab_size)
+        return row_fail(error, "one number a line may be one row or many; join them with "
+                               "`paste -s`, or give --vocab-size 1");
+    float *logits = slot_buffer(slot, DTYPE_F32, size, error);
+    if (!logits)
+        return INPUT_ERROR;
+    memcpy(logits, lines->numbers.at, size * sizeof *logits);
+    return INPUT_ROW;
+}
+
+static void close_text(struct reader *reader) {
+    lines_free(&((struct text *)reader->state)->lines);
+}
+
+const struct format text_format = {
+    .name = "text",
+    .probe = probe_text,
+    .state_size = sizeof(struct text),
+    .open = open_text,
+    .next = next_text,
+    .close = close_text,
+};

@@ -1,0 +1,204 @@
+#include "format/writer.h"
+
+#include "base/array.h"
+#include "format/json.h"
+#include "format/narrow.h"
+#include "format/planes.h"
+#include "format/reader.h"
+#include "io/enzstd.h"
+#include "io/sink.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* The header's first LEAD bytes hold the count of rows, and are written again once it is known. */
+enum { LEAD = 64, FRAME_TARGET = 1 << 18, OWN_BLOCK_FROM = 1 << 12 };
+
+struct writer {
+    char *path;
+    struct sink sink;
+    struct enzstd *zstd; /* or NULL */
+    enum writer_mode mode;
+    struct header shape; /* holds no lists */
+    uint64_t rows;
+    unsigned char *converted;
+    struct {
+        unsigned char *at;
+        size_t count, capacity;
+    } pending;
+};
+
+static bool emit(struct writer *writer, struct bytes bytes, struct frame_plan plan,
+                 struct error *error) {
+    return writer->zstd ? enzstd_write(writer->zstd, writer->sink.fd, bytes, plan, error)
+                        : write_all(writer->sink.fd, bytes.at, bytes.count, error);
+}
+
+static bool write_lead(struct writer *writer, int64_t rows, struct error *error) {
+    char lead[LEAD + 1];
+    int length =
+        snprintf(lead, sizeof lead, "LOGITS/1 {\"vocab_size\":%u,", writer->shape.vocab_size);
+    if (rows >= 0)
+        length += snprintf(lead + length, sizeof lead - length, "\"rows\":%" PRId64 ",", rows);
+    memset(lead + length, ' ', LEAD - length);
+    struct bytes bytes = {(unsigned char *)lead, LEAD};
+    return emit(writer, bytes, (struct frame_plan){.padded = true}, error);
+}
+
+static void print_ids(FILE *out, const char *key, const struct ids *ids) {
+    if (!ids->count)
+        return;
+    fprintf(out, ",\"%s\":", key);
+    for (size_t i = 0; i < ids->count; i++)
+        fprintf(out, "%c%d", i ? ',' : '[', ids->at[i]);
+    fputc(']', out);
+}
+
+/* Frees `value`. Printing it afresh keeps it on one line. */
+static bool print_json(FILE *out, const char *key, cJSON *value) {
+    char *text = value ? cJSON_PrintUnformatted(value) : NULL;
+    bool ok = text && fprintf(out, ",\"%s\":%s", key, text) > 0;
+    free(text);
+    cJSON_Delete(value);
+    return ok;
+}
+
+static bool print_keys(FILE *out, const struct header *header) {
+    fprintf(
+        out, "\"dtype\":\"%s\"%s%s%s%s", dtype_name(header->dtype),
+        header->planes ? ",\"layout\":\"planes\"" : "", header->tokens ? ",\"tokens\":true" : "",
+        header->log_probs ? ",\"log_probs\":true" : "", header->partial ? ",\"partial\":true" : "");
+    if (header->first_row)
+        fprintf(out, ",\"first_row\":%" PRIu64, header->first_row);
+    print_ids(out, "prompt", &header->prompt);
+    print_ids(out, "stop", &header->stop);
+    const char *const *args = (const char *const *)header->args;
+    if ((header->arg_count &&
+         !print_json(out, "args", cJSON_CreateStringArray(args, (int)header->arg_count))) ||
+        (header->meta && !print_json(out, "meta", cJSON_Parse(header->meta))))
+        return false;
+    fputc('}', out);
+    return fprintf(out, "%*s\n", (int)(LEAD - 1 - ftell(out) % LEAD), "") > 0;
+}
+
+static bool write_header(struct writer *writer, const struct header *header, struct error *error) {
+    char *text = NULL;
+    size_t length = 0;
+    FILE *out = open_memstream(&text, &length);
+    if (!out)
+        return fail_memory(error);
+    bool ok = print_keys(out, header);
+    ok = (fclose(out) == 0 && ok) || fail_memory(error);
+    struct bytes rest = {(unsigned char *)text, length};
+    if (ok && (LEAD + length > MAX_HEADER_BYTES || !json_fits(rest)))
+        ok = fail(error, "the header would be past the limit of 64 MiB or 2^21 values");
+    ok = ok && write_lead(writer, writer->shape.rows, error) &&
+         emit(writer, rest, (struct frame_plan){0}, error);
+    free(text);
+    return ok;
+}
+
+static size_t row_bytes(const struct header *shape) {
+    return shape->vocab_size * dtype_size(shape->dtype);
+}
+
+static bool start(struct writer *writer, const char *path, const struct header *header,
+                  struct error *error) {
+    if (!(writer->path = strdup(path)) || !(writer->converted = malloc(row_bytes(header))))
+        return fail_memory(error);
+    if (header->compressed && !(writer->zstd = enzstd_new(error)))
+        return false;
+    return sink_open(&writer->sink, path, error) && write_header(writer, header, error) &&
+           (writer->mode == WRITER_PACK || sink_publish(&writer->sink, error));
+}
+
+struct writer *writer_open(const char *path, const struct header *header, enum writer_mode mode,
+                           struct error *error) {
+    struct writer *writer = malloc(sizeof *writer);
+    if (!writer) {
+        (void)fail_memory(error);
+        return NULL;
+    }
+    *writer = (struct writer){.sink.fd = -1,
+                              .mode = mode,
+                              .shape = {.vocab_size = header->vocab_size,
+                                        .dtype = header->dtype,
+                                        .planes = header->planes,
+                                        .tokens = header->tokens,
+                                        .rows = mode == WRITER_PACK ? header->rows : -1}};
+    if (start(writer, path, header, error))
+        return writer;
+    error_prefix(error, "%s", path);
+    writer_abandon(writer);
+    return NULL;
+}
+
+static struct frame_plan plan_for(const struct header *shape) {
+    bool own_blocks = shape->planes && shape->vocab_size >= OWN_BLOCK_FROM;
+    return (struct frame_plan){.only_rows = true, .block = own_blocks ? shape->vocab_size : 0};
+}
+
+static bool flush(struct writer *writer, struct error *error) {
+    struct bytes bytes = {writer->pending.at, writer->pending.count};
+    writer->pending.count = 0;
+    return emit(writer, bytes, plan_for(&writer->shape), error);
+}
+
+static bool append_row(struct writer *writer, const struct row *row, struct error *error) {
+    const struct header *shape = &writer->shape;
+    const unsigned char *values = row->dtype == shape->dtype ? row->logits : writer->converted;
+    size_t count = row_bytes(shape);
+    if ((row->dtype != shape->dtype && !row_convert(writer->converted, shape->dtype, row, error)) ||
+        !array_grow(&writer->pending, count + sizeof row->recorded, error))
+        return false;
+    unsigned char *into = writer->pending.at + writer->pending.count;
+    if (shape->planes)
+        planes_split(into, values, shape->vocab_size, dtype_size(shape->dtype));
+    else
+        memcpy(into, values, count);
+    memcpy(into + count, &row->recorded, sizeof row->recorded);
+    writer->pending.count += count + (shape->tokens ? sizeof row->recorded : 0);
+    writer->rows++;
+    return true;
+}
+
+bool writer_row(struct writer *writer, const struct row *row, struct error *error) {
+    bool ok = append_row(writer, row, error);
+    if (ok && (writer->mode == WRITER_RECORD || writer->pending.count >= FRAME_TARGET ||
+               plan_for(&writer->shape).block))
+        ok = flush(writer, error);
+    return ok || fail_in(error, "%s", writer->path);
+}
+
+static bool settle_count(struct writer *writer, struct error *error) {
+    int64_t promised = writer->shape.rows;
+    if (!writer->sink.temporary)
+        return promised < 0 || (uint64_t)promised == writer->rows ||
+               fail(error, "%" PRIu64 " rows came, not the %" PRId64 " promised", writer->rows,
+                    promised);
+    if (lseek(writer->sink.fd, 0, SEEK_SET) != 0)
+        return fail(error, "%s", strerror(errno));
+    return write_lead(writer, (int64_t)writer->rows, error);
+}
+
+bool writer_finish(struct writer *writer, struct error *error) {
+    bool ok = (flush(writer, error) && settle_count(writer, error) &&
+               sink_finish(&writer->sink, error)) ||
+              fail_in(error, "%s", writer->path);
+    writer_abandon(writer);
+    return ok;
+}
+
+void writer_abandon(struct writer *writer) {
+    if (!writer)
+        return;
+    sink_free(&writer->sink);
+    enzstd_free(writer->zstd);
+    free(writer->pending.at);
+    free(writer->converted);
+    free(writer->path);
+    free(writer);
+}
