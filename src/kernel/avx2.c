@@ -1,0 +1,82 @@
+#include "base/dtype.h"
+
+#include <immintrin.h>
+#include <math.h>
+
+#define KERNEL kernel_avx2
+#define KERNEL_NAME "avx2"
+#define LANES 8
+#define WIDE 4
+
+typedef __m256 floats;
+typedef __m256d doubles;
+typedef __m256 nan_flags;
+
+static inline floats load(const void *values, enum dtype dtype) {
+    if (dtype == DTYPE_F32)
+        return _mm256_loadu_ps(values);
+    __m128i halves = _mm_loadu_si128(values);
+    if (dtype == DTYPE_F16)
+        return _mm256_cvtph_ps(halves);
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+}
+
+static inline floats splat(float x) {
+    return _mm256_set1_ps(x);
+}
+static inline floats larger(floats a, floats b) {
+    return _mm256_max_ps(a, b);
+}
+
+/* Two levels within each 128-bit half, then one across them. */
+static inline floats fold(floats a, floats b, int level) {
+    if (level < 2)
+        return larger(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xDD));
+    return larger(_mm256_permute2f128_ps(a, b, 0x20), _mm256_permute2f128_ps(a, b, 0x31));
+}
+
+static inline nan_flags no_nans(void) {
+    return _mm256_setzero_ps();
+}
+static inline nan_flags flag_nans(nan_flags flags, floats a, floats b) {
+    return _mm256_or_ps(flags, _mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+}
+static inline bool any_nans(nan_flags flags) {
+    return _mm256_movemask_ps(flags);
+}
+static inline unsigned at_least(floats a, floats b) {
+    return (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
+}
+
+static inline floats or_nothing(floats a, unsigned bits) {
+    __m256i signs = _mm256_sllv_epi32(_mm256_set1_epi32((int)bits),
+                                      _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24));
+    return _mm256_blendv_ps(splat(-INFINITY), a, _mm256_castsi256_ps(signs));
+}
+
+static inline doubles widen(const float *values) {
+    return _mm256_cvtps_pd(_mm_loadu_ps(values));
+}
+static inline doubles splat_wide(double x) {
+    return _mm256_set1_pd(x);
+}
+static inline doubles larger_wide(doubles a, doubles b) {
+    return _mm256_max_pd(a, b);
+}
+static inline doubles fused(doubles a, doubles b, doubles c) {
+    return _mm256_fmadd_pd(a, b, c);
+}
+
+static inline doubles or_zero(doubles a, unsigned bits) {
+    __m256i signs = _mm256_sllv_epi64(_mm256_set1_epi64x(bits), _mm256_setr_epi64x(63, 62, 61, 60));
+    return _mm256_blendv_pd(splat_wide(0), a, _mm256_castsi256_pd(signs));
+}
+
+static inline doubles shift_in(doubles a, doubles b) {
+    return _mm256_castsi256_pd(
+        _mm256_add_epi64(_mm256_castpd_si256(a), _mm256_slli_epi64(_mm256_castpd_si256(b), 52)));
+}
+
+#include "kernel/two_to.h"
+
+#include "kernel/loops.h"

@@ -1,0 +1,94 @@
+#include "base/dtype.h"
+
+#include <immintrin.h>
+#include <math.h>
+
+#define KERNEL kernel_avx512
+#define KERNEL_NAME "avx512"
+#define LANES 16
+#define WIDE 8
+
+typedef __m512 floats;
+typedef __m512d doubles;
+typedef __mmask16 nan_flags; /* the lanes that have held only numbers */
+
+static inline floats load(const void *values, enum dtype dtype) {
+    if (dtype == DTYPE_F32)
+        return _mm512_loadu_ps(values);
+    __m256i halves = _mm256_loadu_si256(values);
+    if (dtype == DTYPE_F16)
+        return _mm512_cvtph_ps(halves);
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
+}
+
+static inline floats splat(float x) {
+    return _mm512_set1_ps(x);
+}
+static inline floats larger(floats a, floats b) {
+    return _mm512_max_ps(a, b);
+}
+
+/* Two levels within each 128-bit quarter, then two across them. */
+static inline floats fold(floats a, floats b, int level) {
+    if (level < 2)
+        return larger(_mm512_shuffle_ps(a, b, 0x88), _mm512_shuffle_ps(a, b, 0xDD));
+    return larger(_mm512_shuffle_f32x4(a, b, 0x88), _mm512_shuffle_f32x4(a, b, 0xDD));
+}
+
+static inline nan_flags no_nans(void) {
+    return 0xFFFF;
+}
+static inline nan_flags flag_nans(nan_flags flags, floats a, floats b) {
+    return _mm512_mask_cmp_ps_mask(flags, a, b, _CMP_ORD_Q);
+}
+static inline bool any_nans(nan_flags flags) {
+    return flags != 0xFFFF;
+}
+static inline unsigned at_least(floats a, floats b) {
+    return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
+}
+static inline floats or_nothing(floats a, unsigned bits) {
+    return _mm512_mask_mov_ps(splat(-INFINITY), (__mmask16)bits, a);
+}
+static inline doubles widen(const float *values) {
+    return _mm512_cvtps_pd(_mm256_loadu_ps(values));
+}
+static inline doubles splat_wide(double x) {
+    return _mm512_set1_pd(x);
+}
+static inline doubles larger_wide(doubles a, doubles b) {
+    return _mm512_max_pd(a, b);
+}
+static inline doubles fused(doubles a, doubles b, doubles c) {
+    return _mm512_fmadd_pd(a, b, c);
+}
+static inline doubles or_zero(doubles a, unsigned bits) {
+    return _mm512_maskz_mov_pd((__mmask8)bits, a);
+}
+
+/* Two registers hold 2^(i/16) for each i, which leaves the polynomial a sixteenth of the way. */
+static inline doubles two_to(doubles y) {
+    static const double steps[16] = {
+        0x1.0000000000000p+0, 0x1.0b5586cf9890fp+0, 0x1.172b83c7d517bp+0, 0x1.2387a6e756238p+0,
+        0x1.306fe0a31b715p+0, 0x1.3dea64c123422p+0, 0x1.4bfdad5362a27p+0, 0x1.5ab07dd485429p+0,
+        0x1.6a09e667f3bcdp+0, 0x1.7a11473eb0187p+0, 0x1.8ace5422aa0dbp+0, 0x1.9c49182a3f090p+0,
+        0x1.ae89f995ad3adp+0, 0x1.c199bdd85529cp+0, 0x1.d5818dcfba487p+0, 0x1.ea4afa2a490dap+0};
+    /* A Chebyshev fit of (2^r - 1) / r for |r| <= 1/32. The result is within 9.2e-15 of 2^r. */
+    static const double terms[] = {0x1.5d893e58acc63p-10, 0x1.3b2c4ac7da565p-7,
+                                   0x1.c6b08d6faa1bep-5,  0x1.ebfbdff6988c8p-3,
+                                   0x1.62e42fefa39efp-1,  1};
+    /* Adding this leaves the nearest number of sixteenths in the low bits. */
+    const doubles shifter = splat_wide(0x1.8p48);
+    doubles shifted = y + shifter;
+    doubles nearest = shifted - shifter;
+    doubles r = y - nearest;
+    doubles power = splat_wide(terms[0]);
+    _Pragma("GCC unroll 16") for (size_t i = 1; i < sizeof terms / sizeof *terms; i++) {
+        power = fused(power, r, splat_wide(terms[i]));
+    }
+    doubles step = _mm512_permutex2var_pd(_mm512_loadu_pd(steps), _mm512_castpd_si512(shifted),
+                                          _mm512_loadu_pd(steps + 8));
+    return _mm512_scalef_pd(power * step, nearest);
+}
+
+#include "kernel/loops.h"

@@ -1,0 +1,97 @@
+/* The few loops over a row, one set for each instruction set. */
+#ifndef KERNEL_KERNEL_H
+#define KERNEL_KERNEL_H
+
+#include "base/error.h"
+#include "kernel/rank.h"
+
+/* Tokens in a block. The draw is defined on blocks of this size, and a uint64_t masks one. */
+#define BLOCK 64
+
+/* Bounds the relative error of every kernel's sums of weights, with room to spare:
+ * - a weight's exponent is rounded three times, which costs 4e-16 a nat, and the mean depth of
+ *   the weight in a row is at most ln 2^24 < 17 nats: 7e-15;
+ * - the polynomials are good to 1e-14;
+ * - no more than 64 terms are added in a chain before a compensated sum takes over: 8e-15. */
+#define KERNEL_ERROR 4e-14
+
+/* Weights below this are raised to it, which keeps every product clear of subnormals. */
+#define KERNEL_LEAST_WEIGHT 0x1p-800
+
+enum block_flag {
+    BLOCK_MASKED = 1, /* only the tokens in `live` count */
+    BLOCK_COPIED = 2, /* its logits are in `copy`: it is patched, or the ragged last one */
+};
+
+/* A row that is never written to, with changes laid over it block by block. */
+struct blocks {
+    const void *row;
+    enum dtype dtype;
+    float *copy;
+    uint64_t *live;
+    uint8_t *flags;
+    float *maxima; /* of the tokens that count; padded with -inf to whole blocks */
+};
+
+/* The tokens that rank after `after` and at or before `last`. 0 is before all tokens. */
+struct span {
+    rank_t after, last;
+};
+
+/* Some blocks, by rising number, and which of their tokens are meant. */
+struct selection {
+    const struct blocks *blocks;
+    const uint32_t *list;
+    uint32_t count;
+    struct span span;
+};
+
+/* A logit's weight is exp((logit - top) * coldness). */
+struct scale {
+    double top, coldness;
+};
+
+struct mass {
+    double weight; /* the sum of the weights */
+    double moment; /* the sum of weight * (logit - top) */
+    double square; /* the sum of weight * (logit - top)^2 */
+};
+
+struct kernel {
+    const char *name;
+
+    /* The greatest value of each of `count` whole blocks. False if there is a NaN. */
+    bool (*scan)(const void *values, enum dtype dtype, uint32_t count, float *maxima);
+
+    /* Of `count` whole blocks of values: how many are at least `low`, and the places of those
+     * that are also below `high`. `places` needs room for all the values. */
+    uint32_t (*tally)(const float *values, uint32_t count, float low);
+    uint32_t (*find)(const float *values, uint32_t count, float low, float high, uint32_t *places);
+
+    /* Takes the maxima of listed blocks again. */
+    void (*rescan)(const struct blocks *blocks, const uint32_t *list, uint32_t count);
+
+    /* A bit for each token of the block that is in the span. */
+    uint64_t (*members)(const struct blocks *blocks, uint32_t block, struct span span);
+
+    uint32_t (*count)(const struct selection *selection);
+    uint32_t (*gather)(const struct selection *selection, int32_t *tokens, float *logits);
+
+    /* `weigh` gives the weight alone, and `spread` takes every weight as 1. */
+    double (*weigh)(const struct selection *selection, struct scale scale);
+    struct mass (*moments)(const struct selection *selection, struct scale scale);
+    struct mass (*spread)(const struct selection *selection, struct scale scale);
+
+    /* Each logit's weight. Both arrays are padded to whole blocks. */
+    void (*weights)(const float *logits, uint32_t count, struct scale scale, double *weights);
+};
+
+/* The kernels that this CPU can run, slowest first; NULL past the last. */
+const struct kernel *kernel_at(size_t index);
+
+/* The kernel of that name, or for NULL the fastest. */
+const struct kernel *kernel_named(const char *name, struct error *error);
+
+extern const struct kernel kernel_portable, kernel_avx2, kernel_avx512, kernel_neon;
+
+#endif

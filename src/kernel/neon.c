@@ -1,0 +1,78 @@
+#include "base/dtype.h"
+
+#include <arm_neon.h>
+#include <math.h>
+
+#define KERNEL kernel_neon
+#define KERNEL_NAME "neon"
+#define LANES 4
+#define WIDE 2
+
+typedef float32x4_t floats;
+typedef float64x2_t doubles;
+typedef float32x4_t nan_flags; /* a running maximum: Arm's passes NaN on */
+
+static inline floats load(const void *values, enum dtype dtype) {
+    if (dtype == DTYPE_F32)
+        return vld1q_f32(values);
+    uint16x4_t halves = vld1_u16(values);
+    if (dtype == DTYPE_F16)
+        return vcvt_f32_f16(vreinterpret_f16_u16(halves));
+    return vreinterpretq_f32_u32(vshll_n_u16(halves, 16));
+}
+
+static inline floats splat(float x) {
+    return vdupq_n_f32(x);
+}
+static inline floats larger(floats a, floats b) {
+    return vmaxq_f32(a, b);
+}
+
+static inline floats fold(floats a, floats b, int level) {
+    (void)level;
+    return vpmaxq_f32(a, b);
+}
+
+static inline nan_flags no_nans(void) {
+    return splat(0);
+}
+static inline nan_flags flag_nans(nan_flags flags, floats a, floats b) {
+    return larger(flags, larger(a, b));
+}
+static inline bool any_nans(nan_flags flags) {
+    return isnan(vmaxvq_f32(flags));
+}
+
+static const uint32_t lane_bits[LANES] = {1, 2, 4, 8};
+
+static inline unsigned at_least(floats a, floats b) {
+    return vaddvq_u32(vandq_u32(vcgeq_f32(a, b), vld1q_u32(lane_bits)));
+}
+static inline floats or_nothing(floats a, unsigned bits) {
+    return vbslq_f32(vtstq_u32(vdupq_n_u32(bits), vld1q_u32(lane_bits)), a, splat(-INFINITY));
+}
+static inline doubles widen(const float *values) {
+    return vcvt_f64_f32(vld1_f32(values));
+}
+static inline doubles splat_wide(double x) {
+    return vdupq_n_f64(x);
+}
+static inline doubles larger_wide(doubles a, doubles b) {
+    return vmaxq_f64(a, b);
+}
+static inline doubles fused(doubles a, doubles b, doubles c) {
+    return vfmaq_f64(c, a, b);
+}
+static inline doubles or_zero(doubles a, unsigned bits) {
+    return vbslq_f64(vtstq_u64(vdupq_n_u64(bits), vmovl_u32(vld1_u32(lane_bits))), a,
+                     splat_wide(0));
+}
+
+static inline doubles shift_in(doubles a, doubles b) {
+    return vreinterpretq_f64_u64(
+        vaddq_u64(vreinterpretq_u64_f64(a), vshlq_n_u64(vreinterpretq_u64_f64(b), 52)));
+}
+
+#include "kernel/two_to.h"
+
+#include "kernel/loops.h"

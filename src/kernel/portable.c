@@ -1,0 +1,64 @@
+/* Plain C: vectors of one lane. */
+#include "base/dtype.h"
+
+#include <math.h>
+
+#define KERNEL kernel_portable
+#define KERNEL_NAME "portable"
+#define LANES 1
+#define WIDE 1
+
+typedef float floats;
+typedef double doubles;
+typedef bool nan_flags;
+
+static inline floats load(const void *values, enum dtype dtype) {
+    return dtype_load(values, dtype, 0);
+}
+static inline floats splat(float x) {
+    return x;
+}
+static inline floats larger(floats a, floats b) {
+    return a > b ? a : b;
+}
+
+static inline floats fold(floats a, floats b, int level) {
+    (void)level;
+    return larger(a, b);
+}
+
+static inline nan_flags no_nans(void) {
+    return false;
+}
+static inline nan_flags flag_nans(nan_flags flags, floats a, floats b) {
+    return flags | isunordered(a, b);
+}
+static inline bool any_nans(nan_flags flags) {
+    return flags;
+}
+static inline unsigned at_least(floats a, floats b) {
+    return a >= b;
+}
+static inline floats or_nothing(floats a, unsigned bits) {
+    return bits & 1 ? a : -INFINITY;
+}
+static inline doubles widen(const float *values) {
+    return *values;
+}
+static inline doubles splat_wide(double x) {
+    return x;
+}
+static inline doubles larger_wide(doubles a, doubles b) {
+    return a > b ? a : b;
+}
+static inline doubles fused(doubles a, doubles b, doubles c) {
+    return a * b + c;
+}
+static inline doubles or_zero(doubles a, unsigned bits) {
+    return bits & 1 ? a : 0;
+}
+static inline doubles two_to(doubles y) {
+    return exp2(y);
+}
+
+#include "kernel/loops.h"
