@@ -5,7 +5,7 @@
 
 #include "base/ids.h"
 #include "base/row.h"
-#include "kernel/rank.h"
+#include "kernel/kernel.h"
 
 struct ranking;
 
@@ -41,12 +41,6 @@ uint32_t ranking_head(struct ranking *ranking, uint32_t count, struct candidate 
 uint32_t ranking_gather(struct ranking *ranking, rank_t rank, struct candidate *candidates);
 
 /* Weights. A candidate's is exp((logit - top) / temperature); sums are good to 1e-13. */
-
-struct mass {
-    double weight; /* the sum of the weights */
-    double moment; /* the sum of weight * (logit - top) */
-    double square; /* the sum of weight * (logit - top)^2 */
-};
 
 double ranking_temperature(const struct ranking *ranking);
 

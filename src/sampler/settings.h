@@ -111,8 +111,14 @@ size_t settings_steps(const struct settings *settings, enum stage steps[STAGE_CO
 /* Refuses flags that contradict each other, such as one that turns on an unlisted stage. */
 bool settings_check(const struct settings *settings, struct error *error);
 
+/* Refuses ids that a row of this size does not have. */
+bool settings_fit(const struct settings *settings, uint32_t vocab_size, struct error *error);
+
 /* Its name in --samplers and in reports. */
 const char *stage_name(enum stage stage);
+
+/* The stage of a letter in llama.cpp's --sampler-seq, or STAGE_COUNT. */
+enum stage stage_of_letter(char letter);
 
 /* A flag of the chain. */
 struct param_info {

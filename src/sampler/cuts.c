@@ -1,0 +1,152 @@
+#include "sampler/cuts.h"
+
+#include "sampler/rules.h"
+#include "sampler/select.h"
+
+#include <float.h>
+#include <math.h>
+
+/* Masses are added as integers, exactly; this is the whole. */
+#define WHOLE 0x1p62
+
+/* The search for a mass takes in candidates this many nats at a time. */
+#define BAND 1.5
+
+/* No row has 1e-12 of its mass further than this from its top, or from its mean. */
+#define FURTHEST 64
+
+/* The depth is only good to `error`, so a candidate that near it may fall either way, unless its
+ * logit is `known`. Returns the later of the two ranks. */
+static rank_t cut_with_care(struct ranking *ranking, double depth, double error, float known) {
+    struct span unsure = {ranking_at_depth(ranking, depth + error),
+                          ranking_at_depth(ranking, depth - error)};
+    if (unsure.last == rank_through(known) && unsure.last - unsure.after == UINT64_C(1) << 32)
+        return unsure.last;
+    for (uint32_t i = ranking_collect(ranking, unsure); i--;)
+        ranking->doubt |= ranking->logits[i] != known;
+    return unsure.last;
+}
+
+rank_t cut_at_depth(struct ranking *ranking, double depth, double error) {
+    return cut_with_care(ranking, depth, error, INFINITY);
+}
+
+rank_t cut_at_log_weight(struct ranking *ranking, double bound) {
+    if (bound == -INFINITY)
+        return RANK_LAST;
+    double temperature = ranking->temperature;
+    return cut_at_depth(ranking, bound * temperature,
+                        ranking->slack * (1 + fabs(bound)) * temperature);
+}
+
+rank_t cut_at_log_p(struct ranking *ranking, double bound) {
+    return cut_at_log_weight(ranking, bound + ranking_log_weight(ranking));
+}
+
+/* Mass gathered outwards from a depth, in rank order if that is the top and else by distance. */
+struct growth {
+    struct ranking *ranking;
+    bool by_distance;
+    double centre;
+    double unit;    /* the share of a weight of 1 */
+    uint32_t count; /* candidates in the band, with their keys and shares */
+    uint64_t total;
+};
+
+static uint64_t distance_key(const struct growth *growth, float logit) {
+    double distance = fabs((double)logit - growth->ranking->top.logit - growth->centre);
+    uint64_t key;
+    memcpy(&key, &distance, sizeof key);
+    return key;
+}
+
+/* Each share is one too large at most, and never 0. */
+static void weigh_band(struct growth *growth) {
+    struct ranking *ranking = growth->ranking;
+    const float *logits = ranking->logits;
+    uint32_t count = growth->count;
+    ranking->kernel->weights(logits, count, ranking_scale(ranking), ranking->weights);
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        uint64_t share = (uint64_t)(int64_t)(ranking->weights[i] * growth->unit) + 1;
+        ranking->shares[i] = share;
+        total += share;
+    }
+    growth->total = total;
+}
+
+static void key_band(const struct growth *growth) {
+    struct ranking *ranking = growth->ranking;
+    for (uint32_t i = 0; i < growth->count; i++)
+        ranking->keys[i] =
+            growth->by_distance
+                ? distance_key(growth, ranking->logits[i])
+                : rank_of((struct candidate){ranking->tokens[i], ranking->logits[i]});
+}
+
+static void collect_side(struct growth *growth, struct span side) {
+    struct ranking *ranking = growth->ranking;
+    struct selection selection = ranking_select(ranking, side);
+    growth->count += ranking->kernel->gather(&selection, ranking->tokens + growth->count,
+                                             ranking->logits + growth->count);
+}
+
+/* The key at which the mass is reached. Its band is left in the ranking's `logits`. */
+static uint64_t grow(struct growth *growth, double mass) {
+    struct ranking *ranking = growth->ranking;
+    growth->unit = WHOLE / ranking_weight_to(ranking, RANK_LAST);
+    uint64_t target = (uint64_t)(mass * NEARLY * WHOLE) + 1;
+    uint64_t error = (uint64_t)((double)target * ranking->slack) + 1;
+    uint64_t before = 0;
+    rank_t middle = growth->by_distance ? ranking_at_depth(ranking, growth->centre) : 0;
+    struct span taken = {middle, middle};
+    for (int band = 1; band <= FURTHEST / BAND; band++) {
+        double radius = band * BAND * ranking->temperature;
+        struct span wider = {ranking_at_depth(ranking, growth->centre + radius),
+                             ranking_at_depth(ranking, growth->centre - radius)};
+        growth->count = 0;
+        collect_side(growth, (struct span){wider.after, taken.after});
+        collect_side(growth, (struct span){taken.last, wider.last});
+        taken = wider;
+        weigh_band(growth);
+        error += growth->count;
+        if (before + growth->total >= target) {
+            key_band(growth);
+            struct crossing crossing =
+                select_crossing(ranking->keys, ranking->shares, growth->count, target - before);
+            uint64_t short_of = before + crossing.before;
+            ranking->doubt |= (short_of > 0 && short_of + error >= target) ||
+                              before + crossing.through < target + error;
+            return crossing.key;
+        }
+        before += growth->total;
+    }
+    ranking->doubt = true;
+    return RANK_LAST;
+}
+
+rank_t cut_at_mass(struct ranking *ranking, double mass) {
+    return grow(&(struct growth){.ranking = ranking}, mass);
+}
+
+/* -ln p - H is (mean - logit) / temperature, so the order is that of distance from the mean. */
+struct span cut_typical(struct ranking *ranking, double mass) {
+    struct mass all = ranking_mass_to(ranking, RANK_LAST);
+    struct growth growth = {ranking, true, all.moment / all.weight, 0, 0, 0};
+    uint64_t key = grow(&growth, mass);
+    if (ranking->doubt)
+        return ranking_window(ranking);
+    const float *last = ranking->logits;
+    while (distance_key(&growth, *last) != key)
+        last++;
+    float known = *last;
+    double radius;
+    memcpy(&radius, &key, sizeof radius);
+    /* An error in the centre moves the far side of the span by twice as much. The last term is
+     * what raising weights to the kernel's least can add to the centre. */
+    double error = 2 * (DEEP_ERROR + 600 * ranking->heat_error) * fabs(growth.centre) +
+                   8 * DBL_EPSILON * radius + 1e-190;
+    cut_with_care(ranking, growth.centre + radius, error, known);
+    return (struct span){ranking_at_depth(ranking, growth.centre + radius + error),
+                         cut_with_care(ranking, growth.centre - radius, error, known)};
+}

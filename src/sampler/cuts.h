@@ -1,0 +1,21 @@
+/* Where a rule on probability or mass cuts a ranking. Each sets the ranking's doubt if the
+ * reference might cut elsewhere. */
+#ifndef SAMPLER_CUTS_H
+#define SAMPLER_CUTS_H
+
+#include "sampler/ranking_state.h"
+
+/* The rank through the candidates with logit - top >= depth, for a depth known within `error`. */
+rank_t cut_at_depth(struct ranking *ranking, double depth, double error);
+
+/* The same for ln(weight) >= bound, and for ln(p) >= bound. */
+rank_t cut_at_log_weight(struct ranking *ranking, double bound);
+rank_t cut_at_log_p(struct ranking *ranking, double bound);
+
+/* The end of the shortest prefix whose mass reaches `mass`. */
+rank_t cut_at_mass(struct ranking *ranking, double mass);
+
+/* The candidates nearest in logit to the mean under p, up to `mass`, and ties with the last. */
+struct span cut_typical(struct ranking *ranking, double mass);
+
+#endif

@@ -1,0 +1,135 @@
+/* Finding the winner without timing every token: a block's greatest logit and its first arrival
+ * bound the scores of all 64, and few blocks get past that bound. */
+#include "sampler/draw.h"
+
+#include "sampler/ranking_state.h"
+#include "sampler/rules.h"
+
+#include <float.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* No arrival is earlier than 2^-59, so none adds more than this to a score. */
+#define MOST_LUCK 41
+
+/* Bounds are loosened by this, which dwarfs their rounding. */
+#define MARGIN 1e-6
+
+/* Under adaptive-p, blocks in which every p is below this share one bound. */
+#define TAIL_P 1e-3
+
+struct adaptive {
+    double target, log_weight;
+    double tail_logit, tail_score;
+};
+
+struct race {
+    struct ranking *ranking;
+    struct draw draw;
+    struct scale scale;
+    struct candidate leader;
+    double best, second;
+};
+
+/* At most -ln(unit(hash)), since -ln u >= 1 - u; and close to it for the early arrivals. */
+INLINE double least_wait(uint64_t hash) {
+    return draw_unit(~hash);
+}
+
+/* At least -ln(time). A double's bits, read as an integer, are a lower bound on its log2. */
+INLINE double most_luck(double time) {
+    int64_t bits;
+    memcpy(&bits, &time, sizeof bits);
+    return (double)((INT64_C(1023) << 52) - bits) * (M_LN2 * 0x1p-52) + MARGIN;
+}
+
+/* At least the score, before luck, of any logit up to this one. */
+INLINE double ceiling(const struct race *race, const struct adaptive *adaptive, float logit) {
+    if (adaptive)
+        return logit < adaptive->tail_logit ? adaptive->tail_score : ADAPTIVE_PEAK;
+    return (logit - race->scale.top) * race->scale.coldness;
+}
+
+INLINE void enter(struct race *race, const struct adaptive *adaptive, struct candidate candidate) {
+    double score = (candidate.logit - race->scale.top) / race->ranking->temperature;
+    if (adaptive)
+        score = adaptive_logit(exp(score - adaptive->log_weight), adaptive->target);
+    score -= log(draw_arrival(race->draw, candidate.token));
+    if (score > race->best || (score == race->best && candidate.token < race->leader.token)) {
+        race->second = race->best;
+        race->best = score;
+        race->leader = candidate;
+    } else if (score > race->second) {
+        race->second = score;
+    }
+}
+
+/* A rank that every token which needs no more than `luck` to take the lead is at or before. */
+INLINE rank_t within_reach(const struct race *race, const struct adaptive *adaptive, double luck) {
+    const struct ranking *ranking = race->ranking;
+    if (adaptive)
+        return ranking->last;
+    double least = race->scale.top + (race->best - luck) * ranking->temperature;
+    /* Lowered by more than the rounding to a float can raise it. */
+    least -= fabs(least) * 0x1p-22 + FLT_MIN;
+    rank_t rank =
+        least > -FLT_MAX ? rank_through((float)(least < FLT_MAX ? least : FLT_MAX)) : RANK_LAST;
+    return rank < ranking->last ? rank : ranking->last;
+}
+
+INLINE void run_block(struct race *race, const struct adaptive *adaptive, uint32_t block,
+                      uint64_t hash) {
+    const struct ranking *ranking = race->ranking;
+    double first = least_wait(hash) / BLOCK;
+    struct span span = {0, within_reach(race, adaptive, most_luck(first))};
+    for (uint64_t bits = ranking->kernel->members(&ranking->blocks, block, span); bits;
+         bits &= bits - 1) {
+        uint32_t lane = (uint32_t)__builtin_ctzll(bits);
+        int32_t token = (int32_t)(block * BLOCK + lane);
+        double time = first;
+        if (lane != hash % BLOCK)
+            time += least_wait(draw_split(race->draw.tokens, (uint64_t)token));
+        float logit = ranking_stored(ranking, (uint32_t)token);
+        if (ceiling(race, adaptive, logit) + most_luck(time) >= race->best &&
+            token != ranking->top.token)
+            enter(race, adaptive, (struct candidate){token, logit});
+    }
+}
+
+/* `error` bounds how far a score may be from the reference's. */
+INLINE struct candidate run(struct ranking *ranking, struct draw draw,
+                            const struct adaptive *adaptive, double error) {
+    if (ranking->last == rank_of(ranking->top))
+        return ranking->top;
+    struct race race = {ranking, draw, ranking_scale(ranking), ranking->top, -INFINITY, -INFINITY};
+    enter(&race, adaptive, ranking->top);
+    struct selection field =
+        ranking_select(ranking, (struct span){0, within_reach(&race, adaptive, MOST_LUCK)});
+    const float *maxima = ranking->blocks.maxima;
+    for (uint32_t i = 0; i < field.count; i++) {
+        uint32_t block = field.list[i];
+        uint64_t hash = draw_split(draw.blocks, block);
+        double luck = most_luck(least_wait(hash) / BLOCK);
+        if (__builtin_expect(ceiling(&race, adaptive, maxima[block]) + luck >= race.best, 0))
+            run_block(&race, adaptive, block, hash);
+    }
+    ranking->doubt |= race.best - race.second < 2 * error;
+    return race.leader;
+}
+
+struct candidate draw_race(struct ranking *ranking, struct draw draw) {
+    /* A contender is at most MOST_LUCK + 4 nats down, since no arrival is later than e^4. */
+    return run(ranking, draw, NULL, 50 * ranking->heat_error);
+}
+
+struct candidate draw_adaptive_race(struct ranking *ranking, struct draw draw, double target) {
+    struct adaptive adaptive = {
+        .target = target,
+        .log_weight = ranking_log_weight(ranking),
+        .tail_score = adaptive_logit(fmin(TAIL_P, target), target),
+    };
+    double depth = (log(TAIL_P) + adaptive.log_weight) * ranking->temperature;
+    adaptive.tail_logit = depth > 0 ? INFINITY : rank_logit(ranking_at_depth(ranking, depth));
+    /* The score's slope in p is below 34. */
+    return run(ranking, draw, &adaptive, 70 * ranking->slack);
+}

@@ -1,0 +1,56 @@
+/* The draw. Each token has an exponential arrival time that depends on seed, row and token alone,
+ * and the greatest (logit - top) / temperature - ln(arrival) wins: an exact draw from the softmax.
+ * Every constant here is promised to scripts: see THE DRAW in sample(1). */
+#ifndef SAMPLER_DRAW_H
+#define SAMPLER_DRAW_H
+
+#include "kernel/kernel.h"
+
+#include <math.h>
+
+struct ranking;
+
+struct draw {
+    uint64_t key, blocks, tokens;
+};
+
+static inline uint64_t draw_mix(uint64_t z) {
+    z = (z ^ z >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
+    z = (z ^ z >> 27) * UINT64_C(0x94D049BB133111EB);
+    return z ^ z >> 31;
+}
+
+static inline uint64_t draw_split(uint64_t key, uint64_t n) {
+    return draw_mix(key + (n + 1) * UINT64_C(0x9E3779B97F4A7C15));
+}
+
+/* Uniform, and strictly between 0 and 1. */
+static inline double draw_unit(uint64_t hash) {
+    return ((double)(int64_t)(hash >> 12) + 0.5) * 0x1p-52;
+}
+
+static inline struct draw draw_for(uint64_t seed, uint64_t row) {
+    uint64_t key = draw_split(draw_mix(seed), row);
+    return (struct draw){key, draw_split(key, 0), draw_split(key, 1)};
+}
+
+static inline double draw_coin(struct draw draw) {
+    return draw_unit(draw_split(draw.key, 2));
+}
+
+/* A block's hash gives the first arrival among its tokens, and says whose it is. */
+static inline double draw_arrival(struct draw draw, int32_t token) {
+    uint64_t hash = draw_split(draw.blocks, (uint64_t)token / BLOCK);
+    double first = -log(draw_unit(hash)) / BLOCK;
+    if (hash % BLOCK == (uint64_t)token % BLOCK)
+        return first;
+    return first - log(draw_unit(draw_split(draw.tokens, (uint64_t)token)));
+}
+
+/* The winner among a ranking's candidates. */
+struct candidate draw_race(struct ranking *ranking, struct draw draw);
+
+/* The same when adaptive-p scores them by how near their p is to `target`. */
+struct candidate draw_adaptive_race(struct ranking *ranking, struct draw draw, double target);
+
+#endif

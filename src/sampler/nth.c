@@ -1,0 +1,132 @@
+/* The cut at a given count. A few candidates around it are collected, and it is found among them.
+ */
+#include "sampler/draw.h"
+#include "sampler/ranking_state.h"
+#include "sampler/select.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    FEW = 256,      /* up to this count, block maxima place the cut well */
+    SAMPLES = 2048, /* past it, so many tokens are looked at */
+    SMALL_ROW = 4 * SAMPLES
+};
+
+/* A rank that at least `count` blocks, and not many more, have a candidate at or before. */
+static rank_t reach_of_blocks(struct ranking *ranking, uint32_t count) {
+    const struct kernel *kernel = ranking->kernel;
+    const float *maxima = ranking->blocks.maxima;
+    if (count > ranking->block_count)
+        return RANK_LAST;
+    /* Fewer than `count` maxima reach the logit of order `scarce`, and enough reach `plenty`,
+     * unless it is still -inf. Real logits lie within some tens of the top, so look there first. */
+    uint32_t scarce = logit_order(ranking->top.logit) - 1;
+    uint32_t plenty = logit_order(-INFINITY);
+    float depth = 8;
+    while (plenty - scarce > 1) {
+        uint32_t probe = depth <= 64 ? logit_order(ranking->top.logit - depth) : 0;
+        depth *= 2;
+        if (probe <= scarce || probe >= plenty)
+            probe = scarce + (plenty - scarce) / 2;
+        uint32_t reached = kernel->tally(maxima, ranking->group_count, logit_from_order(probe));
+        if (reached < count)
+            scarce = probe;
+        else if (reached > count + count / 2)
+            plenty = probe;
+        else
+            return rank_through(logit_from_order(probe));
+    }
+    float tied = logit_from_order(plenty);
+    if (tied == -INFINITY)
+        return RANK_LAST;
+    /* Many maxima are equal. Ties rank by id, so the first `count` such blocks are enough. */
+    kernel->find(maxima, ranking->group_count, tied, INFINITY, ranking->list);
+    return rank_of(
+        (struct candidate){(int32_t)(ranking->list[count - 1] * BLOCK + BLOCK - 1), tied});
+}
+
+static rank_t nth_sampled(struct ranking *ranking, const rank_t *samples, double place) {
+    if (place < 1)
+        return 0;
+    if (place > SAMPLES)
+        return RANK_LAST;
+    memcpy(ranking->keys, samples, SAMPLES * sizeof *samples);
+    rank_t rank = select_crossing(ranking->keys, NULL, SAMPLES, (uint64_t)place).key;
+    return rank < RANK_LAST ? rank : RANK_LAST;
+}
+
+/* A span that very likely holds the `count`-th candidate: three standard deviations either side
+ * of where a sample of the row puts it. */
+static struct span likely_span(struct ranking *ranking, uint32_t count) {
+    rank_t *samples = ranking->shares;
+    uint32_t stride = ranking->size / SAMPLES;
+    for (uint32_t i = 0; i < SAMPLES; i++) {
+        uint64_t first = (uint64_t)i * ranking->size / SAMPLES;
+        int32_t token = (int32_t)(first + ((draw_mix(i) >> 32) * stride >> 32));
+        samples[i] = rank_of((struct candidate){token, ranking_logit(ranking, token)});
+    }
+    double share = (double)count / ranking->size;
+    double margin = 3 * sqrt(SAMPLES * share * (1 - share)) + 2;
+    return (struct span){nth_sampled(ranking, samples, SAMPLES * share - margin),
+                         nth_sampled(ranking, samples, SAMPLES * share + margin)};
+}
+
+static uint32_t collect_ranks(struct ranking *ranking, struct span span) {
+    uint32_t count = ranking_collect(ranking, span);
+    for (uint32_t i = 0; i < count; i++)
+        ranking->keys[i] = rank_of((struct candidate){ranking->tokens[i], ranking->logits[i]});
+    return count;
+}
+
+rank_t ranking_cut_at_count(struct ranking *ranking, uint32_t count) {
+    if (count <= 1)
+        return rank_of(ranking->top);
+    if (count >= ranking->size)
+        return RANK_LAST;
+    struct span span = count <= FEW || ranking->size < SMALL_ROW
+                           ? (struct span){0, reach_of_blocks(ranking, count)}
+                           : likely_span(ranking, count);
+    uint32_t before = ranking_count_to(ranking, span.after);
+    if (before >= count) {
+        span = (struct span){0, span.after};
+        before = 0;
+    }
+    for (;;) {
+        uint32_t within = collect_ranks(ranking, span);
+        if (before + within >= count)
+            return select_crossing(ranking->keys, NULL, within, count - before).key;
+        if (span.last >= ranking->last)
+            return RANK_LAST;
+        span = (struct span){span.last, RANK_LAST};
+        before += within;
+    }
+}
+
+rank_t ranking_last_to(struct ranking *ranking, rank_t rank) {
+    rank_t last = 0;
+    for (uint32_t i = collect_ranks(ranking, (struct span){0, rank}); i--;)
+        last = ranking->keys[i] > last ? ranking->keys[i] : last;
+    return last;
+}
+
+rank_t ranking_nth(struct ranking *ranking, uint32_t count) {
+    rank_t rank = ranking_cut_at_count(ranking, count);
+    return rank == RANK_LAST ? ranking_last_to(ranking, rank) : rank;
+}
+
+static int by_rank(const void *a, const void *b) {
+    rank_t left = *(const rank_t *)a, right = *(const rank_t *)b;
+    return (left > right) - (left < right);
+}
+
+uint32_t ranking_head(struct ranking *ranking, uint32_t count, struct candidate *head) {
+    if (count == 0)
+        return 0;
+    count = collect_ranks(ranking, (struct span){0, ranking_cut_at_count(ranking, count)});
+    qsort(ranking->keys, count, sizeof *ranking->keys, by_rank);
+    for (uint32_t i = 0; i < count; i++)
+        head[i] = rank_candidate(ranking->keys[i]);
+    return count;
+}

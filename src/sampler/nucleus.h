@@ -1,0 +1,30 @@
+/* Top-p without finding its cut. The race is run first, and the only question is whether its
+ * winner lies inside; bounds on the total weight usually settle that. */
+#ifndef SAMPLER_NUCLEUS_H
+#define SAMPLER_NUCLEUS_H
+
+#include "sampler/draw.h"
+#include "sampler/ranking_state.h"
+
+/* The stage, and the ranking as it stood when its turn came. */
+struct nucleus {
+    double mass, eps;
+    rank_t last;
+    double temperature;
+    struct scale scale;
+
+    /* The total weight is from `least` to `most`. The blocks whose maxima reach `weighed_to` have
+     * been weighed, in `rounds` steps, and came to `weighed`. */
+    double least, most, weighed;
+    float weighed_to;
+    size_t rounds;
+};
+
+/* Later stages may only shorten the ranking, by rules that ignore its length and total weight, or
+ * change its temperature. */
+struct nucleus nucleus_defer(const struct ranking *ranking, double mass, double eps);
+
+/* The winner among the candidates that are also in the nucleus. */
+struct candidate nucleus_race(struct nucleus *nucleus, struct ranking *ranking, struct draw draw);
+
+#endif

@@ -1,0 +1,289 @@
+/* Loading a row into a ranking, and changing which tokens are its candidates. */
+#include "sampler/ranking_state.h"
+#include "sampler/rules.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <strings.h>
+
+static uint32_t blocks_in(uint32_t count) {
+    return (count + BLOCK - 1) / BLOCK;
+}
+
+struct arena {
+    char *start;
+    size_t used;
+};
+
+static void *carve(struct arena *arena, size_t count, size_t size) {
+    void *place = arena->start ? arena->start + arena->used : NULL;
+    arena->used += (count * size + 63) / 64 * 64;
+    return place;
+}
+
+/* All arrays lie behind the struct in one allocation, whose pages cost nothing until touched. */
+static void lay_out(struct ranking *ranking, struct arena *arena) {
+    size_t blocks = (size_t)ranking->group_count * BLOCK;
+    size_t tokens = (size_t)ranking->block_count * BLOCK;
+    ranking->blocks.maxima = carve(arena, blocks, sizeof(float));
+    ranking->blocks.flags = carve(arena, blocks, sizeof(uint8_t));
+    ranking->peaks = carve(arena, ranking->group_count, sizeof(float));
+    ranking->no_flags = carve(arena, ranking->group_count, sizeof(uint8_t));
+    ranking->list = carve(arena, blocks, sizeof(uint32_t));
+    ranking->blocks.live = carve(arena, blocks, sizeof(uint64_t));
+    ranking->allowed = carve(arena, blocks, sizeof(uint64_t));
+    ranking->masked = carve(arena, blocks, sizeof(uint32_t));
+    ranking->partial = carve(arena, blocks, sizeof(uint32_t));
+    ranking->dirty = carve(arena, blocks, sizeof(uint32_t));
+    ranking->is_dirty = carve(arena, blocks, sizeof(bool));
+    ranking->blocks.copy = carve(arena, tokens, sizeof(float));
+    ranking->tokens = carve(arena, tokens, sizeof(int32_t));
+    ranking->logits = carve(arena, tokens, sizeof(float));
+    ranking->keys = carve(arena, tokens, sizeof(uint64_t));
+    ranking->shares = carve(arena, tokens, sizeof(uint64_t));
+    ranking->weights = carve(arena, tokens, sizeof(double));
+}
+
+struct ranking *ranking_new(uint32_t vocab_size, const char *kernel, struct error *error) {
+    bool reference = kernel && strcasecmp(kernel, "reference") == 0;
+    struct ranking shape = {.kernel = reference ? &kernel_portable : kernel_named(kernel, error),
+                            .size = vocab_size,
+                            .block_count = blocks_in(vocab_size),
+                            .group_count = blocks_in(blocks_in(vocab_size))};
+    if (!shape.kernel)
+        return NULL;
+    struct arena measure = {0};
+    lay_out(&shape, &measure);
+    struct ranking *ranking = calloc(1, sizeof shape + 64 + measure.used);
+    if (!ranking) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    *ranking = shape;
+    char *behind = (char *)(ranking + 1);
+    lay_out(ranking, &(struct arena){behind + -(uintptr_t)behind % 64, 0});
+    for (size_t block = 0; block < (size_t)ranking->group_count * BLOCK; block++)
+        ranking->blocks.maxima[block] = -INFINITY;
+    return ranking;
+}
+
+void ranking_free(struct ranking *ranking) {
+    free(ranking);
+}
+
+static void paint(struct ranking *ranking, const struct id_set *set, bool allowed) {
+    for (size_t i = 0; set && i < set->count; i++) {
+        uint32_t first = (uint32_t)set->at[i].first;
+        uint32_t last = (uint32_t)set->at[i].last;
+        for (uint32_t block = first / BLOCK; block <= last / BLOCK && block < ranking->block_count;
+             block++) {
+            uint64_t bits = UINT64_MAX;
+            if (block == first / BLOCK)
+                bits &= UINT64_MAX << first % BLOCK;
+            if (block == last / BLOCK)
+                bits &= UINT64_MAX >> (BLOCK - 1 - last % BLOCK);
+            ranking->allowed[block] =
+                allowed ? ranking->allowed[block] | bits : ranking->allowed[block] & ~bits;
+        }
+    }
+}
+
+void ranking_mask(struct ranking *ranking, const struct id_set *allow, const struct id_set *ban) {
+    memset(ranking->allowed, allow ? 0 : 0xFF, ranking->block_count * sizeof *ranking->allowed);
+    paint(ranking, allow, true);
+    paint(ranking, ban, false);
+    ranking->partial_count = 0;
+    ranking->masked_count = 0;
+    for (uint32_t block = 0; block < ranking->block_count; block++) {
+        uint64_t allowed = ranking->allowed[block];
+        if (allowed != UINT64_MAX)
+            ranking->masked[ranking->masked_count++] = block;
+        if (allowed != UINT64_MAX && allowed != 0)
+            ranking->partial[ranking->partial_count++] = block;
+    }
+}
+
+static uint32_t first_greatest(const float *values, uint32_t count) {
+    float greatest = values[0];
+    for (uint32_t i = 1; i < count; i++)
+        greatest = values[i] > greatest ? values[i] : greatest;
+    uint32_t place = 0;
+    while (values[place] < greatest)
+        place++;
+    return place;
+}
+
+static uint32_t top_block(struct ranking *ranking) {
+    const float *maxima = ranking->blocks.maxima;
+    ranking->kernel->scan(maxima, DTYPE_F32, ranking->group_count, ranking->peaks);
+    uint32_t group = first_greatest(ranking->peaks, ranking->group_count);
+    uint32_t block = group * BLOCK;
+    while (maxima[block] < ranking->peaks[group])
+        block++;
+    return block;
+}
+
+/* False if the block has no finite logit to offer. */
+static bool take_top(struct ranking *ranking, uint32_t block) {
+    float logit = ranking->blocks.maxima[block];
+    if (!isfinite(logit))
+        return false;
+    uint64_t bits =
+        ranking->kernel->members(&ranking->blocks, block, (struct span){0, rank_through(logit)});
+    ranking->top = (struct candidate){(int32_t)(block * BLOCK) + __builtin_ctzll(bits), logit};
+    ranking->known = REST_UNKNOWN;
+    return true;
+}
+
+static float *copy_block(struct ranking *ranking, uint32_t block) {
+    struct blocks *blocks = &ranking->blocks;
+    size_t first = (size_t)block * BLOCK;
+    float *copy = blocks->copy + first;
+    if (blocks->flags[block] & BLOCK_COPIED)
+        return copy;
+    blocks->flags[block] |= BLOCK_COPIED;
+    if (blocks->dtype == DTYPE_F32 && first + BLOCK <= ranking->size)
+        return memcpy(copy, (const float *)blocks->row + first, BLOCK * sizeof *copy);
+    for (size_t i = 0; i < BLOCK; i++)
+        copy[i] = first + i < ranking->size ? dtype_load(blocks->row, blocks->dtype, first + i)
+                                            : -INFINITY;
+    return copy;
+}
+
+static void apply_mask(struct ranking *ranking) {
+    struct blocks *blocks = &ranking->blocks;
+    for (uint32_t i = 0; i < ranking->masked_count; i++) {
+        uint32_t block = ranking->masked[i];
+        blocks->flags[block] |= BLOCK_MASKED;
+        blocks->live[block] = ranking->allowed[block];
+        blocks->maxima[block] = -INFINITY;
+    }
+    ranking->kernel->rescan(blocks, ranking->partial, ranking->partial_count);
+}
+
+static bool load(struct ranking *ranking, const struct row *row, bool masked, struct error *error) {
+    struct blocks *blocks = &ranking->blocks;
+    blocks->row = row->logits;
+    blocks->dtype = row->dtype;
+    memset(blocks->flags, 0, ranking->block_count);
+    ranking->last = RANK_LAST;
+    ranking->temperature = 1;
+    ranking->doubt = false;
+    ranking->slack = SUM_ERROR;
+    ranking->heat_error = 0;
+
+    uint32_t whole = ranking->size / BLOCK;
+    bool numbers = ranking->kernel->scan(row->logits, row->dtype, whole, blocks->maxima);
+    if (whole < ranking->block_count)
+        numbers &=
+            ranking->kernel->scan(copy_block(ranking, whole), DTYPE_F32, 1, blocks->maxima + whole);
+    if (!numbers)
+        return row_is_bad(row, error);
+    uint32_t block = top_block(ranking);
+    if (masked && isfinite(blocks->maxima[block])) {
+        apply_mask(ranking);
+        block = top_block(ranking);
+    }
+    return take_top(ranking, block) || row_is_bad(row, error);
+}
+
+bool ranking_load(struct ranking *ranking, const struct row *row, struct error *error) {
+    return load(ranking, row, ranking->masked_count > 0, error);
+}
+
+bool ranking_load_unmasked(struct ranking *ranking, const struct row *row, struct error *error) {
+    return load(ranking, row, false, error);
+}
+
+struct candidate ranking_top(const struct ranking *ranking) {
+    return ranking->top;
+}
+
+float ranking_logit(const struct ranking *ranking, int32_t token) {
+    const struct blocks *blocks = &ranking->blocks;
+    uint32_t place = (uint32_t)token;
+    if (place >= ranking->size)
+        return -INFINITY;
+    if (blocks->flags[place / BLOCK] & BLOCK_MASKED &&
+        !(blocks->live[place / BLOCK] >> place % BLOCK & 1))
+        return -INFINITY;
+    float logit = ranking_stored(ranking, place);
+    return rank_of((struct candidate){token, logit}) <= ranking->last ? logit : -INFINITY;
+}
+
+struct selection ranking_select(struct ranking *ranking, struct span span) {
+    span.last = span.last < ranking->last ? span.last : ranking->last;
+    uint32_t count = span.last <= span.after
+                         ? 0
+                         : ranking->kernel->find(ranking->blocks.maxima, ranking->group_count,
+                                                 rank_logit(span.last), INFINITY, ranking->list);
+    return (struct selection){&ranking->blocks, ranking->list, count, span};
+}
+
+void ranking_keep_to(struct ranking *ranking, rank_t rank) {
+    rank_t top = rank_of(ranking->top);
+    if (rank >= ranking->last)
+        return;
+    ranking->last = rank > top ? rank : top;
+    ranking->known = REST_UNKNOWN;
+}
+
+static void mask_block(struct ranking *ranking, uint32_t block, uint64_t live) {
+    ranking->blocks.live[block] = live;
+    ranking->blocks.flags[block] |= BLOCK_MASKED;
+}
+
+void ranking_drop_before(struct ranking *ranking, rank_t rank) {
+    if (rank <= rank_of(ranking->top))
+        return;
+    struct selection dropped = ranking_select(ranking, (struct span){0, rank - 1});
+    struct span others = {rank - 1, RANK_LAST};
+    for (uint32_t i = 0; i < dropped.count; i++)
+        mask_block(ranking, dropped.list[i],
+                   ranking->kernel->members(&ranking->blocks, dropped.list[i], others));
+    ranking->kernel->rescan(&ranking->blocks, dropped.list, dropped.count);
+    take_top(ranking, top_block(ranking));
+}
+
+double ranking_temperature(const struct ranking *ranking) {
+    return ranking->temperature;
+}
+
+void ranking_set_temperature(struct ranking *ranking, double temperature) {
+    ranking->temperature = temperature;
+    ranking->known = REST_UNKNOWN;
+}
+
+/* A patch reorders the tokens, so a cut made before it must become a mask. */
+static void mask_the_cut(struct ranking *ranking) {
+    float least = rank_logit(ranking->last);
+    float *maxima = ranking->blocks.maxima;
+    for (uint32_t block = 0; block < ranking->block_count; block++) {
+        uint64_t live = maxima[block] < least ? 0
+                                              : ranking->kernel->members(&ranking->blocks, block,
+                                                                         ranking_window(ranking));
+        mask_block(ranking, block, live);
+        if (!live)
+            maxima[block] = -INFINITY;
+    }
+    ranking->last = RANK_LAST;
+}
+
+void ranking_patch(struct ranking *ranking, int32_t token, float logit) {
+    if (ranking->last != RANK_LAST)
+        mask_the_cut(ranking);
+    uint32_t block = (uint32_t)token / BLOCK;
+    copy_block(ranking, block)[token % BLOCK] = logit;
+    if (!ranking->is_dirty[block])
+        ranking->dirty[ranking->dirty_count++] = block;
+    ranking->is_dirty[block] = true;
+}
+
+bool ranking_patched(struct ranking *ranking) {
+    if (ranking->dirty_count == 0)
+        return true;
+    ranking->kernel->rescan(&ranking->blocks, ranking->dirty, ranking->dirty_count);
+    while (ranking->dirty_count)
+        ranking->is_dirty[ranking->dirty[--ranking->dirty_count]] = false;
+    return take_top(ranking, top_block(ranking));
+}

@@ -1,0 +1,98 @@
+/* The inside of a ranking, for the files of the fast path. */
+#ifndef SAMPLER_RANKING_STATE_H
+#define SAMPLER_RANKING_STATE_H
+
+#include "sampler/ranking.h"
+
+/* How far, relatively, a ratio of two sums may be from the reference's. */
+#define SUM_ERROR (2.5 * KERNEL_ERROR)
+
+/* The same for a sum that leaves out the top, and so may be made of weights 555 nats down, each
+ * nat of which costs 4e-16. */
+#define DEEP_ERROR (4 * SUM_ERROR)
+
+struct ranking {
+    const struct kernel *kernel;
+    struct blocks blocks;
+    uint32_t size;
+    uint32_t block_count;
+    uint32_t group_count; /* blocks of block maxima */
+
+    struct candidate top;
+    rank_t last; /* no later token is a candidate; earlier ones that are not have been masked */
+    double temperature;
+    struct mass rest; /* of the candidates after the top */
+    enum { REST_UNKNOWN, REST_WEIGHT, REST_MASS } known;
+
+    /* The fast path gives the reference's answer or none: a comparison that falls within the
+     * error of its operands sets `doubt`, and the row then goes to the reference. */
+    bool doubt;
+    double slack;      /* SUM_ERROR, and more after a dynamic temperature */
+    double heat_error; /* the relative error of a dynamic temperature */
+
+    /* What ranking_mask allows of each block; the blocks that lose tokens by it; and those of
+     * them that also keep some. */
+    uint64_t *allowed;
+    uint32_t *masked, *partial;
+    uint32_t masked_count, partial_count;
+
+    /* Blocks patched since their maxima were taken, and whether each is among them. */
+    uint32_t *dirty;
+    uint32_t dirty_count;
+    bool *is_dirty;
+
+    /* For taking the block maxima as a row of their own: its maxima, and its flags, all 0. */
+    float *peaks;
+    uint8_t *no_flags;
+
+    /* Scratch: a list of blocks, and arrays as long as the padded row. */
+    uint32_t *list;
+    int32_t *tokens;
+    float *logits;
+    uint64_t *keys;
+    uint64_t *shares;
+    double *weights;
+};
+
+static inline struct span ranking_window(const struct ranking *ranking) {
+    return (struct span){0, ranking->last};
+}
+
+/* Floats differ by at least 1e-45, so at this temperature only ties with the top have weight.
+ * Lower ones, which may be too small to invert, are weighed as if they were this. */
+#define COLDEST 1e-60
+
+static inline struct scale ranking_scale(const struct ranking *ranking) {
+    double temperature = ranking->temperature;
+    return (struct scale){ranking->top.logit, 1 / (temperature > COLDEST ? temperature : COLDEST)};
+}
+
+/* A token's logit, be it a candidate or not. */
+static inline float ranking_stored(const struct ranking *ranking, uint32_t token) {
+    const struct blocks *blocks = &ranking->blocks;
+    return blocks->flags[token / BLOCK] & BLOCK_COPIED
+               ? blocks->copy[token]
+               : dtype_load(blocks->row, blocks->dtype, token);
+}
+
+bool ranking_load_unmasked(struct ranking *ranking, const struct row *row, struct error *error);
+
+/* The blocks that may hold candidates of the span, in `list`. */
+struct selection ranking_select(struct ranking *ranking, struct span span);
+
+/* Puts the span's candidates in `tokens` and `logits`, and returns how many. */
+uint32_t ranking_collect(struct ranking *ranking, struct span span);
+
+/* The rank through the least float with logit - top >= depth, candidate or not. */
+rank_t ranking_at_depth(const struct ranking *ranking, double depth);
+
+/* The rank of the `count`-th candidate, or RANK_LAST if that would keep them all. */
+rank_t ranking_cut_at_count(struct ranking *ranking, uint32_t count);
+
+/* The rank of the last candidate at or before `rank`, or 0. */
+rank_t ranking_last_to(struct ranking *ranking, rank_t rank);
+
+/* The logarithm of the sum of the weights. */
+double ranking_log_weight(struct ranking *ranking);
+
+#endif
