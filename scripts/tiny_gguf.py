@@ -32,9 +32,11 @@ def vocabulary() -> list[tuple[str, int]]:
     ]
 
 
-def add_vocabulary(writer: gguf.GGUFWriter) -> int:
+def add_vocabulary(writer: gguf.GGUFWriter, tokenizer: str) -> int:
     texts, kinds = zip(*vocabulary(), strict=True)
-    writer.add_tokenizer_model("llama")
+    writer.add_tokenizer_model(tokenizer)
+    if tokenizer == "gemma4":
+        writer.add_token_merges([f"{SPACE} a"])
     writer.add_token_list(texts)
     writer.add_token_types(kinds)
     writer.add_token_scores([-float(rank) for rank in range(len(texts))])
@@ -92,6 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", help="the file to write")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--tokenizer", choices=["llama", "t5", "bert", "gemma4"], default="llama")
     parser.add_argument("--vocab-only", action="store_true", help="leave the weights out")
     parser.add_argument(
         "--sampling",
@@ -104,7 +107,7 @@ def main() -> None:
 
     writer = gguf.GGUFWriter(arguments.output, "llama")
     add_shape(writer)
-    vocab_size = add_vocabulary(writer)
+    vocab_size = add_vocabulary(writer, arguments.tokenizer)
     for setting in arguments.sampling:
         add_sampling(writer, setting)
     if not arguments.vocab_only:

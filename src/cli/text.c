@@ -1,47 +1,18 @@
 #include "cli/text.h"
 
+#include "base/utf8.h"
+
 #include <string.h>
 #include <wchar.h>
 
 #define REPLACEMENT "\xEF\xBF\xBD"
 
-enum form { WHOLE, CUT_SHORT, BROKEN };
-
-struct character {
-    enum form form;
-    uint32_t code; /* if whole */
-    size_t length; /* if not whole, of the longest start that could have become a character */
-};
-
-/* Unicode's table 3-7. libc's mbrtowc needs a locale, and does not tell how many bytes one
- * U+FFFD stands for, on which agreeing with tokenizers depends. */
-static struct character next_character(const char *bytes, size_t available) {
-    uint8_t lead = (uint8_t)bytes[0];
-    if (lead < 0x80)
-        return (struct character){WHOLE, lead, 1};
-    if (lead < 0xC2 || lead > 0xF4)
-        return (struct character){BROKEN, 0, 1};
-    size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-    uint8_t low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-    uint8_t high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-    uint32_t code = lead & (0x7FU >> length);
-    for (size_t i = 1; i < length; i++, low = 0x80, high = 0xBF) {
-        if (i == available)
-            return (struct character){CUT_SHORT, 0, i};
-        uint8_t byte = (uint8_t)bytes[i];
-        if (byte < low || byte > high)
-            return (struct character){BROKEN, 0, i};
-        code = code << 6 | (byte & 0x3FU);
-    }
-    return (struct character){WHOLE, code, length};
-}
-
 static bool is_control(uint32_t code) {
     return code < 0x20 || (code >= 0x7F && code <= 0x9F);
 }
 
-static bool is_printable(struct character character) {
-    return character.form == WHOLE && !is_control(character.code);
+static bool is_printable(struct utf8 character) {
+    return character.form == UTF8_WHOLE && !is_control(character.code);
 }
 
 /* The two-character escape that C, JSON and the shell share, or NULL. */
@@ -78,8 +49,8 @@ void text_json(FILE *out, struct piece text) {
     putc('"', out);
     for (size_t i = 0; i < text.length;) {
         const char *at = text.bytes + i;
-        struct character character = next_character(at, text.length - i);
-        if (character.form != WHOLE)
+        struct utf8 character = utf8_next(at, text.length - i);
+        if (character.form != UTF8_WHOLE)
             fputs(REPLACEMENT, out);
         else if (*at == '"')
             fputs("\\\"", out);
@@ -98,7 +69,7 @@ size_t text_visible(FILE *out, struct piece text) {
     size_t columns = 0;
     for (size_t i = 0; i < text.length;) {
         const char *at = text.bytes + i;
-        struct character character = next_character(at, text.length - i);
+        struct utf8 character = utf8_next(at, text.length - i);
         if (is_printable(character) && *at != '\\') {
             int width = wcwidth((wchar_t)character.code);
             columns += width < 0 ? 1 : (size_t)width;
@@ -114,7 +85,7 @@ size_t text_visible(FILE *out, struct piece text) {
 
 static bool all_printable(const char *bytes, size_t length) {
     for (size_t i = 0; i < length;) {
-        struct character character = next_character(bytes + i, length - i);
+        struct utf8 character = utf8_next(bytes + i, length - i);
         if (!is_printable(character))
             return false;
         i += character.length;
@@ -150,11 +121,11 @@ void text_shell(FILE *out, const char *word) {
 /* Writes what is held, but for the start of a character that later bytes may complete. */
 static void release_held(struct text_stream *stream) {
     while (stream->held_length) {
-        struct character character = next_character(stream->held, stream->held_length);
-        if (character.form == CUT_SHORT)
+        struct utf8 character = utf8_next(stream->held, stream->held_length);
+        if (character.form == UTF8_CUT_SHORT)
             return;
         bool layout = character.code == '\n' || character.code == '\t';
-        if (character.form == BROKEN)
+        if (character.form == UTF8_BROKEN)
             fputs(REPLACEMENT, stream->out);
         else if (stream->terminal && is_control(character.code) && !layout)
             write_escaped(stream->out, stream->held, character.length);

@@ -1,21 +1,22 @@
 /* Hugging Face's tokenizer.json, and the bare map of tokens to ids in vocab.json. */
 #include "base/row.h"
+#include "base/utf8.h"
+#include "format/json.h"
 #include "format/vocab/readers.h"
 
-#include <cjson/cJSON.h>
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* cJSON ends a string at \u0000, so it is handed this byte, which UTF-8 never uses, instead. */
 #define HIDDEN_NUL '\xFF'
 
-#define WANTED "give the model's tokenizer.json"
-
-static const cJSON *member(const cJSON *object, const char *key) {
-    return cJSON_GetObjectItemCaseSensitive(object, key);
-}
+/* cJSON takes some 100 bytes for a value, however short its text. A vocabulary of 2^18 tokens
+ * and their merges has about 2^21. */
+#define MAX_VALUES (1U << 23)
 
 static char *string_at(const cJSON *object, const char *key) {
-    return cJSON_GetStringValue(member(object, key));
+    return cJSON_GetStringValue(json_get(object, key));
 }
 
 static bool says(const cJSON *object, const char *key, const char *value) {
@@ -23,21 +24,20 @@ static bool says(const cJSON *object, const char *key, const char *value) {
     return string && strcmp(string, value) == 0;
 }
 
-static size_t hide_nuls(char *text, size_t length) {
+static void hide_nuls(struct piece text, char *out) {
     static const char escape[] = "\\u0000";
-    size_t kept = 0;
-    for (size_t i = 0; i < length; i++) {
-        if (text[i] == '\\' && strncmp(text + i, escape, strlen(escape)) == 0) {
-            text[kept++] = HIDDEN_NUL;
+    for (size_t i = 0; i < text.length; i++) {
+        const char *at = text.bytes + i;
+        if (*at == '\\' && piece_starts_with((struct piece){at, text.length - i}, escape)) {
+            *out++ = HIDDEN_NUL;
             i += strlen(escape) - 1;
             continue;
         }
-        text[kept++] = text[i];
-        if (text[i] == '\\' && i + 1 < length)
-            text[kept++] = text[++i];
+        *out++ = *at;
+        if (*at == '\\' && i + 1 < text.length)
+            *out++ = text.bytes[++i];
     }
-    text[kept] = '\0';
-    return kept;
+    *out = '\0';
 }
 
 static struct piece reveal_nuls(char *name) {
@@ -57,31 +57,31 @@ static bool read_decoder_step(const cJSON *step, bool *fused, struct spelling *s
         return *fused = true;
     if (says(step, "type", "Metaspace")) {
         bool never = says(step, "prepend_scheme", "never") ||
-                     cJSON_IsFalse(member(step, "add_prefix_space"));
+                     cJSON_IsFalse(json_get(step, "add_prefix_space"));
         spelling->opening = never ? OPENING_KEPT : OPENING_UNMARKED;
         spelling->marker = string_at(step, "replacement");
         return spelling->marker && *spelling->marker;
     }
     if (says(step, "type", "Replace") && says(step, "content", " ") && !spelling->marker) {
-        spelling->marker = string_at(member(step, "pattern"), "String");
+        spelling->marker = string_at(json_get(step, "pattern"), "String");
         return spelling->marker && *spelling->marker;
     }
     if (says(step, "type", "Strip") && says(step, "content", " ") && *fused) {
-        double start = cJSON_GetNumberValue(member(step, "start"));
+        double start = cJSON_GetNumberValue(json_get(step, "start"));
         if (start == 1)
             spelling->opening = OPENING_TRIMMED;
-        return (start == 0 || start == 1) && cJSON_GetNumberValue(member(step, "stop")) == 0;
+        return (start == 0 || start == 1) && cJSON_GetNumberValue(json_get(step, "stop")) == 0;
     }
     return false;
 }
 
 static bool read_decoder(const cJSON *decoder, struct spelling *spelling, struct error *error) {
-    if (!decoder || cJSON_IsNull(decoder)) {
+    if (!decoder) {
         *spelling = (struct spelling){.spaced = true, .opening = OPENING_TRIMMED};
         return true;
     }
     bool sequence = says(decoder, "type", "Sequence"), fused = false;
-    const cJSON *step = sequence ? cJSON_GetArrayItem(member(decoder, "decoders"), 0) : decoder;
+    const cJSON *step = sequence ? cJSON_GetArrayItem(json_get(decoder, "decoders"), 0) : decoder;
     for (; step; step = sequence ? step->next : NULL) {
         const char *type = string_at(step, "type");
         if (!read_decoder_step(step, &fused, spelling))
@@ -112,7 +112,8 @@ static struct spelling guess_spelling(const cJSON *map) {
 static bool read_id(const cJSON *number, const char *name, uint32_t *token, struct error *error) {
     double id = cJSON_GetNumberValue(number);
     if (!cJSON_IsNumber(number))
-        return fail(error, "not a map of tokens to ids: \"%.40s\" has no id; " WANTED, name);
+        return fail(error, "not a map of tokens to ids: \"%.40s\" has no id; " GIVE_TOKENIZER,
+                    name);
     if (!(id >= 0 && id < MAX_VOCAB_SIZE) || id != (uint32_t)id)
         return fail(error, "the id of \"%.40s\" is %.10g, not a whole number from 0 to %u", name,
                     id, MAX_VOCAB_SIZE - 1);
@@ -156,7 +157,7 @@ static bool read_added(struct vocab *vocab, const cJSON *added, const struct spe
         uint32_t token;
         if (!name)
             return fail(error, "an added token has no \"content\"");
-        if (!read_id(member(entry, "id"), name, &token, error) ||
+        if (!read_id(json_get(entry, "id"), name, &token, error) ||
             !vocab_spell(vocab, token, reveal_nuls(name), spelling, error))
             return false;
     }
@@ -164,18 +165,16 @@ static bool read_added(struct vocab *vocab, const cJSON *added, const struct spe
 }
 
 static bool read_document(struct vocab *vocab, const cJSON *root, struct error *error) {
-    if (!cJSON_IsObject(root))
-        return fail(error, "not a map of tokens to ids; " WANTED);
     /* In vocab.json, "model" is a token like any other, and has a number. */
-    const cJSON *tokens = member(member(root, "model"), "vocab");
+    const cJSON *tokens = json_get(json_get(root, "model"), "vocab");
     struct spelling spelling = {0};
     if (!cJSON_IsObject(tokens) && !cJSON_IsArray(tokens)) {
         spelling = guess_spelling(root);
         return read_map(vocab, root, &spelling, error);
     }
-    return read_decoder(member(root, "decoder"), &spelling, error) &&
+    return read_decoder(json_get(root, "decoder"), &spelling, error) &&
            (cJSON_IsArray(tokens) ? read_list : read_map)(vocab, tokens, &spelling, error) &&
-           read_added(vocab, member(root, "added_tokens"), &spelling, error);
+           read_added(vocab, json_get(root, "added_tokens"), &spelling, error);
 }
 
 static size_t line_at(const char *text, const char *place) {
@@ -185,16 +184,39 @@ static size_t line_at(const char *text, const char *place) {
     return line;
 }
 
-bool vocab_read_json(struct vocab *vocab, char *text, size_t length, struct error *error) {
-    const char *stray = memchr(text, HIDDEN_NUL, length);
-    if (stray || (stray = memchr(text, '\0', length)))
-        return fail(error, "line %zu is not UTF-8; save the file as UTF-8", line_at(text, stray));
-    length = hide_nuls(text, length);
+/* The checks that cJSON does not make. */
+static bool check_text(struct piece text, struct error *error) {
+    size_t values = 0;
+    for (size_t i = 0; i < text.length;) {
+        struct utf8 character = utf8_next(text.bytes + i, text.length - i);
+        if (character.form == UTF8_BROKEN || !text.bytes[i])
+            return fail(error, "line %zu is not UTF-8 text; save the file as UTF-8",
+                        line_at(text.bytes, text.bytes + i));
+        values += character.code == ',' || character.code == '[' || character.code == '{';
+        i += character.length;
+    }
+    return values <= MAX_VALUES || fail(error, "its JSON is past the limit of 2^23 values");
+}
+
+bool vocab_is_json(struct piece start) {
+    size_t i = piece_starts_with(start, "\xEF\xBB\xBF") ? 3 : 0;
+    while (i < start.length && isspace((uint8_t)start.bytes[i]))
+        i++;
+    return i < start.length && start.bytes[i] == '{';
+}
+
+bool vocab_read_json(struct vocab *vocab, struct piece file, struct error *error) {
+    if (!check_text(file, error))
+        return false;
+    char *text = malloc(file.length + 1);
+    if (!text)
+        return fail_memory(error);
+    hide_nuls(file, text);
     const char *end = text;
-    cJSON *root = cJSON_ParseWithLengthOpts(text, length + 1, &end, true);
-    if (!root)
-        return fail(error, "the JSON is broken or cut off in line %zu", line_at(text, end));
-    bool read = read_document(vocab, root, error);
+    cJSON *root = cJSON_ParseWithOpts(text, &end, true);
+    bool read = root ? read_document(vocab, root, error)
+                     : fail(error, "the JSON is broken or cut off in line %zu", line_at(text, end));
     cJSON_Delete(root);
+    free(text);
     return read;
 }

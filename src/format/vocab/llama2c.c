@@ -1,34 +1,26 @@
 /* llama2.c's tokenizer.bin: the longest token's length, then each token's score, length and
  * bytes. */
 #include "format/vocab/readers.h"
-
-#include <string.h>
+#include "io/little.h"
 
 enum { FILE_HEAD = 4, TOKEN_HEAD = 8, BOS = 1, LONGEST_LIKELY = 4096 };
 
-static uint32_t read_u32(const char *bytes) {
-    uint32_t value;
-    memcpy(&value, bytes, sizeof value);
-    return value;
-}
-
-/* There is no magic number, but every such file opens with SentencePiece's unknown token, or at
- * least with a token whose length is within the stated bound and whose text holds no NUL. */
+/* There is no magic number, but no text file opens with two such small numbers. */
 bool vocab_is_llama2c(struct piece start) {
     if (start.length <= FILE_HEAD + TOKEN_HEAD)
         return false;
-    uint32_t longest = read_u32(start.bytes), first = read_u32(start.bytes + FILE_HEAD + 4);
-    return longest <= LONGEST_LIKELY && first >= 1 && first <= longest &&
-           start.bytes[FILE_HEAD + TOKEN_HEAD] != 0;
+    uint32_t longest = little_unsigned(start.bytes, 4),
+             first = little_unsigned(start.bytes + FILE_HEAD + 4, 4);
+    return longest <= LONGEST_LIKELY && first >= 1 && first <= longest;
 }
 
 bool vocab_read_llama2c(struct vocab *vocab, struct piece file, struct error *error) {
-    uint32_t longest = read_u32(file.bytes);
+    uint32_t longest = little_unsigned(file.bytes, 4);
     vocab_set_opener(vocab, BOS);
     size_t at = FILE_HEAD;
     for (uint32_t token = 0; at < file.length; token++) {
         size_t left = file.length - at;
-        uint32_t length = left < TOKEN_HEAD ? 0 : read_u32(file.bytes + at + 4);
+        uint32_t length = left < TOKEN_HEAD ? 0 : little_unsigned(file.bytes + at + 4, 4);
         if (length > longest)
             return fail(error, "token %u claims %u bytes, but this tokenizer.bin allows only %u",
                         token, length, longest);

@@ -1,31 +1,80 @@
 /* Tells which kind of vocabulary a file holds. */
+#include "format/gguf.h"
 #include "format/vocab/readers.h"
 
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
-static bool read_file(struct vocab *vocab, const char *path, struct error *error) {
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        return fail(error, "%s", strerror(errno));
-    char *bytes = malloc(MAX_VOCAB_FILE + 1);
-    bool read = bytes || fail_memory(error);
-    if (read) {
-        struct piece all = {bytes, fread(bytes, 1, MAX_VOCAB_FILE, file)};
-        bytes[all.length] = '\0';
-        read = vocab_is_llama2c(all) ? vocab_read_llama2c(vocab, all, error)
-                                     : vocab_read_json(vocab, bytes, all.length, error);
-    }
-    free(bytes);
-    fclose(file);
+#define MAX_FILE_BYTES ((size_t)256 << 20)
+#define TOO_LARGE "a vocabulary file is limited to 256 MiB"
+
+enum { GLANCE = 4096 };
+
+static struct piece piece_of(struct bytes bytes) {
+    return (struct piece){(const char *)bytes.at, bytes.count};
+}
+
+static bool peek_all(struct source *source, struct bytes *view, struct error *error) {
+    if (source_size(source) > (int64_t)MAX_FILE_BYTES)
+        return fail(error, TOO_LARGE);
+    size_t want;
+    do {
+        want = view->count < MAX_FILE_BYTES / 2 ? 2 * view->count : MAX_FILE_BYTES + 1;
+        if (!source_peek(source, want, view, error))
+            return false;
+        if (view->count > MAX_FILE_BYTES)
+            return fail(error, TOO_LARGE);
+    } while (view->count >= want);
+    return true;
+}
+
+static bool refuse(struct piece start, struct error *error) {
+    if (!start.length)
+        return fail(error, "the file is empty");
+    if (piece_starts_with(start, "\xFF\xFE") || piece_starts_with(start, "\xFE\xFF"))
+        return fail(error, "this is UTF-16; save the file as UTF-8");
+    if (piece_starts_with(start, "version https://git-lfs"))
+        return fail(error, "this is a Git LFS pointer; fetch the file with: git lfs pull");
+    /* A protocol buffer whose first field is a message whose first field is a string. */
+    if (start.length > 2 && start.bytes[0] == '\n' && start.bytes[2] == '\n' &&
+        memchr(start.bytes, '\0', start.length))
+        return fail(error, "SentencePiece's own .model files are not read; " GIVE_TOKENIZER);
+    return fail(error, "not a vocabulary; " GIVE_TOKENIZER);
+}
+
+static bool read_by_kind(struct vocab *vocab, struct source *source, struct error *error) {
+    bool compressed;
+    struct bytes view;
+    if (!source_unwrap(source, 1, &compressed, error) || !source_peek(source, GLANCE, &view, error))
+        return false;
+    struct piece start = piece_of(view);
+    if (piece_starts_with(start, GGUF_MAGIC))
+        return vocab_read_gguf(vocab, source, error);
+    if (vocab_is_llama2c(start))
+        return peek_all(source, &view, error) && vocab_read_llama2c(vocab, piece_of(view), error);
+    if (vocab_is_json(start))
+        return peek_all(source, &view, error) && vocab_read_json(vocab, piece_of(view), error);
+    return refuse(start, error);
+}
+
+bool vocab_read(struct vocab *vocab, struct source *source, struct error *error) {
+    return read_by_kind(vocab, source, error) &&
+           (vocab_pieces(vocab)->count || fail(error, "it holds no tokens"));
+}
+
+static bool read_path(struct vocab *vocab, const char *path, struct error *error) {
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return fail(error, "this is a folder; " GIVE_TOKENIZER);
+    struct source *source = source_open(path, NULL, error);
+    bool read = source && vocab_read(vocab, source, error);
+    source_close(source);
     return read;
 }
 
 struct vocab *vocab_load(const char *path, struct error *error) {
     struct vocab *vocab = vocab_new(error);
-    if (vocab && read_file(vocab, path, error))
+    if (vocab && read_path(vocab, path, error))
         return vocab;
     error_prefix(error, "%s", path);
     vocab_free(vocab);

@@ -4,6 +4,9 @@
 
 #include "format/vocab/store.h"
 
+/* U+2581, which SentencePiece writes for a space. */
+#define METASPACE "\xE2\x96\x81"
+
 /* What happens to spaces in the first token of a text. */
 enum opening {
     OPENING_KEPT,

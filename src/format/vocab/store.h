@@ -1,13 +1,8 @@
-/* What the readers of vocabulary files share. */
+/* What only the readers of vocabulary files may do to one. */
 #ifndef FORMAT_VOCAB_STORE_H
 #define FORMAT_VOCAB_STORE_H
 
 #include "format/vocab.h"
-
-#define MAX_VOCAB_FILE ((size_t)256 << 20)
-
-/* U+2581, which SentencePiece writes for a space. */
-#define METASPACE "\xE2\x96\x81"
 
 /* Gives a token that is already set another spelling for the start of a text. */
 bool vocab_set_opening(struct vocab *vocab, uint32_t token, struct piece piece,
