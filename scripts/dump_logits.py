@@ -127,8 +127,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity(transformers.logging.ERROR)
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     config = transformers.AutoConfig.from_pretrained(arguments.model)
     masked = any(name.endswith("ForMaskedLM") for name in config.architectures or [])
     loader = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM

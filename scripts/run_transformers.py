@@ -57,7 +57,7 @@ def load_model(arguments: argparse.Namespace) -> Any:
 
 
 def encode_prompt(arguments: argparse.Namespace) -> list[int]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(arguments.model)
     text = arguments.file.read_text("utf-8-sig") if arguments.file else arguments.prompt
     if arguments.chat:
         encoded = tokenizer.apply_chat_template(
@@ -135,7 +135,7 @@ def run(arguments: argparse.Namespace, out: BinaryIO) -> None:
 def main() -> None:
     arguments = parse_arguments()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    transformers.logging.disable_progress_bar()
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
         run(arguments, take_stdout())
     except (OSError, ValueError) as error:

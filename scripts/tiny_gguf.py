@@ -16,8 +16,9 @@ SPACE = "\u2581"
 WORDS = "the a and of to in it is was on he she cat dog sun sea ran saw red old"
 
 
-def vocabulary() -> list[tuple[str, int]]:
+def vocabulary(tokenizer: str) -> list[tuple[str, int]]:
     kind = gguf.TokenType
+    byte_kind = kind.NORMAL if tokenizer == "bert" else kind.BYTE  # WordPiece has no bytes
     # SentencePiece reaches a word by joining neighbours, so each of its prefixes is a token too.
     prefixes = [SPACE + word[:end] for word in WORDS.split() for end in range(1, len(word) + 1)]
     plain = dict.fromkeys([SPACE, *string.ascii_lowercase, *'.,!?:"*é日', *prefixes])
@@ -25,7 +26,7 @@ def vocabulary() -> list[tuple[str, int]]:
         ("<unk>", kind.UNKNOWN),
         ("<s>", kind.CONTROL),
         ("</s>", kind.CONTROL),
-        *((f"<0x{byte:02X}>", kind.BYTE) for byte in range(256)),
+        *((f"<0x{byte:02X}>", byte_kind) for byte in range(256)),
         *((text, kind.NORMAL) for text in plain),
         (f"<my{SPACE}tag>", kind.USER_DEFINED),
         ("<spare>", kind.UNUSED),
@@ -33,7 +34,7 @@ def vocabulary() -> list[tuple[str, int]]:
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, tokenizer: str) -> int:
-    texts, kinds = zip(*vocabulary(), strict=True)
+    texts, kinds = zip(*vocabulary(tokenizer), strict=True)
     writer.add_tokenizer_model(tokenizer)
     if tokenizer == "gemma4":
         writer.add_token_merges([f"{SPACE} a"])

@@ -37,7 +37,6 @@ static void hide_nuls(struct piece text, char *out) {
         if (*at == '\\' && i + 1 < text.length)
             *out++ = text.bytes[++i];
     }
-    *out = '\0';
 }
 
 static struct piece reveal_nuls(char *name) {
@@ -208,7 +207,7 @@ bool vocab_is_json(struct piece start) {
 bool vocab_read_json(struct vocab *vocab, struct piece file, struct error *error) {
     if (!check_text(file, error))
         return false;
-    char *text = malloc(file.length + 1);
+    char *text = calloc(file.length + 1, 1);
     if (!text)
         return fail_memory(error);
     hide_nuls(file, text);
