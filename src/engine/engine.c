@@ -1,7 +1,17 @@
 #include "engine/engine.h"
 
-static const struct engine *const engines[] = {NULL};
-
 const struct engine *engine_at(size_t index) {
-    return index < sizeof engines / sizeof(void *) ? engines[index] : NULL;
+    static const struct engine *const engines[] = {
+        &llama_cpp_engine,
+        &ollama_engine,
+        &llama2_c_engine,
+        &gemma_cpp_engine,
+        &transformers_engine,
+        &vllm_engine,
+        NULL,
+    };
+    const struct engine *const *engine = engines;
+    while (*engine && index-- > 0)
+        engine++;
+    return *engine;
 }

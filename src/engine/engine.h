@@ -15,7 +15,13 @@ struct engine {
 
     struct sampler *(*create)(const struct settings *settings, const struct context *context,
                               struct error *error);
+
+    /* A warning about these very settings, or NULL. The pointer itself may be NULL. */
+    const char *(*caveat)(const struct settings *settings);
 };
+
+extern const struct engine llama_cpp_engine, ollama_engine, llama2_c_engine, gemma_cpp_engine,
+    transformers_engine, vllm_engine;
 
 /* The engines, in the order of the manual; NULL past the last. */
 const struct engine *engine_at(size_t index);

@@ -1,0 +1,34 @@
+/* libstdc++'s uniform numbers and its std::discrete_distribution. */
+#ifndef ENGINE_PARTS_DISCRETE_H
+#define ENGINE_PARTS_DISCRETE_H
+
+#include <math.h>
+#include <stdint.h>
+
+/* The bits are rounded, not cut, so the greatest must be held below 1. */
+static inline double cxx_uniform(uint64_t bits) {
+    return fmin((double)bits * 0x1p-64, 1 - 0x1p-53);
+}
+
+static inline float cxx_uniform_float(uint32_t bits) {
+    return fminf((float)bits * 0x1p-32F, 1 - 0x1p-24F);
+}
+
+static inline double sum_in_double(const float *weights, uint32_t count) {
+    double total = 0;
+    for (uint32_t i = 0; i < count; i++)
+        total += weights[i];
+    return total;
+}
+
+/* The index that `uniform` picks; the first if the weights hold a NaN. */
+static inline uint32_t cxx_discrete(const float *weights, uint32_t count, double uniform) {
+    double total = sum_in_double(weights, count);
+    double reached = weights[0] / total;
+    uint32_t index = 0;
+    while (reached < uniform && index + 1 < count)
+        reached += weights[++index] / total;
+    return index;
+}
+
+#endif
