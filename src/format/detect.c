@@ -5,8 +5,9 @@
 
 /* The first that does not say no decides, so those with a magic number come first. */
 static const struct format *const formats[] = {
-    &native_format,
-    &text_format,
+    &native_format,        &npy_format,         &llama_results_format, &llama_perplexity_format,
+    &llama_listing_format, &logprobs_format,    &text_format,          &safetensors_format,
+    &foreign_format,       &llama_debug_format, &headerless_format,
 };
 
 enum { HEAD_BYTES = 4096 };
@@ -17,6 +18,11 @@ enum probe probe_magic(struct bytes bytes, const char *magic) {
     if (shown && memcmp(bytes.at, magic, shown) != 0)
         return PROBE_NO;
     return shown == length ? PROBE_YES : PROBE_MORE;
+}
+
+struct bytes past_mark(struct bytes bytes) {
+    bool marked = probe_magic(bytes, BYTE_ORDER_MARK) == PROBE_YES;
+    return marked ? (struct bytes){bytes.at + 3, bytes.count - 3} : bytes;
 }
 
 /* A producer of bare rows may be waiting for its token. A last byte of \n would make the last
@@ -45,7 +51,9 @@ static bool refuse_unknown(const struct reader *reader, struct bytes bytes, stru
 }
 
 bool detect_format(struct reader *reader, struct error *error) {
-    struct head head = {.vocab_size = reader->options->vocab_size};
+    struct head head = {.vocab_size = reader->options->vocab_size,
+                        .path = reader->path,
+                        .size = source_size(reader->source)};
     for (;;) {
         size_t want = head.bytes.count + 1;
         if (!source_peek(reader->source, want, &head.bytes, error))
@@ -57,12 +65,6 @@ bool detect_format(struct reader *reader, struct error *error) {
         enum probe answer = PROBE_NO;
         for (size_t i = 0; answer == PROBE_NO && i < COUNT_OF(formats); i++)
             answer = ask(reader->format = formats[i], &head);
-        if (answer == PROBE_NO) {
-            const char *advice = foreign_advice(&head);
-            if (advice)
-                return fail(error, "%s", advice);
-            answer = ask(reader->format = &headerless_format, &head);
-        }
         if (answer == PROBE_YES)
             return true;
         if (answer == PROBE_NO)

@@ -66,7 +66,7 @@ static bool is_utf16(struct bytes bytes) {
 }
 
 const char *foreign_advice(const struct head *head) {
-    struct bytes bytes = head->bytes;
+    struct bytes bytes = {head->bytes.at, head->bytes.count < 256 ? head->bytes.count : 256};
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         const char *inside = kinds[i].inside;
         if (bytes.count >= kinds[i].length &&
@@ -77,3 +77,21 @@ const char *foreign_advice(const struct head *head) {
     }
     return is_utf16(bytes) ? UTF16 : NULL;
 }
+
+static enum probe probe_foreign(const struct head *head) {
+    return foreign_advice(head) ? PROBE_YES : PROBE_NO;
+}
+
+static bool refuse(struct reader *reader, struct error *error) {
+    struct head head = {.final = true};
+    return source_peek(reader->source, 1, &head.bytes, error) &&
+           fail(error, "%s", foreign_advice(&head));
+}
+
+const struct format foreign_format = {
+    .name = "foreign",
+    .probe = probe_foreign,
+    .has_tensors = true,
+    .has_batches = true,
+    .open = refuse,
+};

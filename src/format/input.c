@@ -1,6 +1,7 @@
 #include "format/input.h"
 
 #include "base/interrupt.h"
+#include "format/names.h"
 #include "format/reader.h"
 #include "format/recorded.h"
 
@@ -119,6 +120,7 @@ static bool start(struct input *input, struct error *error) {
     /* The lists become the stream's, which outlives this file. */
     struct header *own = &input->reader.header;
     input->header = *own;
+    input->stream.vocab_size = own->vocab_size;
     own->prompt = own->stop = (struct ids){0};
     own->args = NULL;
     own->arg_count = 0;
@@ -261,5 +263,6 @@ void input_close(struct input *input) {
     close_reader(&input->reader);
     header_free(&input->header);
     ids_free(&input->recorded);
+    names_free(input->stream.names);
     free(input);
 }

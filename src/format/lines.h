@@ -5,8 +5,6 @@
 
 #include "format/reader.h"
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
-
 /* Zero all but `source` and `reader`. */
 struct lines {
     struct source *source;

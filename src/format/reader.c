@@ -32,6 +32,25 @@ bool reader_set_vocab_size(struct reader *reader, uint64_t size, struct error *e
     return true;
 }
 
+bool reader_read_ids(struct reader *reader, uint64_t count, struct ids *ids, struct error *error) {
+    if (count > MAX_HEADER_BYTES / sizeof(int32_t))
+        return fail(error, "it claims %" PRIu64 " tokens; the limit is 2^24", count);
+    for (uint64_t i = 0; i < count; i++) {
+        int32_t id;
+        size_t got;
+        if (!source_read(reader->source, &id, sizeof id, &got, error))
+            return false;
+        if (got < sizeof id)
+            return fail(error, "cut off in its list of tokens");
+        if ((uint32_t)id >= reader->header.vocab_size)
+            return fail(error, "its tokens include %d, which its %u logits lack", id,
+                        reader->header.vocab_size);
+        if (!ids_push(ids, id, error))
+            return false;
+    }
+    return true;
+}
+
 void header_free(struct header *header) {
     ids_free(&header->prompt);
     ids_free(&header->stop);

@@ -5,6 +5,7 @@
 #include "format/input.h"
 #include "io/source.h"
 
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define MAX_HEADER_BYTES ((size_t)64 << 20)
 
 enum warning {
@@ -13,7 +14,8 @@ enum warning {
     WARN_TITLE,
     WARN_COLUMNS,
     WARN_LOSSY,
-    WARN_SCORES,
+    WARN_AFTER_CHAIN,
+    WARN_AXIS,
     WARN_SPARE_IDS,
     WARN_GAP,
 };
@@ -22,7 +24,9 @@ enum warning {
 struct stream {
     struct input_options options;
     unsigned warned;     /* a bit for each warning given */
+    uint32_t vocab_size; /* 0 while the first file is being opened */
     struct names *names; /* token texts that came with the rows, or NULL */
+    uint64_t listed_rows;
 };
 
 /* One open file. Formats leave the file's name and the row's number out of their errors. */
@@ -42,8 +46,10 @@ struct reader {
 /* The first bytes of a file. */
 struct head {
     struct bytes bytes;
-    bool final; /* no more will be waited for */
-    uint32_t vocab_size;
+    bool final;          /* no more will be waited for */
+    uint32_t vocab_size; /* --vocab-size */
+    const char *path;
+    int64_t size; /* as source_size */
 };
 
 enum probe { PROBE_NO, PROBE_YES, PROBE_MORE };
@@ -64,8 +70,8 @@ struct format {
 };
 
 extern const struct format native_format, npy_format, safetensors_format, text_format,
-    llama_debug_format, llama_results_format, llama_perplexity_format, logprobs_format,
-    headerless_format;
+    llama_debug_format, llama_listing_format, foreign_format, llama_results_format,
+    llama_perplexity_format, logprobs_format, headerless_format;
 
 /* Sets `reader->format`, never waiting for more than the first row holds. */
 bool detect_format(struct reader *reader, struct error *error);
@@ -76,11 +82,17 @@ const char *foreign_advice(const struct head *head);
 /* Whether the bytes begin with `magic`, or yet may. */
 enum probe probe_magic(struct bytes bytes, const char *magic);
 
+/* The bytes after a UTF-8 byte-order mark, if they have one. */
+struct bytes past_mark(struct bytes bytes);
+
 void reader_warn(struct reader *reader, enum warning kind, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
 /* Checks a row length that a file claims, and makes it the header's. */
 bool reader_set_vocab_size(struct reader *reader, uint64_t size, struct error *error);
+
+/* Reads the int32 token ids that are part of a header. */
+bool reader_read_ids(struct reader *reader, uint64_t count, struct ids *ids, struct error *error);
 
 void header_free(struct header *header);
 
@@ -89,6 +101,8 @@ void header_free(struct header *header);
 
 /* The slot's own memory, which becomes the row's logits; NULL if there is none to be had. */
 void *slot_buffer(struct slot *slot, enum dtype dtype, uint32_t size, struct error *error);
+
+enum input_status slot_copy(struct slot *slot, const float *logits, struct error *error);
 
 /* Fills the slot with the source's next row, mapped if that pays. */
 enum input_status slot_read(struct slot *slot, struct source *source, enum dtype dtype,

@@ -1,6 +1,7 @@
 #include "format/recorded.h"
 
 #include "format/lines.h"
+#include "format/npy.h"
 #include "io/little.h"
 
 #include <inttypes.h>
@@ -43,6 +44,26 @@ static bool load_binary(struct ids *ids, struct source *source, size_t size, str
     }
 }
 
+static bool load_npy(struct ids *ids, struct source *source, struct error *error) {
+    struct npy_header header;
+    if (!npy_read_header(source, &header, error))
+        return false;
+    uint64_t count = 1;
+    unsigned long_axes = 0;
+    for (unsigned i = 0; i < header.shape.axes; i++) {
+        count *= header.shape.sizes[i];
+        long_axes += header.shape.sizes[i] != 1;
+    }
+    if (header.kind != 'i' || header.big_endian || (header.width != 4 && header.width != 8))
+        return fail(error, "save the ids as int32 or int64");
+    if (long_axes > 1)
+        return fail(error, "the shape %s holds a batch; save one sequence",
+                    shape_text(&header.shape).text);
+    return load_binary(ids, source, header.width, error) &&
+           (ids->count == count || fail(error, "holds %zu ids, but its shape is %s", ids->count,
+                                        shape_text(&header.shape).text));
+}
+
 static bool load(struct ids *ids, struct source *source, struct error *error) {
     struct head head = {.final = true, .vocab_size = 1};
     bool compressed;
@@ -52,6 +73,8 @@ static bool load(struct ids *ids, struct source *source, struct error *error) {
     const char *advice = foreign_advice(&head);
     if (advice)
         return fail(error, "%s", advice);
+    if (probe_magic(head.bytes, NPY_MAGIC) == PROBE_YES)
+        return load_npy(ids, source, error);
     /* The top byte of an int32 id is zero, or 0xFF for -1. */
     bool binary = head.bytes.count >= 4 && (head.bytes.at[3] == 0 || head.bytes.at[3] == 0xFF);
     return binary ? load_binary(ids, source, sizeof(int32_t), error)

@@ -43,6 +43,14 @@ void *slot_buffer(struct slot *slot, enum dtype dtype, uint32_t size, struct err
     return store->buffer;
 }
 
+enum input_status slot_copy(struct slot *slot, const float *logits, struct error *error) {
+    float *buffer = slot_buffer(slot, DTYPE_F32, slot->row.size, error);
+    if (!buffer)
+        return INPUT_ERROR;
+    memcpy(buffer, logits, slot->row.size * sizeof *logits);
+    return INPUT_ROW;
+}
+
 static enum input_status judge_length(size_t got, size_t count, struct error *error) {
     if (got && got < count)
         return row_fail(error, "cut off after %zu of its %zu bytes", got, count);

@@ -17,8 +17,7 @@ static bool is_control(unsigned char byte) {
 /* Whether some line has a digit, and nothing but what numbers and their separators are made of. */
 static bool has_numeric_line(struct bytes bytes, bool last_counts) {
     bool numeric = true, digit = false;
-    for (size_t i = probe_magic(bytes, BYTE_ORDER_MARK) == PROBE_YES ? 3 : 0; i < bytes.count;
-         i++) {
+    for (size_t i = 0; i < bytes.count; i++) {
         unsigned char byte = bytes.at[i];
         if (byte == '\n' || byte == '\r' || byte == ']') {
             if (numeric && digit)
@@ -44,7 +43,7 @@ static bool is_prose(struct bytes bytes) {
 
 /* With --vocab-size the other reading is bare rows, a few of which may well be printable. */
 static enum probe probe_text(const struct head *head) {
-    struct bytes bytes = head->bytes;
+    struct bytes bytes = past_mark(head->bytes);
     for (size_t i = 0; i < bytes.count; i++)
         if (is_control(bytes.at[i]))
             return PROBE_NO;
@@ -88,11 +87,7 @@ static enum input_status next_text(struct reader *reader, struct slot *slot, str
     if (size == 1 && lines->lists > 1 && !reader->options->vocab_size)
         return row_fail(error, "one number a line may be one row or many; join them with "
                                "`paste -s`, or give --vocab-size 1");
-    float *logits = slot_buffer(slot, DTYPE_F32, size, error);
-    if (!logits)
-        return INPUT_ERROR;
-    memcpy(logits, lines->numbers.at, size * sizeof *logits);
-    return INPUT_ROW;
+    return slot_copy(slot, lines->numbers.at, error);
 }
 
 static void close_text(struct reader *reader) {

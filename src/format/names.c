@@ -1,0 +1,82 @@
+#include "format/names.h"
+
+#include "base/array.h"
+#include "base/row.h"
+
+#include <stdlib.h>
+
+enum { BUCKETS = 1 << 16 };
+
+struct invented {
+    uint32_t next; /* in its bucket, plus one */
+    uint64_t row;  /* the last that it was given under */
+};
+
+struct names {
+    struct vocab *vocab;
+    bool learned;
+    struct {
+        struct invented *at;
+        size_t count, capacity;
+    } invented;
+    uint32_t buckets[BUCKETS]; /* the first id of each, plus one */
+};
+
+struct names *names_new(struct error *error) {
+    struct names *names = calloc(1, sizeof *names);
+    if (names ? (names->vocab = vocab_new(error)) != NULL : fail_memory(error))
+        return names;
+    free(names);
+    return NULL;
+}
+
+void names_free(struct names *names) {
+    if (!names)
+        return;
+    vocab_free(names->vocab);
+    free(names->invented.at);
+    free(names);
+}
+
+const struct vocab *names_vocab(const struct names *names) {
+    return names->vocab;
+}
+
+#define MIXED "some tokens have ids and some have none"
+
+bool names_learn(struct names *names, uint32_t id, struct piece text, struct error *error) {
+    names->learned = true;
+    if (names->invented.count)
+        return fail(error, MIXED);
+    return !text.length || vocab_piece(names->vocab, (int32_t)id).length ||
+           vocab_set(names->vocab, id, text, error);
+}
+
+bool names_has(const struct names *names, uint32_t id, struct piece text) {
+    struct piece own = vocab_piece(names->vocab, (int32_t)id);
+    return own.length == text.length && (!own.length || !memcmp(own.bytes, text.bytes, own.length));
+}
+
+bool names_invent(struct names *names, struct piece text, uint64_t row, uint32_t *id,
+                  struct error *error) {
+    if (names->learned)
+        return fail(error, MIXED);
+    if (!array_grow(&names->invented, 1, error))
+        return false;
+    uint32_t hash = 0;
+    for (size_t i = 0; i < text.length; i++)
+        hash = 31 * hash + (unsigned char)text.bytes[i];
+    struct invented *all = names->invented.at;
+    uint32_t *link = &names->buckets[hash % BUCKETS];
+    while (*link && (all[*link - 1].row == row || !names_has(names, *link - 1, text)))
+        link = &all[*link - 1].next;
+    if (!*link) {
+        if (!vocab_set(names->vocab, (uint32_t)names->invented.count, text, error))
+            return false;
+        all[names->invented.count].next = 0;
+        *link = (uint32_t)++names->invented.count;
+    }
+    *id = *link - 1;
+    all[*id].row = row;
+    return true;
+}

@@ -1,0 +1,189 @@
+#include "format/tensor.h"
+
+#include "base/checked.h"
+#include "io/little.h"
+#include "io/mapping.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define MAX_TENSOR_BYTES ((uint64_t)1 << 48)
+
+struct shape_text shape_text(const struct shape *shape) {
+    struct shape_text result = {"["};
+    char *end = result.text + 1;
+    for (unsigned i = 0; i < shape->axes; i++)
+        end += sprintf(end, "%s%" PRIu64, i ? ", " : "", shape->sizes[i]);
+    *end = ']';
+    return result;
+}
+
+static bool measure(struct tensor *tensor, uint64_t steps[MAX_AXES], struct error *error) {
+    const struct shape *shape = &tensor->shape;
+    uint64_t count = 1;
+    for (unsigned i = 0; i < shape->axes; i++) {
+        unsigned axis = tensor->fortran ? i : shape->axes - 1 - i;
+        steps[axis] = count;
+        if (!checked_mul(count, shape->sizes[axis], &count) ||
+            count > MAX_TENSOR_BYTES / tensor->width)
+            return fail(error, "the shape %s is past the limit of 2^48 bytes",
+                        shape_text(shape).text);
+    }
+    tensor->bytes = count * tensor->width;
+    return true;
+}
+
+/* Which leading axis is the batch; -1 if none is. */
+static bool find_batch_axis(struct reader *reader, const struct tensor *tensor, int *axis,
+                            struct error *error) {
+    const struct input_options *options = reader->options;
+    const uint64_t *sizes = tensor->shape.sizes;
+    struct shape_text shape = shape_text(&tensor->shape);
+    if (tensor->shape.axes < 3) {
+        *axis = tensor->shape.axes == 2 && (tensor->one_step || options->batch >= 0) ? 0 : -1;
+    } else if (options->has_batch_axis) {
+        *axis = options->batch_axis != 0;
+    } else {
+        *axis = sizes[0] != 1 && sizes[1] == 1 && !tensor->one_step;
+        if (sizes[0] > 1 && sizes[1] > 1 && options->batch < 0)
+            return fail(error,
+                        "the shape %s holds a batch; choose --batch 0 to %" PRIu64 " if it is "
+                        "[batch, steps, V], or --batch-axis 1 and --batch 0 to %" PRIu64
+                        " if it is [steps, batch, V]",
+                        shape.text, sizes[0] - 1, sizes[1] - 1);
+        if (sizes[0] > 1 && sizes[1] > 1)
+            reader_warn(reader, WARN_AXIS,
+                        "the shape %s is read as [batch, steps, V]; for "
+                        "[steps, batch, V], as generate() gives, add --batch-axis 1",
+                        shape.text);
+    }
+    uint64_t size = *axis < 0 ? 1 : sizes[*axis];
+    if (!size)
+        return fail(error, "the shape %s holds an empty batch", shape.text);
+    if (options->batch < 0 ? size > 1 : (uint64_t)options->batch >= size)
+        return fail(error,
+                    "the shape %s holds a batch of %" PRIu64 "; choose --batch 0 to %" PRIu64,
+                    shape.text, size, size - 1);
+    return true;
+}
+
+bool tensor_plan(struct reader *reader, struct tensor *tensor, struct error *error) {
+    const struct shape *shape = &tensor->shape;
+    struct header *header = &reader->header;
+    uint64_t steps[MAX_AXES] = {0};
+    int batch;
+    if (!shape->axes || shape->axes > 3)
+        return fail(error, "the shape %s is not [V], [rows, V] or a batch of such",
+                    shape_text(shape).text);
+    unsigned last = shape->axes - 1;
+    if (header->vocab_size && header->vocab_size != shape->sizes[last])
+        return fail(error, "the shape %s follows rows of %u logits", shape_text(shape).text,
+                    header->vocab_size);
+    if (!header->vocab_size)
+        header->dtype = tensor->dtype;
+    if (!reader_set_vocab_size(reader, shape->sizes[last], error) ||
+        !measure(tensor, steps, error) || !find_batch_axis(reader, tensor, &batch, error))
+        return false;
+    unsigned row_axis = batch == 0;
+    tensor->rows = row_axis < last ? shape->sizes[row_axis] : 1;
+    tensor->row_step = steps[row_axis];
+    tensor->logit_step = steps[last];
+    tensor->first =
+        reader->options->batch > 0 ? (uint64_t)reader->options->batch * steps[batch] : 0;
+    source_expect(reader->source, (size_t)header->vocab_size * tensor->width);
+    return true;
+}
+
+bool move_to(struct source *source, uint64_t offset, struct error *error) {
+    int64_t size = source_size(source);
+    uint64_t now = source_offset(source), done = 0;
+    if (size >= 0 && offset <= (uint64_t)size)
+        source_seek(source, now = offset);
+    if (offset > now && !source_skip(source, offset - now, &done, error))
+        return false;
+    return now + done == offset || fail(error, "cut off: its header promises more data");
+}
+
+enum input_status expect_end(struct source *source, uint64_t offset, struct error *error) {
+    struct bytes view;
+    if (!move_to(source, offset, error) || !source_peek(source, 1, &view, error))
+        return INPUT_ERROR;
+    return view.count ? row_fail(error, "more bytes follow than its header describes") : INPUT_END;
+}
+
+static bool convert(const struct tensor *tensor, const unsigned char *from, struct slot *slot,
+                    struct error *error) {
+    size_t width = tensor->width, step = tensor->logit_step * width;
+    void *into = slot_buffer(slot, tensor->dtype, slot->row.size, error);
+    for (size_t i = 0; into && i < slot->row.size; i++, from += step) {
+        uint64_t bits = width == 8   ? little_unsigned(from, 8)
+                        : width == 4 ? little_unsigned(from, 4)
+                                     : little_unsigned(from, 2);
+        if (tensor->big_endian)
+            bits = __builtin_bswap64(bits) >> (64 - 8 * width);
+        double wide;
+        memcpy(&wide, &bits, sizeof wide);
+        if (width == 2)
+            ((uint16_t *)into)[i] = (uint16_t)bits;
+        else
+            ((float *)into)[i] = width == 4 ? float_from_bits((uint32_t)bits) : (float)wide;
+    }
+    return into;
+}
+
+/* In Fortran order every row is spread over the whole array. */
+static bool gather(struct reader *reader, struct tensor *tensor, uint64_t start, struct slot *slot,
+                   struct error *error) {
+    struct source *source = reader->source;
+    if (!tensor->whole) {
+        if (!source_spool(source, error) || !move_to(source, tensor->offset + tensor->bytes, error))
+            return false;
+        source_seek(source, tensor->offset);
+        if (!(tensor->whole = source_map(source, tensor->bytes, 1, &tensor->mapping)))
+            return fail(error, "cannot map an array in Fortran order; save it after "
+                               "numpy.ascontiguousarray");
+    }
+    return convert(tensor, tensor->whole + start, slot, error) &&
+           mapping_intact(tensor->mapping, tensor->whole, tensor->bytes, error);
+}
+
+enum input_status tensor_next(struct reader *reader, struct tensor *tensor, struct slot *slot,
+                              struct error *error) {
+    if (tensor->given == tensor->rows)
+        return INPUT_END;
+    uint64_t start = (tensor->first + tensor->given++ * tensor->row_step) * tensor->width;
+    if (tensor->logit_step != 1)
+        return gather(reader, tensor, start, slot, error) ? INPUT_ROW : INPUT_ERROR;
+    if (!move_to(reader->source, reader->row_offset = tensor->offset + start, error))
+        return INPUT_ERROR;
+    enum input_status status;
+    struct bytes view;
+    if (tensor->width != 8 && !tensor->big_endian) {
+        status = slot_read(slot, reader->source, tensor->dtype, slot->row.size, error);
+    } else {
+        status =
+            take_row_bytes(reader->source, (size_t)slot->row.size * tensor->width, &view, error);
+        if (status == INPUT_ROW && !convert(tensor, view.at, slot, error))
+            return INPUT_ERROR;
+    }
+    if (status == INPUT_END)
+        return row_fail(error, "cut off: the shape %s promises more",
+                        shape_text(&tensor->shape).text);
+    return status;
+}
+
+uint64_t tensor_skip(const struct reader *reader, struct tensor *tensor, uint64_t count) {
+    int64_t size = source_size(reader->source);
+    if (size < 0 || tensor->offset + tensor->bytes > (uint64_t)size)
+        return 0;
+    uint64_t left = tensor->rows - tensor->given;
+    count = count < left ? count : left;
+    tensor->given += count;
+    return count;
+}
+
+void tensor_close(struct tensor *tensor) {
+    mapping_release(tensor->mapping);
+    tensor->mapping = NULL;
+    tensor->whole = NULL;
+}

@@ -1,0 +1,50 @@
+/* Rows out of an array of floats whose last axis is the vocabulary. */
+#ifndef FORMAT_TENSOR_H
+#define FORMAT_TENSOR_H
+
+#include "format/reader.h"
+
+enum { MAX_AXES = 4 };
+
+struct shape {
+    unsigned axes;
+    uint64_t sizes[MAX_AXES];
+};
+
+/* The format sets the first group of fields, and tensor_plan the second. */
+struct tensor {
+    struct shape shape;
+    enum dtype dtype; /* of its rows */
+    unsigned width;   /* 8 for f64, which is rounded to f32 */
+    bool big_endian, fortran;
+    bool one_step; /* it is one of a series, so two axes are [batch, V] */
+    uint64_t offset;
+
+    uint64_t bytes, rows, given;
+    uint64_t first, row_step, logit_step; /* in elements */
+    const unsigned char *whole;           /* if the rows must be gathered */
+    struct mapping *mapping;
+};
+
+struct shape_text {
+    char text[24 * MAX_AXES];
+};
+
+struct shape_text shape_text(const struct shape *shape);
+
+/* Chooses the rows, by --batch if need be, and sets the header's vocab_size and dtype. */
+bool tensor_plan(struct reader *reader, struct tensor *tensor, struct error *error);
+enum input_status tensor_next(struct reader *reader, struct tensor *tensor, struct slot *slot,
+                              struct error *error);
+
+/* Passes over up to `count` rows that the file is known to hold, and says how many. */
+uint64_t tensor_skip(const struct reader *reader, struct tensor *tensor, uint64_t count);
+void tensor_close(struct tensor *tensor);
+
+/* Moves to `offset`, which lies ahead unless the source has a size. */
+bool move_to(struct source *source, uint64_t offset, struct error *error);
+
+/* INPUT_END if the file ends at `offset`. Reading that far also gets zstd's checksum checked. */
+enum input_status expect_end(struct source *source, uint64_t offset, struct error *error);
+
+#endif
