@@ -18,7 +18,8 @@ struct dry *dry_new(const struct settings *settings, const struct context *conte
 void dry_free(struct dry *dry); /* NULL too */
 void dry_push(struct dry *dry, int32_t token);
 
-/* The penalties for the next row, each token at most once, valid until the next call. */
+/* The penalties for the next row, each token at most once, valid until the next call.
+ * NULL, with a count of 0, where the history since the last breaker is too short to search. */
 const struct dry_penalty *dry_penalties(struct dry *dry, size_t *count);
 
 #endif

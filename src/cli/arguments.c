@@ -1,0 +1,199 @@
+#include "cli/arguments.h"
+
+#include "cli/recipe.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { FIRST_LONG = 256, LONGEST_NAME = 40 };
+
+/* Edits, a swap of neighbours being one, that turn a word into a name. */
+static size_t edit_distance(const char *word, size_t length, const char *name) {
+    size_t width = strlen(name);
+    if (length > LONGEST_NAME)
+        return length;
+    size_t cost[LONGEST_NAME + 1][LONGEST_NAME + 1];
+    for (size_t i = 0; i <= length; i++) {
+        for (size_t j = 0; j <= width; j++) {
+            size_t best = i + j;
+            if (i && j) {
+                best = cost[i - 1][j - 1] + (tolower((unsigned char)word[i - 1]) != name[j - 1]);
+                size_t gap =
+                    1 + (cost[i - 1][j] < cost[i][j - 1] ? cost[i - 1][j] : cost[i][j - 1]);
+                best = gap < best ? gap : best;
+            }
+            if (i > 1 && j > 1 && word[i - 1] == name[j - 2] && word[i - 2] == name[j - 1] &&
+                cost[i - 2][j - 2] + 1 < best)
+                best = cost[i - 2][j - 2] + 1;
+            cost[i][j] = best;
+        }
+    }
+    return cost[length][width];
+}
+
+static const struct listed_option *find_option(const struct option_list *list, const char *name,
+                                               size_t length) {
+    for (size_t i = 0; i < list->count; i++)
+        if (strlen(list->at[i].info.name) == length &&
+            strncmp(list->at[i].info.name, name, length) == 0)
+            return &list->at[i];
+    return NULL;
+}
+
+static const char *nearest_option(const struct option_list *list, const char *name, size_t length) {
+    const char *nearest = NULL;
+    size_t least = 2 + length / 4;
+    for (size_t i = 0; i < list->count; i++) {
+        const char *known = list->at[i].info.name;
+        size_t distance =
+            strncmp(known, name, length) == 0 ? 1 : edit_distance(name, length, known);
+        if (distance < least) {
+            least = distance;
+            nearest = known;
+        }
+    }
+    return length > 1 ? nearest : NULL;
+}
+
+static bool unknown_option(const struct option_list *list, const char *word, struct error *error) {
+    const char *name = word + strspn(word, "-");
+    size_t length = strcspn(name, "=");
+    int shown = (int)(name + length - word);
+    const struct command *command;
+    for (size_t i = 0; !find_option(list, name, length) && (command = command_at(i)); i++) {
+        struct option_list others;
+        command_options(command, &others);
+        if (find_option(&others, name, length))
+            return fail(error, "%.*s is an option of `sample%s%s`, and does not apply here", shown,
+                        word, *command->name ? " " : "", command->name);
+    }
+    const char *nearest = nearest_option(list, name, length);
+    if (nearest)
+        return fail(error, "unknown option %.*s; did you mean --%s?", shown, word, nearest);
+    return fail(error, "unknown option %.*s; --help lists them", shown, word);
+}
+
+/* getopt would take any unique prefix, and a script that used one would break when a later option
+ * shared it. So names must be whole; llama.cpp's underscores are taken for dashes. */
+static bool check_long_name(const struct option_list *list, char *word, struct error *error) {
+    if (strncmp(word, "--", 2) != 0 || !word[2])
+        return true;
+    size_t length = strcspn(word + 2, "=");
+    for (char *c = word + 2; c < word + 2 + length; c++)
+        *c = *c == '_' ? '-' : *c;
+    const struct listed_option *option = find_option(list, word + 2, length);
+    if (!option)
+        return unknown_option(list, word, error);
+    return option->info.argument || !word[2 + length] ||
+           fail(error, "--%s takes no value", option->info.name);
+}
+
+static void getopt_tables(const struct option_list *list, struct option *longs, char *letters) {
+    /* Files come back in their place, as option 1, and a missing value as ':'. */
+    letters = stpcpy(letters, "-:");
+    for (size_t i = 0; i < list->count; i++) {
+        const struct option_info *info = &list->at[i].info;
+        longs[i] = (struct option){info->name, info->argument ? required_argument : no_argument,
+                                   NULL, FIRST_LONG + (int)i};
+        if (info->letter)
+            *letters++ = info->letter;
+        if (info->letter && info->argument)
+            *letters++ = ':';
+    }
+}
+
+static bool add_flag(const struct option_list *list, int code, struct flags *flags,
+                     struct error *error) {
+    const struct listed_option *option = list->at;
+    while (code >= FIRST_LONG ? option != list->at + (code - FIRST_LONG)
+                              : option->info.letter != code)
+        option++;
+    return flags_add(flags, option->means ? option->means : option->info.name,
+                     option->info.argument ? optarg : "", error);
+}
+
+/* `argv[0]` is skipped, and the other words may be changed. */
+static bool parse(const struct command *command, int argc, char **argv, struct flags *flags,
+                  struct words *files, struct error *error) {
+    struct option_list list;
+    struct option longs[MAX_OPTIONS + 1] = {0};
+    char letters[2 * MAX_OPTIONS + 3] = "";
+    command_options(command, &list);
+    getopt_tables(&list, longs, letters);
+    optind = 0;
+    int next = 1;
+    for (; next < argc; next = optind) {
+        char *word = argv[next];
+        if (!check_long_name(&list, word, error))
+            return false;
+        int code = getopt_long(argc, argv, letters, longs, NULL);
+        if (code == '?')
+            return unknown_option(&list, word, error);
+        if (code == ':')
+            return fail(error, "%s needs a value", word);
+        if (code == -1) {
+            next = optind;
+            break;
+        }
+        if (!(code == 1 ? words_add(files, error, "%s", optarg)
+                        : add_flag(&list, code, flags, error)))
+            return false;
+    }
+    for (; next < argc; next++)
+        if (!words_add(files, error, "%s", argv[next]))
+            return false;
+    return true;
+}
+
+bool arguments_parse(struct arguments *arguments, int argc, char **argv, struct error *error) {
+    const char *slash = strrchr(argv[0], '/');
+    *arguments =
+        (struct arguments){.program = slash ? slash + 1 : argv[0], .command = command_at(0)};
+    const struct command *command;
+    for (size_t i = 1; argc > 1 && (command = command_at(i)); i++) {
+        size_t distance = edit_distance(argv[1], strlen(argv[1]), command->name);
+        if (strcmp(argv[1], command->name) == 0) {
+            arguments->command = command;
+            return parse(command, argc - 1, argv + 1, &arguments->flags, &arguments->files, error);
+        }
+        if (distance <= 1 && *argv[1] != '-' && access(argv[1], F_OK) != 0)
+            return fail(error, "no file or command '%s'; did you mean `sample %s`?", argv[1],
+                        command->name);
+    }
+    return parse(arguments->command, argc, argv, &arguments->flags, &arguments->files, error);
+}
+
+void arguments_free(struct arguments *arguments) {
+    flags_free(&arguments->flags);
+    words_free(&arguments->files);
+}
+
+bool arguments_parse_chain(struct flags *flags, char *const *words, size_t count,
+                           struct error *error) {
+    struct words argv = {0}, others = {0};
+    size_t first = flags->count;
+    bool ok = words_add(&argv, error, "sample");
+    for (size_t i = 0; ok && i < count; i++)
+        ok = words_add(&argv, error, "%s", words[i]);
+    ok = ok && parse(&command_sample, (int)argv.count, argv.at, flags, &others, error);
+    if (ok && others.count)
+        ok = fail(error, "'%s' is not a flag", others.at[0]);
+    for (size_t i = first; ok && i < flags->count; i++)
+        if (!recipe_takes(flags->at[i].name))
+            ok = fail(error, "--%s is not a flag of the chain", flags->at[i].name);
+    words_free(&argv);
+    words_free(&others);
+    return ok;
+}
+
+bool arguments_parse_line(struct flags *flags, const char *line, struct error *error) {
+    struct words words = {0};
+    bool ok = words_split(&words, line, error) &&
+              arguments_parse_chain(flags, words.at, words.count, error);
+    words_free(&words);
+    return ok;
+}

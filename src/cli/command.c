@@ -1,0 +1,104 @@
+#include "cli/command.h"
+
+#include "base/checked.h"
+
+#include <string.h>
+
+static const struct command *const commands[] = {
+    &command_sample,
+};
+
+static const char input[] = "Input", chain[] = "Chain", general[] = "General";
+
+static const struct {
+    enum option_set set;
+    const char *heading;
+    struct option_info info;
+} shared[] = {
+    {OPTIONS_INPUT, input, {"vocab-size", 0, "N", "logits a row, for input with no header"}},
+    {OPTIONS_INPUT, input, {"dtype", 0, "f32|f16|bf16", "their type (f32)"}},
+    {OPTIONS_INPUT, input, {"tensor", 0, "NAME", "the tensor to read, where a file has several"}},
+    {OPTIONS_INPUT, input, {"batch", 0, "I", "the sequence to read, where a tensor has several"}},
+    {OPTIONS_INPUT, input, {"recorded", 0, "FILE", "the ids that an engine chose for these rows"}},
+    {OPTIONS_INPUT, input, {"rows", 0, "A:B", "only rows A to B-1; A alone is one row"}},
+    {OPTIONS_VOCAB, input, {"vocab", 0, "FILE", "token texts, from a tokenizer or a GGUF"}},
+    {OPTIONS_KEEP_GOING,
+     input,
+     {"keep-going", 0, NULL, "go on past bad rows, and exit 2 at the end"}},
+    {OPTIONS_CHAIN,
+     chain,
+     {"as", 0, "llama.cpp|ollama|llama2.c|gemma.cpp|transformers|vllm",
+      "sample as that engine does"}},
+    {OPTIONS_CHAIN, chain, {"replay", 0, NULL, "start from the flags that the dump recorded"}},
+    {OPTIONS_CHAIN, chain, {"prompt-ids", 0, "IDS", "the prompt, for penalties and DRY"}},
+    {OPTIONS_CHAIN,
+     chain,
+     {"sampler-seq", 0, "LETTERS", "--samplers as llama.cpp's letters, such as kpmt"}},
+    {OPTIONS_CHAIN, chain, {"ignore-eos", 0, NULL, "never choose one of the header's stop ids"}},
+    {OPTIONS_CHAIN,
+     general,
+     {"kernel", 0, "reference|portable|avx2|avx512|neon", "force one implementation"}},
+    {OPTIONS_THREADS, general, {"threads", 'j', "N", "threads to use (all cores)"}},
+    {OPTIONS_TIMINGS, general, {"timings", 0, "llama|json|none", "the report on stderr (llama)"}},
+    {OPTIONS_ALWAYS, general, {"quiet", 'q', NULL, "print only errors on stderr"}},
+    {OPTIONS_ALWAYS, general, {"help", 'h', NULL, "print this help"}},
+    {OPTIONS_ALWAYS, general, {"version", 'V', NULL, "print the version"}},
+};
+
+/* llama.cpp's other spellings. */
+static const struct {
+    const char *name, *means;
+} aliases[] = {
+    {"temperature", "temp"},         {"typical-p", "typical"}, {"top-nsigma", "top-n-sigma"},
+    {"sampling-seq", "sampler-seq"}, {"predict", "n-predict"},
+};
+
+const struct command *command_at(size_t index) {
+    return index < COUNT_OF(commands) ? commands[index] : NULL;
+}
+
+static void add_shared(const struct command *command, const char *heading,
+                       struct option_list *list) {
+    for (size_t i = 0; i < COUNT_OF(shared); i++)
+        if (shared[i].heading == heading && shared[i].set & (command->sets | OPTIONS_ALWAYS))
+            list->at[list->count++] = (struct listed_option){shared[i].info, heading, NULL};
+}
+
+static void add_params(enum stage stage, const char *heading, struct option_list *list) {
+    for (enum param param = 0; param < PARAM_COUNT; param++) {
+        const struct param_info *info = param_info(param);
+        char letter = param == PARAM_SEED ? 's' : param == PARAM_LOGIT_BIAS ? 'l' : 0;
+        if (info->stage == stage)
+            list->at[list->count++] = (struct listed_option){
+                {info->name, letter, info->argument, info->help}, heading, NULL};
+    }
+}
+
+static void add_aliases(struct option_list *list) {
+    for (size_t i = list->count; i--;) {
+        for (size_t a = 0; a < COUNT_OF(aliases); a++) {
+            if (strcmp(list->at[i].info.name, aliases[a].means) != 0)
+                continue;
+            struct listed_option alias = list->at[i];
+            alias.info.name = aliases[a].name;
+            alias.info.letter = 0;
+            alias.means = aliases[a].means;
+            list->at[list->count++] = alias;
+        }
+    }
+}
+
+void command_options(const struct command *command, struct option_list *list) {
+    list->count = 0;
+    for (const struct option_info *own = command->options; own && own->name; own++)
+        list->at[list->count++] = (struct listed_option){*own, "Options", NULL};
+    add_shared(command, input, list);
+    if (command->sets & OPTIONS_CHAIN) {
+        add_params(STAGE_COUNT, chain, list);
+        add_shared(command, chain, list);
+        for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+            add_params(stage, "Stages, in their default order", list);
+    }
+    add_shared(command, general, list);
+    add_aliases(list);
+}

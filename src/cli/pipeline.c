@@ -1,0 +1,153 @@
+#include "cli/pipeline.h"
+
+#include "base/clock.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+/* So many rows go by before a thread is started: a short file is done sooner without. */
+#define ROWS_ALONE 4
+
+/* Results that may wait for an earlier one, for each thread. */
+#define BACKLOG 8
+
+struct entry {
+    enum { ENTRY_EMPTY, ENTRY_RESULT, ENTRY_END, ENTRY_FAILED } state;
+    uint64_t read_time, work_time;
+    struct error error;
+};
+
+struct flow {
+    const struct pipeline *pipeline;
+    struct entry *entries; /* a ring, and `results` another beside it */
+    char *results;
+    size_t ring;
+
+    pthread_mutex_t reading; /* guards the input, `taken` and `exhausted` */
+    uint64_t taken;
+    bool exhausted;
+
+    pthread_mutex_t committing; /* guards the rest, and the entries' states */
+    pthread_cond_t room;
+    uint64_t committed;
+    enum pipeline_step step;
+    struct error *error;
+};
+
+struct worker {
+    struct flow *flow;
+    unsigned number;
+    pthread_t thread;
+    struct slot slot;
+};
+
+static void *result_of(const struct flow *flow, uint64_t ticket) {
+    return flow->results + ticket % flow->ring * flow->pipeline->result_size;
+}
+
+/* False if the run is over. */
+static bool wait_for_room(struct flow *flow) {
+    pthread_mutex_lock(&flow->committing);
+    while (flow->step == PIPELINE_MORE && flow->taken - flow->committed >= flow->ring)
+        pthread_cond_wait(&flow->room, &flow->committing);
+    bool more = flow->step == PIPELINE_MORE;
+    pthread_mutex_unlock(&flow->committing);
+    return more;
+}
+
+static void commit_ready(struct flow *flow) {
+    const struct pipeline *pipeline = flow->pipeline;
+    struct entry *entry;
+    while (flow->step == PIPELINE_MORE &&
+           (entry = &flow->entries[flow->committed % flow->ring])->state != ENTRY_EMPTY) {
+        if (entry->state == ENTRY_RESULT) {
+            timings_add_row(&pipeline->session->timings, entry->read_time, entry->work_time);
+            flow->step =
+                pipeline->commit(pipeline->context, result_of(flow, flow->committed), flow->error);
+        } else if (entry->state == ENTRY_FAILED) {
+            *flow->error = entry->error;
+            flow->step = PIPELINE_FAILED;
+        } else {
+            flow->step = PIPELINE_DONE;
+        }
+        entry->state = ENTRY_EMPTY;
+        flow->committed++;
+    }
+    pthread_cond_broadcast(&flow->room);
+}
+
+/* False if there was no row left to take. */
+static bool do_row(struct worker *worker) {
+    struct flow *flow = worker->flow;
+    const struct pipeline *pipeline = flow->pipeline;
+    pthread_mutex_lock(&flow->reading);
+    if (flow->exhausted || !wait_for_room(flow)) {
+        pthread_mutex_unlock(&flow->reading);
+        return false;
+    }
+    uint64_t ticket = flow->taken++;
+    struct entry *entry = &flow->entries[ticket % flow->ring];
+    uint64_t asked = clock_ns();
+    enum input_status status = session_next(pipeline->session, &worker->slot, &entry->error);
+    flow->exhausted = status != INPUT_ROW;
+    pthread_mutex_unlock(&flow->reading);
+
+    uint64_t arrived = clock_ns();
+    bool worked =
+        status == INPUT_ROW && pipeline->work(pipeline->context, worker->number, &worker->slot,
+                                              result_of(flow, ticket), &entry->error);
+    entry->read_time = arrived - asked;
+    entry->work_time = clock_ns() - arrived;
+    if (status == INPUT_ROW && !slot_intact(&worker->slot, &entry->error))
+        worked = false;
+
+    pthread_mutex_lock(&flow->committing);
+    entry->state = worked ? ENTRY_RESULT : status == INPUT_END ? ENTRY_END : ENTRY_FAILED;
+    commit_ready(flow);
+    pthread_mutex_unlock(&flow->committing);
+    return status == INPUT_ROW;
+}
+
+static void *do_rows(void *worker) {
+    while (do_row(worker))
+        continue;
+    slot_free(&((struct worker *)worker)->slot);
+    return NULL;
+}
+
+/* A thread that cannot be started only leaves more rows to the others. */
+static void run_workers(struct flow *flow, struct worker *workers) {
+    unsigned started = 1;
+    bool more = true;
+    workers[0].flow = flow;
+    for (int row = 0; more && row < ROWS_ALONE; row++)
+        more = do_row(&workers[0]);
+    for (; more && started < flow->pipeline->threads; started++) {
+        workers[started] = (struct worker){.flow = flow, .number = started};
+        if (pthread_create(&workers[started].thread, NULL, do_rows, &workers[started]) != 0)
+            break;
+    }
+    do_rows(&workers[0]);
+    while (--started > 0)
+        pthread_join(workers[started].thread, NULL);
+}
+
+bool pipeline_run(const struct pipeline *pipeline, struct error *error) {
+    size_t ring = pipeline->threads > 1 ? (size_t)pipeline->threads * BACKLOG : 1;
+    struct flow flow = {.pipeline = pipeline,
+                        .entries = calloc(ring, sizeof *flow.entries),
+                        .results = calloc(ring, pipeline->result_size),
+                        .ring = ring,
+                        .reading = PTHREAD_MUTEX_INITIALIZER,
+                        .committing = PTHREAD_MUTEX_INITIALIZER,
+                        .room = PTHREAD_COND_INITIALIZER,
+                        .error = error};
+    struct worker *workers = calloc(pipeline->threads, sizeof *workers);
+    bool ok = (flow.entries && flow.results && workers) || fail_memory(error);
+    if (ok)
+        run_workers(&flow, workers);
+    free(flow.entries);
+    free(flow.results);
+    free(workers);
+    return ok && flow.step == PIPELINE_DONE;
+}

@@ -1,0 +1,300 @@
+/* Plain sampling: a token for each row. */
+#include "base/interrupt.h"
+#include "cli/help.h"
+#include "cli/output.h"
+#include "cli/pipeline.h"
+#include "cli/report.h"
+#include "format/writer.h"
+#include "io/child.h"
+#include "sampler/ranking.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Threads pay only on rows that take longer to sample than to hand over; and their backlog of
+ * results must stay small. */
+#define LEAST_THREADED_VOCAB 16384
+#define MOST_THREADED_PROBS 1024
+
+struct lane {
+    struct sampler *sampler;
+    struct candidate *head;
+};
+
+struct run {
+    struct session session;
+    int format;
+    int64_t limit; /* -n, or -1 */
+    int64_t n_probs;
+    struct id_set stop;
+    struct lane *lanes; /* one a thread, filled when it first needs it */
+    unsigned lane_count;
+    struct output output;
+    struct writer *recording;
+    const struct slot *slot; /* the current one, where there is one thread */
+    uint64_t printed, bad_rows;
+    double missing_sum, missing_most;
+};
+
+static bool read_flags(struct run *run, const struct flags *flags, struct error *error) {
+    if (!flags_choice(flags, "format", OUTPUT_FORMATS, &run->format, error) ||
+        !flags_integer(flags, "n-predict", -1, INT64_MAX, &run->limit, error) ||
+        !flags_integer(flags, "n-probs", 0, MAX_VOCAB_SIZE, &run->n_probs, error))
+        return false;
+    if (run->n_probs > 0 && run->format != OUTPUT_JSONL)
+        return fail(error, "--n-probs needs --format jsonl");
+    for (size_t i = 0; i < flags->count; i++)
+        if (strcmp(flags->at[i].name, "stop-token") == 0 &&
+            !id_set_parse(&run->stop, flags->at[i].value, error))
+            return fail_in(error, "--stop-token");
+    if (flags_get(flags, "exec") && (flags_get(flags, "rows") || flags_get(flags, "recorded")))
+        return fail(error, "--exec needs a token of ours for every row, so it cannot take --rows "
+                           "or --recorded; -n limits the run");
+    return true;
+}
+
+static bool fill_lane(const struct run *run, struct lane *lane, struct error *error) {
+    if (lane->sampler)
+        return true;
+    if (!lane->head && !(lane->head = calloc((size_t)run->n_probs + 1, sizeof *lane->head)))
+        return fail_memory(error);
+    return (lane->sampler = session_sampler(&run->session, error));
+}
+
+static bool list_top(const struct run *run, struct lane *lane, const struct row *row,
+                     struct sampled_row *result) {
+    struct sampler *sampler = lane->sampler;
+    struct ranking *ranking =
+        sampler->ops->kept(sampler, row, sampler->step_count, &result->problem);
+    if (!ranking)
+        return false;
+    result->top_count = ranking_head(ranking, (uint32_t)run->n_probs, lane->head);
+    for (uint32_t i = 0; i < result->top_count; i++) {
+        result->top[i].token = lane->head[i].token;
+        result->top[i].p = exp(ranking_log_p(ranking, lane->head[i].token));
+    }
+    ranking = sampler->ops->kept(sampler, row, 0, &result->problem);
+    for (uint32_t i = 0; ranking && i < result->top_count; i++)
+        result->top[i].raw_p = exp(ranking_log_p(ranking, result->top[i].token));
+    return ranking;
+}
+
+static bool sample_row(void *context, unsigned thread, const struct slot *slot, void *place,
+                       struct error *error) {
+    struct run *run = context;
+    struct lane *lane = &run->lanes[thread];
+    struct sampled_row *result = place;
+    if (!fill_lane(run, lane, error))
+        return false;
+    struct row row = slot->row;
+    if (run->session.runner)
+        row.recorded = NO_TOKEN;
+    if (run->recording)
+        run->slot = slot;
+    result->number = row.number;
+    result->missing_mass = slot->missing_mass;
+    if (run->n_probs == 0 || !list_top(run, lane, &row, result))
+        result->top_count = 0;
+    if (!lane->sampler->ops->next(lane->sampler, &row, run->format >= OUTPUT_TSV, &result->choice,
+                                  &result->problem)) {
+        result->choice = (struct choice){.token = NO_TOKEN};
+        session_blame(slot, &result->problem);
+    }
+    return true;
+}
+
+/* A replay gives the same tokens only from the same history, so where the input's own tokens were
+ * the history, they are what is stored. */
+static bool record(struct run *run, int32_t token, struct error *error) {
+    struct row row = run->slot->row;
+    if (row.recorded == NO_TOKEN || run->session.runner || !recipe_has_memory(&run->session.recipe))
+        row.recorded = token;
+    return writer_row(run->recording, &row, error);
+}
+
+static bool ends_the_text(const struct run *run, int32_t token) {
+    const struct ids *stop = &run->session.header->stop;
+    for (size_t i = 0; run->session.runner && i < stop->count; i++)
+        if (stop->at[i] == token)
+            return true;
+    return id_set_has(&run->stop, token) || (int64_t)run->printed == run->limit;
+}
+
+static bool stdout_well(const struct run *run, struct error *error) {
+    if (run->session.write_errno)
+        errno = run->session.write_errno;
+    return stdout_ok(error);
+}
+
+/* The row is recorded before its token is printed, so that no kill can leave a token without its
+ * row; a bad row is recorded too, since it is the evidence. */
+static enum pipeline_step commit_row(void *context, const void *place, struct error *error) {
+    struct run *run = context;
+    const struct sampled_row *result = place;
+    int32_t token = result->choice.token;
+    if (run->recording && !record(run, token, error))
+        return PIPELINE_FAILED;
+    if (token == NO_TOKEN) {
+        if (!run->session.keep_going || run->session.runner) {
+            *error = result->problem;
+            return PIPELINE_FAILED;
+        }
+        run->bad_rows++;
+        report("%s", result->problem.text);
+    }
+    output_row(&run->output, result);
+    run->printed++;
+    run->missing_sum += result->missing_mass;
+    run->missing_most = fmax(run->missing_most, result->missing_mass);
+    if (run->session.runner)
+        fflush(stdout);
+    if (!stdout_well(run, error))
+        return PIPELINE_FAILED;
+    if (ends_the_text(run, token))
+        return PIPELINE_DONE;
+    return !run->session.runner || child_send(run->session.runner, token, error) ? PIPELINE_MORE
+                                                                                 : PIPELINE_FAILED;
+}
+
+static bool start_recording(struct run *run, const char *path, struct error *error) {
+    const struct session *session = &run->session;
+    struct header header = *session->header;
+    if (session->first_row > header.first_row) {
+        if (run->lanes[0].sampler->sequential)
+            return fail(error, "--record: with this chain a token depends on the rows that --rows "
+                               "leaves out; record them all, or cut them with `sample pack`");
+        header.first_row = session->first_row;
+    }
+    struct words args = {0};
+    size_t length = strlen(path);
+    if (recipe_words(&session->recipe, true, &args, error)) {
+        header.compressed = length > 4 && strcmp(path + length - 4, ".zst") == 0;
+        header.planes = header.compressed;
+        header.tokens = true;
+        header.rows = -1;
+        header.prompt = *session->context.prompt;
+        header.args = args.at;
+        header.arg_count = args.count;
+        run->recording = writer_open(path, &header, WRITER_RECORD, error);
+    }
+    words_free(&args);
+    return run->recording;
+}
+
+static bool prepare(struct run *run, const struct flags *flags, struct error *error) {
+    struct session *session = &run->session;
+    uint32_t vocab_size = session->header->vocab_size;
+    if (run->format == OUTPUT_TEXT && !session->vocab)
+        return fail(error, "--format text needs --vocab");
+    for (size_t i = 0; i < run->stop.count; i++)
+        if (run->stop.at[i].first >= (int32_t)vocab_size)
+            return fail(error, "--stop-token: there is no token %d in a row of %u",
+                        run->stop.at[i].first, vocab_size);
+    run->n_probs = run->n_probs < vocab_size ? run->n_probs : vocab_size;
+    if (!(run->lanes = calloc(session->threads, sizeof *run->lanes)))
+        return fail_memory(error);
+    run->lane_count = session->threads;
+    const char *record_path = flags_get(flags, "record");
+    return fill_lane(run, run->lanes, error) &&
+           (!record_path || start_recording(run, record_path, error));
+}
+
+/* Behind zstd the threads are better spent on decompressing, which the input does itself. */
+static unsigned sampling_threads(const struct run *run) {
+    const struct session *session = &run->session;
+    bool shareable = !run->lanes[0].sampler->sequential && !run->recording &&
+                     input_is_files(session->input) && !session->header->partial;
+    bool pays = !session->header->compressed &&
+                session->header->vocab_size >= LEAST_THREADED_VOCAB &&
+                run->n_probs <= MOST_THREADED_PROBS;
+    return shareable && pays ? session->threads : 1;
+}
+
+static bool sample_rows(struct run *run, struct error *error) {
+    struct session *session = &run->session;
+    struct pipeline pipeline = {
+        .session = session,
+        .context = run,
+        .result_size =
+            sizeof(struct sampled_row) + (size_t)run->n_probs * sizeof(struct leading_token),
+        .threads = sampling_threads(run),
+        .work = sample_row,
+        .commit = commit_row,
+    };
+    output_begin(&run->output, session, run->format, run->n_probs > 0);
+    bool ok = run->limit == 0 || (session_seek(session, &run->lanes[0].sampler, 1, error) &&
+                                  pipeline_run(&pipeline, error));
+    output_end(&run->output);
+    fflush(stdout);
+    ok = ok && stdout_well(run, error);
+    if (run->missing_most > 0)
+        session_warn(session,
+                     "these rows list only their leading tokens: %.3g%% of the mass is missing on "
+                     "average, and %.3g%% at most",
+                     100 * run->missing_sum / (double)run->printed, 100 * run->missing_most);
+    return ok;
+}
+
+/* Reports every failure, each as it comes, so that the timings can be last. */
+static bool wind_up(struct run *run, bool ok, struct error *error) {
+    struct session *session = &run->session;
+    if (!ok && !interrupt_signal)
+        report("%s", error->text);
+    if (run->recording && !ok)
+        writer_abandon(run->recording);
+    else if (run->recording && !(ok = writer_finish(run->recording, error)))
+        report("%s", error->text);
+    if (session->runner && !child_stop(session->runner, session->runner_ended, error)) {
+        report("%s", error->text);
+        ok = false;
+    }
+    session->runner = NULL;
+    *error->text = 0;
+    return ok && run->bad_rows == 0;
+}
+
+static enum status run_sample(const struct arguments *arguments, struct error *error) {
+    const struct flags *flags = &arguments->flags;
+    if (flags_get(flags, "completions"))
+        return help_completions(arguments, error) ? STATUS_OK : STATUS_ERROR;
+    struct run run = {.format = flags_get(flags, "vocab") ? OUTPUT_TEXT : OUTPUT_IDS, .limit = -1};
+    bool started = read_flags(&run, flags, error) &&
+                   session_open(&run.session, flags, arguments->files.at, arguments->files.count,
+                                true, error) &&
+                   prepare(&run, flags, error);
+    bool ok = wind_up(&run, started && sample_rows(&run, error), error);
+    if (started || interrupt_signal)
+        timings_print(&run.session.timings);
+    for (unsigned i = 0; i < run.lane_count; i++) {
+        sampler_free(run.lanes[i].sampler);
+        free(run.lanes[i].head);
+    }
+    free(run.lanes);
+    id_set_free(&run.stop);
+    session_close(&run.session);
+    return ok ? STATUS_OK : STATUS_ERROR;
+}
+
+static const struct option_info options[] = {
+    {"format", 0, OUTPUT_FORMATS, "what to print for a row (ids; text with --vocab)"},
+    {"n-probs", 0, "N", "add the first N kept tokens to jsonl"},
+    {"n-predict", 'n', "N", "stop after N tokens"},
+    {"stop-token", 0, "IDS", "stop after one of these tokens"},
+    {"exec", 0, "COMMAND", "read rows from a runner, and send it each token"},
+    {"record", 0, "FILE", "save the rows, tokens, prompt and flags"},
+    {"completions", 0, "bash|zsh|fish", "print a shell's completion script"},
+    {0},
+};
+
+const struct command command_sample = {
+    .name = "",
+    .usage = "[OPTION]... [FILE]...",
+    .summary = "print a token for each row of logits",
+    .sets = OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS | OPTIONS_TIMINGS |
+            OPTIONS_KEEP_GOING,
+    .options = options,
+    .run = run_sample,
+};

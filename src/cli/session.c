@@ -1,0 +1,293 @@
+#include "cli/session.h"
+
+#include "base/clock.h"
+#include "base/interrupt.h"
+#include "base/number.h"
+#include "cli/report.h"
+#include "cli/text.h"
+#include "format/vocab.h"
+#include "io/child.h"
+#include "kernel/kernel.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define MAX_THREADS 1024
+
+void session_warn(const struct session *session, const char *format, ...) {
+    struct error warning;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(warning.text, sizeof warning.text, format, arguments);
+    va_end(arguments);
+    if (!session->quiet)
+        report("warning: %s", warning.text);
+}
+
+static void pass_on_warning(void *session, const char *text) {
+    session_warn(session, "%s", text);
+}
+
+static void flush_tokens(void *session) {
+    if (fflush(stdout) != 0)
+        ((struct session *)session)->write_errno = errno;
+}
+
+static bool read_rows_flag(struct session *session, const char *text, struct error *error) {
+    char first[32];
+    size_t length = strcspn(text, ":");
+    const char *end = text[length] ? text + length + 1 : NULL;
+    snprintf(first, sizeof first, "%.*s", (int)length, text);
+    if (((length || !end) && !parse_unsigned(first, 0, INT64_MAX, &session->first_row, error)) ||
+        (end && *end && !parse_unsigned(end, 0, INT64_MAX, &session->end_row, error)))
+        return fail(error, "--rows: '%s' is not A, A:B, A: or :B, with whole numbers from 0", text);
+    if (!end)
+        session->end_row = session->first_row + 1;
+    return session->first_row < session->end_row ||
+           fail(error, "--rows: %s holds no row; A:B runs from A to B-1", text);
+}
+
+static int64_t core_count(void) {
+#ifdef CPU_COUNT
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
+#endif
+    return sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+static bool read_flags(struct session *session, const struct flags *flags,
+                       struct input_options *options, struct error *error) {
+    int64_t vocab_size = 0, threads = core_count();
+    int dtype = -1;
+    const char *rows = flags_get(flags, "rows"), *prompt = flags_get(flags, "prompt-ids");
+    const char *kernel = session->context.kernel = flags_get(flags, "kernel");
+    if (!flags_integer(flags, "vocab-size", 1, MAX_VOCAB_SIZE, &vocab_size, error) ||
+        !flags_choice(flags, "dtype", "f32|f16|bf16", &dtype, error) ||
+        !flags_integer(flags, "batch", 0, INT32_MAX, &options->batch, error) ||
+        !flags_integer(flags, "threads", 1, MAX_THREADS, &threads, error) ||
+        (rows && !read_rows_flag(session, rows, error)) ||
+        (kernel && strcasecmp(kernel, "reference") != 0 && !kernel_named(kernel, error)))
+        return false;
+    if (prompt && !ids_parse(&session->prompt, prompt, error))
+        return fail_in(error, "--prompt-ids");
+    options->vocab_size = (uint32_t)vocab_size;
+    options->has_dtype = dtype >= 0;
+    options->dtype = dtype >= 0 ? (enum dtype)dtype : DTYPE_F32;
+    options->tensor = flags_get(flags, "tensor");
+    options->recorded = flags_get(flags, "recorded");
+    options->runner = flags_get(flags, "exec");
+    options->threads = session->threads = (unsigned)threads;
+    return true;
+}
+
+static bool announce_run(const struct session *session, struct error *error) {
+    struct words words = {0};
+    const char *prompt = flags_get(&session->flags, "prompt-ids");
+    bool ok = (!prompt || (words_add(&words, error, "--prompt-ids") &&
+                           words_add(&words, error, "%s", prompt))) &&
+              recipe_words(&session->recipe, false, &words, error);
+    if (ok && !session->quiet) {
+        fputs("sample", stderr);
+        for (size_t i = 0; i < words.count; i++) {
+            fputc(' ', stderr);
+            text_shell(stderr, words.at[i]);
+        }
+        fputc('\n', stderr);
+        if (session->recipe.engine && session->recipe.engine->note)
+            report("note: %s", session->recipe.engine->note);
+    }
+    words_free(&words);
+    return ok;
+}
+
+static bool replay_flags(struct session *session, struct error *error) {
+    const struct header *header = session->header;
+    struct flags *flags = &session->flags;
+    if (!header->args)
+        return fail(error, "--replay: the input has no recorded flags; give them yourself");
+    if (!arguments_parse_chain(flags, header->args, header->arg_count, error))
+        return fail_in(error, "--replay: the recorded flags");
+    for (size_t i = 0; i < flags->count; i++) {
+        enum param param = param_named(flags->at[i].name);
+        if ((param == PARAM_ALLOW || param == PARAM_BAN) && *flags->at[i].value == '@')
+            return fail(error, "--replay: the recorded flags may not name a file, as --%s %s does",
+                        flags->at[i].name, flags->at[i].value);
+    }
+    return true;
+}
+
+static bool make_recipe(struct session *session, const struct flags *flags, bool announce,
+                        struct error *error) {
+    return (!flags_get(flags, "replay") || replay_flags(session, error)) &&
+           flags_extend(&session->flags, flags, error) &&
+           recipe_build(&session->recipe, &session->flags,
+                        session->header ? &session->header->stop : NULL, error) &&
+           recipe_seed(&session->recipe, error) && (!announce || announce_run(session, error));
+}
+
+/* A runner that fails says more by its status than by the stream that it leaves. */
+static bool open_input(struct session *session, struct input_options *options,
+                       struct error *error) {
+    if (options->runner) {
+        if (options->file_count)
+            return fail(error, "--exec reads rows from its runner, so %s cannot be read too",
+                        options->files[0]);
+        if (!(session->runner = child_start(options->runner, error)))
+            return false;
+        options->runner_fd = child_output(session->runner);
+    }
+    session->input = input_open(options, error);
+    session->runner_ended = !session->input && !interrupt_signal;
+    if (!session->input)
+        return false;
+    session->header = input_header(session->input);
+    session->next_row = session->header->first_row;
+    session->timings.load = clock_ns() - session->timings.start;
+    return true;
+}
+
+static bool make_context(struct session *session, struct error *error) {
+    const struct header *header = session->header;
+    const struct ids *prompt =
+        flags_get(&session->flags, "prompt-ids") ? &session->prompt : &header->prompt;
+    for (size_t i = 0; i < prompt->count; i++)
+        if (prompt->at[i] >= (int32_t)header->vocab_size)
+            return fail(error, "%s: there is no token %d in a row of %u",
+                        prompt == &header->prompt ? "the input's prompt" : "--prompt-ids",
+                        prompt->at[i], header->vocab_size);
+    session->vocab = session->own_vocab ? session->own_vocab : header->vocab;
+    session->context.vocab_size = header->vocab_size;
+    session->context.prompt = prompt;
+    session->context.pieces = session->vocab ? vocab_pieces(session->vocab) : NULL;
+    session->timings.prompt_tokens = prompt->count;
+    return true;
+}
+
+static void warn_of_the_chain(const struct session *session) {
+    const struct settings *settings = &session->recipe.settings;
+    if (session->header->log_probs && settings_stage_on(settings, STAGE_PENALTIES) &&
+        settings->value[PARAM_REPEAT_PENALTY] != 1)
+        session_warn(session, "--repeat-penalty depends on the sign of a logit, and these rows are "
+                              "log-probabilities: the engine's tokens will differ");
+    if (settings_stage_on(settings, STAGE_DRY) && !session->vocab &&
+        !settings_given(settings, PARAM_DRY_BREAKER))
+        session_warn(session, "DRY has no sequence breakers without --vocab; give it, or "
+                              "--dry-sequence-breaker none");
+}
+
+bool session_open(struct session *session, const struct flags *flags, char *const *files,
+                  size_t file_count, bool announce, struct error *error) {
+    *session = (struct session){.end_row = UINT64_MAX,
+                                .quiet = flags_get(flags, "quiet"),
+                                .keep_going = flags_get(flags, "keep-going")};
+    struct input_options options = {.files = files,
+                                    .file_count = file_count,
+                                    .batch = -1,
+                                    .hooks = {session, flush_tokens, pass_on_warning}};
+    /* Where the header has no say in the chain, a wrong flag is refused before any wait for it. */
+    bool header_first = flags_get(flags, "replay") || flags_get(flags, "ignore-eos");
+    const char *vocab = flags_get(flags, "vocab");
+    if (!timings_start(&session->timings, flags, error) ||
+        !read_flags(session, flags, &options, error) ||
+        (!header_first && !make_recipe(session, flags, announce, error)) ||
+        (vocab && !(session->own_vocab = vocab_load(vocab, error))) ||
+        !open_input(session, &options, error) ||
+        (header_first && !make_recipe(session, flags, announce, error)) ||
+        !make_context(session, error))
+        return false;
+    warn_of_the_chain(session);
+    return true;
+}
+
+void session_close(struct session *session) {
+    struct error unreported;
+    if (session->input)
+        input_close(session->input);
+    if (session->runner)
+        child_stop(session->runner, false, &unreported);
+    if (session->own_vocab)
+        vocab_free(session->own_vocab);
+    recipe_free(&session->recipe);
+    flags_free(&session->flags);
+    ids_free(&session->prompt);
+}
+
+struct sampler *session_sampler(const struct session *session, struct error *error) {
+    return recipe_sampler(&session->recipe, &session->context, error);
+}
+
+bool session_blame(const struct slot *slot, struct error *error) {
+    return fail_in(error, "%s: row %" PRIu64, slot->file, slot->row.number);
+}
+
+static enum input_status read_row(struct session *session, struct slot *slot, struct error *error) {
+    if (interrupt_signal) {
+        error_set(error, "interrupted");
+        return INPUT_ERROR;
+    }
+    enum input_status status = input_next(session->input, slot, error);
+    session->runner_ended = status != INPUT_ROW && !interrupt_signal;
+    if (status == INPUT_ROW)
+        session->next_row = slot->row.number + 1;
+    return status;
+}
+
+static bool feed(const struct session *session, struct sampler *const *samplers, size_t count,
+                 const struct slot *slot, struct error *error) {
+    for (size_t i = 0; i < count; i++) {
+        struct choice choice;
+        if (samplers[i]->sequential &&
+            !samplers[i]->ops->next(samplers[i], &slot->row, false, &choice, error) &&
+            !session->keep_going)
+            return session_blame(slot, error);
+    }
+    return slot_intact(slot, error);
+}
+
+bool session_seek(struct session *session, struct sampler *const *samplers, size_t count,
+                  struct error *error) {
+    bool sequential = false;
+    for (size_t i = 0; i < count; i++)
+        sequential |= samplers[i]->sequential;
+    if (session->next_row >= session->first_row)
+        return true;
+    if (!sequential) {
+        session->next_row = session->first_row;
+        return input_skip_to(session->input, session->first_row, error);
+    }
+    struct slot slot = {0};
+    enum input_status status = INPUT_ROW;
+    while (session->next_row < session->first_row &&
+           (status = read_row(session, &slot, error)) == INPUT_ROW) {
+        if (!feed(session, samplers, count, &slot, error)) {
+            status = INPUT_ERROR;
+            break;
+        }
+    }
+    slot_free(&slot);
+    return status != INPUT_ERROR;
+}
+
+enum input_status session_next(struct session *session, struct slot *slot, struct error *error) {
+    const struct header *header = session->header;
+    const char *rows = flags_get(&session->flags, "rows");
+    bool none_yet =
+        session->next_row <= session->first_row || session->next_row == header->first_row;
+    enum input_status status =
+        session->next_row < session->end_row ? read_row(session, slot, error) : INPUT_END;
+    if (status != INPUT_END || !none_yet || !rows)
+        return status;
+    if (header->rows > 0)
+        error_set(error, "--rows %s: the input has rows %" PRIu64 " to %" PRIu64, rows,
+                  header->first_row, header->first_row + (uint64_t)header->rows - 1);
+    else
+        error_set(error, "--rows %s: the input has no such row; its first is %" PRIu64, rows,
+                  header->first_row);
+    return INPUT_ERROR;
+}

@@ -1,0 +1,54 @@
+/* What every command starts with: the input open, the vocabulary read and the flags understood. */
+#ifndef CLI_SESSION_H
+#define CLI_SESSION_H
+
+#include "cli/arguments.h"
+#include "cli/recipe.h"
+#include "cli/timings.h"
+#include "format/input.h"
+
+/* It must stay where it was opened. Zeroed, it may be closed. */
+struct session {
+    struct input *input;
+    const struct header *header;
+    const struct vocab *vocab; /* --vocab's, the input's own, or NULL */
+    struct flags flags;        /* what --replay brought, and then the user's */
+    struct recipe recipe;      /* of those, with a seed */
+    struct context context;
+    struct timings timings;      /* with the load time; the command adds its rows and prints them */
+    uint64_t first_row, end_row; /* --rows, or 0 and UINT64_MAX */
+    uint64_t next_row;
+    unsigned threads;
+    bool quiet, keep_going;
+
+    struct child *runner; /* --exec */
+    bool runner_ended;
+    int write_errno; /* of a flush of stdout that failed while we waited for a row */
+
+    struct vocab *own_vocab;
+    struct ids prompt;
+};
+
+/* Opens the files as one stream. With `announce`, says on stderr which flags repeat the run. */
+bool session_open(struct session *session, const struct flags *flags, char *const *files,
+                  size_t file_count, bool announce, struct error *error);
+void session_close(struct session *session);
+
+/* A sampler for the session's recipe. */
+struct sampler *session_sampler(const struct session *session, struct error *error);
+
+/* Goes to the first of --rows. The rows before it are skipped, unless one of the samplers is
+ * sequential: those are run over them. */
+bool session_seek(struct session *session, struct sampler *const *samplers, size_t count,
+                  struct error *error);
+
+/* The next of --rows. It is an error that there is none at all, and so is an interrupt. */
+enum input_status session_next(struct session *session, struct slot *slot, struct error *error);
+
+/* Always fails: puts the file and the row before a sampler's complaint. */
+bool session_blame(const struct slot *slot, struct error *error);
+
+/* A warning on stderr, unless --quiet. */
+void session_warn(const struct session *session, const char *format, ...) PRINTF_LIKE(2, 3);
+
+#endif

@@ -1,0 +1,53 @@
+#include "cli/timings.h"
+
+#include "base/clock.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+bool timings_start(struct timings *timings, const struct flags *flags, struct error *error) {
+    *timings = (struct timings){.start = clock_ns()};
+    int style = flags_get(flags, "quiet") ? TIMINGS_NONE : TIMINGS_LLAMA;
+    bool ok = flags_choice(flags, "timings", "llama|json|none", &style, error);
+    timings->style = style;
+    return ok;
+}
+
+void timings_add_row(struct timings *timings, uint64_t read, uint64_t sample) {
+    *(timings->rows++ ? &timings->eval : &timings->prompt_eval) += read;
+    timings->sample += sample;
+}
+
+static double ms(uint64_t nanoseconds) {
+    return (double)nanoseconds / 1e6;
+}
+
+static void print_rate(const char *name, uint64_t time, uint64_t count, const char *unit) {
+    fprintf(stderr,
+            "llama_print_timings: %11s time = %10.2f ms / %5" PRIu64
+            " %-6s (%8.2f ms per token, %8.2f tokens per second)\n",
+            name, ms(time), count, unit, count ? ms(time) / (double)count : 0,
+            time ? 1e3 * (double)count / ms(time) : 0);
+}
+
+void timings_print(const struct timings *timings) {
+    uint64_t total = clock_ns() - timings->start;
+    uint64_t prompt = timings->prompt_tokens ? timings->prompt_tokens : 1;
+    uint64_t runs = timings->rows ? timings->rows - 1 : 0;
+    if (timings->style == TIMINGS_JSON)
+        fprintf(stderr,
+                "{\"load_ms\":%.6f,\"sample_ms\":%.6f,\"sample_runs\":%" PRIu64
+                ",\"prompt_eval_ms\":%.6f,\"prompt_tokens\":%" PRIu64
+                ",\"eval_ms\":%.6f,\"eval_runs\":%" PRIu64
+                ",\"total_ms\":%.6f,\"total_tokens\":%" PRIu64 "}\n",
+                ms(timings->load), ms(timings->sample), timings->rows, ms(timings->prompt_eval),
+                prompt, ms(timings->eval), runs, ms(total), prompt + runs);
+    if (timings->style != TIMINGS_LLAMA)
+        return;
+    fprintf(stderr, "llama_print_timings:        load time = %10.2f ms\n", ms(timings->load));
+    print_rate("sample", timings->sample, timings->rows, "runs");
+    print_rate("prompt eval", timings->prompt_eval, prompt, "tokens");
+    print_rate("eval", timings->eval, runs, "runs");
+    fprintf(stderr, "llama_print_timings:       total time = %10.2f ms / %5" PRIu64 " tokens\n",
+            ms(total), prompt + runs);
+}

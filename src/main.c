@@ -1,0 +1,68 @@
+#include "base/interrupt.h"
+#include "cli/help.h"
+#include "cli/report.h"
+
+#include <locale.h>
+#include <signal.h>
+#include <unistd.h>
+
+static void note_interrupt(int number) {
+    interrupt_signal = number;
+}
+
+/* A signal that our parent ignores, as under nohup, stays ignored. A second one ends us at once.
+ * A closed pipe and a file past its size limit become errors of the write. */
+static void catch_signals(void) {
+    static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
+        struct sigaction before, action = {.sa_handler = note_interrupt, .sa_flags = SA_RESETHAND};
+        if (sigaction(endings[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+            sigaction(endings[i], &action, NULL);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+static enum status run(const struct arguments *arguments, struct error *error) {
+    const struct flags *flags = &arguments->flags;
+    if (flags_get(flags, "help")) {
+        help_print(arguments);
+        return STATUS_OK;
+    }
+    if (flags_get(flags, "version")) {
+        puts("sample " VERSION);
+        return STATUS_OK;
+    }
+    bool needs_stdin =
+        !arguments->files.count && !flags_get(flags, "exec") && !flags_get(flags, "completions");
+    if (needs_stdin && isatty(STDIN_FILENO)) {
+        help_usage(stderr, arguments);
+        error_set(error, "no input: name a file, pipe rows in, or give - to type them; --help "
+                         "lists the options");
+        return STATUS_ERROR;
+    }
+    return arguments->command->run(arguments, error);
+}
+
+int main(int argc, char **argv) {
+    setvbuf(stderr, NULL, _IOLBF, 0);
+    catch_signals();
+    struct error error = {""};
+    struct arguments arguments;
+    enum status status = STATUS_ERROR;
+    if (arguments_parse(&arguments, argc, argv, &error)) {
+        /* For the widths of characters in aligned reports; plain sampling has none to wait for. */
+        if (*arguments.command->name)
+            setlocale(LC_CTYPE, "");
+        status = run(&arguments, &error);
+    }
+    arguments_free(&arguments);
+    fflush(stdout);
+    if (status != STATUS_ERROR && !stdout_ok(&error))
+        status = STATUS_ERROR;
+    if (interrupt_signal)
+        raise(interrupt_signal);
+    if (status == STATUS_ERROR && *error.text)
+        report("%s", error.text);
+    return (int)status;
+}
