@@ -1,6 +1,7 @@
 /* gemma.cpp at commit 3ed403e, under --deterministic, on a CPU with AVX2. */
 #include "engine/engine.h"
 #include "engine/parts/aes_counter.h"
+#include "engine/parts/dense.h"
 #include "engine/parts/discrete.h"
 #include "engine/parts/emulator.h"
 #include "engine/parts/vector_exp.h"
@@ -27,13 +28,13 @@ static void argmax(struct pool *pool) {
 }
 
 /* The id is stored in the low half of the logit as a double, which leaves 21 significant bits. */
-static float packed_logit(float logit) {
-    double wide = logit;
+static struct candidate packed(struct candidate item) {
+    double wide = item.logit;
     uint64_t bits;
     memcpy(&bits, &wide, sizeof bits);
     bits &= ~(uint64_t)UINT32_MAX;
     memcpy(&wide, &bits, sizeof wide);
-    return (float)wide;
+    return (struct candidate){item.token, (float)wide};
 }
 
 /* The id adds to the magnitude: ties go to the higher id if positive, to the lower if negative. */
@@ -43,13 +44,11 @@ static void top_k(struct pool *pool, uint32_t k) {
     uint32_t count = 0;
     for (uint32_t i = pool->count; i-- > 0;)
         if (!signbit(pool->items[i].logit))
-            pool->ranked[count++] = pool->items[i];
+            pool->ranked[count++] = packed(pool->items[i]);
     for (uint32_t i = 0; i < pool->count; i++)
         if (signbit(pool->items[i].logit))
-            pool->ranked[count++] = pool->items[i];
+            pool->ranked[count++] = packed(pool->items[i]);
     pool->items = pool->ranked;
-    for (uint32_t i = 0; i < count; i++)
-        pool->items[i].logit = packed_logit(pool->items[i].logit);
     sort_stable(pool->items, count, pool->spare);
     pool->count = k < count ? k : count;
 }
@@ -80,11 +79,9 @@ static void softmax(struct pool *pool, float factor) {
     for (uint32_t i = 0; i < pool->count; i++)
         pool->weights[i] = pool->items[i].logit - pool->items[0].logit;
     highway_exp(pool->weights, pool->count);
-    for (uint32_t i = 0; i < pool->count; i++)
-        pool->weights[i] *= factor;
-    float scale = 1 / (float)sum_in_double(pool->weights, pool->count);
-    for (uint32_t i = 0; i < pool->count; i++)
-        pool->weights[i] *= scale;
+    dense_multiply(pool->weights, pool->count, factor);
+    dense_multiply(pool->weights, pool->count,
+                   1 / (float)sum_in_double(pool->weights, pool->count));
 }
 
 /* Each position in the sequence has a stream of its own. An unknown prompt counts as one token. */

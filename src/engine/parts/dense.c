@@ -33,6 +33,16 @@ void dense_fill(float *logits, uint32_t count, float value) {
         logits[i] = value;
 }
 
+void dense_multiply(float *values, uint32_t count, float factor) {
+    uint32_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        floats vector = load(values + i) * factor;
+        memcpy(values + i, &vector, sizeof vector);
+    }
+    for (; i < count; i++)
+        values[i] *= factor;
+}
+
 void dense_divide(const float *logits, uint32_t count, float divisor, float *quotients) {
     uint32_t i = 0;
     for (; i + LANES <= count; i += LANES) {

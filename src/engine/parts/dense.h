@@ -6,6 +6,7 @@
 
 void dense_list(const float *logits, uint32_t count, struct candidate *items);
 void dense_fill(float *logits, uint32_t count, float value);
+void dense_multiply(float *values, uint32_t count, float factor);
 void dense_divide(const float *logits, uint32_t count, float divisor, float *quotients);
 
 /* The first token from `token` on whose logit is above `bar`, or `count`. */

@@ -34,9 +34,13 @@ void sort_stable(struct candidate *items, uint32_t count, struct candidate *spar
         return;
     }
     uint32_t piles[DIGITS][RADIX] = {{0}};
-    for (uint32_t i = 0; i < count; i++)
-        for (int digit = 0; digit < DIGITS; digit++)
-            piles[digit][digit_of(items[i], digit)]++;
+    for (uint32_t i = 0; i < count; i++) {
+        struct candidate item = items[i];
+        piles[0][digit_of(item, 0)]++;
+        piles[1][digit_of(item, 1)]++;
+        piles[2][digit_of(item, 2)]++;
+        piles[3][digit_of(item, 3)]++;
+    }
     struct candidate *from = items;
     for (int digit = 0; digit < DIGITS; digit++) {
         if (piles[digit][digit_of(from[0], digit)] == count)

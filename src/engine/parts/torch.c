@@ -49,11 +49,6 @@ static float fold_lanes(float lanes[LANES]) {
     return lanes[0];
 }
 
-static void scale(float *values, uint32_t count, float factor) {
-    for (uint32_t i = 0; i < count; i++)
-        values[i] *= factor;
-}
-
 static float exponentiate(struct pool *pool, float top) {
     if (!pool->items)
         pool_keep_from(pool, -INFINITY);
@@ -69,7 +64,7 @@ static float exponentiate(struct pool *pool, float top) {
 
 void torch_softmax(struct pool *pool) {
     float total = exponentiate(pool, torch_top(pool));
-    scale(pool->weights, pool->count, 1 / total);
+    dense_multiply(pool->weights, pool->count, 1 / total);
 }
 
 void torch_log_softmax(struct pool *pool) {
@@ -86,7 +81,7 @@ void torch_softmax_run(float *logits, uint32_t count, uint32_t first, uint32_t s
     float lanes[LANES] = {0};
     for (uint32_t i = 0; i < count; i++)
         lanes[(first + i) & lane_mask(size)] += logits[i];
-    scale(logits, count, 1 / fold_lanes(lanes));
+    dense_multiply(logits, count, 1 / fold_lanes(lanes));
 }
 
 static const struct candidate *sorted_copy(struct pool *pool) {

@@ -16,54 +16,72 @@ static inline float fused(float a, float b, float c) {
     return (float)((double)a * b + c);
 }
 
-static inline float reduce(float x, int32_t twos) {
-    return fused((float)twos, -1.42860676533018705e-6F, x - (float)twos * 0.693145751953125F);
-}
+/* x = twos * ln 2 + r, and exp(r) = 1 + r + r^2 * tail. Each step is a loop of its own, of fixed
+ * length: compilers vectorize those, and the CPU need not wait on one long chain. */
+struct batch {
+    float x[BATCH], r[BATCH], tail[BATCH];
+    int32_t twos[BATCH];
+};
 
-/* In two steps, so that the result may be subnormal. */
-static inline float scale(float value, int32_t twos) {
-    int32_t half = twos / 2;
-    return value * float_from_bits((uint32_t)(127 + half) << 23) *
-           float_from_bits((uint32_t)(127 + twos - half) << 23);
-}
-
-static void sleef_batch(float values[BATCH]) {
+static void reduce(struct batch *batch) {
     for (int i = 0; i < BATCH; i++) {
-        int32_t twos = (int32_t)(values[i] * LOG2_E + 0x1.8p23F - 0x1.8p23F);
-        float r = reduce(values[i], twos);
-        float tail = fused(fused(fused(series[5], r, series[4]), r, series[3]), r, series[2]);
-        tail = fused(fused(tail, r, series[1]), r, series[0]);
-        values[i] = scale(1 + fused(r * r, tail, r), twos);
+        float twos = (float)batch->twos[i];
+        batch->r[i] =
+            fused(twos, -1.42860676533018705e-6F, batch->x[i] - twos * 0.693145751953125F);
     }
 }
 
-static void highway_batch(float values[BATCH]) {
+/* The power of two comes in two steps, so that the result may be subnormal. */
+static void assemble(struct batch *batch) {
     for (int i = 0; i < BATCH; i++) {
-        int32_t twos = (int32_t)fused(values[i], LOG2_E, -0.5F);
-        float r = reduce(values[i], twos);
+        int32_t half = batch->twos[i] / 2;
+        batch->x[i] = (1 + fused(batch->r[i] * batch->r[i], batch->tail[i], batch->r[i])) *
+                      float_from_bits((uint32_t)(127 + half) << 23) *
+                      float_from_bits((uint32_t)(127 + batch->twos[i] - half) << 23);
+    }
+}
+
+static void by_horner(struct batch *batch) {
+    for (int i = 0; i < BATCH; i++) {
+        batch->twos[i] = (int32_t)(batch->x[i] * LOG2_E + 0x1.8p23F - 0x1.8p23F);
+        batch->tail[i] = series[5];
+    }
+    reduce(batch);
+    for (int power = 4; power >= 0; power--)
+        for (int i = 0; i < BATCH; i++)
+            batch->tail[i] = fused(batch->tail[i], batch->r[i], series[power]);
+}
+
+static void by_estrin(struct batch *batch) {
+    for (int i = 0; i < BATCH; i++)
+        batch->twos[i] = (int32_t)fused(batch->x[i], LOG2_E, -0.5F);
+    reduce(batch);
+    for (int i = 0; i < BATCH; i++) {
+        float r = batch->r[i];
         float square = r * r;
         float low = fused(square, fused(series[3], r, series[2]), fused(series[1], r, series[0]));
-        float tail = fused(square * square, fused(series[5], r, series[4]), low);
-        values[i] = scale(1 + fused(square, tail, r), twos);
+        batch->tail[i] = fused(square * square, fused(series[5], r, series[4]), low);
     }
 }
 
-/* Loops of a fixed length and with no branch are the ones that compilers vectorize. */
-static void in_batches(float *values, uint32_t count, void (*exponentiate)(float[BATCH])) {
+static void exponentiate(float *values, uint32_t count, void (*find_tail)(struct batch *)) {
     for (uint32_t done = 0; done < count; done += BATCH) {
-        float batch[BATCH] = {0};
-        uint32_t size = count - done < BATCH ? count - done : BATCH;
-        for (uint32_t i = 0; i < size; i++)
-            batch[i] = values[done + i] > UNDERFLOW ? values[done + i] : UNDERFLOW;
-        exponentiate(batch);
-        memcpy(values + done, batch, size * sizeof *values);
+        struct batch batch;
+        memset(batch.x, 0, sizeof batch.x);
+        size_t bytes = (count - done < BATCH ? count - done : BATCH) * sizeof *values;
+        memcpy(batch.x, values + done, bytes);
+        for (int i = 0; i < BATCH; i++)
+            batch.x[i] = batch.x[i] > UNDERFLOW ? batch.x[i] : UNDERFLOW;
+        find_tail(&batch);
+        assemble(&batch);
+        memcpy(values + done, batch.x, bytes);
     }
 }
 
 void sleef_exp(float *values, uint32_t count) {
-    in_batches(values, count, sleef_batch);
+    exponentiate(values, count, by_horner);
 }
 
 void highway_exp(float *values, uint32_t count) {
-    in_batches(values, count, highway_batch);
+    exponentiate(values, count, by_estrin);
 }
