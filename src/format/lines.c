@@ -19,7 +19,8 @@ struct list {
     unsigned commas, semicolons, spaces; /* since the last number or word */
     bool quoted, last_had_point, has_point;
     bool tight_comma, loose_comma, other_gap, quoted_comma;
-    bool closed;
+    bool semicolon_gap, plain_gap;
+bool opened, closed;
 };
 
 static bool is_separator(unsigned char byte) {
@@ -129,6 +130,8 @@ static void note_gap(struct list *list, size_t items, bool has_point) {
         list->tight_comma |= !(has_point && list->last_had_point);
     list->loose_comma |= items && list->commas && list->spaces;
     list->other_gap |= items && !list->commas;
+list->semicolon_gap |= items && list->semicolons;
+list->plain_gap |= items && !list->semicolons;
     list->commas = list->semicolons = list->spaces = 0;
     list->has_point |= list->last_had_point = has_point;
 }
@@ -164,12 +167,11 @@ static bool add_word(struct lines *lines, struct list *list, struct bytes word,
     return true;
 }
 
-/* Stops before a newline, or a closing bracket if asked. */
-static bool skip_until(struct lines *lines, const char *stops, struct error *error) {
+static bool skip_comment(struct lines *lines, struct error *error) {
     for (struct bytes view;; source_take(lines->source, 1)) {
         if (!source_peek(lines->source, 1, &view, error))
             return false;
-        if (!view.count || strchr(stops, *view.at))
+        if (!view.count || strchr("\r\n", *view.at))
             return true;
     }
 }
@@ -183,12 +185,12 @@ static bool on_bracket(struct lines *lines, struct list *list, bool opens, struc
     if (opens && label && !lines->depth)
         lines->numbers.count = 0;
     if (opens && !lines->numbers.count && !list->elided)
-        *list = (struct list){0};
+        *list = (struct list){.opened = true};
     if (!opens && !lines->depth && !list->words)
         return fail(error, "a bracket closes that was never opened");
     lines->depth += opens ? 1 : lines->depth ? -1 : 0;
     lines->bracketed = true;
-    list->closed = !opens && (lines->numbers.count || list->elided);
+    list->closed = !opens && (lines->numbers.count || list->elided || (list->opened && list->words));
     return true;
 }
 
@@ -206,7 +208,7 @@ static bool on_separator(struct lines *lines, struct list *list, unsigned char b
         list->closed = !lines->depth;
         return true;
     case '#':
-        return skip_until(lines, "\r\n", error);
+        return skip_comment(lines, error);
     case '[':
     case '(':
     case '{':
@@ -291,7 +293,9 @@ static bool check_list(const struct lines *lines, const struct list *list, struc
         (list->tight_comma && (list->other_gap || (list->loose_comma && !list->has_point))))
         return fail(error, "a comma between digits may be a decimal comma; write 1.5, not 1,5, and "
                            "keep to one separator");
-    if (list->empty_cell || (list->empty_first && !lines->bracketed))
+    if (list->semicolon_gap && list->plain_gap)
+return fail(error, "semicolons among other separators may or may not end rows; put each row on its own line");
+if (list->empty_cell || (list->empty_first && !lines->bracketed))
         return fail(error, "an empty cell; write -inf for a token that cannot be drawn");
     return true;
 }
@@ -310,7 +314,7 @@ enum input_status lines_next(struct lines *lines, struct error *error) {
                             "line %" PRIu64 ": '...' stands for numbers that the printout "
                             "left out; save the array with numpy.save",
                             lines->list_line);
-        if (!lines->numbers.count && (!list.words || lines->bracketed))
+        if (!lines->numbers.count && (!list.words || (lines->bracketed && !list.opened)))
             continue;
         if (is_title(lines, &list))
             continue;

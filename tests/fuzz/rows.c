@@ -1,0 +1,105 @@
+/* Any bytes as a dump. A file and a pipe must give the same rows, and so must skipping to one.
+ * FORMATS, a list of names or "zstd", keeps a target's time on its own parsers. */
+#include "fuzz.h"
+
+#include "format/input.h"
+#include "format/vocab.h"
+
+#include <fcntl.h>
+
+#ifndef FORMATS
+#define FORMATS "native"
+#endif
+
+enum { MAX_ROWS = 16, EDGE = 256, PIPE_BYTES = 1 << 16 };
+
+struct outcome {
+    bool wanted, compressed;
+    size_t count;
+    uint64_t hashes[MAX_ROWS];
+    enum input_status status;
+};
+
+static uint64_t hash_row(const struct row *row, const struct vocab *vocab) {
+    uint64_t hash = row->number ^ (uint64_t)row->size << 32;
+    REQUIRE(row->size && row->size <= MAX_VOCAB_SIZE);
+    REQUIRE(row->recorded >= NO_TOKEN && row->recorded < (int32_t)row->size);
+    for (uint32_t i = 0; i < row->size && i < EDGE; i++)
+        hash = 31 * (hash ^ float_bits(row_logit(row, i))) + float_bits(row_logit(row, row->size - 1 - i));
+    struct piece text = vocab ? vocab_piece(vocab, row->recorded) : (struct piece){0};
+    for (size_t i = 0; i < text.length; i++)
+        hash = 31 * hash + (unsigned char)text.bytes[i];
+    return hash + (uint64_t)row->recorded;
+}
+
+static struct outcome read_rows(const struct input_options *options, size_t skip) {
+    struct error error = {""};
+    struct outcome outcome = {.count = skip, .status = INPUT_ERROR};
+    struct input *input = input_open(options, &error);
+    const struct header *header = input ? input_header(input) : NULL;
+    outcome.compressed = header && header->compressed;
+    outcome.wanted = !header || strstr(FORMATS, header->compressed ? "zstd" : header->format);
+    if (header && outcome.wanted && input_skip_to(input, header->first_row + skip, &error)) {
+        struct slot slot = {0};
+        while (outcome.count < MAX_ROWS &&
+               (outcome.status = input_next(input, &slot, &error)) == INPUT_ROW) {
+            outcome.hashes[outcome.count++] = hash_row(&slot.row, header->vocab);
+            REQUIRE(slot_intact(&slot, &error));
+        }
+        REQUIRE(outcome.status != INPUT_END || header->rows < 0 || (size_t)header->rows == outcome.count);
+        slot_free(&slot);
+    }
+    REQUIRE(!outcome.wanted || outcome.status != INPUT_ERROR || *error.text);
+    input_close(input);
+    return outcome;
+}
+
+/* How many rows come before an error may depend on how far a reader could see. */
+static void compare(const struct outcome *a, const struct outcome *b, size_t from) {
+    for (size_t i = from; i < a->count && i < b->count; i++)
+        REQUIRE(a->hashes[i] == b->hashes[i]);
+    if (a->status == INPUT_END)
+        REQUIRE(b->status == INPUT_END && a->count == b->count);
+}
+
+static void try_options(struct input_options options, const uint8_t *data, size_t size) {
+    struct memory_file file = memory_file(data, size);
+    char *path = file.path;
+    options.files = &path;
+    options.file_count = 1;
+    struct outcome whole = read_rows(&options, 0);
+    if (whole.wanted && whole.count) {
+        struct outcome rest = read_rows(&options, whole.count / 2);
+        compare(&whole, &rest, whole.count / 2);
+    }
+    close(file.fd);
+    int ends[2];
+    struct error error;
+    if (!whole.wanted || size > PIPE_BYTES)
+        return;
+    REQUIRE(pipe2(ends, O_NONBLOCK) == 0 && write_all(ends[1], data, size, &error));
+    close(ends[1]);
+    options.runner = "pipe";
+    options.runner_fd = ends[0];
+    struct outcome piped = read_rows(&options, 0);
+    compare(&whole, &piped, 0);
+    compare(&piped, &whole, 0);
+    close(ends[0]);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static const struct input_options variants[] = {
+        {.batch = 1},
+        {.batch = 0, .has_batch_axis = true, .batch_axis = 1},
+        {.batch = -1, .vocab_size = 19},
+        {.batch = -1, .vocab_size = 338},
+        {.batch = -1, .vocab_size = 2, .has_dtype = true, .dtype = DTYPE_BF16},
+        {.batch = -1, .has_dtype = true, .dtype = DTYPE_BF16},
+        {.batch = -1, .tensor = "step_*"},
+        {.batch = 0, .tensor = "logits"},
+    };
+    try_options((struct input_options){.batch = -1}, data, size);
+    if (size)
+        try_options(variants[(size + data[size - 1]) % (sizeof variants / sizeof *variants)], data, size);
+    return 0;
+}

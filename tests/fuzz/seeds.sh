@@ -1,0 +1,43 @@
+#!/bin/bash
+# seeds.sh SAMPLE FOLDER: a folder of seeds for each fuzz target.
+set -eu
+sample=$(realpath "$1")
+dumps=$(realpath "$(dirname "$0")/../dumps")
+mkdir -p "$2"/{native,zstd,text,arrays,llama,logprobs,ids,vocab}
+cd "$2"
+
+cp "$dumps"/{*.logits,bare.f32,foreign.*} native
+cat "$dumps"/*.logits >native/joined
+"$sample" -q -s 1 --top-k 3 "$dumps/rows.logits" --record native/recorded >/dev/null
+
+cp "$dumps"/rows*.zst zstd
+"$sample" -q -s 1 "$dumps/rows.logits" --record zstd/recorded.zst >/dev/null
+cat zstd/recorded.zst "$dumps/rows.logits.zst" zstd/recorded.zst >zstd/joined
+zstd -q --no-check --no-content-size "$dumps/rows-planes.logits" -o zstd/unchecked
+
+cp "$dumps"/{rows*.txt,rows.csv,rows-lists.json,elided.txt} text
+printf ',0,1,2\r\n0,1.5,-inf,2e1\r\n1,"3",4,5 # so\r\n' >text/table
+
+cp "$dumps"/{*.npy,*.safetensors} arrays
+cp "$dumps"/{llama-results.gguf,llama.kld,llamacpp-tiny.txt} llama
+printf '0: 1\n1: -2.5\n0: 3\n1: 4\n' >llama/listings
+
+cp "$dumps"/server{.json,-stream.txt,-v1.json,-post.json} logprobs
+echo '{"choices":[{"logprobs":{"tokens":["a","b"],"token_logprobs":[null,-2],
+"top_logprobs":[null,{"a":-1,"c":-2}]}},{"index":1,"logprobs":{"content":[{"token":"a","logprob":-1,
+"top_logprobs":[{"token":"b","bytes":[98],"logprob":-1}]}]}}]}' >logprobs/no-ids
+
+cp "$dumps"/{ids.npy,llamacpp-tiny-tokens.bin} ids
+printf '1,5,10-20,151665-' >ids/ranges
+printf 'token\r\n[3, 4] # so\r\n5\r\n' >ids/column
+
+echo '{"a":0,"Ġb":1,"\u00e9":2}' >vocab/vocab.json
+echo '{"added_tokens":[{"id":2,"content":"<s>"}],"decoder":{"type":"ByteLevel"},
+"model":{"vocab":{"a":0,"Ġb":1}}}' >vocab/bpe.json
+echo '{"decoder":{"type":"Metaspace","replacement":"▁","prepend_scheme":"always"},
+"model":{"vocab":[["▁a",0],["b",-1]]}}' >vocab/unigram.json
+echo '{"decoder":{"type":"Sequence","decoders":[{"type":"Replace","pattern":{"String":"▁"},
+"content":" "},{"type":"ByteFallback"},{"type":"Fuse"},{"type":"Strip","content":" ","start":1,
+"stop":0}]},"model":{"vocab":{"<0x41>":0,"▁a":1}}}' >vocab/fallback.json
+printf '\6\0\0\0\0\0\0\0\2\0\0\0 a\0\0\0\0\6\0\0\0<0x41>' >vocab/tokenizer.bin
+cp "$dumps/vocab-only.gguf" vocab
