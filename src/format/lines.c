@@ -20,7 +20,7 @@ struct list {
     bool quoted, last_had_point, has_point;
     bool tight_comma, loose_comma, other_gap, quoted_comma;
     bool semicolon_gap, plain_gap;
-bool opened, closed;
+    bool opened, closed;
 };
 
 static bool is_separator(unsigned char byte) {
@@ -130,8 +130,8 @@ static void note_gap(struct list *list, size_t items, bool has_point) {
         list->tight_comma |= !(has_point && list->last_had_point);
     list->loose_comma |= items && list->commas && list->spaces;
     list->other_gap |= items && !list->commas;
-list->semicolon_gap |= items && list->semicolons;
-list->plain_gap |= items && !list->semicolons;
+    list->semicolon_gap |= items && list->semicolons;
+    list->plain_gap |= items && !list->semicolons;
     list->commas = list->semicolons = list->spaces = 0;
     list->has_point |= list->last_had_point = has_point;
 }
@@ -190,7 +190,8 @@ static bool on_bracket(struct lines *lines, struct list *list, bool opens, struc
         return fail(error, "a bracket closes that was never opened");
     lines->depth += opens ? 1 : lines->depth ? -1 : 0;
     lines->bracketed = true;
-    list->closed = !opens && (lines->numbers.count || list->elided || (list->opened && list->words));
+    list->closed =
+        !opens && (lines->numbers.count || list->elided || (list->opened && list->words));
     return true;
 }
 
@@ -294,8 +295,9 @@ static bool check_list(const struct lines *lines, const struct list *list, struc
         return fail(error, "a comma between digits may be a decimal comma; write 1.5, not 1,5, and "
                            "keep to one separator");
     if (list->semicolon_gap && list->plain_gap)
-return fail(error, "semicolons among other separators may or may not end rows; put each row on its own line");
-if (list->empty_cell || (list->empty_first && !lines->bracketed))
+        return fail(error, "semicolons among other separators may or may not end rows; put each "
+                           "row on its own line");
+    if (list->empty_cell || (list->empty_first && !lines->bracketed))
         return fail(error, "an empty cell; write -inf for a token that cannot be drawn");
     return true;
 }

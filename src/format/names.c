@@ -48,8 +48,9 @@ bool names_learn(struct names *names, uint32_t id, struct piece text, struct err
     names->learned = true;
     if (names->invented.count)
         return fail(error, MIXED);
-    return !text.length || vocab_piece(names->vocab, (int32_t)id).length ||
-           vocab_set(names->vocab, id, text, error);
+    bool known = text.length ? vocab_piece(names->vocab, (int32_t)id).length
+                             : vocab_has(names->vocab, (int32_t)id);
+    return known || vocab_set(names->vocab, id, text, error);
 }
 
 bool names_has(const struct names *names, uint32_t id, struct piece text) {

@@ -95,8 +95,7 @@ static bool write_header(struct writer *writer, const struct header *header, str
     struct bytes rest = {(unsigned char *)text, length};
     if (ok && (LEAD + length > MAX_HEADER_BYTES || !json_fits(rest)))
         ok = fail(error, "the header would be past the limit of 64 MiB or 2^21 values");
-    ok = ok && write_lead(writer, writer->shape.rows, error) &&
-         emit(writer, rest, (struct frame_plan){0}, error);
+    ok = ok && write_lead(writer, -1, error) && emit(writer, rest, (struct frame_plan){0}, error);
     free(text);
     return ok;
 }
@@ -105,18 +104,8 @@ static size_t row_bytes(const struct header *shape) {
     return shape->vocab_size * dtype_size(shape->dtype);
 }
 
-static bool start(struct writer *writer, const char *path, const struct header *header,
-                  struct error *error) {
-    if (!(writer->path = strdup(path)) || !(writer->converted = malloc(row_bytes(header))))
-        return fail_memory(error);
-    if (header->compressed && !(writer->zstd = enzstd_new(error)))
-        return false;
-    return sink_open(&writer->sink, path, error) && write_header(writer, header, error) &&
-           (writer->mode == WRITER_PACK || sink_publish(&writer->sink, error));
-}
-
-struct writer *writer_open(const char *path, const struct header *header, enum writer_mode mode,
-                           struct error *error) {
+static struct writer *writer_new(const struct header *header, enum writer_mode mode,
+                                 struct error *error) {
     struct writer *writer = malloc(sizeof *writer);
     if (!writer) {
         (void)fail_memory(error);
@@ -127,9 +116,21 @@ struct writer *writer_open(const char *path, const struct header *header, enum w
                               .shape = {.vocab_size = header->vocab_size,
                                         .dtype = header->dtype,
                                         .planes = header->planes,
-                                        .tokens = header->tokens,
-                                        .rows = mode == WRITER_PACK ? header->rows : -1}};
-    if (start(writer, path, header, error))
+                                        .tokens = header->tokens},
+                              .converted = malloc(row_bytes(header))};
+    if ((writer->converted || fail_memory(error)) &&
+        (!header->compressed || (writer->zstd = enzstd_new(error))))
+        return writer;
+    writer_abandon(writer);
+    return NULL;
+}
+
+struct writer *writer_open(const char *path, const struct header *header, enum writer_mode mode,
+                           struct error *error) {
+    struct writer *writer = writer_new(header, mode, error);
+    if (writer && ((writer->path = strdup(path)) || fail_memory(error)) &&
+        sink_open(&writer->sink, path, error) && write_header(writer, header, error) &&
+        (mode == WRITER_PACK || sink_publish(&writer->sink, error)))
         return writer;
     error_prefix(error, "%s", path);
     writer_abandon(writer);
@@ -138,7 +139,7 @@ struct writer *writer_open(const char *path, const struct header *header, enum w
 
 static struct frame_plan plan_for(const struct header *shape) {
     bool own_blocks = shape->planes && shape->vocab_size >= OWN_BLOCK_FROM;
-    return (struct frame_plan){.only_rows = true, .block = own_blocks ? shape->vocab_size : 0};
+    return (struct frame_plan){.only_rows = true, .plane = own_blocks ? shape->vocab_size : 0};
 }
 
 static bool flush(struct writer *writer, struct error *error) {
@@ -168,17 +169,33 @@ static bool append_row(struct writer *writer, const struct row *row, struct erro
 bool writer_row(struct writer *writer, const struct row *row, struct error *error) {
     bool ok = append_row(writer, row, error);
     if (ok && (writer->mode == WRITER_RECORD || writer->pending.count >= FRAME_TARGET ||
-               plan_for(&writer->shape).block))
+               plan_for(&writer->shape).plane))
         ok = flush(writer, error);
     return ok || fail_in(error, "%s", writer->path);
 }
 
+static bool packed_size(struct writer *trial, bool planes, const struct row *row, size_t *size,
+                        struct error *error) {
+    trial->shape.planes = planes;
+    trial->pending.count = 0;
+    return append_row(trial, row, error) &&
+           enzstd_measure(trial->zstd, (struct bytes){trial->pending.at, trial->pending.count},
+                          plan_for(&trial->shape), size, error);
+}
+
+bool writer_choose_layout(struct header *header, const struct row *row, struct error *error) {
+    struct writer *trial = writer_new(header, WRITER_PACK, error);
+    size_t as_rows, as_planes;
+    bool ok = trial && packed_size(trial, false, row, &as_rows, error) &&
+              packed_size(trial, true, row, &as_planes, error);
+    header->planes = ok && as_planes < as_rows;
+    writer_abandon(trial);
+    return ok;
+}
+
 static bool settle_count(struct writer *writer, struct error *error) {
-    int64_t promised = writer->shape.rows;
     if (!writer->sink.temporary)
-        return promised < 0 || (uint64_t)promised == writer->rows ||
-               fail(error, "%" PRIu64 " rows came, not the %" PRId64 " promised", writer->rows,
-                    promised);
+        return true;
     if (lseek(writer->sink.fd, 0, SEEK_SET) != 0)
         return fail(error, "%s", strerror(errno));
     return write_lead(writer, (int64_t)writer->rows, error);

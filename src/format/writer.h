@@ -11,8 +11,11 @@ enum writer_mode {
 
 struct writer;
 
-/* Stores the header's vocab_size, dtype, planes, tokens, rows, first_row, prompt, stop, args and
- * meta, in checksummed zstd if it says `compressed`. */
+/* Sets `header->planes` if they make this row, a sample of those to come, pack smaller. */
+bool writer_choose_layout(struct header *header, const struct row *row, struct error *error);
+
+/* Stores all of the header but its format and vocab, in checksummed zstd if it says `compressed`.
+ * "-" is standard output. A pack in a file counts its own rows; a recording promises none. */
 struct writer *writer_open(const char *path, const struct header *header, enum writer_mode mode,
                            struct error *error);
 

@@ -5,9 +5,10 @@
 
 #include <stdlib.h>
 #include <string.h>
+#define ZSTD_STATIC_LINKING_ONLY /* for the name of one parameter, which may be refused */
 #include <zstd.h>
 
-enum { LEVEL = 1, SKIPPABLE_HEADER = 8 };
+enum { LEVEL = 1, SEARCH_STEP = 1024, HUFFMAN_LITERALS = 1, SKIPPABLE_HEADER = 8 };
 
 struct enzstd {
     ZSTD_CCtx *context;
@@ -40,6 +41,16 @@ static void pad(ZSTD_outBuffer *out, size_t size) {
     out->pos = size;
 }
 
+/* A plane of logits has skewed bytes but few true repeats. Short matches there save under 1% and
+ * slow unpacking by a third, so only long runs are looked for. That alone would also turn off the
+ * coding of single bytes, which is all the gain. */
+static void choose_search(ZSTD_CCtx *context, bool sparse) {
+    size_t result =
+        ZSTD_CCtx_setParameter(context, ZSTD_c_literalCompressionMode, HUFFMAN_LITERALS);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_targetLength,
+                           sparse && !ZSTD_isError(result) ? SEARCH_STEP : 0);
+}
+
 /* Compresses a frame's worth of `content` from `*done` on, to `*size` bytes of `self->frame`. */
 static bool compress(struct enzstd *self, struct bytes content, struct frame_plan plan,
                      size_t *done, size_t *size, struct error *error) {
@@ -48,10 +59,11 @@ static bool compress(struct enzstd *self, struct bytes content, struct frame_pla
         content.count - first > MAX_FRAME_CONTENT ? first + MAX_FRAME_CONTENT : content.count;
     struct marker marker;
     ZSTD_outBuffer out = {self->frame + sizeof marker, sizeof self->frame - sizeof marker, 0};
+    choose_search(self->context, plan.plane);
     ZSTD_CCtx_setPledgedSrcSize(self->context, end - first);
     while (*done < end) {
-        size_t stop = plan.block ? (*done / plan.block + 1) * plan.block : end;
-        if (stop + plan.block > content.count || stop > end)
+        size_t stop = plan.plane ? (*done / plan.plane + 1) * plan.plane : end;
+        if (stop + plan.plane > content.count || stop > end)
             stop = end;
         ZSTD_inBuffer in = {content.at, stop, *done};
         size_t left =

@@ -8,7 +8,7 @@ struct enzstd;
 
 struct frame_plan {
     bool only_rows;
-    size_t block; /* if not 0, a block ends every so many bytes, so each gets its own statistics */
+    size_t plane; /* the size of a byte plane, each to be coded by its own statistics; or 0 */
     bool padded;  /* takes the same room whatever the bytes are, so that it can be rewritten */
 };
 

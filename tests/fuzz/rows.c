@@ -25,7 +25,8 @@ static uint64_t hash_row(const struct row *row, const struct vocab *vocab) {
     REQUIRE(row->size && row->size <= MAX_VOCAB_SIZE);
     REQUIRE(row->recorded >= NO_TOKEN && row->recorded < (int32_t)row->size);
     for (uint32_t i = 0; i < row->size && i < EDGE; i++)
-        hash = 31 * (hash ^ float_bits(row_logit(row, i))) + float_bits(row_logit(row, row->size - 1 - i));
+        hash = 31 * (hash ^ float_bits(row_logit(row, i))) +
+               float_bits(row_logit(row, row->size - 1 - i));
     struct piece text = vocab ? vocab_piece(vocab, row->recorded) : (struct piece){0};
     for (size_t i = 0; i < text.length; i++)
         hash = 31 * hash + (unsigned char)text.bytes[i];
@@ -46,7 +47,8 @@ static struct outcome read_rows(const struct input_options *options, size_t skip
             outcome.hashes[outcome.count++] = hash_row(&slot.row, header->vocab);
             REQUIRE(slot_intact(&slot, &error));
         }
-        REQUIRE(outcome.status != INPUT_END || header->rows < 0 || (size_t)header->rows == outcome.count);
+        REQUIRE(outcome.status != INPUT_END || header->rows < 0 ||
+                (size_t)header->rows == outcome.count);
         slot_free(&slot);
     }
     REQUIRE(!outcome.wanted || outcome.status != INPUT_ERROR || *error.text);
@@ -100,6 +102,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     };
     try_options((struct input_options){.batch = -1}, data, size);
     if (size)
-        try_options(variants[(size + data[size - 1]) % (sizeof variants / sizeof *variants)], data, size);
+        try_options(variants[(size + data[size - 1]) % (sizeof variants / sizeof *variants)], data,
+                    size);
     return 0;
 }

@@ -1,0 +1,256 @@
+/* `sample info`: what a dump says of itself, what its rows hold, and which of them are bad. */
+#include "cli/report.h"
+#include "cli/session.h"
+#include "cli/text.h"
+#include "sampler/ranking.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#define FORMATS "text|jsonl"
+#define LABEL "%-10s"
+
+enum { SHOWN_IDS = 12 };
+
+/* Of one measure, over the good rows. */
+struct range {
+    double least, most, sum;
+};
+
+struct info {
+    struct session session;
+    bool jsonl;
+    struct ranking *ranking;
+    uint64_t rows, bad_rows, first_row, recorded;
+    struct range logits, entropy, candidates, missing_mass;
+};
+
+static struct piece piece_of(const char *text) {
+    return (struct piece){text, strlen(text)};
+}
+
+static void print_ids(const char *label, const struct ids *ids) {
+    if (!ids->count)
+        return;
+    printf(LABEL, label);
+    for (size_t i = 0; i < ids->count && i < SHOWN_IDS; i++)
+        printf("%s%d", i ? "," : "", ids->at[i]);
+    if (ids->count > SHOWN_IDS)
+        printf(",... (%zu ids)", ids->count);
+    putchar('\n');
+}
+
+static void print_header(const struct header *header) {
+    printf(LABEL "%s%s%s\n", "format", header->format, header->planes ? ", byte planes" : "",
+           header->compressed ? ", zstd" : "");
+    printf(LABEL "%u %s %s%s\n", "row", header->vocab_size, dtype_name(header->dtype),
+           header->log_probs ? "log-probabilities" : "logits",
+           header->partial ? ", of which only the leading ones are known" : "");
+    print_ids("prompt", &header->prompt);
+    print_ids("stop", &header->stop);
+    for (size_t i = 0; i < header->arg_count; i++) {
+        printf(i ? "%s" : LABEL, i ? " " : "flags");
+        text_shell(stdout, header->args[i]);
+    }
+    if (header->arg_count)
+        putchar('\n');
+    if (header->meta) {
+        printf(LABEL, "meta");
+        text_visible(stdout, piece_of(header->meta));
+        putchar('\n');
+    }
+}
+
+static void print_ids_json(const char *key, const struct ids *ids) {
+    printf(",\"%s\":[", key);
+    for (size_t i = 0; i < ids->count; i++)
+        printf("%s%d", i ? "," : "", ids->at[i]);
+    putchar(']');
+}
+
+static const char *boolean(bool value) {
+    return value ? "true" : "false";
+}
+
+/* `meta` is given as a string, since a file's JSON need not be valid UTF-8. */
+static void print_header_json(const struct header *header) {
+    printf("{\"type\":\"header\",\"format\":\"%s\",\"compressed\":%s,\"vocab_size\":%u,"
+           "\"dtype\":\"%s\",\"layout\":\"%s\",\"log_probs\":%s,\"partial\":%s",
+           header->format, boolean(header->compressed), header->vocab_size,
+           dtype_name(header->dtype), header->planes ? "planes" : "rows",
+           boolean(header->log_probs), boolean(header->partial));
+    print_ids_json("prompt", &header->prompt);
+    print_ids_json("stop", &header->stop);
+    fputs(",\"args\":[", stdout);
+    for (size_t i = 0; i < header->arg_count; i++) {
+        fputs(i ? "," : "", stdout);
+        text_json(stdout, piece_of(header->args[i]));
+    }
+    putchar(']');
+    if (header->meta) {
+        fputs(",\"meta\":", stdout);
+        text_json(stdout, piece_of(header->meta));
+    }
+    puts("}");
+}
+
+static void widen(struct range *range, double value, bool first) {
+    range->least = first ? value : fmin(range->least, value);
+    range->most = first ? value : fmax(range->most, value);
+    range->sum += value;
+}
+
+static float least_finite(const struct row *row) {
+    float least = INFINITY;
+    for (uint32_t token = 0; token < row->size; token++) {
+        float logit = row_logit(row, token);
+        least = logit < least && logit > -INFINITY ? logit : least;
+    }
+    return least;
+}
+
+static void start_row_json(const struct row *row) {
+    printf("{\"type\":\"row\",\"row\":%" PRIu64, row->number);
+    if (row->recorded != NO_TOKEN)
+        printf(",\"recorded\":%d", row->recorded);
+}
+
+static bool note_good_row(struct info *info, const struct slot *slot, struct error *error) {
+    struct candidate top = ranking_top(info->ranking);
+    float least = least_finite(&slot->row);
+    uint32_t candidates = ranking_count(info->ranking);
+    double entropy = ranking_entropy(info->ranking);
+    if (!slot_intact(slot, error))
+        return false;
+    bool first = info->rows == info->bad_rows;
+    widen(&info->logits, least, first);
+    widen(&info->logits, top.logit, false);
+    widen(&info->entropy, entropy, first);
+    widen(&info->candidates, candidates, first);
+    widen(&info->missing_mass, slot->missing_mass, first);
+    if (!info->jsonl)
+        return true;
+    start_row_json(&slot->row);
+    printf(",\"top\":%d,\"min\":%.9g,\"max\":%.9g,\"candidates\":%u,\"entropy\":" REAL, top.token,
+           least, top.logit, candidates, entropy);
+    if (slot->missing_mass > 0)
+        printf(",\"missing_mass\":" REAL, slot->missing_mass);
+    puts("}");
+    return true;
+}
+
+static bool note_bad_row(struct info *info, const struct slot *slot, const char *problem,
+                         struct error *error) {
+    if (!slot_intact(slot, error))
+        return false;
+    info->bad_rows++;
+    if (info->jsonl) {
+        start_row_json(&slot->row);
+        fputs(",\"error\":", stdout);
+        text_json(stdout, piece_of(problem));
+        puts("}");
+    } else {
+        printf(LABEL "%" PRIu64 ": %s\n", "bad row", slot->row.number, problem);
+    }
+    return true;
+}
+
+static bool note_row(struct info *info, const struct slot *slot, struct error *error) {
+    struct error problem;
+    if (!(ranking_load(info->ranking, &slot->row, &problem)
+              ? note_good_row(info, slot, error)
+              : note_bad_row(info, slot, problem.text, error)))
+        return false;
+    if (!info->rows++)
+        info->first_row = slot->row.number;
+    info->recorded += slot->row.recorded != NO_TOKEN;
+    return stdout_ok(error);
+}
+
+static void print_summary(const struct info *info) {
+    double good = (double)(info->rows - info->bad_rows);
+    printf(LABEL "%" PRIu64, "rows", info->rows);
+    if (info->rows)
+        printf(" (%" PRIu64 " to %" PRIu64 ")", info->first_row, info->first_row + info->rows - 1);
+    printf(", %" PRIu64 " with a recorded token, %" PRIu64 " bad\n", info->recorded,
+           info->bad_rows);
+    if (good == 0)
+        return;
+    printf(LABEL "%g to %g\n", "logits", info->logits.least, info->logits.most);
+    if (info->candidates.least < info->session.header->vocab_size)
+        printf(LABEL "%.0f to %.0f a row; the others are -inf\n", "finite", info->candidates.least,
+               info->candidates.most);
+    printf(LABEL "%.3f to %.3f nats, mean %.3f\n", "entropy", info->entropy.least,
+           info->entropy.most, info->entropy.sum / good);
+    if (info->missing_mass.most > 0)
+        printf(LABEL "%.3g%% to %.3g%% of the mass, mean %.3g%%\n", "missing",
+               100 * info->missing_mass.least, 100 * info->missing_mass.most,
+               100 * info->missing_mass.sum / good);
+}
+
+static void print_summary_json(const struct info *info, bool whole) {
+    double good = (double)(info->rows - info->bad_rows);
+    printf("{\"type\":\"summary\",\"whole\":%s,\"rows\":%" PRIu64 ",\"bad_rows\":%" PRIu64
+           ",\"recorded\":%" PRIu64,
+           boolean(whole), info->rows, info->bad_rows, info->recorded);
+    if (info->rows)
+        printf(",\"first_row\":%" PRIu64, info->first_row);
+    if (good > 0)
+        printf(",\"min\":%.9g,\"max\":%.9g,\"min_entropy\":" REAL ",\"max_entropy\":" REAL
+               ",\"mean_entropy\":" REAL,
+               info->logits.least, info->logits.most, info->entropy.least, info->entropy.most,
+               info->entropy.sum / good);
+    if (info->missing_mass.most > 0)
+        printf(",\"max_missing_mass\":" REAL ",\"mean_missing_mass\":" REAL,
+               info->missing_mass.most, info->missing_mass.sum / good);
+    puts("}");
+}
+
+/* A file that ends badly still gets the summary of the rows before that. */
+static bool describe(struct info *info, struct error *error) {
+    struct session *session = &info->session;
+    if (!(info->ranking = ranking_new(session->header->vocab_size, NULL, error)))
+        return false;
+    (info->jsonl ? print_header_json : print_header)(session->header);
+    struct slot slot = {0};
+    enum input_status status = session_seek(session, NULL, 0, error) ? INPUT_ROW : INPUT_ERROR;
+    while (status == INPUT_ROW && (status = session_next(session, &slot, error)) == INPUT_ROW)
+        if (!note_row(info, &slot, error))
+            status = INPUT_ERROR;
+    slot_free(&slot);
+    if (info->jsonl)
+        print_summary_json(info, status == INPUT_END);
+    else
+        print_summary(info);
+    if (status == INPUT_END && info->bad_rows)
+        return fail(error, "%" PRIu64 " of the rows %s bad", info->bad_rows,
+                    info->bad_rows == 1 ? "is" : "are");
+    return status == INPUT_END;
+}
+
+static enum status run_info(const struct arguments *arguments, struct error *error) {
+    struct info info = {0};
+    int format = 0;
+    bool ok = flags_choice(&arguments->flags, "format", FORMATS, &format, error) &&
+              session_open(&info.session, &arguments->flags, arguments->files.at,
+                           arguments->files.count, false, error);
+    info.jsonl = format == 1;
+    ok = ok && describe(&info, error);
+    ranking_free(info.ranking);
+    session_close(&info.session);
+    return ok ? STATUS_OK : STATUS_ERROR;
+}
+
+static const struct option_info options[] = {
+    {"format", 0, FORMATS, "a report, or an object for the header, each row and the whole (text)"},
+    {0},
+};
+
+const struct command command_info = {
+    .name = "info",
+    .usage = "[OPTION]... [FILE]...",
+    .summary = "describe a dump, and list its bad rows",
+    .sets = OPTIONS_INPUT | OPTIONS_THREADS,
+    .options = options,
+    .run = run_info,
+};
