@@ -113,8 +113,7 @@ bool recipe_seed(struct recipe *recipe, struct error *error) {
 
 struct sampler *recipe_sampler(const struct recipe *recipe, const struct context *context,
                                struct error *error) {
-    if (!settings_fit(&recipe->settings, context->vocab_size, error))
-        return NULL;
+
     return (recipe->engine ? recipe->engine->create : chain_new)(&recipe->settings, context, error);
 }
 

@@ -205,8 +205,8 @@ static bool prepare(struct run *run, const struct flags *flags, struct error *er
 /* Behind zstd the threads are better spent on decompressing, which the input does itself. */
 static unsigned sampling_threads(const struct run *run) {
     const struct session *session = &run->session;
-    bool shareable = !run->lanes[0].sampler->sequential && !run->recording &&
-                     input_is_files(session->input) && !session->header->partial;
+    bool shareable =
+        !run->lanes[0].sampler->sequential && !run->recording && input_is_files(session->input);
     bool pays = !session->header->compressed &&
                 session->header->vocab_size >= LEAST_THREADED_VOCAB &&
                 run->n_probs <= MOST_THREADED_PROBS;

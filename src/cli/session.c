@@ -64,12 +64,13 @@ static int64_t core_count(void) {
 static bool read_flags(struct session *session, const struct flags *flags,
                        struct input_options *options, struct error *error) {
     int64_t vocab_size = 0, threads = core_count();
-    int dtype = -1;
+    int dtype = -1, batch_axis = -1;
     const char *rows = flags_get(flags, "rows"), *prompt = flags_get(flags, "prompt-ids");
     const char *kernel = session->context.kernel = flags_get(flags, "kernel");
     if (!flags_integer(flags, "vocab-size", 1, MAX_VOCAB_SIZE, &vocab_size, error) ||
         !flags_choice(flags, "dtype", "f32|f16|bf16", &dtype, error) ||
         !flags_integer(flags, "batch", 0, INT32_MAX, &options->batch, error) ||
+        !flags_choice(flags, "batch-axis", "0|1", &batch_axis, error) ||
         !flags_integer(flags, "threads", 1, MAX_THREADS, &threads, error) ||
         (rows && !read_rows_flag(session, rows, error)) ||
         (kernel && strcasecmp(kernel, "reference") != 0 && !kernel_named(kernel, error)))
@@ -79,6 +80,8 @@ static bool read_flags(struct session *session, const struct flags *flags,
     options->vocab_size = (uint32_t)vocab_size;
     options->has_dtype = dtype >= 0;
     options->dtype = dtype >= 0 ? (enum dtype)dtype : DTYPE_F32;
+    options->has_batch_axis = batch_axis >= 0;
+    options->batch_axis = batch_axis > 0;
     options->tensor = flags_get(flags, "tensor");
     options->recorded = flags_get(flags, "recorded");
     options->runner = flags_get(flags, "exec");
@@ -99,9 +102,14 @@ static bool announce_run(const struct session *session, struct error *error) {
             text_shell(stderr, words.at[i]);
         }
         fputc('\n', stderr);
-        if (session->recipe.engine && session->recipe.engine->note)
-            report("note: %s", session->recipe.engine->note);
     }
+    const struct engine *engine = session->recipe.engine;
+    if (engine && engine->note && !session->quiet)
+        report("note: %s", engine->note);
+    const char *caveat =
+        engine && engine->caveat ? engine->caveat(&session->recipe.settings) : NULL;
+    if (caveat)
+        session_warn(session, "%s", caveat);
     words_free(&words);
     return ok;
 }
@@ -223,7 +231,8 @@ struct sampler *session_sampler(const struct session *session, struct error *err
 }
 
 bool session_blame(const struct slot *slot, struct error *error) {
-    return fail_in(error, "%s: row %" PRIu64, slot->file, slot->row.number);
+    return slot_intact(slot, error) &&
+           fail_in(error, "%s: row %" PRIu64, slot->file, slot->row.number);
 }
 
 static enum input_status read_row(struct session *session, struct slot *slot, struct error *error) {
