@@ -140,6 +140,9 @@ def main() -> None:
         run(arguments, take_stdout())
     except (OSError, ValueError) as error:
         sys.exit(f"run_transformers.py: {error}")
+    # Unloading torch takes seconds, which sample would wait for.
+    sys.stderr.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -167,6 +167,9 @@ UNMARK='{"type":"Replace","pattern":{"String":"▁"},"content":" "},{"type":"Byt
     bad_vocab '"a" is -1' '{"a":-1}'
     bad_vocab '"a" is 0.5' '{"a":0.5}'
     bad_vocab '"a" is 16777216' '{"a":16777216}'
+    bad_vocab '"a" is not a number' '{"a":"0"}'
+    bad_vocab 'starts with "// ids' '// ids\n{"a":0}'
+    bad_vocab 'no "type"' '{"decoder":{},"model":{"vocab":{"a":0}}}'
     bad_vocab "token 1 is not a pair" '{"model":{"vocab":[["a",0],7]}}'
     bad_vocab '"WordPiece" decoder' '{"decoder":{"type":"WordPiece"},"model":{"vocab":{"a":0}}}'
     bad_vocab "token 1 claims 4294967295" '\x08\0\0\0\0\0\0\0\x01\0\0\0a\0\0\0\0\xff\xff\xff\xff'
@@ -177,6 +180,7 @@ UNMARK='{"type":"Replace","pattern":{"String":"▁"},"content":" "},{"type":"Byt
     bad_vocab "tokenizer.json" '#version: 0.2\nh e\n'
     bad_vocab "SentencePiece" '\n\x0e\n\x05<unk>\x15\0\0\0\0\x18\x02'
     bad_vocab "no tokenizer" 'GGUF\x03\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
+    bad_vocab "git lfs pull" 'version https://git-lfs.github.com/spec/v1\n'
     refuses "No such file" --vocab absent.json rows
     refuses "tokenizer.json" --vocab . rows
 }
@@ -224,4 +228,15 @@ UNMARK='{"type":"Replace","pattern":{"String":"▁"},"content":" "},{"type":"Byt
     byte_level
     rows_for 2 10 11 3 | sample -q --temp 0 --vocab vocab.json --format tsv >out
     same "$(awk -F '\t' '{ print $NF }' out | tr '\n' ' ')" 'text \n \t \r \xe6 '
+}
+
+@test "the flags that a run announces survive a shell, whatever they hold" {
+    rows_for 0 >rows
+    # shellcheck disable=SC2016 # it must stay unexpanded
+    for word in "it's" '$(x) \ *' $'\e[2J\'\\b' $'\xff\x01f'; do
+        sample --timings none -s 1 --dry-multiplier 1 --dry-sequence-breaker "$word" rows 2>err
+        run -1 env LC_ALL=C grep -aP '[\x00-\x1f\x7f-\xff]' err
+        eval "set -- $(head -n 1 err)"
+        contains "$(printf '<%s>' "$@")" "<$word>"
+    done
 }

@@ -83,11 +83,13 @@ static bool read_decoder(const cJSON *decoder, struct spelling *spelling, struct
     const cJSON *step = sequence ? cJSON_GetArrayItem(json_get(decoder, "decoders"), 0) : decoder;
     for (; step; step = sequence ? step->next : NULL) {
         const char *type = string_at(step, "type");
+        if (!type || !*type)
+            return fail(error, "its decoder has no \"type\"");
         if (!read_decoder_step(step, &fused, spelling))
             return fail(error,
                         "its \"%.40s\" decoder is not supported, only those of byte-level BPE and "
                         "SentencePiece; print ids and decode them with the tokenizer",
-                        type ? type : "");
+                        type);
     }
     return true;
 }
@@ -111,8 +113,7 @@ static struct spelling guess_spelling(const cJSON *map) {
 static bool read_id(const cJSON *number, const char *name, uint32_t *token, struct error *error) {
     double id = cJSON_GetNumberValue(number);
     if (!cJSON_IsNumber(number))
-        return fail(error, "not a map of tokens to ids: \"%.40s\" has no id; " GIVE_TOKENIZER,
-                    name);
+        return fail(error, "the id of \"%.40s\" is not a number; " GIVE_TOKENIZER, name);
     if (!(id >= 0 && id < MAX_VOCAB_SIZE) || id != (uint32_t)id)
         return fail(error, "the id of \"%.40s\" is %.10g, not a whole number from 0 to %u", name,
                     id, MAX_VOCAB_SIZE - 1);

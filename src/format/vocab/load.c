@@ -8,7 +8,7 @@
 #define MAX_FILE_BYTES ((size_t)256 << 20)
 #define TOO_LARGE "a vocabulary file is limited to 256 MiB"
 
-enum { GLANCE = 4096 };
+enum { GLANCE = 4096, SHOWN = 12 };
 
 static struct piece piece_of(struct bytes bytes) {
     return (struct piece){(const char *)bytes.at, bytes.count};
@@ -39,7 +39,8 @@ static bool refuse(struct piece start, struct error *error) {
     if (start.length > 2 && start.bytes[0] == '\n' && start.bytes[2] == '\n' &&
         memchr(start.bytes, '\0', start.length))
         return fail(error, "SentencePiece's own .model files are not read; " GIVE_TOKENIZER);
-    return fail(error, "not a vocabulary; " GIVE_TOKENIZER);
+    int shown = start.length < SHOWN ? (int)start.length : SHOWN;
+    return fail(error, "no vocabulary starts with \"%.*s\"; " GIVE_TOKENIZER, shown, start.bytes);
 }
 
 static bool read_by_kind(struct vocab *vocab, struct source *source, struct error *error) {
