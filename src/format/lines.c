@@ -27,7 +27,7 @@ static bool is_separator(unsigned char byte) {
     static const bool table[256] = {
         [' '] = 1, ['\t'] = 1, ['\r'] = 1, ['\n'] = 1, ['\f'] = 1, [','] = 1, [';'] = 1,
         ['|'] = 1, ['['] = 1,  [']'] = 1,  ['('] = 1,  [')'] = 1,  ['{'] = 1, ['}'] = 1,
-        ['"'] = 1, ['\''] = 1, ['#'] = 1,  [0x1A] = 1, [0] = 1,
+        ['"'] = 1, ['\''] = 1, ['#'] = 1,  ['`'] = 1,  [0x1A] = 1, [0] = 1,
     };
     return table[byte];
 }
@@ -167,6 +167,20 @@ static bool add_word(struct lines *lines, struct list *list, struct bytes word,
     return true;
 }
 
+/* A spreadsheet's #N/A or #DIV/0! would pass for a comment, and take its row with it. */
+static bool check_comment(struct lines *lines, struct error *error) {
+    static const char *const faults[] = {"N/A",  "DIV/0!", "REF!", "VALUE!",
+                                         "NUM!", "NAME?",  "NULL!"};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        bool match;
+        if (!source_starts_with(lines->source, faults[i], &match, error))
+            return false;
+        if (match)
+            return fail(error, "'#%s' is not a number", faults[i]);
+    }
+    return true;
+}
+
 static bool skip_comment(struct lines *lines, struct error *error) {
     for (struct bytes view;; source_take(lines->source, 1)) {
         if (!source_peek(lines->source, 1, &view, error))
@@ -209,6 +223,8 @@ static bool on_separator(struct lines *lines, struct list *list, unsigned char b
         list->closed = !lines->depth;
         return true;
     case '#':
+        return check_comment(lines, error) && skip_comment(lines, error);
+    case '`': /* the fence of a pasted code block */
         return skip_comment(lines, error);
     case '[':
     case '(':

@@ -37,7 +37,9 @@ static bool find_listed(const struct listed *row, const struct candidate *token,
 
 static bool add(struct listed *row, struct candidate token, struct error *error) {
     uint32_t id;
-    if (token.log_prob > 1e-3 || isnan(token.log_prob))
+    if (isnan(token.log_prob))
+        return fail(error, "an entry's \"logprob\" or \"prob\" is not a valid number");
+    if (token.log_prob > 1e-3)
         return fail(error, "%g is not a log-probability", token.log_prob);
     if (!token.chosen || !find_listed(row, &token, &id)) {
         id = (uint32_t)token.id;

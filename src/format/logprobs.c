@@ -31,9 +31,20 @@ struct logprobs {
     const cJSON *map, *text, *log_prob;
 };
 
+/* Past any lines that are comments, in an event stream or elsewhere, or a code block's fence. */
+static struct bytes past_remarks(struct bytes bytes) {
+    while (bytes.count && *bytes.at && strchr(":#/`\r\n", *bytes.at)) {
+        const unsigned char *end = memchr(bytes.at, '\n', bytes.count);
+        if (!end)
+            break;
+        bytes = (struct bytes){end + 1, bytes.count - (size_t)(end + 1 - bytes.at)};
+    }
+    return bytes;
+}
+
 static enum probe probe_logprobs(const struct head *head) {
     static const char *const starts[] = {"{\"", "[{\"", "data:", "event:"};
-    struct bytes bytes = past_mark(head->bytes);
+    struct bytes bytes = past_remarks(past_mark(head->bytes));
     unsigned char start[8];
     size_t length = 0;
     for (size_t i = 0; i < bytes.count && i < 64; i++) {

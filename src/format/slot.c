@@ -3,6 +3,7 @@
 #include "io/mapping.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 /* Below this, a copy costs less than asking whether the file shrank. */
@@ -14,12 +15,16 @@ struct slot_store {
     struct mapping *mapping; /* if the row points into one */
     const void *mapped;
     size_t mapped_count;
+    /* That of the row before. Unmapping takes a millisecond, so it is left to slot_intact, which
+     * runs outside the lock that threads share. */
+    struct mapping *_Atomic retired;
 };
 
 static bool clear_store(struct slot *slot, struct error *error) {
     if (!slot->store && !(slot->store = calloc(1, sizeof *slot->store)))
         return fail_memory(error);
-    mapping_release(slot->store->mapping);
+    if (slot->store->mapping)
+        mapping_release(atomic_exchange(&slot->store->retired, slot->store->mapping));
     slot->store->mapping = NULL;
     return true;
 }
@@ -31,7 +36,8 @@ void *slot_buffer(struct slot *slot, enum dtype dtype, uint32_t size, struct err
     size_t count = size * dtype_size(dtype);
     if (count > store->capacity) {
         free(store->buffer);
-        *store = (struct slot_store){0};
+        store->buffer = NULL;
+        store->capacity = 0;
         if (posix_memalign(&store->buffer, CACHE_LINE, count) != 0) {
             (void)fail_memory(error);
             return NULL;
@@ -87,7 +93,9 @@ enum input_status take_row_bytes(struct source *source, size_t count, struct byt
 }
 
 bool slot_intact(const struct slot *slot, struct error *error) {
-    const struct slot_store *store = slot->store;
+    struct slot_store *store = slot->store;
+    if (store && store->retired)
+        mapping_release(atomic_exchange(&store->retired, NULL));
     return !store || !store->mapping ||
            mapping_intact(store->mapping, store->mapped, store->mapped_count, error) ||
            fail_in(error, "%s: row %" PRIu64, slot->file, slot->row.number);
@@ -96,6 +104,7 @@ bool slot_intact(const struct slot *slot, struct error *error) {
 void slot_free(struct slot *slot) {
     if (slot->store) {
         mapping_release(slot->store->mapping);
+        mapping_release(slot->store->retired);
         free(slot->store->buffer);
         free(slot->store);
     }
