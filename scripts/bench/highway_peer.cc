@@ -1,12 +1,14 @@
 // C++, because Highway's interface is.
-extern "C" {
-#include "peers.h"
-}
 
 #include <algorithm>
 #include <cstring>
 #include <hwy/contrib/sort/vqsort.h>
 #include <vector>
+
+// Last, since our fail() macro would break the standard streams.
+extern "C" {
+#include "peers.h"
+}
 
 namespace {
 

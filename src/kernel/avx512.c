@@ -10,7 +10,7 @@
 
 typedef __m512 floats;
 typedef __m512d doubles;
-typedef __mmask16 nan_flags; /* the lanes that have held only numbers */
+typedef __mmask16 nan_flags;
 
 static inline floats load(const void *values, enum dtype dtype) {
     if (dtype == DTYPE_F32)
@@ -36,13 +36,13 @@ static inline floats fold(floats a, floats b, int level) {
 }
 
 static inline nan_flags no_nans(void) {
-    return 0xFFFF;
+    return 0;
 }
 static inline nan_flags flag_nans(nan_flags flags, floats a, floats b) {
-    return _mm512_mask_cmp_ps_mask(flags, a, b, _CMP_ORD_Q);
+    return _kor_mask16(flags, _mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q));
 }
 static inline bool any_nans(nan_flags flags) {
-    return flags != 0xFFFF;
+    return flags;
 }
 static inline unsigned at_least(floats a, floats b) {
     return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
