@@ -10,6 +10,7 @@ struct transformers {
     struct emulator base;
     struct mt19937 generator;
     struct tally history;
+    float top_k_edge; /* of the row in hand, or -inf if top-k is off */
 };
 
 static bool penalize(struct transformers *self, struct error *error) {
@@ -78,19 +79,20 @@ static void typical(struct pool *pool, float p) {
 }
 
 static bool step(struct emulator *emulator, enum stage stage, struct error *error) {
+    struct transformers *self = (struct transformers *)emulator;
     struct pool *pool = &emulator->pool;
     switch (stage) {
     case STAGE_BIAS:
         return torch_bias(emulator, INFINITY, error);
     case STAGE_PENALTIES:
-        return penalize((struct transformers *)emulator, error);
+        return penalize(self, error);
     case STAGE_TEMPERATURE:
         return torch_temperature(pool, flag_value(emulator, PARAM_TEMP), error);
     case STAGE_TOP_K:
-        torch_top_k(pool, emulator_top_k(emulator));
+        self->top_k_edge = torch_top_k(pool, emulator_top_k(emulator));
         break;
     case STAGE_TOP_P:
-        torch_top_p(pool, (float)(1 - emulator->settings->value[PARAM_TOP_P]));
+        torch_top_p(pool, (float)(1 - emulator->settings->value[PARAM_TOP_P]), self->top_k_edge);
         break;
     case STAGE_MIN_P:
         min_p(pool, flag_value(emulator, PARAM_MIN_P));
@@ -167,6 +169,7 @@ static bool start(struct emulator *emulator, struct error *error) {
     if (is_greedy(emulator))
         emulator_keep_steps(emulator, TORCH_GREEDY_STAGES);
     emulator->sampler.sequential = !is_greedy(emulator) || emulator_runs(emulator, STAGE_PENALTIES);
+    self->top_k_edge = -INFINITY;
     mt19937_seed(&self->generator, (uint32_t)emulator->settings->seed);
     return tally_init(&self->history, emulator->pool.size, -1, error);
 }

@@ -28,6 +28,10 @@ static bool penalize(struct vllm *self, struct error *error) {
     return pool_close(pool, error);
 }
 
+static float min_p_edge(const struct emulator *emulator) {
+    return torch_top(&emulator->pool) + logf(flag_value(emulator, PARAM_MIN_P));
+}
+
 static bool step(struct emulator *emulator, enum stage stage, struct error *error) {
     struct pool *pool = &emulator->pool;
     float temp = flag_value(emulator, PARAM_TEMP);
@@ -39,13 +43,13 @@ static bool step(struct emulator *emulator, enum stage stage, struct error *erro
     case STAGE_TEMPERATURE:
         return torch_temperature(pool, temp == 0 ? 0 : fmaxf(temp, MIN_TEMP), error);
     case STAGE_MIN_P:
-        pool_keep_from(pool, torch_top(pool) + logf(flag_value(emulator, PARAM_MIN_P)));
+        pool_keep_from(pool, min_p_edge(emulator));
         break;
     case STAGE_TOP_K:
         torch_top_k(pool, emulator_top_k(emulator));
         break;
-    default:
-        torch_top_p(pool, 1 - flag_value(emulator, PARAM_TOP_P));
+    default: /* top-k and top-p share one sort, made before either */
+        torch_top_p(pool, 1 - flag_value(emulator, PARAM_TOP_P), min_p_edge(emulator));
     }
     return true;
 }

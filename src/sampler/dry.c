@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,9 +19,13 @@ struct entry {
     bool breaks; /* its piece holds a whole breaker */
 };
 
+struct breaker {
+    char text[BREAKER_BYTES + 1];
+};
+
 struct dry {
     const struct pieces *pieces;
-    const char *const *breakers;
+    struct breaker *breakers;
     size_t breaker_count;
     uint32_t window, allowed, max_exponent;
 
@@ -53,13 +58,36 @@ static uint32_t exponent_limit(float base) {
     return limit ? limit : UINT32_MAX;
 }
 
+/* Takes the next byte of a flag's text, in which llama.cpp reads these escapes of C. */
+static char take_byte(const char **text) {
+    static const char letters[] = "nrt'\"\\", bytes[] = "\n\r\t'\"\\";
+    const char *at = (*text)++;
+    if (at[0] != '\\' || !at[1])
+        return at[0];
+    if (strchr(letters, at[1])) {
+        *text = at + 2;
+        return bytes[strchr(letters, at[1]) - letters];
+    }
+    if (at[1] != 'x' || !isxdigit((unsigned char)at[2]) || !isxdigit((unsigned char)at[3]))
+        return at[0];
+    *text = at + 4;
+    return (char)strtol((const char[]){at[2], at[3], 0}, NULL, 16);
+}
+
 static bool choose_breakers(struct dry *dry, const struct settings *settings, struct error *error) {
     bool given = settings_given(settings, PARAM_DRY_BREAKER);
     if (!dry->pieces)
         return !given || settings->breakers.count == 0 ||
                fail(error, "--dry-sequence-breaker needs the tokens' texts; add --vocab FILE");
-    dry->breakers = given ? (const char *const *)settings->breakers.at : default_breakers;
     dry->breaker_count = given ? settings->breakers.count : COUNT_OF(default_breakers);
+    dry->breakers = calloc(dry->breaker_count + 1, sizeof *dry->breakers);
+    if (!dry->breakers)
+        return fail_memory(error);
+    for (size_t i = 0; i < dry->breaker_count; i++) {
+        const char *text = given ? settings->breakers.at[i] : default_breakers[i];
+        for (size_t length = 0; *text && length < BREAKER_BYTES; length++)
+            dry->breakers[i].text[length] = take_byte(&text);
+    }
     return true;
 }
 
@@ -98,6 +126,7 @@ struct dry *dry_new(const struct settings *settings, const struct context *conte
 void dry_free(struct dry *dry) {
     if (!dry)
         return;
+    free(dry->breakers);
     free(dry->ring);
     free(dry->match);
     free(dry->penalties);
@@ -115,7 +144,7 @@ static struct piece piece_back(const struct dry *dry, uint32_t distance) {
 /* How far back a breaker starts that ends with the newest token, or -1. It may start inside a
  * token, but unless one token holds it all, it must end where a token ends. */
 static int breaker_start(const struct dry *dry, const char *breaker) {
-    size_t length = strnlen(breaker, BREAKER_BYTES);
+    size_t length = strlen(breaker);
     size_t left = length;
     for (uint32_t back = 0; length > 0 && back <= BREAKER_TAIL && back < dry->pushed; back++) {
         struct piece piece = piece_back(dry, back);
@@ -136,7 +165,7 @@ void dry_push(struct dry *dry, int32_t token) {
     *entry = (struct entry){.earlier = dry->latest[token], .token = token};
     dry->latest[token] = dry->pushed;
     for (size_t i = 0; i < dry->breaker_count; i++) {
-        int back = breaker_start(dry, dry->breakers[i]);
+        int back = breaker_start(dry, dry->breakers[i].text);
         if (back >= 0 && dry->pushed - (uint64_t)back >= dry->break_start) {
             dry->break_start = dry->pushed - (uint64_t)back;
             dry->break_end = dry->pushed;

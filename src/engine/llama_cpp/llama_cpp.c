@@ -57,7 +57,8 @@ static unsigned idle_stages(const struct emulator *emulator) {
     bool no_penalty = flag_value(emulator, PARAM_REPEAT_PENALTY) == 1 &&
                       flag_value(emulator, PARAM_FREQUENCY_PENALTY) == 0 &&
                       flag_value(emulator, PARAM_PRESENCE_PENALTY) == 0;
-    return (unsigned)no_penalty << STAGE_PENALTIES |
+    return (unsigned)(no_penalty || flag_value(emulator, PARAM_REPEAT_LAST_N) < 0)
+               << STAGE_PENALTIES |
            (unsigned)(flag_value(emulator, PARAM_TOP_N_SIGMA) <= 0) << STAGE_TOP_N_SIGMA |
            (unsigned)(flag_value(emulator, PARAM_TYPICAL) >= 1) << STAGE_TYPICAL |
            (unsigned)(flag_value(emulator, PARAM_TOP_P) >= 1) << STAGE_TOP_P |
@@ -143,6 +144,9 @@ static const char *caveat(const struct settings *settings) {
         return mirostat_ignores_a_flag(settings)
                    ? "with --mirostat, llama.cpp ignores every stage but --logit-bias and --temp"
                    : NULL;
+    if (settings_stage_on(settings, STAGE_PENALTIES) && settings->value[PARAM_REPEAT_LAST_N] < 0)
+        return "llama-completion turns the penalties off at --repeat-last-n -1; to match "
+               "llama-server, give the size of its context";
     if (settings_stage_on(settings, STAGE_ADAPTIVE) && !lists_adaptive_p(settings))
         return "llama.cpp ignores --adaptive-target unless --samplers lists adaptive_p";
     if (settings->value[PARAM_XTC_PROBABILITY] > 0 && settings->value[PARAM_XTC_THRESHOLD] > 0.5)

@@ -90,27 +90,29 @@ static const struct candidate *sorted_copy(struct pool *pool) {
     return pool->ranked;
 }
 
-void torch_top_k(struct pool *pool, uint32_t k) {
-    if (k < pool->count)
-        pool_keep_from(pool, pool->items ? sorted_copy(pool)[k - 1].logit
-                                         : rank_logit(ranking_nth(pool->ranking, k)));
+float torch_top_k(struct pool *pool, uint32_t k) {
+    if (k >= pool->count)
+        return -INFINITY;
+    float least =
+        pool->items ? sorted_copy(pool)[k - 1].logit : rank_logit(ranking_nth(pool->ranking, k));
+    pool_keep_from(pool, least);
+    return least;
 }
 
-/* Masks the tokens that torch.sort, which is std::sort of the whole masked row, puts in these
- * places of a rising order. */
-static void mask_places(struct pool *pool, struct interval places) {
+/* Masks the tokens that torch.sort, which is std::sort of the whole row, puts in these places of
+ * a rising order. */
+static void mask_places(struct pool *pool, struct interval places, float masked_below) {
+    const float *logits = pool_row(pool);
     struct candidate *row = pool->spare;
-    for (uint32_t token = 0; token < pool->size; token++)
-        row[token] = (struct candidate){(int32_t)token, INFINITY};
-    for (uint32_t i = 0; i < pool->count; i++)
-        row[pool->items[i].token].logit = -pool->items[i].logit;
+    for (uint32_t i = 0; i < pool->size; i++)
+        row[i] = (struct candidate){(int32_t)i, logits[i] < masked_below ? INFINITY : -logits[i]};
     cxx_sort(row, pool->size, places);
     pool_open(pool);
     for (uint32_t place = places.first; place < places.end; place++)
         *pool_find(pool, row[place].token) = -INFINITY;
 }
 
-void torch_top_p(struct pool *pool, float tail) {
+void torch_top_p(struct pool *pool, float tail, float masked_below) {
     pool_keep_from(pool, -INFINITY);
     uint32_t count = pool->count;
     const struct candidate *falling = sorted_copy(pool);
@@ -127,6 +129,6 @@ void torch_top_p(struct pool *pool, float tail) {
     while (tied < count && falling[tied].logit == edge)
         tied++;
     if (tied > kept)
-        mask_places(pool, (struct interval){pool->size - tied, pool->size - kept});
+        mask_places(pool, (struct interval){pool->size - tied, pool->size - kept}, masked_below);
     pool_keep_from(pool, edge);
 }

@@ -27,10 +27,11 @@ void torch_log_softmax(struct pool *pool);
 /* The softmax of `count` logits that stand from `first` on in a row of `size`, the rest -inf. */
 void torch_softmax_run(float *logits, uint32_t count, uint32_t first, uint32_t size, float top);
 
-/* Keeps every tie with the k-th. */
-void torch_top_k(struct pool *pool, uint32_t k);
+/* Keeps every tie with the k-th, and returns the least logit that may stay. */
+float torch_top_k(struct pool *pool, uint32_t k);
 
-/* Drops tokens from the least up while their mass is at most `tail`. */
-void torch_top_p(struct pool *pool, float tail);
+/* Drops tokens from the least up while their mass is at most `tail`. Which of a tie go depends on
+ * the row that was sorted: in it, the logits below `masked_below` were -inf. */
+void torch_top_p(struct pool *pool, float tail, float masked_below);
 
 #endif
