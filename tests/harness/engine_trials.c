@@ -148,7 +148,7 @@ static void llama_cpp(struct dice *dice, uint32_t size) {
     common_cuts(dice, "0 0.1 0.7 1 1 1.5 4 1e-8 1e-38");
     biases(dice, size);
     penalties(dice);
-    maybe(dice, 4, "repeat-last-n", "0 1 8 200");
+    maybe(dice, 4, "repeat-last-n", "-1 0 1 8 200");
     if (maybe(dice, 3, "dry-multiplier", "0.8 3")) {
         maybe(dice, 2, "dry-base", "1 1.1 4 1e10");
         maybe(dice, 2, "dry-allowed-length", "0 1 1 3");
