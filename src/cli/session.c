@@ -177,16 +177,18 @@ static bool make_context(struct session *session, struct error *error) {
     return true;
 }
 
-static void warn_of_the_chain(const struct session *session) {
-    const struct settings *settings = &session->recipe.settings;
-    if (session->header->log_probs && settings_stage_on(settings, STAGE_PENALTIES) &&
-        settings->value[PARAM_REPEAT_PENALTY] != 1)
+bool session_warn_of_chain(const struct session *session, const struct settings *settings) {
+    bool signless = session->header->log_probs && settings_stage_on(settings, STAGE_PENALTIES) &&
+                    settings->value[PARAM_REPEAT_PENALTY] != 1;
+    bool breakerless = settings_stage_on(settings, STAGE_DRY) && !session->vocab &&
+                       !settings_given(settings, PARAM_DRY_BREAKER);
+    if (signless)
         session_warn(session, "--repeat-penalty depends on the sign of a logit, and these rows are "
                               "log-probabilities: the engine's tokens will differ");
-    if (settings_stage_on(settings, STAGE_DRY) && !session->vocab &&
-        !settings_given(settings, PARAM_DRY_BREAKER))
+    if (breakerless)
         session_warn(session, "DRY has no sequence breakers without --vocab; give it, or "
                               "--dry-sequence-breaker none");
+    return signless || breakerless;
 }
 
 bool session_open(struct session *session, const struct flags *flags, char *const *files,
@@ -209,7 +211,7 @@ bool session_open(struct session *session, const struct flags *flags, char *cons
         (header_first && !make_recipe(session, flags, announce, error)) ||
         !make_context(session, error))
         return false;
-    warn_of_the_chain(session);
+    session_warn_of_chain(session, &session->recipe.settings);
     return true;
 }
 

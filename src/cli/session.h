@@ -49,6 +49,9 @@ enum input_status session_next(struct session *session, struct slot *slot, struc
  * because its file shrank. */
 bool session_blame(const struct slot *slot, struct error *error);
 
+/* Warns if the input cannot give a chain all that it needs, and says whether it did. */
+bool session_warn_of_chain(const struct session *session, const struct settings *settings);
+
 /* A warning on stderr, unless --quiet. */
 void session_warn(const struct session *session, const char *format, ...) PRINTF_LIKE(2, 3);
 

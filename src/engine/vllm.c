@@ -20,7 +20,7 @@ static bool penalize(struct vllm *self, struct error *error) {
     pool_open(pool);
     for (uint32_t i = 0; i < self->history.seen_count; i++) {
         float *logit = pool_find(pool, self->history.seen[i]);
-        uint32_t count = self->output.count[self->history.seen[i]];
+        uint32_t count = tally_count(&self->output, self->history.seen[i]);
         *logit *= *logit > 0 ? 1 / repeat : repeat;
         *logit -= flag_value(&self->base, PARAM_FREQUENCY_PENALTY) * (float)count;
         *logit -= count ? flag_value(&self->base, PARAM_PRESENCE_PENALTY) : 0;

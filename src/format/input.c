@@ -150,6 +150,10 @@ const struct header *input_header(const struct input *input) {
     return &input->header;
 }
 
+uint64_t input_position(const struct input *input) {
+    return input->number;
+}
+
 bool input_is_files(const struct input *input) {
     return input->regular;
 }

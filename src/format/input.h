@@ -74,6 +74,9 @@ enum input_status input_next(struct input *input, struct slot *slot, struct erro
  * allows. Reaching the end is no error. */
 bool input_skip_to(struct input *input, uint64_t number, struct error *error);
 
+/* The number of the next row; at the end, one past the last. */
+uint64_t input_position(const struct input *input);
+
 /* Whether the rows come from regular files, so that reading ahead keeps no producer waiting. */
 bool input_is_files(const struct input *input);
 

@@ -142,6 +142,8 @@ static bool equip(struct chain *chain, const struct context *context, struct err
         return false;
     if (has_step(chain, STAGE_DRY) && !(chain->dry = dry_new(settings, context, error)))
         return false;
+    if (context->borrows)
+        return true;
     if (!(chain->ranking = ranking_new(context->vocab_size, context->kernel, error)))
         return false;
     if (settings->allow.count || settings->ban.count)

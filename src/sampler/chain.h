@@ -41,6 +41,9 @@ bool fast_keep(struct chain *chain, const struct row *row, size_t steps, struct 
 bool fast_choose(struct chain *chain, const struct row *row, bool detail, struct outcome *outcome,
                  struct error *error);
 
+/* Runs one more step, which is not the bias, on the ranking as it stands. */
+void fast_step(struct chain *chain, const struct row *row, size_t step);
+
 /* The reference. `reference_keep` leaves its result in the chain's ranking. */
 struct reference *reference_new(uint32_t vocab_size);
 void reference_free(struct reference *reference);

@@ -42,7 +42,7 @@ static void patch_scaled(const struct pass *pass, int32_t token, int64_t argumen
 static void penalties(const struct pass *pass) {
     const struct tally *tally = &pass->chain->tally;
     for (uint32_t i = 0; i < tally->seen_count; i++)
-        patch_scaled(pass, tally->seen[i], tally->count[tally->seen[i]], penalized_logit);
+        patch_scaled(pass, tally->seen[i], tally->times[i], penalized_logit);
 }
 
 static void dry(const struct pass *pass) {
@@ -199,6 +199,11 @@ bool fast_keep(struct chain *chain, const struct row *row, size_t steps, struct 
     bool loaded = steps == 0 ? ranking_load_unmasked(chain->ranking, row, error)
                              : ranking_load(chain->ranking, row, error);
     return loaded && (run_steps(&pass, 0, steps) || row_is_bad(row, error));
+}
+
+void fast_step(struct chain *chain, const struct row *row, size_t step) {
+    struct pass pass = pass_for(chain, row);
+    run_steps(&pass, step, step + 1);
 }
 
 /* The place of top-p if no later step needs to know where it cuts; else the number of steps. */

@@ -9,10 +9,11 @@
 
 /* How often each token occurs among the last `window`. */
 struct tally {
-    int32_t *seen; /* the `seen_count` distinct tokens, in no order */
+    int32_t *seen;   /* the `seen_count` distinct tokens, in no order */
+    uint32_t *times; /* how often each of them occurs */
     uint32_t seen_count;
-    uint32_t *count; /* by token */
-    uint32_t *place; /* by token: its index in `seen` */
+    uint32_t *heads, *next; /* a chained hash table of places in `seen`, counted from 1 */
+    uint32_t mask;
     int32_t *ring;
     int64_t window; /* -1: no token ever leaves */
     uint64_t pushed;
@@ -20,6 +21,7 @@ struct tally {
 
 bool tally_init(struct tally *tally, uint32_t vocab_size, int64_t window, struct error *error);
 void tally_push(struct tally *tally, int32_t token);
+uint32_t tally_count(const struct tally *tally, int32_t token);
 void tally_free(struct tally *tally); /* a zeroed one too */
 
 #endif

@@ -136,9 +136,10 @@ static void bias(struct reference *state, const struct chain *chain) {
 
 static void penalties(struct reference *state, const struct chain *chain) {
     for (uint32_t token = 0; token < state->size; token++)
-        if (chain->tally.count[token] > 0 && state->logits[token] > -INFINITY)
-            state->logits[token] = penalized_logit(chain->settings, state->logits[token],
-                                                   chain->tally.count[token], state->temperature);
+        if (tally_count(&chain->tally, (int32_t)token) > 0 && state->logits[token] > -INFINITY)
+            state->logits[token] =
+                penalized_logit(chain->settings, state->logits[token],
+                                tally_count(&chain->tally, (int32_t)token), state->temperature);
     rank(state);
 }
 

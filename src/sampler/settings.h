@@ -138,6 +138,7 @@ struct context {
     const struct ids *prompt;    /* never NULL; every id is below vocab_size */
     const struct pieces *pieces; /* or NULL */
     const char *kernel;          /* --kernel, or NULL for the fastest */
+    bool borrows; /* the sampler gets no row-sized scratch: its caller lends that for each call */
 };
 
 #endif

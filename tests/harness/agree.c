@@ -260,7 +260,8 @@ static void describe(const struct trial *trial, const struct sampler *sampler,
 /* Each kernel runs twice: with detail, and without, when it may take short cuts. */
 static bool compare(struct trial *trial, struct totals *totals) {
     struct error error;
-    struct context context = {trial->row.size, &trial->prompt, NULL, "reference"};
+    struct context context = {
+        .vocab_size = trial->row.size, .prompt = &trial->prompt, .kernel = "reference"};
     struct sampler *reference = chain_new(&trial->settings, &context, &error), *fast[MOST_SAMPLERS];
     require(reference, &error);
     size_t count = 0;

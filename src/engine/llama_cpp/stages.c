@@ -30,7 +30,7 @@ static void penalties(struct llama_cpp *self) {
         float *logit = pool_find(pool, token);
         if (logit)
             *logit = (*logit <= 0 ? *logit * repeat : *logit / repeat) -
-                     ((float)self->recent.count[token] * frequency + presence);
+                     ((float)self->recent.times[i] * frequency + presence);
     }
     close_or_list(pool);
     self->sorted = false;

@@ -8,6 +8,10 @@
 
 bool pool_init(struct pool *pool, const struct context *context, struct error *error) {
     uint32_t size = context->vocab_size;
+    if (context->borrows) {
+        *pool = (struct pool){.size = size};
+        return true;
+    }
     *pool = (struct pool){
         .size = size,
         .list = calloc(size, sizeof *pool->list),
