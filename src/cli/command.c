@@ -6,6 +6,8 @@
 
 static const struct command *const commands[] = {
     &command_sample,
+    &command_pack,
+    &command_info,
 };
 
 static const char input[] = "Input", chain[] = "Chain", general[] = "General";

@@ -241,6 +241,7 @@ static bool sample_rows(struct run *run, struct error *error) {
 /* Reports every failure, each as it comes, so that the timings can be last. */
 static bool wind_up(struct run *run, bool ok, struct error *error) {
     struct session *session = &run->session;
+    timings_stop(&session->timings);
     if (!ok && !interrupt_signal)
         report("%s", error->text);
     if (run->recording && !ok)

@@ -18,6 +18,10 @@ void timings_add_row(struct timings *timings, uint64_t read, uint64_t sample) {
     timings->sample += sample;
 }
 
+void timings_stop(struct timings *timings) {
+    timings->total = clock_ns() - timings->start;
+}
+
 static double ms(uint64_t nanoseconds) {
     return (double)nanoseconds / 1e6;
 }
@@ -31,7 +35,7 @@ static void print_rate(const char *name, uint64_t time, uint64_t count, const ch
 }
 
 void timings_print(const struct timings *timings) {
-    uint64_t total = clock_ns() - timings->start;
+    uint64_t total = timings->total ? timings->total : clock_ns() - timings->start;
     uint64_t prompt = timings->prompt_tokens ? timings->prompt_tokens : 1;
     uint64_t runs = timings->rows ? timings->rows - 1 : 0;
     if (timings->style == TIMINGS_JSON)

@@ -7,7 +7,7 @@
 /* Times are in nanoseconds. */
 struct timings {
     enum { TIMINGS_LLAMA, TIMINGS_JSON, TIMINGS_NONE } style;
-    uint64_t start;
+    uint64_t start, total;
     uint64_t load, prompt_eval, eval, sample;
     uint64_t prompt_tokens; /* 0 if not known */
     uint64_t rows;
@@ -18,6 +18,9 @@ bool timings_start(struct timings *timings, const struct flags *flags, struct er
 
 /* Counts a row that took `read` to come and `sample` to work on. */
 void timings_add_row(struct timings *timings, uint64_t read, uint64_t sample);
+
+/* Ends the total time early, so that clearing up does not count. */
+void timings_stop(struct timings *timings);
 
 void timings_print(const struct timings *timings);
 
