@@ -231,10 +231,11 @@ UNMARK='{"type":"Replace","pattern":{"String":"▁"},"content":" "},{"type":"Byt
 }
 
 @test "the flags that a run announces survive a shell, whatever they hold" {
+    byte_level
     rows_for 0 >rows
     # shellcheck disable=SC2016 # it must stay unexpanded
     for word in "it's" '$(x) \ *' $'\e[2J\'\\b' $'\xff\x01f'; do
-        sample --timings none -s 1 --dry-multiplier 1 --dry-sequence-breaker "$word" rows 2>err
+        sample --vocab vocab.json --dry-multiplier 1 --dry-sequence-breaker "$word" rows 2>err
         run -1 env LC_ALL=C grep -aP '[\x00-\x1f\x7f-\xff]' err
         eval "set -- $(head -n 1 err)"
         contains "$(printf '<%s>' "$@")" "<$word>"
