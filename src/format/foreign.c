@@ -75,6 +75,8 @@ const char *foreign_advice(const struct head *head) {
             !(kinds[i].weak && head->vocab_size))
             return kinds[i].advice;
     }
+    if (bytes.count && memmem(head->bytes.at, head->bytes.count, "LOGITS/1 {", 10))
+        return BANNER_ADVICE;
     return is_utf16(bytes) ? UTF16 : NULL;
 }
 

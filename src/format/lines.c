@@ -159,7 +159,7 @@ static bool add_word(struct lines *lines, struct list *list, struct bytes word,
         return fail(error, "more than the limit of 2^24 numbers in a row");
     if (!lines_number(word, &value)) {
         note_word(list, word, items);
-        return true;
+        return !word_is(word, "LOGITS/1") || fail(error, BANNER_ADVICE);
     }
     if (lines->numbers.count == lines->numbers.capacity && !array_grow(&lines->numbers, 1, error))
         return false;
@@ -343,7 +343,12 @@ enum input_status lines_next(struct lines *lines, struct error *error) {
         if (lines->index_column && !lines->bracketed && lines->numbers.count > 1)
             memmove(lines->numbers.at, lines->numbers.at + 1,
                     --lines->numbers.count * sizeof(float));
-        lines->lists++;
+        if (!lines->lists++ && lines->reader && list.tight_comma && !lines->bracketed &&
+            lines->numbers.count > 2 && counts_columns(lines))
+            reader_warn(lines->reader, WARN_COLUMNS,
+                        "line %" PRIu64 " counts 0, 1, 2 and so on, but is read as logits; if it "
+                                        "is a heading, start it with #",
+                        lines->list_line);
         return INPUT_ROW;
     }
     return INPUT_END;

@@ -6,6 +6,8 @@
 #include "io/source.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#define BANNER_ADVICE                                                                              \
+    "text comes before the LOGITS header; a runner must print its messages to stderr"
 #define MAX_HEADER_BYTES ((size_t)64 << 20)
 
 enum warning {

@@ -33,12 +33,20 @@ static bool has_numeric_line(struct bytes bytes, bool last_counts) {
     return last_counts && numeric && digit;
 }
 
+/* Rows of a few round 16-bit logits may be printable too, but they have few different bytes. */
 static bool is_prose(struct bytes bytes) {
-    size_t ascii = 0;
-    for (size_t i = 0; i < bytes.count; i++)
-        ascii += bytes.at[i] < 0x80;
-    return bytes.count >= 32 && ascii >= bytes.count - bytes.count / 8 &&
-           memchr(bytes.at, ' ', bytes.count) && memchr(bytes.at, '\n', bytes.count);
+    bool seen[128] = {0};
+    size_t separators = 0, kinds = 0;
+    for (size_t i = 0; i < bytes.count; i++) {
+        unsigned char byte = bytes.at[i];
+        bool follows = i + 1 == bytes.count || (bytes.at[i + 1] & 0xC0) == 0x80;
+        if (byte >= 0x80 && (byte >= 0xC0 ? !follows : !i || bytes.at[i - 1] < 0x80))
+            return false; /* not UTF-8 */
+        separators += isspace(byte) || byte == ',' || byte == ';';
+        kinds += !seen[byte % 128];
+        seen[byte % 128] = true;
+    }
+    return bytes.count >= 16 && separators >= 2 && kinds >= 10;
 }
 
 /* With --vocab-size the other reading is bare rows, a few of which may well be printable. */
