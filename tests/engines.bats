@@ -55,6 +55,8 @@ keeps() {
     refuses 'gemma.cpp takes 1 to' --as gemma.cpp --top-k 0 <<<"$R"
     refuses 'vocabulary, 4' --as gemma.cpp --top-k 5 <<<"$R"
     refuses 'transformers takes' --as transformers --typical 0 <<<"$R"
+    refuses '--top-k: transformers' --as transformers --top-k -1 <<<"$R"
+    refuses '--top-k: vLLM' --as vllm --top-k -2 <<<"$R"
     refuses '--temp: vLLM' --as vllm --temp 2.5 <<<"$R"
     refuses '--top-p: vLLM' --as vllm --top-p 0 <<<"$R"
     refuses '--frequency-penalty: vLLM' --as vllm --frequency-penalty 3 <<<"$R"
@@ -85,6 +87,9 @@ keeps() {
 
 @test "float32 overflow gives llama.cpp's wrong token, and an error where the engine has none" {
     same "$(tokens --as llama.cpp --temp 1e-38 --top-p 1 <<<'10 11 9')" 2
+    # The penalty makes token 0 NaN, which min-p passes over when it looks for the top.
+    same "$(tokens --as llama.cpp --top-k 0 --top-p 1 --min-p 0.5 --prompt-ids 0,0 \
+        --frequency-penalty -3e38 <<<'-inf 1 2 0')" 2
     for engine in llama2.c transformers; do
         refuses float32 --as "$engine" --temp 1e-38 <<<'10 11 9'
     done

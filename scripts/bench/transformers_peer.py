@@ -16,9 +16,11 @@ from transformers import LogitsProcessorList, TopKLogitsWarper
 def read_rows(path: str, limit: int) -> torch.Tensor:
     with open(path, "rb") as file:
         magic, _, text = file.readline(1 << 26).partition(b" ")
-        header = json.loads(text) if magic == b"LOGITS/1" else {"dtype": None}
+        if magic != b"LOGITS/1":
+            sys.exit(f"{path}: not an uncompressed native dump")
+        header = json.loads(text)
         if (header.get("dtype", "f32"), header.get("layout", "rows")) != ("f32", "rows"):
-            sys.exit(f"{path}: not an uncompressed native dump of f32 rows")
+            sys.exit(f"{path}: the dtype must be f32, and the layout rows")
         size = header["vocab_size"]
         width = size + bool(header.get("tokens"))
         values = np.fromfile(file, "<f4", limit * width)
@@ -30,7 +32,7 @@ def read_rows(path: str, limit: int) -> torch.Tensor:
 
 def seconds_for(rows: torch.Tensor) -> float:
     processors = LogitsProcessorList([TopKLogitsWarper(top_k=50)])
-    history = torch.zeros((1, 1), dtype=torch.long)
+    history = torch.LongTensor([[0]])
     start = time.perf_counter()
     for row in rows:
         torch.multinomial(processors(history, row).softmax(dim=-1), num_samples=1)

@@ -26,7 +26,7 @@ static bool penalize(struct transformers *self, struct error *error) {
 
 /* Keeps the candidates whose weight is at least `least`, and all that have the top logit. */
 static void keep_probable(struct pool *pool, float least) {
-    float top = torch_top(pool);
+    float top = pool_top(pool);
     for (uint32_t i = 0; i < pool->count; i++)
         if (pool->weights[i] < least && pool->items[i].logit < top)
             pool->items[i].logit = -INFINITY;
@@ -66,7 +66,7 @@ static void typical(struct pool *pool, float p) {
     sort_stable(order, pool->count, pool->spare);
     for (uint32_t i = 0; i < pool->count; i++)
         pool->weights[i] = pool->items[order[i].token].logit;
-    torch_softmax_run(pool->weights, pool->count, 0, pool->size, torch_top(pool));
+    torch_softmax_run(pool->weights, pool->count, 0, pool->size, pool_top(pool));
 
     uint32_t last = 0;
     double mass = pool->weights[0];
@@ -161,6 +161,8 @@ static void remember(struct emulator *emulator, int32_t token) {
 static bool start(struct emulator *emulator, struct error *error) {
     struct transformers *self = (struct transformers *)emulator;
     const double *value = emulator->settings->value;
+    if (value[PARAM_TOP_K] < 0)
+        return fail(error, "--top-k: transformers takes no negative value; 0 turns it off");
     if (value[PARAM_TYPICAL] == 0)
         return fail(error, "--typical: transformers takes only values above 0");
     /* It passes over a cutoff of 1. */

@@ -29,7 +29,7 @@ static bool penalize(struct vllm *self, struct error *error) {
 }
 
 static float min_p_edge(const struct emulator *emulator) {
-    return torch_top(&emulator->pool) + logf(flag_value(emulator, PARAM_MIN_P));
+    return pool_top(&emulator->pool) + logf(flag_value(emulator, PARAM_MIN_P));
 }
 
 static bool step(struct emulator *emulator, enum stage stage, struct error *error) {
@@ -76,6 +76,8 @@ static void remember(struct emulator *emulator, int32_t token) {
 static bool check_ranges(const double *value, struct error *error) {
     if (value[PARAM_TEMP] > 2)
         return fail(error, "--temp: vLLM takes 0 to 2");
+    if (value[PARAM_TOP_K] < -1)
+        return fail(error, "--top-k: vLLM takes no value below -1");
     if (value[PARAM_TOP_P] == 0)
         return fail(error, "--top-p: vLLM takes only values above 0");
     if (fabs(value[PARAM_FREQUENCY_PENALTY]) > 2)

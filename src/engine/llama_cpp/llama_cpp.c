@@ -59,6 +59,8 @@ static unsigned idle_stages(const struct emulator *emulator) {
                       flag_value(emulator, PARAM_PRESENCE_PENALTY) == 0;
     return (unsigned)(no_penalty || flag_value(emulator, PARAM_REPEAT_LAST_N) < 0)
                << STAGE_PENALTIES |
+           (unsigned)(flag_value(emulator, PARAM_DRY_MULTIPLIER) == 0) << STAGE_DRY |
+           (unsigned)(flag_value(emulator, PARAM_XTC_PROBABILITY) == 0) << STAGE_XTC |
            (unsigned)(flag_value(emulator, PARAM_TOP_N_SIGMA) <= 0) << STAGE_TOP_N_SIGMA |
            (unsigned)(flag_value(emulator, PARAM_TYPICAL) >= 1) << STAGE_TYPICAL |
            (unsigned)(flag_value(emulator, PARAM_TOP_P) >= 1) << STAGE_TOP_P |

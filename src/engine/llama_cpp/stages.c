@@ -132,7 +132,7 @@ static void typical(struct llama_cpp *self) {
 static void min_p(struct llama_cpp *self) {
     struct pool *pool = &self->base.pool;
     float gap = logf(flag_value(&self->base, PARAM_MIN_P));
-    float top = llama_cpp_top(self);
+    float top = pool_top(pool);
     if (!self->sorted && top > -INFINITY) {
         pool_keep_from(pool, top + gap);
         return;

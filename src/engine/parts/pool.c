@@ -190,6 +190,15 @@ bool pool_divide(struct pool *pool, float divisor, struct error *error) {
     return pool_close(pool, error);
 }
 
+float pool_top(const struct pool *pool) {
+    if (!pool->items)
+        return ranking_top(pool->ranking).logit;
+    float top = -INFINITY;
+    for (uint32_t i = 0; i < pool->count; i++)
+        top = pool->items[i].logit > top ? pool->items[i].logit : top;
+    return top;
+}
+
 uint32_t pool_count_live(struct pool *pool) {
     if (!pool->items)
         return ranking_count(pool->ranking);

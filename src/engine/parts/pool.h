@@ -67,6 +67,9 @@ float *pool_find(struct pool *pool, int32_t token);
 bool pool_close(struct pool *pool, struct error *error);
 bool pool_divide(struct pool *pool, float divisor, struct error *error);
 
+/* The greatest logit that is a number. */
+float pool_top(const struct pool *pool);
+
 /* How many candidates are above -inf. */
 uint32_t pool_count_live(struct pool *pool);
 

@@ -28,15 +28,6 @@ bool torch_temperature(struct pool *pool, float temp, struct error *error) {
     return true;
 }
 
-float torch_top(const struct pool *pool) {
-    if (!pool->items)
-        return ranking_top(pool->ranking).logit;
-    float top = -INFINITY;
-    for (uint32_t i = 0; i < pool->count; i++)
-        top = pool->items[i].logit > top ? pool->items[i].logit : top;
-    return top;
-}
-
 /* A row is summed in the lanes of a vector, unless it is shorter than one. */
 static uint32_t lane_mask(uint32_t size) {
     return size < LANES ? 0 : LANES - 1;
@@ -63,12 +54,12 @@ static float exponentiate(struct pool *pool, float top) {
 }
 
 void torch_softmax(struct pool *pool) {
-    float total = exponentiate(pool, torch_top(pool));
+    float total = exponentiate(pool, pool_top(pool));
     dense_multiply(pool->weights, pool->count, 1 / total);
 }
 
 void torch_log_softmax(struct pool *pool) {
-    float top = torch_top(pool);
+    float top = pool_top(pool);
     float log_total = logf(exponentiate(pool, top));
     for (uint32_t i = 0; i < pool->count; i++)
         pool->weights[i] = pool->items[i].logit - top - log_total;

@@ -18,8 +18,6 @@ bool torch_bias(struct emulator *emulator, double limit, struct error *error);
 /* 0 keeps the first of the greatest logits. */
 bool torch_temperature(struct pool *pool, float temp, struct error *error);
 
-float torch_top(const struct pool *pool);
-
 /* Both list the pool, and write a value for each candidate to `pool->weights`. */
 void torch_softmax(struct pool *pool);
 void torch_log_softmax(struct pool *pool);
