@@ -88,7 +88,8 @@ static void time_chain(const struct contest *contest, const char *line) {
     require(arguments_parse_line(&flags, line, &error) &&
                 recipe_build(&recipe, &flags, NULL, &error),
             &error);
-    struct context context = {contest->rows.size, &prompt, NULL, contest->kernel};
+    struct context context = {
+        .vocab_size = contest->rows.size, .prompt = &prompt, .kernel = contest->kernel};
     struct sampler *ours = recipe_sampler(&recipe, &context, &error);
     require(ours, &error);
     struct peer *peer =

@@ -28,6 +28,15 @@ static inline floats larger(floats a, floats b) {
     return _mm256_max_ps(a, b);
 }
 
+static inline floats fused_floats(floats a, floats b, floats c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+static inline floats shift_in_floats(floats a, floats b) {
+    return _mm256_castsi256_ps(
+        _mm256_add_epi32(_mm256_castps_si256(a), _mm256_slli_epi32(_mm256_castps_si256(b), 23)));
+}
+
 /* Two levels within each 128-bit half, then one across them. */
 static inline floats fold(floats a, floats b, int level) {
     if (level < 2)

@@ -28,6 +28,15 @@ static inline floats larger(floats a, floats b) {
     return _mm512_max_ps(a, b);
 }
 
+static inline floats fused_floats(floats a, floats b, floats c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+static inline floats shift_in_floats(floats a, floats b) {
+    return _mm512_castsi512_ps(
+        _mm512_add_epi32(_mm512_castps_si512(a), _mm512_slli_epi32(_mm512_castps_si512(b), 23)));
+}
+
 /* Two levels within each 128-bit quarter, then two across them. */
 static inline floats fold(floats a, floats b, int level) {
     if (level < 2)

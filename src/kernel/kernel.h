@@ -18,6 +18,12 @@
 /* Weights below this are raised to it, which keeps every product clear of subnormals. */
 #define KERNEL_LEAST_WEIGHT 0x1p-800
 
+/* The same for `estimate`, which works in float: 1.8e-7 a nat down to ROUGH_DEPTH, 4e-6 for the
+ * polynomial and as much for a chain of 64 terms. Every other token of a listed block counts as
+ * that far down. */
+#define ROUGH_ERROR 2e-5
+#define ROUGH_DEPTH 60
+
 enum block_flag {
     BLOCK_MASKED = 1, /* only the tokens in `live` count */
     BLOCK_COPIED = 2, /* its logits are in `copy`: it is patched, or the ragged last one */
@@ -81,6 +87,15 @@ struct kernel {
     double (*weigh)(const struct selection *selection, struct scale scale);
     struct mass (*moments)(const struct selection *selection, struct scale scale);
     struct mass (*spread)(const struct selection *selection, struct scale scale);
+
+    /* The weight, and if asked the moment, at a quarter of the cost. The coldness must be from 1e-6
+     * to 1e6. */
+    struct mass (*estimate)(const struct selection *selection, struct scale scale, bool moment);
+
+    /* For `count` whole blocks of maxima: each one's log-weight, less the logarithm of its block's
+     * first arrival under `key`. A bound from above, but for its rounding to a float. */
+    void (*prospects)(const float *maxima, uint32_t count, struct scale scale, uint64_t key,
+                      float *prospects);
 
     /* Each logit's weight. Both arrays are padded to whole blocks. */
     void (*weights)(const float *logits, uint32_t count, struct scale scale, double *weights);

@@ -28,6 +28,15 @@ static inline floats larger(floats a, floats b) {
     return vmaxq_f32(a, b);
 }
 
+static inline floats fused_floats(floats a, floats b, floats c) {
+    return vfmaq_f32(c, a, b);
+}
+
+static inline floats shift_in_floats(floats a, floats b) {
+    return vreinterpretq_f32_u32(
+        vaddq_u32(vreinterpretq_u32_f32(a), vshlq_n_u32(vreinterpretq_u32_f32(b), 23)));
+}
+
 static inline floats fold(floats a, floats b, int level) {
     (void)level;
     return vpmaxq_f32(a, b);

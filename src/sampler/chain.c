@@ -45,7 +45,10 @@ static void learn(struct chain *chain, double feedback) {
 static bool choose(struct chain *chain, const struct row *row, bool detail, struct outcome *outcome,
                    struct error *error) {
     if (!chain->reference_only) {
-        if (!fast_choose(chain, row, detail, outcome, error))
+        if (!fast_choose(chain, row, detail ? EFFORT_DETAIL : EFFORT_ROUGH, outcome, error))
+            return false;
+        if (chain->ranking->doubt && !detail &&
+            !fast_choose(chain, row, EFFORT_EXACT, outcome, error))
             return false;
         if (!chain->ranking->doubt)
             return true;

@@ -36,10 +36,16 @@ enum stage chain_learner(const struct chain *chain);
 /* The p that adaptive-p aims for on the next row. */
 double chain_adaptive_target(const struct chain *chain);
 
+enum effort {
+    EFFORT_ROUGH,  /* the token, from sums that may be estimates */
+    EFFORT_EXACT,  /* the token, from sums in double */
+    EFFORT_DETAIL, /* and its p, and the count of tokens kept */
+};
+
 /* The fast path. Its answers hold only if the ranking is left without doubt. */
 bool fast_keep(struct chain *chain, const struct row *row, size_t steps, struct error *error);
-bool fast_choose(struct chain *chain, const struct row *row, bool detail, struct outcome *outcome,
-                 struct error *error);
+bool fast_choose(struct chain *chain, const struct row *row, enum effort effort,
+                 struct outcome *outcome, struct error *error);
 
 /* Runs one more step, which is not the bias, on the ranking as it stands. */
 void fast_step(struct chain *chain, const struct row *row, size_t step);

@@ -31,16 +31,16 @@ rank_t cut_at_depth(struct ranking *ranking, double depth, double error) {
     return cut_with_care(ranking, depth, error, INFINITY);
 }
 
-rank_t cut_at_log_weight(struct ranking *ranking, double bound) {
+rank_t cut_at_log_weight(struct ranking *ranking, double bound, double error) {
     if (bound == -INFINITY)
         return RANK_LAST;
-    double temperature = ranking->temperature;
-    return cut_at_depth(ranking, bound * temperature,
-                        ranking->slack * (1 + fabs(bound)) * temperature);
+    error += ranking->slack * (1 + fabs(bound));
+    return cut_at_depth(ranking, bound * ranking->temperature, error * ranking->temperature);
 }
 
-rank_t cut_at_log_p(struct ranking *ranking, double bound) {
-    return cut_at_log_weight(ranking, bound + ranking_log_weight(ranking));
+rank_t cut_at_log_p(struct ranking *ranking, double bound, double error) {
+    bound += ranking_log_weight(ranking);
+    return cut_at_log_weight(ranking, bound, error + ranking_total_error(ranking));
 }
 
 /* Mass gathered outwards from a depth, in rank order if that is the top and else by distance. */
@@ -96,7 +96,8 @@ static uint64_t grow(struct growth *growth, double mass) {
     struct ranking *ranking = growth->ranking;
     growth->unit = WHOLE / ranking_weight_to(ranking, RANK_LAST);
     uint64_t target = (uint64_t)(mass * NEARLY * WHOLE) + 1;
-    uint64_t error = (uint64_t)((double)target * ranking->slack) + 1;
+    uint64_t error =
+        (uint64_t)((double)target * (ranking->slack + ranking_total_error(ranking))) + 1;
     uint64_t before = 0;
     rank_t middle = growth->by_distance ? ranking_at_depth(ranking, growth->centre) : 0;
     struct span taken = {middle, middle};
@@ -144,7 +145,8 @@ struct span cut_typical(struct ranking *ranking, double mass) {
     memcpy(&radius, &key, sizeof radius);
     /* An error in the centre moves the far side of the span by twice as much. The last term is
      * what raising weights to the kernel's least can add to the centre. */
-    double error = 2 * (DEEP_ERROR + 600 * ranking->heat_error) * fabs(growth.centre) +
+    double error = 2 * (DEEP_ERROR + 2 * ranking->rough_error + 600 * ranking->heat_error) *
+                       fabs(growth.centre) +
                    8 * DBL_EPSILON * radius + 1e-190;
     cut_with_care(ranking, growth.centre + radius, error, known);
     return (struct span){ranking_at_depth(ranking, growth.centre + radius + error),

@@ -8,9 +8,9 @@
 /* The rank through the candidates with logit - top >= depth, for a depth known within `error`. */
 rank_t cut_at_depth(struct ranking *ranking, double depth, double error);
 
-/* The same for ln(weight) >= bound, and for ln(p) >= bound. */
-rank_t cut_at_log_weight(struct ranking *ranking, double bound);
-rank_t cut_at_log_p(struct ranking *ranking, double bound);
+/* The same for ln(weight) >= bound, and for ln(p) >= bound. `error` is the bound's own. */
+rank_t cut_at_log_weight(struct ranking *ranking, double bound, double error);
+rank_t cut_at_log_p(struct ranking *ranking, double bound, double error);
 
 /* The end of the shortest prefix whose mass reaches `mass`. */
 rank_t cut_at_mass(struct ranking *ranking, double mass);

@@ -12,8 +12,8 @@
 /* No arrival is earlier than 2^-59, so none adds more than this to a score. */
 #define MOST_LUCK 41
 
-/* Bounds are loosened by this, which dwarfs their rounding. */
-#define MARGIN 1e-6
+/* Bounds are loosened by this, which covers their rounding and the error of a score. */
+#define MARGIN 0x1p-6
 
 /* Under adaptive-p, blocks in which every p is below this share one bound. */
 #define TAIL_P 1e-3
@@ -96,6 +96,28 @@ INLINE void run_block(struct race *race, const struct adaptive *adaptive, uint32
     }
 }
 
+INLINE void try_block(struct race *race, const struct adaptive *adaptive, uint32_t block) {
+    uint64_t hash = draw_split(race->draw.blocks, block);
+    double luck = most_luck(least_wait(hash) / BLOCK);
+    if (ceiling(race, adaptive, race->ranking->blocks.maxima[block]) + luck >= race->best)
+        run_block(race, adaptive, block, hash);
+}
+
+/* With many blocks in reach, the kernel bounds them all at once. */
+static void try_all_blocks(struct race *race) {
+    struct ranking *ranking = race->ranking;
+    const struct kernel *kernel = ranking->kernel;
+    kernel->prospects(ranking->blocks.maxima, ranking->group_count, race->scale, race->draw.blocks,
+                      ranking->prospects);
+    /* A group at a time, so that each is held to the best score of those before. */
+    for (uint32_t group = 0; group < ranking->group_count; group++) {
+        uint32_t count = kernel->find(ranking->prospects + group * BLOCK, 1,
+                                      (float)(race->best - MARGIN), INFINITY, ranking->list);
+        for (uint32_t i = 0; i < count; i++)
+            try_block(race, NULL, group * BLOCK + ranking->list[i]);
+    }
+}
+
 /* `error` bounds how far a score may be from the reference's. */
 INLINE struct candidate run(struct ranking *ranking, struct draw draw,
                             const struct adaptive *adaptive, double error) {
@@ -103,17 +125,15 @@ INLINE struct candidate run(struct ranking *ranking, struct draw draw,
         return ranking->top;
     struct race race = {ranking, draw, ranking_scale(ranking), ranking->top, -INFINITY, -INFINITY};
     enter(&race, adaptive, ranking->top);
-    struct selection field =
-        ranking_select(ranking, (struct span){0, within_reach(&race, adaptive, MOST_LUCK)});
-    const float *maxima = ranking->blocks.maxima;
-    for (uint32_t i = 0; i < field.count; i++) {
-        uint32_t block = field.list[i];
-        uint64_t hash = draw_split(draw.blocks, block);
-        double luck = most_luck(least_wait(hash) / BLOCK);
-        if (__builtin_expect(ceiling(&race, adaptive, maxima[block]) + luck >= race.best, 0))
-            run_block(&race, adaptive, block, hash);
-    }
-    ranking->doubt |= race.best - race.second < 2 * error;
+    struct selection field = {.count = ranking->block_count};
+    if (adaptive || ranking->last != RANK_LAST)
+        field = ranking_select(ranking, (struct span){0, within_reach(&race, adaptive, MOST_LUCK)});
+    if (!adaptive && field.count > ranking->block_count / 4)
+        try_all_blocks(&race);
+    else
+        for (uint32_t i = 0; i < field.count; i++)
+            try_block(&race, adaptive, ranking->list[i]);
+    ranking->doubt |= race.best - race.second < 2 * error || 4 * error > MARGIN;
     return race.leader;
 }
 
@@ -131,5 +151,5 @@ struct candidate draw_adaptive_race(struct ranking *ranking, struct draw draw, d
     double depth = (log(TAIL_P) + adaptive.log_weight) * ranking->temperature;
     adaptive.tail_logit = depth > 0 ? INFINITY : rank_logit(ranking_at_depth(ranking, depth));
     /* The score's slope in p is below 34. */
-    return run(ranking, draw, &adaptive, 70 * ranking->slack);
+    return run(ranking, draw, &adaptive, 70 * (ranking->slack + ranking_total_error(ranking)));
 }

@@ -4,6 +4,7 @@
 #ifndef SAMPLER_DRAW_H
 #define SAMPLER_DRAW_H
 
+#include "base/hash.h"
 #include "kernel/kernel.h"
 
 #include <math.h>
@@ -13,16 +14,6 @@ struct ranking;
 struct draw {
     uint64_t key, blocks, tokens;
 };
-
-static inline uint64_t draw_mix(uint64_t z) {
-    z = (z ^ z >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
-    z = (z ^ z >> 27) * UINT64_C(0x94D049BB133111EB);
-    return z ^ z >> 31;
-}
-
-static inline uint64_t draw_split(uint64_t key, uint64_t n) {
-    return draw_mix(key + (n + 1) * UINT64_C(0x9E3779B97F4A7C15));
-}
 
 /* Uniform, and strictly between 0 and 1. */
 static inline double draw_unit(uint64_t hash) {

@@ -6,7 +6,7 @@
 #include "sampler/rules.h"
 
 /* A dynamic temperature that is less sure than this is left to the reference. */
-#define MOST_HEAT_ERROR 1e-10
+#define MOST_HEAT_ERROR 1e-4
 
 struct pass {
     struct chain *chain;
@@ -83,28 +83,27 @@ static void typical(const struct pass *pass) {
 static void top_p(const struct pass *pass) {
     double mass = pass->value[PARAM_TOP_P], eps = pass->value[PARAM_EPS];
     rank_t by_mass = mass < 1 ? cut_at_mass(pass->ranking, mass) : RANK_LAST;
-    rank_t by_floor = eps > 0 ? cut_at_log_p(pass->ranking, log_bound(eps)) : RANK_LAST;
+    rank_t by_floor = eps > 0 ? cut_at_log_p(pass->ranking, log_bound(eps), 0) : RANK_LAST;
     ranking_keep_to(pass->ranking, by_mass < by_floor ? by_mass : by_floor);
 }
 
 static void min_p(const struct pass *pass) {
     ranking_keep_to(pass->ranking,
-                    cut_at_log_weight(pass->ranking, log_bound(pass->value[PARAM_MIN_P])));
+                    cut_at_log_weight(pass->ranking, log_bound(pass->value[PARAM_MIN_P]), 0));
 }
 
 static void epsilon(const struct pass *pass) {
     ranking_keep_to(pass->ranking,
-                    cut_at_log_p(pass->ranking, log_bound(pass->value[PARAM_EPSILON])));
+                    cut_at_log_p(pass->ranking, log_bound(pass->value[PARAM_EPSILON]), 0));
 }
 
 /* The entropy is a sum of two positive terms, each as good as the weights' sums. */
 static void eta(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
     double entropy = ranking_entropy(ranking);
-    double bound = eta_log_bound(pass->value[PARAM_ETA], entropy) + ranking_log_weight(ranking);
-    double error = ranking->slack * (2 + fabs(bound) + 3 * entropy);
-    ranking_keep_to(
-        ranking, cut_at_depth(ranking, bound * ranking->temperature, error * ranking->temperature));
+    double error = ranking->slack * (1 + 3 * entropy) + 2 * ranking->rough_error * entropy;
+    ranking_keep_to(ranking,
+                    cut_at_log_p(ranking, eta_log_bound(pass->value[PARAM_ETA], entropy), error));
 }
 
 static bool xtc_strikes(const struct pass *pass) {
@@ -115,7 +114,7 @@ static void xtc(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
     if (!xtc_strikes(pass))
         return;
-    rank_t likely = cut_at_log_p(ranking, log_bound(pass->value[PARAM_XTC_THRESHOLD]));
+    rank_t likely = cut_at_log_p(ranking, log_bound(pass->value[PARAM_XTC_THRESHOLD]), 0);
     ranking_drop_before(ranking, ranking_last_to(ranking, likely));
 }
 
@@ -126,9 +125,9 @@ static double heat_from_entropy(const struct pass *pass) {
     if (count < 2)
         return 1;
     double entropy = ranking_entropy(ranking);
-    double least = dynamic_temperature(
-        settings, entropy * (1 - 2 * DEEP_ERROR) - fmin(entropy / 2, 1e-190), count);
-    double most = dynamic_temperature(settings, entropy * (1 + 2 * DEEP_ERROR) + 1e-190, count);
+    double error = 2 * (DEEP_ERROR + ranking->rough_error) * entropy + 1e-190;
+    double least = dynamic_temperature(settings, fmax(entropy - error, 0), count);
+    double most = dynamic_temperature(settings, entropy + error, count);
     ranking->heat_error = (most - least) / least + 1e-15;
     ranking->doubt |= !(ranking->heat_error < MOST_HEAT_ERROR);
     /* Each nat of depth multiplies that error, and two sums have a mean depth below 17 each. */
@@ -151,7 +150,7 @@ static void mirostat(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
     double mu = pass->chain->mu;
     if (pass->value[PARAM_MIROSTAT] == 2) {
-        ranking_keep_to(ranking, cut_at_log_p(ranking, -mu * M_LN2 + log(NEARLY)));
+        ranking_keep_to(ranking, cut_at_log_p(ranking, -mu * M_LN2 + log(NEARLY), 0));
         return;
     }
     struct candidate head[MIROSTAT_HEAD];
@@ -235,7 +234,7 @@ static double feedback(struct ranking *ranking, enum stage learner, int32_t reco
                        int32_t drawn) {
     double log_p =
         ranking_log_p(ranking, ranking_logit(ranking, recorded) > -INFINITY ? recorded : drawn);
-    double error = ranking->slack * (1 + fabs(log_p));
+    double error = ranking->slack * (1 + fabs(log_p)) + ranking_total_error(ranking);
     double result = feedback_of(learner, log_p - error);
     ranking->doubt |= result != feedback_of(learner, log_p + error);
     return result;
@@ -260,14 +259,16 @@ static void finish(const struct pass *pass, const struct row *row, bool detail,
     }
 }
 
-bool fast_choose(struct chain *chain, const struct row *row, bool detail, struct outcome *outcome,
-                 struct error *error) {
+bool fast_choose(struct chain *chain, const struct row *row, enum effort effort,
+                 struct outcome *outcome, struct error *error) {
     struct pass pass = pass_for(chain, row);
     struct ranking *ranking = chain->ranking;
     size_t steps = chain->sampler.step_count;
+    bool detail = effort == EFFORT_DETAIL;
     size_t deferred = detail ? steps : deferrable_step(&pass);
     if (!ranking_load(ranking, row, error))
         return false;
+    ranking->rough = effort == EFFORT_ROUGH;
     if (!run_steps(&pass, 0, deferred))
         return row_is_bad(row, error);
     if (ranking->doubt)

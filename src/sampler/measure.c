@@ -4,6 +4,9 @@
 #include <float.h>
 #include <math.h>
 
+/* One block in so many is weighed exactly where the rest are estimated. */
+#define EXACT_SHARE 32
+
 uint32_t ranking_count_to(struct ranking *ranking, rank_t rank) {
     struct selection selection = ranking_select(ranking, (struct span){0, rank});
     return ranking->kernel->count(&selection);
@@ -51,21 +54,56 @@ static struct selection after_top(struct ranking *ranking, rank_t rank) {
     return ranking_select(ranking, (struct span){rank_of(ranking->top), rank});
 }
 
-static double rest_weight(struct ranking *ranking) {
-    if (ranking->known == REST_UNKNOWN) {
-        struct selection rest = after_top(ranking, RANK_LAST);
-        ranking->rest.weight = ranking->kernel->weigh(&rest, ranking_scale(ranking));
-        ranking->known = REST_WEIGHT;
-    }
-    return ranking->rest.weight;
+bool ranking_may_estimate(const struct ranking *ranking, double temperature) {
+    return ranking->rough && 1e-6 <= temperature && temperature <= 1e6;
 }
 
-static struct mass rest_mass(struct ranking *ranking) {
-    if (ranking->known != REST_MASS) {
-        struct selection rest = after_top(ranking, RANK_LAST);
-        ranking->rest = ranking->kernel->moments(&rest, ranking_scale(ranking));
-        ranking->known = REST_MASS;
+static struct mass weigh(const struct ranking *ranking, const struct selection *selection,
+                         bool moments) {
+    if (moments)
+        return ranking->kernel->moments(selection, ranking_scale(ranking));
+    return (struct mass){.weight = ranking->kernel->weigh(selection, ranking_scale(ranking))};
+}
+
+/* The leading blocks hold nearly all the weight of a real row. They are weighed exactly, so the
+ * error of the estimate falls on a small share. It leaves `square` incomplete. */
+static void estimate_rest(struct ranking *ranking, bool moments) {
+    const struct kernel *kernel = ranking->kernel;
+    float split = rank_logit(ranking_reach_of_blocks(ranking, ranking->block_count / EXACT_SHARE));
+    struct selection selection = after_top(ranking, rank_through(split));
+    selection.span.last = ranking->last;
+    ranking->rest = weigh(ranking, &selection, moments);
+
+    selection = ranking_select_below(ranking, ranking_window(ranking), split);
+    if (selection.count == 0)
+        return;
+    struct mass tail = kernel->estimate(&selection, ranking_scale(ranking), moments);
+    ranking->rest.weight += tail.weight;
+    ranking->rest.moment += tail.moment;
+    double weight_error = ROUGH_ERROR * tail.weight + ROUGH_FLOOR;
+    double moment_error =
+        ROUGH_ERROR * -tail.moment + ROUGH_FLOOR * ROUGH_DEPTH * ranking->temperature;
+    ranking->rough_error = fmax(weight_error / ranking->rest.weight,
+                                moments ? moment_error / -ranking->rest.moment : 0);
+}
+
+static bool is_long(const struct ranking *ranking) {
+    return ranking->kernel->tally(ranking->blocks.maxima, ranking->group_count,
+                                  rank_logit(ranking->last)) > ranking->block_count / 8;
+}
+
+static struct mass rest(struct ranking *ranking, bool moments) {
+    if (ranking->known == REST_MASS || (ranking->known == REST_WEIGHT && !moments))
+        return ranking->rest;
+    ranking->rough_error = 0;
+    if (ranking_may_estimate(ranking, ranking->temperature) &&
+        ranking->block_count >= EXACT_SHARE && is_long(ranking)) {
+        estimate_rest(ranking, moments);
+    } else {
+        struct selection selection = after_top(ranking, RANK_LAST);
+        ranking->rest = weigh(ranking, &selection, moments);
     }
+    ranking->known = moments ? REST_MASS : REST_WEIGHT;
     return ranking->rest;
 }
 
@@ -73,7 +111,7 @@ double ranking_weight_to(struct ranking *ranking, rank_t rank) {
     if (rank < rank_of(ranking->top))
         return 0;
     if (rank >= ranking->last)
-        return 1 + rest_weight(ranking);
+        return 1 + rest(ranking, false).weight;
     struct selection selection = after_top(ranking, rank);
     return 1 + ranking->kernel->weigh(&selection, ranking_scale(ranking));
 }
@@ -81,7 +119,7 @@ double ranking_weight_to(struct ranking *ranking, rank_t rank) {
 struct mass ranking_mass_to(struct ranking *ranking, rank_t rank) {
     struct mass mass;
     if (rank >= ranking->last) {
-        mass = rest_mass(ranking);
+        mass = rest(ranking, true);
     } else {
         struct selection selection = after_top(ranking, rank);
         mass = ranking->kernel->moments(&selection, ranking_scale(ranking));
@@ -91,7 +129,7 @@ struct mass ranking_mass_to(struct ranking *ranking, rank_t rank) {
 }
 
 double ranking_log_weight(struct ranking *ranking) {
-    return log1p(rest_weight(ranking));
+    return log1p(rest(ranking, false).weight);
 }
 
 double ranking_log_p(struct ranking *ranking, int32_t token) {
@@ -100,9 +138,10 @@ double ranking_log_p(struct ranking *ranking, int32_t token) {
 }
 
 double ranking_entropy(struct ranking *ranking) {
-    struct mass rest = rest_mass(ranking);
+    struct mass others = rest(ranking, true);
     /* Such a rest is made of weights that the kernel raised to its least. */
-    if (rest.weight < KERNEL_LEAST_WEIGHT * MAX_VOCAB_SIZE * 2)
+    if (others.weight < KERNEL_LEAST_WEIGHT * MAX_VOCAB_SIZE * 2)
         return 0;
-    return log1p(rest.weight) - rest.moment / (1 + rest.weight) * ranking_scale(ranking).coldness;
+    return log1p(others.weight) -
+           others.moment / (1 + others.weight) * ranking_scale(ranking).coldness;
 }

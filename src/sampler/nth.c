@@ -14,8 +14,7 @@ enum {
     SMALL_ROW = 4 * SAMPLES
 };
 
-/* A rank that at least `count` blocks, and not many more, have a candidate at or before. */
-static rank_t reach_of_blocks(struct ranking *ranking, uint32_t count) {
+rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count) {
     const struct kernel *kernel = ranking->kernel;
     const float *maxima = ranking->blocks.maxima;
     if (count > ranking->block_count)
@@ -86,7 +85,7 @@ rank_t ranking_cut_at_count(struct ranking *ranking, uint32_t count) {
     if (count >= ranking->size)
         return RANK_LAST;
     struct span span = count <= FEW || ranking->size < SMALL_ROW
-                           ? (struct span){0, reach_of_blocks(ranking, count)}
+                           ? (struct span){0, ranking_reach_of_blocks(ranking, count)}
                            : likely_span(ranking, count);
     uint32_t before = ranking_count_to(ranking, span.after);
     if (before >= count) {

@@ -29,6 +29,7 @@ static void lay_out(struct ranking *ranking, struct arena *arena) {
     ranking->blocks.flags = carve(arena, blocks, sizeof(uint8_t));
     ranking->peaks = carve(arena, ranking->group_count, sizeof(float));
     ranking->no_flags = carve(arena, ranking->group_count, sizeof(uint8_t));
+    ranking->prospects = carve(arena, blocks, sizeof(float));
     ranking->list = carve(arena, blocks, sizeof(uint32_t));
     ranking->blocks.live = carve(arena, blocks, sizeof(uint64_t));
     ranking->allowed = carve(arena, blocks, sizeof(uint64_t));
@@ -171,6 +172,7 @@ static bool load(struct ranking *ranking, const struct row *row, bool masked, st
     ranking->doubt = false;
     ranking->slack = SUM_ERROR;
     ranking->heat_error = 0;
+    ranking->rough = false;
 
     uint32_t whole = ranking->size / BLOCK;
     bool numbers = ranking->kernel->scan(row->logits, row->dtype, whole, blocks->maxima);
@@ -211,13 +213,29 @@ float ranking_logit(const struct ranking *ranking, int32_t token) {
     return rank_of((struct candidate){token, logit}) <= ranking->last ? logit : -INFINITY;
 }
 
+struct selection ranking_select_below(struct ranking *ranking, struct span span, float high) {
+    struct selection selection = {&ranking->blocks, ranking->list, 0, span};
+    if (span.last <= span.after)
+        return selection;
+    const float *maxima = ranking->blocks.maxima;
+    float low = rank_logit(span.last);
+    uint32_t *list = ranking->list;
+    uint32_t found = ranking->kernel->find(maxima, ranking->group_count, low, high, list);
+    /* Past the block of the span's last token, a maximum that only ties with it is outside. */
+    uint32_t last_block = (uint32_t)span.last / BLOCK;
+    if (last_block >= ranking->block_count)
+        selection.count = found;
+    for (uint32_t i = selection.count; i < found; i++) {
+        uint32_t block = list[i];
+        list[selection.count] = block;
+        selection.count += (block <= last_block) | (maxima[block] > low);
+    }
+    return selection;
+}
+
 struct selection ranking_select(struct ranking *ranking, struct span span) {
     span.last = span.last < ranking->last ? span.last : ranking->last;
-    uint32_t count = span.last <= span.after
-                         ? 0
-                         : ranking->kernel->find(ranking->blocks.maxima, ranking->group_count,
-                                                 rank_logit(span.last), INFINITY, ranking->list);
-    return (struct selection){&ranking->blocks, ranking->list, count, span};
+    return ranking_select_below(ranking, span, INFINITY);
 }
 
 void ranking_keep_to(struct ranking *ranking, rank_t rank) {

@@ -30,6 +30,11 @@ struct ranking {
     double slack;      /* SUM_ERROR, and more after a dynamic temperature */
     double heat_error; /* the relative error of a dynamic temperature */
 
+    /* Where only the token is wanted, a first try may set `rough` after loading: long sums are then
+     * estimated in float, and doubt comes more often. */
+    bool rough;
+    double rough_error; /* what that adds to the relative error of `rest` */
+
     /* What ranking_mask allows of each block; the blocks that lose tokens by it; and those of
      * them that also keep some. */
     uint64_t *allowed;
@@ -45,8 +50,9 @@ struct ranking {
     float *peaks;
     uint8_t *no_flags;
 
-    /* Scratch: a list of blocks, and arrays as long as the padded row. */
+    /* Scratch: two arrays by block, and the rest as long as the padded row. */
     uint32_t *list;
+    float *prospects;
     int32_t *tokens;
     float *logits;
     uint64_t *keys;
@@ -80,6 +86,9 @@ bool ranking_load_unmasked(struct ranking *ranking, const struct row *row, struc
 /* The blocks that may hold candidates of the span, in `list`. */
 struct selection ranking_select(struct ranking *ranking, struct span span);
 
+/* Those of them whose maxima are below `high`. The span may reach past the ranking's last. */
+struct selection ranking_select_below(struct ranking *ranking, struct span span, float high);
+
 /* Puts the span's candidates in `tokens` and `logits`, and returns how many. */
 uint32_t ranking_collect(struct ranking *ranking, struct span span);
 
@@ -91,6 +100,19 @@ rank_t ranking_cut_at_count(struct ranking *ranking, uint32_t count);
 
 /* The rank of the last candidate at or before `rank`, or 0. */
 rank_t ranking_last_to(struct ranking *ranking, rank_t rank);
+
+/* A rank that at least `count` blocks, and not many more, have a candidate at or before. */
+rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count);
+
+/* Whether weights at this temperature may be estimated, and how much the tokens that the kernel
+ * counts as ROUGH_DEPTH down may then add to a sum. */
+bool ranking_may_estimate(const struct ranking *ranking, double temperature);
+#define ROUGH_FLOOR (1e-26 * MAX_VOCAB_SIZE)
+
+/* What estimating added to the relative error of the total weight, once that was asked for. */
+static inline double ranking_total_error(const struct ranking *ranking) {
+    return ranking->rough_error * ranking->rest.weight / (1 + ranking->rest.weight);
+}
 
 /* The logarithm of the sum of the weights. */
 double ranking_log_weight(struct ranking *ranking);

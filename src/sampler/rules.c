@@ -83,5 +83,5 @@ double adaptive_logit(double p, double target) {
 double feedback_of(enum stage stage, double log_p) {
     /* A recorded token may be kept and yet have a surprise too large for a double. */
     double exact = stage == STAGE_MIROSTAT ? fmin(-log_p / M_LN2, FLT_MAX) : exp(log_p);
-    return rint(exact * 0x1p24) * 0x1p-24;
+    return rint(exact * 0x1p16) * 0x1p-16;
 }

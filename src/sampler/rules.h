@@ -40,7 +40,7 @@ uint32_t mirostat_keeps(const struct candidate *head, uint32_t count, double tem
 double adaptive_logit(double p, double target);
 
 /* What mirostat (surprise in bits) or adaptive-p (p) learns from a token. It is rounded to a
- * multiple of 2^-24, so that the state is the same to the last bit on every kernel. */
+ * multiple of 2^-16, so that the state is the same to the last bit on every kernel. */
 double feedback_of(enum stage stage, double log_p);
 
 #endif

@@ -328,6 +328,7 @@ int main(int argc, char **argv) {
             &error);
     /* Else most of the time goes to handing pages back to the kernel and faulting them in again. */
     mallopt(M_TRIM_THRESHOLD, 1 << 28);
+    mallopt(M_MMAP_THRESHOLD, 1 << 24);
     struct totals totals = {0};
     for (uint64_t i = 0; i < cases && failures < 10; i++) {
         if (!run_case(draw_split(draw_mix(seed), i), &totals)) {

@@ -57,6 +57,13 @@ static const char *wrong_answer(struct ranking *ranking, uint32_t count, uint32_
         return "weight";
     if (!near(mass.moment, moment, DEEP_ERROR) || !near(mass.square, square, DEEP_ERROR))
         return "moments";
+    struct selection selection = ranking_select(ranking, (struct span){0, rank});
+    struct mass rough = ranking->kernel->estimate(&selection, ranking_scale(ranking), true);
+    if (temperature >= 1e-6 && temperature <= 1e6 &&
+        !(fabsl(rough.weight - weight) <= ROUGH_ERROR * weight &&
+          fabsl(rough.moment - moment) <=
+              ROUGH_ERROR * -moment + ROUGH_FLOOR * ROUGH_DEPTH * temperature))
+        return "estimate";
     if (ranking_head(ranking, place + 1, found) != place + 1)
         return "length of the head";
     for (uint32_t i = 0; i <= place; i++)

@@ -39,7 +39,7 @@ static inline double random_normal(struct random *random) {
 static inline uint32_t random_length(struct random *random, uint32_t longest) {
     static const uint32_t units[] = {1, 1, 4, 8, 16, 16, 64, 64, 64, 256};
     static const uint32_t large_units[] = {512, 1024, 4096};
-    uint32_t unit = one_in(random, 30) ? RANDOM_OF(random, large_units) : RANDOM_OF(random, units);
+    uint32_t unit = one_in(random, 15) ? RANDOM_OF(random, large_units) : RANDOM_OF(random, units);
     uint32_t length = unit * (1 + random_below(random, 4));
     length += random_below(random, 3) - 1;
     if (one_in(random, 2000))
