@@ -92,6 +92,9 @@ load dumps
     same "$(facts "$last" "$DUMPS/llamacpp-tiny.bin")" "$(facts "$last" "$DUMPS/llama-results.gguf")"
     same "$(facts "$last" "$DUMPS/llamacpp-tiny.txt")" "$(facts "$last" "$DUMPS/llama-results.gguf")"
     same "$(cat "$DUMPS"/llamacpp-tiny.txt{,} | facts '.[-1].rows')" 2
+    cp "$DUMPS/bare.f32" mine.bin && cp "$DUMPS/llamacpp-tiny-tokens.bin" mine-tokens.bin
+    refuses "give --vocab-size" mine.bin
+    same "$(contents --vocab-size 19 mine.bin)" "$(contents "$DUMPS/rows.txt")"
     sed 5d "$DUMPS/llamacpp-tiny.txt" >gap
     refuses "line 5 is not '4: LOGIT'" gap
 }
@@ -129,6 +132,13 @@ load dumps
     same "$(facts '.[0] | [.vocab_size, .partial]' "$DUMPS/server-whole.json.zst")" "[338,false]"
     row='.[1] | [.top, .candidates, (.entropy * 10 | round)]'
     same "$(facts "$row" "$DUMPS/server-whole.json.zst")" "$(facts "$row" "$DUMPS/llamacpp-tiny.bin")"
+}
+
+@test "--replay on such an answer gives the server's tokens" {
+    file=$DUMPS/server-whole.json.zst
+    same "$(tokens --replay "$file")" "$(facts '.[1:-1] | map(.recorded) | join(" ")' "$file")"
+    contains "$(sample info "$file")" "--top-k 70 --top-p 0.95 --min-p 0.05 --xtc-probability 0.5"
+    refuses "no recorded flags" --replay <(zstd -dc "$file" | jq '.generation_settings.grammar = "root"')
 }
 
 @test "tokens without ids are numbered as they appear, across files" {

@@ -75,6 +75,7 @@ rejects() {
     rejects "cut off before a bracket was closed" '[1, 2], [3, 4'
     rejects "a bracket opens in mid-row" '1 (2) 3\n'
     rejects "no row of numbers; it starts with 'hello'" 'hello world\n'
+    refuses "no row of numbers" <(yes)
     rejects "row 0" '1e39 2\n'
     rejects "row 0" 'nan 2\n'
 }

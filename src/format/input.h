@@ -20,11 +20,11 @@ struct input_options {
     const char *runner;  /* if set, names `runner_fd`, which is read in place of any file */
     int runner_fd;       /* the input does not close it */
     uint32_t vocab_size; /* --vocab-size, or 0 */
-    bool has_dtype;
+    bool has_dtype, has_batch_axis;
     enum dtype dtype;
     const char *tensor; /* --tensor, or NULL */
     int64_t batch;      /* --batch, or -1 */
-    bool has_batch_axis;
+
     unsigned batch_axis;  /* --batch-axis: 0 for [batch, steps, V], 1 for [steps, batch, V] */
     const char *recorded; /* --recorded, or NULL */
     unsigned threads;     /* how many may decompress; 0 and 1 start none */

@@ -36,6 +36,11 @@ const cJSON *json_get(const cJSON *object, const char *key) {
     return cJSON_IsNull(item) ? NULL : item;
 }
 
+const cJSON *json_items(const cJSON *object, const char *key) {
+    const cJSON *list = json_get(object, key);
+    return list && cJSON_IsArray(list) ? list->child : NULL;
+}
+
 bool json_whole(const cJSON *item, uint64_t limit, uint64_t *value) {
     double number = item && cJSON_IsNumber(item) ? item->valuedouble : -1;
     if (!(number >= 0 && number <= (double)limit && number == floor(number)))

@@ -18,6 +18,9 @@ cJSON *json_parse(struct bytes text, struct error *error);
 /* NULL if the key is absent or null, or `object` is no object. */
 const cJSON *json_get(const cJSON *object, const char *key);
 
+/* The first item of the array under `key`, or NULL. */
+const cJSON *json_items(const cJSON *object, const char *key);
+
 /* Whether `item` is a whole number from 0 to `limit`. */
 bool json_whole(const cJSON *item, uint64_t limit, uint64_t *value);
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-enum { MAX_WORD = 400, SHOWN = 40 };
+enum { MAX_WORD = 400, SHOWN = 40, MAX_TITLES = 100 };
 
 /* What is known of the list being read. */
 struct list {
@@ -334,8 +334,13 @@ enum input_status lines_next(struct lines *lines, struct error *error) {
                             lines->list_line);
         if (!lines->numbers.count && (!list.words || (lines->bracketed && !list.opened)))
             continue;
-        if (is_title(lines, &list))
+        if (is_title(lines, &list)) {
+            if (!lines->lists && ++lines->titles > MAX_TITLES)
+                return row_fail(error,
+                                "over %d lines of text with no row of numbers; it starts with '%s'",
+                                MAX_TITLES, lines->first_title);
             continue;
+        }
         if (!check_list(lines, &list, error)) {
             error_prefix(error, "line %" PRIu64, lines->list_line);
             return INPUT_ERROR;
@@ -347,7 +352,7 @@ enum input_status lines_next(struct lines *lines, struct error *error) {
             lines->numbers.count > 2 && counts_columns(lines))
             reader_warn(lines->reader, WARN_COLUMNS,
                         "line %" PRIu64 " counts 0, 1, 2 and so on, but is read as logits; if it "
-                                        "is a heading, start it with #",
+                        "is a heading, start it with #",
                         lines->list_line);
         return INPUT_ROW;
     }

@@ -18,7 +18,7 @@ struct lines {
     bool titled;       /* a title or a heading was passed over */
     bool index_column; /* the heading says that each line starts with its number */
     uint64_t line;     /* newlines seen */
-    uint64_t lists;
+    uint64_t lists, titles;
     unsigned depth;      /* of brackets */
     bool after_return;   /* the last byte was \r */
     uint64_t title_hash; /* of the latest title, which may stand again */

@@ -79,7 +79,7 @@ bool listed_add_text(struct listed *row, const char *text, const cJSON *log_prob
 static bool add_item(struct listed *row, const cJSON *item, bool chosen, struct error *error) {
     const char *text = cJSON_GetStringValue(json_get(item, "token"));
     const cJSON *id = json_get(item, "id"), *prob = json_get(item, "prob");
-    const cJSON *bytes = json_get(item, "bytes");
+    const cJSON *bytes = json_items(item, "bytes");
     if (!text)
         return fail(error, "an entry has no \"token\"");
     struct candidate token = from_text(text, json_get(item, "logprob"), chosen);
@@ -89,9 +89,9 @@ static bool add_item(struct listed *row, const cJSON *item, bool chosen, struct 
         token.log_prob = log(cJSON_GetNumberValue(prob));
     row->after_chain |= prob != NULL;
     char buffer[MAX_TEXT];
-    if (cJSON_IsArray(bytes) && bytes->child)
+    if (bytes)
         token.text = (struct piece){buffer, 0};
-    for (const cJSON *byte = cJSON_IsArray(bytes) ? bytes->child : NULL; byte; byte = byte->next) {
+    for (const cJSON *byte = bytes; byte; byte = byte->next) {
         uint64_t value;
         if (token.text.length == MAX_TEXT || !json_whole(byte, 255, &value))
             return fail(error, "an entry's \"bytes\" is not a list of up to %d bytes", MAX_TEXT);

@@ -1,5 +1,6 @@
 /* What llama-debug --save-logits writes: one row as NAME.txt and as NAME.bin, and the prompt as
- * NAME-tokens.bin. Only that neighbour tells NAME.bin from any other bytes. */
+ * NAME-tokens.bin. Only their names, which start "llamacpp-", tell NAME.bin from any other bytes.
+ */
 #include "base/array.h"
 #include "format/lines.h"
 #include "format/recorded.h"
@@ -121,7 +122,12 @@ static void close_listing(struct reader *reader) {
 
 static enum probe probe_binary(const struct head *head) {
     char path[PATH_MAX];
-    return head->size > 0 && find_prompt(head->path, ".bin", path) ? PROBE_YES : PROBE_NO;
+    if (head->size <= 0 || !find_prompt(head->path, ".bin", path))
+        return PROBE_NO;
+    /* Anyone might give a dump of many rows and its tokens such names. */
+    bool one_row = head->vocab_size ? head->size == head->vocab_size * (int64_t)sizeof(float)
+                                    : strstr(head->path, "llamacpp-") != NULL;
+    return one_row ? PROBE_YES : PROBE_NO;
 }
 
 static bool open_binary(struct reader *reader, struct error *error) {

@@ -4,6 +4,7 @@
 #include "format/json_walk.h"
 #include "format/listed.h"
 #include "format/names.h"
+#include "format/server_flags.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -43,7 +44,7 @@ static struct bytes past_remarks(struct bytes bytes) {
 }
 
 static enum probe probe_logprobs(const struct head *head) {
-    static const char *const starts[] = {"{\"", "[{\"", "data:", "event:"};
+    static const char *const starts[] = {"{\"", "[{\"", "data:{", "event:"};
     struct bytes bytes = past_remarks(past_mark(head->bytes));
     unsigned char start[8];
     size_t length = 0;
@@ -174,10 +175,6 @@ static bool check_answer(struct reader *reader, const cJSON *fields, struct erro
     return true;
 }
 
-static const cJSON *first_item(const cJSON *list) {
-    return cJSON_IsArray(list) ? list->child : NULL;
-}
-
 static bool on_close(struct reader *reader, bool *has_row, struct error *error) {
     struct logprobs *self = reader->state;
     struct level *level = &self->levels[self->walk.depth];
@@ -186,8 +183,8 @@ static bool on_close(struct reader *reader, bool *has_row, struct error *error) 
         self->arrays = level->fields;
         level->fields = NULL;
         self->map = self->maps->child;
-        self->text = first_item(json_get(self->arrays, "tokens"));
-        self->log_prob = first_item(json_get(self->arrays, "token_logprobs"));
+        self->text = json_items(self->arrays, "tokens");
+        self->log_prob = json_items(self->arrays, "token_logprobs");
     } else if (ok && level->has_list) {
         if (json_get(level->fields, "token"))
             ok = listed_choose(&self->row, level->fields, error);
@@ -282,7 +279,8 @@ static bool open_logprobs(struct reader *reader, struct error *error) {
                     "with post_sampling_probs the rows have been through "
                     "the server's chain already");
     const cJSON *settings = json_get(self->levels[0].fields, "generation_settings");
-    return !settings || (header->meta = cJSON_PrintUnformatted(settings)) || fail_memory(error);
+    return server_flags(settings, header, error) &&
+           (!settings || (header->meta = cJSON_PrintUnformatted(settings)) || fail_memory(error));
 }
 
 static enum input_status next_logprobs(struct reader *reader, struct slot *slot,

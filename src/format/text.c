@@ -1,4 +1,5 @@
 /* Text, a row a line. */
+#include "base/utf8.h"
 #include "format/lines.h"
 
 #include <ctype.h>
@@ -37,11 +38,12 @@ static bool has_numeric_line(struct bytes bytes, bool last_counts) {
 static bool is_prose(struct bytes bytes) {
     bool seen[128] = {0};
     size_t separators = 0, kinds = 0;
-    for (size_t i = 0; i < bytes.count; i++) {
+    for (size_t i = 0; i < bytes.count;) {
         unsigned char byte = bytes.at[i];
-        bool follows = i + 1 == bytes.count || (bytes.at[i + 1] & 0xC0) == 0x80;
-        if (byte >= 0x80 && (byte >= 0xC0 ? !follows : !i || bytes.at[i - 1] < 0x80))
-            return false; /* not UTF-8 */
+        struct utf8 next = utf8_next((const char *)bytes.at + i, bytes.count - i);
+        if (next.form == UTF8_BROKEN)
+            return false;
+        i += next.length;
         separators += isspace(byte) || byte == ',' || byte == ';';
         kinds += !seen[byte % 128];
         seen[byte % 128] = true;

@@ -32,6 +32,8 @@ bool file_read_at(const struct file_device *file, void *into, size_t count, uint
 static bool read_regular(struct device *device, void *into, size_t room, size_t *got,
                          struct error *error) {
     struct file_device *file = (struct file_device *)device;
+    if (interrupt_signal)
+        return fail(error, "interrupted");
     if (!file_read_at(file, into, room, file->position, got, error))
         return false;
     file->position += *got;
@@ -41,7 +43,7 @@ static bool read_regular(struct device *device, void *into, size_t room, size_t 
 /* Waits in ticks, so that a signal is seen even if it came early or to another thread. */
 static bool await_bytes(const struct file_device *file, struct error *error) {
     struct pollfd request = {.fd = file->fd, .events = POLLIN};
-    if (poll(&request, 1, 0) > 0)
+    if (!interrupt_signal && poll(&request, 1, 0) > 0)
         return true;
     if (file->hooks.before_wait)
         file->hooks.before_wait(file->hooks.context);

@@ -132,7 +132,8 @@ def write_answers(command):
             ask("server-stream.txt", "completion", n_probs=3, stream=True)
             ask("server-v1.json", "v1/completions", logprobs=3)
             ask("server-post.json", "completion", n_probs=3, post_sampling_probs=True)
-            ask("server-whole.json", "completion", n_probs=338, n_predict=1)
+            chain = {"temperature": 9, "top_k": 70, "xtc_probability": 0.5, "seed": 123456789}
+            ask("server-whole.json", "completion", n_probs=338, **chain)
         finally:
             server.terminate()
     subprocess.run(["zstd", "-qf19", "--rm", "server-whole.json"], check=True)
