@@ -1,0 +1,103 @@
+#include "cli/analysis/trace.h"
+
+#include <math.h>
+
+struct ranking *subject_kept(const struct subject *subject, size_t steps, struct error *error) {
+    return subject->sampler->ops->kept(subject->sampler, subject->row, steps, error);
+}
+
+struct ranking *subject_kept_if(const struct subject *subject, enum param param, double value,
+                                size_t steps, struct error *error) {
+    double given = subject->settings->value[param];
+    subject->settings->value[param] = value;
+    struct ranking *ranking = subject_kept(subject, steps, error);
+    subject->settings->value[param] = given;
+    return ranking;
+}
+
+size_t step_of(const struct sampler *sampler, enum stage stage) {
+    size_t step = 0;
+    while (step < sampler->step_count && sampler->steps[step] != stage)
+        step++;
+    return step;
+}
+
+enum param stage_param(enum stage stage) {
+    static const enum param params[STAGE_COUNT] = {
+        [STAGE_TOP_N_SIGMA] = PARAM_TOP_N_SIGMA,
+        [STAGE_TOP_K] = PARAM_TOP_K,
+        [STAGE_TYPICAL] = PARAM_TYPICAL,
+        [STAGE_TOP_P] = PARAM_TOP_P,
+        [STAGE_MIN_P] = PARAM_MIN_P,
+        [STAGE_EPSILON] = PARAM_EPSILON,
+        [STAGE_ETA] = PARAM_ETA,
+        [STAGE_XTC] = PARAM_XTC_THRESHOLD,
+        [STAGE_TEMPERATURE] = PARAM_TEMP,
+    };
+    return STAGE_TOP_N_SIGMA <= stage && stage <= STAGE_TEMPERATURE ? params[stage] : PARAM_COUNT;
+}
+
+struct limit stage_limit(const struct settings *settings, enum stage stage, struct ranking *input,
+                         int32_t token) {
+    struct limit limit = ranking_limit(input, stage_param(stage), token);
+    double eps = settings->value[PARAM_EPS], mass = settings->value[PARAM_TOP_P];
+    if (stage != STAGE_TOP_P || eps <= 0 || (mass < 1 && limit.value >= mass))
+        return limit;
+    struct limit floor = ranking_limit(input, PARAM_EPS, token);
+    return floor.value < eps || mass == 1 ? floor : limit;
+}
+
+static bool describe(const struct subject *subject, int32_t token, struct candidate last_kept,
+                     struct removal *removal, struct error *error) {
+    struct ranking *input = subject_kept(subject, removal->step, error);
+    if (!input)
+        return false;
+    removal->stage = subject->sampler->steps[removal->step];
+    removal->limit = stage_limit(subject->settings, removal->stage, input, token);
+    removal->tied = removal->stage != STAGE_BIAS &&
+                    ranking_logit(input, token) == ranking_logit(input, last_kept.token);
+    return true;
+}
+
+bool trace_removal(const struct subject *subject, int32_t token, struct removal *removal,
+                   struct error *error) {
+    *removal = (struct removal){.limit.param = PARAM_COUNT};
+    if (row_logit(subject->row, (uint32_t)token) == -INFINITY) {
+        removal->fate = TOKEN_ABSENT;
+        return true;
+    }
+    for (; removal->step < subject->sampler->step_count; removal->step++) {
+        struct ranking *output = subject_kept(subject, removal->step + 1, error);
+        if (!output)
+            return false;
+        if (ranking_logit(output, token) == -INFINITY) {
+            removal->fate = TOKEN_REMOVED;
+            return describe(subject, token, ranking_bottom(output), removal, error);
+        }
+    }
+    return true;
+}
+
+const char *removal_name(const struct removal *removal) {
+    if (removal->fate == TOKEN_REMOVED)
+        return stage_name(removal->stage);
+    return removal->fate == TOKEN_ABSENT ? "the row" : NULL;
+}
+
+struct phrase limit_phrase(struct limit limit) {
+    static const char *const signs[] = {
+        [KEPT_ABOVE] = ">", [KEPT_FROM] = ">=", [KEPT_UP_TO] = "<="};
+    if (limit.param == PARAM_COUNT)
+        return (struct phrase){""};
+    /* A mass is near its flag's value, and near 1, long before it differs from them by nothing. */
+    bool fine = limit.keeping == KEPT_ABOVE || param_info(limit.param)->whole;
+    int digits = !fine ? 4 : limit.value > 0.9999 ? 10 : 6;
+    return phrase_of("--%s %s %.*g", param_info(limit.param)->name, signs[limit.keeping], digits,
+                     limit.value);
+}
+
+void line_limit(struct json_line *line, struct limit limit) {
+    bool none = limit.param == PARAM_COUNT;
+    line_string(line, "flag", none ? NULL : param_info(limit.param)->name);
+    line_real(line, "limit", none ? NAN : limit.value);
+}

@@ -1,0 +1,55 @@
+/* Follows one token of a row through a chain, be it ours or an engine's. */
+#ifndef CLI_ANALYSIS_TRACE_H
+#define CLI_ANALYSIS_TRACE_H
+
+#include "cli/analysis/json.h"
+#include "cli/analysis/page.h"
+#include "sampler/inspect.h"
+#include "sampler/sampler.h"
+
+/* A sampler, the settings that it was made from, and the row that it is yet to see. Samplers read
+ * their settings' numbers anew for each row, so changing one for a while asks "what if?" of the
+ * very same history. */
+struct subject {
+    struct sampler *sampler;
+    struct settings *settings;
+    const struct row *row;
+};
+
+struct ranking *subject_kept(const struct subject *subject, size_t steps, struct error *error);
+
+/* The same, were a flag of a stage that is on to have another value. */
+struct ranking *subject_kept_if(const struct subject *subject, enum param param, double value,
+                                size_t steps, struct error *error);
+
+/* The place of a stage among the sampler's steps, or their number if it is off. */
+size_t step_of(const struct sampler *sampler, enum stage stage);
+
+/* The flag whose number sets where a stage cuts, or PARAM_COUNT. */
+enum param stage_param(enum stage stage);
+
+/* The limit of the flag that comes nearest to dropping a candidate of the stage's input. */
+struct limit stage_limit(const struct settings *settings, enum stage stage, struct ranking *input,
+                         int32_t token);
+
+struct removal {
+    enum { TOKEN_KEPT, TOKEN_ABSENT, TOKEN_REMOVED } fate; /* absent: its logit is -inf */
+    size_t step;
+    enum stage stage;
+    struct limit limit;
+    bool tied; /* with a token that the stage kept */
+};
+
+bool trace_removal(const struct subject *subject, int32_t token, struct removal *removal,
+                   struct error *error);
+
+/* The stage that removed a token; "the row" if it is absent, and NULL if it is kept. */
+const char *removal_name(const struct removal *removal);
+
+/* Such as "--top-p > 0.9512"; empty if no flag decides. */
+struct phrase limit_phrase(struct limit limit);
+
+/* `flag` and `limit`, both null if no flag decides. */
+void line_limit(struct json_line *line, struct limit limit);
+
+#endif

@@ -1,0 +1,93 @@
+/* Where a bad row is bad. The runs of ids often name the culprit: a shard, a tile, the padding. */
+#include "cli/explain/story.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum kind { KIND_NAN, KIND_PLUS_INF, KIND_MINUS_INF, KIND_FINITE, KIND_COUNT };
+enum { LISTED_RUNS = 16, SHOWN_RUNS = 4 };
+
+static const struct {
+    const char *name, *key;
+} kinds[KIND_COUNT] = {
+    {"NaN", "nan"}, {"+inf", "plus_inf"}, {"-inf", "minus_inf"}, {"finite", "finite"}};
+
+struct census {
+    uint32_t tokens, run_count;
+    struct id_range runs[LISTED_RUNS];
+};
+
+static enum kind kind_of(float logit) {
+    if (isinf(logit))
+        return logit > 0 ? KIND_PLUS_INF : KIND_MINUS_INF;
+    return isnan(logit) ? KIND_NAN : KIND_FINITE;
+}
+
+static void take_census(const struct row *row, struct census *censuses) {
+    enum kind previous = KIND_COUNT;
+    for (int32_t token = 0; token < (int32_t)row->size; token++) {
+        enum kind kind = kind_of(row_logit(row, (uint32_t)token));
+        struct census *census = &censuses[kind];
+        census->tokens++;
+        if (kind != previous && census->run_count++ < LISTED_RUNS)
+            census->runs[census->run_count - 1].first = token;
+        if (census->run_count <= LISTED_RUNS)
+            census->runs[census->run_count - 1].last = token;
+        previous = kind;
+    }
+}
+
+static struct phrase runs_phrase(const struct census *census) {
+    struct phrase list = {""};
+    for (uint32_t i = 0; i < census->run_count && i < SHOWN_RUNS; i++) {
+        struct id_range run = census->runs[i];
+        list = phrase_of("%s%s%d", list.text, i ? "," : "", run.first);
+        if (run.last != run.first)
+            list = phrase_of("%s-%d", list.text, run.last);
+    }
+    return census->run_count > SHOWN_RUNS ? phrase_of("%s,...", list.text) : list;
+}
+
+static void print_table(struct page *page, const struct row *row, const struct census *censuses) {
+    page_paragraph(page);
+    page_say(page, TONE_BAD, "Row %" PRIu64 " is bad.\n", row->number);
+    struct table table;
+    table_begin(&table, page, "lrl", "logits|tokens|ids");
+    for (enum kind kind = 0; kind < KIND_COUNT; kind++) {
+        if (censuses[kind].tokens == 0)
+            continue;
+        table_add(&table, "%s", kinds[kind].name);
+        table_add(&table, "%u", censuses[kind].tokens);
+        table_add(&table, "%s", runs_phrase(&censuses[kind]).text);
+    }
+    table_end(&table);
+}
+
+static void print_census(struct json_line *line, const char *key, const struct census *census) {
+    line_object(line, key);
+    line_count(line, "tokens", census->tokens);
+    line_array(line, "runs");
+    for (uint32_t i = 0; i < census->run_count && i < LISTED_RUNS; i++) {
+        line_array(line, NULL);
+        line_count(line, NULL, (uint64_t)census->runs[i].first);
+        line_count(line, NULL, (uint64_t)census->runs[i].last);
+        line_end(line);
+    }
+    line_end(line);
+    line_end(line);
+}
+
+void bad_row_print(struct inquiry *inquiry, const struct row *row, const struct error *error) {
+    struct census censuses[KIND_COUNT] = {0};
+    take_census(row, censuses);
+    if (!inquiry->json) {
+        print_table(&inquiry->page, row, censuses);
+        return;
+    }
+    struct json_line line = line_begin(NULL);
+    line_count(&line, "row", row->number);
+    line_string(&line, "error", error->text);
+    for (enum kind kind = 0; kind < KIND_COUNT; kind++)
+        print_census(&line, kinds[kind].key, &censuses[kind]);
+    line_end(&line);
+}

@@ -1,0 +1,155 @@
+/* A story for people. */
+#include "cli/explain/story.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static struct phrase stage_label(const struct settings *settings, enum stage stage) {
+    enum param param = stage_param(stage);
+    if (param == PARAM_COUNT)
+        return phrase_of("%s", stage_name(stage));
+    const char *dynamic =
+        stage == STAGE_TEMPERATURE && settings->value[PARAM_DYNATEMP_RANGE] > 0 ? ", dynamic" : "";
+    return phrase_of("%s %.10g%s", stage_name(stage), settings->value[param], dynamic);
+}
+
+static void print_stages(struct inquiry *inquiry, const struct story *story) {
+    struct table table;
+    table_begin(&table, &inquiry->page, "lrrrrbl", "stage|in|out|entropy|mass left||");
+    table.tone = TONE_STRONG;
+    table_add(&table, "row %" PRIu64, story->row);
+    table.tone = TONE_PLAIN;
+    table_add(&table, "%u", inquiry->session.header->vocab_size);
+    table_add(&table, "%u", story->candidates);
+    table_add(&table, "%.2f", story->entropy);
+    table_add(&table, "100%%");
+    table_bar(&table, 1);
+    table_skip(&table);
+    for (size_t i = 0; i < story->stage_count; i++) {
+        const struct stage_story *stage = &story->stages[i];
+        table_add(&table, "%s", stage_label(&inquiry->session.recipe.settings, stage->stage).text);
+        table_add(&table, "%u", stage->in);
+        table_add(&table, "%u", stage->out);
+        table_add(&table, "%.2f", stage->entropy);
+        table_add(&table, "%s", percent(stage->mass).text);
+        table_bar(&table, stage->mass);
+        if (stage->changed)
+            table_add(&table, "changed %s", counted(stage->changed, "logit").text);
+        else
+            table_skip(&table);
+    }
+    table_end(&table);
+}
+
+static void print_cuts(struct page *page, const struct story *story) {
+    struct table table;
+    table_begin(&table, page, "lllrl", "cut|last kept|first dropped|gap|which needs");
+    for (size_t i = 0; i < story->stage_count; i++) {
+        const struct stage_story *stage = &story->stages[i];
+        if (stage->dropped.token == NO_TOKEN)
+            continue;
+        table_add(&table, "%s", stage_name(stage->stage));
+        table_token(&table, stage->kept.token);
+        table_token(&table, stage->dropped.token);
+        if (stage->dropped.tied)
+            table_add(&table, "tie");
+        else
+            table_add(&table, "%.3g", stage->gap);
+        table_add(&table, "%s", limit_phrase(stage->dropped.limit).text);
+    }
+    table_end(&table);
+    for (size_t i = 0; i < story->stage_count; i++) {
+        const struct stage_story *stage = &story->stages[i];
+        if (stage->dropped.tied)
+            printf("%s cuts through a tie: it keeps %u of %u equal tokens.\n",
+                   stage_name(stage->stage), stage->kept.tied,
+                   stage->kept.tied + stage->dropped.tied);
+        if (stage->eps_tokens)
+            printf("--eps cost the nucleus %s, with %s of the mass.\n",
+                   counted(stage->eps_tokens, "token").text, percent(stage->eps_mass).text);
+    }
+}
+
+static struct phrase remarks_on(const struct story *story, const struct token_story *token) {
+    struct phrase list = phrase_of("%s%s%s", token->token == story->drawn.token ? ", drawn" : "",
+                                   token->token == story->recorded.token ? ", recorded" : "",
+                                   token->token == story->asked.token ? ", --token" : "");
+    return *list.text ? phrase_of("<-%s", list.text + 1) : list;
+}
+
+static enum tone tone_of(const struct story *story, const struct token_story *token) {
+    if (token->token == story->drawn.token)
+        return TONE_GOOD;
+    if (token->token == story->recorded.token || token->token == story->asked.token)
+        return token->removed_by ? TONE_BAD : TONE_STRONG;
+    return token->removed_by ? TONE_FAINT : TONE_PLAIN;
+}
+
+static void print_tokens(struct page *page, const struct story *story) {
+    double greatest = 0;
+    for (size_t i = 0; i < story->token_count; i++)
+        greatest = fmax(greatest, story->tokens[i].p);
+    struct table table;
+    table_begin(&table, page, "rlrrrbl", "rank|token|logit|before|after||");
+    for (size_t i = 0; i < story->token_count; i++) {
+        const struct token_story *token = &story->tokens[i];
+        table.tone = tone_of(story, token);
+        table_add(&table, "%s", token->rank ? phrase_of("%u", token->rank).text : "-");
+        table_token(&table, token->token);
+        table_add(&table, fabsf(token->logit) < 1e6F ? "%.3f" : "%.3e", token->logit);
+        table_add(&table, "%s", percent(token->raw_p).text);
+        table_add(&table, "%s",
+                  !token->rank        ? "-"
+                  : token->removed_by ? token->removed_by
+                                      : percent(token->p).text);
+        table_bar(&table, greatest > 0 ? token->p / greatest : 0);
+        table_add(&table, "%s", remarks_on(story, token).text);
+    }
+    table_end(&table);
+}
+
+static const char *masking_flag(const struct settings *settings, int32_t token) {
+    if (id_set_has(&settings->ban, token))
+        return "--ban";
+    bool allowed = settings->allow.count == 0 || id_set_has(&settings->allow, token);
+    return allowed ? "--logit-bias" : "--allow";
+}
+
+static void print_obstacle(const struct settings *settings, int32_t token,
+                           const struct obstacle *obstacle) {
+    const struct removal *removal = &obstacle->removal;
+    if (removal->fate == TOKEN_ABSENT) {
+        puts(" has a logit of -inf in the row itself; no flag would keep it.");
+        return;
+    }
+    printf(" is removed by %s%s", stage_name(removal->stage), removal->tied ? ", in a tie" : "");
+    if (!isnan(obstacle->cure))
+        printf("; --%s %.15g would keep it.\n", param_info(removal->limit.param)->name,
+               obstacle->cure);
+    else if (removal->stage == STAGE_BIAS)
+        printf(", because of %s.\n", masking_flag(settings, token));
+    else if (removal->stage == STAGE_TEMPERATURE)
+        puts("; any --temp above 0 would keep it.");
+    else
+        puts(", whose cut depends on the tokens before this row.");
+}
+
+static void print_asked(struct inquiry *inquiry, const struct story *story) {
+    page_paragraph(&inquiry->page);
+    fputs("Token ", stdout);
+    page_token(&inquiry->page, story->asked.token);
+    if (story->obstacle_count == 0)
+        printf(" is kept, and has a chance of %s.\n", percent(story->asked.p).text);
+    for (size_t i = 0; i < story->obstacle_count; i++) {
+        fputs(i ? "Then it" : "", stdout);
+        print_obstacle(&inquiry->session.recipe.settings, story->asked.token, &story->obstacles[i]);
+    }
+}
+
+void story_print(struct inquiry *inquiry, const struct story *story) {
+    print_stages(inquiry, story);
+    print_cuts(&inquiry->page, story);
+    print_tokens(&inquiry->page, story);
+    if (story->asked.token != NO_TOKEN)
+        print_asked(inquiry, story);
+}

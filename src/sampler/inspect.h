@@ -1,0 +1,30 @@
+/* Questions that reports ask of a ranking, and that sampling never does. */
+#ifndef SAMPLER_INSPECT_H
+#define SAMPLER_INSPECT_H
+
+#include "sampler/ranking.h"
+#include "sampler/settings.h"
+
+/* The value of a stage's flag at which a token passes between kept and dropped. */
+struct limit {
+    enum param param; /* PARAM_COUNT if no number on the command line decides */
+    enum keeping { KEPT_ABOVE, KEPT_FROM, KEPT_UP_TO } keeping;
+    double value;
+};
+
+/* For a candidate of the ranking that reaches the stage, by the exact rules. */
+struct limit ranking_limit(struct ranking *ranking, enum param param, int32_t token);
+
+/* The mean logit under p, from which typical sampling measures. */
+double ranking_mean_logit(struct ranking *ranking);
+
+/* A candidate's rank. */
+rank_t ranking_rank(const struct ranking *ranking, int32_t token);
+
+/* The candidate that ranks last. It costs a step for each candidate. */
+struct candidate ranking_bottom(struct ranking *ranking);
+
+/* The weight of the candidates whose ids are below the token's. */
+double ranking_weight_below(struct ranking *ranking, int32_t token);
+
+#endif
