@@ -4,6 +4,10 @@ VERSION = 1.0.0
 PREFIX  = /usr/local
 BUILD   = build
 
+BINDIR  = $(PREFIX)/bin
+DATADIR = $(PREFIX)/share
+MANDIR  = $(DATADIR)/man
+
 CFLAGS  = -O2 -g
 LDLIBS  = -lcjson -lzstd -lm
 
@@ -50,10 +54,49 @@ harnesses: $(HARNESSES)
 test: all harnesses
 	BUILD=$(abspath $(BUILD)) bats tests
 
+demo: all
+	$(BUILD)/sample --replay --vocab data/gpt2-vocab.json data/gpt2.logits.zst
+
+# Where each file goes. Pages that are named after the program follow NAME.
+PROGRAM  = $(DESTDIR)$(BINDIR)/$(NAME)
+SHARED   = $(DESTDIR)$(DATADIR)/$(NAME)
+PAGES    = $(wildcard man/*.[157])
+page_dir = $(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(1)))
+page     = $(call page_dir,$(1))/$(patsubst sample%,$(NAME)%,$(notdir $(1)))
+FOR_bash = $(DESTDIR)$(DATADIR)/bash-completion/completions/$(NAME)
+FOR_zsh  = $(DESTDIR)$(DATADIR)/zsh/site-functions/_$(NAME)
+FOR_fish = $(DESTDIR)$(DATADIR)/fish/vendor_completions.d/$(NAME).fish
+SHELLS   = bash zsh fish
+
+define newline
+
+
+endef
+
+install: all
+	install -d "$(DESTDIR)$(BINDIR)" "$(SHARED)/data" "$(SHARED)/scripts"
+	install -m 755 $(BUILD)/sample "$(PROGRAM)"
+	install -m 644 data/* "$(SHARED)/data"
+	install -m 755 scripts/run_transformers.py scripts/dump_logits.py "$(SHARED)/scripts"
+	$(foreach p,$(PAGES),install -d "$(call page_dir,$p)" && install -m 644 $p "$(call page,$p)"$(newline))
+	$(foreach s,$(SHELLS),install -d "$$(dirname "$(FOR_$s)")" && "$(PROGRAM)" --completions $s >"$(FOR_$s)"$(newline))
+
+uninstall:
+	rm -f "$(PROGRAM)" $(foreach p,$(PAGES),"$(call page,$p)") $(foreach s,$(SHELLS),"$(FOR_$s)")
+	rm -f $(foreach f,$(wildcard data/*) scripts/run_transformers.py scripts/dump_logits.py,"$(SHARED)/$f")
+	[ ! -d "$(SHARED)" ] || rmdir "$(SHARED)/data" "$(SHARED)/scripts" "$(SHARED)"
+
+TARBALL = sample-$(VERSION).tar.gz
+
+dist:
+	tar -czf $(TARBALL) --transform 's,^,sample-$(VERSION)/,S' --sort=name --owner=0 --group=0 \
+	    --exclude=__pycache__ Makefile README.md LICENSE src man tests data scripts \
+	    .ci .clang-format .clang-tidy .gitignore ruff.toml
+
 clean:
 	rm -rf $(BUILD)
 
-.PHONY: all harnesses test clean
+.PHONY: all harnesses test demo install uninstall dist clean
 .SECONDARY:
 
 -include $(wildcard tests/*/*.mk scripts/*/*.mk)

@@ -1,0 +1,42 @@
+#!/bin/bash
+# Lints all code and pages, and compiles the C with gcc and clang, warnings as errors.
+# Needs what .ci/run installs.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+deps=${SAMPLE_DEPS:-$HOME/.cache/sample}
+jobs=$(nproc)
+
+files() {
+    local pattern patterns=()
+    for pattern; do patterns+=(-o -name "$pattern"); done
+    find src tests scripts man -type f \( -false "${patterns[@]}" \) | sort
+}
+
+# Each kernel is checked as the instruction set that it is for.
+tidy() {
+    local flags=(-std=c11 -D_GNU_SOURCE)
+    case $1 in
+    *.cc) flags=(-std=c++17) ;;
+    */avx2.c) flags+=(-march=haswell) ;;
+    */avx512.c) flags+=(-march=skylake-avx512) ;;
+    */neon.c) flags+=(--target=aarch64-linux-gnu) ;;
+    esac
+    clang-tidy --quiet "$1" -- "${flags[@]}" -Isrc -isystem "$deps/conda/include" \
+        -DVERSION='"0"' -DFORMATS='""' 2>&1 | grep -v 'warnings\? generated'
+    return "${PIPESTATUS[0]}"
+}
+export -f tidy
+export deps
+
+files '*.c' '*.h' '*.cc' | xargs clang-format --dry-run --Werror
+files '*.sh' '*.bash' '*.bats' | xargs shellcheck -x -P SCRIPTDIR .ci/run
+files '*.[157]' | xargs mandoc -Tlint -Wwarning
+"$deps/venv/bin/ruff" check -q scripts tests
+"$deps/venv/bin/ruff" format -q --check scripts tests
+"$deps/venv/bin/mypy" --strict --ignore-missing-imports scripts
+for compiler in gcc clang; do
+    make -s -j"$jobs" CC=$compiler BUILD=build-$compiler CFLAGS='-O2 -Werror' \
+        all harnesses runner build-$compiler/timer
+done
+# shellcheck disable=SC2016 # the inner shell expands it
+files '*.c' '*.cc' | xargs -n 1 -P "$jobs" bash -c 'tidy "$0"'

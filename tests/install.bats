@@ -1,0 +1,52 @@
+#!/usr/bin/env bats
+# make install, uninstall and dist.
+load common
+
+make_here() {
+    MAKEFLAGS='' make -s -C "$ROOT" BUILD="$BUILD" -o all "$@"
+}
+
+@test "install honours DESTDIR, PREFIX and NAME, and uninstall removes all of it" {
+    local where=(DESTDIR="$PWD/a root" PREFIX=/opt/x NAME=logit-sample) prefix='a root/opt/x'
+    make_here install "${where[@]}"
+    same "$("$prefix/bin/logit-sample" -q --temp 0 <<<'1 3 2')" 1
+    [ -s "$prefix/share/man/man1/logit-sample.1" ]
+    [ -s "$prefix/share/man/man1/logit-sample-sweep.1" ]
+    [ -s "$prefix/share/man/man5/logits.5" ]
+    [ -s "$prefix/share/logit-sample/data/gpt2.logits.zst" ]
+    contains "$(cat "$prefix/share/zsh/site-functions/_logit-sample")" '#compdef logit-sample'
+    contains "$(cat "$prefix/share/fish/vendor_completions.d/logit-sample.fish")" 'complete -c logit-sample'
+    make_here uninstall "${where[@]}"
+    same "$(find 'a root' -type f)" ''
+}
+
+@test "the tarball holds the sources, under one folder" {
+    make_here dist TARBALL="$PWD/dist.tar.gz"
+    tar -xzf dist.tar.gz
+    local folder part
+    folder=sample-$(sample --version | cut -d ' ' -f 2)
+    for part in Makefile README.md LICENSE src man data; do
+        diff -r "$ROOT/$part" "$folder/$part"
+    done
+    same "$(tar -tzf dist.tar.gz | cut -d / -f 1 | sort -u)" "$folder"
+}
+
+# completes WORD...: what bash offers for the last word.
+completes() {
+    # shellcheck disable=SC2016 # for the inner shell
+    bash -c 'source <(sample --completions bash)
+        COMP_WORDS=(sample "$@") COMP_CWORD=$#
+        _logit_sample sample "${COMP_WORDS[$#]}" "${COMP_WORDS[$# - 1]}"
+        echo "${COMPREPLY[*]}"' - "$@"
+}
+
+@test "bash completes commands, each one's flags, their values, and files" {
+    touch rows.logits
+    same "$(completes pa)" pack
+    same "$(completes --xtc-)" '--xtc-probability --xtc-threshold'
+    same "$(completes --to-)" ''
+    same "$(completes pack --to-)" --to-dtype
+    same "$(completes --as llama)" 'llama.cpp llama2.c'
+    same "$(completes --top-p '')" ''
+    same "$(completes --vocab ro)" rows.logits
+}

@@ -1,0 +1,29 @@
+#!/usr/bin/env bats
+# The examples in the manual and the README print what they show.
+load common
+
+# Text need not end in a newline, so a mark may have to be moved to a line of its own.
+examples_hold() {
+    mkdir "$1.d" && cd "$1.d" || return
+    ln -s "$ROOT/data" "$ROOT/scripts" .
+    ln -s "$BUILD" build
+    : >../expected
+    awk -v expected=../expected -f "$ROOT/tests/examples.awk" "$2" >../script
+    bash ../script 2>../log </dev/null | sed -E 's/(.)(# line [0-9]+)$/\1\n\2/' >../printed
+    cd ..
+    diff -u --label "$1" --label printed expected <(awk 1 printed) || { cat log && false; }
+}
+
+@test "the manual's examples" {
+    local page commands=0
+    for page in "$ROOT"/man/*.[157]; do
+        examples_hold "${page##*/}" "$page"
+        commands=$((commands + $(grep -c '^# line' expected || true)))
+    done
+    ((commands > 30))
+}
+
+@test "the README's examples" {
+    examples_hold README.md "$ROOT/README.md"
+    grep -q '^# line' expected
+}

@@ -1,0 +1,22 @@
+#!/usr/bin/env bats
+# Seeded properties of the sampler. With EMULATOR set, on harnesses built for another CPU.
+load common
+
+harness() {
+    ${EMULATOR:+"$EMULATOR"} "$BUILD/harness/$1" "${@:2}"
+}
+
+@test "every kernel's loops agree with sorting and long double" {
+    harness kernels 2000
+}
+
+@test "every kernel gives the reference's token and count on 100,000 cases" {
+    harness agree 50000 1 >first &
+    harness agree 50000 2 >second || { cat second && false; }
+    wait $! || { cat first && false; }
+    [[ ${EMULATOR:-} != *aarch64 ]] || contains "$(cat first)" neon
+}
+
+@test "the draw follows the softmax, and rows and seeds are independent" {
+    harness fair_draw
+}
