@@ -123,18 +123,17 @@ REAL=$ROOT/data/gpt2.logits.zst
     printf '0 0 0 0\n1 nan 1 1\n-3 -inf -inf -inf\n-inf -inf -inf -inf\n' >rows
     sample pack -q rows -o dump.logits --prompt-ids 1,2 --top-k 3 -s 5 --recorded <(echo 0 1 -1 -1)
     run --separate-stderr -2 sample info dump.logits
-    same "$(sed 's/^\(bad row *[0-9]\).*/\1/' <<<"$output")" "\
+    same "$output" "\
 format    native
 row       4 f32 logits
 prompt    1,2
 flags     --top-k 3 --seed 5
-bad row   1
-bad row   3
+bad row   1: token 1 is NaN
+bad row   3: no candidate: every logit is -inf
 rows      4 (0 to 3), 2 with a recorded token, 2 bad
 logits    -3 to 0
 finite    1 to 4 a row; the others are -inf
 entropy   0.000 to 1.386 nats, mean 0.693"
-    contains "$output" "token 1"
     run --separate-stderr -2 sample info dump.logits --format jsonl
     same "$(jq -sc 'map(.type), map(select(.error).row), .[3]' <<<"$output")" \
         '["header","row","row","row","row","summary"]

@@ -22,11 +22,10 @@ struct input_options {
     uint32_t vocab_size; /* --vocab-size, or 0 */
     bool has_dtype, has_batch_axis;
     enum dtype dtype;
-    const char *tensor; /* --tensor, or NULL */
-    int64_t batch;      /* --batch, or -1 */
-
-    unsigned batch_axis;  /* --batch-axis: 0 for [batch, steps, V], 1 for [steps, batch, V] */
+    const char *tensor;   /* --tensor, or NULL */
+    int64_t batch;        /* --batch, or -1 */
     const char *recorded; /* --recorded, or NULL */
+    unsigned batch_axis;  /* --batch-axis: 0 for [batch, steps, V], 1 for [steps, batch, V] */
     unsigned threads;     /* how many may decompress; 0 and 1 start none */
     struct input_hooks hooks;
 };

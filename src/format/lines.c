@@ -155,7 +155,7 @@ static bool add_word(struct lines *lines, struct list *list, struct bytes word,
     if (!items)
         lines->list_line = lines->line + 1;
     note_gap(list, items, memchr(word.at, '.', word.count));
-    if (items > MAX_VOCAB_SIZE)
+    if (items == MAX_VOCAB_SIZE)
         return fail(error, "more than the limit of 2^24 numbers in a row");
     if (!lines_number(word, &value)) {
         note_word(list, word, items);
