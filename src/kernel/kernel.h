@@ -63,6 +63,15 @@ struct mass {
     double square; /* the sum of weight * (logit - top)^2 */
 };
 
+/* Of the tokens that two selections share. A difference is the logarithm of a token's weight in the
+ * first, less that in the second. */
+struct contrast {
+    uint32_t count;
+    double weights[2];
+    double moment;      /* the sum of the first weight * difference */
+    double least, most; /* of the differences */
+};
+
 struct kernel {
     const char *name;
 
@@ -99,6 +108,10 @@ struct kernel {
 
     /* Each logit's weight. Both arrays are padded to whole blocks. */
     void (*weights)(const float *logits, uint32_t count, struct scale scale, double *weights);
+
+    /* Each takes two selections from rows of one size, and goes by the first one's list. */
+    uint32_t (*count_shared)(const struct selection *pair);
+    struct contrast (*contrast)(const struct selection *pair, const struct scale *scales);
 };
 
 /* The kernels that this CPU can run, slowest first; NULL past the last. */

@@ -446,6 +446,8 @@ static void prospects(const float *restrict maxima, uint32_t total, struct scale
     }
 }
 
+#include "kernel/pair_loops.h"
+
 const struct kernel KERNEL = {
     .name = KERNEL_NAME,
     .scan = scan,
@@ -461,4 +463,6 @@ const struct kernel KERNEL = {
     .estimate = estimate,
     .prospects = prospects,
     .weights = weights,
+    .count_shared = count_shared,
+    .contrast = contrast,
 };
