@@ -4,6 +4,10 @@
 
 #include <math.h>
 
+const struct kernel *ranking_kernel(const struct ranking *ranking) {
+    return ranking->kernel;
+}
+
 rank_t ranking_rank(const struct ranking *ranking, int32_t token) {
     return rank_of((struct candidate){token, ranking_logit(ranking, token)});
 }
@@ -92,4 +96,16 @@ double ranking_weight_below(struct ranking *ranking, int32_t token) {
             weight += exp((logit - scale.top) * scale.coldness);
     }
     return weight;
+}
+
+uint32_t ranking_count_shared(struct ranking *a, struct ranking *b) {
+    struct selection pair[] = {ranking_select(a, ranking_window(a)),
+                               {.blocks = &b->blocks, .span = ranking_window(b)}};
+    return a->kernel->count_shared(pair);
+}
+
+struct contrast ranking_contrast(struct ranking *a, struct ranking *b) {
+    struct selection pair[] = {ranking_select(a, ranking_window(a)),
+                               {.blocks = &b->blocks, .span = ranking_window(b)}};
+    return a->kernel->contrast(pair, (struct scale[]){ranking_scale(a), ranking_scale(b)});
 }

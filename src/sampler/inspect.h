@@ -18,6 +18,8 @@ struct limit ranking_limit(struct ranking *ranking, enum param param, int32_t to
 /* The mean logit under p, from which typical sampling measures. */
 double ranking_mean_logit(struct ranking *ranking);
 
+const struct kernel *ranking_kernel(const struct ranking *ranking);
+
 /* A candidate's rank. */
 rank_t ranking_rank(const struct ranking *ranking, int32_t token);
 
@@ -26,5 +28,9 @@ struct candidate ranking_bottom(struct ranking *ranking);
 
 /* The weight of the candidates whose ids are below the token's. */
 double ranking_weight_below(struct ranking *ranking, int32_t token);
+
+/* Of the candidates that two rankings of one size share. */
+uint32_t ranking_count_shared(struct ranking *a, struct ranking *b);
+struct contrast ranking_contrast(struct ranking *a, struct ranking *b);
 
 #endif

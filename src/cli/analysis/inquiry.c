@@ -18,7 +18,11 @@ bool inquiry_open(struct inquiry *inquiry, const struct flags *flags, char *cons
     if (session->header->partial)
         session_warn(session, "these rows list only their leading tokens, so every probability "
                               "is a share of the mass that is listed");
-    return (inquiry->sampler = session_sampler(session, error));
+    return true;
+}
+
+bool inquiry_start(struct inquiry *inquiry, struct error *error) {
+    return (inquiry->sampler = session_sampler(&inquiry->session, error));
 }
 
 bool inquiry_bad_row(struct inquiry *inquiry, const struct slot *slot, struct error *error) {

@@ -22,6 +22,9 @@ struct inquiry {
 bool inquiry_open(struct inquiry *inquiry, const struct flags *flags, char *const *files,
                   size_t file_count, bool announce, struct error *error);
 
+/* Makes the sampler, from the recipe as it is by then. */
+bool inquiry_start(struct inquiry *inquiry, struct error *error);
+
 /* Takes a row that a sampler refused, and fails unless --keep-going lets the run go on. */
 bool inquiry_bad_row(struct inquiry *inquiry, const struct slot *slot, struct error *error);
 

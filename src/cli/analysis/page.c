@@ -37,6 +37,10 @@ void page_say(const struct page *page, enum tone tone, const char *format, ...) 
     set_tone(page, tone, TONE_PLAIN);
 }
 
+void page_mark(const struct page *page, bool failed) {
+    page_say(page, failed ? TONE_BAD : TONE_GOOD, failed ? "FAIL  " : "ok    ");
+}
+
 /* Returns the columns taken; `out` may be NULL. */
 static size_t quote_text(FILE *out, const struct page *page, int32_t token) {
     if (!page->vocab || token == NO_TOKEN || !vocab_has(page->vocab, token))

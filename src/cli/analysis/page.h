@@ -20,6 +20,9 @@ struct page page_for(const struct vocab *vocab);
 void page_paragraph(struct page *page);
 void page_say(const struct page *page, enum tone tone, const char *format, ...) PRINTF_LIKE(3, 4);
 
+/* Starts a line of the verdict: "ok" or "FAIL", in six columns. */
+void page_mark(const struct page *page, bool failed);
+
 /* The id, and its text in quotes if there is a vocabulary. */
 void page_token(const struct page *page, int32_t token);
 

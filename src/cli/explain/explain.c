@@ -37,7 +37,8 @@ static bool explain(struct explanation *explanation, const struct arguments *arg
     if (token >= context->vocab_size)
         return fail(error, "--token: there is no token %d in a row of %u", (int)token,
                     context->vocab_size);
-    return teller_init(&explanation->teller, context, (uint32_t)leading, (int32_t)token, error) &&
+    return inquiry_start(inquiry, error) &&
+           teller_init(&explanation->teller, context, (uint32_t)leading, (int32_t)token, error) &&
            inquiry_rows(inquiry, explain_row, explanation, error);
 }
 

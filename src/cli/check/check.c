@@ -1,0 +1,179 @@
+/* sample check: did the engine sample as it claims? */
+#include "cli/check/audit.h"
+#include "sampler/draw.h"
+
+#include <math.h>
+
+bool audit_failed(const struct audit *audit) {
+    return audit->impossible || audit->mismatches || audit->evidence.log_peak > -log(LEVEL);
+}
+
+static bool score_if(const struct audit *audit, const struct subject *subject, double xtc_chance,
+                     struct scores *scores, struct error *error) {
+    struct ranking *kept = subject_kept_if(subject, PARAM_XTC_PROBABILITY, xtc_chance,
+                                           subject->sampler->step_count, error);
+    if (kept)
+        *scores = evidence_scores(&audit->evidence, kept, subject->row->recorded);
+    return kept;
+}
+
+/* The engine's XTC coin is not known, so both of its sides are scored. */
+static bool score(const struct audit *audit, const struct subject *subject, struct scores *scores,
+                  struct error *error) {
+    double chance = subject->settings->value[PARAM_XTC_PROBABILITY];
+    if (audit->tests == TEST_XTC)
+        return score_if(audit, subject, chance, scores, error);
+    struct scores spared, struck;
+    if (!score_if(audit, subject, 0, &spared, error) ||
+        !score_if(audit, subject, 1, &struck, error))
+        return false;
+    *scores = scores_mixed(&spared, &struck, chance);
+    return true;
+}
+
+static bool note_impossible(struct audit *audit, const struct subject *subject,
+                            struct error *error) {
+    double *xtc = &subject->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
+    struct removal removal;
+    *xtc = floor(chance); /* XTC is to blame only if it always strikes */
+    bool traced = trace_removal(subject, subject->row->recorded, &removal, error);
+    *xtc = chance;
+    if (!traced)
+        return false;
+    audit->removed_by[removal.fate == TOKEN_REMOVED ? removal.stage : STAGE_COUNT]++;
+    if (audit->impossible++ >= audit->most_listed)
+        return true;
+    if (audit->inquiry.json)
+        audit_list_json(audit, subject->row, &removal);
+    else
+        audit_list(audit, subject->row, &removal);
+    return true;
+}
+
+static bool examine(struct audit *audit, const struct subject *subject, double *p,
+                    struct error *error) {
+    struct scores scores;
+    if (!score(audit, subject, &scores, error) ||
+        (scores.p == 0 && !note_impossible(audit, subject, error)) ||
+        (audit->infers && !inference_add(&audit->inference, subject, error)))
+        return false;
+    if (scores.p > 0)
+        evidence_add(&audit->evidence, &scores, subject->row->recorded, audit->tests);
+    audit->tokens++;
+    *p = scores.p;
+    return true;
+}
+
+/* In our draw the margin is that of the race. Engines' generators are their own, so there it is
+ * how far apart the tokens' logits are: 0 points to the order of ties. */
+static double margin_of(const struct recipe *recipe, const struct mismatch *mismatch) {
+    double lead = log(mismatch->drawn_p) - log(mismatch->recorded_p);
+    if (recipe->engine)
+        return fabs(lead);
+    struct draw draw = draw_for(recipe->settings.seed, mismatch->row);
+    return lead + log(draw_arrival(draw, mismatch->recorded) / draw_arrival(draw, mismatch->drawn));
+}
+
+/* `p` is the recorded token's. A sampler that is not sequential can be asked twice, which saves
+ * its detail for the one row that needs it. */
+static bool compare(struct audit *audit, const struct subject *subject, double p,
+                    struct error *error) {
+    struct sampler *sampler = subject->sampler;
+    const struct row *row = subject->row;
+    bool first = audit->mismatches == 0;
+    if (first && audit->tests > TEST_XTC) {
+        struct ranking *kept = subject_kept(subject, sampler->step_count, error);
+        p = kept ? exp(ranking_log_p(kept, row->recorded)) : 0;
+    }
+    struct choice choice;
+    if (!sampler->ops->next(sampler, row, first && sampler->sequential, &choice, error))
+        return false;
+    if (choice.token == row->recorded || audit->mismatches++)
+        return true;
+    if (!sampler->sequential && !sampler->ops->next(sampler, row, true, &choice, error))
+        return false;
+    audit->mismatch = (struct mismatch){row->number, row->recorded, choice.token, p, choice.p, 0};
+    audit->mismatch.margin = margin_of(&audit->inquiry.session.recipe, &audit->mismatch);
+    return true;
+}
+
+static bool check_row(void *context, const struct slot *slot, struct error *error) {
+    struct audit *audit = context;
+    struct recipe *recipe = &audit->inquiry.session.recipe;
+    struct sampler *sampler = audit->inquiry.sampler;
+    struct subject subject = {sampler, &recipe->settings, &slot->row};
+    struct choice unused;
+    double p;
+    if (slot->row.recorded == NO_TOKEN) {
+        audit->unrecorded++;
+        return sampler->ops->next(sampler, &slot->row, false, &unused, error);
+    }
+    if (!examine(audit, &subject, &p, error)) {
+        pass_bad_row(sampler, &slot->row);
+        return false;
+    }
+    if (audit->seeded)
+        return compare(audit, &subject, p, error);
+    return !recipe_has_memory(recipe) ||
+           sampler->ops->next(sampler, &slot->row, false, &unused, error);
+}
+
+static bool prepare(struct audit *audit, const struct arguments *arguments, struct error *error) {
+    const struct flags *flags = &arguments->flags;
+    struct session *session = &audit->inquiry.session;
+    int64_t most_listed = -1;
+    if (!flags_integer(flags, "list", -1, INT64_MAX, &most_listed, error) ||
+        !inquiry_open(&audit->inquiry, flags, arguments->files.at, arguments->files.count, false,
+                      error) ||
+        !inquiry_start(&audit->inquiry, error))
+        return false;
+    struct sampler *sampler = audit->inquiry.sampler;
+    audit->most_listed = (uint64_t)most_listed;
+    audit->seeded = settings_given(&session->recipe.settings, PARAM_SEED);
+    audit->infers = flags_get(flags, "infer");
+    audit->tests = step_of(sampler, STAGE_XTC) < sampler->step_count ? TEST_COUNT : TEST_XTC;
+    if (audit->seeded && session->recipe.engine && session->recipe.engine->note)
+        session_warn(session, "%s", session->recipe.engine->note);
+    inference_init(&audit->inference, &(struct subject){sampler, &session->recipe.settings, NULL});
+    audit_begin_report(audit);
+    return true;
+}
+
+static enum status check(struct audit *audit, const struct arguments *arguments,
+                         struct error *error) {
+    if (!prepare(audit, arguments, error))
+        return STATUS_ERROR;
+    bool ok = inquiry_rows(&audit->inquiry, check_row, audit, error);
+    table_end(&audit->listing);
+    if (ok && audit->tokens == 0)
+        ok = fail(error, "no row has a recorded token to check; give the engine's ids with "
+                         "--recorded FILE");
+    if (!ok)
+        return STATUS_ERROR;
+    if (audit->inquiry.json)
+        audit_print_json(audit);
+    else
+        audit_print(audit);
+    return audit_failed(audit) ? STATUS_DIFFERENT : STATUS_OK;
+}
+
+static enum status run_check(const struct arguments *arguments, struct error *error) {
+    struct audit audit = {0};
+    return inquiry_close(&audit.inquiry, check(&audit, arguments, error), error);
+}
+
+static const struct option_info options[] = {
+    {"infer", 0, NULL, "estimate the temperature, top-k, top-p and min-p"},
+    {"list", 0, "N", "impossible tokens to list (-1: all)"},
+    {"format", 0, INQUIRY_FORMATS, "a report for people or for programs (text)"},
+    {0},
+};
+
+const struct command command_check = {
+    .name = "check",
+    .usage = "[OPTION]... [FILE]...",
+    .summary = "test whether recorded tokens came from the chain that is claimed",
+    .sets = INQUIRY_OPTIONS,
+    .options = options,
+    .run = run_check,
+};

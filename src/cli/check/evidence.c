@@ -1,0 +1,149 @@
+#include "cli/check/evidence.h"
+
+#include "sampler/inspect.h"
+
+#include <math.h>
+
+/* The tail is this share of the kept mass, at the end of the ranking. */
+#define TAIL 0.02
+
+/* With more candidates than this, the last is too unlikely to be worth finding. */
+#define MOST_FOR_LAST 1024
+
+/* A cut that falls a token short shows only as an event that never comes, and few are expected.
+ * So that test has half of all the stakes, and puts most of its own on "never". */
+#define LAST_STAKE 0.5
+#define NEVER_STAKE 0.8
+
+static double p_of(struct ranking *kept, int32_t token) {
+    return ranking_logit(kept, token) > -INFINITY ? exp(ranking_log_p(kept, token)) : 0;
+}
+
+/* The share of one stretch that lies in another. */
+static double overlap(struct stretch own, struct stretch other) {
+    double from = fmax(other.start - own.start, 0);
+    double to = fmin(other.start + other.length - own.start, own.length);
+    return to > from ? (to - from) / own.length : 0;
+}
+
+static void score_events(const struct evidence *evidence, struct ranking *kept, int32_t token,
+                         struct scores *scores) {
+    uint32_t count = ranking_count(kept);
+    scores->forced = count == 1;
+    scores->means[TEST_TOP] = p_of(kept, ranking_top(kept).token);
+    scores->seen[TEST_TOP] = token == ranking_top(kept).token;
+    if (count > 1 && count <= MOST_FOR_LAST) {
+        int32_t last = ranking_bottom(kept).token;
+        scores->means[TEST_LAST] = p_of(kept, last);
+        scores->seen[TEST_LAST] = token == last;
+    }
+    for (size_t i = 0; i < evidence->recent_count; i++) {
+        scores->means[TEST_REPEAT] += p_of(kept, evidence->recent[i]);
+        scores->seen[TEST_REPEAT] += token == evidence->recent[i];
+    }
+}
+
+/* A number drawn evenly from the token's stretch is uniform from 0 to 1. Each of these scores is
+ * the mean of a function over the stretch, so its own mean is that function's over 0 to 1. */
+struct scores evidence_scores(const struct evidence *evidence, struct ranking *kept,
+                              int32_t token) {
+    struct scores scores = {.means = {[TEST_DEPTH] = 0.5,
+                                      [TEST_TAIL] = TAIL,
+                                      [TEST_ID] = 0.5,
+                                      [TEST_SAME_BY_RANK] = evidence->by_rank.length,
+                                      [TEST_SAME_BY_ID] = evidence->by_id.length}};
+    score_events(evidence, kept, token, &scores);
+    if (ranking_logit(kept, token) == -INFINITY)
+        return scores;
+    double total = ranking_weight_to(kept, RANK_LAST);
+    double p = scores.p = fmax(p_of(kept, token), KERNEL_LEAST_WEIGHT);
+    scores.by_rank =
+        (struct stretch){ranking_weight_to(kept, ranking_rank(kept, token) - 1) / total, p};
+    scores.by_id = (struct stretch){ranking_weight_below(kept, token) / total, p};
+    scores.seen[TEST_DEPTH] = scores.by_rank.start + p / 2;
+    scores.seen[TEST_TAIL] = overlap(scores.by_rank, (struct stretch){1 - TAIL, 1});
+    scores.seen[TEST_ID] = scores.by_id.start + p / 2;
+    scores.seen[TEST_SAME_BY_RANK] = overlap(scores.by_rank, evidence->by_rank);
+    scores.seen[TEST_SAME_BY_ID] = overlap(scores.by_id, evidence->by_id);
+    return scores;
+}
+
+/* A score is weighed by how likely each side of the coin is after the token, and its mean by how
+ * likely before, which keeps every bet fair. */
+struct scores scores_mixed(const struct scores *spared, const struct scores *struck,
+                           double chance) {
+    double p = (1 - chance) * spared->p + chance * struck->p;
+    double after = p > 0 ? chance * struck->p / p : 0;
+    struct scores mixed = after > 0.5 ? *struck : *spared;
+    mixed.p = p;
+    mixed.forced = spared->forced || (chance == 1 && struck->forced);
+    for (enum test test = 0; test < TEST_XTC; test++) {
+        mixed.means[test] = (1 - chance) * spared->means[test] + chance * struck->means[test];
+        mixed.seen[test] = (1 - after) * spared->seen[test] + after * struck->seen[test];
+    }
+    mixed.means[TEST_XTC] = chance;
+    mixed.seen[TEST_XTC] = after;
+    return mixed;
+}
+
+static double log_weighted_sum(const double *logs, const double *weights, size_t count) {
+    double greatest = -INFINITY, total = 0;
+    for (size_t i = 0; i < count; i++)
+        greatest = weights[i] > 0 ? fmax(greatest, logs[i]) : greatest;
+    for (size_t i = 0; i < count; i++)
+        total += weights[i] > 0 ? weights[i] * exp(logs[i] - greatest) : 0;
+    return greatest + log(total);
+}
+
+/* A bet that a score's odds are r times the chain's pays (1 + (r-1) score) / (1 + (r-1) mean), for
+ * ln r from 1/16 to 4 either way. Returns the logarithm of the test's wealth. */
+static double settle(struct account *account, double seen, double mean, double never_stake) {
+    double stakes[ODDS + 1];
+    for (int i = 0; i < ODDS; i++) {
+        double excess = expm1(ldexp(i % 2 ? -1 : 1, i / 2 - 4));
+        account->log_wealth[i] += log((1 + excess * seen) / (1 + excess * mean));
+        stakes[i] = (1 - never_stake) / ODDS;
+    }
+    if (never_stake > 0)
+        account->log_wealth[ODDS] += log1p(-fmin(seen, 1)) - log1p(-mean);
+    stakes[ODDS] = never_stake;
+    sum_add(&account->seen, seen);
+    sum_add(&account->mean, mean);
+    double log_wealth = log_weighted_sum(account->log_wealth, stakes, ODDS + 1);
+    account->log_peak = fmax(account->log_peak, log_wealth);
+    return log_wealth;
+}
+
+static void remember(struct evidence *evidence, int32_t token) {
+    size_t place = 0;
+    while (place < evidence->recent_count && evidence->recent[place] != token)
+        place++;
+    if (place == RECENT_TOKENS)
+        place--;
+    else if (place == evidence->recent_count)
+        evidence->recent_count++;
+    memmove(evidence->recent + 1, evidence->recent, place * sizeof *evidence->recent);
+    evidence->recent[0] = token;
+}
+
+void evidence_add(struct evidence *evidence, const struct scores *scores, int32_t token,
+                  size_t tests) {
+    remember(evidence, token);
+    if (scores->forced)
+        return;
+    double log_wealth[TEST_COUNT], stakes[TEST_COUNT];
+    for (enum test test = 0; test < tests; test++) {
+        bool last = test == TEST_LAST;
+        log_wealth[test] = settle(&evidence->accounts[test], scores->seen[test],
+                                  scores->means[test], last ? NEVER_STAKE : 0);
+        stakes[test] = last ? LAST_STAKE : (1 - LAST_STAKE) / (double)(tests - 1);
+    }
+    evidence->log_peak = fmax(evidence->log_peak, log_weighted_sum(log_wealth, stakes, tests));
+    evidence->by_rank = scores->by_rank;
+    evidence->by_id = scores->by_id;
+    evidence->rows++;
+}
+
+double evidence_to_see_never(double level) {
+    return -log(level * LAST_STAKE * NEVER_STAKE);
+}

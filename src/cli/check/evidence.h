@@ -1,0 +1,71 @@
+/* Tests of whether recorded tokens follow the distributions that a chain gives their rows.
+ *
+ * A test gives each token a score from 0 to 1, whose mean under the chain is known exactly. Bets
+ * are placed on the scores running high or low, at fair odds, so under the chain each bet's wealth
+ * is a martingale that starts at 1, and so is any weighted mean of them. By Ville's inequality it
+ * ever reaches W with a chance of at most 1/W. That is the p-value: it needs no large sample and no
+ * added randomness, allows for all the tests at once, and holds though each row depends on the
+ * tokens before it. */
+#ifndef CLI_CHECK_EVIDENCE_H
+#define CLI_CHECK_EVIDENCE_H
+
+#include "base/sum.h"
+#include "sampler/ranking.h"
+
+enum test {
+    TEST_TOP,
+    TEST_DEPTH,
+    TEST_TAIL,
+    TEST_LAST,
+    TEST_REPEAT,
+    TEST_ID,
+    TEST_SAME_BY_RANK,
+    TEST_SAME_BY_ID,
+    TEST_XTC,
+    TEST_COUNT
+};
+
+enum { ODDS = 14, RECENT_TOKENS = 64 };
+
+/* The random numbers, from 0 to 1, for which a walk over the candidates ends at a token. */
+struct stretch {
+    double start, length;
+};
+
+/* What a row says to each test. If `p` is 0, the token cannot be drawn and only `means` is set. */
+struct scores {
+    double p;
+    double means[TEST_COUNT], seen[TEST_COUNT];
+    struct stretch by_rank, by_id;
+    bool forced; /* there is one candidate */
+};
+
+struct account {
+    struct sum seen, mean;
+    double log_wealth[ODDS + 1]; /* the last is the bet that the score is always 0 */
+    double log_peak;
+};
+
+/* Zeroed, it has seen nothing. */
+struct evidence {
+    uint64_t rows; /* that had a choice */
+    struct account accounts[TEST_COUNT];
+    double log_peak;
+    struct stretch by_rank, by_id; /* of the row before */
+    int32_t recent[RECENT_TOKENS]; /* distinct, the latest first */
+    size_t recent_count;
+};
+
+struct scores evidence_scores(const struct evidence *evidence, struct ranking *kept, int32_t token);
+
+/* The scores of a row in which XTC strikes with this chance, the coin being unseen. */
+struct scores scores_mixed(const struct scores *spared, const struct scores *struck, double chance);
+
+/* For a token that can be drawn. `tests` leaves out the last, TEST_XTC, if that stage is off. */
+void evidence_add(struct evidence *evidence, const struct scores *scores, int32_t token,
+                  size_t tests);
+
+/* How often the last kept token must be expected, for its never coming to give p below `level`. */
+double evidence_to_see_never(double level);
+
+#endif

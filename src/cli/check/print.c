@@ -1,0 +1,153 @@
+/* What `sample check` found, for people. */
+#include "cli/check/audit.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* With what it means that a score runs high, or low. */
+static const struct {
+    const char *name;
+    bool is_mean;
+    const char *high, *low;
+} tests[TEST_COUNT] = {
+    [TEST_TOP] = {"top token", false,
+                  "the top token comes too often: a lower temperature, or a tighter cut",
+                  "the top token comes too seldom: a higher temperature, or XTC"},
+    [TEST_DEPTH] = {"mean place by rank", true,
+                    "unlikely tokens come too often: a higher temperature",
+                    "likely tokens come too often: a lower temperature, or a tighter cut"},
+    [TEST_TAIL] = {"last 2% of the mass", false, "the tail comes too often: a higher temperature",
+                   "the tail comes too seldom: a tighter cut, or a temperature below 1 before it"},
+    [TEST_LAST] = {"last kept token", false,
+                   "the last kept token comes too often: it gets the mass that a cut took",
+                   "the last kept token comes too seldom: the cut falls early"},
+    [TEST_REPEAT] =
+        {"a recent token", false,
+         "recent tokens come too often: an ignored penalty, or a generator that repeats",
+         "recent tokens come too seldom: a penalty that was not claimed"},
+    [TEST_ID] = {"mean place by id", true, "high ids come too often: a walk by id that runs late",
+                 "low ids come too often: a walk by id that stops early"},
+    [TEST_SAME_BY_RANK] = {"same number, by rank", false,
+                           "rows share a random number: the generator is seeded again for each",
+                           "a row avoids the random number of the one before"},
+    [TEST_SAME_BY_ID] = {"same number, by id", false,
+                         "rows share a random number: the generator is seeded again for each",
+                         "a row avoids the random number of the one before"},
+    [TEST_XTC] = {"XTC strikes", false, "XTC strikes too often", "XTC strikes too seldom"},
+};
+
+void audit_begin_report(struct audit *audit) {
+    table_begin(&audit->listing, &audit->inquiry.page, "rlll",
+                "row|impossible token|removed by|which needs");
+}
+
+void audit_list(struct audit *audit, const struct row *row, const struct removal *removal) {
+    table_add(&audit->listing, "%" PRIu64, row->number);
+    table_token(&audit->listing, row->recorded);
+    table_add(&audit->listing, "%s%s", removal_name(removal), removal->tied ? ", in a tie" : "");
+    table_add(&audit->listing, "%s", limit_phrase(removal->limit).text);
+}
+
+static struct phrase p_phrase(double log_peak) {
+    return log_peak < 230 ? phrase_of("%.2g", exp(-log_peak)) : phrase_of("<1e-99");
+}
+
+static void print_tests(struct audit *audit) {
+    const struct evidence *evidence = &audit->evidence;
+    struct table table;
+    table_begin(&table, &audit->inquiry.page, "lrrrb", "test|seen|expected|p|");
+    for (enum test test = 0; evidence->rows && test < audit->tests; test++) {
+        const struct account *account = &evidence->accounts[test];
+        double unit = tests[test].is_mean ? (double)evidence->rows : 1;
+        int decimals = tests[test].is_mean ? 3 : 1;
+        table.tone = account->log_peak > -log(LEVEL) ? TONE_BAD : TONE_PLAIN;
+        table_add(&table, "%s", tests[test].name);
+        table_add(&table, "%.*f", decimals, sum_value(account->seen) / unit);
+        table_add(&table, "%.*f", decimals, sum_value(account->mean) / unit);
+        table_add(&table, "%s", p_phrase(account->log_peak).text);
+        table_bar(&table, account->log_peak / -log(LEVEL));
+    }
+    table_end(&table);
+}
+
+static void print_possibility(const struct audit *audit) {
+    page_mark(&audit->inquiry.page, audit->impossible);
+    if (audit->impossible == 0) {
+        printf("No token is impossible, of %" PRIu64 ".\n", audit->tokens);
+        return;
+    }
+    printf("%" PRIu64 " of %s %s impossible", audit->impossible,
+           counted(audit->tokens, "token").text, audit->impossible == 1 ? "is" : "are");
+    const char *joint = ":";
+    for (enum stage stage = 0; stage <= STAGE_COUNT; stage++) {
+        if (audit->removed_by[stage] == 0)
+            continue;
+        printf("%s %" PRIu64 " by %s", joint, audit->removed_by[stage],
+               stage < STAGE_COUNT ? stage_name(stage) : "a logit of -inf");
+        joint = ",";
+    }
+    puts(".");
+}
+
+static const char *likely_cause(const struct audit *audit) {
+    const struct account *accounts = audit->evidence.accounts;
+    if (sum_value(accounts[TEST_TOP].seen) == (double)audit->evidence.rows)
+        return "every token is the top one: the engine is greedy";
+    enum test worst = 0;
+    for (enum test test = 0; test < audit->tests; test++)
+        worst = accounts[test].log_peak > accounts[worst].log_peak ? test : worst;
+    bool high = sum_value(accounts[worst].seen) > sum_value(accounts[worst].mean);
+    return high ? tests[worst].high : tests[worst].low;
+}
+
+static void print_distribution(const struct audit *audit) {
+    const struct evidence *evidence = &audit->evidence;
+    const char *which = audit->impossible ? "other tokens" : "tokens";
+    bool failed = evidence->log_peak > -log(LEVEL);
+    if (evidence->rows == 0)
+        return;
+    page_mark(&audit->inquiry.page, failed);
+    printf("The %s %s the chain's distribution: p %s%s.\n", which, failed ? "do not fit" : "fit",
+           evidence->log_peak < 230 ? "= " : "", p_phrase(evidence->log_peak).text);
+    double last = sum_value(evidence->accounts[TEST_LAST].mean);
+    if (failed)
+        printf("      Above all, %s.\n", likely_cause(audit));
+    else if (sum_value(evidence->accounts[TEST_LAST].seen) == 0 && last > 0.05 &&
+             last < evidence_to_see_never(LEVEL))
+        puts("      These rows are too few to show a cut that falls one token early.");
+}
+
+static void print_comparison(const struct audit *audit) {
+    const struct page *page = &audit->inquiry.page;
+    const struct recipe *recipe = &audit->inquiry.session.recipe;
+    const struct mismatch *first = &audit->mismatch;
+    page_mark(page, audit->mismatches);
+    if (audit->mismatches == 0) {
+        printf("Seed %" PRIu64 " gives every recorded token.\n", recipe->settings.seed);
+        return;
+    }
+    printf("Seed %" PRIu64 " gives another token in %s, first in row %" PRIu64 ":\n      ",
+           recipe->settings.seed, counted(audit->mismatches, "row").text, first->row);
+    page_token(page, first->drawn);
+    printf(" (%s) in place of ", percent(first->drawn_p).text);
+    page_token(page, first->recorded);
+    if (first->recorded_p == 0)
+        puts(", which the chain does not keep.");
+    else
+        printf(recipe->engine ? " (%s); they are %.3g nats apart.\n"
+                              : " (%s), which lost the draw by %.3g nats.\n",
+               percent(first->recorded_p).text, first->margin);
+}
+
+void audit_print(struct audit *audit) {
+    print_tests(audit);
+    if (audit->infers)
+        inference_print(&audit->inference, &audit->inquiry.page);
+    page_paragraph(&audit->inquiry.page);
+    print_possibility(audit);
+    print_distribution(audit);
+    if (audit->seeded)
+        print_comparison(audit);
+    if (audit->unrecorded)
+        printf("      %s had no recorded token.\n", counted(audit->unrecorded, "row").text);
+}
