@@ -1,0 +1,337 @@
+/* Drawing a plot: a title, and a panel for each group of measures that share a unit. */
+#include "cli/sweep/chart.h"
+
+#include "base/checked.h"
+#include "cli/sweep/svg.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define MIDDLE "text-anchor=\"middle\""
+#define END "text-anchor=\"end\""
+#define GRID_COLOUR "#e3e3e3"
+
+/* In pixels. */
+enum { PANEL_WIDTH = 480, PANEL_HEIGHT = 330, TITLE_HEIGHT = 64, GLYPH = 7, MOST_SERIES = 3 };
+
+struct panel {
+    const char *title, *unit;
+    double factor; /* from a measure to that unit */
+    struct series {
+        enum measure measure;
+        const char *label; /* NULL past the last */
+    } series[MOST_SERIES];
+};
+
+static const struct panel line_panels[] = {
+    {"Mass lost",
+     "% of the raw row's mass",
+     100,
+     {{MEASURE_LOST_MASS, "mean"}, {MEASURE_LOST_MASS_MAX, "worst row"}}},
+    {"Tokens changed", "% of draws", 100, {{MEASURE_CHANGED, "against the flag turned off"}}},
+    {"Tokens kept",
+     "tokens",
+     1,
+     {{MEASURE_KEPT_MEAN, "mean"}, {MEASURE_KEPT_MEDIAN, "median"}, {MEASURE_KEPT_MAX, "largest"}}},
+    {"Mass kept", "% of the raw row's mass", 100, {{MEASURE_MASS, "mean"}}},
+    {"Entropy and log-probability",
+     "nats",
+     1,
+     {{MEASURE_ENTROPY, "entropy"}, {MEASURE_LOG_PROB, "log-probability of the draws"}}},
+    {"Which token is drawn",
+     "% of draws",
+     100,
+     {{MEASURE_TOP_SHARE, "the top token"}, {MEASURE_AGREEMENT, "the recorded token"}}},
+};
+
+static const struct panel heat_panels[] = {
+    {"Mass lost, mean", "% of the raw row's mass", 100, {{MEASURE_LOST_MASS, ""}}},
+    {"Tokens changed", "% of draws", 100, {{MEASURE_CHANGED, ""}}},
+    {"Tokens kept, mean", "tokens", 1, {{MEASURE_KEPT_MEAN, ""}}},
+    {"Mass kept, mean", "% of the raw row's mass", 100, {{MEASURE_MASS, ""}}},
+    {"Entropy, mean", "nats", 1, {{MEASURE_ENTROPY, ""}}},
+    {"Log-probability of the draws, mean", "nats", 1, {{MEASURE_LOG_PROB, ""}}},
+    {"Draws that are the top token", "% of draws", 100, {{MEASURE_TOP_SHARE, ""}}},
+    {"Draws that are the recorded token", "% of draws", 100, {{MEASURE_AGREEMENT, ""}}},
+};
+
+/* Both tables start with the panels of --cost. */
+enum { COST_PANELS = 2 };
+
+/* Okabe and Ito's blue, vermilion and green; dashes and markers tell the lines apart in grey too.
+ */
+static const struct {
+    const char *colour, *dashes, *marker;
+} pens[MOST_SERIES] = {{"#0072b2", "none", "m-3.2 0a3.2 3.2 0 1 0 6.4 0a3.2 3.2 0 1 0 -6.4 0"},
+                       {"#d55e00", "7 4", "m-3 -3h6v6h-6z"},
+                       {"#009e73", "2 3", "m0 -4l4 7h-8z"}};
+
+/* Points of viridis, whose lightness rises steadily under every kind of colour blindness. */
+static const unsigned char ramp[][3] = {
+    {68, 1, 84}, {59, 82, 139}, {33, 145, 140}, {94, 201, 98}, {253, 231, 37}};
+
+struct frame {
+    const struct plot *plot;
+    const struct panel *panel;
+    FILE *out;
+    double left, right, top, bottom;
+    double least, most; /* of the panel's values, in its unit; `least` > `most` if it has none */
+};
+
+static double value_at(const struct frame *frame, size_t point, size_t series) {
+    const struct series *own = &frame->panel->series[series];
+    return own->label ? frame->plot->points[point].value[own->measure] * frame->panel->factor : NAN;
+}
+
+static struct frame frame_for(const struct plot *plot, const struct panel *panel, FILE *out) {
+    struct frame frame = {
+        .plot = plot, .panel = panel, .out = out, .least = INFINITY, .most = -INFINITY};
+    for (size_t i = 0; i < plot->point_count * MOST_SERIES; i++) {
+        frame.least = fmin(frame.least, value_at(&frame, i / MOST_SERIES, i % MOST_SERIES));
+        frame.most = fmax(frame.most, value_at(&frame, i / MOST_SERIES, i % MOST_SERIES));
+    }
+    return frame;
+}
+
+static bool wants_logarithm(const struct frame *frame) {
+    return frame->panel->series->measure == MEASURE_KEPT_MEAN && frame->most > 30 * frame->least;
+}
+
+static void label_unit(const struct frame *frame, double x) {
+    char text[64];
+    snprintf(text, sizeof text, "%s%s", frame->panel->unit,
+             wants_logarithm(frame) ? " (log scale)" : "");
+    svg_upright(frame->out, x, (frame->top + frame->bottom) / 2, text);
+}
+
+static const char *level_label(const struct factor *factor, size_t level) {
+    return *factor->levels.at[level] ? factor->levels.at[level] : "(none)";
+}
+
+/* Levels lie in the middles of equal slots. */
+static double slot_middle(const struct factor *factor, size_t level, double from, double to) {
+    return from + (to - from) * ((double)level + 0.5) / (double)factor->levels.count;
+}
+
+static void mark_x(const struct frame *frame, double x, const char *text, size_t most) {
+    svg_line(frame->out, x, frame->bottom, x, frame->bottom + 4, INK);
+    svg_text(frame->out, x, frame->bottom + 17, MIDDLE, text, most);
+}
+
+static void mark_y(const struct frame *frame, double y, const char *text) {
+    svg_line(frame->out, frame->left - 4, y, frame->left, y, INK);
+    svg_text(frame->out, frame->left - 7, y + 4, END, text, 8);
+}
+
+/* Names as many levels as there is room for; a few long names are cut short instead. */
+static void mark_x_levels(const struct frame *frame) {
+    const struct factor *x = &frame->plot->x;
+    double slot = (frame->right - frame->left) / (double)x->levels.count;
+    size_t longest = 0;
+    for (size_t i = 0; i < x->levels.count; i++)
+        longest = strlen(level_label(x, i)) > longest ? strlen(level_label(x, i)) : longest;
+    size_t every = (size_t)ceil((double)((longest < 8 ? longest : 8) + 1) * GLYPH / slot);
+    for (size_t i = 0; i < x->levels.count; i += every)
+        mark_x(frame, slot_middle(x, i, frame->left, frame->right), level_label(x, i),
+               (size_t)((double)every * slot / GLYPH));
+}
+
+static void label_x(const struct frame *frame, const char *remark) {
+    char text[96];
+    snprintf(text, sizeof text, "--%s%s", frame->plot->x.name, remark);
+    svg_text(frame->out, (frame->left + frame->right) / 2, frame->bottom + 36, MIDDLE, text, 64);
+}
+
+static double level_value(const struct factor *factor, size_t level) {
+    return strtod(factor->levels.at[level], NULL);
+}
+
+static void draw_series(const struct frame *frame, size_t series, const struct ruler *across,
+                        const struct ruler *up) {
+    const struct factor *x = &frame->plot->x;
+    for (int markers = 0; markers <= (x->levels.count <= 40); markers++) {
+        bool joined = false;
+        fputs("<path d=\"", frame->out);
+        for (size_t i = 0; i < x->levels.count; i++) {
+            double value = value_at(frame, i, series);
+            if (!isnan(value))
+                fprintf(frame->out, "%c%.1f %.1f%s", joined && !markers ? 'L' : 'M',
+                        x->to_scale ? ruler_place(across, level_value(x, i))
+                                    : slot_middle(x, i, frame->left, frame->right),
+                        ruler_place(up, value), markers ? pens[series].marker : "");
+            joined = !isnan(value);
+        }
+        if (markers)
+            fprintf(frame->out, "\" fill=\"%s\"/>\n", pens[series].colour);
+        else
+            fprintf(frame->out,
+                    "\" fill=\"none\" stroke=\"%s\" stroke-width=\"2\" stroke-dasharray=\"%s\"/>\n",
+                    pens[series].colour, pens[series].dashes);
+    }
+}
+
+/* Returns where the next key starts. */
+static double draw_key(const struct frame *frame, size_t series, double x) {
+    const char *label = frame->panel->series[series].label;
+    double y = frame->top - 14;
+    fprintf(frame->out,
+            "<path d=\"M%.1f %.1fh28\" stroke=\"%s\" stroke-width=\"2\" stroke-dasharray=\"%s\"/>\n"
+            "<path d=\"M%.1f %.1f%s\" fill=\"%s\"/>\n",
+            x, y, pens[series].colour, pens[series].dashes, x + 14, y, pens[series].marker,
+            pens[series].colour);
+    svg_text(frame->out, x + 33, y + 4, "", label, 40);
+    return x + 46 + GLYPH * (double)strlen(label);
+}
+
+static bool has_series(const struct frame *frame, size_t series) {
+    for (size_t i = 0; i < frame->plot->point_count; i++)
+        if (!isnan(value_at(frame, i, series)))
+            return true;
+    return false;
+}
+
+static void draw_lines(const struct frame *frame) {
+    const struct factor *x = &frame->plot->x;
+    bool logarithmic = wants_logarithm(frame);
+    struct ruler up = ruler_for(logarithmic ? frame->least : fmin(frame->least, 0),
+                                fmax(frame->most, 0), logarithmic, true);
+    struct ruler across = {0};
+    struct tick tick;
+    up.from = frame->bottom;
+    up.to = frame->top;
+    for (int i = 0; ruler_tick(&up, i, &tick); i++) {
+        svg_line(frame->out, frame->left, tick.place, frame->right, tick.place, GRID_COLOUR);
+        mark_y(frame, tick.place, tick.text);
+    }
+    if (x->to_scale) {
+        across = ruler_for(level_value(x, 0), level_value(x, x->levels.count - 1), false, false);
+        across.from = frame->left + 12;
+        across.to = frame->right - 12;
+        for (int i = 0; ruler_tick(&across, i, &tick); i++)
+            mark_x(frame, tick.place, tick.text, sizeof tick.text);
+    } else {
+        mark_x_levels(frame);
+    }
+    label_x(frame, x->to_scale || param_named(x->name) >= PARAM_NUMBERS ? "" : " (not to scale)");
+    label_unit(frame, frame->left - 66);
+    double key = frame->left;
+    for (size_t series = 0; series < MOST_SERIES; series++) {
+        if (has_series(frame, series)) {
+            draw_series(frame, series, &across, &up);
+            key = draw_key(frame, series, key);
+        }
+    }
+}
+
+static void fill_box(FILE *out, double x, double y, double width, double height, double share) {
+    double along = fmin(fmax(share, 0), 1) * ((double)COUNT_OF(ramp) - 1.000001);
+    const unsigned char *low = ramp[(size_t)along], *high = ramp[(size_t)along + 1];
+    fprintf(out, "<rect x=\"%.2f\" y=\"%.2f\" width=\"%.2f\" height=\"%.2f\" fill=\"#", x, y, width,
+            height);
+    for (int i = 0; i < 3; i++)
+        fprintf(out, "%02lx", lround(low[i] + (high[i] - low[i]) * (along - floor(along))));
+    fputs("\"/>\n", out);
+}
+
+static void draw_colour_bar(const struct frame *frame, struct ruler ruler) {
+    enum { SHADES = 48 };
+    double x = frame->right + 12, height = (frame->bottom - frame->top) / SHADES;
+    struct tick tick;
+    for (int i = 0; i < SHADES; i++)
+        fill_box(frame->out, x, frame->bottom - (i + 1) * height, 14, height, (i + 0.5) / SHADES);
+    ruler.from = frame->bottom;
+    ruler.to = frame->top;
+    for (int i = 0; ruler_tick(&ruler, i, &tick); i++) {
+        svg_line(frame->out, x + 14, tick.place, x + 18, tick.place, INK);
+        svg_text(frame->out, x + 21, tick.place + 4, "", tick.text, 8);
+    }
+    label_unit(frame, x + 88);
+}
+
+static void draw_heat(const struct frame *frame) {
+    const struct factor *x = &frame->plot->x, *y = &frame->plot->y;
+    struct ruler colours = ruler_for(frame->least, frame->most, wants_logarithm(frame), false);
+    double width = (frame->right - frame->left) / (double)x->levels.count;
+    double height = (frame->bottom - frame->top) / (double)y->levels.count;
+    colours.to = 1;
+    fputs("<g shape-rendering=\"crispEdges\">\n", frame->out);
+    for (size_t i = 0; i < frame->plot->point_count; i++) {
+        size_t column = i % x->levels.count, row = i / x->levels.count;
+        if (!isnan(value_at(frame, i, 0)))
+            fill_box(frame->out, frame->left + (double)column * width,
+                     frame->bottom - (double)(row + 1) * height, width, height,
+                     ruler_place(&colours, value_at(frame, i, 0)));
+    }
+    draw_colour_bar(frame, colours);
+    fputs("</g>\n", frame->out);
+    mark_x_levels(frame);
+    label_x(frame, "");
+    for (size_t i = 0; i < y->levels.count; i += (size_t)ceil(16 / height))
+        mark_y(frame, slot_middle(y, i, frame->bottom, frame->top), level_label(y, i));
+    char name[48];
+    snprintf(name, sizeof name, "--%s", y->name);
+    svg_upright(frame->out, frame->left - 66, (frame->top + frame->bottom) / 2, name);
+}
+
+static void draw_panel(struct frame *frame, size_t column, size_t row) {
+    bool heat = frame->plot->y.levels.count;
+    double x = (double)column * PANEL_WIDTH, y = TITLE_HEIGHT + (double)row * PANEL_HEIGHT;
+    frame->left = x + 90;
+    frame->right = x + PANEL_WIDTH - (heat ? 112 : 20);
+    frame->top = y + (heat ? 32 : 52);
+    frame->bottom = y + PANEL_HEIGHT - 54;
+    svg_text(frame->out, frame->left, y + 20, "font-size=\"14\" font-weight=\"bold\"",
+             frame->panel->title, 48);
+    (heat ? draw_heat : draw_lines)(frame);
+    svg_line(frame->out, frame->left, frame->top, frame->left, frame->bottom, INK);
+    svg_line(frame->out, frame->left, frame->bottom, frame->right, frame->bottom, INK);
+}
+
+/* The second line has what is the same for every point. */
+static void draw_title(const struct plot *plot, FILE *out) {
+    const struct table *table = plot->table;
+    char text[256];
+    double rows = 0;
+    size_t seeds = 0;
+    for (size_t i = 0; i < plot->point_count; i++) {
+        rows = fmax(rows, plot->points[i].value[MEASURE_ROWS]);
+        seeds = plot->points[i].count[MEASURE_ROWS] > seeds ? plot->points[i].count[MEASURE_ROWS]
+                                                            : seeds;
+    }
+    snprintf(text, sizeof text, "A sweep of --%s%s%s", plot->x.name, plot->y.name ? " and --" : "",
+             plot->y.name ? plot->y.name : "");
+    svg_text(out, 16, 28, "font-size=\"18\" font-weight=\"bold\"", text, sizeof text);
+    snprintf(text, sizeof text,
+             seeds > 1 ? "%.0f rows of %u logits, mean of %zu seeds" : "%.0f rows of %u logits",
+             rows, table->vocab_size, seeds);
+    for (size_t i = 0, shown = 0; i < table->columns.count; i++) {
+        size_t used = strlen(text);
+        if (i != plot->x.column && !(plot->y.name && i == plot->y.column))
+            snprintf(text + used, sizeof text - used, "%s --%s %s", shown++ ? "" : ", with",
+                     table->columns.at[i], table_cell(table, 0, i));
+    }
+    svg_text(out, 16, 48, "", text, 2 * PANEL_WIDTH / GLYPH);
+}
+
+void chart_draw(const struct plot *plot, FILE *out) {
+    bool heat = plot->y.levels.count;
+    const struct panel *panels = heat ? heat_panels : line_panels;
+    struct frame frames[COUNT_OF(heat_panels)];
+    size_t count = 0;
+    for (size_t i = plot->table->cost ? 0 : COST_PANELS;
+         i < (heat ? COUNT_OF(heat_panels) : COUNT_OF(line_panels)); i++) {
+        frames[count] = frame_for(plot, &panels[i], out);
+        count += frames[count].least <= frames[count].most;
+    }
+    size_t width = 2 * (size_t)PANEL_WIDTH, height = TITLE_HEIGHT + (count + 1) / 2 * PANEL_HEIGHT;
+    fprintf(out,
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%zu\" height=\"%zu\" "
+            "viewBox=\"0 0 %zu %zu\" font-family=\"sans-serif\" font-size=\"12\" fill=\"" INK
+            "\">\n"
+            "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
+            width, height, width, height);
+    draw_title(plot, out);
+    for (size_t i = 0; i < count; i++)
+        draw_panel(&frames[i], i % 2, i / 2);
+    fputs("</svg>\n", out);
+}

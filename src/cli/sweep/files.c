@@ -1,0 +1,90 @@
+#include "cli/sweep/files.h"
+
+#include "base/checked.h"
+#include "cli/session.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+/* Whether the rows can be passed over without being parsed or decompressed. */
+static bool is_seekable(const struct header *header) {
+    return header->compressed
+               ? header->planes
+               : strcmp(header->format, "native") == 0 || strcmp(header->format, "headerless") == 0;
+}
+
+/* With `quickly`, fails rather than read the rows. */
+static bool count_rows(char *const *file, const struct flags *flags, bool quickly, uint64_t *first,
+                       uint64_t *count, struct error *error) {
+    static const char *const needed[] = {"vocab-size", "dtype", "tensor", "batch", "batch-axis"};
+    struct flags reading = {0};
+    struct session session = {0};
+    struct stat status;
+    if (strcmp(*file, "-") == 0 || (stat(*file, &status) == 0 && !S_ISREG(status.st_mode)))
+        return fail(error, "%s is not a regular file, so its rows cannot be counted", *file);
+    bool ok = flags_add(&reading, "quiet", "", error) && flags_add(&reading, "threads", "1", error);
+    for (size_t i = 0; ok && i < COUNT_OF(needed); i++)
+        if (flags_get(flags, needed[i]))
+            ok = flags_add(&reading, needed[i], flags_get(flags, needed[i]), error);
+    ok = ok && session_open(&session, &reading, file, 1, false, error);
+    if (ok && quickly && session.header->rows >= 0) {
+        *count = (uint64_t)session.header->rows;
+    } else if (ok) {
+        ok = (!quickly || is_seekable(session.header)) &&
+             input_skip_to(session.input, INT64_MAX, error);
+        *count = input_position(session.input) - session.header->first_row;
+    }
+    *first = ok ? session.header->first_row : 0;
+    session_close(&session);
+    flags_free(&reading);
+    return ok;
+}
+
+static bool find_file(const struct words *files, const char *only, size_t *place,
+                      struct error *error) {
+    struct stat wanted, other;
+    size_t matches = 0;
+    if (stat(only, &wanted) != 0)
+        return fail(error, "%s: %s", only, strerror(errno));
+    for (size_t i = 0; i < files->count; i++) {
+        if (stat(files->at[i], &other) == 0 && other.st_dev == wanted.st_dev &&
+            other.st_ino == wanted.st_ino) {
+            *place = i;
+            matches++;
+        }
+    }
+    return matches == 1 || fail(error, "%s is %s the files to be read", only,
+                                matches ? "more than once among" : "not among");
+}
+
+bool files_choose(const struct words *files, const char *only, struct flags *flags,
+                  struct error *error) {
+    size_t place = 0;
+    uint64_t start = 0, count = 0;
+    if (!find_file(files, only, &place, error))
+        return fail_in(error, "--only");
+    for (size_t i = 0; i <= place; i++) {
+        uint64_t first;
+        start += count;
+        if (!count_rows(&files->at[i], flags, false, &first, &count, error))
+            return fail_in(error, "--only");
+        start += i == 0 ? first : 0;
+    }
+    char rows[48];
+    snprintf(rows, sizeof rows, "%" PRIu64 ":%" PRIu64, start, start + count);
+    return count ? flags_add(flags, "rows", rows, error)
+                 : fail(error, "--only: %s holds no row", only);
+}
+
+uint64_t files_total(const struct words *files, const struct flags *flags) {
+    uint64_t total = 0, first, count;
+    struct error unreported;
+    for (size_t i = 0; i < files->count; i++) {
+        if (!count_rows(&files->at[i], flags, true, &first, &count, &unreported))
+            return 0;
+        total += count;
+    }
+    return total;
+}

@@ -1,0 +1,36 @@
+#include "cli/sweep/outfile.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+bool outfile_open(struct outfile *file, const char *path, struct error *error) {
+    file->path = path;
+    if (!sink_open(&file->sink, path, error))
+        return fail_in(error, "%s", path);
+    int copy = dup(file->sink.fd);
+    if (copy >= 0 && (file->stream = fdopen(copy, "w")))
+        return true;
+    error_set(error, "%s: %s", path, strerror(errno));
+    if (copy >= 0)
+        close(copy);
+    return false;
+}
+
+bool outfile_ok(const struct outfile *file, struct error *error) {
+    return !ferror(file->stream) || fail(error, "%s: %s", file->path, strerror(errno));
+}
+
+bool outfile_finish(struct outfile *file, struct error *error) {
+    fflush(file->stream);
+    return outfile_ok(file, error) &&
+           (sink_finish(&file->sink, error) || fail_in(error, "%s", file->path));
+}
+
+void outfile_free(struct outfile *file) {
+    if (file->stream)
+        fclose(file->stream);
+    if (file->path)
+        sink_free(&file->sink);
+    *file = (struct outfile){0};
+}

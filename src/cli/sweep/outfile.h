@@ -1,0 +1,23 @@
+/* A stream to a file that appears by rename, complete or not at all. */
+#ifndef CLI_SWEEP_OUTFILE_H
+#define CLI_SWEEP_OUTFILE_H
+
+#include "io/sink.h"
+
+#include <stdio.h>
+
+/* Zeroed, it may be freed. Errors name the file. */
+struct outfile {
+    const char *path;
+    struct sink sink;
+    FILE *stream;
+};
+
+bool outfile_open(struct outfile *file, const char *path, struct error *error);
+
+/* Fails if a write has. Call it right after writing, while errno still tells why. */
+bool outfile_ok(const struct outfile *file, struct error *error);
+bool outfile_finish(struct outfile *file, struct error *error);
+void outfile_free(struct outfile *file);
+
+#endif

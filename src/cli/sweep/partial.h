@@ -1,0 +1,45 @@
+/* The file in which a shard leaves its results: a line that names the format; the table; the
+ * totals, or with --per-row each row's results; the extent; and a hash of all that. Little-endian.
+ */
+#ifndef CLI_SWEEP_PARTIAL_H
+#define CLI_SWEEP_PARTIAL_H
+
+#include "cli/sweep/totals.h"
+
+#include <stdio.h>
+
+/* Which rows a shard covers, and what is needed to tell that shards belong together. */
+struct extent {
+    uint64_t first, end;            /* its rows */
+    uint64_t input_first;           /* the first row of its input */
+    uint64_t first_hash, next_hash; /* of rows `first` and `end` */
+    uint64_t input_ended;           /* there is no row `end` */
+    uint64_t sequential;            /* its results depend on the rows before it */
+    uint64_t bad_rows;
+    uint64_t table_hash;
+};
+
+/* The same calls write a file and read it. When reading, `failed` is set by a short file or by a
+ * value that cannot be right; when writing, the stream's error is the caller's to look at. */
+struct wire {
+    FILE *file;
+    bool reading, failed;
+    uint64_t hash;
+};
+
+uint64_t hash_row(const struct row *row);
+
+/* Starts at the top of the file. Reading fills a zeroed table. */
+void wire_table(struct wire *wire, struct table *table);
+void wire_row(struct wire *wire, const struct table *table, struct row_results *row);
+
+/* Reading adds to the totals. */
+void wire_totals(struct wire *wire, struct totals *totals);
+
+/* Ends a file that is being written. */
+void partial_end(struct wire *wire, struct extent *extent);
+
+/* Checks a whole file and reads its extent. Errors do not name the file. */
+bool partial_check(FILE *file, struct extent *extent, struct error *error);
+
+#endif

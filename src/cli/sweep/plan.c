@@ -1,0 +1,289 @@
+#include "cli/sweep/plan.h"
+
+#include "base/array.h"
+#include "base/interrupt.h"
+#include "base/number.h"
+#include "cli/sweep/hash.h"
+#include "cli/sweep/values.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Roughly what a chain takes, from its recipe to the counts for its median. */
+#define CHAIN_BYTES 8192
+
+/* A flag's values, and which of them is current. */
+struct axis {
+    const char *name;
+    struct words values;
+    size_t place;
+};
+
+struct expansion {
+    struct plan *plan;
+    const struct flags *replayed;
+    const struct ids *stop;
+    struct flags off; /* what --cost turns off */
+    uint64_t system_seed;
+
+    /* The files of --allow and --ban, and their ids. Each is read once: it may be a pipe. */
+    struct words files, contents;
+
+    /* Of the current block. */
+    struct axis *axes;
+    size_t axis_count;
+    struct table_chain seeds;
+    bool seed_given;
+    size_t done; /* chains, of all blocks */
+};
+
+static bool read_cost(struct flags *off, const char *text, struct error *error) {
+    for (const char *item = text; item; item = strchr(item, ',') ? strchr(item, ',') + 1 : NULL) {
+        char name[32];
+        item += strspn(item, " -");
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(item, ","), item);
+        for (char *c = name; (c = strchr(c, '_'));)
+            *c = '-';
+        enum param param = param_named(name);
+        if (param >= PARAM_NUMBERS)
+            return fail(error,
+                        "--cost: '%s' is not a flag that takes a number, such as top-k or "
+                        "eps",
+                        name);
+        if (!flags_add(off, param_info(param)->name, real_text(param_info(param)->initial).text,
+                       error))
+            return false;
+    }
+    return true;
+}
+
+static size_t place_among(const struct words *words, const char *word) {
+    size_t place = 0;
+    while (place < words->count && strcmp(words->at[place], word) != 0)
+        place++;
+    return place;
+}
+
+static bool add_columns(struct words *columns, const struct flags *flags, struct error *error) {
+    for (size_t i = 0; i < flags->count; i++) {
+        const char *name = flags->at[i].name;
+        if (param_named(name) != PARAM_SEED && place_among(columns, name) == columns->count &&
+            !words_add(columns, error, "%s", name))
+            return false;
+    }
+    return true;
+}
+
+static bool read_ids_file(struct expansion *state, const struct flag *flag, struct error *error) {
+    struct recipe recipe = {0};
+    struct words words = {0};
+    /* The words of a lone list are its flag and its ids, or none if it is empty; then the seed. */
+    bool ok = recipe_build(&recipe, &(struct flags){(struct flag *)flag, 1, 1}, NULL, error) &&
+              recipe_words(&recipe, true, &words, error) &&
+              words_add(&state->files, error, "%s", flag->value) &&
+              words_add(&state->contents, error, "%s", words.count > 2 ? words.at[1] : "");
+    words_free(&words);
+    recipe_free(&recipe);
+    return ok;
+}
+
+static bool add_current(struct expansion *state, const struct axis *axis, struct flags *flags,
+                        struct error *error) {
+    struct flag flag = {axis->name, axis->values.at[axis->place]};
+    enum param param = param_named(flag.name);
+    if ((param != PARAM_ALLOW && param != PARAM_BAN) || *flag.value != '@')
+        return flags_add(flags, flag.name, flag.value, error);
+    size_t file = place_among(&state->files, flag.value);
+    return (file < state->files.count || read_ids_file(state, &flag, error)) &&
+           flags_add(flags, flag.name, state->contents.at[file], error);
+}
+
+/* A number is the one in force, given or not. Flags that add up are joined by commas. */
+static bool add_cell(const struct expansion *state, const struct recipe *recipe, const char *name,
+                     struct error *error) {
+    struct words *cells = &state->plan->table.cells;
+    enum param param = param_named(name);
+    if (param < PARAM_NUMBERS) {
+        double value = recipe->settings.value[param];
+        struct real_text number = real_text(value);
+        return words_add(cells, error, "%s",
+                         param == PARAM_EPS && value == EPS_AUTO ? "auto" : number.text);
+    }
+    if (strcmp(name, "ignore-eos") == 0)
+        return words_add(cells, error, "%s", flags_get(&recipe->flags, name) ? "true" : "false");
+    if (strcmp(name, "as") == 0)
+        return words_add(cells, error, "%s", recipe->engine ? recipe->engine->name : "");
+    bool ok = words_add(cells, error, "%s", "");
+    for (const struct axis *axis = state->axes; ok && axis < state->axes + state->axis_count;
+         axis++) {
+        if (strcmp(axis->name, name) != 0)
+            continue;
+        char *so_far = cells->at[--cells->count];
+        ok = words_add(cells, error, "%s%s%s", so_far, *so_far ? "," : "",
+                       axis->values.at[axis->place]);
+        free(so_far);
+    }
+    return ok;
+}
+
+static bool shape_follows_seed(const struct recipe *recipe) {
+    return recipe_has_memory(recipe) || settings_stage_on(&recipe->settings, STAGE_XTC);
+}
+
+static bool add_chain(struct expansion *state, struct flags *flags, struct error *error) {
+    struct plan *plan = state->plan;
+    struct table *table = &plan->table;
+    size_t index = state->done++, other = table->cost ? index + table->shown : index;
+    struct recipe *recipe = &plan->recipes[index];
+    bool ok = !interrupt_signal || fail(error, "interrupted");
+    for (size_t i = 0; ok && i < state->axis_count; i++)
+        ok = add_current(state, &state->axes[i], flags, error);
+    ok = ok && recipe_build(recipe, flags, state->stop, error);
+    if (ok && table->cost)
+        ok = flags_extend(flags, &state->off, error) &&
+             (recipe_build(&plan->recipes[other], flags, state->stop, error) ||
+              fail_in(error, "--cost"));
+    for (size_t i = 0; ok && i < table->columns.count; i++)
+        ok = add_cell(state, recipe, table->columns.at[i], error);
+    if (!ok)
+        return false;
+    struct table_chain chain = state->seeds;
+    chain.shape_per_seed = shape_follows_seed(recipe) || shape_follows_seed(&plan->recipes[other]);
+    chain.seedless = recipe->engine && recipe->engine->max_seed == 0;
+    table->chains[index] = table->chains[other] = chain;
+    if (!state->seed_given && !chain.seedless)
+        plan->system_seed = state->system_seed;
+    return true;
+}
+
+/* Moves the seeds to the table. The first stays as the flag's only value, so that an engine that
+ * takes none can refuse it. Blocks in a row that have the same seeds share them. */
+static bool take_seeds(struct expansion *state, struct words *values, struct error *error) {
+    struct table *table = &state->plan->table;
+    state->seed_given = values && (values->count > 1 || strcmp(values->at[0], "-1") != 0);
+    size_t count = state->seed_given ? values->count : 1;
+    if (!array_grow(&table->seeds, count, error))
+        return false;
+    uint64_t *seeds = table->seeds.at + table->seeds.count;
+    *seeds = state->system_seed;
+    for (size_t i = 0; state->seed_given && i < count; i++)
+        if (!parse_unsigned(values->at[i], 0, UINT64_MAX, &seeds[i], error))
+            return fail_in(error, "--seed");
+    while (values && values->count > 1)
+        free(values->at[--values->count]);
+    if (count != state->seeds.seed_count ||
+        memcmp(seeds - count, seeds, count * sizeof *seeds) != 0) {
+        state->seeds = (struct table_chain){.first_seed = table->seeds.count, .seed_count = count};
+        table->seeds.count += count;
+    }
+    return true;
+}
+
+static bool make_axes(struct expansion *state, const struct flags *flags, struct error *error) {
+    struct words *seeds = NULL;
+    if (!(state->axes = calloc(flags->count + 1, sizeof *state->axes)))
+        return fail_memory(error);
+    for (size_t i = 0; i < flags->count; i++) {
+        const struct flag *flag = &flags->at[i];
+        if (!flag_counts(flags, flag))
+            continue;
+        struct axis *axis = &state->axes[state->axis_count++];
+        axis->name = flag->name;
+        seeds = param_named(flag->name) == PARAM_SEED ? &axis->values : seeds;
+        if (!(i < state->replayed->count ? words_add(&axis->values, error, "%s", flag->value)
+                                         : values_list(flag, &axis->values, error)))
+            return false;
+    }
+    return take_seeds(state, seeds, error);
+}
+
+/* The last axis turns fastest. False once all have come round. */
+static bool turn(struct expansion *state) {
+    for (size_t i = state->axis_count; i--;) {
+        if (++state->axes[i].place < state->axes[i].values.count)
+            return true;
+        state->axes[i].place = 0;
+    }
+    return false;
+}
+
+static bool expand(struct expansion *state, const struct block *block, struct error *error) {
+    struct flags all = {0};
+    bool ok = flags_extend(&all, state->replayed, error) &&
+              flags_extend(&all, &block->flags, error) && make_axes(state, &all, error);
+    for (bool more = ok; more; more = ok && turn(state)) {
+        struct flags flags = {0};
+        ok = add_chain(state, &flags, error);
+        flags_free(&flags);
+    }
+    while (state->axis_count)
+        words_free(&state->axes[--state->axis_count].values);
+    free(state->axes);
+    state->axes = NULL;
+    flags_free(&all);
+    return ok || block_blame(block, error);
+}
+
+static bool lay_ground(struct expansion *state, const struct request *request,
+                       struct error *error) {
+    struct table *table = &state->plan->table;
+    struct recipe blank = {0};
+    if (!recipe_seed(&blank, error) || !add_columns(&table->columns, state->replayed, error))
+        return false;
+    /* Every engine takes such a seed. */
+    state->system_seed = 1 + blank.settings.seed % INT32_MAX;
+    for (size_t i = 0; i < request->count; i++)
+        if (!add_columns(&table->columns, &request->at[i].flags, error))
+            return false;
+    for (size_t i = 0; i < state->off.count; i++)
+        if (place_among(&table->columns, state->off.at[i].name) == table->columns.count)
+            return fail(error, "--cost %s: no setting has that flag; give --%s the values to try",
+                        state->off.at[i].name, state->off.at[i].name);
+    table->cost = state->off.count;
+    table->shown = request->chains;
+    size_t count = table_chain_count(table);
+    if (!fits_in_memory((double)count * CHAIN_BYTES, error))
+        return false;
+    table->chains = calloc(count, sizeof *table->chains);
+    state->plan->recipes = calloc(count, sizeof *state->plan->recipes);
+    return (table->chains && state->plan->recipes) || fail_memory(error);
+}
+
+bool plan_make(struct plan *plan, const struct request *request, const struct flags *replayed,
+               const char *cost, const struct ids *stop, struct error *error) {
+    struct expansion state = {.plan = plan, .replayed = replayed, .stop = stop};
+    bool ok = read_cost(&state.off, cost, error) && lay_ground(&state, request, error);
+    for (size_t i = 0; ok && i < request->count; i++)
+        ok = expand(&state, &request->at[i], error);
+    if (ok)
+        table_lay_out(&plan->table);
+    flags_free(&state.off);
+    words_free(&state.files);
+    words_free(&state.contents);
+    return ok;
+}
+
+void plan_free(struct plan *plan) {
+    for (size_t i = 0; plan->recipes && i < table_chain_count(&plan->table); i++)
+        recipe_free(&plan->recipes[i]);
+    free(plan->recipes);
+    table_free(&plan->table);
+    *plan = (struct plan){0};
+}
+
+bool plan_fingerprint(const struct plan *plan, const struct ids *prompt, uint64_t *hash,
+                      struct error *error) {
+    bool ok = true, remembers = false;
+    *hash = HASH_START;
+    for (size_t i = 0; ok && i < table_chain_count(&plan->table); i++) {
+        struct words words = {0};
+        ok = recipe_words(&plan->recipes[i], true, &words, error);
+        for (size_t word = 0; word < words.count; word++)
+            *hash = hash_bytes(*hash, words.at[word], strlen(words.at[word]) + 1);
+        remembers |= recipe_has_memory(&plan->recipes[i]);
+        words_free(&words);
+    }
+    if (remembers)
+        *hash = hash_bytes(*hash, prompt->at, prompt->count * sizeof *prompt->at);
+    return ok;
+}

@@ -1,0 +1,26 @@
+/* A request spelled out: a recipe for each chain, and the table that describes them. */
+#ifndef CLI_SWEEP_PLAN_H
+#define CLI_SWEEP_PLAN_H
+
+#include "cli/recipe.h"
+#include "cli/sweep/request.h"
+#include "cli/sweep/table.h"
+
+/* Zeroed, it may be freed. */
+struct plan {
+    struct table table;     /* lacks what only the input can tell */
+    struct recipe *recipes; /* one for each of the table's chains */
+    uint64_t system_seed;   /* 0 if no setting has it */
+};
+
+/* `replayed` goes before each block's flags. `cost` is --cost or NULL; `stop` as in recipe_build.
+ */
+bool plan_make(struct plan *plan, const struct request *request, const struct flags *replayed,
+               const char *cost, const struct ids *stop, struct error *error);
+void plan_free(struct plan *plan);
+
+/* A hash of the recipes, whatever files they were read from, and of a prompt that they use. */
+bool plan_fingerprint(const struct plan *plan, const struct ids *prompt, uint64_t *hash,
+                      struct error *error);
+
+#endif

@@ -1,0 +1,209 @@
+#include "cli/sweep/print.h"
+
+#include "base/checked.h"
+#include "cli/report.h"
+#include "cli/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* Readers of JSON round whole numbers from here on. */
+#define JSON_LIMIT (UINT64_C(1) << 53)
+
+struct column {
+    const char *name;
+    bool whole, of_cost;
+};
+
+/* Only the last may be empty on a good row, so that awk's own splitting finds the others. */
+static const struct column total_columns[MEASURE_COUNT] = {
+    [MEASURE_ROWS] = {"rows", true, false},
+    [MEASURE_KEPT_MEAN] = {"kept_mean", false, false},
+    [MEASURE_KEPT_MEDIAN] = {"kept_median", false, false},
+    [MEASURE_KEPT_MAX] = {"kept_max", true, false},
+    [MEASURE_MASS] = {"mass", false, false},
+    [MEASURE_ENTROPY] = {"entropy", false, false},
+    [MEASURE_TOP_SHARE] = {"top_share", false, false},
+    [MEASURE_LOG_PROB] = {"log_prob", false, false},
+    [MEASURE_LOST_MASS] = {"lost_mass", false, true},
+    [MEASURE_LOST_MASS_MAX] = {"lost_mass_max", false, true},
+    [MEASURE_CHANGED] = {"changed", false, true},
+    [MEASURE_AGREEMENT] = {"agreement", false, false},
+};
+
+static const struct column row_columns[] = {
+    {"token", true, false},     {"kept", true, false},   {"mass", false, false},
+    {"entropy", false, false},  {"is_top", true, false}, {"log_prob", false, false},
+    {"lost_mass", false, true}, {"changed", true, true}, {"agrees", true, false},
+};
+
+static char separator(const struct printer *printer) {
+    return printer->format == SWEEP_TSV ? '\t' : ',';
+}
+
+/* As an identifier that pandas, SQL and jq take without quotes. */
+static void write_name(FILE *out, const char *flag) {
+    for (const char *c = strcmp(flag, "as") == 0 ? "engine" : flag; *c; c++)
+        fputc(*c == '-' ? '_' : *c, out);
+}
+
+static bool is_bare(const char *flag, const char *cell) {
+    if (strcmp(flag, "ignore-eos") == 0)
+        return strcmp(cell, "true") == 0 || strcmp(cell, "false") == 0;
+    return param_named(flag) < PARAM_NUMBERS && !cell[strspn(cell, "0123456789.e+-")];
+}
+
+/* TSV is quoted as CSV is, since pandas and DuckDB read it so. In CSV, an apostrophe keeps a
+ * spreadsheet from taking the cell for a formula. */
+static void write_text(const struct printer *printer, FILE *out, const char *cell) {
+    bool quoted = strchr(cell, '"') || (printer->format == SWEEP_CSV && strpbrk(cell, ",; "));
+    fputs(quoted ? "\"" : "", out);
+    if (printer->format == SWEEP_CSV && strspn(cell, "=+-@"))
+        fputc('\'', out);
+    while (*cell) {
+        size_t length = strcspn(cell, "\"");
+        text_visible(out, (struct piece){cell, length});
+        fputs(cell[length] ? "\"\"" : "", out);
+        cell += length + (cell[length] != 0);
+    }
+    fputs(quoted ? "\"" : "", out);
+}
+
+static void write_opening(const struct printer *printer, FILE *out, size_t chain) {
+    const struct table *table = printer->table;
+    bool json = printer->format == SWEEP_JSONL;
+    fputs(json ? "{\"" : "", out);
+    for (size_t i = 0; i < table->columns.count; i++) {
+        const char *flag = table->columns.at[i], *cell = table_cell(table, chain, i);
+        if (json) {
+            write_name(out, flag);
+            fputs("\":", out);
+        }
+        if (!*cell)
+            fputs(json ? "null" : "", out);
+        else if (is_bare(flag, cell))
+            fputs(cell, out);
+        else if (json)
+            text_json(out, (struct piece){cell, strlen(cell)});
+        else
+            write_text(printer, out, cell);
+        fprintf(out, "%c%s", separator(printer), json ? "\"" : "");
+    }
+    fprintf(out, "%s%c", json ? "seed\":" : "", 0);
+}
+
+static void print_heading(const struct printer *printer) {
+    const struct table *table = printer->table;
+    const struct column *columns = table->per_row ? row_columns : total_columns;
+    size_t count = table->per_row ? COUNT_OF(row_columns) : MEASURE_COUNT;
+    for (size_t i = 0; i < table->columns.count; i++) {
+        write_name(stdout, table->columns.at[i]);
+        putchar(separator(printer));
+    }
+    printf(table->per_row ? "seed%crow" : "seed", separator(printer));
+    for (size_t i = 0; i < count; i++)
+        if (table->cost || !columns[i].of_cost)
+            printf("%c%s", separator(printer), columns[i].name);
+    putchar('\n');
+}
+
+bool printer_begin(struct printer *printer, const struct table *table, enum sweep_format format,
+                   struct error *error) {
+    *printer = (struct printer){.table = table, .format = format};
+    for (size_t i = 0; format == SWEEP_JSONL && i < table->seeds.count; i++)
+        printer->quote_seeds |= table->seeds.at[i] >= JSON_LIMIT;
+    size_t length;
+    FILE *out = open_memstream(&printer->openings, &length);
+    for (size_t chain = 0; out && chain < table->shown; chain++)
+        write_opening(printer, out, chain);
+    if (!out || ferror(out) | fclose(out))
+        return fail_memory(error);
+    if (format != SWEEP_JSONL)
+        print_heading(printer);
+    return true;
+}
+
+void printer_free(struct printer *printer) {
+    free(printer->openings);
+    printer->openings = NULL;
+}
+
+static void print_setting(const struct printer *printer, const char *opening,
+                          const struct table_chain *chain, size_t seed) {
+    fputs(opening, stdout);
+    if (chain->seedless)
+        fputs(printer->format == SWEEP_JSONL ? "null" : "", stdout);
+    else
+        printf(printer->quote_seeds ? "\"%" PRIu64 "\"" : "%" PRIu64,
+               printer->table->seeds.at[chain->first_seed + seed]);
+}
+
+static void begin_cell(const struct printer *printer, const char *name) {
+    putchar(separator(printer));
+    if (printer->format == SWEEP_JSONL)
+        printf("\"%s\":", name);
+}
+
+static bool print_values(const struct printer *printer, const struct column *columns,
+                         const double *values, size_t count, struct error *error) {
+    for (size_t i = 0; i < count; i++) {
+        if (columns[i].of_cost && !printer->table->cost)
+            continue;
+        begin_cell(printer, columns[i].name);
+        if (!isfinite(values[i]))
+            fputs(printer->format == SWEEP_JSONL ? "null" : "", stdout);
+        else if (columns[i].whole)
+            printf("%lld", llround(values[i]));
+        else
+            printf(REAL, values[i]);
+    }
+    fputs(printer->format == SWEEP_JSONL ? "}\n" : "\n", stdout);
+    return stdout_ok(error);
+}
+
+static bool print_verdict(const struct printer *printer, const struct row_results *row,
+                          struct verdict verdict, struct error *error) {
+    double values[COUNT_OF(row_columns)] = {
+        verdict.token,
+        verdict.shape.kept,
+        verdict.shape.mass,
+        verdict.shape.entropy,
+        verdict.top,
+        verdict.log_prob,
+        verdict.lost_mass,
+        verdict.changed,
+        row->recorded == NO_TOKEN ? NAN : (float)verdict.agrees};
+    for (size_t i = 1; verdict.token == NO_TOKEN && i < COUNT_OF(values); i++)
+        values[i] = NAN;
+    begin_cell(printer, "row");
+    printf("%" PRIu64, row->number);
+    return print_values(printer, row_columns, values, COUNT_OF(values), error);
+}
+
+/* A line for each setting: of a row, or else of the totals. */
+static bool print_lines(const struct printer *printer, const struct row_results *row,
+                        const struct totals *totals, struct error *error) {
+    const struct table *table = printer->table;
+    const char *opening = printer->openings;
+    double values[MEASURE_COUNT];
+    for (size_t chain = 0; chain < table->shown; chain++, opening += strlen(opening) + 1) {
+        for (size_t seed = 0; seed < table->chains[chain].seed_count; seed++) {
+            print_setting(printer, opening, &table->chains[chain], seed);
+            if (!row)
+                totals_measure(totals, chain, seed, values);
+            if (!(row ? print_verdict(printer, row, table_verdict(table, row, chain, seed), error)
+                      : print_values(printer, total_columns, values, MEASURE_COUNT, error)))
+                return false;
+        }
+    }
+    return true;
+}
+
+bool print_row(const struct printer *printer, const struct row_results *row, struct error *error) {
+    return print_lines(printer, row, NULL, error);
+}
+
+bool print_totals(const struct printer *printer, const struct totals *totals, struct error *error) {
+    return print_lines(printer, NULL, totals, error);
+}

@@ -1,0 +1,156 @@
+#include "cli/sweep/request.h"
+
+#include "base/array.h"
+#include "base/interrupt.h"
+#include "cli/arguments.h"
+#include "cli/recipe.h"
+#include "cli/sweep/values.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
+enum { LONGEST_LINE = 1 << 20 };
+
+struct reading {
+    struct request *request;
+    const struct flags *common;
+    const char *path;
+    FILE *file;
+    size_t lines;
+    char *text; /* room for LONGEST_LINE and a terminator */
+};
+
+bool flag_counts(const struct flags *flags, const struct flag *flag) {
+    enum param param = param_named(flag->name);
+    return (PARAM_ALLOW <= param && param <= PARAM_DRY_BREAKER) ||
+           flags_get(flags, flag->name) == flag->value;
+}
+
+bool block_blame(const struct block *block, struct error *error) {
+    return block->file && fail_in(error, "%s: line %zu", block->file, block->line);
+}
+
+static bool count_block(struct request *request, const struct flags *flags, struct error *error) {
+    double settings = 1, seeds = 1;
+    for (size_t i = 0; i < flags->count; i++) {
+        uint64_t count = 1;
+        if (flag_counts(flags, &flags->at[i]) && !values_count(&flags->at[i], &count, error))
+            return false;
+        settings *= (double)count;
+        seeds *= param_named(flags->at[i].name) == PARAM_SEED ? (double)count : 1;
+    }
+    if (settings + (double)request->settings > MOST_SETTINGS)
+        return fail(error,
+                    "that makes %.10g settings, and the limit is ten million; take larger steps or "
+                    "fewer seeds",
+                    settings + (double)request->settings);
+    request->settings += (uint64_t)settings;
+    request->chains += (uint64_t)(settings / seeds);
+    return true;
+}
+
+/* A line may start with the program's name, as the first line of a run's report does. */
+static bool add_block(struct request *request, const struct flags *common, struct block place,
+                      const struct words *words, struct error *error) {
+    if (!array_grow(request, 1, error))
+        return false;
+    struct block *block = &request->at[request->count++];
+    *block = place;
+    size_t skipped = words && strcmp(words->at[0], "sample") == 0;
+    bool ok = flags_extend(&block->flags, common, error) &&
+              (!words || arguments_parse_chain(&block->flags, words->at + skipped,
+                                               words->count - skipped, error));
+    if (!ok && words && !skipped && *words->at[0] != '-')
+        error_set(error,
+                  "'%s' is not a flag; a line holds flags such as --top-p 0.9, and a "
+                  "comment starts with #",
+                  words->at[0]);
+    return (ok && count_block(request, &block->flags, error)) || block_blame(block, error);
+}
+
+/* Reads a line that ends in LF, CRLF or CR, and the next too if it ends in a backslash. */
+static bool read_line(struct reading *reading, struct error *error) {
+    size_t length = 0;
+    for (int c; (c = getc(reading->file)) != EOF;) {
+        if (c == '\r' && (c = getc(reading->file)) != '\n') {
+            ungetc(c, reading->file);
+            c = '\n';
+        }
+        if (c == 0)
+            return fail(error, "this is not plain text; save it as UTF-8");
+        if (length == LONGEST_LINE)
+            return fail(error, "it is longer than 1 MiB");
+        reading->lines += c == '\n';
+        if (c != '\n')
+            reading->text[length++] = (char)c;
+        else if (length && reading->text[length - 1] == '\\' && !memchr(reading->text, '#', length))
+            length--;
+        else
+            break;
+    }
+    reading->text[length] = 0;
+    return (!ferror(reading->file) || fail(error, "%s", strerror(errno))) &&
+           (!interrupt_signal || fail(error, "interrupted"));
+}
+
+static bool read_lines(struct reading *reading, struct error *error) {
+    size_t before = reading->request->count;
+    bool ok = true;
+    while (ok && !feof(reading->file)) {
+        struct block place = {.file = reading->path, .line = reading->lines + 1};
+        struct words words = {0};
+        const char *text = reading->text;
+        ok = read_line(reading, error);
+        if (ok && strncmp(text, BYTE_ORDER_MARK, 3) == 0)
+            text += 3;
+        ok = ((ok && words_split(&words, text, error)) || block_blame(&place, error)) &&
+             (!words.count || add_block(reading->request, reading->common, place, &words, error));
+        words_free(&words);
+    }
+    return ok && (reading->request->count > before ||
+                  fail(error, "--settings: %s has no line of flags", reading->path));
+}
+
+static bool read_file(struct request *request, const struct flags *common, const char *path,
+                      struct error *error) {
+    bool piped = strcmp(path, "-") == 0;
+    struct reading reading = {.request = request,
+                              .common = common,
+                              .path = piped ? "standard input" : path,
+                              .file = piped ? stdin : fopen(path, "r")};
+    if (!reading.file)
+        return fail(error, "--settings: %s: %s", path, strerror(errno));
+    reading.text = malloc(LONGEST_LINE + 1);
+    bool ok = reading.text ? read_lines(&reading, error) : fail_memory(error);
+    free(reading.text);
+    if (!piped)
+        fclose(reading.file);
+    return ok;
+}
+
+bool request_read(struct request *request, const struct flags *flags, struct error *error) {
+    struct flags common = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < flags->count; i++) {
+        uint64_t count;
+        if (recipe_takes(flags->at[i].name))
+            ok = values_count(&flags->at[i], &count, error) &&
+                 flags_add(&common, flags->at[i].name, flags->at[i].value, error);
+    }
+    for (size_t i = 0; ok && i < flags->count; i++)
+        if (strcmp(flags->at[i].name, "settings") == 0)
+            ok = read_file(request, &common, flags->at[i].value, error);
+    ok = ok && (request->count || add_block(request, &common, (struct block){0}, NULL, error));
+    flags_free(&common);
+    return ok;
+}
+
+void request_free(struct request *request) {
+    for (size_t i = 0; i < request->count; i++)
+        flags_free(&request->at[i].flags);
+    free(request->at);
+    *request = (struct request){0};
+}

@@ -1,0 +1,280 @@
+/* `sample sweep`: many settings for one reading of the rows. */
+#include "base/interrupt.h"
+#include "cli/pipeline.h"
+#include "cli/report.h"
+#include "cli/sweep/crew.h"
+#include "cli/sweep/files.h"
+#include "cli/sweep/ledger.h"
+#include "cli/sweep/merge.h"
+#include "cli/sweep/progress.h"
+#include "cli/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <unistd.h>
+
+struct sweep {
+    const struct arguments *arguments;
+    struct flags reading; /* the flags that are no part of a chain */
+    struct request request;
+    struct plan plan;
+    struct session session;
+    struct crew *crew;
+    struct ledger ledger;
+    struct progress progress;
+    double most_missing;
+};
+
+static bool check_flags(const struct arguments *arguments, struct error *error) {
+    static const char *const clashes[][3] = {
+        {"partial", "plot", "give --plot to --merge"},
+        {"partial", "format", "give --format to --merge"},
+        {"only", "rows", "each chooses the rows"},
+    };
+    const struct flags *flags = &arguments->flags;
+    int format;
+    for (size_t i = 0; i < sizeof clashes / sizeof *clashes; i++)
+        if (flags_get(flags, clashes[i][0]) && flags_get(flags, clashes[i][1]))
+            return fail(error, "--%s does not go with --%s: %s", clashes[i][1], clashes[i][0],
+                        clashes[i][2]);
+    bool rows_piped = arguments->files.count == 0;
+    for (size_t i = 0; i < arguments->files.count; i++)
+        rows_piped |= strcmp(arguments->files.at[i], "-") == 0;
+    const char *settings = flags_get(flags, "settings");
+    if (rows_piped && settings && strcmp(settings, "-") == 0)
+        return fail(error, "--settings and the rows cannot both come from standard input");
+    return flags_choice(flags, "format", SWEEP_FORMATS, &format, error);
+}
+
+static bool open_session(struct sweep *sweep, struct error *error) {
+    const struct flags *flags = &sweep->arguments->flags;
+    const struct words *files = &sweep->arguments->files;
+    const char *only = flags_get(flags, "only");
+    for (size_t i = 0; i < flags->count; i++)
+        if (!recipe_takes(flags->at[i].name) &&
+            !flags_add(&sweep->reading, flags->at[i].name, flags->at[i].value, error))
+            return false;
+    return (!only || files_choose(files, only, &sweep->reading, error)) &&
+           session_open(&sweep->session, &sweep->reading, files->at, files->count, false, error);
+}
+
+/* The session's own recipe holds what --replay brought, and nothing else. */
+static bool make_plan(struct sweep *sweep, struct error *error) {
+    const struct flags *flags = &sweep->arguments->flags;
+    const struct header *header = sweep->session.header;
+    return plan_make(&sweep->plan, &sweep->request, &sweep->session.recipe.flags,
+                     flags_get(flags, "cost"), header ? &header->stop : NULL, error) &&
+           (!flags_get(flags, "partial") || !sweep->plan.system_seed ||
+            fail(error, "--partial needs --seed, since every shard must have the same"));
+}
+
+/* Where the header has no say in the settings, a wrong one is refused before any wait for it. */
+static bool plan_and_open(struct sweep *sweep, struct error *error) {
+    bool header_first = flags_get(&sweep->arguments->flags, "replay");
+    for (size_t i = 0; i < sweep->request.count; i++)
+        header_first |= flags_get(&sweep->request.at[i].flags, "ignore-eos") != NULL;
+    return header_first ? open_session(sweep, error) && make_plan(sweep, error)
+                        : make_plan(sweep, error) && open_session(sweep, error);
+}
+
+static void announce(const struct sweep *sweep) {
+    const struct flags *flags = &sweep->arguments->flags;
+    fputs("sample sweep", stderr);
+    for (const struct flag *flag = flags->at; flag && flag < flags->at + flags->count; flag++) {
+        bool is_switch = strcmp(flag->name, "replay") == 0 || strcmp(flag->name, "ignore-eos") == 0;
+        if (!is_switch && !recipe_takes(flag->name) && strcmp(flag->name, "settings") != 0 &&
+            strcmp(flag->name, "prompt-ids") != 0 && strcmp(flag->name, "cost") != 0)
+            continue;
+        fprintf(stderr, " --%s%s", flag->name, is_switch ? "" : " ");
+        if (!is_switch)
+            text_shell(stderr, flag->value);
+    }
+    if (sweep->plan.system_seed)
+        fprintf(stderr, " --seed %" PRIu64, sweep->plan.system_seed);
+    fputc('\n', stderr);
+}
+
+/* Each engine's note and first caveat come once, and so does a warning about the input. */
+static void advise(const struct sweep *sweep) {
+    const struct recipe *recipes = sweep->plan.recipes;
+    size_t count = sweep->plan.table.shown;
+    for (size_t i = 0; i < count; i++)
+        if (!recipes[i].engine && session_warn_of_chain(&sweep->session, &recipes[i].settings))
+            break;
+    const struct engine *engine;
+    for (size_t kind = 0; (engine = engine_at(kind)); kind++) {
+        bool noted = !engine->note;
+        for (size_t i = 0; i < count; i++) {
+            if (recipes[i].engine != engine)
+                continue;
+            if (!noted)
+                report("note: %s", engine->note);
+            noted = true;
+            const char *caveat = engine->caveat ? engine->caveat(&recipes[i].settings) : NULL;
+            if (caveat)
+                session_warn(&sweep->session, "%s", caveat);
+            if (caveat || session_warn_of_chain(&sweep->session, &recipes[i].settings))
+                break;
+        }
+    }
+}
+
+static bool prepare(struct sweep *sweep, struct error *error) {
+    const struct flags *flags = &sweep->arguments->flags;
+    struct session *session = &sweep->session;
+    struct table *table = &sweep->plan.table;
+    if (!check_flags(sweep->arguments, error) || !request_read(&sweep->request, flags, error) ||
+        !plan_and_open(sweep, error))
+        return false;
+    table->per_row = flags_get(flags, "per-row");
+    table->vocab_size = session->header->vocab_size;
+    if ((flags_get(flags, "partial") &&
+         !plan_fingerprint(&sweep->plan, session->context.prompt, &table->fingerprint, error)) ||
+        !(sweep->crew = crew_new(session, &sweep->plan, error)) ||
+        !ledger_open(&sweep->ledger, table, flags, error))
+        return false;
+    struct extent *extent = &sweep->ledger.extent;
+    extent->input_first = session->header->first_row;
+    extent->first = extent->end =
+        session->first_row > extent->input_first ? session->first_row : extent->input_first;
+    extent->sequential = crew_is_sequential(sweep->crew);
+    if (!session->quiet) {
+        announce(sweep);
+        advise(sweep);
+    }
+    return true;
+}
+
+static bool sweep_row(void *context, unsigned thread, const struct slot *slot, void *results,
+                      struct error *error) {
+    struct sweep *sweep = context;
+    struct ledger *ledger = &sweep->ledger;
+    if (ledger->shard.stream && slot->row.number == ledger->extent.first)
+        ledger->extent.first_hash = hash_row(&slot->row);
+    return crew_row(sweep->crew, thread, slot, results, error);
+}
+
+static enum pipeline_step commit_row(void *context, const void *results, struct error *error) {
+    struct sweep *sweep = context;
+    const struct row_results *row = results;
+    struct extent *extent = &sweep->ledger.extent;
+    if (row->bad && !sweep->session.keep_going) {
+        *error = row->problem;
+        return PIPELINE_FAILED;
+    }
+    if (row->bad) {
+        progress_clear(&sweep->progress);
+        report("%s", row->problem.text);
+        extent->bad_rows++;
+    }
+    extent->end = row->number + 1;
+    sweep->most_missing = fmax(sweep->most_missing, row->missing_mass);
+    progress_show(&sweep->progress, extent->end - extent->first);
+    return ledger_add_row(&sweep->ledger, row, error) ? PIPELINE_MORE : PIPELINE_FAILED;
+}
+
+static void start_progress(struct sweep *sweep) {
+    const struct session *session = &sweep->session;
+    const struct extent *extent = &sweep->ledger.extent;
+    if (session->quiet || !progress_is_possible() ||
+        (sweep->plan.table.per_row && !sweep->ledger.shard.stream && isatty(STDOUT_FILENO)))
+        return;
+    uint64_t rows = session->header->rows > 0
+                        ? (uint64_t)session->header->rows
+                        : files_total(&sweep->arguments->files, &sweep->reading);
+    uint64_t end = rows ? extent->input_first + rows : UINT64_MAX;
+    end = session->end_row < end ? session->end_row : end;
+    sweep->progress =
+        progress_start(end == UINT64_MAX || end < extent->first ? 0 : end - extent->first);
+}
+
+/* The row after a shard's last tells --merge whether another shard must follow, and which. If it
+ * cannot be read, none can. */
+static void look_past_the_end(struct sweep *sweep) {
+    struct extent *extent = &sweep->ledger.extent;
+    struct slot slot = {0};
+    struct error unreported;
+    enum input_status status = input_next(sweep->session.input, &slot, &unreported);
+    extent->input_ended = status == INPUT_END;
+    extent->next_hash = status == INPUT_ROW ? hash_row(&slot.row) : 0;
+    slot_free(&slot);
+}
+
+static bool sweep_rows(struct sweep *sweep, struct error *error) {
+    struct pipeline pipeline = {
+        .session = &sweep->session,
+        .context = sweep,
+        .result_size = table_row_size(&sweep->plan.table),
+        .threads = crew_row_threads(sweep->crew),
+        .work = sweep_row,
+        .commit = commit_row,
+    };
+    if (!crew_seek(sweep->crew, error))
+        return false;
+    start_progress(sweep);
+    bool ok = pipeline_run(&pipeline, error);
+    progress_clear(&sweep->progress);
+    if (ok && sweep->ledger.shard.stream)
+        look_past_the_end(sweep);
+    if (sweep->most_missing > 0)
+        session_warn(&sweep->session,
+                     "these rows list only their leading tokens, and lack up to %.3g%% of the "
+                     "mass; the results are about the listed tokens alone",
+                     100 * sweep->most_missing);
+    return ok && (!interrupt_signal || fail(error, "interrupted"));
+}
+
+/* Reports every failure, each as it comes, so that the timings can be last. */
+static bool wind_up(struct sweep *sweep, bool whole, struct error *error) {
+    const struct extent *extent = &sweep->ledger.extent;
+    struct error later;
+    bool closed = ledger_close(&sweep->ledger, whole, &later);
+    fflush(stdout);
+    closed = closed && (!whole || stdout_ok(&later));
+    if (!whole && !interrupt_signal)
+        report("%s", error->text);
+    if (!closed)
+        report("%s", later.text);
+    else if (!whole && sweep->ledger.printer.table && !sweep->plan.table.per_row)
+        report("the totals are of rows %" PRIu64 " to %" PRIu64 " only", extent->first,
+               extent->end - 1);
+    timings_print(&sweep->session.timings);
+    *error->text = 0;
+    return whole && closed && extent->bad_rows == 0;
+}
+
+static enum status run_sweep(const struct arguments *arguments, struct error *error) {
+    if (flags_get(&arguments->flags, "merge"))
+        return merge_shards(arguments, error) ? STATUS_OK : STATUS_ERROR;
+    struct sweep sweep = {.arguments = arguments};
+    bool ok = prepare(&sweep, error) && wind_up(&sweep, sweep_rows(&sweep, error), error);
+    ledger_free(&sweep.ledger);
+    crew_free(sweep.crew);
+    plan_free(&sweep.plan);
+    session_close(&sweep.session);
+    request_free(&sweep.request);
+    flags_free(&sweep.reading);
+    return ok ? STATUS_OK : STATUS_ERROR;
+}
+
+static const struct option_info options[] = {
+    {"settings", 0, "FILE", "settings to try, a line of flags each"},
+    {"format", 0, SWEEP_FORMATS, "how to print the lines (tsv)"},
+    {"per-row", 0, NULL, "a line for each setting and row, with its token"},
+    {"cost", 0, "FLAG", "add the mass lost and tokens changed by a flag, such as eps"},
+    {"plot", 0, "FILE", "draw one swept flag as lines, or two as heat maps, in SVG"},
+    {"partial", 0, "FILE", "write a shard for --merge in place of the lines"},
+    {"only", 0, "FILE", "only the rows that this one of the files holds"},
+    {"merge", 0, NULL, "join the shards that are named as files"},
+    {0},
+};
+
+const struct command command_sweep = {
+    .name = "sweep",
+    .usage = "[OPTION]... [FILE]...",
+    .summary = "try lists (0.8,0.9) and ranges (0.2:1.4:0.1) of the chain's flags",
+    .sets = OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS | OPTIONS_TIMINGS |
+            OPTIONS_KEEP_GOING,
+    .options = options,
+    .run = run_sweep,
+};
