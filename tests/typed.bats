@@ -93,10 +93,17 @@ rejects() {
     same "$(warnings <<<'0.5 0.7 0.2')" ""
 }
 
-@test "short decimals are rounded as long ones are" {
-    awk 'BEGIN { srand(1); for (i = 0; i < 300; i++) printf "%.*f ", i % 12, 40 * rand() - 20; print "" }' >short
-    sed 's/ /e0 /g' short >long
-    sample pack short -o short.logits
-    sample pack long -o long.logits
-    cmp short.logits long.logits
+@test "the fast reading of decimals rounds as strtod does" {
+    awk 'BEGIN {
+        srand(1)
+        for (i = 0; i < 20000; i++) {
+            x = (2 * rand() - 1) * 10 ^ (i % 9 - 6)
+            midpoint = (2 ^ 24 + 2 * int(rand() * 2 ^ 23) + 1) / 2 ^ (20 + i % 12)
+            printf "%.*f %.*e %.*e ", i % 18, x, i % 19, x, 14 + i % 5, midpoint
+        }
+    }' >fast
+    sed 's/ /f /g' fast >slow
+    sample pack fast -o fast.logits
+    sample pack slow -o slow.logits
+    cmp fast.logits slow.logits
 }
