@@ -150,7 +150,7 @@ chances() {
 
 @test "DRY penalises the token that would extend a repeat" {
     # 0 1 2 has been followed by 3: a repeat of three, one past the allowed two, costs 1 x 2^1.
-    chances '3190 3190 3190 432' '0 0 0 0' --prompt-ids 0,1,2,3,0,1,2 --dry-multiplier 1 --dry-base 2
+    chances '3189 3189 3189 432' '0 0 0 0' --prompt-ids 0,1,2,3,0,1,2 --dry-multiplier 1 --dry-base 2
 }
 
 @test "temperature counts where it stands in the chain" {

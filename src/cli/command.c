@@ -5,9 +5,8 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &command_sample,
-    &command_pack,
-    &command_info,
+    &command_sample, &command_explain, &command_check, &command_diff,
+    &command_sweep,  &command_pack,    &command_info,
 };
 
 static const char input[] = "Input", chain[] = "Chain", general[] = "General";

@@ -18,8 +18,8 @@ load ../common
     # shellcheck disable=SC2016 # for zsh
     becomes() {
         timeout 60 zsh -fc 'zmodload zsh/zpty; zpty z zsh -fi
-            zpty -w z "fpath=(. \$fpath); autoload compinit; compinit -uD; bindkey -e"
-            zpty -w z "save() { print -r -- \$BUFFER >line; exit }; zle -N save; bindkey ^T save; echo re\ady"
+            zpty -w z "fpath=(\$PWD \$fpath); autoload compinit; compinit -uD; bindkey -e"
+            zpty -w z "save() { print -r -- \$BUFFER >line; exit }; zle -N save; bindkey \"^T\" save; echo re\ady"
             zpty -r z seen "*ready*"
             zpty -wn z "$1"$'"'\t\C-t'"'
             while zpty -r z seen; do :; done' - "$1"
