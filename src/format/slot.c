@@ -9,12 +9,17 @@
 /* Below this, a copy costs less than asking whether the file shrank. */
 enum { MAP_FROM = 1 << 15, CACHE_LINE = 64 };
 
+/* A new buffer has page faults of its own, which a short file never repays; a huge one leaves the
+ * cache. */
+enum { ROWS_UNCOPIED = 4, MOST_COPIED = 2 << 20 };
+
 struct slot_store {
     void *buffer;
     size_t capacity;
     struct mapping *mapping; /* if the row points into one */
     const void *mapped;
     size_t mapped_count;
+    uint64_t fetches;
     /* That of the row before. Unmapping takes a millisecond, so it is left to slot_intact, which
      * runs outside the lock that threads share. */
     struct mapping *_Atomic retired;
@@ -29,24 +34,23 @@ static bool clear_store(struct slot *slot, struct error *error) {
     return true;
 }
 
+static bool reserve(struct slot_store *store, size_t count) {
+    if (count <= store->capacity)
+        return true;
+    free(store->buffer);
+    bool ok = posix_memalign(&store->buffer, CACHE_LINE, count) == 0;
+    store->buffer = ok ? store->buffer : NULL;
+    store->capacity = ok ? count : 0;
+    return ok;
+}
+
 void *slot_buffer(struct slot *slot, enum dtype dtype, uint32_t size, struct error *error) {
-    if (!clear_store(slot, error))
+    if (!clear_store(slot, error) ||
+        !(reserve(slot->store, size * dtype_size(dtype)) || fail_memory(error)))
         return NULL;
-    struct slot_store *store = slot->store;
-    size_t count = size * dtype_size(dtype);
-    if (count > store->capacity) {
-        free(store->buffer);
-        store->buffer = NULL;
-        store->capacity = 0;
-        if (posix_memalign(&store->buffer, CACHE_LINE, count) != 0) {
-            (void)fail_memory(error);
-            return NULL;
-        }
-        store->capacity = count;
-    }
-    slot->row.logits = store->buffer;
+    slot->row.logits = slot->store->buffer;
     slot->row.dtype = dtype;
-    return store->buffer;
+    return slot->store->buffer;
 }
 
 enum input_status slot_copy(struct slot *slot, const float *logits, struct error *error) {
@@ -90,6 +94,15 @@ enum input_status take_row_bytes(struct source *source, size_t count, struct byt
         view->count = count;
     source_take(source, view->count);
     return judge_length(view->count, count, error);
+}
+
+/* If anything fails the row stays mapped, and slot_intact judges it. */
+void slot_fetch(struct slot *slot) {
+    struct slot_store *store = slot->store;
+    if (store && store->mapping && ++store->fetches > ROWS_UNCOPIED &&
+        store->mapped_count <= MOST_COPIED && reserve(store, store->mapped_count) &&
+        mapping_copy(store->mapping, store->mapped, store->mapped_count, store->buffer))
+        slot->row.logits = store->buffer;
 }
 
 bool slot_intact(const struct slot *slot, struct error *error) {

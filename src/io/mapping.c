@@ -77,11 +77,19 @@ void mapping_release(struct mapping *mapping) {
     free(mapping);
 }
 
+static uint64_t offset_of(const struct mapping *mapping, const void *at) {
+    return mapping->offset + (uint64_t)((const unsigned char *)at - mapping->at);
+}
+
+bool mapping_copy(const struct mapping *mapping, const void *at, size_t count, void *into) {
+    return pread(mapping->fd, into, count, (off_t)offset_of(mapping, at)) == (ssize_t)count;
+}
+
 /* The rest of the page in which a file now ends reads as zeros with no signal, so the size is
  * asked too. The kernel lowers it before it clears that page. */
 bool mapping_intact(const struct mapping *mapping, const void *at, size_t count,
                     struct error *error) {
-    uint64_t end = mapping->offset + (uint64_t)((const unsigned char *)at - mapping->at) + count;
+    uint64_t end = offset_of(mapping, at) + count;
     struct stat status;
     if (fstat(mapping->fd, &status) != 0 || (uint64_t)status.st_size < end)
         return fail(error, FILE_SHRANK);

@@ -21,6 +21,9 @@ const void *mapping_find(const struct mapping *mapping, uint64_t offset, size_t 
 struct mapping *mapping_retain(struct mapping *mapping);
 void mapping_release(struct mapping *mapping);
 
+/* Reads those bytes from the file, leaving their pages untouched. False if not all came. */
+bool mapping_copy(const struct mapping *mapping, const void *at, size_t count, void *into);
+
 /* Whether all that was read of these bytes until now was the file's. */
 bool mapping_intact(const struct mapping *mapping, const void *at, size_t count,
                     struct error *error);
