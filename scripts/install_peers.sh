@@ -4,7 +4,7 @@
 set -eu
 cd "$(dirname "$0")"
 deps=${SAMPLE_DEPS:-$HOME/.cache/sample}
-./packages.sh g++ python3-venv
+./packages.sh g++ python3-venv time zstd
 
 if [ ! -e "$deps/conda/include/llama.h" ] || [ ! -e "$deps/conda/include/hwy" ]; then
     command -v micromamba >/dev/null || {
