@@ -226,11 +226,11 @@ static void on_open(struct logprobs *self) {
 
 static enum input_status find_row(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
+    reader->row_offset = UINT64_MAX; /* bytes after a row need not belong to the next */
     for (bool has_row = false; !has_row;) {
         enum json_event event;
         bool ok = true;
-        if (!self->walk.depth)
-            reader->row_offset = UINT64_MAX;
+
         if (self->map)
             ok = next_map(reader, &has_row, error);
         else if (!json_walk_next(&self->walk, &event, error))
