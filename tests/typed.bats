@@ -27,6 +27,8 @@ rejects() {
         '\x60\x60\x60csv\n1.5,-2,-inf\n0.25,3,1\n\x60\x60\x60\n' \
         '{1.5f, -2.f, -inf}, {0.25f, 3.0f, 1.0f}' \
         '[1.5,-2,-inf],[0.25,3,1]' \
+        '[[[1.5,-2,-inf]],[[0.25,3,1]]]' \
+        '[[[1.5,-2,-inf],[0.25,3,1]]]' \
         '[\n [1.5,\n  -2, -inf],\n [0.25, 3, 1]\n]\n' \
         'step 0: [1.5, -2, -inf]\nstep 1: [0.25, 3, 1]\n' \
         'x = tensor([[1.5, -2, -inf],\n [0.25, 3, 1]], device=\x27cuda:0\x27, dtype=torch.float16)\n'; do
@@ -61,6 +63,8 @@ rejects() {
     rejects "'...' stands for numbers" '[[1 2]\n ...\n [3 4]]\n'
     refuses "'...' stands for numbers" "$DUMPS/elided.txt"
     rejects "may or may not end rows" '[1 2; 3 4]\n'
+    rejects "a batch of several sequences" '[[[1,2],[3,4]],[[5,6],[7,8]]]'
+    rejects "a line is one token" 'id,logit\n0,1.5\n1,2.5\n'
     rejects "one row or many" '1\n2\n3\n'
     same "$(seq 3 | tokens --vocab-size 1)" "0 0 0"
 }

@@ -15,7 +15,7 @@ enum { MAX_WORD = 400, SHOWN = 40, MAX_TITLES = 100 };
 struct list {
     size_t words;         /* that are not numbers */
     char word[SHOWN + 1]; /* the first of them */
-    bool starts_with_word, names_index, empty_first, empty_cell, elided;
+    bool starts_with_word, names_index, names_token, empty_first, empty_cell, elided;
     uint64_t hash;
     unsigned commas, semicolons, spaces; /* since the last number or word */
     bool quoted, last_had_point, has_point;
@@ -156,6 +156,8 @@ static void note_word(struct list *list, struct bytes word, size_t items) {
     static const char *const indices[] = {"row", "step", "index", "position", "pos"};
     for (size_t i = 0; !items && i < COUNT_OF(indices); i++)
         list->names_index |= word_is(word, indices[i]);
+    list->names_token |=
+        !items && (word_is(word, "id") || word_is(word, "token") || word_is(word, "token_id"));
     list->elided |= word_is(word, "...") || word_is(word, "\u2026");
     list->starts_with_word |= !items;
     if (!list->words++)
@@ -220,6 +222,10 @@ static bool on_bracket(struct lines *lines, struct list *list, bool opens, struc
         return fail(error, "a bracket closes that was never opened");
     lines->depth += opens ? 1 : lines->depth ? -1 : 0;
     lines->bracketed = true;
+    if (!opens && !lines->numbers.count) {
+        lines->batched = lines->depth && (lines->batched || lines->group_lists > 1);
+        lines->group_lists = 0;
+    }
     list->closed =
         !opens && (lines->numbers.count || list->elided || (list->opened && list->words));
     return true;
@@ -310,6 +316,7 @@ static bool is_title(struct lines *lines, const struct list *list) {
     if (!lines->titled)
         snprintf(lines->first_title, sizeof lines->first_title, "%s", list->word);
     lines->titled = true;
+    lines->token_table = list->names_token && list->words == 2 && !numbers;
     lines->title_hash = list->hash;
     lines->index_column = numbers + list->words + list->empty_first > 1 &&
                           (list->empty_first || (list->names_index && (heading || !numbers)));
@@ -322,6 +329,9 @@ static bool is_title(struct lines *lines, const struct list *list) {
 static bool check_list(const struct lines *lines, const struct list *list, struct error *error) {
     if (list->words)
         return fail(error, "'%s' is not a number; start a remark with #", list->word);
+    if (lines->batched)
+        return fail(error,
+                    "the brackets hold a batch of several sequences; print only one of them");
     if (list->quoted_comma ||
         (list->tight_comma && (list->other_gap || (list->loose_comma && !list->has_point))))
         return fail(error, "a comma between digits may be a decimal comma; write 1.5, not 1,5, and "
@@ -334,43 +344,49 @@ static bool check_list(const struct lines *lines, const struct list *list, struc
     return true;
 }
 
+static void accept_list(struct lines *lines, const struct list *list) {
+    if (lines->index_column && !lines->bracketed && lines->numbers.count > 1)
+        memmove(lines->numbers.at, lines->numbers.at + 1, --lines->numbers.count * sizeof(float));
+    lines->group_lists = lines->depth ? lines->group_lists + 1 : 0;
+    if (!lines->lists++ && lines->reader && list->tight_comma && !lines->bracketed &&
+        lines->numbers.count > 2 && counts_columns(lines))
+        reader_warn(
+            lines->reader, WARN_COLUMNS,
+            "line %" PRIu64
+            " counts 0, 1, 2 and so on, but is read as logits; if it is a heading, start it with #",
+            lines->list_line);
+}
+
+/* `*is_row` stays false for a blank line, a title, or the words after a closing bracket. */
+static bool judge_list(struct lines *lines, const struct list *list, bool *is_row,
+                       struct error *error) {
+    if (list->elided && (lines->bracketed || lines->numbers.count || lines->lists))
+        return fail(
+            error,
+            "'...' stands for numbers that the printout left out; save the array with numpy.save");
+    if (!lines->numbers.count && (!list->words || (lines->bracketed && !list->opened)))
+        return true;
+    if (is_title(lines, list))
+        return lines->lists || ++lines->titles <= MAX_TITLES ||
+               fail(error, "still no row of numbers in text that starts with '%s'",
+                    lines->first_title);
+    return (*is_row = check_list(lines, list, error));
+}
+
 enum input_status lines_next(struct lines *lines, struct error *error) {
-    for (bool ended = false; !ended;) {
+    for (bool ended = false, is_row = false; !ended;) {
         struct list list = {0};
         if (lines->reader)
             lines->reader->row_offset = source_offset(lines->source);
-        if (!scan_list(lines, &list, &ended, error)) {
-            error_prefix(error, "line %" PRIu64, lines->line + 1);
+        bool scanned = scan_list(lines, &list, &ended, error);
+        if (!scanned || !judge_list(lines, &list, &is_row, error)) {
+            error_prefix(error, "line %" PRIu64, scanned ? lines->list_line : lines->line + 1);
             return INPUT_ERROR;
         }
-        if (list.elided && (lines->bracketed || lines->numbers.count || lines->lists))
-            return row_fail(error,
-                            "line %" PRIu64 ": '...' stands for numbers that the printout "
-                            "left out; save the array with numpy.save",
-                            lines->list_line);
-        if (!lines->numbers.count && (!list.words || (lines->bracketed && !list.opened)))
-            continue;
-        if (is_title(lines, &list)) {
-            if (!lines->lists && ++lines->titles > MAX_TITLES)
-                return row_fail(error,
-                                "over %d lines of text with no row of numbers; it starts with '%s'",
-                                MAX_TITLES, lines->first_title);
-            continue;
+        if (is_row) {
+            accept_list(lines, &list);
+            return INPUT_ROW;
         }
-        if (!check_list(lines, &list, error)) {
-            error_prefix(error, "line %" PRIu64, lines->list_line);
-            return INPUT_ERROR;
-        }
-        if (lines->index_column && !lines->bracketed && lines->numbers.count > 1)
-            memmove(lines->numbers.at, lines->numbers.at + 1,
-                    --lines->numbers.count * sizeof(float));
-        if (!lines->lists++ && lines->reader && list.tight_comma && !lines->bracketed &&
-            lines->numbers.count > 2 && counts_columns(lines))
-            reader_warn(lines->reader, WARN_COLUMNS,
-                        "line %" PRIu64 " counts 0, 1, 2 and so on, but is read as logits; if it "
-                        "is a heading, start it with #",
-                        lines->list_line);
-        return INPUT_ROW;
     }
     return INPUT_END;
 }

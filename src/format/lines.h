@@ -17,11 +17,14 @@ struct lines {
     bool bracketed;
     bool titled;       /* a title or a heading was passed over */
     bool index_column; /* the heading says that each line starts with its number */
+    bool token_table;  /* the heading says that each line is a token and its value */
     uint64_t line;     /* newlines seen */
     uint64_t lists, titles;
-    unsigned depth;      /* of brackets */
-    bool after_return;   /* the last byte was \r */
-    uint64_t title_hash; /* of the latest title, which may stand again */
+    unsigned depth;       /* of brackets */
+    uint64_t group_lists; /* since a bracket round lists closed */
+    bool batched;         /* such a bracket closed inside another */
+    bool after_return;    /* the last byte was \r */
+    uint64_t title_hash;  /* of the latest title, which may stand again */
     char first_title[48];
 };
 

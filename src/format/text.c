@@ -73,6 +73,9 @@ static bool open_text(struct reader *reader, struct error *error) {
         return fail(error, "text with no row of numbers; it starts with '%s'", lines->first_title);
     if (status != INPUT_ROW)
         return status == INPUT_END && fail(error, "text with no row of numbers");
+    if (lines->token_table && lines->numbers.count == 2)
+        return fail(error, "by its heading a line is one token, not a row; join the logits in "
+                           "order of id: tail -n +2 FILE | cut -d, -f2 | paste -s | sample");
     text->pending = true;
     text->first_line = lines->list_line;
     if (lines->index_column && !lines->bracketed)
