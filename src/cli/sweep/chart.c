@@ -120,7 +120,7 @@ static void mark_x(const struct frame *frame, double x, const char *text, size_t
 
 static void mark_y(const struct frame *frame, double y, const char *text) {
     svg_line(frame->out, frame->left - 4, y, frame->left, y, INK);
-    svg_text(frame->out, frame->left - 7, y + 4, END, text, 8);
+    svg_text(frame->out, frame->left - 7, y + 4, END, text, 7);
 }
 
 /* Names as many levels as there is room for; a few long names are cut short instead. */
@@ -213,7 +213,7 @@ static void draw_lines(const struct frame *frame) {
         mark_x_levels(frame);
     }
     label_x(frame, x->to_scale || param_named(x->name) >= PARAM_NUMBERS ? "" : " (not to scale)");
-    label_unit(frame, frame->left - 66);
+    label_unit(frame, frame->left - 58);
     double key = frame->left;
     for (size_t series = 0; series < MOST_SERIES; series++) {
         if (has_series(frame, series)) {
@@ -245,7 +245,7 @@ static void draw_colour_bar(const struct frame *frame, struct ruler ruler) {
         svg_line(frame->out, x + 14, tick.place, x + 18, tick.place, INK);
         svg_text(frame->out, x + 21, tick.place + 4, "", tick.text, 8);
     }
-    label_unit(frame, x + 88);
+    label_unit(frame, x + 80);
 }
 
 static void draw_heat(const struct frame *frame) {
@@ -270,7 +270,7 @@ static void draw_heat(const struct frame *frame) {
         mark_y(frame, slot_middle(y, i, frame->bottom, frame->top), level_label(y, i));
     char name[48];
     snprintf(name, sizeof name, "--%s", y->name);
-    svg_upright(frame->out, frame->left - 66, (frame->top + frame->bottom) / 2, name);
+    svg_upright(frame->out, frame->left - 58, (frame->top + frame->bottom) / 2, name);
 }
 
 static void draw_panel(struct frame *frame, size_t column, size_t row) {

@@ -105,11 +105,14 @@ static bool check_neighbours(const struct shard *left, const struct shard *right
                     "mismatched shard: %s and %s are of different dumps, which differ in "
                     "row %" PRIu64,
                     left->path, right->path, b->first);
-    return !b->sequential || a->input_first == b->input_first ||
-           fail(error,
-                "mismatched shard: these settings depend on earlier rows, and %s was run "
-                "without them; name all files and choose one with --only",
-                right->path);
+    if (b->context_hash && a->input_first != b->input_first)
+        return fail(error,
+                    "mismatched shard: these settings depend on earlier rows, and %s was run "
+                    "without them; name all files and choose one with --only",
+                    right->path);
+    return a->context_hash == b->context_hash ||
+           fail(error, "mismatched shard: %s and %s were run with another prompt or vocabulary",
+                left->path, right->path);
 }
 
 static bool check_ends(const struct merge *merge, struct error *error) {

@@ -25,6 +25,14 @@ uint64_t hash_row(const struct row *row) {
     return hash;
 }
 
+uint64_t hash_context(const struct context *context) {
+    const struct ids *prompt = context->prompt;
+    uint64_t hash = hash_bytes(HASH_START, prompt->at, prompt->count * sizeof *prompt->at);
+    for (uint32_t i = 0; context->pieces && i < context->pieces->count; i++)
+        hash = hash_bytes(hash, context->pieces->at[i].bytes, context->pieces->at[i].length);
+    return hash | 1;
+}
+
 static void wire_bytes(struct wire *wire, void *bytes, size_t count) {
     if (!wire->reading) {
         fwrite(bytes, 1, count, wire->file);

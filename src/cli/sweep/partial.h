@@ -14,7 +14,7 @@ struct extent {
     uint64_t input_first;           /* the first row of its input */
     uint64_t first_hash, next_hash; /* of rows `first` and `end` */
     uint64_t input_ended;           /* there is no row `end` */
-    uint64_t sequential;            /* its results depend on the rows before it */
+    uint64_t context_hash;          /* 0 unless its results depend on the rows before it */
     uint64_t bad_rows;
     uint64_t table_hash;
 };
@@ -28,6 +28,7 @@ struct wire {
 };
 
 uint64_t hash_row(const struct row *row);
+uint64_t hash_context(const struct context *context); /* never 0 */
 
 /* Starts at the top of the file. Reading fills a zeroed table. */
 void wire_table(struct wire *wire, struct table *table);

@@ -67,8 +67,8 @@ static size_t place_among(const struct words *words, const char *word) {
 static bool add_columns(struct words *columns, const struct flags *flags, struct error *error) {
     for (size_t i = 0; i < flags->count; i++) {
         const char *name = flags->at[i].name;
-        if (param_named(name) != PARAM_SEED && place_among(columns, name) == columns->count &&
-            !words_add(columns, error, "%s", name))
+        if (param_named(name) != PARAM_SEED && flag_counts(flags, &flags->at[i]) &&
+            place_among(columns, name) == columns->count && !words_add(columns, error, "%s", name))
             return false;
     }
     return true;
@@ -271,19 +271,16 @@ void plan_free(struct plan *plan) {
     *plan = (struct plan){0};
 }
 
-bool plan_fingerprint(const struct plan *plan, const struct ids *prompt, uint64_t *hash,
-                      struct error *error) {
-    bool ok = true, remembers = false;
-    *hash = HASH_START;
+bool plan_fingerprint(struct plan *plan, struct error *error) {
+    bool ok = true;
+    uint64_t hash = HASH_START;
     for (size_t i = 0; ok && i < table_chain_count(&plan->table); i++) {
         struct words words = {0};
         ok = recipe_words(&plan->recipes[i], true, &words, error);
         for (size_t word = 0; word < words.count; word++)
-            *hash = hash_bytes(*hash, words.at[word], strlen(words.at[word]) + 1);
-        remembers |= recipe_has_memory(&plan->recipes[i]);
+            hash = hash_bytes(hash, words.at[word], strlen(words.at[word]) + 1);
         words_free(&words);
     }
-    if (remembers)
-        *hash = hash_bytes(*hash, prompt->at, prompt->count * sizeof *prompt->at);
+    plan->table.fingerprint = hash;
     return ok;
 }

@@ -19,8 +19,7 @@ bool plan_make(struct plan *plan, const struct request *request, const struct fl
                const char *cost, const struct ids *stop, struct error *error);
 void plan_free(struct plan *plan);
 
-/* A hash of the recipes, whatever files they were read from, and of a prompt that they use. */
-bool plan_fingerprint(const struct plan *plan, const struct ids *prompt, uint64_t *hash,
-                      struct error *error);
+/* Sets the table's fingerprint: a hash of the recipes, with the ids of any files that they name. */
+bool plan_fingerprint(struct plan *plan, struct error *error);
 
 #endif

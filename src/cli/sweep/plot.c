@@ -31,11 +31,13 @@ static size_t level_place(const struct factor *factor, const char *text) {
     return place;
 }
 
-/* Infinity for a level that is no number. */
+/* Infinity for a level that is no number; but `--eps auto` cuts nothing, and so goes first. */
 static double level_number(const struct factor *factor, const char *text) {
     enum param param = param_named(factor->name);
     struct error unreported;
     double value;
+    if (param == PARAM_EPS && strcmp(text, "auto") == 0)
+        return -INFINITY;
     return (param < PARAM_NUMBERS || param == PARAM_SEED) && parse_real(text, &value, &unreported)
                ? value
                : INFINITY;

@@ -128,8 +128,7 @@ static bool prepare(struct sweep *sweep, struct error *error) {
         return false;
     table->per_row = flags_get(flags, "per-row");
     table->vocab_size = session->header->vocab_size;
-    if ((flags_get(flags, "partial") &&
-         !plan_fingerprint(&sweep->plan, session->context.prompt, &table->fingerprint, error)) ||
+    if ((flags_get(flags, "partial") && !plan_fingerprint(&sweep->plan, error)) ||
         !(sweep->crew = crew_new(session, &sweep->plan, error)) ||
         !ledger_open(&sweep->ledger, table, flags, error))
         return false;
@@ -137,7 +136,7 @@ static bool prepare(struct sweep *sweep, struct error *error) {
     extent->input_first = session->header->first_row;
     extent->first = extent->end =
         session->first_row > extent->input_first ? session->first_row : extent->input_first;
-    extent->sequential = crew_is_sequential(sweep->crew);
+    extent->context_hash = crew_is_sequential(sweep->crew) ? hash_context(&session->context) : 0;
     if (!session->quiet) {
         announce(sweep);
         advise(sweep);

@@ -26,7 +26,7 @@ struct table {
     size_t shown;
     bool cost, per_row;
     uint32_t vocab_size;
-    uint64_t fingerprint; /* of all else that decides the results */
+    uint64_t fingerprint; /* of what the cells do not show */
 
     size_t draws, shapes, shown_draws, shown_shapes; /* set by table_lay_out */
 };

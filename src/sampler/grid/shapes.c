@@ -4,6 +4,9 @@
 
 #include <stdlib.h>
 
+/* A digest costs about as much as weighing a long band at this many temperatures. */
+enum { LONG_BAND = 8192, MANY_HEATS = 12 };
+
 struct survey {
     struct workspace *workspace;
     struct ranking ranking;
@@ -22,7 +25,7 @@ static int by_cut(const void *a, const void *b) {
     return (left->last > right->last) - (left->last < right->last);
 }
 
-/* Returns how many distinct temperatures there are. */
+/* Lists the distinct temperatures, rising, and returns how many. */
 static size_t find_heats(struct workspace *workspace, size_t count) {
     qsort(workspace->order, count, sizeof(struct ending *), by_temperature);
     size_t heats = 0;
@@ -37,14 +40,72 @@ static size_t find_heats(struct workspace *workspace, size_t count) {
     return heats;
 }
 
-static void weigh_band(struct survey *survey, const struct selection *band, rank_t last) {
+/* The band is the candidates of the span. They are in the ranking's `logits` once `gathered`. */
+struct band {
+    struct span span;
+    uint32_t count;
+    bool gathered;
+    struct blocks blocks;
+    struct selection row; /* those logits as a short row of their own */
+};
+
+static void gather(struct survey *survey, struct band *band) {
+    const struct workspace *workspace = survey->workspace;
     struct ranking *ranking = &survey->ranking;
+    if (band->gathered)
+        return;
+    band->gathered = true;
+    band->count = ranking_collect(ranking, band->span);
+    for (uint32_t i = band->count; i % BLOCK; i++)
+        ranking->logits[i] = -INFINITY;
+    band->blocks = (struct blocks){.row = ranking->logits,
+                                   .dtype = DTYPE_F32,
+                                   .flags = workspace->zeros,
+                                   .maxima = workspace->zeros};
+    band->row = (struct selection){
+        &band->blocks, workspace->all_blocks, (band->count + BLOCK - 1) / BLOCK, {0, RANK_LAST}};
+}
+
+/* NULL if a digest would not pay. */
+static const struct digest *digest_of(struct survey *survey, struct band *band) {
+    if (band->count < LONG_BAND)
+        return NULL;
+    size_t reaching = 0;
+    double hottest = 0;
+    for (size_t i = 0; i < survey->heat_count; i++) {
+        const struct heat *heat = &survey->workspace->heats[i];
+        reaching += heat->last >= band->span.last;
+        hottest = heat->last >= band->span.last ? heat->temperature : hottest;
+    }
+    if (reaching < MANY_HEATS || hottest < COLDEST)
+        return NULL;
+    gather(survey, band);
+    digest_fill(survey->workspace->digest, survey->ranking.logits, band->count,
+                survey->ranking.top.logit, hottest);
+    return survey->workspace->digest;
+}
+
+/* A long band is weighed where it lies, and only as deep as the temperature gives it weight. */
+static struct mass weigh_directly(struct ranking *ranking, const struct band *band) {
+    if (band->count < LONG_BAND && band->gathered)
+        return ranking->kernel->moments(&band->row, ranking_scale(ranking));
+    rank_t reach = ranking_at_depth(ranking, -NEGLIGIBLE_NATS * ranking->temperature);
+    struct selection part =
+        ranking_select(ranking, (struct span){band->span.after,
+                                              reach < band->span.last ? reach : band->span.last});
+    return ranking->kernel->moments(&part, ranking_scale(ranking));
+}
+
+static void weigh_band(struct survey *survey, struct band *band) {
+    const struct digest *digest = digest_of(survey, band);
     for (size_t i = 0; i < survey->heat_count; i++) {
         struct heat *heat = &survey->workspace->heats[i];
-        if (heat->last < last)
+        if (heat->last < band->span.last)
             continue;
-        ranking->temperature = heat->temperature;
-        struct mass mass = ranking->kernel->moments(band, ranking_scale(ranking));
+        survey->ranking.temperature = heat->temperature;
+        struct mass mass = digest && digest_serves(digest, heat->temperature)
+                               ? digest_weigh(digest, heat->temperature)
+                               : weigh_directly(&survey->ranking, band);
         sum_add(&heat->weight, mass.weight);
         sum_add(&heat->moment, mass.moment);
     }
@@ -56,42 +117,32 @@ static uint32_t raw_count(struct workspace *workspace) {
     return workspace->raw_count;
 }
 
-/* The band that runs to the end is most of the row, and is weighed where it lies. Returns whether
- * it leaves out no token of the raw row. */
-static bool add_tail(struct survey *survey, struct span span) {
-    struct selection band = ranking_select(&survey->ranking, span);
-    weigh_band(survey, &band, span.last);
-    survey->kept += survey->ranking.kernel->count(&band);
-    return survey->kept == raw_count(survey->workspace);
-}
-
-/* Other bands are sparse, so their logits are first gathered into a short row of their own. */
-static void add_band(struct survey *survey, struct span span) {
-    const struct workspace *workspace = survey->workspace;
+/* Patches may have changed the logits, so the raw ones are looked up. */
+static void add_raw_weight(struct survey *survey, struct band *band) {
+    struct workspace *workspace = survey->workspace;
     struct ranking *ranking = &survey->ranking;
-    bool tail = span.last == RANK_LAST;
-    if (tail && add_tail(survey, span)) {
+    if (band->span.last == RANK_LAST && survey->kept == raw_count(workspace)) {
         survey->raw_weight = (struct sum){ranking_weight_to(workspace->raw, RANK_LAST), 0};
         return;
     }
-    uint32_t count = ranking_collect(ranking, span);
-    if (count == 0)
-        return;
-    for (uint32_t i = count; i % BLOCK; i++)
-        ranking->logits[i] = -INFINITY;
-    struct blocks gathered = {.row = ranking->logits,
-                              .dtype = DTYPE_F32,
-                              .flags = workspace->zeros,
-                              .maxima = workspace->zeros};
-    struct selection band = {
-        &gathered, workspace->all_blocks, (count + BLOCK - 1) / BLOCK, {0, RANK_LAST}};
-    if (!tail) {
-        weigh_band(survey, &band, span.last);
-        survey->kept += count;
-    }
-    for (uint32_t i = 0; i < count; i++)
+    gather(survey, band);
+    for (uint32_t i = 0; i < band->count; i++)
         ranking->logits[i] = row_logit(workspace->row, (uint32_t)ranking->tokens[i]);
-    sum_add(&survey->raw_weight, ranking->kernel->weigh(&band, ranking_scale(workspace->raw)));
+    sum_add(&survey->raw_weight, ranking->kernel->weigh(&band->row, ranking_scale(workspace->raw)));
+}
+
+/* The band that runs to the end is most of the row, so it is gathered only if it must be. */
+static void add_band(struct survey *survey, struct span span) {
+    struct band band = {.span = span};
+    if (span.last == RANK_LAST)
+        band.count = ranking_count(&survey->ranking) - survey->kept;
+    else
+        gather(survey, &band);
+    if (band.count == 0)
+        return;
+    survey->kept += band.count;
+    weigh_band(survey, &band);
+    add_raw_weight(survey, &band);
 }
 
 static struct shape shape_so_far(struct survey *survey, const struct heat *heat) {

@@ -4,6 +4,7 @@
 
 #include "base/sum.h"
 #include "sampler/chain.h"
+#include "sampler/grid/digest.h"
 #include "sampler/grid/grid.h"
 #include "sampler/ranking_state.h"
 
@@ -55,6 +56,7 @@ struct workspace {
 
     struct ranking *ranking;
     struct reference *reference;
+    struct digest *digest;
 
     /* For taking an array of logits as a row: 0, 1, 2..., and zeros for its flags and maxima. */
     uint32_t *all_blocks;

@@ -13,10 +13,12 @@ struct workspace *workspace_new(const struct context *context, struct error *err
     workspace->raw = ranking_new(size, context->kernel, error);
     workspace->ranking = ranking_new(size, context->kernel, error);
     workspace->reference = reference_new(size);
+    workspace->digest = malloc(sizeof *workspace->digest);
     workspace->all_blocks = calloc(blocks, sizeof *workspace->all_blocks);
     workspace->zeros = calloc(blocks, sizeof(float));
     if (!workspace->raw || !workspace->ranking ||
-        !((workspace->reference && workspace->all_blocks && workspace->zeros) ||
+        !((workspace->reference && workspace->digest && workspace->all_blocks &&
+           workspace->zeros) ||
           fail_memory(error)) ||
         !workspace_reserve(workspace, 1, error)) {
         workspace_free(workspace);
@@ -41,6 +43,7 @@ void workspace_free(struct workspace *workspace) {
     reference_free(workspace->reference);
     free(workspace->all_blocks);
     free(workspace->zeros);
+    free(workspace->digest);
     free_room(workspace);
     free(workspace);
 }

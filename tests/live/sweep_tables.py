@@ -1,0 +1,34 @@
+"""sweep_tables.py STEM LINES: pandas and DuckDB must find in STEM.* what JSON itself does."""
+
+import json
+import sys
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+
+stem, lines = sys.argv[1], int(sys.argv[2])
+records = [json.loads(line) for line in Path(f"{stem}.jsonl").read_text().splitlines()]
+assert len(records) == lines
+expected = pd.DataFrame(records)
+assert set(expected.dry_sequence_breaker.dropna()) == {'"'}
+assert set(expected.ban.dropna()) == {"1,2"}
+
+tables = {
+    "pandas tsv": pd.read_table(f"{stem}.tsv"),
+    "pandas csv": pd.read_csv(f"{stem}.csv"),
+    "pandas jsonl": pd.read_json(f"{stem}.jsonl", lines=True),
+}
+for kind in ("tsv", "csv", "jsonl"):
+    tables[f"duckdb {kind}"] = duckdb.sql(f"select * from '{stem}.{kind}'").df()
+
+for name, table in tables.items():
+    assert list(table.columns) == list(expected.columns), name
+    for column in expected.columns:
+        want, got = expected[column], table[column]
+        assert list(want.isna()) == list(got.isna()), (name, column)
+        if pd.api.types.is_numeric_dtype(want):
+            assert pd.api.types.is_numeric_dtype(got), (name, column)
+            assert (want - got).abs().max() < 1e-9, (name, column)
+        else:
+            assert list(want.dropna()) == list(got.dropna()), (name, column)

@@ -1,0 +1,51 @@
+# Helpers for the tests of `sample sweep`.
+export DEMO=$ROOT/data/gpt2.logits.zst
+
+sweep() {
+    sample sweep -q "$@"
+}
+
+# column_of NAME: that column of the TSV on standard input, on one line.
+column_of() {
+    awk -F '\t' -v name="$1" '
+        NR == 1 { for (i = 1; i <= NF; i++) if ($i == name) at = i; if (!at) exit 1; next }
+        { printf "%s%s", (NR > 2 ? " " : ""), $at }
+        END { print "" }'
+}
+
+# swept NAME ARGUMENT...
+swept() {
+    local printed
+    printed=$(sweep "${@:2}") || return
+    column_of "$1" <<<"$printed"
+}
+
+# random_rows COUNT WIDTH SEED: text rows with many ties.
+random_rows() {
+    awk -v rows="$1" -v width="$2" -v state="$3" 'BEGIN {
+        for (r = 0; r < rows; r++) {
+            for (i = 0; i < width; i++) {
+                state = state * 48271 % 2147483647
+                printf "%s%s", (i ? " " : ""), int((state / 2147483647) ^ 4 * 64) / 8 - 2
+            }
+            print ""
+        }
+    }'
+}
+
+# as_separate_runs SETTINGS ARGUMENT...: each line's tokens and counts are those of plain sampling.
+as_separate_runs() {
+    local lines line place=0
+    mapfile -t lines <"$1"
+    sweep --per-row --settings "$1" "${@:2}" >swept.tsv || return
+    for line in "${lines[@]}"; do
+        # shellcheck disable=SC2086
+        sample -q --format tsv $line "${@:2}" | tail -n +2 | cut -f 1,2,4 >alone.tsv
+        [ -s alone.tsv ] || return
+        awk -F '\t' -v count=${#lines[@]} -v place=$place '
+            NR == 1 { for (i = 1; i <= NF; i++) at[$i] = i; next }
+            (NR - 2) % count == place { print $at["row"] "\t" $at["token"] "\t" $at["kept"] }
+            ' swept.tsv | diff alone.tsv - || { echo "differs: $line" && return 1; }
+        place=$((place + 1))
+    done
+}
