@@ -1,5 +1,6 @@
 #include "sampler/inspect.h"
 
+#include "sampler/chain.h"
 #include "sampler/ranking_state.h"
 
 #include <math.h>
@@ -104,8 +105,36 @@ uint32_t ranking_count_shared(struct ranking *a, struct ranking *b) {
     return a->kernel->count_shared(pair);
 }
 
+/* Saves a pass. The stages need the total to KERNEL_ERROR, which the subtraction keeps. */
+static void learn_weight(struct ranking *ranking, double total) {
+    if (ranking->known != REST_UNKNOWN)
+        return;
+    ranking->rest.weight = total - 1;
+    ranking->rough_error = 0;
+    ranking->known = REST_WEIGHT;
+}
+
 struct contrast ranking_contrast(struct ranking *a, struct ranking *b) {
     struct selection pair[] = {ranking_select(a, ranking_window(a)),
                                {.blocks = &b->blocks, .span = ranking_window(b)}};
-    return a->kernel->contrast(pair, (struct scale[]){ranking_scale(a), ranking_scale(b)});
+    struct contrast contrast =
+        a->kernel->contrast(pair, (struct scale[]){ranking_scale(a), ranking_scale(b)});
+    if (contrast.count == a->size) {
+        learn_weight(a, contrast.weights[0]);
+        learn_weight(b, contrast.weights[1]);
+    }
+    return contrast;
+}
+
+int32_t chain_resume(struct sampler *sampler, const struct row *row) {
+    struct chain *chain = (struct chain *)sampler;
+    if (sampler->sequential || chain->reference_only ||
+        (sampler->step_count > 0 && sampler->steps[0] == STAGE_BIAS))
+        return NO_TOKEN;
+    for (size_t step = 0; step < sampler->step_count; step++)
+        fast_step(chain, row, step);
+    if (chain->ranking->doubt)
+        return NO_TOKEN;
+    int32_t token = draw_race(chain->ranking, draw_for(chain->settings->seed, row->number)).token;
+    return chain->ranking->doubt ? NO_TOKEN : token;
 }

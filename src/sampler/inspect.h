@@ -3,7 +3,7 @@
 #define SAMPLER_INSPECT_H
 
 #include "sampler/ranking.h"
-#include "sampler/settings.h"
+#include "sampler/sampler.h"
 
 /* The value of a stage's flag at which a token passes between kept and dropped. */
 struct limit {
@@ -32,5 +32,9 @@ double ranking_weight_below(struct ranking *ranking, int32_t token);
 /* Of the candidates that two rankings of one size share. */
 uint32_t ranking_count_shared(struct ranking *a, struct ranking *b);
 struct contrast ranking_contrast(struct ranking *a, struct ranking *b);
+
+/* For a sampler of chain_new whose last call was kept(row, 0): takes that ranking through the steps
+ * and draws, without reading the row again. NO_TOKEN leaves both to `kept` and `next`. */
+int32_t chain_resume(struct sampler *sampler, const struct row *row);
 
 #endif

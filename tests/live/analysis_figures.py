@@ -76,6 +76,8 @@ def scores_of(kept, token, recent, before):
         "top": (place == 0, p[0]),
         "rank": (np.mean(by_rank), 0.5),
         "tail": (overlap(by_rank, (0.98, 2)), 0.02),
+        "far_tail": (overlap(by_rank, (1 - 1e-4, 2)), 1e-4),
+        "rarity": (np.mean([overlap(by_rank, (1 - t, 2)) / t for t in 0.1 ** np.arange(3, 11)]), 1),
         "last": (few and place == len(p) - 1, few * p[-1]),
         "recent": (token in recent, p[np.isin(kept.tokens, recent)].sum()),
         "id": (np.mean(by_id), 0.5),
@@ -87,12 +89,15 @@ def scores_of(kept, token, recent, before):
 def p_values(scores):
     odds = np.exp([sign * 2.0**power for power in range(-4, 3) for sign in (1, -1)])
     tests, total = {}, 0
-    for name in scores[0]:
+    for name in scores[0].keys() - {"rarity"}:
         seen, mean = np.array([row[name] for row in scores], float).T[:, :, None]
         wealth = np.cumprod((1 + (odds - 1) * seen) / (1 + (odds - 1) * mean), axis=0).mean(axis=1)
         if name == "last":
             wealth = 0.2 * wealth + 0.8 * np.cumprod((1 - seen) / (1 - mean))
-        total = total + wealth * (1 / 2 if name == "last" else 1 / 14)
+        if name == "far_tail":
+            bets = 0.25 / np.arange(1, len(scores) + 1)
+            wealth = np.cumprod(1 - bets + bets * [row["rarity"][0] for row in scores])
+        total = total + wealth * (1 / 2 if name == "last" else 1 / 16)
         tests[name] = {"seen": seen.sum(), "expected": mean.sum(), "p": 1 / max(1, wealth.max())}
     return {"tests": tests, "p": 1 / max(1, total.max()), "log10_p": -np.log10(max(1, total.max()))}
 

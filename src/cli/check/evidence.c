@@ -7,6 +7,11 @@
 /* The tail is this share of the kept mass, at the end of the ranking. */
 #define TAIL 0.02
 
+/* The far tail, and how many tails, from ten times that and each a tenth of the last, make up a
+ * token's rarity. The least is still far above the error of the sums. */
+#define FAR_TAIL 1e-4
+#define RARE_TAILS 8
+
 /* With more candidates than this, the last is too unlikely to be worth finding. */
 #define MOST_FOR_LAST 1024
 
@@ -24,6 +29,10 @@ static double overlap(struct stretch own, struct stretch other) {
     double from = fmax(other.start - own.start, 0);
     double to = fmin(other.start + other.length - own.start, own.length);
     return to > from ? (to - from) / own.length : 0;
+}
+
+static double in_tail(struct stretch own, double tail) {
+    return overlap(own, (struct stretch){1 - tail, 1});
 }
 
 static void score_events(const struct evidence *evidence, struct ranking *kept, int32_t token,
@@ -49,6 +58,7 @@ struct scores evidence_scores(const struct evidence *evidence, struct ranking *k
                               int32_t token) {
     struct scores scores = {.means = {[TEST_DEPTH] = 0.5,
                                       [TEST_TAIL] = TAIL,
+                                      [TEST_FAR_TAIL] = FAR_TAIL,
                                       [TEST_ID] = 0.5,
                                       [TEST_SAME_BY_RANK] = evidence->by_rank.length,
                                       [TEST_SAME_BY_ID] = evidence->by_id.length}};
@@ -61,7 +71,12 @@ struct scores evidence_scores(const struct evidence *evidence, struct ranking *k
         (struct stretch){ranking_weight_to(kept, ranking_rank(kept, token) - 1) / total, p};
     scores.by_id = (struct stretch){ranking_weight_below(kept, token) / total, p};
     scores.seen[TEST_DEPTH] = scores.by_rank.start + p / 2;
-    scores.seen[TEST_TAIL] = overlap(scores.by_rank, (struct stretch){1 - TAIL, 1});
+    scores.seen[TEST_TAIL] = in_tail(scores.by_rank, TAIL);
+    scores.seen[TEST_FAR_TAIL] = in_tail(scores.by_rank, FAR_TAIL);
+    for (int i = 0; i < RARE_TAILS; i++) {
+        double tail = FAR_TAIL * pow(10, 1 - i);
+        scores.rarity += in_tail(scores.by_rank, tail) / tail / RARE_TAILS;
+    }
     scores.seen[TEST_ID] = scores.by_id.start + p / 2;
     scores.seen[TEST_SAME_BY_RANK] = overlap(scores.by_rank, evidence->by_rank);
     scores.seen[TEST_SAME_BY_ID] = overlap(scores.by_id, evidence->by_id);
@@ -76,6 +91,7 @@ struct scores scores_mixed(const struct scores *spared, const struct scores *str
     double after = p > 0 ? chance * struck->p / p : 0;
     struct scores mixed = after > 0.5 ? *struck : *spared;
     mixed.p = p;
+    mixed.rarity = (1 - after) * spared->rarity + after * struck->rarity;
     mixed.forced = spared->forced || (chance == 1 && struck->forced);
     for (enum test test = 0; test < TEST_XTC; test++) {
         mixed.means[test] = (1 - chance) * spared->means[test] + chance * struck->means[test];
@@ -107,11 +123,13 @@ static double settle(struct account *account, double seen, double mean, double n
     if (never_stake > 0)
         account->log_wealth[ODDS] += log1p(-fmin(seen, 1)) - log1p(-mean);
     stakes[ODDS] = never_stake;
-    sum_add(&account->seen, seen);
-    sum_add(&account->mean, mean);
-    double log_wealth = log_weighted_sum(account->log_wealth, stakes, ODDS + 1);
-    account->log_peak = fmax(account->log_peak, log_wealth);
-    return log_wealth;
+    return log_weighted_sum(account->log_wealth, stakes, ODDS + 1);
+}
+
+/* One wild token, as from a wrong index, must be enough. So this is a single bet at long odds, of
+ * a share of its wealth that falls so that n honest rows cost only the fourth root of n. */
+static double settle_rarity(struct account *account, double rarity, uint64_t earlier_rows) {
+    return account->log_wealth[0] += log1p((rarity - 1) / 4 / (double)(earlier_rows + 1));
 }
 
 static void remember(struct evidence *evidence, int32_t token) {
@@ -134,8 +152,14 @@ void evidence_add(struct evidence *evidence, const struct scores *scores, int32_
     double log_wealth[TEST_COUNT], stakes[TEST_COUNT];
     for (enum test test = 0; test < tests; test++) {
         bool last = test == TEST_LAST;
-        log_wealth[test] = settle(&evidence->accounts[test], scores->seen[test],
-                                  scores->means[test], last ? NEVER_STAKE : 0);
+        struct account *account = &evidence->accounts[test];
+        double seen = scores->seen[test], mean = scores->means[test];
+        log_wealth[test] = test == TEST_FAR_TAIL
+                               ? settle_rarity(account, scores->rarity, evidence->rows)
+                               : settle(account, seen, mean, last ? NEVER_STAKE : 0);
+        account->log_peak = fmax(account->log_peak, log_wealth[test]);
+        sum_add(&account->seen, seen);
+        sum_add(&account->mean, mean);
         stakes[test] = last ? LAST_STAKE : (1 - LAST_STAKE) / (double)(tests - 1);
     }
     evidence->log_peak = fmax(evidence->log_peak, log_weighted_sum(log_wealth, stakes, tests));

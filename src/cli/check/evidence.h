@@ -16,6 +16,7 @@ enum test {
     TEST_TOP,
     TEST_DEPTH,
     TEST_TAIL,
+    TEST_FAR_TAIL,
     TEST_LAST,
     TEST_REPEAT,
     TEST_ID,
@@ -36,6 +37,7 @@ struct stretch {
 struct scores {
     double p;
     double means[TEST_COUNT], seen[TEST_COUNT];
+    double rarity; /* has mean 1, and grows tenfold for each power of ten further into the tail */
     struct stretch by_rank, by_id;
     bool forced; /* there is one candidate */
 };

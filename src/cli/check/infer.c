@@ -44,15 +44,16 @@ void inference_init(struct inference *inference, const struct subject *subject) 
     }
 }
 
-static bool add_to_fits(struct inference *inference, const struct subject *subject,
-                        struct error *error) {
+/* Returns the input of the last of the stages. */
+static struct ranking *add_to_fits(struct inference *inference, const struct subject *subject,
+                                   struct error *error) {
     int32_t token = subject->row->recorded;
     struct ranking *input = NULL;
     for (size_t i = 0; i < FITTED_STAGES; i++) {
         struct fit *fit = &inference->fits[i];
         if ((i == 0 || fit->steps_before != fit[-1].steps_before) &&
             !(input = subject_kept(subject, fit->steps_before, error)))
-            return false;
+            return NULL;
         if (ranking_logit(input, token) == -INFINITY)
             continue;
         struct limit limit = ranking_limit(input, stage_param(fit->stage), token);
@@ -63,15 +64,11 @@ static bool add_to_fits(struct inference *inference, const struct subject *subje
             fit->row = subject->row->number;
         }
     }
-    return true;
+    return input;
 }
 
 bool inference_add(struct inference *inference, const struct subject *subject,
                    struct error *error) {
-    if (!add_to_fits(inference, subject, error))
-        return false;
-    if (inference->spoiler)
-        return true;
     uint32_t kept = UINT32_MAX;
     if (inference->other_cuts) {
         struct ranking *final = subject_kept(subject, subject->sampler->step_count, error);
@@ -79,7 +76,11 @@ bool inference_add(struct inference *inference, const struct subject *subject,
             return false;
         kept = ranking_count(final);
     }
-    struct ranking *uncut = subject_kept(subject, inference->patching_steps, error);
+    struct ranking *uncut = add_to_fits(inference, subject, error);
+    if (!uncut || inference->spoiler)
+        return uncut;
+    if (inference->fits[FITTED_STAGES - 1].steps_before != inference->patching_steps)
+        uncut = subject_kept(subject, inference->patching_steps, error);
     if (uncut && ranking_logit(uncut, subject->row->recorded) > -INFINITY)
         thermometer_add(&inference->thermometer, uncut, subject->row->recorded, kept);
     return uncut;

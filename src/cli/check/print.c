@@ -4,6 +4,9 @@
 #include <inttypes.h>
 #include <math.h>
 
+#define FAR_TOO_UNLIKELY                                                                           \
+    "some tokens are far too unlikely: a wrong id, or a much higher temperature"
+
 /* With what it means that a score runs high, or low. */
 static const struct {
     const char *name;
@@ -18,6 +21,7 @@ static const struct {
                     "likely tokens come too often: a lower temperature, or a tighter cut"},
     [TEST_TAIL] = {"last 2% of the mass", false, "the tail comes too often: a higher temperature",
                    "the tail comes too seldom: a tighter cut, or a temperature below 1 before it"},
+    [TEST_FAR_TAIL] = {"last 0.01% of it", false, FAR_TOO_UNLIKELY, FAR_TOO_UNLIKELY},
     [TEST_LAST] = {"last kept token", false,
                    "the last kept token comes too often: it gets the mass that a cut took",
                    "the last kept token comes too seldom: the cut falls early"},

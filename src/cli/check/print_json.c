@@ -26,6 +26,7 @@ static void print_tests(const struct audit *audit, struct json_line *line) {
         [TEST_TOP] = "top",
         [TEST_DEPTH] = "rank",
         [TEST_TAIL] = "tail",
+        [TEST_FAR_TAIL] = "far_tail",
         [TEST_LAST] = "last",
         [TEST_REPEAT] = "recent",
         [TEST_ID] = "id",

@@ -3,6 +3,7 @@
 #define CLI_DIFF_COMPARISON_H
 
 #include "cli/analysis/inquiry.h"
+#include "cli/diff/glossary.h"
 #include "cli/diff/verdict.h"
 
 struct comparison {
@@ -11,6 +12,7 @@ struct comparison {
     struct recipe rival;     /* its chain, for two chains */
     struct sampler *sampler; /* the second side's */
     struct words names[2];   /* a file, or a chain's flags */
+    struct glossary glossary;
     struct verdict verdict;
     uint64_t most_listed;
     struct table listing;

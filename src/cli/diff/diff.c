@@ -19,6 +19,22 @@ static bool check_files(const struct arguments *arguments, bool chains, struct e
            fail(error, "only one of the dumps can be standard input");
 }
 
+static bool share_numbers(struct comparison *comparison, char *const *files, struct error *error) {
+    const struct header *header = comparison->inquiry.session.header;
+    bool unnumbered = numbered_by_appearance(header);
+    if (unnumbered != numbered_by_appearance(comparison->second.header))
+        return fail(error,
+                    "%s names tokens by text and %s by id, so they cannot be compared; ask the "
+                    "server for ids",
+                    files[!unnumbered], files[unnumbered]);
+    if (!unnumbered)
+        return true;
+    if (!glossary_init(&comparison->glossary, header->vocab_size, error))
+        return false;
+    comparison->inquiry.page.vocab = names_vocab(comparison->glossary.names);
+    return true;
+}
+
 /* The second dump is read as the first is, but the chain and the vocabulary are the first's. */
 static bool open_second_dump(struct comparison *comparison, const struct arguments *arguments,
                              struct error *error) {
@@ -34,14 +50,11 @@ static bool open_second_dump(struct comparison *comparison, const struct argumen
     }
     ok = ok && session_open(second, &flags, files + 1, 1, false, error);
     flags_free(&flags);
-    if (!ok)
+    if (!ok || !share_numbers(comparison, files, error))
         return false;
     if (first->header->vocab_size != second->header->vocab_size)
         return fail(error, "%s has %u logits a row and %s has %u, so they cannot be compared",
                     files[0], first->header->vocab_size, files[1], second->header->vocab_size);
-    if (first->header->vocab || second->header->vocab)
-        session_warn(first, "rows are compared id by id, and a format that names tokens by their "
-                            "text may number them differently in each file");
     comparison->verdict.partial = first->header->partial || second->header->partial;
     return words_add(&comparison->names[0], error, "%s", files[0]) &&
            words_add(&comparison->names[1], error, "%s", files[1]);
@@ -99,7 +112,6 @@ static bool draw_both(const struct subject *sides, struct difference *difference
         if (!sampler->ops->next(sampler, *bad ? &followed : sides->row, false, &choice, error))
             return false;
         difference->drawn[*bad] = choice.token;
-        difference->recorded[*bad] = sides[*bad].row->recorded;
         followed.recorded = sides->row->recorded != NO_TOKEN ? sides->row->recorded : choice.token;
     }
     return true;
@@ -112,16 +124,19 @@ static bool compare(struct comparison *comparison, const struct slot *const *slo
     const struct subject sides[] = {
         {inquiry->sampler, &inquiry->session.recipe.settings, &slots[0]->row},
         {comparison->sampler, &second_recipe(comparison)->settings, &slots[1]->row}};
-    struct difference difference = {.row = sides->row->number};
-    bool wanted = difference.row >= inquiry->session.first_row;
+    struct difference difference = {.row = sides->row->number,
+                                    .drawn = {NO_TOKEN, NO_TOKEN},
+                                    .recorded = {sides[0].row->recorded, sides[1].row->recorded}};
+    bool wanted = difference.row >= inquiry->session.first_row,
+         own = !inquiry->session.recipe.engine;
     size_t bad = 0;
-    if (wanted &&
-        !(verdict->chains ? compare_chains : compare_rows)(sides, &difference, &bad, error)) {
+    if (wanted && !(verdict->chains ? compare_chains(sides, &difference, &bad, error)
+                                    : compare_rows(sides, own, &difference, &bad, error))) {
         for (size_t side = 0; side < 2; side++)
             pass_bad_row(sides[side].sampler, sides[side].row);
         return inquiry_bad_row(inquiry, slots[bad], error);
     }
-    if (!draw_both(sides, &difference, &bad, error))
+    if (difference.drawn[0] == NO_TOKEN && !draw_both(sides, &difference, &bad, error))
         return inquiry_bad_row(inquiry, slots[bad], error);
     if (!slot_intact(slots[0], error) || !slot_intact(slots[1], error))
         return false;
@@ -166,6 +181,10 @@ static bool compare_all(struct comparison *comparison, struct slot *slots, struc
             return true;
         }
         uint64_t arrived = clock_ns();
+        for (size_t i = 0; comparison->glossary.names && i < count; i++)
+            if (!glossary_translate(&comparison->glossary, i, sessions[i]->header->vocab,
+                                    &slots[i].row, error))
+                return false;
         if (!compare(comparison, (const struct slot *[]){&slots[0], &slots[count - 1]}, error))
             return false;
         timings_add_row(&sessions[0]->timings, arrived - asked, clock_ns() - arrived);
@@ -197,6 +216,7 @@ static enum status run_diff(const struct arguments *arguments, struct error *err
         prepare(&comparison, arguments, error) ? diff(&comparison, error) : STATUS_ERROR;
     sampler_free(comparison.sampler);
     recipe_free(&comparison.rival);
+    glossary_free(&comparison.glossary);
     session_close(&comparison.second);
     words_free(&comparison.names[0]);
     words_free(&comparison.names[1]);

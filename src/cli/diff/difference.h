@@ -29,8 +29,9 @@ struct difference {
 /* The tokens that both sides keep, as a share of those that either does. */
 double difference_overlap(const struct difference *difference);
 
-/* Each leaves the samplers where they were. A failure sets `bad` to the side that refused. */
-bool compare_rows(const struct subject *sides, struct difference *difference, size_t *bad,
+/* Each leaves the samplers where they were. A failure sets `bad` to the side that refused. With
+ * our `own` chain, the tokens may be drawn on the way, and then `drawn` is set. */
+bool compare_rows(const struct subject *sides, bool own, struct difference *difference, size_t *bad,
                   struct error *error);
 bool compare_chains(const struct subject *sides, struct difference *difference, size_t *bad,
                     struct error *error);

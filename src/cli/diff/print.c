@@ -58,7 +58,7 @@ static void print_gauges(struct page *page, const struct verdict *verdict) {
     for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++) {
         const struct gauge_summary *summary = &verdict->gauges[gauge];
         const double values[] = {gauge_mean(verdict, gauge), summary->worst};
-        table.tone = summary->worst > verdict->tolerance[gauge] ? TONE_BAD : TONE_PLAIN;
+        table.tone = verdict_exceeds(verdict, gauge, summary->worst) ? TONE_BAD : TONE_PLAIN;
         table_add(&table, "%s", names[gauge]);
         for (size_t i = 0; i < 2; i++)
             table_add(&table, "%s",

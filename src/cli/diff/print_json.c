@@ -26,7 +26,7 @@ static void print_stages(struct json_line *line, const enum stage *stages) {
 void comparison_list_json(const struct comparison *comparison, const struct difference *difference,
                           bool beyond) {
     const struct distance *distance = &difference->distance;
-    struct json_line line = line_begin(comparison->inquiry.session.vocab);
+    struct json_line line = line_begin(comparison->inquiry.page.vocab);
     line_string(&line, "type", "row");
     line_count(&line, "row", difference->row);
     line_bool(&line, "ok", !beyond);

@@ -1,6 +1,7 @@
 #include "cli/diff/verdict.h"
 
 #include "base/number.h"
+#include "sampler/rules.h"
 
 #include <math.h>
 #include <strings.h>
@@ -48,6 +49,10 @@ static bool count_if(struct occurrence *occurrence, bool holds,
     return holds;
 }
 
+bool verdict_exceeds(const struct verdict *verdict, enum gauge gauge, double value) {
+    return value * NEARLY > verdict->tolerance[gauge];
+}
+
 static bool add_gauges(struct verdict *verdict, const struct difference *difference) {
     const double values[GAUGE_COUNT] = {difference->distance.logit, difference->distance.kl,
                                         1 - difference_overlap(difference)};
@@ -59,7 +64,7 @@ static bool add_gauges(struct verdict *verdict, const struct difference *differe
             summary->worst = values[gauge];
             summary->worst_row = difference->row;
         }
-        beyond |= values[gauge] > verdict->tolerance[gauge];
+        beyond |= verdict_exceeds(verdict, gauge, values[gauge]);
     }
     verdict->rows++;
     return beyond;

@@ -39,6 +39,9 @@ const char *gauge_name(enum gauge gauge);
 /* Reads --tolerance, and --vs for whether it is given. */
 bool verdict_init(struct verdict *verdict, const struct flags *flags, struct error *error);
 
+/* Rounding does not take a value that equals its tolerance past it. */
+bool verdict_exceeds(const struct verdict *verdict, enum gauge gauge, double value);
+
 /* Returns whether the row is beyond the tolerance. */
 bool verdict_add(struct verdict *verdict, const struct difference *difference);
 
