@@ -42,6 +42,7 @@ load dumps
     same "$(contents --batch 0 "$DUMPS/rows-steps-1.npy")" "$expected"
     same "$(tokens --temp 0 --batch 5 "$DUMPS/rows-f32.npy")" "$(tokens --temp 0 --rows 5 "$DUMPS/rows.txt")"
     contains "$(warnings --batch 1 "$DUMPS/batch-second.npy")" "add --batch-axis 1"
+    refuses "llama-results input has none" --batch 0 --batch-axis 1 "$DUMPS/llama-results.gguf"
     refuses "text input has none" --batch 1 "$DUMPS/rows.txt"
 }
 

@@ -70,7 +70,7 @@ static bool open_format(struct reader *reader, struct error *error) {
     const struct format *format = reader->format;
     if (options->tensor && !format->has_tensors)
         return fail(error, "--tensor chooses within safetensors, but this is %s", format->name);
-    if (options->batch > 0 && !format->has_batches)
+    if ((options->batch > 0 || options->batch_axis) && !format->has_batches)
         return fail(error, "--batch chooses within a batch, but %s input has none", format->name);
     if (!(reader->state = calloc(1, format->state_size + 1)))
         return fail_memory(error);
