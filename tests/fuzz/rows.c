@@ -67,6 +67,9 @@ static void compare(const struct outcome *a, const struct outcome *b, size_t fro
 static void try_options(struct input_options options, const uint8_t *data, size_t size) {
     struct memory_file file = memory_file(data, size);
     char *path = file.path;
+    /* Filling partial rows of the assumed size would take nearly all the time. */
+    if (strstr(FORMATS, "top-logprobs") && !options.vocab_size && size % 32)
+        options.vocab_size = 400;
     options.files = &path;
     options.file_count = 1;
     struct outcome whole = read_rows(&options, 0);
