@@ -22,7 +22,7 @@ from bench import (
 
 GRIDS = {
     "5 top-p, 10 temp, 20 seeds": "--top-p 0.8,0.85,0.9,0.95,0.99 --temp 0.5:1.4:0.1 --seed 1:20",
-    "10 top-p, min-p and temp": "--top-p 0.5:0.95:0.05 --min-p 0.01:0.1:0.01 --temp 0.5:1.4:0.1 -s 1",
+    "10 top-p, min-p, temp": "--top-p 0.5:0.95:0.05 --min-p 0.01:0.1:0.01 --temp 0.5:1.4:0.1 -s 1",
 }
 
 
