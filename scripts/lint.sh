@@ -20,9 +20,10 @@ tidy() {
     */avx2.c) flags+=(-march=haswell) ;;
     */avx512.c) flags+=(-march=skylake-avx512) ;;
     */neon.c) flags+=(--target=aarch64-linux-gnu) ;;
+    tests/fuzz/rows.c) flags+=(-DFORMATS='""') ;;
     esac
     clang-tidy --quiet "$1" -- "${flags[@]}" -Isrc -isystem "$deps/conda/include" \
-        -DVERSION='"0"' -DFORMATS='""' 2>&1 | grep -v 'warnings\? generated'
+        -DVERSION='"0"' 2>&1 | grep -v 'warnings\? generated'
     return "${PIPESTATUS[0]}"
 }
 export -f tidy

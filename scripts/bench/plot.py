@@ -45,8 +45,8 @@ def svg(timings: dict[str, Timing], hardware: str) -> str:
         text((LEFT + WIDTH - RIGHT) / 2, bottom + 40, "mean microseconds a token", "middle"),
     ]
     legend = ("floor: one pass", FLOOR), ("sample", OURS), ("libllama", PEER)
-    for x, (name, colour) in zip((440, 580, 670), legend, strict=True):
-        parts += [mark(x, 62, colour), text(x + 11, 66, name)]
+    for left, (name, colour) in zip((440, 580, 670), legend, strict=True):
+        parts += [mark(left, 62, colour), text(left + 11, 66, name)]
     for power in range(least, most + 1):
         x = place(10**power)
         parts += [

@@ -85,7 +85,7 @@ static void warn_of_padding(struct output *output, const struct sampled_row *row
     bool past = (uint32_t)token >= known;
     session_warn(session,
                  "row %" PRIu64 ": token %d is padding, which the vocabulary has no text for; "
-                                "--ban %u%s keeps it from being drawn",
+                 "--ban %u%s keeps it from being drawn",
                  row->number, token, past ? known : (uint32_t)token, past ? "-" : "");
 }
 

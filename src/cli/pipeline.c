@@ -11,6 +11,9 @@
 /* Results that may wait for an earlier one, for each thread. */
 #define BACKLOG 8
 
+/* Copying a mapped row is cheaper than faulting it in, but each thread then holds a row. */
+#define MOST_COPYING_THREADS 8
+
 struct entry {
     enum { ENTRY_EMPTY, ENTRY_RESULT, ENTRY_END, ENTRY_FAILED } state;
     uint64_t read_time, work_time;
@@ -92,6 +95,8 @@ static bool do_row(struct worker *worker) {
     flow->exhausted = status != INPUT_ROW;
     pthread_mutex_unlock(&flow->reading);
 
+    if (status == INPUT_ROW && pipeline->threads <= MOST_COPYING_THREADS)
+        slot_fetch(&worker->slot);
     uint64_t arrived = clock_ns();
     bool worked =
         status == INPUT_ROW && pipeline->work(pipeline->context, worker->number, &worker->slot,

@@ -196,17 +196,30 @@ static uint32_t find(const float *values, uint32_t count, float low, float high,
     return (uint32_t)(next - places);
 }
 
-static void rescan(const struct blocks *blocks, const uint32_t *list, uint32_t count) {
+INLINE floats live_maxima(const struct blocks *blocks, uint32_t block) {
     _Alignas(64) float room[BLOCK];
-    for (uint32_t n = 0; n < count; n++) {
-        const float *logits = block_logits(blocks, list[n], room);
-        uint64_t live = block_live(blocks, list[n]);
-        floats best = splat(-INFINITY);
-        UNROLL for (int i = 0; i < BLOCK; i += LANES) {
-            best = larger(best, or_nothing(load_at(logits, DTYPE_F32, i), (unsigned)(live >> i)));
-        }
-        blocks->maxima[list[n]] = greatest_lane(best);
+    const float *logits = block_logits(blocks, block, room);
+    uint64_t live = block_live(blocks, block);
+    floats best = splat(-INFINITY);
+    UNROLL for (int i = 0; i < BLOCK; i += LANES) {
+        best = larger(best, or_nothing(load_at(logits, DTYPE_F32, i), (unsigned)(live >> i)));
     }
+    return best;
+}
+
+static void rescan(const struct blocks *shared, const uint32_t *list, uint32_t count) {
+    const struct blocks blocks = *shared;
+    for (; count >= LANES; list += LANES, count -= LANES) {
+        floats vectors[LANES];
+        float maxima[LANES];
+        for (int i = 0; i < LANES; i++)
+            vectors[i] = live_maxima(&blocks, list[i]);
+        store_maxima(vectors, maxima);
+        for (int i = 0; i < LANES; i++)
+            blocks.maxima[list[i]] = maxima[i];
+    }
+    for (uint32_t i = 0; i < count; i++)
+        blocks.maxima[list[i]] = greatest_lane(live_maxima(&blocks, list[i]));
 }
 
 static uint64_t members(const struct blocks *blocks, uint32_t block, struct span span) {

@@ -153,11 +153,14 @@ static float *copy_block(struct ranking *ranking, uint32_t block) {
 
 static void apply_mask(struct ranking *ranking) {
     struct blocks *blocks = &ranking->blocks;
-    for (uint32_t i = 0; i < ranking->masked_count; i++) {
-        uint32_t block = ranking->masked[i];
-        blocks->flags[block] |= BLOCK_MASKED;
-        blocks->live[block] = ranking->allowed[block];
-        blocks->maxima[block] = -INFINITY;
+    /* Locals, since a store of a byte could change any of them as far as the compiler knows. */
+    const struct blocks own = *blocks;
+    const uint64_t *allowed = ranking->allowed;
+    for (const uint32_t *block = ranking->masked, *end = block + ranking->masked_count; block < end;
+         block++) {
+        own.flags[*block] |= BLOCK_MASKED;
+        own.live[*block] = allowed[*block];
+        own.maxima[*block] = -INFINITY;
     }
     ranking->kernel->rescan(blocks, ranking->partial, ranking->partial_count);
 }

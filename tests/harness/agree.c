@@ -322,7 +322,7 @@ static bool run_case(uint64_t key, struct totals *totals) {
 
 int main(int argc, char **argv) {
     struct error error = {"usage: agree CASES [SEED]"};
-    uint64_t cases, seed = 1, failures = 0;
+    uint64_t cases = 0, seed = 1, failures = 0;
     require(argc > 1 && parse_unsigned(argv[1], 1, UINT32_MAX, &cases, &error) &&
                 (argc < 3 || parse_unsigned(argv[2], 0, UINT64_MAX, &seed, &error)),
             &error);
