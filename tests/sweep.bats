@@ -250,6 +250,16 @@ rounded() {
     same "$(echo x*)" 'x*'
 }
 
+@test "an output file replaces only one of its own kind" {
+    echo 1 2 | tee a >b
+    refuses 'a is a file of another kind' sweep --temp 1,2 --plot a b
+    refuses 'a is a file of another kind' sweep -s 1 --partial a b
+    cmp a b
+    sweep --temp 1,2 --plot plot.svg a >/dev/null
+    sweep --top-k 1,2 --plot plot.svg a >/dev/null
+    contains "$(cat plot.svg)" 'A sweep of --top-k'
+}
+
 @test "a thousand settings need no row-sized scratch each" {
     [ -z "${SANITIZED-}" ] || skip 'the sanitizers reserve terabytes of addresses'
     head -c 2000000 /dev/zero >rows

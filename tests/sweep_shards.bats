@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Shards, --merge, and the manual's recipe for GNU parallel.
+# shellcheck disable=SC2030,SC2031 # each test has a GRID of its own
 load common
 load sweep
 

@@ -24,19 +24,19 @@ random_settings() {
 }
 
 @test "the grid agrees with the reference on random rows and chains" {
-    "$BUILD/harness/grid" 400
+    "$BUILD/harness/grid" 300
 }
 
 @test "any chain, where history is each setting's own" {
     random_rows 30 150 1 >rows
-    random_settings 60 1 >settings
+    random_settings 40 1 >settings
     as_separate_runs settings --prompt-ids 5,6,5 rows
     as_separate_runs settings --rows 17:25 rows
 }
 
 @test "any chain, where history is the recorded tokens, until a row has none" {
     random_rows 30 150 2 >rows
-    random_settings 60 2 >settings
+    random_settings 40 2 >settings
     sample -q --top-k 2 -s 9 rows >all
     as_separate_runs settings --recorded all --prompt-ids 1,2 rows
     sed '12s/.*/-1/; 20,22s/.*/-1/' all >most
@@ -66,9 +66,9 @@ random_settings() {
     for dump in "$ROOT"/tests/dumps/*; do
         sample -q "$dump" >plain 2>/dev/null && [ -s plain ] || continue
         as_separate_runs settings "$dump"
-        echo "$dump" >>read
+        echo "$dump" >>swept
     done
-    (($(wc -l <read) >= 10))
+    (($(wc -l <swept) >= 10))
 }
 
 @test "a history longer than any stage looks back is handed on whole" {

@@ -123,7 +123,8 @@ static void choose_chain(const struct trial *trial, struct random random, uint64
 
 static void choose_grid(struct trial *trial, const struct context *reference) {
     struct random *random = &trial->random;
-    uint64_t stages = random_bits(random) & random_bits(random);
+    uint64_t stages = random_bits(random);
+    stages &= stages >> 32;
     stages |= one_in(random, 4) ? 0 : 1U << STAGE_TEMPERATURE;
     stages |= one_in(random, 2) ? 0 : 1U << STAGE_TOP_P | 1U << STAGE_MIN_P;
     trial->count = 1 + random_below(random, CHAINS);
@@ -237,7 +238,7 @@ static bool run_case(uint64_t key, struct totals *totals) {
 }
 
 int main(int argc, char **argv) {
-    uint64_t cases, seed = 1, failures = 0;
+    uint64_t cases = 0, seed = 1, failures = 0;
     error_set(&error, "usage: grid CASES [SEED]");
     require(argc > 1 && parse_unsigned(argv[1], 1, UINT32_MAX, &cases, &error) &&
             (argc < 3 || parse_unsigned(argv[2], 0, UINT64_MAX, &seed, &error)));

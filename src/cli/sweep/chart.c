@@ -67,7 +67,8 @@ static const struct {
                        {"#009e73", "2 3", "m0 -4l4 7h-8z"}};
 
 /* Points of viridis, whose lightness rises steadily under every kind of colour blindness. */
-static const unsigned char ramp[][3] = {
+enum { RAMP_POINTS = 5 };
+static const unsigned char ramp[RAMP_POINTS][3] = {
     {68, 1, 84}, {59, 82, 139}, {33, 145, 140}, {94, 201, 98}, {253, 231, 37}};
 
 struct frame {
@@ -224,7 +225,7 @@ static void draw_lines(const struct frame *frame) {
 }
 
 static void fill_box(FILE *out, double x, double y, double width, double height, double share) {
-    double along = fmin(fmax(share, 0), 1) * ((double)COUNT_OF(ramp) - 1.000001);
+    double along = fmin(fmax(share, 0), 1) * (RAMP_POINTS - 1.000001);
     const unsigned char *low = ramp[(size_t)along], *high = ramp[(size_t)along + 1];
     fprintf(out, "<rect x=\"%.2f\" y=\"%.2f\" width=\"%.2f\" height=\"%.2f\" fill=\"#", x, y, width,
             height);

@@ -1,7 +1,7 @@
 #include "cli/sweep/ledger.h"
 
 static bool open_shard(struct ledger *ledger, const char *path, struct error *error) {
-    if (!outfile_open(&ledger->shard, path, error))
+    if (!outfile_open(&ledger->shard, path, PARTIAL_START, error))
         return false;
     ledger->wire.file = ledger->shard.stream;
     wire_table(&ledger->wire, ledger->table);
@@ -20,7 +20,7 @@ bool ledger_open(struct ledger *ledger, struct table *table, const struct flags 
     return flags_choice(flags, "format", SWEEP_FORMATS, &ledger->format, error) &&
            (table->per_row || totals_init(&ledger->totals, table, error)) &&
            (!picture || (plot_init(&ledger->plot, table, error) &&
-                         outfile_open(&ledger->picture, picture, error))) &&
+                         outfile_open(&ledger->picture, picture, "<", error))) &&
            (!shard || open_shard(ledger, shard, error)) &&
            (shard || !table->per_row ||
             printer_begin(&ledger->printer, table, ledger->format, error));

@@ -2,9 +2,24 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-bool outfile_open(struct outfile *file, const char *path, struct error *error) {
+static bool is_another_kind(const char *path, const char *start) {
+    struct stat status;
+    char bytes[16] = "";
+    if (strcmp(path, "-") == 0 || stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return false;
+    FILE *old = fopen(path, "r");
+    size_t count = old ? fread(bytes, 1, sizeof bytes - 1, old) : 0;
+    if (old)
+        fclose(old);
+    return strncmp(bytes, start, count < strlen(start) ? count : strlen(start)) != 0;
+}
+
+bool outfile_open(struct outfile *file, const char *path, const char *start, struct error *error) {
+    if (is_another_kind(path, start))
+        return fail(error, "%s is a file of another kind; remove it, or give another name", path);
     file->path = path;
     if (!sink_open(&file->sink, path, error))
         return fail_in(error, "%s", path);

@@ -13,7 +13,9 @@ struct outfile {
     FILE *stream;
 };
 
-bool outfile_open(struct outfile *file, const char *path, struct error *error);
+/* Replaces only a file that is empty or has the same `start`: `--plot *.logits` must cost no dump.
+ */
+bool outfile_open(struct outfile *file, const char *path, const char *start, struct error *error);
 
 /* Fails if a write has. Call it right after writing, while errno still tells why. */
 bool outfile_ok(const struct outfile *file, struct error *error);

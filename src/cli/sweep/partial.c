@@ -9,8 +9,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#define MAGIC_STEM "SWEEP/"
-#define MAGIC MAGIC_STEM "1\n"
+#define MAGIC PARTIAL_START "1\n"
 
 enum { MAGIC_SIZE = sizeof MAGIC - 1, LONGEST_CELL = 1 << 26 };
 
@@ -167,7 +166,7 @@ static bool check_kind(struct wire *wire, uint64_t *size, struct error *error) {
         return fail(error, "a shard is read twice, so it must be a regular file");
     *size = (uint64_t)status.st_size;
     WIRE(wire, magic);
-    if (memcmp(magic, MAGIC_STEM, sizeof MAGIC_STEM - 1) != 0)
+    if (memcmp(magic, PARTIAL_START, sizeof PARTIAL_START - 1) != 0)
         return fail(error, "this is not a shard; `sample sweep --partial FILE` writes one");
     return memcmp(magic, MAGIC, MAGIC_SIZE) == 0 ||
            fail(error, "this shard was written by another version of the program");

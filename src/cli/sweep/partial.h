@@ -8,6 +8,8 @@
 
 #include <stdio.h>
 
+#define PARTIAL_START "SWEEP/"
+
 /* Which rows a shard covers, and what is needed to tell that shards belong together. */
 struct extent {
     uint64_t first, end;            /* its rows */

@@ -237,7 +237,6 @@ static bool wind_up(struct sweep *sweep, bool whole, struct error *error) {
     else if (!whole && sweep->ledger.printer.table && !sweep->plan.table.per_row)
         report("the totals are of rows %" PRIu64 " to %" PRIu64 " only", extent->first,
                extent->end - 1);
-    timings_print(&sweep->session.timings);
     *error->text = 0;
     return whole && closed && extent->bad_rows == 0;
 }
@@ -246,7 +245,10 @@ static enum status run_sweep(const struct arguments *arguments, struct error *er
     if (flags_get(&arguments->flags, "merge"))
         return merge_shards(arguments, error) ? STATUS_OK : STATUS_ERROR;
     struct sweep sweep = {.arguments = arguments};
-    bool ok = prepare(&sweep, error) && wind_up(&sweep, sweep_rows(&sweep, error), error);
+    bool started = prepare(&sweep, error);
+    bool ok = started && wind_up(&sweep, sweep_rows(&sweep, error), error);
+    if (started || (interrupt_signal && sweep.session.timings.start))
+        timings_print(&sweep.session.timings);
     ledger_free(&sweep.ledger);
     crew_free(sweep.crew);
     plan_free(&sweep.plan);

@@ -56,7 +56,9 @@ struct verdict table_verdict(const struct table *table, const struct row_results
         const struct table_chain *without = chain + table->shown;
         double lost = results.shapes[table_shape(without, seed)].mass - verdict.shape.mass;
         verdict.lost_mass = fabs(lost) < MASS_NOISE ? 0 : lost;
-        verdict.changed = results.draws[without->first_draw + seed].token != draw.token;
+        int32_t other = results.draws[without->first_draw + seed].token;
+        verdict.changed = other != draw.token;
+        verdict.token = other == NO_TOKEN ? NO_TOKEN : draw.token;
     }
     return verdict;
 }

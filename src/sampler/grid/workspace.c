@@ -108,11 +108,11 @@ static bool sample(struct workspace *workspace, struct sampler *sampler, bool ou
 
 bool workspace_sample(struct workspace *workspace, struct sampler *sampler, bool ours,
                       struct shape *shape, struct candidate *draw, struct error *error) {
-    struct chain *chain = ours ? (struct chain *)sampler : NULL;
-    if (chain)
+    struct chain *chain = (struct chain *)sampler;
+    if (ours)
         workspace_lend(workspace, chain);
     bool ok = sample(workspace, sampler, ours, shape, draw, error);
-    if (chain) {
+    if (ours) {
         chain->ranking = NULL;
         chain->reference = NULL;
     }
