@@ -151,7 +151,8 @@ static void choose_stage(struct trial *trial, enum stage stage) {
 /* Sets a flag to the very value at which a token of the row goes in or out, or to a neighbour of
  * that: as the rule has it, or as its tolerance moves it. Returns the flag's stage. */
 static enum stage cut_on_boundary(struct trial *trial) {
-    static const double nudges[] = {0, 0, 2e-16, -2e-16, 1e-14, -1e-14, 2e-13, -2e-13, 1e-9, -1e-9};
+    static const double nudges[] = {0,     0,      2e-16, -2e-16, 1e-14, -1e-14,
+                                    2e-13, -2e-13, 1e-9,  -1e-9,  1e-7,  -1e-7};
     static const enum param params[] = {PARAM_TOP_P, PARAM_TOP_P,   PARAM_TYPICAL,      PARAM_MIN_P,
                                         PARAM_EPS,   PARAM_EPSILON, PARAM_XTC_THRESHOLD};
     struct random *random = &trial->random;

@@ -1,0 +1,95 @@
+/* Bounds and estimates, in float. A part of loops.h. */
+
+/* A Chebyshev fit of 2^r for |r| <= 1/2, within 4e-6, around the nearest whole number. */
+INLINE floats rough_weight(floats depth, floats rate) {
+    static const float terms[] = {0x1.3cbf6p-7F, 0x1.ca1ce2p-5F, 0x1.ebfa4cp-3F, 0x1.62e0c2p-1F, 1};
+    const floats shifter = splat(0x1.8p23F);
+    floats whole = fused_floats(depth, rate, shifter);
+    floats r = fused_floats(depth, rate, shifter - whole);
+    floats power = splat(terms[0]);
+    UNROLL for (size_t i = 1; i < sizeof terms / sizeof *terms; i++) {
+        power = fused_floats(power, r, splat(terms[i]));
+    }
+    return shift_in_floats(power, whole);
+}
+
+INLINE double lane_sum(floats vector) {
+    float lanes[LANES];
+    memcpy(lanes, &vector, sizeof lanes);
+    double total = 0;
+    for (int i = 0; i < LANES; i++)
+        total += lanes[i];
+    return total;
+}
+
+struct guess {
+    floats top, rate, deepest;
+    floats weight, moment;
+};
+
+enum filter { TAKE_ALL, TAKE_FROM_LOW, TAKE_BITS };
+
+INLINE void guess_block(struct guess *guess, bool moment, const float *logits, enum filter filter,
+                        float low, uint64_t bits) {
+    UNROLL for (int i = 0; i < BLOCK; i += LANES) {
+        floats values = load_at(logits, DTYPE_F32, i);
+        if (filter != TAKE_ALL)
+            values = or_nothing(values, filter == TAKE_BITS ? (unsigned)(bits >> i)
+                                                            : at_least(values, splat(low)));
+        floats depth = larger(values - guess->top, guess->deepest);
+        floats weight = rough_weight(depth, guess->rate);
+        guess->weight += weight;
+        if (moment)
+            guess->moment = fused_floats(weight, depth, guess->moment);
+    }
+}
+
+INLINE struct mass estimate_as(const struct selection *selection, struct scale scale, bool moment) {
+    struct walk walk;
+    walk_start(&walk, selection->blocks, selection->span);
+    struct guess guess = {.top = splat((float)scale.top),
+                          .rate = splat((float)(scale.coldness * M_LOG2E)),
+                          .deepest = splat((float)(-ROUGH_DEPTH / scale.coldness))};
+    struct mass mass = {0};
+    for (uint32_t first = 0; first < selection->count; first += LANES) {
+        guess.weight = guess.moment = splat(0);
+        for (uint32_t n = first; n < first + LANES && n < selection->count; n++) {
+            uint32_t block = selection->list[n];
+            if (selection->span.after || block == walk.last.block ||
+                walk.blocks.flags[block] & BLOCK_MASKED) {
+                uint64_t bits = walk_to(&walk, block);
+                guess_block(&guess, moment, walk.logits, TAKE_BITS, 0, bits);
+                continue;
+            }
+            const float *logits = block_logits(&walk.blocks, block, walk.room);
+            if (selection->span.last == RANK_LAST)
+                guess_block(&guess, moment, logits, TAKE_ALL, 0, 0);
+            else
+                guess_block(&guess, moment, logits, TAKE_FROM_LOW,
+                            block < walk.last.block ? walk.last.logit : walk.last.above, 0);
+        }
+        mass.weight += lane_sum(guess.weight);
+        mass.moment += moment ? lane_sum(guess.moment) : 0;
+    }
+    return mass;
+}
+
+static struct mass estimate(const struct selection *selection, struct scale scale, bool moment) {
+    return moment ? estimate_as(selection, scale, true) : estimate_as(selection, scale, false);
+}
+
+/* The first arrival is at least (1 - u) / 64, and the bits of a float, read as an integer, bound
+ * its log2 from below. Plain loops of a fixed length, which compilers turn into vectors. */
+static void prospects(const float *restrict maxima, uint32_t total, struct scale scale,
+                      uint64_t key, float *restrict result) {
+    for (size_t first = 0; first < (size_t)total * BLOCK; first += BLOCK) {
+        int32_t waits[BLOCK]; /* 1 - u, in units of 2^-31, rounded down */
+        for (int i = 0; i < BLOCK; i++)
+            waits[i] = (int32_t)(~draw_mix(key += HASH_STEP) >> 33);
+        for (int i = 0; i < BLOCK; i++) {
+            int32_t log2_wait = (int32_t)float_bits((float)waits[i]) - ((127 + 31 + 6) << 23);
+            result[first + i] = (float)((maxima[first + i] - scale.top) * scale.coldness) -
+                                (float)log2_wait * (float)(M_LN2 * 0x1p-23);
+        }
+    }
+}

@@ -1,0 +1,83 @@
+/* Counting and finding. A part of loops.h. */
+
+static uint32_t tally(const float *values, uint32_t count, float low) {
+    uint32_t total = 0;
+    for (size_t block = 0; block < count; block++)
+        total += __builtin_popcountll(bits_at_least(values + block * BLOCK, low));
+    return total;
+}
+
+static uint32_t find(const float *values, uint32_t count, float low, float high, uint32_t *places) {
+    uint32_t *next = places;
+    for (uint32_t first = 0; first < count * BLOCK; first += BLOCK) {
+        uint64_t bits = bits_at_least(values + first, low);
+        if (!bits)
+            continue;
+        bits &= ~bits_at_least(values + first, high);
+        if (bits == UINT64_MAX) {
+            for (uint32_t i = 0; i < BLOCK; i++)
+                next[i] = first + i;
+            next += BLOCK;
+            continue;
+        }
+        for (; bits; bits &= bits - 1)
+            *next++ = first + __builtin_ctzll(bits);
+    }
+    return (uint32_t)(next - places);
+}
+
+INLINE floats live_maxima(const struct blocks *blocks, uint32_t block) {
+    _Alignas(64) float room[BLOCK];
+    const float *logits = block_logits(blocks, block, room);
+    uint64_t live = block_live(blocks, block);
+    floats best = splat(-INFINITY);
+    UNROLL for (int i = 0; i < BLOCK; i += LANES) {
+        best = larger(best, or_nothing(load_at(logits, DTYPE_F32, i), (unsigned)(live >> i)));
+    }
+    return best;
+}
+
+static void rescan(const struct blocks *shared, const uint32_t *list, uint32_t count) {
+    const struct blocks blocks = *shared;
+    for (; count >= LANES; list += LANES, count -= LANES) {
+        floats vectors[LANES];
+        float maxima[LANES];
+        for (int i = 0; i < LANES; i++)
+            vectors[i] = live_maxima(&blocks, list[i]);
+        store_maxima(vectors, maxima);
+        for (int i = 0; i < LANES; i++)
+            blocks.maxima[list[i]] = maxima[i];
+    }
+    for (uint32_t i = 0; i < count; i++)
+        blocks.maxima[list[i]] = greatest_lane(live_maxima(&blocks, list[i]));
+}
+
+static uint64_t members(const struct blocks *blocks, uint32_t block, struct span span) {
+    struct walk walk;
+    walk_start(&walk, blocks, span);
+    return walk_to(&walk, block);
+}
+
+static uint32_t count(const struct selection *selection) {
+    struct walk walk;
+    walk_start(&walk, selection->blocks, selection->span);
+    uint32_t total = 0;
+    for (uint32_t n = 0; n < selection->count; n++)
+        total += __builtin_popcountll(walk_to(&walk, selection->list[n]));
+    return total;
+}
+
+static uint32_t gather(const struct selection *selection, int32_t *tokens, float *logits) {
+    struct walk walk;
+    walk_start(&walk, selection->blocks, selection->span);
+    uint32_t total = 0;
+    for (uint32_t n = 0; n < selection->count; n++) {
+        uint32_t block = selection->list[n];
+        for (uint64_t bits = walk_to(&walk, block); bits; bits &= bits - 1) {
+            int lane = __builtin_ctzll(bits);
+            tokens[total] = (int32_t)(block * BLOCK + lane);
+            logits[total++] = walk.logits[lane];
+        }
+    }
+    return total;
+}
