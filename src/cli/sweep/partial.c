@@ -124,15 +124,17 @@ void wire_row(struct wire *wire, const struct table *table, struct row_results *
 }
 
 /* Only the bins in use are stored, each after its place; the count of bins ends them. */
-static void wire_bins(struct wire *wire, uint64_t *bins, size_t count) {
+static void wire_bins(struct wire *wire, const struct totals *totals, size_t shape) {
+    size_t count = totals->bin_count;
     for (size_t place = 0; !wire->failed; place++) {
-        while (!wire->reading && place < count && !bins[place])
+        while (!wire->reading && place < count && !*totals_bin(totals, shape, place))
             place++;
         if ((place = wire_number(wire, place, count)) == count)
             return;
-        uint64_t bin = wire_number(wire, bins[place], UINT64_MAX);
+        uint64_t *bin = totals_bin(totals, shape, place);
+        uint64_t stored = wire_number(wire, *bin, UINT64_MAX);
         if (wire->reading)
-            totals_add_bin(&bins[place], bin);
+            totals_add_bin(bin, stored);
     }
 }
 
@@ -142,7 +144,7 @@ void wire_totals(struct wire *wire, struct totals *totals) {
         WIRE(wire, total);
         if (wire->reading)
             totals_add_shape(&totals->shapes[i], &total);
-        wire_bins(wire, &totals->bins[i * totals->bin_count], totals->bin_count);
+        wire_bins(wire, totals, i);
     }
     for (size_t i = 0; i < totals->table->shown_draws; i++) {
         struct draw_total total = totals->draws[i];

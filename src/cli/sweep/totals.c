@@ -43,7 +43,7 @@ static size_t bin_of(uint32_t kept) {
 }
 
 bool totals_init(struct totals *totals, const struct table *table, struct error *error) {
-    *totals = (struct totals){.table = table, .bin_count = bin_of(table->vocab_size) + 1};
+    *totals = (struct totals){.table = table, .bin_count = (bin_of(table->vocab_size) | 63) + 1};
     size_t shape_size = sizeof *totals->shapes + totals->bin_count * sizeof *totals->bins;
     if (!fits_in_memory((double)table->shown_shapes * (double)shape_size, error))
         return false;
@@ -93,7 +93,7 @@ static void count_shape(struct totals *totals, size_t index, const struct verdic
     add_term(verdict->lost_mass < 0 ? &total->gained : &total->lost, fabs(verdict->lost_mass));
     if (verdict->lost_mass > total->most_lost)
         total->most_lost = verdict->lost_mass;
-    totals_add_bin(&totals->bins[index * totals->bin_count + bin_of(kept)], KEPT_MASK + 1 + kept);
+    totals_add_bin(totals_bin(totals, index, bin_of(kept)), KEPT_MASK + 1 + kept);
 }
 
 void totals_add_row(struct totals *totals, const struct row_results *row) {
@@ -118,11 +118,12 @@ void totals_add_row(struct totals *totals, const struct row_results *row) {
 
 /* The greatest count in the bin that holds the row at this place, from 0, in rising order. */
 static double kept_at(const struct totals *totals, size_t shape, uint64_t place) {
-    const uint64_t *bins = &totals->bins[shape * totals->bin_count];
     uint64_t passed = 0;
-    for (size_t i = 0; i < totals->bin_count; i++)
-        if ((passed += bins[i] >> KEPT_BITS) > place)
-            return (double)(bins[i] & KEPT_MASK);
+    for (size_t i = 0; i < totals->bin_count; i++) {
+        uint64_t bin = *totals_bin(totals, shape, i);
+        if ((passed += bin >> KEPT_BITS) > place)
+            return (double)(bin & KEPT_MASK);
+    }
     return NAN;
 }
 

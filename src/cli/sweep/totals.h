@@ -34,6 +34,12 @@ struct totals {
     size_t bin_count;
 };
 
+/* The same 64 bins of all shapes lie together, so that pages of counts that none reaches stay
+ * untouched. */
+static inline uint64_t *totals_bin(const struct totals *totals, size_t shape, size_t bin) {
+    return &totals->bins[(bin / 64 * totals->table->shown_shapes + shape) * 64 + bin % 64];
+}
+
 /* In the order of the columns. Those of --cost come last but one. */
 enum measure {
     MEASURE_ROWS,
