@@ -134,22 +134,31 @@ def temperature_of(heads):
     return best, lambda end: brentq(lambda t: likelihood(t) - level, best, end, xtol=1e-14)
 
 
+def shares_before(p, places):
+    """For each place: the mass before it, over that of the first 1 to 128 and of the row."""
+    sums = np.cumsum(p)
+    return (sums - p)[places] / np.append(sums[:128], 1)[:, None]
+
+
 def infer(rows, tokens, *_):
-    heads, reach, guess, top_k = [], np.zeros(6), 1, None
+    heads, reaches, guess = [], {}, None
     limits = {"top_k": [], "top_p": [], "min_p": []}
     for number, (row, token) in enumerate(zip(rows, tokens, strict=False)):
         if number >= 32 and number & (number - 1) == 0:
-            guess, top_k = temperature_of(heads)[0], int(reach[0]) if reach[0] <= 1024 else None
-            reach[3:] = 0
+            guess, reaches["heated"] = temperature_of(heads)[0], 0
         ranked = Ranked.of(row)
         place, depths = int(np.argmax(ranked.tokens == token)), ranked.logits - ranked.logits[0]
-        measures = [np.arange(len(row)) + 1, -depths]
-        for p in softmax(depths), softmax(depths / guess):
-            measures += [np.cumsum(p) - p, (np.cumsum(p) - p) / p[:top_k].sum()]
-        count = (np.array(measures)[:, :128] <= reach[:, None]).all(axis=0).sum()
+        places = np.append(np.arange(128), place)
+        measures = {"order": np.array([places + 1, -depths[places]])}
+        for name, heat in ("unheated", 1), ("heated", guess):
+            if heat:
+                measures[name] = shares_before(softmax(depths / heat), places)
+        count = 128
+        for name, measure in measures.items():
+            count = min(count, (measure[:, :-1] <= reaches.get(name, 0)).all(axis=0).sum())
+            reaches[name] = np.maximum(reaches.get(name, 0), measure[:, -1:])
         if place < count and count > 1:
             heads.append((depths[:count], place))
-        reach = np.maximum(reach, np.array(measures)[:, place])
         for stage, values in limits.items():
             values.append(ranked.limits("--" + stage.replace("_", "-"))[place])
     best, end = temperature_of(heads)

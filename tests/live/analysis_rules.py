@@ -1,4 +1,4 @@
-"""What the tests of explain, check and diff share: dumps, stages in float64, and `sample` itself."""
+"""What the tests of explain, check and diff share: dumps, float64 stages, and running them."""
 
 import json
 import subprocess

@@ -4,10 +4,7 @@
 
 #include <math.h>
 
-enum { HEAD = 2 * BLOCK, FIRST_GUESS = 32, BISECTIONS = 60 };
-
-/* A top-k above this takes too little mass to move the cut of top-p after it. */
-#define MOST_TOP_K 1024
+enum { FIRST_GUESS = 32, BISECTIONS = 60 };
 
 /* Half the 95th percentile of chi-square with one degree of freedom. */
 #define INTERVAL_DROP 1.920729410347062
@@ -56,43 +53,41 @@ struct reading thermometer_read(const struct thermometer *thermometer) {
         interpolate(curve, 1) < level ? temperature_at(crossing(curve, level, 1, best)) : INFINITY};
 }
 
-/* Masses measured by the old guesses say nothing of the new ones, so those start again. */
+/* Masses measured at the old guess say nothing of the new one, so they start again. */
 static void guess_again(struct thermometer *thermometer) {
     double estimate = thermometer_read(thermometer).estimate;
-    thermometer->guess = isnan(estimate) ? 1 : estimate;
-    thermometer->top_k =
-        thermometer->reach[REACH_RANK] <= MOST_TOP_K ? (uint32_t)thermometer->reach[REACH_RANK] : 0;
-    for (int i = REACH_MASS + 1; i < REACH_COUNT; i++)
-        thermometer->reach[i] = 0;
+    thermometer->guess = isnan(estimate) ? 0 : estimate;
+    thermometer->heated = (struct mass_reach){0};
 }
 
+/* A row's leading tokens, of which the first `count` are within reach. */
 struct head {
-    struct candidate at[HEAD];
+    const struct kernel *kernel;
+    uint32_t size, count;
     _Alignas(64) float logits[HEAD];
     _Alignas(64) double weights[HEAD];
-    uint32_t count;
-    const struct kernel *kernel;
 };
 
-static void weigh_head(struct head *head, double temperature) {
+static void weigh_head(struct head *head, uint32_t count, double temperature) {
     struct scale scale = {head->logits[0], 1 / temperature};
-    head->kernel->weights(head->logits, head->count, scale, head->weights);
+    head->kernel->weights(head->logits, count, scale, head->weights);
 }
 
-/* Shortens the head by two measures of mass at the ranking's temperature, and then extends their
- * `reach` to the token. */
-static void trim_by_mass(struct ranking *row, rank_t rank, rank_t top_k, struct head *head,
-                         double *reach) {
-    double wholes[] = {ranking_weight_to(row, RANK_LAST), ranking_weight_to(row, top_k)};
-    double most = fmin(reach[0] * wholes[0], reach[1] * wholes[1]), before = 0;
-    weigh_head(head, ranking_temperature(row));
+/* Shortens the head to the reach, at the ranking's temperature, and then extends the reach to the
+ * token of this rank. */
+static void trim_by_mass(struct head *head, struct mass_reach *reach, struct ranking *row,
+                         rank_t rank) {
+    double own = ranking_weight_to(row, rank - 1), whole = 0, most = INFINITY;
+    weigh_head(head, head->size, ranking_temperature(row));
+    for (uint32_t i = 0; i <= HEAD; i++) {
+        whole = i < head->size ? whole + head->weights[i] : ranking_weight_to(row, RANK_LAST);
+        most = fmin(most, reach->shares[i] * whole);
+        reach->shares[i] = fmax(reach->shares[i], own / whole);
+    }
     uint32_t count = 1;
-    while (count < head->count && (before += head->weights[count - 1]) <= most)
-        count++;
+    for (double before = 1; count < head->count && before <= most; count++)
+        before += head->weights[count];
     head->count = count;
-    before = ranking_weight_to(row, rank - 1);
-    for (int i = 0; i < 2; i++)
-        reach[i] = fmax(reach[i], before / wholes[i]);
 }
 
 static void add_likelihood(struct thermometer *thermometer, struct head *head, double depth) {
@@ -100,7 +95,7 @@ static void add_likelihood(struct thermometer *thermometer, struct head *head, d
         if (thermometer->used_rows == 0)
             thermometer->temperatures[i] = temperature_at(node(i));
         double temperature = thermometer->temperatures[i], weight = 0, moment = 0;
-        weigh_head(head, temperature);
+        weigh_head(head, head->count, temperature);
         for (uint32_t j = 0; j < head->count; j++) {
             weight += head->weights[j];
             moment += head->weights[j] * ((double)head->logits[j] - head->logits[0]);
@@ -116,26 +111,24 @@ void thermometer_add(struct thermometer *thermometer, struct ranking *row, int32
     uint64_t seen = thermometer->rows++;
     if (seen >= FIRST_GUESS && (seen & (seen - 1)) == 0)
         guess_again(thermometer);
-    double *reach = thermometer->reach, top = ranking_top(row).logit;
-    struct head head = {.kernel = ranking_kernel(row)};
-    head.count =
-        ranking_head(row, (uint32_t)fmax(1, fmin(fmin(HEAD, kept), reach[REACH_RANK])), head.at);
-    while (top - head.at[head.count - 1].logit > reach[REACH_DEPTH])
-        head.count--;
-    for (uint32_t i = 0; i < head.count; i++)
-        head.logits[i] = head.at[i].logit;
-
+    struct candidate leaders[HEAD];
+    struct head head = {.kernel = ranking_kernel(row), .size = ranking_head(row, HEAD, leaders)};
+    double top = leaders->logit;
+    for (uint32_t i = 0; i < head.size; i++) {
+        head.logits[i] = leaders[i].logit;
+        head.count += i < kept && i < thermometer->rank && top - head.logits[i] <= thermometer->depth;
+    }
     rank_t rank = ranking_rank(row, token);
-    rank_t top_k = thermometer->top_k ? ranking_nth(row, thermometer->top_k) : RANK_LAST;
-    trim_by_mass(row, rank, top_k, &head, reach + REACH_MASS);
-    ranking_set_temperature(row, seen < FIRST_GUESS ? 1 : thermometer->guess);
-    trim_by_mass(row, rank, top_k, &head, reach + REACH_MASS + 2);
-
+    trim_by_mass(&head, &thermometer->unheated, row, rank);
+    if (thermometer->guess > 0) {
+        ranking_set_temperature(row, thermometer->guess);
+        trim_by_mass(&head, &thermometer->heated, row, rank);
+    }
     uint32_t place = ranking_count_to(row, rank);
-    double depth = rank_logit(rank) - top;
-    reach[REACH_RANK] = fmax(reach[REACH_RANK], place);
-    reach[REACH_DEPTH] = fmax(reach[REACH_DEPTH], -depth);
+    double depth = top - rank_logit(rank);
+    thermometer->rank = place > thermometer->rank ? place : thermometer->rank;
+    thermometer->depth = fmax(thermometer->depth, depth);
     thermometer->top_rows += depth == 0;
     if (place <= head.count && head.logits[head.count - 1] < top)
-        add_likelihood(thermometer, &head, depth);
+        add_likelihood(thermometer, &head, -depth);
 }

@@ -12,18 +12,23 @@
 #define LEAST_TEMPERATURE 0.05
 #define MOST_TEMPERATURE 10.0
 
-enum { NODES = 97 };
+enum { NODES = 97, HEAD = 2 * BLOCK };
 
-/* A token's rank, its depth, and the mass before it: at temperature 1 and at the estimate so far,
- * each as a share of the row and of the greatest rank seen. */
-enum { REACH_RANK, REACH_DEPTH, REACH_MASS, REACH_COUNT = REACH_MASS + 4 };
+/* The most mass that came before a token: as a share of the first 1, 2, ... HEAD tokens, for a
+ * top-k before top-p, and last as a share of the row. */
+struct mass_reach {
+    double shares[HEAD + 1];
+};
 
 /* Zeroed, it has seen nothing. */
 struct thermometer {
     uint64_t rows, used_rows, top_rows; /* seen; that counted; whose token was the top */
-    double reach[REACH_COUNT];
-    double guess;   /* of the temperature, and */
-    uint32_t top_k; /* of top-k (0: none), both made anew each time that the rows double */
+    double guess; /* of the temperature, or 0; made anew each time that the rows double */
+
+    /* How far the tokens have reached. Engines cut by mass before the temperature or after it. */
+    uint32_t rank;
+    double depth;
+    struct mass_reach unheated, heated;
 
     /* The log-likelihood and its slope in 1/T, at Chebyshev nodes in ln T. */
     double temperatures[NODES], log_likelihood[NODES], slope[NODES];
