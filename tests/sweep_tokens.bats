@@ -27,6 +27,13 @@ random_settings() {
     "$BUILD/harness/grid" 300
 }
 
+@test "around the temperature at which two tokens tie" {
+    echo 0 -1 >row
+    printf -- '-s 42 --temp %s\n' 1.51700629600695{00..99..2} 5 >settings
+    as_separate_runs settings row
+    [[ $(column_of token <swept.tsv) == '0 0 '*' 1 1' ]]
+}
+
 @test "any chain, where history is each setting's own" {
     random_rows 30 150 1 >rows
     random_settings 40 1 >settings
