@@ -237,6 +237,12 @@ rounded() {
     same "$(grep 'width="92.67"' heat.svg | head -6 | grep -cE '#440154|#fde725')" 4
 }
 
+@test "--plot lists values that are too long for an axis" {
+    echo 1 2 | sweep --top-p 0.5,1 --samplers 'top_k;top_p;temp|top_k;temp;top_p' --plot plot.svg >/dev/null
+    same "$(grep -c '>#2<' plot.svg)" 5
+    contains "$(cat plot.svg)" '>--samplers #2: top_k;temp;top_p<'
+}
+
 @test "--plot keeps text as text, and refuses at once what it cannot draw" {
     echo 1 2 >row
     echo 0 >$'<a&\1\xff'

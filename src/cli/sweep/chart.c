@@ -14,6 +14,8 @@
 /* In pixels. */
 enum { PANEL_WIDTH = 480, PANEL_HEIGHT = 330, TITLE_HEIGHT = 64, GLYPH = 7, MOST_SERIES = 3 };
 
+enum { NARROWEST_FRAME = 278, LINE_HEIGHT = 16, LONGEST_LABEL = 7 /* in glyphs */ };
+
 struct panel {
     const char *title, *unit;
     double factor; /* from a measure to that unit */
@@ -105,8 +107,36 @@ static void label_unit(const struct frame *frame, double x) {
     svg_upright(frame->out, x, (frame->top + frame->bottom) / 2, text);
 }
 
-static const char *level_label(const struct factor *factor, size_t level) {
+static const char *level_text(const struct factor *factor, size_t level) {
     return *factor->levels.at[level] ? factor->levels.at[level] : "(none)";
+}
+
+static size_t longest_level(const struct factor *factor) {
+    size_t longest = 0;
+    for (size_t i = 0; i < factor->levels.count; i++)
+        longest = strlen(level_text(factor, i)) > longest ? strlen(level_text(factor, i)) : longest;
+    return longest;
+}
+
+/* Whether its levels are too long for their axis, and so are numbered there and listed below. */
+static bool is_numbered(const struct plot *plot, const struct factor *factor) {
+    size_t longest = longest_level(factor);
+    bool fits_across = (factor->to_scale && !plot->y.levels.count) ||
+                       (longest + 1) * factor->levels.count * GLYPH <= NARROWEST_FRAME;
+    return longest > LONGEST_LABEL && !(factor == &plot->x && fits_across);
+}
+
+struct label {
+    char text[NARROWEST_FRAME / GLYPH];
+};
+
+static struct label level_label(const struct factor *factor, size_t level, bool numbered) {
+    struct label label;
+    if (numbered)
+        snprintf(label.text, sizeof label.text, "#%zu", level + 1);
+    else
+        snprintf(label.text, sizeof label.text, "%s", level_text(factor, level));
+    return label;
 }
 
 /* Levels lie in the middles of equal slots. */
@@ -114,27 +144,25 @@ static double slot_middle(const struct factor *factor, size_t level, double from
     return from + (to - from) * ((double)level + 0.5) / (double)factor->levels.count;
 }
 
-static void mark_x(const struct frame *frame, double x, const char *text, size_t most) {
+static void mark_x(const struct frame *frame, double x, const char *text) {
     svg_line(frame->out, x, frame->bottom, x, frame->bottom + 4, INK);
-    svg_text(frame->out, x, frame->bottom + 17, MIDDLE, text, most);
+    svg_text(frame->out, x, frame->bottom + 17, MIDDLE, text, sizeof(struct label));
 }
 
 static void mark_y(const struct frame *frame, double y, const char *text) {
     svg_line(frame->out, frame->left - 4, y, frame->left, y, INK);
-    svg_text(frame->out, frame->left - 7, y + 4, END, text, 7);
+    svg_text(frame->out, frame->left - 7, y + 4, END, text, sizeof(struct label));
 }
 
-/* Names as many levels as there is room for; a few long names are cut short instead. */
+/* Names as many levels as there is room for. */
 static void mark_x_levels(const struct frame *frame) {
     const struct factor *x = &frame->plot->x;
+    bool numbered = is_numbered(frame->plot, x);
     double slot = (frame->right - frame->left) / (double)x->levels.count;
-    size_t longest = 0;
-    for (size_t i = 0; i < x->levels.count; i++)
-        longest = strlen(level_label(x, i)) > longest ? strlen(level_label(x, i)) : longest;
-    size_t every = (size_t)ceil((double)((longest < 8 ? longest : 8) + 1) * GLYPH / slot);
+    size_t every = (size_t)ceil((double)((numbered ? 4 : longest_level(x)) + 1) * GLYPH / slot);
     for (size_t i = 0; i < x->levels.count; i += every)
-        mark_x(frame, slot_middle(x, i, frame->left, frame->right), level_label(x, i),
-               (size_t)((double)every * slot / GLYPH));
+        mark_x(frame, slot_middle(x, i, frame->left, frame->right),
+               level_label(x, i, numbered).text);
 }
 
 static void label_x(const struct frame *frame, const char *remark) {
@@ -209,7 +237,7 @@ static void draw_lines(const struct frame *frame) {
         across.from = frame->left + 12;
         across.to = frame->right - 12;
         for (int i = 0; ruler_tick(&across, i, &tick); i++)
-            mark_x(frame, tick.place, tick.text, sizeof tick.text);
+            mark_x(frame, tick.place, tick.text);
     } else {
         mark_x_levels(frame);
     }
@@ -268,7 +296,8 @@ static void draw_heat(const struct frame *frame) {
     mark_x_levels(frame);
     label_x(frame, "");
     for (size_t i = 0; i < y->levels.count; i += (size_t)ceil(16 / height))
-        mark_y(frame, slot_middle(y, i, frame->bottom, frame->top), level_label(y, i));
+        mark_y(frame, slot_middle(y, i, frame->bottom, frame->top),
+               level_label(y, i, is_numbered(frame->plot, y)).text);
     char name[48];
     snprintf(name, sizeof name, "--%s", y->name);
     svg_upright(frame->out, frame->left - 58, (frame->top + frame->bottom) / 2, name);
@@ -314,6 +343,23 @@ static void draw_title(const struct plot *plot, FILE *out) {
     svg_text(out, 16, 48, "", text, 2 * PANEL_WIDTH / GLYPH);
 }
 
+/* Lists the numbered levels from `y` down, unless `out` is NULL. Returns where the list ends. */
+static size_t list_levels(const struct plot *plot, size_t y, FILE *out) {
+    const struct factor *factors[] = {&plot->x, &plot->y};
+    for (size_t axis = 0; axis < COUNT_OF(factors); axis++) {
+        const struct factor *factor = factors[axis];
+        size_t count = is_numbered(plot, factor) ? factor->levels.count : 0;
+        for (size_t i = 0; i < count; i++, y += LINE_HEIGHT) {
+            char text[256];
+            snprintf(text, sizeof text, "--%s #%zu: %s", factor->name, i + 1,
+                     level_text(factor, i));
+            if (out)
+                svg_text(out, 16, (double)y + 8, "", text, 2 * PANEL_WIDTH / GLYPH);
+        }
+    }
+    return y;
+}
+
 void chart_draw(const struct plot *plot, FILE *out) {
     bool heat = plot->y.levels.count;
     const struct panel *panels = heat ? heat_panels : line_panels;
@@ -324,7 +370,8 @@ void chart_draw(const struct plot *plot, FILE *out) {
         frames[count] = frame_for(plot, &panels[i], out);
         count += frames[count].least <= frames[count].most;
     }
-    size_t width = 2 * (size_t)PANEL_WIDTH, height = TITLE_HEIGHT + (count + 1) / 2 * PANEL_HEIGHT;
+    size_t width = 2 * (size_t)PANEL_WIDTH, foot = TITLE_HEIGHT + (count + 1) / 2 * PANEL_HEIGHT;
+    size_t height = list_levels(plot, foot, NULL);
     fprintf(out,
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%zu\" height=\"%zu\" "
             "viewBox=\"0 0 %zu %zu\" font-family=\"sans-serif\" font-size=\"12\" fill=\"" INK
@@ -334,5 +381,6 @@ void chart_draw(const struct plot *plot, FILE *out) {
     draw_title(plot, out);
     for (size_t i = 0; i < count; i++)
         draw_panel(&frames[i], i % 2, i / 2);
+    list_levels(plot, foot, out);
     fputs("</svg>\n", out);
 }
