@@ -83,6 +83,42 @@ R='1 3 0 2'
     refuses '--quiet takes no value' --quiet=yes
 }
 
+@test "a misplaced command, and a runner's flags, are named as such" {
+    refuses 'The command is the first word' -s 1 explain --token 1 rows
+    refuses "did you mean \`sample --help\`?" help
+    refuses "-ngl is an option of a model's runner" -ngl 99
+    refuses 'unknown option --min-keep; --help' --min-keep 1
+    refuses 'with the flags that --replay brought: --top-p' --replay --as gemma.cpp "$ROOT/data/gpt2.logits.zst"
+}
+
+@test "a flag that does nothing alone earns a warning, unless it is at its default" {
+    contains "$(sample --xtc-threshold 0.3 <<<"$R" 2>&1)" '--xtc-threshold does nothing without --xtc-probability'
+    run -0 sample --xtc-threshold 0.1 --mirostat 0 --mirostat-ent 3 --repeat-last-n 9 --presence-penalty 1 <<<"$R"
+    [[ $output != *warning* ]]
+}
+
+# shellcheck disable=SC2094 # the slip that is being tested
+@test "a recording never replaces an input" {
+    repeat 3 "$R" >rows
+    ln -s rows link
+    echo 1 2 3 >ids
+    refuses 'link is also an input' rows --record link
+    refuses 'rows is also an input' --record rows <rows
+    refuses 'ids is also an input' rows --recorded ids --record ids
+    refuses 'standard output has the tokens' rows --record -
+    same "$(cat rows ids)" "$(repeat 3 "$R" && echo 1 2 3)"
+}
+
+@test "a recording replays its run, also where the input's tokens were the history" {
+    repeat 6 '3 2 1' >rows
+    echo 2 2 2 1 1 1 >ids
+    echo 1 >banned
+    run -0 --separate-stderr sample -s 1 --presence-penalty 2 --ban @banned rows --recorded ids --record dump
+    contains "$stderr" 'the recording keeps them'
+    rm banned
+    same "$(sample -q --replay dump)" "$output"
+}
+
 @test "control characters in a message are escaped" {
     run -2 sample $'\e[31mred'
     contains "$output" '[31mred: No such file'

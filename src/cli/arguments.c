@@ -1,5 +1,6 @@
 #include "cli/arguments.h"
 
+#include "base/checked.h"
 #include "cli/recipe.h"
 
 #include <ctype.h>
@@ -46,17 +47,31 @@ static const struct listed_option *find_option(const struct option_list *list, c
 
 static const char *nearest_option(const struct option_list *list, const char *name, size_t length) {
     const char *nearest = NULL;
-    size_t least = 2 + length / 4;
+    size_t least = 2 + length / 5;
+    least += length > 12;
     for (size_t i = 0; i < list->count; i++) {
         const char *known = list->at[i].info.name;
-        size_t distance =
-            strncmp(known, name, length) == 0 ? 1 : edit_distance(name, length, known);
+        size_t distance = edit_distance(name, length, known);
+        if (distance >= least && !nearest && strncmp(known, name, length) == 0)
+            distance = least - 1;
         if (distance < least) {
             least = distance;
             nearest = known;
         }
     }
     return length > 1 ? nearest : NULL;
+}
+
+/* What a pasted llama.cpp command has besides its sampling flags. */
+static bool is_runner_option(const char *word) {
+    static const char *const options[] = {
+        "-m",  "--model",      "-hf",    "-p", "--prompt",     "-f",   "--file",
+        "-c",  "--ctx-size",   "-t",     "-b", "--batch-size", "-ngl", "--n-gpu-layers",
+        "-fa", "--flash-attn", "-no-cnv"};
+    for (size_t i = 0; i < COUNT_OF(options); i++)
+        if (strcmp(word, options[i]) == 0)
+            return true;
+    return false;
 }
 
 static bool unknown_option(const struct option_list *list, const char *word, struct error *error) {
@@ -79,7 +94,12 @@ static bool unknown_option(const struct option_list *list, const char *word, str
 
 /* getopt would take any unique prefix, and a script that used one would break when a later option
  * shared it. So names must be whole; llama.cpp's underscores are taken for dashes. */
-static bool check_long_name(const struct option_list *list, char *word, struct error *error) {
+static bool check_name(const struct option_list *list, char *word, struct error *error) {
+    if (is_runner_option(word))
+        return fail(error,
+                    "%s is an option of a model's runner, whose command goes in --exec: see "
+                    "sample-runners(7)",
+                    word);
     if (strncmp(word, "--", 2) != 0 || !word[2])
         return true;
     size_t length = strcspn(word + 2, "=");
@@ -128,7 +148,7 @@ static bool parse(const struct command *command, int argc, char **argv, struct f
     int next = 1;
     for (; next < argc; next = optind) {
         char *word = argv[next];
-        if (!check_long_name(&list, word, error))
+        if (!check_name(&list, word, error))
             return false;
         int code = getopt_long(argc, argv, letters, longs, NULL);
         if (code == '?')
@@ -149,22 +169,30 @@ static bool parse(const struct command *command, int argc, char **argv, struct f
     return true;
 }
 
+/* A first file that does not exist may be a command, mistyped or put after the options. */
+static bool check_first_file(const char *file, struct error *error) {
+    const struct command *command;
+    if (strcmp(file, "help") == 0 && access(file, F_OK) != 0)
+        return fail(error, "no file or command 'help'; did you mean `sample --help`?");
+    for (size_t i = 1; (command = command_at(i)); i++)
+        if (edit_distance(file, strlen(file), command->name) <= 1 && access(file, F_OK) != 0)
+            return fail(error,
+                        "no file '%s'; did you mean `sample %s`? The command is the first word",
+                        file, command->name);
+    return true;
+}
+
 bool arguments_parse(struct arguments *arguments, int argc, char **argv, struct error *error) {
     const char *slash = strrchr(argv[0], '/');
-    *arguments =
-        (struct arguments){.program = slash ? slash + 1 : argv[0], .command = command_at(0)};
-    const struct command *command;
-    for (size_t i = 1; argc > 1 && (command = command_at(i)); i++) {
-        size_t distance = edit_distance(argv[1], strlen(argv[1]), command->name);
-        if (strcmp(argv[1], command->name) == 0) {
-            arguments->command = command;
-            return parse(command, argc - 1, argv + 1, &arguments->flags, &arguments->files, error);
-        }
-        if (distance <= 1 && *argv[1] != '-' && access(argv[1], F_OK) != 0)
-            return fail(error, "no file or command '%s'; did you mean `sample %s`?", argv[1],
-                        command->name);
-    }
-    return parse(arguments->command, argc, argv, &arguments->flags, &arguments->files, error);
+    *arguments = (struct arguments){.program = slash ? slash + 1 : argv[0]};
+    for (size_t i = 1; argc > 1 && (arguments->command = command_at(i)); i++)
+        if (strcmp(argv[1], arguments->command->name) == 0)
+            return parse(arguments->command, argc - 1, argv + 1, &arguments->flags,
+                         &arguments->files, error);
+    arguments->command = command_at(0);
+    bool parsed =
+        parse(arguments->command, argc, argv, &arguments->flags, &arguments->files, error);
+    return (!arguments->files.count || check_first_file(arguments->files.at[0], error)) && parsed;
 }
 
 void arguments_free(struct arguments *arguments) {

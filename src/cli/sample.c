@@ -12,6 +12,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Threads pay only on rows that take longer to sample than to hand over; and their backlog of
@@ -27,7 +28,7 @@ struct lane {
 struct run {
     struct session session;
     int format;
-    int64_t limit; /* -n, or -1 */
+    int64_t limit; /* -n; negative for none */
     int64_t n_probs;
     struct id_set stop;
     struct lane *lanes; /* one a thread, filled when it first needs it */
@@ -39,9 +40,33 @@ struct run {
     double missing_sum, missing_most;
 };
 
+/* `other` may be NULL, and "-" is standard input. */
+static bool is_same_file(const struct stat *file, const char *other) {
+    struct stat status;
+    return other &&
+           (strcmp(other, "-") == 0 ? fstat(STDIN_FILENO, &status) : stat(other, &status)) == 0 &&
+           status.st_dev == file->st_dev && status.st_ino == file->st_ino;
+}
+
+static bool check_recording_path(const struct arguments *arguments, struct error *error) {
+    const struct flags *flags = &arguments->flags;
+    const char *path = flags_get(flags, "record");
+    struct stat file;
+    if (path && strcmp(path, "-") == 0)
+        return fail(error, "--record: standard output has the tokens; name a file");
+    if (!path || stat(path, &file) != 0 || !S_ISREG(file.st_mode))
+        return true;
+    bool read = is_same_file(&file, "-") || is_same_file(&file, flags_get(flags, "vocab")) ||
+                is_same_file(&file, flags_get(flags, "recorded"));
+    for (size_t i = 0; i < arguments->files.count; i++)
+        read |= is_same_file(&file, arguments->files.at[i]);
+    return !read ||
+           fail(error, "--record: %s is also an input, and would be lost; name another file", path);
+}
+
 static bool read_flags(struct run *run, const struct flags *flags, struct error *error) {
     if (!flags_choice(flags, "format", OUTPUT_FORMATS, &run->format, error) ||
-        !flags_integer(flags, "n-predict", -1, INT64_MAX, &run->limit, error) ||
+        !flags_integer(flags, "n-predict", -2, INT64_MAX, &run->limit, error) ||
         !flags_integer(flags, "n-probs", 0, MAX_VOCAB_SIZE, &run->n_probs, error))
         return false;
     if (run->n_probs > 0 && run->format != OUTPUT_JSONL)
@@ -168,6 +193,9 @@ static bool start_recording(struct run *run, const char *path, struct error *err
                                "leaves out; record them all, or cut them with `sample pack`");
         header.first_row = session->first_row;
     }
+    if (header.tokens && !session->runner && recipe_has_memory(&session->recipe))
+        session_warn(session, "--record: the input's own tokens are this chain's history, so the "
+                              "recording keeps them, and not the tokens printed");
     struct words args = {0};
     size_t length = strlen(path);
     if (recipe_words(&session->recipe, true, &args, error)) {
@@ -262,7 +290,7 @@ static enum status run_sample(const struct arguments *arguments, struct error *e
     if (flags_get(flags, "completions"))
         return help_completions(arguments, error) ? STATUS_OK : STATUS_ERROR;
     struct run run = {.format = flags_get(flags, "vocab") ? OUTPUT_TEXT : OUTPUT_IDS, .limit = -1};
-    bool started = read_flags(&run, flags, error) &&
+    bool started = read_flags(&run, flags, error) && check_recording_path(arguments, error) &&
                    session_open(&run.session, flags, arguments->files.at, arguments->files.count,
                                 true, error) &&
                    prepare(&run, flags, error);

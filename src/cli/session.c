@@ -1,5 +1,6 @@
 #include "cli/session.h"
 
+#include "base/checked.h"
 #include "base/clock.h"
 #include "base/interrupt.h"
 #include "base/number.h"
@@ -132,11 +133,13 @@ static bool replay_flags(struct session *session, struct error *error) {
 
 static bool make_recipe(struct session *session, const struct flags *flags, bool announce,
                         struct error *error) {
-    return (!flags_get(flags, "replay") || replay_flags(session, error)) &&
-           flags_extend(&session->flags, flags, error) &&
-           recipe_build(&session->recipe, &session->flags,
-                        session->header ? &session->header->stop : NULL, error) &&
-           recipe_seed(&session->recipe, error) && (!announce || announce_run(session, error));
+    bool replay = flags_get(flags, "replay");
+    if ((replay && !replay_flags(session, error)) || !flags_extend(&session->flags, flags, error))
+        return false;
+    if (!recipe_build(&session->recipe, &session->flags,
+                      session->header ? &session->header->stop : NULL, error))
+        return replay && fail_in(error, "with the flags that --replay brought");
+    return recipe_seed(&session->recipe, error) && (!announce || announce_run(session, error));
 }
 
 /* A runner that fails says more by its status than by the stream that it leaves. */
@@ -177,6 +180,36 @@ static bool make_context(struct session *session, struct error *error) {
     return true;
 }
 
+/* Pasted lists of flags have these at their defaults, or beside the flag that leads them. */
+static bool warn_of_idle_flag(const struct session *session, const struct settings *settings) {
+    static const struct {
+        enum param follower, leader;
+    } pairs[] = {
+        {PARAM_REPEAT_LAST_N, PARAM_REPEAT_PENALTY},
+        {PARAM_DRY_BASE, PARAM_DRY_MULTIPLIER},
+        {PARAM_DRY_ALLOWED_LENGTH, PARAM_DRY_MULTIPLIER},
+        {PARAM_DRY_LAST_N, PARAM_DRY_MULTIPLIER},
+        {PARAM_XTC_THRESHOLD, PARAM_XTC_PROBABILITY},
+        {PARAM_MIROSTAT_ENT, PARAM_MIROSTAT},
+        {PARAM_MIROSTAT_LR, PARAM_MIROSTAT},
+        {PARAM_ADAPTIVE_DECAY, PARAM_ADAPTIVE_TARGET},
+        {PARAM_DYNATEMP_EXP, PARAM_DYNATEMP_RANGE},
+    };
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        const struct param_info *follower = param_info(pairs[i].follower);
+        bool acts =
+            follower->stage == STAGE_PENALTIES && settings_stage_on(settings, STAGE_PENALTIES);
+        if (settings_given(settings, pairs[i].follower) &&
+            settings->value[pairs[i].follower] != follower->initial &&
+            !settings_given(settings, pairs[i].leader) && !acts) {
+            session_warn(session, "--%s does nothing without --%s", follower->name,
+                         param_info(pairs[i].leader)->name);
+            return true;
+        }
+    }
+    return false;
+}
+
 bool session_warn_of_chain(const struct session *session, const struct settings *settings) {
     bool signless = session->header->log_probs && settings_stage_on(settings, STAGE_PENALTIES) &&
                     settings->value[PARAM_REPEAT_PENALTY] != 1;
@@ -188,7 +221,7 @@ bool session_warn_of_chain(const struct session *session, const struct settings 
     if (breakerless)
         session_warn(session, "DRY has no sequence breakers without --vocab; give it, or "
                               "--dry-sequence-breaker none");
-    return signless || breakerless;
+    return warn_of_idle_flag(session, settings) || signless || breakerless;
 }
 
 bool session_open(struct session *session, const struct flags *flags, char *const *files,
@@ -298,7 +331,7 @@ enum input_status session_next(struct session *session, struct slot *slot, struc
         error_set(error, "--rows %s: the input has rows %" PRIu64 " to %" PRIu64, rows,
                   header->first_row, header->first_row + (uint64_t)header->rows - 1);
     else
-        error_set(error, "--rows %s: the input has no such row; its first is %" PRIu64, rows,
-                  header->first_row);
+        error_set(error, "--rows %s: the input has no such row; it %s", rows,
+                  session->end_row <= header->first_row ? "starts after them" : "ends before");
     return INPUT_ERROR;
 }

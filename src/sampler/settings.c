@@ -36,7 +36,7 @@ void settings_free(struct settings *settings) {
 
 static bool out_of_range(const struct param_info *info, const char *text, double value,
                          struct error *error) {
-    if (info->high == 1 && value > 1 && value <= 100)
+    if (info->high == 1 && value >= 5 && value <= 100)
         return fail(error, "%s is above 1; for %s%% write %g", text, text, value / 100);
     if (value > info->high)
         return fail(error, "%s is above the greatest value, %g", text, info->high);

@@ -91,7 +91,10 @@ static bool start(struct emulator *emulator, struct error *error) {
     struct llama_cpp *self = (struct llama_cpp *)emulator;
     uint64_t seed = emulator->settings->seed;
     if (seed > MAX_SEED)
-        return fail(error, "--seed: llama.cpp takes 0 to %u", MAX_SEED);
+        return fail(error,
+                    "--seed: llama.cpp takes 0 to %u; a log that shows the next had a random seed, "
+                    "as -1 gives",
+                    MAX_SEED);
     mt19937_seed(&self->generator, (uint32_t)seed);
     self->xtc_generator = self->generator;
     toss_xtc_coin(self);
