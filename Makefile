@@ -67,6 +67,7 @@ FOR_bash = $(DESTDIR)$(DATADIR)/bash-completion/completions/$(NAME)
 FOR_zsh  = $(DESTDIR)$(DATADIR)/zsh/site-functions/_$(NAME)
 FOR_fish = $(DESTDIR)$(DATADIR)/fish/vendor_completions.d/$(NAME).fish
 SHELLS   = bash zsh fish
+RUNNERS  = scripts/run_transformers.py scripts/dump_logits.py scripts/run_llama.c
 
 define newline
 
@@ -77,13 +78,14 @@ install: all
 	install -d "$(DESTDIR)$(BINDIR)" "$(SHARED)/data" "$(SHARED)/scripts"
 	install -m 755 $(BUILD)/sample "$(PROGRAM)"
 	install -m 644 data/* "$(SHARED)/data"
-	install -m 755 scripts/run_transformers.py scripts/dump_logits.py "$(SHARED)/scripts"
+	install -m 755 $(filter %.py,$(RUNNERS)) "$(SHARED)/scripts"
+	install -m 644 $(filter %.c,$(RUNNERS)) "$(SHARED)/scripts"
 	$(foreach p,$(PAGES),install -d "$(call page_dir,$p)" && install -m 644 $p "$(call page,$p)"$(newline))
 	$(foreach s,$(SHELLS),install -d "$$(dirname "$(FOR_$s)")" && "$(PROGRAM)" --completions $s >"$(FOR_$s)"$(newline))
 
 uninstall:
 	rm -f "$(PROGRAM)" $(foreach p,$(PAGES),"$(call page,$p)") $(foreach s,$(SHELLS),"$(FOR_$s)")
-	rm -f $(foreach f,$(wildcard data/*) scripts/run_transformers.py scripts/dump_logits.py,"$(SHARED)/$f")
+	rm -f $(foreach f,$(wildcard data/*) $(RUNNERS),"$(SHARED)/$f")
 	[ ! -d "$(SHARED)" ] || rmdir "$(SHARED)/data" "$(SHARED)/scripts" "$(SHARED)"
 
 TARBALL = sample-$(VERSION).tar.gz

@@ -2,6 +2,7 @@
 #include "cli/help.h"
 #include "cli/report.h"
 
+#include <fcntl.h>
 #include <locale.h>
 #include <signal.h>
 #include <unistd.h>
@@ -21,6 +22,14 @@ static void catch_signals(void) {
     }
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+}
+
+/* A closed standard descriptor would go to the next file opened, and tokens into a recording.
+ * Opened the wrong way round, these fail as the closed ones would have. */
+static void hold_descriptors(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
 static enum status run(const struct arguments *arguments, struct error *error) {
@@ -46,6 +55,7 @@ static enum status run(const struct arguments *arguments, struct error *error) {
 
 int main(int argc, char **argv) {
     setvbuf(stderr, NULL, _IOLBF, 0);
+    hold_descriptors();
     catch_signals();
     struct error error = {""};
     struct arguments arguments;

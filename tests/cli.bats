@@ -44,6 +44,8 @@ R='1 3 0 2'
     refuses "--kernel: 'mmx' does not run on this CPU" --kernel mmx <<<"$R"
     refuses "--as: 'gpt' is not one of llama.cpp" --as gpt <<<"$R"
     refuses "--logit-bias: '5' is not an id, a sign and a number" -l 5 <<<"$R"
+    refuses 'give the flag again' -l 1-100,3-100 <<<"$R"
+    refuses '--exec: the command is empty' --exec ''
     refuses '--allow forces a token' -l 1+inf <<<"$R"
     refuses "--ban: the range '3-1' runs backwards" --ban 3-1 <<<"$R"
     refuses '--rows: 3:3 holds no row' --rows 3:3 <<<"$R"
@@ -74,6 +76,7 @@ R='1 3 0 2'
     refuses 'unknown option --topp; did you mean --top-p?' --topp 0.9
     refuses 'did you mean --temp?' --tmep 1
     refuses 'did you mean --top-k?' -top-k 4
+    refuses 'did you mean --seed?' -seed 4
     refuses 'did you mean --repeat-penalty?' --repetition-penalty=1.1
     refuses 'did you mean --keep-going?' --keep
     refuses 'unknown option --zzzzzz; --help lists them' --zzzzzz
@@ -182,6 +185,12 @@ R='1 3 0 2'
     same "$(sample -q --ban 1 --temp 0 --format jsonl --n-probs 1 <<<"$R" | jq '.top[0].raw_p')" 0.2368828181
 }
 
+@test "a token's text stays one cell of the tsv" {
+    printf '%s' '{"\"":0,"a\"b":1,"ĉĊ":2}' >vocab.json
+    same "$(printf '1 0 0\n0 1 0\n0 0 1\n' | sample -q --temp 0 --vocab vocab.json --format tsv | cut -f 5)" \
+        "$(printf '%s\n' text '""""' '"a""b"' '\t\n')"
+}
+
 @test "the tokens before a bad row are printed, and --keep-going prints -1 for it" {
     printf '1 2\nnan 1\n2 1\n' >rows
     run -2 --separate-stderr sample -q --temp 0 rows
@@ -235,6 +244,8 @@ R='1 3 0 2'
     run -2 bash -c "sample -q <<<'$R' >/dev/full"
     contains "$output" 'cannot write to standard output: No space left on device'
     run -2 bash -c "sample --help >/dev/full"
+    run -2 bash -c "sample -q --record dump <<<'$R' >&-"
+    same "$(tokens --temp 0 dump)" 1
     run -2 bash -c "yes '$R' | sample -q | head -n 1 >/dev/null; exit \${PIPESTATUS[1]}"
     contains "$output" 'cannot write to standard output: Broken pipe'
 }

@@ -47,6 +47,7 @@ completes() {
     same "$(completes --to-)" ''
     same "$(completes pack --to-)" --to-dtype
     same "$(completes --as llama)" 'llama.cpp llama2.c'
+    same "$(completes --format = js)" jsonl
     same "$(completes --top-p '')" ''
     same "$(completes --vocab ro)" rows.logits
 }

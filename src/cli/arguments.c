@@ -100,6 +100,8 @@ static bool check_name(const struct option_list *list, char *word, struct error 
                     "%s is an option of a model's runner, whose command goes in --exec: see "
                     "sample-runners(7)",
                     word);
+    if (word[0] == '-' && strlen(word) > 2 && find_option(list, word + 1, strlen(word + 1)))
+        return unknown_option(list, word, error);
     if (strncmp(word, "--", 2) != 0 || !word[2])
         return true;
     size_t length = strcspn(word + 2, "=");

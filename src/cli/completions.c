@@ -60,7 +60,10 @@ static void bash_command(const struct command *command, const struct option_list
 }
 
 static void bash_script(const char *program) {
-    puts("_logit_sample() {\n    local flags values=FILES\n    case ${COMP_WORDS[1]} in");
+    /* bash splits --flag=value into three words. */
+    puts("_logit_sample() {\n    local flags values=FILES\n"
+         "    [[ $3 != = ]] || set -- \"$1\" \"$2\" \"${COMP_WORDS[COMP_CWORD - 2]}\"\n"
+         "    case ${COMP_WORDS[1]} in");
     each_command(bash_command, program);
     printf("    esac\n"
            "    if [[ $values != FILES ]]; then\n"

@@ -37,8 +37,11 @@ static void print_tsv(const struct session *session, const struct sampled_row *r
     if (session->header->partial)
         printf("\t" REAL, row->missing_mass);
     if (session->vocab) {
-        putchar('\t');
-        text_visible(stdout, vocab_piece(session->vocab, row->choice.token));
+        struct piece text = vocab_piece(session->vocab, row->choice.token);
+        const char *quote = text.length && memchr(text.bytes, '"', text.length) ? "\"" : "";
+        printf("\t%s", quote);
+        text_in_cell(stdout, text);
+        fputs(quote, stdout);
     }
     putchar('\n');
 }

@@ -146,6 +146,8 @@ static bool make_recipe(struct session *session, const struct flags *flags, bool
 static bool open_input(struct session *session, struct input_options *options,
                        struct error *error) {
     if (options->runner) {
+        if (!*options->runner)
+            return fail(error, "--exec: the command is empty");
         if (options->file_count)
             return fail(error, "--exec reads rows from its runner, so %s cannot be read too",
                         options->files[0]);

@@ -83,6 +83,16 @@ size_t text_visible(FILE *out, struct piece text) {
     return columns;
 }
 
+void text_in_cell(FILE *out, struct piece text) {
+    for (const char *quote; text.length && (quote = memchr(text.bytes, '"', text.length));) {
+        size_t length = (size_t)(quote - text.bytes);
+        text_visible(out, (struct piece){text.bytes, length});
+        fputs("\"\"", out);
+        text = (struct piece){quote + 1, text.length - length - 1};
+    }
+    text_visible(out, text);
+}
+
 static bool all_printable(const char *bytes, size_t length) {
     for (size_t i = 0; i < length;) {
         struct utf8 character = utf8_next(bytes + i, length - i);

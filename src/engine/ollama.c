@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+#define MIN_TEMP 1e-7F
+
 __extension__ typedef unsigned __int128 uint128;
 
 struct ollama {
@@ -62,7 +64,7 @@ static bool temperature(struct ollama *self, struct error *error) {
         return true;
     }
     sort(self);
-    return pool_divide(pool, fmaxf(temp, 1e-7F), error) &&
+    return pool_divide(pool, fmaxf(temp, MIN_TEMP), error) &&
            (isfinite(pool->items[0].logit) ||
             fail(error, "the logits overflow float32 at this --temp, which ollama refuses too"));
 }
@@ -148,6 +150,11 @@ static void preset(struct settings *settings) {
                                                 STAGE_MIN_P, STAGE_COUNT});
 }
 
+static const char *caveat(const struct settings *settings) {
+    float temp = (float)settings->value[PARAM_TEMP];
+    return temp > 0 && temp < MIN_TEMP ? "ollama raises a --temp below 1e-7 to 1e-7" : NULL;
+}
+
 const struct engine ollama_engine = {
     .name = "ollama",
     .params = PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_TOP_P) |
@@ -155,4 +162,5 @@ const struct engine ollama_engine = {
     .max_seed = INT32_MAX,
     .preset = preset,
     .create = create,
+    .caveat = caveat,
 };

@@ -70,6 +70,10 @@ static bool add_bias(struct settings *settings, const char *text, struct error *
     if (!isdigit((unsigned char)*text) || (*sign != '+' && *sign != '-'))
         return fail(error, "'%s' is not an id, a sign and a number, such as 15043+1 or 13-inf",
                     text);
+    if (strchr(text, ','))
+        return fail(error,
+                    "'%s' has a comma; give the flag again for each token, and decimals a point",
+                    text);
     if (token >= MAX_VOCAB_SIZE)
         return fail(error, "'%s' is past the limit of 2^24 tokens", text);
     if (!parse_real(sign, &amount, error))

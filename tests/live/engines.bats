@@ -60,8 +60,8 @@ like_llama_completion() {
     local flags=(-n "$1" --ignore-eos "${@:2}")
     gguf=$(real_gguf)
     make -s -C "$ROOT" BUILD="$BUILD" runner
-    "$DEPS/conda/bin/llama-completion" -m "$gguf" -p "$prompt" -t 1 -c 512 -no-cnv \
-        --no-display-prompt "${flags[@]}" </dev/null >theirs 2>log
+    llama_completion -m "$gguf" -p "$prompt" -t 1 -c 512 -no-cnv \
+        --no-display-prompt "${flags[@]}" >theirs
     sample --as llama.cpp --vocab "$gguf" -q "${flags[@]}" \
         --exec "$(printf '%q ' run_llama -m "$gguf" -p "$prompt" -t 1 -c 512)" \
         --record run.logits >ours

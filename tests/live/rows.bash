@@ -26,3 +26,18 @@ real_gguf() {
     made_once "$DEPS/models/SmolLM2-135M-Instruct.gguf" \
         "$DEPS/venv/bin/python" "$ROOT/tests/live/smollm_gguf.py"
 }
+
+# llama_completion ARGUMENT...: what it prints. It may exit before its logging thread has written
+# the last tokens; its timings are queued behind them, so a run that lacks those is repeated.
+llama_completion() {
+    local try
+    for ((try = 0; try < 30; try++)); do
+        "$DEPS/conda/bin/llama-completion" "$@" </dev/null >completion.out 2>completion.log || break
+        if grep -q perf_print completion.log; then
+            cat completion.out
+            return
+        fi
+    done
+    tail completion.log >&2
+    return 1
+}

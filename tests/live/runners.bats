@@ -19,8 +19,7 @@ like_generate() {
 
 # completion GGUF ARGUMENT...: llama-completion's greedy text, without the prompt.
 completion() {
-    "$DEPS/conda/bin/llama-completion" -m "$1" -t 1 --temp 0 --no-display-prompt --special "${@:2}" \
-        2>log </dev/null
+    llama_completion -m "$1" -t 1 --temp 0 --no-display-prompt --special "${@:2}"
 }
 
 # like_completion GGUF COUNT PROMPT
