@@ -13,6 +13,13 @@ rank_t ranking_rank(const struct ranking *ranking, int32_t token) {
     return rank_of((struct candidate){token, ranking_logit(ranking, token)});
 }
 
+/* A block whose maximum is above the last logit surely holds a candidate. */
+bool ranking_holds_more(struct ranking *ranking, uint32_t count) {
+    float above = nextafterf(rank_logit(ranking->last), INFINITY);
+    return ranking->kernel->tally(ranking->blocks.maxima, ranking->group_count, above) > count ||
+           ranking_count(ranking) > count;
+}
+
 struct candidate ranking_bottom(struct ranking *ranking) {
     return rank_candidate(ranking_last_to(ranking, RANK_LAST));
 }
@@ -126,14 +133,20 @@ struct contrast ranking_contrast(struct ranking *a, struct ranking *b) {
     return contrast;
 }
 
-int32_t chain_resume(struct sampler *sampler, const struct row *row) {
+struct ranking *chain_resume(struct sampler *sampler, const struct row *row, size_t steps) {
     struct chain *chain = (struct chain *)sampler;
-    if (sampler->sequential || chain->reference_only ||
-        (sampler->step_count > 0 && sampler->steps[0] == STAGE_BIAS))
-        return NO_TOKEN;
-    for (size_t step = 0; step < sampler->step_count; step++)
+    for (size_t step = steps; step < sampler->step_count; step++) {
+        enum stage stage = sampler->steps[step];
+        if (chain->reference_only || stage == STAGE_BIAS || stage == STAGE_ADAPTIVE)
+            return NULL;
         fast_step(chain, row, step);
-    if (chain->ranking->doubt)
+    }
+    return chain->ranking->doubt ? NULL : chain->ranking;
+}
+
+int32_t chain_draw_resumed(struct sampler *sampler, const struct row *row) {
+    struct chain *chain = (struct chain *)sampler;
+    if (sampler->sequential || chain->reference_only)
         return NO_TOKEN;
     int32_t token = draw_race(chain->ranking, draw_for(chain->settings->seed, row->number)).token;
     return chain->ranking->doubt ? NO_TOKEN : token;

@@ -23,6 +23,9 @@ const struct kernel *ranking_kernel(const struct ranking *ranking);
 /* A candidate's rank. */
 rank_t ranking_rank(const struct ranking *ranking, int32_t token);
 
+/* Whether there are more than `count` candidates, without counting a long row. */
+bool ranking_holds_more(struct ranking *ranking, uint32_t count);
+
 /* The candidate that ranks last. It costs a step for each candidate. */
 struct candidate ranking_bottom(struct ranking *ranking);
 
@@ -33,8 +36,11 @@ double ranking_weight_below(struct ranking *ranking, int32_t token);
 uint32_t ranking_count_shared(struct ranking *a, struct ranking *b);
 struct contrast ranking_contrast(struct ranking *a, struct ranking *b);
 
-/* For a sampler of chain_new whose last call was kept(row, 0): takes that ranking through the steps
- * and draws, without reading the row again. NO_TOKEN leaves both to `kept` and `next`. */
-int32_t chain_resume(struct sampler *sampler, const struct row *row);
+/* For a sampler of chain_new whose last call was kept(row, steps): what all its steps leave,
+ * without reading the row again. NULL leaves that to `kept`. */
+struct ranking *chain_resume(struct sampler *sampler, const struct row *row, size_t steps);
+
+/* The token that `next` would draw from what chain_resume gave. NO_TOKEN leaves that to `next`. */
+int32_t chain_draw_resumed(struct sampler *sampler, const struct row *row);
 
 #endif

@@ -20,7 +20,7 @@ figures() {
 }
 
 @test "check's figures and p-values are scipy's" {
-    figures check "$GPT2" '--top-k 40 --top-p 0.9 --temp 0.8'
+    figures check "$GPT2" '--top-k 40 --top-p 0.95 --min-p 0.05 --temp 0.8'
     figures check "$GPT2" '--temp 0.7'
 }
 

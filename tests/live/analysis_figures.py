@@ -66,19 +66,19 @@ def overlap(own, other):
     return max(0, min(own[1], other[1]) - max(own[0], other[0])) / (own[1] - own[0])
 
 
-def scores_of(kept, token, recent, before):
+def scores_of(kept, last, token, recent, before):
     """Each test's score and mean, and the token's stretches."""
     p, place = kept.p, int(np.argmax(kept.tokens == token))
     starts = p[:place].sum(), p[kept.tokens < token].sum()
     by_rank, by_id = ((start, start + p[place]) for start in starts)
-    few = len(p) <= 1024
+    from_end = p[place + 1 :].sum(), p[place:].sum()
     return (by_rank, by_id), {
         "top": (place == 0, p[0]),
         "rank": (np.mean(by_rank), 0.5),
-        "tail": (overlap(by_rank, (0.98, 2)), 0.02),
-        "far_tail": (overlap(by_rank, (1 - 1e-4, 2)), 1e-4),
-        "rarity": (np.mean([overlap(by_rank, (1 - t, 2)) / t for t in 0.1 ** np.arange(3, 11)]), 1),
-        "last": (few and place == len(p) - 1, few * p[-1]),
+        "tail": (overlap(from_end, (0, 0.02)), 0.02),
+        "far_tail": (overlap(from_end, (0, 1e-4)), 1e-4),
+        "rarity": (np.mean([overlap(from_end, (0, t)) / t for t in 0.1 ** np.arange(3, 11)]), 1),
+        "last": (token == last, p[kept.tokens == last].sum()),
         "recent": (token in recent, p[np.isin(kept.tokens, recent)].sum()),
         "id": (np.mean(by_id), 0.5),
         "same_by_rank": (overlap(by_rank, before[0]), before[0][1] - before[0][0]),
@@ -114,7 +114,10 @@ def check(rows, tokens, steps, _):
             impossible += 1
             continue
         if len(states[-1].tokens) > 1:
-            before, row_scores = scores_of(states[-1], token, recent, before)
+            flags = [flag for flag, _ in steps]
+            cut = states[flags.index("--top-p") + 1 if "--top-p" in flags else -1].tokens
+            last = cut[-1] if len(cut) <= 1024 else -1
+            before, row_scores = scores_of(states[-1], last, token, recent, before)
             scores.append(row_scores)
         recent = ([token] + [other for other in recent if other != token])[:64]
     yield {"impossible": impossible, "tested": len(scores)} | p_values(scores)

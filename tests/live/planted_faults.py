@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from analysis_rules import Ranked, read_dump, sample, steps_of
 
-RUNS, HONEST_RUNS = 100, 1000
+RUNS, HONEST_RUNS, INFERRED_RUNS = 100, 1000, 30
 
 
 def engines(steps):
@@ -85,7 +85,9 @@ def inference_holds(dump, name, runs, truth):
         f"--infer, {name}: {near} of {len(runs)} within 5%, {covered} intervals hold {truth}, "
         f"mean error {errors.mean():+.2%}, spread {errors.std():.2%}"
     )
-    return near >= 0.9 * len(runs) and covered >= 0.85 * len(runs)
+    # Under a top-k of 40, no unbiased estimate from these rows has a spread below 2.2%.
+    unbiased = abs(errors.mean()) < 0.015 and errors.std() < 0.035
+    return unbiased and min(near, covered) >= 0.85 * len(runs)
 
 
 def main():
@@ -99,7 +101,7 @@ def main():
         print(f"{name}: {alarms} alarms in {len(runs)} runs", flush=True)
         held &= alarms <= 5 if name == "honest" else alarms >= 95
     for name, truth in ("honest", 0.8), ("temperature 1", 1), ("temperature before top-p", 0.8):
-        held &= inference_holds(dump, name, tokens[name][: 40 if name == "honest" else 20], truth)
+        held &= inference_holds(dump, name, tokens[name][:INFERRED_RUNS], truth)
     sys.exit(not held)
 
 

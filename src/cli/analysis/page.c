@@ -179,8 +179,10 @@ static struct cell *next_cell(struct table *table) {
         table_end(table);
     struct cell *cell = &table->cells[table->cell_count++];
     *cell = (struct cell){.token = NO_TOKEN, .tone = table->tone};
-    if (table->cell_count % table->columns == 0)
+    if (++table->column == table->columns) {
+        table->column = 0;
         table->tone = TONE_PLAIN;
+    }
     return cell;
 }
 

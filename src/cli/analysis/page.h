@@ -53,7 +53,7 @@ struct table {
     struct page *page;
     const char *layout;
     enum tone tone; /* of the cells added from now on; each new line starts plain */
-    size_t columns, cell_count;
+    size_t columns, column, cell_count;
     size_t widths[TABLE_COLUMNS];
     bool headed;
     struct cell headings[TABLE_COLUMNS], cells[TABLE_LINES * TABLE_COLUMNS];

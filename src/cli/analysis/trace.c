@@ -2,6 +2,10 @@
 
 #include <math.h>
 
+struct subject subject_of(struct sampler *sampler, struct recipe *recipe, const struct row *row) {
+    return (struct subject){sampler, &recipe->settings, row, !recipe->engine};
+}
+
 struct ranking *subject_kept(const struct subject *subject, size_t steps, struct error *error) {
     return subject->sampler->ops->kept(subject->sampler, subject->row, steps, error);
 }

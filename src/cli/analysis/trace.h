@@ -4,6 +4,7 @@
 
 #include "cli/analysis/json.h"
 #include "cli/analysis/page.h"
+#include "cli/recipe.h"
 #include "sampler/inspect.h"
 #include "sampler/sampler.h"
 
@@ -14,7 +15,10 @@ struct subject {
     struct sampler *sampler;
     struct settings *settings;
     const struct row *row;
+    bool own; /* the sampler is our chain */
 };
+
+struct subject subject_of(struct sampler *sampler, struct recipe *recipe, const struct row *row);
 
 struct ranking *subject_kept(const struct subject *subject, size_t steps, struct error *error);
 

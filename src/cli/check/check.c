@@ -8,27 +8,41 @@ bool audit_failed(const struct audit *audit) {
     return audit->impossible || audit->mismatches || audit->evidence.log_peak > -log(LEVEL);
 }
 
-static bool score_if(const struct audit *audit, const struct subject *subject, double xtc_chance,
-                     struct scores *scores, struct error *error) {
-    struct ranking *kept = subject_kept_if(subject, PARAM_XTC_PROBABILITY, xtc_chance,
-                                           subject->sampler->step_count, error);
-    if (kept)
-        *scores = evidence_scores(&audit->evidence, kept, subject->row->recorded);
-    return kept;
+/* The last token whose absence is tested is top-p's, if that is on. Later cuts would dilute it. */
+static bool score_side(const struct audit *audit, const struct subject *subject,
+                       struct scores *scores, struct error *error) {
+    struct sampler *sampler = subject->sampler;
+    size_t top_p = step_of(sampler, STAGE_TOP_P);
+    size_t steps = top_p < sampler->step_count ? top_p + 1 : top_p;
+    struct ranking *kept = subject_kept(subject, steps, error);
+    if (!kept)
+        return false;
+    int32_t last = evidence_last_token(kept);
+    if (steps < sampler->step_count) {
+        kept = subject->own ? chain_resume(sampler, subject->row, steps) : NULL;
+        if (!kept && !(kept = subject_kept(subject, sampler->step_count, error)))
+            return false;
+    }
+    *scores = evidence_scores(&audit->evidence, kept, last, subject->row->recorded);
+    return true;
 }
 
 /* The engine's XTC coin is not known, so both of its sides are scored. */
 static bool score(const struct audit *audit, const struct subject *subject, struct scores *scores,
                   struct error *error) {
-    double chance = subject->settings->value[PARAM_XTC_PROBABILITY];
     if (audit->tests == TEST_XTC)
-        return score_if(audit, subject, chance, scores, error);
-    struct scores spared, struck;
-    if (!score_if(audit, subject, 0, &spared, error) ||
-        !score_if(audit, subject, 1, &struck, error))
-        return false;
-    *scores = scores_mixed(&spared, &struck, chance);
-    return true;
+        return score_side(audit, subject, scores, error);
+    double *xtc = &subject->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
+    struct scores sides[2];
+    bool ok = true;
+    for (int strikes = 0; ok && strikes < 2; strikes++) {
+        *xtc = strikes;
+        ok = score_side(audit, subject, &sides[strikes], error);
+    }
+    *xtc = chance;
+    if (ok)
+        *scores = scores_mixed(&sides[0], &sides[1], chance);
+    return ok;
 }
 
 static bool note_impossible(struct audit *audit, const struct subject *subject,
@@ -101,7 +115,7 @@ static bool check_row(void *context, const struct slot *slot, struct error *erro
     struct audit *audit = context;
     struct recipe *recipe = &audit->inquiry.session.recipe;
     struct sampler *sampler = audit->inquiry.sampler;
-    struct subject subject = {sampler, &recipe->settings, &slot->row};
+    struct subject subject = subject_of(sampler, recipe, &slot->row);
     struct choice unused;
     double p;
     if (slot->row.recorded == NO_TOKEN) {
@@ -134,7 +148,7 @@ static bool prepare(struct audit *audit, const struct arguments *arguments, stru
     audit->tests = step_of(sampler, STAGE_XTC) < sampler->step_count ? TEST_COUNT : TEST_XTC;
     if (audit->seeded && session->recipe.engine && session->recipe.engine->note)
         session_warn(session, "%s", session->recipe.engine->note);
-    inference_init(&audit->inference, &(struct subject){sampler, &session->recipe.settings, NULL});
+    inference_init(&audit->inference, sampler, &session->recipe.settings);
     audit_begin_report(audit);
     return true;
 }

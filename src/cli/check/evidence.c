@@ -31,18 +31,24 @@ static double overlap(struct stretch own, struct stretch other) {
     return to > from ? (to - from) / own.length : 0;
 }
 
+/* The last token's stretch ends at 1, however the sums before it have rounded. */
 static double in_tail(struct stretch own, double tail) {
-    return overlap(own, (struct stretch){1 - tail, 1});
+    double after = 1 - own.start - own.length;
+    return overlap((struct stretch){after < 4 * KERNEL_ERROR ? 0 : after, own.length},
+                   (struct stretch){0, tail});
 }
 
-static void score_events(const struct evidence *evidence, struct ranking *kept, int32_t token,
-                         struct scores *scores) {
-    uint32_t count = ranking_count(kept);
-    scores->forced = count == 1;
-    scores->means[TEST_TOP] = p_of(kept, ranking_top(kept).token);
-    scores->seen[TEST_TOP] = token == ranking_top(kept).token;
-    if (count > 1 && count <= MOST_FOR_LAST) {
-        int32_t last = ranking_bottom(kept).token;
+int32_t evidence_last_token(struct ranking *ranking) {
+    return ranking_holds_more(ranking, MOST_FOR_LAST) ? NO_TOKEN : ranking_bottom(ranking).token;
+}
+
+static void score_events(const struct evidence *evidence, struct ranking *kept, int32_t last,
+                         int32_t token, struct scores *scores) {
+    int32_t top = ranking_top(kept).token;
+    scores->forced = !ranking_holds_more(kept, 1);
+    scores->means[TEST_TOP] = p_of(kept, top);
+    scores->seen[TEST_TOP] = token == top;
+    if (last != top) {
         scores->means[TEST_LAST] = p_of(kept, last);
         scores->seen[TEST_LAST] = token == last;
     }
@@ -54,7 +60,7 @@ static void score_events(const struct evidence *evidence, struct ranking *kept, 
 
 /* A number drawn evenly from the token's stretch is uniform from 0 to 1. Each of these scores is
  * the mean of a function over the stretch, so its own mean is that function's over 0 to 1. */
-struct scores evidence_scores(const struct evidence *evidence, struct ranking *kept,
+struct scores evidence_scores(const struct evidence *evidence, struct ranking *kept, int32_t last,
                               int32_t token) {
     struct scores scores = {.means = {[TEST_DEPTH] = 0.5,
                                       [TEST_TAIL] = TAIL,
@@ -62,7 +68,7 @@ struct scores evidence_scores(const struct evidence *evidence, struct ranking *k
                                       [TEST_ID] = 0.5,
                                       [TEST_SAME_BY_RANK] = evidence->by_rank.length,
                                       [TEST_SAME_BY_ID] = evidence->by_id.length}};
-    score_events(evidence, kept, token, &scores);
+    score_events(evidence, kept, last, token, &scores);
     if (ranking_logit(kept, token) == -INFINITY)
         return scores;
     double total = ranking_weight_to(kept, RANK_LAST);

@@ -58,7 +58,12 @@ struct evidence {
     size_t recent_count;
 };
 
-struct scores evidence_scores(const struct evidence *evidence, struct ranking *kept, int32_t token);
+/* The token that ranks last, or NO_TOKEN if there are too many for it to matter. */
+int32_t evidence_last_token(struct ranking *ranking);
+
+/* `last` is the token that TEST_LAST looks for, if it is still kept. */
+struct scores evidence_scores(const struct evidence *evidence, struct ranking *kept, int32_t last,
+                              int32_t token);
 
 /* The scores of a row in which XTC strikes with this chance, the coin being unseen. */
 struct scores scores_mixed(const struct scores *spared, const struct scores *struck, double chance);

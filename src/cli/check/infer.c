@@ -11,24 +11,24 @@ static size_t place_in_order(const struct settings *settings, enum stage stage) 
 }
 
 /* The steps that would run before a stage, be it on or off. One that is not listed comes last. */
-static size_t steps_before(const struct subject *subject, enum stage stage) {
-    const struct sampler *sampler = subject->sampler;
-    size_t place = place_in_order(subject->settings, stage), steps = 0;
-    while (steps < sampler->step_count &&
-           (sampler->steps[steps] == STAGE_BIAS ||
-            place_in_order(subject->settings, sampler->steps[steps]) < place))
+static size_t steps_before(const struct sampler *sampler, const struct settings *settings,
+                           enum stage stage) {
+    size_t place = place_in_order(settings, stage), steps = 0;
+    while (steps < sampler->step_count && (sampler->steps[steps] == STAGE_BIAS ||
+                                           place_in_order(settings, sampler->steps[steps]) < place))
         steps++;
     return steps;
 }
 
-void inference_init(struct inference *inference, const struct subject *subject) {
+void inference_init(struct inference *inference, const struct sampler *sampler,
+                    const struct settings *settings) {
     static const enum stage fitted[FITTED_STAGES] = {STAGE_TOP_K, STAGE_TOP_P, STAGE_MIN_P};
-    const struct sampler *sampler = subject->sampler;
-    *inference = (struct inference){.other_cuts = subject->settings->value[PARAM_EPS] > 0};
+    *inference = (struct inference){.other_cuts = settings->value[PARAM_EPS] > 0};
     for (size_t i = 0; i < FITTED_STAGES; i++)
-        inference->fits[i] = (struct fit){.stage = fitted[i],
-                                          .steps_before = steps_before(subject, fitted[i]),
-                                          .limit.param = PARAM_COUNT};
+        inference->fits[i] =
+            (struct fit){.stage = fitted[i],
+                         .steps_before = steps_before(sampler, settings, fitted[i]),
+                         .limit.param = PARAM_COUNT};
     for (size_t step = 0; step < sampler->step_count; step++) {
         enum stage stage = sampler->steps[step];
         if (stage <= STAGE_DRY && step == inference->patching_steps)
@@ -37,7 +37,7 @@ void inference_init(struct inference *inference, const struct subject *subject) 
             inference->spoiler = "penalties after other stages";
         else if (stage == STAGE_TYPICAL || stage == STAGE_XTC || stage == STAGE_ADAPTIVE)
             inference->spoiler = stage_name(stage);
-        else if (stage == STAGE_TEMPERATURE && subject->settings->value[PARAM_DYNATEMP_RANGE] > 0)
+        else if (stage == STAGE_TEMPERATURE && settings->value[PARAM_DYNATEMP_RANGE] > 0)
             inference->spoiler = "a dynamic temperature";
         inference->other_cuts |= stage == STAGE_TOP_N_SIGMA || stage == STAGE_EPSILON ||
                                  stage == STAGE_ETA || stage == STAGE_MIROSTAT;

@@ -23,7 +23,8 @@ struct inference {
     const char *spoiler;   /* what in the chain rules out an estimate of temperature, or NULL */
 };
 
-void inference_init(struct inference *inference, const struct subject *subject);
+void inference_init(struct inference *inference, const struct sampler *sampler,
+                    const struct settings *settings);
 bool inference_add(struct inference *inference, const struct subject *subject, struct error *error);
 
 void inference_print(const struct inference *inference, struct page *page);

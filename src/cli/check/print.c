@@ -4,10 +4,16 @@
 #include <inttypes.h>
 #include <math.h>
 
+/* A p-value below this passes, but is worth more rows. */
+#define DOUBT 0.02
+
+/* Of a p-value that is printed as a number. */
+#define MOST_LOG_PEAK (99 * M_LN10)
+
 #define FAR_TOO_UNLIKELY                                                                           \
     "some tokens are far too unlikely: a wrong id, or a much higher temperature"
 
-/* With what it means that a score runs high, or low. */
+/* With what it means that a score runs high, or low; NULL where that only echoes another test. */
 static const struct {
     const char *name;
     bool is_mean;
@@ -33,10 +39,10 @@ static const struct {
                  "low ids come too often: a walk by id that stops early"},
     [TEST_SAME_BY_RANK] = {"same number, by rank", false,
                            "rows share a random number: the generator is seeded again for each",
-                           "a row avoids the random number of the one before"},
+                           NULL},
     [TEST_SAME_BY_ID] = {"same number, by id", false,
                          "rows share a random number: the generator is seeded again for each",
-                         "a row avoids the random number of the one before"},
+                         NULL},
     [TEST_XTC] = {"XTC strikes", false, "XTC strikes too often", "XTC strikes too seldom"},
 };
 
@@ -53,7 +59,7 @@ void audit_list(struct audit *audit, const struct row *row, const struct removal
 }
 
 static struct phrase p_phrase(double log_peak) {
-    return log_peak < 230 ? phrase_of("%.2g", exp(-log_peak)) : phrase_of("<1e-99");
+    return log_peak < MOST_LOG_PEAK ? phrase_of("%.2g", exp(-log_peak)) : phrase_of("<1e-99");
 }
 
 static void print_tests(struct audit *audit) {
@@ -97,11 +103,17 @@ static const char *likely_cause(const struct audit *audit) {
     const struct account *accounts = audit->evidence.accounts;
     if (sum_value(accounts[TEST_TOP].seen) == (double)audit->evidence.rows)
         return "every token is the top one: the engine is greedy";
-    enum test worst = 0;
-    for (enum test test = 0; test < audit->tests; test++)
-        worst = accounts[test].log_peak > accounts[worst].log_peak ? test : worst;
-    bool high = sum_value(accounts[worst].seen) > sum_value(accounts[worst].mean);
-    return high ? tests[worst].high : tests[worst].low;
+    const char *cause = NULL;
+    double worst = -1;
+    for (enum test test = 0; test < audit->tests; test++) {
+        bool high = sum_value(accounts[test].seen) > sum_value(accounts[test].mean);
+        const char *meaning = high ? tests[test].high : tests[test].low;
+        if (meaning && accounts[test].log_peak > worst) {
+            worst = accounts[test].log_peak;
+            cause = meaning;
+        }
+    }
+    return cause;
 }
 
 static void print_distribution(const struct audit *audit) {
@@ -111,11 +123,17 @@ static void print_distribution(const struct audit *audit) {
     if (evidence->rows == 0)
         return;
     page_mark(&audit->inquiry.page, failed);
-    printf("The %s %s the chain's distribution: p %s%s.\n", which, failed ? "do not fit" : "fit",
-           evidence->log_peak < 230 ? "= " : "", p_phrase(evidence->log_peak).text);
+    bool doubtful = evidence->log_peak > -log(DOUBT);
+    printf("The %s %s the chain's distribution: p %s%s.\n", which,
+           failed     ? "do not fit"
+           : doubtful ? "barely fit"
+                      : "fit",
+           evidence->log_peak < MOST_LOG_PEAK ? "= " : "", p_phrase(evidence->log_peak).text);
     double last = sum_value(evidence->accounts[TEST_LAST].mean);
     if (failed)
         printf("      Above all, %s.\n", likely_cause(audit));
+    else if (doubtful)
+        puts("      More rows would settle it.");
     else if (sum_value(evidence->accounts[TEST_LAST].seen) == 0 && last > 0.05 &&
              last < evidence_to_see_never(LEVEL))
         puts("      These rows are too few to show a cut that falls one token early.");

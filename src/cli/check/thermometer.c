@@ -116,7 +116,8 @@ void thermometer_add(struct thermometer *thermometer, struct ranking *row, int32
     double top = leaders->logit;
     for (uint32_t i = 0; i < head.size; i++) {
         head.logits[i] = leaders[i].logit;
-        head.count += i < kept && i < thermometer->rank && top - head.logits[i] <= thermometer->depth;
+        head.count +=
+            i < kept && i < thermometer->rank && top - head.logits[i] <= thermometer->depth;
     }
     rank_t rank = ranking_rank(row, token);
     trim_by_mass(&head, &thermometer->unheated, row, rank);

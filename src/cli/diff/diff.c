@@ -122,16 +122,15 @@ static bool compare(struct comparison *comparison, const struct slot *const *slo
     struct inquiry *inquiry = &comparison->inquiry;
     struct verdict *verdict = &comparison->verdict;
     const struct subject sides[] = {
-        {inquiry->sampler, &inquiry->session.recipe.settings, &slots[0]->row},
-        {comparison->sampler, &second_recipe(comparison)->settings, &slots[1]->row}};
+        subject_of(inquiry->sampler, &inquiry->session.recipe, &slots[0]->row),
+        subject_of(comparison->sampler, second_recipe(comparison), &slots[1]->row)};
     struct difference difference = {.row = sides->row->number,
                                     .drawn = {NO_TOKEN, NO_TOKEN},
                                     .recorded = {sides[0].row->recorded, sides[1].row->recorded}};
-    bool wanted = difference.row >= inquiry->session.first_row,
-         own = !inquiry->session.recipe.engine;
+    bool wanted = difference.row >= inquiry->session.first_row;
     size_t bad = 0;
     if (wanted && !(verdict->chains ? compare_chains(sides, &difference, &bad, error)
-                                    : compare_rows(sides, own, &difference, &bad, error))) {
+                                    : compare_rows(sides, &difference, &bad, error))) {
         for (size_t side = 0; side < 2; side++)
             pass_bad_row(sides[side].sampler, sides[side].row);
         return inquiry_bad_row(inquiry, slots[bad], error);

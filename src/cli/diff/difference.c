@@ -79,20 +79,21 @@ static size_t next_cut(const struct subject *side, size_t step) {
 static bool resume_both(const struct subject *sides, struct difference *difference) {
     int32_t drawn[2];
     for (size_t side = 0; side < 2; side++)
-        if ((drawn[side] = chain_resume(sides[side].sampler, sides[side].row)) == NO_TOKEN)
+        if (!chain_resume(sides[side].sampler, sides[side].row, 0) ||
+            (drawn[side] = chain_draw_resumed(sides[side].sampler, sides[side].row)) == NO_TOKEN)
             return false;
     memcpy(difference->drawn, drawn, sizeof drawn);
     return true;
 }
 
-bool compare_rows(const struct subject *sides, bool own, struct difference *difference, size_t *bad,
+bool compare_rows(const struct subject *sides, struct difference *difference, size_t *bad,
                   struct error *error) {
     size_t steps = sides->sampler->step_count;
     struct pair pair;
     if (!pair_after(sides, (size_t[]){0, 0}, &pair, bad, error))
         return false;
     difference->distance = measure(&pair, sides->row->size);
-    bool resumed = own && resume_both(sides, difference);
+    bool resumed = sides->own && resume_both(sides, difference);
     if (next_cut(sides, 0) < steps) {
         if (!resumed && !pair_after(sides, (size_t[]){steps, steps}, &pair, bad, error))
             return false;

@@ -30,8 +30,8 @@ struct difference {
 double difference_overlap(const struct difference *difference);
 
 /* Each leaves the samplers where they were. A failure sets `bad` to the side that refused. With
- * our `own` chain, the tokens may be drawn on the way, and then `drawn` is set. */
-bool compare_rows(const struct subject *sides, bool own, struct difference *difference, size_t *bad,
+ * our own chain, the tokens may be drawn on the way, and then `drawn` is set. */
+bool compare_rows(const struct subject *sides, struct difference *difference, size_t *bad,
                   struct error *error);
 bool compare_chains(const struct subject *sides, struct difference *difference, size_t *bad,
                     struct error *error);

@@ -11,7 +11,7 @@ struct explanation {
 static bool explain_row(void *context, const struct slot *slot, struct error *error) {
     struct explanation *explanation = context;
     struct inquiry *inquiry = &explanation->inquiry;
-    struct subject subject = {inquiry->sampler, &inquiry->session.recipe.settings, &slot->row};
+    struct subject subject = subject_of(inquiry->sampler, &inquiry->session.recipe, &slot->row);
     struct story story;
     if (!story_of(&explanation->teller, &subject, &story, error)) {
         bad_row_print(inquiry, &slot->row, error);
