@@ -139,6 +139,9 @@ load dumps
     file=$DUMPS/server-whole.json.zst
     same "$(tokens --replay "$file")" "$(facts '.[1:-1] | map(.recorded) | join(" ")' "$file")"
     contains "$(sample info "$file")" "--top-k 70 --top-p 0.95 --min-p 0.05 --xtc-probability 0.5"
+    zstd -dc "$file" | jq '.generation_settings += {temperature: -1, top_p: 1.5, xtc_probability: 0}' >greedy
+    same "$(tokens --replay greedy)" "$(tokens --temp 0 --ban 0-258 greedy)"
+    refuses "only an unstreamed" --replay "$DUMPS/server-stream.txt"
     refuses "no recorded flags" --replay <(zstd -dc "$file" | jq '.generation_settings.grammar = "root"')
 }
 
@@ -158,6 +161,7 @@ END
     same "$(sample -q --temp 0 --format text chat older)" "aéb"
     echo '{"token":"a","logprob":-1,"top_logprobs":[{"token":"a","logprob":-1},{"token":"a","logprob":-2}]}' >twins
     same "$(facts '.[1] | [.recorded, .candidates]' twins)" "[0,2]"
+    refuses "no vocabulary fits" chat --vocab "$DUMPS/vocab-only.gguf"
     stops "some tokens have ids and some have none" 3 chat "$DUMPS/server.json"
 }
 
@@ -227,9 +231,24 @@ END
     same "$(recorded <(printf '\357\273\277token\r\n' && seq -f $'%.3e\r' 0 11))" "$expected"
     same "$(recorded <(echo row,token && seq 0 11 | sed 's/.*/&,&/'))" "$expected"
     same "$(recorded <(printf '\3\0\0\0\377\377\377\377') --rows :2)" "[3,null]"
+    same "$(seq 0 11 | recorded -)" "$expected"
+    same "$(recorded <(tail -c 96 "$DUMPS/ids.npy"))" "$expected"
+    refuses "the rows and their ids too" --recorded - <"$DUMPS/rows.txt"
     stops "row 2: --recorded" 2 "$DUMPS/rows.txt" --recorded <(echo 1 2)
     stops "row 1: its recorded token, 19, is not among its 19" 1 "$DUMPS/rows.txt" --recorded <(echo 1 19)
     refuses "1.5, is not a token id" "$DUMPS/rows.txt" --recorded <(echo 1.5)
     refuses "several columns" "$DUMPS/rows.txt" --recorded <(printf 'a b\n1 2\n3 4\n')
     contains "$(warnings "$DUMPS/rows.txt" --recorded <(seq 0 12))" "12 rows, but --recorded has 13"
+}
+
+@test "likely slips are named: a wrong --dtype, a column, llama-debug's prompt, rows as a vocabulary" {
+    sample pack "$ROOT/data/gpt2.logits.zst" --rows :1 -o half.logits
+    tail -n +2 half.logits | head -c 4000 >half
+    contains "$(warnings --vocab-size 1000 half)" "is --dtype right?"
+    same "$(warnings --vocab-size 1000 --dtype f16 half)$(warnings --vocab-size 19 "$DUMPS/bare.f32")" ""
+    cp "$DUMPS/rows-f32.npy" column
+    overwrite column 60 '(228, 1)'
+    stops "rows of one logit" 0 column
+    refuses "the prompt that llama-debug saves" <<<$'prompt: a\nn_tokens: 2\ntoken ids: 1, 5'
+    refuses 'starts with "1 3"; give' "$DUMPS/rows.txt" --vocab <(echo 1 3)
 }

@@ -5,7 +5,7 @@ load dumps
 REAL=$ROOT/data/gpt2.logits.zst
 
 @test "a pack of any input has its rows, prompt and tokens" {
-    about='[(.[0] | .vocab_size, .dtype, .prompt, .log_probs, .partial), (.[1:-1][] | del(.missing_mass))]'
+    about='[(.[0] | .vocab_size, .dtype, .prompt, .log_probs, .partial), (.[1:-1][] | del(.missing_mass, .text))]'
     for file in rows.csv rows-big-f16.npy rows-steps.safetensors rows-planes.logits llama.kld \
         llama-results.gguf llamacpp-tiny.bin server.json; do
         for out in out.logits out.logits.zst; do
@@ -77,6 +77,13 @@ REAL=$ROOT/data/gpt2.logits.zst
     contains "$(cut --rows 3 -s 1 --mirostat 2)" "the state that mirostat has at the cut"
     contains "$(cut --rows 3 -s 1 --as llama.cpp)" "the state that llama.cpp has at the cut"
     contains "$(cut "$DUMPS/rows-planes.logits")" "from row 12 on are not kept"
+    contains "$(cut --rows 3:5 -s 1 --mirostat 2)" "--rows :5 would keep them"
+    contains "$(cut --rows 3:4 --top-k 3)" "give the run's flags and seed"
+    same "$(facts '.[0].prompt' cut.zst)" "[]"
+    contains "$(warnings cut.zst cut.zst)" "cut out at 3 are numbered from 4 here"
+    contains "$(cat cut.zst cut.zst | warnings)" "cut out at 3 are numbered from 4 here"
+    contains "$(sample pack -s 42 "$REAL" -o other.zst 2>&1)" "replace all the recorded ones"
+    same "$(sample pack --replay "$REAL" -o other.zst 2>&1)" ""
     same "$(cut --rows :3 --mirostat 2)" ""
 }
 
@@ -148,4 +155,8 @@ entropy   0.000 to 1.386 nats, mean 0.693"
     same "$(sample info odd | LC_ALL=C tr -d ' -~\n')" ""
     sample info odd --format jsonl | iconv -f UTF-8 -t UTF-8 >valid
     same "$(jq -sc '.[0].args' valid)" '["\u001b[2J"]'
+}
+
+@test "info takes a pasted command's flags, and names each row's top token" {
+    same "$(facts '.[1].text' "$REAL" --rows 3 --as llama.cpp --top-k 3 --vocab "$ROOT/data/gpt2-vocab.json")" " the"
 }

@@ -27,6 +27,10 @@ rejects() {
         '\x60\x60\x60csv\n1.5,-2,-inf\n0.25,3,1\n\x60\x60\x60\n' \
         '{1.5f, -2.f, -inf}, {0.25f, 3.0f, 1.0f}' \
         '[1.5,-2,-inf],[0.25,3,1]' \
+        'torch.Size([1, 1, 3])\ntensor([[1.5, -2, -inf]])\ntorch.Size([3])\ntensor([0.25, 3, 1])\n' \
+        'tf.Tensor([[1.5 -2. -inf]\n [0.25 3. 1.]], shape=(2, 3), dtype=float32)\n' \
+        '[np.float32(1.5), np.float32(-2.0), np.float32(-inf)]\n[np.float64(0.25), 3, 1]\n' \
+        'logits: 1.5,-2,-inf\nLogits: 0.25 3 1\n' \
         '[[[1.5,-2,-inf]],[[0.25,3,1]]]' \
         '[[[1.5,-2,-inf],[0.25,3,1]]]' \
         '[\n [1.5,\n  -2, -inf],\n [0.25, 3, 1]\n]\n' \
@@ -42,6 +46,7 @@ rejects() {
         'My logits\na,b,c\n1.5,-2,-inf\n0.25,3,1\n' \
         'Logits (run 3)\n1.5 -2 -inf\n0.25 3 1\n' \
         'a,b,c\n1.5,-2,-inf\na,b,c\n0.25,3,1\n' \
+        'id,a,b,c\n7,1.5,-2,-inf\n8,0.25,3,1\n' \
         ',0,1,2\n0,1.5,-2,-inf\n1,0.25,3,1\n' \
         'Step\ta\tb\tc\n7\t1.5\t-2\t-inf\n8\t0.25\t3\t1\n'; do
         reads "$text"
@@ -66,13 +71,14 @@ rejects() {
     rejects "a batch of several sequences" '[[[1,2],[3,4]],[[5,6],[7,8]]]'
     rejects "a line is one token" 'id,logit\n0,1.5\n1,2.5\n'
     rejects "one row or many" '1\n2\n3\n'
+    stops "one row or many" 0 typed
     same "$(seq 3 | tokens --vocab-size 1)" "0 0 0"
 }
 
 @test "no row or value is dropped in silence" {
     rejects "line 1: 'l.5' is not a number" 'l.5 2 3\n1 2 3\n'
     rejects "line 2: 'Traceback' is not a number" '1 2\nTraceback\n'
-    rejects "'null' is not a number" '[1,2],[null,null],[3,4]'
+    rejects "'null' is not a number; write -inf" '[1,2],[null,null],[3,4]'
     rejects "'#N/A' is not a number" '1,2\n#N/A,2\n'
     rejects "an empty cell" '1,,3\n'
     rejects "an empty cell" '1,2\n,3\n'

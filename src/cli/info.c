@@ -2,6 +2,7 @@
 #include "cli/report.h"
 #include "cli/session.h"
 #include "cli/text.h"
+#include "format/vocab.h"
 #include "sampler/ranking.h"
 
 #include <inttypes.h>
@@ -133,6 +134,10 @@ static bool note_good_row(struct info *info, const struct slot *slot, struct err
     start_row_json(&slot->row);
     printf(",\"top\":%d,\"min\":%.9g,\"max\":%.9g,\"candidates\":%u,\"entropy\":" REAL, top.token,
            least, top.logit, candidates, entropy);
+    if (info->session.vocab) {
+        fputs(",\"text\":", stdout);
+        text_json(stdout, vocab_piece(info->session.vocab, top.token));
+    }
     if (slot->missing_mass > 0)
         printf(",\"missing_mass\":" REAL, slot->missing_mass);
     puts("}");
@@ -209,7 +214,7 @@ static void print_summary_json(const struct info *info, bool whole) {
 /* A file that ends badly still gets the summary of the rows before that. */
 static bool describe(struct info *info, struct error *error) {
     struct session *session = &info->session;
-    if (!(info->ranking = ranking_new(session->header->vocab_size, NULL, error)))
+    if (!(info->ranking = ranking_new(session->header->vocab_size, session->context.kernel, error)))
         return false;
     (info->jsonl ? print_header_json : print_header)(session->header);
     struct slot slot = {0};
@@ -250,7 +255,7 @@ const struct command command_info = {
     .name = "info",
     .usage = "[OPTION]... [FILE]...",
     .summary = "describe a dump, and list its bad rows",
-    .sets = OPTIONS_INPUT | OPTIONS_THREADS,
+    .sets = OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS,
     .options = options,
     .run = run_info,
 };

@@ -3,6 +3,7 @@
 #include "format/writer.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* Half of what a header may hold, and eight times the longest window of any stage. */
@@ -18,6 +19,7 @@ struct pack {
     struct sampler *sampler; /* if flags name a chain */
     struct words args;
     struct ids history;
+    bool repeatable; /* the sampler's tokens are the run's, not a fresh seed's */
     bool history_cut, history_holed, tokens_lost;
     struct slot slot;
     struct header header; /* of the output; it owns nothing */
@@ -31,11 +33,24 @@ static bool read_flags(struct pack *pack, const struct flags *flags, struct erro
            flags_choice(flags, "layout", LAYOUTS, &pack->layout, error);
 }
 
-static bool choose_chain(struct pack *pack, struct error *error) {
+static bool choose_chain(struct pack *pack, const struct flags *flags, struct error *error) {
     struct session *session = &pack->session;
-    return !session->recipe.flags.count ||
-           ((pack->sampler = session_sampler(session, error)) &&
-            recipe_words(&session->recipe, true, &pack->args, error));
+    const struct recipe *recipe = &session->recipe;
+    pack->repeatable = settings_given(&recipe->settings, PARAM_SEED) ||
+                       recipe->settings.value[PARAM_TEMP] == 0 ||
+                       (recipe->engine && !recipe->engine->max_seed);
+    bool own = false;
+    for (size_t i = 0; i < flags->count; i++)
+        own |= recipe_takes(flags->at[i].name);
+    if (own && session->header->arg_count)
+        session_warn(
+            session, "%s%s",
+            flags_get(flags, "replay")
+                ? "these flags change the recorded ones"
+                : "these flags replace all the recorded ones (--replay would keep the others)",
+            session->header->tokens ? ", and will stand beside tokens that they did not draw" : "");
+    return !recipe->flags.count || ((pack->sampler = session_sampler(session, error)) &&
+                                    recipe_words(&session->recipe, true, &pack->args, error));
 }
 
 static void forget_old_history(struct pack *pack, size_t slack) {
@@ -51,7 +66,7 @@ static void forget_old_history(struct pack *pack, size_t slack) {
 /* A bad row adds its recorded token or nothing, as under --keep-going. */
 static bool remember_row(struct pack *pack, struct error *error) {
     const struct row *row = &pack->slot.row;
-    struct sampler *sampler = pack->sampler;
+    struct sampler *sampler = pack->repeatable ? pack->sampler : NULL;
     struct choice choice = {.token = NO_TOKEN};
     struct error bad_row;
     if (sampler && (sampler->sequential || row->recorded == NO_TOKEN) &&
@@ -98,11 +113,14 @@ static void warn_of_lost_state(const struct pack *pack) {
         return;
     const struct engine *engine = session->recipe.engine;
     enum stage last = sampler->step_count ? sampler->steps[sampler->step_count - 1] : STAGE_BIAS;
+    char end[24] = "";
+    if (session->end_row != UINT64_MAX)
+        snprintf(end, sizeof end, "%" PRIu64, session->end_row);
     if (engine || last >= STAGE_MIROSTAT)
         session_warn(session,
                      "a dump cannot hold the state that %s has at the cut, so its tokens may "
-                     "differ from the whole run's; --rows :%" PRIu64 " would keep them",
-                     engine ? engine->name : stage_name(last), pack->slot.row.number + 1);
+                     "differ from the whole run's; --rows :%s would keep them",
+                     engine ? engine->name : stage_name(last), end);
 }
 
 static bool open_output(struct pack *pack, bool has_row, struct error *error) {
@@ -164,7 +182,7 @@ static enum status run_pack(const struct arguments *arguments, struct error *err
     bool ok = read_flags(&pack, &arguments->flags, error) &&
               session_open(&pack.session, &arguments->flags, arguments->files.at,
                            arguments->files.count, false, error) &&
-              choose_chain(&pack, error) && pack_rows(&pack, error);
+              choose_chain(&pack, &arguments->flags, error) && pack_rows(&pack, error);
     slot_free(&pack.slot);
     sampler_free(pack.sampler);
     words_free(&pack.args);

@@ -119,7 +119,9 @@ static bool replay_flags(struct session *session, struct error *error) {
     const struct header *header = session->header;
     struct flags *flags = &session->flags;
     if (!header->args)
-        return fail(error, "--replay: the input has no recorded flags; give them yourself");
+        return fail(
+            error, "--replay: the input has no recorded flags%s; give them yourself",
+            header->vocab ? " (of servers' answers, only an unstreamed /completion has them)" : "");
     if (!arguments_parse_chain(flags, header->args, header->arg_count, error))
         return fail_in(error, "--replay: the recorded flags");
     for (size_t i = 0; i < flags->count; i++) {
@@ -174,6 +176,9 @@ static bool make_context(struct session *session, struct error *error) {
             return fail(error, "%s: there is no token %d in a row of %u",
                         prompt == &header->prompt ? "the input's prompt" : "--prompt-ids",
                         prompt->at[i], header->vocab_size);
+    if (session->own_vocab && header->invented_ids)
+        return fail(error, "--vocab: the server gave no ids, so no vocabulary fits these rows; "
+                           "they bring their own texts, for --format text");
     session->vocab = session->own_vocab ? session->own_vocab : header->vocab;
     session->context.vocab_size = header->vocab_size;
     session->context.prompt = prompt;

@@ -48,6 +48,8 @@ static const struct {
     {MAGIC("\x28\xB5\x2F\xFD"), NULL, false,
      "zstd inside zstd; read it with: zstd -dc FILE | sample"},
     {MAGIC("\x89HDF"), NULL, false, "an HDF5 file; load it with h5py and use numpy.save"},
+    {MAGIC("prompt: "), "\nn_tokens: ", false,
+     "the prompt that llama-debug saves beside its row; give NAME.bin or NAME.txt"},
     {MAGIC("PAR1"), NULL, false, "a Parquet file; load it with pandas and use numpy.save"},
     {MAGIC("version https://git-lfs"), NULL, false,
      "a Git LFS pointer, not the file itself; fetch that with: git lfs pull"},

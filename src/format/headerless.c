@@ -1,6 +1,10 @@
 /* Bare rows, whose shape the flags give. */
 #include "format/reader.h"
 
+#include <math.h>
+
+enum { GLANCE = 256 };
+
 static size_t stride(const struct header *header) {
     return header->vocab_size * dtype_size(header->dtype);
 }
@@ -21,11 +25,31 @@ static bool open_headerless(struct reader *reader, struct error *error) {
     return true;
 }
 
+/* Bytes of another type come out as huge numbers that differ, where a mask repeats one. */
+static bool looks_misread(const struct row *row) {
+    uint32_t count = row->size < GLANCE ? row->size : GLANCE, absurd = 0;
+    float last = 0;
+    for (uint32_t token = 0; token < count; token++) {
+        float logit = row_logit(row, token);
+        if (isfinite(logit) && fabsf(logit) > 1e4F && logit != last) {
+            absurd++;
+            last = logit;
+        }
+    }
+    return absurd > 1 + count / 16;
+}
+
 static enum input_status next_headerless(struct reader *reader, struct slot *slot,
                                          struct error *error) {
     const struct header *header = &reader->header;
     enum input_status status =
         slot_read(slot, reader->source, header->dtype, header->vocab_size, error);
+    if (status == INPUT_ROW && source_offset(reader->source) == stride(header) &&
+        looks_misread(&slot->row))
+        reader_warn(reader, WARN_MAGNITUDE,
+                    "as %s its first logits are absurdly large; is --dtype right? (bare f64 is not "
+                    "read: save it with numpy.save)",
+                    dtype_name(header->dtype));
     if (status == INPUT_ERROR && source_offset(reader->source) % stride(header)) {
         struct error cause = *error;
         error_set(error, "%s; are --vocab-size %u and --dtype %s right?", cause.text,

@@ -87,7 +87,8 @@ static bool open_format(struct reader *reader, struct error *error) {
 static bool open_next_file(struct input *input, struct error *error) {
     struct reader *reader = &input->reader;
     close_reader(reader);
-    *reader = (struct reader){.stream = &input->stream, .options = &input->stream.options};
+    *reader = (struct reader){
+        .stream = &input->stream, .options = &input->stream.options, .first_number = input->number};
     uint32_t size = input->header.vocab_size;
     bool ok = open_source(reader, input->opened++, error) && detect_format(reader, error) &&
               open_format(reader, error);
@@ -106,6 +107,8 @@ static bool survey_files(struct input *input, struct error *error) {
         struct stat status;
         if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &status) : stat(path, &status)) != 0)
             return fail(error, "%s: %s", path, strerror(errno));
+        if (strcmp(path, "-") == 0 && options->recorded && strcmp(options->recorded, "-") == 0)
+            return fail(error, "--recorded: standard input cannot hold the rows and their ids too");
         input->regular &= S_ISREG(status.st_mode);
     }
     return true;
@@ -113,9 +116,11 @@ static bool survey_files(struct input *input, struct error *error) {
 
 static bool start(struct input *input, struct error *error) {
     const struct input_options *options = &input->stream.options;
+    if (!survey_files(input, error))
+        return false;
     if (options->recorded && !recorded_load(&input->recorded, options->recorded, error))
         return fail_in(error, "--recorded");
-    if (!survey_files(input, error) || !open_next_file(input, error))
+    if (!open_next_file(input, error))
         return false;
     /* The lists become the stream's, which outlives this file. */
     struct header *own = &input->reader.header;

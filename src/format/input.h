@@ -37,10 +37,11 @@ struct header {
     uint32_t vocab_size;
     enum dtype dtype;
     bool planes;
-    bool tokens;    /* rows may come with recorded tokens */
-    bool log_probs; /* the rows are log-probabilities, so repeat penalties mislead */
-    bool partial;   /* rows list only their leading tokens; the others are -inf */
-    int64_t rows;   /* in the whole stream, or -1 if not known */
+    bool tokens;       /* rows may come with recorded tokens */
+    bool log_probs;    /* the rows are log-probabilities, so repeat penalties mislead */
+    bool partial;      /* rows list only their leading tokens; the others are -inf */
+    bool invented_ids; /* the server gave none, so ours fit no vocabulary but `vocab` */
+    int64_t rows;      /* in the whole stream, or -1 if not known */
     uint64_t first_row;
     struct ids prompt, stop;
     char **args; /* the recorded flags */

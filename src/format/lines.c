@@ -2,14 +2,14 @@
 
 #include "base/array.h"
 #include "base/checked.h"
+#include "format/decimal.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
-enum { MAX_WORD = 400, SHOWN = 40, MAX_TITLES = 100 };
+enum { SHOWN = 40, MAX_TITLES = 100 };
 
 /* What is known of the list being read. */
 struct list {
@@ -21,6 +21,8 @@ struct list {
     bool quoted, last_had_point, has_point;
     bool tight_comma, loose_comma, other_gap, quoted_comma;
     bool semicolon_gap, plain_gap;
+
+    bool in_scalar; /* inside np.float32(...) */
     bool opened, closed;
 };
 
@@ -31,74 +33,6 @@ static bool is_separator(unsigned char byte) {
         ['"'] = 1, ['\''] = 1, ['#'] = 1,  ['`'] = 1,  [0x1A] = 1, [0] = 1,
     };
     return table[byte];
-}
-
-/* Up to 19 digits, with or without a point, as `*digits` times ten to the `*exponent`. */
-static const unsigned char *scan_digits(const unsigned char *at, const unsigned char *end,
-                                        uint64_t *digits, int *exponent) {
-    const unsigned char *start = at, *point = NULL;
-    for (*digits = 0; at < end && (isdigit(*at) || (*at == '.' && !point)); at++) {
-        if (*at == '.')
-            point = at;
-        else
-            *digits = 10 * *digits + (*at - '0');
-    }
-    ptrdiff_t count = at - start - (point != NULL);
-    *exponent = point ? (int)(point + 1 - at) : 0;
-    return count > 0 && count <= 19 ? at : NULL;
-}
-
-/* Ten times faster than strtod. Three roundings leave the double within four steps of strtod's, so
- * both give the same float unless it lies that near the midpoint of two. */
-static bool plain_decimal(struct bytes word, float *value) {
-    static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
-                                    1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
-                                    1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22, 1e23,
-                                    1e24, 1e25, 1e26, 1e27, 1e28, 1e29, 1e30};
-    const unsigned char *end = word.at + word.count;
-    uint64_t digits, bits;
-    int exponent;
-    const unsigned char *at = scan_digits(word.at + (*word.at == '-'), end, &digits, &exponent);
-    if (at && end - at == 4 && *at == 'e' && (at[1] == '+' || at[1] == '-') && isdigit(at[2]) &&
-        isdigit(at[3])) {
-        exponent += (at[1] == '-' ? -1 : 1) * (10 * (at[2] - '0') + at[3] - '0');
-        at = end;
-    }
-    if (at != end || exponent > 0 || -exponent >= (int)COUNT_OF(powers))
-        return false;
-    double number = (double)digits / powers[-exponent];
-    memcpy(&bits, &number, sizeof bits);
-    *value = (float)(*word.at == '-' ? -number : number);
-    return (bits - (1 << 28) + 8) % (1 << 29) > 16;
-}
-
-/* Word processors and web pages spell these their own way. */
-static void respell(struct bytes word, char *text) {
-    static const char *const spellings[][2] = {{"\u2212", "-"}, {"\u2013", "-"}, {"\u221E", "inf"}};
-    for (size_t i = 0; i < word.count;) {
-        size_t k = word.at[i] < 0x80 ? COUNT_OF(spellings) : 0;
-        struct bytes rest = {word.at + i, word.count - i};
-        while (k < COUNT_OF(spellings) && probe_magic(rest, spellings[k][0]) != PROBE_YES)
-            k++;
-        if (k < COUNT_OF(spellings)) {
-            text = stpcpy(text, spellings[k][1]);
-            i += strlen(spellings[k][0]);
-        } else {
-            *text++ = (char)word.at[i++];
-        }
-    }
-    *text = 0;
-}
-
-bool lines_number(struct bytes word, float *value) {
-    if (!word.count || word.count > MAX_WORD)
-        return false;
-    if (plain_decimal(word, value))
-        return true;
-    char text[MAX_WORD + 1], *end;
-    respell(word, text);
-    *value = (float)strtod(text, &end);
-    return end != text && (!*end || strcmp(end, "f") == 0); /* as C spells a float */
 }
 
 /* The length of a no-break space or byte-order mark at `at`, else 0. */
@@ -118,7 +52,7 @@ static bool take_word(struct lines *lines, struct bytes view, struct bytes *word
     for (;;) {
         while (length < view.count && !is_separator(view.at[length]))
             length++;
-        if (length < view.count || length > MAX_WORD)
+        if (length < view.count || length > MAX_DECIMAL)
             break;
         if (!source_peek(lines->source, length + 1, &view, error))
             return false;
@@ -153,7 +87,7 @@ static void note_gap(struct list *list, size_t items, bool has_point) {
 }
 
 static void note_word(struct list *list, struct bytes word, size_t items) {
-    static const char *const indices[] = {"row", "step", "index", "position", "pos"};
+    static const char *const indices[] = {"row", "step", "index", "idx", "id", "position", "pos"};
     for (size_t i = 0; !items && i < COUNT_OF(indices); i++)
         list->names_index |= word_is(word, indices[i]);
     list->names_token |=
@@ -175,7 +109,9 @@ static bool add_word(struct lines *lines, struct list *list, struct bytes word,
     note_gap(list, items, memchr(word.at, '.', word.count));
     if (items == MAX_VOCAB_SIZE)
         return fail(error, "more than the limit of 2^24 numbers in a row");
-    if (!lines_number(word, &value)) {
+    if (!decimal_parse(word, &value)) {
+        if (!items && word.at[word.count - 1] == ':' && memmem(word.at, word.count, "ogit", 4))
+            return true; /* the label `logits:` */
         note_word(list, word, items);
         return !word_is(word, "LOGITS/1") || fail(error, BANNER_ADVICE);
     }
@@ -183,6 +119,38 @@ static bool add_word(struct lines *lines, struct list *list, struct bytes word,
         return false;
     lines->numbers.at[lines->numbers.count++] = value;
     return true;
+}
+
+static bool word_among(struct bytes word, const char *const *texts, size_t count) {
+    while (count && !word_is(word, texts[count - 1]))
+        count--;
+    return count;
+}
+
+/* Stops before any of `stops`. */
+static bool skip_until(struct lines *lines, const char *stops, struct error *error) {
+    for (struct bytes view;; source_take(lines->source, 1)) {
+        if (!source_peek(lines->source, 1, &view, error))
+            return false;
+        if (!view.count || strchr(stops, *view.at))
+            return true;
+    }
+}
+
+/* Python prints some words with a parenthesis that holds no row: a shape, or a single number. */
+static bool on_word(struct lines *lines, struct list *list, struct bytes word,
+                    struct error *error) {
+    static const char *const shapes[] = {"torch.Size", "TensorShape", "shape=", "size="};
+    static const char *const scalars[] = {"np.float16", "np.float32", "np.float64"};
+    bool shape = *word.at > '9' && word_among(word, shapes, COUNT_OF(shapes));
+    if (!shape && !(*word.at > '9' && word_among(word, scalars, COUNT_OF(scalars))))
+        return add_word(lines, list, word, error);
+    bool opens;
+    if (!source_starts_with(lines->source, "(", &opens, error))
+        return false;
+    source_take(lines->source, opens);
+    list->in_scalar = opens;
+    return !shape || !opens || skip_until(lines, ")\r\n", error);
 }
 
 /* A spreadsheet's #N/A or #DIV/0! would pass for a comment, and take its row with it. */
@@ -199,18 +167,13 @@ static bool check_comment(struct lines *lines, struct error *error) {
     return true;
 }
 
-static bool skip_comment(struct lines *lines, struct error *error) {
-    for (struct bytes view;; source_take(lines->source, 1)) {
-        if (!source_peek(lines->source, 1, &view, error))
-            return false;
-        if (!view.count || strchr("\r\n", *view.at))
-            return true;
-    }
-}
-
 /* Words before a bracket, as in `logits = tensor([`, are a label. After one, as in
  * `], dtype=float32)`, they are a remark. */
 static bool on_bracket(struct lines *lines, struct list *list, bool opens, struct error *error) {
+    if (list->in_scalar && !opens) {
+        list->in_scalar = false;
+        return true;
+    }
     bool label = list->starts_with_word && !list->elided;
     if (opens && lines->numbers.count && !label && !list->words)
         return fail(error, "a bracket opens in mid-row");
@@ -245,9 +208,9 @@ static bool on_separator(struct lines *lines, struct list *list, unsigned char b
         list->closed = !lines->depth;
         return true;
     case '#':
-        return check_comment(lines, error) && skip_comment(lines, error);
+        return check_comment(lines, error) && skip_until(lines, "\r\n", error);
     case '`': /* the fence of a pasted code block */
-        return skip_comment(lines, error);
+        return skip_until(lines, "\r\n", error);
     case '[':
     case '(':
     case '{':
@@ -290,7 +253,7 @@ static bool scan_list(struct lines *lines, struct list *list, bool *ended, struc
         }
         lines->after_return = false;
         if (!take_word(lines, view, &word, error) ||
-            (word.count && !add_word(lines, list, word, error)))
+            (word.count && !on_word(lines, list, word, error)))
             return false;
         list->spaces += !word.count;
     }
@@ -327,8 +290,14 @@ static bool is_title(struct lines *lines, const struct list *list) {
 }
 
 static bool check_list(const struct lines *lines, const struct list *list, struct error *error) {
+    if (list->words && (strcmp(list->word, "null") == 0 || strcmp(list->word, "None") == 0))
+        return fail(error, "'%s' is not a number; write -inf for a token that cannot be drawn",
+                    list->word);
     if (list->words)
-        return fail(error, "'%s' is not a number; start a remark with #", list->word);
+        return fail(
+            error,
+            "'%s' is not a number; start a remark with #, and bracket a row that has a label",
+            list->word);
     if (lines->batched)
         return fail(error,
                     "the brackets hold a batch of several sequences; print only one of them");

@@ -31,7 +31,4 @@ struct lines {
 enum input_status lines_next(struct lines *lines, struct error *error);
 void lines_free(struct lines *lines);
 
-/* Whether all of `word` is a number. Past the range of f32 it becomes an infinity. */
-bool lines_number(struct bytes word, float *value);
-
 #endif

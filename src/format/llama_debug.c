@@ -2,7 +2,8 @@
  * NAME-tokens.bin. Only their names, which start "llamacpp-", tell NAME.bin from any other bytes.
  */
 #include "base/array.h"
-#include "format/lines.h"
+#include "format/decimal.h"
+#include "format/reader.h"
 #include "format/recorded.h"
 
 #include <ctype.h>
@@ -84,8 +85,8 @@ static bool read_listing(struct reader *reader, struct error *error) {
         char label[24];
         size_t length = (size_t)snprintf(label, sizeof label, "%zu: ", self->row.count);
         if (probe_magic(text, label) != PROBE_YES ||
-            !lines_number((struct bytes){text.at + length, text.count - length},
-                          &self->row.at[self->row.count]))
+            !decimal_parse((struct bytes){text.at + length, text.count - length},
+                           &self->row.at[self->row.count]))
             return fail(error,
                         "line %zu is not '%sLOGIT', as in llama-debug's listing; rows of "
                         "text take no label",

@@ -273,6 +273,7 @@ static bool open_logprobs(struct reader *reader, struct error *error) {
     self->pending = reader->serial = header->tokens = header->log_probs = true;
     header->vocab = names_vocab(stream->names);
     header->vocab_size = choose_size(reader, &self->row);
+    header->invented_ids = self->row.tokens.count && self->row.tokens.at->invented;
     header->partial = self->row.tokens.count < header->vocab_size;
     if (self->row.after_chain)
         reader_warn(reader, WARN_AFTER_CHAIN,

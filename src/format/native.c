@@ -12,6 +12,7 @@
 struct native {
     struct header part; /* the latest header line */
     uint64_t seen;      /* rows since it */
+    uint64_t first;     /* the number that the stream gives the first of them */
 };
 
 static bool parse_count(const cJSON *json, const char *key, uint64_t *value, struct error *error) {
@@ -126,7 +127,16 @@ static bool read_header(struct reader *reader, struct header *header, struct err
     cJSON_Delete(json);
     if (!ok)
         return false;
-    *native = (struct native){.part = {.vocab_size = header->vocab_size,
+    uint64_t first = native->part.vocab_size      ? native->first + native->seen
+                     : reader->stream->vocab_size ? reader->first_number
+                                                  : header->first_row;
+    if (header->first_row && header->first_row != first)
+        reader_warn(reader, WARN_RENUMBERED,
+                    "rows cut out at %" PRIu64 " are numbered from %" PRIu64
+                    " here, so a seed draws other tokens for them; sample them by themselves",
+                    header->first_row, first);
+    *native = (struct native){.first = first,
+                              .part = {.vocab_size = header->vocab_size,
                                        .dtype = header->dtype,
                                        .planes = header->planes,
                                        .tokens = header->tokens,

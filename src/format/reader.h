@@ -20,6 +20,8 @@ enum warning {
     WARN_AXIS,
     WARN_SPARE_IDS,
     WARN_GAP,
+    WARN_MAGNITUDE,
+    WARN_RENUMBERED,
 };
 
 /* What the files of a stream have in common. */
@@ -39,10 +41,11 @@ struct reader {
     const char *path; /* NULL for standard input and a runner */
     struct source *source;
     const struct format *format;
-    struct header header; /* `open` fills it; `rows` counts this file's */
-    void *state;          /* the format's own, zeroed */
-    uint64_t row_offset;  /* where the row being read began */
-    bool serial;          /* reading a row changes `header.vocab` */
+    struct header header;  /* `open` fills it; `rows` counts this file's */
+    void *state;           /* the format's own, zeroed */
+    uint64_t row_offset;   /* where the row being read began */
+    uint64_t first_number; /* of its first row, if it follows another file */
+    bool serial;           /* reading a row changes `header.vocab` */
 };
 
 /* The first bytes of a file. */

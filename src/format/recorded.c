@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <unistd.h>
 
 static bool push(struct ids *ids, double id, struct error *error) {
     if (!(id >= NO_TOKEN && id < MAX_VOCAB_SIZE && id == floor(id)))
@@ -44,6 +45,20 @@ static bool load_binary(struct ids *ids, struct source *source, size_t size, str
     }
 }
 
+/* Bare int64 ids, NumPy's and PyTorch's default, read as each id followed by its sign. */
+static void narrow_if_int64(struct ids *ids) {
+    bool wide = ids->count >= 4 && ids->count % 2 == 0, positive = false;
+    for (size_t i = 0; wide && i < ids->count; i += 2) {
+        wide = ids->at[i + 1] == (ids->at[i] < 0 ? -1 : 0);
+        positive |= ids->at[i] > 0;
+    }
+    if (!wide || !positive)
+        return;
+    ids->count /= 2;
+    for (size_t i = 0; i < ids->count; i++)
+        ids->at[i] = ids->at[2 * i];
+}
+
 static bool load_npy(struct ids *ids, struct source *source, struct error *error) {
     struct npy_header header;
     if (!npy_read_header(source, &header, error))
@@ -77,12 +92,16 @@ static bool load(struct ids *ids, struct source *source, struct error *error) {
         return load_npy(ids, source, error);
     /* The top byte of an int32 id is zero, or 0xFF for -1. */
     bool binary = head.bytes.count >= 4 && (head.bytes.at[3] == 0 || head.bytes.at[3] == 0xFF);
-    return binary ? load_binary(ids, source, sizeof(int32_t), error)
-                  : load_text(ids, source, error);
+    if (!binary)
+        return load_text(ids, source, error);
+    bool ok = load_binary(ids, source, sizeof(int32_t), error);
+    narrow_if_int64(ids);
+    return ok;
 }
 
 bool recorded_load(struct ids *ids, const char *path, struct error *error) {
-    struct source *source = source_open(path, NULL, error);
+    struct source *source = strcmp(path, "-") == 0 ? source_from_fd(STDIN_FILENO, NULL, error)
+                                                   : source_open(path, NULL, error);
     bool ok = source && load(ids, source, error) && (ids->count || fail(error, "holds no ids"));
     source_close(source);
     return ok || fail_in(error, "%s", path);

@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "base/checked.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,13 +33,13 @@ static const struct {
     {"top_n_sigma", -1, {{"top_n_sigma", "top-n-sigma"}}},
     {"top_k", 40, {{"top_k", "top-k"}}},
     {"typ_p", 1, {{"typical_p", "typical"}}},
-    {"top_p", -1, {{"top_p", "top-p"}}},
-    {"min_p", -1, {{"min_p", "min-p"}}},
+    {"top_p", NAN, {{"top_p", "top-p"}}},
+    {"min_p", NAN, {{"min_p", "min-p"}}},
     {"xtc", 0, {{"xtc_probability", "xtc-probability"}, {"xtc_threshold", "xtc-threshold"}}},
     {"temperature",
      0,
      {{"dynatemp_range", "dynatemp-range"}, {"dynatemp_exponent", "dynatemp-exp"}}},
-    {"temperature", -1, {{"temperature", "temp"}}},
+    {"temperature", NAN, {{"temperature", "temp"}}},
     {NULL,
      0,
      {{"mirostat", "mirostat"}, {"mirostat_tau", "mirostat-ent"}, {"mirostat_eta", "mirostat-lr"}}},
@@ -64,9 +65,18 @@ PRINTF_LIKE(2, 3) static bool add_word(struct flag_list *list, const char *forma
     return ok || fail_memory(list->error);
 }
 
+/* llama.cpp takes any value past these ends as it takes the end, and our flags refuse it. */
+static double in_range(const char *flag, double value) {
+    if (value < 0 &&
+        (!strcmp(flag, "temp") || !strcmp(flag, "dynatemp-range") || !strcmp(flag, "min-p")))
+        return 0;
+    return value > 1 && (!strcmp(flag, "top-p") || !strcmp(flag, "typical")) ? 1 : value;
+}
+
 /* The server widens its floats, so that 0.8 comes as 0.800000011920929. */
 static bool add_number(struct flag_list *list, const char *flag, double value) {
     char text[32];
+    value = in_range(flag, value);
     snprintf(text, sizeof text, "%g", value);
 
     bool same_float = value > -1e6 && value < 1e6 && strtof(text, NULL) == (float)value;

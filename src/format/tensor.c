@@ -86,6 +86,10 @@ bool tensor_plan(struct reader *reader, struct tensor *tensor, struct error *err
         return false;
     unsigned row_axis = batch == 0;
     tensor->rows = row_axis < last ? shape->sizes[row_axis] : 1;
+    if (header->vocab_size == 1 && tensor->rows > 1 && !reader->options->vocab_size)
+        return fail(
+            error, "the shape %s has rows of one logit; drop its last axis, or give --vocab-size 1",
+            shape_text(shape).text);
     tensor->row_step = steps[row_axis];
     tensor->logit_step = steps[last];
     tensor->first =

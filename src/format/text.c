@@ -5,6 +5,9 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+#define ONE_A_LINE                                                                                 \
+    "one number a line may be one row or many; join them with `paste -s`, or give --vocab-size 1"
+
 struct text {
     struct lines lines;
     bool pending; /* the first row, read to learn its length */
@@ -64,6 +67,13 @@ static enum probe probe_text(const struct head *head) {
     return !head->vocab_size && (head->final || bytes.count >= 8) ? PROBE_YES : PROBE_MORE;
 }
 
+/* Looks only at what has come, so that a live producer is not kept waiting. */
+static bool more_numbers_wait(struct source *source) {
+    struct bytes view;
+    struct error none;
+    return source_peek(source, 0, &view, &none) && has_numeric_line(view, true);
+}
+
 static bool open_text(struct reader *reader, struct error *error) {
     struct text *text = reader->state;
     struct lines *lines = &text->lines;
@@ -73,9 +83,12 @@ static bool open_text(struct reader *reader, struct error *error) {
         return fail(error, "text with no row of numbers; it starts with '%s'", lines->first_title);
     if (status != INPUT_ROW)
         return status == INPUT_END && fail(error, "text with no row of numbers");
-    if (lines->token_table && lines->numbers.count == 2)
+    if (lines->token_table && lines->numbers.count <= 2)
         return fail(error, "by its heading a line is one token, not a row; join the logits in "
                            "order of id: tail -n +2 FILE | cut -d, -f2 | paste -s | sample");
+    if (lines->numbers.count == 1 && !reader->options->vocab_size &&
+        more_numbers_wait(reader->source))
+        return fail(error, ONE_A_LINE);
     text->pending = true;
     text->first_line = lines->list_line;
     if (lines->index_column && !lines->bracketed)
@@ -98,8 +111,7 @@ static enum input_status next_text(struct reader *reader, struct slot *slot, str
             error, "ragged rows: line %" PRIu64 " has %zu numbers, but line %" PRIu64 " has %u",
             lines->list_line, lines->numbers.count, text->first_line, size);
     if (size == 1 && lines->lists > 1 && !reader->options->vocab_size)
-        return row_fail(error, "one number a line may be one row or many; join them with "
-                               "`paste -s`, or give --vocab-size 1");
+        return row_fail(error, ONE_A_LINE);
     return slot_copy(slot, lines->numbers.at, error);
 }
 

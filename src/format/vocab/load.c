@@ -40,6 +40,9 @@ static bool refuse(struct piece start, struct error *error) {
         memchr(start.bytes, '\0', start.length))
         return fail(error, "SentencePiece's own .model files are not read; " GIVE_TOKENIZER);
     int shown = start.length < SHOWN ? (int)start.length : SHOWN;
+    for (int i = 0; i < shown; i++)
+        if (start.bytes[i] == '\n' || start.bytes[i] == '\r')
+            shown = i;
     return fail(error, "no vocabulary starts with \"%.*s\"; " GIVE_TOKENIZER, shown, start.bytes);
 }
 
