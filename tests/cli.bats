@@ -186,7 +186,7 @@ R='1 3 0 2'
 }
 
 @test "a token's text stays one cell of the tsv" {
-    printf '%s' '{"\"":0,"a\"b":1,"ĉĊ":2}' >vocab.json
+    printf '%s' '{"\"":0,"a\"b":1,"ĉĊ":2,"Ġ":3}' >vocab.json
     same "$(printf '1 0 0\n0 1 0\n0 0 1\n' | sample -q --temp 0 --vocab vocab.json --format tsv | cut -f 5)" \
         "$(printf '%s\n' text '""""' '"a""b"' '\t\n')"
 }
