@@ -104,9 +104,12 @@ void output_row(struct output *output, const struct sampled_row *row) {
         print_jsonl(output, row);
 }
 
-/* Text in a pipe is exactly the tokenizer's. At a terminal its last line is ended. */
+/* Text in a pipe is exactly the tokenizer's. Its last line is ended at a terminal, and else on
+ * stderr, so that the timings start a line even where the two streams meet. */
 void output_end(struct output *output) {
     text_stream_end(&output->stream);
-    if (output->mid_line && output->stream.terminal)
-        putchar('\n');
+    fflush(stdout);
+    if (output->mid_line &&
+        (output->stream.terminal || output->session->timings.style == TIMINGS_LLAMA))
+        fputc('\n', output->stream.terminal ? stdout : stderr);
 }

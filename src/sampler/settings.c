@@ -39,7 +39,7 @@ static bool out_of_range(const struct param_info *info, const char *text, double
     if (info->high == 1 && value >= 5 && value <= 100)
         return fail(error, "%s is above 1; for %s%% write %g", text, text, value / 100);
     if (value > info->high)
-        return fail(error, "%s is above the greatest value, %g", text, info->high);
+        return fail(error, "%s is above %g, the greatest value", text, info->high);
     return fail(error, "%s is below the least value, %g", text, info->low);
 }
 
