@@ -54,7 +54,7 @@ found() {
 @test "a listing of any length is whole" {
     engine --ban 0-14
     run -1 sample check "$ROWS" --recorded ids --ban 15-
-    same "$(grep -c ' logit_bias$' <<<"$output")" 1500
+    same "$(grep -c ' ban$' <<<"$output")" 1500
 }
 
 @test "XTC forbids a token only if it always strikes, and its rate is tested" {
@@ -149,6 +149,13 @@ found() {
         .limit - 1e-9]), (.min_p | [.flag, .limit - 1e-9, .limit + 1e-9])' --infer | jq -r @tsv)
     same "$(xargs <tried)" 'top-k top-p min-p'
     found .inferred.top_p.limit --infer --top-k 12 | jq -e '. > 0.89 and . < 0.9'
+}
+
+@test "a token that top-logprobs do not list is counted apart" {
+    echo '{"choices": [{"logprobs": {"content": [{"token": "b", "logprob": -9999.0,
+        "top_logprobs": [{"token": "a", "logprob": -1}]}]}}]}' >answer.json
+    run -0 sample check -q answer.json --format jsonl
+    same "$(jq -c '[.unlisted, .impossible]' <<<"$output")" '[1,0]'
 }
 
 @test "no tokens and bad rows are errors, not verdicts" {

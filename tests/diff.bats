@@ -28,6 +28,14 @@ parting() {
     same "$(compared 'select(.type == "row") | [.logit, .kl]' a b | uniq)" '[0,0]'
 }
 
+@test "nor is the rounding of a shift, unless the tolerance is 0" {
+    echo '0.1 0.7 -3.3 2.9' >a
+    echo '100.1 100.7 96.7 102.9' >b
+    run -0 sample diff a b
+    run -1 sample diff a b --tolerance 0
+    run -1 sample diff a - <<<'100.1 100.7 96.7 102.9001'
+}
+
 @test "each row has its largest difference, divergence, tops and overlap" {
     printf '%s\n' "$R" "$R" "$R" >a
     printf '%s\n' "$R" '1 3 0 2.5' '3 1 0 2' >b
@@ -62,6 +70,8 @@ parting() {
     run -1 sample diff a b --tolerance 1 --tolerance kl=0.024
     run -0 sample diff a b --min-p 0.5 --tolerance kept=0.5
     run -1 sample diff a b --min-p 0.5 --tolerance kept=0.4
+    run -0 sample diff a b --tolerance kl=0.1,logit=1
+    run -1 sample diff a b --tolerance kl=0.1,logit=0.1
     refuses "--tolerance: 'js=1' is not X, logit=X, kl=X or kept=X" diff a b --tolerance js=1
     refuses '--tolerance: -1 is below 0' diff a b --tolerance -1
 }
@@ -89,6 +99,8 @@ parting() {
     sample pack -q "$DEMO" --rows 40: -o end.logits
     same "$(compared 'select(.type == "summary") | [.ok, .rows]' "$DEMO" end.logits)" '[true,7]'
     same "$(compared '.row // empty' end.logits "$DEMO" --rows 45: | xargs)" '45 46'
+    sample pack -q "$DEMO" --rows :3 -o start.logits
+    refuses 'start.logits has rows 0 to 2, and end.logits has rows 40 to 46' diff start.logits end.logits
 }
 
 @test "answers that name tokens by text meet by text" {
@@ -119,6 +131,10 @@ parting() {
     contains "$output" 'A and B give the same distribution in 47 rows.'
 }
 
+@test "--vs may name an engine that takes no seed" {
+    run -0 sample diff --as llama.cpp -s 3 --top-k 1 --vs '--as gemma.cpp' <<<"$R"
+}
+
 @test "both chains follow one history, from the first row" {
     repeat 40 '0 0.1 0.2 0.3 0.4 0.5' >rows
     run -0 sample diff rows --rows 30: --presence-penalty 1 --repeat-last-n 3 --top-k 3 --vs '--seed 2'
@@ -130,6 +146,10 @@ parting() {
     printf '%s\n' '1 nan 0 2' "$R" >c
     refuses 'diff compares two dumps, or two chains with --vs' diff a
     refuses 'a has 4 logits a row and b has 3' diff a b
+    echo '{"completion_probabilities": [{"id": 1, "token": "a", "logprob": -1,
+        "top_logprobs": [{"id": 1, "token": "a", "logprob": -1}]}]}' >top.json
+    refuses 'give --vocab-size 4, as a has' diff a top.json
+    run -0 sample diff a top.json --vocab-size 4
     refuses 'only one of the dumps can be standard input' diff - - </dev/null
     refuses '--vs: --top-p: 95 is above 1' diff a --vs '--top-p 95'
     refuses '--vs: --rows is not a flag of the chain' diff a --vs '--rows 1'

@@ -63,7 +63,8 @@ told() {
     same "$(told '2 5 2 2 0' "$cures" --token 3 --top-k 1 --as transformers)" '[["top_k","top-k",2]]'
     same "$(told "$R" "$cures" --token 3 --top-k 2)" '[]'
     contains "$(sample explain -q --token 3 --temp 0 <<<"$R")" 'any --temp above 0 would keep it'
-    contains "$(sample explain -q --token 3 --allow 0-2 <<<"$R")" 'removed by logit_bias, because of --allow'
+    contains "$(sample explain -q --token 3 --allow 0-2 <<<"$R")" 'is removed by --allow.'
+    contains "$(sample explain -q --ban 2 <<<"$R")" $'\nban  '
     contains "$(sample explain -q --token 0 <<<'-inf 1')" 'has a logit of -inf in the row itself'
     contains "$(sample explain -q --token 2 --mirostat 2 --mirostat-ent 1 <<<"$R")" 'removed by mirostat'
     refuses 'there is no token 4 in a row of 4' explain --token 4 <<<"$R"
@@ -111,6 +112,12 @@ told() {
     [[ $output == *████* && $output != *$'\e'* ]]
     run -0 sample explain -q row
     [[ $output != *█* && $output != *$'\e'* ]]
+}
+
+@test "a token that top-logprobs do not list is unknown" {
+    echo '{"completion_probabilities": [{"id": 1, "token": "a", "logprob": -1,
+        "top_logprobs": [{"id": 1, "token": "a", "logprob": -1}]}]}' >answer.json
+    contains "$(sample explain -q answer.json --token 3)" 'is not among those that the row lists'
 }
 
 @test "timings come only when asked for" {

@@ -43,6 +43,7 @@ bool inquiry_rows(struct inquiry *inquiry,
     bool ok = session_seek(session, &inquiry->sampler, 1, error);
     for (uint64_t asked = clock_ns();
          ok && (status = session_next(session, &slot, error)) == INPUT_ROW;) {
+        slot_fetch(&slot);
         uint64_t arrived = clock_ns();
         bool good = visit(context, &slot, error);
         ok = slot_intact(&slot, error) && (good || inquiry_bad_row(inquiry, &slot, error)) &&

@@ -206,7 +206,8 @@ void table_token(struct table *table, int32_t token) {
 }
 
 void table_bar(struct table *table, double share) {
+    double length = table->layout[table->column] == 's' ? share / 2 : share;
     struct cell *cell = next_cell(table);
-    cell->bar = table->page->terminal ? share : 0;
+    cell->bar = table->page->terminal ? length : 0;
     cell->tone = cell->tone == TONE_PLAIN ? TONE_BAR : cell->tone;
 }

@@ -59,8 +59,8 @@ struct table {
     struct cell headings[TABLE_COLUMNS], cells[TABLE_LINES * TABLE_COLUMNS];
 };
 
-/* `layout` has a letter for each column: l and r align it, and b holds bars. `headings` has its
- * words between `|`, or is NULL. */
+/* `layout` has a letter for each column: l and r align it, b holds bars, and s short ones.
+ * `headings` has its words between `|`, or is NULL. */
 void table_begin(struct table *table, struct page *page, const char *layout, const char *headings);
 
 /* Each fills the next cell. */

@@ -88,6 +88,14 @@ const char *removal_name(const struct removal *removal) {
     return removal->fate == TOKEN_ABSENT ? "the row" : NULL;
 }
 
+const char *spoken_name(const struct settings *settings, const char *name) {
+    if (strcmp(name, stage_name(STAGE_BIAS)) != 0)
+        return name;
+    if (settings->allow.count)
+        return settings->ban.count || settings->biases.count ? "masks" : "allow";
+    return !settings->ban.count ? name : settings->biases.count ? "masks" : "ban";
+}
+
 struct phrase limit_phrase(struct limit limit) {
     static const char *const signs[] = {
         [KEPT_ABOVE] = ">", [KEPT_FROM] = ">=", [KEPT_UP_TO] = "<="};

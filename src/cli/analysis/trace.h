@@ -50,6 +50,9 @@ bool trace_removal(const struct subject *subject, int32_t token, struct removal 
 /* The stage that removed a token; "the row" if it is absent, and NULL if it is kept. */
 const char *removal_name(const struct removal *removal);
 
+/* A stage's name for people: the first stage goes by the flag that turned it on. */
+const char *spoken_name(const struct settings *settings, const char *name);
+
 /* Such as "--top-p > 0.9512"; empty if no flag decides. */
 struct phrase limit_phrase(struct limit limit);
 

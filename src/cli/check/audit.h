@@ -23,7 +23,7 @@ struct audit {
     size_t tests;
     uint64_t most_listed;
 
-    uint64_t tokens, unrecorded, impossible, mismatches;
+    uint64_t tokens, unrecorded, unlisted, impossible, mismatches;
     uint64_t removed_by[STAGE_COUNT + 1]; /* the last counts logits of -inf */
     struct mismatch mismatch;
     struct evidence evidence;

@@ -118,8 +118,11 @@ static bool check_row(void *context, const struct slot *slot, struct error *erro
     struct subject subject = subject_of(sampler, recipe, &slot->row);
     struct choice unused;
     double p;
-    if (slot->row.recorded == NO_TOKEN) {
-        audit->unrecorded++;
+    /* Given that a token is listed, it follows the softmax over those that are. */
+    bool unrecorded = slot->row.recorded == NO_TOKEN;
+    if (unrecorded || (audit->inquiry.session.header->partial &&
+                       row_logit(&slot->row, (uint32_t)slot->row.recorded) == -INFINITY)) {
+        ++*(unrecorded ? &audit->unrecorded : &audit->unlisted);
         return sampler->ops->next(sampler, &slot->row, false, &unused, error);
     }
     if (!examine(audit, &subject, &p, error)) {
@@ -159,7 +162,7 @@ static enum status check(struct audit *audit, const struct arguments *arguments,
         return STATUS_ERROR;
     bool ok = inquiry_rows(&audit->inquiry, check_row, audit, error);
     table_end(&audit->listing);
-    if (ok && audit->tokens == 0)
+    if (ok && audit->tokens + audit->unlisted == 0)
         ok = fail(error, "no row has a recorded token to check; give the engine's ids with "
                          "--recorded FILE");
     if (!ok)

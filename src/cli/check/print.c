@@ -54,7 +54,9 @@ void audit_begin_report(struct audit *audit) {
 void audit_list(struct audit *audit, const struct row *row, const struct removal *removal) {
     table_add(&audit->listing, "%" PRIu64, row->number);
     table_token(&audit->listing, row->recorded);
-    table_add(&audit->listing, "%s%s", removal_name(removal), removal->tied ? ", in a tie" : "");
+    table_add(&audit->listing, "%s%s",
+              spoken_name(&audit->inquiry.session.recipe.settings, removal_name(removal)),
+              removal->tied ? ", in a tie" : "");
     table_add(&audit->listing, "%s", limit_phrase(removal->limit).text);
 }
 
@@ -93,7 +95,9 @@ static void print_possibility(const struct audit *audit) {
         if (audit->removed_by[stage] == 0)
             continue;
         printf("%s %" PRIu64 " by %s", joint, audit->removed_by[stage],
-               stage < STAGE_COUNT ? stage_name(stage) : "a logit of -inf");
+               stage < STAGE_COUNT
+                   ? spoken_name(&audit->inquiry.session.recipe.settings, stage_name(stage))
+                   : "a logit of -inf");
         joint = ",";
     }
     puts(".");
@@ -170,6 +174,9 @@ void audit_print(struct audit *audit) {
     print_distribution(audit);
     if (audit->seeded)
         print_comparison(audit);
+    if (audit->unlisted)
+        printf("      %s did not list the recorded token, which could not be judged.\n",
+               counted(audit->unlisted, "row").text);
     if (audit->unrecorded)
         printf("      %s had no recorded token.\n", counted(audit->unrecorded, "row").text);
 }

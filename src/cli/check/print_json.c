@@ -63,6 +63,7 @@ void audit_print_json(const struct audit *audit) {
     line_bool(&line, "ok", !audit_failed(audit));
     line_count(&line, "tokens", audit->tokens);
     line_count(&line, "unrecorded", audit->unrecorded);
+    line_count(&line, "unlisted", audit->unlisted);
     line_count(&line, "bad_rows", audit->inquiry.bad_rows);
     line_count(&line, "impossible", audit->impossible);
     line_count(&line, "tested", audit->evidence.rows);

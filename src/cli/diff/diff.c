@@ -3,6 +3,8 @@
 #include "cli/diff/comparison.h"
 #include "cli/report.h"
 
+#include <inttypes.h>
+
 enum { USUALLY_LISTED = 5 };
 
 /* So that a report can be had again. Every engine that takes a seed takes this one. */
@@ -52,6 +54,12 @@ static bool open_second_dump(struct comparison *comparison, const struct argumen
     flags_free(&flags);
     if (!ok || !share_numbers(comparison, files, error))
         return false;
+    const struct header *a = first->header, *b = second->header;
+    if (a->vocab_size != b->vocab_size && a->partial != b->partial)
+        return fail(error,
+                    "%s lists only leading tokens, so the size of its rows is a guess; give "
+                    "--vocab-size %u, as %s has",
+                    files[b->partial], (a->partial ? b : a)->vocab_size, files[a->partial]);
     if (first->header->vocab_size != second->header->vocab_size)
         return fail(error, "%s has %u logits a row and %s has %u, so they cannot be compared",
                     files[0], first->header->vocab_size, files[1], second->header->vocab_size);
@@ -63,9 +71,14 @@ static bool open_second_dump(struct comparison *comparison, const struct argumen
 static bool build_rival(struct comparison *comparison, const char *line, struct error *error) {
     struct session *session = &comparison->inquiry.session;
     struct flags flags = {0};
-    bool ok = flags_extend(&flags, &session->recipe.flags, error) &&
-              arguments_parse_line(&flags, line, error) &&
-              recipe_build(&comparison->rival, &flags, &session->header->stop, error);
+    const struct flags *given = &session->recipe.flags;
+    bool ok = true;
+    /* The seed is handed over below, since not every engine has a flag for it. */
+    for (size_t i = 0; ok && i < given->count; i++)
+        if (param_named(given->at[i].name) != PARAM_SEED)
+            ok = flags_add(&flags, given->at[i].name, given->at[i].value, error);
+    ok = ok && arguments_parse_line(&flags, line, error) &&
+         recipe_build(&comparison->rival, &flags, &session->header->stop, error);
     flags_free(&flags);
     if (!ok)
         return fail_in(error, "--vs");
@@ -179,6 +192,8 @@ static bool compare_all(struct comparison *comparison, struct slot *slots, struc
                 comparison->verdict.longer[i] = statuses[i] == INPUT_ROW;
             return true;
         }
+        for (size_t i = 0; i < count; i++)
+            slot_fetch(&slots[i]);
         uint64_t arrived = clock_ns();
         for (size_t i = 0; comparison->glossary.names && i < count; i++)
             if (!glossary_translate(&comparison->glossary, i, sessions[i]->header->vocab,
@@ -190,6 +205,22 @@ static bool compare_all(struct comparison *comparison, struct slot *slots, struc
     }
 }
 
+static struct phrase rows_phrase(const struct header *header) {
+    uint64_t first = header->first_row;
+    return header->rows > 0 ? phrase_of("rows %" PRIu64 " to %" PRIu64, first,
+                                        first + (uint64_t)header->rows - 1)
+                            : phrase_of("rows from %" PRIu64, first);
+}
+
+static bool no_common_row(const struct comparison *comparison, struct error *error) {
+    const struct header *a = comparison->inquiry.session.header, *b = comparison->second.header;
+    if (!b || a->first_row == b->first_row)
+        return fail(error, "there is no row to compare");
+    return fail(error, "there is no row to compare: %s has %s, and %s has %s",
+                comparison->names[0].at[0], rows_phrase(a).text, comparison->names[1].at[0],
+                rows_phrase(b).text);
+}
+
 static enum status diff(struct comparison *comparison, struct error *error) {
     struct slot slots[2] = {0};
     if (!comparison->inquiry.json)
@@ -199,7 +230,7 @@ static enum status diff(struct comparison *comparison, struct error *error) {
     slot_free(&slots[1]);
     table_end(&comparison->listing);
     if (ok && comparison->verdict.rows == 0)
-        ok = fail(error, "there is no row to compare");
+        ok = no_common_row(comparison, error);
     if (!ok)
         return STATUS_ERROR;
     if (comparison->inquiry.json)

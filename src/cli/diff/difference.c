@@ -1,6 +1,10 @@
 #include "cli/diff/difference.h"
 
+#include <float.h>
 #include <math.h>
+
+/* A model's logits lie within this of their top. */
+#define USUAL_DEPTH 64
 
 struct pair {
     struct ranking *rankings[2];
@@ -49,6 +53,9 @@ static struct distance measure(struct pair *pair, uint32_t vocab_size) {
         return distance;
     double kl =
         contrast.moment / contrast.weights[0] - log(contrast.weights[0] / contrast.weights[1]);
+    double largest = fmaxf(fabsf(ranking_top(pair->rankings[0]).logit),
+                           fabsf(ranking_top(pair->rankings[1]).logit));
+    distance.rounding = FLT_EPSILON * (largest + USUAL_DEPTH);
     distance.logit = (contrast.most - contrast.least) / 2;
     /* Hoeffding's lemma bounds it from above, which keeps rounding from showing where rows agree.
      */

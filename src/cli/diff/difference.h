@@ -6,8 +6,9 @@
 
 /* Of the rows themselves for two dumps, and of what the chains leave for two chains. */
 struct distance {
-    double logit; /* the largest difference, after the shift that makes it least */
-    double kl;    /* of the second from the first, in nats, over the tokens that both have */
+    double logit;    /* the largest difference, after the shift that makes it least */
+    double rounding; /* what storing a shifted row as float32 may add to that */
+    double kl;       /* of the second from the first, in nats, over the tokens that both have */
     uint32_t one_sided;
     int32_t tops[2];
 };

@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "sampler/rules.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <strings.h>
 
@@ -31,13 +32,22 @@ static bool read_tolerance(struct verdict *verdict, const char *text, struct err
     return *value >= 0 || fail(error, "%s is below 0", text);
 }
 
+/* Only a comma before a name separates, so that 0,5 is refused as a number. */
+static bool read_tolerances(struct verdict *verdict, const char *text, struct error *error) {
+    for (const char *comma; (comma = strchr(text, ',')) && isalpha((unsigned char)comma[1]);
+         text = comma + 1)
+        if (!read_tolerance(verdict, phrase_of("%.*s", (int)(comma - text), text).text, error))
+            return false;
+    return read_tolerance(verdict, text, error);
+}
+
 bool verdict_init(struct verdict *verdict, const struct flags *flags, struct error *error) {
     *verdict = (struct verdict){.chains = flags_get(flags, "vs"),
                                 .tolerant = flags_get(flags, "tolerance"),
                                 .tolerance = {INFINITY, INFINITY, INFINITY}};
     for (size_t i = 0; i < flags->count; i++)
         if (strcmp(flags->at[i].name, "tolerance") == 0 &&
-            !read_tolerance(verdict, flags->at[i].value, error))
+            !read_tolerances(verdict, flags->at[i].value, error))
             return fail_in(error, "--tolerance");
     return true;
 }
@@ -84,7 +94,7 @@ bool verdict_add(struct verdict *verdict, const struct difference *difference) {
                   (verdict->chains || !verdict->partial);
     bool parted =
         count_if(&verdict->recorded, both_recorded && recorded[0] != recorded[1], difference);
-    bool moved = distance->logit > (verdict->chains ? ENGINE_ROUNDING : 0);
+    bool moved = distance->logit > (verdict->chains ? ENGINE_ROUNDING : distance->rounding);
     bool differs = count_if(&verdict->differing, masked || parted || moved, difference);
     bool beyond =
         add_gauges(verdict, difference) || (masked && verdict->tolerance[GAUGE_LOGIT] < INFINITY);

@@ -7,7 +7,7 @@
 static struct phrase stage_label(const struct settings *settings, enum stage stage) {
     enum param param = stage_param(stage);
     if (param == PARAM_COUNT)
-        return phrase_of("%s", stage_name(stage));
+        return phrase_of("%s", spoken_name(settings, stage_name(stage)));
     const char *dynamic =
         stage == STAGE_TEMPERATURE && settings->value[PARAM_DYNATEMP_RANGE] > 0 ? ", dynamic" : "";
     return phrase_of("%s %.10g%s", stage_name(stage), settings->value[param], dynamic);
@@ -19,7 +19,8 @@ static void print_stages(struct inquiry *inquiry, const struct story *story) {
     table.tone = TONE_STRONG;
     table_add(&table, "row %" PRIu64, story->row);
     table.tone = TONE_PLAIN;
-    table_add(&table, "%u", inquiry->session.header->vocab_size);
+    const struct header *header = inquiry->session.header;
+    table_add(&table, "%u", header->partial ? story->candidates : header->vocab_size);
     table_add(&table, "%u", story->candidates);
     table_add(&table, "%.2f", story->entropy);
     table_add(&table, "100%%");
@@ -85,12 +86,13 @@ static enum tone tone_of(const struct story *story, const struct token_story *to
     return token->removed_by ? TONE_FAINT : TONE_PLAIN;
 }
 
-static void print_tokens(struct page *page, const struct story *story) {
+static void print_tokens(struct inquiry *inquiry, const struct story *story) {
+    const struct settings *settings = &inquiry->session.recipe.settings;
     double greatest = 0;
     for (size_t i = 0; i < story->token_count; i++)
         greatest = fmax(greatest, story->tokens[i].p);
     struct table table;
-    table_begin(&table, page, "rlrrrbl", "rank|token|logit|before|after||");
+    table_begin(&table, &inquiry->page, "rlrrrsl", "rank|token|logit|before|after||");
     for (size_t i = 0; i < story->token_count; i++) {
         const struct token_story *token = &story->tokens[i];
         table.tone = tone_of(story, token);
@@ -100,7 +102,7 @@ static void print_tokens(struct page *page, const struct story *story) {
         table_add(&table, "%s", percent(token->raw_p).text);
         table_add(&table, "%s",
                   !token->rank        ? "-"
-                  : token->removed_by ? token->removed_by
+                  : token->removed_by ? spoken_name(settings, token->removed_by)
                                       : percent(token->p).text);
         table_bar(&table, greatest > 0 ? token->p / greatest : 0);
         table_add(&table, "%s", remarks_on(story, token).text);
@@ -122,12 +124,14 @@ static void print_obstacle(const struct settings *settings, int32_t token,
         puts(" has a logit of -inf in the row itself; no flag would keep it.");
         return;
     }
+    if (removal->stage == STAGE_BIAS) {
+        printf(" is removed by %s.\n", masking_flag(settings, token));
+        return;
+    }
     printf(" is removed by %s%s", stage_name(removal->stage), removal->tied ? ", in a tie" : "");
     if (!isnan(obstacle->cure))
         printf("; --%s %.15g would keep it.\n", param_info(removal->limit.param)->name,
                obstacle->cure);
-    else if (removal->stage == STAGE_BIAS)
-        printf(", because of %s.\n", masking_flag(settings, token));
     else if (removal->stage == STAGE_TEMPERATURE)
         puts("; any --temp above 0 would keep it.");
     else
@@ -140,6 +144,10 @@ static void print_asked(struct inquiry *inquiry, const struct story *story) {
     page_token(&inquiry->page, story->asked.token);
     if (story->obstacle_count == 0)
         printf(" is kept, and has a chance of %s.\n", percent(story->asked.p).text);
+    if (story->asked.rank == 0 && inquiry->session.header->partial) {
+        puts(" is not among those that the row lists, so its fate is unknown.");
+        return;
+    }
     for (size_t i = 0; i < story->obstacle_count; i++) {
         fputs(i ? "Then it" : "", stdout);
         print_obstacle(&inquiry->session.recipe.settings, story->asked.token, &story->obstacles[i]);
@@ -149,7 +157,7 @@ static void print_asked(struct inquiry *inquiry, const struct story *story) {
 void story_print(struct inquiry *inquiry, const struct story *story) {
     print_stages(inquiry, story);
     print_cuts(&inquiry->page, story);
-    print_tokens(&inquiry->page, story);
+    print_tokens(inquiry, story);
     if (story->asked.token != NO_TOKEN)
         print_asked(inquiry, story);
 }
