@@ -131,6 +131,13 @@ parting() {
     contains "$output" 'A and B give the same distribution in 47 rows.'
 }
 
+@test "--vs reports what the reference does" {
+    local flags=("$DEMO" --top-p 0.95 --min-p 0.01 --temp 0.8 --vs '--top-p 0.9')
+    compared . "${flags[@]}" >fast
+    compared . "${flags[@]}" --kernel reference | diff - fast
+    grep -q '"stages":\["top_p","top_p"\]' fast
+}
+
 @test "--vs may name an engine that takes no seed" {
     run -0 sample diff --as llama.cpp -s 3 --top-k 1 --vs '--as gemma.cpp' <<<"$R"
 }

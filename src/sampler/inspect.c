@@ -133,9 +133,14 @@ struct contrast ranking_contrast(struct ranking *a, struct ranking *b) {
     return contrast;
 }
 
-struct ranking *chain_resume(struct sampler *sampler, const struct row *row, size_t steps) {
+void ranking_weigh_twins(struct ranking *a, struct ranking *b) {
+    learn_weight(b, ranking_weight_to(a, RANK_LAST));
+}
+
+struct ranking *chain_resume(struct sampler *sampler, const struct row *row, size_t done,
+                             size_t steps) {
     struct chain *chain = (struct chain *)sampler;
-    for (size_t step = steps; step < sampler->step_count; step++) {
+    for (size_t step = done; step < steps; step++) {
         enum stage stage = sampler->steps[step];
         if (chain->reference_only || stage == STAGE_BIAS || stage == STAGE_ADAPTIVE)
             return NULL;

@@ -19,7 +19,8 @@ static bool score_side(const struct audit *audit, const struct subject *subject,
         return false;
     int32_t last = evidence_last_token(kept);
     if (steps < sampler->step_count) {
-        kept = subject->own ? chain_resume(sampler, subject->row, steps) : NULL;
+        kept =
+            subject->own ? chain_resume(sampler, subject->row, steps, sampler->step_count) : NULL;
         if (!kept && !(kept = subject_kept(subject, sampler->step_count, error)))
             return false;
     }
