@@ -41,7 +41,7 @@ static const struct {
      general,
      {"kernel", 0, "reference|portable|avx2|avx512|neon", "force one implementation"}},
     {OPTIONS_THREADS, general, {"threads", 'j', "N", "threads to use (all cores)"}},
-    {OPTIONS_TIMINGS, general, {"timings", 0, "llama|json|none", "the report on stderr (llama)"}},
+    {OPTIONS_TIMINGS, general, {"timings", 0, "llama|json|none", "the report on stderr"}},
     {OPTIONS_ALWAYS, general, {"quiet", 'q', NULL, "print only errors on stderr"}},
     {OPTIONS_ALWAYS, general, {"help", 'h', NULL, "print this help"}},
     {OPTIONS_ALWAYS, general, {"version", 'V', NULL, "print the version"}},
