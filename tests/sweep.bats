@@ -248,17 +248,19 @@ rounded() {
     echo 0 >$'<a&\1\xff'
     sweep --ban $'@<a&\1\xff|1' --plot plot.svg row >/dev/null
     contains "$(cat plot.svg)" '>@&#60;a&#38;&#65533;&#65533;<'
-    refuses '--temp, --top-k and --min-p all vary' sweep --temp 1,2 --top-k 1,2 --min-p 0,1 --plot x row
-    refuses 'needs a flag with a list' sweep --temp 1 --plot x row
-    refuses 'at most 1000 values of --top-k' sweep --top-k 0:1000 --plot x row
-    refuses '--per-row' sweep --temp 1,2 --per-row --plot x row
-    refuses 'no/x: No such file' sweep --temp 1,2 --plot no/x row
+    refuses '--temp, --top-k and --min-p all vary' sweep --temp 1,2 --top-k 1,2 --min-p 0,1 --plot x.svg row
+    refuses 'needs a flag with a list' sweep --temp 1 --plot x.svg row
+    refuses 'at most 1000 values of --top-k' sweep --top-k 0:1000 --plot x.svg row
+    refuses '--per-row' sweep --temp 1,2 --per-row --plot x.svg row
+    refuses 'no/x.svg: No such file' sweep --temp 1,2 --plot no/x.svg row
     same "$(echo x*)" 'x*'
 }
 
 @test "an output file replaces only one of its own kind" {
     echo 1 2 | tee a >b
-    refuses 'a is a file of another kind' sweep --temp 1,2 --plot a b
+    refuses "'a' does not end in .svg" sweep --temp 1,2 --plot a b
+    ln -s a link.svg
+    refuses 'link.svg is a file of another kind' sweep --temp 1,2 --plot link.svg a
     refuses 'a is a file of another kind' sweep -s 1 --partial a b
     cmp a b
     sweep --temp 1,2 --plot plot.svg a >/dev/null
@@ -273,4 +275,23 @@ rounded() {
     same "$(sweep -j 1 --vocab-size 250000 --top-k 1:100 --temp 1:10 rows | wc -l)" 1001
     same "$(sweep -j 1 --vocab-size 250000 --top-k 4 --repeat-penalty 1.1 -s 1:1000 rows | wc -l)" 1001
     same "$(sweep -j 1 --vocab-size 250000 --as ollama --temp 0 -s 1:1000 --rows 0 rows | wc -l)" 1001
+}
+
+@test "--per-row with --vocab has each token's text, and so has --merge" {
+    local vocab=(--vocab "$ROOT/data/gpt2-vocab.json") format
+    same "$(sweep --per-row --replay --format jsonl "${vocab[@]}" "$DEMO" | jq -j .text)" \
+        "$(sample -q --replay "${vocab[@]}" "$DEMO")"
+    same "$(swept text --per-row --allow '1|28|262' --rows 0 "${vocab[@]}" "$DEMO")" '"""" "=" " the"'
+    sweep --per-row --replay --partial shard "$DEMO"
+    for format in csv jsonl; do
+        sweep --merge --format $format "${vocab[@]}" shard |
+            cmp - <(sweep --per-row --replay --format $format "${vocab[@]}" "$DEMO")
+    done
+}
+
+@test "a flag given twice, and an engine with no seed and no top-k of 0" {
+    echo 1 2 >row
+    contains "$(sample sweep --top-p 0.5 --top-p 0.9 row 2>&1)" 'warning: --top-p 0.5 is overridden'
+    same "$(swept seed -s 1 --as gemma.cpp,llama.cpp row)" ' 1'
+    refuses '--cost cannot turn its flag off: --top-k' sweep --as gemma.cpp --top-k 1,2 --cost top-k row
 }

@@ -103,7 +103,7 @@ static bool add_solos(struct crew *crew, size_t index, const struct context *con
         solo->recipe.settings.seed =
             chain->seedless ? 0 : table->seeds.at[chain->first_seed + seed];
         if (!(solo->sampler = recipe_sampler(&solo->recipe, context, error)))
-            return false;
+            return index >= table->shown && fail_in(error, "--cost cannot turn its flag off");
         crew->feeder.sequential |= solo->sampler->sequential;
         crew->has_engine |= solo->recipe.engine != NULL;
     }

@@ -1,5 +1,7 @@
 #include "cli/sweep/ledger.h"
 
+#include <strings.h>
+
 static bool open_shard(struct ledger *ledger, const char *path, struct error *error) {
     if (!outfile_open(&ledger->shard, path, PARTIAL_START, error))
         return false;
@@ -15,8 +17,9 @@ bool ledger_open(struct ledger *ledger, struct table *table, const struct flags 
     ledger->table = table;
     if (picture && table->per_row)
         return fail(error, "--plot draws the totals, which --per-row replaces");
-    if (picture && strcmp(picture, "-") == 0)
-        return fail(error, "--plot needs a file: standard output has the table");
+    const char *suffix = picture ? strrchr(picture, '.') : NULL;
+    if (picture && !(suffix && strcasecmp(suffix, ".svg") == 0))
+        return fail(error, "--plot writes SVG, and '%s' does not end in .svg", picture);
     return flags_choice(flags, "format", SWEEP_FORMATS, &ledger->format, error) &&
            (table->per_row || totals_init(&ledger->totals, table, error)) &&
            (!picture || (plot_init(&ledger->plot, table, error) &&

@@ -4,6 +4,7 @@
 #include "base/interrupt.h"
 #include "base/number.h"
 #include "cli/sweep/ledger.h"
+#include "format/vocab.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -26,8 +27,8 @@ struct merge {
 };
 
 static bool read_flags(struct merge *merge, struct error *error) {
-    static const char *const taken[] = {"merge", "format",  "plot",   "rows",
-                                        "quiet", "threads", "timings"};
+    static const char *const taken[] = {"merge", "format", "plot",    "rows",
+                                        "vocab", "quiet",  "threads", "timings"};
     for (size_t i = 0; i < merge->flags->count; i++) {
         size_t known = 0;
         while (known < COUNT_OF(taken) && strcmp(taken[known], merge->flags->at[i].name) != 0)
@@ -179,7 +180,10 @@ bool merge_shards(const struct arguments *arguments, struct error *error) {
     bool ok = read_flags(&merge, error) && survey(&merge, &arguments->files, error);
     for (size_t i = 1; ok && i < merge.count; i++)
         ok = check_neighbours(&merge.shards[i - 1], &merge.shards[i], error);
-    ok = ok && check_ends(&merge, error);
+    const char *path = flags_get(merge.flags, "vocab");
+    struct vocab *vocab = NULL;
+    ok = ok && check_ends(&merge, error) && (!path || (vocab = vocab_load(path, error)));
+    merge.ledger.printer.pieces = vocab ? vocab_pieces(vocab) : NULL;
     for (size_t i = 0; ok && i < merge.count; i++) {
         ok = add_shard(&merge, &merge.shards[i], error);
         bad_rows += merge.shards[i].extent.bad_rows;
@@ -190,5 +194,7 @@ bool merge_shards(const struct arguments *arguments, struct error *error) {
     ledger_free(&merge.ledger);
     table_free(&merge.table);
     free(merge.shards);
+    if (vocab)
+        vocab_free(vocab);
     return ok;
 }

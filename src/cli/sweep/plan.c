@@ -91,6 +91,8 @@ static bool add_current(struct expansion *state, const struct axis *axis, struct
                         struct error *error) {
     struct flag flag = {axis->name, axis->values.at[axis->place]};
     enum param param = param_named(flag.name);
+    if (param == PARAM_SEED)
+        return true;
     if ((param != PARAM_ALLOW && param != PARAM_BAN) || *flag.value != '@')
         return flags_add(flags, flag.name, flag.value, error);
     size_t file = place_among(&state->files, flag.value);
@@ -156,8 +158,8 @@ static bool add_chain(struct expansion *state, struct flags *flags, struct error
     return true;
 }
 
-/* Moves the seeds to the table. The first stays as the flag's only value, so that an engine that
- * takes none can refuse it. Blocks in a row that have the same seeds share them. */
+/* Moves the seeds to the table, and leaves their axis one value, so that it does not turn. Blocks
+ * in a row that have the same seeds share them. */
 static bool take_seeds(struct expansion *state, struct words *values, struct error *error) {
     struct table *table = &state->plan->table;
     state->seed_given = values && (values->count > 1 || strcmp(values->at[0], "-1") != 0);

@@ -61,12 +61,7 @@ static void write_text(const struct printer *printer, FILE *out, const char *cel
     fputs(quoted ? "\"" : "", out);
     if (printer->format == SWEEP_CSV && strspn(cell, "=+-@"))
         fputc('\'', out);
-    while (*cell) {
-        size_t length = strcspn(cell, "\"");
-        text_visible(out, (struct piece){cell, length});
-        fputs(cell[length] ? "\"\"" : "", out);
-        cell += length + (cell[length] != 0);
-    }
+    text_in_cell(out, (struct piece){cell, strlen(cell)});
     fputs(quoted ? "\"" : "", out);
 }
 
@@ -105,12 +100,15 @@ static void print_heading(const struct printer *printer) {
     for (size_t i = 0; i < count; i++)
         if (table->cost || !columns[i].of_cost)
             printf("%c%s", separator(printer), columns[i].name);
+    if (printer->pieces)
+        printf("%ctext", separator(printer));
     putchar('\n');
 }
 
 bool printer_begin(struct printer *printer, const struct table *table, enum sweep_format format,
                    struct error *error) {
-    *printer = (struct printer){.table = table, .format = format};
+    *printer = (struct printer){
+        .table = table, .format = format, .pieces = table->per_row ? printer->pieces : NULL};
     for (size_t i = 0; format == SWEEP_JSONL && i < table->seeds.count; i++)
         printer->quote_seeds |= table->seeds.at[i] >= JSON_LIMIT;
     size_t length;
@@ -145,6 +143,24 @@ static void begin_cell(const struct printer *printer, const char *name) {
         printf("\"%s\":", name);
 }
 
+/* Always in quotes, since most tokens start with a space. */
+static void print_token_text(const struct printer *printer, int32_t token) {
+    const struct pieces *pieces = printer->pieces;
+    bool known = (uint32_t)token < pieces->count && pieces->at[token].length;
+    struct piece text = known ? pieces->at[token] : (struct piece){"", 0};
+    begin_cell(printer, "text");
+    if (printer->format == SWEEP_JSONL) {
+        text_json(stdout, text);
+        return;
+    }
+    fputs(printer->format == SWEEP_CSV && known && *text.bytes && strchr("=+-@", *text.bytes)
+              ? "\"'"
+              : "\"",
+          stdout);
+    text_in_cell(stdout, text);
+    putchar('"');
+}
+
 static bool print_values(const struct printer *printer, const struct column *columns,
                          const double *values, size_t count, struct error *error) {
     for (size_t i = 0; i < count; i++) {
@@ -158,6 +174,8 @@ static bool print_values(const struct printer *printer, const struct column *col
         else
             printf(REAL, values[i]);
     }
+    if (printer->pieces)
+        print_token_text(printer, (int32_t)values[0]);
     fputs(printer->format == SWEEP_JSONL ? "}\n" : "\n", stdout);
     return stdout_ok(error);
 }

@@ -11,6 +11,7 @@ enum sweep_format { SWEEP_TSV, SWEEP_CSV, SWEEP_JSONL };
 struct printer {
     const struct table *table;
     enum sweep_format format;
+    const struct pieces *pieces; /* or NULL; the caller sets it, for a last column of --per-row */
     bool quote_seeds;
     char *openings; /* for each chain, its lines up to the seed; each ends in a NUL */
 };

@@ -98,6 +98,12 @@ static void announce(const struct sweep *sweep) {
 static void advise(const struct sweep *sweep) {
     const struct recipe *recipes = sweep->plan.recipes;
     size_t count = sweep->plan.table.shown;
+    const struct flags *flags = &sweep->arguments->flags;
+    for (size_t i = 0; i < flags->count; i++)
+        if (recipe_takes(flags->at[i].name) && !flag_counts(flags, &flags->at[i]))
+            session_warn(&sweep->session,
+                         "--%s %s is overridden by a later one; to try both, list them in one flag",
+                         flags->at[i].name, flags->at[i].value);
     for (size_t i = 0; i < count; i++)
         if (!recipes[i].engine && session_warn_of_chain(&sweep->session, &recipes[i].settings))
             break;
@@ -128,6 +134,7 @@ static bool prepare(struct sweep *sweep, struct error *error) {
         return false;
     table->per_row = flags_get(flags, "per-row");
     table->vocab_size = session->header->vocab_size;
+    sweep->ledger.printer.pieces = flags_get(flags, "vocab") ? session->context.pieces : NULL;
     if ((flags_get(flags, "partial") && !plan_fingerprint(&sweep->plan, error)) ||
         !(sweep->crew = crew_new(session, &sweep->plan, error)) ||
         !ledger_open(&sweep->ledger, table, flags, error))
