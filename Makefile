@@ -21,8 +21,11 @@ MACHINE := $(shell $(CC) -dumpmachine)
 KERNELS  = src/kernel/avx2.c src/kernel/avx512.c src/kernel/neon.c
 NATIVE   = $(if $(filter x86_64%,$(MACHINE)),%/avx2.c %/avx512.c) \
            $(if $(filter aarch64% arm64%,$(MACHINE)),%/neon.c)
-ISA_avx2   = -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt
+ISA_avx2   = -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt $(INTERLEAVE)
 ISA_avx512 = $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
+
+# Unlike clang, gcc for x86 leaves the long chains of an exponential one after another.
+INTERLEAVE := $(if $(findstring clang,$(shell $(CC) --version)),,-fschedule-insns -fsched-pressure)
 
 SOURCES := $(filter-out $(KERNELS),$(wildcard src/*/*.c src/*/*/*.c)) \
            $(filter $(NATIVE),$(wildcard $(KERNELS)))

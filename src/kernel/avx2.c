@@ -10,7 +10,6 @@
 
 typedef __m256 floats;
 typedef __m256d doubles;
-typedef __m256 nan_flags;
 
 static inline floats load(const void *values, enum dtype dtype) {
     if (dtype == DTYPE_F32)
@@ -44,15 +43,6 @@ static inline floats fold(floats a, floats b, int level) {
     return larger(_mm256_permute2f128_ps(a, b, 0x20), _mm256_permute2f128_ps(a, b, 0x31));
 }
 
-static inline nan_flags no_nans(void) {
-    return _mm256_setzero_ps();
-}
-static inline nan_flags flag_nans(nan_flags flags, floats a, floats b) {
-    return _mm256_or_ps(flags, _mm256_cmp_ps(a, b, _CMP_UNORD_Q));
-}
-static inline bool any_nans(nan_flags flags) {
-    return _mm256_movemask_ps(flags);
-}
 static inline unsigned at_least(floats a, floats b) {
     return (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
 }

@@ -10,7 +10,6 @@
 
 typedef __m512 floats;
 typedef __m512d doubles;
-typedef __mmask16 nan_flags;
 
 static inline floats load(const void *values, enum dtype dtype) {
     if (dtype == DTYPE_F32)
@@ -44,15 +43,6 @@ static inline floats fold(floats a, floats b, int level) {
     return larger(_mm512_shuffle_f32x4(a, b, 0x88), _mm512_shuffle_f32x4(a, b, 0xDD));
 }
 
-static inline nan_flags no_nans(void) {
-    return 0;
-}
-static inline nan_flags flag_nans(nan_flags flags, floats a, floats b) {
-    return _kor_mask16(flags, _mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q));
-}
-static inline bool any_nans(nan_flags flags) {
-    return flags;
-}
 static inline unsigned at_least(floats a, floats b) {
     return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
 }

@@ -11,17 +11,20 @@ static uint32_t find(const float *values, uint32_t count, float low, float high,
     uint32_t *next = places;
     for (uint32_t first = 0; first < count * BLOCK; first += BLOCK) {
         uint64_t bits = bits_at_least(values + first, low);
-        if (!bits)
-            continue;
-        bits &= ~bits_at_least(values + first, high);
-        if (bits == UINT64_MAX) {
+        if (high < INFINITY)
+            bits &= ~bits_at_least(values + first, high);
+        int found = __builtin_popcountll(bits);
+        if (found == BLOCK) {
             for (uint32_t i = 0; i < BLOCK; i++)
                 next[i] = first + i;
-            next += BLOCK;
-            continue;
+        } else {
+            UNROLL for (int i = 0; i < AHEAD; i++) {
+                next[i] = first + next_lane(&bits);
+            }
+            for (int i = AHEAD; i < found; i++)
+                next[i] = first + next_lane(&bits);
         }
-        for (; bits; bits &= bits - 1)
-            *next++ = first + __builtin_ctzll(bits);
+        next += found;
     }
     return (uint32_t)(next - places);
 }
@@ -67,17 +70,28 @@ static uint32_t count(const struct selection *selection) {
     return total;
 }
 
+INLINE void take_lane(const struct walk *walk, uint32_t block, uint64_t *bits, int32_t *token,
+                      float *logit) {
+    int lane = next_lane(bits);
+    *token = (int32_t)(block * BLOCK + lane);
+    *logit = walk->logits[lane];
+}
+
 static uint32_t gather(const struct selection *selection, int32_t *tokens, float *logits) {
     struct walk walk;
     walk_start(&walk, selection->blocks, selection->span);
     uint32_t total = 0;
     for (uint32_t n = 0; n < selection->count; n++) {
         uint32_t block = selection->list[n];
-        for (uint64_t bits = walk_to(&walk, block); bits; bits &= bits - 1) {
-            int lane = __builtin_ctzll(bits);
-            tokens[total] = (int32_t)(block * BLOCK + lane);
-            logits[total++] = walk.logits[lane];
-        }
+        uint64_t bits = walk_to(&walk, block);
+        uint32_t end = total + __builtin_popcountll(bits);
+        do {
+            UNROLL for (int i = 0; i < AHEAD; i++) {
+                take_lane(&walk, block, &bits, tokens + total + i, logits + total + i);
+            }
+            total += AHEAD;
+        } while (bits);
+        total = end;
     }
     return total;
 }

@@ -8,6 +8,8 @@
 /* Tokens in a block. The draw is defined on blocks of this size, and a uint64_t masks one. */
 #define BLOCK 64
 
+#define STRIPES (2 * BLOCK)
+
 /* Bounds the relative error of every kernel's sums of weights, with room to spare:
  * - a weight's exponent is rounded three times, which costs 4e-16 a nat, and the mean depth of
  *   the weight in a row is at most ln 2^24 < 17 nats: 7e-15;
@@ -78,8 +80,12 @@ struct kernel {
     /* The greatest value of each of `count` whole blocks. False if there is a NaN. */
     bool (*scan)(const void *values, enum dtype dtype, uint32_t count, float *maxima);
 
+    /* Of `count` whole blocks of values, the greatest at each place modulo STRIPES. */
+    void (*stripes)(const float *values, uint32_t count, float *maxima);
+
     /* Of `count` whole blocks of values: how many are at least `low`, and the places of those
-     * that are also below `high`. `places` needs room for all the values. */
+     * that are also below `high`. Here and in `gather`, the arrays need room for all the values
+     * and a block more. */
     uint32_t (*tally)(const float *values, uint32_t count, float low);
     uint32_t (*find)(const float *values, uint32_t count, float low, float high, uint32_t *places);
 

@@ -3,12 +3,10 @@
  *   KERNEL, KERNEL_NAME       the table's symbol and its name
  *   floats, LANES             a vector of floats, and how many it holds
  *   doubles, WIDE             the same for doubles, with the operators + - *
- *   nan_flags                 a record of whether NaN was seen
  *   load(values, dtype)       LANES values as floats
  *   splat(x), larger(a, b), fused_floats(a, b, c)
  *   shift_in_floats(a, b)     the low 9 bits of b, moved to the top, added to a as integers
  *   fold(a, b, level)         one level of the tree that turns LANES vectors into their maxima
- *   no_nans(), flag_nans(flags, a, b), any_nans(flags)
  *   at_least(a, b)            a bit for each lane
  *   or_nothing(a, bits)       -inf in the lanes whose bit is clear
  *   widen(values)             WIDE floats as doubles
@@ -46,6 +44,7 @@ INLINE floats load_at(const void *values, enum dtype dtype, size_t index) {
 const struct kernel KERNEL = {
     .name = KERNEL_NAME,
     .scan = scan,
+    .stripes = stripes,
     .tally = tally,
     .find = find,
     .rescan = rescan,

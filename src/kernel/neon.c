@@ -10,7 +10,6 @@
 
 typedef float32x4_t floats;
 typedef float64x2_t doubles;
-typedef float32x4_t nan_flags; /* a running maximum: Arm's passes NaN on */
 
 static inline floats load(const void *values, enum dtype dtype) {
     if (dtype == DTYPE_F32)
@@ -40,16 +39,6 @@ static inline floats shift_in_floats(floats a, floats b) {
 static inline floats fold(floats a, floats b, int level) {
     (void)level;
     return vpmaxq_f32(a, b);
-}
-
-static inline nan_flags no_nans(void) {
-    return splat(0);
-}
-static inline nan_flags flag_nans(nan_flags flags, floats a, floats b) {
-    return larger(flags, larger(a, b));
-}
-static inline bool any_nans(nan_flags flags) {
-    return isnan(vmaxvq_f32(flags));
 }
 
 static const uint32_t lane_bits[LANES] = {1, 2, 4, 8};

@@ -10,7 +10,6 @@
 
 typedef float floats;
 typedef double doubles;
-typedef bool nan_flags;
 
 static inline floats load(const void *values, enum dtype dtype) {
     return dtype_load(values, dtype, 0);
@@ -35,15 +34,6 @@ static inline floats fold(floats a, floats b, int level) {
     return larger(a, b);
 }
 
-static inline nan_flags no_nans(void) {
-    return false;
-}
-static inline nan_flags flag_nans(nan_flags flags, floats a, floats b) {
-    return flags | isunordered(a, b);
-}
-static inline bool any_nans(nan_flags flags) {
-    return flags;
-}
 static inline unsigned at_least(floats a, floats b) {
     return a >= b;
 }

@@ -8,6 +8,8 @@
 /* A dynamic temperature that is less sure than this is left to the reference. */
 #define MOST_HEAT_ERROR 1e-4
 
+#define NEGLIGIBLE_MASS 1e-8
+
 struct pass {
     struct chain *chain;
     struct ranking *ranking;
@@ -146,11 +148,26 @@ static void temperature(const struct pass *pass) {
     pass->ranking->doubt |= heat > 0 && heat < 1e-200;
 }
 
+static double mirostat_log_bound(const struct pass *pass) {
+    return -pass->chain->mu * M_LN2 + log(NEARLY);
+}
+
+/* On confident rows mu grows without end, until version 2 cuts only tokens of negligible mass. A
+ * rough try then leaves them in, and doubts the row if one of them should matter. */
+static bool cut_is_negligible(const struct pass *pass) {
+    return pass->ranking->rough && pass->value[PARAM_MIROSTAT] == 2 &&
+           mirostat_log_bound(pass) + log(pass->ranking->size) < log(NEGLIGIBLE_MASS);
+}
+
 static void mirostat(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
     double mu = pass->chain->mu;
+    if (cut_is_negligible(pass)) {
+        ranking->slack += NEGLIGIBLE_MASS;
+        return;
+    }
     if (pass->value[PARAM_MIROSTAT] == 2) {
-        ranking_keep_to(ranking, cut_at_log_p(ranking, -mu * M_LN2 + log(NEARLY), 0));
+        ranking_keep_to(ranking, cut_at_log_p(ranking, mirostat_log_bound(pass), 0));
         return;
     }
     struct candidate head[MIROSTAT_HEAD];
@@ -205,19 +222,36 @@ void fast_step(struct chain *chain, const struct row *row, size_t step) {
     run_steps(&pass, step, step + 1);
 }
 
-/* The place of top-p if no later step needs to know where it cuts; else the number of steps. */
+/* The place of top-p, or else of top-k, if no later step needs to know where it cuts; or the number
+ * of steps. */
 static size_t deferrable_step(const struct pass *pass) {
     const struct sampler *sampler = &pass->chain->sampler;
+    size_t found = sampler->step_count;
     for (size_t i = sampler->step_count; i--;) {
         enum stage stage = sampler->steps[i];
         if (stage == STAGE_TOP_P)
             return i;
-        if (!(stage == STAGE_TOP_K || stage == STAGE_MIN_P ||
-              (stage == STAGE_TEMPERATURE && pass->value[PARAM_DYNATEMP_RANGE] == 0) ||
-              (stage == STAGE_XTC && !xtc_strikes(pass))))
+        if (stage == STAGE_TOP_K)
+            found = i;
+        else if (!(stage == STAGE_MIN_P ||
+                   (stage == STAGE_TEMPERATURE && pass->value[PARAM_DYNATEMP_RANGE] == 0) ||
+                   (stage == STAGE_XTC && !xtc_strikes(pass))))
             break;
     }
-    return sampler->step_count;
+    return found;
+}
+
+/* As for the nucleus: race first, and again among those before a winner that is outside. */
+static struct candidate race_among_first(struct ranking *ranking, struct draw draw,
+                                         uint32_t count) {
+    ranking_keep_to(ranking, ranking_reach_of_blocks(ranking, count));
+    for (;;) {
+        struct candidate winner = draw_race(ranking, draw);
+        if (winner.token == ranking->top.token ||
+            ranking_count_to(ranking, rank_of(winner)) <= count)
+            return winner;
+        ranking_keep_to(ranking, rank_of(winner) - 1);
+    }
 }
 
 static double adaptive_p(struct ranking *ranking, int32_t token, double target) {
@@ -230,11 +264,14 @@ static double adaptive_p(struct ranking *ranking, int32_t token, double target) 
     return exp(adaptive_logit(exp(ranking_log_p(ranking, token)), target)) / sum_value(sum);
 }
 
-static double feedback(struct ranking *ranking, enum stage learner, int32_t recorded,
+static double feedback(const struct pass *pass, enum stage learner, int32_t recorded,
                        int32_t drawn) {
+    struct ranking *ranking = pass->ranking;
     double log_p =
         ranking_log_p(ranking, ranking_logit(ranking, recorded) > -INFINITY ? recorded : drawn);
     double error = ranking->slack * (1 + fabs(log_p)) + ranking_total_error(ranking);
+    if (cut_is_negligible(pass))
+        ranking->doubt |= fmin(log_p, ranking_log_p(ranking, drawn)) < mirostat_log_bound(pass) + 1;
     double result = feedback_of(learner, log_p - error);
     ranking->doubt |= result != feedback_of(learner, log_p + error);
     return result;
@@ -251,7 +288,7 @@ static void finish(const struct pass *pass, const struct row *row, bool detail,
                         .token;
     outcome->choice.token = token;
     if (learner != STAGE_COUNT)
-        outcome->feedback = feedback(ranking, learner, row->recorded, token);
+        outcome->feedback = feedback(pass, learner, row->recorded, token);
     if (detail) {
         outcome->choice.kept = ranking_count(ranking);
         outcome->choice.p =
@@ -279,7 +316,12 @@ bool fast_choose(struct chain *chain, const struct row *row, enum effort effort,
     }
     struct nucleus nucleus = nucleus_defer(ranking, pass.value[PARAM_TOP_P], pass.value[PARAM_EPS]);
     run_steps(&pass, deferred + 1, steps);
-    if (!ranking->doubt)
+    if (ranking->doubt)
+        return true;
+    if (chain->sampler.steps[deferred] == STAGE_TOP_P)
         outcome->choice.token = nucleus_race(&nucleus, ranking, pass.draw).token;
+    else
+        outcome->choice.token =
+            race_among_first(ranking, pass.draw, (uint32_t)pass.value[PARAM_TOP_K]).token;
     return true;
 }

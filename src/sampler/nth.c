@@ -11,8 +11,23 @@
 enum {
     FEW = 256,      /* up to this count, block maxima place the cut well */
     SAMPLES = 2048, /* past it, so many tokens are looked at */
-    SMALL_ROW = 4 * SAMPLES
+    SMALL_ROW = 4 * SAMPLES,
+    USUAL_DEPTH = 64 /* real logits lie within this of their top */
 };
+
+/* A logit that `count` blocks reach if it can be, and for real rows not many more. It is found
+ * among the maxima of stripes of blocks, which are few, by a bisection that needs no branch. */
+static float guess_reach(const struct ranking *ranking, uint32_t count) {
+    _Alignas(64) float stripes[STRIPES];
+    ranking->kernel->stripes(ranking->blocks.maxima, ranking->group_count, stripes);
+    float reach = ranking->top.logit - USUAL_DEPTH;
+    for (int halving = 1; halving <= 11; halving++) {
+        float step = (float)USUAL_DEPTH / (float)(1 << halving);
+        reach +=
+            step * (float)(ranking->kernel->tally(stripes, STRIPES / BLOCK, reach + step) >= count);
+    }
+    return reach;
+}
 
 rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count) {
     const struct kernel *kernel = ranking->kernel;
@@ -20,13 +35,13 @@ rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count) {
     if (count > ranking->block_count)
         return RANK_LAST;
     /* Fewer than `count` maxima reach the logit of order `scarce`, and enough reach `plenty`,
-     * unless it is still -inf. Real logits lie within some tens of the top, so look there first. */
+     * unless it is still -inf. */
     uint32_t scarce = logit_order(ranking->top.logit) - 1;
     uint32_t plenty = logit_order(-INFINITY);
-    float depth = 8;
-    while (plenty - scarce > 1) {
-        uint32_t probe = depth <= 64 ? logit_order(ranking->top.logit - depth) : 0;
-        depth *= 2;
+    float guesses[] = {count <= STRIPES / 2 ? guess_reach(ranking, count) : ranking->top.logit - 16,
+                       ranking->top.logit - USUAL_DEPTH};
+    for (size_t turn = 0; plenty - scarce > 1; turn++) {
+        uint32_t probe = turn < 2 ? logit_order(guesses[turn]) : 0;
         if (probe <= scarce || probe >= plenty)
             probe = scarce + (plenty - scarce) / 2;
         uint32_t reached = kernel->tally(maxima, ranking->group_count, logit_from_order(probe));
@@ -120,11 +135,26 @@ static int by_rank(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
+/* Mirostat sorts a short head on every row, where qsort's calls would cost more than the rest. */
+static void sort_ranks(rank_t *ranks, uint32_t count) {
+    if (count > FEW) {
+        qsort(ranks, count, sizeof *ranks, by_rank);
+        return;
+    }
+    for (uint32_t sorted = 1; sorted < count; sorted++) {
+        rank_t rank = ranks[sorted];
+        uint32_t place = sorted;
+        for (; place > 0 && ranks[place - 1] > rank; place--)
+            ranks[place] = ranks[place - 1];
+        ranks[place] = rank;
+    }
+}
+
 uint32_t ranking_head(struct ranking *ranking, uint32_t count, struct candidate *head) {
     if (count == 0)
         return 0;
     count = collect_ranks(ranking, (struct span){0, ranking_cut_at_count(ranking, count)});
-    qsort(ranking->keys, count, sizeof *ranking->keys, by_rank);
+    sort_ranks(ranking->keys, count);
     for (uint32_t i = 0; i < count; i++)
         head[i] = rank_candidate(ranking->keys[i]);
     return count;

@@ -24,13 +24,13 @@ static void *carve(struct arena *arena, size_t count, size_t size) {
 /* All arrays lie behind the struct in one allocation, whose pages cost nothing until touched. */
 static void lay_out(struct ranking *ranking, struct arena *arena) {
     size_t blocks = (size_t)ranking->group_count * BLOCK;
-    size_t tokens = (size_t)ranking->block_count * BLOCK;
+    size_t tokens = ((size_t)ranking->block_count + 1) * BLOCK;
     ranking->blocks.maxima = carve(arena, blocks, sizeof(float));
     ranking->blocks.flags = carve(arena, blocks, sizeof(uint8_t));
     ranking->peaks = carve(arena, ranking->group_count, sizeof(float));
     ranking->no_flags = carve(arena, ranking->group_count, sizeof(uint8_t));
     ranking->prospects = carve(arena, blocks, sizeof(float));
-    ranking->list = carve(arena, blocks, sizeof(uint32_t));
+    ranking->list = carve(arena, blocks + BLOCK, sizeof(uint32_t));
     ranking->blocks.live = carve(arena, blocks, sizeof(uint64_t));
     ranking->allowed = carve(arena, blocks, sizeof(uint64_t));
     ranking->masked = carve(arena, blocks, sizeof(uint32_t));
@@ -224,9 +224,12 @@ struct selection ranking_select_below(struct ranking *ranking, struct span span,
     float low = rank_logit(span.last);
     uint32_t *list = ranking->list;
     uint32_t found = ranking->kernel->find(maxima, ranking->group_count, low, high, list);
-    /* Past the block of the span's last token, a maximum that only ties with it is outside. */
+    /* Past the block of the span's last token, a maximum that only ties with it is outside. Such
+     * blocks do no harm but to speed, so a long list is sifted only if it has many. */
     uint32_t last_block = (uint32_t)span.last / BLOCK;
-    if (last_block >= ranking->block_count)
+    if (last_block >= ranking->block_count ||
+        (found > 4 * BLOCK && found < BLOCK + ranking->kernel->tally(maxima, ranking->group_count,
+                                                                     nextafterf(low, INFINITY))))
         selection.count = found;
     for (uint32_t i = selection.count; i < found; i++) {
         uint32_t block = list[i];

@@ -139,7 +139,7 @@ static void choose_stage(struct trial *trial, enum stage stage) {
         break;
     case STAGE_MIROSTAT:
         set(trial, PARAM_MIROSTAT, 1 + random_below(random, 2));
-        set(trial, PARAM_MIROSTAT_ENT, 8 * random_unit(random));
+        set(trial, PARAM_MIROSTAT_ENT, (one_in(random, 3) ? 30 : 8) * random_unit(random));
         set(trial, PARAM_MIROSTAT_LR, random_unit(random));
         break;
     default:
