@@ -5,6 +5,7 @@
 
 #define KERNEL kernel_avx2
 #define KERNEL_NAME "avx2"
+#define compress compress_by_lanes
 #define LANES 8
 #define WIDE 4
 

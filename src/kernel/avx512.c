@@ -49,6 +49,21 @@ static inline unsigned at_least(floats a, floats b) {
 static inline floats or_nothing(floats a, unsigned bits) {
     return _mm512_mask_mov_ps(splat(-INFINITY), (__mmask16)bits, a);
 }
+static inline void compress(const float *block, int32_t first, uint64_t bits, int32_t *tokens,
+                            float *logits) {
+    __m512i ids =
+        _mm512_add_epi32(_mm512_set1_epi32(first),
+                         _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+    _Pragma("GCC unroll 4") for (int i = 0; i < 64; i += LANES) {
+        __mmask16 mask = (__mmask16)(bits >> i);
+        _mm512_storeu_si512(tokens, _mm512_maskz_compress_epi32(mask, ids));
+        _mm512_storeu_ps(logits, _mm512_maskz_compress_ps(mask, _mm512_loadu_ps(block + i)));
+        ids = _mm512_add_epi32(ids, _mm512_set1_epi32(LANES));
+        tokens += __builtin_popcount(mask);
+        logits += __builtin_popcount(mask);
+    }
+}
+
 static inline doubles widen(const float *values) {
     return _mm512_cvtps_pd(_mm256_loadu_ps(values));
 }

@@ -70,13 +70,6 @@ static uint32_t count(const struct selection *selection) {
     return total;
 }
 
-INLINE void take_lane(const struct walk *walk, uint32_t block, uint64_t *bits, int32_t *token,
-                      float *logit) {
-    int lane = next_lane(bits);
-    *token = (int32_t)(block * BLOCK + lane);
-    *logit = walk->logits[lane];
-}
-
 static uint32_t gather(const struct selection *selection, int32_t *tokens, float *logits) {
     struct walk walk;
     walk_start(&walk, selection->blocks, selection->span);
@@ -84,14 +77,8 @@ static uint32_t gather(const struct selection *selection, int32_t *tokens, float
     for (uint32_t n = 0; n < selection->count; n++) {
         uint32_t block = selection->list[n];
         uint64_t bits = walk_to(&walk, block);
-        uint32_t end = total + __builtin_popcountll(bits);
-        do {
-            UNROLL for (int i = 0; i < AHEAD; i++) {
-                take_lane(&walk, block, &bits, tokens + total + i, logits + total + i);
-            }
-            total += AHEAD;
-        } while (bits);
-        total = end;
+        compress(walk.logits, (int32_t)(block * BLOCK), bits, tokens + total, logits + total);
+        total += __builtin_popcountll(bits);
     }
     return total;
 }

@@ -9,6 +9,8 @@
  *   fold(a, b, level)         one level of the tree that turns LANES vectors into their maxima
  *   at_least(a, b)            a bit for each lane
  *   or_nothing(a, bits)       -inf in the lanes whose bit is clear
+ *   compress(block, first, bits, tokens, logits)
+ *                             writes the ids and logits of a mask's bits, and may write past them
  *   widen(values)             WIDE floats as doubles
  *   splat_wide(x), larger_wide(a, b), fused(a, b, c)
  *   or_zero(a, bits)          0 in the lanes whose bit is clear
@@ -17,6 +19,7 @@
 #include "base/hash.h"
 #include "base/sum.h"
 #include "kernel/kernel.h"
+#include "kernel/lanes.h"
 
 #include <math.h>
 

@@ -5,6 +5,7 @@
 
 #define KERNEL kernel_neon
 #define KERNEL_NAME "neon"
+#define compress compress_by_lanes
 #define LANES 4
 #define WIDE 2
 

@@ -5,6 +5,7 @@
 
 #define KERNEL kernel_portable
 #define KERNEL_NAME "portable"
+#define compress compress_by_lanes
 #define LANES 1
 #define WIDE 1
 

@@ -1,16 +1,5 @@
 /* Which tokens of a block lie in a span, and their logits. A part of loops.h. */
 
-/* A loop over a mask's bits ends unpredictably, and most masks have few. So the first AHEAD turns
- * are made whatever the mask, and what they write past its end is overwritten later. */
-enum { AHEAD = 3 };
-
-/* Takes the lowest bit off the mask, and gives its lane; the last lane once there is none. */
-INLINE int next_lane(uint64_t *bits) {
-    int lane = __builtin_ctzll(*bits | UINT64_C(1) << (BLOCK - 1));
-    *bits &= *bits - 1;
-    return lane;
-}
-
 INLINE uint64_t bits_at_least(const float *block, float low) {
     uint64_t bits = 0;
     UNROLL for (int i = 0; i < BLOCK; i += LANES) {

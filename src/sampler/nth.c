@@ -71,7 +71,7 @@ static rank_t nth_sampled(struct ranking *ranking, const rank_t *samples, double
     return rank < RANK_LAST ? rank : RANK_LAST;
 }
 
-/* A span that very likely holds the `count`-th candidate: three standard deviations either side
+/* A span that very likely holds the `count`-th candidate: 2.5 standard deviations either side
  * of where a sample of the row puts it. */
 static struct span likely_span(struct ranking *ranking, uint32_t count) {
     rank_t *samples = ranking->shares;
@@ -82,7 +82,7 @@ static struct span likely_span(struct ranking *ranking, uint32_t count) {
         samples[i] = rank_of((struct candidate){token, ranking_logit(ranking, token)});
     }
     double share = (double)count / ranking->size;
-    double margin = 3 * sqrt(SAMPLES * share * (1 - share)) + 2;
+    double margin = 2.5 * sqrt(SAMPLES * share * (1 - share)) + 2;
     return (struct span){nth_sampled(ranking, samples, SAMPLES * share - margin),
                          nth_sampled(ranking, samples, SAMPLES * share + margin)};
 }
