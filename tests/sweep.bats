@@ -198,8 +198,7 @@ rounded() {
 
 @test "Ctrl-C prints the totals so far and the timings, and leaves no file" {
     mkfifo pipe
-    set -m
-    sample sweep --temp 1,2 -s 1 --plot plot.svg pipe >totals 2>log 3>&- &
+    env --default-signal=INT sample sweep --temp 1,2 -s 1 --plot plot.svg pipe >totals 2>log 3>&- &
     local pid=$! code=0
     exec 7>pipe
     # More than a pipe holds, so some of it has been swept when this returns.
