@@ -84,8 +84,8 @@ static void typical(const struct pass *pass) {
 /* `--eps auto` is below the p of every token in the nucleus, so it needs no test. */
 static void top_p(const struct pass *pass) {
     double mass = pass->value[PARAM_TOP_P], eps = pass->value[PARAM_EPS];
-    rank_t by_mass = mass < 1 ? cut_at_mass(pass->ranking, mass) : RANK_LAST;
     rank_t by_floor = eps > 0 ? cut_at_log_p(pass->ranking, log_bound(eps), 0) : RANK_LAST;
+    rank_t by_mass = mass < 1 ? cut_at_mass(pass->ranking, mass) : RANK_LAST;
     ranking_keep_to(pass->ranking, by_mass < by_floor ? by_mass : by_floor);
 }
 

@@ -133,10 +133,6 @@ struct contrast ranking_contrast(struct ranking *a, struct ranking *b) {
     return contrast;
 }
 
-void ranking_weigh_twins(struct ranking *a, struct ranking *b) {
-    learn_weight(b, ranking_weight_to(a, RANK_LAST));
-}
-
 struct ranking *chain_resume(struct sampler *sampler, const struct row *row, size_t done,
                              size_t steps) {
     struct chain *chain = (struct chain *)sampler;
