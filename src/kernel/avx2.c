@@ -12,9 +12,10 @@
 typedef __m256 floats;
 typedef __m256d doubles;
 
+/* Volatile, or gcc loads a vector again for each use, and fewer cache lines are on their way. */
 static inline floats load(const void *values, enum dtype dtype) {
     if (dtype == DTYPE_F32)
-        return _mm256_loadu_ps(values);
+        return *(const volatile __m256_u *)values;
     __m128i halves = _mm_loadu_si128(values);
     if (dtype == DTYPE_F16)
         return _mm256_cvtph_ps(halves);
@@ -52,6 +53,10 @@ static inline floats or_nothing(floats a, unsigned bits) {
     __m256i signs = _mm256_sllv_epi32(_mm256_set1_epi32((int)bits),
                                       _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24));
     return _mm256_blendv_ps(splat(-INFINITY), a, _mm256_castsi256_ps(signs));
+}
+
+static inline floats from_low(floats a, floats low) {
+    return _mm256_blendv_ps(splat(-INFINITY), a, _mm256_cmp_ps(a, low, _CMP_GE_OQ));
 }
 
 static inline doubles widen(const float *values) {

@@ -49,6 +49,9 @@ static inline unsigned at_least(floats a, floats b) {
 static inline floats or_nothing(floats a, unsigned bits) {
     return _mm512_mask_mov_ps(splat(-INFINITY), (__mmask16)bits, a);
 }
+static inline floats from_low(floats a, floats low) {
+    return or_nothing(a, at_least(a, low));
+}
 static inline void compress(const float *block, int32_t first, uint64_t bits, int32_t *tokens,
                             float *logits) {
     __m512i ids =

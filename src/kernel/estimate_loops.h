@@ -13,13 +13,13 @@ INLINE floats rough_weight(floats depth, floats rate) {
     return shift_in_floats(power, whole);
 }
 
-INLINE double lane_sum(floats vector) {
+INLINE doubles add_widened(doubles sum, floats vector) {
     float lanes[LANES];
     memcpy(lanes, &vector, sizeof lanes);
-    double total = 0;
-    for (int i = 0; i < LANES; i++)
-        total += lanes[i];
-    return total;
+    UNROLL for (int i = 0; i < LANES; i += WIDE) {
+        sum += widen(lanes + i);
+    }
+    return sum;
 }
 
 struct guess {
@@ -33,9 +33,10 @@ INLINE void guess_block(struct guess *guess, bool moment, const float *logits, e
                         float low, uint64_t bits) {
     UNROLL for (int i = 0; i < BLOCK; i += LANES) {
         floats values = load_at(logits, DTYPE_F32, i);
-        if (filter != TAKE_ALL)
-            values = or_nothing(values, filter == TAKE_BITS ? (unsigned)(bits >> i)
-                                                            : at_least(values, splat(low)));
+        if (filter == TAKE_FROM_LOW)
+            values = from_low(values, splat(low));
+        if (filter == TAKE_BITS)
+            values = or_nothing(values, (unsigned)(bits >> i));
         floats depth = larger(values - guess->top, guess->deepest);
         floats weight = rough_weight(depth, guess->rate);
         guess->weight += weight;
@@ -50,7 +51,7 @@ INLINE struct mass estimate_as(const struct selection *selection, struct scale s
     struct guess guess = {.top = splat((float)scale.top),
                           .rate = splat((float)(scale.coldness * M_LOG2E)),
                           .deepest = splat((float)(-ROUGH_DEPTH / scale.coldness))};
-    struct mass mass = {0};
+    doubles weights = splat_wide(0), moments = splat_wide(0);
     for (uint32_t first = 0; first < selection->count; first += LANES) {
         guess.weight = guess.moment = splat(0);
         for (uint32_t n = first; n < first + LANES && n < selection->count; n++) {
@@ -68,10 +69,11 @@ INLINE struct mass estimate_as(const struct selection *selection, struct scale s
                 guess_block(&guess, moment, logits, TAKE_FROM_LOW,
                             block < walk.last.block ? walk.last.logit : walk.last.above, 0);
         }
-        mass.weight += lane_sum(guess.weight);
-        mass.moment += moment ? lane_sum(guess.moment) : 0;
+        weights = add_widened(weights, guess.weight);
+        if (moment)
+            moments = add_widened(moments, guess.moment);
     }
-    return mass;
+    return (struct mass){.weight = lane_sum(weights), .moment = lane_sum(moments)};
 }
 
 static struct mass estimate(const struct selection *selection, struct scale scale, bool moment) {

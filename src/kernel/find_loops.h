@@ -7,9 +7,11 @@ static uint32_t tally(const float *values, uint32_t count, float low) {
     return total;
 }
 
-static uint32_t find(const float *values, uint32_t count, float low, float high, uint32_t *places) {
+static uint32_t find(const float *values, const uint32_t *list, uint32_t count, float low,
+                     float high, uint32_t *places) {
     uint32_t *next = places;
-    for (uint32_t first = 0; first < count * BLOCK; first += BLOCK) {
+    for (uint32_t n = 0; n < count; n++) {
+        uint32_t first = (list ? list[n] : n) * BLOCK;
         uint64_t bits = bits_at_least(values + first, low);
         if (high < INFINITY)
             bits &= ~bits_at_least(values + first, high);

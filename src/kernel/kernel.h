@@ -83,11 +83,12 @@ struct kernel {
     /* Of `count` whole blocks of values, the greatest at each place modulo STRIPES. */
     void (*stripes)(const float *values, uint32_t count, float *maxima);
 
-    /* Of `count` whole blocks of values: how many are at least `low`, and the places of those
-     * that are also below `high`. Here and in `gather`, the arrays need room for all the values
-     * and a block more. */
+    /* Of `count` whole blocks of values, the first unless they are listed: how many are at least
+     * `low`, and the places of those that are also below `high`. Here and in `gather`, the arrays
+     * need room for all the values and a block more. */
     uint32_t (*tally)(const float *values, uint32_t count, float low);
-    uint32_t (*find)(const float *values, uint32_t count, float low, float high, uint32_t *places);
+    uint32_t (*find)(const float *values, const uint32_t *list, uint32_t count, float low,
+                     float high, uint32_t *places);
 
     /* Takes the maxima of listed blocks again. */
     void (*rescan)(const struct blocks *blocks, const uint32_t *list, uint32_t count);

@@ -9,6 +9,7 @@
  *   fold(a, b, level)         one level of the tree that turns LANES vectors into their maxima
  *   at_least(a, b)            a bit for each lane
  *   or_nothing(a, bits)       -inf in the lanes whose bit is clear
+ *   from_low(a, low)          -inf in the lanes that are below `low`
  *   compress(block, first, bits, tokens, logits)
  *                             writes the ids and logits of a mask's bits, and may write past them
  *   widen(values)             WIDE floats as doubles
@@ -25,6 +26,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+/* For exponentials in double: any further, and AVX2's registers spill. */
+#define UNROLL_SOME _Pragma("GCC unroll 8")
 
 INLINE const void *value_at(const void *values, enum dtype dtype, size_t index) {
     return (const char *)values + index * dtype_size(dtype);

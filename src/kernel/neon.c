@@ -50,6 +50,9 @@ static inline unsigned at_least(floats a, floats b) {
 static inline floats or_nothing(floats a, unsigned bits) {
     return vbslq_f32(vtstq_u32(vdupq_n_u32(bits), vld1q_u32(lane_bits)), a, splat(-INFINITY));
 }
+static inline floats from_low(floats a, floats low) {
+    return vbslq_f32(vcgeq_f32(a, low), a, splat(-INFINITY));
+}
 static inline doubles widen(const float *values) {
     return vcvt_f64_f32(vld1_f32(values));
 }

@@ -18,7 +18,7 @@ struct contrast_lanes {
 
 INLINE void contrast_block(struct contrast_lanes *lanes, const float *a, const float *b, bool whole,
                            uint64_t bits) {
-    UNROLL for (int i = 0; i < BLOCK; i += WIDE) {
+    UNROLL_SOME for (int i = 0; i < BLOCK; i += WIDE) {
         doubles first = (widen(a + i) - lanes->tops[0]) * lanes->rates[0];
         doubles second = (widen(b + i) - lanes->tops[1]) * lanes->rates[1];
         doubles difference = first - second;

@@ -41,6 +41,9 @@ static inline unsigned at_least(floats a, floats b) {
 static inline floats or_nothing(floats a, unsigned bits) {
     return bits & 1 ? a : -INFINITY;
 }
+static inline floats from_low(floats a, floats low) {
+    return a >= low ? a : -INFINITY;
+}
 static inline doubles widen(const float *values) {
     return *values;
 }

@@ -13,13 +13,18 @@ INLINE doubles weight_of(doubles depth, doubles rate) {
     return two_to(larger_wide(depth * rate, splat_wide(-800)));
 }
 
-INLINE void empty_into(struct sum *sum, doubles *vector) {
+INLINE double lane_sum(doubles vector) {
     double lanes[WIDE];
-    memcpy(lanes, vector, sizeof lanes);
+    memcpy(lanes, &vector, sizeof lanes);
     double total = 0;
-    for (int i = 0; i < WIDE; i++)
+    UNROLL for (int i = 0; i < WIDE; i++) {
         total += lanes[i];
-    sum_add(sum, total);
+    }
+    return total;
+}
+
+INLINE void empty_into(struct sum *sum, doubles *vector) {
+    sum_add(sum, lane_sum(*vector));
     *vector = splat_wide(0);
 }
 
@@ -34,7 +39,7 @@ INLINE void settle(struct balance *balance, enum sums sums) {
 
 INLINE void add_lanes(struct balance *balance, enum sums sums, const float *logits, bool whole,
                       uint64_t bits) {
-    UNROLL for (int i = 0; i < BLOCK; i += WIDE) {
+    UNROLL_SOME for (int i = 0; i < BLOCK; i += WIDE) {
         doubles depth = widen(logits + i) - balance->top;
         if (!whole)
             depth = or_zero(depth, (unsigned)(bits >> i));

@@ -111,10 +111,10 @@ static void try_all_blocks(struct race *race) {
                       ranking->prospects);
     /* A group at a time, so that each is held to the best score of those before. */
     for (uint32_t group = 0; group < ranking->group_count; group++) {
-        uint32_t count = kernel->find(ranking->prospects + group * BLOCK, 1,
-                                      (float)(race->best - MARGIN), INFINITY, ranking->list);
+        uint32_t count = kernel->find(ranking->prospects, &group, 1, (float)(race->best - MARGIN),
+                                      INFINITY, ranking->list);
         for (uint32_t i = 0; i < count; i++)
-            try_block(race, NULL, group * BLOCK + ranking->list[i]);
+            try_block(race, NULL, ranking->list[i]);
     }
 }
 

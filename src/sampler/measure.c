@@ -5,7 +5,7 @@
 #include <math.h>
 
 /* One block in so many is weighed exactly where the rest are estimated. */
-#define EXACT_SHARE 32
+#define EXACT_SHARE 16
 
 uint32_t ranking_count_to(struct ranking *ranking, rank_t rank) {
     struct selection selection = ranking_select(ranking, (struct span){0, rank});

@@ -56,7 +56,7 @@ rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count) {
     if (tied == -INFINITY)
         return RANK_LAST;
     /* Many maxima are equal. Ties rank by id, so the first `count` such blocks are enough. */
-    kernel->find(maxima, ranking->group_count, tied, INFINITY, ranking->list);
+    kernel->find(maxima, NULL, ranking->group_count, tied, INFINITY, ranking->list);
     return rank_of(
         (struct candidate){(int32_t)(ranking->list[count - 1] * BLOCK + BLOCK - 1), tied});
 }

@@ -24,11 +24,13 @@ static void *carve(struct arena *arena, size_t count, size_t size) {
 /* All arrays lie behind the struct in one allocation, whose pages cost nothing until touched. */
 static void lay_out(struct ranking *ranking, struct arena *arena) {
     size_t blocks = (size_t)ranking->group_count * BLOCK;
+    size_t groups = (size_t)blocks_in(ranking->group_count) * BLOCK;
     size_t tokens = ((size_t)ranking->block_count + 1) * BLOCK;
     ranking->blocks.maxima = carve(arena, blocks, sizeof(float));
     ranking->blocks.flags = carve(arena, blocks, sizeof(uint8_t));
-    ranking->peaks = carve(arena, ranking->group_count, sizeof(float));
-    ranking->no_flags = carve(arena, ranking->group_count, sizeof(uint8_t));
+    ranking->peaks = carve(arena, groups, sizeof(float));
+    ranking->no_flags = carve(arena, groups, sizeof(uint8_t));
+    ranking->groups = carve(arena, groups + BLOCK, sizeof(uint32_t));
     ranking->prospects = carve(arena, blocks, sizeof(float));
     ranking->list = carve(arena, blocks + BLOCK, sizeof(uint32_t));
     ranking->blocks.live = carve(arena, blocks, sizeof(uint64_t));
@@ -65,6 +67,8 @@ struct ranking *ranking_new(uint32_t vocab_size, const char *kernel, struct erro
     lay_out(ranking, &(struct arena){behind + -(uintptr_t)behind % 64, 0});
     for (size_t block = 0; block < (size_t)ranking->group_count * BLOCK; block++)
         ranking->blocks.maxima[block] = -INFINITY;
+    for (size_t group = 0; group < (size_t)blocks_in(ranking->group_count) * BLOCK; group++)
+        ranking->peaks[group] = -INFINITY;
     return ranking;
 }
 
@@ -216,26 +220,40 @@ float ranking_logit(const struct ranking *ranking, int32_t token) {
     return rank_of((struct candidate){token, logit}) <= ranking->last ? logit : -INFINITY;
 }
 
+/* Past the block of the span's last token, a maximum that only ties with it is outside. Such
+ * blocks do no harm but to speed, so a long list is sifted only if it has many. */
+static uint32_t sift_ties(struct ranking *ranking, uint32_t found, rank_t last) {
+    const float *maxima = ranking->blocks.maxima;
+    float low = rank_logit(last);
+    uint32_t last_block = (uint32_t)last / BLOCK;
+    if (last_block >= ranking->block_count)
+        return found;
+    uint32_t *list = ranking->list, count = 0;
+    if (found > 4 * BLOCK) {
+        uint32_t above =
+            ranking->kernel->tally(maxima, ranking->group_count, nextafterf(low, INFINITY));
+        if (found < BLOCK + above)
+            return found;
+    }
+    for (uint32_t i = 0; i < found; i++) {
+        uint32_t block = list[i];
+        list[count] = block;
+        count += (block <= last_block) | (maxima[block] > low);
+    }
+    return count;
+}
+
 struct selection ranking_select_below(struct ranking *ranking, struct span span, float high) {
+    const struct kernel *kernel = ranking->kernel;
     struct selection selection = {&ranking->blocks, ranking->list, 0, span};
     if (span.last <= span.after)
         return selection;
-    const float *maxima = ranking->blocks.maxima;
     float low = rank_logit(span.last);
-    uint32_t *list = ranking->list;
-    uint32_t found = ranking->kernel->find(maxima, ranking->group_count, low, high, list);
-    /* Past the block of the span's last token, a maximum that only ties with it is outside. Such
-     * blocks do no harm but to speed, so a long list is sifted only if it has many. */
-    uint32_t last_block = (uint32_t)span.last / BLOCK;
-    if (last_block >= ranking->block_count ||
-        (found > 4 * BLOCK && found < BLOCK + ranking->kernel->tally(maxima, ranking->group_count,
-                                                                     nextafterf(low, INFINITY))))
-        selection.count = found;
-    for (uint32_t i = selection.count; i < found; i++) {
-        uint32_t block = list[i];
-        list[selection.count] = block;
-        selection.count += (block <= last_block) | (maxima[block] > low);
-    }
+    uint32_t groups = kernel->find(ranking->peaks, NULL, blocks_in(ranking->group_count), low,
+                                   INFINITY, ranking->groups);
+    uint32_t found =
+        kernel->find(ranking->blocks.maxima, ranking->groups, groups, low, high, ranking->list);
+    selection.count = sift_ties(ranking, found, span.last);
     return selection;
 }
 

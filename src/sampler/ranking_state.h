@@ -46,9 +46,11 @@ struct ranking {
     uint32_t dirty_count;
     bool *is_dirty;
 
-    /* For taking the block maxima as a row of their own: its maxima, and its flags, all 0. */
+    /* For taking the block maxima as a row of their own: its maxima, padded as they are; its
+     * flags, all 0; and a scratch list of its blocks. */
     float *peaks;
     uint8_t *no_flags;
+    uint32_t *groups;
 
     /* Scratch: two arrays by block, and the rest as long as the padded row. */
     uint32_t *list;
