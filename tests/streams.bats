@@ -145,6 +145,21 @@ sample: shrinking: row $rows: the file shrank while it was being read"
     done
 }
 
+@test "so is a zstd file that shrinks, once the rows before the loss are printed" {
+    cp "$BATS_FILE_TMPDIR/stock.zst" shrinking
+    local flags=(-q -s 1 --format jsonl --n-probs 100 shrinking) size=$(($(wc -c <shrinking) / 2))
+    sample "${flags[@]}" >expected
+    { sample "${flags[@]}" 2>message || echo $? >code; } |
+        { IFS= read -r first && truncate -s $size shrinking && printf '%s\n' "$first" && cat; } >got
+    local rows
+    rows=$(wc -l <got)
+    same "$(cat code message)" "2
+sample: shrinking: row $rows: the file shrank while it was being read"
+    cmp got <(head -n "$rows" expected)
+    # The row that ends in the block before the loss may go with it.
+    ((rows >= $(sample "${flags[@]}" 2>/dev/null | wc -l) - 1))
+}
+
 @test "a live producer of any format gets its token before it sends more" {
     printf '1 2\n' >first && answers first && answers first --vocab-size 2
     printf '1\r' >first && answers first

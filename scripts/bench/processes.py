@@ -130,11 +130,9 @@ def sweep(bench: Bench) -> None:
             shlex.join([bench.sample, "-q", *each.split(), str(stock)]) for each in some
         )
         zipped, looped = race(3, runner(*command, stock), runner("sh", "-ec", loop))
-        one, two, tenfold = race(
-            5,
-            runner(*command, "-j1", rows),
-            runner(*command, "-j2", rows),
-            runner(*command, "-j2", *[rows] * 10),
+        one, two, long_one, long_two = race(
+            7,
+            *(runner(*command, j, *[rows] * copies) for copies in (1, 10) for j in ("-j1", "-j2")),
         )
         llama = (
             sum(t.peer for t in bench.time(rows, some, "llama", WIDE_ROWS))
@@ -154,7 +152,10 @@ def sweep(bench: Bench) -> None:
                 "libllama, ms": figure(llama),
                 "gain over libllama": bench.at_least(f"{name}, libllama", llama / two, 500),
                 "gain from two threads": bench.at_least(f"{name}, threads", one / two, 1.7),
-                "time for 10x the rows": figure(tenfold / two),
+                "the same, 10x the rows": bench.at_least(
+                    f"{name}, threads, 10x the rows", long_one / long_two, 1.7
+                ),
+                "time for 10x the rows": figure(long_two / two),
                 "memory, MB": figure(small),
                 "memory for 10x the rows": figure(large),
             }

@@ -115,10 +115,9 @@ def worst_cases(bench: Bench) -> None:
         cells = []
         for size in (131072, 262144):
             timings = bench.time(f"{shape}:{size}", every, "none", 64)
-            worst = max(timings, key=lambda timing: timing.ours)
-            floor = min(timing.floor for timing in timings)
-            cost = bench.at_most(f"{shape}:{size}, worst", worst.ours / floor, 20)
-            cells += [figure(worst.ours), cost if size == 262144 else figure(worst.ours / floor)]
+            worst = max(timings, key=lambda timing: timing.ours / timing.floor)
+            cost = bench.at_most(f"{shape}:{size}, worst", worst.ours / worst.floor, 20)
+            cells += [figure(worst.ours), cost]
         lines.append([shape, *cells])
     heading = ["made-up rows", "131,072", "x floor", "262,144", "x floor"]
     table(f"The slowest of {len(every)} settings and orders of the four stages", heading, lines)

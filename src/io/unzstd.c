@@ -1,9 +1,15 @@
 /* zstd as a device: marked frames come whole and checked, all others as their bytes arrive. */
+#include "base/interrupt.h"
 #include "io/frames.h"
+#include "io/mapping.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <zstd.h>
+
+/* A long frame is decompressed from the mapped file, so much at a time: a copy would add a quarter.
+ */
+enum { MAPPED_STEP = 2 << 20 };
 
 struct unzstd {
     struct device device;
@@ -29,8 +35,39 @@ static bool start_stream(struct unzstd *self, struct error *error) {
 }
 
 /* One call of libzstd, which stops at the end of a frame. */
+static bool decompress(struct unzstd *self, ZSTD_outBuffer *out, ZSTD_inBuffer *in,
+                       struct error *error) {
+    if (!self->stream && !start_stream(self, error))
+        return false;
+    size_t hint = ZSTD_decompressStream(self->stream, out, in);
+    if (ZSTD_isError(hint))
+        return frame_fail(hint, error);
+    self->in_frame = hint != 0;
+    self->may_hold = self->in_frame && out->pos == out->size;
+    return true;
+}
+
+/* The file's next bytes where they lie, if it is in mid-frame and has none in hand. */
+static const void *map_step(struct unzstd *self, struct mapping **mapping) {
+    bool drained = source_offset(self->packed) == source_arrived(self->packed);
+    return self->in_frame && drained && !interrupt_signal
+               ? source_map(self->packed, MAPPED_STEP, 1, mapping)
+               : NULL;
+}
+
 static bool stream_step(struct unzstd *self, ZSTD_outBuffer *out, bool *ended,
                         struct error *error) {
+    uint64_t offset = source_offset(self->packed);
+    struct mapping *mapping = NULL;
+    ZSTD_inBuffer in = {map_step(self, &mapping), MAPPED_STEP, 0};
+    if (in.src) {
+        bool ok = decompress(self, out, &in, error);
+        /* A file that shrank reads as zeros, which libzstd would call corrupt. */
+        ok = mapping_intact(mapping, in.src, ok ? in.pos : in.size, error) && ok;
+        mapping_release(mapping);
+        source_seek(self->packed, offset + in.pos);
+        return ok;
+    }
     struct bytes view;
     source_expect(self->packed, 0);
     if (!source_peek(self->packed, !self->may_hold, &view, error))
@@ -38,16 +75,10 @@ static bool stream_step(struct unzstd *self, ZSTD_outBuffer *out, bool *ended,
     *ended = !view.count && !self->may_hold;
     if (*ended)
         return !self->in_frame || fail(error, FRAME_CUT_OFF);
-    if (!self->stream && !start_stream(self, error))
-        return false;
-    ZSTD_inBuffer in = {view.at, view.count, 0};
-    size_t hint = ZSTD_decompressStream(self->stream, out, &in);
-    if (ZSTD_isError(hint))
-        return frame_fail(hint, error);
+    in = (ZSTD_inBuffer){view.at, view.count, 0};
+    bool ok = decompress(self, out, &in, error);
     source_take(self->packed, in.pos);
-    self->in_frame = hint != 0;
-    self->may_hold = self->in_frame && out->pos == out->size;
-    return true;
+    return ok;
 }
 
 static bool read_content(struct device *device, void *into, size_t room, size_t *got,
