@@ -33,9 +33,9 @@ static inline floats fused_floats(floats a, floats b, floats c) {
     return _mm256_fmadd_ps(a, b, c);
 }
 
-static inline floats shift_in_floats(floats a, floats b) {
-    return _mm256_castsi256_ps(
-        _mm256_add_epi32(_mm256_castps_si256(a), _mm256_slli_epi32(_mm256_castps_si256(b), 23)));
+static inline floats shift_in_floats(floats a, floats b, int places) {
+    return _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a),
+                                                _mm256_slli_epi32(_mm256_castps_si256(b), places)));
 }
 
 /* Two levels within each 128-bit half, then one across them. */

@@ -31,9 +31,9 @@ static inline floats fused_floats(floats a, floats b, floats c) {
     return _mm512_fmadd_ps(a, b, c);
 }
 
-static inline floats shift_in_floats(floats a, floats b) {
-    return _mm512_castsi512_ps(
-        _mm512_add_epi32(_mm512_castps_si512(a), _mm512_slli_epi32(_mm512_castps_si512(b), 23)));
+static inline floats shift_in_floats(floats a, floats b, int places) {
+    return _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(a),
+                                                _mm512_slli_epi32(_mm512_castps_si512(b), places)));
 }
 
 /* Two levels within each 128-bit quarter, then two across them. */

@@ -10,7 +10,18 @@ INLINE floats rough_weight(floats depth, floats rate) {
     UNROLL for (size_t i = 1; i < sizeof terms / sizeof *terms; i++) {
         power = fused_floats(power, r, splat(terms[i]));
     }
-    return shift_in_floats(power, whole);
+    return shift_in_floats(power, whole, 23);
+}
+
+/* A number in fixed point, read as a float, follows its power of 2 in straight lines. Two such,
+ * half a unit apart, add up to between 2.474 and 2.528 times the power. */
+#define SKIM_GAIN 2.501
+
+INLINE floats skimmed_weight(floats depth, floats rate) {
+    /* The sum has the bias of an exponent, and 14 bits after its point. */
+    floats fixed = fused_floats(depth, rate, splat(512 + 127));
+    return shift_in_floats(splat(0), fixed, 9) +
+           shift_in_floats(splat(float_from_bits(1 << 22)), fixed, 9);
 }
 
 INLINE doubles add_widened(doubles sum, floats vector) {
@@ -27,9 +38,10 @@ struct guess {
     floats weight, moment;
 };
 
+enum aim { AIM_SKIM, AIM_WEIGHT, AIM_MOMENT };
 enum filter { TAKE_ALL, TAKE_FROM_LOW, TAKE_BITS };
 
-INLINE void guess_block(struct guess *guess, bool moment, const float *logits, enum filter filter,
+INLINE void guess_block(struct guess *guess, enum aim aim, const float *logits, enum filter filter,
                         float low, uint64_t bits) {
     UNROLL for (int i = 0; i < BLOCK; i += LANES) {
         floats values = load_at(logits, DTYPE_F32, i);
@@ -38,14 +50,16 @@ INLINE void guess_block(struct guess *guess, bool moment, const float *logits, e
         if (filter == TAKE_BITS)
             values = or_nothing(values, (unsigned)(bits >> i));
         floats depth = larger(values - guess->top, guess->deepest);
-        floats weight = rough_weight(depth, guess->rate);
+        floats weight =
+            aim == AIM_SKIM ? skimmed_weight(depth, guess->rate) : rough_weight(depth, guess->rate);
         guess->weight += weight;
-        if (moment)
+        if (aim == AIM_MOMENT)
             guess->moment = fused_floats(weight, depth, guess->moment);
     }
 }
 
-INLINE struct mass estimate_as(const struct selection *selection, struct scale scale, bool moment) {
+INLINE struct mass estimate_as(const struct selection *selection, struct scale scale,
+                               enum aim aim) {
     struct walk walk;
     walk_start(&walk, selection->blocks, selection->span);
     struct guess guess = {.top = splat((float)scale.top),
@@ -59,25 +73,30 @@ INLINE struct mass estimate_as(const struct selection *selection, struct scale s
             if (selection->span.after || block == walk.last.block ||
                 walk.blocks.flags[block] & BLOCK_MASKED) {
                 uint64_t bits = walk_to(&walk, block);
-                guess_block(&guess, moment, walk.logits, TAKE_BITS, 0, bits);
+                guess_block(&guess, aim, walk.logits, TAKE_BITS, 0, bits);
                 continue;
             }
             const float *logits = block_logits(&walk.blocks, block, walk.room);
             if (selection->span.last == RANK_LAST)
-                guess_block(&guess, moment, logits, TAKE_ALL, 0, 0);
+                guess_block(&guess, aim, logits, TAKE_ALL, 0, 0);
             else
-                guess_block(&guess, moment, logits, TAKE_FROM_LOW,
+                guess_block(&guess, aim, logits, TAKE_FROM_LOW,
                             block < walk.last.block ? walk.last.logit : walk.last.above, 0);
         }
         weights = add_widened(weights, guess.weight);
-        if (moment)
+        if (aim == AIM_MOMENT)
             moments = add_widened(moments, guess.moment);
     }
     return (struct mass){.weight = lane_sum(weights), .moment = lane_sum(moments)};
 }
 
 static struct mass estimate(const struct selection *selection, struct scale scale, bool moment) {
-    return moment ? estimate_as(selection, scale, true) : estimate_as(selection, scale, false);
+    return moment ? estimate_as(selection, scale, AIM_MOMENT)
+                  : estimate_as(selection, scale, AIM_WEIGHT);
+}
+
+static double skim(const struct selection *selection, struct scale scale) {
+    return estimate_as(selection, scale, AIM_SKIM).weight / SKIM_GAIN;
 }
 
 /* The first arrival is at least (1 - u) / 64, and the bits of a float, read as an integer, bound

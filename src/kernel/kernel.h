@@ -26,6 +26,9 @@
 #define ROUGH_ERROR 2e-5
 #define ROUGH_DEPTH 60
 
+/* And for `skim`, which takes the exponential as straight lines. */
+#define SKIM_ERROR 0.011
+
 enum block_flag {
     BLOCK_MASKED = 1, /* only the tokens in `live` count */
     BLOCK_COPIED = 2, /* its logits are in `copy`: it is patched, or the ragged last one */
@@ -104,9 +107,10 @@ struct kernel {
     struct mass (*moments)(const struct selection *selection, struct scale scale);
     struct mass (*spread)(const struct selection *selection, struct scale scale);
 
-    /* The weight, and if asked the moment, at a quarter of the cost. The coldness must be from 1e-6
-     * to 1e6. */
+    /* The weight, and if asked the moment, at a quarter of the cost; and the weight at half of
+     * that. The coldness must be from 1e-6 to 1e6. */
     struct mass (*estimate)(const struct selection *selection, struct scale scale, bool moment);
+    double (*skim)(const struct selection *selection, struct scale scale);
 
     /* For `count` whole blocks of maxima: each one's log-weight, less the logarithm of its block's
      * first arrival under `key`. A bound from above, but for its rounding to a float. */

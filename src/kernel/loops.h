@@ -5,7 +5,8 @@
  *   doubles, WIDE             the same for doubles, with the operators + - *
  *   load(values, dtype)       LANES values as floats
  *   splat(x), larger(a, b), fused_floats(a, b, c)
- *   shift_in_floats(a, b)     the low 9 bits of b, moved to the top, added to a as integers
+ *   shift_in_floats(a, b, places)
+ *                             a + (b << places), with their bits as integers
  *   fold(a, b, level)         one level of the tree that turns LANES vectors into their maxima
  *   at_least(a, b)            a bit for each lane
  *   or_nothing(a, bits)       -inf in the lanes whose bit is clear
@@ -61,6 +62,7 @@ const struct kernel KERNEL = {
     .moments = moments,
     .spread = spread,
     .estimate = estimate,
+    .skim = skim,
     .prospects = prospects,
     .weights = weights,
     .count_shared = count_shared,

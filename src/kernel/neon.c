@@ -32,9 +32,9 @@ static inline floats fused_floats(floats a, floats b, floats c) {
     return vfmaq_f32(c, a, b);
 }
 
-static inline floats shift_in_floats(floats a, floats b) {
-    return vreinterpretq_f32_u32(
-        vaddq_u32(vreinterpretq_u32_f32(a), vshlq_n_u32(vreinterpretq_u32_f32(b), 23)));
+static inline floats shift_in_floats(floats a, floats b, int places) {
+    return vreinterpretq_f32_u32(vaddq_u32(
+        vreinterpretq_u32_f32(a), vshlq_u32(vreinterpretq_u32_f32(b), vdupq_n_s32(places))));
 }
 
 static inline floats fold(floats a, floats b, int level) {

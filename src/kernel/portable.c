@@ -26,8 +26,8 @@ static inline floats fused_floats(floats a, floats b, floats c) {
     return a * b + c;
 }
 
-static inline floats shift_in_floats(floats a, floats b) {
-    return float_from_bits(float_bits(a) + (float_bits(b) << 23));
+static inline floats shift_in_floats(floats a, floats b, int places) {
+    return float_from_bits(float_bits(a) + (float_bits(b) << places));
 }
 
 static inline floats fold(floats a, floats b, int level) {

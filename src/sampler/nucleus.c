@@ -6,18 +6,29 @@
 /* Blocks weighed between two looks at whether that is enough. */
 #define STRETCH 256
 
+/* A list with more than one block in so many is skimmed at first. Shorter ones hold most of the
+ * weight of a real row, and cost little. */
+#define SKIM_SHARE 16
+
 /* Each round weighs the blocks whose maxima are within so many nats of the top. */
 static const double depths[] = {4, 7, 10, 13, INFINITY};
 
+static void start_weighing(struct nucleus *nucleus, const struct ranking *ranking, bool skims) {
+    nucleus->total = (struct bounds){1, ranking->size};
+    nucleus->weighed = (struct bounds){0, 0};
+    nucleus->weighed_to = INFINITY;
+    nucleus->rounds = 0;
+    nucleus->skims = skims;
+}
+
 struct nucleus nucleus_defer(const struct ranking *ranking, double mass, double eps) {
-    return (struct nucleus){.mass = mass,
-                            .eps = eps,
-                            .last = ranking->last,
-                            .temperature = ranking->temperature,
-                            .scale = ranking_scale(ranking),
-                            .least = 1,
-                            .most = ranking->size,
-                            .weighed_to = INFINITY};
+    struct nucleus nucleus = {.mass = mass,
+                              .eps = eps,
+                              .last = ranking->last,
+                              .temperature = ranking->temperature,
+                              .scale = ranking_scale(ranking)};
+    start_weighing(&nucleus, ranking, ranking_may_estimate(ranking, ranking->temperature));
+    return nucleus;
 }
 
 static double weigh(const struct nucleus *nucleus, const struct ranking *ranking,
@@ -27,16 +38,22 @@ static double weigh(const struct nucleus *nucleus, const struct ranking *ranking
     return ranking->kernel->weigh(selection, nucleus->scale);
 }
 
-/* It may stop once it is past `enough`. */
-static double weigh_blocks(const struct nucleus *nucleus, const struct ranking *ranking,
-                           struct selection all, double enough) {
+/* It may stop once it is past `enough`, and the upper bound is then infinite. Only the error of
+ * skimming is in the bounds. */
+static struct bounds weigh_blocks(const struct nucleus *nucleus, const struct ranking *ranking,
+                                  struct selection all, double enough) {
+    bool skims = nucleus->skims && all.count > ranking->block_count / SKIM_SHARE;
+    double error = skims ? SKIM_ERROR : 0;
     struct sum sum = {0};
-    for (uint32_t done = 0; done < all.count && sum.rounded <= enough; done += STRETCH) {
+    uint32_t done = 0;
+    for (; done < all.count && sum.rounded <= enough * (1 + error); done += STRETCH) {
         struct selection part = {all.blocks, all.list + done,
                                  all.count - done < STRETCH ? all.count - done : STRETCH, all.span};
-        sum_add(&sum, weigh(nucleus, ranking, &part));
+        sum_add(&sum, skims ? ranking->kernel->skim(&part, nucleus->scale)
+                            : weigh(nucleus, ranking, &part));
     }
-    return sum_value(sum);
+    return (struct bounds){sum_value(sum) / (1 + error),
+                           done < all.count ? INFINITY : sum_value(sum) / (1 - error)};
 }
 
 /* The weight of the greatest logits of the blocks not yet weighed: the maxima, taken as a row. */
@@ -54,7 +71,7 @@ static double weigh_maxima(const struct nucleus *nucleus, struct ranking *rankin
     return weigh(nucleus, ranking, &selection);
 }
 
-/* False if the total was exact already. A ranking that was cut before top-p is weighed at once:
+/* False if every block was weighed already. A ranking that was cut before top-p is weighed at once:
  * it is short, and the maximum of a block may not be among its candidates. */
 static bool tighten(struct nucleus *nucleus, struct ranking *ranking) {
     float end = rank_logit(nucleus->last);
@@ -68,37 +85,51 @@ static bool tighten(struct nucleus *nucleus, struct ranking *ranking) {
     struct selection fresh =
         ranking_select_below(ranking, (struct span){0, reach}, nucleus->weighed_to);
     fresh.span.last = nucleus->last;
-    nucleus->weighed += weigh_blocks(nucleus, ranking, fresh, INFINITY);
+    struct bounds more = weigh_blocks(nucleus, ranking, fresh, INFINITY);
+    nucleus->weighed.least += more.least;
+    nucleus->weighed.most += more.most;
     nucleus->weighed_to = low;
     double unweighed = low <= end ? 0 : weigh_maxima(nucleus, ranking);
-    nucleus->least = fmax(nucleus->least, nucleus->weighed + unweighed);
-    nucleus->most = nucleus->weighed + BLOCK * unweighed;
+    nucleus->total.least = fmax(nucleus->total.least, nucleus->weighed.least + unweighed);
+    nucleus->total.most = nucleus->weighed.most + BLOCK * unweighed;
     return true;
 }
 
-static bool holds(struct nucleus *nucleus, struct ranking *ranking, struct candidate candidate) {
+enum place { INSIDE, OUTSIDE, UNSURE };
+
+static enum place place_of(struct nucleus *nucleus, struct ranking *ranking,
+                           struct candidate candidate) {
     double log_weight = (candidate.logit - nucleus->scale.top) / nucleus->temperature;
-    double before =
-        nucleus->mass < 1
-            ? weigh_blocks(nucleus, ranking,
-                           ranking_select(ranking, (struct span){0, rank_of(candidate) - 1}),
-                           1.01 * nucleus->mass * nucleus->most)
-            : 0;
-    nucleus->least = fmax(nucleus->least, before + exp(log_weight));
+    struct bounds *total = &nucleus->total, before = {0, 0};
+    if (nucleus->mass < 1)
+        before = weigh_blocks(nucleus, ranking,
+                              ranking_select(ranking, (struct span){0, rank_of(candidate) - 1}),
+                              1.01 * nucleus->mass * total->most);
+    total->least = fmax(total->least, before.least + exp(log_weight));
     /* The candidate is inside if the total weight is above `needed` and at most `allowed`. */
-    double needed = before / (nucleus->mass * NEARLY);
+    double share = nucleus->mass * NEARLY;
+    struct bounds needed = {before.least / share, before.most / share};
     double allowed = nucleus->eps > 0 ? exp(log_weight - log_bound(nucleus->eps)) : INFINITY;
     double rough = ranking_may_estimate(ranking, nucleus->temperature) ? 2.5 * ROUGH_ERROR : 0;
     double up = 1 + rough + ranking->slack;
     double up_deep = 1 + rough + ranking->slack * (2 + fmin(-log_weight, 1000));
     do {
-        if (nucleus->least > needed * up && nucleus->most * up_deep < allowed)
-            return true;
-        if (nucleus->most * up < needed || nucleus->least > allowed * up_deep)
-            return false;
+        if (total->least > needed.most * up && total->most * up_deep < allowed)
+            return INSIDE;
+        if (total->most * up < needed.least || total->least > allowed * up_deep)
+            return OUTSIDE;
     } while (tighten(nucleus, ranking));
-    ranking->doubt = true;
-    return true;
+    return UNSURE;
+}
+
+static bool holds(struct nucleus *nucleus, struct ranking *ranking, struct candidate candidate) {
+    enum place place = place_of(nucleus, ranking, candidate);
+    if (place == UNSURE && nucleus->skims) {
+        start_weighing(nucleus, ranking, false);
+        place = place_of(nucleus, ranking, candidate);
+    }
+    ranking->doubt |= place == UNSURE;
+    return place != OUTSIDE;
 }
 
 /* If the winner is outside, so is everything after it: race again among those before it. */

@@ -6,6 +6,10 @@
 #include "sampler/draw.h"
 #include "sampler/ranking_state.h"
 
+struct bounds {
+    double least, most;
+};
+
 /* The stage, and the ranking as it stood when its turn came. */
 struct nucleus {
     double mass, eps;
@@ -13,11 +17,12 @@ struct nucleus {
     double temperature;
     struct scale scale;
 
-    /* The total weight is from `least` to `most`. The blocks whose maxima reach `weighed_to` have
-     * been weighed, in `rounds` steps, and came to `weighed`. */
-    double least, most, weighed;
+    /* The blocks whose maxima reach `weighed_to` have been weighed, in `rounds` steps. */
+    struct bounds total, weighed;
     float weighed_to;
     size_t rounds;
+
+    bool skims; /* until that leaves a question open */
 };
 
 /* Later stages may only shorten the ranking, by rules that ignore its length and total weight, or

@@ -64,6 +64,10 @@ static const char *wrong_answer(struct ranking *ranking, uint32_t count, uint32_
           fabsl(rough.moment - moment) <=
               ROUGH_ERROR * -moment + ROUGH_FLOOR * ROUGH_DEPTH * temperature))
         return "estimate";
+    if (temperature >= 1e-6 && temperature <= 1e6 &&
+        !(fabsl(ranking->kernel->skim(&selection, ranking_scale(ranking)) - weight) <=
+          SKIM_ERROR * weight))
+        return "skim";
     if (ranking_head(ranking, place + 1, found) != place + 1)
         return "length of the head";
     for (uint32_t i = 0; i <= place; i++)
