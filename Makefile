@@ -14,7 +14,11 @@ LDLIBS  = -lcjson -lzstd -lm
 WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # Tokens depend on rounding, so the compiler may never fuse a multiply and an add by itself.
 REQUIRED = -std=c11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Isrc -ffp-contract=off \
-           -fno-math-errno -pthread $(WARNINGS)
+           -fno-math-errno -pthread $(WARNINGS) $(call gcc_only,-fstack-reuse=none)
+
+# gcc 12 can give one stack slot to two live arrays of inlined loops; hence -fstack-reuse.
+CLANG   := $(findstring clang,$(shell $(CC) --version))
+gcc_only = $(if $(CLANG),,$(1))
 
 # Only these objects are built for an instruction set; dispatch.c asks the CPU before using one.
 MACHINE := $(shell $(CC) -dumpmachine)
@@ -25,7 +29,7 @@ ISA_avx2   = -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt $(INTERLEAVE)
 ISA_avx512 = $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 
 # Unlike clang, gcc for x86 leaves the long chains of an exponential one after another.
-INTERLEAVE := $(if $(findstring clang,$(shell $(CC) --version)),,-fschedule-insns -fsched-pressure)
+INTERLEAVE = $(call gcc_only,-fschedule-insns -fsched-pressure)
 
 SOURCES := $(filter-out $(KERNELS),$(wildcard src/*/*.c src/*/*/*.c)) \
            $(filter $(NATIVE),$(wildcard $(KERNELS)))
