@@ -73,13 +73,12 @@ def reading(bench: Bench) -> None:
 
 
 def work_ms(bench: Bench, *arguments: Path | str) -> float:
-    """The median of the command's own sample time. Exit 1, a difference found, is no failure."""
+    """The command's own sample time. Exit 1, a difference found, is no failure."""
     command = [bench.sample, *map(str, arguments), "-q", "--timings", "json"]
-    runs = [subprocess.run(command, capture_output=True, text=True) for _ in range(5)]
-    for run in runs:
-        if run.returncode > 1:
-            raise RuntimeError(run.stderr)
-    return statistics.median(float(json.loads(run.stderr)["sample_ms"]) for run in runs)
+    run = subprocess.run(command, capture_output=True, text=True)
+    if run.returncode > 1:
+        raise RuntimeError(run.stderr)
+    return float(json.loads(run.stderr)["sample_ms"])
 
 
 def analysis(bench: Bench) -> None:
@@ -89,9 +88,11 @@ def analysis(bench: Bench) -> None:
     output(
         bench.sample, "pack", "-q", "--to-dtype", "bf16", "--layout", "rows", "-o", rounded, rows
     )
-    floor = bench.time(rows, [""], "none", WIDE_ROWS)[0].floor
     explain = max(
-        work_ms(bench, "explain", "--top-k", "0", "--rows", str(row), rows) for row in range(8)
+        statistics.median(
+            work_ms(bench, "explain", "--top-k", "0", "--rows", str(row), rows) for _ in range(5)
+        )
+        for row in range(8)
     )
     lines = [["explain --top-k 0, slowest of 8 rows", bench.at_most("explain", explain, 20), ""]]
     commands: dict[str, list[Path | str]] = {
@@ -100,7 +101,11 @@ def analysis(bench: Bench) -> None:
         "diff --vs '--top-p 0.9'": ["diff", *HEADLINE.split(), "--vs", "--top-p 0.9", rows],
     }
     for name, arguments in commands.items():
-        each = work_ms(bench, *arguments) / WIDE_ROWS
+        turns = [
+            (work_ms(bench, *arguments) / WIDE_ROWS, bench.time(rows, [""], "none", 1024)[0].floor)
+            for _ in range(7)
+        ]
+        each, floor = map(statistics.median, zip(*turns, strict=True))
         lines.append([name, f"{each:.3f}", bench.at_most(name, each * 1e3 / floor, 15)])
     table("Finding a bug; work a real row", ["command", "ms", "x floor"], lines)
 

@@ -29,6 +29,10 @@ static inline floats larger(floats a, floats b) {
     return _mm256_max_ps(a, b);
 }
 
+static inline floats upper_halves(floats a) {
+    return _mm256_and_ps(a, splat(float_from_bits(0xFFFF0000)));
+}
+
 static inline floats fused_floats(floats a, floats b, floats c) {
     return _mm256_fmadd_ps(a, b, c);
 }

@@ -27,6 +27,10 @@ static inline floats larger(floats a, floats b) {
     return _mm512_max_ps(a, b);
 }
 
+static inline floats upper_halves(floats a) {
+    return _mm512_and_ps(a, splat(float_from_bits(0xFFFF0000)));
+}
+
 static inline floats fused_floats(floats a, floats b, floats c) {
     return _mm512_fmadd_ps(a, b, c);
 }

@@ -5,6 +5,7 @@
  *   doubles, WIDE             the same for doubles, with the operators + - *
  *   load(values, dtype)       LANES values as floats
  *   splat(x), larger(a, b), fused_floats(a, b, c)
+ *   upper_halves(a)           with the low 16 bits of each lane cleared
  *   shift_in_floats(a, b, places)
  *                             a + (b << places), with their bits as integers
  *   fold(a, b, level)         one level of the tree that turns LANES vectors into their maxima

@@ -28,6 +28,10 @@ static inline floats larger(floats a, floats b) {
     return vmaxq_f32(a, b);
 }
 
+static inline floats upper_halves(floats a) {
+    return vreinterpretq_f32_u32(vandq_u32(vreinterpretq_u32_f32(a), vdupq_n_u32(0xFFFF0000)));
+}
+
 static inline floats fused_floats(floats a, floats b, floats c) {
     return vfmaq_f32(c, a, b);
 }

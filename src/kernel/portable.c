@@ -13,13 +13,21 @@ typedef float floats;
 typedef double doubles;
 
 static inline floats load(const void *values, enum dtype dtype) {
-    return dtype_load(values, dtype, 0);
+    if (dtype != DTYPE_F32)
+        return dtype_load(values, dtype, 0);
+    float value; /* it may be two of bf16, and unaligned */
+    memcpy(&value, values, sizeof value);
+    return value;
 }
 static inline floats splat(float x) {
     return x;
 }
 static inline floats larger(floats a, floats b) {
     return a > b ? a : b;
+}
+
+static inline floats upper_halves(floats a) {
+    return float_from_bits(float_bits(a) & 0xFFFF0000);
 }
 
 static inline floats fused_floats(floats a, floats b, floats c) {

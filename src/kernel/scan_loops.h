@@ -8,11 +8,23 @@ INLINE bool has_nan(floats vector) {
  * sums hide its latency. Infinities and overflow can make a NaN too, so an alarm is checked. */
 enum { ALARMS = 4 };
 
+/* 2 * LANES values, in any order. Those of bf16 are the halves of one vector's lanes. */
+INLINE void load_two(const void *values, enum dtype dtype, floats *a, floats *b) {
+    if (dtype == DTYPE_BF16) {
+        floats pairs = load(values, DTYPE_F32);
+        *a = upper_halves(pairs);
+        *b = shift_in_floats(splat(0), pairs, 16);
+    } else {
+        *a = load(values, dtype);
+        *b = load_at(values, dtype, LANES);
+    }
+}
+
 INLINE floats lane_maxima(const void *block, enum dtype dtype, floats *alarms, int turn) {
     floats best = splat(-INFINITY);
     UNROLL for (int i = 0; i < BLOCK; i += 2 * LANES) {
-        floats a = load_at(block, dtype, i);
-        floats b = load_at(block, dtype, i + LANES);
+        floats a, b;
+        load_two(value_at(block, dtype, i), dtype, &a, &b);
         floats *alarm = &alarms[(turn * BLOCK + i) / (2 * LANES) % ALARMS];
         *alarm = fused_floats(a, b, *alarm);
         best = i == 0 ? larger(a, b) : larger(best, larger(a, b));
