@@ -126,23 +126,8 @@ static uint64_t grow(struct growth *growth, double mass) {
     return RANK_LAST;
 }
 
-/* A cut that is not in doubt is exact, however rough the total that placed it. So an estimate is
- * tried even where figures are wanted, and then forgotten. */
 rank_t cut_at_mass(struct ranking *ranking, double mass) {
-    struct growth growth = {.ranking = ranking};
-    if (ranking->rough || ranking->known != REST_UNKNOWN)
-        return grow(&growth, mass);
-    ranking->rough = true;
-    rank_t cut = grow(&growth, mass);
-    ranking->rough = false;
-    if (ranking->rough_error == 0)
-        return cut;
-    ranking->known = REST_UNKNOWN;
-    ranking->rough_error = 0;
-    if (!ranking->doubt)
-        return cut;
-    ranking->doubt = false;
-    return grow(&growth, mass);
+    return grow(&(struct growth){.ranking = ranking}, mass);
 }
 
 /* -ln p - H is (mean - logit) / temperature, so the order is that of distance from the mean. */

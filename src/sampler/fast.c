@@ -82,11 +82,24 @@ static void typical(const struct pass *pass) {
 }
 
 /* `--eps auto` is below the p of every token in the nucleus, so it needs no test. */
-static void top_p(const struct pass *pass) {
+static rank_t nucleus_end(const struct pass *pass) {
     double mass = pass->value[PARAM_TOP_P], eps = pass->value[PARAM_EPS];
-    rank_t by_floor = eps > 0 ? cut_at_log_p(pass->ranking, log_bound(eps), 0) : RANK_LAST;
     rank_t by_mass = mass < 1 ? cut_at_mass(pass->ranking, mass) : RANK_LAST;
-    ranking_keep_to(pass->ranking, by_mass < by_floor ? by_mass : by_floor);
+    rank_t by_floor = eps > 0 ? cut_at_log_p(pass->ranking, log_bound(eps), 0) : RANK_LAST;
+    return by_mass < by_floor ? by_mass : by_floor;
+}
+
+/* A cut that is not in doubt is exact, however rough the total that placed it. So an estimate is
+ * tried even where figures are wanted. */
+static void top_p(const struct pass *pass) {
+    struct ranking *ranking = pass->ranking;
+    ranking_estimate_total(ranking);
+    rank_t end = nucleus_end(pass);
+    if (ranking_forget_estimate(ranking) && ranking->doubt) {
+        ranking->doubt = false;
+        end = nucleus_end(pass);
+    }
+    ranking_keep_to(ranking, end);
 }
 
 static void min_p(const struct pass *pass) {

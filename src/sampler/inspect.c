@@ -133,6 +133,13 @@ struct contrast ranking_contrast(struct ranking *a, struct ranking *b) {
     return contrast;
 }
 
+void ranking_weigh_twins(struct ranking *a, struct ranking *b) {
+    ranking_estimate_total(a);
+    b->rest = a->rest;
+    b->rough_error = a->rough_error;
+    b->known = a->known;
+}
+
 struct ranking *chain_resume(struct sampler *sampler, const struct row *row, size_t done,
                              size_t steps) {
     struct chain *chain = (struct chain *)sampler;

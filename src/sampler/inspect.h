@@ -36,6 +36,9 @@ double ranking_weight_below(struct ranking *ranking, int32_t token);
 uint32_t ranking_count_shared(struct ranking *a, struct ranking *b);
 struct contrast ranking_contrast(struct ranking *a, struct ranking *b);
 
+/* For two rankings of one row, as it came, whose next step is top-p: weighs it once for both. */
+void ranking_weigh_twins(struct ranking *a, struct ranking *b);
+
 /* For a sampler of chain_new whose last call was kept(row, done): what kept(row, steps) gives,
  * without reading the row again. NULL leaves that to `kept`. */
 struct ranking *chain_resume(struct sampler *sampler, const struct row *row, size_t done,

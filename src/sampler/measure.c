@@ -107,6 +107,21 @@ static struct mass rest(struct ranking *ranking, bool moments) {
     return ranking->rest;
 }
 
+void ranking_estimate_total(struct ranking *ranking) {
+    bool rough = ranking->rough;
+    ranking->rough = true;
+    rest(ranking, false);
+    ranking->rough = rough;
+}
+
+bool ranking_forget_estimate(struct ranking *ranking) {
+    if (ranking->rough || ranking->rough_error == 0)
+        return false;
+    ranking->known = REST_UNKNOWN;
+    ranking->rough_error = 0;
+    return true;
+}
+
 double ranking_weight_to(struct ranking *ranking, rank_t rank) {
     if (rank < rank_of(ranking->top))
         return 0;

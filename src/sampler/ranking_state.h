@@ -111,6 +111,11 @@ rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count);
 bool ranking_may_estimate(const struct ranking *ranking, double temperature);
 #define ROUGH_FLOOR (1e-26 * MAX_VOCAB_SIZE)
 
+/* Estimates the total weight, unless it is known, even if the ranking is not rough. If it is not,
+ * the estimate must be forgotten before a figure is asked for; that is false if there was none. */
+void ranking_estimate_total(struct ranking *ranking);
+bool ranking_forget_estimate(struct ranking *ranking);
+
 /* What estimating added to the relative error of the total weight, once that was asked for. */
 static inline double ranking_total_error(const struct ranking *ranking) {
     return ranking->rough_error * ranking->rest.weight / (1 + ranking->rest.weight);

@@ -16,8 +16,26 @@ double difference_overlap(const struct difference *difference) {
            (difference->kept[0] + difference->kept[1] - difference->shared);
 }
 
+/* Two of our chains that start with top-p on one row need the same total, which is most of their
+ * work. */
+static bool pair_on_one_total(const struct subject *sides, const size_t *steps, struct pair *pair,
+                              struct error *error) {
+    for (size_t side = 0; side < 2; side++)
+        if (!sides[side].own || sides[side].row != sides->row || steps[side] == 0 ||
+            sides[side].sampler->steps[0] != STAGE_TOP_P)
+            return false;
+    for (size_t side = 0; side < 2; side++)
+        if (!(pair->rankings[side] = subject_kept(&sides[side], 0, error)))
+            return false;
+    ranking_weigh_twins(pair->rankings[0], pair->rankings[1]);
+    return chain_resume(sides[0].sampler, sides->row, 0, steps[0]) &&
+           chain_resume(sides[1].sampler, sides->row, 0, steps[1]);
+}
+
 static bool pair_after(const struct subject *sides, const size_t *steps, struct pair *pair,
                        size_t *bad, struct error *error) {
+    if (pair_on_one_total(sides, steps, pair, error))
+        return true;
     for (*bad = 0; *bad < 2; ++*bad)
         if (!(pair->rankings[*bad] = subject_kept(&sides[*bad], steps[*bad], error)))
             return false;
