@@ -56,9 +56,10 @@ def reading(bench: Bench) -> None:
         lines.append(
             [name, figure(us), peer_name, figure(them), bench.at_most(name, us / them, target)]
         )
-    us, them = race(300, runner(*ours, one), runner("/bin/true"))
+    us, them, cat = race(300, runner(*ours, one), runner("/bin/true"), runner("cat", one))
     extra = bench.at_most("one row, ms more than /bin/true", us - them, 1)
     lines.append(["one-row file", figure(us), "/bin/true", figure(them), f"+{extra}"])
+    lines.append(["one-row file", figure(us), "cat", figure(cat), figure(us / cat)])
     heading = ["input", "ours", "peer", "", "ratio"]
     table("The whole process, top-k 0 chain, 1 GB of real rows; milliseconds", heading, lines)
 
