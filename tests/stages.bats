@@ -227,3 +227,16 @@ chances() {
         }
     done
 }
+
+@test "rows of more than 64^3 logits, up to the limit of 2^24" {
+    local size leaders
+    for size in 262145 16777216; do
+        head -c $((2 * size)) /dev/zero >row
+        leaders=(-q --vocab-size "$size" --dtype f16 -l 7+30 -l 262143+31 -l $((size - 1))+32 row)
+        same "$(sample "${leaders[@]}" --min-p 0.1 --format jsonl --n-probs 4 | jq -c '[.top[].token]')" \
+            "[$((size - 1)),262143,7]"
+        same "$(sample "${leaders[@]}" --top-p 0.8 --format jsonl | jq .kept)" 2
+        same "$(sample "${leaders[@]}" --top-k 5 --format jsonl --n-probs 9 | jq -c '[.top[3:][].token]')" '[0,1]'
+    done
+    refuses 16777216 --vocab-size 16777217 row
+}
