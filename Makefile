@@ -14,11 +14,13 @@ LDLIBS  = -lcjson -lzstd -lm
 WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # Tokens depend on rounding, so the compiler may never fuse a multiply and an add by itself.
 REQUIRED = -std=c11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Isrc -ffp-contract=off \
-           -fno-math-errno -pthread $(WARNINGS) $(call gcc_only,-fstack-reuse=none)
+           -fno-math-errno -pthread $(WARNINGS)
 
-# gcc 12 can give one stack slot to two live arrays of inlined loops; hence -fstack-reuse.
 CLANG   := $(findstring clang,$(shell $(CC) --version))
 gcc_only = $(if $(CLANG),,$(1))
+
+# gcc 12 can give one stack slot to two arrays of inlined code while both are live.
+OWN_SLOTS = $(call gcc_only,-fstack-reuse=none)
 
 # Only these objects are built for an instruction set; dispatch.c asks the CPU before using one.
 MACHINE := $(shell $(CC) -dumpmachine)
@@ -46,7 +48,7 @@ $(BUILD)/sample: $(BUILD)/src/main.o $(OBJECTS)
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) $(REQUIRED) $(ISA_$(*F)) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+	$(CC) $(REQUIRED) $(OWN_SLOTS) $(ISA_$(*F)) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 # The samplers need only libc, so their harnesses cross-build without cJSON and zstd.
 $(BUILD)/libcore.a: $(CORE)
