@@ -90,7 +90,7 @@ static void time_chain(const struct contest *contest, const char *line) {
             &error);
     struct context context = {
         .vocab_size = contest->rows.size, .prompt = &prompt, .kernel = contest->kernel};
-    struct sampler *ours = recipe_sampler(&recipe, &context, &error);
+    struct sampler *ours = sampler_new(&recipe.settings, &context, &error);
     require(ours, &error);
     struct peer *peer =
         strcmp(contest->peer_name, "llama") == 0     ? llama_peer(&recipe.settings, &context)

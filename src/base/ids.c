@@ -4,12 +4,7 @@
 #include "base/row.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-/* Room for every id of the largest vocabulary, a line each. */
-#define MAX_FILE_MIB 256
 
 static const char separators[] = ",; \t\r\n[]()\"";
 
@@ -46,7 +41,7 @@ static bool parse_range(const char *word, int length, struct id_range *range, st
     return true;
 }
 
-static bool parse_ranges(struct id_set *set, const char *text, struct error *error) {
+bool id_set_parse(struct id_set *set, const char *text, struct error *error) {
     while (*(text += strspn(text, separators))) {
         if (*text == '#') {
             text += strcspn(text, "\r\n");
@@ -61,52 +56,6 @@ static bool parse_ranges(struct id_set *set, const char *text, struct error *err
     return true;
 }
 
-struct text {
-    char *at;
-    size_t count, capacity;
-};
-
-static bool read_text(FILE *file, struct text *text, struct error *error) {
-    enum { STEP = 1 << 16 };
-    size_t got;
-    do {
-        if (!array_grow(text, STEP + 1, error))
-            return false;
-        got = fread(text->at + text->count, 1, STEP, file);
-        if (memchr(text->at + text->count, 0, got))
-            return fail(error, "not plain text (binary, or UTF-16); save the ids as UTF-8");
-        text->count += got;
-        if (text->count > (size_t)MAX_FILE_MIB << 20)
-            return fail(error, "larger than the limit of %d MiB", MAX_FILE_MIB);
-    } while (got == STEP);
-    text->at[text->count] = 0;
-    return !ferror(file) || fail(error, "%s", strerror(errno));
-}
-
-/* A first line that starts with a letter is a title or a column's heading. */
-static const char *past_title(const char *text) {
-    if (strncmp(text, "\xEF\xBB\xBF", 3) == 0)
-        text += 3;
-    text += strspn(text, separators);
-    size_t line = strcspn(text, "\r\n");
-    bool more_follows = text[line + strspn(text + line, separators)] != 0;
-    return isalpha((unsigned char)*text) && more_follows ? text + line : text;
-}
-
-bool id_set_parse(struct id_set *set, const char *text, struct error *error) {
-    if (*text != '@')
-        return parse_ranges(set, text, error);
-    const char *path = text + 1;
-    FILE *file = fopen(path, "r");
-    if (!file)
-        return fail(error, "%s: %s", path, strerror(errno));
-    struct text content = {0};
-    bool ok = read_text(file, &content, error) && parse_ranges(set, past_title(content.at), error);
-    fclose(file);
-    free(content.at);
-    return ok || fail_in(error, "%s", path);
-}
-
 static bool push_range(struct ids *ids, struct id_range range, struct error *error) {
     if (range.last == ID_RANGE_OPEN)
         return fail(error, "the range '%d-' needs an end here", range.first);
@@ -118,13 +67,11 @@ static bool push_range(struct ids *ids, struct id_range range, struct error *err
     return true;
 }
 
-bool ids_parse(struct ids *ids, const char *text, struct error *error) {
-    struct id_set set = {0};
-    bool ok = id_set_parse(&set, text, error);
-    for (size_t i = 0; ok && i < set.count; i++)
-        ok = push_range(ids, set.at[i], error);
-    id_set_free(&set);
-    return ok;
+bool ids_push_ranges(struct ids *ids, const struct id_set *set, struct error *error) {
+    for (size_t i = 0; i < set->count; i++)
+        if (!push_range(ids, set->at[i], error))
+            return false;
+    return true;
 }
 
 bool id_set_has(const struct id_set *set, int32_t id) {

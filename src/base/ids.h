@@ -1,4 +1,4 @@
-/* Token ids as users list them: `1,5,10-20,151665-`, or `@FILE` holding the same. */
+/* Token ids as users list them: `1,5,10-20,151665-`. */
 #ifndef BASE_IDS_H
 #define BASE_IDS_H
 
@@ -28,8 +28,10 @@ struct id_set {
 bool ids_push(struct ids *ids, int32_t id, struct error *error);
 bool id_set_push(struct id_set *set, struct id_range range, struct error *error);
 
-/* Both append. Commas, semicolons, white space and brackets separate; `#` starts a comment. */
-bool ids_parse(struct ids *ids, const char *text, struct error *error);
+/* Appends every id of the ranges, in their order. An open range is an error. */
+bool ids_push_ranges(struct ids *ids, const struct id_set *set, struct error *error);
+
+/* Appends. Commas, semicolons, white space and brackets separate; `#` starts a comment. */
 bool id_set_parse(struct id_set *set, const char *text, struct error *error);
 
 bool id_set_has(const struct id_set *set, int32_t id);

@@ -18,6 +18,7 @@ static const struct {
 } shared[] = {
     {OPTIONS_INPUT, input, {"vocab-size", 0, "N", "logits a row, for input with no header"}},
     {OPTIONS_INPUT, input, {"dtype", 0, "f32|f16|bf16", "their type (f32)"}},
+    {OPTIONS_INPUT, input, {"skip-bytes", 0, "N", "bytes to pass over before such rows"}},
     {OPTIONS_INPUT, input, {"tensor", 0, "NAME", "the tensor to read, where a file has several"}},
     {OPTIONS_INPUT, input, {"batch", 0, "I", "the sequence to read, where a tensor has several"}},
     {OPTIONS_INPUT, input, {"batch-axis", 0, "0|1", "0: [batch, steps, V]; 1: [steps, batch, V]"}},

@@ -38,7 +38,7 @@ static bool choose_chain(struct pack *pack, const struct flags *flags, struct er
     const struct recipe *recipe = &session->recipe;
     pack->repeatable = settings_given(&recipe->settings, PARAM_SEED) ||
                        recipe->settings.value[PARAM_TEMP] == 0 ||
-                       (recipe->engine && !recipe->engine->max_seed);
+                       (recipe->settings.engine && !recipe->settings.engine->max_seed);
     bool own = false;
     for (size_t i = 0; i < flags->count; i++)
         own |= recipe_takes(flags->at[i].name);
@@ -111,7 +111,7 @@ static void warn_of_lost_state(const struct pack *pack) {
         session_warn(session, "only the last %zu tokens before the cut are kept", MOST_HISTORY);
     if (!sampler || session->first_row <= session->header->first_row)
         return;
-    const struct engine *engine = session->recipe.engine;
+    const struct engine *engine = session->recipe.settings.engine;
     enum stage last = sampler->step_count ? sampler->steps[sampler->step_count - 1] : STAGE_BIAS;
     char end[24] = "";
     if (session->end_row != UINT64_MAX)

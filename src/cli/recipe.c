@@ -1,5 +1,7 @@
 #include "cli/recipe.h"
 
+#include "format/id_list.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,17 +16,18 @@ bool recipe_takes(const char *name) {
 
 static bool find_engine(struct recipe *recipe, const char *name, struct error *error) {
     char names[128] = "";
-    for (size_t i = 0; (recipe->engine = engine_at(i)); i++) {
-        if (strcasecmp(name, recipe->engine->name) == 0)
+    for (size_t i = 0; (recipe->settings.engine = engine_at(i)); i++) {
+        if (strcasecmp(name, recipe->settings.engine->name) == 0)
             return true;
         size_t used = strlen(names);
-        snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", recipe->engine->name);
+        snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "",
+                 recipe->settings.engine->name);
     }
     return fail(error, "--as: '%s' is not one of %s", name, names);
 }
 
 static bool set(struct recipe *recipe, enum param param, const char *value, struct error *error) {
-    const struct engine *engine = recipe->engine;
+    const struct engine *engine = recipe->settings.engine;
     if (engine && !(engine->params & PARAM_BIT(param))) {
         enum stage stage = param_info(param)->stage;
         bool lacks_stage = stage != STAGE_COUNT;
@@ -34,7 +37,13 @@ static bool set(struct recipe *recipe, enum param param, const char *value, stru
         return fail(error, "--%s: the sampler of %s has no %s", param_info(param)->name,
                     engine->name, lacks_stage ? stage_name(stage) : "such setting");
     }
-    return settings_set(&recipe->settings, param, value, error);
+    if ((param != PARAM_ALLOW && param != PARAM_BAN) || *value != '@')
+        return settings_set(&recipe->settings, param, value, error);
+    struct id_set *ids = param == PARAM_ALLOW ? &recipe->settings.allow : &recipe->settings.ban;
+    recipe->settings.given |= PARAM_BIT(param);
+    return (id_set_read(ids, value, error) &&
+            (param == PARAM_BAN || ids->count || fail(error, "'%s' lists no token", value))) ||
+           fail_in(error, "--%s", param_info(param)->name);
 }
 
 static bool set_sequence(struct recipe *recipe, const char *letters, struct error *error) {
@@ -79,8 +88,8 @@ bool recipe_build(struct recipe *recipe, const struct flags *flags, const struct
     const char *engine = flags_get(flags, "as");
     if (engine && !find_engine(recipe, engine, error))
         return false;
-    if (recipe->engine)
-        recipe->engine->preset(&recipe->settings);
+    if (recipe->settings.engine)
+        recipe->settings.engine->preset(&recipe->settings);
     for (size_t i = 0; i < flags->count; i++) {
         const struct flag *flag = &flags->at[i];
         if (recipe_takes(flag->name) &&
@@ -97,7 +106,7 @@ void recipe_free(struct recipe *recipe) {
 }
 
 static bool takes_seed(const struct recipe *recipe) {
-    return !recipe->engine || recipe->engine->max_seed > 0;
+    return !recipe->settings.engine || recipe->settings.engine->max_seed > 0;
 }
 
 bool recipe_seed(struct recipe *recipe, struct error *error) {
@@ -106,23 +115,9 @@ bool recipe_seed(struct recipe *recipe, struct error *error) {
         return true;
     if (getentropy(seed, sizeof *seed) != 0)
         return fail(error, "no seed from the system: %s; give --seed", strerror(errno));
-    if (recipe->engine)
-        *seed = 1 + *seed % recipe->engine->max_seed;
+    if (recipe->settings.engine)
+        *seed = 1 + *seed % recipe->settings.engine->max_seed;
     return true;
-}
-
-struct sampler *recipe_sampler(const struct recipe *recipe, const struct context *context,
-                               struct error *error) {
-
-    return (recipe->engine ? recipe->engine->create : chain_new)(&recipe->settings, context, error);
-}
-
-bool recipe_has_memory(const struct recipe *recipe) {
-    enum stage steps[STAGE_COUNT];
-    for (size_t i = settings_steps(&recipe->settings, steps); i--;)
-        if (steps[i] == STAGE_PENALTIES || steps[i] == STAGE_DRY || steps[i] >= STAGE_MIROSTAT)
-            return true;
-    return false;
 }
 
 static bool add_ranges(struct words *words, enum param param, const struct id_set *set,

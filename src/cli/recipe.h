@@ -7,7 +7,6 @@
 
 /* Zeroed, it may be freed. */
 struct recipe {
-    const struct engine *engine; /* NULL for our own chain */
     struct settings settings;
     struct flags flags; /* those that it was built from */
 };
@@ -23,13 +22,6 @@ void recipe_free(struct recipe *recipe);
 
 /* If no seed was given, takes one from the system, within the engine's range. */
 bool recipe_seed(struct recipe *recipe, struct error *error);
-
-/* Recipe and context must outlive the sampler. */
-struct sampler *recipe_sampler(const struct recipe *recipe, const struct context *context,
-                               struct error *error);
-
-/* Whether the tokens before a row change how it is sampled, generators apart. */
-bool recipe_has_memory(const struct recipe *recipe);
 
 /* Appends the words that give this recipe again, seed included. With `stored`, for a dump's `args`,
  * they name no file. */

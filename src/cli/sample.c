@@ -4,6 +4,7 @@
 #include "cli/output.h"
 #include "cli/pipeline.h"
 #include "cli/report.h"
+#include "format/id_list.h"
 #include "format/writer.h"
 #include "io/child.h"
 #include "sampler/ranking.h"
@@ -73,7 +74,7 @@ static bool read_flags(struct run *run, const struct flags *flags, struct error 
         return fail(error, "--n-probs needs --format jsonl");
     for (size_t i = 0; i < flags->count; i++)
         if (strcmp(flags->at[i].name, "stop-token") == 0 &&
-            !id_set_parse(&run->stop, flags->at[i].value, error))
+            !id_set_read(&run->stop, flags->at[i].value, error))
             return fail_in(error, "--stop-token");
     if (flags_get(flags, "exec") && (flags_get(flags, "rows") || flags_get(flags, "recorded")))
         return fail(error, "--exec needs a token of ours for every row, so it cannot take --rows "
@@ -135,7 +136,8 @@ static bool sample_row(void *context, unsigned thread, const struct slot *slot, 
  * the history, they are what is stored. */
 static bool record(struct run *run, int32_t token, struct error *error) {
     struct row row = run->slot->row;
-    if (row.recorded == NO_TOKEN || run->session.runner || !recipe_has_memory(&run->session.recipe))
+    if (row.recorded == NO_TOKEN || run->session.runner ||
+        !settings_use_history(&run->session.recipe.settings))
         row.recorded = token;
     return writer_row(run->recording, &row, error);
 }
@@ -193,7 +195,7 @@ static bool start_recording(struct run *run, const char *path, struct error *err
                                "leaves out; record them all, or cut them with `sample pack`");
         header.first_row = session->first_row;
     }
-    if (header.tokens && !session->runner && recipe_has_memory(&session->recipe))
+    if (header.tokens && !session->runner && settings_use_history(&session->recipe.settings))
         session_warn(session, "--record: the input's own tokens are this chain's history, so the "
                               "recording keeps them, and not the tokens printed");
     struct words args = {0};

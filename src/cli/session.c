@@ -6,6 +6,7 @@
 #include "base/number.h"
 #include "cli/report.h"
 #include "cli/text.h"
+#include "format/id_list.h"
 #include "format/vocab.h"
 #include "io/child.h"
 #include "kernel/kernel.h"
@@ -69,6 +70,7 @@ static bool read_flags(struct session *session, const struct flags *flags,
     const char *rows = flags_get(flags, "rows"), *prompt = flags_get(flags, "prompt-ids");
     const char *kernel = session->context.kernel = flags_get(flags, "kernel");
     if (!flags_integer(flags, "vocab-size", 1, MAX_VOCAB_SIZE, &vocab_size, error) ||
+        !flags_integer(flags, "skip-bytes", 0, INT64_MAX, &options->skip_bytes, error) ||
         !flags_choice(flags, "dtype", "f32|f16|bf16", &dtype, error) ||
         !flags_integer(flags, "batch", 0, INT32_MAX, &options->batch, error) ||
         !flags_choice(flags, "batch-axis", "0|1", &batch_axis, error) ||
@@ -76,7 +78,7 @@ static bool read_flags(struct session *session, const struct flags *flags,
         (rows && !read_rows_flag(session, rows, error)) ||
         (kernel && strcasecmp(kernel, "reference") != 0 && !kernel_named(kernel, error)))
         return false;
-    if (prompt && !ids_parse(&session->prompt, prompt, error))
+    if (prompt && !ids_read(&session->prompt, prompt, error))
         return fail_in(error, "--prompt-ids");
     options->vocab_size = (uint32_t)vocab_size;
     options->has_dtype = dtype >= 0;
@@ -104,7 +106,7 @@ static bool announce_run(const struct session *session, struct error *error) {
         }
         fputc('\n', stderr);
     }
-    const struct engine *engine = session->recipe.engine;
+    const struct engine *engine = session->recipe.settings.engine;
     if (engine && engine->note && !session->quiet)
         report("note: %s", engine->note);
     const char *caveat =
@@ -269,7 +271,7 @@ void session_close(struct session *session) {
 }
 
 struct sampler *session_sampler(const struct session *session, struct error *error) {
-    return recipe_sampler(&session->recipe, &session->context, error);
+    return sampler_new(&session->recipe.settings, &session->context, error);
 }
 
 bool session_blame(const struct slot *slot, struct error *error) {

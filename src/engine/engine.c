@@ -15,3 +15,8 @@ const struct engine *engine_at(size_t index) {
         engine++;
     return *engine;
 }
+
+struct sampler *sampler_new(const struct settings *settings, const struct context *context,
+                            struct error *error) {
+    return (settings->engine ? settings->engine->create : chain_new)(settings, context, error);
+}

@@ -23,6 +23,10 @@ struct engine {
 extern const struct engine llama_cpp_engine, ollama_engine, llama2_c_engine, gemma_cpp_engine,
     transformers_engine, vllm_engine;
 
+/* A sampler of the settings' engine, or of our own chain. Both arguments must outlive it. */
+struct sampler *sampler_new(const struct settings *settings, const struct context *context,
+                            struct error *error);
+
 /* The engines, in the order of the manual; NULL past the last. */
 const struct engine *engine_at(size_t index);
 

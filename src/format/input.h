@@ -20,6 +20,7 @@ struct input_options {
     const char *runner;  /* if set, names `runner_fd`, which is read in place of any file */
     int runner_fd;       /* the input does not close it */
     uint32_t vocab_size; /* --vocab-size, or 0 */
+    int64_t skip_bytes;  /* --skip-bytes, or 0 */
     bool has_dtype, has_batch_axis;
     enum dtype dtype;
     const char *tensor;   /* --tensor, or NULL */

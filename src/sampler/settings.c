@@ -244,6 +244,14 @@ size_t settings_steps(const struct settings *settings, enum stage steps[STAGE_CO
     return count;
 }
 
+bool settings_use_history(const struct settings *settings) {
+    enum stage steps[STAGE_COUNT];
+    for (size_t i = settings_steps(settings, steps); i--;)
+        if (steps[i] == STAGE_PENALTIES || steps[i] == STAGE_DRY || steps[i] >= STAGE_MIROSTAT)
+            return true;
+    return false;
+}
+
 bool settings_check(const struct settings *settings, struct error *error) {
     for (enum param param = 0; param < PARAM_NUMBERS; param++) {
         const struct param_info *info = param_info(param);

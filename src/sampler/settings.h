@@ -73,7 +73,10 @@ struct bias {
     double amount; /* finite, or -inf */
 };
 
+struct engine;
+
 struct settings {
+    const struct engine *engine; /* NULL for our own chain */
     double value[PARAM_NUMBERS];
     uint64_t seed;
     uint64_t given;                /* the PARAM_BITs of the flags that were given */
@@ -107,6 +110,9 @@ bool settings_stage_on(const struct settings *settings, enum stage stage);
 
 /* The stages that are on and listed, in the order in which they run. Returns how many. */
 size_t settings_steps(const struct settings *settings, enum stage steps[STAGE_COUNT]);
+
+/* Whether the tokens before a row change how it is sampled, generators apart. */
+bool settings_use_history(const struct settings *settings);
 
 /* Refuses flags that contradict each other, such as one that turns on an unlisted stage. */
 bool settings_check(const struct settings *settings, struct error *error);

@@ -1,6 +1,8 @@
 /* Any bytes as a list of ids: in a flag, in @FILE, and as --recorded. */
 #include "fuzz.h"
 
+#include "format/id_list.h"
+
 #include "base/row.h"
 #include "format/recorded.h"
 
@@ -19,7 +21,7 @@ static void try_text(const char *text) {
     struct error error;
     struct id_set set = {0};
     struct ids ids = {0};
-    if (id_set_parse(&set, text, &error) && is_small(&set) && ids_parse(&ids, text, &error))
+    if (id_set_read(&set, text, &error) && is_small(&set) && ids_read(&ids, text, &error))
         REQUIRE(ids.count >= set.count && (!ids.count || id_set_has(&set, ids.at[ids.count - 1])));
     id_set_free(&set);
     ids_free(&ids);

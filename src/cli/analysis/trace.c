@@ -3,7 +3,7 @@
 #include <math.h>
 
 struct subject subject_of(struct sampler *sampler, struct recipe *recipe, const struct row *row) {
-    return (struct subject){sampler, &recipe->settings, row, !recipe->engine};
+    return (struct subject){sampler, &recipe->settings, row, !recipe->settings.engine};
 }
 
 struct ranking *subject_kept(const struct subject *subject, size_t steps, struct error *error) {

@@ -83,7 +83,7 @@ static bool examine(struct audit *audit, const struct subject *subject, double *
  * how far apart the tokens' logits are: 0 points to the order of ties. */
 static double margin_of(const struct recipe *recipe, const struct mismatch *mismatch) {
     double lead = log(mismatch->drawn_p) - log(mismatch->recorded_p);
-    if (recipe->engine)
+    if (recipe->settings.engine)
         return fabs(lead);
     struct draw draw = draw_for(recipe->settings.seed, mismatch->row);
     return lead + log(draw_arrival(draw, mismatch->recorded) / draw_arrival(draw, mismatch->drawn));
@@ -132,7 +132,7 @@ static bool check_row(void *context, const struct slot *slot, struct error *erro
     }
     if (audit->seeded)
         return compare(audit, &subject, p, error);
-    return !recipe_has_memory(recipe) ||
+    return !settings_use_history(&recipe->settings) ||
            sampler->ops->next(sampler, &slot->row, false, &unused, error);
 }
 
@@ -150,8 +150,8 @@ static bool prepare(struct audit *audit, const struct arguments *arguments, stru
     audit->seeded = settings_given(&session->recipe.settings, PARAM_SEED);
     audit->infers = flags_get(flags, "infer");
     audit->tests = step_of(sampler, STAGE_XTC) < sampler->step_count ? TEST_COUNT : TEST_XTC;
-    if (audit->seeded && session->recipe.engine && session->recipe.engine->note)
-        session_warn(session, "%s", session->recipe.engine->note);
+    if (audit->seeded && session->recipe.settings.engine && session->recipe.settings.engine->note)
+        session_warn(session, "%s", session->recipe.settings.engine->note);
     inference_init(&audit->inference, sampler, &session->recipe.settings);
     audit_begin_report(audit);
     return true;

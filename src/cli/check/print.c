@@ -160,8 +160,8 @@ static void print_comparison(const struct audit *audit) {
     if (first->recorded_p == 0)
         puts(", which the chain does not keep.");
     else
-        printf(recipe->engine ? " (%s); they are %.3g nats apart.\n"
-                              : " (%s), which lost the draw by %.3g nats.\n",
+        printf(recipe->settings.engine ? " (%s); they are %.3g nats apart.\n"
+                                       : " (%s), which lost the draw by %.3g nats.\n",
                percent(first->recorded_p).text, first->margin);
 }
 

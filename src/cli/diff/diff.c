@@ -111,7 +111,8 @@ static bool prepare(struct comparison *comparison, const struct arguments *argum
     if (!inquiry_start(inquiry, error) || !(rival ? build_rival(comparison, rival, error)
                                                   : open_second_dump(comparison, arguments, error)))
         return false;
-    comparison->sampler = recipe_sampler(second_recipe(comparison), &session->context, error);
+    comparison->sampler =
+        sampler_new(&second_recipe(comparison)->settings, &session->context, error);
     return comparison->sampler || (rival && fail_in(error, "--vs"));
 }
 

@@ -67,7 +67,7 @@ struct crew {
 static bool in_grid(const struct crew *crew, size_t chain, bool recorded) {
     const struct recipe *recipe = &crew->plan->recipes[chain];
     const char *kernel = crew->context.kernel;
-    return !recipe->engine && !(kernel && strcasecmp(kernel, "reference") == 0) &&
+    return !recipe->settings.engine && !(kernel && strcasecmp(kernel, "reference") == 0) &&
            grid_takes(&recipe->settings, recorded);
 }
 
@@ -102,10 +102,10 @@ static bool add_solos(struct crew *crew, size_t index, const struct context *con
         *solo = (struct solo){crew->plan->recipes[index], NULL, index, seed};
         solo->recipe.settings.seed =
             chain->seedless ? 0 : table->seeds.at[chain->first_seed + seed];
-        if (!(solo->sampler = recipe_sampler(&solo->recipe, context, error)))
+        if (!(solo->sampler = sampler_new(&solo->recipe.settings, context, error)))
             return index >= table->shown && fail_in(error, "--cost cannot turn its flag off");
         crew->feeder.sequential |= solo->sampler->sequential;
-        crew->has_engine |= solo->recipe.engine != NULL;
+        crew->has_engine |= solo->recipe.settings.engine != NULL;
     }
     return true;
 }
@@ -144,12 +144,12 @@ static bool run_solo(struct lane *lane, const struct solo *solo, struct error *e
     const struct row_results *row = lane->shift->results;
     struct shape shape = {0};
     struct candidate draw;
-    if (solo->recipe.engine)
+    if (solo->recipe.settings.engine)
         engine_swap_pool(solo->sampler, &lane->pool);
     bool ok = (!row && !solo->sampler->sequential) ||
-              workspace_sample(lane->workspace, solo->sampler, !solo->recipe.engine, &shape,
-                               row ? &draw : NULL, error);
-    if (solo->recipe.engine)
+              workspace_sample(lane->workspace, solo->sampler, !solo->recipe.settings.engine,
+                               &shape, row ? &draw : NULL, error);
+    if (solo->recipe.settings.engine)
         engine_swap_pool(solo->sampler, &lane->pool);
     if (ok && row)
         table_results(table, row).draws[chain->first_draw + solo->seed] = draw;

@@ -114,7 +114,8 @@ static bool add_cell(const struct expansion *state, const struct recipe *recipe,
     if (strcmp(name, "ignore-eos") == 0)
         return words_add(cells, error, "%s", flags_get(&recipe->flags, name) ? "true" : "false");
     if (strcmp(name, "as") == 0)
-        return words_add(cells, error, "%s", recipe->engine ? recipe->engine->name : "");
+        return words_add(cells, error, "%s",
+                         recipe->settings.engine ? recipe->settings.engine->name : "");
     bool ok = words_add(cells, error, "%s", "");
     for (const struct axis *axis = state->axes; ok && axis < state->axes + state->axis_count;
          axis++) {
@@ -129,7 +130,8 @@ static bool add_cell(const struct expansion *state, const struct recipe *recipe,
 }
 
 static bool shape_follows_seed(const struct recipe *recipe) {
-    return recipe_has_memory(recipe) || settings_stage_on(&recipe->settings, STAGE_XTC);
+    return settings_use_history(&recipe->settings) ||
+           settings_stage_on(&recipe->settings, STAGE_XTC);
 }
 
 static bool add_chain(struct expansion *state, struct flags *flags, struct error *error) {
@@ -151,7 +153,7 @@ static bool add_chain(struct expansion *state, struct flags *flags, struct error
         return false;
     struct table_chain chain = state->seeds;
     chain.shape_per_seed = shape_follows_seed(recipe) || shape_follows_seed(&plan->recipes[other]);
-    chain.seedless = recipe->engine && recipe->engine->max_seed == 0;
+    chain.seedless = recipe->settings.engine && recipe->settings.engine->max_seed == 0;
     table->chains[index] = table->chains[other] = chain;
     if (!state->seed_given && !chain.seedless)
         plan->system_seed = state->system_seed;

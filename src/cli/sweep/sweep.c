@@ -105,13 +105,14 @@ static void advise(const struct sweep *sweep) {
                          "--%s %s is overridden by a later one; to try both, list them in one flag",
                          flags->at[i].name, flags->at[i].value);
     for (size_t i = 0; i < count; i++)
-        if (!recipes[i].engine && session_warn_of_chain(&sweep->session, &recipes[i].settings))
+        if (!recipes[i].settings.engine &&
+            session_warn_of_chain(&sweep->session, &recipes[i].settings))
             break;
     const struct engine *engine;
     for (size_t kind = 0; (engine = engine_at(kind)); kind++) {
         bool noted = !engine->note;
         for (size_t i = 0; i < count; i++) {
-            if (recipes[i].engine != engine)
+            if (recipes[i].settings.engine != engine)
                 continue;
             if (!noted)
                 report("note: %s", engine->note);
