@@ -7,12 +7,26 @@
 #define MAX_VOCAB_SIZE (1U << 24)
 #define NO_TOKEN (-1)
 
+/* The leading tokens of a partial row. No unlisted token has a greater logit than a listed one. */
+struct top_list {
+    uint32_t count;      /* 0 if nothing is known of the row */
+    const int32_t *ids;  /* by falling logit, then by rising id; no id comes twice */
+    const float *logits; /* finite */
+    /* Bounds on the log of the sum of exp(logit) over the unlisted tokens, a recorded one included:
+     * -inf and +inf if nothing is known, and both -inf if every unlisted logit is -inf. */
+    double rest_low, rest_high;
+    float recorded_logit; /* of a recorded token that is not listed, or NaN */
+    bool shifted;         /* log-probabilities: the model's logits less an unknown constant */
+};
+
 struct row {
     const void *logits; /* `size` values, aligned to their type; read-only */
     enum dtype dtype;
     uint32_t size;
     uint64_t number;  /* counted through the whole stream; it seeds the draw */
     int32_t recorded; /* the token that an engine chose here, below `size`, or NO_TOKEN */
+
+    const struct top_list *list; /* NULL unless the row is partial */
 };
 
 static inline float row_logit(const struct row *row, uint32_t token) {
