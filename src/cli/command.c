@@ -20,6 +20,7 @@ static const struct {
     {OPTIONS_INPUT, input, {"dtype", 0, "f32|f16|bf16", "their type (f32)"}},
     {OPTIONS_INPUT, input, {"skip-bytes", 0, "N", "bytes to pass over before such rows"}},
     {OPTIONS_INPUT, input, {"tensor", 0, "NAME", "the tensor to read, where a file has several"}},
+    {OPTIONS_INPUT, input, {"ids", 0, "NAME|FILE", "the token ids of a tensor of top values"}},
     {OPTIONS_INPUT, input, {"batch", 0, "I", "the sequence to read, where a tensor has several"}},
     {OPTIONS_INPUT, input, {"batch-axis", 0, "0|1", "0: [batch, steps, V]; 1: [steps, batch, V]"}},
     {OPTIONS_INPUT, input, {"recorded", 0, "FILE", "the ids that an engine chose for these rows"}},

@@ -24,6 +24,7 @@ struct input_options {
     bool has_dtype, has_batch_axis;
     enum dtype dtype;
     const char *tensor;   /* --tensor, or NULL */
+    const char *ids;      /* --ids: the name of a tensor or of a file, or NULL */
     int64_t batch;        /* --batch, or -1 */
     const char *recorded; /* --recorded, or NULL */
     unsigned batch_axis;  /* --batch-axis: 0 for [batch, steps, V], 1 for [steps, batch, V] */
