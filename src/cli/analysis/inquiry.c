@@ -3,6 +3,9 @@
 #include "base/clock.h"
 #include "base/interrupt.h"
 #include "cli/report.h"
+#include "format/vocab.h"
+
+#include <unistd.h>
 
 bool inquiry_open(struct inquiry *inquiry, const struct flags *flags, char *const *files,
                   size_t file_count, bool announce, struct error *error) {
@@ -12,7 +15,9 @@ bool inquiry_open(struct inquiry *inquiry, const struct flags *flags, char *cons
         !session_open(session, flags, files, file_count, announce, error))
         return false;
     inquiry->json = format == 1;
-    inquiry->page = page_for(session->vocab);
+    inquiry->page = (struct page){.texts = session->vocab ? vocab_pieces(session->vocab) : NULL,
+                                  .terminal = isatty(STDOUT_FILENO),
+                                  .colour = use_colour(stdout)};
     if (!flags_get(flags, "timings"))
         session->timings.style = TIMINGS_NONE;
     if (session->header->partial)

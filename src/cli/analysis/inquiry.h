@@ -2,8 +2,8 @@
 #ifndef CLI_ANALYSIS_INQUIRY_H
 #define CLI_ANALYSIS_INQUIRY_H
 
-#include "cli/analysis/page.h"
 #include "cli/session.h"
+#include "report/table.h"
 
 #define INQUIRY_FORMATS "text|jsonl"
 #define INQUIRY_OPTIONS                                                                            \

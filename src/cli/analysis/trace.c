@@ -108,8 +108,12 @@ struct phrase limit_phrase(struct limit limit) {
                      limit.value);
 }
 
-void line_limit(struct json_line *line, struct limit limit) {
+void json_measure(struct json_writer *json, const char *key, double value) {
+    json_digits(json, key, value + 0.0, 12);
+}
+
+void json_limit(struct json_writer *json, struct limit limit) {
     bool none = limit.param == PARAM_COUNT;
-    line_string(line, "flag", none ? NULL : param_info(limit.param)->name);
-    line_real(line, "limit", none ? NAN : limit.value);
+    json_string(json, "flag", none ? NULL : param_info(limit.param)->name);
+    json_measure(json, "limit", none ? NAN : limit.value);
 }

@@ -2,9 +2,9 @@
 #ifndef CLI_ANALYSIS_TRACE_H
 #define CLI_ANALYSIS_TRACE_H
 
-#include "cli/analysis/json.h"
-#include "cli/analysis/page.h"
 #include "cli/recipe.h"
+#include "report/json.h"
+#include "report/table.h"
 #include "sampler/inspect.h"
 #include "sampler/sampler.h"
 
@@ -56,7 +56,10 @@ const char *spoken_name(const struct settings *settings, const char *name);
 /* Such as "--top-p > 0.9512"; empty if no flag decides. */
 struct phrase limit_phrase(struct limit limit);
 
+/* A number of 12 digits: the kernels' sums are good to 13. */
+void json_measure(struct json_writer *json, const char *key, double value);
+
 /* `flag` and `limit`, both null if no flag decides. */
-void line_limit(struct json_line *line, struct limit limit);
+void json_limit(struct json_writer *json, struct limit limit);
 
 #endif

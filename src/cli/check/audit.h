@@ -28,7 +28,7 @@ struct audit {
     struct mismatch mismatch;
     struct evidence evidence;
     struct inference inference;
-    struct table listing;
+    struct aligned_table listing;
 };
 
 bool audit_failed(const struct audit *audit);

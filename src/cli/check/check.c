@@ -162,7 +162,7 @@ static enum status check(struct audit *audit, const struct arguments *arguments,
     if (!prepare(audit, arguments, error))
         return STATUS_ERROR;
     bool ok = inquiry_rows(&audit->inquiry, check_row, audit, error);
-    table_end(&audit->listing);
+    aligned_end(&audit->listing);
     if (ok && audit->tokens + audit->unlisted == 0)
         ok = fail(error, "no row has a recorded token to check; give the engine's ids with "
                          "--recorded FILE");

@@ -99,52 +99,52 @@ static struct phrase interval_phrase(struct reading reading) {
     return phrase_of("%.3g to %.3g, with 95%% confidence", reading.low, reading.high);
 }
 
-static void add_temperature(const struct inference *inference, struct table *table) {
+static void add_temperature(const struct inference *inference, struct aligned_table *table) {
     struct reading reading = thermometer_read(&inference->thermometer);
     if (always_the_top(&inference->thermometer)) {
-        table_add(table, "--temp 0");
-        table_add(table, "every token is the top of its row");
+        aligned_add(table, "--temp 0");
+        aligned_add(table, "every token is the top of its row");
     } else if (isnan(reading.estimate)) {
-        table_add(table, "--temp ?");
-        table_add(table, inference->spoiler ? "no estimate with %s" : "%s",
-                  inference->spoiler ? inference->spoiler : "too few rows bear on it");
+        aligned_add(table, "--temp ?");
+        aligned_add(table, inference->spoiler ? "no estimate with %s" : "%s",
+                    inference->spoiler ? inference->spoiler : "too few rows bear on it");
     } else {
-        table_add(table, "--temp %.3g", reading.estimate);
-        table_add(table, "%s", interval_phrase(reading).text);
+        aligned_add(table, "--temp %.3g", reading.estimate);
+        aligned_add(table, "%s", interval_phrase(reading).text);
     }
 }
 
 void inference_print(const struct inference *inference, struct page *page) {
-    struct table table;
-    table_begin(&table, page, "ll", "the tokens fit|");
+    struct aligned_table table;
+    aligned_begin(&table, page, "ll", "the tokens fit|");
     add_temperature(inference, &table);
     for (const struct fit *fit = inference->fits; fit < inference->fits + FITTED_STAGES; fit++) {
         if (fit->limit.param == PARAM_COUNT)
             continue;
-        table_add(&table, "%s", limit_phrase(fit->limit).text);
-        table_add(&table, "as row %" PRIu64 " needs", fit->row);
+        aligned_add(&table, "%s", limit_phrase(fit->limit).text);
+        aligned_add(&table, "as row %" PRIu64 " needs", fit->row);
     }
-    table_end(&table);
+    aligned_end(&table);
 }
 
-void inference_print_json(const struct inference *inference, struct json_line *line) {
+void inference_print_json(const struct inference *inference, struct json_writer *json) {
     struct reading reading = thermometer_read(&inference->thermometer);
-    line_object(line, "inferred");
-    line_object(line, "temperature");
-    line_real(line, "estimate", always_the_top(&inference->thermometer) ? 0 : reading.estimate);
-    line_real(line, "low", reading.low);
-    line_real(line, "high", reading.high);
-    line_count(line, "rows", inference->thermometer.used_rows);
-    line_end(line);
+    json_object(json, "inferred");
+    json_object(json, "temperature");
+    json_measure(json, "estimate", always_the_top(&inference->thermometer) ? 0 : reading.estimate);
+    json_measure(json, "low", reading.low);
+    json_measure(json, "high", reading.high);
+    json_uint(json, "rows", inference->thermometer.used_rows);
+    json_end(json);
     for (const struct fit *fit = inference->fits; fit < inference->fits + FITTED_STAGES; fit++) {
         if (fit->limit.param == PARAM_COUNT) {
-            line_null(line, stage_name(fit->stage));
+            json_null(json, stage_name(fit->stage));
             continue;
         }
-        line_object(line, stage_name(fit->stage));
-        line_limit(line, fit->limit);
-        line_count(line, "row", fit->row);
-        line_end(line);
+        json_object(json, stage_name(fit->stage));
+        json_limit(json, fit->limit);
+        json_uint(json, "row", fit->row);
+        json_end(json);
     }
-    line_end(line);
+    json_end(json);
 }

@@ -28,6 +28,6 @@ void inference_init(struct inference *inference, const struct sampler *sampler,
 bool inference_add(struct inference *inference, const struct subject *subject, struct error *error);
 
 void inference_print(const struct inference *inference, struct page *page);
-void inference_print_json(const struct inference *inference, struct json_line *line);
+void inference_print_json(const struct inference *inference, struct json_writer *json);
 
 #endif

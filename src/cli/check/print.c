@@ -47,17 +47,17 @@ static const struct {
 };
 
 void audit_begin_report(struct audit *audit) {
-    table_begin(&audit->listing, &audit->inquiry.page, "rlll",
-                "row|impossible token|removed by|which needs");
+    aligned_begin(&audit->listing, &audit->inquiry.page, "rlll",
+                  "row|impossible token|removed by|which needs");
 }
 
 void audit_list(struct audit *audit, const struct row *row, const struct removal *removal) {
-    table_add(&audit->listing, "%" PRIu64, row->number);
-    table_token(&audit->listing, row->recorded);
-    table_add(&audit->listing, "%s%s",
-              spoken_name(&audit->inquiry.session.recipe.settings, removal_name(removal)),
-              removal->tied ? ", in a tie" : "");
-    table_add(&audit->listing, "%s", limit_phrase(removal->limit).text);
+    aligned_add(&audit->listing, "%" PRIu64, row->number);
+    aligned_token(&audit->listing, row->recorded);
+    aligned_add(&audit->listing, "%s%s",
+                spoken_name(&audit->inquiry.session.recipe.settings, removal_name(removal)),
+                removal->tied ? ", in a tie" : "");
+    aligned_add(&audit->listing, "%s", limit_phrase(removal->limit).text);
 }
 
 static struct phrase p_phrase(double log_peak) {
@@ -66,20 +66,20 @@ static struct phrase p_phrase(double log_peak) {
 
 static void print_tests(struct audit *audit) {
     const struct evidence *evidence = &audit->evidence;
-    struct table table;
-    table_begin(&table, &audit->inquiry.page, "lrrrb", "test|seen|expected|p|");
+    struct aligned_table table;
+    aligned_begin(&table, &audit->inquiry.page, "lrrrb", "test|seen|expected|p|");
     for (enum test test = 0; evidence->rows && test < audit->tests; test++) {
         const struct account *account = &evidence->accounts[test];
         double unit = tests[test].is_mean ? (double)evidence->rows : 1;
         int decimals = tests[test].is_mean ? 3 : 1;
         table.tone = account->log_peak > -log(LEVEL) ? TONE_BAD : TONE_PLAIN;
-        table_add(&table, "%s", tests[test].name);
-        table_add(&table, "%.*f", decimals, sum_value(account->seen) / unit);
-        table_add(&table, "%.*f", decimals, sum_value(account->mean) / unit);
-        table_add(&table, "%s", p_phrase(account->log_peak).text);
-        table_bar(&table, account->log_peak / -log(LEVEL));
+        aligned_add(&table, "%s", tests[test].name);
+        aligned_add(&table, "%.*f", decimals, sum_value(account->seen) / unit);
+        aligned_add(&table, "%.*f", decimals, sum_value(account->mean) / unit);
+        aligned_add(&table, "%s", p_phrase(account->log_peak).text);
+        aligned_bar(&table, account->log_peak / -log(LEVEL));
     }
-    table_end(&table);
+    aligned_end(&table);
 }
 
 static void print_possibility(const struct audit *audit) {

@@ -5,23 +5,23 @@
 
 void audit_list_json(const struct audit *audit, const struct row *row,
                      const struct removal *removal) {
-    struct json_line line = line_begin(audit->inquiry.session.vocab);
-    line_string(&line, "type", "impossible");
-    line_count(&line, "row", row->number);
-    line_token(&line, row->recorded);
-    line_string(&line, "stage", removal_name(removal));
-    line_limit(&line, removal->limit);
-    line_bool(&line, "tied", removal->tied);
-    line_end(&line);
+    struct json_writer json = json_begin(stdout, audit->inquiry.page.texts);
+    json_string(&json, "type", "impossible");
+    json_uint(&json, "row", row->number);
+    json_token(&json, row->recorded);
+    json_string(&json, "stage", removal_name(removal));
+    json_limit(&json, removal->limit);
+    json_bool(&json, "tied", removal->tied);
+    json_end(&json);
 }
 
 /* A p-value may be too small for a double. */
-static void print_p(struct json_line *line, double log_peak) {
-    line_real(line, "p", exp(-log_peak));
-    line_real(line, "log10_p", -log_peak / M_LN10);
+static void print_p(struct json_writer *json, double log_peak) {
+    json_measure(json, "p", exp(-log_peak));
+    json_measure(json, "log10_p", -log_peak / M_LN10);
 }
 
-static void print_tests(const struct audit *audit, struct json_line *line) {
+static void print_tests(const struct audit *audit, struct json_writer *json) {
     static const char *const keys[TEST_COUNT] = {
         [TEST_TOP] = "top",
         [TEST_DEPTH] = "rank",
@@ -34,46 +34,46 @@ static void print_tests(const struct audit *audit, struct json_line *line) {
         [TEST_SAME_BY_ID] = "same_by_id",
         [TEST_XTC] = "xtc",
     };
-    line_object(line, "tests");
+    json_object(json, "tests");
     for (enum test test = 0; test < audit->tests; test++) {
         const struct account *account = &audit->evidence.accounts[test];
-        line_object(line, keys[test]);
-        line_real(line, "seen", sum_value(account->seen));
-        line_real(line, "expected", sum_value(account->mean));
-        print_p(line, account->log_peak);
-        line_end(line);
+        json_object(json, keys[test]);
+        json_measure(json, "seen", sum_value(account->seen));
+        json_measure(json, "expected", sum_value(account->mean));
+        print_p(json, account->log_peak);
+        json_end(json);
     }
-    line_end(line);
+    json_end(json);
 }
 
-static void print_mismatch(const struct mismatch *mismatch, struct json_line *line) {
-    line_object(line, "first_mismatch");
-    line_count(line, "row", mismatch->row);
-    line_token_object(line, "recorded", mismatch->recorded);
-    line_token_object(line, "drawn", mismatch->drawn);
-    line_real(line, "recorded_p", mismatch->recorded_p);
-    line_real(line, "drawn_p", mismatch->drawn_p);
-    line_real(line, "margin", mismatch->margin);
-    line_end(line);
+static void print_mismatch(const struct mismatch *mismatch, struct json_writer *json) {
+    json_object(json, "first_mismatch");
+    json_uint(json, "row", mismatch->row);
+    json_token_object(json, "recorded", mismatch->recorded);
+    json_token_object(json, "drawn", mismatch->drawn);
+    json_measure(json, "recorded_p", mismatch->recorded_p);
+    json_measure(json, "drawn_p", mismatch->drawn_p);
+    json_measure(json, "margin", mismatch->margin);
+    json_end(json);
 }
 
 void audit_print_json(const struct audit *audit) {
-    struct json_line line = line_begin(audit->inquiry.session.vocab);
-    line_string(&line, "type", "summary");
-    line_bool(&line, "ok", !audit_failed(audit));
-    line_count(&line, "tokens", audit->tokens);
-    line_count(&line, "unrecorded", audit->unrecorded);
-    line_count(&line, "unlisted", audit->unlisted);
-    line_count(&line, "bad_rows", audit->inquiry.bad_rows);
-    line_count(&line, "impossible", audit->impossible);
-    line_count(&line, "tested", audit->evidence.rows);
-    print_p(&line, audit->evidence.log_peak);
-    print_tests(audit, &line);
+    struct json_writer json = json_begin(stdout, audit->inquiry.page.texts);
+    json_string(&json, "type", "summary");
+    json_bool(&json, "ok", !audit_failed(audit));
+    json_uint(&json, "tokens", audit->tokens);
+    json_uint(&json, "unrecorded", audit->unrecorded);
+    json_uint(&json, "unlisted", audit->unlisted);
+    json_uint(&json, "bad_rows", audit->inquiry.bad_rows);
+    json_uint(&json, "impossible", audit->impossible);
+    json_uint(&json, "tested", audit->evidence.rows);
+    print_p(&json, audit->evidence.log_peak);
+    print_tests(audit, &json);
     if (audit->seeded)
-        line_count(&line, "mismatches", audit->mismatches);
+        json_uint(&json, "mismatches", audit->mismatches);
     if (audit->mismatches)
-        print_mismatch(&audit->mismatch, &line);
+        print_mismatch(&audit->mismatch, &json);
     if (audit->infers)
-        inference_print_json(&audit->inference, &line);
-    line_end(&line);
+        inference_print_json(&audit->inference, &json);
+    json_end(&json);
 }

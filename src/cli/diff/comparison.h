@@ -15,7 +15,7 @@ struct comparison {
     struct glossary glossary;
     struct verdict verdict;
     uint64_t most_listed;
-    struct table listing;
+    struct aligned_table listing;
 };
 
 void comparison_begin_report(struct comparison *comparison);

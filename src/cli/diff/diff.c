@@ -33,7 +33,7 @@ static bool share_numbers(struct comparison *comparison, char *const *files, str
         return true;
     if (!glossary_init(&comparison->glossary, header->vocab_size, error))
         return false;
-    comparison->inquiry.page.vocab = names_vocab(comparison->glossary.names);
+    comparison->inquiry.page.texts = vocab_pieces(names_vocab(comparison->glossary.names));
     return true;
 }
 
@@ -229,7 +229,7 @@ static enum status diff(struct comparison *comparison, struct error *error) {
     bool ok = compare_all(comparison, slots, error);
     slot_free(&slots[0]);
     slot_free(&slots[1]);
-    table_end(&comparison->listing);
+    aligned_end(&comparison->listing);
     if (ok && comparison->verdict.rows == 0)
         ok = no_common_row(comparison, error);
     if (!ok)

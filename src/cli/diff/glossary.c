@@ -29,7 +29,11 @@ void glossary_free(struct glossary *glossary) {
 bool glossary_translate(struct glossary *glossary, size_t side, const struct vocab *texts,
                         struct row *row, struct error *error) {
     float *logits = glossary->logits[side];
-    struct row translated = {logits, DTYPE_F32, row->size, row->number, NO_TOKEN};
+    struct row translated = {.logits = logits,
+                             .dtype = DTYPE_F32,
+                             .size = row->size,
+                             .number = row->number,
+                             .recorded = NO_TOKEN};
     for (uint32_t token = 0; token < row->size; token++)
         logits[token] = -INFINITY;
     glossary->rows++;

@@ -16,8 +16,8 @@ void comparison_begin_report(struct comparison *comparison) {
         }
         putchar('\n');
     }
-    table_begin(&comparison->listing, page, "rrrrrrll",
-                "row|logit|KL|A keeps|B keeps|both|first apart at|differs in");
+    aligned_begin(&comparison->listing, page, "rrrrrrll",
+                  "row|logit|KL|A keeps|B keeps|both|first apart at|differs in");
 }
 
 static struct phrase stages_phrase(enum stage a, enum stage b) {
@@ -29,63 +29,63 @@ static struct phrase stages_phrase(enum stage a, enum stage b) {
 }
 
 void comparison_list(struct comparison *comparison, const struct difference *difference) {
-    struct table *table = &comparison->listing;
+    struct aligned_table *table = &comparison->listing;
     const struct distance *distance = &difference->distance;
     const int32_t *recorded = difference->recorded;
     bool chains = comparison->verdict.chains;
-    table_add(table, "%" PRIu64, difference->row);
-    table_add(table, "%.3g", distance->logit);
-    table_add(table, "%.3g", distance->kl);
-    table_add(table, "%u", difference->kept[0]);
-    table_add(table, "%u", difference->kept[1]);
-    table_add(table, "%u", difference->shared);
+    aligned_add(table, "%" PRIu64, difference->row);
+    aligned_add(table, "%.3g", distance->logit);
+    aligned_add(table, "%.3g", distance->kl);
+    aligned_add(table, "%u", difference->kept[0]);
+    aligned_add(table, "%u", difference->kept[1]);
+    aligned_add(table, "%u", difference->shared);
     const enum stage *stages = difference->parting.stages;
-    table_add(table, "%s",
-              chains && distance->one_sided ? stages_phrase(stages[0], stages[1]).text : "");
+    aligned_add(table, "%s",
+                chains && distance->one_sided ? stages_phrase(stages[0], stages[1]).text : "");
     bool parted = recorded[0] != recorded[1] && recorded[0] != NO_TOKEN && recorded[1] != NO_TOKEN;
     struct phrase list = phrase_of("%s%s%s%s", !chains && distance->one_sided ? ", mask" : "",
                                    distance->tops[0] != distance->tops[1] ? ", top" : "",
                                    difference->drawn[0] != difference->drawn[1] ? ", draw" : "",
                                    parted ? ", record" : "");
-    table_add(table, "%s", list.text + strspn(list.text, ", "));
+    aligned_add(table, "%s", list.text + strspn(list.text, ", "));
 }
 
 static void print_gauges(struct page *page, const struct verdict *verdict) {
     static const char *const names[GAUGE_COUNT] = {"largest logit difference", "KL divergence",
                                                    "overlap of the kept sets"};
-    struct table table;
-    table_begin(&table, page, "lrrr", "|mean|worst|in row");
+    struct aligned_table table;
+    aligned_begin(&table, page, "lrrr", "|mean|worst|in row");
     for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++) {
         const struct gauge_summary *summary = &verdict->gauges[gauge];
         const double values[] = {gauge_mean(verdict, gauge), summary->worst};
         table.tone = verdict_exceeds(verdict, gauge, summary->worst) ? TONE_BAD : TONE_PLAIN;
-        table_add(&table, "%s", names[gauge]);
+        aligned_add(&table, "%s", names[gauge]);
         for (size_t i = 0; i < 2; i++)
-            table_add(&table, "%s",
-                      gauge == GAUGE_KEPT ? percent(1 - values[i]).text
-                                          : phrase_of("%.3g", values[i]).text);
-        table_add(&table, "%s",
-                  summary->worst > 0 ? phrase_of("%" PRIu64, summary->worst_row).text : "");
+            aligned_add(&table, "%s",
+                        gauge == GAUGE_KEPT ? percent(1 - values[i]).text
+                                            : phrase_of("%.3g", values[i]).text);
+        aligned_add(&table, "%s",
+                    summary->worst > 0 ? phrase_of("%" PRIu64, summary->worst_row).text : "");
     }
-    table_end(&table);
+    aligned_end(&table);
 }
 
 /* `tokens` are the two of its first row, or NULL. */
-static void add_agreement(struct table *table, const char *name, const struct occurrence *apart,
-                          uint64_t rows, const int32_t *tokens) {
+static void add_agreement(struct aligned_table *table, const char *name,
+                          const struct occurrence *apart, uint64_t rows, const int32_t *tokens) {
     double agreement = 1 - (double)apart->rows / (double)rows;
-    table_add(table, "%s", name);
-    table_add(table, "%s", percent(agreement).text);
-    table_bar(table, agreement);
-    table_add(table, "%s", apart->rows ? phrase_of("%" PRIu64, apart->first.row).text : "");
+    aligned_add(table, "%s", name);
+    aligned_add(table, "%s", percent(agreement).text);
+    aligned_bar(table, agreement);
+    aligned_add(table, "%s", apart->rows ? phrase_of("%" PRIu64, apart->first.row).text : "");
     for (size_t side = 0; side < 2; side++)
-        table_token(table, apart->rows && tokens ? tokens[side] : NO_TOKEN);
+        aligned_token(table, apart->rows && tokens ? tokens[side] : NO_TOKEN);
 }
 
 static void print_agreements(struct page *page, const struct verdict *verdict) {
-    struct table table;
+    struct aligned_table table;
     uint64_t rows = verdict->rows;
-    table_begin(&table, page, "lrbrll", "|agree||first apart|A|B");
+    aligned_begin(&table, page, "lrbrll", "|agree||first apart|A|B");
     if (!verdict->chains && verdict->one_sided.rows)
         add_agreement(&table, "tokens at -inf", &verdict->one_sided, rows, NULL);
     add_agreement(&table, "kept set", &verdict->kept, rows, NULL);
@@ -94,22 +94,22 @@ static void print_agreements(struct page *page, const struct verdict *verdict) {
     if (verdict->recorded_rows)
         add_agreement(&table, "recorded token", &verdict->recorded, verdict->recorded_rows,
                       verdict->recorded.first.recorded);
-    table_end(&table);
+    aligned_end(&table);
 }
 
 static void print_partings(struct page *page, const struct verdict *verdict) {
-    struct table table;
-    table_begin(&table, page, "lrb", "first apart at|rows|");
+    struct aligned_table table;
+    aligned_begin(&table, page, "lrb", "first apart at|rows|");
     for (enum stage a = 0; a <= STAGE_COUNT; a++) {
         for (enum stage b = 0; b <= STAGE_COUNT; b++) {
             if (verdict->partings[a][b] == 0)
                 continue;
-            table_add(&table, "%s", stages_phrase(a, b).text);
-            table_add(&table, "%" PRIu64, verdict->partings[a][b]);
-            table_bar(&table, (double)verdict->partings[a][b] / (double)verdict->rows);
+            aligned_add(&table, "%s", stages_phrase(a, b).text);
+            aligned_add(&table, "%" PRIu64, verdict->partings[a][b]);
+            aligned_bar(&table, (double)verdict->partings[a][b] / (double)verdict->rows);
         }
     }
-    table_end(&table);
+    aligned_end(&table);
 }
 
 static void print_outcome(const struct page *page, const struct verdict *verdict) {

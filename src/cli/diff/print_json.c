@@ -1,110 +1,110 @@
 /* What `sample diff` found, for programs. */
 #include "cli/diff/comparison.h"
 
-static void print_tokens(struct json_line *line, const char *key, const int32_t *tokens) {
-    line_array(line, key);
+static void print_tokens(struct json_writer *json, const char *key, const int32_t *tokens) {
+    json_array(json, key);
     for (size_t side = 0; side < 2; side++)
-        line_token_object(line, NULL, tokens[side]);
-    line_end(line);
+        json_token_object(json, NULL, tokens[side]);
+    json_end(json);
 }
 
-static void print_counts(struct json_line *line, const uint32_t *kept, uint32_t shared) {
-    line_array(line, "kept");
+static void print_counts(struct json_writer *json, const uint32_t *kept, uint32_t shared) {
+    json_array(json, "kept");
     for (size_t side = 0; side < 2; side++)
-        line_count(line, NULL, kept[side]);
-    line_end(line);
-    line_count(line, "shared", shared);
+        json_uint(json, NULL, kept[side]);
+    json_end(json);
+    json_uint(json, "shared", shared);
 }
 
-static void print_stages(struct json_line *line, const enum stage *stages) {
-    line_array(line, "stages");
+static void print_stages(struct json_writer *json, const enum stage *stages) {
+    json_array(json, "stages");
     for (size_t side = 0; side < 2; side++)
-        line_string(line, NULL, stages[side] == STAGE_COUNT ? NULL : stage_name(stages[side]));
-    line_end(line);
+        json_string(json, NULL, stages[side] == STAGE_COUNT ? NULL : stage_name(stages[side]));
+    json_end(json);
 }
 
 void comparison_list_json(const struct comparison *comparison, const struct difference *difference,
                           bool beyond) {
     const struct distance *distance = &difference->distance;
-    struct json_line line = line_begin(comparison->inquiry.page.vocab);
-    line_string(&line, "type", "row");
-    line_count(&line, "row", difference->row);
-    line_bool(&line, "ok", !beyond);
-    line_real(&line, "logit", distance->logit);
-    line_real(&line, "kl", distance->kl);
-    line_count(&line, "one_sided", distance->one_sided);
-    print_counts(&line, difference->kept, difference->shared);
-    line_real(&line, "overlap", difference_overlap(difference));
-    print_tokens(&line, "top", distance->tops);
-    print_tokens(&line, "drawn", difference->drawn);
+    struct json_writer json = json_begin(stdout, comparison->inquiry.page.texts);
+    json_string(&json, "type", "row");
+    json_uint(&json, "row", difference->row);
+    json_bool(&json, "ok", !beyond);
+    json_measure(&json, "logit", distance->logit);
+    json_measure(&json, "kl", distance->kl);
+    json_uint(&json, "one_sided", distance->one_sided);
+    print_counts(&json, difference->kept, difference->shared);
+    json_measure(&json, "overlap", difference_overlap(difference));
+    print_tokens(&json, "top", distance->tops);
+    print_tokens(&json, "drawn", difference->drawn);
     if (!comparison->verdict.chains) {
-        print_tokens(&line, "recorded", difference->recorded);
+        print_tokens(&json, "recorded", difference->recorded);
     } else if (distance->one_sided) {
-        line_object(&line, "parting");
-        print_stages(&line, difference->parting.stages);
-        print_counts(&line, difference->parting.kept, difference->parting.shared);
-        line_end(&line);
+        json_object(&json, "parting");
+        print_stages(&json, difference->parting.stages);
+        print_counts(&json, difference->parting.kept, difference->parting.shared);
+        json_end(&json);
     }
-    line_end(&line);
+    json_end(&json);
 }
 
-static void print_gauge(struct json_line *line, const struct verdict *verdict, enum gauge gauge) {
+static void print_gauge(struct json_writer *json, const struct verdict *verdict, enum gauge gauge) {
     const struct gauge_summary *summary = &verdict->gauges[gauge];
     bool overlap = gauge == GAUGE_KEPT;
     double mean = gauge_mean(verdict, gauge);
-    line_object(line, overlap ? "overlap" : gauge_name(gauge));
-    line_real(line, "mean", overlap ? 1 - mean : mean);
-    line_real(line, "worst", overlap ? 1 - summary->worst : summary->worst);
-    line_count(line, "row", summary->worst_row);
-    line_end(line);
+    json_object(json, overlap ? "overlap" : gauge_name(gauge));
+    json_measure(json, "mean", overlap ? 1 - mean : mean);
+    json_measure(json, "worst", overlap ? 1 - summary->worst : summary->worst);
+    json_uint(json, "row", summary->worst_row);
+    json_end(json);
 }
 
-static void print_occurrence(struct json_line *line, const char *key,
+static void print_occurrence(struct json_writer *json, const char *key,
                              const struct occurrence *occurrence) {
-    line_object(line, key);
-    line_count(line, "rows", occurrence->rows);
+    json_object(json, key);
+    json_uint(json, "rows", occurrence->rows);
     if (occurrence->rows)
-        line_count(line, "first", occurrence->first.row);
+        json_uint(json, "first", occurrence->first.row);
     else
-        line_null(line, "first");
-    line_end(line);
+        json_null(json, "first");
+    json_end(json);
 }
 
-static void print_partings(struct json_line *line, const struct verdict *verdict) {
-    line_array(line, "partings");
+static void print_partings(struct json_writer *json, const struct verdict *verdict) {
+    json_array(json, "partings");
     for (enum stage a = 0; a <= STAGE_COUNT; a++) {
         for (enum stage b = 0; b <= STAGE_COUNT; b++) {
             if (verdict->partings[a][b] == 0)
                 continue;
-            line_object(line, NULL);
-            print_stages(line, (enum stage[]){a, b});
-            line_count(line, "rows", verdict->partings[a][b]);
-            line_end(line);
+            json_object(json, NULL);
+            print_stages(json, (enum stage[]){a, b});
+            json_uint(json, "rows", verdict->partings[a][b]);
+            json_end(json);
         }
     }
-    line_end(line);
+    json_end(json);
 }
 
 void comparison_print_json(const struct comparison *comparison) {
     const struct verdict *verdict = &comparison->verdict;
-    struct json_line line = line_begin(NULL);
-    line_string(&line, "type", "summary");
-    line_bool(&line, "ok", !verdict_failed(verdict));
-    line_count(&line, "rows", verdict->rows);
-    line_count(&line, "bad_rows", comparison->inquiry.bad_rows);
-    line_string(&line, "longer", verdict->longer[0] ? "A" : verdict->longer[1] ? "B" : NULL);
+    struct json_writer json = json_begin(stdout, NULL);
+    json_string(&json, "type", "summary");
+    json_bool(&json, "ok", !verdict_failed(verdict));
+    json_uint(&json, "rows", verdict->rows);
+    json_uint(&json, "bad_rows", comparison->inquiry.bad_rows);
+    json_string(&json, "longer", verdict->longer[0] ? "A" : verdict->longer[1] ? "B" : NULL);
     for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++)
-        print_gauge(&line, verdict, gauge);
-    line_real(&line, "top_agreement", 1 - (double)verdict->tops.rows / (double)verdict->rows);
-    print_occurrence(&line, "differing", &verdict->differing);
-    print_occurrence(&line, "beyond", &verdict->beyond);
-    print_occurrence(&line, "one_sided", &verdict->one_sided);
-    print_occurrence(&line, "kept", &verdict->kept);
-    print_occurrence(&line, "top", &verdict->tops);
-    print_occurrence(&line, "drawn", &verdict->drawn);
+        print_gauge(&json, verdict, gauge);
+    json_measure(&json, "top_agreement", 1 - (double)verdict->tops.rows / (double)verdict->rows);
+    print_occurrence(&json, "differing", &verdict->differing);
+    print_occurrence(&json, "beyond", &verdict->beyond);
+    print_occurrence(&json, "one_sided", &verdict->one_sided);
+    print_occurrence(&json, "kept", &verdict->kept);
+    print_occurrence(&json, "top", &verdict->tops);
+    print_occurrence(&json, "drawn", &verdict->drawn);
     if (verdict->chains)
-        print_partings(&line, verdict);
+        print_partings(&json, verdict);
     else
-        print_occurrence(&line, "recorded", &verdict->recorded);
-    line_end(&line);
+        print_occurrence(&json, "recorded", &verdict->recorded);
+    json_end(&json);
 }

@@ -51,30 +51,30 @@ static struct phrase runs_phrase(const struct census *census) {
 static void print_table(struct page *page, const struct row *row, const struct census *censuses) {
     page_paragraph(page);
     page_say(page, TONE_BAD, "Row %" PRIu64 " is bad.\n", row->number);
-    struct table table;
-    table_begin(&table, page, "lrl", "logits|tokens|ids");
+    struct aligned_table table;
+    aligned_begin(&table, page, "lrl", "logits|tokens|ids");
     for (enum kind kind = 0; kind < KIND_COUNT; kind++) {
         if (censuses[kind].tokens == 0)
             continue;
-        table_add(&table, "%s", kinds[kind].name);
-        table_add(&table, "%u", censuses[kind].tokens);
-        table_add(&table, "%s", runs_phrase(&censuses[kind]).text);
+        aligned_add(&table, "%s", kinds[kind].name);
+        aligned_add(&table, "%u", censuses[kind].tokens);
+        aligned_add(&table, "%s", runs_phrase(&censuses[kind]).text);
     }
-    table_end(&table);
+    aligned_end(&table);
 }
 
-static void print_census(struct json_line *line, const char *key, const struct census *census) {
-    line_object(line, key);
-    line_count(line, "tokens", census->tokens);
-    line_array(line, "runs");
+static void print_census(struct json_writer *json, const char *key, const struct census *census) {
+    json_object(json, key);
+    json_uint(json, "tokens", census->tokens);
+    json_array(json, "runs");
     for (uint32_t i = 0; i < census->run_count && i < LISTED_RUNS; i++) {
-        line_array(line, NULL);
-        line_count(line, NULL, (uint64_t)census->runs[i].first);
-        line_count(line, NULL, (uint64_t)census->runs[i].last);
-        line_end(line);
+        json_array(json, NULL);
+        json_uint(json, NULL, (uint64_t)census->runs[i].first);
+        json_uint(json, NULL, (uint64_t)census->runs[i].last);
+        json_end(json);
     }
-    line_end(line);
-    line_end(line);
+    json_end(json);
+    json_end(json);
 }
 
 void bad_row_print(struct inquiry *inquiry, const struct row *row, const struct error *error) {
@@ -84,10 +84,10 @@ void bad_row_print(struct inquiry *inquiry, const struct row *row, const struct 
         print_table(&inquiry->page, row, censuses);
         return;
     }
-    struct json_line line = line_begin(NULL);
-    line_count(&line, "row", row->number);
-    line_string(&line, "error", error->text);
+    struct json_writer json = json_begin(stdout, NULL);
+    json_uint(&json, "row", row->number);
+    json_string(&json, "error", error->text);
     for (enum kind kind = 0; kind < KIND_COUNT; kind++)
-        print_census(&line, kinds[kind].key, &censuses[kind]);
-    line_end(&line);
+        print_census(&json, kinds[kind].key, &censuses[kind]);
+    json_end(&json);
 }

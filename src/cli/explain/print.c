@@ -14,51 +14,52 @@ static struct phrase stage_label(const struct settings *settings, enum stage sta
 }
 
 static void print_stages(struct inquiry *inquiry, const struct story *story) {
-    struct table table;
-    table_begin(&table, &inquiry->page, "lrrrrbl", "stage|in|out|entropy|mass left||");
+    struct aligned_table table;
+    aligned_begin(&table, &inquiry->page, "lrrrrbl", "stage|in|out|entropy|mass left||");
     table.tone = TONE_STRONG;
-    table_add(&table, "row %" PRIu64, story->row);
+    aligned_add(&table, "row %" PRIu64, story->row);
     table.tone = TONE_PLAIN;
     const struct header *header = inquiry->session.header;
-    table_add(&table, "%u", header->partial ? story->candidates : header->vocab_size);
-    table_add(&table, "%u", story->candidates);
-    table_add(&table, "%.2f", story->entropy);
-    table_add(&table, "100%%");
-    table_bar(&table, 1);
-    table_skip(&table);
+    aligned_add(&table, "%u", header->partial ? story->candidates : header->vocab_size);
+    aligned_add(&table, "%u", story->candidates);
+    aligned_add(&table, "%.2f", story->entropy);
+    aligned_add(&table, "100%%");
+    aligned_bar(&table, 1);
+    aligned_skip(&table);
     for (size_t i = 0; i < story->stage_count; i++) {
         const struct stage_story *stage = &story->stages[i];
-        table_add(&table, "%s", stage_label(&inquiry->session.recipe.settings, stage->stage).text);
-        table_add(&table, "%u", stage->in);
-        table_add(&table, "%u", stage->out);
-        table_add(&table, "%.2f", stage->entropy);
-        table_add(&table, "%s", percent(stage->mass).text);
-        table_bar(&table, stage->mass);
+        aligned_add(&table, "%s",
+                    stage_label(&inquiry->session.recipe.settings, stage->stage).text);
+        aligned_add(&table, "%u", stage->in);
+        aligned_add(&table, "%u", stage->out);
+        aligned_add(&table, "%.2f", stage->entropy);
+        aligned_add(&table, "%s", percent(stage->mass).text);
+        aligned_bar(&table, stage->mass);
         if (stage->changed)
-            table_add(&table, "changed %s", counted(stage->changed, "logit").text);
+            aligned_add(&table, "changed %s", counted(stage->changed, "logit").text);
         else
-            table_skip(&table);
+            aligned_skip(&table);
     }
-    table_end(&table);
+    aligned_end(&table);
 }
 
 static void print_cuts(struct page *page, const struct story *story) {
-    struct table table;
-    table_begin(&table, page, "lllrl", "cut|last kept|first dropped|gap|which needs");
+    struct aligned_table table;
+    aligned_begin(&table, page, "lllrl", "cut|last kept|first dropped|gap|which needs");
     for (size_t i = 0; i < story->stage_count; i++) {
         const struct stage_story *stage = &story->stages[i];
         if (stage->dropped.token == NO_TOKEN)
             continue;
-        table_add(&table, "%s", stage_name(stage->stage));
-        table_token(&table, stage->kept.token);
-        table_token(&table, stage->dropped.token);
+        aligned_add(&table, "%s", stage_name(stage->stage));
+        aligned_token(&table, stage->kept.token);
+        aligned_token(&table, stage->dropped.token);
         if (stage->dropped.tied)
-            table_add(&table, "tie");
+            aligned_add(&table, "tie");
         else
-            table_add(&table, "%.3g", stage->gap);
-        table_add(&table, "%s", limit_phrase(stage->dropped.limit).text);
+            aligned_add(&table, "%.3g", stage->gap);
+        aligned_add(&table, "%s", limit_phrase(stage->dropped.limit).text);
     }
-    table_end(&table);
+    aligned_end(&table);
     for (size_t i = 0; i < story->stage_count; i++) {
         const struct stage_story *stage = &story->stages[i];
         if (stage->dropped.tied)
@@ -91,23 +92,23 @@ static void print_tokens(struct inquiry *inquiry, const struct story *story) {
     double greatest = 0;
     for (size_t i = 0; i < story->token_count; i++)
         greatest = fmax(greatest, story->tokens[i].p);
-    struct table table;
-    table_begin(&table, &inquiry->page, "rlrrrsl", "rank|token|logit|before|after||");
+    struct aligned_table table;
+    aligned_begin(&table, &inquiry->page, "rlrrrsl", "rank|token|logit|before|after||");
     for (size_t i = 0; i < story->token_count; i++) {
         const struct token_story *token = &story->tokens[i];
         table.tone = tone_of(story, token);
-        table_add(&table, "%s", token->rank ? phrase_of("%u", token->rank).text : "-");
-        table_token(&table, token->token);
-        table_add(&table, fabsf(token->logit) < 1e6F ? "%.3f" : "%.3e", token->logit);
-        table_add(&table, "%s", percent(token->raw_p).text);
-        table_add(&table, "%s",
-                  !token->rank        ? "-"
-                  : token->removed_by ? spoken_name(settings, token->removed_by)
-                                      : percent(token->p).text);
-        table_bar(&table, greatest > 0 ? token->p / greatest : 0);
-        table_add(&table, "%s", remarks_on(story, token).text);
+        aligned_add(&table, "%s", token->rank ? phrase_of("%u", token->rank).text : "-");
+        aligned_token(&table, token->token);
+        aligned_add(&table, fabsf(token->logit) < 1e6F ? "%.3f" : "%.3e", token->logit);
+        aligned_add(&table, "%s", percent(token->raw_p).text);
+        aligned_add(&table, "%s",
+                    !token->rank        ? "-"
+                    : token->removed_by ? spoken_name(settings, token->removed_by)
+                                        : percent(token->p).text);
+        aligned_bar(&table, greatest > 0 ? token->p / greatest : 0);
+        aligned_add(&table, "%s", remarks_on(story, token).text);
     }
-    table_end(&table);
+    aligned_end(&table);
 }
 
 static const char *masking_flag(const struct settings *settings, int32_t token) {

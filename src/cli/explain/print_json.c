@@ -1,83 +1,84 @@
 /* A story for programs. */
 #include "cli/explain/story.h"
 
-static void print_brink(struct json_line *line, const char *key, const struct brink *brink) {
-    line_object(line, key);
-    line_token(line, brink->token);
-    line_limit(line, brink->limit);
-    line_count(line, "tied", brink->tied);
-    line_end(line);
+static void print_brink(struct json_writer *json, const char *key, const struct brink *brink) {
+    json_object(json, key);
+    json_token(json, brink->token);
+    json_limit(json, brink->limit);
+    json_uint(json, "tied", brink->tied);
+    json_end(json);
 }
 
-static void print_stage(struct json_line *line, const struct settings *settings,
+static void print_stage(struct json_writer *json, const struct settings *settings,
                         const struct stage_story *stage) {
-    line_object(line, NULL);
-    line_string(line, "stage", stage_name(stage->stage));
-    line_count(line, "in", stage->in);
-    line_count(line, "out", stage->out);
-    line_real(line, "mass", stage->mass);
-    line_real(line, "entropy", stage->entropy);
+    json_object(json, NULL);
+    json_string(json, "stage", stage_name(stage->stage));
+    json_uint(json, "in", stage->in);
+    json_uint(json, "out", stage->out);
+    json_measure(json, "mass", stage->mass);
+    json_measure(json, "entropy", stage->entropy);
     if (stage->stage <= STAGE_DRY)
-        line_count(line, "changed", stage->changed);
+        json_uint(json, "changed", stage->changed);
     if (stage->dropped.token != NO_TOKEN) {
-        print_brink(line, "last_kept", &stage->kept);
-        print_brink(line, "first_dropped", &stage->dropped);
-        line_real(line, "gap", stage->gap);
+        print_brink(json, "last_kept", &stage->kept);
+        print_brink(json, "first_dropped", &stage->dropped);
+        json_measure(json, "gap", stage->gap);
     }
     if (stage->stage == STAGE_TOP_P && settings->value[PARAM_EPS] != 0) {
-        line_count(line, "eps_tokens", stage->eps_tokens);
-        line_real(line, "eps_mass", stage->eps_mass);
+        json_uint(json, "eps_tokens", stage->eps_tokens);
+        json_measure(json, "eps_mass", stage->eps_mass);
     }
-    line_end(line);
+    json_end(json);
 }
 
-static void print_token(struct json_line *line, const char *key, const struct token_story *token) {
+static void print_token(struct json_writer *json, const char *key,
+                        const struct token_story *token) {
     if (token->token == NO_TOKEN)
         return;
-    line_object(line, key);
-    line_token(line, token->token);
+    json_object(json, key);
+    json_token(json, token->token);
     if (token->rank)
-        line_count(line, "rank", token->rank);
+        json_uint(json, "rank", token->rank);
     else
-        line_null(line, "rank");
-    line_real(line, "logit", token->logit);
-    line_real(line, "raw_p", token->raw_p);
-    line_real(line, "p", token->p);
-    line_string(line, "removed_by", token->removed_by);
-    line_end(line);
+        json_null(json, "rank");
+    json_measure(json, "logit", token->logit);
+    json_measure(json, "raw_p", token->raw_p);
+    json_measure(json, "p", token->p);
+    json_string(json, "removed_by", token->removed_by);
+    json_end(json);
 }
 
-static void print_obstacles(struct json_line *line, const struct story *story) {
-    line_array(line, "obstacles");
+static void print_obstacles(struct json_writer *json, const struct story *story) {
+    json_array(json, "obstacles");
     for (size_t i = 0; i < story->obstacle_count; i++) {
         const struct obstacle *obstacle = &story->obstacles[i];
-        line_object(line, NULL);
-        line_string(line, "stage", removal_name(&obstacle->removal));
-        line_limit(line, obstacle->removal.limit);
-        line_real(line, "value", obstacle->cure);
-        line_bool(line, "tied", obstacle->removal.tied);
-        line_end(line);
+        json_object(json, NULL);
+        json_string(json, "stage", removal_name(&obstacle->removal));
+        json_limit(json, obstacle->removal.limit);
+        json_measure(json, "value", obstacle->cure);
+        json_bool(json, "tied", obstacle->removal.tied);
+        json_end(json);
     }
-    line_end(line);
+    json_end(json);
 }
 
 void story_print_json(const struct inquiry *inquiry, const struct story *story) {
-    struct json_line line = line_begin(inquiry->session.vocab);
-    line_count(&line, "row", story->row);
-    line_count(&line, "candidates", story->candidates);
-    line_real(&line, "entropy", story->entropy);
-    line_array(&line, "stages");
+    struct json_writer json = json_begin(stdout, inquiry->page.texts);
+    json_uint(&json, "row", story->row);
+    json_uint(&json, "candidates", story->candidates);
+    json_measure(&json, "entropy", story->entropy);
+    json_array(&json, "stages");
     for (size_t i = 0; i < story->stage_count; i++)
-        print_stage(&line, &inquiry->session.recipe.settings, &story->stages[i]);
-    line_end(&line);
-    line_array(&line, "top");
+        print_stage(&json, &inquiry->session.recipe.settings, &story->stages[i]);
+    json_end(&json);
+    json_array(&json, "top");
     for (size_t i = 0; i < story->token_count; i++)
-        print_token(&line, NULL, &story->tokens[i]);
-    line_end(&line);
-    print_token(&line, "drawn", &story->drawn);
-    print_token(&line, "recorded", &story->recorded);
-    print_token(&line, "asked", &story->asked);
+        print_token(&json, NULL, &story->tokens[i]);
+    json_end(&json);
+    print_token(&json, "drawn", &story->drawn);
+    print_token(&json, "recorded", &story->recorded);
+    print_token(&json, "asked", &story->asked);
     if (story->asked.token != NO_TOKEN)
-        print_obstacles(&line, story);
-    line_end(&line);
+        print_obstacles(&json, story);
+    json_end(&json);
 }
