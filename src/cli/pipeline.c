@@ -1,11 +1,12 @@
 #include "cli/pipeline.h"
 
 #include "base/clock.h"
+#include "io/threads.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-/* So many rows go by before a thread is started: a short file is done sooner without. */
+/* Threads start after this many rows: a short file is faster without them. */
 #define ROWS_ALONE 4
 
 /* Results that may wait for an earlier one, for each thread. */
@@ -40,7 +41,7 @@ struct flow {
 struct worker {
     struct flow *flow;
     unsigned number;
-    pthread_t thread;
+    struct task task;
     struct slot slot;
 };
 
@@ -113,28 +114,28 @@ static bool do_row(struct worker *worker) {
     return status == INPUT_ROW;
 }
 
-static void *do_rows(void *worker) {
+static void do_rows(void *argument, unsigned thread) {
+    struct worker *worker = argument;
+    (void)thread;
     while (do_row(worker))
         continue;
-    slot_free(&((struct worker *)worker)->slot);
-    return NULL;
+    slot_free(&worker->slot);
 }
 
-/* A thread that cannot be started only leaves more rows to the others. */
-static void run_workers(struct flow *flow, struct worker *workers) {
-    unsigned started = 1;
+static void run_workers(struct flow *flow, struct worker *workers, struct thread_pool *pool) {
     bool more = true;
     workers[0].flow = flow;
     for (int row = 0; more && row < ROWS_ALONE; row++)
         more = do_row(&workers[0]);
-    for (; more && started < flow->pipeline->threads; started++) {
-        workers[started] = (struct worker){.flow = flow, .number = started};
-        if (pthread_create(&workers[started].thread, NULL, do_rows, &workers[started]) != 0)
-            break;
+    unsigned count = more ? flow->pipeline->threads : 1;
+    for (unsigned i = 1; i < count; i++) {
+        workers[i] = (struct worker){
+            .flow = flow, .number = i, .task = {.run = do_rows, .argument = &workers[i]}};
+        thread_pool_submit(pool, &workers[i].task);
     }
-    do_rows(&workers[0]);
-    while (--started > 0)
-        pthread_join(workers[started].thread, NULL);
+    do_rows(&workers[0], 0);
+    for (unsigned i = 1; i < count; i++)
+        thread_pool_wait(pool, &workers[i].task);
 }
 
 bool pipeline_run(const struct pipeline *pipeline, struct error *error) {
@@ -148,9 +149,11 @@ bool pipeline_run(const struct pipeline *pipeline, struct error *error) {
                         .room = PTHREAD_COND_INITIALIZER,
                         .error = error};
     struct worker *workers = calloc(pipeline->threads, sizeof *workers);
-    bool ok = (flow.entries && flow.results && workers) || fail_memory(error);
+    struct thread_pool *pool = thread_pool_new(pipeline->threads - 1, error);
+    bool ok = (flow.entries && flow.results && workers && pool) || fail_memory(error);
     if (ok)
-        run_workers(&flow, workers);
+        run_workers(&flow, workers, pool);
+    thread_pool_free(pool);
     free(flow.entries);
     free(flow.results);
     free(workers);

@@ -1,30 +1,30 @@
 #include "io/frames.h"
 
 #include "base/array.h"
+#include "io/threads.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
-/* A worker and a job each hold a frame, so these bound memory at 15 MiB. Threads start only for a
- * file with enough left in it to repay them. */
+/* Each thread and each job holds one frame, so these bound the memory at 16 MiB. Threads start only
+ * if enough of the file is left to be worth it. */
 enum { MAX_WORKERS = 5, SPARE_JOBS = 3, FRAMES_ALONE = 3, WORTH_THREADS = 2 << 20 };
 
 struct job {
+    struct task task;
+    struct frames *frames;
     struct marker marker;
     uint64_t offset;
     unsigned char *content;
     size_t capacity;
-    bool done, ok;
+    bool ok;
     struct error error;
 };
 
+/* One thread's buffers. */
 struct worker {
-    struct frames *frames;
-    pthread_t thread;
     ZSTD_DCtx *context;
     unsigned char *packed;
     size_t capacity;
@@ -33,15 +33,13 @@ struct worker {
 struct frames {
     struct source *packed;
     const struct file_device *file;
-    unsigned threads, started;
-    struct worker self, workers[MAX_WORKERS];
+    unsigned threads;
+    struct thread_pool *pool;               /* NULL until threads are worth starting */
+    struct worker workers[1 + MAX_WORKERS]; /* the first is the caller's */
     struct job jobs[MAX_WORKERS + SPARE_JOBS];
-    size_t depth;
-    uint64_t alone; /* frames decompressed before the threads started */
-    pthread_mutex_t lock;
-    pthread_cond_t work, finished;
-    uint64_t given, claimed, queued; /* counts of jobs; job n lies at n % depth */
-    bool closing;
+    size_t depth;           /* how many of them are used */
+    uint64_t alone;         /* frames decompressed before the threads started */
+    uint64_t given, queued; /* counts of jobs; job n lies at n % depth */
 };
 
 bool frame_fail(size_t code, struct error *error) {
@@ -72,48 +70,15 @@ static bool decompress(struct worker *worker, struct job *job, struct bytes pack
     return size == job->marker.content || fail(error, "the zstd data is damaged (a short frame)");
 }
 
-static bool fetch_and_decompress(struct worker *worker, struct job *job) {
+static void run_job(void *argument, unsigned thread) {
+    struct job *job = argument;
+    struct worker *worker = &job->frames->workers[thread];
     size_t got;
-    return array_reserve(&worker->packed, &worker->capacity, job->marker.packed, 1, &job->error) &&
-           file_read_at(worker->frames->file, worker->packed, job->marker.packed, job->offset, &got,
-                        &job->error) &&
-           decompress(worker, job, (struct bytes){worker->packed, got}, &job->error);
-}
-
-static void *work(void *argument) {
-    struct worker *worker = argument;
-    struct frames *frames = worker->frames;
-    pthread_mutex_lock(&frames->lock);
-    while (!frames->closing) {
-        if (frames->claimed == frames->queued) {
-            pthread_cond_wait(&frames->work, &frames->lock);
-            continue;
-        }
-        struct job *job = &frames->jobs[frames->claimed++ % frames->depth];
-        pthread_mutex_unlock(&frames->lock);
-        job->ok = fetch_and_decompress(worker, job);
-        pthread_mutex_lock(&frames->lock);
-        job->done = true;
-        pthread_cond_signal(&frames->finished);
-    }
-    pthread_mutex_unlock(&frames->lock);
-    return NULL;
-}
-
-/* Signals are left to the caller's threads. A thread that will not start costs only speed. */
-static void start_workers(struct frames *frames) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    frames->depth = frames->threads + SPARE_JOBS;
-    for (; frames->started < frames->threads; frames->started++) {
-        struct worker *worker = &frames->workers[frames->started];
-        worker->frames = frames;
-        if (pthread_create(&worker->thread, NULL, work, worker) != 0)
-            break;
-    }
-    frames->threads = 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    job->ok =
+        array_reserve(&worker->packed, &worker->capacity, job->marker.packed, 1, &job->error) &&
+        file_read_at(job->frames->file, worker->packed, job->marker.packed, job->offset, &got,
+                     &job->error) &&
+        decompress(worker, job, (struct bytes){worker->packed, got}, &job->error);
 }
 
 /* A marker that fails its check is only a skippable frame: the frame after it is still read. */
@@ -140,7 +105,8 @@ static bool lies_in_file(const struct frames *frames, const struct marker *marke
     return end <= (uint64_t)frames->file->size;
 }
 
-/* Whatever stops this is met again, in its turn, once the queue has drained. */
+/* An error only stops the queueing. It is reported when the queue is empty and it comes up again.
+ */
 static void enqueue(struct frames *frames) {
     struct marker marker;
     struct error later;
@@ -150,21 +116,17 @@ static void enqueue(struct frames *frames) {
         struct job *job = &frames->jobs[frames->queued % frames->depth];
         job->marker = marker;
         job->offset = source_offset(frames->packed) + sizeof marker;
-        job->done = false;
+        job->frames = frames;
+        job->task = (struct task){.run = run_job, .argument = job};
         source_seek(frames->packed, job->offset + marker.packed);
-        pthread_mutex_lock(&frames->lock);
+        thread_pool_submit(frames->pool, &job->task);
         frames->queued++;
-        pthread_mutex_unlock(&frames->lock);
-        pthread_cond_signal(&frames->work);
     }
 }
 
 static const struct job *dequeue(struct frames *frames) {
-    const struct job *job = &frames->jobs[frames->given++ % frames->depth];
-    pthread_mutex_lock(&frames->lock);
-    while (!job->done)
-        pthread_cond_wait(&frames->finished, &frames->lock);
-    pthread_mutex_unlock(&frames->lock);
+    struct job *job = &frames->jobs[frames->given++ % frames->depth];
+    thread_pool_wait(frames->pool, &job->task);
     return job;
 }
 
@@ -178,7 +140,7 @@ static bool next_alone(struct frames *frames, struct bytes *content, struct erro
         return true;
     source_take(frames->packed, sizeof job->marker);
     if (!source_peek(frames->packed, job->marker.packed, &packed, error) ||
-        !decompress(&frames->self, job, packed, error))
+        !decompress(frames->workers, job, packed, error))
         return false;
     source_take(frames->packed, job->marker.packed);
     frames->alone++;
@@ -188,10 +150,11 @@ static bool next_alone(struct frames *frames, struct bytes *content, struct erro
 
 bool frames_next(struct frames *frames, struct bytes *content, struct error *error) {
     *content = (struct bytes){0};
-    if (frames->threads && frames->alone >= FRAMES_ALONE &&
-        source_offset(frames->packed) + WORTH_THREADS < (uint64_t)frames->file->size)
-        start_workers(frames);
-    if (frames->started)
+    if (frames->threads && !frames->pool && frames->alone >= FRAMES_ALONE &&
+        source_offset(frames->packed) + WORTH_THREADS < (uint64_t)frames->file->size &&
+        !(frames->pool = thread_pool_new(frames->threads, error)))
+        return false;
+    if (frames->pool)
         enqueue(frames);
     if (frames->given == frames->queued)
         return next_alone(frames, content, error);
@@ -239,29 +202,19 @@ struct frames *frames_new(struct source *packed, const struct file_device *file,
     frames->file = file;
     if (file && threads > 1)
         frames->threads = threads < MAX_WORKERS ? threads : MAX_WORKERS;
-    pthread_mutex_init(&frames->lock, NULL);
-    pthread_cond_init(&frames->work, NULL);
-    pthread_cond_init(&frames->finished, NULL);
+    frames->depth = frames->threads + SPARE_JOBS;
     return frames;
 }
 
 void frames_free(struct frames *frames) {
     if (!frames)
         return;
-    pthread_mutex_lock(&frames->lock);
-    frames->closing = true;
-    pthread_cond_broadcast(&frames->work);
-    pthread_mutex_unlock(&frames->lock);
-    for (unsigned i = 0; i < frames->started; i++) {
-        pthread_join(frames->workers[i].thread, NULL);
+    thread_pool_free(frames->pool);
+    for (size_t i = 0; i < 1 + MAX_WORKERS; i++) {
         ZSTD_freeDCtx(frames->workers[i].context);
         free(frames->workers[i].packed);
     }
     for (size_t i = 0; i < MAX_WORKERS + SPARE_JOBS; i++)
         free(frames->jobs[i].content);
-    ZSTD_freeDCtx(frames->self.context);
-    pthread_cond_destroy(&frames->work);
-    pthread_cond_destroy(&frames->finished);
-    pthread_mutex_destroy(&frames->lock);
     free(frames);
 }

@@ -19,10 +19,10 @@ void frames_free(struct frames *frames);
  * next is not a marked frame. */
 bool frames_next(struct frames *frames, struct bytes *content, struct error *error);
 
-/* source_skip_frames. */
+/* Implements source_skip_frames. */
 bool frames_skip(struct frames *frames, uint64_t limit, uint64_t *done, struct error *error);
 
-/* Words one of libzstd's error codes. */
+/* Always fails, with a message for one of libzstd's error codes. */
 bool frame_fail(size_t code, struct error *error);
 
 #endif

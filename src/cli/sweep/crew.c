@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/interrupt.h"
 #include "engine/loan.h"
+#include "io/threads.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -39,7 +39,7 @@ struct lane {
     struct workspace *workspace;
     struct pool pool;
     struct shift *shift;
-    pthread_t thread;
+    struct task task;
     uint64_t busy;
     size_t failed; /* the least draw of a job that failed on this row, or SIZE_MAX */
     struct error problem;
@@ -51,6 +51,7 @@ struct crew {
     const struct plan *plan;
     struct context context;
     struct lane *lanes;
+    struct thread_pool *threads;
     bool has_engine;
 
     struct grid *grid;
@@ -190,13 +191,14 @@ static bool work(struct lane *lane, struct raw_row *raw) {
     return loaded;
 }
 
-static void *help(void *argument) {
+static void help(void *argument, unsigned thread) {
     struct lane *lane = argument;
     struct raw_row raw;
     uint64_t start = clock_ns();
-    work(lane, &raw);
-    lane->busy = clock_ns() - start;
-    return NULL;
+    lane->failed = SIZE_MAX;
+    if (lane->shift->next_job < job_count(lane->crew))
+        work(lane, &raw);
+    lane->busy = thread ? clock_ns() - start : 0;
 }
 
 /* A helper that cannot be had only leaves more jobs to the others. Returns how many started. */
@@ -207,8 +209,10 @@ static unsigned call_helpers(struct crew *crew, struct shift *shift) {
            count < worth) {
         struct lane *lane = &crew->lanes[count + 1];
         lane->shift = shift;
-        if (!equip(crew, lane, &lane->problem) || pthread_create(&lane->thread, NULL, help, lane))
+        if (!equip(crew, lane, &lane->problem))
             break;
+        lane->task = (struct task){.run = help, .argument = lane};
+        thread_pool_submit(crew->threads, &lane->task);
         count++;
     }
     return count;
@@ -221,8 +225,8 @@ static void run_shift(struct crew *crew, struct lane *lane, struct shift *shift)
     lane->shift = shift;
     bool loaded = work(lane, &raw);
     for (; helpers > 0; helpers--) {
-        const struct lane *helper = &crew->lanes[helpers];
-        pthread_join(helper->thread, NULL);
+        struct lane *helper = &crew->lanes[helpers];
+        thread_pool_wait(crew->threads, &helper->task);
         crew->session->timings.sample += shift->results ? helper->busy : 0;
         if (helper->failed < lane->failed) {
             lane->failed = helper->failed;
@@ -315,7 +319,8 @@ static bool hire(struct crew *crew, struct error *error) {
         return false;
     crew->solos = calloc(most_solos + 1, sizeof *crew->solos);
     crew->lanes = calloc(crew->session->threads, sizeof *crew->lanes);
-    if (!crew->solos || !crew->lanes)
+    crew->threads = thread_pool_new(crew->session->threads - 1, error);
+    if (!crew->solos || !crew->lanes || !crew->threads)
         return fail_memory(error);
     for (size_t i = 0; i < table_chain_count(table); i++)
         if (!in_grid(crew, i, recorded) && !add_solos(crew, i, &crew->context, error))
@@ -345,6 +350,7 @@ struct crew *crew_new(struct session *session, const struct plan *plan, struct e
 void crew_free(struct crew *crew) {
     if (!crew)
         return;
+    thread_pool_free(crew->threads);
     for (size_t i = 0; i < crew->solo_count; i++)
         sampler_free(crew->solos[i].sampler);
     for (unsigned i = 0; crew->lanes && i < crew->session->threads; i++) {
