@@ -38,6 +38,7 @@ struct header {
     bool compressed;
     uint32_t vocab_size;
     enum dtype dtype;
+    bool size_unknown; /* `vocab_size` only bounds the ids: any number of tokens may be unlisted */
     bool planes;
     bool tokens;       /* rows may come with recorded tokens */
     bool log_probs;    /* the rows are log-probabilities, so repeat penalties mislead */
