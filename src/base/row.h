@@ -17,6 +17,10 @@ struct top_list {
     double rest_low, rest_high;
     float recorded_logit; /* of a recorded token that is not listed, or NaN */
     bool shifted;         /* log-probabilities: the model's logits less an unknown constant */
+    /* The list and an unlisted recorded token hold more than all the mass, beyond what rounding
+     * explains. The values cannot be trusted, and nothing is known of the rest. */
+    bool overfull;
+    bool after_chain; /* the source says that its own sampler chain made these values */
 };
 
 struct row {

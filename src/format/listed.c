@@ -1,149 +1,189 @@
 #include "format/listed.h"
 
-#include "base/array.h"
-#include "base/number.h"
-#include "format/names.h"
+#include "base/hash.h"
+#include "format/slot.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-/* OpenAI writes this, or less, for a token too unlikely to have a figure. */
-#define NO_FIGURE (-9999.0)
-/* vLLM's return_tokens_as_token_ids. */
-#define ID_PREFIX "token_id:"
+/* A float32 log-softmax subtracts a logarithm of up to about 128, whose last place is 2^-17, and
+ * rounds the result. */
+#define F32_ABSOLUTE 0x1p-16
+#define F32_RELATIVE 0x1p-22
 
-enum { MAX_TEXT = 1024 };
-
-struct candidate {
-    struct piece text;
-    bool has_id, chosen;
-    uint64_t id;
-    double log_prob;
+struct entry {
+    float logit;
+    int32_t id;
 };
 
-void listed_start(struct listed *row, uint64_t number) {
-    row->tokens.count = 0;
-    row->chosen = NO_TOKEN;
-    row->number = number;
-}
+/* The parts of one block of the slot's memory. */
+struct list_memory {
+    struct top_list *list;
+    struct entry *entries;
+    int32_t *ids;
+    float *logits;
+    int32_t *seen; /* a hash set of ids, with NO_TOKEN in the free places */
+    size_t seen_size;
+};
 
-static bool find_listed(const struct listed *row, const struct candidate *token, uint32_t *id) {
-    for (size_t i = 0; i < row->tokens.count; i++) {
-        *id = row->tokens.at[i].id;
-        if (token->has_id ? *id == token->id : names_has(row->names, *id, token->text))
-            return true;
-    }
-    return false;
-}
-
-static bool add(struct listed *row, struct candidate token, struct error *error) {
-    uint32_t id;
-    if (isnan(token.log_prob))
-        return fail(error, "an entry's \"logprob\" or \"prob\" is not a valid number");
-    if (token.log_prob > 1e-3)
-        return fail(error, "%g is not a log-probability", token.log_prob);
-    if (!token.chosen || !find_listed(row, &token, &id)) {
-        id = (uint32_t)token.id;
-        if (row->tokens.count == MAX_VOCAB_SIZE)
-            return fail(error, "more than the limit of 2^24 tokens in a row");
-        if (!array_grow(&row->tokens, 1, error) ||
-            !(token.has_id ? names_learn(row->names, id, token.text, error)
-                           : names_invent(row->names, token.text, row->number, &id, error)))
-            return false;
-        float log_prob = token.log_prob <= NO_FIGURE ? -INFINITY : (float)token.log_prob;
-        row->tokens.at[row->tokens.count++] = (struct listed_token){id, log_prob, !token.has_id};
-    }
-    if (token.chosen)
-        row->chosen = (int32_t)id;
+static bool reserve(struct list_memory *memory, struct slot *slot, size_t count,
+                    struct error *error) {
+    for (memory->seen_size = 1; memory->seen_size <= 2 * count;)
+        memory->seen_size *= 2;
+    size_t seen_bytes = memory->seen_size * sizeof *memory->seen;
+    memory->list = slot_list_memory(
+        slot, sizeof *memory->list + 2 * count * sizeof *memory->entries + seen_bytes, error);
+    if (!memory->list)
+        return false;
+    memory->entries = (struct entry *)(memory->list + 1);
+    memory->ids = (int32_t *)(memory->entries + count);
+    memory->logits = (float *)(memory->ids + count);
+    memory->seen = (int32_t *)(memory->logits + count);
+    memset(memory->seen, 0xFF, seen_bytes);
     return true;
 }
 
-static struct candidate from_text(const char *text, const cJSON *log_prob, bool chosen) {
-    struct candidate token = {.text = {text, strlen(text)}, .chosen = chosen};
-    struct error ignored;
-    token.log_prob =
-        !log_prob || cJSON_IsNull(log_prob) ? -INFINITY : cJSON_GetNumberValue(log_prob);
-    token.has_id =
-        strncmp(text, ID_PREFIX, strlen(ID_PREFIX)) == 0 &&
-        parse_unsigned(text + strlen(ID_PREFIX), 0, MAX_VOCAB_SIZE - 1, &token.id, &ignored);
-    if (token.has_id)
-        token.text.length = 0;
-    return token;
-}
-
-bool listed_add_text(struct listed *row, const char *text, const cJSON *log_prob, bool chosen,
-                     struct error *error) {
-    return add(row, from_text(text, log_prob, chosen), error);
-}
-
-/* "token" is cut where a character is split, and "bytes" is not. */
-static bool add_item(struct listed *row, const cJSON *item, bool chosen, struct error *error) {
-    const char *text = cJSON_GetStringValue(json_get(item, "token"));
-    const cJSON *id = json_get(item, "id"), *prob = json_get(item, "prob");
-    const cJSON *bytes = json_items(item, "bytes");
-    if (!text)
-        return fail(error, "an entry has no \"token\"");
-    struct candidate token = from_text(text, json_get(item, "logprob"), chosen);
-    if (id && !(token.has_id = json_whole(id, MAX_VOCAB_SIZE - 1, &token.id)))
-        return fail(error, "an entry's \"id\" is not a whole number below 2^24");
-    if (prob)
-        token.log_prob = log(cJSON_GetNumberValue(prob));
-    row->after_chain |= prob != NULL;
-    char buffer[MAX_TEXT];
-    if (bytes)
-        token.text = (struct piece){buffer, 0};
-    for (const cJSON *byte = bytes; byte; byte = byte->next) {
-        uint64_t value;
-        if (token.text.length == MAX_TEXT || !json_whole(byte, 255, &value))
-            return fail(error, "an entry's \"bytes\" is not a list of up to %d bytes", MAX_TEXT);
-        buffer[token.text.length++] = (char)value;
+/* Where `id` is in the set, or would be. */
+static int32_t *find(const struct list_memory *memory, int32_t id) {
+    for (uint64_t at = draw_mix((uint32_t)id);; at++) {
+        int32_t *place = &memory->seen[at & (memory->seen_size - 1)];
+        if (*place == id || *place == NO_TOKEN)
+            return place;
     }
-    return add(row, token, error);
 }
 
-bool listed_add(struct listed *row, const cJSON *item, struct error *error) {
-    return add_item(row, item, false, error);
+static int by_rank(const void *first, const void *second) {
+    const struct entry *a = first, *b = second;
+    return a->logit > b->logit ? -1 : a->logit < b->logit ? 1 : (a->id > b->id) - (a->id < b->id);
 }
 
-bool listed_choose(struct listed *row, const cJSON *item, struct error *error) {
-    return add_item(row, item, true, error);
+/* Checks the finite entries and sorts them into `memory->list`. */
+static bool take_entries(const struct list_memory *memory, const struct top_list *given,
+                         uint32_t size, struct error *error) {
+    uint32_t count = 0;
+    bool sorted = true;
+    for (uint32_t i = 0; i < given->count; i++) {
+        struct entry entry = {given->logits[i], given->ids[i]};
+        if (entry.logit == -INFINITY)
+            continue;
+        if (entry.id < 0)
+            return fail(error, "the id %d is negative", entry.id);
+        if ((uint32_t)entry.id >= size)
+            return fail(error,
+                        "the id %d does not fit rows of %u logits; give the model's --vocab-size",
+                        entry.id, size);
+        if (!isfinite(entry.logit))
+            return fail(error, "token %d is %s", entry.id, isnan(entry.logit) ? "NaN" : "+inf");
+        int32_t *place = find(memory, entry.id);
+        if (*place == entry.id)
+            return fail(error, "token %d is listed twice", entry.id);
+        *place = entry.id;
+        sorted &= !count || by_rank(&memory->entries[count - 1], &entry) < 0;
+        memory->entries[count++] = entry;
+    }
+    if (!sorted)
+        qsort(memory->entries, count, sizeof *memory->entries, by_rank);
+    for (uint32_t i = 0; i < count; i++) {
+        memory->ids[i] = memory->entries[i].id;
+        memory->logits[i] = memory->entries[i].logit;
+    }
+    *memory->list = *given;
+    memory->list->count = count;
+    memory->list->ids = memory->ids;
+    memory->list->logits = memory->logits;
+    return true;
 }
 
-static double mass(const struct listed *row) {
-    double sum = 0;
-    for (size_t i = 0; i < row->tokens.count; i++)
-        sum += exp((double)row->tokens.at[i].log_prob);
-    return sum;
+/* Whether the entries of -inf name just the tokens that the finite ones leave out. */
+static bool lists_all(const struct list_memory *memory, const struct top_list *given,
+                      uint32_t size) {
+    uint32_t named = memory->list->count;
+    for (uint32_t i = 0; given->count >= size && i < given->count; i++) {
+        int32_t id = given->ids[i], *place = find(memory, id);
+        named += (uint32_t)id < size && *place != id;
+        *place = id;
+    }
+    return named == size;
 }
 
-uint32_t listed_whole_size(const struct listed *row) {
-    for (size_t i = 0; i < row->tokens.count; i++)
-        if (row->tokens.at[i].invented || row->tokens.at[i].id >= row->tokens.count)
-            return 0;
-    /* No server lists more than this unless asked for everything. */
-    return row->tokens.count > 20 && !row->after_chain && mass(row) > 0.999
-               ? (uint32_t)row->tokens.count
-               : 0;
-}
-
-bool listed_fill(const struct listed *row, struct slot *slot, struct error *error) {
+/* Makes the row's logits from the list, with -inf for every other token. */
+static float *spread(struct slot *slot, const struct top_list *list, struct error *error) {
     uint32_t size = slot->row.size;
     float *logits = slot_buffer(slot, DTYPE_F32, size, error);
     if (!logits)
-        return false;
+        return NULL;
     /* Doubling copies run at memcpy's speed, where a plain loop may not be vectorised. */
     logits[0] = -INFINITY;
     for (size_t done = 1; done < size; done *= 2)
         memcpy(logits + done, logits, (done < size - done ? done : size - done) * sizeof *logits);
-    for (size_t i = 0; i < row->tokens.count; i++) {
-        struct listed_token token = row->tokens.at[i];
-        if (token.id >= size)
-            return fail(error,
-                        "the id %u does not fit rows of %u logits; give the model's "
-                        "--vocab-size",
-                        token.id, size);
-        logits[token.id] = token.log_prob;
+    for (uint32_t i = 0; i < list->count; i++)
+        logits[list->ids[i]] = list->logits[i];
+    return logits;
+}
+
+/* For code that reads `row.logits` of a partial row, and not its list. */
+static bool pad(struct slot *slot, struct error *error) {
+    const struct top_list *list = slot->row.list;
+    float *logits = spread(slot, list, error);
+    if (logits && slot->row.recorded != NO_TOKEN && (!list->count || !isnan(list->recorded_logit)))
+        logits[slot->row.recorded] = list->count ? list->recorded_logit : 0;
+    return logits != NULL;
+}
+
+/* 1 if the rest has no bound. */
+static double missing_mass(const struct top_list *list) {
+    if (!list->count || list->rest_high == INFINITY)
+        return 1;
+    double origin = list->shifted ? 0 : list->logits[0], listed = 0;
+    for (uint32_t i = 0; i < list->count; i++)
+        listed += exp(list->logits[i] - origin);
+    return list->shifted ? fmax(0, 1 - listed) : 1 / (1 + listed * exp(origin - list->rest_high));
+}
+
+bool listed_fill(struct slot *slot, const struct top_list *given, int32_t recorded,
+                 struct error *error) {
+    struct row *row = &slot->row;
+    struct list_memory memory;
+    if (given->count > MAX_VOCAB_SIZE)
+        return fail(error, "more than the limit of 2^24 tokens in a row");
+    if (!reserve(&memory, slot, given->count, error) ||
+        !take_entries(&memory, given, row->size, error))
+        return false;
+    if (recorded != NO_TOKEN && (uint32_t)recorded >= row->size)
+        return fail(error,
+                    "its recorded token, %d, does not fit rows of %u logits; give the model's "
+                    "--vocab-size",
+                    recorded, row->size);
+    row->recorded = recorded;
+    if (recorded == NO_TOKEN || *find(&memory, recorded) == recorded)
+        memory.list->recorded_logit = NAN;
+    if (memory.list->recorded_logit == INFINITY)
+        return fail(error, "token %d is +inf", recorded);
+    row->list = lists_all(&memory, given, row->size) ? NULL : memory.list;
+    slot->missing_mass = row->list ? missing_mass(row->list) : 0;
+    return row->list ? pad(slot, error) : spread(slot, memory.list, error) != NULL;
+}
+
+static double error_of(float value, struct rounding rounding) {
+    double size = fabsf(value);
+    return fmax(rounding.absolute, rounding.relative * size) + F32_ABSOLUTE + F32_RELATIVE * size;
+}
+
+void listed_bound_rest(struct top_list *list, struct rounding rounding) {
+    double least = 0, most = 0, recorded = 0;
+    for (uint32_t i = 0; i < list->count; i++) {
+        float value = list->logits[i];
+        if (isfinite(value)) {
+            double error = error_of(value, rounding);
+            least += exp(value - error);
+            most += exp(value + error);
+        }
     }
-    slot->row.recorded = row->chosen;
-    slot->missing_mass = row->tokens.count < size ? fmax(0, 1 - mass(row)) : 0;
-    return true;
+    if (isfinite(list->recorded_logit))
+        recorded = exp(list->recorded_logit - error_of(list->recorded_logit, rounding));
+    list->shifted = true;
+    list->overfull = least + recorded > 1;
+    bool known = list->count && !list->overfull;
+    list->rest_low = known ? log(fmax(recorded, 1 - most)) : -INFINITY;
+    list->rest_high = known ? log(1 - least) : INFINITY;
 }

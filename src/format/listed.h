@@ -1,44 +1,27 @@
-/* A row that lists only some of its tokens, as servers send it. */
+/* Partial rows, for every format that has them: only the leading tokens are listed. */
 #ifndef FORMAT_LISTED_H
 #define FORMAT_LISTED_H
 
-#include "format/json.h"
-#include "format/reader.h"
+#include "format/input.h"
 
-struct listed_token {
-    uint32_t id;
-    float log_prob;
-    bool invented;
+/* Makes `given` the slot's row, whose `size` is set already. The arrays of `given` are copied, and
+ * may be in any order. Entries of -inf are dropped whatever their ids, so they may be padding. NaN,
+ * +inf, and an id that comes twice or lies outside the row are errors. `recorded` is a token or
+ * NO_TOKEN; it is never added to the list, and `given->recorded_logit` is ignored if it is listed.
+ * A list of every token makes a full row, whose `list` is NULL. */
+bool listed_fill(struct slot *slot, const struct top_list *given, int32_t recorded,
+                 struct error *error);
+
+/* How far a stored value may be from the true one: the greater of these two. */
+struct rounding {
+    double absolute;
+    double relative; /* to the value: 2^-8 for bf16, 2^-11 for f16 */
 };
 
-/* Start it zeroed but for `names`. */
-struct listed {
-    struct names *names;
-    struct {
-        struct listed_token *at;
-        size_t count, capacity;
-    } tokens;
-    int32_t chosen;
-    uint64_t number; /* of the row, from 1, through the whole stream */
-    bool after_chain;
-};
-
-void listed_start(struct listed *row, uint64_t number);
-
-/* `item` has "token" and "logprob" or "prob", and may have "id" and "bytes". */
-bool listed_add(struct listed *row, const cJSON *item, struct error *error);
-
-/* The older completions API: a text and its log-probability. */
-bool listed_add_text(struct listed *row, const char *text, const cJSON *log_prob, bool chosen,
-                     struct error *error);
-
-/* Like listed_add, for the token that the server chose, which may be in the list already. */
-bool listed_choose(struct listed *row, const cJSON *item, struct error *error);
-
-/* The size of the vocabulary if the row lists all of it, else 0. */
-uint32_t listed_whole_size(const struct listed *row);
-
-/* Fills the slot, with -inf for every token not listed. */
-bool listed_fill(const struct listed *row, struct slot *slot, struct error *error);
+/* For a list of log-probabilities, before listed_fill: sets `shifted`, `overfull` and the bounds
+ * on the rest, which is 1 less the listed mass. The errors of float32 arithmetic are always allowed
+ * for, so f32 values need only a zeroed `rounding`. `recorded_logit` must be NaN unless the
+ * recorded token is unlisted. */
+void listed_bound_rest(struct top_list *list, struct rounding rounding);
 
 #endif

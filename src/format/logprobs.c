@@ -2,9 +2,9 @@
  * many ways, but each is an object with a list "top_logprobs" or "top_probs". */
 #include "base/checked.h"
 #include "format/json_walk.h"
-#include "format/listed.h"
 #include "format/names.h"
 #include "format/server_flags.h"
+#include "format/server_row.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -24,7 +24,7 @@ struct level {
 struct logprobs {
     struct json_walk walk;
     struct level levels[JSON_MAX_DEPTH];
-    struct listed row;
+    struct server_row row;
     bool pending;     /* the first row, read to learn about the others */
     uint64_t entries; /* since an answer last ended */
     /* The older completions API has a map for each row, and arrays of the chosen tokens. */
@@ -93,7 +93,7 @@ static bool read_list(struct reader *reader, struct level *level, struct error *
         return true;
     enum json_event event;
     char byte;
-    listed_start(&self->row, ++reader->stream->listed_rows);
+    server_row_start(&self->row, ++reader->stream->listed_rows);
     level->has_list = true;
     if (!json_walk_next(&self->walk, &event, error))
         return false;
@@ -103,7 +103,7 @@ static bool read_list(struct reader *reader, struct level *level, struct error *
         cJSON *item = json_walk_value(&self->walk, error);
         bool entry = cJSON_IsString(json_get(item, "token"));
         bool ok =
-            item && (entry ? listed_add(&self->row, item, error) : add_map(self, item, error));
+            item && (entry ? server_row_add(&self->row, item, error) : add_map(self, item, error));
         if (entry)
             cJSON_Delete(item);
         if (!ok)
@@ -187,7 +187,7 @@ static bool on_close(struct reader *reader, bool *has_row, struct error *error) 
         self->log_prob = json_items(self->arrays, "token_logprobs");
     } else if (ok && level->has_list) {
         if (json_get(level->fields, "token"))
-            ok = listed_choose(&self->row, level->fields, error);
+            ok = server_row_choose(&self->row, level->fields, error);
         self->entries += *has_row = self->row.tokens.count;
     }
     cJSON_Delete(level->fields);
@@ -200,11 +200,12 @@ static bool next_map(struct reader *reader, bool *has_row, struct error *error) 
     struct logprobs *self = reader->state;
     const char *chosen = cJSON_GetStringValue(self->text);
     bool ok = true;
-    listed_start(&self->row, ++reader->stream->listed_rows);
+    server_row_start(&self->row, ++reader->stream->listed_rows);
     if ((*has_row = cJSON_IsObject(self->map))) {
         for (const cJSON *item = self->map->child; ok && item; item = item->next)
-            ok = listed_add_text(&self->row, item->string, item, false, error);
-        ok = ok && (!chosen || listed_add_text(&self->row, chosen, self->log_prob, true, error));
+            ok = server_row_add_text(&self->row, item->string, item, false, error);
+        ok =
+            ok && (!chosen || server_row_add_text(&self->row, chosen, self->log_prob, true, error));
     }
     self->text = self->text ? self->text->next : NULL;
     self->log_prob = self->log_prob ? self->log_prob->next : NULL;
@@ -247,11 +248,11 @@ static enum input_status find_row(struct reader *reader, struct error *error) {
     return INPUT_ROW;
 }
 
-static uint32_t choose_size(const struct reader *reader, const struct listed *row) {
+static uint32_t choose_size(const struct reader *reader, const struct server_row *row) {
     if (reader->options->vocab_size || reader->stream->vocab_size)
         return reader->options->vocab_size ? reader->options->vocab_size
                                            : reader->stream->vocab_size;
-    return listed_whole_size(row) ? listed_whole_size(row) : ASSUMED_SIZE;
+    return server_row_whole_size(row) ? server_row_whole_size(row) : ASSUMED_SIZE;
 }
 
 static bool open_logprobs(struct reader *reader, struct error *error) {
@@ -273,6 +274,7 @@ static bool open_logprobs(struct reader *reader, struct error *error) {
     self->pending = reader->serial = header->tokens = header->log_probs = true;
     header->vocab = names_vocab(stream->names);
     header->vocab_size = choose_size(reader, &self->row);
+    header->size_unknown = !reader->options->vocab_size && !server_row_whole_size(&self->row);
     header->invented_ids = self->row.tokens.count && self->row.tokens.at->invented;
     header->partial = self->row.tokens.count < header->vocab_size;
     if (self->row.after_chain)
@@ -289,7 +291,7 @@ static enum input_status next_logprobs(struct reader *reader, struct slot *slot,
     struct logprobs *self = reader->state;
     enum input_status status = self->pending ? INPUT_ROW : find_row(reader, error);
     self->pending = false;
-    return status != INPUT_ROW || listed_fill(&self->row, slot, error) ? status : INPUT_ERROR;
+    return status != INPUT_ROW || server_row_fill(&self->row, slot, error) ? status : INPUT_ERROR;
 }
 
 static void close_logprobs(struct reader *reader) {

@@ -1,5 +1,6 @@
-#include "format/reader.h"
+#include "format/slot.h"
 
+#include "base/array.h"
 #include "io/mapping.h"
 
 #include <inttypes.h>
@@ -16,6 +17,8 @@ enum { ROWS_UNCOPIED = 4, MOST_COPIED = 2 << 20 };
 struct slot_store {
     void *buffer;
     size_t capacity;
+    char *list_memory;
+    size_t list_capacity;
     struct mapping *mapping; /* if the row points into one */
     const void *mapped;
     size_t mapped_count;
@@ -51,6 +54,15 @@ void *slot_buffer(struct slot *slot, enum dtype dtype, uint32_t size, struct err
     slot->row.logits = slot->store->buffer;
     slot->row.dtype = dtype;
     return slot->store->buffer;
+}
+
+void *slot_list_memory(struct slot *slot, size_t count, struct error *error) {
+    if (!clear_store(slot, error) ||
+        !array_reserve(&slot->store->list_memory, &slot->store->list_capacity, count, 1, error))
+        return NULL;
+    slot->row.logits = NULL;
+    slot->row.dtype = DTYPE_F32;
+    return slot->store->list_memory;
 }
 
 enum input_status slot_copy(struct slot *slot, const float *logits, struct error *error) {
@@ -119,6 +131,7 @@ void slot_free(struct slot *slot) {
         mapping_release(slot->store->mapping);
         mapping_release(slot->store->retired);
         free(slot->store->buffer);
+        free(slot->store->list_memory);
         free(slot->store);
     }
     *slot = (struct slot){0};
