@@ -1,10 +1,12 @@
 #include "base/interrupt.h"
 #include "cli/help.h"
 #include "cli/report.h"
+#include "io/guard.h"
 
 #include <fcntl.h>
 #include <locale.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 static void note_interrupt(int number) {
@@ -32,6 +34,24 @@ static void hold_descriptors(void) {
             open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
+/* Notes the files that the command line names, before any output is opened. A command that is told
+ * where to write (pack -o, sweep --partial) does not use standard output unless it is named. */
+static bool guard_files(const struct arguments *arguments, bool reads_stdin, struct error *error) {
+    const struct flags *flags = &arguments->flags;
+    bool ok = !reads_stdin || guard_rows("-", error);
+    for (size_t i = 0; ok && i < arguments->files.count; i++)
+        ok = guard_rows(arguments->files.at[i], error);
+    for (size_t i = 0; ok && i < flags->count; i++) {
+        const struct flag *flag = &flags->at[i];
+        if (strcmp(flag->name, "settings") == 0)
+            ok = guard_input(flag->value, error);
+        else if (*flag->value == '@')
+            ok = guard_input(flag->value + 1, error);
+    }
+    return ok &&
+           (flags_get(flags, "output") || flags_get(flags, "partial") || guard_output("-", error));
+}
+
 static enum status run(const struct arguments *arguments, struct error *error) {
     const struct flags *flags = &arguments->flags;
     if (flags_get(flags, "help")) {
@@ -50,7 +70,8 @@ static enum status run(const struct arguments *arguments, struct error *error) {
                          "lists the options");
         return STATUS_ERROR;
     }
-    return arguments->command->run(arguments, error);
+    return guard_files(arguments, needs_stdin, error) ? arguments->command->run(arguments, error)
+                                                      : STATUS_ERROR;
 }
 
 int main(int argc, char **argv) {

@@ -7,14 +7,13 @@
 #include "format/id_list.h"
 #include "format/writer.h"
 #include "io/child.h"
+#include "io/guard.h"
 #include "sampler/ranking.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* Threads pay only on rows that take longer to sample than to hand over; and their backlog of
  * results must stay small. */
@@ -41,28 +40,27 @@ struct run {
     double missing_sum, missing_most;
 };
 
-/* `other` may be NULL, and "-" is standard input. */
-static bool is_same_file(const struct stat *file, const char *other) {
-    struct stat status;
-    return other &&
-           (strcmp(other, "-") == 0 ? fstat(STDIN_FILENO, &status) : stat(other, &status)) == 0 &&
-           status.st_dev == file->st_dev && status.st_ino == file->st_ino;
+/* The runner's own inputs, such as a prompt or a model, are known only as words of its command.
+ * That is a guess, so it protects them from the recording, but never stops a run by itself. */
+static void guard_runner_files(const char *command) {
+    struct words words = {0};
+    struct error ignored;
+    words_split(&words, command, &ignored);
+    for (size_t i = 0; i < words.count; i++) {
+        const char *word = words.at[i], *value = strchr(word, '=');
+        guard_input(value ? value + 1 : word + (*word == '<'), &ignored);
+    }
+    words_free(&words);
 }
 
 static bool check_recording_path(const struct arguments *arguments, struct error *error) {
-    const struct flags *flags = &arguments->flags;
-    const char *path = flags_get(flags, "record");
-    struct stat file;
+    const char *path = flags_get(&arguments->flags, "record");
+    const char *runner = flags_get(&arguments->flags, "exec");
     if (path && strcmp(path, "-") == 0)
         return fail(error, "--record: standard output has the tokens; name a file");
-    if (!path || stat(path, &file) != 0 || !S_ISREG(file.st_mode))
-        return true;
-    bool read = is_same_file(&file, "-") || is_same_file(&file, flags_get(flags, "vocab")) ||
-                is_same_file(&file, flags_get(flags, "recorded"));
-    for (size_t i = 0; i < arguments->files.count; i++)
-        read |= is_same_file(&file, arguments->files.at[i]);
-    return !read ||
-           fail(error, "--record: %s is also an input, and would be lost; name another file", path);
+    if (path && runner)
+        guard_runner_files(runner);
+    return true;
 }
 
 static bool read_flags(struct run *run, const struct flags *flags, struct error *error) {

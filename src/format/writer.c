@@ -129,7 +129,8 @@ struct writer *writer_open(const char *path, const struct header *header, enum w
                            struct error *error) {
     struct writer *writer = writer_new(header, mode, error);
     if (writer && ((writer->path = strdup(path)) || fail_memory(error)) &&
-        sink_open(&writer->sink, path, error) && write_header(writer, header, error) &&
+        (mode == WRITER_PACK ? sink_open_over_rows : sink_open)(&writer->sink, path, error) &&
+        write_header(writer, header, error) &&
         (mode == WRITER_PACK || sink_publish(&writer->sink, error)))
         return writer;
     error_prefix(error, "%s", path);

@@ -1,4 +1,5 @@
-/* An output file that appears by rename. "-", pipes and devices are written in place. */
+/* An output file, written under a temporary name and then renamed. A link goes on pointing at it.
+ * Pipes, devices and open descriptors ("-", /dev/stdout, /dev/fd/3) are written in place. */
 #ifndef IO_SINK_H
 #define IO_SINK_H
 
@@ -10,9 +11,14 @@ struct sink {
     int fd;
     char *path;      /* where it is to appear */
     char *temporary; /* where it is until then; NULL once it has, or if written in place */
+    bool replaces;   /* a file that is not empty is at `path` */
 };
 
+/* Refuses a file that is also an input or another output of this run (see io/guard.h). */
 bool sink_open(struct sink *sink, const char *path, struct error *error);
+
+/* The same, but it may replace a file of rows that the run reads. */
+bool sink_open_over_rows(struct sink *sink, const char *path, struct error *error);
 
 /* Gives the file its name. Writing may go on. */
 bool sink_publish(struct sink *sink, struct error *error);

@@ -1,6 +1,7 @@
 #include "io/source.h"
 
 #include "io/device.h"
+#include "io/guard.h"
 #include "io/sink.h"
 
 #include <errno.h>
@@ -44,14 +45,18 @@ static struct source *source_new(int fd, bool owned, const struct wait_hooks *ho
 
 struct source *source_open(const char *path, const struct wait_hooks *hooks, struct error *error) {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd >= 0)
+    if (fd < 0)
+        error_set(error, "%s", strerror(errno));
+    else if (guard_input_fd(fd, path, error))
         return source_new(fd, true, hooks, error);
-    error_set(error, "%s", strerror(errno));
+    else
+        close(fd);
     return NULL;
 }
 
 struct source *source_from_fd(int fd, const struct wait_hooks *hooks, struct error *error) {
-    return source_new(fd, false, hooks, error);
+    return fd != STDIN_FILENO || guard_input("-", error) ? source_new(fd, false, hooks, error)
+                                                         : NULL;
 }
 
 void source_close(struct source *source) {

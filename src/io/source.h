@@ -23,7 +23,8 @@ struct wait_hooks {
 struct source;
 struct mapping;
 
-/* `hooks` may be NULL. A descriptor that the caller gave is left open. */
+/* `hooks` may be NULL. A descriptor that the caller gave is left open. A file that is also an
+ * output of this run is refused (see io/guard.h). */
 struct source *source_open(const char *path, const struct wait_hooks *hooks, struct error *error);
 struct source *source_from_fd(int fd, const struct wait_hooks *hooks, struct error *error);
 void source_close(struct source *source);
