@@ -1,18 +1,15 @@
 #include "cli/session.h"
 
-#include "base/checked.h"
 #include "base/clock.h"
 #include "base/interrupt.h"
 #include "base/number.h"
 #include "cli/report.h"
-#include "cli/text.h"
 #include "format/id_list.h"
 #include "format/vocab.h"
 #include "io/child.h"
 #include "kernel/kernel.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -93,61 +90,7 @@ static bool read_flags(struct session *session, const struct flags *flags,
     return true;
 }
 
-static bool announce_run(const struct session *session, struct error *error) {
-    struct words words = {0};
-    const char *prompt = flags_get(&session->flags, "prompt-ids");
-    bool ok = (!prompt || (words_add(&words, error, "--prompt-ids") &&
-                           words_add(&words, error, "%s", prompt))) &&
-              recipe_words(&session->recipe, false, &words, error);
-    if (ok && !session->quiet) {
-        fputs("sample", stderr);
-        for (size_t i = 0; i < words.count; i++) {
-            fputc(' ', stderr);
-            text_shell(stderr, words.at[i]);
-        }
-        fputc('\n', stderr);
-    }
-    const struct engine *engine = session->recipe.settings.engine;
-    if (engine && engine->note && !session->quiet)
-        report("note: %s", engine->note);
-    const char *caveat =
-        engine && engine->caveat ? engine->caveat(&session->recipe.settings) : NULL;
-    if (caveat)
-        session_warn(session, "%s", caveat);
-    words_free(&words);
-    return ok;
-}
-
-static bool replay_flags(struct session *session, struct error *error) {
-    const struct header *header = session->header;
-    struct flags *flags = &session->flags;
-    if (!header->args)
-        return fail(
-            error, "--replay: the input has no recorded flags%s; give them yourself",
-            header->vocab ? " (of servers' answers, only an unstreamed /completion has them)" : "");
-    if (!arguments_parse_chain(flags, header->args, header->arg_count, error))
-        return fail_in(error, "--replay: the recorded flags");
-    for (size_t i = 0; i < flags->count; i++) {
-        enum param param = param_named(flags->at[i].name);
-        if ((param == PARAM_ALLOW || param == PARAM_BAN) && *flags->at[i].value == '@')
-            return fail(error, "--replay: the recorded flags may not name a file, as --%s %s does",
-                        flags->at[i].name, flags->at[i].value);
-    }
-    return true;
-}
-
-static bool make_recipe(struct session *session, const struct flags *flags, bool announce,
-                        struct error *error) {
-    bool replay = flags_get(flags, "replay");
-    if ((replay && !replay_flags(session, error)) || !flags_extend(&session->flags, flags, error))
-        return false;
-    if (!recipe_build(&session->recipe, &session->flags,
-                      session->header ? &session->header->stop : NULL, error))
-        return replay && fail_in(error, "with the flags that --replay brought");
-    return recipe_seed(&session->recipe, error) && (!announce || announce_run(session, error));
-}
-
-/* A runner that fails says more by its status than by the stream that it leaves. */
+/* If the runner's output is bad, `runner_ended` makes us report its exit status too. */
 static bool open_input(struct session *session, struct input_options *options,
                        struct error *error) {
     if (options->runner) {
@@ -190,50 +133,6 @@ static bool make_context(struct session *session, struct error *error) {
     return true;
 }
 
-/* Pasted lists of flags have these at their defaults, or beside the flag that leads them. */
-static bool warn_of_idle_flag(const struct session *session, const struct settings *settings) {
-    static const struct {
-        enum param follower, leader;
-    } pairs[] = {
-        {PARAM_REPEAT_LAST_N, PARAM_REPEAT_PENALTY},
-        {PARAM_DRY_BASE, PARAM_DRY_MULTIPLIER},
-        {PARAM_DRY_ALLOWED_LENGTH, PARAM_DRY_MULTIPLIER},
-        {PARAM_DRY_LAST_N, PARAM_DRY_MULTIPLIER},
-        {PARAM_XTC_THRESHOLD, PARAM_XTC_PROBABILITY},
-        {PARAM_MIROSTAT_ENT, PARAM_MIROSTAT},
-        {PARAM_MIROSTAT_LR, PARAM_MIROSTAT},
-        {PARAM_ADAPTIVE_DECAY, PARAM_ADAPTIVE_TARGET},
-        {PARAM_DYNATEMP_EXP, PARAM_DYNATEMP_RANGE},
-    };
-    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
-        const struct param_info *follower = param_info(pairs[i].follower);
-        bool acts =
-            follower->stage == STAGE_PENALTIES && settings_stage_on(settings, STAGE_PENALTIES);
-        if (settings_given(settings, pairs[i].follower) &&
-            settings->value[pairs[i].follower] != follower->initial &&
-            !settings_given(settings, pairs[i].leader) && !acts) {
-            session_warn(session, "--%s does nothing without --%s", follower->name,
-                         param_info(pairs[i].leader)->name);
-            return true;
-        }
-    }
-    return false;
-}
-
-bool session_warn_of_chain(const struct session *session, const struct settings *settings) {
-    bool signless = session->header->log_probs && settings_stage_on(settings, STAGE_PENALTIES) &&
-                    settings->value[PARAM_REPEAT_PENALTY] != 1;
-    bool breakerless = settings_stage_on(settings, STAGE_DRY) && !session->vocab &&
-                       !settings_given(settings, PARAM_DRY_BREAKER);
-    if (signless)
-        session_warn(session, "--repeat-penalty depends on the sign of a logit, and these rows are "
-                              "log-probabilities: the engine's tokens will differ");
-    if (breakerless)
-        session_warn(session, "DRY has no sequence breakers without --vocab; give it, or "
-                              "--dry-sequence-breaker none");
-    return warn_of_idle_flag(session, settings) || signless || breakerless;
-}
-
 bool session_open(struct session *session, const struct flags *flags, char *const *files,
                   size_t file_count, bool announce, struct error *error) {
     *session = (struct session){.end_row = UINT64_MAX,
@@ -248,10 +147,10 @@ bool session_open(struct session *session, const struct flags *flags, char *cons
     const char *vocab = flags_get(flags, "vocab");
     if (!timings_start(&session->timings, flags, error) ||
         !read_flags(session, flags, &options, error) ||
-        (!header_first && !make_recipe(session, flags, announce, error)) ||
+        (!header_first && !session_make_chain(session, flags, announce, error)) ||
         (vocab && !(session->own_vocab = vocab_load(vocab, error))) ||
         !open_input(session, &options, error) ||
-        (header_first && !make_recipe(session, flags, announce, error)) ||
+        (header_first && !session_make_chain(session, flags, announce, error)) ||
         !make_context(session, error))
         return false;
     session_warn_of_chain(session, &session->recipe.settings);
@@ -273,75 +172,4 @@ void session_close(struct session *session) {
 
 struct sampler *session_sampler(const struct session *session, struct error *error) {
     return sampler_new(&session->recipe.settings, &session->context, error);
-}
-
-bool session_blame(const struct slot *slot, struct error *error) {
-    return slot_intact(slot, error) &&
-           fail_in(error, "%s: row %" PRIu64, slot->file, slot->row.number);
-}
-
-static enum input_status read_row(struct session *session, struct slot *slot, struct error *error) {
-    if (interrupt_signal) {
-        error_set(error, "interrupted");
-        return INPUT_ERROR;
-    }
-    enum input_status status = input_next(session->input, slot, error);
-    session->runner_ended = status != INPUT_ROW && !interrupt_signal;
-    if (status == INPUT_ROW)
-        session->next_row = slot->row.number + 1;
-    return status;
-}
-
-static bool feed(const struct session *session, struct sampler *const *samplers, size_t count,
-                 const struct slot *slot, struct error *error) {
-    for (size_t i = 0; i < count; i++) {
-        struct choice choice;
-        if (samplers[i]->sequential &&
-            !samplers[i]->ops->next(samplers[i], &slot->row, false, &choice, error) &&
-            !session->keep_going)
-            return session_blame(slot, error);
-    }
-    return slot_intact(slot, error);
-}
-
-bool session_seek(struct session *session, struct sampler *const *samplers, size_t count,
-                  struct error *error) {
-    bool sequential = false;
-    for (size_t i = 0; i < count; i++)
-        sequential |= samplers[i]->sequential;
-    if (session->next_row >= session->first_row)
-        return true;
-    if (!sequential) {
-        session->next_row = session->first_row;
-        return input_skip_to(session->input, session->first_row, error);
-    }
-    struct slot slot = {0};
-    enum input_status status = INPUT_ROW;
-    while (session->next_row < session->first_row &&
-           (status = read_row(session, &slot, error)) == INPUT_ROW) {
-        if (!feed(session, samplers, count, &slot, error)) {
-            status = INPUT_ERROR;
-            break;
-        }
-    }
-    slot_free(&slot);
-    return status != INPUT_ERROR;
-}
-
-enum input_status session_next(struct session *session, struct slot *slot, struct error *error) {
-    const struct header *header = session->header;
-    const char *rows = flags_get(&session->flags, "rows");
-    bool none_yet =
-        session->next_row <= session->first_row || session->next_row == header->first_row;
-    enum input_status status =
-        session->next_row < session->end_row ? read_row(session, slot, error) : INPUT_END;
-    if (status != INPUT_END || !none_yet || !rows)
-        return status;
-    if (header->rows > 0)
-        error_set(error, "--rows %s: the input has rows %" PRIu64 " to %" PRIu64, rows,
-                  header->first_row, header->first_row + (uint64_t)header->rows - 1);
-    else
-        error_set(error, "--rows %s: the input has no such row; it %s", rows,
-                  session->end_row <= header->first_row ? "starts after them" : "ends before");
-    return INPUT_ERROR;
 }

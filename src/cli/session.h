@@ -34,6 +34,10 @@ bool session_open(struct session *session, const struct flags *flags, char *cons
                   size_t file_count, bool announce, struct error *error);
 void session_close(struct session *session);
 
+/* The step of session_open that fills `flags` and `recipe`. */
+bool session_make_chain(struct session *session, const struct flags *flags, bool announce,
+                        struct error *error);
+
 /* A sampler for the session's recipe. */
 struct sampler *session_sampler(const struct session *session, struct error *error);
 

@@ -1,0 +1,105 @@
+/* A session's chain: built from the flags and --replay, announced, and checked for likely slips. */
+#include "cli/session.h"
+
+#include "base/checked.h"
+#include "cli/report.h"
+#include "cli/text.h"
+
+static bool announce_run(const struct session *session, struct error *error) {
+    struct words words = {0};
+    const char *prompt = flags_get(&session->flags, "prompt-ids");
+    bool ok = (!prompt || (words_add(&words, error, "--prompt-ids") &&
+                           words_add(&words, error, "%s", prompt))) &&
+              recipe_words(&session->recipe, false, &words, error);
+    if (ok && !session->quiet) {
+        fputs("sample", stderr);
+        for (size_t i = 0; i < words.count; i++) {
+            fputc(' ', stderr);
+            text_shell(stderr, words.at[i]);
+        }
+        fputc('\n', stderr);
+    }
+    const struct engine *engine = session->recipe.settings.engine;
+    if (engine && engine->note && !session->quiet)
+        report("note: %s", engine->note);
+    const char *caveat =
+        engine && engine->caveat ? engine->caveat(&session->recipe.settings) : NULL;
+    if (caveat)
+        session_warn(session, "%s", caveat);
+    words_free(&words);
+    return ok;
+}
+
+static bool replay_flags(struct session *session, struct error *error) {
+    const struct header *header = session->header;
+    struct flags *flags = &session->flags;
+    if (!header->args)
+        return fail(
+            error, "--replay: the input has no recorded flags%s; give them yourself",
+            header->vocab ? " (of servers' answers, only an unstreamed /completion has them)" : "");
+    if (!arguments_parse_chain(flags, header->args, header->arg_count, error))
+        return fail_in(error, "--replay: the recorded flags");
+    for (size_t i = 0; i < flags->count; i++) {
+        enum param param = param_named(flags->at[i].name);
+        if ((param == PARAM_ALLOW || param == PARAM_BAN) && *flags->at[i].value == '@')
+            return fail(error, "--replay: the recorded flags may not name a file, as --%s %s does",
+                        flags->at[i].name, flags->at[i].value);
+    }
+    return true;
+}
+
+bool session_make_chain(struct session *session, const struct flags *flags, bool announce,
+                        struct error *error) {
+    bool replay = flags_get(flags, "replay");
+    if ((replay && !replay_flags(session, error)) || !flags_extend(&session->flags, flags, error))
+        return false;
+    if (!recipe_build(&session->recipe, &session->flags,
+                      session->header ? &session->header->stop : NULL, error))
+        return replay && fail_in(error, "with the flags that --replay brought");
+    return recipe_seed(&session->recipe, error) && (!announce || announce_run(session, error));
+}
+
+/* Warns of a flag that has no effect without another. Pasted commands often list both, or give the
+ * default value, and those get no warning. */
+static bool warn_of_idle_flag(const struct session *session, const struct settings *settings) {
+    static const struct {
+        enum param detail, main_flag;
+    } pairs[] = {
+        {PARAM_REPEAT_LAST_N, PARAM_REPEAT_PENALTY},
+        {PARAM_DRY_BASE, PARAM_DRY_MULTIPLIER},
+        {PARAM_DRY_ALLOWED_LENGTH, PARAM_DRY_MULTIPLIER},
+        {PARAM_DRY_LAST_N, PARAM_DRY_MULTIPLIER},
+        {PARAM_XTC_THRESHOLD, PARAM_XTC_PROBABILITY},
+        {PARAM_MIROSTAT_ENT, PARAM_MIROSTAT},
+        {PARAM_MIROSTAT_LR, PARAM_MIROSTAT},
+        {PARAM_ADAPTIVE_DECAY, PARAM_ADAPTIVE_TARGET},
+        {PARAM_DYNATEMP_EXP, PARAM_DYNATEMP_RANGE},
+    };
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        const struct param_info *detail = param_info(pairs[i].detail);
+        bool acts =
+            detail->stage == STAGE_PENALTIES && settings_stage_on(settings, STAGE_PENALTIES);
+        if (settings_given(settings, pairs[i].detail) &&
+            settings->value[pairs[i].detail] != detail->initial &&
+            !settings_given(settings, pairs[i].main_flag) && !acts) {
+            session_warn(session, "--%s does nothing without --%s", detail->name,
+                         param_info(pairs[i].main_flag)->name);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool session_warn_of_chain(const struct session *session, const struct settings *settings) {
+    bool lacks_signs = session->header->log_probs && settings_stage_on(settings, STAGE_PENALTIES) &&
+                       settings->value[PARAM_REPEAT_PENALTY] != 1;
+    bool lacks_breakers = settings_stage_on(settings, STAGE_DRY) && !session->vocab &&
+                          !settings_given(settings, PARAM_DRY_BREAKER);
+    if (lacks_signs)
+        session_warn(session, "--repeat-penalty depends on the sign of a logit, and these rows are "
+                              "log-probabilities: the engine's tokens will differ");
+    if (lacks_breakers)
+        session_warn(session, "DRY has no sequence breakers without --vocab; give it, or "
+                              "--dry-sequence-breaker none");
+    return warn_of_idle_flag(session, settings) || lacks_signs || lacks_breakers;
+}

@@ -1,0 +1,77 @@
+/* Reads the rows of a session that --rows asks for. */
+#include "cli/session.h"
+
+#include "base/interrupt.h"
+
+#include <inttypes.h>
+
+bool session_blame(const struct slot *slot, struct error *error) {
+    return slot_intact(slot, error) &&
+           fail_in(error, "%s: row %" PRIu64, slot->file, slot->row.number);
+}
+
+static enum input_status read_row(struct session *session, struct slot *slot, struct error *error) {
+    if (interrupt_signal) {
+        error_set(error, "interrupted");
+        return INPUT_ERROR;
+    }
+    enum input_status status = input_next(session->input, slot, error);
+    session->runner_ended = status != INPUT_ROW && !interrupt_signal;
+    if (status == INPUT_ROW)
+        session->next_row = slot->row.number + 1;
+    return status;
+}
+
+static bool feed(const struct session *session, struct sampler *const *samplers, size_t count,
+                 const struct slot *slot, struct error *error) {
+    for (size_t i = 0; i < count; i++) {
+        struct choice choice;
+        if (samplers[i]->sequential &&
+            !samplers[i]->ops->next(samplers[i], &slot->row, false, &choice, error) &&
+            !session->keep_going)
+            return session_blame(slot, error);
+    }
+    return slot_intact(slot, error);
+}
+
+bool session_seek(struct session *session, struct sampler *const *samplers, size_t count,
+                  struct error *error) {
+    bool sequential = false;
+    for (size_t i = 0; i < count; i++)
+        sequential |= samplers[i]->sequential;
+    if (session->next_row >= session->first_row)
+        return true;
+    if (!sequential) {
+        session->next_row = session->first_row;
+        return input_skip_to(session->input, session->first_row, error);
+    }
+    struct slot slot = {0};
+    enum input_status status = INPUT_ROW;
+    while (session->next_row < session->first_row &&
+           (status = read_row(session, &slot, error)) == INPUT_ROW) {
+        if (!feed(session, samplers, count, &slot, error)) {
+            status = INPUT_ERROR;
+            break;
+        }
+    }
+    slot_free(&slot);
+    return status != INPUT_ERROR;
+}
+
+enum input_status session_next(struct session *session, struct slot *slot, struct error *error) {
+    const struct header *header = session->header;
+    const char *rows = flags_get(&session->flags, "rows");
+    bool none_yet =
+        session->next_row <= session->first_row || session->next_row == header->first_row;
+    enum input_status status =
+        session->next_row < session->end_row ? read_row(session, slot, error) : INPUT_END;
+    if (status != INPUT_END || !none_yet || !rows)
+        return status;
+    if (header->rows > 0)
+        error_set(error, "--rows %s: the input has rows %" PRIu64 " to %" PRIu64, rows,
+                  header->first_row, header->first_row + (uint64_t)header->rows - 1);
+    else
+        error_set(error, "--rows %s: the input has no such row; it %s", rows,
+                  session->end_row <= header->first_row ? "starts after them" : "ends before");
+    return INPUT_ERROR;
+}
