@@ -3,7 +3,7 @@
 #define CLI_CHECK_AUDIT_H
 
 #include "cli/analysis/inquiry.h"
-#include "cli/check/evidence.h"
+#include "cli/check/e_process.h"
 #include "cli/check/infer.h"
 
 /* A p-value below this is a difference. */
@@ -26,7 +26,7 @@ struct audit {
     uint64_t tokens, unrecorded, unlisted, impossible, mismatches;
     uint64_t removed_by[STAGE_COUNT + 1]; /* the last counts logits of -inf */
     struct mismatch mismatch;
-    struct evidence evidence;
+    struct e_process process;
     struct inference inference;
     struct aligned_table listing;
 };

@@ -5,40 +5,39 @@
 #include <math.h>
 
 bool audit_failed(const struct audit *audit) {
-    return audit->impossible || audit->mismatches || audit->evidence.log_peak > -log(LEVEL);
+    return audit->impossible || audit->mismatches || audit->process.max_log_e > -log(LEVEL);
 }
 
 /* The last token whose absence is tested is top-p's, if that is on. Later cuts would dilute it. */
-static bool score_side(const struct audit *audit, const struct subject *subject,
-                       struct scores *scores, struct error *error) {
-    struct sampler *sampler = subject->sampler;
+static bool score_side(const struct audit *audit, const struct probe *probe, struct scores *scores,
+                       struct error *error) {
+    struct sampler *sampler = probe->sampler;
     size_t top_p = step_of(sampler, STAGE_TOP_P);
     size_t steps = top_p < sampler->step_count ? top_p + 1 : top_p;
-    struct ranking *kept = subject_kept(subject, steps, error);
+    struct ranking *kept = probe_kept(probe, steps, error);
     if (!kept)
         return false;
-    int32_t last = evidence_last_token(kept);
+    int32_t last = e_process_last_token(kept);
     if (steps < sampler->step_count) {
-        kept =
-            subject->own ? chain_resume(sampler, subject->row, steps, sampler->step_count) : NULL;
-        if (!kept && !(kept = subject_kept(subject, sampler->step_count, error)))
+        kept = probe->own ? chain_resume(sampler, probe->row, steps, sampler->step_count) : NULL;
+        if (!kept && !(kept = probe_kept(probe, sampler->step_count, error)))
             return false;
     }
-    *scores = evidence_scores(&audit->evidence, kept, last, subject->row->recorded);
+    *scores = e_process_scores(&audit->process, kept, last, probe->row->recorded);
     return true;
 }
 
 /* The engine's XTC coin is not known, so both of its sides are scored. */
-static bool score(const struct audit *audit, const struct subject *subject, struct scores *scores,
+static bool score(const struct audit *audit, const struct probe *probe, struct scores *scores,
                   struct error *error) {
     if (audit->tests == TEST_XTC)
-        return score_side(audit, subject, scores, error);
-    double *xtc = &subject->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
+        return score_side(audit, probe, scores, error);
+    double *xtc = &probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
     struct scores sides[2];
     bool ok = true;
-    for (int strikes = 0; ok && strikes < 2; strikes++) {
-        *xtc = strikes;
-        ok = score_side(audit, subject, &sides[strikes], error);
+    for (int applied = 0; ok && applied < 2; applied++) {
+        *xtc = applied;
+        ok = score_side(audit, probe, &sides[applied], error);
     }
     *xtc = chance;
     if (ok)
@@ -46,12 +45,11 @@ static bool score(const struct audit *audit, const struct subject *subject, stru
     return ok;
 }
 
-static bool note_impossible(struct audit *audit, const struct subject *subject,
-                            struct error *error) {
-    double *xtc = &subject->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
+static bool note_impossible(struct audit *audit, const struct probe *probe, struct error *error) {
+    double *xtc = &probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
     struct removal removal;
     *xtc = floor(chance); /* XTC is to blame only if it always strikes */
-    bool traced = trace_removal(subject, subject->row->recorded, &removal, error);
+    bool traced = trace_removal(probe, probe->row->recorded, &removal, error);
     *xtc = chance;
     if (!traced)
         return false;
@@ -59,21 +57,21 @@ static bool note_impossible(struct audit *audit, const struct subject *subject,
     if (audit->impossible++ >= audit->most_listed)
         return true;
     if (audit->inquiry.json)
-        audit_list_json(audit, subject->row, &removal);
+        audit_list_json(audit, probe->row, &removal);
     else
-        audit_list(audit, subject->row, &removal);
+        audit_list(audit, probe->row, &removal);
     return true;
 }
 
-static bool examine(struct audit *audit, const struct subject *subject, double *p,
+static bool examine(struct audit *audit, const struct probe *probe, double *p,
                     struct error *error) {
     struct scores scores;
-    if (!score(audit, subject, &scores, error) ||
-        (scores.p == 0 && !note_impossible(audit, subject, error)) ||
-        (audit->infers && !inference_add(&audit->inference, subject, error)))
+    if (!score(audit, probe, &scores, error) ||
+        (scores.p == 0 && !note_impossible(audit, probe, error)) ||
+        (audit->infers && !inference_add(&audit->inference, probe, error)))
         return false;
     if (scores.p > 0)
-        evidence_add(&audit->evidence, &scores, subject->row->recorded, audit->tests);
+        e_process_add(&audit->process, &scores, probe->row->recorded, audit->tests);
     audit->tokens++;
     *p = scores.p;
     return true;
@@ -91,13 +89,12 @@ static double margin_of(const struct recipe *recipe, const struct mismatch *mism
 
 /* `p` is the recorded token's. A sampler that is not sequential can be asked twice, which saves
  * its detail for the one row that needs it. */
-static bool compare(struct audit *audit, const struct subject *subject, double p,
-                    struct error *error) {
-    struct sampler *sampler = subject->sampler;
-    const struct row *row = subject->row;
+static bool compare(struct audit *audit, const struct probe *probe, double p, struct error *error) {
+    struct sampler *sampler = probe->sampler;
+    const struct row *row = probe->row;
     bool first = audit->mismatches == 0;
     if (first && audit->tests > TEST_XTC) {
-        struct ranking *kept = subject_kept(subject, sampler->step_count, error);
+        struct ranking *kept = probe_kept(probe, sampler->step_count, error);
         p = kept ? exp(ranking_log_p(kept, row->recorded)) : 0;
     }
     struct choice choice;
@@ -116,7 +113,7 @@ static bool check_row(void *context, const struct slot *slot, struct error *erro
     struct audit *audit = context;
     struct recipe *recipe = &audit->inquiry.session.recipe;
     struct sampler *sampler = audit->inquiry.sampler;
-    struct subject subject = subject_of(sampler, recipe, &slot->row);
+    struct probe probe = probe_of(sampler, recipe, &slot->row);
     struct choice unused;
     double p;
     /* Given that a token is listed, it follows the softmax over those that are. */
@@ -126,12 +123,12 @@ static bool check_row(void *context, const struct slot *slot, struct error *erro
         ++*(unrecorded ? &audit->unrecorded : &audit->unlisted);
         return sampler->ops->next(sampler, &slot->row, false, &unused, error);
     }
-    if (!examine(audit, &subject, &p, error)) {
+    if (!examine(audit, &probe, &p, error)) {
         pass_bad_row(sampler, &slot->row);
         return false;
     }
     if (audit->seeded)
-        return compare(audit, &subject, p, error);
+        return compare(audit, &probe, p, error);
     return !settings_use_history(&recipe->settings) ||
            sampler->ops->next(sampler, &slot->row, false, &unused, error);
 }

@@ -34,25 +34,25 @@ void inference_init(struct inference *inference, const struct sampler *sampler,
         if (stage <= STAGE_DRY && step == inference->patching_steps)
             inference->patching_steps++;
         else if (stage <= STAGE_DRY)
-            inference->spoiler = "penalties after other stages";
+            inference->no_fit_reason = "penalties after other stages";
         else if (stage == STAGE_TYPICAL || stage == STAGE_XTC || stage == STAGE_ADAPTIVE)
-            inference->spoiler = stage_name(stage);
+            inference->no_fit_reason = stage_name(stage);
         else if (stage == STAGE_TEMPERATURE && settings->value[PARAM_DYNATEMP_RANGE] > 0)
-            inference->spoiler = "a dynamic temperature";
+            inference->no_fit_reason = "a dynamic temperature";
         inference->other_cuts |= stage == STAGE_TOP_N_SIGMA || stage == STAGE_EPSILON ||
                                  stage == STAGE_ETA || stage == STAGE_MIROSTAT;
     }
 }
 
 /* Returns the input of the last of the stages. */
-static struct ranking *add_to_fits(struct inference *inference, const struct subject *subject,
+static struct ranking *add_to_fits(struct inference *inference, const struct probe *probe,
                                    struct error *error) {
-    int32_t token = subject->row->recorded;
+    int32_t token = probe->row->recorded;
     struct ranking *input = NULL;
     for (size_t i = 0; i < FITTED_STAGES; i++) {
         struct fit *fit = &inference->fits[i];
         if ((i == 0 || fit->steps_before != fit[-1].steps_before) &&
-            !(input = subject_kept(subject, fit->steps_before, error)))
+            !(input = probe_kept(probe, fit->steps_before, error)))
             return NULL;
         if (ranking_logit(input, token) == -INFINITY)
             continue;
@@ -61,56 +61,56 @@ static struct ranking *add_to_fits(struct inference *inference, const struct sub
                                                   : limit.value > fit->limit.value;
         if (looser || fit->limit.param == PARAM_COUNT) {
             fit->limit = limit;
-            fit->row = subject->row->number;
+            fit->row = probe->row->number;
         }
     }
     return input;
 }
 
-bool inference_add(struct inference *inference, const struct subject *subject,
-                   struct error *error) {
+bool inference_add(struct inference *inference, const struct probe *probe, struct error *error) {
     uint32_t kept = UINT32_MAX;
     if (inference->other_cuts) {
-        struct ranking *final = subject_kept(subject, subject->sampler->step_count, error);
+        struct ranking *final = probe_kept(probe, probe->sampler->step_count, error);
         if (!final)
             return false;
         kept = ranking_count(final);
     }
-    struct ranking *uncut = add_to_fits(inference, subject, error);
-    if (!uncut || inference->spoiler)
+    struct ranking *uncut = add_to_fits(inference, probe, error);
+    if (!uncut || inference->no_fit_reason)
         return uncut;
     if (inference->fits[FITTED_STAGES - 1].steps_before != inference->patching_steps)
-        uncut = subject_kept(subject, inference->patching_steps, error);
-    if (uncut && ranking_logit(uncut, subject->row->recorded) > -INFINITY)
-        thermometer_add(&inference->thermometer, uncut, subject->row->recorded, kept);
+        uncut = probe_kept(probe, inference->patching_steps, error);
+    if (uncut && ranking_logit(uncut, probe->row->recorded) > -INFINITY)
+        temperature_fit_add(&inference->temperature, uncut, probe->row->recorded, kept);
     return uncut;
 }
 
-static bool always_the_top(const struct thermometer *thermometer) {
-    return thermometer->rows > 0 && thermometer->top_rows == thermometer->rows;
+static bool always_the_top(const struct temperature_fit *fit) {
+    return fit->rows > 0 && fit->top_rows == fit->rows;
 }
 
-static struct phrase interval_phrase(struct reading reading) {
-    if (isinf(reading.high))
-        return reading.low > 0 ? phrase_of("above %.3g, with 95%% confidence", reading.low)
-                               : phrase_of("but too few rows bear on it");
-    if (reading.low == 0)
-        return phrase_of("below %.3g, with 95%% confidence", reading.high);
-    return phrase_of("%.3g to %.3g, with 95%% confidence", reading.low, reading.high);
+static struct phrase interval_phrase(struct temperature_estimate estimate) {
+    if (isinf(estimate.high))
+        return estimate.low > 0 ? phrase_of("above %.3g, with 95%% confidence", estimate.low)
+                                : phrase_of("but too few rows bear on it");
+    if (estimate.low == 0)
+        return phrase_of("below %.3g, with 95%% confidence", estimate.high);
+    return phrase_of("%.3g to %.3g, with 95%% confidence", estimate.low, estimate.high);
 }
 
 static void add_temperature(const struct inference *inference, struct aligned_table *table) {
-    struct reading reading = thermometer_read(&inference->thermometer);
-    if (always_the_top(&inference->thermometer)) {
+    struct temperature_estimate estimate = temperature_fit_read(&inference->temperature);
+    if (always_the_top(&inference->temperature)) {
         aligned_add(table, "--temp 0");
         aligned_add(table, "every token is the top of its row");
-    } else if (isnan(reading.estimate)) {
+    } else if (isnan(estimate.value)) {
         aligned_add(table, "--temp ?");
-        aligned_add(table, inference->spoiler ? "no estimate with %s" : "%s",
-                    inference->spoiler ? inference->spoiler : "too few rows bear on it");
+        aligned_add(table, inference->no_fit_reason ? "no estimate with %s" : "%s",
+                    inference->no_fit_reason ? inference->no_fit_reason
+                                             : "too few rows bear on it");
     } else {
-        aligned_add(table, "--temp %.3g", reading.estimate);
-        aligned_add(table, "%s", interval_phrase(reading).text);
+        aligned_add(table, "--temp %.3g", estimate.value);
+        aligned_add(table, "%s", interval_phrase(estimate).text);
     }
 }
 
@@ -128,13 +128,13 @@ void inference_print(const struct inference *inference, struct page *page) {
 }
 
 void inference_print_json(const struct inference *inference, struct json_writer *json) {
-    struct reading reading = thermometer_read(&inference->thermometer);
+    struct temperature_estimate estimate = temperature_fit_read(&inference->temperature);
     json_object(json, "inferred");
     json_object(json, "temperature");
-    json_measure(json, "estimate", always_the_top(&inference->thermometer) ? 0 : reading.estimate);
-    json_measure(json, "low", reading.low);
-    json_measure(json, "high", reading.high);
-    json_uint(json, "rows", inference->thermometer.used_rows);
+    json_measure(json, "estimate", always_the_top(&inference->temperature) ? 0 : estimate.value);
+    json_measure(json, "low", estimate.low);
+    json_measure(json, "high", estimate.high);
+    json_uint(json, "rows", inference->temperature.used_rows);
     json_end(json);
     for (const struct fit *fit = inference->fits; fit < inference->fits + FITTED_STAGES; fit++) {
         if (fit->limit.param == PARAM_COUNT) {

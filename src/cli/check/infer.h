@@ -2,8 +2,8 @@
 #ifndef CLI_CHECK_INFER_H
 #define CLI_CHECK_INFER_H
 
-#include "cli/analysis/trace.h"
-#include "cli/check/thermometer.h"
+#include "cli/analysis/probe.h"
+#include "cli/check/temperature_fit.h"
 
 enum { FITTED_STAGES = 3 };
 
@@ -17,15 +17,15 @@ struct fit {
 
 struct inference {
     struct fit fits[FITTED_STAGES];
-    struct thermometer thermometer;
+    struct temperature_fit temperature;
     size_t patching_steps; /* the first steps, which change logits and cut nothing */
     bool other_cuts;       /* the chain cuts by something that the thermometer does not follow */
-    const char *spoiler;   /* what in the chain rules out an estimate of temperature, or NULL */
+    const char *no_fit_reason; /* what in the chain rules out an estimate of temperature, or NULL */
 };
 
 void inference_init(struct inference *inference, const struct sampler *sampler,
                     const struct settings *settings);
-bool inference_add(struct inference *inference, const struct subject *subject, struct error *error);
+bool inference_add(struct inference *inference, const struct probe *probe, struct error *error);
 
 void inference_print(const struct inference *inference, struct page *page);
 void inference_print_json(const struct inference *inference, struct json_writer *json);

@@ -5,10 +5,10 @@
 #include <math.h>
 
 /* A p-value below this passes, but is worth more rows. */
-#define DOUBT 0.02
+#define WEAK_LEVEL 0.02
 
 /* Of a p-value that is printed as a number. */
-#define MOST_LOG_PEAK (99 * M_LN10)
+#define MOST_LOG_E (99 * M_LN10)
 
 #define FAR_TOO_UNLIKELY                                                                           \
     "some tokens are far too unlikely: a wrong id, or a much higher temperature"
@@ -22,9 +22,9 @@ static const struct {
     [TEST_TOP] = {"top token", false,
                   "the top token comes too often: a lower temperature, or a tighter cut",
                   "the top token comes too seldom: a higher temperature, or XTC"},
-    [TEST_DEPTH] = {"mean place by rank", true,
-                    "unlikely tokens come too often: a higher temperature",
-                    "likely tokens come too often: a lower temperature, or a tighter cut"},
+    [TEST_RANK] = {"mean place by rank", true,
+                   "unlikely tokens come too often: a higher temperature",
+                   "likely tokens come too often: a lower temperature, or a tighter cut"},
     [TEST_TAIL] = {"last 2% of the mass", false, "the tail comes too often: a higher temperature",
                    "the tail comes too seldom: a tighter cut, or a temperature below 1 before it"},
     [TEST_FAR_TAIL] = {"last 0.01% of it", false, FAR_TOO_UNLIKELY, FAR_TOO_UNLIKELY},
@@ -55,29 +55,29 @@ void audit_list(struct audit *audit, const struct row *row, const struct removal
     aligned_add(&audit->listing, "%" PRIu64, row->number);
     aligned_token(&audit->listing, row->recorded);
     aligned_add(&audit->listing, "%s%s",
-                spoken_name(&audit->inquiry.session.recipe.settings, removal_name(removal)),
+                display_name(&audit->inquiry.session.recipe.settings, removal_name(removal)),
                 removal->tied ? ", in a tie" : "");
     aligned_add(&audit->listing, "%s", limit_phrase(removal->limit).text);
 }
 
-static struct phrase p_phrase(double log_peak) {
-    return log_peak < MOST_LOG_PEAK ? phrase_of("%.2g", exp(-log_peak)) : phrase_of("<1e-99");
+static struct phrase p_phrase(double max_log_e) {
+    return max_log_e < MOST_LOG_E ? phrase_of("%.2g", exp(-max_log_e)) : phrase_of("<1e-99");
 }
 
 static void print_tests(struct audit *audit) {
-    const struct evidence *evidence = &audit->evidence;
+    const struct e_process *process = &audit->process;
     struct aligned_table table;
     aligned_begin(&table, &audit->inquiry.page, "lrrrb", "test|seen|expected|p|");
-    for (enum test test = 0; evidence->rows && test < audit->tests; test++) {
-        const struct account *account = &evidence->accounts[test];
-        double unit = tests[test].is_mean ? (double)evidence->rows : 1;
+    for (enum test test = 0; process->rows && test < audit->tests; test++) {
+        const struct test_state *state = &process->tests[test];
+        double unit = tests[test].is_mean ? (double)process->rows : 1;
         int decimals = tests[test].is_mean ? 3 : 1;
-        table.tone = account->log_peak > -log(LEVEL) ? TONE_BAD : TONE_PLAIN;
+        table.tone = state->max_log_e > -log(LEVEL) ? TONE_BAD : TONE_PLAIN;
         aligned_add(&table, "%s", tests[test].name);
-        aligned_add(&table, "%.*f", decimals, sum_value(account->seen) / unit);
-        aligned_add(&table, "%.*f", decimals, sum_value(account->mean) / unit);
-        aligned_add(&table, "%s", p_phrase(account->log_peak).text);
-        aligned_bar(&table, account->log_peak / -log(LEVEL));
+        aligned_add(&table, "%.*f", decimals, sum_value(state->seen) / unit);
+        aligned_add(&table, "%.*f", decimals, sum_value(state->mean) / unit);
+        aligned_add(&table, "%s", p_phrase(state->max_log_e).text);
+        aligned_bar(&table, state->max_log_e / -log(LEVEL));
     }
     aligned_end(&table);
 }
@@ -96,7 +96,7 @@ static void print_possibility(const struct audit *audit) {
             continue;
         printf("%s %" PRIu64 " by %s", joint, audit->removed_by[stage],
                stage < STAGE_COUNT
-                   ? spoken_name(&audit->inquiry.session.recipe.settings, stage_name(stage))
+                   ? display_name(&audit->inquiry.session.recipe.settings, stage_name(stage))
                    : "a logit of -inf");
         joint = ",";
     }
@@ -104,16 +104,16 @@ static void print_possibility(const struct audit *audit) {
 }
 
 static const char *likely_cause(const struct audit *audit) {
-    const struct account *accounts = audit->evidence.accounts;
-    if (sum_value(accounts[TEST_TOP].seen) == (double)audit->evidence.rows)
+    const struct test_state *states = audit->process.tests;
+    if (sum_value(states[TEST_TOP].seen) == (double)audit->process.rows)
         return "every token is the top one: the engine is greedy";
     const char *cause = NULL;
     double worst = -1;
     for (enum test test = 0; test < audit->tests; test++) {
-        bool high = sum_value(accounts[test].seen) > sum_value(accounts[test].mean);
+        bool high = sum_value(states[test].seen) > sum_value(states[test].mean);
         const char *meaning = high ? tests[test].high : tests[test].low;
-        if (meaning && accounts[test].log_peak > worst) {
-            worst = accounts[test].log_peak;
+        if (meaning && states[test].max_log_e > worst) {
+            worst = states[test].max_log_e;
             cause = meaning;
         }
     }
@@ -121,25 +121,25 @@ static const char *likely_cause(const struct audit *audit) {
 }
 
 static void print_distribution(const struct audit *audit) {
-    const struct evidence *evidence = &audit->evidence;
+    const struct e_process *process = &audit->process;
     const char *which = audit->impossible ? "other tokens" : "tokens";
-    bool failed = evidence->log_peak > -log(LEVEL);
-    if (evidence->rows == 0)
+    bool failed = process->max_log_e > -log(LEVEL);
+    if (process->rows == 0)
         return;
     page_mark(&audit->inquiry.page, failed);
-    bool doubtful = evidence->log_peak > -log(DOUBT);
+    bool weak = process->max_log_e > -log(WEAK_LEVEL);
     printf("The %s %s the chain's distribution: p %s%s.\n", which,
-           failed     ? "do not fit"
-           : doubtful ? "barely fit"
-                      : "fit",
-           evidence->log_peak < MOST_LOG_PEAK ? "= " : "", p_phrase(evidence->log_peak).text);
-    double last = sum_value(evidence->accounts[TEST_LAST].mean);
+           failed ? "do not fit"
+           : weak ? "barely fit"
+                  : "fit",
+           process->max_log_e < MOST_LOG_E ? "= " : "", p_phrase(process->max_log_e).text);
+    double last = sum_value(process->tests[TEST_LAST].mean);
     if (failed)
         printf("      Above all, %s.\n", likely_cause(audit));
-    else if (doubtful)
+    else if (weak)
         puts("      More rows would settle it.");
-    else if (sum_value(evidence->accounts[TEST_LAST].seen) == 0 && last > 0.05 &&
-             last < evidence_to_see_never(LEVEL))
+    else if (sum_value(process->tests[TEST_LAST].seen) == 0 && last > 0.05 &&
+             last < e_process_to_see_never(LEVEL))
         puts("      These rows are too few to show a cut that falls one token early.");
 }
 

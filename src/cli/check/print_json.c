@@ -16,15 +16,15 @@ void audit_list_json(const struct audit *audit, const struct row *row,
 }
 
 /* A p-value may be too small for a double. */
-static void print_p(struct json_writer *json, double log_peak) {
-    json_measure(json, "p", exp(-log_peak));
-    json_measure(json, "log10_p", -log_peak / M_LN10);
+static void print_p(struct json_writer *json, double max_log_e) {
+    json_measure(json, "p", exp(-max_log_e));
+    json_measure(json, "log10_p", -max_log_e / M_LN10);
 }
 
 static void print_tests(const struct audit *audit, struct json_writer *json) {
     static const char *const keys[TEST_COUNT] = {
         [TEST_TOP] = "top",
-        [TEST_DEPTH] = "rank",
+        [TEST_RANK] = "rank",
         [TEST_TAIL] = "tail",
         [TEST_FAR_TAIL] = "far_tail",
         [TEST_LAST] = "last",
@@ -36,11 +36,11 @@ static void print_tests(const struct audit *audit, struct json_writer *json) {
     };
     json_object(json, "tests");
     for (enum test test = 0; test < audit->tests; test++) {
-        const struct account *account = &audit->evidence.accounts[test];
+        const struct test_state *state = &audit->process.tests[test];
         json_object(json, keys[test]);
-        json_measure(json, "seen", sum_value(account->seen));
-        json_measure(json, "expected", sum_value(account->mean));
-        print_p(json, account->log_peak);
+        json_measure(json, "seen", sum_value(state->seen));
+        json_measure(json, "expected", sum_value(state->mean));
+        print_p(json, state->max_log_e);
         json_end(json);
     }
     json_end(json);
@@ -66,8 +66,8 @@ void audit_print_json(const struct audit *audit) {
     json_uint(&json, "unlisted", audit->unlisted);
     json_uint(&json, "bad_rows", audit->inquiry.bad_rows);
     json_uint(&json, "impossible", audit->impossible);
-    json_uint(&json, "tested", audit->evidence.rows);
-    print_p(&json, audit->evidence.log_peak);
+    json_uint(&json, "tested", audit->process.rows);
+    print_p(&json, audit->process.max_log_e);
     print_tests(audit, &json);
     if (audit->seeded)
         json_uint(&json, "mismatches", audit->mismatches);

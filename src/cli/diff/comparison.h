@@ -3,17 +3,17 @@
 #define CLI_DIFF_COMPARISON_H
 
 #include "cli/analysis/inquiry.h"
-#include "cli/diff/glossary.h"
-#include "cli/diff/verdict.h"
+#include "cli/diff/summary.h"
+#include "cli/diff/token_map.h"
 
 struct comparison {
-    struct inquiry inquiry;  /* the first side */
-    struct session second;   /* its input, for two dumps */
-    struct recipe rival;     /* its chain, for two chains */
-    struct sampler *sampler; /* the second side's */
-    struct words names[2];   /* a file, or a chain's flags */
-    struct glossary glossary;
-    struct verdict verdict;
+    struct inquiry inquiry;     /* the first side */
+    struct session second;      /* its input, for two dumps */
+    struct recipe second_chain; /* its chain, for two chains */
+    struct sampler *sampler;    /* the second side's */
+    struct words names[2];      /* a file, or a chain's flags */
+    struct token_map token_map;
+    struct diff_summary summary;
     uint64_t most_listed;
     struct aligned_table listing;
 };

@@ -21,7 +21,7 @@ static bool check_files(const struct arguments *arguments, bool chains, struct e
            fail(error, "only one of the dumps can be standard input");
 }
 
-static bool share_numbers(struct comparison *comparison, char *const *files, struct error *error) {
+static bool share_ids(struct comparison *comparison, char *const *files, struct error *error) {
     const struct header *header = comparison->inquiry.session.header;
     bool unnumbered = numbered_by_appearance(header);
     if (unnumbered != numbered_by_appearance(comparison->second.header))
@@ -31,9 +31,9 @@ static bool share_numbers(struct comparison *comparison, char *const *files, str
                     files[!unnumbered], files[unnumbered]);
     if (!unnumbered)
         return true;
-    if (!glossary_init(&comparison->glossary, header->vocab_size, error))
+    if (!token_map_init(&comparison->token_map, header->vocab_size, error))
         return false;
-    comparison->inquiry.page.texts = vocab_pieces(names_vocab(comparison->glossary.names));
+    comparison->inquiry.page.texts = vocab_pieces(names_vocab(comparison->token_map.names));
     return true;
 }
 
@@ -52,7 +52,7 @@ static bool open_second_dump(struct comparison *comparison, const struct argumen
     }
     ok = ok && session_open(second, &flags, files + 1, 1, false, error);
     flags_free(&flags);
-    if (!ok || !share_numbers(comparison, files, error))
+    if (!ok || !share_ids(comparison, files, error))
         return false;
     const struct header *a = first->header, *b = second->header;
     if (a->vocab_size != b->vocab_size && a->partial != b->partial)
@@ -63,12 +63,13 @@ static bool open_second_dump(struct comparison *comparison, const struct argumen
     if (first->header->vocab_size != second->header->vocab_size)
         return fail(error, "%s has %u logits a row and %s has %u, so they cannot be compared",
                     files[0], first->header->vocab_size, files[1], second->header->vocab_size);
-    comparison->verdict.partial = first->header->partial || second->header->partial;
+    comparison->summary.partial = first->header->partial || second->header->partial;
     return words_add(&comparison->names[0], error, "%s", files[0]) &&
            words_add(&comparison->names[1], error, "%s", files[1]);
 }
 
-static bool build_rival(struct comparison *comparison, const char *line, struct error *error) {
+static bool build_second_chain(struct comparison *comparison, const char *line,
+                               struct error *error) {
     struct session *session = &comparison->inquiry.session;
     struct flags flags = {0};
     const struct flags *given = &session->recipe.flags;
@@ -78,18 +79,19 @@ static bool build_rival(struct comparison *comparison, const char *line, struct 
         if (param_named(given->at[i].name) != PARAM_SEED)
             ok = flags_add(&flags, given->at[i].name, given->at[i].value, error);
     ok = ok && arguments_parse_line(&flags, line, error) &&
-         recipe_build(&comparison->rival, &flags, &session->header->stop, error);
+         recipe_build(&comparison->second_chain, &flags, &session->header->stop, error);
     flags_free(&flags);
     if (!ok)
         return fail_in(error, "--vs");
-    if (!settings_given(&comparison->rival.settings, PARAM_SEED))
-        comparison->rival.settings.seed = session->recipe.settings.seed;
+    if (!settings_given(&comparison->second_chain.settings, PARAM_SEED))
+        comparison->second_chain.settings.seed = session->recipe.settings.seed;
     return recipe_words(&session->recipe, false, &comparison->names[0], error) &&
-           recipe_words(&comparison->rival, false, &comparison->names[1], error);
+           recipe_words(&comparison->second_chain, false, &comparison->names[1], error);
 }
 
 static struct recipe *second_recipe(struct comparison *comparison) {
-    return comparison->verdict.chains ? &comparison->rival : &comparison->inquiry.session.recipe;
+    return comparison->summary.chains ? &comparison->second_chain
+                                      : &comparison->inquiry.session.recipe;
 }
 
 static bool prepare(struct comparison *comparison, const struct arguments *arguments,
@@ -97,27 +99,28 @@ static bool prepare(struct comparison *comparison, const struct arguments *argum
     const struct flags *flags = &arguments->flags;
     struct inquiry *inquiry = &comparison->inquiry;
     struct session *session = &inquiry->session;
-    const char *rival = flags_get(flags, "vs");
+    const char *second_chain = flags_get(flags, "vs");
     int64_t most_listed = USUALLY_LISTED;
-    if (!verdict_init(&comparison->verdict, flags, error) ||
+    if (!diff_summary_init(&comparison->summary, flags, error) ||
         !flags_integer(flags, "list", -1, INT64_MAX, &most_listed, error) ||
-        !check_files(arguments, rival, error) ||
-        !inquiry_open(inquiry, flags, arguments->files.at, rival ? arguments->files.count : 1,
-                      false, error))
+        !check_files(arguments, second_chain, error) ||
+        !inquiry_open(inquiry, flags, arguments->files.at,
+                      second_chain ? arguments->files.count : 1, false, error))
         return false;
     comparison->most_listed = (uint64_t)most_listed;
     if (!flags_get(&session->flags, "seed"))
         session->recipe.settings.seed = USUAL_SEED;
-    if (!inquiry_start(inquiry, error) || !(rival ? build_rival(comparison, rival, error)
-                                                  : open_second_dump(comparison, arguments, error)))
+    if (!inquiry_start(inquiry, error) ||
+        !(second_chain ? build_second_chain(comparison, second_chain, error)
+                       : open_second_dump(comparison, arguments, error)))
         return false;
     comparison->sampler =
         sampler_new(&second_recipe(comparison)->settings, &session->context, error);
-    return comparison->sampler || (rival && fail_in(error, "--vs"));
+    return comparison->sampler || (second_chain && fail_in(error, "--vs"));
 }
 
 /* Both sides follow the first one's history, or one token would set all later rows apart. */
-static bool draw_both(const struct subject *sides, struct difference *difference, size_t *bad,
+static bool draw_both(const struct probe *sides, struct difference *difference, size_t *bad,
                       struct error *error) {
     struct row followed = *sides[1].row;
     for (*bad = 0; *bad < 2; ++*bad) {
@@ -134,16 +137,16 @@ static bool draw_both(const struct subject *sides, struct difference *difference
 static bool compare(struct comparison *comparison, const struct slot *const *slots,
                     struct error *error) {
     struct inquiry *inquiry = &comparison->inquiry;
-    struct verdict *verdict = &comparison->verdict;
-    const struct subject sides[] = {
-        subject_of(inquiry->sampler, &inquiry->session.recipe, &slots[0]->row),
-        subject_of(comparison->sampler, second_recipe(comparison), &slots[1]->row)};
+    struct diff_summary *summary = &comparison->summary;
+    const struct probe sides[] = {
+        probe_of(inquiry->sampler, &inquiry->session.recipe, &slots[0]->row),
+        probe_of(comparison->sampler, second_recipe(comparison), &slots[1]->row)};
     struct difference difference = {.row = sides->row->number,
                                     .drawn = {NO_TOKEN, NO_TOKEN},
                                     .recorded = {sides[0].row->recorded, sides[1].row->recorded}};
     bool wanted = difference.row >= inquiry->session.first_row;
     size_t bad = 0;
-    if (wanted && !(verdict->chains ? compare_chains(sides, &difference, &bad, error)
+    if (wanted && !(summary->chains ? compare_chains(sides, &difference, &bad, error)
                                     : compare_rows(sides, &difference, &bad, error))) {
         for (size_t side = 0; side < 2; side++)
             pass_bad_row(sides[side].sampler, sides[side].row);
@@ -153,10 +156,10 @@ static bool compare(struct comparison *comparison, const struct slot *const *slo
         return inquiry_bad_row(inquiry, slots[bad], error);
     if (!slot_intact(slots[0], error) || !slot_intact(slots[1], error))
         return false;
-    bool beyond = wanted && verdict_add(verdict, &difference);
+    bool beyond = wanted && diff_summary_add(summary, &difference);
     if (wanted && inquiry->json)
         comparison_list_json(comparison, &difference, beyond);
-    else if (beyond && verdict->beyond.rows <= comparison->most_listed)
+    else if (beyond && summary->beyond.rows <= comparison->most_listed)
         comparison_list(comparison, &difference);
     return stdout_ok(error);
 }
@@ -179,7 +182,7 @@ static bool seek(struct comparison *comparison, struct session **sessions, size_
 
 static bool compare_all(struct comparison *comparison, struct slot *slots, struct error *error) {
     struct session *sessions[] = {&comparison->inquiry.session, &comparison->second};
-    size_t count = comparison->verdict.chains ? 1 : 2;
+    size_t count = comparison->summary.chains ? 1 : 2;
     if (!seek(comparison, sessions, count, error))
         return false;
     for (;;) {
@@ -190,15 +193,15 @@ static bool compare_all(struct comparison *comparison, struct slot *slots, struc
                 return false;
         if (statuses[0] == INPUT_END || statuses[count - 1] == INPUT_END) {
             for (size_t i = 0; i < count; i++)
-                comparison->verdict.longer[i] = statuses[i] == INPUT_ROW;
+                comparison->summary.longer[i] = statuses[i] == INPUT_ROW;
             return true;
         }
         for (size_t i = 0; i < count; i++)
             slot_fetch(&slots[i]);
         uint64_t arrived = clock_ns();
-        for (size_t i = 0; comparison->glossary.names && i < count; i++)
-            if (!glossary_translate(&comparison->glossary, i, sessions[i]->header->vocab,
-                                    &slots[i].row, error))
+        for (size_t i = 0; comparison->token_map.names && i < count; i++)
+            if (!token_map_translate(&comparison->token_map, i, sessions[i]->header->vocab,
+                                     &slots[i].row, error))
                 return false;
         if (!compare(comparison, (const struct slot *[]){&slots[0], &slots[count - 1]}, error))
             return false;
@@ -230,7 +233,7 @@ static enum status diff(struct comparison *comparison, struct error *error) {
     slot_free(&slots[0]);
     slot_free(&slots[1]);
     aligned_end(&comparison->listing);
-    if (ok && comparison->verdict.rows == 0)
+    if (ok && comparison->summary.rows == 0)
         ok = no_common_row(comparison, error);
     if (!ok)
         return STATUS_ERROR;
@@ -238,7 +241,7 @@ static enum status diff(struct comparison *comparison, struct error *error) {
         comparison_print_json(comparison);
     else
         comparison_print(comparison);
-    return verdict_failed(&comparison->verdict) ? STATUS_DIFFERENT : STATUS_OK;
+    return diff_summary_failed(&comparison->summary) ? STATUS_DIFFERENT : STATUS_OK;
 }
 
 static enum status run_diff(const struct arguments *arguments, struct error *error) {
@@ -246,8 +249,8 @@ static enum status run_diff(const struct arguments *arguments, struct error *err
     enum status status =
         prepare(&comparison, arguments, error) ? diff(&comparison, error) : STATUS_ERROR;
     sampler_free(comparison.sampler);
-    recipe_free(&comparison.rival);
-    glossary_free(&comparison.glossary);
+    recipe_free(&comparison.second_chain);
+    token_map_free(&comparison.token_map);
     session_close(&comparison.second);
     words_free(&comparison.names[0]);
     words_free(&comparison.names[1]);

@@ -4,7 +4,7 @@
 #include <math.h>
 
 /* A model's logits lie within this of their top. */
-#define USUAL_DEPTH 64
+#define USUAL_LOGIT_RANGE 64
 
 struct pair {
     struct ranking *rankings[2];
@@ -18,26 +18,26 @@ double difference_overlap(const struct difference *difference) {
 
 /* Two of our chains that start with top-p on one row need the same total, which is most of their
  * work. */
-static bool pair_on_one_total(const struct subject *sides, const size_t *steps, struct pair *pair,
+static bool pair_on_one_total(const struct probe *sides, const size_t *steps, struct pair *pair,
                               struct error *error) {
     for (size_t side = 0; side < 2; side++)
         if (!sides[side].own || sides[side].row != sides->row || steps[side] == 0 ||
             sides[side].sampler->steps[0] != STAGE_TOP_P)
             return false;
     for (size_t side = 0; side < 2; side++)
-        if (!(pair->rankings[side] = subject_kept(&sides[side], 0, error)))
+        if (!(pair->rankings[side] = probe_kept(&sides[side], 0, error)))
             return false;
     ranking_weigh_twins(pair->rankings[0], pair->rankings[1]);
     return chain_resume(sides[0].sampler, sides->row, 0, steps[0]) &&
            chain_resume(sides[1].sampler, sides->row, 0, steps[1]);
 }
 
-static bool pair_after(const struct subject *sides, const size_t *steps, struct pair *pair,
+static bool pair_after(const struct probe *sides, const size_t *steps, struct pair *pair,
                        size_t *bad, struct error *error) {
     if (pair_on_one_total(sides, steps, pair, error))
         return true;
     for (*bad = 0; *bad < 2; ++*bad)
-        if (!(pair->rankings[*bad] = subject_kept(&sides[*bad], steps[*bad], error)))
+        if (!(pair->rankings[*bad] = probe_kept(&sides[*bad], steps[*bad], error)))
             return false;
     return true;
 }
@@ -73,7 +73,7 @@ static struct distance measure(struct pair *pair, uint32_t vocab_size) {
         contrast.moment / contrast.weights[0] - log(contrast.weights[0] / contrast.weights[1]);
     double largest = fmaxf(fabsf(ranking_top(pair->rankings[0]).logit),
                            fabsf(ranking_top(pair->rankings[1]).logit));
-    distance.rounding = FLT_EPSILON * (largest + USUAL_DEPTH);
+    distance.rounding = FLT_EPSILON * (largest + USUAL_LOGIT_RANGE);
     distance.logit = (contrast.most - contrast.least) / 2;
     /* Hoeffding's lemma bounds it from above, which keeps rounding from showing where rows agree.
      */
@@ -86,7 +86,7 @@ static void note_kept(const struct pair *pair, struct difference *difference) {
     difference->shared = pair->shared;
 }
 
-static bool can_drop(const struct subject *side, size_t step) {
+static bool can_drop(const struct probe *side, size_t step) {
     enum stage stage = side->sampler->steps[step];
     if (stage == STAGE_TEMPERATURE)
         return side->settings->value[PARAM_TEMP] < 1e-5 ||
@@ -95,13 +95,13 @@ static bool can_drop(const struct subject *side, size_t step) {
 }
 
 /* The first step from this one on that can drop a token, or the number of steps. */
-static size_t next_cut(const struct subject *side, size_t step) {
+static size_t next_cut(const struct probe *side, size_t step) {
     while (step < side->sampler->step_count && !can_drop(side, step))
         step++;
     return step;
 }
 
-static bool resume_both(const struct subject *sides, struct difference *difference) {
+static bool resume_both(const struct probe *sides, struct difference *difference) {
     int32_t drawn[2];
     for (size_t side = 0; side < 2; side++)
         if (!chain_resume(sides[side].sampler, sides[side].row, 0,
@@ -112,7 +112,7 @@ static bool resume_both(const struct subject *sides, struct difference *differen
     return true;
 }
 
-bool compare_rows(const struct subject *sides, struct difference *difference, size_t *bad,
+bool compare_rows(const struct probe *sides, struct difference *difference, size_t *bad,
                   struct error *error) {
     size_t steps = sides->sampler->step_count;
     struct pair pair;
@@ -131,7 +131,7 @@ bool compare_rows(const struct subject *sides, struct difference *difference, si
 
 /* Takes each side past its next cut, but holds a side back while the other makes a cut that it
  * never will. So stages of one kind meet, wherever the chains' orders allow. */
-static bool advance(const struct subject *sides, size_t *steps, enum stage *stages) {
+static bool advance(const struct probe *sides, size_t *steps, enum stage *stages) {
     size_t cuts[2];
     bool lone[2];
     for (size_t side = 0; side < 2; side++) {
@@ -154,11 +154,11 @@ static bool advance(const struct subject *sides, size_t *steps, enum stage *stag
 
 /* `final` is what the whole chains leave. Where no cut accounts for it, as when an engine's
  * division by the temperature overflows, no stage is named. */
-static bool find_parting(const struct subject *sides, const struct pair *final,
-                         struct parting *parting, size_t *bad, struct error *error) {
+static bool find_split(const struct probe *sides, const struct pair *final, struct split *split,
+                       size_t *bad, struct error *error) {
     size_t steps[2] = {0};
     struct pair pair = *final;
-    while (advance(sides, steps, parting->stages)) {
+    while (advance(sides, steps, split->stages)) {
         if (next_cut(&sides[0], steps[0]) == sides[0].sampler->step_count &&
             next_cut(&sides[1], steps[1]) == sides[1].sampler->step_count) {
             pair = *final;
@@ -170,12 +170,12 @@ static bool find_parting(const struct subject *sides, const struct pair *final,
         if (!same_sets(&pair))
             break;
     }
-    memcpy(parting->kept, pair.counts, sizeof pair.counts);
-    parting->shared = pair.shared;
+    memcpy(split->kept, pair.counts, sizeof pair.counts);
+    split->shared = pair.shared;
     return true;
 }
 
-bool compare_chains(const struct subject *sides, struct difference *difference, size_t *bad,
+bool compare_chains(const struct probe *sides, struct difference *difference, size_t *bad,
                     struct error *error) {
     size_t steps[] = {sides[0].sampler->step_count, sides[1].sampler->step_count};
     struct pair pair;
@@ -186,5 +186,5 @@ bool compare_chains(const struct subject *sides, struct difference *difference, 
     if (difference->distance.logit < 1e-12)
         difference->distance.logit = difference->distance.kl = 0;
     note_kept(&pair, difference);
-    return same_sets(&pair) || find_parting(sides, &pair, &difference->parting, bad, error);
+    return same_sets(&pair) || find_split(sides, &pair, &difference->split, bad, error);
 }

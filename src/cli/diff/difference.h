@@ -2,7 +2,7 @@
 #ifndef CLI_DIFF_DIFFERENCE_H
 #define CLI_DIFF_DIFFERENCE_H
 
-#include "cli/analysis/trace.h"
+#include "cli/analysis/probe.h"
 
 /* Of the rows themselves for two dumps, and of what the chains leave for two chains. */
 struct distance {
@@ -14,7 +14,7 @@ struct distance {
 };
 
 /* Where two chains first keep different tokens. */
-struct parting {
+struct split {
     enum stage stages[2]; /* STAGE_COUNT on a side that has no stage there */
     uint32_t kept[2], shared;
 };
@@ -24,7 +24,7 @@ struct difference {
     struct distance distance;
     uint32_t kept[2], shared;
     int32_t drawn[2], recorded[2];
-    struct parting parting; /* for two chains, if their kept sets differ */
+    struct split split; /* for two chains, if their kept sets differ */
 };
 
 /* The tokens that both sides keep, as a share of those that either does. */
@@ -32,9 +32,9 @@ double difference_overlap(const struct difference *difference);
 
 /* Each leaves the samplers where they were. A failure sets `bad` to the side that refused. With
  * our own chain, the tokens may be drawn on the way, and then `drawn` is set. */
-bool compare_rows(const struct subject *sides, struct difference *difference, size_t *bad,
+bool compare_rows(const struct probe *sides, struct difference *difference, size_t *bad,
                   struct error *error);
-bool compare_chains(const struct subject *sides, struct difference *difference, size_t *bad,
+bool compare_chains(const struct probe *sides, struct difference *difference, size_t *bad,
                     struct error *error);
 
 #endif

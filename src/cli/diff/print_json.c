@@ -37,25 +37,26 @@ void comparison_list_json(const struct comparison *comparison, const struct diff
     json_measure(&json, "overlap", difference_overlap(difference));
     print_tokens(&json, "top", distance->tops);
     print_tokens(&json, "drawn", difference->drawn);
-    if (!comparison->verdict.chains) {
+    if (!comparison->summary.chains) {
         print_tokens(&json, "recorded", difference->recorded);
     } else if (distance->one_sided) {
         json_object(&json, "parting");
-        print_stages(&json, difference->parting.stages);
-        print_counts(&json, difference->parting.kept, difference->parting.shared);
+        print_stages(&json, difference->split.stages);
+        print_counts(&json, difference->split.kept, difference->split.shared);
         json_end(&json);
     }
     json_end(&json);
 }
 
-static void print_gauge(struct json_writer *json, const struct verdict *verdict, enum gauge gauge) {
-    const struct gauge_summary *summary = &verdict->gauges[gauge];
-    bool overlap = gauge == GAUGE_KEPT;
-    double mean = gauge_mean(verdict, gauge);
-    json_object(json, overlap ? "overlap" : gauge_name(gauge));
+static void print_metric(struct json_writer *json, const struct diff_summary *summary,
+                         enum metric metric) {
+    const struct metric_summary *stats = &summary->metrics[metric];
+    bool overlap = metric == METRIC_KEPT;
+    double mean = metric_mean(summary, metric);
+    json_object(json, overlap ? "overlap" : metric_name(metric));
     json_measure(json, "mean", overlap ? 1 - mean : mean);
-    json_measure(json, "worst", overlap ? 1 - summary->worst : summary->worst);
-    json_uint(json, "row", summary->worst_row);
+    json_measure(json, "worst", overlap ? 1 - stats->worst : stats->worst);
+    json_uint(json, "row", stats->worst_row);
     json_end(json);
 }
 
@@ -70,15 +71,15 @@ static void print_occurrence(struct json_writer *json, const char *key,
     json_end(json);
 }
 
-static void print_partings(struct json_writer *json, const struct verdict *verdict) {
+static void print_splits(struct json_writer *json, const struct diff_summary *summary) {
     json_array(json, "partings");
     for (enum stage a = 0; a <= STAGE_COUNT; a++) {
         for (enum stage b = 0; b <= STAGE_COUNT; b++) {
-            if (verdict->partings[a][b] == 0)
+            if (summary->splits[a][b] == 0)
                 continue;
             json_object(json, NULL);
             print_stages(json, (enum stage[]){a, b});
-            json_uint(json, "rows", verdict->partings[a][b]);
+            json_uint(json, "rows", summary->splits[a][b]);
             json_end(json);
         }
     }
@@ -86,25 +87,25 @@ static void print_partings(struct json_writer *json, const struct verdict *verdi
 }
 
 void comparison_print_json(const struct comparison *comparison) {
-    const struct verdict *verdict = &comparison->verdict;
+    const struct diff_summary *summary = &comparison->summary;
     struct json_writer json = json_begin(stdout, NULL);
     json_string(&json, "type", "summary");
-    json_bool(&json, "ok", !verdict_failed(verdict));
-    json_uint(&json, "rows", verdict->rows);
+    json_bool(&json, "ok", !diff_summary_failed(summary));
+    json_uint(&json, "rows", summary->rows);
     json_uint(&json, "bad_rows", comparison->inquiry.bad_rows);
-    json_string(&json, "longer", verdict->longer[0] ? "A" : verdict->longer[1] ? "B" : NULL);
-    for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++)
-        print_gauge(&json, verdict, gauge);
-    json_measure(&json, "top_agreement", 1 - (double)verdict->tops.rows / (double)verdict->rows);
-    print_occurrence(&json, "differing", &verdict->differing);
-    print_occurrence(&json, "beyond", &verdict->beyond);
-    print_occurrence(&json, "one_sided", &verdict->one_sided);
-    print_occurrence(&json, "kept", &verdict->kept);
-    print_occurrence(&json, "top", &verdict->tops);
-    print_occurrence(&json, "drawn", &verdict->drawn);
-    if (verdict->chains)
-        print_partings(&json, verdict);
+    json_string(&json, "longer", summary->longer[0] ? "A" : summary->longer[1] ? "B" : NULL);
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+        print_metric(&json, summary, metric);
+    json_measure(&json, "top_agreement", 1 - (double)summary->tops.rows / (double)summary->rows);
+    print_occurrence(&json, "differing", &summary->differing);
+    print_occurrence(&json, "beyond", &summary->beyond);
+    print_occurrence(&json, "one_sided", &summary->one_sided);
+    print_occurrence(&json, "kept", &summary->kept);
+    print_occurrence(&json, "top", &summary->tops);
+    print_occurrence(&json, "drawn", &summary->drawn);
+    if (summary->chains)
+        print_splits(&json, summary);
     else
-        print_occurrence(&json, "recorded", &verdict->recorded);
+        print_occurrence(&json, "recorded", &summary->recorded);
     json_end(&json);
 }

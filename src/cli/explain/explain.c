@@ -1,26 +1,26 @@
 /* sample explain: why this token? */
-#include "cli/explain/story.h"
+#include "cli/explain/trace.h"
 
 enum { USUAL_LEADING = 8 };
 
 struct explanation {
     struct inquiry inquiry;
-    struct teller teller;
+    struct tracer tracer;
 };
 
 static bool explain_row(void *context, const struct slot *slot, struct error *error) {
     struct explanation *explanation = context;
     struct inquiry *inquiry = &explanation->inquiry;
-    struct subject subject = subject_of(inquiry->sampler, &inquiry->session.recipe, &slot->row);
-    struct story story;
-    if (!story_of(&explanation->teller, &subject, &story, error)) {
+    struct probe probe = probe_of(inquiry->sampler, &inquiry->session.recipe, &slot->row);
+    struct trace trace;
+    if (!trace_row(&explanation->tracer, &probe, &trace, error)) {
         bad_row_print(inquiry, &slot->row, error);
         return false;
     }
     if (inquiry->json)
-        story_print_json(inquiry, &story);
+        trace_print_json(inquiry, &trace);
     else
-        story_print(inquiry, &story);
+        trace_print(inquiry, &trace);
     return true;
 }
 
@@ -38,14 +38,14 @@ static bool explain(struct explanation *explanation, const struct arguments *arg
         return fail(error, "--token: there is no token %d in a row of %u", (int)token,
                     context->vocab_size);
     return inquiry_start(inquiry, error) &&
-           teller_init(&explanation->teller, context, (uint32_t)leading, (int32_t)token, error) &&
+           tracer_init(&explanation->tracer, context, (uint32_t)leading, (int32_t)token, error) &&
            inquiry_rows(inquiry, explain_row, explanation, error);
 }
 
 static enum status run_explain(const struct arguments *arguments, struct error *error) {
     struct explanation explanation = {0};
     bool ok = explain(&explanation, arguments, error);
-    teller_free(&explanation.teller);
+    tracer_free(&explanation.tracer);
     return inquiry_close(&explanation.inquiry, ok ? STATUS_OK : STATUS_ERROR, error);
 }
 

@@ -1,5 +1,5 @@
 /* A story for people. */
-#include "cli/explain/story.h"
+#include "cli/explain/trace.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -7,27 +7,27 @@
 static struct phrase stage_label(const struct settings *settings, enum stage stage) {
     enum param param = stage_param(stage);
     if (param == PARAM_COUNT)
-        return phrase_of("%s", spoken_name(settings, stage_name(stage)));
+        return phrase_of("%s", display_name(settings, stage_name(stage)));
     const char *dynamic =
         stage == STAGE_TEMPERATURE && settings->value[PARAM_DYNATEMP_RANGE] > 0 ? ", dynamic" : "";
     return phrase_of("%s %.10g%s", stage_name(stage), settings->value[param], dynamic);
 }
 
-static void print_stages(struct inquiry *inquiry, const struct story *story) {
+static void print_stages(struct inquiry *inquiry, const struct trace *trace) {
     struct aligned_table table;
     aligned_begin(&table, &inquiry->page, "lrrrrbl", "stage|in|out|entropy|mass left||");
     table.tone = TONE_STRONG;
-    aligned_add(&table, "row %" PRIu64, story->row);
+    aligned_add(&table, "row %" PRIu64, trace->row);
     table.tone = TONE_PLAIN;
     const struct header *header = inquiry->session.header;
-    aligned_add(&table, "%u", header->partial ? story->candidates : header->vocab_size);
-    aligned_add(&table, "%u", story->candidates);
-    aligned_add(&table, "%.2f", story->entropy);
+    aligned_add(&table, "%u", header->partial ? trace->candidates : header->vocab_size);
+    aligned_add(&table, "%u", trace->candidates);
+    aligned_add(&table, "%.2f", trace->entropy);
     aligned_add(&table, "100%%");
     aligned_bar(&table, 1);
     aligned_skip(&table);
-    for (size_t i = 0; i < story->stage_count; i++) {
-        const struct stage_story *stage = &story->stages[i];
+    for (size_t i = 0; i < trace->stage_count; i++) {
+        const struct stage_trace *stage = &trace->stages[i];
         aligned_add(&table, "%s",
                     stage_label(&inquiry->session.recipe.settings, stage->stage).text);
         aligned_add(&table, "%u", stage->in);
@@ -43,11 +43,11 @@ static void print_stages(struct inquiry *inquiry, const struct story *story) {
     aligned_end(&table);
 }
 
-static void print_cuts(struct page *page, const struct story *story) {
+static void print_cuts(struct page *page, const struct trace *trace) {
     struct aligned_table table;
     aligned_begin(&table, page, "lllrl", "cut|last kept|first dropped|gap|which needs");
-    for (size_t i = 0; i < story->stage_count; i++) {
-        const struct stage_story *stage = &story->stages[i];
+    for (size_t i = 0; i < trace->stage_count; i++) {
+        const struct stage_trace *stage = &trace->stages[i];
         if (stage->dropped.token == NO_TOKEN)
             continue;
         aligned_add(&table, "%s", stage_name(stage->stage));
@@ -60,8 +60,8 @@ static void print_cuts(struct page *page, const struct story *story) {
         aligned_add(&table, "%s", limit_phrase(stage->dropped.limit).text);
     }
     aligned_end(&table);
-    for (size_t i = 0; i < story->stage_count; i++) {
-        const struct stage_story *stage = &story->stages[i];
+    for (size_t i = 0; i < trace->stage_count; i++) {
+        const struct stage_trace *stage = &trace->stages[i];
         if (stage->dropped.tied)
             printf("%s cuts through a tie: it keeps %u of %u equal tokens.\n",
                    stage_name(stage->stage), stage->kept.tied,
@@ -72,41 +72,41 @@ static void print_cuts(struct page *page, const struct story *story) {
     }
 }
 
-static struct phrase remarks_on(const struct story *story, const struct token_story *token) {
-    struct phrase list = phrase_of("%s%s%s", token->token == story->drawn.token ? ", drawn" : "",
-                                   token->token == story->recorded.token ? ", recorded" : "",
-                                   token->token == story->asked.token ? ", --token" : "");
+static struct phrase remarks_on(const struct trace *trace, const struct token_trace *token) {
+    struct phrase list = phrase_of("%s%s%s", token->token == trace->drawn.token ? ", drawn" : "",
+                                   token->token == trace->recorded.token ? ", recorded" : "",
+                                   token->token == trace->asked.token ? ", --token" : "");
     return *list.text ? phrase_of("<-%s", list.text + 1) : list;
 }
 
-static enum tone tone_of(const struct story *story, const struct token_story *token) {
-    if (token->token == story->drawn.token)
+static enum tone tone_of(const struct trace *trace, const struct token_trace *token) {
+    if (token->token == trace->drawn.token)
         return TONE_GOOD;
-    if (token->token == story->recorded.token || token->token == story->asked.token)
+    if (token->token == trace->recorded.token || token->token == trace->asked.token)
         return token->removed_by ? TONE_BAD : TONE_STRONG;
     return token->removed_by ? TONE_FAINT : TONE_PLAIN;
 }
 
-static void print_tokens(struct inquiry *inquiry, const struct story *story) {
+static void print_tokens(struct inquiry *inquiry, const struct trace *trace) {
     const struct settings *settings = &inquiry->session.recipe.settings;
     double greatest = 0;
-    for (size_t i = 0; i < story->token_count; i++)
-        greatest = fmax(greatest, story->tokens[i].p);
+    for (size_t i = 0; i < trace->token_count; i++)
+        greatest = fmax(greatest, trace->tokens[i].p);
     struct aligned_table table;
     aligned_begin(&table, &inquiry->page, "rlrrrsl", "rank|token|logit|before|after||");
-    for (size_t i = 0; i < story->token_count; i++) {
-        const struct token_story *token = &story->tokens[i];
-        table.tone = tone_of(story, token);
+    for (size_t i = 0; i < trace->token_count; i++) {
+        const struct token_trace *token = &trace->tokens[i];
+        table.tone = tone_of(trace, token);
         aligned_add(&table, "%s", token->rank ? phrase_of("%u", token->rank).text : "-");
         aligned_token(&table, token->token);
         aligned_add(&table, fabsf(token->logit) < 1e6F ? "%.3f" : "%.3e", token->logit);
         aligned_add(&table, "%s", percent(token->raw_p).text);
         aligned_add(&table, "%s",
                     !token->rank        ? "-"
-                    : token->removed_by ? spoken_name(settings, token->removed_by)
+                    : token->removed_by ? display_name(settings, token->removed_by)
                                         : percent(token->p).text);
         aligned_bar(&table, greatest > 0 ? token->p / greatest : 0);
-        aligned_add(&table, "%s", remarks_on(story, token).text);
+        aligned_add(&table, "%s", remarks_on(trace, token).text);
     }
     aligned_end(&table);
 }
@@ -130,35 +130,35 @@ static void print_obstacle(const struct settings *settings, int32_t token,
         return;
     }
     printf(" is removed by %s%s", stage_name(removal->stage), removal->tied ? ", in a tie" : "");
-    if (!isnan(obstacle->cure))
+    if (!isnan(obstacle->keep_threshold))
         printf("; --%s %.15g would keep it.\n", param_info(removal->limit.param)->name,
-               obstacle->cure);
+               obstacle->keep_threshold);
     else if (removal->stage == STAGE_TEMPERATURE)
         puts("; any --temp above 0 would keep it.");
     else
         puts(", whose cut depends on the tokens before this row.");
 }
 
-static void print_asked(struct inquiry *inquiry, const struct story *story) {
+static void print_asked(struct inquiry *inquiry, const struct trace *trace) {
     page_paragraph(&inquiry->page);
     fputs("Token ", stdout);
-    page_token(&inquiry->page, story->asked.token);
-    if (story->obstacle_count == 0)
-        printf(" is kept, and has a chance of %s.\n", percent(story->asked.p).text);
-    if (story->asked.rank == 0 && inquiry->session.header->partial) {
+    page_token(&inquiry->page, trace->asked.token);
+    if (trace->obstacle_count == 0)
+        printf(" is kept, and has a chance of %s.\n", percent(trace->asked.p).text);
+    if (trace->asked.rank == 0 && inquiry->session.header->partial) {
         puts(" is not among those that the row lists, so its fate is unknown.");
         return;
     }
-    for (size_t i = 0; i < story->obstacle_count; i++) {
+    for (size_t i = 0; i < trace->obstacle_count; i++) {
         fputs(i ? "Then it" : "", stdout);
-        print_obstacle(&inquiry->session.recipe.settings, story->asked.token, &story->obstacles[i]);
+        print_obstacle(&inquiry->session.recipe.settings, trace->asked.token, &trace->obstacles[i]);
     }
 }
 
-void story_print(struct inquiry *inquiry, const struct story *story) {
-    print_stages(inquiry, story);
-    print_cuts(&inquiry->page, story);
-    print_tokens(inquiry, story);
-    if (story->asked.token != NO_TOKEN)
-        print_asked(inquiry, story);
+void trace_print(struct inquiry *inquiry, const struct trace *trace) {
+    print_stages(inquiry, trace);
+    print_cuts(&inquiry->page, trace);
+    print_tokens(inquiry, trace);
+    if (trace->asked.token != NO_TOKEN)
+        print_asked(inquiry, trace);
 }

@@ -1,16 +1,17 @@
 /* A story for programs. */
-#include "cli/explain/story.h"
+#include "cli/explain/trace.h"
 
-static void print_brink(struct json_writer *json, const char *key, const struct brink *brink) {
+static void print_cut_edge(struct json_writer *json, const char *key,
+                           const struct cut_edge *cut_edge) {
     json_object(json, key);
-    json_token(json, brink->token);
-    json_limit(json, brink->limit);
-    json_uint(json, "tied", brink->tied);
+    json_token(json, cut_edge->token);
+    json_limit(json, cut_edge->limit);
+    json_uint(json, "tied", cut_edge->tied);
     json_end(json);
 }
 
 static void print_stage(struct json_writer *json, const struct settings *settings,
-                        const struct stage_story *stage) {
+                        const struct stage_trace *stage) {
     json_object(json, NULL);
     json_string(json, "stage", stage_name(stage->stage));
     json_uint(json, "in", stage->in);
@@ -20,8 +21,8 @@ static void print_stage(struct json_writer *json, const struct settings *setting
     if (stage->stage <= STAGE_DRY)
         json_uint(json, "changed", stage->changed);
     if (stage->dropped.token != NO_TOKEN) {
-        print_brink(json, "last_kept", &stage->kept);
-        print_brink(json, "first_dropped", &stage->dropped);
+        print_cut_edge(json, "last_kept", &stage->kept);
+        print_cut_edge(json, "first_dropped", &stage->dropped);
         json_measure(json, "gap", stage->gap);
     }
     if (stage->stage == STAGE_TOP_P && settings->value[PARAM_EPS] != 0) {
@@ -32,7 +33,7 @@ static void print_stage(struct json_writer *json, const struct settings *setting
 }
 
 static void print_token(struct json_writer *json, const char *key,
-                        const struct token_story *token) {
+                        const struct token_trace *token) {
     if (token->token == NO_TOKEN)
         return;
     json_object(json, key);
@@ -48,37 +49,37 @@ static void print_token(struct json_writer *json, const char *key,
     json_end(json);
 }
 
-static void print_obstacles(struct json_writer *json, const struct story *story) {
+static void print_obstacles(struct json_writer *json, const struct trace *trace) {
     json_array(json, "obstacles");
-    for (size_t i = 0; i < story->obstacle_count; i++) {
-        const struct obstacle *obstacle = &story->obstacles[i];
+    for (size_t i = 0; i < trace->obstacle_count; i++) {
+        const struct obstacle *obstacle = &trace->obstacles[i];
         json_object(json, NULL);
         json_string(json, "stage", removal_name(&obstacle->removal));
         json_limit(json, obstacle->removal.limit);
-        json_measure(json, "value", obstacle->cure);
+        json_measure(json, "value", obstacle->keep_threshold);
         json_bool(json, "tied", obstacle->removal.tied);
         json_end(json);
     }
     json_end(json);
 }
 
-void story_print_json(const struct inquiry *inquiry, const struct story *story) {
+void trace_print_json(const struct inquiry *inquiry, const struct trace *trace) {
     struct json_writer json = json_begin(stdout, inquiry->page.texts);
-    json_uint(&json, "row", story->row);
-    json_uint(&json, "candidates", story->candidates);
-    json_measure(&json, "entropy", story->entropy);
+    json_uint(&json, "row", trace->row);
+    json_uint(&json, "candidates", trace->candidates);
+    json_measure(&json, "entropy", trace->entropy);
     json_array(&json, "stages");
-    for (size_t i = 0; i < story->stage_count; i++)
-        print_stage(&json, &inquiry->session.recipe.settings, &story->stages[i]);
+    for (size_t i = 0; i < trace->stage_count; i++)
+        print_stage(&json, &inquiry->session.recipe.settings, &trace->stages[i]);
     json_end(&json);
     json_array(&json, "top");
-    for (size_t i = 0; i < story->token_count; i++)
-        print_token(&json, NULL, &story->tokens[i]);
+    for (size_t i = 0; i < trace->token_count; i++)
+        print_token(&json, NULL, &trace->tokens[i]);
     json_end(&json);
-    print_token(&json, "drawn", &story->drawn);
-    print_token(&json, "recorded", &story->recorded);
-    print_token(&json, "asked", &story->asked);
-    if (story->asked.token != NO_TOKEN)
-        print_obstacles(&json, story);
+    print_token(&json, "drawn", &trace->drawn);
+    print_token(&json, "recorded", &trace->recorded);
+    print_token(&json, "asked", &trace->asked);
+    if (trace->asked.token != NO_TOKEN)
+        print_obstacles(&json, trace);
     json_end(&json);
 }

@@ -1,13 +1,13 @@
 /* Some servers name tokens by their text alone, and each such dump is then numbered in its own
  * order of appearance. A glossary gives the tokens of two of them the same numbers. */
-#ifndef CLI_DIFF_GLOSSARY_H
-#define CLI_DIFF_GLOSSARY_H
+#ifndef CLI_DIFF_TOKEN_MAP_H
+#define CLI_DIFF_TOKEN_MAP_H
 
 #include "format/input.h"
 #include "format/names.h"
 
 /* Zeroed, it is not in use and may be freed. */
-struct glossary {
+struct token_map {
     struct names *names;
     uint64_t rows;
     float *logits[2];
@@ -15,11 +15,11 @@ struct glossary {
 
 bool numbered_by_appearance(const struct header *header);
 
-bool glossary_init(struct glossary *glossary, uint32_t vocab_size, struct error *error);
-void glossary_free(struct glossary *glossary);
+bool token_map_init(struct token_map *token_map, uint32_t vocab_size, struct error *error);
+void token_map_free(struct token_map *token_map);
 
 /* Renumbers one side's row, whose tokens have these texts. It lasts until that side's next. */
-bool glossary_translate(struct glossary *glossary, size_t side, const struct vocab *texts,
-                        struct row *row, struct error *error);
+bool token_map_translate(struct token_map *token_map, size_t side, const struct vocab *texts,
+                         struct row *row, struct error *error);
 
 #endif

@@ -1,21 +1,21 @@
-#include "cli/analysis/trace.h"
+#include "cli/analysis/probe.h"
 
 #include <math.h>
 
-struct subject subject_of(struct sampler *sampler, struct recipe *recipe, const struct row *row) {
-    return (struct subject){sampler, &recipe->settings, row, !recipe->settings.engine};
+struct probe probe_of(struct sampler *sampler, struct recipe *recipe, const struct row *row) {
+    return (struct probe){sampler, &recipe->settings, row, !recipe->settings.engine};
 }
 
-struct ranking *subject_kept(const struct subject *subject, size_t steps, struct error *error) {
-    return subject->sampler->ops->kept(subject->sampler, subject->row, steps, error);
+struct ranking *probe_kept(const struct probe *probe, size_t steps, struct error *error) {
+    return probe->sampler->ops->kept(probe->sampler, probe->row, steps, error);
 }
 
-struct ranking *subject_kept_if(const struct subject *subject, enum param param, double value,
-                                size_t steps, struct error *error) {
-    double given = subject->settings->value[param];
-    subject->settings->value[param] = value;
-    struct ranking *ranking = subject_kept(subject, steps, error);
-    subject->settings->value[param] = given;
+struct ranking *probe_kept_if(const struct probe *probe, enum param param, double value,
+                              size_t steps, struct error *error) {
+    double given = probe->settings->value[param];
+    probe->settings->value[param] = value;
+    struct ranking *ranking = probe_kept(probe, steps, error);
+    probe->settings->value[param] = given;
     return ranking;
 }
 
@@ -51,32 +51,32 @@ struct limit stage_limit(const struct settings *settings, enum stage stage, stru
     return floor.value < eps || mass == 1 ? floor : limit;
 }
 
-static bool describe(const struct subject *subject, int32_t token, struct candidate last_kept,
+static bool describe(const struct probe *probe, int32_t token, struct candidate last_kept,
                      struct removal *removal, struct error *error) {
-    struct ranking *input = subject_kept(subject, removal->step, error);
+    struct ranking *input = probe_kept(probe, removal->step, error);
     if (!input)
         return false;
-    removal->stage = subject->sampler->steps[removal->step];
-    removal->limit = stage_limit(subject->settings, removal->stage, input, token);
+    removal->stage = probe->sampler->steps[removal->step];
+    removal->limit = stage_limit(probe->settings, removal->stage, input, token);
     removal->tied = removal->stage != STAGE_BIAS &&
                     ranking_logit(input, token) == ranking_logit(input, last_kept.token);
     return true;
 }
 
-bool trace_removal(const struct subject *subject, int32_t token, struct removal *removal,
+bool trace_removal(const struct probe *probe, int32_t token, struct removal *removal,
                    struct error *error) {
     *removal = (struct removal){.limit.param = PARAM_COUNT};
-    if (row_logit(subject->row, (uint32_t)token) == -INFINITY) {
+    if (row_logit(probe->row, (uint32_t)token) == -INFINITY) {
         removal->fate = TOKEN_ABSENT;
         return true;
     }
-    for (; removal->step < subject->sampler->step_count; removal->step++) {
-        struct ranking *output = subject_kept(subject, removal->step + 1, error);
+    for (; removal->step < probe->sampler->step_count; removal->step++) {
+        struct ranking *output = probe_kept(probe, removal->step + 1, error);
         if (!output)
             return false;
         if (ranking_logit(output, token) == -INFINITY) {
             removal->fate = TOKEN_REMOVED;
-            return describe(subject, token, ranking_bottom(output), removal, error);
+            return describe(probe, token, ranking_bottom(output), removal, error);
         }
     }
     return true;
@@ -88,7 +88,7 @@ const char *removal_name(const struct removal *removal) {
     return removal->fate == TOKEN_ABSENT ? "the row" : NULL;
 }
 
-const char *spoken_name(const struct settings *settings, const char *name) {
+const char *display_name(const struct settings *settings, const char *name) {
     if (strcmp(name, stage_name(STAGE_BIAS)) != 0)
         return name;
     if (settings->allow.count)

@@ -1,4 +1,4 @@
-#include "cli/check/thermometer.h"
+#include "cli/check/temperature_fit.h"
 
 #include "sampler/inspect.h"
 
@@ -41,23 +41,23 @@ static double crossing(const double *values, double level, double below, double 
     return below;
 }
 
-struct reading thermometer_read(const struct thermometer *thermometer) {
-    if (thermometer->used_rows == 0)
-        return (struct reading){NAN, 0, INFINITY};
-    const double *curve = thermometer->log_likelihood;
-    double best = crossing(thermometer->slope, 0, -1, 1);
+struct temperature_estimate temperature_fit_read(const struct temperature_fit *fit) {
+    if (fit->used_rows == 0)
+        return (struct temperature_estimate){NAN, 0, INFINITY};
+    const double *curve = fit->log_likelihood;
+    double best = crossing(fit->slope, 0, -1, 1);
     double level = interpolate(curve, best) - INTERVAL_DROP;
-    return (struct reading){
+    return (struct temperature_estimate){
         temperature_at(best),
         interpolate(curve, -1) < level ? temperature_at(crossing(curve, level, -1, best)) : 0,
         interpolate(curve, 1) < level ? temperature_at(crossing(curve, level, 1, best)) : INFINITY};
 }
 
 /* Masses measured at the old guess say nothing of the new one, so they start again. */
-static void guess_again(struct thermometer *thermometer) {
-    double estimate = thermometer_read(thermometer).estimate;
-    thermometer->guess = isnan(estimate) ? 0 : estimate;
-    thermometer->heated = (struct mass_reach){0};
+static void guess_again(struct temperature_fit *fit) {
+    double estimate = temperature_fit_read(fit).value;
+    fit->guess = isnan(estimate) ? 0 : estimate;
+    fit->after_temperature = (struct mass_reach){0};
 }
 
 /* A row's leading tokens, of which the first `count` are within reach. */
@@ -90,46 +90,45 @@ static void trim_by_mass(struct head *head, struct mass_reach *reach, struct ran
     head->count = count;
 }
 
-static void add_likelihood(struct thermometer *thermometer, struct head *head, double depth) {
+static void add_likelihood(struct temperature_fit *fit, struct head *head, double below_top) {
     for (int i = 0; i < NODES; i++) {
-        if (thermometer->used_rows == 0)
-            thermometer->temperatures[i] = temperature_at(node(i));
-        double temperature = thermometer->temperatures[i], weight = 0, moment = 0;
+        if (fit->used_rows == 0)
+            fit->temperatures[i] = temperature_at(node(i));
+        double temperature = fit->temperatures[i], weight = 0, moment = 0;
         weigh_head(head, head->count, temperature);
         for (uint32_t j = 0; j < head->count; j++) {
             weight += head->weights[j];
             moment += head->weights[j] * ((double)head->logits[j] - head->logits[0]);
         }
-        thermometer->log_likelihood[i] += depth / temperature - log(weight);
-        thermometer->slope[i] += depth - moment / weight;
+        fit->log_likelihood[i] += below_top / temperature - log(weight);
+        fit->slope[i] += below_top - moment / weight;
     }
-    thermometer->used_rows++;
+    fit->used_rows++;
 }
 
-void thermometer_add(struct thermometer *thermometer, struct ranking *row, int32_t token,
-                     uint32_t kept) {
-    uint64_t seen = thermometer->rows++;
+void temperature_fit_add(struct temperature_fit *fit, struct ranking *row, int32_t token,
+                         uint32_t kept) {
+    uint64_t seen = fit->rows++;
     if (seen >= FIRST_GUESS && (seen & (seen - 1)) == 0)
-        guess_again(thermometer);
+        guess_again(fit);
     struct candidate leaders[HEAD];
     struct head head = {.kernel = ranking_kernel(row), .size = ranking_head(row, HEAD, leaders)};
     double top = leaders->logit;
     for (uint32_t i = 0; i < head.size; i++) {
         head.logits[i] = leaders[i].logit;
-        head.count +=
-            i < kept && i < thermometer->rank && top - head.logits[i] <= thermometer->depth;
+        head.count += i < kept && i < fit->rank && top - head.logits[i] <= fit->below_top;
     }
     rank_t rank = ranking_rank(row, token);
-    trim_by_mass(&head, &thermometer->unheated, row, rank);
-    if (thermometer->guess > 0) {
-        ranking_set_temperature(row, thermometer->guess);
-        trim_by_mass(&head, &thermometer->heated, row, rank);
+    trim_by_mass(&head, &fit->before_temperature, row, rank);
+    if (fit->guess > 0) {
+        ranking_set_temperature(row, fit->guess);
+        trim_by_mass(&head, &fit->after_temperature, row, rank);
     }
     uint32_t place = ranking_count_to(row, rank);
-    double depth = top - rank_logit(rank);
-    thermometer->rank = place > thermometer->rank ? place : thermometer->rank;
-    thermometer->depth = fmax(thermometer->depth, depth);
-    thermometer->top_rows += depth == 0;
+    double below_top = top - rank_logit(rank);
+    fit->rank = place > fit->rank ? place : fit->rank;
+    fit->below_top = fmax(fit->below_top, below_top);
+    fit->top_rows += below_top == 0;
     if (place <= head.count && head.logits[head.count - 1] < top)
-        add_likelihood(thermometer, &head, -depth);
+        add_likelihood(fit, &head, -below_top);
 }

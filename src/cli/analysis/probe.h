@@ -1,6 +1,6 @@
 /* Follows one token of a row through a chain, be it ours or an engine's. */
-#ifndef CLI_ANALYSIS_TRACE_H
-#define CLI_ANALYSIS_TRACE_H
+#ifndef CLI_ANALYSIS_PROBE_H
+#define CLI_ANALYSIS_PROBE_H
 
 #include "cli/recipe.h"
 #include "report/json.h"
@@ -11,20 +11,20 @@
 /* A sampler, the settings that it was made from, and the row that it is yet to see. Samplers read
  * their settings' numbers anew for each row, so changing one for a while asks "what if?" of the
  * very same history. */
-struct subject {
+struct probe {
     struct sampler *sampler;
     struct settings *settings;
     const struct row *row;
     bool own; /* the sampler is our chain */
 };
 
-struct subject subject_of(struct sampler *sampler, struct recipe *recipe, const struct row *row);
+struct probe probe_of(struct sampler *sampler, struct recipe *recipe, const struct row *row);
 
-struct ranking *subject_kept(const struct subject *subject, size_t steps, struct error *error);
+struct ranking *probe_kept(const struct probe *probe, size_t steps, struct error *error);
 
 /* The same, were a flag of a stage that is on to have another value. */
-struct ranking *subject_kept_if(const struct subject *subject, enum param param, double value,
-                                size_t steps, struct error *error);
+struct ranking *probe_kept_if(const struct probe *probe, enum param param, double value,
+                              size_t steps, struct error *error);
 
 /* The place of a stage among the sampler's steps, or their number if it is off. */
 size_t step_of(const struct sampler *sampler, enum stage stage);
@@ -44,14 +44,14 @@ struct removal {
     bool tied; /* with a token that the stage kept */
 };
 
-bool trace_removal(const struct subject *subject, int32_t token, struct removal *removal,
+bool trace_removal(const struct probe *probe, int32_t token, struct removal *removal,
                    struct error *error);
 
 /* The stage that removed a token; "the row" if it is absent, and NULL if it is kept. */
 const char *removal_name(const struct removal *removal);
 
 /* A stage's name for people: the first stage goes by the flag that turned it on. */
-const char *spoken_name(const struct settings *settings, const char *name);
+const char *display_name(const struct settings *settings, const char *name);
 
 /* Such as "--top-p > 0.9512"; empty if no flag decides. */
 struct phrase limit_phrase(struct limit limit);

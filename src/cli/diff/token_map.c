@@ -1,4 +1,4 @@
-#include "cli/diff/glossary.h"
+#include "cli/diff/token_map.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,22 +13,22 @@ bool numbered_by_appearance(const struct header *header) {
     return true;
 }
 
-bool glossary_init(struct glossary *glossary, uint32_t vocab_size, struct error *error) {
+bool token_map_init(struct token_map *token_map, uint32_t vocab_size, struct error *error) {
     for (size_t side = 0; side < 2; side++)
-        if (!(glossary->logits[side] = calloc(vocab_size, sizeof(float))))
+        if (!(token_map->logits[side] = calloc(vocab_size, sizeof(float))))
             return fail_memory(error);
-    return (glossary->names = names_new(error));
+    return (token_map->names = names_new(error));
 }
 
-void glossary_free(struct glossary *glossary) {
-    names_free(glossary->names);
-    free(glossary->logits[0]);
-    free(glossary->logits[1]);
+void token_map_free(struct token_map *token_map) {
+    names_free(token_map->names);
+    free(token_map->logits[0]);
+    free(token_map->logits[1]);
 }
 
-bool glossary_translate(struct glossary *glossary, size_t side, const struct vocab *texts,
-                        struct row *row, struct error *error) {
-    float *logits = glossary->logits[side];
+bool token_map_translate(struct token_map *token_map, size_t side, const struct vocab *texts,
+                         struct row *row, struct error *error) {
+    float *logits = token_map->logits[side];
     struct row translated = {.logits = logits,
                              .dtype = DTYPE_F32,
                              .size = row->size,
@@ -36,13 +36,13 @@ bool glossary_translate(struct glossary *glossary, size_t side, const struct voc
                              .recorded = NO_TOKEN};
     for (uint32_t token = 0; token < row->size; token++)
         logits[token] = -INFINITY;
-    glossary->rows++;
+    token_map->rows++;
     for (int32_t token = 0; token < (int32_t)row->size && vocab_has(texts, token); token++) {
         float logit = row_logit(row, (uint32_t)token);
         uint32_t id;
         if (logit == -INFINITY && token != row->recorded)
             continue;
-        if (!names_invent(glossary->names, vocab_piece(texts, token), glossary->rows, &id, error))
+        if (!names_invent(token_map->names, vocab_piece(texts, token), token_map->rows, &id, error))
             return false;
         if (id >= row->size)
             return fail(error, "the dumps name more than %u tokens; give a larger --vocab-size",
