@@ -1,67 +1,198 @@
 #include "format/id_list.h"
 
-#include "base/array.h"
+#include "format/lines.h"
+#include "format/npy.h"
 
-#include <ctype.h>
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include <inttypes.h>
+#include <unistd.h>
 
-/* Room for every id of the largest vocabulary, a line each. */
-#define MAX_FILE_MIB 256
+#define COLUMNS "a table of several columns; keep only that of the ids, with `cut`"
 
-static const char separators[] = ",; \t\r\n[]()\"";
+enum use { AS_SET, AS_SEQUENCE, AS_RECORDED };
 
-struct text {
-    char *at;
-    size_t count, capacity;
+struct id_file {
+    enum use use;
+    struct source *source;
+    struct id_set ids;
 };
 
-static bool read_text(FILE *file, struct text *text, struct error *error) {
-    enum { STEP = 1 << 16 };
-    size_t got;
-    do {
-        if (!array_grow(text, STEP + 1, error))
+/* `value` is what the file said, for the message. */
+static bool push(struct id_file *file, struct id_range range, double value, struct error *error) {
+    if (range.first < (file->use == AS_RECORDED ? NO_TOKEN : 0))
+        return fail(error, "item %zu, %.9g, is not a token id", file->ids.count, value);
+    if (file->ids.count == MAX_VOCAB_SIZE)
+        return fail(error, "more than the limit of 2^24 ids");
+    return id_set_push(&file->ids, range, error);
+}
+
+/* How many numbers of the line to leave out: one if a heading says that it is the line's index. */
+static bool find_column(const struct id_file *file, const struct lines *lines, size_t *first,
+                        struct error *error) {
+    const struct heading *heading = &lines->heading;
+    size_t count = lines->numbers.count;
+    *first = lines->first && heading->cells == count;
+    if (lines->bracketed || !lines->titles || count - *first == 1)
+        return true;
+    /* `Token IDs` may be a title over ids that stand two to a line, but `id,count` is a heading. */
+    bool named_columns = heading->cells == count && (heading->separator || heading->tokens);
+    return !(named_columns || *first || (file->use == AS_RECORDED && lines->lists > 1)) ||
+           fail(error, COLUMNS);
+}
+
+static bool push_list(struct id_file *file, const struct lines *lines, struct error *error) {
+    size_t first;
+    if (file->use != AS_SET && lines->group_lists > 1 && lines->numbers.count > 1)
+        return fail(error, "the brackets hold a batch of several sequences; keep only one");
+    if (!find_column(file, lines, &first, error))
+        return false;
+    for (size_t i = first; i < lines->numbers.count; i++)
+        if (!push(file, lines->ranges.at[i], lines->numbers.at[i], error))
             return false;
-        got = fread(text->at + text->count, 1, STEP, file);
-        if (memchr(text->at + text->count, 0, got))
-            return fail(error, "not plain text (binary, or UTF-16); save the ids as UTF-8");
-        text->count += got;
-        if (text->count > (size_t)MAX_FILE_MIB << 20)
-            return fail(error, "larger than the limit of %d MiB", MAX_FILE_MIB);
-    } while (got == STEP);
-    text->at[text->count] = 0;
-    return !ferror(file) || fail(error, "%s", strerror(errno));
+    return true;
 }
 
-/* A first line that starts with a letter is a title or a column's heading. */
-static const char *past_title(const char *text) {
-    if (strncmp(text, "\xEF\xBB\xBF", 3) == 0)
-        text += 3;
-    text += strspn(text, separators);
-    size_t line = strcspn(text, "\r\n");
-    bool more_follows = text[line + strspn(text + line, separators)] != 0;
-    return isalpha((unsigned char)*text) && more_follows ? text + line : text;
+/* Lines of two ids whose first ones count up: pandas and R print a column so. */
+static bool has_index_column(const struct id_set *ids) {
+    bool counts = ids->count >= 4 && ids->at[0].first <= (ids->count > 4);
+    for (size_t i = 2; counts && i < ids->count; i += 2)
+        counts = ids->at[i].first == ids->at[i - 2].first + 1;
+    return counts;
 }
 
-bool id_set_read(struct id_set *set, const char *text, struct error *error) {
-    if (*text != '@')
-        return id_set_parse(set, text, error);
-    const char *path = text + 1;
-    FILE *file = fopen(path, "r");
-    if (!file)
-        return fail(error, "%s: %s", path, strerror(errno));
-    struct text content = {0};
-    bool ok = read_text(file, &content, error) && id_set_parse(set, past_title(content.at), error);
-    fclose(file);
-    free(content.at);
+static bool load_text(struct id_file *file, struct error *error) {
+    struct lines lines = {.source = file->source,
+                          .content =
+                              file->use == AS_RECORDED ? CONTENT_ID_COLUMN : CONTENT_ID_LIST};
+    enum input_status status;
+    bool two_a_line = true;
+    while ((status = lines_next(&lines, error)) == INPUT_ROW) {
+        if (!push_list(file, &lines, error)) {
+            error_prefix(error, "line %" PRIu64, lines.list_line);
+            break;
+        }
+        two_a_line &= file->ids.count == 2 * lines.lists && !lines.bracketed;
+    }
+    bool ok =
+        status == INPUT_END && (lines.lists || !lines.titles || lines_refuse_titles(&lines, error));
+    lines_free(&lines);
+    return ok && (!two_a_line || !has_index_column(&file->ids) ||
+                  fail(error, "the first column seems to number the lines; remove it, or add the "
+                              "heading `row,id`. If it holds ids, put them all on one line"));
+}
+
+static bool load_binary(struct id_file *file, struct integer_type type, struct error *error) {
+    for (struct bytes view;; source_take(file->source, type.width)) {
+        if (!source_peek(file->source, type.width, &view, error))
+            return false;
+        if (view.count < type.width)
+            return !view.count || fail(error, "neither text nor whole %u-byte ids", type.width);
+        int64_t value = integer_load(view.at, type);
+        int32_t id = value >= NO_TOKEN && value < MAX_VOCAB_SIZE ? (int32_t)value : INT32_MIN;
+        if (!push(file, (struct id_range){id, id}, (double)value, error))
+            return false;
+    }
+}
+
+/* Bare int64 ids, NumPy's and PyTorch's default, read as each id followed by its sign. */
+static void narrow_if_int64(struct id_set *ids) {
+    bool wide = ids->count >= 4 && ids->count % 2 == 0, positive = false;
+    for (size_t i = 0; wide && i < ids->count; i += 2) {
+        wide = ids->at[i + 1].first == (ids->at[i].first < 0 ? -1 : 0);
+        positive |= ids->at[i].first > 0;
+    }
+    if (!wide || !positive)
+        return;
+    ids->count /= 2;
+    for (size_t i = 0; i < ids->count; i++)
+        ids->at[i] = ids->at[2 * i];
+}
+
+static bool load_npy(struct id_file *file, struct error *error) {
+    struct npy_header header;
+    struct integer_type type;
+    if (!npy_read_header(file->source, &header, error) || !npy_id_type(&header, &type, error))
+        return false;
+    uint64_t count = 1;
+    unsigned long_axes = 0;
+    for (unsigned i = 0; i < header.shape.axes; i++) {
+        count *= header.shape.sizes[i];
+        long_axes += header.shape.sizes[i] != 1;
+    }
+    if (long_axes > 1)
+        return fail(error, "the shape %s holds a batch; save one sequence",
+                    shape_text(&header.shape).text);
+    return load_binary(file, type, error) &&
+           (file->ids.count == count || fail(error, "holds %zu ids, but its shape is %s",
+                                             file->ids.count, shape_text(&header.shape).text));
+}
+
+static bool load_any(struct id_file *file, struct error *error) {
+    struct head head = {.final = true, .vocab_size = 1};
+    bool compressed;
+    if (!source_unwrap(file->source, 0, &compressed, error) ||
+        !source_peek(file->source, 64, &head.bytes, error))
+        return false;
+    const char *advice = foreign_advice(&head);
+    if (advice)
+        return fail(error, "%s", advice);
+    if (probe_magic(head.bytes, NPY_MAGIC) == PROBE_YES)
+        return load_npy(file, error);
+    /* The top byte of an int32 id is zero, or 0xFF for -1. */
+    bool binary = head.bytes.count >= 4 && (head.bytes.at[3] == 0 || head.bytes.at[3] == 0xFF);
+    if (!binary)
+        return load_text(file, error);
+    bool ok = load_binary(file, (struct integer_type){.width = 4, .is_signed = true}, error);
+    narrow_if_int64(&file->ids);
+    return ok;
+}
+
+/* A long set of nothing but 0 and 1 has a flag for each token. */
+static bool is_mask(const struct id_set *ids) {
+    for (size_t i = 0; i < ids->count; i++)
+        if (ids->at[i].last > 1)
+            return false;
+    return ids->count > 4;
+}
+
+/* The caller frees `*ids`, even after an error. */
+static bool load(struct id_set *ids, const char *path, enum use use, struct error *error) {
+    bool is_stdin = use == AS_RECORDED && strcmp(path, "-") == 0;
+    struct id_file file = {.use = use,
+                           .source = is_stdin ? source_from_fd(STDIN_FILENO, NULL, error)
+                                              : source_open(path, NULL, error)};
+    bool ok = file.source && load_any(&file, error);
+    source_close(file.source);
+    *ids = file.ids;
+    if (ok && use == AS_RECORDED && !ids->count)
+        ok = fail(error, "holds no ids");
+    if (ok && use == AS_SET && is_mask(ids))
+        ok = fail(error, MASK_ADVICE);
     return ok || fail_in(error, "%s", path);
 }
 
-bool ids_read(struct ids *ids, const char *argument, struct error *error) {
-    struct id_set set = {0};
-    bool ok = id_set_read(&set, argument, error) && ids_push_ranges(ids, &set, error);
-    id_set_free(&set);
+bool id_set_read(struct id_set *set, const char *argument, struct error *error) {
+    if (*argument != '@')
+        return id_set_parse(set, argument, error);
+    struct id_set more;
+    bool ok = load(&more, argument + 1, AS_SET, error);
+    for (size_t i = 0; ok && i < more.count; i++)
+        ok = id_set_push(set, more.at[i], error);
+    id_set_free(&more);
+    return ok;
+}
+
+bool ids_read(struct ids *sequence, const char *argument, struct error *error) {
+    struct id_set ranges = {0};
+    bool ok = (*argument == '@' ? load(&ranges, argument + 1, AS_SEQUENCE, error)
+                                : id_set_parse(&ranges, argument, error)) &&
+              ids_push_ranges(sequence, &ranges, error);
+    id_set_free(&ranges);
+    return ok;
+}
+
+bool recorded_load(struct ids *ids, const char *path, struct error *error) {
+    struct id_set ranges;
+    bool ok = load(&ranges, path, AS_RECORDED, error) && ids_push_ranges(ids, &ranges, error);
+    id_set_free(&ranges);
     return ok;
 }

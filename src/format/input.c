@@ -1,9 +1,9 @@
 #include "format/input.h"
 
 #include "base/interrupt.h"
+#include "format/id_list.h"
 #include "format/names.h"
 #include "format/reader.h"
-#include "format/recorded.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -4,23 +4,32 @@
 #include "base/checked.h"
 #include "format/decimal.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
-enum { SHOWN = 40, MAX_TITLES = 100 };
+enum { SHOWN = 40, MAX_TITLES = 100, MAX_ID_FILE_MIB = 256 };
 
 /* What is known of the list being read. */
 struct list {
     size_t words;         /* that are not numbers */
+    size_t nulls;         /* those of them that stand for a missing number */
     char word[SHOWN + 1]; /* the first of them */
-    bool starts_with_word, names_index, names_token, empty_first, empty_cell, elided;
-    uint64_t hash;
-    unsigned commas, semicolons, spaces; /* since the last number or word */
-    bool quoted, last_had_point, has_point;
-    bool tight_comma, loose_comma, other_gap, quoted_comma;
-    bool semicolon_gap, plain_gap;
+    uint64_t hash;        /* of all of them */
+    bool starts_with_word, names_index, names_token, elided;
+    bool last_names_ids, last_names_shape, last_is_key; /* of the latest word */
+    size_t trailing;                                    /* numbers since then */
+    bool labelled_ids; /* the label before its bracket names something other than logits */
+
+    unsigned commas, semicolons, bars, spaces; /* since the last item; a tab is a bar and a space */
+    char separator;      /* the first comma, semicolon, tab or bar outside quotes */
+    size_t marks, cells; /* how many of that one there are; cells up to the latest item */
+    bool quoted, last_had_point, has_point, indented, bar_first;
+    bool empty_first, empty_cell, double_bar;
+    bool tight_comma, loose_comma, other_gap, quoted_comma, semicolon_gap, plain_gap;
 
     bool in_scalar; /* inside np.float32(...) */
     bool opened, closed;
@@ -68,63 +77,114 @@ static bool take_word(struct lines *lines, struct bytes view, struct bytes *word
     return true;
 }
 
-static bool word_is(struct bytes word, const char *text) {
-    return word.count == strlen(text) && strncasecmp((const char *)word.at, text, word.count) == 0;
+/* Whether `word` is one of `choices`, which have a space after each. With `suffix`, the word may
+ * have more before a '_' or '.', and a ':' or '=' after. */
+static bool word_in(struct bytes word, const char *choices, bool suffix) {
+    word.count -= suffix && strchr(":=", word.at[word.count - 1]);
+    for (size_t length; (length = strcspn(choices, " ")); choices += length + 1) {
+        if (length > word.count)
+            continue;
+        const char *tail = (const char *)word.at + word.count - length;
+        if ((length == word.count || (suffix && strchr("_.", tail[-1]))) &&
+            strncasecmp(tail, choices, length) == 0)
+            return true;
+    }
+    return false;
 }
 
 static void note_gap(struct list *list, size_t items, bool has_point) {
     unsigned marks = list->commas + list->semicolons;
+    list->cells = list->marks + 1;
     list->empty_first |= !items && marks;
+    list->indented |= !items && list->spaces > 1;
+    list->bar_first |= !items && list->bars;
     list->empty_cell |= items && marks > 1;
+    list->double_bar |= items && list->bars > 1;
     if (items && list->commas && !list->spaces)
         list->tight_comma |= !(has_point && list->last_had_point);
     list->loose_comma |= items && list->commas && list->spaces;
     list->other_gap |= items && !list->commas;
     list->semicolon_gap |= items && list->semicolons;
     list->plain_gap |= items && !list->semicolons;
-    list->commas = list->semicolons = list->spaces = 0;
+    list->commas = list->semicolons = list->bars = list->spaces = 0;
     list->has_point |= list->last_had_point = has_point;
 }
 
-static void note_word(struct list *list, struct bytes word, size_t items) {
-    static const char *const indices[] = {"row", "step", "index", "idx", "id", "position", "pos"};
-    for (size_t i = 0; !items && i < COUNT_OF(indices); i++)
-        list->names_index |= word_is(word, indices[i]);
-    list->names_token |=
-        !items && (word_is(word, "id") || word_is(word, "token") || word_is(word, "token_id"));
-    list->elided |= word_is(word, "...") || word_is(word, "\u2026");
+static void note_word(struct lines *lines, struct list *list, struct bytes word, size_t items) {
+    bool token = word_in(word, "id token token_id ", false);
+    if (!items) {
+        list->names_index = word_in(word, "row step index idx id position pos ", false);
+        list->names_token = token;
+    } else if (lines->content != CONTENT_LOGITS) {
+        /* The first column is an index in `id,token` and `row,choice`, but not in `id,count`. */
+        list->names_index &= token || (list->separator && !list->names_token);
+        list->names_token &= !word_in(word, "id ids ", false);
+    }
+    list->elided |= word_in(word, "... \u2026 ", false);
+    list->nulls += word_in(word, "null None NA N/A <NA> ", false);
     list->starts_with_word |= !items;
+    list->last_is_key = strchr(":=", word.at[word.count - 1]);
+    lines->has_fields |= lines->depth && (list->last_is_key || memchr(word.at, '=', word.count));
+    if (word.count > 1 && !word_in(word, "tensor array ", false)) {
+        const unsigned char *equals = memchr(word.at + 1, '=', word.count - 1);
+        struct bytes name = {word.at, equals ? (size_t)(equals - word.at) : word.count};
+        list->last_names_shape = word_in(word, "shape size TensorShape ", true);
+        list->last_names_ids =
+            word_in(name,
+                    lines->content == CONTENT_LOGITS
+                        ? "ids indices bytes tokens sequences attention_mask offset token_logprobs "
+                        : "mask type_ids position_ids offset offset_mapping ",
+                    true);
+    }
+    list->trailing = 0;
     if (!list->words++)
         snprintf(list->word, sizeof list->word, "%.*s", (int)word.count, (const char *)word.at);
     for (size_t i = 0; i < word.count; i++)
         list->hash = 1099511628211U * (list->hash ^ word.at[i]);
 }
 
-static bool add_word(struct lines *lines, struct list *list, struct bytes word,
+/* Adds a range such as 10-20 to `lines->ranges`, if `word` is one. */
+static bool add_range(struct lines *lines, struct bytes word) {
+    char text[SHOWN + 1];
+    struct error not_a_range;
+    snprintf(text, sizeof text, "%.*s", (int)word.count, (const char *)word.at);
+    return word.count <= SHOWN && id_set_parse(&lines->ranges, text, &not_a_range);
+}
+
+static bool add_item(struct lines *lines, struct list *list, struct bytes word,
                      struct error *error) {
-    size_t items = lines->numbers.count + list->words;
+    size_t items = lines->numbers.count + list->words, digits = 0;
     float value;
+    bool ids = lines->content != CONTENT_LOGITS, number = decimal_parse(word, &value);
+    lines->ranges.count = lines->numbers.count;
     if (!items)
         lines->list_line = lines->line + 1;
     note_gap(list, items, memchr(word.at, '.', word.count));
     if (items == MAX_VOCAB_SIZE)
         return fail(error, "more than the limit of 2^24 numbers in a row");
-    if (!decimal_parse(word, &value)) {
-        if (!items && word.at[word.count - 1] == ':' && memmem(word.at, word.count, "ogit", 4))
+    if (!number && !(ids && add_range(lines, word))) {
+        if (!items && word.at[word.count - 1] == ':' && memmem(word.at, word.count, "ogit", 4) &&
+            !word_in(word, "shape ", true))
             return true; /* the label `logits:` */
-        note_word(list, word, items);
-        return !word_is(word, "LOGITS/1") || fail(error, BANNER_ADVICE);
+        note_word(lines, list, word, items);
+        return !word_in(word, "LOGITS/1 ", false) || fail(error, BANNER_ADVICE);
     }
+    while (digits < word.count && isdigit(word.at[digits]))
+        digits++;
+    if (!lines->numbers.count) {
+        lines->integers = 0;
+        lines->integer_first = digits == word.count;
+    }
+    lines->integers += digits == word.count;
+    list->trailing++;
     if (lines->numbers.count == lines->numbers.capacity && !array_grow(&lines->numbers, 1, error))
         return false;
-    lines->numbers.at[lines->numbers.count++] = value;
-    return true;
-}
-
-static bool word_among(struct bytes word, const char *const *texts, size_t count) {
-    while (count && !word_is(word, texts[count - 1]))
-        count--;
-    return count;
+    lines->numbers.at[lines->numbers.count++] = number ? value : NAN;
+    if (!ids || !number)
+        return true;
+    bool is_id = value >= NO_TOKEN && value < MAX_VOCAB_SIZE && value == floorf(value);
+    int32_t id = is_id ? (int32_t)value : INT32_MIN;
+    return id_set_push(&lines->ranges, (struct id_range){id, id}, error);
 }
 
 /* Stops before any of `stops`. */
@@ -137,20 +197,39 @@ static bool skip_until(struct lines *lines, const char *stops, struct error *err
     }
 }
 
-/* Python prints some words with a parenthesis that holds no row: a shape, or a single number. */
+/* NumPy prints a single number as np.float32(1.5); that bracket holds no list. */
 static bool on_word(struct lines *lines, struct list *list, struct bytes word,
                     struct error *error) {
-    static const char *const shapes[] = {"torch.Size", "TensorShape", "shape=", "size="};
-    static const char *const scalars[] = {"np.float16", "np.float32", "np.float64"};
-    bool shape = *word.at > '9' && word_among(word, shapes, COUNT_OF(shapes));
-    if (!shape && !(*word.at > '9' && word_among(word, scalars, COUNT_OF(scalars))))
-        return add_word(lines, list, word, error);
-    bool opens;
-    if (!source_starts_with(lines->source, "(", &opens, error))
+    if (*word.at != 'n' ||
+        !word_in(word, "np.float16 np.float32 np.float64 np.int32 np.int64 ", false))
+        return add_item(lines, list, word, error);
+    bool ok = source_starts_with(lines->source, "(", &list->in_scalar, error);
+    source_take(lines->source, ok && list->in_scalar);
+    return ok;
+}
+
+/* Passes over the bracket of `shape=(2, 3)` or `torch.Size([3])`. */
+static bool skip_shape(struct lines *lines, struct list *list, unsigned char byte,
+                       struct error *error) {
+    const char *end = byte == '(' ? ")" : "]";
+    bool found;
+    list->last_names_shape = false;
+    if (!skip_until(lines, byte == '(' ? ")\r\n" : "]\r\n", error) ||
+        !source_starts_with(lines->source, end, &found, error))
         return false;
-    source_take(lines->source, opens);
-    list->in_scalar = opens;
-    return !shape || !opens || skip_until(lines, ")\r\n", error);
+    source_take(lines->source, found);
+    if (list->words == 1 && !list->opened) { /* the word is no title or label then */
+        list->words = list->hash = 0;
+        list->starts_with_word = false;
+    }
+    return true;
+}
+
+/* What follows a backtick names the language of a pasted code block, unless it is data. */
+static bool on_backtick(struct lines *lines, struct error *error) {
+    struct bytes view;
+    return source_peek(lines->source, 1, &view, error) &&
+           (!view.count || !isalpha(*view.at) || skip_until(lines, "[\r\n", error));
 }
 
 /* A spreadsheet's #N/A or #DIV/0! would pass for a comment, and take its row with it. */
@@ -169,22 +248,36 @@ static bool check_comment(struct lines *lines, struct error *error) {
 
 /* Words before a bracket, as in `logits = tensor([`, are a label. After one, as in
  * `], dtype=float32)`, they are a remark. */
-static bool on_bracket(struct lines *lines, struct list *list, bool opens, struct error *error) {
+static bool on_bracket(struct lines *lines, struct list *list, unsigned char byte,
+                       struct error *error) {
+    bool opens = strchr("[({", byte);
+    if (opens && list->last_names_shape && !list->trailing && byte != '{')
+        return skip_shape(lines, list, byte, error);
     if (list->in_scalar && !opens) {
         list->in_scalar = false;
+        list->trailing -= list->trailing == 1 && list->words;
         return true;
     }
     bool label = list->starts_with_word && !list->elided;
-    if (opens && lines->numbers.count && !label && !list->words)
+    if (opens && lines->numbers.count && !list->words && lines->content != CONTENT_ID_LIST)
         return fail(error, "a bracket opens in mid-row");
+    /* The bracket in the title `Banned ids (3)` holds no list. */
+    if (byte == '(' && lines->content != CONTENT_LOGITS && !lines->depth && !lines->lists &&
+        label && list->words > 1 && list->spaces && !list->last_is_key)
+        list->in_scalar = true;
+    if (opens && list->in_scalar)
+        return true;
     if (opens && label && !lines->depth)
         lines->numbers.count = 0;
     if (opens && !lines->numbers.count && !list->elided)
-        *list = (struct list){.opened = true};
+        *list =
+            (struct list){.opened = true,
+                          .labelled_ids = list->words ? list->last_names_ids : list->labelled_ids};
     if (!opens && !lines->depth && !list->words)
         return fail(error, "a bracket closes that was never opened");
     lines->depth += opens ? 1 : lines->depth ? -1 : 0;
     lines->bracketed = true;
+    lines->tuple = byte == ')';
     if (!opens && !lines->numbers.count) {
         lines->batched = lines->depth && (lines->batched || lines->group_lists > 1);
         lines->group_lists = 0;
@@ -209,22 +302,27 @@ static bool on_separator(struct lines *lines, struct list *list, unsigned char b
         return true;
     case '#':
         return check_comment(lines, error) && skip_until(lines, "\r\n", error);
-    case '`': /* the fence of a pasted code block */
-        return skip_until(lines, "\r\n", error);
+    case '`':
+        return on_backtick(lines, error);
     case '[':
     case '(':
     case '{':
     case ']':
     case ')':
     case '}':
-        return on_bracket(lines, list, strchr("[({", byte), error);
+        return on_bracket(lines, list, byte, error);
     case ',':
         list->quoted_comma |= list->quoted;
         list->commas++;
-        return true;
+        break;
     case ';':
         list->semicolons++;
-        return true;
+        break;
+    case '\t':
+    case '|':
+        list->spaces++;
+        list->bars++;
+        break;
     case '"':
         list->quoted = !list->quoted;
         return true;
@@ -234,6 +332,10 @@ static bool on_separator(struct lines *lines, struct list *list, unsigned char b
         list->spaces++;
         return true;
     }
+    if (!list->separator && !list->quoted)
+        list->separator = (char)byte;
+    list->marks += byte == list->separator && !list->quoted;
+    return true;
 }
 
 static bool scan_list(struct lines *lines, struct list *list, bool *ended, struct error *error) {
@@ -243,6 +345,9 @@ static bool scan_list(struct lines *lines, struct list *list, bool *ended, struc
         struct bytes view, word;
         if (!source_peek(lines->source, 1, &view, error))
             return false;
+        if (lines->content != CONTENT_LOGITS &&
+            source_offset(lines->source) > (uint64_t)MAX_ID_FILE_MIB << 20)
+            return fail(error, "larger than the limit of %d MiB", MAX_ID_FILE_MIB);
         if ((*ended = !view.count))
             return !lines->depth || fail(error, "cut off before a bracket was closed");
         if (is_separator(*view.at)) {
@@ -265,39 +370,84 @@ static bool counts_columns(const struct lines *lines) {
     for (size_t i = 0; i < lines->numbers.count; i++)
         if (lines->numbers.at[i] != (float)i)
             return false;
-    return lines->numbers.count > 1;
+    return lines->numbers.count > (lines->content == CONTENT_LOGITS);
+}
+
+/* Lists of ids have no warnings, so a title must be plainly one: `Table 1`, but not `eos 2`. */
+static bool may_hold_ids(const struct list *list) {
+    bool capital = isupper((unsigned char)list->word[0]) && islower((unsigned char)list->word[1]);
+    return !list->starts_with_word || list->trailing > 1 ||
+           (list->words == 1 &&
+            (isdigit((unsigned char)list->word[0]) || strchr(list->word, '='))) ||
+           (list->trailing && (list->last_is_key || (!capital && list->words < 3)));
+}
+
+/* The first byte that has come and ends no line, or 0. Waits for no more than `want` bytes. */
+static int next_byte(const struct lines *lines, size_t want) {
+    struct bytes view = {0};
+    struct error none;
+    for (size_t i = 0; (i || source_peek(lines->source, want, &view, &none)) && i < view.count; i++)
+        if (!strchr(" \r\n", view.at[i]))
+            return view.at[i];
+    return 0;
 }
 
 static bool is_title(struct lines *lines, const struct list *list) {
-    size_t numbers = lines->numbers.count;
+    size_t numbers = lines->numbers.count, words = list->words;
     if (lines->lists)
-        return lines->titled && list->words && list->hash == lines->title_hash;
-    bool heading = (list->empty_first || list->starts_with_word) && counts_columns(lines);
-    if (!heading && !(list->words && list->words >= numbers && list->starts_with_word) &&
-        list->words <= 2 * numbers)
+        return words && list->hash == lines->heading.hash;
+    bool blank_corner = list->empty_first || (list->bar_first && list->separator == '\t');
+    bool numeric = lines->integers == numbers && counts_columns(lines) &&
+                   (list->empty_first || (blank_corner && isdigit(next_byte(lines, 2))) ||
+                    (list->starts_with_word && (numbers > 1 || list->separator)));
+    bool shape = lines->reader && lines->tuple && !lines->depth && !words &&
+                 lines->integers == numbers && next_byte(lines, 0) == '['; /* print(x.shape, x) */
+    bool wordy = words > 2 * numbers || (list->starts_with_word && words >= numbers);
+    if (!numeric && !shape &&
+        (!wordy || list->nulls == words ||
+         (lines->content != CONTENT_LOGITS && may_hold_ids(list))))
         return false;
-    if (!lines->titled)
+    if (!lines->titles)
         snprintf(lines->first_title, sizeof lines->first_title, "%s", list->word);
-    lines->titled = true;
-    lines->token_table = list->names_token && list->words == 2 && !numbers;
-    lines->title_hash = list->hash;
-    lines->index_column = numbers + list->words + list->empty_first > 1 &&
-                          (list->empty_first || (list->names_index && (heading || !numbers)));
-    if (lines->reader && numbers && !heading)
+    bool sentence = list->loose_comma && !numeric;
+    lines->heading =
+        (struct heading){.cells = list->separator ? list->cells : numbers + words,
+                         .separator = (char)(sentence ? 0 : list->separator),
+                         .blank_corner = blank_corner,
+                         .index = blank_corner || (list->names_index && numbers + words > 1 &&
+                                                   (numeric || !numbers)),
+                         .tokens = list->names_token && words == 2 && !numbers,
+                         .hash = list->hash};
+    if (lines->reader && !numeric && (numbers || isdigit((unsigned char)list->word[0])))
         reader_warn(lines->reader, WARN_TITLE, "line %" PRIu64 " is taken for a title, not a row",
                     lines->list_line);
     return true;
 }
 
-static bool check_list(const struct lines *lines, const struct list *list, struct error *error) {
-    if (list->words && (strcmp(list->word, "null") == 0 || strcmp(list->word, "None") == 0))
-        return fail(error, "'%s' is not a number; write -inf for a token that cannot be drawn",
+static bool refuse_word(const struct lines *lines, const struct list *list, struct error *error) {
+    if (lines->content != CONTENT_LOGITS)
+        return fail(error,
+                    "'%s' is not a token id or a range such as 10-20; start a title or a remark "
+                    "with #, and bracket ids that have a label",
                     list->word);
+    if (lines->has_fields && lines->bracketed && !list->nulls)
+        return fail(error, PRINTOUT_ADVICE);
+    return fail(error, "'%s' is not a number; %s", list->word,
+                list->nulls ? "write -inf for a token that cannot be drawn"
+                            : "start a remark with #, and bracket a row that has a label");
+}
+
+static bool check_list(const struct lines *lines, const struct list *list, struct error *error) {
+    const struct heading *heading = &lines->heading;
+    bool logits = lines->content == CONTENT_LOGITS;
     if (list->words)
-        return fail(
-            error,
-            "'%s' is not a number; start a remark with #, and bracket a row that has a label",
-            list->word);
+        return refuse_word(lines, list, error);
+    if (list->labelled_ids && !logits)
+        return fail(error, "by its label this list is not of token ids; save the ids alone");
+    if (list->labelled_ids && (lines->depth || lines->integers == lines->numbers.count))
+        return fail(error, "by its label this list holds no logits; " PRINTOUT_ADVICE);
+    if (lines->content == CONTENT_ID_LIST)
+        return true;
     if (lines->batched)
         return fail(error,
                     "the brackets hold a batch of several sequences; print only one of them");
@@ -309,21 +459,40 @@ static bool check_list(const struct lines *lines, const struct list *list, struc
         return fail(error, "semicolons among other separators may or may not end rows; put each "
                            "row on its own line");
     if (list->empty_cell || (list->empty_first && !lines->bracketed))
-        return fail(error, "an empty cell; write -inf for a token that cannot be drawn");
+        return fail(error, "an empty cell; write %s",
+                    logits ? "-inf for a token that cannot be drawn" : "-1 for no token");
+    if (logits && !lines->bracketed && heading->separator &&
+        heading->separator == list->separator &&
+        lines->numbers.count + list->bar_first < heading->cells)
+        return fail(error, "the row is narrower than its heading: a cell is empty or missing; "
+                           "write -inf there, or start the heading with #");
     return true;
 }
 
 static void accept_list(struct lines *lines, const struct list *list) {
-    if (lines->index_column && !lines->bracketed && lines->numbers.count > 1)
-        memmove(lines->numbers.at, lines->numbers.at + 1, --lines->numbers.count * sizeof(float));
+    bool table = !lines->bracketed && lines->numbers.count > 1;
+    const struct heading *heading = &lines->heading;
+    if (!lines->lists)
+        lines->indexed = heading->index && lines->numbers.at[0] == floorf(lines->numbers.at[0]) &&
+                         (!heading->blank_corner || heading->cells == lines->numbers.count);
+    lines->first = table && lines->indexed;
     lines->group_lists = lines->depth ? lines->group_lists + 1 : 0;
-    if (!lines->lists++ && lines->reader && list->tight_comma && !lines->bracketed &&
-        lines->numbers.count > 2 && counts_columns(lines))
-        reader_warn(
-            lines->reader, WARN_COLUMNS,
-            "line %" PRIu64
-            " counts 0, 1, 2 and so on, but is read as logits; if it is a heading, start it with #",
-            lines->list_line);
+    if (lines->lists++ || !lines->reader || !table)
+        return;
+    if (lines->first)
+        reader_warn(lines->reader, WARN_COLUMNS,
+                    "by its heading, the first column numbers the rows; it is not read as logits");
+    else if ((list->separator || list->indented) && lines->integers == lines->numbers.count &&
+             lines->numbers.count > 2 && counts_columns(lines))
+        reader_warn(lines->reader, WARN_COLUMNS,
+                    "line %" PRIu64 " counts 0, 1, 2 and so on, but is read as logits; if it is a "
+                    "heading, start it with #",
+                    lines->list_line);
+    else if (list->double_bar)
+        reader_warn(lines->reader, WARN_COLUMNS,
+                    "line %" PRIu64 " may have an empty cell, which is not counted as a token; "
+                    "write -inf for a token that cannot be drawn",
+                    lines->list_line);
 }
 
 /* `*is_row` stays false for a blank line, a title, or the words after a closing bracket. */
@@ -335,11 +504,17 @@ static bool judge_list(struct lines *lines, const struct list *list, bool *is_ro
             "'...' stands for numbers that the printout left out; save the array with numpy.save");
     if (!lines->numbers.count && (!list->words || (lines->bracketed && !list->opened)))
         return true;
-    if (is_title(lines, list))
-        return lines->lists || ++lines->titles <= MAX_TITLES ||
-               fail(error, "still no row of numbers in text that starts with '%s'",
-                    lines->first_title);
-    return (*is_row = check_list(lines, list, error));
+    if (!is_title(lines, list))
+        return (*is_row = check_list(lines, list, error));
+    return lines->lists || ++lines->titles <= MAX_TITLES || lines_refuse_titles(lines, error);
+}
+
+bool lines_refuse_titles(const struct lines *lines, struct error *error) {
+    if (lines->has_fields && lines->content == CONTENT_LOGITS)
+        return fail(error, PRINTOUT_ADVICE);
+    return fail(error, "text with no %s; it starts with '%s'",
+                lines->content == CONTENT_LOGITS ? "row of numbers" : "token id",
+                lines->first_title);
 }
 
 enum input_status lines_next(struct lines *lines, struct error *error) {
@@ -362,4 +537,5 @@ enum input_status lines_next(struct lines *lines, struct error *error) {
 
 void lines_free(struct lines *lines) {
     free(lines->numbers.at);
+    id_set_free(&lines->ranges);
 }

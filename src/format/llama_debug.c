@@ -3,8 +3,8 @@
  */
 #include "base/array.h"
 #include "format/decimal.h"
+#include "format/id_list.h"
 #include "format/reader.h"
-#include "format/recorded.h"
 
 #include <ctype.h>
 #include <limits.h>

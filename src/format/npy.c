@@ -73,6 +73,15 @@ bool npy_read_header(struct source *source, struct npy_header *header, struct er
     return ok;
 }
 
+bool npy_id_type(const struct npy_header *header, struct integer_type *type, struct error *error) {
+    unsigned width = header->width;
+    *type = (struct integer_type){width, header->kind == 'i', header->big_endian};
+    if (header->kind == 'b')
+        return fail(error, MASK_ADVICE);
+    return ((header->kind == 'i' || header->kind == 'u') && width && 8 % width == 0) ||
+           fail(error, "its type is '%c%u'; save the ids as int32 or int64", header->kind, width);
+}
+
 static bool choose_dtype(const struct input_options *options, const struct npy_header *header,
                          enum dtype *dtype, struct error *error) {
     bool integers = header->kind == 'i' || header->kind == 'u';

@@ -18,6 +18,13 @@ struct shape_text shape_text(const struct shape *shape) {
     return result;
 }
 
+int64_t integer_load(const unsigned char *at, struct integer_type type) {
+    uint64_t bits = little_unsigned(at, type.width);
+    if (type.big_endian)
+        bits = __builtin_bswap64(bits) >> (64 - 8 * type.width);
+    return type.is_signed ? little_signed(&bits, type.width) : (int64_t)bits;
+}
+
 static bool measure(struct tensor *tensor, uint64_t steps[MAX_AXES], struct error *error) {
     const struct shape *shape = &tensor->shape;
     uint64_t count = 1;

@@ -11,6 +11,13 @@ struct shape {
     uint64_t sizes[MAX_AXES];
 };
 
+struct integer_type {
+    unsigned width; /* 1, 2, 4 or 8 */
+    bool is_signed, big_endian;
+};
+
+int64_t integer_load(const unsigned char *at, struct integer_type type);
+
 /* The format sets the first group of fields, and tensor_plan the second. */
 struct tensor {
     struct shape shape;

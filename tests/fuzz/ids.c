@@ -4,7 +4,6 @@
 #include "format/id_list.h"
 
 #include "base/row.h"
-#include "format/recorded.h"
 
 /* Spelling out a long range only takes time. */
 static bool is_small(const struct id_set *set) {
