@@ -104,7 +104,7 @@ static void label_unit(const struct frame *frame, double x) {
     char text[64];
     snprintf(text, sizeof text, "%s%s", frame->panel->unit,
              wants_logarithm(frame) ? " (log scale)" : "");
-    svg_upright(frame->out, x, (frame->top + frame->bottom) / 2, text);
+    svg_vertical_text(frame->out, x, (frame->top + frame->bottom) / 2, text);
 }
 
 static const char *level_text(const struct factor *factor, size_t level) {
@@ -145,12 +145,12 @@ static double slot_middle(const struct factor *factor, size_t level, double from
 }
 
 static void mark_x(const struct frame *frame, double x, const char *text) {
-    svg_line(frame->out, x, frame->bottom, x, frame->bottom + 4, INK);
+    svg_line(frame->out, x, frame->bottom, x, frame->bottom + 4, TEXT_COLOUR);
     svg_text(frame->out, x, frame->bottom + 17, MIDDLE, text, sizeof(struct label));
 }
 
 static void mark_y(const struct frame *frame, double y, const char *text) {
-    svg_line(frame->out, frame->left - 4, y, frame->left, y, INK);
+    svg_line(frame->out, frame->left - 4, y, frame->left, y, TEXT_COLOUR);
     svg_text(frame->out, frame->left - 7, y + 4, END, text, sizeof(struct label));
 }
 
@@ -175,8 +175,8 @@ static double level_value(const struct factor *factor, size_t level) {
     return strtod(factor->levels.at[level], NULL);
 }
 
-static void draw_series(const struct frame *frame, size_t series, const struct ruler *across,
-                        const struct ruler *up) {
+static void draw_series(const struct frame *frame, size_t series, const struct scale *across,
+                        const struct scale *up) {
     const struct factor *x = &frame->plot->x;
     for (int markers = 0; markers <= (x->levels.count <= 40); markers++) {
         bool joined = false;
@@ -185,9 +185,9 @@ static void draw_series(const struct frame *frame, size_t series, const struct r
             double value = value_at(frame, i, series);
             if (!isnan(value))
                 fprintf(frame->out, "%c%.1f %.1f%s", joined && !markers ? 'L' : 'M',
-                        x->to_scale ? ruler_place(across, level_value(x, i))
+                        x->to_scale ? scale_place(across, level_value(x, i))
                                     : slot_middle(x, i, frame->left, frame->right),
-                        ruler_place(up, value), markers ? pens[series].marker : "");
+                        scale_place(up, value), markers ? pens[series].marker : "");
             joined = !isnan(value);
         }
         if (markers)
@@ -222,21 +222,21 @@ static bool has_series(const struct frame *frame, size_t series) {
 static void draw_lines(const struct frame *frame) {
     const struct factor *x = &frame->plot->x;
     bool logarithmic = wants_logarithm(frame);
-    struct ruler up = ruler_for(logarithmic ? frame->least : fmin(frame->least, 0),
+    struct scale up = scale_for(logarithmic ? frame->least : fmin(frame->least, 0),
                                 fmax(frame->most, 0), logarithmic, true);
-    struct ruler across = {0};
+    struct scale across = {0};
     struct tick tick;
     up.from = frame->bottom;
     up.to = frame->top;
-    for (int i = 0; ruler_tick(&up, i, &tick); i++) {
+    for (int i = 0; scale_tick(&up, i, &tick); i++) {
         svg_line(frame->out, frame->left, tick.place, frame->right, tick.place, GRID_COLOUR);
         mark_y(frame, tick.place, tick.text);
     }
     if (x->to_scale) {
-        across = ruler_for(level_value(x, 0), level_value(x, x->levels.count - 1), false, false);
+        across = scale_for(level_value(x, 0), level_value(x, x->levels.count - 1), false, false);
         across.from = frame->left + 12;
         across.to = frame->right - 12;
-        for (int i = 0; ruler_tick(&across, i, &tick); i++)
+        for (int i = 0; scale_tick(&across, i, &tick); i++)
             mark_x(frame, tick.place, tick.text);
     } else {
         mark_x_levels(frame);
@@ -262,16 +262,16 @@ static void fill_box(FILE *out, double x, double y, double width, double height,
     fputs("\"/>\n", out);
 }
 
-static void draw_colour_bar(const struct frame *frame, struct ruler ruler) {
+static void draw_colour_bar(const struct frame *frame, struct scale scale) {
     enum { SHADES = 48 };
     double x = frame->right + 12, height = (frame->bottom - frame->top) / SHADES;
     struct tick tick;
     for (int i = 0; i < SHADES; i++)
         fill_box(frame->out, x, frame->bottom - (i + 1) * height, 14, height, (i + 0.5) / SHADES);
-    ruler.from = frame->bottom;
-    ruler.to = frame->top;
-    for (int i = 0; ruler_tick(&ruler, i, &tick); i++) {
-        svg_line(frame->out, x + 14, tick.place, x + 18, tick.place, INK);
+    scale.from = frame->bottom;
+    scale.to = frame->top;
+    for (int i = 0; scale_tick(&scale, i, &tick); i++) {
+        svg_line(frame->out, x + 14, tick.place, x + 18, tick.place, TEXT_COLOUR);
         svg_text(frame->out, x + 21, tick.place + 4, "", tick.text, 8);
     }
     label_unit(frame, x + 80);
@@ -279,7 +279,7 @@ static void draw_colour_bar(const struct frame *frame, struct ruler ruler) {
 
 static void draw_heat(const struct frame *frame) {
     const struct factor *x = &frame->plot->x, *y = &frame->plot->y;
-    struct ruler colours = ruler_for(frame->least, frame->most, wants_logarithm(frame), false);
+    struct scale colours = scale_for(frame->least, frame->most, wants_logarithm(frame), false);
     double width = (frame->right - frame->left) / (double)x->levels.count;
     double height = (frame->bottom - frame->top) / (double)y->levels.count;
     colours.to = 1;
@@ -289,7 +289,7 @@ static void draw_heat(const struct frame *frame) {
         if (!isnan(value_at(frame, i, 0)))
             fill_box(frame->out, frame->left + (double)column * width,
                      frame->bottom - (double)(row + 1) * height, width, height,
-                     ruler_place(&colours, value_at(frame, i, 0)));
+                     scale_place(&colours, value_at(frame, i, 0)));
     }
     draw_colour_bar(frame, colours);
     fputs("</g>\n", frame->out);
@@ -300,7 +300,7 @@ static void draw_heat(const struct frame *frame) {
                level_label(y, i, is_numbered(frame->plot, y)).text);
     char name[48];
     snprintf(name, sizeof name, "--%s", y->name);
-    svg_upright(frame->out, frame->left - 58, (frame->top + frame->bottom) / 2, name);
+    svg_vertical_text(frame->out, frame->left - 58, (frame->top + frame->bottom) / 2, name);
 }
 
 static void draw_panel(struct frame *frame, size_t column, size_t row) {
@@ -313,13 +313,13 @@ static void draw_panel(struct frame *frame, size_t column, size_t row) {
     svg_text(frame->out, frame->left, y + 20, "font-size=\"14\" font-weight=\"bold\"",
              frame->panel->title, 48);
     (heat ? draw_heat : draw_lines)(frame);
-    svg_line(frame->out, frame->left, frame->top, frame->left, frame->bottom, INK);
-    svg_line(frame->out, frame->left, frame->bottom, frame->right, frame->bottom, INK);
+    svg_line(frame->out, frame->left, frame->top, frame->left, frame->bottom, TEXT_COLOUR);
+    svg_line(frame->out, frame->left, frame->bottom, frame->right, frame->bottom, TEXT_COLOUR);
 }
 
 /* The second line has what is the same for every point. */
 static void draw_title(const struct plot *plot, FILE *out) {
-    const struct table *table = plot->table;
+    const struct sweep_layout *layout = plot->layout;
     char text[256];
     double rows = 0;
     size_t seeds = 0;
@@ -333,12 +333,12 @@ static void draw_title(const struct plot *plot, FILE *out) {
     svg_text(out, 16, 28, "font-size=\"18\" font-weight=\"bold\"", text, sizeof text);
     snprintf(text, sizeof text,
              seeds > 1 ? "%.0f rows of %u logits, mean of %zu seeds" : "%.0f rows of %u logits",
-             rows, table->vocab_size, seeds);
-    for (size_t i = 0, shown = 0; i < table->columns.count; i++) {
+             rows, layout->vocab_size, seeds);
+    for (size_t i = 0, shown = 0; i < layout->columns.count; i++) {
         size_t used = strlen(text);
         if (i != plot->x.column && !(plot->y.name && i == plot->y.column))
             snprintf(text + used, sizeof text - used, "%s --%s %s", shown++ ? "" : ", with",
-                     table->columns.at[i], table_cell(table, 0, i));
+                     layout->columns.at[i], layout_cell(layout, 0, i));
     }
     svg_text(out, 16, 48, "", text, 2 * PANEL_WIDTH / GLYPH);
 }
@@ -365,19 +365,20 @@ void chart_draw(const struct plot *plot, FILE *out) {
     const struct panel *panels = heat ? heat_panels : line_panels;
     struct frame frames[COUNT_OF(heat_panels)];
     size_t count = 0;
-    for (size_t i = plot->table->cost ? 0 : COST_PANELS;
+    for (size_t i = plot->layout->cost ? 0 : COST_PANELS;
          i < (heat ? COUNT_OF(heat_panels) : COUNT_OF(line_panels)); i++) {
         frames[count] = frame_for(plot, &panels[i], out);
         count += frames[count].least <= frames[count].most;
     }
     size_t width = 2 * (size_t)PANEL_WIDTH, foot = TITLE_HEIGHT + (count + 1) / 2 * PANEL_HEIGHT;
     size_t height = list_levels(plot, foot, NULL);
-    fprintf(out,
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%zu\" height=\"%zu\" "
-            "viewBox=\"0 0 %zu %zu\" font-family=\"sans-serif\" font-size=\"12\" fill=\"" INK
-            "\">\n"
-            "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
-            width, height, width, height);
+    fprintf(
+        out,
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%zu\" height=\"%zu\" "
+        "viewBox=\"0 0 %zu %zu\" font-family=\"sans-serif\" font-size=\"12\" fill=\"" TEXT_COLOUR
+        "\">\n"
+        "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
+        width, height, width, height);
     draw_title(plot, out);
     for (size_t i = 0; i < count; i++)
         draw_panel(&frames[i], i % 2, i / 2);

@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "base/interrupt.h"
 #include "base/number.h"
-#include "cli/sweep/ledger.h"
+#include "cli/sweep/output.h"
 #include "format/vocab.h"
 
 #include <errno.h>
@@ -12,18 +12,18 @@
 
 #define ROWS "rows %" PRIu64 " to %" PRIu64
 
-struct shard {
+struct shard_entry {
     const char *path;
-    struct extent extent;
+    struct shard_extent extent;
 };
 
 struct merge {
     const struct flags *flags;
-    struct shard *shards; /* by their first row */
+    struct shard_entry *shards; /* by their first row */
     size_t count;
     uint64_t first, end; /* --rows, or 0 and UINT64_MAX */
-    struct table table;
-    struct ledger ledger;
+    struct sweep_layout layout;
+    struct sweep_output output;
 };
 
 static bool read_flags(struct merge *merge, struct error *error) {
@@ -48,47 +48,47 @@ static bool read_flags(struct merge *merge, struct error *error) {
 }
 
 static int by_rows(const void *a, const void *b) {
-    const struct shard *left = a, *right = b;
+    const struct shard_entry *left = a, *right = b;
     if (left->extent.first != right->extent.first)
         return left->extent.first < right->extent.first ? -1 : 1;
     return strcmp(left->path, right->path);
 }
 
-static FILE *open_shard(const struct shard *shard, struct error *error) {
-    FILE *file = interrupt_signal ? NULL : fopen(shard->path, "r");
+static FILE *open_shard(const struct shard_entry *entry, struct error *error) {
+    FILE *file = interrupt_signal ? NULL : fopen(entry->path, "r");
     if (!file)
-        error_set(error, "%s: %s", shard->path, strerror(interrupt_signal ? EINTR : errno));
+        error_set(error, "%s: %s", entry->path, strerror(interrupt_signal ? EINTR : errno));
     return file;
 }
 
-static bool survey(struct merge *merge, const struct words *files, struct error *error) {
+static bool read_extents(struct merge *merge, const struct words *files, struct error *error) {
     if (files->count == 0)
         return fail(error, "--merge needs the files that --partial wrote");
     if (!(merge->shards = calloc(files->count, sizeof *merge->shards)))
         return fail_memory(error);
     for (; merge->count < files->count; merge->count++) {
-        struct shard *shard = &merge->shards[merge->count];
-        shard->path = files->at[merge->count];
-        FILE *file = open_shard(shard, error);
+        struct shard_entry *entry = &merge->shards[merge->count];
+        entry->path = files->at[merge->count];
+        FILE *file = open_shard(entry, error);
         if (!file)
             return false;
-        bool whole = partial_check(file, &shard->extent, error);
+        bool whole = shard_check(file, &entry->extent, error);
         fclose(file);
         if (!whole)
-            return fail_in(error, "%s", shard->path);
-        if (shard->extent.table_hash != merge->shards->extent.table_hash)
+            return fail_in(error, "%s", entry->path);
+        if (entry->extent.layout_hash != merge->shards->extent.layout_hash)
             return fail(error,
                         "mismatched shard: %s and %s were run with other settings, seeds or "
                         "options, or on another kind of dump",
-                        merge->shards->path, shard->path);
+                        merge->shards->path, entry->path);
     }
     qsort(merge->shards, merge->count, sizeof *merge->shards, by_rows);
     return true;
 }
 
-static bool check_neighbours(const struct shard *left, const struct shard *right,
+static bool check_neighbours(const struct shard_entry *left, const struct shard_entry *right,
                              struct error *error) {
-    const struct extent *a = &left->extent, *b = &right->extent;
+    const struct shard_extent *a = &left->extent, *b = &right->extent;
     if (a->first == b->first && a->first_hash != b->first_hash)
         return fail(error,
                     "mismatched shard: %s and %s both start at row %" PRIu64 ", but of "
@@ -117,8 +117,8 @@ static bool check_neighbours(const struct shard *left, const struct shard *right
 }
 
 static bool check_ends(const struct merge *merge, struct error *error) {
-    const struct extent *head = &merge->shards->extent;
-    const struct extent *tail = &merge->shards[merge->count - 1].extent;
+    const struct shard_extent *head = &merge->shards->extent;
+    const struct shard_extent *tail = &merge->shards[merge->count - 1].extent;
     if (head->first < merge->first || tail->end > merge->end)
         return fail(error, "--rows: the shards hold " ROWS ", and a shard cannot be cut",
                     head->first, tail->end - 1);
@@ -142,57 +142,58 @@ static bool check_ends(const struct merge *merge, struct error *error) {
                 head->first, tail->end);
 }
 
-static bool add_rows(struct merge *merge, struct wire *wire, uint64_t count, struct error *error) {
-    struct row_results *row = calloc(1, table_row_size(&merge->table));
+static bool add_rows(struct merge *merge, struct shard *shard, uint64_t count,
+                     struct error *error) {
+    struct row_results *row = calloc(1, layout_row_size(&merge->layout));
     bool ok = row || fail_memory(error);
-    for (; ok && count && !wire->failed; count--) {
-        wire_row(wire, &merge->table, row);
-        ok = wire->failed || (ledger_add_row(&merge->ledger, row, error) &&
-                              (!interrupt_signal || fail(error, "interrupted")));
+    for (; ok && count && !shard->failed; count--) {
+        shard_row(shard, &merge->layout, row);
+        ok = shard->failed || (sweep_output_add_row(&merge->output, row, error) &&
+                               (!interrupt_signal || fail(error, "interrupted")));
     }
     free(row);
     return ok;
 }
 
-/* Every shard's table is the first one's, so the others are only read past. */
-static bool add_shard(struct merge *merge, const struct shard *shard, struct error *error) {
-    struct wire wire = {.file = open_shard(shard, error), .reading = true};
-    struct table other = {0};
-    bool first = shard == merge->shards, ok = wire.file;
+/* Every shard's layout is the first one's, so the others are only read past. */
+static bool add_shard(struct merge *merge, const struct shard_entry *entry, struct error *error) {
+    struct shard shard = {.file = open_shard(entry, error), .reading = true};
+    struct sweep_layout other = {0};
+    bool first = entry == merge->shards, ok = shard.file;
     if (!ok)
         return false;
-    wire_table(&wire, first ? &merge->table : &other);
-    table_free(&other);
-    if (first && !wire.failed)
-        ok = ledger_open(&merge->ledger, &merge->table, merge->flags, error);
-    if (ok && !wire.failed && merge->table.per_row)
-        ok = add_rows(merge, &wire, shard->extent.end - shard->extent.first, error);
-    else if (ok && !wire.failed)
-        wire_totals(&wire, &merge->ledger.totals);
-    fclose(wire.file);
+    shard_layout(&shard, first ? &merge->layout : &other);
+    layout_free(&other);
+    if (first && !shard.failed)
+        ok = sweep_output_open(&merge->output, &merge->layout, merge->flags, error);
+    if (ok && !shard.failed && merge->layout.per_row)
+        ok = add_rows(merge, &shard, entry->extent.end - entry->extent.first, error);
+    else if (ok && !shard.failed)
+        shard_totals(&shard, &merge->output.totals);
+    fclose(shard.file);
     return ok &&
-           (!wire.failed || fail(error, "%s: this shard is damaged; run it again", shard->path));
+           (!shard.failed || fail(error, "%s: this shard is damaged; run it again", entry->path));
 }
 
 bool merge_shards(const struct arguments *arguments, struct error *error) {
     struct merge merge = {.flags = &arguments->flags, .end = UINT64_MAX};
     uint64_t bad_rows = 0;
-    bool ok = read_flags(&merge, error) && survey(&merge, &arguments->files, error);
+    bool ok = read_flags(&merge, error) && read_extents(&merge, &arguments->files, error);
     for (size_t i = 1; ok && i < merge.count; i++)
         ok = check_neighbours(&merge.shards[i - 1], &merge.shards[i], error);
     const char *path = flags_get(merge.flags, "vocab");
     struct vocab *vocab = NULL;
     ok = ok && check_ends(&merge, error) && (!path || (vocab = vocab_load(path, error)));
-    merge.ledger.printer.pieces = vocab ? vocab_pieces(vocab) : NULL;
+    merge.output.printer.pieces = vocab ? vocab_pieces(vocab) : NULL;
     for (size_t i = 0; ok && i < merge.count; i++) {
         ok = add_shard(&merge, &merge.shards[i], error);
         bad_rows += merge.shards[i].extent.bad_rows;
     }
-    ok = ok && ledger_close(&merge.ledger, true, error) &&
+    ok = ok && sweep_output_close(&merge.output, true, error) &&
          (!bad_rows || fail(error, "the shards passed over %" PRIu64 " bad row%s", bad_rows,
                             bad_rows == 1 ? "" : "s"));
-    ledger_free(&merge.ledger);
-    table_free(&merge.table);
+    sweep_output_free(&merge.output);
+    layout_free(&merge.layout);
     free(merge.shards);
     if (vocab)
         vocab_free(vocab);

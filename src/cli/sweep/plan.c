@@ -32,7 +32,7 @@ struct expansion {
     /* Of the current block. */
     struct axis *axes;
     size_t axis_count;
-    struct table_chain seeds;
+    struct sweep_chain seeds;
     bool seed_given;
     size_t done; /* chains, of all blocks */
 };
@@ -103,7 +103,7 @@ static bool add_current(struct expansion *state, const struct axis *axis, struct
 /* A number is the one in force, given or not. Flags that add up are joined by commas. */
 static bool add_cell(const struct expansion *state, const struct recipe *recipe, const char *name,
                      struct error *error) {
-    struct words *cells = &state->plan->table.cells;
+    struct words *cells = &state->plan->layout.cells;
     enum param param = param_named(name);
     if (param < PARAM_NUMBERS) {
         double value = recipe->settings.value[param];
@@ -136,39 +136,39 @@ static bool shape_follows_seed(const struct recipe *recipe) {
 
 static bool add_chain(struct expansion *state, struct flags *flags, struct error *error) {
     struct plan *plan = state->plan;
-    struct table *table = &plan->table;
-    size_t index = state->done++, other = table->cost ? index + table->shown : index;
+    struct sweep_layout *layout = &plan->layout;
+    size_t index = state->done++, other = layout->cost ? index + layout->shown : index;
     struct recipe *recipe = &plan->recipes[index];
     bool ok = !interrupt_signal || fail(error, "interrupted");
     for (size_t i = 0; ok && i < state->axis_count; i++)
         ok = add_current(state, &state->axes[i], flags, error);
     ok = ok && recipe_build(recipe, flags, state->stop, error);
-    if (ok && table->cost)
+    if (ok && layout->cost)
         ok = flags_extend(flags, &state->off, error) &&
              (recipe_build(&plan->recipes[other], flags, state->stop, error) ||
               fail_in(error, "--cost"));
-    for (size_t i = 0; ok && i < table->columns.count; i++)
-        ok = add_cell(state, recipe, table->columns.at[i], error);
+    for (size_t i = 0; ok && i < layout->columns.count; i++)
+        ok = add_cell(state, recipe, layout->columns.at[i], error);
     if (!ok)
         return false;
-    struct table_chain chain = state->seeds;
+    struct sweep_chain chain = state->seeds;
     chain.shape_per_seed = shape_follows_seed(recipe) || shape_follows_seed(&plan->recipes[other]);
     chain.seedless = recipe->settings.engine && recipe->settings.engine->max_seed == 0;
-    table->chains[index] = table->chains[other] = chain;
+    layout->chains[index] = layout->chains[other] = chain;
     if (!state->seed_given && !chain.seedless)
         plan->system_seed = state->system_seed;
     return true;
 }
 
-/* Moves the seeds to the table, and leaves their axis one value, so that it does not turn. Blocks
+/* Moves the seeds to the layout, and leaves their axis one value, so that it does not turn. Blocks
  * in a row that have the same seeds share them. */
 static bool take_seeds(struct expansion *state, struct words *values, struct error *error) {
-    struct table *table = &state->plan->table;
+    struct sweep_layout *layout = &state->plan->layout;
     state->seed_given = values && (values->count > 1 || strcmp(values->at[0], "-1") != 0);
     size_t count = state->seed_given ? values->count : 1;
-    if (!array_grow(&table->seeds, count, error))
+    if (!array_grow(&layout->seeds, count, error))
         return false;
-    uint64_t *seeds = table->seeds.at + table->seeds.count;
+    uint64_t *seeds = layout->seeds.at + layout->seeds.count;
     *seeds = state->system_seed;
     for (size_t i = 0; state->seed_given && i < count; i++)
         if (!parse_unsigned(values->at[i], 0, UINT64_MAX, &seeds[i], error))
@@ -177,8 +177,8 @@ static bool take_seeds(struct expansion *state, struct words *values, struct err
         free(values->at[--values->count]);
     if (count != state->seeds.seed_count ||
         memcmp(seeds - count, seeds, count * sizeof *seeds) != 0) {
-        state->seeds = (struct table_chain){.first_seed = table->seeds.count, .seed_count = count};
-        table->seeds.count += count;
+        state->seeds = (struct sweep_chain){.first_seed = layout->seeds.count, .seed_count = count};
+        layout->seeds.count += count;
     }
     return true;
 }
@@ -202,7 +202,7 @@ static bool make_axes(struct expansion *state, const struct flags *flags, struct
 }
 
 /* The last axis turns fastest. False once all have come round. */
-static bool turn(struct expansion *state) {
+static bool next_combination(struct expansion *state) {
     for (size_t i = state->axis_count; i--;) {
         if (++state->axes[i].place < state->axes[i].values.count)
             return true;
@@ -215,7 +215,7 @@ static bool expand(struct expansion *state, const struct block *block, struct er
     struct flags all = {0};
     bool ok = flags_extend(&all, state->replayed, error) &&
               flags_extend(&all, &block->flags, error) && make_axes(state, &all, error);
-    for (bool more = ok; more; more = ok && turn(state)) {
+    for (bool more = ok; more; more = ok && next_combination(state)) {
         struct flags flags = {0};
         ok = add_chain(state, &flags, error);
         flags_free(&flags);
@@ -225,42 +225,42 @@ static bool expand(struct expansion *state, const struct block *block, struct er
     free(state->axes);
     state->axes = NULL;
     flags_free(&all);
-    return ok || block_blame(block, error);
+    return ok || fail_in_block(block, error);
 }
 
-static bool lay_ground(struct expansion *state, const struct request *request,
-                       struct error *error) {
-    struct table *table = &state->plan->table;
+static bool allocate_layout(struct expansion *state, const struct request *request,
+                            struct error *error) {
+    struct sweep_layout *layout = &state->plan->layout;
     struct recipe blank = {0};
-    if (!recipe_seed(&blank, error) || !add_columns(&table->columns, state->replayed, error))
+    if (!recipe_seed(&blank, error) || !add_columns(&layout->columns, state->replayed, error))
         return false;
     /* Every engine takes such a seed. */
     state->system_seed = 1 + blank.settings.seed % INT32_MAX;
     for (size_t i = 0; i < request->count; i++)
-        if (!add_columns(&table->columns, &request->at[i].flags, error))
+        if (!add_columns(&layout->columns, &request->at[i].flags, error))
             return false;
     for (size_t i = 0; i < state->off.count; i++)
-        if (place_among(&table->columns, state->off.at[i].name) == table->columns.count)
+        if (place_among(&layout->columns, state->off.at[i].name) == layout->columns.count)
             return fail(error, "--cost %s: no setting has that flag; give --%s the values to try",
                         state->off.at[i].name, state->off.at[i].name);
-    table->cost = state->off.count;
-    table->shown = request->chains;
-    size_t count = table_chain_count(table);
+    layout->cost = state->off.count;
+    layout->shown = request->chains;
+    size_t count = layout_chain_count(layout);
     if (!fits_in_memory((double)count * CHAIN_BYTES, error))
         return false;
-    table->chains = calloc(count, sizeof *table->chains);
+    layout->chains = calloc(count, sizeof *layout->chains);
     state->plan->recipes = calloc(count, sizeof *state->plan->recipes);
-    return (table->chains && state->plan->recipes) || fail_memory(error);
+    return (layout->chains && state->plan->recipes) || fail_memory(error);
 }
 
 bool plan_make(struct plan *plan, const struct request *request, const struct flags *replayed,
                const char *cost, const struct ids *stop, struct error *error) {
     struct expansion state = {.plan = plan, .replayed = replayed, .stop = stop};
-    bool ok = read_cost(&state.off, cost, error) && lay_ground(&state, request, error);
+    bool ok = read_cost(&state.off, cost, error) && allocate_layout(&state, request, error);
     for (size_t i = 0; ok && i < request->count; i++)
         ok = expand(&state, &request->at[i], error);
     if (ok)
-        table_lay_out(&plan->table);
+        layout_place_results(&plan->layout);
     flags_free(&state.off);
     words_free(&state.files);
     words_free(&state.contents);
@@ -268,23 +268,23 @@ bool plan_make(struct plan *plan, const struct request *request, const struct fl
 }
 
 void plan_free(struct plan *plan) {
-    for (size_t i = 0; plan->recipes && i < table_chain_count(&plan->table); i++)
+    for (size_t i = 0; plan->recipes && i < layout_chain_count(&plan->layout); i++)
         recipe_free(&plan->recipes[i]);
     free(plan->recipes);
-    table_free(&plan->table);
+    layout_free(&plan->layout);
     *plan = (struct plan){0};
 }
 
 bool plan_fingerprint(struct plan *plan, struct error *error) {
     bool ok = true;
     uint64_t hash = HASH_START;
-    for (size_t i = 0; ok && i < table_chain_count(&plan->table); i++) {
+    for (size_t i = 0; ok && i < layout_chain_count(&plan->layout); i++) {
         struct words words = {0};
         ok = recipe_words(&plan->recipes[i], true, &words, error);
         for (size_t word = 0; word < words.count; word++)
             hash = hash_bytes(hash, words.at[word], strlen(words.at[word]) + 1);
         words_free(&words);
     }
-    plan->table.fingerprint = hash;
+    plan->layout.fingerprint = hash;
     return ok;
 }

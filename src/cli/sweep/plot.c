@@ -15,12 +15,12 @@ struct seed_text {
     char text[24];
 };
 
-static const char *level_text(const struct table *table, const struct factor *factor, size_t chain,
-                              size_t seed, struct seed_text *room) {
-    if (factor->column < table->columns.count)
-        return table_cell(table, chain, factor->column);
+static const char *level_text(const struct sweep_layout *layout, const struct factor *factor,
+                              size_t chain, size_t seed, struct seed_text *room) {
+    if (factor->column < layout->columns.count)
+        return layout_cell(layout, chain, factor->column);
     snprintf(room->text, sizeof room->text, "%" PRIu64,
-             table->seeds.at[table->chains[chain].first_seed + seed]);
+             layout->seeds.at[layout->chains[chain].first_seed + seed]);
     return room->text;
 }
 
@@ -60,13 +60,14 @@ static bool add_level(struct factor *factor, const char *text, struct error *err
     return true;
 }
 
-static bool find_levels(const struct table *table, struct factor *factor, struct error *error) {
-    bool of_seeds = factor->column == table->columns.count;
-    factor->name = of_seeds ? "seed" : table->columns.at[factor->column];
-    for (size_t chain = 0; chain < table->shown; chain++) {
+static bool find_levels(const struct sweep_layout *layout, struct factor *factor,
+                        struct error *error) {
+    bool of_seeds = factor->column == layout->columns.count;
+    factor->name = of_seeds ? "seed" : layout->columns.at[factor->column];
+    for (size_t chain = 0; chain < layout->shown; chain++) {
         struct seed_text room;
-        for (size_t seed = 0; seed < (of_seeds ? table->chains[chain].seed_count : 1); seed++)
-            if (!add_level(factor, level_text(table, factor, chain, seed, &room), error))
+        for (size_t seed = 0; seed < (of_seeds ? layout->chains[chain].seed_count : 1); seed++)
+            if (!add_level(factor, level_text(layout, factor, chain, seed, &room), error))
                 return false;
     }
     double least = INFINITY, most = 0;
@@ -82,29 +83,29 @@ static bool find_levels(const struct table *table, struct factor *factor, struct
     return true;
 }
 
-static bool is_swept(const struct table *table, size_t column) {
-    for (size_t chain = 1; chain < table->shown; chain++)
-        if (strcmp(table_cell(table, chain, column), table_cell(table, 0, column)) != 0)
+static bool is_swept(const struct sweep_layout *layout, size_t column) {
+    for (size_t chain = 1; chain < layout->shown; chain++)
+        if (strcmp(layout_cell(layout, chain, column), layout_cell(layout, 0, column)) != 0)
             return true;
     return false;
 }
 
-bool plot_init(struct plot *plot, const struct table *table, struct error *error) {
-    *plot = (struct plot){.table = table, .x.column = table->columns.count};
+bool plot_init(struct plot *plot, const struct sweep_layout *layout, struct error *error) {
+    *plot = (struct plot){.layout = layout, .x.column = layout->columns.count};
     size_t swept = 0;
-    for (size_t column = 0; column < table->columns.count; column++) {
-        if (!is_swept(table, column))
+    for (size_t column = 0; column < layout->columns.count; column++) {
+        if (!is_swept(layout, column))
             continue;
         if (swept == 2)
             return fail(error,
                         "--plot draws one or two swept flags, and averages over seeds; but "
                         "--%s, --%s and --%s all vary",
-                        table->columns.at[plot->x.column], table->columns.at[plot->y.column],
-                        table->columns.at[column]);
+                        layout->columns.at[plot->x.column], layout->columns.at[plot->y.column],
+                        layout->columns.at[column]);
         (swept++ ? &plot->y : &plot->x)->column = column;
     }
-    if (!find_levels(table, &plot->x, error) ||
-        (swept == 2 && !find_levels(table, &plot->y, error)))
+    if (!find_levels(layout, &plot->x, error) ||
+        (swept == 2 && !find_levels(layout, &plot->y, error)))
         return false;
     if (plot->x.levels.count < 2)
         return fail(error, "--plot needs a flag with a list or range, such as --temp 0.2:1.4:0.1");
@@ -117,9 +118,9 @@ bool plot_init(struct plot *plot, const struct table *table, struct error *error
 
 static struct point *point_of(const struct plot *plot, size_t chain, size_t seed) {
     struct seed_text room;
-    size_t x = level_place(&plot->x, level_text(plot->table, &plot->x, chain, seed, &room));
+    size_t x = level_place(&plot->x, level_text(plot->layout, &plot->x, chain, seed, &room));
     size_t y = plot->y.levels.count
-                   ? level_place(&plot->y, level_text(plot->table, &plot->y, chain, seed, &room))
+                   ? level_place(&plot->y, level_text(plot->layout, &plot->y, chain, seed, &room))
                    : 0;
     return &plot->points[y * plot->x.levels.count + x];
 }
@@ -145,15 +146,15 @@ static void add_to_point(struct point *point, const double *values) {
 }
 
 void plot_draw(struct plot *plot, const struct totals *totals, FILE *out) {
-    const struct table *table = plot->table;
+    const struct sweep_layout *layout = plot->layout;
     double values[MEASURE_COUNT];
     for (size_t i = 0; i < plot->point_count; i++)
         for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
             plot->points[i].value[measure] = NAN;
-    for (size_t chain = 0; chain < table->shown; chain++) {
+    for (size_t chain = 0; chain < layout->shown; chain++) {
         struct point *point = NULL;
-        for (size_t seed = 0; seed < table->chains[chain].seed_count; seed++) {
-            if (!point || plot->x.column == table->columns.count)
+        for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++) {
+            if (!point || plot->x.column == layout->columns.count)
                 point = point_of(plot, chain, seed);
             totals_measure(totals, chain, seed, values);
             add_to_point(point, values);

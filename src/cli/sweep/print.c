@@ -66,11 +66,11 @@ static void write_text(const struct printer *printer, FILE *out, const char *cel
 }
 
 static void write_opening(const struct printer *printer, FILE *out, size_t chain) {
-    const struct table *table = printer->table;
+    const struct sweep_layout *layout = printer->layout;
     bool json = printer->format == SWEEP_JSONL;
     fputs(json ? "{\"" : "", out);
-    for (size_t i = 0; i < table->columns.count; i++) {
-        const char *flag = table->columns.at[i], *cell = table_cell(table, chain, i);
+    for (size_t i = 0; i < layout->columns.count; i++) {
+        const char *flag = layout->columns.at[i], *cell = layout_cell(layout, chain, i);
         if (json) {
             write_name(out, flag);
             fputs("\":", out);
@@ -89,31 +89,31 @@ static void write_opening(const struct printer *printer, FILE *out, size_t chain
 }
 
 static void print_heading(const struct printer *printer) {
-    const struct table *table = printer->table;
-    const struct column *columns = table->per_row ? row_columns : total_columns;
-    size_t count = table->per_row ? COUNT_OF(row_columns) : MEASURE_COUNT;
-    for (size_t i = 0; i < table->columns.count; i++) {
-        write_name(stdout, table->columns.at[i]);
+    const struct sweep_layout *layout = printer->layout;
+    const struct column *columns = layout->per_row ? row_columns : total_columns;
+    size_t count = layout->per_row ? COUNT_OF(row_columns) : MEASURE_COUNT;
+    for (size_t i = 0; i < layout->columns.count; i++) {
+        write_name(stdout, layout->columns.at[i]);
         putchar(separator(printer));
     }
-    printf(table->per_row ? "seed%crow" : "seed", separator(printer));
+    printf(layout->per_row ? "seed%crow" : "seed", separator(printer));
     for (size_t i = 0; i < count; i++)
-        if (table->cost || !columns[i].of_cost)
+        if (layout->cost || !columns[i].of_cost)
             printf("%c%s", separator(printer), columns[i].name);
     if (printer->pieces)
         printf("%ctext", separator(printer));
     putchar('\n');
 }
 
-bool printer_begin(struct printer *printer, const struct table *table, enum sweep_format format,
-                   struct error *error) {
+bool printer_begin(struct printer *printer, const struct sweep_layout *layout,
+                   enum sweep_format format, struct error *error) {
     *printer = (struct printer){
-        .table = table, .format = format, .pieces = table->per_row ? printer->pieces : NULL};
-    for (size_t i = 0; format == SWEEP_JSONL && i < table->seeds.count; i++)
-        printer->quote_seeds |= table->seeds.at[i] >= JSON_LIMIT;
+        .layout = layout, .format = format, .pieces = layout->per_row ? printer->pieces : NULL};
+    for (size_t i = 0; format == SWEEP_JSONL && i < layout->seeds.count; i++)
+        printer->quote_seeds |= layout->seeds.at[i] >= JSON_LIMIT;
     size_t length;
-    FILE *out = open_memstream(&printer->openings, &length);
-    for (size_t chain = 0; out && chain < table->shown; chain++)
+    FILE *out = open_memstream(&printer->prefixes, &length);
+    for (size_t chain = 0; out && chain < layout->shown; chain++)
         write_opening(printer, out, chain);
     if (!out || ferror(out) | fclose(out))
         return fail_memory(error);
@@ -123,18 +123,18 @@ bool printer_begin(struct printer *printer, const struct table *table, enum swee
 }
 
 void printer_free(struct printer *printer) {
-    free(printer->openings);
-    printer->openings = NULL;
+    free(printer->prefixes);
+    printer->prefixes = NULL;
 }
 
 static void print_setting(const struct printer *printer, const char *opening,
-                          const struct table_chain *chain, size_t seed) {
+                          const struct sweep_chain *chain, size_t seed) {
     fputs(opening, stdout);
     if (chain->seedless)
         fputs(printer->format == SWEEP_JSONL ? "null" : "", stdout);
     else
         printf(printer->quote_seeds ? "\"%" PRIu64 "\"" : "%" PRIu64,
-               printer->table->seeds.at[chain->first_seed + seed]);
+               printer->layout->seeds.at[chain->first_seed + seed]);
 }
 
 static void begin_cell(const struct printer *printer, const char *name) {
@@ -164,7 +164,7 @@ static void print_token_text(const struct printer *printer, int32_t token) {
 static bool print_values(const struct printer *printer, const struct column *columns,
                          const double *values, size_t count, struct error *error) {
     for (size_t i = 0; i < count; i++) {
-        if (columns[i].of_cost && !printer->table->cost)
+        if (columns[i].of_cost && !printer->layout->cost)
             continue;
         begin_cell(printer, columns[i].name);
         if (!isfinite(values[i]))
@@ -180,19 +180,19 @@ static bool print_values(const struct printer *printer, const struct column *col
     return stdout_ok(error);
 }
 
-static bool print_verdict(const struct printer *printer, const struct row_results *row,
-                          struct verdict verdict, struct error *error) {
+static bool print_outcome(const struct printer *printer, const struct row_results *row,
+                          struct outcome outcome, struct error *error) {
     double values[COUNT_OF(row_columns)] = {
-        verdict.token,
-        verdict.shape.kept,
-        verdict.shape.mass,
-        verdict.shape.entropy,
-        verdict.top,
-        verdict.log_prob,
-        verdict.lost_mass,
-        verdict.changed,
-        row->recorded == NO_TOKEN ? NAN : (float)verdict.agrees};
-    for (size_t i = 1; verdict.token == NO_TOKEN && i < COUNT_OF(values); i++)
+        outcome.token,
+        outcome.shape.kept,
+        outcome.shape.mass,
+        outcome.shape.entropy,
+        outcome.top,
+        outcome.log_prob,
+        outcome.lost_mass,
+        outcome.changed,
+        row->recorded == NO_TOKEN ? NAN : (float)outcome.agrees};
+    for (size_t i = 1; outcome.token == NO_TOKEN && i < COUNT_OF(values); i++)
         values[i] = NAN;
     begin_cell(printer, "row");
     printf("%" PRIu64, row->number);
@@ -202,15 +202,15 @@ static bool print_verdict(const struct printer *printer, const struct row_result
 /* A line for each setting: of a row, or else of the totals. */
 static bool print_lines(const struct printer *printer, const struct row_results *row,
                         const struct totals *totals, struct error *error) {
-    const struct table *table = printer->table;
-    const char *opening = printer->openings;
+    const struct sweep_layout *layout = printer->layout;
+    const char *opening = printer->prefixes;
     double values[MEASURE_COUNT];
-    for (size_t chain = 0; chain < table->shown; chain++, opening += strlen(opening) + 1) {
-        for (size_t seed = 0; seed < table->chains[chain].seed_count; seed++) {
-            print_setting(printer, opening, &table->chains[chain], seed);
+    for (size_t chain = 0; chain < layout->shown; chain++, opening += strlen(opening) + 1) {
+        for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++) {
+            print_setting(printer, opening, &layout->chains[chain], seed);
             if (!row)
                 totals_measure(totals, chain, seed, values);
-            if (!(row ? print_verdict(printer, row, table_verdict(table, row, chain, seed), error)
+            if (!(row ? print_outcome(printer, row, outcome_of(layout, row, chain, seed), error)
                       : print_values(printer, total_columns, values, MEASURE_COUNT, error)))
                 return false;
         }

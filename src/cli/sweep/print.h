@@ -9,16 +9,16 @@ enum sweep_format { SWEEP_TSV, SWEEP_CSV, SWEEP_JSONL };
 
 /* Zeroed, it may be freed. */
 struct printer {
-    const struct table *table;
+    const struct sweep_layout *layout;
     enum sweep_format format;
     const struct pieces *pieces; /* or NULL; the caller sets it, for a last column of --per-row */
     bool quote_seeds;
-    char *openings; /* for each chain, its lines up to the seed; each ends in a NUL */
+    char *prefixes; /* for each chain, its lines up to the seed; each ends in a NUL */
 };
 
 /* Prints the heading line, if the format has one. */
-bool printer_begin(struct printer *printer, const struct table *table, enum sweep_format format,
-                   struct error *error);
+bool printer_begin(struct printer *printer, const struct sweep_layout *layout,
+                   enum sweep_format format, struct error *error);
 void printer_free(struct printer *printer);
 
 bool print_row(const struct printer *printer, const struct row_results *row, struct error *error);

@@ -29,7 +29,7 @@ bool flag_counts(const struct flags *flags, const struct flag *flag) {
            flags_get(flags, flag->name) == flag->value;
 }
 
-bool block_blame(const struct block *block, struct error *error) {
+bool fail_in_block(const struct block *block, struct error *error) {
     return block->file && fail_in(error, "%s: line %zu", block->file, block->line);
 }
 
@@ -68,7 +68,7 @@ static bool add_block(struct request *request, const struct flags *common, struc
                   "'%s' is not a flag; a line holds flags such as --top-p 0.9, and a "
                   "comment starts with #",
                   words->at[0]);
-    return (ok && count_block(request, &block->flags, error)) || block_blame(block, error);
+    return (ok && count_block(request, &block->flags, error)) || fail_in_block(block, error);
 }
 
 /* Reads a line that ends in LF, CRLF or CR, and the next too if it ends in a backslash. */
@@ -106,7 +106,7 @@ static bool read_lines(struct reading *reading, struct error *error) {
         ok = read_line(reading, error);
         if (ok && strncmp(text, BYTE_ORDER_MARK, 3) == 0)
             text += 3;
-        ok = ((ok && words_split(&words, text, error)) || block_blame(&place, error)) &&
+        ok = ((ok && words_split(&words, text, error)) || fail_in_block(&place, error)) &&
              (!words.count || add_block(reading->request, reading->common, place, &words, error));
         words_free(&words);
     }

@@ -28,6 +28,6 @@ void request_free(struct request *request);
 bool flag_counts(const struct flags *flags, const struct flag *flag);
 
 /* Always fails: puts the block's file and line before the message. */
-bool block_blame(const struct block *block, struct error *error);
+bool fail_in_block(const struct block *block, struct error *error);
 
 #endif

@@ -29,7 +29,7 @@ void svg_text(FILE *out, double x, double y, const char *style, const char *text
     fputs("</text>\n", out);
 }
 
-void svg_upright(FILE *out, double x, double y, const char *text) {
+void svg_vertical_text(FILE *out, double x, double y, const char *text) {
     char style[96];
     snprintf(style, sizeof style, "text-anchor=\"middle\" transform=\"rotate(-90 %.1f %.1f)\"", x,
              y);
@@ -40,35 +40,35 @@ void svg_line(FILE *out, double x1, double y1, double x2, double y2, const char 
     fprintf(out, "<path d=\"M%.1f %.1fL%.1f %.1f\" stroke=\"%s\"/>\n", x1, y1, x2, y2, colour);
 }
 
-struct ruler ruler_for(double least, double most, bool logarithmic, bool widen) {
-    struct ruler ruler = {.low = least, .high = most};
+struct scale scale_for(double least, double most, bool logarithmic, bool widen) {
+    struct scale scale = {.low = least, .high = most};
     if (logarithmic) {
-        ruler.low = pow(10, floor(log10(least)));
-        ruler.high = widen ? pow(10, ceil(log10(most))) : most;
-        return ruler;
+        scale.low = pow(10, floor(log10(least)));
+        scale.high = widen ? pow(10, ceil(log10(most))) : most;
+        return scale;
     }
     /* Ticks have six digits, so a narrower span would give them all one text. */
     double narrowest = most || least ? fmax(1e-4 * fmax(fabs(least), fabs(most)), 1e-300) : 1;
-    ruler.high = fmax(most, least + narrowest);
-    double rough = (ruler.high - least) / 6, power = pow(10, floor(log10(rough)));
-    ruler.step = power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1);
+    scale.high = fmax(most, least + narrowest);
+    double rough = (scale.high - least) / 6, power = pow(10, floor(log10(rough)));
+    scale.step = power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1);
     if (widen) {
-        ruler.low = floor(least / ruler.step + SLACK) * ruler.step;
-        ruler.high = ceil(ruler.high / ruler.step - SLACK) * ruler.step;
+        scale.low = floor(least / scale.step + SLACK) * scale.step;
+        scale.high = ceil(scale.high / scale.step - SLACK) * scale.step;
     }
-    return ruler;
+    return scale;
 }
 
-double ruler_place(const struct ruler *ruler, double value) {
-    double share = ruler->step ? (value - ruler->low) / (ruler->high - ruler->low)
-                               : log(value / ruler->low) / log(ruler->high / ruler->low);
-    return ruler->from + share * (ruler->to - ruler->from);
+double scale_place(const struct scale *scale, double value) {
+    double share = scale->step ? (value - scale->low) / (scale->high - scale->low)
+                               : log(value / scale->low) / log(scale->high / scale->low);
+    return scale->from + share * (scale->to - scale->from);
 }
 
-bool ruler_tick(const struct ruler *ruler, int index, struct tick *tick) {
-    double value = ruler->step ? (ceil(ruler->low / ruler->step - SLACK) + index) * ruler->step
-                               : ruler->low * pow(10, index);
-    tick->place = ruler_place(ruler, value);
+bool scale_tick(const struct scale *scale, int index, struct tick *tick) {
+    double value = scale->step ? (ceil(scale->low / scale->step - SLACK) + index) * scale->step
+                               : scale->low * pow(10, index);
+    tick->place = scale_place(scale, value);
     snprintf(tick->text, sizeof tick->text, "%g", value + 0.0);
-    return value <= ruler->high + SLACK * (ruler->step ? ruler->step : value);
+    return value <= scale->high + SLACK * (scale->step ? scale->step : value);
 }

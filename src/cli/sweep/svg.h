@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#define INK "#222"
+#define TEXT_COLOUR "#222"
 
 /* Text as an element's content: users' bytes stay text, and a long one is cut to `most` bytes. */
 void svg_escape(FILE *out, const char *text, size_t most);
@@ -14,18 +14,18 @@ void svg_escape(FILE *out, const char *text, size_t most);
 void svg_text(FILE *out, double x, double y, const char *style, const char *text, size_t most);
 
 /* Text along a vertical axis. */
-void svg_upright(FILE *out, double x, double y, const char *text);
+void svg_vertical_text(FILE *out, double x, double y, const char *text);
 void svg_line(FILE *out, double x1, double y1, double x2, double y2, const char *colour);
 
 /* Takes values from `low` to `high` to places from `from` to `to`. */
-struct ruler {
+struct scale {
     double low, high, from, to;
     double step; /* between ticks; 0 if the scale is logarithmic, with a tick at each power of 10 */
 };
 
-/* A ruler that holds the values. With `widen`, its ends are ticks. */
-struct ruler ruler_for(double least, double most, bool logarithmic, bool widen);
-double ruler_place(const struct ruler *ruler, double value);
+/* A scale that holds the values. With `widen`, its ends are ticks. */
+struct scale scale_for(double least, double most, bool logarithmic, bool widen);
+double scale_place(const struct scale *scale, double value);
 
 struct tick {
     double place;
@@ -33,6 +33,6 @@ struct tick {
 };
 
 /* False past the last. */
-bool ruler_tick(const struct ruler *ruler, int index, struct tick *tick);
+bool scale_tick(const struct scale *scale, int index, struct tick *tick);
 
 #endif

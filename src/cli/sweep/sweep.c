@@ -2,11 +2,11 @@
 #include "base/interrupt.h"
 #include "cli/pipeline.h"
 #include "cli/report.h"
-#include "cli/sweep/crew.h"
 #include "cli/sweep/files.h"
-#include "cli/sweep/ledger.h"
 #include "cli/sweep/merge.h"
+#include "cli/sweep/output.h"
 #include "cli/sweep/progress.h"
+#include "cli/sweep/workers.h"
 #include "cli/text.h"
 
 #include <inttypes.h>
@@ -19,8 +19,8 @@ struct sweep {
     struct request request;
     struct plan plan;
     struct session session;
-    struct crew *crew;
-    struct ledger ledger;
+    struct workers *workers;
+    struct sweep_output output;
     struct progress progress;
     double most_missing;
 };
@@ -95,9 +95,9 @@ static void announce(const struct sweep *sweep) {
 }
 
 /* Each engine's note and first caveat come once, and so does a warning about the input. */
-static void advise(const struct sweep *sweep) {
+static void warn_of_settings(const struct sweep *sweep) {
     const struct recipe *recipes = sweep->plan.recipes;
-    size_t count = sweep->plan.table.shown;
+    size_t count = sweep->plan.layout.shown;
     const struct flags *flags = &sweep->arguments->flags;
     for (size_t i = 0; i < flags->count; i++)
         if (recipe_takes(flags->at[i].name) && !flag_counts(flags, &flags->at[i]))
@@ -129,25 +129,26 @@ static void advise(const struct sweep *sweep) {
 static bool prepare(struct sweep *sweep, struct error *error) {
     const struct flags *flags = &sweep->arguments->flags;
     struct session *session = &sweep->session;
-    struct table *table = &sweep->plan.table;
+    struct sweep_layout *layout = &sweep->plan.layout;
     if (!check_flags(sweep->arguments, error) || !request_read(&sweep->request, flags, error) ||
         !plan_and_open(sweep, error))
         return false;
-    table->per_row = flags_get(flags, "per-row");
-    table->vocab_size = session->header->vocab_size;
-    sweep->ledger.printer.pieces = flags_get(flags, "vocab") ? session->context.pieces : NULL;
+    layout->per_row = flags_get(flags, "per-row");
+    layout->vocab_size = session->header->vocab_size;
+    sweep->output.printer.pieces = flags_get(flags, "vocab") ? session->context.pieces : NULL;
     if ((flags_get(flags, "partial") && !plan_fingerprint(&sweep->plan, error)) ||
-        !(sweep->crew = crew_new(session, &sweep->plan, error)) ||
-        !ledger_open(&sweep->ledger, table, flags, error))
+        !(sweep->workers = workers_new(session, &sweep->plan, error)) ||
+        !sweep_output_open(&sweep->output, layout, flags, error))
         return false;
-    struct extent *extent = &sweep->ledger.extent;
+    struct shard_extent *extent = &sweep->output.extent;
     extent->input_first = session->header->first_row;
     extent->first = extent->end =
         session->first_row > extent->input_first ? session->first_row : extent->input_first;
-    extent->context_hash = crew_is_sequential(sweep->crew) ? hash_context(&session->context) : 0;
+    extent->context_hash =
+        workers_are_sequential(sweep->workers) ? hash_context(&session->context) : 0;
     if (!session->quiet) {
         announce(sweep);
-        advise(sweep);
+        warn_of_settings(sweep);
     }
     return true;
 }
@@ -155,16 +156,16 @@ static bool prepare(struct sweep *sweep, struct error *error) {
 static bool sweep_row(void *context, unsigned thread, const struct slot *slot, void *results,
                       struct error *error) {
     struct sweep *sweep = context;
-    struct ledger *ledger = &sweep->ledger;
-    if (ledger->shard.stream && slot->row.number == ledger->extent.first)
-        ledger->extent.first_hash = hash_row(&slot->row);
-    return crew_row(sweep->crew, thread, slot, results, error);
+    struct sweep_output *output = &sweep->output;
+    if (output->shard_file.stream && slot->row.number == output->extent.first)
+        output->extent.first_hash = hash_row(&slot->row);
+    return workers_row(sweep->workers, thread, slot, results, error);
 }
 
 static enum pipeline_step commit_row(void *context, const void *results, struct error *error) {
     struct sweep *sweep = context;
     const struct row_results *row = results;
-    struct extent *extent = &sweep->ledger.extent;
+    struct shard_extent *extent = &sweep->output.extent;
     if (row->bad && !sweep->session.keep_going) {
         *error = row->problem;
         return PIPELINE_FAILED;
@@ -177,14 +178,14 @@ static enum pipeline_step commit_row(void *context, const void *results, struct 
     extent->end = row->number + 1;
     sweep->most_missing = fmax(sweep->most_missing, row->missing_mass);
     progress_show(&sweep->progress, extent->end - extent->first);
-    return ledger_add_row(&sweep->ledger, row, error) ? PIPELINE_MORE : PIPELINE_FAILED;
+    return sweep_output_add_row(&sweep->output, row, error) ? PIPELINE_MORE : PIPELINE_FAILED;
 }
 
 static void start_progress(struct sweep *sweep) {
     const struct session *session = &sweep->session;
-    const struct extent *extent = &sweep->ledger.extent;
+    const struct shard_extent *extent = &sweep->output.extent;
     if (session->quiet || !progress_is_possible() ||
-        (sweep->plan.table.per_row && !sweep->ledger.shard.stream && isatty(STDOUT_FILENO)))
+        (sweep->plan.layout.per_row && !sweep->output.shard_file.stream && isatty(STDOUT_FILENO)))
         return;
     uint64_t rows = session->header->rows > 0
                         ? (uint64_t)session->header->rows
@@ -197,8 +198,8 @@ static void start_progress(struct sweep *sweep) {
 
 /* The row after a shard's last tells --merge whether another shard must follow, and which. If it
  * cannot be read, none can. */
-static void look_past_the_end(struct sweep *sweep) {
-    struct extent *extent = &sweep->ledger.extent;
+static void hash_next_row(struct sweep *sweep) {
+    struct shard_extent *extent = &sweep->output.extent;
     struct slot slot = {0};
     struct error unreported;
     enum input_status status = input_next(sweep->session.input, &slot, &unreported);
@@ -211,18 +212,18 @@ static bool sweep_rows(struct sweep *sweep, struct error *error) {
     struct pipeline pipeline = {
         .session = &sweep->session,
         .context = sweep,
-        .result_size = table_row_size(&sweep->plan.table),
-        .threads = crew_row_threads(sweep->crew),
+        .result_size = layout_row_size(&sweep->plan.layout),
+        .threads = workers_row_threads(sweep->workers),
         .work = sweep_row,
         .commit = commit_row,
     };
-    if (!crew_seek(sweep->crew, error))
+    if (!workers_seek(sweep->workers, error))
         return false;
     start_progress(sweep);
     bool ok = pipeline_run(&pipeline, error);
     progress_clear(&sweep->progress);
-    if (ok && sweep->ledger.shard.stream)
-        look_past_the_end(sweep);
+    if (ok && sweep->output.shard_file.stream)
+        hash_next_row(sweep);
     if (sweep->most_missing > 0)
         session_warn(&sweep->session,
                      "these rows list only their leading tokens, and lack up to %.3g%% of the "
@@ -232,17 +233,17 @@ static bool sweep_rows(struct sweep *sweep, struct error *error) {
 }
 
 /* Reports every failure, each as it comes, so that the timings can be last. */
-static bool wind_up(struct sweep *sweep, bool whole, struct error *error) {
-    const struct extent *extent = &sweep->ledger.extent;
+static bool finish(struct sweep *sweep, bool whole, struct error *error) {
+    const struct shard_extent *extent = &sweep->output.extent;
     struct error later;
-    bool closed = ledger_close(&sweep->ledger, whole, &later);
+    bool closed = sweep_output_close(&sweep->output, whole, &later);
     fflush(stdout);
     closed = closed && (!whole || stdout_ok(&later));
     if (!whole && !interrupt_signal)
         report("%s", error->text);
     if (!closed)
         report("%s", later.text);
-    else if (!whole && sweep->ledger.printer.table && !sweep->plan.table.per_row)
+    else if (!whole && sweep->output.printer.layout && !sweep->plan.layout.per_row)
         report("the totals are of rows %" PRIu64 " to %" PRIu64 " only", extent->first,
                extent->end - 1);
     *error->text = 0;
@@ -254,11 +255,11 @@ static enum status run_sweep(const struct arguments *arguments, struct error *er
         return merge_shards(arguments, error) ? STATUS_OK : STATUS_ERROR;
     struct sweep sweep = {.arguments = arguments};
     bool started = prepare(&sweep, error);
-    bool ok = started && wind_up(&sweep, sweep_rows(&sweep, error), error);
+    bool ok = started && finish(&sweep, sweep_rows(&sweep, error), error);
     if (started || (interrupt_signal && sweep.session.timings.start))
         timings_print(&sweep.session.timings);
-    ledger_free(&sweep.ledger);
-    crew_free(sweep.crew);
+    sweep_output_free(&sweep.output);
+    workers_free(sweep.workers);
     plan_free(&sweep.plan);
     session_close(&sweep.session);
     request_free(&sweep.request);

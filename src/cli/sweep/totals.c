@@ -42,14 +42,14 @@ static size_t bin_of(uint32_t kept) {
     return 64 * (size_t)dropped + (kept >> dropped);
 }
 
-bool totals_init(struct totals *totals, const struct table *table, struct error *error) {
-    *totals = (struct totals){.table = table, .bin_count = (bin_of(table->vocab_size) | 63) + 1};
+bool totals_init(struct totals *totals, const struct sweep_layout *layout, struct error *error) {
+    *totals = (struct totals){.layout = layout, .bin_count = (bin_of(layout->vocab_size) | 63) + 1};
     size_t shape_size = sizeof *totals->shapes + totals->bin_count * sizeof *totals->bins;
-    if (!fits_in_memory((double)table->shown_shapes * (double)shape_size, error))
+    if (!fits_in_memory((double)layout->shown_shapes * (double)shape_size, error))
         return false;
-    totals->shapes = calloc(table->shown_shapes, sizeof *totals->shapes);
-    totals->draws = calloc(table->shown_draws, sizeof *totals->draws);
-    totals->bins = calloc(table->shown_shapes, totals->bin_count * sizeof *totals->bins);
+    totals->shapes = calloc(layout->shown_shapes, sizeof *totals->shapes);
+    totals->draws = calloc(layout->shown_draws, sizeof *totals->draws);
+    totals->bins = calloc(layout->shown_shapes, totals->bin_count * sizeof *totals->bins);
     return (totals->shapes && totals->draws && totals->bins) || fail_memory(error);
 }
 
@@ -80,38 +80,38 @@ void totals_add_draw(struct draw_total *total, const struct draw_total *more) {
     total->recorded += more->recorded;
     total->agreeing += more->agreeing;
     total->changed += more->changed;
-    add_exact(&total->surprise, &more->surprise);
+    add_exact(&total->negative_log_prob, &more->negative_log_prob);
 }
 
-static void count_shape(struct totals *totals, size_t index, const struct verdict *verdict) {
+static void count_shape(struct totals *totals, size_t index, const struct outcome *outcome) {
     struct shape_total *total = &totals->shapes[index];
-    uint32_t kept = verdict->shape.kept;
+    uint32_t kept = outcome->shape.kept;
     total->rows++;
     total->kept += kept;
-    add_term(&total->mass, verdict->shape.mass);
-    add_term(&total->entropy, verdict->shape.entropy);
-    add_term(verdict->lost_mass < 0 ? &total->gained : &total->lost, fabs(verdict->lost_mass));
-    if (verdict->lost_mass > total->most_lost)
-        total->most_lost = verdict->lost_mass;
+    add_term(&total->mass, outcome->shape.mass);
+    add_term(&total->entropy, outcome->shape.entropy);
+    add_term(outcome->lost_mass < 0 ? &total->gained : &total->lost, fabs(outcome->lost_mass));
+    if (outcome->lost_mass > total->most_lost)
+        total->most_lost = outcome->lost_mass;
     totals_add_bin(totals_bin(totals, index, bin_of(kept)), KEPT_MASK + 1 + kept);
 }
 
 void totals_add_row(struct totals *totals, const struct row_results *row) {
-    const struct table *table = totals->table;
-    for (size_t index = 0; index < table->shown; index++) {
-        const struct table_chain *chain = &table->chains[index];
+    const struct sweep_layout *layout = totals->layout;
+    for (size_t index = 0; index < layout->shown; index++) {
+        const struct sweep_chain *chain = &layout->chains[index];
         for (size_t seed = 0; seed < chain->seed_count; seed++) {
-            struct verdict verdict = table_verdict(table, row, index, seed);
+            struct outcome outcome = outcome_of(layout, row, index, seed);
             struct draw_total *total = &totals->draws[chain->first_draw + seed];
-            if (verdict.token == NO_TOKEN)
+            if (outcome.token == NO_TOKEN)
                 continue;
             if (seed == 0 || chain->shape_per_seed)
-                count_shape(totals, table_shape(chain, seed), &verdict);
-            total->top += verdict.top;
+                count_shape(totals, layout_shape(chain, seed), &outcome);
+            total->top += outcome.top;
             total->recorded += row->recorded != NO_TOKEN;
-            total->agreeing += verdict.agrees;
-            total->changed += verdict.changed;
-            add_term(&total->surprise, -verdict.log_prob);
+            total->agreeing += outcome.agrees;
+            total->changed += outcome.changed;
+            add_term(&total->negative_log_prob, -outcome.log_prob);
         }
     }
 }
@@ -147,13 +147,13 @@ static void measure_shape(const struct totals *totals, size_t index, double *val
 
 void totals_measure(const struct totals *totals, size_t index, size_t seed,
                     double values[MEASURE_COUNT]) {
-    const struct table_chain *chain = &totals->table->chains[index];
+    const struct sweep_chain *chain = &totals->layout->chains[index];
     const struct draw_total *total = &totals->draws[chain->first_draw + seed];
-    uint64_t rows = totals->shapes[table_shape(chain, seed)].rows;
+    uint64_t rows = totals->shapes[layout_shape(chain, seed)].rows;
     if (seed == 0 || chain->shape_per_seed)
-        measure_shape(totals, table_shape(chain, seed), values);
+        measure_shape(totals, layout_shape(chain, seed), values);
     values[MEASURE_TOP_SHARE] = mean((double)total->top, rows);
-    values[MEASURE_LOG_PROB] = mean(0 - value_of(&total->surprise), rows);
+    values[MEASURE_LOG_PROB] = mean(0 - value_of(&total->negative_log_prob), rows);
     values[MEASURE_CHANGED] = mean((double)total->changed, rows);
     values[MEASURE_AGREEMENT] = mean((double)total->agreeing, total->recorded);
 }

@@ -3,7 +3,7 @@
 #ifndef CLI_SWEEP_TOTALS_H
 #define CLI_SWEEP_TOTALS_H
 
-#include "cli/sweep/table.h"
+#include "cli/sweep/layout.h"
 
 /* In units of 2^-52, least word first: room for 2^64 terms up to 2^130. */
 struct exact {
@@ -19,12 +19,12 @@ struct shape_total {
 
 struct draw_total {
     uint64_t top, recorded, agreeing, changed;
-    struct exact surprise;
+    struct exact negative_log_prob;
 };
 
 /* Zeroed, it may be freed. */
 struct totals {
-    const struct table *table;
+    const struct sweep_layout *layout;
     struct shape_total *shapes;
     struct draw_total *draws;
 
@@ -37,7 +37,7 @@ struct totals {
 /* The same 64 bins of all shapes lie together, so that pages of counts that none reaches stay
  * untouched. */
 static inline uint64_t *totals_bin(const struct totals *totals, size_t shape, size_t bin) {
-    return &totals->bins[(bin / 64 * totals->table->shown_shapes + shape) * 64 + bin % 64];
+    return &totals->bins[(bin / 64 * totals->layout->shown_shapes + shape) * 64 + bin % 64];
 }
 
 /* In the order of the columns. Those of --cost come last but one. */
@@ -57,7 +57,7 @@ enum measure {
     MEASURE_COUNT
 };
 
-bool totals_init(struct totals *totals, const struct table *table, struct error *error);
+bool totals_init(struct totals *totals, const struct sweep_layout *layout, struct error *error);
 void totals_free(struct totals *totals);
 void totals_add_row(struct totals *totals, const struct row_results *row);
 

@@ -1,0 +1,71 @@
+#include "cli/sweep/output.h"
+
+#include <strings.h>
+
+static bool open_shard(struct sweep_output *output, const char *path, struct error *error) {
+    if (!outfile_open(&output->shard_file, path, SHARD_START, error))
+        return false;
+    output->shard.file = output->shard_file.stream;
+    shard_layout(&output->shard, output->layout);
+    output->extent.layout_hash = output->shard.hash;
+    return true;
+}
+
+bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
+                       const struct flags *flags, struct error *error) {
+    const char *plot_file = flags_get(flags, "plot"), *shard = flags_get(flags, "partial");
+    output->layout = layout;
+    if (plot_file && layout->per_row)
+        return fail(error, "--plot draws the totals, which --per-row replaces");
+    const char *suffix = plot_file ? strrchr(plot_file, '.') : NULL;
+    if (plot_file && !(suffix && strcasecmp(suffix, ".svg") == 0))
+        return fail(error, "--plot writes SVG, and '%s' does not end in .svg", plot_file);
+    return flags_choice(flags, "format", SWEEP_FORMATS, &output->format, error) &&
+           (layout->per_row || totals_init(&output->totals, layout, error)) &&
+           (!plot_file || (plot_init(&output->plot, layout, error) &&
+                           outfile_open(&output->plot_file, plot_file, "<", error))) &&
+           (!shard || open_shard(output, shard, error)) &&
+           (shard || !layout->per_row ||
+            printer_begin(&output->printer, layout, output->format, error));
+}
+
+bool sweep_output_add_row(struct sweep_output *output, const struct row_results *row,
+                          struct error *error) {
+    if (!output->layout->per_row) {
+        totals_add_row(&output->totals, row);
+        return true;
+    }
+    if (!output->shard_file.stream)
+        return print_row(&output->printer, row, error);
+    shard_row(&output->shard, output->layout, (struct row_results *)row);
+    return outfile_ok(&output->shard_file, error);
+}
+
+static bool close_shard(struct sweep_output *output, struct error *error) {
+    if (!output->layout->per_row)
+        shard_totals(&output->shard, &output->totals);
+    shard_end(&output->shard, &output->extent);
+    return outfile_finish(&output->shard_file, error);
+}
+
+bool sweep_output_close(struct sweep_output *output, bool whole, struct error *error) {
+    if (output->shard_file.stream)
+        return !whole || close_shard(output, error);
+    if (output->layout->per_row || (!whole && output->extent.end == output->extent.first))
+        return true;
+    bool drawn = true;
+    if (whole && output->plot_file.stream) {
+        plot_draw(&output->plot, &output->totals, output->plot_file.stream);
+        drawn = outfile_finish(&output->plot_file, error);
+    }
+    return printer_begin(&output->printer, output->layout, output->format, error) &&
+           print_totals(&output->printer, &output->totals, error) && drawn;
+}
+
+void sweep_output_free(struct sweep_output *output) {
+    totals_free(&output->totals);
+    printer_free(&output->printer);
+    plot_free(&output->plot);
+    outfile_free(&output->plot_file);
+    outfile_free(&output->shard_file);
+}

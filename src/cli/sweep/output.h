@@ -1,0 +1,32 @@
+/* Where a sweep's results end up: in lines on stdout and a plot, or in a shard's file. */
+#ifndef CLI_SWEEP_OUTPUT_H
+#define CLI_SWEEP_OUTPUT_H
+
+#include "cli/sweep/outfile.h"
+#include "cli/sweep/plot.h"
+#include "cli/sweep/print.h"
+#include "cli/sweep/shard.h"
+
+/* Zeroed, it may be freed. */
+struct sweep_output {
+    struct sweep_layout *layout;
+    int format;
+    struct totals totals; /* unless the layout is `per_row` */
+    struct printer printer;
+    struct plot plot;
+    struct outfile plot_file, shard_file;
+    struct shard shard;
+    struct shard_extent extent; /* the caller's to fill, but for `layout_hash` */
+};
+
+/* Reads --format, --plot and --partial, and refuses now what could not be done at the end. */
+bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
+                       const struct flags *flags, struct error *error);
+bool sweep_output_add_row(struct sweep_output *output, const struct row_results *row,
+                          struct error *error);
+
+/* After a run that is not `whole`, the totals so far are printed, but no file appears. */
+bool sweep_output_close(struct sweep_output *output, bool whole, struct error *error);
+void sweep_output_free(struct sweep_output *output);
+
+#endif

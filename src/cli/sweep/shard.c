@@ -1,0 +1,196 @@
+#include "cli/sweep/shard.h"
+
+#include "base/array.h"
+#include "cli/recipe.h"
+#include "cli/sweep/hash.h"
+#include "cli/sweep/request.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#define MAGIC SHARD_START "1\n"
+
+enum { MAGIC_SIZE = sizeof MAGIC - 1, LONGEST_CELL = 1 << 26 };
+
+#define SHARD_FIELD(shard, value) shard_bytes(shard, &(value), sizeof(value))
+
+uint64_t hash_row(const struct row *row) {
+    uint64_t hash = hash_bytes(HASH_START, &row->recorded, sizeof row->recorded);
+    for (uint32_t token = 0; token < row->size; token++) {
+        float logit = row_logit(row, token);
+        hash = hash_bytes(hash, &logit, sizeof logit);
+    }
+    return hash;
+}
+
+uint64_t hash_context(const struct context *context) {
+    const struct ids *prompt = context->prompt;
+    uint64_t hash = hash_bytes(HASH_START, prompt->at, prompt->count * sizeof *prompt->at);
+    for (uint32_t i = 0; context->pieces && i < context->pieces->count; i++)
+        hash = hash_bytes(hash, context->pieces->at[i].bytes, context->pieces->at[i].length);
+    return hash | 1;
+}
+
+static void shard_bytes(struct shard *shard, void *bytes, size_t count) {
+    if (!shard->reading) {
+        fwrite(bytes, 1, count, shard->file);
+        shard->hash = hash_bytes(shard->hash, bytes, count);
+    } else if (shard->failed || fread(bytes, 1, count, shard->file) != count) {
+        shard->failed = true;
+        memset(bytes, 0, count);
+    }
+}
+
+/* Returns the value, or when reading the file's, which is 0 if it is above `most`. */
+static uint64_t shard_number(struct shard *shard, uint64_t value, uint64_t most) {
+    SHARD_FIELD(shard, value);
+    shard->failed |= shard->reading && value > most;
+    return shard->failed ? 0 : value;
+}
+
+/* Room for what is about to be read; when writing, what there is. */
+static void *shard_buffer(struct shard *shard, void *items, size_t count, size_t size) {
+    if (shard->reading && !(items = calloc(count + 1, size)))
+        shard->failed = true;
+    return items;
+}
+
+static void shard_words(struct shard *shard, struct words *words, size_t count) {
+    struct error unreported;
+    for (size_t i = 0; i < count && !shard->failed; i++) {
+        if (shard->reading && (shard->failed = !array_grow(words, 1, &unreported)))
+            return;
+        char *word = shard->reading ? NULL : words->at[i];
+        size_t length = shard_number(shard, word ? strlen(word) : 0, LONGEST_CELL);
+        if (!(word = shard_buffer(shard, word, length, 1)))
+            return;
+        shard_bytes(shard, word, length);
+        if (shard->reading)
+            words->at[words->count++] = word;
+    }
+}
+
+static void shard_chains(struct shard *shard, struct sweep_layout *layout) {
+    size_t count = layout_chain_count(layout), draws = 0;
+    layout->chains = shard_buffer(shard, layout->chains, count, sizeof *layout->chains);
+    for (size_t i = 0; i < count && !shard->failed; i++) {
+        struct sweep_chain *chain = &layout->chains[i];
+        chain->first_seed = shard_number(shard, chain->first_seed, layout->seeds.count);
+        chain->seed_count =
+            shard_number(shard, chain->seed_count, layout->seeds.count - chain->first_seed);
+        chain->shape_per_seed = shard_number(shard, chain->shape_per_seed, 1);
+        chain->seedless = shard_number(shard, chain->seedless, 1);
+        draws += chain->seed_count;
+        shard->failed |= !chain->seed_count || draws > (size_t)MOST_SETTINGS << layout->cost ||
+                         chain->seed_count != layout->chains[i % layout->shown].seed_count;
+    }
+}
+
+void shard_layout(struct shard *shard, struct sweep_layout *layout) {
+    char magic[] = MAGIC;
+    shard->hash = HASH_START;
+    shard_bytes(shard, magic, MAGIC_SIZE);
+    SHARD_FIELD(shard, layout->fingerprint);
+    layout->vocab_size = (uint32_t)shard_number(shard, layout->vocab_size, MAX_VOCAB_SIZE);
+    layout->cost = shard_number(shard, layout->cost, 1);
+    layout->per_row = shard_number(shard, layout->per_row, 1);
+    layout->shown = shard_number(shard, layout->shown, MOST_SETTINGS);
+    shard_words(shard, &layout->columns,
+                shard_number(shard, layout->columns.count, PARAM_COUNT + 3));
+    for (size_t i = 0; i < layout->columns.count; i++)
+        shard->failed |= !recipe_takes(layout->columns.at[i]);
+    shard_words(shard, &layout->cells, layout->shown * layout->columns.count);
+    layout->seeds.count = shard_number(shard, layout->seeds.count, MOST_SETTINGS);
+    layout->seeds.at = shard_buffer(shard, layout->seeds.at, layout->seeds.count, sizeof(uint64_t));
+    if (layout->seeds.at)
+        shard_bytes(shard, layout->seeds.at, layout->seeds.count * sizeof(uint64_t));
+    shard_chains(shard, layout);
+    shard->failed |= layout->shown == 0;
+    if (!shard->failed)
+        layout_place_results(layout);
+}
+
+void shard_row(struct shard *shard, const struct sweep_layout *layout, struct row_results *row) {
+    struct results results = layout_results(layout, row);
+    SHARD_FIELD(shard, row->number);
+    SHARD_FIELD(shard, row->recorded);
+    SHARD_FIELD(shard, row->raw);
+    for (struct shape *shape = results.shapes; shape < results.shapes + layout->shapes; shape++) {
+        SHARD_FIELD(shard, shape->kept);
+        SHARD_FIELD(shard, shape->mass);
+        SHARD_FIELD(shard, shape->entropy);
+    }
+    shard_bytes(shard, results.draws, layout->draws * sizeof *results.draws);
+}
+
+/* Only the bins in use are stored, each after its place; the count of bins ends them. */
+static void shard_bins(struct shard *shard, const struct totals *totals, size_t shape) {
+    size_t count = totals->bin_count;
+    for (size_t place = 0; !shard->failed; place++) {
+        while (!shard->reading && place < count && !*totals_bin(totals, shape, place))
+            place++;
+        if ((place = shard_number(shard, place, count)) == count)
+            return;
+        uint64_t *bin = totals_bin(totals, shape, place);
+        uint64_t stored = shard_number(shard, *bin, UINT64_MAX);
+        if (shard->reading)
+            totals_add_bin(bin, stored);
+    }
+}
+
+void shard_totals(struct shard *shard, struct totals *totals) {
+    for (size_t i = 0; i < totals->layout->shown_shapes; i++) {
+        struct shape_total total = totals->shapes[i];
+        SHARD_FIELD(shard, total);
+        if (shard->reading)
+            totals_add_shape(&totals->shapes[i], &total);
+        shard_bins(shard, totals, i);
+    }
+    for (size_t i = 0; i < totals->layout->shown_draws; i++) {
+        struct draw_total total = totals->draws[i];
+        SHARD_FIELD(shard, total);
+        if (shard->reading)
+            totals_add_draw(&totals->draws[i], &total);
+    }
+}
+
+void shard_end(struct shard *shard, struct shard_extent *extent) {
+    SHARD_FIELD(shard, *extent);
+    shard_number(shard, shard->hash, UINT64_MAX);
+}
+
+static bool check_kind(struct shard *shard, uint64_t *size, struct error *error) {
+    struct stat status;
+    char magic[MAGIC_SIZE];
+    if (fstat(fileno(shard->file), &status) != 0)
+        return fail(error, "%s", strerror(errno));
+    if (!S_ISREG(status.st_mode))
+        return fail(error, "a shard is read twice, so it must be a regular file");
+    *size = (uint64_t)status.st_size;
+    SHARD_FIELD(shard, magic);
+    if (memcmp(magic, SHARD_START, sizeof SHARD_START - 1) != 0)
+        return fail(error, "this is not a shard; `sample sweep --partial FILE` writes one");
+    return memcmp(magic, MAGIC, MAGIC_SIZE) == 0 ||
+           fail(error, "this shard was written by another version of the program");
+}
+
+bool shard_check(FILE *file, struct shard_extent *extent, struct error *error) {
+    struct shard shard = {file, true, false, hash_bytes(HASH_START, MAGIC, MAGIC_SIZE)};
+    uint64_t size, around = MAGIC_SIZE + sizeof *extent + sizeof shard.hash;
+    if (!check_kind(&shard, &size, error))
+        return false;
+    for (uint64_t left = size > around ? size - around : 0; left && !shard.failed;) {
+        char chunk[1 << 14];
+        size_t count = left < sizeof chunk ? left : sizeof chunk;
+        shard_bytes(&shard, chunk, count);
+        shard.hash = hash_bytes(shard.hash, chunk, count);
+        left -= count;
+    }
+    SHARD_FIELD(&shard, *extent);
+    uint64_t stored = shard_number(&shard, 0, UINT64_MAX);
+    if (ferror(file))
+        return fail(error, "%s", strerror(errno));
+    return (!shard.failed && stored == hash_bytes(shard.hash, extent, sizeof *extent)) ||
+           fail(error, "this shard is cut off or damaged; run it again");
+}
