@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-/* Zeroed, it may be freed. Errors name the file. */
+/* A zeroed one can be freed. Errors name the file. */
 struct outfile {
     const char *path;
     struct sink sink;

@@ -1,5 +1,7 @@
 #include "cli/sweep/output.h"
 
+#include "cli/sweep/values.h"
+
 #include <strings.h>
 
 static bool open_shard(struct sweep_output *output, const char *path, struct error *error) {
@@ -22,7 +24,7 @@ bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
         return fail(error, "--plot writes SVG, and '%s' does not end in .svg", plot_file);
     return flags_choice(flags, "format", SWEEP_FORMATS, &output->format, error) &&
            (layout->per_row || totals_init(&output->totals, layout, error)) &&
-           (!plot_file || (plot_init(&output->plot, layout, error) &&
+           (!plot_file || (plot_init(&output->plot, layout, flag_takes_number, error) &&
                            outfile_open(&output->plot_file, plot_file, "<", error))) &&
            (!shard || open_shard(output, shard, error)) &&
            (shard || !layout->per_row ||
@@ -36,14 +38,14 @@ bool sweep_output_add_row(struct sweep_output *output, const struct row_results 
         return true;
     }
     if (!output->shard_file.stream)
-        return print_row(&output->printer, row, error);
+        return print_lines(&output->printer, row, NULL, error);
     shard_row(&output->shard, output->layout, (struct row_results *)row);
     return outfile_ok(&output->shard_file, error);
 }
 
 static bool close_shard(struct sweep_output *output, struct error *error) {
     if (!output->layout->per_row)
-        shard_totals(&output->shard, &output->totals);
+        totals_transfer(&output->totals, &output->shard);
     shard_end(&output->shard, &output->extent);
     return outfile_finish(&output->shard_file, error);
 }
@@ -55,11 +57,12 @@ bool sweep_output_close(struct sweep_output *output, bool whole, struct error *e
         return true;
     bool drawn = true;
     if (whole && output->plot_file.stream) {
-        plot_draw(&output->plot, &output->totals, output->plot_file.stream);
+        plot_fill(&output->plot, &output->totals);
+        chart_draw(&output->plot.chart, output->plot_file.stream);
         drawn = outfile_finish(&output->plot_file, error);
     }
     return printer_begin(&output->printer, output->layout, output->format, error) &&
-           print_totals(&output->printer, &output->totals, error) && drawn;
+           print_lines(&output->printer, NULL, &output->totals, error) && drawn;
 }
 
 void sweep_output_free(struct sweep_output *output) {

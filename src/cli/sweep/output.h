@@ -1,13 +1,14 @@
-/* Where a sweep's results end up: in lines on stdout and a plot, or in a shard's file. */
+/* Sends a sweep's results to stdout and a plot, or to a shard's file. */
 #ifndef CLI_SWEEP_OUTPUT_H
 #define CLI_SWEEP_OUTPUT_H
 
+#include "analysis/sweep/plot.h"
+#include "cli/flags.h"
 #include "cli/sweep/outfile.h"
-#include "cli/sweep/plot.h"
 #include "cli/sweep/print.h"
-#include "cli/sweep/shard.h"
+#include "format/shard.h"
 
-/* Zeroed, it may be freed. */
+/* A zeroed one can be freed. */
 struct sweep_output {
     struct sweep_layout *layout;
     int format;
@@ -16,7 +17,7 @@ struct sweep_output {
     struct plot plot;
     struct outfile plot_file, shard_file;
     struct shard shard;
-    struct shard_extent extent; /* the caller's to fill, but for `layout_hash` */
+    struct shard_extent extent; /* the caller fills it, except `layout_hash` */
 };
 
 /* Reads --format, --plot and --partial, and refuses now what could not be done at the end. */
@@ -25,7 +26,7 @@ bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
 bool sweep_output_add_row(struct sweep_output *output, const struct row_results *row,
                           struct error *error);
 
-/* After a run that is not `whole`, the totals so far are printed, but no file appears. */
+/* If the run is not `whole`, prints the totals so far and writes no file. */
 bool sweep_output_close(struct sweep_output *output, bool whole, struct error *error);
 void sweep_output_free(struct sweep_output *output);
 

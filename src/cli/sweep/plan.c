@@ -3,8 +3,8 @@
 #include "base/array.h"
 #include "base/interrupt.h"
 #include "base/number.h"
-#include "cli/sweep/hash.h"
 #include "cli/sweep/values.h"
+#include "format/fnv.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,6 +25,7 @@ struct expansion {
     const struct ids *stop;
     struct flags off; /* what --cost turns off */
     uint64_t system_seed;
+    struct words columns, cells; /* these go to the layout at the end */
 
     /* The files of --allow and --ban, and their ids. Each is read once: it may be a pipe. */
     struct words files, contents;
@@ -45,7 +46,7 @@ static bool read_cost(struct flags *off, const char *text, struct error *error) 
         for (char *c = name; (c = strchr(c, '_'));)
             *c = '-';
         enum param param = param_named(name);
-        if (param >= PARAM_NUMBERS)
+        if (!flag_takes_number(name))
             return fail(error,
                         "--cost: '%s' is not a flag that takes a number, such as top-k or "
                         "eps",
@@ -77,7 +78,8 @@ static bool add_columns(struct words *columns, const struct flags *flags, struct
 static bool read_ids_file(struct expansion *state, const struct flag *flag, struct error *error) {
     struct recipe recipe = {0};
     struct words words = {0};
-    /* The words of a lone list are its flag and its ids, or none if it is empty; then the seed. */
+    /* The words are the flag and its ids (left out if the list is empty), then --seed and a seed.
+     */
     bool ok = recipe_build(&recipe, &(struct flags){(struct flag *)flag, 1, 1}, NULL, error) &&
               recipe_words(&recipe, true, &words, error) &&
               words_add(&state->files, error, "%s", flag->value) &&
@@ -100,12 +102,13 @@ static bool add_current(struct expansion *state, const struct axis *axis, struct
            flags_add(flags, flag.name, state->contents.at[file], error);
 }
 
-/* A number is the one in force, given or not. Flags that add up are joined by commas. */
-static bool add_cell(const struct expansion *state, const struct recipe *recipe, const char *name,
+/* A number's cell has its value even if the flag was not given. Repeated flags are joined by
+ * commas. */
+static bool add_cell(struct expansion *state, const struct recipe *recipe, const char *name,
                      struct error *error) {
-    struct words *cells = &state->plan->layout.cells;
+    struct words *cells = &state->cells;
     enum param param = param_named(name);
-    if (param < PARAM_NUMBERS) {
+    if (flag_takes_number(name)) {
         double value = recipe->settings.value[param];
         struct real_text number = real_text(value);
         return words_add(cells, error, "%s",
@@ -147,8 +150,8 @@ static bool add_chain(struct expansion *state, struct flags *flags, struct error
         ok = flags_extend(flags, &state->off, error) &&
              (recipe_build(&plan->recipes[other], flags, state->stop, error) ||
               fail_in(error, "--cost"));
-    for (size_t i = 0; ok && i < layout->columns.count; i++)
-        ok = add_cell(state, recipe, layout->columns.at[i], error);
+    for (size_t i = 0; ok && i < state->columns.count; i++)
+        ok = add_cell(state, recipe, state->columns.at[i], error);
     if (!ok)
         return false;
     struct sweep_chain chain = state->seeds;
@@ -160,8 +163,8 @@ static bool add_chain(struct expansion *state, struct flags *flags, struct error
     return true;
 }
 
-/* Moves the seeds to the layout, and leaves their axis one value, so that it does not turn. Blocks
- * in a row that have the same seeds share them. */
+/* Moves the seeds to the layout, and leaves their axis with one value, so that it is not expanded.
+ * Consecutive blocks with the same seeds share them. */
 static bool take_seeds(struct expansion *state, struct words *values, struct error *error) {
     struct sweep_layout *layout = &state->plan->layout;
     state->seed_given = values && (values->count > 1 || strcmp(values->at[0], "-1") != 0);
@@ -201,7 +204,7 @@ static bool make_axes(struct expansion *state, const struct flags *flags, struct
     return take_seeds(state, seeds, error);
 }
 
-/* The last axis turns fastest. False once all have come round. */
+/* The last axis varies fastest. Returns false after the last combination. */
 static bool next_combination(struct expansion *state) {
     for (size_t i = state->axis_count; i--;) {
         if (++state->axes[i].place < state->axes[i].values.count)
@@ -232,15 +235,15 @@ static bool allocate_layout(struct expansion *state, const struct request *reque
                             struct error *error) {
     struct sweep_layout *layout = &state->plan->layout;
     struct recipe blank = {0};
-    if (!recipe_seed(&blank, error) || !add_columns(&layout->columns, state->replayed, error))
+    if (!recipe_seed(&blank, error) || !add_columns(&state->columns, state->replayed, error))
         return false;
     /* Every engine takes such a seed. */
     state->system_seed = 1 + blank.settings.seed % INT32_MAX;
     for (size_t i = 0; i < request->count; i++)
-        if (!add_columns(&layout->columns, &request->at[i].flags, error))
+        if (!add_columns(&state->columns, &request->at[i].flags, error))
             return false;
     for (size_t i = 0; i < state->off.count; i++)
-        if (place_among(&layout->columns, state->off.at[i].name) == layout->columns.count)
+        if (place_among(&state->columns, state->off.at[i].name) == state->columns.count)
             return fail(error, "--cost %s: no setting has that flag; give --%s the values to try",
                         state->off.at[i].name, state->off.at[i].name);
     layout->cost = state->off.count;
@@ -250,7 +253,12 @@ static bool allocate_layout(struct expansion *state, const struct request *reque
         return false;
     layout->chains = calloc(count, sizeof *layout->chains);
     state->plan->recipes = calloc(count, sizeof *state->plan->recipes);
-    return (layout->chains && state->plan->recipes) || fail_memory(error);
+    state->plan->settings = calloc(count, sizeof(struct settings *));
+    if (!layout->chains || !state->plan->recipes || !state->plan->settings)
+        return fail_memory(error);
+    for (size_t i = 0; i < count; i++)
+        state->plan->settings[i] = &state->plan->recipes[i].settings;
+    return true;
 }
 
 bool plan_make(struct plan *plan, const struct request *request, const struct flags *replayed,
@@ -259,6 +267,9 @@ bool plan_make(struct plan *plan, const struct request *request, const struct fl
     bool ok = read_cost(&state.off, cost, error) && allocate_layout(&state, request, error);
     for (size_t i = 0; ok && i < request->count; i++)
         ok = expand(&state, &request->at[i], error);
+    plan->layout.columns =
+        (struct layout_texts){.at = state.columns.at, .count = state.columns.count};
+    plan->layout.cells = (struct layout_texts){.at = state.cells.at, .count = state.cells.count};
     if (ok)
         layout_place_results(&plan->layout);
     flags_free(&state.off);
@@ -271,6 +282,7 @@ void plan_free(struct plan *plan) {
     for (size_t i = 0; plan->recipes && i < layout_chain_count(&plan->layout); i++)
         recipe_free(&plan->recipes[i]);
     free(plan->recipes);
+    free(plan->settings);
     layout_free(&plan->layout);
     *plan = (struct plan){0};
 }

@@ -1,16 +1,18 @@
-/* A request spelled out: a recipe for each chain, and the layout that describes them. */
+/* A request with its lists and ranges expanded: a recipe for each chain, and the layout that
+ * describes them. */
 #ifndef CLI_SWEEP_PLAN_H
 #define CLI_SWEEP_PLAN_H
 
 #include "cli/recipe.h"
-#include "cli/sweep/layout.h"
 #include "cli/sweep/request.h"
+#include "format/sweep_layout.h"
 
-/* Zeroed, it may be freed. */
+/* A zeroed one can be freed. */
 struct plan {
-    struct sweep_layout layout; /* lacks what only the input can tell */
-    struct recipe *recipes;     /* one for each of the layout's chains */
-    uint64_t system_seed;       /* 0 if no setting has it */
+    struct sweep_layout layout;       /* the caller sets `per_row` and `vocab_size` */
+    struct recipe *recipes;           /* one for each of the layout's chains */
+    const struct settings **settings; /* of each recipe */
+    uint64_t system_seed;             /* the random seed, or 0 if no setting uses it */
 };
 
 /* `replayed` goes before each block's flags. `cost` is --cost or NULL; `stop` as in recipe_build.

@@ -2,7 +2,8 @@
 
 #include "base/checked.h"
 #include "cli/report.h"
-#include "cli/text.h"
+#include "cli/sweep/values.h"
+#include "report/escape.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -16,7 +17,7 @@ struct column {
     bool whole, of_cost;
 };
 
-/* Only the last may be empty on a good row, so that awk's own splitting finds the others. */
+/* On a good row only the last column can be empty, so awk's default splitting works. */
 static const struct column total_columns[MEASURE_COUNT] = {
     [MEASURE_ROWS] = {"rows", true, false},
     [MEASURE_KEPT_MEAN] = {"kept_mean", false, false},
@@ -38,150 +39,98 @@ static const struct column row_columns[] = {
     {"lost_mass", false, true}, {"changed", true, true}, {"agrees", true, false},
 };
 
-static char separator(const struct printer *printer) {
-    return printer->format == SWEEP_TSV ? '\t' : ',';
+struct column_name {
+    char text[48];
+};
+
+/* An identifier that pandas, SQL and jq take without quotes. */
+static struct column_name name_of(const char *flag) {
+    struct column_name name;
+    snprintf(name.text, sizeof name.text, "%s", strcmp(flag, "as") == 0 ? "engine" : flag);
+    for (char *dash = name.text; (dash = strchr(dash, '-'));)
+        *dash = '_';
+    return name;
 }
 
-/* As an identifier that pandas, SQL and jq take without quotes. */
-static void write_name(FILE *out, const char *flag) {
-    for (const char *c = strcmp(flag, "as") == 0 ? "engine" : flag; *c; c++)
-        fputc(*c == '-' ? '_' : *c, out);
-}
-
-static bool is_bare(const char *flag, const char *cell) {
+static bool is_literal(const char *flag, const char *cell) {
     if (strcmp(flag, "ignore-eos") == 0)
         return strcmp(cell, "true") == 0 || strcmp(cell, "false") == 0;
-    return param_named(flag) < PARAM_NUMBERS && !cell[strspn(cell, "0123456789.e+-")];
+    return flag_takes_number(flag) && !cell[strspn(cell, "0123456789.e+-")];
 }
 
-/* TSV is quoted as CSV is, since pandas and DuckDB read it so. In CSV, an apostrophe keeps a
- * spreadsheet from taking the cell for a formula. */
-static void write_text(const struct printer *printer, FILE *out, const char *cell) {
-    bool quoted = strchr(cell, '"') || (printer->format == SWEEP_CSV && strpbrk(cell, ",; "));
-    fputs(quoted ? "\"" : "", out);
-    if (printer->format == SWEEP_CSV && strspn(cell, "=+-@"))
-        fputc('\'', out);
-    text_in_cell(out, (struct piece){cell, strlen(cell)});
-    fputs(quoted ? "\"" : "", out);
-}
-
-static void write_opening(const struct printer *printer, FILE *out, size_t chain) {
+static bool make_prefixes(struct printer *printer, struct error *error) {
     const struct sweep_layout *layout = printer->layout;
-    bool json = printer->format == SWEEP_JSONL;
-    fputs(json ? "{\"" : "", out);
-    for (size_t i = 0; i < layout->columns.count; i++) {
-        const char *flag = layout->columns.at[i], *cell = layout_cell(layout, chain, i);
-        if (json) {
-            write_name(out, flag);
-            fputs("\":", out);
+    size_t length;
+    struct table_writer table = {.out = open_memstream(&printer->prefixes, &length),
+                                 .format = printer->table.format};
+    for (size_t chain = 0; table.out && chain < layout->shown; chain++) {
+        for (size_t i = 0; i < layout->columns.count; i++) {
+            const char *flag = layout->columns.at[i], *cell = layout_cell(layout, chain, i);
+            if (!*cell || is_literal(flag, cell))
+                table_literal(&table, name_of(flag).text, *cell ? cell : NULL);
+            else
+                table_text(&table, name_of(flag).text, (struct piece){cell, strlen(cell)}, false);
         }
-        if (!*cell)
-            fputs(json ? "null" : "", out);
-        else if (is_bare(flag, cell))
-            fputs(cell, out);
-        else if (json)
-            text_json(out, (struct piece){cell, strlen(cell)});
-        else
-            write_text(printer, out, cell);
-        fprintf(out, "%c%s", separator(printer), json ? "\"" : "");
+        table_end_prefix(&table);
     }
-    fprintf(out, "%s%c", json ? "seed\":" : "", 0);
+    return (table.out && !(ferror(table.out) | fclose(table.out))) || fail_memory(error);
 }
 
-static void print_heading(const struct printer *printer) {
+static void print_heading(struct printer *printer) {
     const struct sweep_layout *layout = printer->layout;
+    struct table_writer *table = &printer->table;
     const struct column *columns = layout->per_row ? row_columns : total_columns;
     size_t count = layout->per_row ? COUNT_OF(row_columns) : MEASURE_COUNT;
-    for (size_t i = 0; i < layout->columns.count; i++) {
-        write_name(stdout, layout->columns.at[i]);
-        putchar(separator(printer));
-    }
-    printf(layout->per_row ? "seed%crow" : "seed", separator(printer));
+    for (size_t i = 0; i < layout->columns.count; i++)
+        table_heading(table, name_of(layout->columns.at[i]).text);
+    table_heading(table, "seed");
+    if (layout->per_row)
+        table_heading(table, "row");
     for (size_t i = 0; i < count; i++)
         if (layout->cost || !columns[i].of_cost)
-            printf("%c%s", separator(printer), columns[i].name);
-    if (printer->pieces)
-        printf("%ctext", separator(printer));
-    putchar('\n');
+            table_heading(table, columns[i].name);
+    if (layout->per_row && printer->pieces)
+        table_heading(table, "text");
+    table_end_row(table);
 }
 
 bool printer_begin(struct printer *printer, const struct sweep_layout *layout,
-                   enum sweep_format format, struct error *error) {
-    *printer = (struct printer){
-        .layout = layout, .format = format, .pieces = layout->per_row ? printer->pieces : NULL};
-    for (size_t i = 0; format == SWEEP_JSONL && i < layout->seeds.count; i++)
+                   enum table_format format, struct error *error) {
+    printer->layout = layout;
+    printer->table = (struct table_writer){.out = stdout, .format = format};
+    for (size_t i = 0; format == TABLE_JSONL && i < layout->seeds.count; i++)
         printer->quote_seeds |= layout->seeds.at[i] >= JSON_LIMIT;
-    size_t length;
-    FILE *out = open_memstream(&printer->prefixes, &length);
-    for (size_t chain = 0; out && chain < layout->shown; chain++)
-        write_opening(printer, out, chain);
-    if (!out || ferror(out) | fclose(out))
-        return fail_memory(error);
-    if (format != SWEEP_JSONL)
-        print_heading(printer);
+    if (!make_prefixes(printer, error))
+        return false;
+    print_heading(printer);
     return true;
 }
 
 void printer_free(struct printer *printer) {
     free(printer->prefixes);
-    printer->prefixes = NULL;
 }
 
-static void print_setting(const struct printer *printer, const char *opening,
-                          const struct sweep_chain *chain, size_t seed) {
-    fputs(opening, stdout);
-    if (chain->seedless)
-        fputs(printer->format == SWEEP_JSONL ? "null" : "", stdout);
-    else
-        printf(printer->quote_seeds ? "\"%" PRIu64 "\"" : "%" PRIu64,
-               printer->layout->seeds.at[chain->first_seed + seed]);
+static void print_seed(struct printer *printer, const struct sweep_chain *chain, size_t seed) {
+    char text[24];
+    snprintf(text, sizeof text, printer->quote_seeds ? "\"%" PRIu64 "\"" : "%" PRIu64,
+             printer->layout->seeds.at[chain->first_seed + seed]);
+    table_literal(&printer->table, "seed", chain->seedless ? NULL : text);
 }
 
-static void begin_cell(const struct printer *printer, const char *name) {
-    putchar(separator(printer));
-    if (printer->format == SWEEP_JSONL)
-        printf("\"%s\":", name);
-}
-
-/* Always in quotes, since most tokens start with a space. */
-static void print_token_text(const struct printer *printer, int32_t token) {
-    const struct pieces *pieces = printer->pieces;
-    bool known = (uint32_t)token < pieces->count && pieces->at[token].length;
-    struct piece text = known ? pieces->at[token] : (struct piece){"", 0};
-    begin_cell(printer, "text");
-    if (printer->format == SWEEP_JSONL) {
-        text_json(stdout, text);
-        return;
-    }
-    fputs(printer->format == SWEEP_CSV && known && *text.bytes && strchr("=+-@", *text.bytes)
-              ? "\"'"
-              : "\"",
-          stdout);
-    text_in_cell(stdout, text);
-    putchar('"');
-}
-
-static bool print_values(const struct printer *printer, const struct column *columns,
-                         const double *values, size_t count, struct error *error) {
+static void print_values(struct printer *printer, const struct column *columns,
+                         const double *values, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (columns[i].of_cost && !printer->layout->cost)
             continue;
-        begin_cell(printer, columns[i].name);
-        if (!isfinite(values[i]))
-            fputs(printer->format == SWEEP_JSONL ? "null" : "", stdout);
-        else if (columns[i].whole)
-            printf("%lld", llround(values[i]));
+        if (columns[i].whole && isfinite(values[i]))
+            table_int(&printer->table, columns[i].name, llround(values[i]));
         else
-            printf(REAL, values[i]);
+            table_real(&printer->table, columns[i].name, values[i]);
     }
-    if (printer->pieces)
-        print_token_text(printer, (int32_t)values[0]);
-    fputs(printer->format == SWEEP_JSONL ? "}\n" : "\n", stdout);
-    return stdout_ok(error);
 }
 
-static bool print_outcome(const struct printer *printer, const struct row_results *row,
-                          struct outcome outcome, struct error *error) {
+static void print_outcome(struct printer *printer, const struct row_results *row,
+                          struct outcome outcome) {
     double values[COUNT_OF(row_columns)] = {
         outcome.token,
         outcome.shape.kept,
@@ -194,34 +143,32 @@ static bool print_outcome(const struct printer *printer, const struct row_result
         row->recorded == NO_TOKEN ? NAN : (float)outcome.agrees};
     for (size_t i = 1; outcome.token == NO_TOKEN && i < COUNT_OF(values); i++)
         values[i] = NAN;
-    begin_cell(printer, "row");
-    printf("%" PRIu64, row->number);
-    return print_values(printer, row_columns, values, COUNT_OF(values), error);
+    table_uint(&printer->table, "row", row->number);
+    print_values(printer, row_columns, values, COUNT_OF(values));
+    /* Always in quotes, because most tokens start with a space. */
+    if (printer->pieces)
+        table_text(&printer->table, "text", token_text(printer->pieces, outcome.token), true);
 }
 
-/* A line for each setting: of a row, or else of the totals. */
-static bool print_lines(const struct printer *printer, const struct row_results *row,
-                        const struct totals *totals, struct error *error) {
+bool print_lines(struct printer *printer, const struct row_results *row,
+                 const struct totals *totals, struct error *error) {
     const struct sweep_layout *layout = printer->layout;
-    const char *opening = printer->prefixes;
+    const char *prefix = printer->prefixes;
     double values[MEASURE_COUNT];
-    for (size_t chain = 0; chain < layout->shown; chain++, opening += strlen(opening) + 1) {
+    for (size_t chain = 0; chain < layout->shown; chain++, prefix += strlen(prefix) + 1) {
         for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++) {
-            print_setting(printer, opening, &layout->chains[chain], seed);
-            if (!row)
+            table_prefix(&printer->table, prefix);
+            print_seed(printer, &layout->chains[chain], seed);
+            if (row) {
+                print_outcome(printer, row, outcome_of(layout, row, chain, seed));
+            } else {
                 totals_measure(totals, chain, seed, values);
-            if (!(row ? print_outcome(printer, row, outcome_of(layout, row, chain, seed), error)
-                      : print_values(printer, total_columns, values, MEASURE_COUNT, error)))
+                print_values(printer, total_columns, values, MEASURE_COUNT);
+            }
+            table_end_row(&printer->table);
+            if (!stdout_ok(error))
                 return false;
         }
     }
     return true;
-}
-
-bool print_row(const struct printer *printer, const struct row_results *row, struct error *error) {
-    return print_lines(printer, row, NULL, error);
-}
-
-bool print_totals(const struct printer *printer, const struct totals *totals, struct error *error) {
-    return print_lines(printer, NULL, totals, error);
 }

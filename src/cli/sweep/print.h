@@ -2,26 +2,28 @@
 #ifndef CLI_SWEEP_PRINT_H
 #define CLI_SWEEP_PRINT_H
 
-#include "cli/sweep/totals.h"
+#include "analysis/sweep/totals.h"
+#include "report/table.h"
 
+/* In the order of enum table_format. */
 #define SWEEP_FORMATS "tsv|csv|jsonl"
-enum sweep_format { SWEEP_TSV, SWEEP_CSV, SWEEP_JSONL };
 
-/* Zeroed, it may be freed. */
+/* Start it zeroed. A zeroed one can be freed. */
 struct printer {
+    const struct pieces *pieces; /* the caller may set it, to add a column of texts to --per-row */
     const struct sweep_layout *layout;
-    enum sweep_format format;
-    const struct pieces *pieces; /* or NULL; the caller sets it, for a last column of --per-row */
+    struct table_writer table;
     bool quote_seeds;
-    char *prefixes; /* for each chain, its lines up to the seed; each ends in a NUL */
+    char *prefixes; /* for each chain, its cells before the seed, ended by a NUL */
 };
 
 /* Prints the heading line, if the format has one. */
 bool printer_begin(struct printer *printer, const struct sweep_layout *layout,
-                   enum sweep_format format, struct error *error);
+                   enum table_format format, struct error *error);
 void printer_free(struct printer *printer);
 
-bool print_row(const struct printer *printer, const struct row_results *row, struct error *error);
-bool print_totals(const struct printer *printer, const struct totals *totals, struct error *error);
+/* Prints a line for each setting: of `row`, or if that is NULL of `totals`. */
+bool print_lines(struct printer *printer, const struct row_results *row,
+                 const struct totals *totals, struct error *error);
 
 #endif

@@ -5,10 +5,12 @@
 #include "cli/arguments.h"
 #include "cli/recipe.h"
 #include "cli/sweep/values.h"
+#include "format/sweep_layout.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
@@ -25,12 +27,21 @@ struct reading {
 
 bool flag_counts(const struct flags *flags, const struct flag *flag) {
     enum param param = param_named(flag->name);
-    return (PARAM_ALLOW <= param && param <= PARAM_DRY_BREAKER) ||
-           flags_get(flags, flag->name) == flag->value;
+    return param == PARAM_ALLOW || param == PARAM_BAN || param == PARAM_LOGIT_BIAS ||
+           param == PARAM_DRY_BREAKER || flags_get(flags, flag->name) == flag->value;
 }
 
 bool fail_in_block(const struct block *block, struct error *error) {
     return block->file && fail_in(error, "%s: line %zu", block->file, block->line);
+}
+
+bool fits_in_memory(double bytes, struct error *error) {
+    double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    return memory <= 0 || bytes <= memory ||
+           fail(error,
+                "this grid needs about %.0f GB of memory, and the machine has %.0f; sweep it in "
+                "parts",
+                bytes / 1e9, memory / 1e9);
 }
 
 static bool count_block(struct request *request, const struct flags *flags, struct error *error) {

@@ -4,20 +4,18 @@
 
 #include "cli/flags.h"
 
-#define MOST_SETTINGS 10000000
-
-/* A grid of its own: the chain's flags from the command line, and then a line's. */
+/* One grid of settings: the command line's flags, followed by those of one line. */
 struct block {
     struct flags flags;
     const char *file; /* NULL if there is no line */
     size_t line;
 };
 
-/* Zeroed, it may be freed. */
+/* A zeroed one can be freed. */
 struct request {
     struct block *at;
     size_t count, capacity;
-    uint64_t settings, chains; /* a chain is a setting but for its seed */
+    uint64_t settings, chains; /* settings that differ only in their seed are one chain */
 };
 
 /* Counts the settings without listing them, and refuses too many. `flags` must outlive it. */
@@ -29,5 +27,8 @@ bool flag_counts(const struct flags *flags, const struct flag *flag);
 
 /* Always fails: puts the block's file and line before the message. */
 bool fail_in_block(const struct block *block, struct error *error);
+
+/* Refuses a grid that needs more memory than there is, before the system kills the program. */
+bool fits_in_memory(double bytes, struct error *error);
 
 #endif

@@ -1,12 +1,13 @@
-/* `sample sweep`: many settings for one reading of the rows. */
+/* `sample sweep`: tries many settings, and reads the rows only once. */
+#include "analysis/sweep/workers.h"
 #include "base/interrupt.h"
 #include "cli/pipeline.h"
 #include "cli/report.h"
 #include "cli/sweep/files.h"
 #include "cli/sweep/merge.h"
 #include "cli/sweep/output.h"
+#include "cli/sweep/plan.h"
 #include "cli/sweep/progress.h"
-#include "cli/sweep/workers.h"
 #include "cli/text.h"
 
 #include <inttypes.h>
@@ -15,7 +16,7 @@
 
 struct sweep {
     const struct arguments *arguments;
-    struct flags reading; /* the flags that are no part of a chain */
+    struct flags reading; /* the flags that are not part of a chain */
     struct request request;
     struct plan plan;
     struct session session;
@@ -68,7 +69,7 @@ static bool make_plan(struct sweep *sweep, struct error *error) {
             fail(error, "--partial needs --seed, since every shard must have the same"));
 }
 
-/* Where the header has no say in the settings, a wrong one is refused before any wait for it. */
+/* If the settings do not depend on the header, they are checked before waiting for the input. */
 static bool plan_and_open(struct sweep *sweep, struct error *error) {
     bool header_first = flags_get(&sweep->arguments->flags, "replay");
     for (size_t i = 0; i < sweep->request.count; i++)
@@ -94,7 +95,7 @@ static void announce(const struct sweep *sweep) {
     fputc('\n', stderr);
 }
 
-/* Each engine's note and first caveat come once, and so does a warning about the input. */
+/* Prints at most one note and one warning for each engine, however many settings use it. */
 static void warn_of_settings(const struct sweep *sweep) {
     const struct recipe *recipes = sweep->plan.recipes;
     size_t count = sweep->plan.layout.shown;
@@ -126,6 +127,24 @@ static void warn_of_settings(const struct sweep *sweep) {
     }
 }
 
+static bool start_workers(struct sweep *sweep, struct error *error) {
+    const struct session *session = &sweep->session;
+    const struct sweep_layout *layout = &sweep->plan.layout;
+    struct workers_setup setup = {
+        .layout = layout,
+        .settings = sweep->plan.settings,
+        .context = &session->context,
+        .threads = session->threads,
+        .recorded = session->header->tokens,
+        /* A live producer may wait to see a row's lines before it sends the next. */
+        .no_read_ahead =
+            session->header->partial || (layout->per_row && !input_is_files(session->input)),
+    };
+    return fits_in_memory(workers_bytes(&setup), error) &&
+           fits_in_memory(layout->per_row ? 0 : totals_bytes(layout), error) &&
+           (sweep->workers = workers_new(&setup, error));
+}
+
 static bool prepare(struct sweep *sweep, struct error *error) {
     const struct flags *flags = &sweep->arguments->flags;
     struct session *session = &sweep->session;
@@ -137,15 +156,15 @@ static bool prepare(struct sweep *sweep, struct error *error) {
     layout->vocab_size = session->header->vocab_size;
     sweep->output.printer.pieces = flags_get(flags, "vocab") ? session->context.pieces : NULL;
     if ((flags_get(flags, "partial") && !plan_fingerprint(&sweep->plan, error)) ||
-        !(sweep->workers = workers_new(session, &sweep->plan, error)) ||
-        !sweep_output_open(&sweep->output, layout, flags, error))
+        !start_workers(sweep, error) || !sweep_output_open(&sweep->output, layout, flags, error))
         return false;
     struct shard_extent *extent = &sweep->output.extent;
     extent->input_first = session->header->first_row;
     extent->first = extent->end =
         session->first_row > extent->input_first ? session->first_row : extent->input_first;
-    extent->context_hash =
-        workers_are_sequential(sweep->workers) ? hash_context(&session->context) : 0;
+    extent->context_hash = workers_are_sequential(sweep->workers)
+                               ? hash_context(session->context.prompt, session->context.pieces)
+                               : 0;
     if (!session->quiet) {
         announce(sweep);
         warn_of_settings(sweep);
@@ -157,15 +176,22 @@ static bool sweep_row(void *context, unsigned thread, const struct slot *slot, v
                       struct error *error) {
     struct sweep *sweep = context;
     struct sweep_output *output = &sweep->output;
+    struct row_results *row = results;
     if (output->shard_file.stream && slot->row.number == output->extent.first)
         output->extent.first_hash = hash_row(&slot->row);
-    return workers_row(sweep->workers, thread, slot, results, error);
+    if (!workers_row(sweep->workers, thread, &slot->row, row, error))
+        return false;
+    row->missing_mass = slot->missing_mass;
+    if (row->bad)
+        session_blame(slot, &row->problem);
+    return true;
 }
 
 static enum pipeline_step commit_row(void *context, const void *results, struct error *error) {
     struct sweep *sweep = context;
     const struct row_results *row = results;
     struct shard_extent *extent = &sweep->output.extent;
+    sweep->session.timings.sample += row->helper_time;
     if (row->bad && !sweep->session.keep_going) {
         *error = row->problem;
         return PIPELINE_FAILED;
@@ -196,8 +222,8 @@ static void start_progress(struct sweep *sweep) {
         progress_start(end == UINT64_MAX || end < extent->first ? 0 : end - extent->first);
 }
 
-/* The row after a shard's last tells --merge whether another shard must follow, and which. If it
- * cannot be read, none can. */
+/* --merge uses the row after a shard's last to check the next shard. If that row cannot be read, no
+ * shard can follow. */
 static void hash_next_row(struct sweep *sweep) {
     struct shard_extent *extent = &sweep->output.extent;
     struct slot slot = {0};
@@ -206,6 +232,20 @@ static void hash_next_row(struct sweep *sweep) {
     extent->input_ended = status == INPUT_END;
     extent->next_hash = status == INPUT_ROW ? hash_row(&slot.row) : 0;
     slot_free(&slot);
+}
+
+/* Goes to the first of --rows. Settings that depend on earlier rows are run over them. */
+static bool seek(struct sweep *sweep, struct error *error) {
+    struct session *session = &sweep->session;
+    struct slot slot = {0};
+    bool ok = true;
+    while (ok && workers_are_sequential(sweep->workers) && session->next_row < session->first_row)
+        ok = session_next(session, &slot, error) == INPUT_ROW &&
+             (workers_skip_row(sweep->workers, &slot.row, session->keep_going, error)
+                  ? slot_intact(&slot, error)
+                  : session_blame(&slot, error));
+    slot_free(&slot);
+    return ok && session_seek(session, NULL, 0, error);
 }
 
 static bool sweep_rows(struct sweep *sweep, struct error *error) {
@@ -217,7 +257,7 @@ static bool sweep_rows(struct sweep *sweep, struct error *error) {
         .work = sweep_row,
         .commit = commit_row,
     };
-    if (!workers_seek(sweep->workers, error))
+    if (!seek(sweep, error))
         return false;
     start_progress(sweep);
     bool ok = pipeline_run(&pipeline, error);

@@ -25,6 +25,15 @@ struct decimal {
     int exponent;
 };
 
+static bool is_number(enum param param) {
+    return param != PARAM_COUNT && param != PARAM_SEED &&
+           param_info(param)->low < param_info(param)->high;
+}
+
+bool flag_takes_number(const char *name) {
+    return is_number(param_named(name));
+}
+
 static void count_more(struct walk *walk, uint64_t more) {
     if (!checked_add(walk->count, more, &walk->count))
         walk->count = UINT64_MAX;
@@ -119,7 +128,7 @@ static bool step_seeds(struct walk *walk, const char *const parts[3], bool stepp
     return true;
 }
 
-/* A bias keeps its id, and steps the amount behind it. */
+/* For a bias, the range is of the amount that follows the id. */
 static bool add_range(struct walk *walk, char *text) {
     char id[16] = "";
     if (walk->param == PARAM_LOGIT_BIAS) {
@@ -141,7 +150,7 @@ static bool add_range(struct walk *walk, char *text) {
 
 static bool add_item(struct walk *walk, const char *item) {
     bool steps =
-        walk->param < PARAM_NUMBERS || walk->param == PARAM_SEED || walk->param == PARAM_LOGIT_BIAS;
+        is_number(walk->param) || walk->param == PARAM_SEED || walk->param == PARAM_LOGIT_BIAS;
     if (steps && !*item)
         return fail(walk->error, "the list has an empty item; write it without spaces, as in "
                                  "0.8,0.9");

@@ -4,6 +4,9 @@
 
 #include "cli/flags.h"
 
+/* Whether the flag is a parameter whose value is one number. The seed is not among those. */
+bool flag_takes_number(const char *name);
+
 /* How many values the flag stands for, without listing them; UINT64_MAX for that many or more. */
 bool values_count(const struct flag *flag, uint64_t *count, struct error *error);
 

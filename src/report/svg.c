@@ -1,4 +1,4 @@
-#include "cli/sweep/svg.h"
+#include "report/svg.h"
 
 #include "base/utf8.h"
 

@@ -1,4 +1,4 @@
-#include "cli/sweep/totals.h"
+#include "analysis/sweep/totals.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -7,12 +7,41 @@
 #define KEPT_BITS 25
 #define KEPT_MASK ((UINT64_C(1) << KEPT_BITS) - 1)
 
+/* Enough for any count of tokens that fits in those bits. */
+#define MOST_BINS (64 * (KEPT_BITS - 5))
+
+/* Two masses that differ by less than this differ only by rounding. */
+#define MASS_NOISE 1e-13
+
+struct outcome outcome_of(const struct sweep_layout *layout, const struct row_results *row,
+                          size_t index, size_t seed) {
+    struct results results = layout_results(layout, row);
+    const struct sweep_chain *chain = &layout->chains[index];
+    struct candidate draw = results.draws[chain->first_draw + seed];
+    struct outcome outcome = {
+        .token = draw.token,
+        .shape = results.shapes[layout_shape(chain, seed)],
+        .log_prob = (double)draw.logit - row->raw.top.logit - row->raw.log_weight,
+        .top = draw.token == row->raw.top.token,
+        .agrees = draw.token == row->recorded,
+    };
+    if (layout->cost) {
+        const struct sweep_chain *without = chain + layout->shown;
+        double lost = results.shapes[layout_shape(without, seed)].mass - outcome.shape.mass;
+        outcome.lost_mass = fabs(lost) < MASS_NOISE ? 0 : lost;
+        int32_t other = results.draws[without->first_draw + seed].token;
+        outcome.changed = other != draw.token;
+        outcome.token = other == NO_TOKEN ? NO_TOKEN : draw.token;
+    }
+    return outcome;
+}
+
 static void add_word(struct exact *sum, size_t place, uint64_t word) {
     for (; word && place < 4; place++)
         word = __builtin_add_overflow(sum->word[place], word, &sum->word[place]);
 }
 
-/* For a term that is not negative. No two floats are 2^130 apart. */
+/* The term must not be negative. It is below 2^130, as is any difference of two floats. */
 static void add_term(struct exact *sum, double term) {
     if (term < 0x1p11) {
         add_word(sum, 0, term > 0 ? (uint64_t)(int64_t)(term * 0x1p52) : 0);
@@ -42,11 +71,24 @@ static size_t bin_of(uint32_t kept) {
     return 64 * (size_t)dropped + (kept >> dropped);
 }
 
+static size_t bin_count_of(const struct sweep_layout *layout) {
+    return (bin_of(layout->vocab_size) | 63) + 1;
+}
+
+/* Bins are stored in groups of 64, with the same group of all shapes together. So the pages of a
+ * group that no row reaches are never touched. */
+static uint64_t *totals_bin(const struct totals *totals, size_t shape, size_t bin) {
+    return &totals->bins[(bin / 64 * totals->layout->shown_shapes + shape) * 64 + bin % 64];
+}
+
+double totals_bytes(const struct sweep_layout *layout) {
+    size_t shape_size = sizeof(struct shape_total) + bin_count_of(layout) * sizeof(uint64_t);
+    return (double)(layout->shown_shapes * shape_size +
+                    layout->shown_draws * sizeof(struct draw_total));
+}
+
 bool totals_init(struct totals *totals, const struct sweep_layout *layout, struct error *error) {
-    *totals = (struct totals){.layout = layout, .bin_count = (bin_of(layout->vocab_size) | 63) + 1};
-    size_t shape_size = sizeof *totals->shapes + totals->bin_count * sizeof *totals->bins;
-    if (!fits_in_memory((double)layout->shown_shapes * (double)shape_size, error))
-        return false;
+    *totals = (struct totals){.layout = layout, .bin_count = bin_count_of(layout)};
     totals->shapes = calloc(layout->shown_shapes, sizeof *totals->shapes);
     totals->draws = calloc(layout->shown_draws, sizeof *totals->draws);
     totals->bins = calloc(layout->shown_shapes, totals->bin_count * sizeof *totals->bins);
@@ -60,12 +102,12 @@ void totals_free(struct totals *totals) {
     *totals = (struct totals){0};
 }
 
-void totals_add_bin(uint64_t *bin, uint64_t more) {
+static void add_bin(uint64_t *bin, uint64_t more) {
     uint64_t own = *bin & KEPT_MASK, other = more & KEPT_MASK;
     *bin = *bin + more - (own < other ? own : other);
 }
 
-void totals_add_shape(struct shape_total *total, const struct shape_total *more) {
+static void add_shape(struct shape_total *total, const struct shape_total *more) {
     total->rows += more->rows;
     total->kept += more->kept;
     add_exact(&total->mass, &more->mass);
@@ -75,12 +117,33 @@ void totals_add_shape(struct shape_total *total, const struct shape_total *more)
     total->most_lost = fmax(total->most_lost, more->most_lost);
 }
 
-void totals_add_draw(struct draw_total *total, const struct draw_total *more) {
+static void add_draw(struct draw_total *total, const struct draw_total *more) {
     total->top += more->top;
     total->recorded += more->recorded;
     total->agreeing += more->agreeing;
     total->changed += more->changed;
     add_exact(&total->negative_log_prob, &more->negative_log_prob);
+}
+
+void totals_transfer(struct totals *totals, struct shard *shard) {
+    for (size_t i = 0; i < totals->layout->shown_shapes; i++) {
+        struct shape_total total = totals->shapes[i];
+        uint64_t bins[MOST_BINS] = {0};
+        for (size_t bin = 0; !shard->reading && bin < totals->bin_count; bin++)
+            bins[bin] = *totals_bin(totals, i, bin);
+        shard_shape_total(shard, &total, bins, totals->bin_count);
+        if (shard->reading)
+            add_shape(&totals->shapes[i], &total);
+        for (size_t bin = 0; shard->reading && bin < totals->bin_count; bin++)
+            if (bins[bin])
+                add_bin(totals_bin(totals, i, bin), bins[bin]);
+    }
+    for (size_t i = 0; i < totals->layout->shown_draws; i++) {
+        struct draw_total total = totals->draws[i];
+        shard_draw_total(shard, &total);
+        if (shard->reading)
+            add_draw(&totals->draws[i], &total);
+    }
 }
 
 static void count_shape(struct totals *totals, size_t index, const struct outcome *outcome) {
@@ -93,7 +156,7 @@ static void count_shape(struct totals *totals, size_t index, const struct outcom
     add_term(outcome->lost_mass < 0 ? &total->gained : &total->lost, fabs(outcome->lost_mass));
     if (outcome->lost_mass > total->most_lost)
         total->most_lost = outcome->lost_mass;
-    totals_add_bin(totals_bin(totals, index, bin_of(kept)), KEPT_MASK + 1 + kept);
+    add_bin(totals_bin(totals, index, bin_of(kept)), KEPT_MASK + 1 + kept);
 }
 
 void totals_add_row(struct totals *totals, const struct row_results *row) {
@@ -116,7 +179,7 @@ void totals_add_row(struct totals *totals, const struct row_results *row) {
     }
 }
 
-/* The greatest count in the bin that holds the row at this place, from 0, in rising order. */
+/* Sorts the rows by tokens kept, and returns the greatest count in the bin of row `place`. */
 static double kept_at(const struct totals *totals, size_t shape, uint64_t place) {
     uint64_t passed = 0;
     for (size_t i = 0; i < totals->bin_count; i++) {

@@ -1,6 +1,6 @@
-/* 64-bit FNV-1a, to tell accidents: another grid, another row, a damaged file. */
-#ifndef CLI_SWEEP_HASH_H
-#define CLI_SWEEP_HASH_H
+/* 64-bit FNV-1a, to detect mistakes such as a different grid or row, or a damaged file. */
+#ifndef FORMAT_FNV_H
+#define FORMAT_FNV_H
 
 #include <stddef.h>
 #include <stdint.h>

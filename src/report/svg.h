@@ -1,29 +1,29 @@
 /* The parts of a chart: text, and axes with round ticks. */
-#ifndef CLI_SWEEP_SVG_H
-#define CLI_SWEEP_SVG_H
+#ifndef REPORT_SVG_H
+#define REPORT_SVG_H
 
 #include <stdbool.h>
 #include <stdio.h>
 
 #define TEXT_COLOUR "#222"
 
-/* Text as an element's content: users' bytes stay text, and a long one is cut to `most` bytes. */
+/* Escapes text for an element's content, and cuts it to `most` bytes. */
 void svg_escape(FILE *out, const char *text, size_t most);
 
-/* `style` is attributes, such as an anchor. */
+/* `style` holds more attributes, such as text-anchor. */
 void svg_text(FILE *out, double x, double y, const char *style, const char *text, size_t most);
 
 /* Text along a vertical axis. */
 void svg_vertical_text(FILE *out, double x, double y, const char *text);
 void svg_line(FILE *out, double x1, double y1, double x2, double y2, const char *colour);
 
-/* Takes values from `low` to `high` to places from `from` to `to`. */
+/* Maps values from `low` to `high` to positions from `from` to `to`. */
 struct scale {
     double low, high, from, to;
     double step; /* between ticks; 0 if the scale is logarithmic, with a tick at each power of 10 */
 };
 
-/* A scale that holds the values. With `widen`, its ends are ticks. */
+/* A scale that covers the values. With `widen`, it is extended to end on ticks. */
 struct scale scale_for(double least, double most, bool logarithmic, bool widen);
 double scale_place(const struct scale *scale, double value);
 

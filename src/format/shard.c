@@ -1,9 +1,7 @@
-#include "cli/sweep/shard.h"
+#include "format/shard.h"
 
 #include "base/array.h"
-#include "cli/recipe.h"
-#include "cli/sweep/hash.h"
-#include "cli/sweep/request.h"
+#include "format/fnv.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -11,7 +9,7 @@
 
 #define MAGIC SHARD_START "1\n"
 
-enum { MAGIC_SIZE = sizeof MAGIC - 1, LONGEST_CELL = 1 << 26 };
+enum { MAGIC_SIZE = sizeof MAGIC - 1, MOST_COLUMNS = 256, LONGEST_CELL = 1 << 26 };
 
 #define SHARD_FIELD(shard, value) shard_bytes(shard, &(value), sizeof(value))
 
@@ -24,11 +22,10 @@ uint64_t hash_row(const struct row *row) {
     return hash;
 }
 
-uint64_t hash_context(const struct context *context) {
-    const struct ids *prompt = context->prompt;
+uint64_t hash_context(const struct ids *prompt, const struct pieces *pieces) {
     uint64_t hash = hash_bytes(HASH_START, prompt->at, prompt->count * sizeof *prompt->at);
-    for (uint32_t i = 0; context->pieces && i < context->pieces->count; i++)
-        hash = hash_bytes(hash, context->pieces->at[i].bytes, context->pieces->at[i].length);
+    for (uint32_t i = 0; pieces && i < pieces->count; i++)
+        hash = hash_bytes(hash, pieces->at[i].bytes, pieces->at[i].length);
     return hash | 1;
 }
 
@@ -42,21 +39,21 @@ static void shard_bytes(struct shard *shard, void *bytes, size_t count) {
     }
 }
 
-/* Returns the value, or when reading the file's, which is 0 if it is above `most`. */
+/* Returns the value written or read. Reading a value above `most` fails, and returns 0. */
 static uint64_t shard_number(struct shard *shard, uint64_t value, uint64_t most) {
     SHARD_FIELD(shard, value);
     shard->failed |= shard->reading && value > most;
     return shard->failed ? 0 : value;
 }
 
-/* Room for what is about to be read; when writing, what there is. */
+/* When reading, allocates room for the items. When writing, returns `items`. */
 static void *shard_buffer(struct shard *shard, void *items, size_t count, size_t size) {
     if (shard->reading && !(items = calloc(count + 1, size)))
         shard->failed = true;
     return items;
 }
 
-static void shard_words(struct shard *shard, struct words *words, size_t count) {
+static void shard_words(struct shard *shard, struct layout_texts *words, size_t count) {
     struct error unreported;
     for (size_t i = 0; i < count && !shard->failed; i++) {
         if (shard->reading && (shard->failed = !array_grow(words, 1, &unreported)))
@@ -96,10 +93,7 @@ void shard_layout(struct shard *shard, struct sweep_layout *layout) {
     layout->cost = shard_number(shard, layout->cost, 1);
     layout->per_row = shard_number(shard, layout->per_row, 1);
     layout->shown = shard_number(shard, layout->shown, MOST_SETTINGS);
-    shard_words(shard, &layout->columns,
-                shard_number(shard, layout->columns.count, PARAM_COUNT + 3));
-    for (size_t i = 0; i < layout->columns.count; i++)
-        shard->failed |= !recipe_takes(layout->columns.at[i]);
+    shard_words(shard, &layout->columns, shard_number(shard, layout->columns.count, MOST_COLUMNS));
     shard_words(shard, &layout->cells, layout->shown * layout->columns.count);
     layout->seeds.count = shard_number(shard, layout->seeds.count, MOST_SETTINGS);
     layout->seeds.at = shard_buffer(shard, layout->seeds.at, layout->seeds.count, sizeof(uint64_t));
@@ -111,11 +105,15 @@ void shard_layout(struct shard *shard, struct sweep_layout *layout) {
         layout_place_results(layout);
 }
 
+_Static_assert(sizeof(struct candidate) == 8,
+               "a draw is stored as an int32 token and a float32 logit");
+
 void shard_row(struct shard *shard, const struct sweep_layout *layout, struct row_results *row) {
     struct results results = layout_results(layout, row);
     SHARD_FIELD(shard, row->number);
     SHARD_FIELD(shard, row->recorded);
-    SHARD_FIELD(shard, row->raw);
+    SHARD_FIELD(shard, row->raw.top);
+    SHARD_FIELD(shard, row->raw.log_weight);
     for (struct shape *shape = results.shapes; shape < results.shapes + layout->shapes; shape++) {
         SHARD_FIELD(shard, shape->kept);
         SHARD_FIELD(shard, shape->mass);
@@ -124,35 +122,21 @@ void shard_row(struct shard *shard, const struct sweep_layout *layout, struct ro
     shard_bytes(shard, results.draws, layout->draws * sizeof *results.draws);
 }
 
-/* Only the bins in use are stored, each after its place; the count of bins ends them. */
-static void shard_bins(struct shard *shard, const struct totals *totals, size_t shape) {
-    size_t count = totals->bin_count;
-    for (size_t place = 0; !shard->failed; place++) {
-        while (!shard->reading && place < count && !*totals_bin(totals, shape, place))
-            place++;
-        if ((place = shard_number(shard, place, count)) == count)
+/* Only the bins in use are stored, each after its index. The index `bin_count` ends the list. */
+void shard_shape_total(struct shard *shard, struct shape_total *total, uint64_t *bins,
+                       size_t bin_count) {
+    SHARD_FIELD(shard, *total);
+    for (size_t index = 0; !shard->failed; index++) {
+        while (!shard->reading && index < bin_count && !bins[index])
+            index++;
+        if ((index = shard_number(shard, index, bin_count)) == bin_count)
             return;
-        uint64_t *bin = totals_bin(totals, shape, place);
-        uint64_t stored = shard_number(shard, *bin, UINT64_MAX);
-        if (shard->reading)
-            totals_add_bin(bin, stored);
+        SHARD_FIELD(shard, bins[index]);
     }
 }
 
-void shard_totals(struct shard *shard, struct totals *totals) {
-    for (size_t i = 0; i < totals->layout->shown_shapes; i++) {
-        struct shape_total total = totals->shapes[i];
-        SHARD_FIELD(shard, total);
-        if (shard->reading)
-            totals_add_shape(&totals->shapes[i], &total);
-        shard_bins(shard, totals, i);
-    }
-    for (size_t i = 0; i < totals->layout->shown_draws; i++) {
-        struct draw_total total = totals->draws[i];
-        SHARD_FIELD(shard, total);
-        if (shard->reading)
-            totals_add_draw(&totals->draws[i], &total);
-    }
+void shard_draw_total(struct shard *shard, struct draw_total *total) {
+    SHARD_FIELD(shard, *total);
 }
 
 void shard_end(struct shard *shard, struct shard_extent *extent) {

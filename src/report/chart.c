@@ -1,67 +1,22 @@
-/* Drawing a plot: a title, and a panel for each group of measures that share a unit. */
-#include "cli/sweep/chart.h"
+#include "report/chart.h"
 
 #include "base/checked.h"
-#include "cli/sweep/svg.h"
+#include "report/svg.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define MIDDLE "text-anchor=\"middle\""
 #define END "text-anchor=\"end\""
 #define GRID_COLOUR "#e3e3e3"
 
 /* In pixels. */
-enum { PANEL_WIDTH = 480, PANEL_HEIGHT = 330, TITLE_HEIGHT = 64, GLYPH = 7, MOST_SERIES = 3 };
+enum { PANEL_WIDTH = 480, PANEL_HEIGHT = 330, TITLE_HEIGHT = 64, GLYPH = 7 };
 
 enum { NARROWEST_FRAME = 278, LINE_HEIGHT = 16, LONGEST_LABEL = 7 /* in glyphs */ };
 
-struct panel {
-    const char *title, *unit;
-    double factor; /* from a measure to that unit */
-    struct series {
-        enum measure measure;
-        const char *label; /* NULL past the last */
-    } series[MOST_SERIES];
-};
-
-static const struct panel line_panels[] = {
-    {"Mass lost",
-     "% of the raw row's mass",
-     100,
-     {{MEASURE_LOST_MASS, "mean"}, {MEASURE_LOST_MASS_MAX, "worst row"}}},
-    {"Tokens changed", "% of draws", 100, {{MEASURE_CHANGED, "against the flag turned off"}}},
-    {"Tokens kept",
-     "tokens",
-     1,
-     {{MEASURE_KEPT_MEAN, "mean"}, {MEASURE_KEPT_MEDIAN, "median"}, {MEASURE_KEPT_MAX, "largest"}}},
-    {"Mass kept", "% of the raw row's mass", 100, {{MEASURE_MASS, "mean"}}},
-    {"Entropy and log-probability",
-     "nats",
-     1,
-     {{MEASURE_ENTROPY, "entropy"}, {MEASURE_LOG_PROB, "log-probability of the draws"}}},
-    {"Which token is drawn",
-     "% of draws",
-     100,
-     {{MEASURE_TOP_SHARE, "the top token"}, {MEASURE_AGREEMENT, "the recorded token"}}},
-};
-
-static const struct panel heat_panels[] = {
-    {"Mass lost, mean", "% of the raw row's mass", 100, {{MEASURE_LOST_MASS, ""}}},
-    {"Tokens changed", "% of draws", 100, {{MEASURE_CHANGED, ""}}},
-    {"Tokens kept, mean", "tokens", 1, {{MEASURE_KEPT_MEAN, ""}}},
-    {"Mass kept, mean", "% of the raw row's mass", 100, {{MEASURE_MASS, ""}}},
-    {"Entropy, mean", "nats", 1, {{MEASURE_ENTROPY, ""}}},
-    {"Log-probability of the draws, mean", "nats", 1, {{MEASURE_LOG_PROB, ""}}},
-    {"Draws that are the top token", "% of draws", 100, {{MEASURE_TOP_SHARE, ""}}},
-    {"Draws that are the recorded token", "% of draws", 100, {{MEASURE_AGREEMENT, ""}}},
-};
-
-/* Both tables start with the panels of --cost. */
-enum { COST_PANELS = 2 };
-
-/* Okabe and Ito's blue, vermilion and green; dashes and markers tell the lines apart in grey too.
- */
+/* Okabe and Ito's blue, vermilion and green. Dashes and markers tell the lines apart in grey. */
 static const struct {
     const char *colour, *dashes, *marker;
 } pens[MOST_SERIES] = {{"#0072b2", "none", "m-3.2 0a3.2 3.2 0 1 0 6.4 0a3.2 3.2 0 1 0 -6.4 0"},
@@ -74,7 +29,7 @@ static const unsigned char ramp[RAMP_POINTS][3] = {
     {68, 1, 84}, {59, 82, 139}, {33, 145, 140}, {94, 201, 98}, {253, 231, 37}};
 
 struct frame {
-    const struct plot *plot;
+    const struct chart *chart;
     const struct panel *panel;
     FILE *out;
     double left, right, top, bottom;
@@ -83,13 +38,15 @@ struct frame {
 
 static double value_at(const struct frame *frame, size_t point, size_t series) {
     const struct series *own = &frame->panel->series[series];
-    return own->label ? frame->plot->points[point].value[own->measure] * frame->panel->factor : NAN;
+    return own->label ? frame->chart->values[point * frame->chart->measure_count + own->measure] *
+                            frame->panel->factor
+                      : NAN;
 }
 
-static struct frame frame_for(const struct plot *plot, const struct panel *panel, FILE *out) {
+static struct frame frame_for(const struct chart *chart, const struct panel *panel, FILE *out) {
     struct frame frame = {
-        .plot = plot, .panel = panel, .out = out, .least = INFINITY, .most = -INFINITY};
-    for (size_t i = 0; i < plot->point_count * MOST_SERIES; i++) {
+        .chart = chart, .panel = panel, .out = out, .least = INFINITY, .most = -INFINITY};
+    for (size_t i = 0; i < chart->point_count * MOST_SERIES; i++) {
         frame.least = fmin(frame.least, value_at(&frame, i / MOST_SERIES, i % MOST_SERIES));
         frame.most = fmax(frame.most, value_at(&frame, i / MOST_SERIES, i % MOST_SERIES));
     }
@@ -97,7 +54,7 @@ static struct frame frame_for(const struct plot *plot, const struct panel *panel
 }
 
 static bool wants_logarithm(const struct frame *frame) {
-    return frame->panel->series->measure == MEASURE_KEPT_MEAN && frame->most > 30 * frame->least;
+    return frame->panel->logarithmic && frame->most > 30 * frame->least;
 }
 
 static void label_unit(const struct frame *frame, double x) {
@@ -107,41 +64,41 @@ static void label_unit(const struct frame *frame, double x) {
     svg_vertical_text(frame->out, x, (frame->top + frame->bottom) / 2, text);
 }
 
-static const char *level_text(const struct factor *factor, size_t level) {
-    return *factor->levels.at[level] ? factor->levels.at[level] : "(none)";
+static const char *level_text(const struct chart_axis *axis, size_t level) {
+    return *axis->levels[level] ? axis->levels[level] : "(none)";
 }
 
-static size_t longest_level(const struct factor *factor) {
+static size_t longest_level(const struct chart_axis *axis) {
     size_t longest = 0;
-    for (size_t i = 0; i < factor->levels.count; i++)
-        longest = strlen(level_text(factor, i)) > longest ? strlen(level_text(factor, i)) : longest;
+    for (size_t i = 0; i < axis->level_count; i++)
+        longest = strlen(level_text(axis, i)) > longest ? strlen(level_text(axis, i)) : longest;
     return longest;
 }
 
-/* Whether its levels are too long for their axis, and so are numbered there and listed below. */
-static bool is_numbered(const struct plot *plot, const struct factor *factor) {
-    size_t longest = longest_level(factor);
-    bool fits_across = (factor->to_scale && !plot->y.levels.count) ||
-                       (longest + 1) * factor->levels.count * GLYPH <= NARROWEST_FRAME;
-    return longest > LONGEST_LABEL && !(factor == &plot->x && fits_across);
+/* Levels that are too long for the axis are numbered there, and listed below the panels. */
+static bool is_numbered(const struct chart *chart, const struct chart_axis *axis) {
+    size_t longest = longest_level(axis);
+    bool fits_across = (axis->to_scale && !chart->y.level_count) ||
+                       (longest + 1) * axis->level_count * GLYPH <= NARROWEST_FRAME;
+    return longest > LONGEST_LABEL && !(axis == &chart->x && fits_across);
 }
 
 struct label {
     char text[NARROWEST_FRAME / GLYPH];
 };
 
-static struct label level_label(const struct factor *factor, size_t level, bool numbered) {
+static struct label level_label(const struct chart_axis *axis, size_t level, bool numbered) {
     struct label label;
     if (numbered)
         snprintf(label.text, sizeof label.text, "#%zu", level + 1);
     else
-        snprintf(label.text, sizeof label.text, "%s", level_text(factor, level));
+        snprintf(label.text, sizeof label.text, "%s", level_text(axis, level));
     return label;
 }
 
-/* Levels lie in the middles of equal slots. */
-static double slot_middle(const struct factor *factor, size_t level, double from, double to) {
-    return from + (to - from) * ((double)level + 0.5) / (double)factor->levels.count;
+/* The axis is divided into equal slots, one for each level. */
+static double slot_middle(const struct chart_axis *axis, size_t level, double from, double to) {
+    return from + (to - from) * ((double)level + 0.5) / (double)axis->level_count;
 }
 
 static void mark_x(const struct frame *frame, double x, const char *text) {
@@ -156,32 +113,32 @@ static void mark_y(const struct frame *frame, double y, const char *text) {
 
 /* Names as many levels as there is room for. */
 static void mark_x_levels(const struct frame *frame) {
-    const struct factor *x = &frame->plot->x;
-    bool numbered = is_numbered(frame->plot, x);
-    double slot = (frame->right - frame->left) / (double)x->levels.count;
+    const struct chart_axis *x = &frame->chart->x;
+    bool numbered = is_numbered(frame->chart, x);
+    double slot = (frame->right - frame->left) / (double)x->level_count;
     size_t every = (size_t)ceil((double)((numbered ? 4 : longest_level(x)) + 1) * GLYPH / slot);
-    for (size_t i = 0; i < x->levels.count; i += every)
+    for (size_t i = 0; i < x->level_count; i += every)
         mark_x(frame, slot_middle(x, i, frame->left, frame->right),
                level_label(x, i, numbered).text);
 }
 
 static void label_x(const struct frame *frame, const char *remark) {
     char text[96];
-    snprintf(text, sizeof text, "--%s%s", frame->plot->x.name, remark);
+    snprintf(text, sizeof text, "--%s%s", frame->chart->x.name, remark);
     svg_text(frame->out, (frame->left + frame->right) / 2, frame->bottom + 36, MIDDLE, text, 64);
 }
 
-static double level_value(const struct factor *factor, size_t level) {
-    return strtod(factor->levels.at[level], NULL);
+static double level_value(const struct chart_axis *axis, size_t level) {
+    return strtod(axis->levels[level], NULL);
 }
 
 static void draw_series(const struct frame *frame, size_t series, const struct scale *across,
                         const struct scale *up) {
-    const struct factor *x = &frame->plot->x;
-    for (int markers = 0; markers <= (x->levels.count <= 40); markers++) {
+    const struct chart_axis *x = &frame->chart->x;
+    for (int markers = 0; markers <= (x->level_count <= 40); markers++) {
         bool joined = false;
         fputs("<path d=\"", frame->out);
-        for (size_t i = 0; i < x->levels.count; i++) {
+        for (size_t i = 0; i < x->level_count; i++) {
             double value = value_at(frame, i, series);
             if (!isnan(value))
                 fprintf(frame->out, "%c%.1f %.1f%s", joined && !markers ? 'L' : 'M',
@@ -213,14 +170,14 @@ static double draw_key(const struct frame *frame, size_t series, double x) {
 }
 
 static bool has_series(const struct frame *frame, size_t series) {
-    for (size_t i = 0; i < frame->plot->point_count; i++)
+    for (size_t i = 0; i < frame->chart->point_count; i++)
         if (!isnan(value_at(frame, i, series)))
             return true;
     return false;
 }
 
 static void draw_lines(const struct frame *frame) {
-    const struct factor *x = &frame->plot->x;
+    const struct chart_axis *x = &frame->chart->x;
     bool logarithmic = wants_logarithm(frame);
     struct scale up = scale_for(logarithmic ? frame->least : fmin(frame->least, 0),
                                 fmax(frame->most, 0), logarithmic, true);
@@ -233,7 +190,7 @@ static void draw_lines(const struct frame *frame) {
         mark_y(frame, tick.place, tick.text);
     }
     if (x->to_scale) {
-        across = scale_for(level_value(x, 0), level_value(x, x->levels.count - 1), false, false);
+        across = scale_for(level_value(x, 0), level_value(x, x->level_count - 1), false, false);
         across.from = frame->left + 12;
         across.to = frame->right - 12;
         for (int i = 0; scale_tick(&across, i, &tick); i++)
@@ -241,7 +198,7 @@ static void draw_lines(const struct frame *frame) {
     } else {
         mark_x_levels(frame);
     }
-    label_x(frame, x->to_scale || param_named(x->name) >= PARAM_NUMBERS ? "" : " (not to scale)");
+    label_x(frame, x->to_scale || !x->numeric ? "" : " (not to scale)");
     label_unit(frame, frame->left - 58);
     double key = frame->left;
     for (size_t series = 0; series < MOST_SERIES; series++) {
@@ -278,14 +235,14 @@ static void draw_colour_bar(const struct frame *frame, struct scale scale) {
 }
 
 static void draw_heat(const struct frame *frame) {
-    const struct factor *x = &frame->plot->x, *y = &frame->plot->y;
+    const struct chart_axis *x = &frame->chart->x, *y = &frame->chart->y;
     struct scale colours = scale_for(frame->least, frame->most, wants_logarithm(frame), false);
-    double width = (frame->right - frame->left) / (double)x->levels.count;
-    double height = (frame->bottom - frame->top) / (double)y->levels.count;
+    double width = (frame->right - frame->left) / (double)x->level_count;
+    double height = (frame->bottom - frame->top) / (double)y->level_count;
     colours.to = 1;
     fputs("<g shape-rendering=\"crispEdges\">\n", frame->out);
-    for (size_t i = 0; i < frame->plot->point_count; i++) {
-        size_t column = i % x->levels.count, row = i / x->levels.count;
+    for (size_t i = 0; i < frame->chart->point_count; i++) {
+        size_t column = i % x->level_count, row = i / x->level_count;
         if (!isnan(value_at(frame, i, 0)))
             fill_box(frame->out, frame->left + (double)column * width,
                      frame->bottom - (double)(row + 1) * height, width, height,
@@ -295,16 +252,17 @@ static void draw_heat(const struct frame *frame) {
     fputs("</g>\n", frame->out);
     mark_x_levels(frame);
     label_x(frame, "");
-    for (size_t i = 0; i < y->levels.count; i += (size_t)ceil(16 / height))
+    for (size_t i = 0; i < y->level_count; i += (size_t)ceil(16 / height))
         mark_y(frame, slot_middle(y, i, frame->bottom, frame->top),
-               level_label(y, i, is_numbered(frame->plot, y)).text);
+               level_label(y, i, is_numbered(frame->chart, y)).text);
     char name[48];
     snprintf(name, sizeof name, "--%s", y->name);
     svg_vertical_text(frame->out, frame->left - 58, (frame->top + frame->bottom) / 2, name);
 }
 
-static void draw_panel(struct frame *frame, size_t column, size_t row) {
-    bool heat = frame->plot->y.levels.count;
+static void draw_panel(struct frame *frame, size_t index) {
+    size_t column = index % 2, row = index / 2;
+    bool heat = frame->chart->y.level_count;
     double x = (double)column * PANEL_WIDTH, y = TITLE_HEIGHT + (double)row * PANEL_HEIGHT;
     frame->left = x + 90;
     frame->right = x + PANEL_WIDTH - (heat ? 112 : 20);
@@ -317,42 +275,15 @@ static void draw_panel(struct frame *frame, size_t column, size_t row) {
     svg_line(frame->out, frame->left, frame->bottom, frame->right, frame->bottom, TEXT_COLOUR);
 }
 
-/* The second line has what is the same for every point. */
-static void draw_title(const struct plot *plot, FILE *out) {
-    const struct sweep_layout *layout = plot->layout;
-    char text[256];
-    double rows = 0;
-    size_t seeds = 0;
-    for (size_t i = 0; i < plot->point_count; i++) {
-        rows = fmax(rows, plot->points[i].value[MEASURE_ROWS]);
-        seeds = plot->points[i].count[MEASURE_ROWS] > seeds ? plot->points[i].count[MEASURE_ROWS]
-                                                            : seeds;
-    }
-    snprintf(text, sizeof text, "A sweep of --%s%s%s", plot->x.name, plot->y.name ? " and --" : "",
-             plot->y.name ? plot->y.name : "");
-    svg_text(out, 16, 28, "font-size=\"18\" font-weight=\"bold\"", text, sizeof text);
-    snprintf(text, sizeof text,
-             seeds > 1 ? "%.0f rows of %u logits, mean of %zu seeds" : "%.0f rows of %u logits",
-             rows, layout->vocab_size, seeds);
-    for (size_t i = 0, shown = 0; i < layout->columns.count; i++) {
-        size_t used = strlen(text);
-        if (i != plot->x.column && !(plot->y.name && i == plot->y.column))
-            snprintf(text + used, sizeof text - used, "%s --%s %s", shown++ ? "" : ", with",
-                     layout->columns.at[i], layout_cell(layout, 0, i));
-    }
-    svg_text(out, 16, 48, "", text, 2 * PANEL_WIDTH / GLYPH);
-}
-
 /* Lists the numbered levels from `y` down, unless `out` is NULL. Returns where the list ends. */
-static size_t list_levels(const struct plot *plot, size_t y, FILE *out) {
-    const struct factor *factors[] = {&plot->x, &plot->y};
-    for (size_t axis = 0; axis < COUNT_OF(factors); axis++) {
-        const struct factor *factor = factors[axis];
-        size_t count = is_numbered(plot, factor) ? factor->levels.count : 0;
+static size_t list_levels(const struct chart *chart, size_t y, FILE *out) {
+    const struct chart_axis *axes[] = {&chart->x, &chart->y};
+    for (size_t which = 0; which < COUNT_OF(axes); which++) {
+        const struct chart_axis *axis = axes[which];
+        size_t count = is_numbered(chart, axis) ? axis->level_count : 0;
         for (size_t i = 0; i < count; i++, y += LINE_HEIGHT) {
             char text[256];
-            snprintf(text, sizeof text, "--%s #%zu: %s", factor->name, i + 1,
-                     level_text(factor, i));
+            snprintf(text, sizeof text, "--%s #%zu: %s", axis->name, i + 1, level_text(axis, i));
             if (out)
                 svg_text(out, 16, (double)y + 8, "", text, 2 * PANEL_WIDTH / GLYPH);
         }
@@ -360,18 +291,14 @@ static size_t list_levels(const struct plot *plot, size_t y, FILE *out) {
     return y;
 }
 
-void chart_draw(const struct plot *plot, FILE *out) {
-    bool heat = plot->y.levels.count;
-    const struct panel *panels = heat ? heat_panels : line_panels;
-    struct frame frames[COUNT_OF(heat_panels)];
+void chart_draw(const struct chart *chart, FILE *out) {
     size_t count = 0;
-    for (size_t i = plot->layout->cost ? 0 : COST_PANELS;
-         i < (heat ? COUNT_OF(heat_panels) : COUNT_OF(line_panels)); i++) {
-        frames[count] = frame_for(plot, &panels[i], out);
-        count += frames[count].least <= frames[count].most;
+    for (size_t i = 0; i < chart->panel_count; i++) {
+        struct frame frame = frame_for(chart, &chart->panels[i], out);
+        count += frame.least <= frame.most;
     }
     size_t width = 2 * (size_t)PANEL_WIDTH, foot = TITLE_HEIGHT + (count + 1) / 2 * PANEL_HEIGHT;
-    size_t height = list_levels(plot, foot, NULL);
+    size_t height = list_levels(chart, foot, NULL);
     fprintf(
         out,
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%zu\" height=\"%zu\" "
@@ -379,9 +306,14 @@ void chart_draw(const struct plot *plot, FILE *out) {
         "\">\n"
         "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
         width, height, width, height);
-    draw_title(plot, out);
-    for (size_t i = 0; i < count; i++)
-        draw_panel(&frames[i], i % 2, i / 2);
-    list_levels(plot, foot, out);
+    svg_text(out, 16, 28, "font-size=\"18\" font-weight=\"bold\"", chart->title,
+             sizeof chart->title);
+    svg_text(out, 16, 48, "", chart->subtitle, 2 * PANEL_WIDTH / GLYPH);
+    for (size_t i = 0, drawn = 0; i < chart->panel_count; i++) {
+        struct frame frame = frame_for(chart, &chart->panels[i], out);
+        if (frame.least <= frame.most)
+            draw_panel(&frame, drawn++);
+    }
+    list_levels(chart, foot, out);
     fputs("</svg>\n", out);
 }

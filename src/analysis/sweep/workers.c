@@ -1,0 +1,355 @@
+#include "analysis/sweep/workers.h"
+
+#include "base/clock.h"
+#include "base/interrupt.h"
+#include "engine/engine.h"
+#include "engine/loan.h"
+#include "io/threads.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+/* A row gets one more thread for each time that its jobs go through this many logits. */
+#define LOGITS_PER_HELPER (1 << 18)
+
+/* Each thread that takes whole rows holds the results of up to 8. Together they may take this. */
+#define BACKLOG_BYTES (1 << 30)
+
+/* Roughly the size of one sampler. */
+#define UNSHARED_BYTES 4096
+
+/* More tokens than any stage in a grid looks back over, DRY's longest breaker included. */
+#define HISTORY_KEPT (HISTORY_LIMIT + 64)
+
+/* A setting that has its own sampler. */
+struct unshared_chain {
+    struct settings settings; /* a shallow copy, with this setting's seed */
+    struct sampler *sampler;
+    size_t chain, seed;
+};
+
+/* The work on one row, in parts that threads take: first the grid's groups, then the samplers. */
+struct row_job {
+    const struct row *row;
+    struct row_results *results; /* NULL for a row that is skipped */
+    atomic_size_t next_part;
+};
+
+/* One thread's state. */
+struct worker {
+    struct workers *workers;
+    struct workspace *workspace;
+    struct pool pool;
+    struct row_job *job;
+    struct task task;
+    uint64_t busy_time;
+    size_t failed; /* the lowest draw that failed on this row, or SIZE_MAX */
+    struct error problem;
+};
+
+struct workers {
+    const struct sweep_layout *layout;
+    struct workers_setup setup;
+    struct context context;
+    struct worker *at;
+    struct thread_pool *threads;
+    bool has_engine, sequential;
+
+    struct grid *grid;
+    struct unshared_chain *unshared;
+    size_t unshared_count;
+
+    /* While every row has a recorded token, all settings have the same history, so they can be in
+     * the grid. At the first row without one, each gets a sampler that starts from `history`. */
+    bool one_history;
+    struct ids history;
+};
+
+static bool in_grid(const struct workers_setup *setup, size_t chain, bool recorded) {
+    const char *kernel = setup->context->kernel;
+    return !setup->settings[chain]->engine && !(kernel && strcasecmp(kernel, "reference") == 0) &&
+           grid_takes(setup->settings[chain], recorded);
+}
+
+static bool needs_one_history(const struct workers_setup *setup, size_t chain) {
+    return setup->recorded && in_grid(setup, chain, true) && !in_grid(setup, chain, false);
+}
+
+static size_t most_unshared(const struct workers_setup *setup) {
+    size_t count = 0;
+    for (size_t i = 0; i < layout_chain_count(setup->layout); i++)
+        count += in_grid(setup, i, false) ? 0 : setup->layout->chains[i].seed_count;
+    return count;
+}
+
+double workers_bytes(const struct workers_setup *setup) {
+    return (double)most_unshared(setup) * UNSHARED_BYTES;
+}
+
+static bool make_grid(struct workers *workers, struct error *error) {
+    const struct sweep_layout *layout = workers->layout;
+    struct grid_chain *chains = calloc(layout_chain_count(layout) + 1, sizeof *chains);
+    if (!chains)
+        return fail_memory(error);
+    size_t count = 0;
+    for (size_t i = 0; i < layout_chain_count(layout); i++) {
+        const struct sweep_chain *chain = &layout->chains[i];
+        if (in_grid(&workers->setup, i, workers->one_history))
+            chains[count++] = (struct grid_chain){
+                workers->setup.settings[i], layout->seeds.at + chain->first_seed,
+                chain->seed_count,          chain->first_draw,
+                chain->first_shape,         chain->shape_per_seed};
+    }
+    grid_free(workers->grid);
+    workers->grid = grid_new(chains, count, &workers->context, error);
+    free(chains);
+    return workers->grid;
+}
+
+static bool add_unshared(struct workers *workers, size_t index, const struct context *context,
+                         struct error *error) {
+    const struct sweep_layout *layout = workers->layout;
+    const struct sweep_chain *chain = &layout->chains[index];
+    for (size_t seed = 0; seed < chain->seed_count; seed++) {
+        struct unshared_chain *own = &workers->unshared[workers->unshared_count++];
+        *own = (struct unshared_chain){*workers->setup.settings[index], NULL, index, seed};
+        own->settings.seed = chain->seedless ? 0 : layout->seeds.at[chain->first_seed + seed];
+        if (!(own->sampler = sampler_new(&own->settings, context, error)))
+            return index >= layout->shown && fail_in(error, "--cost cannot turn its flag off");
+        workers->sequential |= own->sampler->sequential;
+        workers->has_engine |= own->settings.engine != NULL;
+    }
+    return true;
+}
+
+static bool split_histories(struct workers *workers, struct error *error) {
+    struct context context = workers->context;
+    context.prompt = &workers->history;
+    workers->one_history = false;
+    for (size_t i = 0; i < layout_chain_count(workers->layout); i++)
+        if (needs_one_history(&workers->setup, i) && !add_unshared(workers, i, &context, error))
+            return false;
+    return make_grid(workers, error);
+}
+
+static bool extend_history(struct ids *history, int32_t token, struct error *error) {
+    if (history->count == 2 * (size_t)HISTORY_KEPT) {
+        memcpy(history->at, history->at + HISTORY_KEPT, HISTORY_KEPT * sizeof *history->at);
+        history->count = HISTORY_KEPT;
+    }
+    return ids_push(history, token, error);
+}
+
+static bool prepare_worker(struct workers *workers, struct worker *worker, struct row_job *job,
+                           struct error *error) {
+    const struct context *context = workers->setup.context;
+    worker->workers = workers;
+    worker->job = job;
+    worker->failed = SIZE_MAX;
+    if (!worker->workspace &&
+        !((!workers->has_engine || pool_init(&worker->pool, context, error)) &&
+          (worker->workspace = workspace_new(context, error))))
+        return false;
+    return grid_fit(workers->grid, worker->workspace, error);
+}
+
+static void note_failure(struct worker *worker, size_t draw, const struct error *error) {
+    if (draw < worker->failed) {
+        worker->failed = draw;
+        worker->problem = *error;
+    }
+}
+
+static void run_unshared(struct worker *worker, const struct unshared_chain *own) {
+    const struct sweep_layout *layout = worker->workers->layout;
+    const struct sweep_chain *chain = &layout->chains[own->chain];
+    const struct row_results *row = worker->job->results;
+    struct shape shape = {0};
+    struct candidate draw;
+    struct error error;
+    if (!row && !own->sampler->sequential)
+        return;
+    if (own->settings.engine)
+        engine_swap_pool(own->sampler, &worker->pool);
+    bool ok = workspace_sample(worker->workspace, own->sampler, !own->settings.engine, &shape,
+                               row ? &draw : NULL, &error);
+    if (own->settings.engine)
+        engine_swap_pool(own->sampler, &worker->pool);
+    if (!ok)
+        note_failure(worker, chain->first_draw + own->seed, &error);
+    if (ok && row)
+        layout_results(layout, row).draws[chain->first_draw + own->seed] = draw;
+    if (ok && row && (own->seed == 0 || chain->shape_per_seed))
+        layout_results(layout, row).shapes[layout_shape(chain, own->seed)] = shape;
+}
+
+static size_t part_count(const struct workers *workers) {
+    return grid_families(workers->grid) + workers->unshared_count;
+}
+
+/* Returns false if the row is bad for every setting. The samplers see even such a row, because its
+ * recorded token joins their history. */
+static bool take_parts(struct worker *worker, struct raw_row *raw) {
+    const struct workers *workers = worker->workers;
+    struct row_job *job = worker->job;
+    size_t groups = grid_families(workers->grid);
+    struct error error;
+    bool loaded = workspace_load(worker->workspace, job->row, raw, &error);
+    if (!loaded)
+        note_failure(worker, 0, &error);
+    for (size_t part; !interrupt_signal && (part = job->next_part++) < part_count(workers);) {
+        if (part >= groups)
+            run_unshared(worker, &workers->unshared[part - groups]);
+        else if (loaded && job->results &&
+                 !grid_run(workers->grid, part, worker->workspace,
+                           layout_results(workers->layout, job->results), &error))
+            note_failure(worker, grid_draw_of(workers->grid, part), &error);
+    }
+    return loaded;
+}
+
+static void help(void *argument, unsigned thread) {
+    struct worker *worker = argument;
+    struct raw_row raw;
+    uint64_t start = clock_ns();
+    if (worker->job->next_part < part_count(worker->workers))
+        take_parts(worker, &raw);
+    worker->busy_time = thread ? clock_ns() - start : 0;
+}
+
+/* Returns how many started. If memory is short for one, the others do its share. */
+static unsigned start_helpers(struct workers *workers, struct row_job *job) {
+    size_t parts = part_count(workers);
+    size_t worth = parts * workers->context.vocab_size / LOGITS_PER_HELPER;
+    unsigned count = 0;
+    for (; workers_row_threads(workers) == 1 && count + 1 < workers->setup.threads &&
+           count + 1 < parts && count < worth;
+         count++) {
+        struct worker *helper = &workers->at[count + 1];
+        if (!prepare_worker(workers, helper, job, &helper->problem))
+            break;
+        helper->task = (struct task){.run = help, .argument = helper};
+        thread_pool_submit(workers->threads, &helper->task);
+    }
+    return count;
+}
+
+/* Leaves in `worker` the problem of the first setting that failed, on whichever thread. */
+static bool run_row(struct workers *workers, struct worker *worker, struct row_job *job,
+                    struct error *error) {
+    int32_t recorded = job->row->recorded;
+    if ((workers->one_history && recorded == NO_TOKEN && !split_histories(workers, error)) ||
+        !prepare_worker(workers, worker, job, error))
+        return false;
+    struct raw_row raw = {0};
+    uint64_t helper_time = 0;
+    unsigned helpers = start_helpers(workers, job);
+    bool loaded = take_parts(worker, &raw);
+    for (unsigned i = 1; i <= helpers; i++) {
+        struct worker *helper = &workers->at[i];
+        thread_pool_wait(workers->threads, &helper->task);
+        helper_time += helper->busy_time;
+        note_failure(worker, helper->failed, &helper->problem);
+    }
+    if (loaded && worker->failed != SIZE_MAX)
+        error_prefix(&worker->problem, "setting %zu",
+                     worker->failed % workers->layout->shown_draws + 1);
+    if (job->results) {
+        job->results->raw = raw;
+        job->results->helper_time = helper_time;
+    }
+    if (interrupt_signal)
+        return fail(error, "interrupted");
+    if (!workers->one_history)
+        return true;
+    grid_remember(workers->grid, recorded);
+    return extend_history(&workers->history, recorded, error);
+}
+
+bool workers_row(struct workers *workers, unsigned thread, const struct row *row,
+                 struct row_results *results, struct error *error) {
+    const struct sweep_layout *layout = workers->layout;
+    struct worker *worker = &workers->at[thread];
+    struct results each = layout_results(layout, results);
+    memset(each.shapes, 0, layout->shapes * sizeof *each.shapes);
+    for (size_t i = 0; i < layout->draws; i++)
+        each.draws[i] = (struct candidate){NO_TOKEN, 0};
+    if (!run_row(workers, worker, &(struct row_job){.row = row, .results = results}, error))
+        return false;
+    results->number = row->number;
+    results->recorded = row->recorded;
+    if ((results->bad = worker->failed != SIZE_MAX))
+        results->problem = worker->problem;
+    return true;
+}
+
+bool workers_skip_row(struct workers *workers, const struct row *row, bool may_be_bad,
+                      struct error *error) {
+    struct worker *worker = workers->at;
+    return run_row(workers, worker, &(struct row_job){.row = row}, error) &&
+           (may_be_bad || worker->failed == SIZE_MAX || fail(error, "%s", worker->problem.text));
+}
+
+bool workers_are_sequential(const struct workers *workers) {
+    return workers->sequential;
+}
+
+unsigned workers_row_threads(const struct workers *workers) {
+    size_t room = BACKLOG_BYTES / 8 / layout_row_size(workers->layout);
+    if (workers->sequential || workers->unshared_count || room < 2 || workers->setup.no_read_ahead)
+        return 1;
+    return room < workers->setup.threads ? (unsigned)room : workers->setup.threads;
+}
+
+static bool assign_chains(struct workers *workers, struct error *error) {
+    const struct workers_setup *setup = &workers->setup;
+    const struct ids *prompt = workers->context.prompt;
+    workers->unshared = calloc(most_unshared(setup) + 1, sizeof *workers->unshared);
+    workers->at = calloc(setup->threads, sizeof *workers->at);
+    workers->threads = thread_pool_new(setup->threads - 1, error);
+    if (!workers->unshared || !workers->at || !workers->threads)
+        return fail_memory(error);
+    for (size_t i = 0; i < layout_chain_count(workers->layout); i++) {
+        workers->one_history |= needs_one_history(setup, i);
+        if (!in_grid(setup, i, setup->recorded) &&
+            !add_unshared(workers, i, &workers->context, error))
+            return false;
+    }
+    workers->sequential |= workers->one_history;
+    for (size_t i = 0; workers->one_history && i < prompt->count; i++)
+        if (!extend_history(&workers->history, prompt->at[i], error))
+            return false;
+    return make_grid(workers, error);
+}
+
+struct workers *workers_new(const struct workers_setup *setup, struct error *error) {
+    struct workers *workers = malloc(sizeof *workers);
+    if (!workers) {
+        (void)fail_memory(error);
+        return NULL;
+    }
+    *workers =
+        (struct workers){.layout = setup->layout, .setup = *setup, .context = *setup->context};
+    workers->context.borrows = true;
+    if (assign_chains(workers, error))
+        return workers;
+    workers_free(workers);
+    return NULL;
+}
+
+void workers_free(struct workers *workers) {
+    if (!workers)
+        return;
+    thread_pool_free(workers->threads);
+    for (size_t i = 0; i < workers->unshared_count; i++)
+        sampler_free(workers->unshared[i].sampler);
+    for (unsigned i = 0; workers->at && i < workers->setup.threads; i++) {
+        workspace_free(workers->at[i].workspace);
+        pool_free(&workers->at[i].pool);
+    }
+    grid_free(workers->grid);
+    ids_free(&workers->history);
+    free(workers->unshared);
+    free(workers->at);
+    free(workers);
+}

@@ -1,0 +1,85 @@
+/* The settings of a sweep, and where the results of each lie in memory. A shard stores this, so it
+ * holds all that is needed to add the results up, print them and plot them.
+ *
+ * A setting is a chain with one seed. For each row it has a draw (the token) and a shape (the
+ * count, mass and entropy of the kept tokens). The seeds of a chain usually share one shape. */
+#ifndef FORMAT_SWEEP_LAYOUT_H
+#define FORMAT_SWEEP_LAYOUT_H
+
+#include "sampler/grid/grid.h"
+
+#define MOST_SETTINGS 10000000
+
+struct sweep_chain {
+    uint64_t first_seed, seed_count; /* in the layout's `seeds` */
+    bool shape_per_seed;             /* the seed changes what is kept */
+    bool seedless;                   /* its engine takes no seed */
+    size_t first_draw, first_shape;  /* set by layout_place_results */
+};
+
+struct layout_texts {
+    char **at; /* owned */
+    size_t count, capacity;
+};
+
+/* A zeroed one can be freed. */
+struct sweep_layout {
+    struct layout_texts columns; /* the flags other than --seed, without dashes */
+    struct layout_texts cells;   /* for each shown chain, each column's value, or "" */
+    struct {
+        uint64_t *at;
+        size_t count, capacity;
+    } seeds;
+
+    /* The first `shown` chains are printed. With `cost`, chain i + shown is chain i with the flags
+     * of --cost turned off. */
+    struct sweep_chain *chains;
+    size_t shown;
+    bool cost, per_row;
+    uint32_t vocab_size;
+    uint64_t fingerprint; /* covers what the cells do not show, such as the ids in a file */
+
+    size_t draws, shapes, shown_draws, shown_shapes; /* set by layout_place_results */
+};
+
+/* The results of one row. Its shapes and draws follow it in memory: see layout_results. */
+struct row_results {
+    uint64_t number;
+    int32_t recorded;
+    struct raw_row raw;
+
+    /* Shards do not store these. */
+    double missing_mass;
+    uint64_t helper_time; /* nanoseconds that other threads spent on this row */
+    bool bad;             /* for at least one setting; `problem` says why */
+    struct error problem;
+};
+
+void layout_place_results(struct sweep_layout *layout);
+void layout_free(struct sweep_layout *layout);
+
+static inline size_t layout_chain_count(const struct sweep_layout *layout) {
+    return layout->shown << layout->cost;
+}
+
+static inline const char *layout_cell(const struct sweep_layout *layout, size_t chain,
+                                      size_t column) {
+    return layout->cells.at[chain * layout->columns.count + column];
+}
+
+static inline size_t layout_shape(const struct sweep_chain *chain, size_t seed) {
+    return chain->first_shape + (chain->shape_per_seed ? seed : 0);
+}
+
+static inline size_t layout_row_size(const struct sweep_layout *layout) {
+    return sizeof(struct row_results) + layout->shapes * sizeof(struct shape) +
+           layout->draws * sizeof(struct candidate);
+}
+
+static inline struct results layout_results(const struct sweep_layout *layout,
+                                            const struct row_results *row) {
+    struct shape *shapes = (struct shape *)(row + 1);
+    return (struct results){shapes, (struct candidate *)(shapes + layout->shapes)};
+}
+
+#endif
