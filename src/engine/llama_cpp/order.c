@@ -1,10 +1,12 @@
+/* Sorting, softmax and top-p that match the behaviour of llama.cpp: the order of its ties and the
+ * rounding of its sums. It picks a few candidates with a heap, and many with a bucket sort. */
 #include "engine/llama_cpp/llama_cpp.h"
 #include "engine/parts/dense.h"
 
 #include <math.h>
 
 enum {
-    HEAP_LIMIT = 128,  /* a greater k is sorted by buckets */
+    HEAP_LIMIT = 128,  /* a greater k gets the bucket sort */
     BUCKETS = 128,     /* over the logits from -10 to 10 */
     SHORT_LIST = 1024, /* top-p sorts a longer list in two tries, */
     FIRST_TRY = 256,   /* the first for only this many */
@@ -14,13 +16,14 @@ static int32_t raw_bucket(float logit) {
     return x86_int(6.4F * logit + 64);
 }
 
-/* Counted from the highest. A logit past 3.3e8 overflows, and lands in the lowest. */
+/* Bucket 0 has the highest logits. A logit past 3.3e8 overflows, and lands in the last bucket. */
 static uint32_t bucket_of(float logit) {
     int32_t raw = raw_bucket(logit);
     return BUCKETS - 1 - (uint32_t)(raw < 0 ? 0 : raw < BUCKETS ? raw : BUCKETS - 1);
 }
 
-/* Deals the buckets that hold the best `k`. The last gets std::partial_sort, the rest std::sort. */
+/* Fills only the buckets that hold the best `k`, keeping the items' order. The last of them is then
+ * sorted as by std::partial_sort, and the others as by std::sort. */
 static void bucket_sort(const struct candidate *items, uint32_t count, uint32_t k,
                         struct interval wanted, struct candidate *sorted) {
     uint32_t starts[BUCKETS + 1] = {0};
@@ -100,7 +103,7 @@ float llama_cpp_top(const struct llama_cpp *self) {
     return top;
 }
 
-/* The test spares expf its slow way to 0. */
+/* expf is slow when it underflows to 0. */
 static float weight_of(float logit, float top) {
     return logit - top < -104 ? 0 : expf(logit - top);
 }
@@ -128,13 +131,13 @@ void llama_cpp_softmax(struct llama_cpp *self) {
     dense_divide(pool->weights, pool->count, total, pool->weights);
 }
 
-/* Top-p's walk down the sorted candidates, whose total was summed before they were sorted. */
+/* Top-p's running sum over the sorted candidates. `total` is summed in their unsorted order. */
 struct nucleus {
     float top, total, goal, mass;
     uint32_t count;
 };
 
-/* Goes on until `end`, and says whether the goal was reached. */
+/* Adds candidates until the mass reaches the goal (true) or the count reaches `end` (false). */
 static bool grow(struct nucleus *nucleus, const struct candidate *sorted, uint32_t end) {
     while (nucleus->count < end) {
         nucleus->mass += weight_of(sorted[nucleus->count++].logit, nucleus->top) / nucleus->total;

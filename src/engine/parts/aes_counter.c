@@ -1,8 +1,11 @@
+/* The round function of AES (Rijndael, by Joan Daemen and Vincent Rijmen) in counter mode. It
+ * matches the output of gemma.cpp's AesCtrEngine, whose key, key schedule and number of rounds it
+ * uses. It is not for cryptography. */
 #include "engine/parts/aes_counter.h"
 
 enum { ROUNDS = 5, BYTES = 16 };
 
-/* In AES's field of 256 elements. */
+/* Multiplies by 2 in GF(2^8). */
 static uint8_t twice(uint8_t value) {
     return (uint8_t)(value << 1 ^ (value >> 7) * 0x1B);
 }
@@ -21,7 +24,7 @@ void aes_counter_init(struct aes_counter *generator) {
 }
 
 /* SubBytes, ShiftRows and MixColumns, on a block held as two little-endian halves. */
-static void scramble(const struct aes_counter *generator, uint64_t block[2]) {
+static void aes_round(const struct aes_counter *generator, uint64_t block[2]) {
     uint8_t shifted[BYTES];
     for (int i = 0; i < BYTES; i++) {
         int from = i * 5 % BYTES;
@@ -37,13 +40,13 @@ static void scramble(const struct aes_counter *generator, uint64_t block[2]) {
 }
 
 uint64_t aes_counter_first(const struct aes_counter *generator, uint64_t stream) {
-    uint64_t key[] = {0x243F6A8885A308D3, 0x13198A2E03707344}; /* all four are digits of pi */
+    uint64_t key[] = {0x243F6A8885A308D3, 0x13198A2E03707344}; /* the constants are digits of pi */
     uint64_t block[] = {key[0], key[1] ^ stream};
     for (int round = 0; round < ROUNDS; round++) {
         uint64_t low = key[0];
         key[0] = key[1] + 0xA4093822299F31D0;
         key[1] = low + 0x082EFA98EC4E6C89;
-        scramble(generator, block);
+        aes_round(generator, block);
         block[0] ^= key[0];
         block[1] ^= key[1];
     }

@@ -1,11 +1,12 @@
-/* libstdc++'s uniform numbers and its std::discrete_distribution. */
+/* Uniform numbers, and inverse transform sampling from a list of weights. They match the rounding
+ * of std::generate_canonical and std::discrete_distribution in GNU libstdc++. */
 #ifndef ENGINE_PARTS_DISCRETE_H
 #define ENGINE_PARTS_DISCRETE_H
 
 #include <math.h>
 #include <stdint.h>
 
-/* The bits are rounded, not cut, so the greatest must be held below 1. */
+/* The conversion rounds to nearest and so can reach 1, which the result must stay below. */
 static inline double cxx_uniform(uint64_t bits) {
     return fmin((double)bits * 0x1p-64, 1 - 0x1p-53);
 }

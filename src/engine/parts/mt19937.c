@@ -1,3 +1,5 @@
+/* MT19937, the Mersenne Twister of Makoto Matsumoto and Takuji Nishimura. It matches the seeding
+ * and the output of C++'s std::mt19937 and of PyTorch's CPU generator. */
 #include "engine/parts/mt19937.h"
 
 enum { AHEAD = 397, BEHIND = MT19937_WORDS - AHEAD };

@@ -1,63 +1,64 @@
-/* Every comparison here is the one that libstdc++ makes, down to how it takes ties and NaN. */
+/* Introsort (David Musser), and selection with a heap. They match the behaviour of std::sort and
+ * std::partial_sort in GNU libstdc++, down to where ties and NaN end up.
+ *
+ * Introsort is quicksort with two exits: a short part gets insertion sort, and a part that is
+ * 2 log2(n) splits deep gets heapsort. */
 #include "engine/parts/dense.h"
 #include "engine/parts/sort.h"
 
-enum { SMALL_PART = 16, MAX_DEPTH = 2 * 32 };
+enum { INSERTION_SORT_MAX = 16, MAX_DEPTH = 2 * 32 };
 
-/* The heap has its least at the root. The hole sinks to a leaf, and `item` climbs from there. */
-static void fill_hole(struct candidate *heap, uint32_t size, uint32_t root, struct candidate item) {
-    uint32_t hole = root;
-    for (uint32_t left = 2 * hole + 1; left < size; left = 2 * hole + 1) {
+/* Puts `item` in place of the root of a min-heap, as bottom-up heapsort does: follow the smaller
+ * child (on a tie, the right one) down to a leaf, then go back up to where the item belongs. */
+static void replace_root(struct candidate *heap, uint32_t size, uint32_t root,
+                         struct candidate item) {
+    uint32_t at = root;
+    for (uint32_t left = 2 * at + 1; left < size; left = 2 * at + 1) {
         uint32_t child = left + (left + 1 < size && !(heap[left + 1].logit > heap[left].logit));
-        heap[hole] = heap[child];
-        hole = child;
+        heap[at] = heap[child];
+        at = child;
     }
-    for (; hole > root && heap[(hole - 1) / 2].logit > item.logit; hole = (hole - 1) / 2)
-        heap[hole] = heap[(hole - 1) / 2];
-    heap[hole] = item;
+    for (; at > root && heap[(at - 1) / 2].logit > item.logit; at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = item;
 }
 
-static void build_heap(struct candidate *heap, uint32_t size) {
+static void heapify(struct candidate *heap, uint32_t size) {
     for (uint32_t root = size / 2; root-- > 0;)
-        fill_hole(heap, size, root, heap[root]);
+        replace_root(heap, size, root, heap[root]);
 }
 
-static void trade_least(struct candidate *heap, uint32_t size, struct candidate *outside) {
-    struct candidate item = *outside;
-    *outside = heap[0];
-    fill_hole(heap, size, 0, item);
-}
-
-static void drain_heap(struct candidate *heap, uint32_t size) {
-    while (size-- > 1)
-        trade_least(heap, size, &heap[size]);
+static void heap_to_sorted(struct candidate *heap, uint32_t size) {
+    while (size-- > 1) {
+        struct candidate least = heap[0];
+        replace_root(heap, size, 0, heap[size]);
+        heap[size] = least;
+    }
 }
 
 void cxx_partial_sort(struct candidate *items, uint32_t count, uint32_t k) {
-    build_heap(items, k);
-    for (uint32_t i = k; i < count; i++)
-        if (items[i].logit > items[0].logit)
-            trade_least(items, k, &items[i]);
-    drain_heap(items, k);
+    heapify(items, k);
+    for (uint32_t i = k; i < count; i++) {
+        struct candidate least = items[0];
+        if (items[i].logit > least.logit) {
+            replace_root(items, k, 0, items[i]);
+            items[i] = least;
+        }
+    }
+    heap_to_sorted(items, k);
 }
 
 void cxx_partial_sort_row(const float *logits, uint32_t count, uint32_t k, struct candidate *best) {
     dense_list(logits, k, best);
-    build_heap(best, k);
+    heapify(best, k);
     for (uint32_t i = k; (i = dense_next_above(logits, i, count, best[0].logit)) < count; i++)
-        fill_hole(best, k, 0, (struct candidate){(int32_t)i, logits[i]});
-    drain_heap(best, k);
+        replace_root(best, k, 0, (struct candidate){(int32_t)i, logits[i]});
+    heap_to_sorted(best, k);
 }
 
-static struct candidate *median(struct candidate *a, struct candidate *b, struct candidate *c) {
-    if (a->logit > b->logit)
-        return b->logit > c->logit ? b : a->logit > c->logit ? c : a;
-    return a->logit > c->logit ? a : b->logit > c->logit ? c : b;
-}
-
-/* Returns the size of the first part. Only a NaN could carry the upward scan to the bound. */
-static uint32_t partition(struct candidate *items, uint32_t count) {
-    swap_candidates(items, median(&items[1], &items[count / 2], &items[count - 1]));
+/* Hoare's partition around the first item: both scans stop at a tie with it. Returns the size of
+ * the first part. Only a NaN can take the upward scan to the end. */
+static uint32_t hoare_partition(struct candidate *items, uint32_t count) {
     float pivot = items[0].logit;
     for (uint32_t up = 1, down = count - 1;; up++, down--) {
         while (up < count && items[up].logit > pivot)
@@ -70,25 +71,28 @@ static uint32_t partition(struct candidate *items, uint32_t count) {
     }
 }
 
+/* The parts wait on a stack, so that those outside `wanted` can be dropped unsorted. */
 void cxx_sort(struct candidate *items, uint32_t count, struct interval wanted) {
     struct part {
         struct interval places;
-        int depth_left;
-    } parts[MAX_DEPTH + 1] = {{{0, count}, 2 * (31 - __builtin_clz(count | 1))}};
+        int splits_left;
+    } stack[MAX_DEPTH + 1] = {{{0, count}, 2 * (bit_length(count) - 1)}};
     for (size_t waiting = 1; waiting > 0;) {
-        struct part part = parts[--waiting];
+        struct part part = stack[--waiting];
         struct candidate *start = items + part.places.first;
         uint32_t size = part.places.end - part.places.first;
         if (!intervals_meet(part.places, wanted))
             continue;
-        if (size <= SMALL_PART) {
+        if (size <= INSERTION_SORT_MAX) {
             sort_by_insertion(start, size);
-        } else if (part.depth_left == 0) {
-            cxx_partial_sort(start, size, size);
+        } else if (part.splits_left == 0) {
+            heapify(start, size);
+            heap_to_sorted(start, size);
         } else {
-            uint32_t cut = part.places.first + partition(start, size);
-            parts[waiting++] = (struct part){{part.places.first, cut}, part.depth_left - 1};
-            parts[waiting++] = (struct part){{cut, part.places.end}, part.depth_left - 1};
+            swap_candidates(start, &start[median_of_three(start, 1, size / 2, size - 1)]);
+            uint32_t border = part.places.first + hoare_partition(start, size);
+            stack[waiting++] = (struct part){{part.places.first, border}, part.splits_left - 1};
+            stack[waiting++] = (struct part){{border, part.places.end}, part.splits_left - 1};
         }
     }
 }

@@ -1,20 +1,34 @@
-/* Go's heap and its pattern-defeating quicksort: the same moves, so ties end in the same places. */
+/* Pattern-defeating quicksort (pdqsort, Orson Peters), and selection with a binary heap. They match
+ * the behaviour of Go's slices.SortFunc and container/heap, down to where ties end up. No logit
+ * may be NaN.
+ *
+ * pdqsort is introsort with three additions. A part that looks sorted gets a few insertions, in
+ * the hope that they finish it. A pivot that ties with an earlier one takes all its ties out of
+ * the sort. After an unbalanced split, a few items are swapped at random. */
 #include "engine/parts/dense.h"
 #include "engine/parts/sort.h"
 
-enum { SMALL_PART = 12, LONG_PART = 50, REPAIRS = 5, ALL_REVERSED = 12, MAX_WAITING = 64 };
+enum {
+    INSERTION_SORT_MAX = 12,
+    LONG_PART =
+        50, /* from this size, the pivot comes from nine samples, and insertions are tried */
+    INSERTIONS = 5,
+    MAX_WAITING = 64,
+};
 
-/* The heap has its least at the root. */
+/* Moves an item down a min-heap. On a tie, the left child counts as the smaller. */
 static void sink(struct candidate *heap, uint32_t size, uint32_t at) {
+    struct candidate item = heap[at];
     for (uint32_t child = 2 * at + 1; child < size; at = child, child = 2 * at + 1) {
         child += child + 1 < size && heap[child + 1].logit < heap[child].logit;
-        if (heap[child].logit >= heap[at].logit)
-            return;
-        swap_candidates(&heap[at], &heap[child]);
+        if (heap[child].logit >= item.logit)
+            break;
+        heap[at] = heap[child];
     }
+    heap[at] = item;
 }
 
-static void build_heap(struct candidate *heap, uint32_t size) {
+static void heapify(struct candidate *heap, uint32_t size) {
     for (uint32_t root = size / 2; root-- > 0;)
         sink(heap, size, root);
 }
@@ -24,100 +38,72 @@ static void least_to_end(struct candidate *heap, uint32_t size) {
     sink(heap, size - 1, 0);
 }
 
-static void drain_heap(struct candidate *heap, uint32_t size) {
+static void heap_to_sorted(struct candidate *heap, uint32_t size) {
     for (; size > 1; size--)
         least_to_end(heap, size);
 }
 
 void go_heap_select(const float *logits, uint32_t count, uint32_t k, struct candidate *best) {
     dense_list(logits, k, best);
-    build_heap(best, k);
+    heapify(best, k);
     for (uint32_t i = k; (i = dense_next_above(logits, i, count, best[0].logit)) < count; i++) {
         least_to_end(best, k);
-        uint32_t hole = k - 1;
-        for (; hole > 0 && logits[i] < best[(hole - 1) / 2].logit; hole = (hole - 1) / 2)
-            best[hole] = best[(hole - 1) / 2];
-        best[hole] = (struct candidate){(int32_t)i, logits[i]};
+        uint32_t at = k - 1;
+        for (; at > 0 && logits[i] < best[(at - 1) / 2].logit; at = (at - 1) / 2)
+            best[at] = best[(at - 1) / 2];
+        best[at] = (struct candidate){(int32_t)i, logits[i]};
     }
-    drain_heap(best, k);
+    heap_to_sorted(best, k);
 }
 
-/* Three steps of a bubble sort on the places, not the items, counting those out of order. */
-static uint32_t median(const struct candidate *items, uint32_t a, uint32_t b, uint32_t c,
-                       int *reversed) {
-    uint32_t places[] = {a, b, c};
-    for (int step = 0; step < 3; step++) {
-        uint32_t *pair = &places[step % 2];
-        if (items[pair[1]].logit > items[pair[0]].logit) {
-            uint32_t held = pair[0];
-            pair[0] = pair[1];
-            pair[1] = held;
-            ++*reversed;
-        }
+/* What the samples of a part show. */
+struct samples {
+    uint32_t median;
+    bool some_rise, all_rise; /* from one sample to the next; in a sorted part, none does */
+};
+
+/* Tukey's ninther: the median of three medians, each of three neighbours at a quartile. A short
+ * part has only the quartiles themselves. */
+static inline struct samples sample_part(const struct candidate *items, uint32_t count) {
+    uint32_t at[] = {count / 4, count / 4 * 2, count / 4 * 3};
+    int rises = 0;
+    for (int i = 0; count >= LONG_PART && i < 3; i++) {
+        const struct candidate *middle = &items[at[i]];
+        rises += (middle[0].logit > middle[-1].logit) + (middle[1].logit > middle[0].logit);
+        at[i] = median_of_three(items, at[i] + 1, at[i], at[i] - 1);
     }
-    return places[1];
+    rises += (items[at[1]].logit > items[at[0]].logit) + (items[at[2]].logit > items[at[1]].logit);
+    return (struct samples){median_of_three(items, at[2], at[1], at[0]), rises > 0, rises == 8};
 }
 
-/* Turns a part round if its samples all run backwards. */
-static uint32_t choose_pivot(struct candidate *items, uint32_t count, bool *looks_sorted) {
-    int reversed = 0;
-    uint32_t samples[3];
-    for (uint32_t i = 0; i < 3; i++) {
-        uint32_t at = count / 4 * (i + 1);
-        samples[i] = count < LONG_PART ? at : median(items, at - 1, at, at + 1, &reversed);
-    }
-    uint32_t pivot = median(items, samples[0], samples[1], samples[2], &reversed);
-    *looks_sorted = reversed == 0 || reversed == ALL_REVERSED;
-    if (reversed != ALL_REVERSED)
-        return pivot;
-    for (uint32_t i = 0; i < count / 2; i++)
-        swap_candidates(&items[i], &items[count - 1 - i]);
-    return count - 1 - pivot;
+/* The first place from `at` on whose logit is above the one before it, or `count`. */
+static uint32_t next_rise(const struct candidate *items, uint32_t count, uint32_t at) {
+    while (at < count && items[at].logit <= items[at - 1].logit)
+        at++;
+    return at;
 }
 
-static int bit_length(uint32_t value) {
-    return 32 - __builtin_clz(value | 1);
+/* Moves the higher item of a rise back to its place, and the lower one forward to its place. */
+static void remove_rise(struct candidate *items, uint32_t count, uint32_t at) {
+    struct candidate lower = items[at - 1], higher = items[at];
+    uint32_t back = at - 1, forward = at;
+    for (; back > 0 && items[back - 1].logit < higher.logit; back--)
+        items[back] = items[back - 1];
+    for (; forward + 1 < count && items[forward + 1].logit > lower.logit; forward++)
+        items[forward] = items[forward + 1];
+    items[back] = higher;
+    items[forward] = lower;
 }
 
-static void shuffle_middle(struct candidate *items, uint32_t count) {
-    uint64_t noise = count;
-    for (uint32_t i = 0; i < 3; i++) {
-        noise ^= noise << 13;
-        noise ^= noise >> 7;
-        noise ^= noise << 17;
-        uint64_t other = noise & ((UINT64_C(1) << bit_length(count)) - 1);
-        swap_candidates(&items[count / 4 * 2 - 1 + i], &items[other % count]);
-    }
-}
-
-static bool misplaced(const struct candidate *items, uint32_t at) {
-    return items[at].logit > items[at - 1].logit;
-}
-
-/* Mends a few neighbours that are out of order, and says whether that sorted the part. */
-static bool repair(struct candidate *items, uint32_t count) {
-    uint32_t at = 1;
-    for (int round = 0; round < REPAIRS; round++) {
-        while (at < count && !misplaced(items, at))
-            at++;
-        if (at == count || count < LONG_PART)
-            return at == count;
-        for (uint32_t i = at; i > 0 && misplaced(items, i); i--)
-            swap_candidates(&items[i], &items[i - 1]);
-        for (uint32_t i = at + 1; i < count && misplaced(items, i); i++)
-            swap_candidates(&items[i], &items[i - 1]);
-    }
-    return false;
-}
-
-/* Moves the items above the first (or level with it, if `level`) to just behind it. Returns the
+/* Moves the items above the first one (and its ties, if `with_ties`) to just after it. Returns the
  * place after them. */
-static inline uint32_t partition(struct candidate *items, uint32_t count, bool level, bool *moved) {
+static inline uint32_t partition(struct candidate *items, uint32_t count, bool with_ties,
+                                 bool *moved) {
     float pivot = items[0].logit;
     for (uint32_t up = 1, down = count - 1;; up++, down--) {
-        while (up <= down && (level ? items[up].logit >= pivot : items[up].logit > pivot))
+        while (up <= down && (with_ties ? items[up].logit >= pivot : items[up].logit > pivot))
             up++;
-        while (up <= down && (level ? items[down].logit < pivot : items[down].logit <= pivot))
+        while (up <= down && (with_ties ? items[down].logit < pivot : items[down].logit <= pivot))
             down--;
         if (up > down)
             return up;
@@ -128,24 +114,49 @@ static inline uint32_t partition(struct candidate *items, uint32_t count, bool l
 
 struct part {
     struct interval places;
-    int patience;         /* lopsided splits left before heapsort takes over */
-    bool lopsided, moved; /* of the split that it came from */
+    int bad_splits_left;    /* unbalanced ones, before heapsort takes over */
+    bool unbalanced, moved; /* of the split that it came from */
 };
 
-/* Writes what is left to sort of a long part, the longer side first, and returns how many. */
+/* Uses the patterns in a part before it is split. Returns true if that sorted it, and otherwise
+ * leaves the pivot in its first place. */
+static bool prepare(struct candidate *items, uint32_t count, const struct part *part) {
+    /* Marsaglia's xorshift, seeded with the size, picks partners for the three middle items. */
+    uint64_t random = count;
+    for (uint32_t i = 0; part->unbalanced && i < 3; i++) {
+        random ^= random << 13;
+        random ^= random >> 7;
+        random ^= random << 17;
+        uint64_t partner = random % (UINT64_C(1) << bit_length(count)) % count;
+        swap_candidates(&items[count / 4 * 2 - 1 + i], &items[partner]);
+    }
+
+    struct samples samples = sample_part(items, count);
+    for (uint32_t i = 0; samples.all_rise && i < count / 2; i++)
+        swap_candidates(&items[i], &items[count - 1 - i]);
+
+    if (!part->unbalanced && !part->moved && (samples.all_rise || !samples.some_rise)) {
+        uint32_t at = 1;
+        for (int tries = 0; tries < INSERTIONS; tries++) {
+            at = next_rise(items, count, at);
+            if (at == count)
+                return true;
+            if (count >= LONG_PART)
+                remove_rise(items, count, at);
+        }
+    }
+    swap_candidates(items, &items[samples.all_rise ? count - 1 - samples.median : samples.median]);
+    return false;
+}
+
+/* Splits a part around its first item. Writes what is left to sort, the longer side first, and
+ * returns how many parts that is. */
 static size_t split(struct candidate *all, struct part part, struct part *rest) {
     struct candidate *items = all + part.places.first;
     uint32_t count = part.places.end - part.places.first;
-    if (part.lopsided) {
-        shuffle_middle(items, count);
-        part.patience--;
-    }
-    bool looks_sorted;
-    uint32_t pivot = choose_pivot(items, count, &looks_sorted);
-    if (!part.lopsided && !part.moved && looks_sorted && repair(items, count))
-        return 0;
-    swap_candidates(items, &items[pivot]);
+    int left = part.bad_splits_left -= part.unbalanced;
     bool moved = false;
+    /* Nothing in the part is above the item before it, so a tie with that item is in place. */
     if (part.places.first > 0 && items[-1].logit <= items[0].logit) {
         part.places.first += partition(items, count, true, &moved);
         rest[0] = part;
@@ -156,26 +167,28 @@ static size_t split(struct candidate *all, struct part part, struct part *rest) 
     struct interval sides[] = {{part.places.first, part.places.first + before},
                                {part.places.first + before + 1, part.places.end}};
     bool right_longer = before < count - before;
-    bool lopsided = (right_longer ? before : count - before) < count / 8;
-    rest[0] = (struct part){sides[right_longer], part.patience, lopsided, moved};
-    rest[1] = (struct part){sides[!right_longer], part.patience, false, false};
+    bool unbalanced = (right_longer ? before : count - before) < count / 8;
+    rest[0] = (struct part){sides[right_longer], left, unbalanced, moved};
+    rest[1] = (struct part){sides[!right_longer], left, false, false};
     return 2;
 }
 
+/* The parts wait on a stack, so that those outside `wanted` can be dropped unsorted. */
 void go_sort(struct candidate *items, uint32_t count, struct interval wanted) {
-    struct part parts[MAX_WAITING] = {{{0, count}, bit_length(count), false, false}};
+    struct part stack[MAX_WAITING] = {{{0, count}, bit_length(count), false, false}};
     for (size_t waiting = 1; waiting > 0;) {
-        struct part part = parts[--waiting];
+        struct part part = stack[--waiting];
+        struct candidate *start = items + part.places.first;
         uint32_t size = part.places.end - part.places.first;
         if (!intervals_meet(part.places, wanted))
             continue;
-        if (size <= SMALL_PART) {
-            sort_by_insertion(items + part.places.first, size);
-        } else if (part.patience == 0) {
-            build_heap(items + part.places.first, size);
-            drain_heap(items + part.places.first, size);
-        } else {
-            waiting += split(items, part, &parts[waiting]);
+        if (size <= INSERTION_SORT_MAX) {
+            sort_by_insertion(start, size);
+        } else if (part.bad_splits_left == 0) {
+            heapify(start, size);
+            heap_to_sorted(start, size);
+        } else if (!prepare(start, size, &part)) {
+            waiting += split(items, part, &stack[waiting]);
         }
     }
 }

@@ -1,6 +1,8 @@
+/* Least-significant-digit radix sort, and insertion sort for short lists. Every stable sort gives
+ * the same order, so these stand in for any engine's. */
 #include "engine/parts/sort.h"
 
-enum { DIGITS = 4, DIGIT_BITS = 8, RADIX = 1 << DIGIT_BITS, FEW = 48 };
+enum { DIGITS = 4, DIGIT_BITS = 8, RADIX = 1 << DIGIT_BITS, INSERTION_SORT_MAX = 48 };
 
 void sort_by_insertion(struct candidate *items, uint32_t count) {
     for (uint32_t next = 1; next < count; next++) {
@@ -16,37 +18,37 @@ static uint32_t digit_of(struct candidate item, int digit) {
     return logit_order(item.logit) >> digit * DIGIT_BITS & (RADIX - 1);
 }
 
-static void deal(const struct candidate *from, uint32_t count, int digit, uint32_t piles[RADIX],
-                 struct candidate *to) {
+static void distribute(const struct candidate *from, uint32_t count, int digit,
+                       uint32_t buckets[RADIX], struct candidate *to) {
     uint32_t start = 0;
-    for (int pile = 0; pile < RADIX; pile++) {
-        uint32_t size = piles[pile];
-        piles[pile] = start;
+    for (int bucket = 0; bucket < RADIX; bucket++) {
+        uint32_t size = buckets[bucket];
+        buckets[bucket] = start;
         start += size;
     }
     for (uint32_t i = 0; i < count; i++)
-        to[piles[digit_of(from[i], digit)]++] = from[i];
+        to[buckets[digit_of(from[i], digit)]++] = from[i];
 }
 
 void sort_stable(struct candidate *items, uint32_t count, struct candidate *spare) {
-    if (count <= FEW) {
+    if (count <= INSERTION_SORT_MAX) {
         sort_by_insertion(items, count);
         return;
     }
-    uint32_t piles[DIGITS][RADIX] = {{0}};
+    uint32_t buckets[DIGITS][RADIX] = {{0}};
     for (uint32_t i = 0; i < count; i++) {
         struct candidate item = items[i];
-        piles[0][digit_of(item, 0)]++;
-        piles[1][digit_of(item, 1)]++;
-        piles[2][digit_of(item, 2)]++;
-        piles[3][digit_of(item, 3)]++;
+        buckets[0][digit_of(item, 0)]++;
+        buckets[1][digit_of(item, 1)]++;
+        buckets[2][digit_of(item, 2)]++;
+        buckets[3][digit_of(item, 3)]++;
     }
     struct candidate *from = items;
     for (int digit = 0; digit < DIGITS; digit++) {
-        if (piles[digit][digit_of(from[0], digit)] == count)
+        if (buckets[digit][digit_of(from[0], digit)] == count)
             continue;
         struct candidate *to = from == items ? spare : items;
-        deal(from, count, digit, piles[digit], to);
+        distribute(from, count, digit, buckets[digit], to);
         from = to;
     }
     if (from != items)
