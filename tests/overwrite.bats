@@ -104,3 +104,34 @@ unchanged() {
     ln -s loop loop
     refuses 'loop: Too many levels' pack rows -o loop
 }
+
+@test "a run that stores no row leaves the old file alone" {
+    sample pack rows -o whole.logits
+    printf 'LOGITS/1 {"vocab_size":3}\n' >empty
+    for old in old.logits old.zst; do
+        echo old >$old
+        refuses 'has rows 0 to 3' --record $old --rows 100: whole.logits
+        refuses 'no such row' --record $old --rows 100: < <(cat rows)
+        refuses 'status 1' --record $old --exec 'cat empty; exit 1'
+        refuses '--format text needs --vocab' --record $old --format text rows
+        contains "$(warnings --record $old -n 0 rows)" "there was no row, so $old is left as it was"
+        contains "$(warnings --record $old < <(cat empty))" "$old is left as it was"
+        contains "$(sample pack empty -o $old 2>&1)" "has no row, so $old is left as it was"
+        same "$(cat $old*)" old
+    done
+    sample -q --record new.logits empty
+    same "$(facts '.[-1].rows' new.logits)" 0
+}
+
+@test "a failed recording replaces an old file only if its rows cannot be read again" {
+    printf '1 2\n2 1\nnan 1\n' >bad
+    echo old >dump
+    refuses 'the run did not finish, so dump is left as it was' --temp 0 --record dump bad
+    same "$(cat dump*)" old
+    refuses 'NaN' --temp 0 --record dump < <(cat bad)
+    same "$(tokens --replay -n 2 dump)" '1 0'
+    refuses 'NaN' --temp 0 --record new bad
+    same "$(tokens --replay -n 2 new)" '1 0'
+    same "$(tokens --temp 0 --record dump rows)" '0 0 0 0'
+    same "$(tokens --replay dump)" '0 0 0 0'
+}

@@ -161,16 +161,19 @@ static bool store_row(struct pack *pack, struct error *error) {
                      "%" PRIu64 " on are not kept",
                      row->number);
     }
-    return writer_row(pack->writer, row, error) && slot_intact(&pack->slot, error);
+    return writer_row(pack->writer, &pack->slot, row->recorded, error);
 }
 
 static bool pack_rows(struct pack *pack, struct error *error) {
+    input_warn_of_prompts(pack->session.input);
     enum input_status status = gather_history(pack, error);
     if (status == INPUT_ERROR || !open_output(pack, status == INPUT_ROW, error))
         return false;
     warn_of_lost_state(pack);
     while (status == INPUT_ROW && store_row(pack, error))
         status = session_next(&pack->session, &pack->slot, error);
+    if (status == INPUT_END && writer_keeps_old_file(pack->writer, true))
+        session_warn(&pack->session, "the input has no row, so %s is left as it was", pack->path);
     if (status == INPUT_END)
         return writer_finish(pack->writer, error);
     writer_abandon(pack->writer);

@@ -92,7 +92,7 @@ static bool do_row(struct worker *worker) {
     uint64_t ticket = flow->taken++;
     struct entry *entry = &flow->entries[ticket % flow->ring];
     uint64_t asked = clock_ns();
-    enum input_status status = session_next(pipeline->session, &worker->slot, &entry->error);
+    enum input_status status = session_next_mapped(pipeline->session, &worker->slot, &entry->error);
     flow->exhausted = status != INPUT_ROW;
     pthread_mutex_unlock(&flow->reading);
 

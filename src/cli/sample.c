@@ -3,15 +3,13 @@
 #include "cli/help.h"
 #include "cli/output.h"
 #include "cli/pipeline.h"
+#include "cli/record.h"
 #include "cli/report.h"
 #include "format/id_list.h"
-#include "format/writer.h"
 #include "io/child.h"
-#include "io/guard.h"
 #include "sampler/ranking.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -34,34 +32,11 @@ struct run {
     struct lane *lanes; /* one a thread, filled when it first needs it */
     unsigned lane_count;
     struct output output;
-    struct writer *recording;
+    struct recording recording;
     const struct slot *slot; /* the current one, where there is one thread */
     uint64_t printed, bad_rows;
     double missing_sum, missing_most;
 };
-
-/* The runner's own inputs, such as a prompt or a model, are known only as words of its command.
- * That is a guess, so it protects them from the recording, but never stops a run by itself. */
-static void guard_runner_files(const char *command) {
-    struct words words = {0};
-    struct error ignored;
-    words_split(&words, command, &ignored);
-    for (size_t i = 0; i < words.count; i++) {
-        const char *word = words.at[i], *value = strchr(word, '=');
-        guard_input(value ? value + 1 : word + (*word == '<'), &ignored);
-    }
-    words_free(&words);
-}
-
-static bool check_recording_path(const struct arguments *arguments, struct error *error) {
-    const char *path = flags_get(&arguments->flags, "record");
-    const char *runner = flags_get(&arguments->flags, "exec");
-    if (path && strcmp(path, "-") == 0)
-        return fail(error, "--record: standard output has the tokens; name a file");
-    if (path && runner)
-        guard_runner_files(runner);
-    return true;
-}
 
 static bool read_flags(struct run *run, const struct flags *flags, struct error *error) {
     if (!flags_choice(flags, "format", OUTPUT_FORMATS, &run->format, error) ||
@@ -75,8 +50,9 @@ static bool read_flags(struct run *run, const struct flags *flags, struct error 
             !id_set_read(&run->stop, flags->at[i].value, error))
             return fail_in(error, "--stop-token");
     if (flags_get(flags, "exec") && (flags_get(flags, "rows") || flags_get(flags, "recorded")))
-        return fail(error, "--exec needs a token of ours for every row, so it cannot take --rows "
-                           "or --recorded; -n limits the run");
+        return fail(error,
+                    "--exec sends every sampled token to the runner, so it cannot take --rows "
+                    "or --recorded; -n limits the run");
     return true;
 }
 
@@ -116,7 +92,7 @@ static bool sample_row(void *context, unsigned thread, const struct slot *slot, 
     struct row row = slot->row;
     if (run->session.runner)
         row.recorded = NO_TOKEN;
-    if (run->recording)
+    if (run->recording.writer)
         run->slot = slot;
     result->number = row.number;
     result->missing_mass = slot->missing_mass;
@@ -128,16 +104,6 @@ static bool sample_row(void *context, unsigned thread, const struct slot *slot, 
         session_blame(slot, &result->problem);
     }
     return true;
-}
-
-/* A replay gives the same tokens only from the same history, so where the input's own tokens were
- * the history, they are what is stored. */
-static bool record(struct run *run, int32_t token, struct error *error) {
-    struct row row = run->slot->row;
-    if (row.recorded == NO_TOKEN || run->session.runner ||
-        !settings_use_history(&run->session.recipe.settings))
-        row.recorded = token;
-    return writer_row(run->recording, &row, error);
 }
 
 static bool ends_the_text(const struct run *run, int32_t token) {
@@ -160,7 +126,7 @@ static enum pipeline_step commit_row(void *context, const void *place, struct er
     struct run *run = context;
     const struct sampled_row *result = place;
     int32_t token = result->choice.token;
-    if (run->recording && !record(run, token, error))
+    if (run->recording.writer && !recording_add(&run->recording, run->slot, token, error))
         return PIPELINE_FAILED;
     if (token == NO_TOKEN) {
         if (!run->session.keep_going || run->session.runner) {
@@ -184,34 +150,6 @@ static enum pipeline_step commit_row(void *context, const void *place, struct er
                                                                                  : PIPELINE_FAILED;
 }
 
-static bool start_recording(struct run *run, const char *path, struct error *error) {
-    const struct session *session = &run->session;
-    struct header header = *session->header;
-    if (session->first_row > header.first_row) {
-        if (run->lanes[0].sampler->sequential)
-            return fail(error, "--record: with this chain a token depends on the rows that --rows "
-                               "leaves out; record them all, or cut them with `sample pack`");
-        header.first_row = session->first_row;
-    }
-    if (header.tokens && !session->runner && settings_use_history(&session->recipe.settings))
-        session_warn(session, "--record: the input's own tokens are this chain's history, so the "
-                              "recording keeps them, and not the tokens printed");
-    struct words args = {0};
-    size_t length = strlen(path);
-    if (recipe_words(&session->recipe, true, &args, error)) {
-        header.compressed = length > 4 && strcmp(path + length - 4, ".zst") == 0;
-        header.planes = header.compressed;
-        header.tokens = true;
-        header.rows = -1;
-        header.prompt = *session->context.prompt;
-        header.args = args.at;
-        header.arg_count = args.count;
-        run->recording = writer_open(path, &header, WRITER_RECORD, error);
-    }
-    words_free(&args);
-    return run->recording;
-}
-
 static bool prepare(struct run *run, const struct flags *flags, struct error *error) {
     struct session *session = &run->session;
     uint32_t vocab_size = session->header->vocab_size;
@@ -227,14 +165,15 @@ static bool prepare(struct run *run, const struct flags *flags, struct error *er
     run->lane_count = session->threads;
     const char *record_path = flags_get(flags, "record");
     return fill_lane(run, run->lanes, error) &&
-           (!record_path || start_recording(run, record_path, error));
+           (!record_path ||
+            recording_start(&run->recording, session, run->lanes[0].sampler, record_path, error));
 }
 
 /* Behind zstd the threads are better spent on decompressing, which the input does itself. */
 static unsigned sampling_threads(const struct run *run) {
     const struct session *session = &run->session;
-    bool shareable =
-        !run->lanes[0].sampler->sequential && !run->recording && input_is_files(session->input);
+    bool shareable = !run->lanes[0].sampler->sequential && !run->recording.writer &&
+                     input_is_files(session->input);
     bool pays = !session->header->compressed &&
                 session->header->vocab_size >= LEAST_THREADED_VOCAB &&
                 run->n_probs <= MOST_THREADED_PROBS;
@@ -272,10 +211,10 @@ static bool wind_up(struct run *run, bool ok, struct error *error) {
     timings_stop(&session->timings);
     if (!ok && !interrupt_signal)
         report("%s", error->text);
-    if (run->recording && !ok)
-        writer_abandon(run->recording);
-    else if (run->recording && !(ok = writer_finish(run->recording, error)))
+    if (!recording_finish(&run->recording, ok, error)) {
         report("%s", error->text);
+        ok = false;
+    }
     if (session->runner && !child_stop(session->runner, session->runner_ended, error)) {
         report("%s", error->text);
         ok = false;
@@ -290,7 +229,7 @@ static enum status run_sample(const struct arguments *arguments, struct error *e
     if (flags_get(flags, "completions"))
         return help_completions(arguments, error) ? STATUS_OK : STATUS_ERROR;
     struct run run = {.format = flags_get(flags, "vocab") ? OUTPUT_TEXT : OUTPUT_IDS, .limit = -1};
-    bool started = read_flags(&run, flags, error) && check_recording_path(arguments, error) &&
+    bool started = read_flags(&run, flags, error) && recording_check_flags(flags, error) &&
                    session_open(&run.session, flags, arguments->files.at, arguments->files.count,
                                 true, error) &&
                    prepare(&run, flags, error);

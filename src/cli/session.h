@@ -49,7 +49,11 @@ bool session_seek(struct session *session, struct sampler *const *samplers, size
 /* The next of --rows. It is an error that there is none at all, and so is an interrupt. */
 enum input_status session_next(struct session *session, struct slot *slot, struct error *error);
 
-/* Always fails: puts the file and the row before a sampler's complaint, unless the row was only bad
+/* The same, with the speed and the duty of input_next_mapped. */
+enum input_status session_next_mapped(struct session *session, struct slot *slot,
+                                      struct error *error);
+
+/* Always fails: puts the file and the row before a sampler's error, unless the row was only bad
  * because its file shrank. */
 bool session_blame(const struct slot *slot, struct error *error);
 

@@ -95,6 +95,8 @@ bool session_warn_of_chain(const struct session *session, const struct settings 
                        settings->value[PARAM_REPEAT_PENALTY] != 1;
     bool lacks_breakers = settings_stage_on(settings, STAGE_DRY) && !session->vocab &&
                           !settings_given(settings, PARAM_DRY_BREAKER);
+    if (settings_use_history(settings))
+        input_warn_of_prompts(session->input);
     if (lacks_signs)
         session_warn(session, "--repeat-penalty depends on the sign of a logit, and these rows are "
                               "log-probabilities: the engine's tokens will differ");

@@ -10,12 +10,14 @@ bool session_blame(const struct slot *slot, struct error *error) {
            fail_in(error, "%s: row %" PRIu64, slot->file, slot->row.number);
 }
 
-static enum input_status read_row(struct session *session, struct slot *slot, struct error *error) {
+static enum input_status read_row(struct session *session, struct slot *slot, bool mapped,
+                                  struct error *error) {
     if (interrupt_signal) {
         error_set(error, "interrupted");
         return INPUT_ERROR;
     }
-    enum input_status status = input_next(session->input, slot, error);
+    enum input_status status =
+        (mapped ? input_next_mapped : input_next)(session->input, slot, error);
     session->runner_ended = status != INPUT_ROW && !interrupt_signal;
     if (status == INPUT_ROW)
         session->next_row = slot->row.number + 1;
@@ -48,7 +50,7 @@ bool session_seek(struct session *session, struct sampler *const *samplers, size
     struct slot slot = {0};
     enum input_status status = INPUT_ROW;
     while (session->next_row < session->first_row &&
-           (status = read_row(session, &slot, error)) == INPUT_ROW) {
+           (status = read_row(session, &slot, true, error)) == INPUT_ROW) {
         if (!feed(session, samplers, count, &slot, error)) {
             status = INPUT_ERROR;
             break;
@@ -58,20 +60,33 @@ bool session_seek(struct session *session, struct sampler *const *samplers, size
     return status != INPUT_ERROR;
 }
 
-enum input_status session_next(struct session *session, struct slot *slot, struct error *error) {
+static enum input_status next_row(struct session *session, struct slot *slot, bool mapped,
+                                  struct error *error) {
     const struct header *header = session->header;
     const char *rows = flags_get(&session->flags, "rows");
     bool none_yet =
         session->next_row <= session->first_row || session->next_row == header->first_row;
     enum input_status status =
-        session->next_row < session->end_row ? read_row(session, slot, error) : INPUT_END;
+        session->next_row < session->end_row ? read_row(session, slot, mapped, error) : INPUT_END;
     if (status != INPUT_END || !none_yet || !rows)
         return status;
     if (header->rows > 0)
         error_set(error, "--rows %s: the input has rows %" PRIu64 " to %" PRIu64, rows,
                   header->first_row, header->first_row + (uint64_t)header->rows - 1);
+    else if (session->end_row <= header->first_row)
+        error_set(error, "--rows %s: the input has no such row; its first is row %" PRIu64, rows,
+                  header->first_row);
     else
-        error_set(error, "--rows %s: the input has no such row; it %s", rows,
-                  session->end_row <= header->first_row ? "starts after them" : "ends before");
+        error_set(error, "--rows %s: the input has no such row; it ends before row %" PRIu64, rows,
+                  input_position(session->input));
     return INPUT_ERROR;
+}
+
+enum input_status session_next(struct session *session, struct slot *slot, struct error *error) {
+    return next_row(session, slot, false, error);
+}
+
+enum input_status session_next_mapped(struct session *session, struct slot *slot,
+                                      struct error *error) {
+    return next_row(session, slot, true, error);
 }

@@ -12,13 +12,13 @@
 #include <unistd.h>
 
 struct input {
-    struct stream stream;
+    struct stream stream; /* first, so that a reader can reach the input through it */
     struct header header;
     struct reader reader;
     size_t opened;   /* files */
     uint64_t number; /* of the next row */
     struct ids recorded;
-    bool regular, inspected;
+    bool stored, serial, inspected, mapped, prompts_matter;
     enum input_status last; /* the end and an error both stay */
     struct error error;
 };
@@ -95,13 +95,15 @@ static bool open_next_file(struct input *input, struct error *error) {
     if (ok && size && size != reader->header.vocab_size)
         ok = fail(error, "its rows hold %u logits, but those before it hold %u",
                   reader->header.vocab_size, size);
+    if (ok && size)
+        input_note_prompt(reader, &reader->header, input->number);
     return ok || fail_in(error, "%s", reader->name);
 }
 
 /* Also finds a mistyped name before any token is printed. */
 static bool survey_files(struct input *input, struct error *error) {
     const struct input_options *options = &input->stream.options;
-    input->regular = !options->runner;
+    input->stored = !options->runner;
     for (size_t i = 0; !options->runner && (i < options->file_count || !i); i++) {
         const char *path = options->file_count ? options->files[i] : "-";
         struct stat status;
@@ -109,7 +111,7 @@ static bool survey_files(struct input *input, struct error *error) {
             return fail(error, "%s: %s", path, strerror(errno));
         if (strcmp(path, "-") == 0 && options->recorded && strcmp(options->recorded, "-") == 0)
             return fail(error, "--recorded: standard input cannot hold the rows and their ids too");
-        input->regular &= S_ISREG(status.st_mode);
+        input->stored &= S_ISREG(status.st_mode);
     }
     return true;
 }
@@ -133,7 +135,7 @@ static bool start(struct input *input, struct error *error) {
     input->header.tokens |= options->recorded != NULL;
     if (options->file_count > 1 && !options->runner)
         input->header.rows = -1;
-    input->regular &= !input->reader.serial;
+    input->serial = input->reader.serial;
     input->number = input->header.first_row;
     return true;
 }
@@ -160,7 +162,32 @@ uint64_t input_position(const struct input *input) {
 }
 
 bool input_is_files(const struct input *input) {
-    return input->regular;
+    return input->stored && !input->serial;
+}
+
+bool input_is_stored(const struct input *input) {
+    return input->stored;
+}
+
+void input_warn_of_prompts(struct input *input) {
+    input->prompts_matter = true;
+}
+
+/* A cut that follows on from the rows before it has their tokens as its prompt, which is no loss.
+ */
+void input_note_prompt(struct reader *reader, const struct header *header, uint64_t row) {
+    struct input *input = (struct input *)reader->stream;
+    const struct input_hooks *hooks = &reader->options->hooks;
+    if (!input->prompts_matter || !hooks->warn || !header->prompt.count ||
+        (header->first_row && header->first_row == row))
+        return;
+    struct error message;
+    error_set(&message,
+              "%s: row %" PRIu64 " starts a dump with a prompt of its own, which is ignored: its "
+              "history is the earlier dump's prompt and tokens; give each dump a run of its own",
+              reader->name, row);
+    input->prompts_matter = false;
+    hooks->warn(hooks->context, message.text);
 }
 
 /* Real logits leave the loop within a few tokens. */
@@ -206,6 +233,7 @@ static enum input_status read_row(struct input *input, struct slot *slot, struct
     slot->file = reader->name;
     slot->missing_mass = 0;
     reader->row_offset = source_offset(reader->source);
+    source_copy_rows(reader->source, !input->mapped);
     enum input_status status = reader->format->next(reader, slot, error);
     if (status == INPUT_END || (status == INPUT_ROW && finish_row(input, slot, error)))
         return status;
@@ -233,7 +261,9 @@ static enum input_status last_status(const struct input *input, struct error *er
     return input->last;
 }
 
-enum input_status input_next(struct input *input, struct slot *slot, struct error *error) {
+static enum input_status next_row(struct input *input, struct slot *slot, bool mapped,
+                                  struct error *error) {
+    input->mapped = mapped;
     while (input->last == INPUT_ROW) {
         enum input_status status = read_row(input, slot, &input->error);
         if (status == INPUT_ROW)
@@ -241,6 +271,14 @@ enum input_status input_next(struct input *input, struct slot *slot, struct erro
         input->last = status == INPUT_END ? advance(input, &input->error) : status;
     }
     return last_status(input, error);
+}
+
+enum input_status input_next(struct input *input, struct slot *slot, struct error *error) {
+    return next_row(input, slot, false, error);
+}
+
+enum input_status input_next_mapped(struct input *input, struct slot *slot, struct error *error) {
+    return next_row(input, slot, true, error);
 }
 
 static enum input_status skip_rows(struct input *input, uint64_t number, struct slot *scratch,
@@ -258,6 +296,7 @@ static enum input_status skip_rows(struct input *input, uint64_t number, struct 
 
 bool input_skip_to(struct input *input, uint64_t number, struct error *error) {
     struct slot scratch = {0};
+    input->mapped = true;
     while (input->last == INPUT_ROW && input->number < number && !interrupt_signal)
         input->last = skip_rows(input, number, &scratch, &input->error);
     slot_free(&scratch);

@@ -5,6 +5,7 @@
 #include "base/ids.h"
 #include "base/row.h"
 
+struct reader;
 struct vocab;
 
 /* Any of them may be NULL. They run on the thread that called into the input. */
@@ -73,6 +74,10 @@ const struct header *input_header(const struct input *input);
 /* Errors name the file and the row. Logits are not inspected for NaN: samplers do that. */
 enum input_status input_next(struct input *input, struct slot *slot, struct error *error);
 
+/* Faster, as the row may point into the mapped file. If that file shrinks the row turns to zeros,
+ * so nothing computed from it may be written until slot_intact has passed it. */
+enum input_status input_next_mapped(struct input *input, struct slot *slot, struct error *error);
+
 /* Passes over the rows before row `number`, without reading or decompressing them where the file
  * allows. Reaching the end is no error. */
 bool input_skip_to(struct input *input, uint64_t number, struct error *error);
@@ -83,10 +88,18 @@ uint64_t input_position(const struct input *input);
 /* Whether the rows come from regular files, so that reading ahead keeps no producer waiting. */
 bool input_is_files(const struct input *input);
 
+/* Whether the rows could be read again, as those of a pipe or a runner cannot. */
+bool input_is_stored(const struct input *input);
+
+/* Only the first dump's prompt is used. After this call, a later dump that has one gets a warning.
+ * A reader calls input_note_prompt for a header that follows rows of its own file. */
+void input_warn_of_prompts(struct input *input);
+void input_note_prompt(struct reader *reader, const struct header *header, uint64_t row);
+
 void input_close(struct input *input);
 
-/* Optional, between input_next and the use of a row, with no lock: copies a mapped row to the
- * slot, which in a long run costs a third less than its page faults. */
+/* Optional, between input_next_mapped and the use of a row, with no lock: copies a mapped row to
+ * the slot, which in a long run costs a third less than its page faults. */
 void slot_fetch(struct slot *slot);
 
 /* Call after using a row and before trusting the result: fails if its mapped file shrank

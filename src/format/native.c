@@ -1,10 +1,8 @@
-/* Our own format: a line of JSON, then rows. The line may stand again between rows. */
-#include "format/json.h"
+/* The native format: a line of JSON, then rows. The line may stand again between rows. */
+#include "format/native_header.h"
 #include "format/planes.h"
-#include "format/reader.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #define MAGIC "LOGITS/"
 #define VERSION_1 MAGIC "1 "
@@ -14,79 +12,6 @@ struct native {
     uint64_t seen;      /* rows since it */
     uint64_t first;     /* the number that the stream gives the first of them */
 };
-
-static bool parse_count(const cJSON *json, const char *key, uint64_t *value, struct error *error) {
-    const cJSON *item = json_get(json, key);
-    return !item || json_whole(item, JSON_MAX_WHOLE, value) ||
-           fail(error, "\"%s\" must be a whole number below 2^53", key);
-}
-
-static bool parse_ids(const cJSON *json, const char *key, uint32_t vocab_size, struct ids *ids,
-                      struct error *error) {
-    const cJSON *list = json_get(json, key);
-    if (list && !cJSON_IsArray(list))
-        return fail(error, "\"%s\" must be an array of ids", key);
-    for (const cJSON *item = list ? list->child : NULL; item; item = item->next) {
-        uint64_t id;
-        if (!json_whole(item, vocab_size - 1, &id))
-            return fail(error, "item %zu of \"%s\" is not an id below %u", ids->count, key,
-                        vocab_size);
-        if (!ids_push(ids, (int32_t)id, error))
-            return false;
-    }
-    return true;
-}
-
-static bool parse_args(const cJSON *list, struct header *header, struct error *error) {
-    if (!list)
-        return true;
-    if (!(header->args = calloc((size_t)cJSON_GetArraySize(list) + 1, sizeof *header->args)))
-        return fail_memory(error);
-    const cJSON *item = list->child;
-    for (; item && cJSON_IsString(item); item = item->next)
-        if (!(header->args[header->arg_count++] = strdup(item->valuestring)))
-            return fail_memory(error);
-    return (cJSON_IsArray(list) && !item) || fail(error, "\"args\" must be an array of strings");
-}
-
-static bool parse_layout(const cJSON *json, struct header *header, struct error *error) {
-    const cJSON *dtype = json_get(json, "dtype"), *layout = json_get(json, "layout");
-    const cJSON *tokens = json_get(json, "tokens");
-    if (dtype && !(cJSON_IsString(dtype) && dtype_parse(dtype->valuestring, &header->dtype)))
-        return fail(error, "\"dtype\" must be \"f32\", \"f16\" or \"bf16\"");
-    const char *name = !layout ? "rows" : cJSON_IsString(layout) ? layout->valuestring : "";
-    header->planes = strcmp(name, "planes") == 0;
-    if (!header->planes && strcmp(name, "rows") != 0)
-        return fail(error, "\"layout\" must be \"rows\" or \"planes\"");
-    header->tokens = cJSON_IsTrue(tokens);
-    return !tokens || cJSON_IsBool(tokens) || fail(error, "\"tokens\" must be true or false");
-}
-
-static bool parse_keys(struct reader *reader, const cJSON *json, struct header *header,
-                       struct error *error) {
-    uint64_t size = 0, rows = UINT64_MAX;
-    uint32_t earlier = reader->header.vocab_size;
-    if (!json_get(json, "vocab_size"))
-        return fail(error, "\"vocab_size\" is missing");
-    if (!parse_count(json, "vocab_size", &size, error) ||
-        !parse_count(json, "rows", &rows, error) ||
-        !parse_count(json, "first_row", &header->first_row, error))
-        return false;
-    if (earlier && size != earlier)
-        return fail(error, "\"vocab_size\" changes from %u to %" PRIu64, earlier, size);
-    if (!reader_set_vocab_size(reader, size, error))
-        return false;
-    header->vocab_size = (uint32_t)size;
-    header->rows = (int64_t)rows;
-    const cJSON *meta = json_get(json, "meta");
-    if (meta && !(header->meta = cJSON_PrintUnformatted(meta)))
-        return fail_memory(error);
-    header->log_probs = cJSON_IsTrue(json_get(json, "log_probs"));
-    header->partial = cJSON_IsTrue(json_get(json, "partial"));
-    return parse_layout(json, header, error) && parse_args(json_get(json, "args"), header, error) &&
-           parse_ids(json, "prompt", header->vocab_size, &header->prompt, error) &&
-           parse_ids(json, "stop", header->vocab_size, &header->stop, error);
-}
 
 static bool take_line(struct source *source, struct bytes *line, struct error *error) {
     for (size_t seen = 0; seen < MAX_HEADER_BYTES; seen = line->count) {
@@ -122,10 +47,8 @@ static bool read_header(struct reader *reader, struct header *header, struct err
     if (line.count < lead || memcmp(line.at, VERSION_1, lead) != 0)
         return fail(error, "only version 1, which starts \"" VERSION_1 "{\", is known; a later "
                            "version needs a later release");
-    cJSON *json = json_parse((struct bytes){line.at + lead, line.count - lead}, error);
-    bool ok = json && parse_keys(reader, json, header, error);
-    cJSON_Delete(json);
-    if (!ok)
+    struct bytes json = {line.at + lead, line.count - lead};
+    if (!native_header_parse(reader, json, header, error))
         return false;
     uint64_t first = native->part.vocab_size      ? native->first + native->seen
                      : reader->stream->vocab_size ? reader->first_number
@@ -135,6 +58,8 @@ static bool read_header(struct reader *reader, struct header *header, struct err
                     "rows cut out at %" PRIu64 " are numbered from %" PRIu64
                     " here, so a seed draws other tokens for them; sample them by themselves",
                     header->first_row, first);
+    if (native->part.vocab_size)
+        input_note_prompt(reader, header, first);
     *native = (struct native){.first = first,
                               .part = {.vocab_size = header->vocab_size,
                                        .dtype = header->dtype,
@@ -219,8 +144,8 @@ static enum input_status next_native(struct reader *reader, struct slot *slot,
                                   : row_fail(error, "cut off before its recorded token");
 }
 
-/* Passes over at least one row, or none at the end. Without marked frames to vouch for them, the
- * start of each is looked at, since a header may stand there. */
+/* Passes over at least one row, or none at the end. Unless marked zstd frames say that they hold
+ * only rows, the start of each row is read, since a header may stand there. */
 static bool skip_some(struct reader *reader, uint64_t count, uint64_t *rows, struct error *error) {
     struct native *native = reader->state;
     uint64_t left = (uint64_t)native->part.rows - native->seen, bytes, rest;

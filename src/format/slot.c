@@ -86,7 +86,7 @@ enum input_status slot_read(struct slot *slot, struct source *source, enum dtype
         return INPUT_ERROR;
     struct slot_store *store = slot->store;
     if (count >= MAP_FROM &&
-        (store->mapped = source_map(source, count, dtype_size(dtype), &store->mapping))) {
+        (store->mapped = source_map_row(source, count, dtype_size(dtype), &store->mapping))) {
         store->mapped_count = count;
         slot->row.logits = store->mapped;
         slot->row.dtype = dtype;

@@ -3,8 +3,8 @@
 #include "base/array.h"
 #include "format/json.h"
 #include "format/narrow.h"
+#include "format/native_header.h"
 #include "format/planes.h"
-#include "format/reader.h"
 #include "io/enzstd.h"
 #include "io/sink.h"
 
@@ -22,7 +22,7 @@ struct writer {
     struct sink sink;
     struct enzstd *zstd; /* or NULL */
     enum writer_mode mode;
-    struct header shape; /* holds no lists */
+    struct header shape; /* what a row's bytes depend on; it holds no lists */
     uint64_t rows;
     unsigned char *converted;
     struct {
@@ -48,49 +48,16 @@ static bool write_lead(struct writer *writer, int64_t rows, struct error *error)
     return emit(writer, bytes, (struct frame_plan){.padded = true}, error);
 }
 
-static void print_ids(FILE *out, const char *key, const struct ids *ids) {
-    if (!ids->count)
-        return;
-    fprintf(out, ",\"%s\":", key);
-    for (size_t i = 0; i < ids->count; i++)
-        fprintf(out, "%c%d", i ? ',' : '[', ids->at[i]);
-    fputc(']', out);
-}
-
-/* Frees `value`. Printing it afresh keeps it on one line. */
-static bool print_json(FILE *out, const char *key, cJSON *value) {
-    char *text = value ? cJSON_PrintUnformatted(value) : NULL;
-    bool ok = text && fprintf(out, ",\"%s\":%s", key, text) > 0;
-    free(text);
-    cJSON_Delete(value);
-    return ok;
-}
-
-static bool print_keys(FILE *out, const struct header *header) {
-    fprintf(
-        out, "\"dtype\":\"%s\"%s%s%s%s", dtype_name(header->dtype),
-        header->planes ? ",\"layout\":\"planes\"" : "", header->tokens ? ",\"tokens\":true" : "",
-        header->log_probs ? ",\"log_probs\":true" : "", header->partial ? ",\"partial\":true" : "");
-    if (header->first_row)
-        fprintf(out, ",\"first_row\":%" PRIu64, header->first_row);
-    print_ids(out, "prompt", &header->prompt);
-    print_ids(out, "stop", &header->stop);
-    const char *const *args = (const char *const *)header->args;
-    if ((header->arg_count &&
-         !print_json(out, "args", cJSON_CreateStringArray(args, (int)header->arg_count))) ||
-        (header->meta && !print_json(out, "meta", cJSON_Parse(header->meta))))
-        return false;
-    fputc('}', out);
-    return fprintf(out, "%*s\n", (int)(LEAD - 1 - ftell(out) % LEAD), "") > 0;
-}
-
 static bool write_header(struct writer *writer, const struct header *header, struct error *error) {
     char *text = NULL;
     size_t length = 0;
     FILE *out = open_memstream(&text, &length);
     if (!out)
         return fail_memory(error);
-    bool ok = print_keys(out, header);
+    bool ok = native_header_print(out, header, error);
+    fputc('}', out);
+    fprintf(out, "%*s\n", (int)(LEAD - 1 - ftell(out) % LEAD), "");
+    ok = !ferror(out) && ok;
     ok = (fclose(out) == 0 && ok) || fail_memory(error);
     struct bytes rest = {(unsigned char *)text, length};
     if (ok && (LEAD + length > MAX_HEADER_BYTES || !json_fits(rest)))
@@ -117,7 +84,7 @@ static struct writer *writer_new(const struct header *header, enum writer_mode m
                                         .dtype = header->dtype,
                                         .planes = header->planes,
                                         .tokens = header->tokens},
-                              .converted = malloc(row_bytes(header))};
+                              .converted = malloc(header->vocab_size * sizeof(float))};
     if ((writer->converted || fail_memory(error)) &&
         (!header->compressed || (writer->zstd = enzstd_new(error))))
         return writer;
@@ -130,8 +97,7 @@ struct writer *writer_open(const char *path, const struct header *header, enum w
     struct writer *writer = writer_new(header, mode, error);
     if (writer && ((writer->path = strdup(path)) || fail_memory(error)) &&
         (mode == WRITER_PACK ? sink_open_over_rows : sink_open)(&writer->sink, path, error) &&
-        write_header(writer, header, error) &&
-        (mode == WRITER_PACK || sink_publish(&writer->sink, error)))
+        write_header(writer, header, error))
         return writer;
     error_prefix(error, "%s", path);
     writer_abandon(writer);
@@ -149,37 +115,56 @@ static bool flush(struct writer *writer, struct error *error) {
     return emit(writer, bytes, plan_for(&writer->shape), error);
 }
 
-static bool append_row(struct writer *writer, const struct row *row, struct error *error) {
+static bool append_row(struct writer *writer, const struct row *row, int32_t token,
+                       struct error *error) {
     const struct header *shape = &writer->shape;
     const unsigned char *values = row->dtype == shape->dtype ? row->logits : writer->converted;
     size_t count = row_bytes(shape);
     if ((row->dtype != shape->dtype && !row_convert(writer->converted, shape->dtype, row, error)) ||
-        !array_grow(&writer->pending, count + sizeof row->recorded, error))
+        !array_grow(&writer->pending, count + sizeof token, error))
         return false;
     unsigned char *into = writer->pending.at + writer->pending.count;
     if (shape->planes)
         planes_split(into, values, shape->vocab_size, dtype_size(shape->dtype));
     else
         memcpy(into, values, count);
-    memcpy(into + count, &row->recorded, sizeof row->recorded);
-    writer->pending.count += count + (shape->tokens ? sizeof row->recorded : 0);
-    writer->rows++;
+    memcpy(into + count, &token, sizeof token);
+    writer->pending.count += count + (shape->tokens ? sizeof token : 0);
     return true;
 }
 
-bool writer_row(struct writer *writer, const struct row *row, struct error *error) {
-    bool ok = append_row(writer, row, error);
-    if (ok && (writer->mode == WRITER_RECORD || writer->pending.count >= FRAME_TARGET ||
-               plan_for(&writer->shape).plane))
-        ok = flush(writer, error);
-    return ok || fail_in(error, "%s", writer->path);
+/* A recording never rounds. If its dtype cannot hold a row, a new header line changes it to f32. */
+static bool widen_for(struct writer *writer, const struct row *row, struct error *error) {
+    struct header *shape = &writer->shape;
+    if (writer->mode == WRITER_PACK || shape->dtype == DTYPE_F32 || shape->dtype == row->dtype)
+        return true;
+    shape->dtype = DTYPE_F32;
+    return write_header(writer, shape, error);
+}
+
+static bool write_pending(struct writer *writer, struct error *error) {
+    if (writer->mode == WRITER_PACK)
+        return (writer->pending.count < FRAME_TARGET && !plan_for(&writer->shape).plane) ||
+               flush(writer, error);
+    return flush(writer, error) && ((writer->mode == WRITER_RECORD && writer->sink.replaces) ||
+                                    sink_publish(&writer->sink, error));
+}
+
+bool writer_row(struct writer *writer, const struct slot *slot, int32_t token,
+                struct error *error) {
+    if (!widen_for(writer, &slot->row, error) || !append_row(writer, &slot->row, token, error))
+        return fail_in(error, "%s", writer->path);
+    if (!slot_intact(slot, error))
+        return false;
+    writer->rows++;
+    return write_pending(writer, error) || fail_in(error, "%s", writer->path);
 }
 
 static bool packed_size(struct writer *trial, bool planes, const struct row *row, size_t *size,
                         struct error *error) {
     trial->shape.planes = planes;
     trial->pending.count = 0;
-    return append_row(trial, row, error) &&
+    return append_row(trial, row, row->recorded, error) &&
            enzstd_measure(trial->zstd, (struct bytes){trial->pending.at, trial->pending.count},
                           plan_for(&trial->shape), size, error);
 }
@@ -195,15 +180,20 @@ bool writer_choose_layout(struct header *header, const struct row *row, struct e
 }
 
 static bool settle_count(struct writer *writer, struct error *error) {
-    if (!writer->sink.temporary)
+    if (writer->mode != WRITER_PACK || !writer->sink.temporary)
         return true;
     if (lseek(writer->sink.fd, 0, SEEK_SET) != 0)
         return fail(error, "%s", strerror(errno));
     return write_lead(writer, (int64_t)writer->rows, error);
 }
 
+bool writer_keeps_old_file(const struct writer *writer, bool finished) {
+    return writer->sink.replaces && writer->sink.temporary && !(finished && writer->rows);
+}
+
 bool writer_finish(struct writer *writer, struct error *error) {
-    bool ok = (flush(writer, error) && settle_count(writer, error) &&
+    bool ok = writer_keeps_old_file(writer, true) ||
+              (flush(writer, error) && settle_count(writer, error) &&
                sink_finish(&writer->sink, error)) ||
               fail_in(error, "%s", writer->path);
     writer_abandon(writer);

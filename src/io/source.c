@@ -20,6 +20,7 @@ struct source {
     size_t capacity;
     size_t read_ahead;
     uint64_t arrived;
+    bool copy_rows;
 };
 
 static void attach_file(struct source *source, struct file_device *file) {
@@ -283,4 +284,13 @@ const void *source_map(struct source *source, size_t count, size_t alignment,
     if (at)
         source_seek(source, offset + count);
     return at;
+}
+
+const void *source_map_row(struct source *source, size_t count, size_t alignment,
+                           struct mapping **mapping) {
+    return source->copy_rows ? NULL : source_map(source, count, alignment, mapping);
+}
+
+void source_copy_rows(struct source *source, bool copy) {
+    source->copy_rows = copy;
 }

@@ -72,4 +72,9 @@ bool source_spool(struct source *source, struct error *error);
 const void *source_map(struct source *source, size_t count, size_t alignment,
                        struct mapping **mapping);
 
+/* The same for a row, unless source_copy_rows has turned that off. */
+const void *source_map_row(struct source *source, size_t count, size_t alignment,
+                           struct mapping **mapping);
+void source_copy_rows(struct source *source, bool copy);
+
 #endif

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <zstd.h>
 
-/* A long frame is decompressed from the mapped file, so much at a time: a copy would add a quarter.
- */
+/* A long frame is decompressed from the mapped file, this much at a time. To copy it first would
+ * take a quarter longer. */
 enum { MAPPED_STEP = 2 << 20 };
 
 struct unzstd {
@@ -47,12 +47,19 @@ static bool decompress(struct unzstd *self, ZSTD_outBuffer *out, ZSTD_inBuffer *
     return true;
 }
 
-/* The file's next bytes where they lie, if it is in mid-frame and has none in hand. */
+/* Maps the file's next bytes, if we are in mid-frame and none are buffered. If the file has lost
+ * some of them, the others are read instead, so that every row before the loss is given. */
 static const void *map_step(struct unzstd *self, struct mapping **mapping) {
-    bool drained = source_offset(self->packed) == source_arrived(self->packed);
-    return self->in_frame && drained && !interrupt_signal
-               ? source_map(self->packed, MAPPED_STEP, 1, mapping)
-               : NULL;
+    uint64_t offset = source_offset(self->packed);
+    if (!self->in_frame || offset != source_arrived(self->packed) || interrupt_signal)
+        return NULL;
+    const void *at = source_map(self->packed, MAPPED_STEP, 1, mapping);
+    struct error shrank;
+    if (!at || mapping_intact(*mapping, at, MAPPED_STEP, &shrank))
+        return at;
+    mapping_release(*mapping);
+    source_seek(self->packed, offset);
+    return NULL;
 }
 
 static bool stream_step(struct unzstd *self, ZSTD_outBuffer *out, bool *ended,

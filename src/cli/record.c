@@ -1,0 +1,89 @@
+#include "cli/record.h"
+
+#include "format/writer.h"
+#include "io/guard.h"
+
+/* The runner's own inputs, such as a prompt or a model, are known only as words of its command.
+ * That is a guess, so it protects them from the recording, but never stops a run by itself. */
+static void guard_runner_files(const char *command) {
+    struct words words = {0};
+    struct error ignored;
+    words_split(&words, command, &ignored);
+    for (size_t i = 0; i < words.count; i++) {
+        const char *word = words.at[i], *value = strchr(word, '=');
+        guard_input(value ? value + 1 : word + (*word == '<'), &ignored);
+    }
+    words_free(&words);
+}
+
+bool recording_check_flags(const struct flags *flags, struct error *error) {
+    const char *path = flags_get(flags, "record"), *runner = flags_get(flags, "exec");
+    if (path && strcmp(path, "-") == 0)
+        return fail(error, "--record: standard output has the tokens; name a file");
+    if (path && runner)
+        guard_runner_files(runner);
+    return true;
+}
+
+bool recording_start(struct recording *recording, struct session *session, struct sampler *sampler,
+                     const char *path, struct error *error) {
+    /* A replay gives the same tokens only from the same history. So if the input's own tokens are
+     * the history, those are stored. */
+    *recording = (struct recording){
+        .session = session,
+        .path = path,
+        .keeps_input_tokens = !session->runner && settings_use_history(&session->recipe.settings)};
+    struct header header = *session->header;
+    if (session->first_row > header.first_row) {
+        if (sampler->sequential)
+            return fail(error, "--record: with this chain a token depends on the rows that --rows "
+                               "leaves out; record them all, or cut them with `sample pack`");
+        header.first_row = session->first_row;
+    }
+    struct words args = {0};
+    size_t length = strlen(path);
+    if (session_seek(session, &sampler, 1, error) &&
+        recipe_words(&session->recipe, true, &args, error)) {
+        header.compressed = length > 4 && strcmp(path + length - 4, ".zst") == 0;
+        header.planes = header.compressed;
+        header.tokens = true;
+        header.prompt = *session->context.prompt;
+        header.args = args.at;
+        header.arg_count = args.count;
+        enum writer_mode mode = input_is_stored(session->input) ? WRITER_RECORD : WRITER_LIVE;
+        recording->writer = writer_open(path, &header, mode, error);
+        input_warn_of_prompts(session->input);
+    }
+    words_free(&args);
+    return recording->writer;
+}
+
+bool recording_add(struct recording *recording, const struct slot *slot, int32_t token,
+                   struct error *error) {
+    bool has_own = slot->row.recorded != NO_TOKEN && !recording->session->runner;
+    if (has_own && !recording->told_of_tokens) {
+        recording->told_of_tokens = true;
+        session_warn(recording->session, "--record: %s",
+                     recording->keeps_input_tokens
+                         ? "the input's own tokens are this chain's history, so the recording "
+                           "keeps them, and not the tokens printed"
+                         : "the recording holds the tokens printed, and not the input's own; "
+                           "`sample pack` keeps those");
+    }
+    return writer_row(recording->writer, slot,
+                      has_own && recording->keeps_input_tokens ? slot->row.recorded : token, error);
+}
+
+bool recording_finish(struct recording *recording, bool whole, struct error *error) {
+    struct writer *writer = recording->writer;
+    if (!writer)
+        return true;
+    recording->writer = NULL;
+    if (writer_keeps_old_file(writer, whole))
+        session_warn(recording->session, "--record: %s, so %s is left as it was",
+                     whole ? "there was no row" : "the run did not finish", recording->path);
+    if (whole)
+        return writer_finish(writer, error);
+    writer_abandon(writer);
+    return true;
+}

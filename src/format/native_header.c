@@ -1,0 +1,163 @@
+#include "format/native_header.h"
+
+#include "format/json.h"
+#include "report/json.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static bool parse_count(const cJSON *json, const char *key, uint64_t *value, struct error *error) {
+    const cJSON *item = json_get(json, key);
+    return !item || json_whole(item, JSON_MAX_WHOLE, value) ||
+           fail(error, "\"%s\" must be a whole number below 2^53", key);
+}
+
+static bool parse_ids(const cJSON *json, const char *key, uint32_t vocab_size, struct ids *ids,
+                      struct error *error) {
+    const cJSON *list = json_get(json, key);
+    if (list && !cJSON_IsArray(list))
+        return fail(error, "\"%s\" must be an array of ids", key);
+    for (const cJSON *item = list ? list->child : NULL; item; item = item->next) {
+        uint64_t id;
+        if (!json_whole(item, vocab_size - 1, &id))
+            return fail(error, "item %zu of \"%s\" is not an id below %u", ids->count, key,
+                        vocab_size);
+        if (!ids_push(ids, (int32_t)id, error))
+            return false;
+    }
+    return true;
+}
+
+static bool parse_args(const cJSON *list, struct header *header, struct error *error) {
+    if (!list)
+        return true;
+    if (!(header->args = calloc((size_t)cJSON_GetArraySize(list) + 1, sizeof *header->args)))
+        return fail_memory(error);
+    const cJSON *item = list->child;
+    for (; item && cJSON_IsString(item); item = item->next)
+        if (!(header->args[header->arg_count++] = strdup(item->valuestring)))
+            return fail_memory(error);
+    return (cJSON_IsArray(list) && !item) || fail(error, "\"args\" must be an array of strings");
+}
+
+static bool parse_layout(const cJSON *json, struct header *header, struct error *error) {
+    const cJSON *dtype = json_get(json, "dtype"), *layout = json_get(json, "layout");
+    const cJSON *tokens = json_get(json, "tokens");
+    if (dtype && !(cJSON_IsString(dtype) && dtype_parse(dtype->valuestring, &header->dtype)))
+        return fail(error, "\"dtype\" must be \"f32\", \"f16\" or \"bf16\"");
+    const char *name = !layout ? "rows" : cJSON_IsString(layout) ? layout->valuestring : "";
+    header->planes = strcmp(name, "planes") == 0;
+    if (!header->planes && strcmp(name, "rows") != 0)
+        return fail(error, "\"layout\" must be \"rows\" or \"planes\"");
+    header->tokens = cJSON_IsTrue(tokens);
+    return !tokens || cJSON_IsBool(tokens) || fail(error, "\"tokens\" must be true or false");
+}
+
+static bool parse_keys(struct reader *reader, const cJSON *json, struct header *header,
+                       struct error *error) {
+    uint64_t size = 0, rows = UINT64_MAX;
+    uint32_t earlier = reader->header.vocab_size;
+    if (!json_get(json, "vocab_size"))
+        return fail(error, "\"vocab_size\" is missing");
+    if (!parse_count(json, "vocab_size", &size, error) ||
+        !parse_count(json, "rows", &rows, error) ||
+        !parse_count(json, "first_row", &header->first_row, error))
+        return false;
+    if (earlier && size != earlier)
+        return fail(error, "\"vocab_size\" changes from %u to %" PRIu64, earlier, size);
+    if (!reader_set_vocab_size(reader, size, error))
+        return false;
+    header->vocab_size = (uint32_t)size;
+    header->rows = (int64_t)rows;
+    header->log_probs = cJSON_IsTrue(json_get(json, "log_probs"));
+    header->partial = cJSON_IsTrue(json_get(json, "partial"));
+    return parse_layout(json, header, error) && parse_args(json_get(json, "args"), header, error) &&
+           parse_ids(json, "prompt", header->vocab_size, &header->prompt, error) &&
+           parse_ids(json, "stop", header->vocab_size, &header->stop, error);
+}
+
+/* Moves `*at` past one JSON value, and past the colon or comma after it. */
+static cJSON *take_value(const char **at, const char *end) {
+    cJSON *value = cJSON_ParseWithLengthOpts(*at, (size_t)(end - *at), at, false);
+    while (*at < end && !strchr(":,}", *(*at)++))
+        continue;
+    return value;
+}
+
+static char *without_white_space(const char *at, const char *end) {
+    char *text = malloc((size_t)(end - at) + 1), *next = text;
+    if (!text)
+        return NULL;
+    for (bool quoted = false; at < end; at++) {
+        quoted ^= *at == '"';
+        if (*at == '\\')
+            *next++ = *at++;
+        if (quoted || (unsigned char)*at > ' ')
+            *next++ = *at;
+    }
+    *next = 0;
+    return text;
+}
+
+/* Copies the text of `meta` from a valid header. To print cJSON's value would round 64-bit numbers
+ * and cut strings at \u0000. */
+static bool copy_meta(struct bytes text, struct header *header, struct error *error) {
+    const char *at = (const char *)memchr(text.at, '{', text.count) + 1, *value = at;
+    const char *end = (const char *)text.at + text.count;
+    for (bool found = false; !found;) {
+        cJSON *key = take_value(&at, end);
+        value = at;
+        cJSON *skipped = key ? take_value(&at, end) : NULL;
+        found = skipped && strcmp(key->valuestring, "meta") == 0;
+        cJSON_Delete(key);
+        cJSON_Delete(skipped);
+        if (!skipped)
+            return fail_memory(error);
+    }
+    return (header->meta = without_white_space(value, at - 1)) || fail_memory(error);
+}
+
+bool native_header_parse(struct reader *reader, struct bytes text, struct header *header,
+                         struct error *error) {
+    cJSON *json = json_parse(text, error);
+    bool ok = json && parse_keys(reader, json, header, error), has_meta = json_get(json, "meta");
+    cJSON_Delete(json);
+    return ok && (!has_meta || copy_meta(text, header, error));
+}
+
+/* cJSON keeps bytes that are not UTF-8, which a DRY breaker may hold. */
+static bool print_args(struct json_writer *json, const struct header *header, struct error *error) {
+    cJSON *list =
+        cJSON_CreateStringArray((const char *const *)header->args, (int)header->arg_count);
+    char *text = list ? cJSON_PrintUnformatted(list) : NULL;
+    cJSON_Delete(list);
+    if (!text)
+        return fail_memory(error);
+    json_raw(json, "args", text);
+    free(text);
+    return true;
+}
+
+bool native_header_print(FILE *out, const struct header *header, struct error *error) {
+    struct json_writer members = {.out = out, .depth = 1}, *json = &members;
+    json_string(json, "dtype", dtype_name(header->dtype));
+    if (header->planes)
+        json_string(json, "layout", "planes");
+    if (header->tokens)
+        json_bool(json, "tokens", true);
+    if (header->log_probs)
+        json_bool(json, "log_probs", true);
+    if (header->partial)
+        json_bool(json, "partial", true);
+    if (header->first_row)
+        json_uint(json, "first_row", header->first_row);
+    if (header->prompt.count)
+        json_ids(json, "prompt", &header->prompt);
+    if (header->stop.count)
+        json_ids(json, "stop", &header->stop);
+    if (header->arg_count && !print_args(json, header, error))
+        return false;
+    if (header->meta)
+        json_raw(json, "meta", header->meta);
+    return true;
+}
