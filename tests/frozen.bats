@@ -1,0 +1,77 @@
+#!/usr/bin/env bats
+# The program still prints what release 1.0.0 printed: see frozen/1.0.0/README.md.
+load common
+
+FROZEN=$ROOT/tests/frozen/1.0.0
+
+departures() {
+    jq -nr --rawfile frozen "$1" --rawfile now "$2" -f "$ROOT/tests/transcript.jq"
+}
+
+# unchanged NAME: the commands of that transcript print what it holds.
+unchanged() {
+    ln -sf "$FROZEN"/* "$FROZEN"/../*.logits* "$ROOT"/data/gpt2* .
+    "$ROOT/tests/transcript.sh" "$FROZEN/$1.txt" >now
+    departures "$FROZEN/$1.txt" now >found
+    [ ! -s found ] || { cat found && false; }
+}
+
+@test "frozen: the tokens of every stage and order" {
+    unchanged stages
+}
+
+@test "frozen: the same tokens from the reference" {
+    # shellcheck disable=SC2317 # the transcript calls it
+    sample() { command sample "$@" --kernel reference; }
+    export -f sample
+    unchanged stages
+}
+
+@test "frozen: the tokens of every engine" {
+    unchanged engines
+}
+
+@test "frozen: the tokens for GPT-2's rows" {
+    unchanged gpt2
+}
+
+@test "frozen: the formats of sample, recordings and the runner protocol" {
+    unchanged sample
+}
+
+@test "frozen: explain" {
+    unchanged explain
+}
+
+@test "frozen: check" {
+    unchanged check
+}
+
+@test "frozen: diff" {
+    unchanged diff
+}
+
+@test "frozen: info, on a dump of every layout" {
+    unchanged info
+}
+
+@test "frozen: sweep" {
+    unchanged sweep
+}
+
+@test "frozen: stored shards merge, with each other and with a new one" {
+    unchanged shards
+}
+
+# bats test_tags=no-cli
+@test "a transcript may gain JSON keys, and nothing else" {
+    local edit
+    printf '%s\n' '$ run' '{"a":[{"b":1}],"c":null}' 0.5 >frozen
+    printf '%s\n' '$ run' '{"new":1,"c":null,"a":[{"b":1,"new":2}]}' 0.5 >now
+    departures frozen now >found
+    [ ! -s found ]
+    for edit in 's/"b":1/"b":2/' 's/,"c":null//' 's/}]/},1]/' 's/^{/x{/' 's/0.5/0.50/' 3d 3p; do
+        sed "$edit" frozen >now
+        contains "$(departures frozen now)" '$ run'
+    done
+}

@@ -1,0 +1,19 @@
+# Lists the first lines at which the transcript $now departs from $frozen. A line of JSON may gain
+# keys, at any depth; any other line must be the same to the byte.
+def keeps($old):
+    if type != ($old | type) then false
+    elif type == "object" then
+        . as $new | all($old | to_entries[];
+            . as {$key, $value} | $new | has($key) and (.[$key] | keeps($value)))
+    elif type == "array" then
+        length == ($old | length) and ([., $old] | all(transpose[]; .[1] as $item | .[0] | keeps($item)))
+    else . == $old
+    end;
+
+def line_keeps($old):
+    . == $old or (try (($old | startswith("{")) and (fromjson | keeps($old | fromjson))) catch false);
+
+[$frozen, $now | split("\n")] | transpose
+| limit(5; foreach .[] as [$old, $new] (null;
+    if $old // "" | startswith("$ ") then $old else . end;
+    select($new | line_keeps($old) | not) | "\(.)\nfrozen: \($old)\nnow:    \($new)"))
