@@ -2,7 +2,7 @@
 #include "cli/report.h"
 #include "cli/session.h"
 #include "cli/text.h"
-#include "format/vocab.h"
+#include "report/json.h"
 #include "sampler/ranking.h"
 
 #include <inttypes.h>
@@ -11,7 +11,7 @@
 #define FORMATS "text|jsonl"
 #define LABEL "%-10s"
 
-enum { SHOWN_IDS = 12 };
+enum { SHOWN_IDS = 12, FLOAT_DIGITS = 9 };
 
 /* Of one measure, over the good rows. */
 struct range {
@@ -25,10 +25,6 @@ struct info {
     uint64_t rows, bad_rows, first_row, recorded;
     struct range logits, entropy, candidates, missing_mass;
 };
-
-static struct piece piece_of(const char *text) {
-    return (struct piece){text, strlen(text)};
-}
 
 static void print_ids(const char *label, const struct ids *ids) {
     if (!ids->count)
@@ -57,42 +53,36 @@ static void print_header(const struct header *header) {
         putchar('\n');
     if (header->meta) {
         printf(LABEL, "meta");
-        text_visible(stdout, piece_of(header->meta));
+        text_visible(stdout, (struct piece){header->meta, strlen(header->meta)});
         putchar('\n');
     }
 }
 
-static void print_ids_json(const char *key, const struct ids *ids) {
-    printf(",\"%s\":[", key);
-    for (size_t i = 0; i < ids->count; i++)
-        printf("%s%d", i ? "," : "", ids->at[i]);
-    putchar(']');
-}
-
-static const char *boolean(bool value) {
-    return value ? "true" : "false";
+static struct json_writer begin_line(const char *type, const struct pieces *texts) {
+    struct json_writer json = json_begin(stdout, texts);
+    json_string(&json, "type", type);
+    return json;
 }
 
 /* `meta` is given as a string, since a file's JSON need not be valid UTF-8. */
 static void print_header_json(const struct header *header) {
-    printf("{\"type\":\"header\",\"format\":\"%s\",\"compressed\":%s,\"vocab_size\":%u,"
-           "\"dtype\":\"%s\",\"layout\":\"%s\",\"log_probs\":%s,\"partial\":%s",
-           header->format, boolean(header->compressed), header->vocab_size,
-           dtype_name(header->dtype), header->planes ? "planes" : "rows",
-           boolean(header->log_probs), boolean(header->partial));
-    print_ids_json("prompt", &header->prompt);
-    print_ids_json("stop", &header->stop);
-    fputs(",\"args\":[", stdout);
-    for (size_t i = 0; i < header->arg_count; i++) {
-        fputs(i ? "," : "", stdout);
-        text_json(stdout, piece_of(header->args[i]));
-    }
-    putchar(']');
-    if (header->meta) {
-        fputs(",\"meta\":", stdout);
-        text_json(stdout, piece_of(header->meta));
-    }
-    puts("}");
+    struct json_writer json = begin_line("header", NULL);
+    json_string(&json, "format", header->format);
+    json_bool(&json, "compressed", header->compressed);
+    json_uint(&json, "vocab_size", header->vocab_size);
+    json_string(&json, "dtype", dtype_name(header->dtype));
+    json_string(&json, "layout", header->planes ? "planes" : "rows");
+    json_bool(&json, "log_probs", header->log_probs);
+    json_bool(&json, "partial", header->partial);
+    json_ids(&json, "prompt", &header->prompt);
+    json_ids(&json, "stop", &header->stop);
+    json_array(&json, "args");
+    for (size_t i = 0; i < header->arg_count; i++)
+        json_string(&json, NULL, header->args[i]);
+    json_end(&json);
+    if (header->meta)
+        json_string(&json, "meta", header->meta);
+    json_end(&json);
 }
 
 static void widen(struct range *range, double value, bool first) {
@@ -110,19 +100,19 @@ static float least_finite(const struct row *row) {
     return least;
 }
 
-static void start_row_json(const struct row *row) {
-    printf("{\"type\":\"row\",\"row\":%" PRIu64, row->number);
+static struct json_writer begin_row(const struct info *info, const struct row *row) {
+    struct json_writer json = begin_line("row", info->session.context.pieces);
+    json_uint(&json, "row", row->number);
     if (row->recorded != NO_TOKEN)
-        printf(",\"recorded\":%d", row->recorded);
+        json_int(&json, "recorded", row->recorded);
+    return json;
 }
 
-static bool note_good_row(struct info *info, const struct slot *slot, struct error *error) {
+static void note_good_row(struct info *info, const struct slot *slot) {
     struct candidate top = ranking_top(info->ranking);
     float least = least_finite(&slot->row);
     uint32_t candidates = ranking_count(info->ranking);
     double entropy = ranking_entropy(info->ranking);
-    if (!slot_intact(slot, error))
-        return false;
     bool first = info->rows == info->bad_rows;
     widen(&info->logits, least, first);
     widen(&info->logits, top.logit, false);
@@ -130,42 +120,36 @@ static bool note_good_row(struct info *info, const struct slot *slot, struct err
     widen(&info->candidates, candidates, first);
     widen(&info->missing_mass, slot->missing_mass, first);
     if (!info->jsonl)
-        return true;
-    start_row_json(&slot->row);
-    printf(",\"top\":%d,\"min\":%.9g,\"max\":%.9g,\"candidates\":%u,\"entropy\":" REAL, top.token,
-           least, top.logit, candidates, entropy);
-    if (info->session.vocab) {
-        fputs(",\"text\":", stdout);
-        text_json(stdout, vocab_piece(info->session.vocab, top.token));
-    }
+        return;
+    struct json_writer json = begin_row(info, &slot->row);
+    json_int(&json, "top", top.token);
+    json_digits(&json, "min", least, FLOAT_DIGITS);
+    json_digits(&json, "max", top.logit, FLOAT_DIGITS);
+    json_uint(&json, "candidates", candidates);
+    json_real(&json, "entropy", entropy);
+    json_token_text(&json, top.token);
     if (slot->missing_mass > 0)
-        printf(",\"missing_mass\":" REAL, slot->missing_mass);
-    puts("}");
-    return true;
+        json_real(&json, "missing_mass", slot->missing_mass);
+    json_end(&json);
 }
 
-static bool note_bad_row(struct info *info, const struct slot *slot, const char *problem,
-                         struct error *error) {
-    if (!slot_intact(slot, error))
-        return false;
+static void note_bad_row(struct info *info, const struct row *row, const char *problem) {
     info->bad_rows++;
     if (info->jsonl) {
-        start_row_json(&slot->row);
-        fputs(",\"error\":", stdout);
-        text_json(stdout, piece_of(problem));
-        puts("}");
+        struct json_writer json = begin_row(info, row);
+        json_string(&json, "error", problem);
+        json_end(&json);
     } else {
-        printf(LABEL "%" PRIu64 ": %s\n", "bad row", slot->row.number, problem);
+        printf(LABEL "%" PRIu64 ": %s\n", "bad row", row->number, problem);
     }
-    return true;
 }
 
 static bool note_row(struct info *info, const struct slot *slot, struct error *error) {
     struct error problem;
-    if (!(ranking_load(info->ranking, &slot->row, &problem)
-              ? note_good_row(info, slot, error)
-              : note_bad_row(info, slot, problem.text, error)))
-        return false;
+    if (ranking_load(info->ranking, &slot->row, &problem))
+        note_good_row(info, slot);
+    else
+        note_bad_row(info, &slot->row, problem.text);
     if (!info->rows++)
         info->first_row = slot->row.number;
     info->recorded += slot->row.recorded != NO_TOKEN;
@@ -195,20 +179,25 @@ static void print_summary(const struct info *info) {
 
 static void print_summary_json(const struct info *info, bool whole) {
     double good = (double)(info->rows - info->bad_rows);
-    printf("{\"type\":\"summary\",\"whole\":%s,\"rows\":%" PRIu64 ",\"bad_rows\":%" PRIu64
-           ",\"recorded\":%" PRIu64,
-           boolean(whole), info->rows, info->bad_rows, info->recorded);
+    struct json_writer json = begin_line("summary", NULL);
+    json_bool(&json, "whole", whole);
+    json_uint(&json, "rows", info->rows);
+    json_uint(&json, "bad_rows", info->bad_rows);
+    json_uint(&json, "recorded", info->recorded);
     if (info->rows)
-        printf(",\"first_row\":%" PRIu64, info->first_row);
-    if (good > 0)
-        printf(",\"min\":%.9g,\"max\":%.9g,\"min_entropy\":" REAL ",\"max_entropy\":" REAL
-               ",\"mean_entropy\":" REAL,
-               info->logits.least, info->logits.most, info->entropy.least, info->entropy.most,
-               info->entropy.sum / good);
-    if (info->missing_mass.most > 0)
-        printf(",\"max_missing_mass\":" REAL ",\"mean_missing_mass\":" REAL,
-               info->missing_mass.most, info->missing_mass.sum / good);
-    puts("}");
+        json_uint(&json, "first_row", info->first_row);
+    if (good > 0) {
+        json_digits(&json, "min", info->logits.least, FLOAT_DIGITS);
+        json_digits(&json, "max", info->logits.most, FLOAT_DIGITS);
+        json_real(&json, "min_entropy", info->entropy.least);
+        json_real(&json, "max_entropy", info->entropy.most);
+        json_real(&json, "mean_entropy", info->entropy.sum / good);
+    }
+    if (info->missing_mass.most > 0) {
+        json_real(&json, "max_missing_mass", info->missing_mass.most);
+        json_real(&json, "mean_missing_mass", info->missing_mass.sum / good);
+    }
+    json_end(&json);
 }
 
 /* A file that ends badly still gets the summary of the rows before that. */

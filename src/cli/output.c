@@ -1,10 +1,23 @@
 #include "cli/output.h"
 
-#include "cli/report.h"
 #include "format/vocab.h"
+#include "report/table.h"
 
 #include <inttypes.h>
 #include <unistd.h>
+
+static void print_tsv_heading(const struct session *session) {
+    struct table_writer table = {.out = stdout, .format = TABLE_TSV};
+    table_heading(&table, "row");
+    table_heading(&table, "token");
+    table_heading(&table, "p");
+    table_heading(&table, "kept");
+    if (session->header->partial)
+        table_heading(&table, "missing_mass");
+    if (session->vocab)
+        table_heading(&table, "text");
+    table_end_row(&table);
+}
 
 void output_begin(struct output *output, const struct session *session, enum output_format format,
                   bool with_top) {
@@ -15,12 +28,11 @@ void output_begin(struct output *output, const struct session *session, enum out
                               .stream = {.out = stdout, .terminal = isatty(STDOUT_FILENO)},
                               .previous = prompt->count ? prompt->at[prompt->count - 1] : NO_TOKEN};
     if (format == OUTPUT_TSV)
-        printf("row\ttoken\tp\tkept%s%s\n", session->header->partial ? "\tmissing_mass" : "",
-               session->vocab ? "\ttext" : "");
+        print_tsv_heading(session);
 }
 
 static void print_text(struct output *output, int32_t token) {
-    static const struct piece replacement = {"\xEF\xBF\xBD", 3};
+    static const struct piece replacement = {REPLACEMENT, sizeof REPLACEMENT - 1};
     struct piece piece = token == NO_TOKEN
                              ? replacement
                              : vocab_piece_after(output->session->vocab, output->previous, token);
@@ -32,49 +44,46 @@ static void print_text(struct output *output, int32_t token) {
 }
 
 static void print_tsv(const struct session *session, const struct sampled_row *row) {
-    printf("%" PRIu64 "\t%d\t" REAL "\t%u", row->number, row->choice.token, row->choice.p,
-           row->choice.kept);
+    struct table_writer table = {.out = stdout, .format = TABLE_TSV};
+    table_uint(&table, "row", row->number);
+    table_int(&table, "token", row->choice.token);
+    table_real(&table, "p", row->choice.p);
+    table_uint(&table, "kept", row->choice.kept);
     if (session->header->partial)
-        printf("\t" REAL, row->missing_mass);
-    if (session->vocab) {
-        struct piece text = vocab_piece(session->vocab, row->choice.token);
-        const char *quote = text.length && memchr(text.bytes, '"', text.length) ? "\"" : "";
-        printf("\t%s", quote);
-        text_in_cell(stdout, text);
-        fputs(quote, stdout);
-    }
-    putchar('\n');
+        table_real(&table, "missing_mass", row->missing_mass);
+    if (session->vocab)
+        table_text(&table, "text", vocab_piece(session->vocab, row->choice.token), false);
+    table_end_row(&table);
 }
 
-static void print_text_key(const struct session *session, int32_t token) {
-    if (!session->vocab || token == NO_TOKEN)
-        return;
-    fputs(",\"text\":", stdout);
-    text_json(stdout, vocab_piece(session->vocab, token));
+static void print_top(struct json_writer *json, const struct sampled_row *row) {
+    json_array(json, "top");
+    for (const struct leading_token *top = row->top; top < row->top + row->top_count; top++) {
+        json_object(json, NULL);
+        json_int(json, "token", top->token);
+        json_real(json, "p", top->p);
+        json_real(json, "raw_p", top->raw_p);
+        json_token_text(json, top->token);
+        json_end(json);
+    }
+    json_end(json);
 }
 
 static void print_jsonl(const struct output *output, const struct sampled_row *row) {
     const struct session *session = output->session;
-    printf("{\"row\":%" PRIu64 ",\"token\":%d,\"p\":" REAL ",\"kept\":%u", row->number,
-           row->choice.token, row->choice.p, row->choice.kept);
-    print_text_key(session, row->choice.token);
+    struct json_writer json = json_begin(stdout, session->context.pieces);
+    json_uint(&json, "row", row->number);
+    json_int(&json, "token", row->choice.token);
+    json_real(&json, "p", row->choice.p);
+    json_uint(&json, "kept", row->choice.kept);
+    json_token_text(&json, row->choice.token);
     if (session->header->partial)
-        printf(",\"missing_mass\":" REAL, row->missing_mass);
-    if (row->choice.token == NO_TOKEN) {
-        fputs(",\"error\":", stdout);
-        text_json(stdout, (struct piece){row->problem.text, strlen(row->problem.text)});
-    }
-    if (output->with_top) {
-        fputs(",\"top\":[", stdout);
-        for (uint32_t i = 0; i < row->top_count; i++) {
-            printf("%s{\"token\":%d,\"p\":" REAL ",\"raw_p\":" REAL, i ? "," : "",
-                   row->top[i].token, row->top[i].p, row->top[i].raw_p);
-            print_text_key(session, row->top[i].token);
-            putchar('}');
-        }
-        putchar(']');
-    }
-    puts("}");
+        json_real(&json, "missing_mass", row->missing_mass);
+    if (row->choice.token == NO_TOKEN)
+        json_string(&json, "error", row->problem.text);
+    if (output->with_top)
+        print_top(&json, row);
+    json_end(&json);
 }
 
 static void warn_of_padding(struct output *output, const struct sampled_row *row) {
@@ -104,8 +113,8 @@ void output_row(struct output *output, const struct sampled_row *row) {
         print_jsonl(output, row);
 }
 
-/* Text in a pipe is exactly the tokenizer's. Its last line is ended at a terminal, and else on
- * stderr, so that the timings start a line even where the two streams meet. */
+/* Text in a pipe is exactly the tokenizer's, so it gets no final newline. One goes to stderr
+ * instead, so that the timings start on a new line if both streams go to one place. */
 void output_end(struct output *output) {
     text_stream_end(&output->stream);
     fflush(stdout);

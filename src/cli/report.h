@@ -6,10 +6,6 @@
 
 #include <stdio.h>
 
-/* How a probability or another measure is printed for programs: more digits would show the last
- * bits, in which kernels differ. */
-#define REAL "%.10g"
-
 /* One line, "sample: " and the text with its control characters escaped, after flushing stdout. */
 void report(const char *format, ...) PRINTF_LIKE(1, 2);
 

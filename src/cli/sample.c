@@ -13,12 +13,12 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Threads pay only on rows that take longer to sample than to hand over; and their backlog of
- * results must stay small. */
-#define LEAST_THREADED_VOCAB 16384
-#define MOST_THREADED_PROBS 1024
+/* Threads help only if a row takes longer to sample than to hand to a thread. Results wait in
+ * memory for earlier rows, so they must be small. */
+#define MIN_THREADED_VOCAB 16384
+#define MAX_THREADED_PROBS 1024
 
-struct lane {
+struct thread_state {
     struct sampler *sampler;
     struct candidate *head;
 };
@@ -29,13 +29,13 @@ struct run {
     int64_t limit; /* -n; negative for none */
     int64_t n_probs;
     struct id_set stop;
-    struct lane *lanes; /* one a thread, filled when it first needs it */
-    unsigned lane_count;
+    struct thread_state *threads; /* each is filled when its thread first needs it */
+    unsigned thread_count;
     struct output output;
     struct recording recording;
-    const struct slot *slot; /* the current one, where there is one thread */
+    const struct slot *slot; /* the current row, for the recording, which uses one thread */
     uint64_t printed, bad_rows;
-    double missing_sum, missing_most;
+    double missing_sum, missing_max;
 };
 
 static bool read_flags(struct run *run, const struct flags *flags, struct error *error) {
@@ -56,25 +56,25 @@ static bool read_flags(struct run *run, const struct flags *flags, struct error 
     return true;
 }
 
-static bool fill_lane(const struct run *run, struct lane *lane, struct error *error) {
-    if (lane->sampler)
+static bool start_thread(const struct run *run, struct thread_state *state, struct error *error) {
+    if (state->sampler)
         return true;
-    if (!lane->head && !(lane->head = calloc((size_t)run->n_probs + 1, sizeof *lane->head)))
+    if (!state->head && !(state->head = calloc((size_t)run->n_probs + 1, sizeof *state->head)))
         return fail_memory(error);
-    return (lane->sampler = session_sampler(&run->session, error));
+    return (state->sampler = session_sampler(&run->session, error));
 }
 
-static bool list_top(const struct run *run, struct lane *lane, const struct row *row,
+static bool list_top(const struct run *run, struct thread_state *state, const struct row *row,
                      struct sampled_row *result) {
-    struct sampler *sampler = lane->sampler;
+    struct sampler *sampler = state->sampler;
     struct ranking *ranking =
         sampler->ops->kept(sampler, row, sampler->step_count, &result->problem);
     if (!ranking)
         return false;
-    result->top_count = ranking_head(ranking, (uint32_t)run->n_probs, lane->head);
+    result->top_count = ranking_head(ranking, (uint32_t)run->n_probs, state->head);
     for (uint32_t i = 0; i < result->top_count; i++) {
-        result->top[i].token = lane->head[i].token;
-        result->top[i].p = exp(ranking_log_p(ranking, lane->head[i].token));
+        result->top[i].token = state->head[i].token;
+        result->top[i].p = exp(ranking_log_p(ranking, state->head[i].token));
     }
     ranking = sampler->ops->kept(sampler, row, 0, &result->problem);
     for (uint32_t i = 0; ranking && i < result->top_count; i++)
@@ -85,9 +85,9 @@ static bool list_top(const struct run *run, struct lane *lane, const struct row 
 static bool sample_row(void *context, unsigned thread, const struct slot *slot, void *place,
                        struct error *error) {
     struct run *run = context;
-    struct lane *lane = &run->lanes[thread];
+    struct thread_state *state = &run->threads[thread];
     struct sampled_row *result = place;
-    if (!fill_lane(run, lane, error))
+    if (!start_thread(run, state, error))
         return false;
     struct row row = slot->row;
     if (run->session.runner)
@@ -96,17 +96,17 @@ static bool sample_row(void *context, unsigned thread, const struct slot *slot, 
         run->slot = slot;
     result->number = row.number;
     result->missing_mass = slot->missing_mass;
-    if (run->n_probs == 0 || !list_top(run, lane, &row, result))
+    if (run->n_probs == 0 || !list_top(run, state, &row, result))
         result->top_count = 0;
-    if (!lane->sampler->ops->next(lane->sampler, &row, run->format >= OUTPUT_TSV, &result->choice,
-                                  &result->problem)) {
+    if (!state->sampler->ops->next(state->sampler, &row, run->format >= OUTPUT_TSV, &result->choice,
+                                   &result->problem)) {
         result->choice = (struct choice){.token = NO_TOKEN};
         session_blame(slot, &result->problem);
     }
     return true;
 }
 
-static bool ends_the_text(const struct run *run, int32_t token) {
+static bool is_last_token(const struct run *run, int32_t token) {
     const struct ids *stop = &run->session.header->stop;
     for (size_t i = 0; run->session.runner && i < stop->count; i++)
         if (stop->at[i] == token)
@@ -114,7 +114,7 @@ static bool ends_the_text(const struct run *run, int32_t token) {
     return id_set_has(&run->stop, token) || (int64_t)run->printed == run->limit;
 }
 
-static bool stdout_well(const struct run *run, struct error *error) {
+static bool check_stdout(const struct run *run, struct error *error) {
     if (run->session.write_errno)
         errno = run->session.write_errno;
     return stdout_ok(error);
@@ -139,12 +139,12 @@ static enum pipeline_step commit_row(void *context, const void *place, struct er
     output_row(&run->output, result);
     run->printed++;
     run->missing_sum += result->missing_mass;
-    run->missing_most = fmax(run->missing_most, result->missing_mass);
+    run->missing_max = fmax(run->missing_max, result->missing_mass);
     if (run->session.runner)
         fflush(stdout);
-    if (!stdout_well(run, error))
+    if (!check_stdout(run, error))
         return PIPELINE_FAILED;
-    if (ends_the_text(run, token))
+    if (is_last_token(run, token))
         return PIPELINE_DONE;
     return !run->session.runner || child_send(run->session.runner, token, error) ? PIPELINE_MORE
                                                                                  : PIPELINE_FAILED;
@@ -160,24 +160,24 @@ static bool prepare(struct run *run, const struct flags *flags, struct error *er
             return fail(error, "--stop-token: there is no token %d in a row of %u",
                         run->stop.at[i].first, vocab_size);
     run->n_probs = run->n_probs < vocab_size ? run->n_probs : vocab_size;
-    if (!(run->lanes = calloc(session->threads, sizeof *run->lanes)))
+    if (!(run->threads = calloc(session->threads, sizeof *run->threads)))
         return fail_memory(error);
-    run->lane_count = session->threads;
+    run->thread_count = session->threads;
     const char *record_path = flags_get(flags, "record");
-    return fill_lane(run, run->lanes, error) &&
+    return start_thread(run, run->threads, error) &&
            (!record_path ||
-            recording_start(&run->recording, session, run->lanes[0].sampler, record_path, error));
+            recording_start(&run->recording, session, run->threads[0].sampler, record_path, error));
 }
 
-/* Behind zstd the threads are better spent on decompressing, which the input does itself. */
+/* For a compressed file, the input uses the threads to decompress, which gains more. */
 static unsigned sampling_threads(const struct run *run) {
     const struct session *session = &run->session;
-    bool shareable = !run->lanes[0].sampler->sequential && !run->recording.writer &&
+    bool shareable = !run->threads[0].sampler->sequential && !run->recording.writer &&
                      input_is_files(session->input);
-    bool pays = !session->header->compressed &&
-                session->header->vocab_size >= LEAST_THREADED_VOCAB &&
-                run->n_probs <= MOST_THREADED_PROBS;
-    return shareable && pays ? session->threads : 1;
+    bool worthwhile = !session->header->compressed &&
+                      session->header->vocab_size >= MIN_THREADED_VOCAB &&
+                      run->n_probs <= MAX_THREADED_PROBS;
+    return shareable && worthwhile ? session->threads : 1;
 }
 
 static bool sample_rows(struct run *run, struct error *error) {
@@ -192,21 +192,21 @@ static bool sample_rows(struct run *run, struct error *error) {
         .commit = commit_row,
     };
     output_begin(&run->output, session, run->format, run->n_probs > 0);
-    bool ok = run->limit == 0 || (session_seek(session, &run->lanes[0].sampler, 1, error) &&
+    bool ok = run->limit == 0 || (session_seek(session, &run->threads[0].sampler, 1, error) &&
                                   pipeline_run(&pipeline, error));
     output_end(&run->output);
     fflush(stdout);
-    ok = ok && stdout_well(run, error);
-    if (run->missing_most > 0)
+    ok = ok && check_stdout(run, error);
+    if (run->missing_max > 0)
         session_warn(session,
                      "these rows list only their leading tokens: %.3g%% of the mass is missing on "
                      "average, and %.3g%% at most",
-                     100 * run->missing_sum / (double)run->printed, 100 * run->missing_most);
+                     100 * run->missing_sum / (double)run->printed, 100 * run->missing_max);
     return ok;
 }
 
 /* Reports every failure, each as it comes, so that the timings can be last. */
-static bool wind_up(struct run *run, bool ok, struct error *error) {
+static bool finish_run(struct run *run, bool ok, struct error *error) {
     struct session *session = &run->session;
     timings_stop(&session->timings);
     if (!ok && !interrupt_signal)
@@ -233,14 +233,14 @@ static enum status run_sample(const struct arguments *arguments, struct error *e
                    session_open(&run.session, flags, arguments->files.at, arguments->files.count,
                                 true, error) &&
                    prepare(&run, flags, error);
-    bool ok = wind_up(&run, started && sample_rows(&run, error), error);
+    bool ok = finish_run(&run, started && sample_rows(&run, error), error);
     if (started || interrupt_signal)
         timings_print(&run.session.timings);
-    for (unsigned i = 0; i < run.lane_count; i++) {
-        sampler_free(run.lanes[i].sampler);
-        free(run.lanes[i].head);
+    for (unsigned i = 0; i < run.thread_count; i++) {
+        sampler_free(run.threads[i].sampler);
+        free(run.threads[i].head);
     }
-    free(run.lanes);
+    free(run.threads);
     id_set_free(&run.stop);
     session_close(&run.session);
     return ok ? STATUS_OK : STATUS_ERROR;

@@ -1,13 +1,19 @@
 #include "cli/text.h"
 
-static bool all_printable(const char *bytes, size_t length) {
+#include "report/invisible.h"
+
+static bool is_shown_as_is(FILE *out, struct utf8 character) {
+    return is_printable(character) && !is_invisible_on(out, character.code);
+}
+
+static bool needs_escapes(FILE *out, const char *word, size_t length) {
     for (size_t i = 0; i < length;) {
-        struct utf8 character = utf8_next(bytes + i, length - i);
-        if (!is_printable(character))
-            return false;
+        struct utf8 character = utf8_next(word + i, length - i);
+        if (!is_shown_as_is(out, character))
+            return true;
         i += character.length;
     }
-    return true;
+    return false;
 }
 
 void text_shell(FILE *out, const char *word) {
@@ -19,23 +25,22 @@ void text_shell(FILE *out, const char *word) {
         return;
     }
     /* Only $'...' can spell a control character without sending it to the terminal. */
-    bool escapes = !all_printable(word, length);
+    bool escapes = needs_escapes(out, word, length);
     fputs(escapes ? "$'" : "'", out);
-    for (;;) {
-        size_t run = strcspn(word, "'");
-        if (escapes)
-            text_visible(out, (struct piece){word, run});
+    for (size_t i = 0; i < length;) {
+        struct utf8 character = utf8_next(word + i, length - i);
+        if (word[i] == '\'')
+            fputs(escapes ? "\\'" : "'\\''", out);
+        else if (escapes && (word[i] == '\\' || !is_shown_as_is(out, character)))
+            write_escaped(out, word + i, character.length);
         else
-            fwrite(word, 1, run, out);
-        if (!word[run])
-            break;
-        fputs(escapes ? "\\'" : "'\\''", out);
-        word += run + 1;
+            fwrite(word + i, 1, character.length, out);
+        i += character.length;
     }
     putc('\'', out);
 }
 
-/* Writes what is held, but for the start of a character that later bytes may complete. */
+/* Writes the held bytes, except the start of a character that later bytes may complete. */
 static void release_held(struct text_stream *stream) {
     while (stream->held_length) {
         struct utf8 character = utf8_next(stream->held, stream->held_length);
@@ -44,7 +49,8 @@ static void release_held(struct text_stream *stream) {
         bool layout = character.code == '\n' || character.code == '\t';
         if (character.form == UTF8_BROKEN)
             fputs(REPLACEMENT, stream->out);
-        else if (stream->terminal && is_control(character.code) && !layout)
+        else if (stream->terminal && (is_control(character.code) || is_invisible(character.code)) &&
+                 !layout)
             write_escaped(stream->out, stream->held, character.length);
         else
             fwrite(stream->held, 1, character.length, stream->out);

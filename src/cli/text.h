@@ -10,7 +10,7 @@ void text_shell(FILE *out, const char *word);
 /* Running text, a token at a time. A character split over tokens is held until it is whole. */
 struct text_stream {
     FILE *out;
-    bool terminal; /* escape control characters other than newline and tab */
+    bool terminal; /* escape control and invisible characters, except newline and tab */
     char held[4];
     size_t held_length;
 };

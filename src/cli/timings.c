@@ -1,6 +1,7 @@
 #include "cli/timings.h"
 
 #include "base/clock.h"
+#include "report/json.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -38,14 +39,19 @@ void timings_print(const struct timings *timings) {
     uint64_t total = timings->total ? timings->total : clock_ns() - timings->start;
     uint64_t prompt = timings->prompt_tokens ? timings->prompt_tokens : 1;
     uint64_t runs = timings->rows ? timings->rows - 1 : 0;
-    if (timings->style == TIMINGS_JSON)
-        fprintf(stderr,
-                "{\"load_ms\":%.6f,\"sample_ms\":%.6f,\"sample_runs\":%" PRIu64
-                ",\"prompt_eval_ms\":%.6f,\"prompt_tokens\":%" PRIu64
-                ",\"eval_ms\":%.6f,\"eval_runs\":%" PRIu64
-                ",\"total_ms\":%.6f,\"total_tokens\":%" PRIu64 "}\n",
-                ms(timings->load), ms(timings->sample), timings->rows, ms(timings->prompt_eval),
-                prompt, ms(timings->eval), runs, ms(total), prompt + runs);
+    if (timings->style == TIMINGS_JSON) {
+        struct json_writer json = json_begin(stderr, NULL);
+        json_decimals(&json, "load_ms", ms(timings->load), 6);
+        json_decimals(&json, "sample_ms", ms(timings->sample), 6);
+        json_uint(&json, "sample_runs", timings->rows);
+        json_decimals(&json, "prompt_eval_ms", ms(timings->prompt_eval), 6);
+        json_uint(&json, "prompt_tokens", prompt);
+        json_decimals(&json, "eval_ms", ms(timings->eval), 6);
+        json_uint(&json, "eval_runs", runs);
+        json_decimals(&json, "total_ms", ms(total), 6);
+        json_uint(&json, "total_tokens", prompt + runs);
+        json_end(&json);
+    }
     if (timings->style != TIMINGS_LLAMA)
         return;
     fprintf(stderr, "llama_print_timings:        load time = %10.2f ms\n", ms(timings->load));
