@@ -76,7 +76,8 @@ FOR_bash = $(DESTDIR)$(DATADIR)/bash-completion/completions/$(NAME)
 FOR_zsh  = $(DESTDIR)$(DATADIR)/zsh/site-functions/_$(NAME)
 FOR_fish = $(DESTDIR)$(DATADIR)/fish/vendor_completions.d/$(NAME).fish
 SHELLS   = bash zsh fish
-RUNNERS  = scripts/run_transformers.py scripts/dump_logits.py scripts/run_llama.c
+RUNNERS  = scripts/run_transformers.py scripts/dump_logits.py scripts/model_rows.py \
+           scripts/run_llama.c
 
 define newline
 

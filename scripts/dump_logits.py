@@ -8,17 +8,17 @@ recorded with each row is drawn from that row's plain softmax.
 import argparse
 import itertools
 import json
-import signal
 import struct
 import sys
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 import transformers
 
+sys.dont_write_bytecode = True  # `make uninstall` would leave __pycache__ behind
+import model_rows  # noqa: E402
+
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # by version and kind of model
 BATCH = 24
 LONGEST_PASSAGE = 32  # a batch's rows wait in memory, so that each passage's come out together
 MASKED_SHARE = 0.15  # what masked models are trained on
@@ -51,59 +51,83 @@ PROMPTS = [
     "Let n be an even number. Then n = 2k for some integer k, and so the square of n is",
 ]
 
-Rows = Iterator[tuple[torch.Tensor, int]]
+
+class Dump:
+    """Writes the header with the first row, which gives its size, and drops rows past the last."""
+
+    def __init__(self, out: BinaryIO, header: dict[str, Any]) -> None:
+        self.out, self.header = out, header
+        self.rows_left: int = header["rows"]
+
+    def write(self, logits: torch.Tensor, token: torch.Tensor) -> None:
+        if self.rows_left == self.header["rows"]:
+            line = f"LOGITS/1 {json.dumps({'vocab_size': len(logits)} | self.header)}"
+            self.out.write(f"{line}{' ' * (-(len(line) + 1) % 64)}\n".encode())
+        if self.rows_left > 0:
+            stored = logits.to(DTYPES[self.header["dtype"]])
+            self.out.write(stored.view(torch.uint8).numpy().tobytes())
+            self.out.write(struct.pack("<i", int(token)))
+            self.rows_left -= 1
 
 
 def draw(logits: torch.Tensor) -> torch.Tensor:
     return torch.multinomial(logits.softmax(-1), 1)
 
 
-def continue_batch(model: Any, batch: Any, steps: int) -> Rows:
-    ids, mask = batch.input_ids, batch.attention_mask
-    inputs: dict[str, Any] = {"use_cache": True, "logits_to_keep": 1}
+def continue_batch(
+    model: Any, generate: model_rows.Generate, batch: Any, steps: int, dump: Dump
+) -> None:
+    room = model_rows.context_size(model) - batch.input_ids.shape[1] + 1
+    if steps > room:
+        raise ValueError(f"the model's context has room for {max(room, 0)} rows")
     history = []
-    for _ in range(steps):
-        positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        output = model(ids, attention_mask=mask, position_ids=positions, **inputs)
-        inputs |= {name: output[name] for name in output if name in CACHE_NAMES}
-        logits = output.logits[:, -1]
-        ids = draw(logits)
-        mask = torch.cat([mask, torch.ones_like(ids)], dim=1)
-        if len(ids) == 1:
-            yield logits[0], int(ids)
+
+    def choose(rows: torch.Tensor) -> torch.Tensor | None:
+        nonlocal steps
+        tokens = draw(rows)
+        if len(rows) == 1:
+            dump.write(rows[0], tokens)
         else:
-            history.append((logits, ids))
-    for passage, (logits, ids) in itertools.product(range(len(mask)), history):
-        yield logits[passage], int(ids[passage])
+            history.append((rows, tokens))
+        steps -= 1
+        return tokens if steps else None
+
+    generate(model, batch.input_ids, batch.attention_mask, choose)
+    for passage, (rows, tokens) in itertools.product(range(len(batch.input_ids)), history):
+        dump.write(rows[passage], tokens[passage])
 
 
-def causal_rows(model: Any, tokenizer: Any, prompts: list[str], count: int) -> Rows:
+def write_causal(model: Any, tokenizer: Any, prompts: list[str], dump: Dump) -> None:
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    count = dump.rows_left
     steps = count if len(prompts) == 1 else min(LONGEST_PASSAGE, -(-count // len(prompts)))
-    upcoming = itertools.cycle(prompts)
-    for left in range(-(-count // steps), 0, -BATCH):
-        texts = list(itertools.islice(upcoming, min(BATCH, left)))
-        batch = tokenizer(texts, padding=True, padding_side="left", return_tensors="pt")
-        context = getattr(model.config, "max_position_embeddings", sys.maxsize)
-        room = context - batch.input_ids.shape[1] + 1
-        if steps > room:
-            sys.exit(f"dump_logits.py: the model's context has room for {max(room, 0)} rows")
-        yield from continue_batch(model, batch, steps)
+    # A batch needs padding, which some models take for text, and shares one LongRoPE scale.
+    longest = max(len(ids) for ids in tokenizer(prompts).input_ids) + steps - 1
+    batched = (
+        len(prompts) > 1
+        and longest <= model_rows.cache_limit(model)
+        and model_rows.cache_is_right(model, padding=3)
+    )
+    generate = model_rows.generate_cached if batched else model_rows.pick_generate(model)
+    upcoming = itertools.islice(itertools.cycle(prompts), -(-count // steps))
+    while texts := list(itertools.islice(upcoming, BATCH if batched else 1)):
+        batch = tokenizer(texts, padding=batched, padding_side="left", return_tensors="pt")
+        continue_batch(model, generate, batch, steps, dump)
 
 
-def masked_rows(model: Any, tokenizer: Any, prompts: list[str]) -> Rows:
+def write_masked(model: Any, tokenizer: Any, prompts: list[str], dump: Dump) -> None:
     batch = tokenizer(prompts, padding=True, truncation=True, return_tensors="pt")
     ordinary = ~torch.isin(batch.input_ids, torch.tensor(tokenizer.all_special_ids))
     if not ordinary.any():
-        sys.exit("dump_logits.py: the prompt has no token to mask")
+        raise ValueError("the prompt has no token to mask")
     hidden = torch.zeros_like(ordinary)
     # The last projection is most of the work, so it gets only the masked positions.
     model.get_output_embeddings().register_forward_pre_hook(lambda _, states: states[0][hidden])
-    while True:
+    while dump.rows_left:
         hidden.copy_(ordinary & (torch.rand(ordinary.shape) < MASKED_SHARE))
         ids = batch.input_ids.masked_fill(hidden, tokenizer.mask_token_id)
         for logits in model(ids, attention_mask=batch.attention_mask).logits:
-            yield logits, int(draw(logits))
+            dump.write(logits, draw(logits))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -123,27 +147,14 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-@torch.inference_mode()
-def main() -> None:
-    arguments = parse_arguments()
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    config = transformers.AutoConfig.from_pretrained(arguments.model)
-    masked = any(name.endswith("ForMaskedLM") for name in config.architectures or [])
-    loader = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
-    model = loader.from_pretrained(arguments.model, dtype=torch.float32)
+def run(arguments: argparse.Namespace, out: BinaryIO) -> None:
+    model = model_rows.load_model(arguments.model, "float32")
+    if model.config.is_encoder_decoder:
+        raise ValueError(f"{arguments.model} has an encoder: use run_transformers.py for its rows")
+    masked = model_rows.is_masked_model(model.config)
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
     prompts = arguments.prompt or PROMPTS
-
-    torch.manual_seed(arguments.seed)
-    if masked:
-        rows = masked_rows(model, tokenizer, prompts)
-    else:
-        rows = causal_rows(model, tokenizer, prompts, arguments.rows)
-    first = next(rows)
     header = {
-        "vocab_size": len(first[0]),
         "dtype": arguments.dtype,
         "rows": arguments.rows,
         "tokens": True,
@@ -151,14 +162,9 @@ def main() -> None:
     }
     if len(prompts) == 1 and not masked:
         header["prompt"] = tokenizer(prompts[0]).input_ids
-
-    out = sys.stdout.buffer
-    line = f"LOGITS/1 {json.dumps(header)}"
-    out.write(f"{line}{' ' * (-(len(line) + 1) % 64)}\n".encode())
-    for logits, token in itertools.islice(itertools.chain([first], rows), arguments.rows):
-        out.write(logits.to(DTYPES[arguments.dtype]).view(torch.uint8).numpy().tobytes())
-        out.write(struct.pack("<i", token))
+    torch.manual_seed(arguments.seed)
+    (write_masked if masked else write_causal)(model, tokenizer, prompts, Dump(out, header))
 
 
 if __name__ == "__main__":
-    main()
+    model_rows.run_script(lambda: run(parse_arguments(), sys.stdout.buffer))

@@ -13,6 +13,7 @@ static const char usage[] =
     "usage: run_llama -m MODEL.gguf [OPTION]...   (through sample --exec)\n"
     "  -p, --prompt TEXT      the text to continue\n"
     "  -f, --file FILE        a file that holds the prompt\n"
+    "      --prompt-ids IDS   the prompt as ids, such as 1,2,3\n"
     "      --no-escape        leave \\n, \\t and the like in the prompt as they are\n"
     "      --chat             send the prompt as a user's message\n"
     "  -c, --ctx-size N       tokens of context (default: the model's)\n"
@@ -24,7 +25,7 @@ static const char usage[] =
 struct options {
     const char *model;
     char *prompt;
-    bool escape, chat, verbose;
+    bool prompt_is_ids, escape, chat, verbose;
     struct llama_model_params model_params;
     struct llama_context_params context_params;
 };
@@ -95,6 +96,7 @@ static struct options parse_options(int argc, char **argv) {
         {"model", required_argument, NULL, 'm'},
         {"prompt", required_argument, NULL, 'p'},
         {"file", required_argument, NULL, 'f'},
+        {"prompt-ids", required_argument, NULL, 'I'},
         {"no-escape", no_argument, NULL, 'E'},
         {"chat", no_argument, NULL, 'C'},
         {"ctx-size", required_argument, NULL, 'c'},
@@ -114,6 +116,8 @@ static struct options parse_options(int argc, char **argv) {
             break;
         case 'p':
         case 'f':
+        case 'I':
+            options.prompt_is_ids = option == 'I';
             free(options.prompt);
             options.prompt = option == 'f' ? read_prompt(optarg) : allocated(strdup(optarg));
             break;
@@ -148,6 +152,8 @@ static struct options parse_options(int argc, char **argv) {
         errx(EXIT_FAILURE, "unexpected '%s': a prompt needs -p, and quotes", argv[optind]);
     if (!options.model)
         errx(EXIT_FAILURE, "no model: give -m MODEL.gguf");
+    if (options.chat && options.prompt_is_ids)
+        errx(EXIT_FAILURE, "--chat needs text: --prompt-ids are used as they are");
     context->n_threads_batch = context->n_threads;
     return options;
 }
@@ -195,6 +201,17 @@ static struct prompt tokenize(const struct llama_vocab *vocab, const char *text)
         errx(EXIT_FAILURE, "this model needs a prompt: give -p");
     struct prompt prompt = {allocated(calloc((size_t)count, sizeof *prompt.ids)), count};
     llama_tokenize(vocab, text, length, prompt.ids, count, true, true);
+    return prompt;
+}
+
+static struct prompt parse_ids(const struct llama_vocab *vocab, char *text) {
+    static const char separators[] = ", \t\r\n[]";
+    struct prompt prompt = {allocated(calloc(strlen(text) + 1, sizeof *prompt.ids)), 0};
+    for (char *word = strtok(text, separators); word; word = strtok(NULL, separators))
+        prompt.ids[prompt.count++] =
+            parse_number(word, 0, llama_vocab_n_tokens(vocab) - 1, "an id");
+    if (prompt.count == 0)
+        errx(EXIT_FAILURE, "--prompt-ids needs a list of ids, such as 1,2,3");
     return prompt;
 }
 
@@ -291,7 +308,8 @@ int main(int argc, char **argv) {
         unescape(options.prompt);
     char *chat = options.chat ? as_chat(model, options.prompt) : NULL;
     const struct llama_vocab *vocab = llama_model_get_vocab(model);
-    struct prompt prompt = tokenize(vocab, chat ? chat : options.prompt);
+    struct prompt prompt = options.prompt_is_ids ? parse_ids(vocab, options.prompt)
+                                                 : tokenize(vocab, chat ? chat : options.prompt);
     if ((uint32_t)prompt.count >= llama_n_ctx(context))
         errx(EXIT_FAILURE, "the prompt has %d tokens, but the context holds %u; see --ctx-size",
              prompt.count, llama_n_ctx(context));

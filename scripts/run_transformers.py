@@ -8,18 +8,22 @@ or the model's context is full. See sample-runners(7).
 import argparse
 import json
 import os
-import signal
 import sys
-from collections.abc import Generator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
 import transformers
 
-CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # by version and kind of model
+sys.dont_write_bytecode = True  # `make uninstall` would leave __pycache__ behind
+import model_rows  # noqa: E402
 
-Rows = Generator[torch.Tensor, int, None]
+
+def parse_ids(text: str) -> list[int]:
+    words = text.strip().removeprefix("[").removesuffix("]").replace(",", " ").split()
+    if not words or not all(word.isdecimal() for word in words):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of ids, such as 1,2,3")
+    return [int(word) for word in words]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,6 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     prompt = parser.add_mutually_exclusive_group()
     prompt.add_argument("-p", "--prompt", default="", help="the text to continue")
     prompt.add_argument("-f", "--file", type=Path, help="a file that holds the prompt")
+    prompt.add_argument("--prompt-ids", type=parse_ids, help="the prompt as ids, such as 1,2,3")
     parser.add_argument("--chat", action="store_true", help="send the prompt as a user's message")
     parser.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
     parser.add_argument(
@@ -36,9 +41,12 @@ def parse_arguments() -> argparse.Namespace:
         default="auto",
         help="of the weights (default: the model's own); rows are always f32",
     )
-    if sys.stdout.isatty() and not {"-h", "--help"} & set(sys.argv):
+    arguments = parser.parse_args()
+    if arguments.chat and arguments.prompt_ids:
+        parser.error("--chat needs text: --prompt-ids are used as they are")
+    if sys.stdout.isatty():
         parser.error("the output is binary: run this through sample --exec")
-    return parser.parse_args()
+    return arguments
 
 
 def take_stdout() -> BinaryIO:
@@ -46,14 +54,6 @@ def take_stdout() -> BinaryIO:
     rows = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     return rows
-
-
-def load_model(arguments: argparse.Namespace) -> Any:
-    if transformers.AutoConfig.from_pretrained(arguments.model).is_encoder_decoder:
-        loader: Any = transformers.AutoModelForSeq2SeqLM
-    else:
-        loader = transformers.AutoModelForCausalLM
-    return loader.from_pretrained(arguments.model, dtype=arguments.dtype).to(arguments.device)
 
 
 def encode_prompt(arguments: argparse.Namespace) -> list[int]:
@@ -70,80 +70,68 @@ def encode_prompt(arguments: argparse.Namespace) -> list[int]:
     return list(encoded["input_ids"] or [tokenizer.bos_token_id])
 
 
-def model_rows(model: Any, start: list[int], source: list[int]) -> Rows:
-    """Yields the row after `start`, then the row after each id that is sent to it."""
-    context = getattr(model.config.get_text_config(), "max_position_embeddings", sys.maxsize)
-    longest = max(len(start), len(source))
-    if longest > context:
-        raise ValueError(f"the prompt has {longest} tokens, but the context holds {context}")
-    inputs: dict[str, Any] = {"use_cache": True}
-    if model.config.is_encoder_decoder:
-        ids_key = "decoder_input_ids"
-        inputs["encoder_outputs"] = model.get_encoder()(torch.tensor([source], device=model.device))
-    else:
-        ids_key = "input_ids"
-        inputs["logits_to_keep"] = 1
-    ids = start
-    for _ in range(context - len(start) + 1):
-        output = model(**inputs, **{ids_key: torch.tensor([ids], device=model.device)})
-        inputs |= {name: output[name] for name in output if name in CACHE_NAMES}
-        ids = [(yield output.logits[0, -1].float().cpu())]
+def checked_id(text: str, vocab_size: int) -> int:
+    if not text.isdecimal() or int(text) >= vocab_size:
+        raise ValueError(f"{text!r} is not an id from 0 to {vocab_size - 1}")
+    return int(text)
 
 
-def read_id(vocab_size: int) -> int | None:
-    line = sys.stdin.readline()
-    if not line:
-        return None
-    if not line.strip().isdecimal() or int(line) >= vocab_size:
-        raise ValueError(f"{line.strip()!r} is not an id from 0 to {vocab_size - 1}")
-    return int(line)
-
-
-@torch.inference_mode()
-def run(arguments: argparse.Namespace, out: BinaryIO) -> None:
-    prompt = encode_prompt(arguments)
-    model = load_model(arguments)
-    config = model.generation_config
-    start = [config.decoder_start_token_id] if model.config.is_encoder_decoder else prompt
-    vocab_size = model.config.get_text_config(decoder=True).vocab_size
-    stop = config.eos_token_id
+def write_header(model: Any, name: str, prompt: list[Any], out: BinaryIO) -> None:
+    stop = model.generation_config.eos_token_id
     header = {
-        "vocab_size": vocab_size,
-        "prompt": start,
+        "vocab_size": model_rows.vocab_size(model),
+        "prompt": prompt,
         "stop": [stop] if isinstance(stop, int) else stop or [],
-        "meta": {"model": arguments.model, "transformers": transformers.__version__},
+        "meta": {"model": name, "transformers": transformers.__version__},
     }
     out.write(f"LOGITS/1 {json.dumps(header)}\n".encode())
     out.flush()  # now, so that the prompt's time is not taken for loading
-    rows = model_rows(model, start, prompt)
-    row = next(rows)
-    while True:
+
+
+def run(arguments: argparse.Namespace, out: BinaryIO) -> None:
+    prompt = arguments.prompt_ids or encode_prompt(arguments)
+    model = model_rows.load_model(arguments.model, arguments.dtype).to(arguments.device)
+    if model_rows.is_masked_model(model.config):
+        raise ValueError(f"{arguments.model} is a masked model: use dump_logits.py for its rows")
+    has_encoder = model.config.is_encoder_decoder
+    for token in prompt:
+        checked_id(str(token), model.get_input_embeddings().weight.shape[0])
+    context = model_rows.context_size(model, "encoder" if has_encoder else "decoder")
+    if len(prompt) > context:
+        raise ValueError(f"the prompt has {len(prompt)} tokens, but the context holds {context}")
+    start = [model_rows.start_token(model)] if has_encoder else prompt
+    room = model_rows.context_size(model) - len(start)
+    vocab_size = model_rows.vocab_size(model)
+
+    def exchange(rows: torch.Tensor) -> torch.Tensor | None:
+        nonlocal room
+        row = rows[0]
         if len(row) != vocab_size:
             raise ValueError(f"the model gives {len(row)} logits, but its config says {vocab_size}")
         out.write(row.numpy().tobytes())
         out.flush()
-        token = read_id(vocab_size)
-        if token is None:
-            return
-        try:
-            row = rows.send(token)
-        except StopIteration:
-            print("run_transformers.py: the model's context is full", file=sys.stderr)
-            return
+        line = sys.stdin.readline()
+        if not line:
+            return None
+        token = checked_id(line.strip(), vocab_size)
+        if room == 0:
+            model_rows.warn("the model's context is full")
+            return None
+        room -= 1
+        return torch.tensor([[token]])
+
+    generate = model_rows.pick_generate(model)
+    write_header(model, arguments.model, start, out)
+    ids = torch.tensor([prompt])
+    generate(model, ids, torch.ones_like(ids), exchange)
 
 
 def main() -> None:
-    arguments = parse_arguments()
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    try:
-        run(arguments, take_stdout())
-    except (OSError, ValueError) as error:
-        sys.exit(f"run_transformers.py: {error}")
+    run(parse_arguments(), take_stdout())
     # Unloading torch takes seconds, which sample would wait for.
     sys.stderr.flush()
     os._exit(0)
 
 
 if __name__ == "__main__":
-    main()
+    model_rows.run_script(main)

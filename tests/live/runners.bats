@@ -53,6 +53,43 @@ like_completion() {
     contains "$(cat err)" "context is full"
 }
 
+@test "both scripts give the rows of a whole forward pass, on tiny models of many kinds" {
+    python "$BATS_TEST_DIRNAME/tiny_models.py"
+}
+
+@test "the installed scripts run, and leave nothing behind" {
+    make -s -C "$ROOT" BUILD="$BUILD" PREFIX="$PWD/usr" install
+    for script in run_transformers.py dump_logits.py; do
+        contains "$("usr/share/sample/scripts/$script" --help)" "usage: $script"
+    done
+    make -s -C "$ROOT" BUILD="$BUILD" PREFIX="$PWD/usr" uninstall
+    [ ! -e usr/share/sample ]
+}
+
+# prompt_of COMMAND...: the prompt in a runner's header.
+prompt_of() {
+    "$@" </dev/null | head -n 1 | cut -d ' ' -f 2- | jq -c .prompt
+}
+
+@test "the runners' chat prompts differ, and --prompt-ids makes them the same" {
+    llama=(run_llama -t 1 -m "$(real_gguf)")
+    ids=$(prompt_of run_transformers.py -m HuggingFaceTB/SmolLM2-135M-Instruct --chat -p Hello)
+    own=$(prompt_of "${llama[@]}" --chat -p Hello)
+    same "$(jq -n "($ids | length) - ($own | length)")" 21
+    same "$(prompt_of "${llama[@]}" --prompt-ids "$ids")" "$ids"
+}
+
+@test "run_llama gives the same rows for a text and for its ids, and refuses bad ids" {
+    llama=(run_llama -t 1 -m "$TINY")
+    echo 5 | "${llama[@]}" -p 'the cat' >text
+    echo 5 | "${llama[@]}" --prompt-ids "$(prompt_of cat text | jq -r 'join(" ")')" >ids
+    same "$(sample -q ids | wc -l)" 2
+    cmp text ids
+    refuses "'60000' is not an id" --exec "${llama[*]} --prompt-ids 1,60000"
+    refuses "needs a list of ids" --exec "${llama[*]} --prompt-ids ,"
+    refuses "needs text" --exec "${llama[*]} --chat --prompt-ids 1"
+}
+
 @test "run_llama equals llama-completion on SmolLM2" {
     like_completion "$(real_gguf)" 32 'Ingredients:\n- two eggs\n-'
 }

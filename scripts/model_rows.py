@@ -1,0 +1,194 @@
+"""Rows of logits from a transformers model, for run_transformers.py and dump_logits.py.
+
+generate() prepares every step's inputs, since each kind of model has its own cache and positions.
+It gets a few models wrong, so a short trial first compares it with whole forward passes.
+"""
+
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+UNLIMITED = sys.maxsize
+
+# Takes one row for each sequence, and returns a column of their next tokens, or None to stop.
+Choose = Callable[[torch.Tensor], torch.Tensor | None]
+# Takes a model, the prompts' ids and their attention mask.
+Generate = Callable[[Any, torch.Tensor, torch.Tensor, Choose], None]
+
+
+def is_masked_model(config: Any) -> bool:
+    """Whether the model fills in hidden tokens, as BERT does, and so cannot continue a text."""
+    if any(name.endswith("ForMaskedLM") for name in config.architectures or []):
+        return True
+    decodes = config.is_encoder_decoder or getattr(config, "is_decoder", True)
+    return not decodes and type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+
+
+def load_model(name: str, dtype: str) -> Any:
+    """Raises ValueError for a model that cannot give logits of its own from text."""
+    config = transformers.AutoConfig.from_pretrained(name)
+    if is_masked_model(config):
+        loader: Any = transformers.AutoModelForMaskedLM
+    elif config.is_encoder_decoder:
+        loader = transformers.AutoModelForSeq2SeqLM
+    else:
+        loader = transformers.AutoModelForCausalLM
+    try:
+        model, report = loader.from_pretrained(name, dtype=dtype, output_loading_info=True)
+    except ValueError as error:  # its later lines list every kind of model
+        raise ValueError(f"cannot load {name}: {str(error).splitlines()[0]}") from error
+    if missing := report["missing_keys"]:
+        raise ValueError(f"{name} has no weights for {min(missing)}, so its rows would be random")
+    return model
+
+
+def vocab_size(model: Any) -> int:
+    return int(model.config.get_text_config(decoder=True).vocab_size)
+
+
+def start_token(model: Any) -> int | None:
+    """The token that the decoder of an encoder-decoder model starts from."""
+    config = model.generation_config
+    start: int | None = config.decoder_start_token_id
+    return config.bos_token_id if start is None else start
+
+
+def rope_settings(config: Any, rope_type: str) -> list[dict[str, Any]]:
+    """Those of this type. A model has one set of RoPE settings, or one for each kind of layer."""
+    settings = getattr(config, "rope_parameters", None) or {}
+    return [
+        found
+        for found in (settings, *settings.values())
+        if isinstance(found, dict) and found.get("rope_type") == rope_type
+    ]
+
+
+def context_size(model: Any, side: str = "decoder") -> int:
+    """How many tokens the model's decoder or encoder can take."""
+    config = model.config.get_text_config(**{side: True})
+    names = (f"max_{side}_position_embeddings", "max_position_embeddings", "max_seq_len")
+    size = next((getattr(config, name) for name in names if hasattr(config, name)), None)
+    # XLNet says -1. RWKV gives the length that it was trained on, but has no positions.
+    if size is None or size < 0 or config.model_type == "rwkv":
+        return UNLIMITED
+    for yarn in rope_settings(config, "yarn"):
+        size = max(size, (yarn.get("factor") or 1) * yarn["original_max_position_embeddings"])
+    for name, module in model.named_modules():  # RoBERTa's positions start after its padding id
+        if name.endswith(".position_embeddings") and getattr(module, "padding_idx", None):
+            size = min(size, module.num_embeddings - module.padding_idx - 1)
+    return int(size)
+
+
+def cache_limit(model: Any) -> int:
+    """LongRoPE encodes all positions anew past this length, so an earlier cache is wrong."""
+    found = rope_settings(model.config.get_text_config(decoder=True), "longrope")
+    if not found or model.config.is_encoder_decoder:
+        return UNLIMITED
+    return int(found[0]["original_max_position_embeddings"])
+
+
+class Stop(Exception):
+    """Ends generate() from inside a logits processor."""
+
+
+def generate_cached(model: Any, ids: torch.Tensor, mask: torch.Tensor, choose: Choose) -> None:
+    """Gives `choose` the raw f32 rows of each step, on the CPU, until it returns None."""
+    limit = cache_limit(model)
+    restart = None
+
+    def force_tokens(so_far: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        nonlocal restart
+        tokens = choose(rows.cpu())
+        if tokens is None:
+            raise Stop
+        tokens = tokens.to(rows.device)
+        if so_far.shape[1] == limit:
+            restart = torch.cat([so_far, tokens], dim=1)
+            raise Stop
+        return torch.zeros_like(rows).scatter_(1, tokens, 1)
+
+    # The model's own settings would change the rows, or end the run at a stop id.
+    own = model.generation_config
+    model.generation_config = transformers.GenerationConfig(  # type: ignore[no-untyped-call]
+        decoder_start_token_id=start_token(model), max_length=2**31, use_cache=True
+    )
+    try:
+        ids, mask = ids.to(model.device), mask.to(model.device)
+        model.generate(ids, attention_mask=mask, logits_processor=[force_tokens])
+    except Stop:
+        pass
+    finally:
+        model.generation_config = own
+    if restart is not None:
+        mask = torch.nn.functional.pad(mask, (0, restart.shape[1] - mask.shape[1]), value=1)
+        generate_cached(model, restart, mask, choose)
+
+
+def generate_uncached(model: Any, ids: torch.Tensor, _: torch.Tensor, choose: Choose) -> None:
+    """The same for one sequence with no padding, by a whole forward pass at each step."""
+    source = ids = ids.to(model.device)
+    if model.config.is_encoder_decoder:
+        ids = source.new_tensor([[start_token(model)]])
+    while True:
+        if model.config.is_encoder_decoder:
+            inputs = {"input_ids": source, "decoder_input_ids": ids, "use_cache": False}
+        else:  # XLNet and XLM add a placeholder for the token to come
+            inputs = model.prepare_inputs_for_generation(ids, use_cache=False)
+        tokens = choose(model(**inputs).logits[:, -1].float().cpu())
+        if tokens is None:
+            return
+        ids = torch.cat([ids, tokens.to(ids.device)], dim=1)
+
+
+def trial_rows(generate: Generate, model: Any, padding: int) -> torch.Tensor:
+    """The three rows that follow a made-up prompt of three tokens, less their means."""
+    ids = torch.arange(3, 8).view(1, -1) * vocab_size(model) // 9
+    rows = []
+
+    def record(step: torch.Tensor) -> torch.Tensor | None:
+        rows.append(step.nan_to_num(neginf=0))
+        return ids[:, 2 + len(rows), None] if len(rows) < 3 else None
+
+    prompt = (ids[:, :3], torch.ones_like(ids[:, :3]))
+    padded, mask = (torch.nn.functional.pad(part, (padding, 0)) for part in prompt)
+    generate(model, padded, mask, record)
+    return torch.cat([row - row.mean() for row in rows])
+
+
+def cache_is_right(model: Any, padding: int = 0) -> bool:
+    """Whether generate_cached, with this much left padding, agrees with whole forward passes."""
+    expected = trial_rows(generate_uncached, model, 0)
+    try:
+        error = (trial_rows(generate_cached, model, padding) - expected).norm()
+    except Exception:  # a cache that does not suit the model can fail in any way
+        return False
+    return bool(error <= max(1e-3, 25 * torch.finfo(model.dtype).eps) * expected.norm())
+
+
+def pick_generate(model: Any) -> Generate:
+    if cache_is_right(model):
+        return generate_cached
+    warn("transformers' cache gives wrong rows for this model, so it runs without one, slowly")
+    return generate_uncached
+
+
+def warn(message: str) -> None:
+    print(f"{Path(sys.argv[0]).name}: {message}", file=sys.stderr)
+
+
+def run_script(main: Callable[[], None]) -> None:
+    """Runs `main` without gradients or transformers' log, and reports a failure as a message."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    try:
+        with torch.inference_mode():
+            main()
+    except (OSError, ValueError, IndexError, RuntimeError) as error:
+        warn(str(error))
+        sys.exit(1)
