@@ -6,7 +6,7 @@
 #define KERNEL kernel_avx512
 #define KERNEL_NAME "avx512"
 #define LANES 16
-#define WIDE 8
+#define DOUBLE_LANES 8
 
 typedef __m512 floats;
 typedef __m512d doubles;
@@ -20,41 +20,41 @@ static inline floats load(const void *values, enum dtype dtype) {
     return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
 }
 
-static inline floats splat(float x) {
+static inline floats splat_floats(float x) {
     return _mm512_set1_ps(x);
 }
-static inline floats larger(floats a, floats b) {
+static inline floats max_floats(floats a, floats b) {
     return _mm512_max_ps(a, b);
 }
 
 static inline floats upper_halves(floats a) {
-    return _mm512_and_ps(a, splat(float_from_bits(0xFFFF0000)));
+    return _mm512_and_ps(a, splat_floats(float_from_bits(0xFFFF0000)));
 }
 
-static inline floats fused_floats(floats a, floats b, floats c) {
+static inline floats fma_floats(floats a, floats b, floats c) {
     return _mm512_fmadd_ps(a, b, c);
 }
 
-static inline floats shift_in_floats(floats a, floats b, int places) {
+static inline floats add_shifted_bits(floats a, floats b, int places) {
     return _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(a),
                                                 _mm512_slli_epi32(_mm512_castps_si512(b), places)));
 }
 
 /* Two levels within each 128-bit quarter, then two across them. */
-static inline floats fold(floats a, floats b, int level) {
+static inline floats pairwise_max(floats a, floats b, int level) {
     if (level < 2)
-        return larger(_mm512_shuffle_ps(a, b, 0x88), _mm512_shuffle_ps(a, b, 0xDD));
-    return larger(_mm512_shuffle_f32x4(a, b, 0x88), _mm512_shuffle_f32x4(a, b, 0xDD));
+        return max_floats(_mm512_shuffle_ps(a, b, 0x88), _mm512_shuffle_ps(a, b, 0xDD));
+    return max_floats(_mm512_shuffle_f32x4(a, b, 0x88), _mm512_shuffle_f32x4(a, b, 0xDD));
 }
 
 static inline unsigned at_least(floats a, floats b) {
     return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
 }
-static inline floats or_nothing(floats a, unsigned bits) {
-    return _mm512_mask_mov_ps(splat(-INFINITY), (__mmask16)bits, a);
+static inline floats or_minus_inf(floats a, unsigned bits) {
+    return _mm512_mask_mov_ps(splat_floats(-INFINITY), (__mmask16)bits, a);
 }
-static inline floats from_low(floats a, floats low) {
-    return or_nothing(a, at_least(a, low));
+static inline floats drop_below(floats a, floats low) {
+    return or_minus_inf(a, at_least(a, low));
 }
 static inline void compress(const float *block, int32_t first, uint64_t bits, int32_t *tokens,
                             float *logits) {
@@ -74,21 +74,21 @@ static inline void compress(const float *block, int32_t first, uint64_t bits, in
 static inline doubles widen(const float *values) {
     return _mm512_cvtps_pd(_mm256_loadu_ps(values));
 }
-static inline doubles splat_wide(double x) {
+static inline doubles splat_doubles(double x) {
     return _mm512_set1_pd(x);
 }
-static inline doubles larger_wide(doubles a, doubles b) {
+static inline doubles max_doubles(doubles a, doubles b) {
     return _mm512_max_pd(a, b);
 }
-static inline doubles fused(doubles a, doubles b, doubles c) {
+static inline doubles fma_doubles(doubles a, doubles b, doubles c) {
     return _mm512_fmadd_pd(a, b, c);
 }
 static inline doubles or_zero(doubles a, unsigned bits) {
     return _mm512_maskz_mov_pd((__mmask8)bits, a);
 }
 
-/* Two registers hold 2^(i/16) for each i, which leaves the polynomial a sixteenth of the way. */
-static inline doubles two_to(doubles y) {
+/* A table in two registers gives 2^(i/16), so the polynomial needs only a range of 1/16. */
+static inline doubles exp2_doubles(doubles y) {
     static const double steps[16] = {
         0x1.0000000000000p+0, 0x1.0b5586cf9890fp+0, 0x1.172b83c7d517bp+0, 0x1.2387a6e756238p+0,
         0x1.306fe0a31b715p+0, 0x1.3dea64c123422p+0, 0x1.4bfdad5362a27p+0, 0x1.5ab07dd485429p+0,
@@ -99,13 +99,13 @@ static inline doubles two_to(doubles y) {
                                    0x1.c6b08d6faa1bep-5,  0x1.ebfbdff6988c8p-3,
                                    0x1.62e42fefa39efp-1,  1};
     /* Adding this leaves the nearest number of sixteenths in the low bits. */
-    const doubles shifter = splat_wide(0x1.8p48);
-    doubles shifted = y + shifter;
-    doubles nearest = shifted - shifter;
+    const doubles rounder = splat_doubles(0x1.8p48);
+    doubles shifted = y + rounder;
+    doubles nearest = shifted - rounder;
     doubles r = y - nearest;
-    doubles power = splat_wide(terms[0]);
+    doubles power = splat_doubles(terms[0]);
     _Pragma("GCC unroll 16") for (size_t i = 1; i < sizeof terms / sizeof *terms; i++) {
-        power = fused(power, r, splat_wide(terms[i]));
+        power = fma_doubles(power, r, splat_doubles(terms[i]));
     }
     doubles step = _mm512_permutex2var_pd(_mm512_loadu_pd(steps), _mm512_castpd_si512(shifted),
                                           _mm512_loadu_pd(steps + 8));

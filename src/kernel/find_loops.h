@@ -20,10 +20,10 @@ static uint32_t find(const float *values, const uint32_t *list, uint32_t count, 
             for (uint32_t i = 0; i < BLOCK; i++)
                 next[i] = first + i;
         } else {
-            UNROLL for (int i = 0; i < AHEAD; i++) {
+            UNROLL for (int i = 0; i < BRANCHLESS_BITS; i++) {
                 next[i] = first + next_lane(&bits);
             }
-            for (int i = AHEAD; i < found; i++)
+            for (int i = BRANCHLESS_BITS; i < found; i++)
                 next[i] = first + next_lane(&bits);
         }
         next += found;
@@ -32,12 +32,12 @@ static uint32_t find(const float *values, const uint32_t *list, uint32_t count, 
 }
 
 INLINE floats live_maxima(const struct blocks *blocks, uint32_t block) {
-    _Alignas(64) float room[BLOCK];
-    const float *logits = block_logits(blocks, block, room);
+    _Alignas(64) float buffer[BLOCK];
+    const float *logits = block_logits(blocks, block, buffer);
     uint64_t live = block_live(blocks, block);
-    floats best = splat(-INFINITY);
+    floats best = splat_floats(-INFINITY);
     UNROLL for (int i = 0; i < BLOCK; i += LANES) {
-        best = larger(best, or_nothing(load_at(logits, DTYPE_F32, i), (unsigned)(live >> i)));
+        best = max_floats(best, or_minus_inf(load_at(logits, DTYPE_F32, i), (unsigned)(live >> i)));
     }
     return best;
 }
@@ -58,28 +58,28 @@ static void rescan(const struct blocks *shared, const uint32_t *list, uint32_t c
 }
 
 static uint64_t members(const struct blocks *blocks, uint32_t block, struct span span) {
-    struct walk walk;
-    walk_start(&walk, blocks, span);
-    return walk_to(&walk, block);
+    struct cursor cursor;
+    cursor_init(&cursor, blocks, span);
+    return cursor_seek(&cursor, block);
 }
 
 static uint32_t count(const struct selection *selection) {
-    struct walk walk;
-    walk_start(&walk, selection->blocks, selection->span);
+    struct cursor cursor;
+    cursor_init(&cursor, selection->blocks, selection->span);
     uint32_t total = 0;
     for (uint32_t n = 0; n < selection->count; n++)
-        total += __builtin_popcountll(walk_to(&walk, selection->list[n]));
+        total += __builtin_popcountll(cursor_seek(&cursor, selection->list[n]));
     return total;
 }
 
 static uint32_t gather(const struct selection *selection, int32_t *tokens, float *logits) {
-    struct walk walk;
-    walk_start(&walk, selection->blocks, selection->span);
+    struct cursor cursor;
+    cursor_init(&cursor, selection->blocks, selection->span);
     uint32_t total = 0;
     for (uint32_t n = 0; n < selection->count; n++) {
         uint32_t block = selection->list[n];
-        uint64_t bits = walk_to(&walk, block);
-        compress(walk.logits, (int32_t)(block * BLOCK), bits, tokens + total, logits + total);
+        uint64_t bits = cursor_seek(&cursor, block);
+        compress(cursor.logits, (int32_t)(block * BLOCK), bits, tokens + total, logits + total);
         total += __builtin_popcountll(bits);
     }
     return total;

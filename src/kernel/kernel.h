@@ -1,4 +1,4 @@
-/* The few loops over a row, one set for each instruction set. */
+/* The vectorized loops over a row of logits: one table of them for each instruction set. */
 #ifndef KERNEL_KERNEL_H
 #define KERNEL_KERNEL_H
 
@@ -11,30 +11,30 @@
 #define STRIPES (2 * BLOCK)
 
 /* Bounds the relative error of every kernel's sums of weights, with room to spare:
- * - a weight's exponent is rounded three times, which costs 4e-16 a nat, and the mean depth of
- *   the weight in a row is at most ln 2^24 < 17 nats: 7e-15;
+ * - a weight's exponent is rounded three times, which costs 4e-16 a nat, and the weighted mean
+ *   of (top - logit) / temperature is at most ln 2^24 < 17 nats: 7e-15;
  * - the polynomials are good to 1e-14;
- * - no more than 64 terms are added in a chain before a compensated sum takes over: 8e-15. */
+ * - no more than 64 terms are added plainly before a compensated sum takes over: 8e-15. */
 #define KERNEL_ERROR 4e-14
 
 /* Weights below this are raised to it, which keeps every product clear of subnormals. */
 #define KERNEL_LEAST_WEIGHT 0x1p-800
 
-/* The same for `estimate`, which works in float: 1.8e-7 a nat down to ROUGH_DEPTH, 4e-6 for the
- * polynomial and as much for a chain of 64 terms. Every other token of a listed block counts as
- * that far down. */
+/* The relative error of `estimate`, which works in float: 1.8e-7 for each nat below the top, 4e-6
+ * for the polynomial, and 4e-6 for adding 64 terms. A token more than ROUGH_DEPTH nats below the
+ * top counts as just that far below, and so does a token of a listed block that is not selected. */
 #define ROUGH_ERROR 2e-5
 #define ROUGH_DEPTH 60
 
-/* And for `skim`, which takes the exponential as straight lines. */
+/* The relative error of `skim`, whose exponential is piecewise linear. */
 #define SKIM_ERROR 0.011
 
 enum block_flag {
     BLOCK_MASKED = 1, /* only the tokens in `live` count */
-    BLOCK_COPIED = 2, /* its logits are in `copy`: it is patched, or the ragged last one */
+    BLOCK_COPIED = 2, /* its logits are in `copy`: it was changed, or is a short last block */
 };
 
-/* A row that is never written to, with changes laid over it block by block. */
+/* A read-only row, with copy-on-write changes and a mask for each block. */
 struct blocks {
     const void *row;
     enum dtype dtype;
@@ -49,7 +49,7 @@ struct span {
     rank_t after, last;
 };
 
-/* Some blocks, by rising number, and which of their tokens are meant. */
+/* The tokens of a span that lie in the listed blocks. The list is in rising order. */
 struct selection {
     const struct blocks *blocks;
     const uint32_t *list;
@@ -68,8 +68,8 @@ struct mass {
     double square; /* the sum of weight * (logit - top)^2 */
 };
 
-/* Of the tokens that two selections share. A difference is the logarithm of a token's weight in the
- * first, less that in the second. */
+/* Sums over the tokens that two selections share. A token's difference is its log-weight in the
+ * first minus its log-weight in the second. */
 struct contrast {
     uint32_t count;
     double weights[2];
@@ -83,44 +83,48 @@ struct kernel {
     /* The greatest value of each of `count` whole blocks. False if there is a NaN. */
     bool (*scan)(const void *values, enum dtype dtype, uint32_t count, float *maxima);
 
-    /* Of `count` whole blocks of values, the greatest at each place modulo STRIPES. */
+    /* For each index modulo STRIPES, the greatest value in `count` whole blocks. */
     void (*stripes)(const float *values, uint32_t count, float *maxima);
 
-    /* Of `count` whole blocks of values, the first unless they are listed: how many are at least
-     * `low`, and the places of those that are also below `high`. Here and in `gather`, the arrays
-     * need room for all the values and a block more. */
+    /* Both read `count` whole blocks: the first ones, or those in `list` if it is not NULL. `tally`
+     * counts the values that are at least `low`. `find` writes the indexes of those that are also
+     * below `high`, and returns their number. Here and in `gather`, the output arrays need room for
+     * all the values and one more block. */
     uint32_t (*tally)(const float *values, uint32_t count, float low);
     uint32_t (*find)(const float *values, const uint32_t *list, uint32_t count, float low,
                      float high, uint32_t *places);
 
-    /* Takes the maxima of listed blocks again. */
+    /* Computes the maxima of the listed blocks again, after a change. */
     void (*rescan)(const struct blocks *blocks, const uint32_t *list, uint32_t count);
 
     /* A bit for each token of the block that is in the span. */
     uint64_t (*members)(const struct blocks *blocks, uint32_t block, struct span span);
 
+    /* Both return the number of selected tokens, and `gather` writes them in order of id. */
     uint32_t (*count)(const struct selection *selection);
     uint32_t (*gather)(const struct selection *selection, int32_t *tokens, float *logits);
 
-    /* `weigh` gives the weight alone, and `spread` takes every weight as 1. */
+    /* Sums within KERNEL_ERROR. `weigh` gives only the weight; `spread` takes every weight as 1. */
     double (*weigh)(const struct selection *selection, struct scale scale);
     struct mass (*moments)(const struct selection *selection, struct scale scale);
     struct mass (*spread)(const struct selection *selection, struct scale scale);
 
-    /* The weight, and if asked the moment, at a quarter of the cost; and the weight at half of
-     * that. The coldness must be from 1e-6 to 1e6. */
+    /* Approximate sums. `estimate` gives the weight, and the moment if asked, at a quarter of the
+     * cost of `weigh`. `skim` gives the weight at an eighth. 1 / temperature must be from 1e-6 to
+     * 1e6. */
     struct mass (*estimate)(const struct selection *selection, struct scale scale, bool moment);
     double (*skim)(const struct selection *selection, struct scale scale);
 
-    /* For `count` whole blocks of maxima: each one's log-weight, less the logarithm of its block's
-     * first arrival under `key`. A bound from above, but for its rounding to a float. */
+    /* Upper bounds for the Gumbel-max draw, apart from their rounding to float. For each maximum
+     * in `count` whole blocks of them: its log-weight plus a bound on its block's noise under
+     * `key`. */
     void (*prospects)(const float *maxima, uint32_t count, struct scale scale, uint64_t key,
                       float *prospects);
 
     /* Each logit's weight. Both arrays are padded to whole blocks. */
     void (*weights)(const float *logits, uint32_t count, struct scale scale, double *weights);
 
-    /* Each takes two selections from rows of one size, and goes by the first one's list. */
+    /* Each takes two selections from rows of one size, and reads the first one's blocks. */
     uint32_t (*count_shared)(const struct selection *pair);
     struct contrast (*contrast)(const struct selection *pair, const struct scale *scales);
 };

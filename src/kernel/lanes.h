@@ -1,14 +1,14 @@
-/* Going through the bits of a block's mask. */
+/* Loops over the set bits of a block's mask. */
 #ifndef KERNEL_LANES_H
 #define KERNEL_LANES_H
 
 #include <stdint.h>
 
-/* A loop over a mask's bits ends unpredictably, and most masks have few. So the first AHEAD turns
- * are made whatever the mask, and what they write past its end is overwritten later. */
-enum { AHEAD = 3 };
+/* The CPU cannot predict where a loop over set bits ends, and most masks have few of them. So this
+ * many iterations always run, and any extra entries that they write are overwritten later. */
+enum { BRANCHLESS_BITS = 3 };
 
-/* Takes the lowest bit off the mask, and gives its lane; the last lane once there is none. */
+/* Clears the lowest set bit and returns its index, or 63 if no bit is set. */
 static inline int next_lane(uint64_t *bits) {
     int lane = __builtin_ctzll(*bits | UINT64_C(1) << 63);
     *bits &= *bits - 1;
@@ -19,7 +19,7 @@ static inline int next_lane(uint64_t *bits) {
 static inline void compress_by_lanes(const float *block, int32_t first, uint64_t bits,
                                      int32_t *tokens, float *logits) {
     do {
-        _Pragma("GCC unroll 16") for (int i = 0; i < AHEAD; i++) {
+        _Pragma("GCC unroll 16") for (int i = 0; i < BRANCHLESS_BITS; i++) {
             int lane = next_lane(&bits);
             *tokens++ = first + lane;
             *logits++ = block[lane];

@@ -1,23 +1,24 @@
-/* The kernel, written once. The file of each instruction set includes this after it defines:
+/* The kernel's loops, written once for every instruction set. The file of each set first defines
+ * these, and then includes this file:
  *
- *   KERNEL, KERNEL_NAME       the table's symbol and its name
- *   floats, LANES             a vector of floats, and how many it holds
- *   doubles, WIDE             the same for doubles, with the operators + - *
- *   load(values, dtype)       LANES values as floats
- *   splat(x), larger(a, b), fused_floats(a, b, c)
- *   upper_halves(a)           with the low 16 bits of each lane cleared
- *   shift_in_floats(a, b, places)
- *                             a + (b << places), with their bits as integers
- *   fold(a, b, level)         one level of the tree that turns LANES vectors into their maxima
- *   at_least(a, b)            a bit for each lane
- *   or_nothing(a, bits)       -inf in the lanes whose bit is clear
- *   from_low(a, low)          -inf in the lanes that are below `low`
+ *   KERNEL, KERNEL_NAME        the table's symbol and its name
+ *   floats, LANES              a vector of floats, and how many it holds
+ *   doubles, DOUBLE_LANES      the same for doubles; both have the operators + - *
+ *   load(values, dtype)        LANES values, converted to floats
+ *   widen(values)              DOUBLE_LANES floats, converted to doubles
+ *   splat_floats(x), splat_doubles(x)           x in every lane
+ *   max_floats(a, b), max_doubles(a, b)
+ *   fma_floats(a, b, c), fma_doubles(a, b, c)   a * b + c, fused or not
+ *   upper_halves(a)            a with the low 16 bits of each lane cleared
+ *   add_shifted_bits(a, b, n)  a + (b << n), with their bits read as integers
+ *   pairwise_max(a, b, level)  one level of the tree that reduces LANES vectors to their maxima
+ *   at_least(a, b)             a bit for each lane in which a >= b
+ *   or_minus_inf(a, bits)      a, with -inf in the lanes whose bit is clear
+ *   or_zero(a, bits)           the same for doubles, with 0
+ *   drop_below(a, low)         a, with -inf in the lanes that are below `low`
  *   compress(block, first, bits, tokens, logits)
- *                             writes the ids and logits of a mask's bits, and may write past them
- *   widen(values)             WIDE floats as doubles
- *   splat_wide(x), larger_wide(a, b), fused(a, b, c)
- *   or_zero(a, bits)          0 in the lanes whose bit is clear
- *   two_to(y)                 2^y for y from -800 to 0, within a relative 1e-14
+ *                              writes the ids and logits of the set bits, and may write past them
+ *   exp2_doubles(y)            2^y for y from -800 to 0, within a relative 1e-14
  */
 #include "base/hash.h"
 #include "base/sum.h"
@@ -28,7 +29,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
-/* For exponentials in double: any further, and AVX2's registers spill. */
+/* For exponentials in double. With more unrolling, AVX2 runs out of registers. */
 #define UNROLL_SOME _Pragma("GCC unroll 8")
 
 INLINE const void *value_at(const void *values, enum dtype dtype, size_t index) {
@@ -42,7 +43,7 @@ INLINE floats load_at(const void *values, enum dtype dtype, size_t index) {
 /* Each part builds on those before it. */
 // clang-format off
 #include "kernel/scan_loops.h"
-#include "kernel/walk.h"
+#include "kernel/cursor.h"
 #include "kernel/find_loops.h"
 #include "kernel/weigh_loops.h"
 #include "kernel/estimate_loops.h"

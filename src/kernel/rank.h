@@ -1,4 +1,4 @@
-/* A place in the ranking as one integer: the smaller ranks first. */
+/* A token's rank as one integer: the higher logit has the smaller rank, and then the lower id. */
 #ifndef KERNEL_RANK_H
 #define KERNEL_RANK_H
 
@@ -14,8 +14,8 @@ typedef uint64_t rank_t;
 /* After every finite logit, and before -inf. */
 #define RANK_LAST UINT64_C(0xFF7FFFFFFFFFFFFF)
 
-/* Falls as the logit rises; -0 and 0 get the same. Neighbouring floats differ by 1, but for the
- * gap that -0 leaves. */
+/* A sort key that falls as the logit rises. Neighbouring floats differ by 1, except that -0 gets
+ * the key of 0, which leaves one key unused. */
 static inline uint32_t logit_order(float logit) {
     uint32_t bits = float_bits(logit + 0.0F);
     return bits >> 31 ? bits : bits ^ 0x7FFFFFFF;

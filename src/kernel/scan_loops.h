@@ -1,39 +1,40 @@
-/* The one pass over a row. A part of loops.h. */
+/* The block-maximum scan: the one pass over a whole row. A part of loops.h. */
 
 INLINE bool has_nan(floats vector) {
     return at_least(vector, vector) != (1U << LANES) - 1;
 }
 
 /* A sum of products is the cheapest way to notice NaN: one operation takes in two vectors. Several
- * sums hide its latency. Infinities and overflow can make a NaN too, so an alarm is checked. */
-enum { ALARMS = 4 };
+ * sums hide its latency. Infinities and overflow can also make a sum NaN, so the values themselves
+ * are then checked. */
+enum { NAN_SUMS = 4 };
 
-/* 2 * LANES values, in any order. Those of bf16 are the halves of one vector's lanes. */
+/* Loads 2 * LANES values, in any order. For bf16 one load is enough: each lane holds two. */
 INLINE void load_two(const void *values, enum dtype dtype, floats *a, floats *b) {
     if (dtype == DTYPE_BF16) {
         floats pairs = load(values, DTYPE_F32);
         *a = upper_halves(pairs);
-        *b = shift_in_floats(splat(0), pairs, 16);
+        *b = add_shifted_bits(splat_floats(0), pairs, 16);
     } else {
         *a = load(values, dtype);
         *b = load_at(values, dtype, LANES);
     }
 }
 
-INLINE floats lane_maxima(const void *block, enum dtype dtype, floats *alarms, int turn) {
-    floats best = splat(-INFINITY);
+INLINE floats lane_maxima(const void *block, enum dtype dtype, floats *nan_sums, int block_index) {
+    floats best = splat_floats(-INFINITY);
     UNROLL for (int i = 0; i < BLOCK; i += 2 * LANES) {
         floats a, b;
         load_two(value_at(block, dtype, i), dtype, &a, &b);
-        floats *alarm = &alarms[(turn * BLOCK + i) / (2 * LANES) % ALARMS];
-        *alarm = fused_floats(a, b, *alarm);
-        best = i == 0 ? larger(a, b) : larger(best, larger(a, b));
+        floats *nan_sum = &nan_sums[(block_index * BLOCK + i) / (2 * LANES) % NAN_SUMS];
+        *nan_sum = fma_floats(a, b, *nan_sum);
+        best = i == 0 ? max_floats(a, b) : max_floats(best, max_floats(a, b));
     }
     return best;
 }
 
-INLINE bool are_numbers(const void *values, enum dtype dtype, size_t count, const floats *alarms) {
-    if (__builtin_expect(!has_nan((alarms[0] + alarms[1]) + (alarms[2] + alarms[3])), 1))
+INLINE bool has_no_nan(const void *values, enum dtype dtype, size_t count, const floats *nan_sums) {
+    if (__builtin_expect(!has_nan((nan_sums[0] + nan_sums[1]) + (nan_sums[2] + nan_sums[3])), 1))
         return true;
     bool nan = false;
     for (size_t i = 0; i < count; i += LANES)
@@ -45,7 +46,7 @@ INLINE bool are_numbers(const void *values, enum dtype dtype, size_t count, cons
 INLINE void store_maxima(floats *vectors, float *maxima) {
     UNROLL for (int level = 0; level < __builtin_ctz(LANES); level++) {
         UNROLL for (int i = 0; i < LANES >> (level + 1); i++) {
-            vectors[i] = fold(vectors[2 * i], vectors[2 * i + 1], level);
+            vectors[i] = pairwise_max(vectors[2 * i], vectors[2 * i + 1], level);
         }
     }
     memcpy(maxima, vectors, sizeof *vectors);
@@ -53,7 +54,7 @@ INLINE void store_maxima(floats *vectors, float *maxima) {
 
 INLINE float greatest_lane(floats vector) {
     UNROLL for (int level = 0; level < __builtin_ctz(LANES); level++) {
-        vector = fold(vector, vector, level);
+        vector = pairwise_max(vector, vector, level);
     }
     float first;
     memcpy(&first, &vector, sizeof first);
@@ -61,24 +62,26 @@ INLINE float greatest_lane(floats vector) {
 }
 
 INLINE bool scan_as(const void *values, enum dtype dtype, size_t count, float *maxima) {
-    bool numbers = true;
+    bool no_nan = true;
     size_t block = 0;
     for (; block + LANES <= count; block += LANES) {
         const void *first = value_at(values, dtype, block * BLOCK);
-        floats vectors[LANES], alarms[ALARMS] = {splat(0), splat(0), splat(0), splat(0)};
+        floats vectors[LANES], nan_sums[NAN_SUMS] = {splat_floats(0), splat_floats(0),
+                                                     splat_floats(0), splat_floats(0)};
         UNROLL for (int i = 0; i < LANES; i++) {
-            vectors[i] = lane_maxima(value_at(first, dtype, i * BLOCK), dtype, alarms, i);
+            vectors[i] = lane_maxima(value_at(first, dtype, i * BLOCK), dtype, nan_sums, i);
         }
         store_maxima(vectors, maxima + block);
-        numbers &= are_numbers(first, dtype, LANES * BLOCK, alarms);
+        no_nan &= has_no_nan(first, dtype, LANES * BLOCK, nan_sums);
     }
     for (; block < count; block++) {
         const void *first = value_at(values, dtype, block * BLOCK);
-        floats alarms[ALARMS] = {splat(0), splat(0), splat(0), splat(0)};
-        maxima[block] = greatest_lane(lane_maxima(first, dtype, alarms, 0));
-        numbers &= are_numbers(first, dtype, BLOCK, alarms);
+        floats nan_sums[NAN_SUMS] = {splat_floats(0), splat_floats(0), splat_floats(0),
+                                     splat_floats(0)};
+        maxima[block] = greatest_lane(lane_maxima(first, dtype, nan_sums, 0));
+        no_nan &= has_no_nan(first, dtype, BLOCK, nan_sums);
     }
-    return numbers;
+    return no_nan;
 }
 
 static bool scan(const void *values, enum dtype dtype, uint32_t count, float *maxima) {
@@ -93,11 +96,12 @@ static void stripes(const float *values, uint32_t count, float *maxima) {
     for (uint32_t half = 0; half < STRIPES / BLOCK; half++) {
         floats best[BLOCK / LANES];
         UNROLL for (int i = 0; i < BLOCK / LANES; i++) {
-            best[i] = splat(-INFINITY);
+            best[i] = splat_floats(-INFINITY);
         }
         for (size_t block = half; block < count; block += STRIPES / BLOCK) {
             UNROLL for (int i = 0; i < BLOCK / LANES; i++) {
-                best[i] = larger(best[i], load_at(values, DTYPE_F32, block * BLOCK + i * LANES));
+                best[i] =
+                    max_floats(best[i], load_at(values, DTYPE_F32, block * BLOCK + i * LANES));
             }
         }
         memcpy(maxima + half * BLOCK, best, sizeof best);

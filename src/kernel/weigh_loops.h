@@ -2,116 +2,120 @@
 
 enum sums { WEIGHT, MOMENTS, SPREAD };
 
-struct balance {
-    doubles top, rate;
+struct accumulator {
+    doubles top, log2_scale;
     doubles weight, moment, square;
     struct sum weights, moments, squares;
-    int terms; /* in each lane of the three vectors */
+    int terms; /* added to each lane of the three vectors since they were flushed */
 };
 
-INLINE doubles weight_of(doubles depth, doubles rate) {
-    return two_to(larger_wide(depth * rate, splat_wide(-800)));
+INLINE doubles weight_of(doubles logit_minus_max, doubles log2_scale) {
+    return exp2_doubles(max_doubles(logit_minus_max * log2_scale, splat_doubles(-800)));
 }
 
 INLINE double lane_sum(doubles vector) {
-    double lanes[WIDE];
+    double lanes[DOUBLE_LANES];
     memcpy(lanes, &vector, sizeof lanes);
     double total = 0;
-    UNROLL for (int i = 0; i < WIDE; i++) {
+    UNROLL for (int i = 0; i < DOUBLE_LANES; i++) {
         total += lanes[i];
     }
     return total;
 }
 
-INLINE void empty_into(struct sum *sum, doubles *vector) {
+/* Moves a vector's lanes into a compensated sum. */
+INLINE void flush_lanes(struct sum *sum, doubles *vector) {
     sum_add(sum, lane_sum(*vector));
-    *vector = splat_wide(0);
+    *vector = splat_doubles(0);
 }
 
-INLINE void settle(struct balance *balance, enum sums sums) {
-    empty_into(&balance->weights, &balance->weight);
+INLINE void flush_sums(struct accumulator *accumulator, enum sums sums) {
+    flush_lanes(&accumulator->weights, &accumulator->weight);
     if (sums != WEIGHT) {
-        empty_into(&balance->moments, &balance->moment);
-        empty_into(&balance->squares, &balance->square);
+        flush_lanes(&accumulator->moments, &accumulator->moment);
+        flush_lanes(&accumulator->squares, &accumulator->square);
     }
-    balance->terms = 0;
+    accumulator->terms = 0;
 }
 
-INLINE void add_lanes(struct balance *balance, enum sums sums, const float *logits, bool whole,
-                      uint64_t bits) {
-    UNROLL_SOME for (int i = 0; i < BLOCK; i += WIDE) {
-        doubles depth = widen(logits + i) - balance->top;
+INLINE void add_lanes(struct accumulator *accumulator, enum sums sums, const float *logits,
+                      bool whole, uint64_t bits) {
+    UNROLL_SOME for (int i = 0; i < BLOCK; i += DOUBLE_LANES) {
+        doubles logit_minus_max = widen(logits + i) - accumulator->top;
         if (!whole)
-            depth = or_zero(depth, (unsigned)(bits >> i));
-        doubles weight = sums == SPREAD ? splat_wide(1) : weight_of(depth, balance->rate);
+            logit_minus_max = or_zero(logit_minus_max, (unsigned)(bits >> i));
+        doubles weight =
+            sums == SPREAD ? splat_doubles(1) : weight_of(logit_minus_max, accumulator->log2_scale);
         if (!whole)
             weight = or_zero(weight, (unsigned)(bits >> i));
-        balance->weight += weight;
+        accumulator->weight += weight;
         if (sums != WEIGHT) {
-            doubles moment = weight * depth;
-            balance->moment += moment;
-            balance->square = fused(moment, depth, balance->square);
+            doubles moment = weight * logit_minus_max;
+            accumulator->moment += moment;
+            accumulator->square = fma_doubles(moment, logit_minus_max, accumulator->square);
         }
     }
 }
 
-INLINE void add_block(struct balance *balance, enum sums sums, const float *logits, uint64_t bits) {
+INLINE void add_block(struct accumulator *accumulator, enum sums sums, const float *logits,
+                      uint64_t bits) {
     if (bits == UINT64_MAX)
-        add_lanes(balance, sums, logits, true, bits);
+        add_lanes(accumulator, sums, logits, true, bits);
     else
-        add_lanes(balance, sums, logits, false, bits);
-    balance->terms += BLOCK / WIDE;
-    if (balance->terms >= 64)
-        settle(balance, sums);
+        add_lanes(accumulator, sums, logits, false, bits);
+    accumulator->terms += BLOCK / DOUBLE_LANES;
+    if (accumulator->terms >= 64)
+        flush_sums(accumulator, sums);
 }
 
-/* Blocks with few tokens in the span pool them, and the pool is weighed when it fills a block. */
-INLINE struct mass weigh_as(const struct selection *selection, struct scale scale, enum sums sums) {
-    enum { FEW = BLOCK / 4 };
-    struct balance balance = {.top = splat_wide(scale.top),
-                              .rate = splat_wide(scale.coldness * M_LOG2E)};
-    _Alignas(64) float pool[BLOCK + FEW] = {0};
-    int pooled = 0;
-    struct walk walk;
-    walk_start(&walk, selection->blocks, selection->span);
+/* Tokens from sparse blocks are packed together, and summed once they fill a block. */
+INLINE struct mass precise_sums(const struct selection *selection, struct scale scale,
+                                enum sums sums) {
+    enum { SPARSE_MAX = BLOCK / 4 };
+    struct accumulator accumulator = {.top = splat_doubles(scale.top),
+                                      .log2_scale = splat_doubles(scale.coldness * M_LOG2E)};
+    _Alignas(64) float packed[BLOCK + SPARSE_MAX] = {0};
+    int packed_count = 0;
+    struct cursor cursor;
+    cursor_init(&cursor, selection->blocks, selection->span);
     for (uint32_t n = 0; n < selection->count; n++) {
-        uint64_t bits = walk_to(&walk, selection->list[n]);
-        if (__builtin_popcountll(bits) > FEW) {
-            add_block(&balance, sums, walk.logits, bits);
+        uint64_t bits = cursor_seek(&cursor, selection->list[n]);
+        if (__builtin_popcountll(bits) > SPARSE_MAX) {
+            add_block(&accumulator, sums, cursor.logits, bits);
             continue;
         }
         for (; bits; bits &= bits - 1)
-            pool[pooled++] = walk.logits[__builtin_ctzll(bits)];
-        if (pooled >= BLOCK) {
-            add_block(&balance, sums, pool, UINT64_MAX);
-            memcpy(pool, pool + BLOCK, FEW * sizeof *pool);
-            pooled -= BLOCK;
+            packed[packed_count++] = cursor.logits[__builtin_ctzll(bits)];
+        if (packed_count >= BLOCK) {
+            add_block(&accumulator, sums, packed, UINT64_MAX);
+            memcpy(packed, packed + BLOCK, SPARSE_MAX * sizeof *packed);
+            packed_count -= BLOCK;
         }
     }
-    if (pooled)
-        add_block(&balance, sums, pool, (UINT64_C(1) << pooled) - 1);
-    settle(&balance, sums);
-    return (struct mass){sum_value(balance.weights), sum_value(balance.moments),
-                         sum_value(balance.squares)};
+    if (packed_count)
+        add_block(&accumulator, sums, packed, (UINT64_C(1) << packed_count) - 1);
+    flush_sums(&accumulator, sums);
+    return (struct mass){sum_value(accumulator.weights), sum_value(accumulator.moments),
+                         sum_value(accumulator.squares)};
 }
 
 static double weigh(const struct selection *selection, struct scale scale) {
-    return weigh_as(selection, scale, WEIGHT).weight;
+    return precise_sums(selection, scale, WEIGHT).weight;
 }
 
 static struct mass moments(const struct selection *selection, struct scale scale) {
-    return weigh_as(selection, scale, MOMENTS);
+    return precise_sums(selection, scale, MOMENTS);
 }
 
 static struct mass spread(const struct selection *selection, struct scale scale) {
-    return weigh_as(selection, scale, SPREAD);
+    return precise_sums(selection, scale, SPREAD);
 }
 
 static void weights(const float *logits, uint32_t total, struct scale scale, double *result) {
-    doubles top = splat_wide(scale.top);
-    doubles rate = splat_wide(scale.coldness * M_LOG2E);
-    for (size_t i = 0; i < total; i += WIDE) {
-        doubles weight = weight_of(widen(logits + i) - top, rate);
+    doubles top = splat_doubles(scale.top);
+    doubles log2_scale = splat_doubles(scale.coldness * M_LOG2E);
+    for (size_t i = 0; i < total; i += DOUBLE_LANES) {
+        doubles weight = weight_of(widen(logits + i) - top, log2_scale);
         memcpy(result + i, &weight, sizeof weight);
     }
 }

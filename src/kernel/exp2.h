@@ -1,8 +1,7 @@
-/* two_to() for an instruction set that has defined doubles, splat_wide, fused and shift_in, which
- * moves the low 12 bits of each lane of its second argument to the top and adds them to the
- * first as integers. */
+/* exp2_doubles() by range reduction and a polynomial. It needs doubles, splat_doubles, fma_doubles
+ * and add_to_exponent(a, b), which adds the low 12 bits of each lane of b to the exponent of a. */
 
-static inline doubles two_to(doubles y) {
+static inline doubles exp2_doubles(doubles y) {
     /* A Chebyshev fit of (2^r - 1) / r for |r| <= 1/2. The result is within 6e-16 of 2^r. */
     static const double terms[] = {0x1.e5e9f548e5725p-28,
                                    0x1.b6571de2f2351p-24,
@@ -16,12 +15,12 @@ static inline doubles two_to(doubles y) {
                                    0x1.62e42fefa39f7p-1,
                                    1};
     /* Adding this leaves the nearest whole number in the low bits. */
-    const doubles shifter = splat_wide(0x1.8p52);
-    doubles whole = y + shifter;
-    doubles r = y - (whole - shifter);
-    doubles power = splat_wide(terms[0]);
+    const doubles rounder = splat_doubles(0x1.8p52);
+    doubles whole = y + rounder;
+    doubles r = y - (whole - rounder);
+    doubles power = splat_doubles(terms[0]);
     _Pragma("GCC unroll 16") for (size_t i = 1; i < sizeof terms / sizeof *terms; i++) {
-        power = fused(power, r, splat_wide(terms[i]));
+        power = fma_doubles(power, r, splat_doubles(terms[i]));
     }
-    return shift_in(power, whole);
+    return add_to_exponent(power, whole);
 }
