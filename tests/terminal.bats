@@ -22,8 +22,8 @@ setup() {
 }
 
 @test "running text escapes an override at a terminal, and keeps a joiner" {
-    contains "$(at_terminal -q --temp 0 --vocab vocab.json rows)" $'a\\xe2\\x80\\xaebc\xe2\x80\x8dd'
-    same "$(sample -q --temp 0 --vocab vocab.json rows)" "a${RLO}bc"$'\xe2\x80\x8dd'
+    contains "$(at_terminal -q --temp 0 --vocab vocab.json rows)" $'a\\xe2\\x80\\xaeb c\xe2\x80\x8dd'
+    same "$(sample -q --temp 0 --vocab vocab.json rows)" "a${RLO}b c"$'\xe2\x80\x8dd'
 }
 
 @test "messages escape every character that reorders or hides text" {
