@@ -17,7 +17,7 @@
 
 struct entry {
     enum { ENTRY_EMPTY, ENTRY_RESULT, ENTRY_END, ENTRY_FAILED } state;
-    uint64_t read_time, work_time;
+    uint64_t asked, arrived, worked; /* clock times */
     struct error error;
 };
 
@@ -33,7 +33,7 @@ struct flow {
 
     pthread_mutex_t committing; /* guards the rest, and the entries' states */
     pthread_cond_t room;
-    uint64_t committed;
+    uint64_t committed, last_arrived;
     enum pipeline_step step;
     struct error *error;
 };
@@ -59,13 +59,22 @@ static bool wait_for_room(struct flow *flow) {
     return more;
 }
 
+/* Threads may wait for their rows at the same time. That time counts once, so that it can never
+ * exceed the total. Rows are asked for in order, so only the latest arrival matters. */
+static void count_time(struct flow *flow, const struct entry *entry) {
+    uint64_t from = entry->asked > flow->last_arrived ? entry->asked : flow->last_arrived;
+    flow->last_arrived = entry->arrived > from ? entry->arrived : from;
+    timings_add_row(&flow->pipeline->session->timings, flow->last_arrived - from,
+                    entry->worked - entry->arrived);
+}
+
 static void commit_ready(struct flow *flow) {
     const struct pipeline *pipeline = flow->pipeline;
     struct entry *entry;
     while (flow->step == PIPELINE_MORE &&
            (entry = &flow->entries[flow->committed % flow->ring])->state != ENTRY_EMPTY) {
         if (entry->state == ENTRY_RESULT) {
-            timings_add_row(&pipeline->session->timings, entry->read_time, entry->work_time);
+            count_time(flow, entry);
             flow->step =
                 pipeline->commit(pipeline->context, result_of(flow, flow->committed), flow->error);
         } else if (entry->state == ENTRY_FAILED) {
@@ -91,19 +100,18 @@ static bool do_row(struct worker *worker) {
     }
     uint64_t ticket = flow->taken++;
     struct entry *entry = &flow->entries[ticket % flow->ring];
-    uint64_t asked = clock_ns();
+    entry->asked = clock_ns();
     enum input_status status = session_next_mapped(pipeline->session, &worker->slot, &entry->error);
     flow->exhausted = status != INPUT_ROW;
     pthread_mutex_unlock(&flow->reading);
 
     if (status == INPUT_ROW && pipeline->threads <= MOST_COPYING_THREADS)
         slot_fetch(&worker->slot);
-    uint64_t arrived = clock_ns();
+    entry->arrived = clock_ns();
     bool worked =
         status == INPUT_ROW && pipeline->work(pipeline->context, worker->number, &worker->slot,
                                               result_of(flow, ticket), &entry->error);
-    entry->read_time = arrived - asked;
-    entry->work_time = clock_ns() - arrived;
+    entry->worked = clock_ns();
     if (status == INPUT_ROW && !slot_intact(&worker->slot, &entry->error))
         worked = false;
 

@@ -11,7 +11,8 @@ struct pipeline {
     void *context;
     size_t result_size;
 
-    /* With 1, each result is committed before the next row is read, while its slot is whole. */
+    /* With 1, each result is committed before the next row is read, while its slot is still valid.
+     */
     unsigned threads;
 
     /* `thread` is below `threads`; 0 is the caller's. A failure here, or of the input, ends the
