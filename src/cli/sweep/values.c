@@ -82,9 +82,11 @@ static bool align(struct decimal numbers[3]) {
     return true;
 }
 
+/* A range with one value is refused too if it has more when read as FIRST:STEP:LAST, which is the
+ * order of MATLAB and of seq(1). */
 static bool misordered(struct error *error) {
-    return fail(error, "its step does not lead from its first value towards its last; the order "
-                       "is FIRST:LAST:STEP, and STEP is 1 if left out");
+    return fail(error, "its numbers seem to be in the wrong order; write FIRST:LAST:STEP, where "
+                       "STEP leads from FIRST to LAST and is 1 if left out");
 }
 
 static bool step_decimals(struct walk *walk, const char *prefix, const char *const parts[3],
@@ -93,12 +95,15 @@ static bool step_decimals(struct walk *walk, const char *prefix, const char *con
     for (int i = 0; i < 3; i++)
         if (!parse_decimal(parts[i], &numbers[i], walk->error))
             return false;
-    if (!stepped && (numbers[0].exponent < 0 || numbers[1].exponent < 0))
-        return fail(walk->error, "a range of decimals needs a step: FIRST:LAST:STEP");
+    bool whole = numbers[0].exponent >= 0 && numbers[1].exponent >= 0;
     if (!align(numbers))
         return fail(walk->error, "its values would need more than 18 digits; list them instead");
-    int64_t first = numbers[0].digits, span = numbers[1].digits - first, step = numbers[2].digits;
-    if (step == 0 || (span / step < 1 && (stepped || span)))
+    int64_t first = numbers[0].digits, last = numbers[1].digits, step = numbers[2].digits;
+    int64_t span = last - first;
+    if (!stepped && !whole && span)
+        return fail(walk->error, "a range of decimals needs a step: FIRST:LAST:STEP");
+    if (step == 0 || (span && (span < 0) != (step < 0)) ||
+        (stepped && span / step == 0 && last && (step - first) / last > 0))
         return misordered(walk->error);
     count_more(walk, (uint64_t)(span / step) + 1);
     for (int64_t i = 0; walk->values && i <= span / step; i++) {
@@ -118,7 +123,7 @@ static bool step_seeds(struct walk *walk, const char *const parts[3], bool stepp
         !parse_unsigned(parts[1], 0, UINT64_MAX, &last, walk->error) ||
         !parse_unsigned(parts[2], 1, UINT64_MAX, &step, walk->error))
         return false;
-    if (last < first || (stepped && step > last - first))
+    if (last < first || (stepped && last && step >= last && step - last >= first))
         return misordered(walk->error);
     uint64_t steps = (last - first) / step;
     count_more(walk, steps + (steps < UINT64_MAX));
