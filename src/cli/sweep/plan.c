@@ -9,9 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Roughly what a chain takes, from its recipe to the counts for its median. */
-#define CHAIN_BYTES 8192
-
 /* A flag's values, and which of them is current. */
 struct axis {
     const char *name;
@@ -249,7 +246,7 @@ static bool allocate_layout(struct expansion *state, const struct request *reque
     layout->cost = state->off.count;
     layout->shown = request->chains;
     size_t count = layout_chain_count(layout);
-    if (!fits_in_memory((double)count * CHAIN_BYTES, error))
+    if (!fits_in_memory(request_bytes(request) * (1 + layout->cost), error))
         return false;
     layout->chains = calloc(count, sizeof *layout->chains);
     state->plan->recipes = calloc(count, sizeof *state->plan->recipes);

@@ -6,21 +6,24 @@
 #include "cli/recipe.h"
 #include "cli/sweep/values.h"
 #include "format/sweep_layout.h"
+#include "io/memory.h"
+#include "io/source.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
-enum { LONGEST_LINE = 1 << 20 };
+enum { LONGEST_LINE = 1 << 20, LARGEST_FILE = 256 << 20 };
+
+/* Measured sizes, without the totals: a chain's recipe, cells and results, and those of a seed. */
+enum { CHAIN_BYTES = 1280, SEED_BYTES = 48 };
 
 struct reading {
     struct request *request;
     const struct flags *common;
     const char *path;
-    FILE *file;
+    struct bytes rest; /* of the file */
     size_t lines;
     char *text; /* room for LONGEST_LINE and a terminator */
 };
@@ -35,13 +38,19 @@ bool fail_in_block(const struct block *block, struct error *error) {
     return block->file && fail_in(error, "%s: line %zu", block->file, block->line);
 }
 
+double request_bytes(const struct request *request) {
+    return (double)(request->chains * CHAIN_BYTES + request->settings * SEED_BYTES);
+}
+
 bool fits_in_memory(double bytes, struct error *error) {
-    double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    return memory <= 0 || bytes <= memory ||
+    static struct memory_limit limit; /* read once, because every line of --settings asks */
+    if (!limit.set_by)
+        limit = memory_limit();
+    return bytes <= limit.bytes ||
            fail(error,
-                "this grid needs about %.0f GB of memory, and the machine has %.0f; sweep it in "
-                "parts",
-                bytes / 1e9, memory / 1e9);
+                "this sweep needs about %.0f MB of memory, and %s allows %.0f MB; try fewer "
+                "settings at a time",
+                bytes / 1e6, limit.set_by, limit.bytes / 1e6);
 }
 
 static bool count_block(struct request *request, const struct flags *flags, struct error *error) {
@@ -60,7 +69,7 @@ static bool count_block(struct request *request, const struct flags *flags, stru
                     settings + (double)request->settings);
     request->settings += (uint64_t)settings;
     request->chains += (uint64_t)(settings / seeds);
-    return true;
+    return fits_in_memory(request_bytes(request), error);
 }
 
 /* A line may start with the program's name, as the first line of a run's report does. */
@@ -85,13 +94,10 @@ static bool add_block(struct request *request, const struct flags *common, struc
 /* Reads a line that ends in LF, CRLF or CR, and the next too if it ends in a backslash. */
 static bool read_line(struct reading *reading, struct error *error) {
     size_t length = 0;
-    for (int c; (c = getc(reading->file)) != EOF;) {
-        if (c == '\r' && (c = getc(reading->file)) != '\n') {
-            ungetc(c, reading->file);
-            c = '\n';
-        }
-        if (c == 0)
-            return fail(error, "this is not plain text; save it as UTF-8");
+    for (struct bytes *rest = &reading->rest; rest->count;) {
+        size_t taken = 1 + (rest->count > 1 && memcmp(rest->at, "\r\n", 2) == 0);
+        int c = *rest->at == '\r' ? '\n' : *rest->at;
+        *rest = (struct bytes){rest->at + taken, rest->count - taken};
         if (length == LONGEST_LINE)
             return fail(error, "it is longer than 1 MiB");
         reading->lines += c == '\n';
@@ -103,14 +109,13 @@ static bool read_line(struct reading *reading, struct error *error) {
             break;
     }
     reading->text[length] = 0;
-    return (!ferror(reading->file) || fail(error, "%s", strerror(errno))) &&
-           (!interrupt_signal || fail(error, "interrupted"));
+    return !interrupt_signal || fail(error, "interrupted");
 }
 
 static bool read_lines(struct reading *reading, struct error *error) {
     size_t before = reading->request->count;
     bool ok = true;
-    while (ok && !feof(reading->file)) {
+    while (ok && reading->rest.count) {
         struct block place = {.file = reading->path, .line = reading->lines + 1};
         struct words words = {0};
         const char *text = reading->text;
@@ -125,20 +130,40 @@ static bool read_lines(struct reading *reading, struct error *error) {
                   fail(error, "--settings: %s has no line of flags", reading->path));
 }
 
+/* The whole file is read before any line is parsed, so that an endless one is refused quickly. */
+static bool read_whole(struct source *source, struct bytes *all, struct error *error) {
+    size_t lines = 0;
+    for (size_t seen = 0, want = 1 << 16;;
+         want = 2 * seen < LARGEST_FILE ? 2 * seen : LARGEST_FILE) {
+        if (!source_peek(source, want + 1, all, error))
+            return false;
+        for (; seen < all->count; seen++) {
+            if (!all->at[seen])
+                return fail(error, "this is not plain text; save it as UTF-8");
+            lines += all->at[seen] == '\n';
+        }
+        if (lines > MOST_SETTINGS || seen > LARGEST_FILE)
+            return fail(error, "it is past the limit of ten million lines or 256 MiB");
+        if (seen <= want)
+            return true;
+    }
+}
+
 static bool read_file(struct request *request, const struct flags *common, const char *path,
                       struct error *error) {
     bool piped = strcmp(path, "-") == 0;
     struct reading reading = {.request = request,
                               .common = common,
                               .path = piped ? "standard input" : path,
-                              .file = piped ? stdin : fopen(path, "r")};
-    if (!reading.file)
-        return fail(error, "--settings: %s: %s", path, strerror(errno));
-    reading.text = malloc(LONGEST_LINE + 1);
-    bool ok = reading.text ? read_lines(&reading, error) : fail_memory(error);
+                              .text = malloc(LONGEST_LINE + 1)};
+    struct source *source =
+        piped ? source_from_fd(STDIN_FILENO, NULL, error) : source_open(path, NULL, error);
+    bool ok = ((source && read_whole(source, &reading.rest, error)) ||
+               fail_in(error, "--settings: %s", reading.path)) &&
+              (reading.text ? read_lines(&reading, error) : fail_memory(error));
     free(reading.text);
-    if (!piped)
-        fclose(reading.file);
+    if (source)
+        source_close(source);
     return ok;
 }
 

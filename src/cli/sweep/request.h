@@ -28,7 +28,10 @@ bool flag_counts(const struct flags *flags, const struct flag *flag);
 /* Always fails: puts the block's file and line before the message. */
 bool fail_in_block(const struct block *block, struct error *error);
 
-/* Refuses a grid that needs more memory than there is, before the system kills the program. */
+/* Roughly the memory that its plan will take. --cost doubles that. */
+double request_bytes(const struct request *request);
+
+/* Refuses a sweep that needs more memory than there is, before the system kills the program. */
 bool fits_in_memory(double bytes, struct error *error);
 
 #endif

@@ -140,9 +140,9 @@ static bool start_workers(struct sweep *sweep, struct error *error) {
         .no_read_ahead =
             session->header->partial || (layout->per_row && !input_is_files(session->input)),
     };
-    return fits_in_memory(workers_bytes(&setup), error) &&
-           fits_in_memory(layout->per_row ? 0 : totals_bytes(layout), error) &&
-           (sweep->workers = workers_new(&setup, error));
+    double bytes = request_bytes(&sweep->request) * (1 + layout->cost) + workers_bytes(&setup) +
+                   (layout->per_row ? 0 : totals_bytes(layout));
+    return fits_in_memory(bytes, error) && (sweep->workers = workers_new(&setup, error));
 }
 
 static bool prepare(struct sweep *sweep, struct error *error) {
