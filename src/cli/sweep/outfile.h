@@ -13,8 +13,8 @@ struct outfile {
     FILE *stream;
 };
 
-/* Replaces only a file that is empty or has the same `start`: `--plot *.logits` must cost no dump.
- */
+/* Replaces only a file that is empty or has the same `start`. In `--partial *.logits` the first
+ * dump is the output and not an input, so io/guard.h cannot protect it. */
 bool outfile_open(struct outfile *file, const char *path, const char *start, struct error *error);
 
 /* Fails if a write has. Call it right after writing, while errno still tells why. */

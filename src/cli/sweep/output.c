@@ -1,7 +1,9 @@
 #include "cli/sweep/output.h"
 
+#include "cli/report.h"
 #include "cli/sweep/values.h"
 
+#include <errno.h>
 #include <strings.h>
 
 static bool open_shard(struct sweep_output *output, const char *path, struct error *error) {
@@ -55,14 +57,15 @@ bool sweep_output_close(struct sweep_output *output, bool whole, struct error *e
         return !whole || close_shard(output, error);
     if (output->layout->per_row || (!whole && output->extent.end == output->extent.first))
         return true;
-    bool drawn = true;
-    if (whole && output->plot_file.stream) {
-        plot_fill(&output->plot, &output->totals);
-        chart_draw(&output->plot.chart, output->plot_file.stream);
-        drawn = outfile_finish(&output->plot_file, error);
-    }
-    return printer_begin(&output->printer, output->layout, output->format, error) &&
-           print_lines(&output->printer, NULL, &output->totals, error) && drawn;
+    bool printed = printer_begin(&output->printer, output->layout, output->format, error) &&
+                   print_lines(&output->printer, NULL, &output->totals, error) &&
+                   (fflush(stdout) == 0 || stdout_ok(error));
+    /* A failed run leaves an old plot alone. But a reader such as head(1) may stop early. */
+    if (!whole || !output->plot_file.stream || (!printed && errno != EPIPE))
+        return printed;
+    plot_fill(&output->plot, &output->totals);
+    chart_draw(&output->plot.chart, output->plot_file.stream);
+    return outfile_finish(&output->plot_file, error) && printed;
 }
 
 void sweep_output_free(struct sweep_output *output) {
