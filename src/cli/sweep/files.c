@@ -15,10 +15,11 @@ static bool is_seekable(const struct header *header) {
                : strcmp(header->format, "native") == 0 || strcmp(header->format, "headerless") == 0;
 }
 
-/* With `quickly`, fails rather than read the rows. */
+/* With `quickly`, fails if the rows would have to be read. */
 static bool count_rows(char *const *file, const struct flags *flags, bool quickly, uint64_t *first,
                        uint64_t *count, struct error *error) {
-    static const char *const needed[] = {"vocab-size", "dtype", "tensor", "batch", "batch-axis"};
+    static const char *const needed[] = {"vocab-size", "dtype", "skip-bytes", "tensor",
+                                         "ids",        "batch", "batch-axis"};
     struct flags reading = {0};
     struct session session = {0};
     struct stat status;
