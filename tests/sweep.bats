@@ -146,7 +146,7 @@ rounded() {
     refuses 'save it as UTF-8' sweep --settings <(printf '\xff\xfe-\0-\0') row
     refuses 'no line of flags' sweep --settings <(echo '# none') row
     refuses 'absent: No such file' sweep --settings absent row
-    refuses 'Is a directory' sweep --settings . row
+    refuses '--settings: .: is a folder' sweep --settings . row
     refuses 'both come from standard input' sweep --settings - <row
 }
 

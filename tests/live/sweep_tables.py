@@ -15,8 +15,8 @@ assert set(expected.dry_sequence_breaker.dropna()) == {'"'}
 assert set(expected.ban.dropna()) == {"1,2"}
 
 tables = {
-    "pandas tsv": pd.read_table(f"{stem}.tsv"),
-    "pandas csv": pd.read_csv(f"{stem}.csv"),
+    "pandas tsv": pd.read_table(f"{stem}.tsv", keep_default_na=False, na_values=[""]),
+    "pandas csv": pd.read_csv(f"{stem}.csv", keep_default_na=False, na_values=[""]),
     "pandas jsonl": pd.read_json(f"{stem}.jsonl", lines=True),
 }
 for kind in ("tsv", "csv", "jsonl"):
