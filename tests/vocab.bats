@@ -37,10 +37,11 @@ counted() {
     printf %s "$2"
 }
 
-# gguf MODEL TYPE:TEXT...
+# [PRE=NAME] gguf MODEL TYPE:TEXT...
 gguf() {
     local token
-    printf GGUF && little 4 3 && little 8 0 && little 8 3
+    printf GGUF && little 4 3 && little 8 0 && little 8 4
+    counted 8 tokenizer.ggml.pre && little 4 8 && counted 8 "${PRE:-default}"
     counted 8 tokenizer.ggml.token_type && little 4 9 && little 4 5 && little 8 $(($# - 1))
     for token in "${@:2}"; do little 4 "${token%%:*}"; done
     counted 8 tokenizer.ggml.tokens && little 4 9 && little 4 8 && little 8 $(($# - 1))
@@ -117,6 +118,12 @@ UNMARK='{"type":"Replace","pattern":{"String":"▁"},"content":" "},{"type":"Byt
     same "$(text model.gguf 2 2 3 0 1 4 5 6)" "Hi Hi!<unk><s><a▁b><0x21>"
     gguf gpt2 1:ĠÃ© 3:Ġ 4:é >model.gguf
     same "$(text model.gguf 0 1 2)" " éĠé"
+    for pre in domyn-small gemma4 granite-embed-multi-311m mmbert sarvam-moe; do
+        PRE=$pre gguf gpt2 1:a 1:▁é >model.gguf
+        same "$(text model.gguf 0 1)" "a é"
+    done
+    PRE=soprano gguf gpt2 1:Ġ▁é >model.gguf
+    same "$(text model.gguf 0)" "Ġ▁é"
     gguf rwkv 1:a >model.gguf
     refuses '"rwkv"' --vocab model.gguf /dev/null
 }

@@ -35,6 +35,16 @@ static const struct model {
     {"bert", {.marker = METASPACE}},
 };
 
+/* Those values of tokenizer.ggml.pre that change how the tokens of "gpt2" are spelled. */
+static const struct model pre_tokenizers[] = {
+    {"domyn-small", {.marker = METASPACE}},
+    {"gemma4", {.marker = METASPACE}},
+    {"granite-embed-multi-311m", {.marker = METASPACE}},
+    {"mmbert", {.marker = METASPACE}},
+    {"sarvam-moe", {.marker = METASPACE}},
+    {"soprano", {.byte_level = false}},
+};
+
 static bool read_name(struct gguf *gguf, char name[NAME_SIZE], struct error *error) {
     struct piece text;
     if (!gguf_string(gguf, &text, error))
@@ -90,9 +100,9 @@ static bool find_spelling(const struct tokenizer *tokenizer, struct spelling *no
             return fail(error, "its \"%s\" tokenizer is not supported; try its tokenizer.json",
                         tokenizer->model);
     *normal = model->normal;
-    bool marks_spaces = !strcmp(tokenizer->pre, "gemma4") || !strcmp(tokenizer->pre, "sarvam-moe");
-    if (normal->byte_level && marks_spaces)
-        *normal = (struct spelling){.marker = METASPACE};
+    for (size_t i = 0; normal->byte_level && i < COUNT_OF(pre_tokenizers); i++)
+        if (strcmp(pre_tokenizers[i].name, tokenizer->pre) == 0)
+            *normal = pre_tokenizers[i].normal;
     if (tokenizer->add_space_prefix >= 0)
         normal->opening = tokenizer->add_space_prefix ? OPENING_TRIMMED : OPENING_KEPT;
     return true;
