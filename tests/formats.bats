@@ -119,7 +119,7 @@ load dumps
     same "$(jq . "$DUMPS/server-v1.json" | contents)" "$(contents "$DUMPS/server.json")"
     same "$(sample -q --temp 0 --format text "$DUMPS/server-post.json")" "$(jq -r .content "$DUMPS/server.json")"
     same "$(facts '.[1:-1] | map(.missing_mass * 1e4 | round)' "$DUMPS/server.json")" \
-        "$(jq -c '.completion_probabilities | map([.] + .top_logprobs | unique_by(.id)
+        "$(jq -c '.completion_probabilities | map(.top_logprobs
             | (1 - (map(.logprob | exp) | add)) * 1e4 | round)' "$DUMPS/server.json")"
     contains "$(warnings "$DUMPS/server.json")" "of the mass is missing"
     contains "$(warnings "$DUMPS/server-post.json")" "through the server's chain"
