@@ -3,6 +3,8 @@
 
 #include "base/checked.h"
 
+#include <inttypes.h>
+
 /* The first that does not say no decides, so those with a magic number come first. */
 static const struct format *const formats[] = {
     &native_format,        &npy_format,         &llama_results_format, &llama_perplexity_format,
@@ -50,7 +52,9 @@ static bool refuse_unknown(const struct reader *reader, struct bytes bytes, stru
                        "--dtype, unless they are f32)");
 }
 
-bool detect_format(struct reader *reader, struct error *error) {
+/* Sets `reader->format` to the first of the formats that claims the bytes, or to NULL. */
+static bool find_format(struct reader *reader, const struct format *const *candidates, size_t count,
+                        struct error *error) {
     struct head head = {.vocab_size = reader->options->vocab_size,
                         .path = reader->path,
                         .size = source_size(reader->source)};
@@ -63,11 +67,58 @@ bool detect_format(struct reader *reader, struct error *error) {
         head.final = head.bytes.count < want || head.bytes.count == HEAD_BYTES ||
                      may_be_whole_row(reader->options, head.bytes);
         enum probe answer = PROBE_NO;
-        for (size_t i = 0; answer == PROBE_NO && i < COUNT_OF(formats); i++)
-            answer = ask(reader->format = formats[i], &head);
-        if (answer == PROBE_YES)
-            return true;
+        for (size_t i = 0; answer == PROBE_NO && i < count; i++)
+            answer = ask(reader->format = candidates[i], &head);
         if (answer == PROBE_NO)
-            return refuse_unknown(reader, head.bytes, error);
+            reader->format = NULL;
+        if (answer != PROBE_MORE)
+            return true;
     }
+}
+
+static bool find_any_format(struct reader *reader, struct error *error) {
+    struct bytes bytes;
+    if (!find_format(reader, formats, COUNT_OF(formats), error))
+        return false;
+    return reader->format ||
+           (source_peek(reader->source, 0, &bytes, error) && refuse_unknown(reader, bytes, error));
+}
+
+/* A file with a header that we know keeps it, so that `diff` can compare it with a bare one. */
+static bool skip_own_header(struct reader *reader, struct error *error) {
+    static const struct format *const known[] = {&native_format, &npy_format, &llama_results_format,
+                                                 &llama_perplexity_format, &safetensors_format};
+    uint64_t count = (uint64_t)reader->options->skip_bytes, done;
+    struct bytes rest;
+    if (!find_format(reader, known, COUNT_OF(known), error))
+        return false;
+    if (reader->format) {
+        reader_warn(reader, WARN_SKIP, "this is %s input, so --skip-bytes is not applied to it",
+                    reader->format->name);
+        return true;
+    }
+    if (!source_skip(reader->source, count, &done, error) ||
+        !source_peek(reader->source, 1, &rest, error))
+        return false;
+    if (!rest.count)
+        return fail(error, "--skip-bytes %" PRIu64 " leaves nothing of its %" PRIu64 " bytes",
+                    count, done);
+    if (!find_any_format(reader, error))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (reader->format == known[i])
+            return fail(error,
+                        "--skip-bytes is for bare rows and text, but %s input follows; read it "
+                        "with: tail -c +%" PRIu64 " FILE | sample",
+                        known[i]->name, count + 1);
+    return true;
+}
+
+bool detect_format(struct reader *reader, struct error *error) {
+    if (!(reader->options->skip_bytes ? skip_own_header : find_any_format)(reader, error))
+        return false;
+    const struct format *format = reader->format;
+    return !reader_wants_ids(reader) || format->has_tensors || format == &npy_format ||
+           fail(error, "--ids goes with top values in npy or safetensors, but this is %s",
+                format->name);
 }

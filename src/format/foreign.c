@@ -6,8 +6,10 @@
 #define MAGIC(text) text, sizeof(text) - 1
 #define TORCH                                                                                      \
     "a PyTorch file, which can run code when loaded; convert it with: python -c \"import numpy, "  \
-    "torch; numpy.save('logits.npy', torch.load('FILE', "                                          \
-    "weights_only=True).detach().float().cpu())\""
+    "torch; x = torch.load('FILE', map_location='cpu', weights_only=True); "                       \
+    "x = x['logits'] if isinstance(x, dict) else x; "                                              \
+    "x = torch.stack(x) if isinstance(x, (tuple, list)) else x; "                                  \
+    "numpy.save('logits.npy', x.detach().float().numpy())\""
 #define PICKLE                                                                                     \
     "a Python pickle, which can run code when loaded; if you trust it, load it in Python and "     \
     "write the logits with numpy.save"
@@ -26,7 +28,7 @@ static const struct {
      "sample"},
     {MAGIC("PK\3\4"), ".xml", false, "a spreadsheet or document; save the rows as CSV"},
     {MAGIC("PK\3\4"), NULL, false, "a zip archive; unpack it, or: unzip -p FILE NAME | sample"},
-    {MAGIC("\x80\2\x8A\x0A\x6C\xFC"), NULL, false, TORCH},
+    {MAGIC("\x80\2\x8A\x0A\x6C\xFC"), NULL, false, PICKLE},
     {MAGIC("\x80"), "numpy.", false, PICKLE},
     {MAGIC("\x80"), "torch.", false, PICKLE},
     {MAGIC("\x80\2]q"), NULL, false, PICKLE},

@@ -1,9 +1,11 @@
 /* Bare rows, whose shape the flags give. */
 #include "format/reader.h"
 
+#include "io/little.h"
+
 #include <math.h>
 
-enum { GLANCE = 256 };
+enum { GLANCE = 256, HEADER_GLANCE = 64 };
 
 static size_t stride(const struct header *header) {
     return header->vocab_size * dtype_size(header->dtype);
@@ -19,6 +21,7 @@ static bool open_headerless(struct reader *reader, struct error *error) {
     if (!reader_set_vocab_size(reader, reader->options->vocab_size, error))
         return false;
     int64_t size = source_size(reader->source);
+    size -= reader->options->skip_bytes;
     if (size >= 0 && (uint64_t)size % stride(header) == 0)
         header->rows = size / (int64_t)stride(header);
     source_expect(reader->source, stride(header));
@@ -39,21 +42,44 @@ static bool looks_misread(const struct row *row) {
     return absurd > 1 + count / 16;
 }
 
+/* Sizes and version numbers, as int32 or int64, come out as tiny numbers that no model gives. */
+static bool starts_with_integers(const struct row *row) {
+    size_t bytes = row->size * dtype_size(row->dtype);
+    uint32_t limit = row->dtype == DTYPE_F32 ? MAX_VOCAB_SIZE : 1 << 10;
+    for (size_t at = 0; at + 4 <= bytes && at < HEADER_GLANCE; at += 4) {
+        uint64_t integer = little_unsigned((const char *)row->logits + at, 4);
+        if (integer && integer < limit)
+            return true;
+    }
+    return false;
+}
+
+static void inspect(struct reader *reader, const struct row *row) {
+    if (starts_with_integers(row))
+        reader_warn(reader, WARN_MAGNITUDE,
+                    "its first bytes look like integers, not logits; if they are a header, pass "
+                    "over it with --skip-bytes");
+    else if (looks_misread(row))
+        reader_warn(reader, WARN_MAGNITUDE,
+                    "as %s its first logits are absurdly large; is --dtype right? A header "
+                    "needs --skip-bytes, and bare f64 is not read: save it with numpy.save",
+                    dtype_name(row->dtype));
+    reader_inspect(reader, row);
+}
+
 static enum input_status next_headerless(struct reader *reader, struct slot *slot,
                                          struct error *error) {
     const struct header *header = &reader->header;
     enum input_status status =
         slot_read(slot, reader->source, header->dtype, header->vocab_size, error);
-    if (status == INPUT_ROW && source_offset(reader->source) == stride(header) &&
-        looks_misread(&slot->row))
-        reader_warn(reader, WARN_MAGNITUDE,
-                    "as %s its first logits are absurdly large; is --dtype right? (bare f64 is not "
-                    "read: save it with numpy.save)",
-                    dtype_name(header->dtype));
-    if (status == INPUT_ERROR && source_offset(reader->source) % stride(header)) {
+    uint64_t read = source_offset(reader->source) - (uint64_t)reader->options->skip_bytes;
+    if (status == INPUT_ROW && read == stride(header))
+        inspect(reader, &slot->row);
+    if (status == INPUT_ERROR && read % stride(header)) {
         struct error cause = *error;
-        error_set(error, "%s; are --vocab-size %u and --dtype %s right?", cause.text,
-                  header->vocab_size, dtype_name(header->dtype));
+        error_set(error,
+                  "%s; are --vocab-size %u and --dtype %s right? A header needs --skip-bytes",
+                  cause.text, header->vocab_size, dtype_name(header->dtype));
     }
     return status;
 }

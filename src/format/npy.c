@@ -1,6 +1,7 @@
 /* One array, or several that numpy.save wrote to the same open file. */
 #include "format/npy.h"
 
+#include "format/top_values.h"
 #include "io/little.h"
 
 #include <ctype.h>
@@ -8,6 +9,11 @@
 
 #define CUT_OFF "the .npy header is cut off"
 #define MALFORMED "the .npy header is malformed"
+
+struct npy {
+    struct tensor values, ids; /* the latter only with --ids */
+    struct top_values top;
+};
 
 /* The header is a Python dictionary of three known keys, none of which can occur in a value. */
 static const char *find_value(const char *text, const char *key) {
@@ -96,16 +102,18 @@ static bool choose_dtype(const struct input_options *options, const struct npy_h
                            "that is what they are, give --dtype bf16");
     }
     if (integers)
-        return fail(error, "an array of integers, not logits; token ids go to --recorded");
+        return fail(error, "an array of integers, not logits; token ids go to --recorded or --ids");
     return fail(error, "its type is '%c%u', not float16, float32 or float64", header->kind,
                 header->width);
 }
 
 static bool open_array(struct reader *reader, struct error *error) {
-    struct tensor *tensor = reader->state;
+    struct npy *self = reader->state;
+    struct tensor *tensor = &self->values;
     struct npy_header header;
     enum dtype dtype;
     tensor_close(tensor);
+    tensor_close(&self->ids);
     if (!npy_read_header(reader->source, &header, error) ||
         !choose_dtype(reader->options, &header, &dtype, error))
         return false;
@@ -115,11 +123,16 @@ static bool open_array(struct reader *reader, struct error *error) {
                               .big_endian = header.big_endian,
                               .fortran = header.fortran,
                               .offset = source_offset(reader->source)};
-    return tensor_plan(reader, tensor, error);
+    if (!reader->header.partial)
+        return tensor_plan(reader, tensor, error);
+    return top_values_read_ids(reader, &self->top, &self->ids, error) &&
+           top_values_plan(reader, tensor, &self->ids, error);
 }
 
 static bool open_npy(struct reader *reader, struct error *error) {
-    const struct tensor *tensor = reader->state;
+    const struct tensor *tensor = &((struct npy *)reader->state)->values;
+    if (reader_wants_ids(reader))
+        top_values_start(reader, reader->name);
     if (!open_array(reader, error))
         return false;
     if ((int64_t)(tensor->offset + tensor->bytes) == source_size(reader->source))
@@ -128,7 +141,8 @@ static bool open_npy(struct reader *reader, struct error *error) {
 }
 
 static enum input_status next_npy(struct reader *reader, struct slot *slot, struct error *error) {
-    struct tensor *tensor = reader->state;
+    struct npy *self = reader->state;
+    struct tensor *tensor = &self->values;
     while (tensor->given == tensor->rows) {
         bool again;
         reader->row_offset = tensor->offset + tensor->bytes;
@@ -140,24 +154,29 @@ static enum input_status next_npy(struct reader *reader, struct slot *slot, stru
         if (!open_array(reader, error))
             return INPUT_ERROR;
     }
-    return tensor_next(reader, tensor, slot, error);
+    return reader->header.partial
+               ? top_values_next(reader, &self->top, tensor, &self->ids, slot, error)
+               : tensor_next(reader, tensor, slot, error);
 }
 
 static bool skip_npy(struct reader *reader, uint64_t count, uint64_t *done, struct error *error) {
     (void)error;
-    *done = tensor_skip(reader, reader->state, count);
+    *done = tensor_skip(reader, &((struct npy *)reader->state)->values, count);
     return true;
 }
 
 static void close_npy(struct reader *reader) {
-    tensor_close(reader->state);
+    struct npy *self = reader->state;
+    tensor_close(&self->values);
+    tensor_close(&self->ids);
+    top_values_close(&self->top);
 }
 
 const struct format npy_format = {
     .name = "npy",
     .magic = NPY_MAGIC,
     .has_batches = true,
-    .state_size = sizeof(struct tensor),
+    .state_size = sizeof(struct npy),
     .open = open_npy,
     .next = next_npy,
     .skip = skip_npy,

@@ -19,12 +19,40 @@ void reader_warn(struct reader *reader, enum warning kind, const char *format, .
     hooks->warn(hooks->context, message.text);
 }
 
-bool reader_set_vocab_size(struct reader *reader, uint64_t size, struct error *error) {
-    uint32_t given = reader->options->vocab_size;
+/* Real logits leave the loop within a few tokens. */
+void reader_inspect(struct reader *reader, const struct row *row) {
+    if (reader->inspected)
+        return;
+    reader->inspected = true;
+    double sum = 0;
+    for (uint32_t token = 0; token < row->size; token++) {
+        float value = row_logit(row, token);
+        if (!(value >= 0 && (sum += value) < 1.02))
+            return;
+    }
+    if (row->size > 1 && sum > 0)
+        reader_warn(reader, WARN_PROBABILITIES,
+                    "row %" PRIu64 " has no negative value and sums to %.2g: if these are "
+                    "probabilities, not logits, take their logarithm first",
+                    row->number, sum);
+}
+
+bool reader_wants_ids(const struct reader *reader) {
+    return reader->options->ids && strcmp(reader->options->ids, "none") != 0;
+}
+
+bool check_row_size(uint64_t size, struct error *error) {
     if (!size)
         return fail(error, "its rows hold no logits");
     if (size > MAX_VOCAB_SIZE)
         return fail(error, "rows of %" PRIu64 " logits are past the limit of 2^24", size);
+    return true;
+}
+
+bool reader_set_vocab_size(struct reader *reader, uint64_t size, struct error *error) {
+    uint32_t given = reader->options->vocab_size;
+    if (!check_row_size(size, error))
+        return false;
     if (given && given != size)
         return fail(error, "its rows hold %" PRIu64 " logits, but --vocab-size says %u", size,
                     given);

@@ -10,6 +10,9 @@
     "text comes before the LOGITS header; a runner must print its messages to stderr"
 #define MAX_HEADER_BYTES ((size_t)64 << 20)
 
+/* A partial row does not say how large its vocabulary is; few models have more than this. */
+#define ASSUMED_VOCAB_SIZE (1U << 18)
+
 enum warning {
     WARN_STALLED,
     WARN_PROBABILITIES,
@@ -22,6 +25,7 @@ enum warning {
     WARN_GAP,
     WARN_MAGNITUDE,
     WARN_RENUMBERED,
+    WARN_SKIP,
 };
 
 /* What the files of a stream have in common. */
@@ -46,6 +50,7 @@ struct reader {
     uint64_t row_offset;   /* where the row being read began */
     uint64_t first_number; /* of its first row, if it follows another file */
     bool serial;           /* reading a row changes `header.vocab` */
+    bool inspected;
 };
 
 /* The first bytes of a file. */
@@ -78,7 +83,8 @@ extern const struct format native_format, npy_format, safetensors_format, text_f
     llama_debug_format, llama_listing_format, foreign_format, llama_results_format,
     llama_perplexity_format, logprobs_format, headerless_format;
 
-/* Sets `reader->format`, never waiting for more than the first row holds. */
+/* Passes over --skip-bytes and sets `reader->format`, never waiting for more than the first row
+ * holds. */
 bool detect_format(struct reader *reader, struct error *error);
 
 /* If the bytes are something known that is not logits, what they are and how to convert them. */
@@ -92,6 +98,14 @@ struct bytes past_mark(struct bytes bytes);
 
 void reader_warn(struct reader *reader, enum warning kind, const char *format, ...)
     PRINTF_LIKE(3, 4);
+
+/* Warns if the first row of the file looks like probabilities, or like the leading ones. */
+void reader_inspect(struct reader *reader, const struct row *row);
+
+/* Whether --ids names a tensor or a file. */
+bool reader_wants_ids(const struct reader *reader);
+
+bool check_row_size(uint64_t size, struct error *error);
 
 /* Checks a row length that a file claims, and makes it the header's. */
 bool reader_set_vocab_size(struct reader *reader, uint64_t size, struct error *error);

@@ -1,16 +1,16 @@
 /* One tensor, or a series whose names differ only in their numbers, a tensor a step. */
 #include "base/array.h"
+#include "base/checked.h"
 #include "format/json.h"
-#include "format/tensor.h"
+#include "format/series.h"
+#include "format/top_values.h"
 #include "io/little.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#define DIGITS "0123456789"
+#include <unistd.h>
 
 struct entry {
     const char *name;
@@ -18,12 +18,17 @@ struct entry {
     uint64_t end;
 };
 
+struct entries {
+    struct entry *at;
+    size_t count, capacity;
+};
+
 struct safetensors {
     cJSON *json;
-    struct {
-        struct entry *at;
-        size_t count, capacity;
-    } entries; /* the float tensors; then only those chosen */
+    /* All the tensors of floats and of integers; then only those chosen. There are then either no
+     * ids, or one for each tensor of values. */
+    struct entries values, ids;
+    struct top_values top;
     size_t current;
     uint64_t start, end; /* of all the data */
 };
@@ -47,6 +52,17 @@ static bool parse_dtype(const char *name, struct tensor *tensor) {
     return true;
 }
 
+static bool parse_integer_dtype(const char *name, struct tensor *tensor) {
+    if (*name != 'I' && *name != 'U')
+        return false;
+    tensor->is_signed = *name == 'I';
+    tensor->width = !strcmp(name + 1, "16")   ? 2
+                    : !strcmp(name + 1, "32") ? 4
+                    : !strcmp(name + 1, "64") ? 8
+                                              : 0;
+    return tensor->width;
+}
+
 static bool parse_shape(const cJSON *list, struct shape *shape) {
     const cJSON *size = cJSON_IsArray(list) ? list->child : NULL;
     for (; size && shape->axes < MAX_AXES; size = size->next)
@@ -67,11 +83,14 @@ static bool add_entry(struct safetensors *self, const cJSON *item, struct error 
     tensor->offset += self->start;
     entry.end += self->start;
     self->end = entry.end > self->end ? entry.end : self->end;
-    if (!parse_dtype(dtype, tensor) || !tensor->shape.axes)
+    struct entries *entries = parse_dtype(dtype, tensor)           ? &self->values
+                              : parse_integer_dtype(dtype, tensor) ? &self->ids
+                                                                   : NULL;
+    if (!entries || !tensor->shape.axes)
         return true;
-    if (!array_grow(&self->entries, 1, error))
+    if (!array_grow(entries, 1, error))
         return false;
-    self->entries.at[self->entries.count++] = entry;
+    entries->at[entries->count++] = entry;
     return true;
 }
 
@@ -94,46 +113,16 @@ static bool read_entries(struct source *source, struct safetensors *self, struct
     for (const cJSON *item = self->json->child; item; item = item->next)
         if (strcmp(item->string, "__metadata__") != 0 && !add_entry(self, item, error))
             return false;
-    return self->entries.count || fail(error, "holds no tensor of F16, BF16, F32 or F64");
+    return self->values.count || fail(error, "holds no tensor of F16, BF16, F32 or F64");
 }
 
-/* Runs of digits compare by value, or count as equal if not `numbers`. */
-static int compare_names(const char *a, const char *b, bool numbers) {
-    while (*a && *b) {
-        if (isdigit((unsigned char)*a) && isdigit((unsigned char)*b)) {
-            a += strspn(a, "0");
-            b += strspn(b, "0");
-            size_t length_a = strspn(a, DIGITS), length_b = strspn(b, DIGITS);
-            int order = length_a == length_b  ? memcmp(a, b, length_a)
-                        : length_a < length_b ? -1
-                                              : 1;
-            if (numbers && order)
-                return order;
-            a += length_a;
-            b += length_b;
-        } else if (*a == *b) {
-            a++;
-            b++;
-        } else {
-            break;
-        }
-    }
-    return (unsigned char)*a - (unsigned char)*b;
+static int compare_entries(const void *a, const void *b) {
+    return series_compare(((const struct entry *)a)->name, ((const struct entry *)b)->name);
 }
 
-/* By series, and within one in natural order. */
-static int compare_entries(const void *left, const void *right) {
-    const struct entry *a = left, *b = right;
-    int order = compare_names(a->name, b->name, false);
-    order = order ? order : compare_names(a->name, b->name, true);
-    return order ? order : strcmp(a->name, b->name);
-}
-
-static size_t series_length(const struct safetensors *self, size_t first) {
-    const struct entry *entries = self->entries.at;
+static size_t series_length(const struct entries *entries, size_t first) {
     size_t end = first + 1;
-    while (end < self->entries.count &&
-           !compare_names(entries[first].name, entries[end].name, false))
+    while (end < entries->count && series_same(entries->at[first].name, entries->at[end].name))
         end++;
     return end - first;
 }
@@ -150,73 +139,165 @@ static void print_choice(FILE *out, const struct entry *entry, size_t length) {
         fprintf(out, " (%zu steps)", length);
 }
 
-static bool list_choices(const struct safetensors *self, const char *problem, struct error *error) {
+static bool list_choices(const struct entries *entries, const char *problem, const char *flag,
+                         struct error *error) {
     char list[800] = "";
     FILE *out = fmemopen(list, sizeof list - 1, "w");
     if (!out)
         return fail_memory(error);
-    for (size_t first = 0, length; first < self->entries.count; first += length) {
+    for (size_t first = 0, length; first < entries->count; first += length) {
         fputs(first ? ", " : "", out);
         if (ftell(out) > 600) {
             fputs("and more", out);
             break;
         }
-        print_choice(out, &self->entries.at[first], length = series_length(self, first));
+        print_choice(out, &entries->at[first], length = series_length(entries, first));
     }
     fclose(out);
-    return fail(error, "%s; choose with --tensor among %s", problem, list);
+    return fail(error, "%s; choose with %s among %s", problem, flag, list);
 }
 
-static bool keep_matches(struct safetensors *self, const char *pattern) {
-    struct entry *entries = self->entries.at;
+/* Changes nothing if no name matches. */
+static bool keep_matches(struct entries *entries, const char *pattern) {
+    struct entry *at = entries->at;
     bool exact = false;
     size_t kept = 0;
-    for (size_t i = 0; i < self->entries.count; i++)
-        exact |= strcmp(pattern, entries[i].name) == 0;
-    for (size_t i = 0; i < self->entries.count; i++)
-        if ((exact ? strcmp(pattern, entries[i].name) : fnmatch(pattern, entries[i].name, 0)) == 0)
-            entries[kept++] = entries[i];
+    for (size_t i = 0; i < entries->count; i++)
+        exact |= strcmp(pattern, at[i].name) == 0;
+    for (size_t i = 0; i < entries->count; i++)
+        if ((exact ? strcmp(pattern, at[i].name) : fnmatch(pattern, at[i].name, 0)) == 0)
+            at[kept++] = at[i];
     if (kept)
-        self->entries.count = kept;
+        entries->count = kept;
     return kept;
 }
 
-static bool choose(struct safetensors *self, const char *pattern, struct error *error) {
-    qsort(self->entries.at, self->entries.count, sizeof(struct entry), compare_entries);
-    if (pattern && !keep_matches(self, pattern))
-        return list_choices(self, "no tensor of floats has that name", error);
-    for (size_t i = 0; !pattern && i < self->entries.count; i++)
-        if (fnmatch("*.weight", self->entries.at[i].name, 0) == 0)
+static bool choose_values(struct entries *values, const char *pattern, struct error *error) {
+    qsort(values->at, values->count, sizeof(struct entry), compare_entries);
+    if (pattern && !keep_matches(values, pattern))
+        return list_choices(values, "no tensor of floats has that name", "--tensor", error);
+    for (size_t i = 0; !pattern && i < values->count; i++)
+        if (fnmatch("*.weight", values->at[i].name, 0) == 0)
             return fail(error, "a model's weights, not its logits; run the model, with "
                                "scripts/dump_logits.py or with --exec and a runner");
-    return series_length(self, 0) == self->entries.count ||
-           list_choices(self, "holds several tensors", error);
+    return series_length(values, 0) == values->count ||
+           list_choices(values, "holds several tensors", "--tensor", error);
 }
 
-static bool plan_entry(struct reader *reader, struct entry *entry, struct error *error) {
-    if (!tensor_plan(reader, &entry->tensor, error))
-        return false;
+/* Whether a series of integers has the shapes of the values, and no name of something else. */
+static bool may_be_ids(const struct entry *ids, size_t length, const struct entries *values) {
+    static const char *const others[] = {"input",    "prompt", "label", "mask",
+                                         "position", "rank",   "count"};
+    bool fits = length == values->count;
+    for (size_t i = 0; fits && i < COUNT_OF(others); i++)
+        fits = !strcasestr(ids->name, others[i]);
+    for (size_t i = 0; fits && i < length; i++)
+        fits = shape_equal(&ids[i].tensor.shape, &values->at[i].tensor.shape);
+    return fits;
+}
+
+static void keep_possible_ids(struct entries *ids, const struct entries *values) {
+    size_t kept = 0;
+    for (size_t first = 0, length; first < ids->count; first += length) {
+        length = series_length(ids, first);
+        if (may_be_ids(&ids->at[first], length, values)) {
+            memmove(&ids->at[kept], &ids->at[first], length * sizeof *ids->at);
+            kept += length;
+        }
+    }
+    ids->count = kept;
+}
+
+/* Leaves no ids if --ids names a file. */
+static bool choose_ids(struct safetensors *self, const char *pattern, struct error *error) {
+    struct entries *ids = &self->ids;
+    if (!ids->count)
+        return true;
+    qsort(ids->at, ids->count, sizeof(struct entry), compare_entries);
+    if (!pattern) {
+        keep_possible_ids(ids, &self->values);
+    } else if (!keep_matches(ids, pattern)) {
+        if (strcmp(pattern, "none") != 0 && access(pattern, F_OK) != 0)
+            return list_choices(ids, "no file or tensor of integers has that name", "--ids", error);
+        ids->count = 0;
+    }
+    if (ids->count && series_length(ids, 0) != ids->count)
+        return list_choices(ids, "several tensors may hold the token ids", "--ids", error);
+    return !ids->count || ids->count == self->values.count ||
+           fail(error, "%zu tensors of values, but %zu of ids", self->values.count, ids->count);
+}
+
+static bool check_offsets(const struct entry *entry, struct error *error) {
     return entry->tensor.offset + entry->tensor.bytes == entry->end ||
-           fail(error, "its data_offsets do not fit the shape %s",
+           fail(error, "the data_offsets of '%.80s' do not fit the shape %s", entry->name,
                 shape_text(&entry->tensor.shape).text);
+}
+
+/* The next array of the file that --ids names. */
+static bool add_ids_from_file(struct reader *reader, struct safetensors *self,
+                              struct error *error) {
+    struct entries *ids = &self->ids;
+    struct entry entry = {0};
+    if (ids->count)
+        entry = ids->at[ids->count - 1];
+    if (!top_values_read_ids(reader, &self->top, &entry.tensor, error) ||
+        !array_grow(ids, 1, error))
+        return false;
+    ids->at[ids->count++] = entry;
+    return true;
+}
+
+static bool plan_step(struct reader *reader, struct safetensors *self, size_t step,
+                      struct error *error) {
+    struct entry *values = &self->values.at[step];
+    values->tensor.one_step = self->values.count > 1;
+    if (!reader->header.partial)
+        return tensor_plan(reader, &values->tensor, error) && check_offsets(values, error);
+    if (step == self->ids.count && !add_ids_from_file(reader, self, error))
+        return false;
+    struct entry *ids = &self->ids.at[step];
+    return top_values_plan(reader, &values->tensor, &ids->tensor, error) &&
+           check_offsets(values, error) && (!ids->name || check_offsets(ids, error));
+}
+
+static void warn_of_gap(struct reader *reader, const struct entries *series) {
+    for (size_t i = 1; i < series->count; i++) {
+        const struct entry *before = &series->at[i - 1], *entry = &series->at[i];
+        if (!series_follows(before->name, entry->name) ||
+            before->tensor.dtype != entry->tensor.dtype)
+            reader_warn(reader, WARN_GAP,
+                        "'%.80s' is read as the step after '%.80s', across a gap in their numbers "
+                        "or a change of type; if they are not one series, choose with --tensor",
+                        entry->name, before->name);
+    }
 }
 
 static bool open_safetensors(struct reader *reader, struct error *error) {
     struct safetensors *self = reader->state;
-    if (!read_entries(reader->source, self, error) || !choose(self, reader->options->tensor, error))
+    if (!read_entries(reader->source, self, error) ||
+        !choose_values(&self->values, reader->options->tensor, error) ||
+        !choose_ids(self, reader->options->ids, error))
         return false;
-    bool in_order = true;
+    const char *name = self->values.at->name;
+    warn_of_gap(reader, &self->values);
+    warn_of_gap(reader, &self->ids);
+    bool in_order = !self->ids.count;
+    if (self->ids.count || reader_wants_ids(reader))
+        top_values_start(reader, name);
+    else if (!reader->options->ids && (strcasestr(name, "topk") || strcasestr(name, "top_")))
+        reader_warn(reader, WARN_COLUMNS,
+                    "'%.80s' is read as whole rows; if it holds top values, give their --ids",
+                    name);
     uint64_t rows = 0;
-    for (size_t i = 0; i < self->entries.count; i++) {
-        struct entry *entry = &self->entries.at[i];
-        entry->tensor.one_step = self->entries.count > 1;
-        if (!plan_entry(reader, entry, error))
+    for (size_t i = 0; i < self->values.count; i++) {
+        const struct entry *entry = &self->values.at[i];
+        if (!plan_step(reader, self, i, error))
             return fail_in(error, "tensor '%.80s'", entry->name);
         in_order &= !i || entry->tensor.offset >= entry[-1].end;
         rows += entry->tensor.rows;
     }
     reader->header.rows = rows <= JSON_MAX_WHOLE ? (int64_t)rows : -1;
-    if (strncmp(self->entries.at->name, "scores", 6) == 0)
+    if (strncmp(name, "scores", 6) == 0)
         reader_warn(reader, WARN_AFTER_CHAIN,
                     "transformers' `scores` have been through its chain "
                     "already; output_logits=True gives the raw rows");
@@ -226,11 +307,16 @@ static bool open_safetensors(struct reader *reader, struct error *error) {
 static enum input_status next_safetensors(struct reader *reader, struct slot *slot,
                                           struct error *error) {
     struct safetensors *self = reader->state;
-    for (; self->current < self->entries.count; self->current++) {
+    for (; self->current < self->values.count; self->current++) {
+        struct tensor *values = &self->values.at[self->current].tensor;
+        struct tensor *ids = self->ids.count ? &self->ids.at[self->current].tensor : NULL;
         enum input_status status =
-            tensor_next(reader, &self->entries.at[self->current].tensor, slot, error);
+            ids ? top_values_next(reader, &self->top, values, ids, slot, error)
+                : tensor_next(reader, values, slot, error);
         if (status != INPUT_END)
             return status;
+        if (ids)
+            tensor_close(ids);
     }
     return expect_end(reader->source, self->end, error);
 }
@@ -239,8 +325,8 @@ static bool skip_safetensors(struct reader *reader, uint64_t count, uint64_t *do
                              struct error *error) {
     (void)error;
     struct safetensors *self = reader->state;
-    for (; self->current < self->entries.count; self->current++) {
-        struct tensor *tensor = &self->entries.at[self->current].tensor;
+    for (; self->current < self->values.count; self->current++) {
+        struct tensor *tensor = &self->values.at[self->current].tensor;
         *done += tensor_skip(reader, tensor, count - *done);
         if (tensor->given < tensor->rows)
             break;
@@ -250,8 +336,12 @@ static bool skip_safetensors(struct reader *reader, uint64_t count, uint64_t *do
 
 static void close_safetensors(struct reader *reader) {
     struct safetensors *self = reader->state;
+    for (size_t i = 0; i < self->ids.count; i++)
+        tensor_close(&self->ids.at[i].tensor);
+    top_values_close(&self->top);
     cJSON_Delete(self->json);
-    free(self->entries.at);
+    free(self->values.at);
+    free(self->ids.at);
 }
 
 const struct format safetensors_format = {

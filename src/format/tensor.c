@@ -18,6 +18,10 @@ struct shape_text shape_text(const struct shape *shape) {
     return result;
 }
 
+bool shape_equal(const struct shape *a, const struct shape *b) {
+    return a->axes == b->axes && memcmp(a->sizes, b->sizes, a->axes * sizeof *a->sizes) == 0;
+}
+
 int64_t integer_load(const unsigned char *at, struct integer_type type) {
     uint64_t bits = little_unsigned(at, type.width);
     if (type.big_endian)
@@ -74,35 +78,43 @@ static bool find_batch_axis(struct reader *reader, const struct tensor *tensor, 
     return true;
 }
 
-bool tensor_plan(struct reader *reader, struct tensor *tensor, struct error *error) {
+bool tensor_choose_rows(struct reader *reader, struct tensor *tensor, struct error *error) {
     const struct shape *shape = &tensor->shape;
-    struct header *header = &reader->header;
     uint64_t steps[MAX_AXES] = {0};
     int batch;
     if (!shape->axes || shape->axes > 3)
         return fail(error, "the shape %s is not [V], [rows, V] or a batch of such",
                     shape_text(shape).text);
     unsigned last = shape->axes - 1;
-    if (header->vocab_size && header->vocab_size != shape->sizes[last])
-        return fail(error, "the shape %s follows rows of %u logits", shape_text(shape).text,
-                    header->vocab_size);
-    if (!header->vocab_size)
-        header->dtype = tensor->dtype;
-    if (!reader_set_vocab_size(reader, shape->sizes[last], error) ||
-        !measure(tensor, steps, error) || !find_batch_axis(reader, tensor, &batch, error))
+    if (!check_row_size(shape->sizes[last], error) || !measure(tensor, steps, error) ||
+        !find_batch_axis(reader, tensor, &batch, error))
         return false;
     unsigned row_axis = batch == 0;
+    tensor->row_size = (uint32_t)shape->sizes[last];
     tensor->rows = row_axis < last ? shape->sizes[row_axis] : 1;
-    if (header->vocab_size == 1 && tensor->rows > 1 && !reader->options->vocab_size)
-        return fail(
-            error, "the shape %s has rows of one logit; drop its last axis, or give --vocab-size 1",
-            shape_text(shape).text);
     tensor->row_step = steps[row_axis];
     tensor->logit_step = steps[last];
     tensor->first =
         reader->options->batch > 0 ? (uint64_t)reader->options->batch * steps[batch] : 0;
-    source_expect(reader->source, (size_t)header->vocab_size * tensor->width);
+    source_expect(reader->source, (size_t)tensor->row_size * tensor->width);
     return true;
+}
+
+bool tensor_plan(struct reader *reader, struct tensor *tensor, struct error *error) {
+    struct shape_text shape = shape_text(&tensor->shape);
+    struct header *header = &reader->header;
+    if (!tensor_choose_rows(reader, tensor, error))
+        return false;
+    if (header->vocab_size && header->vocab_size != tensor->row_size)
+        return fail(error, "the shape %s follows rows of %u logits", shape.text,
+                    header->vocab_size);
+    if (!header->vocab_size)
+        header->dtype = tensor->dtype;
+    if (tensor->row_size == 1 && tensor->rows > 1 && !reader->options->vocab_size)
+        return fail(
+            error, "the shape %s has rows of one logit; drop its last axis, or give --vocab-size 1",
+            shape.text);
+    return reader_set_vocab_size(reader, tensor->row_size, error);
 }
 
 bool move_to(struct source *source, uint64_t offset, struct error *error) {
@@ -142,19 +154,22 @@ static bool convert(const struct tensor *tensor, const unsigned char *from, stru
     return into;
 }
 
+bool tensor_map(struct source *source, struct tensor *tensor, struct error *error) {
+    if (tensor->whole)
+        return true;
+    if (!source_spool(source, error) || !move_to(source, tensor->offset + tensor->bytes, error))
+        return false;
+    source_seek(source, tensor->offset);
+    return (tensor->whole = source_map(source, tensor->bytes, 1, &tensor->mapping)) ||
+           fail(error, "cannot map the array into memory%s",
+                tensor->fortran ? "; save it after numpy.ascontiguousarray" : "");
+}
+
 /* In Fortran order every row is spread over the whole array. */
 static bool gather(struct reader *reader, struct tensor *tensor, uint64_t start, struct slot *slot,
                    struct error *error) {
-    struct source *source = reader->source;
-    if (!tensor->whole) {
-        if (!source_spool(source, error) || !move_to(source, tensor->offset + tensor->bytes, error))
-            return false;
-        source_seek(source, tensor->offset);
-        if (!(tensor->whole = source_map(source, tensor->bytes, 1, &tensor->mapping)))
-            return fail(error, "cannot map an array in Fortran order; save it after "
-                               "numpy.ascontiguousarray");
-    }
-    return convert(tensor, tensor->whole + start, slot, error) &&
+    return tensor_map(reader->source, tensor, error) &&
+           convert(tensor, tensor->whole + start, slot, error) &&
            mapping_intact(tensor->mapping, tensor->whole, tensor->bytes, error);
 }
 
@@ -180,6 +195,8 @@ enum input_status tensor_next(struct reader *reader, struct tensor *tensor, stru
     if (status == INPUT_END)
         return row_fail(error, "cut off: the shape %s promises more",
                         shape_text(&tensor->shape).text);
+    if (status == INPUT_ROW)
+        reader_inspect(reader, &slot->row);
     return status;
 }
 

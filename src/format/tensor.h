@@ -24,12 +24,14 @@ struct tensor {
     enum dtype dtype; /* of its rows */
     unsigned width;   /* 8 for f64, which is rounded to f32 */
     bool big_endian, fortran;
-    bool one_step; /* it is one of a series, so two axes are [batch, V] */
+    bool is_signed; /* for a tensor of ids, which has no dtype */
+    bool one_step;  /* it is one of a series, so two axes are [batch, V] */
     uint64_t offset;
 
     uint64_t bytes, rows, given;
+    uint32_t row_size;
     uint64_t first, row_step, logit_step; /* in elements */
-    const unsigned char *whole;           /* if the rows must be gathered */
+    const unsigned char *whole;           /* after tensor_map */
     struct mapping *mapping;
 };
 
@@ -38,11 +40,18 @@ struct shape_text {
 };
 
 struct shape_text shape_text(const struct shape *shape);
+bool shape_equal(const struct shape *a, const struct shape *b);
 
-/* Chooses the rows, by --batch if need be, and sets the header's vocab_size and dtype. */
+/* Chooses the rows, by --batch if need be. */
+bool tensor_choose_rows(struct reader *reader, struct tensor *tensor, struct error *error);
+
+/* The same for whole rows, which also set the header's vocab_size and dtype. */
 bool tensor_plan(struct reader *reader, struct tensor *tensor, struct error *error);
 enum input_status tensor_next(struct reader *reader, struct tensor *tensor, struct slot *slot,
                               struct error *error);
+
+/* Maps all of the tensor, unless that has been done. */
+bool tensor_map(struct source *source, struct tensor *tensor, struct error *error);
 
 /* Passes over up to `count` rows that the file is known to hold, and says how many. */
 uint64_t tensor_skip(const struct reader *reader, struct tensor *tensor, uint64_t count);

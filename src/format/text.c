@@ -8,12 +8,13 @@
 #include <math.h>
 #include <strings.h>
 
+/* These two take the number of the first line of data. */
 #define ONE_A_LINE                                                                                 \
-    "one number a line may be one row or many; give --vocab-size 1, or join the lines: tr "        \
-    "'\\r\\n' ' ' < FILE | sample"
+    "one number a line may be one row or many; give --vocab-size 1, or join the lines: "           \
+    "tail -n +%" PRIu64 " FILE | tr '\\r\\n' ' ' | sample"
 #define TOKEN_A_LINE                                                                               \
     "by its heading a line is one token, not a row; if the lines are in order of id, join their "  \
-    "logits: awk -F '[,;[:space:]]+' 'NR > 1 { print $2 }' FILE | paste -s | sample"
+    "logits: tail -n +%" PRIu64 " FILE | tr ',;\\r' ' ' | awk '{ print $2 }' | paste -s | sample"
 #define PAIRS                                                                                      \
     "these look like pairs of a token id and its value; save the values and the ids as two "       \
     "arrays with numpy.save, and give --ids. If they are rows of two logits, give --vocab-size 2"
@@ -123,13 +124,13 @@ static bool check_first_list(const struct lines *lines, struct error *error) {
     if (ids_follow(lines))
         return fail(error, PRINTOUT_ADVICE);
     if (lines->heading.tokens && count - lines->first <= 2)
-        return fail(error, TOKEN_A_LINE);
+        return fail(error, TOKEN_A_LINE, lines->list_line);
     bool mixed = count <= 3 && lines->integers && lines->integers < count &&
                  isfinite(at[0] + at[1] + at[count - 1]);
     if ((mixed && lines->tuple && lines->depth && !lines->reader->options->vocab_size) ||
         (is_pair(lines) && more && at[!lines->integer_first] - at[lines->integer_first] > 100))
         return fail(error, "line %" PRIu64 ": " PAIRS, lines->list_line);
-    return count > 1 || !more || fail(error, ONE_A_LINE);
+    return count > 1 || !more || fail(error, ONE_A_LINE, lines->list_line);
 }
 
 static bool open_text(struct reader *reader, struct error *error) {
@@ -190,9 +191,12 @@ static enum input_status next_text(struct reader *reader, struct slot *slot, str
             error, "ragged rows: line %" PRIu64 " has %zu numbers, but line %" PRIu64 " has %u",
             lines->list_line, count, text->first_line, size);
     if (size == 1 && lines->lists > 1 && !reader->options->vocab_size)
-        return row_fail(error, ONE_A_LINE);
+        return row_fail(error, ONE_A_LINE, text->first_line);
     compare_with_last(reader, text);
-    return slot_copy(slot, lines->numbers.at + lines->first, error);
+    status = slot_copy(slot, lines->numbers.at + lines->first, error);
+    if (status == INPUT_ROW)
+        reader_inspect(reader, &slot->row);
+    return status;
 }
 
 static void close_text(struct reader *reader) {

@@ -102,6 +102,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         {.batch = -1, .has_dtype = true, .dtype = DTYPE_BF16},
         {.batch = -1, .tensor = "step_*"},
         {.batch = 0, .tensor = "logits"},
+        {.batch = -1, .ids = "*ids*", .vocab_size = 400},
+        {.batch = -1, .skip_bytes = 6, .vocab_size = 19},
     };
     try_options((struct input_options){.batch = -1}, data, size);
     if (size)
