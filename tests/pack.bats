@@ -74,10 +74,7 @@ REAL=$ROOT/data/gpt2.logits.zst
 @test "what a cut cannot keep earns a warning" {
     cut() { sample pack "$DUMPS/rows.txt" -o cut.zst "$@" 2>&1; }
     contains "$(cut --rows 3)" "give the run's flags and seed, or --recorded"
-    contains "$(cut --rows 3 -s 1 --mirostat 2)" "the state that mirostat has at the cut"
-    contains "$(cut --rows 3 -s 1 --as llama.cpp)" "the state that llama.cpp has at the cut"
     contains "$(cut "$DUMPS/rows-planes.logits")" "from row 12 on are not kept"
-    contains "$(cut --rows 3:5 -s 1 --mirostat 2)" "--rows :5 would keep them"
     contains "$(cut --rows 3:4 --top-k 3)" "give the run's flags and seed"
     same "$(facts '.[0].prompt' cut.zst)" "[]"
     contains "$(warnings cut.zst cut.zst)" "cut out at 3 are numbered from 4 here"

@@ -156,8 +156,7 @@ sample: shrinking: row $rows: the file shrank while it was being read"
     same "$(cat code message)" "2
 sample: shrinking: row $rows: the file shrank while it was being read"
     cmp got <(head -n "$rows" expected)
-    # The row that ends in the block before the loss may go with it.
-    ((rows >= $(sample "${flags[@]}" 2>/dev/null | wc -l) - 1))
+    same "$rows" "$(sample "${flags[@]}" 2>/dev/null | wc -l)"
 }
 
 @test "a live producer of any format gets its token before it sends more" {

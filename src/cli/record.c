@@ -1,5 +1,6 @@
 #include "cli/record.h"
 
+#include "cli/cut.h"
 #include "format/writer.h"
 #include "io/guard.h"
 
@@ -33,28 +34,27 @@ bool recording_start(struct recording *recording, struct session *session, struc
         .session = session,
         .path = path,
         .keeps_input_tokens = !session->runner && settings_use_history(&session->recipe.settings)};
-    struct header header = *session->header;
-    if (session->first_row > header.first_row) {
-        if (sampler->sequential)
-            return fail(error, "--record: with this chain a token depends on the rows that --rows "
-                               "leaves out; record them all, or cut them with `sample pack`");
-        header.first_row = session->first_row;
-    }
+    /* Without a history or a generator, the rows before the cut can be skipped unread. */
+    struct cut cut = {.session = session,
+                      .sampler = sampler,
+                      .repeatable = true,
+                      .pass_bad_rows = session->keep_going};
     struct words args = {0};
     size_t length = strlen(path);
-    if (session_seek(session, &sampler, 1, error) &&
+    input_warn_of_prompts(session->input);
+    if ((sampler->sequential || session_seek(session, NULL, 0, error)) && cut_seek(&cut, error) &&
         recipe_words(&session->recipe, true, &args, error)) {
+        struct header header = cut_header(&cut);
         header.compressed = length > 4 && strcmp(path + length - 4, ".zst") == 0;
         header.planes = header.compressed;
         header.tokens = true;
-        header.prompt = *session->context.prompt;
         header.args = args.at;
         header.arg_count = args.count;
         enum writer_mode mode = input_is_stored(session->input) ? WRITER_RECORD : WRITER_LIVE;
         recording->writer = writer_open(path, &header, mode, error);
-        input_warn_of_prompts(session->input);
     }
     words_free(&args);
+    cut_free(&cut);
     return recording->writer;
 }
 

@@ -38,6 +38,10 @@ void session_close(struct session *session);
 bool session_make_chain(struct session *session, const struct flags *flags, bool announce,
                         struct error *error);
 
+/* The chain that the input's header names; false if it names none that this release can build.
+ * The caller frees `recipe` either way. */
+bool session_recorded_chain(const struct session *session, struct recipe *recipe);
+
 /* A sampler for the session's recipe. */
 struct sampler *session_sampler(const struct session *session, struct error *error);
 

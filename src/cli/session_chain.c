@@ -30,9 +30,8 @@ static bool announce_run(const struct session *session, struct error *error) {
     return ok;
 }
 
-static bool replay_flags(struct session *session, struct error *error) {
-    const struct header *header = session->header;
-    struct flags *flags = &session->flags;
+static bool read_recorded_flags(const struct header *header, struct flags *flags,
+                                struct error *error) {
     if (!header->args)
         return fail(
             error, "--replay: the input has no recorded flags%s; give them yourself",
@@ -48,10 +47,20 @@ static bool replay_flags(struct session *session, struct error *error) {
     return true;
 }
 
+bool session_recorded_chain(const struct session *session, struct recipe *recipe) {
+    struct flags flags = {0};
+    struct error unreported;
+    bool ok = read_recorded_flags(session->header, &flags, &unreported) &&
+              recipe_build(recipe, &flags, &session->header->stop, &unreported);
+    flags_free(&flags);
+    return ok;
+}
+
 bool session_make_chain(struct session *session, const struct flags *flags, bool announce,
                         struct error *error) {
     bool replay = flags_get(flags, "replay");
-    if ((replay && !replay_flags(session, error)) || !flags_extend(&session->flags, flags, error))
+    if ((replay && !read_recorded_flags(session->header, &session->flags, error)) ||
+        !flags_extend(&session->flags, flags, error))
         return false;
     if (!recipe_build(&session->recipe, &session->flags,
                       session->header ? &session->header->stop : NULL, error))

@@ -1,0 +1,89 @@
+#include "cli/cut.h"
+
+/* Half of what a header may hold, and eight times the longest window of any stage. */
+#define MAX_HISTORY ((size_t)1 << 20)
+
+static void trim_history(struct cut *cut, size_t slack) {
+    struct ids *history = &cut->history;
+    if (history->count <= MAX_HISTORY + slack)
+        return;
+    memmove(history->at, history->at + history->count - MAX_HISTORY,
+            MAX_HISTORY * sizeof *history->at);
+    history->count = MAX_HISTORY;
+    cut->too_long = true;
+}
+
+/* A bad row adds its recorded token or nothing, as under --keep-going. */
+static bool add_row(struct cut *cut, const struct slot *slot, struct error *error) {
+    struct sampler *sampler = cut->sampler;
+    struct choice choice = {.token = NO_TOKEN};
+    int32_t token = slot->row.recorded;
+    bool draws = token == NO_TOKEN && sampler && cut->repeatable;
+    if (sampler && (sampler->sequential || draws) &&
+        !sampler->ops->next(sampler, &slot->row, false, &choice, error)) {
+        if (!cut->pass_bad_rows)
+            return session_blame(slot, error);
+        choice.token = NO_TOKEN;
+    }
+    cut->has_gaps |= token == NO_TOKEN && !draws;
+    token = draws ? choice.token : token;
+    cut->generated += token != NO_TOKEN;
+    trim_history(cut, MAX_HISTORY);
+    return slot_intact(slot, error) && (token == NO_TOKEN || ids_push(&cut->history, token, error));
+}
+
+static bool read_earlier_rows(struct cut *cut, struct error *error) {
+    struct session *session = cut->session;
+    if (!(cut->sampler && cut->repeatable) && !session->header->tokens) {
+        cut->has_gaps = session->first_row > session->next_row;
+        return session_seek(session, NULL, 0, error);
+    }
+    struct slot slot = {0};
+    bool ok = true;
+    while (ok && session->next_row < session->first_row)
+        ok = session_next_mapped(session, &slot, error) == INPUT_ROW && add_row(cut, &slot, error);
+    slot_free(&slot);
+    return ok;
+}
+
+static void warn_of_lost_state(const struct cut *cut) {
+    const struct session *session = cut->session;
+    const struct settings *settings = &session->recipe.settings;
+    if (cut->sampler && session->next_row > session->header->first_row &&
+        (settings->engine || settings->value[PARAM_MIROSTAT] > 0 ||
+         settings->value[PARAM_ADAPTIVE_TARGET] >= 0))
+        session_warn(session,
+                     "the dump does not hold the state that %s has at the cut, so its tokens may "
+                     "differ from the whole run's",
+                     settings->engine ? settings->engine->name : "mirostat or adaptive-p");
+}
+
+bool cut_seek(struct cut *cut, struct error *error) {
+    const struct session *session = cut->session;
+    const struct ids *prompt = session->context.prompt;
+    for (size_t i = 0; i < prompt->count; i++)
+        if (!ids_push(&cut->history, prompt->at[i], error))
+            return false;
+    if (!read_earlier_rows(cut, error))
+        return false;
+    trim_history(cut, 0);
+    if (cut->has_gaps)
+        session_warn(session,
+                     "rows before the cut have no recorded token, so penalties and DRY will "
+                     "lack them; give the run's flags and seed, or --recorded");
+    if (cut->too_long)
+        session_warn(session, "only the last %zu tokens before the cut are kept", MAX_HISTORY);
+    warn_of_lost_state(cut);
+    return true;
+}
+
+struct header cut_header(const struct cut *cut) {
+    struct header header = *cut->session->header;
+    header.first_row = cut->session->next_row;
+    header.prompt = cut->history;
+    return header;
+}
+
+void cut_free(struct cut *cut) {
+    ids_free(&cut->history);
+}

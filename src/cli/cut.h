@@ -1,0 +1,28 @@
+/* What a dump that starts in mid-run (pack or --record, with --rows) must hold of the rows before
+ * it, so that it gives the tokens of the whole run. */
+#ifndef CLI_CUT_H
+#define CLI_CUT_H
+
+#include "cli/session.h"
+
+/* Set the first four, and zero the rest. */
+struct cut {
+    struct session *session;
+    struct sampler *sampler; /* of the chain that the dump will name, or NULL */
+    bool repeatable;         /* its tokens are those of the run, and not of a new random seed */
+    bool pass_bad_rows;
+
+    struct ids history; /* the prompt, and then the tokens of the earlier rows */
+    uint64_t generated; /* how many of those are not the run's prompt */
+    bool too_long, has_gaps;
+};
+
+/* Goes to the first of --rows, and warns of any history that is lost. */
+bool cut_seek(struct cut *cut, struct error *error);
+
+/* The input's header, changed to start at the cut. It borrows from the input and from `cut`. */
+struct header cut_header(const struct cut *cut);
+
+void cut_free(struct cut *cut);
+
+#endif
