@@ -26,8 +26,8 @@ static void catch_signals(void) {
     signal(SIGXFSZ, SIG_IGN);
 }
 
-/* A closed standard descriptor would go to the next file opened, and tokens into a recording.
- * Opened the wrong way round, these fail as the closed ones would have. */
+/* If stdout were closed, the next file opened would get its number, and tokens would be written
+ * into a recording. These are opened in the wrong direction, so that using them still fails. */
 static void hold_descriptors(void) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0)
@@ -82,7 +82,7 @@ int main(int argc, char **argv) {
     struct arguments arguments;
     enum status status = STATUS_ERROR;
     if (arguments_parse(&arguments, argc, argv, &error)) {
-        /* For the widths of characters in aligned reports; plain sampling has none to wait for. */
+        /* Aligned reports need the widths of characters. Plain sampling saves the time. */
         if (*arguments.command->name)
             setlocale(LC_CTYPE, "");
         status = run(&arguments, &error);

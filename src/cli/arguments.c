@@ -12,7 +12,7 @@
 
 enum { FIRST_LONG = 256, LONGEST_NAME = 40 };
 
-/* Edits, a swap of neighbours being one, that turn a word into a name. */
+/* The edit distance, where a swap of two neighbours is one edit (optimal string alignment). */
 static size_t edit_distance(const char *word, size_t length, const char *name) {
     size_t width = strlen(name);
     if (length > LONGEST_NAME)
@@ -62,7 +62,7 @@ static const char *nearest_option(const struct option_list *list, const char *na
     return length > 1 ? nearest : NULL;
 }
 
-/* What a pasted llama.cpp command has besides its sampling flags. */
+/* Options of llama.cpp that are not about sampling, as a pasted command has them. */
 static bool is_runner_option(const char *word) {
     static const char *const options[] = {
         "-m",  "--model",      "-hf",    "-p", "--prompt",     "-f",   "--file",

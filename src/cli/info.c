@@ -1,4 +1,4 @@
-/* `sample info`: what a dump says of itself, what its rows hold, and which of them are bad. */
+/* `sample info`: a dump's header, ranges over its rows, and its bad rows. */
 #include "cli/report.h"
 #include "cli/session.h"
 #include "cli/text.h"

@@ -142,7 +142,7 @@ bool session_open(struct session *session, const struct flags *flags, char *cons
                                     .file_count = file_count,
                                     .batch = -1,
                                     .hooks = {session, flush_tokens, pass_on_warning}};
-    /* Where the header has no say in the chain, a wrong flag is refused before any wait for it. */
+    /* Unless the chain depends on the header, refuse a wrong flag before waiting for input. */
     bool header_first = flags_get(flags, "replay") || flags_get(flags, "ignore-eos");
     const char *vocab = flags_get(flags, "vocab");
     if (!timings_start(&session->timings, flags, error) ||

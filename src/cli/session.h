@@ -1,4 +1,4 @@
-/* What every command starts with: the input open, the vocabulary read and the flags understood. */
+/* What every command starts with: the open input, the vocabulary and the chain. */
 #ifndef CLI_SESSION_H
 #define CLI_SESSION_H
 
@@ -7,7 +7,7 @@
 #include "cli/timings.h"
 #include "format/input.h"
 
-/* It must stay where it was opened. Zeroed, it may be closed. */
+/* It must not be moved once open. A zeroed session may be closed. */
 struct session {
     struct input *input;
     const struct header *header;

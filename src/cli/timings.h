@@ -19,7 +19,7 @@ bool timings_start(struct timings *timings, const struct flags *flags, struct er
 /* Counts a row that took `read` to come and `sample` to work on. */
 void timings_add_row(struct timings *timings, uint64_t read, uint64_t sample);
 
-/* Ends the total time early, so that clearing up does not count. */
+/* Ends the total time early, so that cleanup does not count. */
 void timings_stop(struct timings *timings);
 
 void timings_print(const struct timings *timings);

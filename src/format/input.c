@@ -19,7 +19,7 @@ struct input {
     uint64_t number; /* of the next row */
     struct ids recorded;
     bool stored, serial, inspected, mapped, prompts_matter;
-    enum input_status last; /* the end and an error both stay */
+    enum input_status last; /* after the end or an error, every call returns it again */
     struct error error;
 };
 
@@ -190,7 +190,7 @@ void input_note_prompt(struct reader *reader, const struct header *header, uint6
     hooks->warn(hooks->context, message.text);
 }
 
-/* Real logits leave the loop within a few tokens. */
+/* For real logits, the loop ends within a few tokens. */
 static bool looks_like_probabilities(const struct row *row) {
     double sum = 0;
     for (uint32_t token = 0; token < row->size; token++) {

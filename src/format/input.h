@@ -33,7 +33,7 @@ struct input_options {
     struct input_hooks hooks;
 };
 
-/* What the first file says of itself. */
+/* The header of the first file. */
 struct header {
     const char *format; /* "native", "npy", ... */
     bool compressed;

@@ -17,7 +17,7 @@ enum {
     READ_MS = 1000, /* for a runner to make room in a full pipe of ids */
     EXIT_MS = 2000, /* for it to exit at the end of its input */
     TERM_MS = 1000, /* for it to obey SIGTERM */
-    KILL_MS = 200,  /* for the kernel to take it down */
+    KILL_MS = 200,  /* for it to end after SIGKILL */
 };
 
 /* No handler of ours runs on SIGKILL, but our descriptors close. The guard reads the runner's
@@ -55,8 +55,8 @@ static pid_t spawn(const char *command, int input, int output, int announce) {
         dprintf(announce, "%ld\n", (long)getpid());
     signal(SIGPIPE, SIG_DFL);
     signal(SIGXFSZ, SIG_DFL);
-    /* Outside the foreground group, a terminal would suspend it for good; this way its messages
-     * get through and a read of the terminal fails. */
+    /* The runner is not in the foreground group, so a terminal would suspend it for ever. With
+     * these signals ignored, its messages are shown, and a read of the terminal fails. */
     signal(SIGTTOU, SIG_IGN);
     signal(SIGTTIN, SIG_IGN);
     if (output < 0)
@@ -126,7 +126,7 @@ bool child_send(struct child *child, int32_t token, struct error *error) {
     while (child->ids >= 0 && write(child->ids, line, length) < 0) {
         if (errno != EAGAIN && errno != EPIPE)
             return fail(error, "cannot write to the runner: %s", strerror(errno));
-        /* Thousands of ids behind and not reading: end its input, so that it never sees a gap. */
+        /* The runner has stopped reading ids. Close its input, so that it never misses one. */
         struct pollfd room = {.fd = child->ids, .events = POLLOUT};
         if (errno == EPIPE || interrupt_signal || poll(&room, 1, READ_MS) == 0)
             close_once(&child->ids);

@@ -14,8 +14,8 @@ struct child *child_start(const char *command, struct error *error);
 /* The descriptor that its rows arrive on. */
 int child_output(const struct child *child);
 
-/* Writes a decimal and a newline. That the runner no longer reads is no error here: the end of
- * its output tells. SIGPIPE must be ignored. */
+/* Writes a decimal and a newline. It is no error if the runner has stopped reading: its output
+ * will end. SIGPIPE must be ignored. */
 bool child_send(struct child *child, int32_t token, struct error *error);
 
 /* Leaves nothing of the runner running, and frees `child`. `ended` says that its output ended

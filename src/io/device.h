@@ -1,4 +1,4 @@
-/* What a source draws its bytes from. */
+/* What a source reads from: a file, a pipe or a zstd decoder. */
 #ifndef IO_DEVICE_H
 #define IO_DEVICE_H
 

@@ -63,7 +63,7 @@ static bool read_stream(struct device *device, void *into, size_t room, size_t *
                         struct error *error) {
     struct file_device *file = (struct file_device *)device;
     *got = 0;
-    /* A terminal would go on after its end, and ask for Ctrl-D again. */
+    /* Never read past the end: a terminal would wait for another Ctrl-D. */
     while (!file->ended) {
         if (!await_bytes(file, error))
             return false;

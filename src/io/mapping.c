@@ -20,7 +20,7 @@ struct mapping {
     size_t count;
 };
 
-/* The handler's flags: every page that it replaced lies between them. */
+/* Every page that the SIGBUS handler replaced with zeros lies between these addresses. */
 static atomic_uintptr_t lost_first = UINTPTR_MAX, lost_end;
 
 static void replace_lost_page(int number, siginfo_t *info, void *context) {
@@ -86,7 +86,7 @@ bool mapping_copy(const struct mapping *mapping, const void *at, size_t count, v
 }
 
 /* The rest of the page in which a file now ends reads as zeros with no signal, so the size is
- * asked too. The kernel lowers it before it clears that page. */
+ * checked too. The kernel lowers it before it clears that page. */
 bool mapping_intact(const struct mapping *mapping, const void *at, size_t count,
                     struct error *error) {
     uint64_t end = offset_of(mapping, at) + count;

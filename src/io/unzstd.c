@@ -1,4 +1,4 @@
-/* zstd as a device: marked frames come whole and checked, all others as their bytes arrive. */
+/* Decompresses zstd. Our marked frames are checked whole before use; other frames are streamed. */
 #include "base/interrupt.h"
 #include "io/frames.h"
 #include "io/mapping.h"
