@@ -47,12 +47,14 @@ picks() {
         ',0\r\n0,3\r\n1,4\r\n2,9\r\n' \
         '\tid\n0\t3\n1\t4\n2\t9\n' \
         'id,token_id\n0,3\n1,4\n2,9\n' \
+        'sep=,\nid\n3\n4\n9\n' \
         'Token IDs\n3 4\n9 9\n' \
         'Index list\n3 4\n9\n' \
         'Banned ids (5)\n3 4 9' \
         'Tokens for Llama 2\n3 4 9'; do
         lists '3 4 9' "$text"
     done
+    same "$(seq 300 | paste -s | tokens --temp 0 --allow @<(echo 1,207,3))" 207
     lists '1 18 19' '1\n18-\n'
 }
 
@@ -65,6 +67,10 @@ picks() {
     rejects_ids "several columns" 'id,count\n3,10\n4,12\n'
     rejects_ids "several columns" 'row,token,rank\n0,10,1\n'
     rejects_ids "seems to number the lines" '0,3\n1,4\n'
+    for text in '3,"1,207"\n' '3; 1 207\n' '3, 14, 1,207\n' '1,207\n3\n' '1,024\n'; do
+        rejects_ids "may separate thousands" "$text"
+    done
+    rejects_ids "an empty cell" 'row,id\n0,\n'
     rejects_ids "'...' stands for numbers" 'tensor([1, 2, ..., 5])'
     rejects_ids "not of token ids" '{"input_ids": [5, 2], "attention_mask": [1, 1]}'
     rejects_ids "1.5, is not a token id" '[(8, 1.5)]'
@@ -100,7 +106,7 @@ picks() {
 }
 
 @test "a row that is narrower than its heading is refused" {
-    for text in 'a\tb\tc\n0.5\t\t9.5\n' 'a,b,c\n0.5,9.5,\n' 'a|b|c\n1||3\n' '| a | b | c |\n|-|-|-|\n| 1 | | 3 |\n'; do
+    for text in 'a\tb\tc\n0.5\t\t9.5\n' 'a\tb\tc\n\t0.5\t9.5\n' 'a,b,c\n0.5,9.5,\n' 'a|b|c\n1||3\n' '| a | b | c |\n|-|-|-|\n| 1 | | 3 |\n'; do
         rejects "narrower than its heading" "$text"
     done
     picks 1 '"a,b",c\n1,2\n'

@@ -19,7 +19,7 @@ struct id_file {
 /* `value` is what the file said, for the message. */
 static bool push(struct id_file *file, struct id_range range, double value, struct error *error) {
     if (range.first < (file->use == AS_RECORDED ? NO_TOKEN : 0))
-        return fail(error, "item %zu, %.9g, is not a token id", file->ids.count, value);
+        return fail(error, "item %zu, %.8g, is not a token id", file->ids.count, value);
     if (file->ids.count == MAX_VOCAB_SIZE)
         return fail(error, "more than the limit of 2^24 ids");
     return id_set_push(&file->ids, range, error);
@@ -31,6 +31,8 @@ static bool find_column(const struct id_file *file, const struct lines *lines, s
     const struct heading *heading = &lines->heading;
     size_t count = lines->numbers.count;
     *first = lines->first && heading->cells == count;
+    if (!lines->bracketed && heading->index && heading->cells == 2 && count == 1)
+        return fail(error, "an empty cell: by its heading, a line has an index and an id");
     if (lines->bracketed || !lines->titles || count - *first == 1)
         return true;
     /* `Token IDs` may be a title over ids that stand two to a line, but `id,count` is a heading. */
@@ -64,17 +66,22 @@ static bool load_text(struct id_file *file, struct error *error) {
                           .content =
                               file->use == AS_RECORDED ? CONTENT_ID_COLUMN : CONTENT_ID_LIST};
     enum input_status status;
-    bool two_a_line = true;
+    bool two_a_line = true, one_a_line = true, grouped = false;
     while ((status = lines_next(&lines, error)) == INPUT_ROW) {
         if (!push_list(file, &lines, error)) {
             error_prefix(error, "line %" PRIu64, lines.list_line);
             break;
         }
+        bool thousands = lines.grouped && lines.numbers.count == 2 && !lines.first;
+        grouped |= thousands;
+        one_a_line &= !lines.bracketed && (thousands || lines.numbers.count == 1);
         two_a_line &= file->ids.count == 2 * lines.lists && !lines.bracketed;
     }
     bool ok =
         status == INPUT_END && (lines.lists || !lines.titles || lines_refuse_titles(&lines, error));
     lines_free(&lines);
+    if (ok && one_a_line && grouped && file->ids.count < 2 * lines.lists)
+        return fail(error, THOUSANDS_ADVICE);
     return ok && (!two_a_line || !has_index_column(&file->ids) ||
                   fail(error, "the first column seems to number the lines; remove it, or add the "
                               "heading `row,id`. If it holds ids, put them all on one line"));

@@ -27,6 +27,7 @@ struct list {
     unsigned commas, semicolons, bars, spaces; /* since the last item; a tab is a bar and a space */
     char separator;      /* the first comma, semicolon, tab or bar outside quotes */
     size_t marks, cells; /* how many of that one there are; cells up to the latest item */
+    size_t quote_items;  /* since the latest quote */
     bool quoted, last_had_point, has_point, indented, bar_first;
     bool empty_first, empty_cell, double_bar;
     bool tight_comma, loose_comma, other_gap, quoted_comma, semicolon_gap, plain_gap;
@@ -95,6 +96,7 @@ static bool word_in(struct bytes word, const char *choices, bool suffix) {
 static void note_gap(struct list *list, size_t items, bool has_point) {
     unsigned marks = list->commas + list->semicolons;
     list->cells = list->marks + 1;
+    list->quote_items++;
     list->empty_first |= !items && marks;
     list->indented |= !items && list->spaces > 1;
     list->bar_first |= !items && list->bars;
@@ -151,6 +153,20 @@ static bool add_range(struct lines *lines, struct bytes word) {
     return word.count <= SHOWN && id_set_parse(&lines->ranges, text, &not_a_range);
 }
 
+/* Three digits after a comma or a space may be the end of 50,256. They plainly are if they start
+ * with 0, or if quotes or another separator part the cells. */
+static bool check_thousands(struct lines *lines, struct list *list, struct bytes word,
+                            size_t digits, struct error *error) {
+    size_t count = lines->numbers.count;
+    lines->grouped = count && digits == 3 && word.count == 3 && lines->numbers.at[count - 1] >= 1 &&
+                     lines->numbers.at[count - 1] < 1000 && !list->words &&
+                     list->commas + list->spaces == 1 && !list->semicolons && !list->bars;
+    bool parted = list->semicolon_gap || (list->commas && list->loose_comma);
+    bool padded = *word.at == '0' && list->commas && count == 1;
+    return !lines->grouped || !(parted || padded || (list->quoted && list->quote_items == 1)) ||
+           fail(error, THOUSANDS_ADVICE);
+}
+
 static bool add_item(struct lines *lines, struct list *list, struct bytes word,
                      struct error *error) {
     size_t items = lines->numbers.count + list->words, digits = 0;
@@ -159,6 +175,10 @@ static bool add_item(struct lines *lines, struct list *list, struct bytes word,
     lines->ranges.count = lines->numbers.count;
     if (!items)
         lines->list_line = lines->line + 1;
+    while (digits < word.count && isdigit(word.at[digits]))
+        digits++;
+    if (ids && !check_thousands(lines, list, word, digits, error))
+        return false;
     note_gap(list, items, memchr(word.at, '.', word.count));
     if (items == MAX_VOCAB_SIZE)
         return fail(error, "more than the limit of 2^24 numbers in a row");
@@ -169,8 +189,6 @@ static bool add_item(struct lines *lines, struct list *list, struct bytes word,
         note_word(lines, list, word, items);
         return !word_in(word, "LOGITS/1 ", false) || fail(error, BANNER_ADVICE);
     }
-    while (digits < word.count && isdigit(word.at[digits]))
-        digits++;
     if (!lines->numbers.count) {
         lines->integers = 0;
         lines->integer_first = digits == word.count;
@@ -325,6 +343,7 @@ static bool on_separator(struct lines *lines, struct list *list, unsigned char b
         break;
     case '"':
         list->quoted = !list->quoted;
+        list->quote_items = 0;
         return true;
     case 0:
         return fail(error, "a zero byte: this is not text");
@@ -376,9 +395,9 @@ static bool counts_columns(const struct lines *lines) {
 /* Lists of ids have no warnings, so a title must be plainly one: `Table 1`, but not `eos 2`. */
 static bool may_hold_ids(const struct list *list) {
     bool capital = isupper((unsigned char)list->word[0]) && islower((unsigned char)list->word[1]);
+    const char *equals = strchr(list->word, '='), *value = equals ? equals + 1 : list->word;
     return !list->starts_with_word || list->trailing > 1 ||
-           (list->words == 1 &&
-            (isdigit((unsigned char)list->word[0]) || strchr(list->word, '='))) ||
+           (list->words == 1 && isdigit((unsigned char)*value)) ||
            (list->trailing && (list->last_is_key || (!capital && list->words < 3)));
 }
 
@@ -414,6 +433,7 @@ static bool is_title(struct lines *lines, const struct list *list) {
         (struct heading){.cells = list->separator ? list->cells : numbers + words,
                          .separator = (char)(sentence ? 0 : list->separator),
                          .blank_corner = blank_corner,
+                         .bar_first = list->bar_first,
                          .index = blank_corner || (list->names_index && numbers + words > 1 &&
                                                    (numeric || !numbers)),
                          .tokens = list->names_token && words == 2 && !numbers,
@@ -463,7 +483,7 @@ static bool check_list(const struct lines *lines, const struct list *list, struc
                     logits ? "-inf for a token that cannot be drawn" : "-1 for no token");
     if (logits && !lines->bracketed && heading->separator &&
         heading->separator == list->separator &&
-        lines->numbers.count + list->bar_first < heading->cells)
+        lines->numbers.count + (list->bar_first && heading->bar_first) < heading->cells)
         return fail(error, "the row is narrower than its heading: a cell is empty or missing; "
                            "write -inf there, or start the heading with #");
     return true;

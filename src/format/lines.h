@@ -10,6 +10,8 @@
     "JSON: open('answer.json', 'w').write(answer.model_dump_json()), or json.dump for a dict. "    \
     "Save arrays with numpy.save, and give the ids of top values with --ids"
 
+#define THOUSANDS_ADVICE "a comma or a space may separate thousands; write 50256, not 50,256"
+
 enum content {
     CONTENT_LOGITS,
     CONTENT_ID_COLUMN, /* an id for each row, so an empty cell is an error */
@@ -21,6 +23,7 @@ struct heading {
     size_t cells;      /* 0 if there was no title */
     char separator;    /* between its cells, or 0 for spaces */
     bool blank_corner; /* its first cell is empty */
+    bool bar_first;    /* it starts with a tab or a bar */
     bool index;        /* the first column numbers the lines */
     bool tokens;       /* each line is a token and its value */
     uint64_t hash;     /* to know it when it comes again */
@@ -42,6 +45,7 @@ struct lines {
     uint64_t list_line;   /* where it began, from 1 */
     size_t integers;      /* how many of its numbers are nothing but digits */
     bool integer_first, bracketed, tuple;
+    bool grouped; /* its last two ids may be one, as in 50,256 */
 
     struct heading heading;
     bool indexed;  /* the lines do start with the index that the heading names */

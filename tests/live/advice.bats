@@ -68,8 +68,9 @@ END
         printf %b "$text" >table
         follows 'join their logits: ' table 1
     done
-    { printf abc && sample pack -o - <<<'1 3 2'; } >own
-    same "$(eval "$(advice 'read it with: ' --skip-bytes 3 own) -q --temp 0")" 1
+    { printf abc && cat "$ROOT/tests/dumps/rows-f32.npy"; } >own
+    command=$(advice 'read it with: ' --skip-bytes 3 own)
+    same "$(eval "$command -q" | wc -l)" 12
 }
 
 @test "the lines for printouts, masks and arrays of objects give files that are read" {
