@@ -240,7 +240,7 @@ static bool seek(struct sweep *sweep, struct error *error) {
     struct slot slot = {0};
     bool ok = true;
     while (ok && workers_are_sequential(sweep->workers) && session->next_row < session->first_row)
-        ok = session_next(session, &slot, error) == INPUT_ROW &&
+        ok = session_next_mapped(session, &slot, error) == INPUT_ROW &&
              (workers_skip_row(sweep->workers, &slot.row, session->keep_going, error)
                   ? slot_intact(&slot, error)
                   : session_blame(&slot, error));
