@@ -148,6 +148,7 @@ rounded() {
     refuses 'absent: No such file' sweep --settings absent row
     refuses '--settings: .: is a folder' sweep --settings . row
     refuses 'both come from standard input' sweep --settings - <row
+    refuses 'both come from standard input' sweep --settings - --settings row <row
 }
 
 @test "a file of ids is read once, so it may be a pipe" {

@@ -1,5 +1,6 @@
 /* `sample sweep`: tries many settings, and reads the rows only once. */
 #include "analysis/sweep/workers.h"
+#include "base/checked.h"
 #include "base/interrupt.h"
 #include "cli/pipeline.h"
 #include "cli/report.h"
@@ -34,16 +35,16 @@ static bool check_flags(const struct arguments *arguments, struct error *error) 
     };
     const struct flags *flags = &arguments->flags;
     int format;
-    for (size_t i = 0; i < sizeof clashes / sizeof *clashes; i++)
+    for (size_t i = 0; i < COUNT_OF(clashes); i++)
         if (flags_get(flags, clashes[i][0]) && flags_get(flags, clashes[i][1]))
             return fail(error, "--%s does not go with --%s: %s", clashes[i][1], clashes[i][0],
                         clashes[i][2]);
     bool rows_piped = arguments->files.count == 0;
     for (size_t i = 0; i < arguments->files.count; i++)
         rows_piped |= strcmp(arguments->files.at[i], "-") == 0;
-    const char *settings = flags_get(flags, "settings");
-    if (rows_piped && settings && strcmp(settings, "-") == 0)
-        return fail(error, "--settings and the rows cannot both come from standard input");
+    for (size_t i = 0; rows_piped && i < flags->count; i++)
+        if (strcmp(flags->at[i].name, "settings") == 0 && strcmp(flags->at[i].value, "-") == 0)
+            return fail(error, "--settings and the rows cannot both come from standard input");
     return flags_choice(flags, "format", SWEEP_FORMATS, &format, error);
 }
 
@@ -66,7 +67,7 @@ static bool make_plan(struct sweep *sweep, struct error *error) {
     return plan_make(&sweep->plan, &sweep->request, &sweep->session.recipe.flags,
                      flags_get(flags, "cost"), header ? &header->stop : NULL, error) &&
            (!flags_get(flags, "partial") || !sweep->plan.system_seed ||
-            fail(error, "--partial needs --seed, since every shard must have the same"));
+            fail(error, "--partial needs --seed, so that every shard uses the same seed"));
 }
 
 /* If the settings do not depend on the header, they are checked before waiting for the input. */
