@@ -1,5 +1,7 @@
 #include "report/escape.h"
 
+#include "report/invisible.h"
+
 #include <wchar.h>
 
 bool has_text(const struct pieces *texts, int32_t token) {
@@ -72,7 +74,7 @@ size_t text_visible(FILE *out, struct piece text) {
     for (size_t i = 0; i < text.length;) {
         const char *at = text.bytes + i;
         struct utf8 character = utf8_next(at, text.length - i);
-        if (is_printable(character) && *at != '\\') {
+        if (is_printable(character) && *at != '\\' && !is_invisible_on(out, character.code)) {
             int width = wcwidth((wchar_t)character.code);
             columns += width < 0 ? 1 : (size_t)width;
             if (out)

@@ -2,7 +2,7 @@
 vocab-tools: $(BUILD)/vocab/decode $(BUILD)/vocab/llama_pieces
 
 $(BUILD)/vocab/decode: $(BUILD)/tests/vocab/decode.o \
-                       $(call objects,src/base/% src/io/% src/format/% src/report/% src/cli/text.c)
+                       $(call objects,src/base/% src/io/% src/format/% src/report/escape.c src/report/json.c src/cli/text.c)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS)
 

@@ -1,0 +1,256 @@
+#include "analysis/diff/difference.h"
+
+#include <float.h>
+#include <math.h>
+
+/* Nearly all of a model's logits are within this of the top one. */
+#define USUAL_LOGIT_RANGE 64
+
+/* Engines divide logits near 100 by the temperature in float32, which moves them by 1e-5. */
+#define ENGINE_ROUNDING 1e-3
+
+struct pair {
+    struct ranking *rankings[2];
+    uint32_t counts[2], shared;
+};
+
+double difference_overlap(const struct difference *difference) {
+    return (double)difference->shared /
+           (difference->kept[0] + difference->kept[1] - difference->shared);
+}
+
+/* Two of our chains that start with top-p on one row need the same softmax total. That is most of
+ * their work, so it is computed once. */
+static bool pair_on_one_total(const struct probe *sides, const size_t *steps, struct pair *pair,
+                              struct error *error) {
+    for (size_t side = 0; side < 2; side++)
+        if (sides[side].settings.engine || sides[side].row != sides->row || steps[side] == 0 ||
+            sides[side].sampler->steps[0] != STAGE_TOP_P)
+            return false;
+    for (size_t side = 0; side < 2; side++)
+        if (!(pair->rankings[side] = probe_kept(&sides[side], 0, error)))
+            return false;
+    ranking_weigh_twins(pair->rankings[0], pair->rankings[1]);
+    return chain_resume(sides[0].sampler, sides->row, 0, steps[0]) &&
+           chain_resume(sides[1].sampler, sides->row, 0, steps[1]);
+}
+
+static bool pair_after(const struct probe *sides, const size_t *steps, struct pair *pair,
+                       size_t *bad, struct error *error) {
+    if (pair_on_one_total(sides, steps, pair, error))
+        return true;
+    for (*bad = 0; *bad < 2; ++*bad)
+        if (!(pair->rankings[*bad] = probe_kept(&sides[*bad], steps[*bad], error)))
+            return false;
+    return true;
+}
+
+static void count_each(struct pair *pair) {
+    for (size_t side = 0; side < 2; side++)
+        pair->counts[side] = ranking_count(pair->rankings[side]);
+}
+
+static void count_all(struct pair *pair) {
+    count_each(pair);
+    pair->shared = ranking_count_shared(pair->rankings[0], pair->rankings[1]);
+}
+
+static bool same_sets(const struct pair *pair) {
+    return pair->counts[0] == pair->shared && pair->counts[1] == pair->shared;
+}
+
+/* Half the range of A - B, after the float32 rounding of each logit beyond `usual` is allowed for.
+ */
+static double difference_beyond_rounding(const struct pair *pair, uint32_t vocab_size,
+                                         double usual) {
+    double most = -INFINITY, least = INFINITY;
+    for (int32_t token = 0; token < (int32_t)vocab_size; token++) {
+        double a = ranking_logit(pair->rankings[0], token) / ranking_temperature(pair->rankings[0]);
+        double b = ranking_logit(pair->rankings[1], token) / ranking_temperature(pair->rankings[1]);
+        if (a == -INFINITY || b == -INFINITY)
+            continue;
+        double rounding = FLT_EPSILON * fmax(fmin(fabs(a), fabs(b)) - usual, 0);
+        most = fmax(most, a - b - rounding);
+        least = fmin(least, a - b + rounding);
+    }
+    return fmax(most - least, 0) / 2;
+}
+
+/* A mask such as -1e9 is so large that float32 cannot hold a shift of it. That rounding is left out
+ * of the logit difference where it would hide the real one. A smaller rounding only adds to what
+ * is allowed. Rows with no logit large enough to matter skip the pass over their tokens. */
+static void allow_for_large_logits(const struct pair *pair, uint32_t vocab_size, double usual,
+                                   struct distance *distance) {
+    double excess = fmin(distance->logit - distance->rounding, ENGINE_ROUNDING);
+    double large = (usual + excess / FLT_EPSILON) * ranking_temperature(pair->rankings[0]);
+    if (excess <= 0 ||
+        ranking_count_to(pair->rankings[0], rank_through((float)-fmin(large, FLT_MAX))) ==
+            pair->counts[0])
+        return;
+    double real = difference_beyond_rounding(pair, vocab_size, usual);
+    if (distance->logit - real > ENGINE_ROUNDING)
+        distance->logit = real;
+    else
+        distance->rounding += distance->logit - real;
+}
+
+/* Also counts the pair. */
+static struct distance measure(const struct probe *sides, struct pair *pair, bool exact) {
+    uint32_t vocab_size = sides->row->size;
+    struct contrast contrast = ranking_contrast(pair->rankings[0], pair->rankings[1]);
+    pair->counts[0] = pair->counts[1] = pair->shared = contrast.count;
+    if (contrast.count < vocab_size)
+        count_each(pair);
+    struct distance distance = {
+        .logit = INFINITY,
+        .kl = INFINITY,
+        .one_sided = pair->counts[0] + pair->counts[1] - 2 * pair->shared,
+        .tops = {ranking_top(pair->rankings[0]).token, ranking_top(pair->rankings[1]).token}};
+    if (contrast.count == 0)
+        return distance;
+    double kl =
+        contrast.moment / contrast.weights[0] - log(contrast.weights[0] / contrast.weights[1]);
+    double largest = fmaxf(fabsf(ranking_top(pair->rankings[0]).logit),
+                           fabsf(ranking_top(pair->rankings[1]).logit));
+    double usual = largest + USUAL_LOGIT_RANGE;
+    distance.rounding = sides[0].row == sides[1].row ? ENGINE_ROUNDING : FLT_EPSILON * usual;
+    distance.logit = (contrast.most - contrast.least) / 2;
+    if (!exact)
+        allow_for_large_logits(pair, vocab_size, usual, &distance);
+    /* Hoeffding's lemma gives an upper bound, which hides rounding where the rows agree. */
+    distance.kl = fmin(fmax(kl, 0), distance.logit * distance.logit / 2);
+    return distance;
+}
+
+static void note_kept(const struct pair *pair, struct difference *difference) {
+    memcpy(difference->kept, pair->counts, sizeof pair->counts);
+    difference->shared = pair->shared;
+}
+
+static bool can_drop(const struct probe *side, size_t step) {
+    return stage_can_drop(&side->settings, side->sampler->steps[step]);
+}
+
+/* The first step from this one on that can drop a token, or the number of steps. */
+static size_t next_cut(const struct probe *side, size_t step) {
+    while (step < side->sampler->step_count && !can_drop(side, step))
+        step++;
+    return step;
+}
+
+static bool resume_both(const struct probe *sides, struct difference *difference) {
+    int32_t drawn[2];
+    for (size_t side = 0; side < 2; side++)
+        if (!chain_resume(sides[side].sampler, sides[side].row, 0,
+                          sides[side].sampler->step_count) ||
+            (drawn[side] = chain_draw_resumed(sides[side].sampler, sides[side].row)) == NO_TOKEN)
+            return false;
+    memcpy(difference->drawn, drawn, sizeof drawn);
+    return true;
+}
+
+/* Our own chain may also draw the tokens here, which saves a pass. It then sets `drawn`. */
+static bool compare_rows(const struct probe *sides, bool exact, struct difference *difference,
+                         size_t *bad, struct error *error) {
+    size_t steps = sides->sampler->step_count;
+    struct pair pair;
+    if (!pair_after(sides, (size_t[]){0, 0}, &pair, bad, error))
+        return false;
+    difference->distance = measure(sides, &pair, exact);
+    bool resumed = !sides->settings.engine && resume_both(sides, difference);
+    if (next_cut(sides, 0) < steps) {
+        if (!resumed && !pair_after(sides, (size_t[]){steps, steps}, &pair, bad, error))
+            return false;
+        count_all(&pair);
+    }
+    note_kept(&pair, difference);
+    return true;
+}
+
+/* Moves each side past its next cut. One side waits while the other makes a cut that it does not
+ * have. So stages of one kind are compared with each other, if the two orders allow it. */
+static bool advance(const struct probe *sides, size_t *steps, enum stage *stages) {
+    size_t cuts[2];
+    bool lone[2];
+    for (size_t side = 0; side < 2; side++) {
+        const struct sampler *own = sides[side].sampler, *other = sides[1 - side].sampler;
+        cuts[side] = next_cut(&sides[side], steps[side]);
+        stages[side] = cuts[side] < own->step_count ? own->steps[cuts[side]] : STAGE_COUNT;
+        size_t twin = probe_step_of(&sides[1 - side], stages[side]);
+        lone[side] =
+            stages[side] != STAGE_COUNT && (twin == other->step_count || twin < steps[1 - side] ||
+                                            !can_drop(&sides[1 - side], twin));
+    }
+    for (size_t side = 0; side < 2; side++) {
+        if (lone[1 - side] && !lone[side])
+            stages[side] = STAGE_COUNT;
+        if (stages[side] != STAGE_COUNT)
+            steps[side] = cuts[side] + 1;
+    }
+    return stages[0] != STAGE_COUNT || stages[1] != STAGE_COUNT;
+}
+
+/* `final` is what the whole chains keep. No stage is named if no cut explains the difference, as
+ * when an engine's division by the temperature overflows. */
+static bool find_split(const struct probe *sides, const struct pair *final, struct split *split,
+                       size_t *bad, struct error *error) {
+    size_t steps[2] = {0};
+    struct pair pair = *final;
+    while (advance(sides, steps, split->stages)) {
+        if (next_cut(&sides[0], steps[0]) == sides[0].sampler->step_count &&
+            next_cut(&sides[1], steps[1]) == sides[1].sampler->step_count) {
+            pair = *final;
+            break;
+        }
+        if (!pair_after(sides, steps, &pair, bad, error))
+            return false;
+        count_all(&pair);
+        if (!same_sets(&pair))
+            break;
+    }
+    memcpy(split->kept, pair.counts, sizeof pair.counts);
+    split->shared = pair.shared;
+    return true;
+}
+
+static bool compare_chains(const struct probe *sides, bool exact, struct difference *difference,
+                           size_t *bad, struct error *error) {
+    size_t steps[] = {sides[0].sampler->step_count, sides[1].sampler->step_count};
+    struct pair pair;
+    if (!pair_after(sides, steps, &pair, bad, error))
+        return false;
+    difference->distance = measure(sides, &pair, exact);
+    /* Dividing by a temperature rounds differently from scaling the weights by it. */
+    if (difference->distance.logit < 1e-12)
+        difference->distance.logit = difference->distance.kl = 0;
+    note_kept(&pair, difference);
+    return same_sets(&pair) || find_split(sides, &pair, &difference->split, bad, error);
+}
+
+/* Both sides follow A's history. Otherwise one different token would change all later rows. */
+bool draw_both(const struct probe *sides, int32_t *drawn, size_t *bad, struct error *error) {
+    struct row followed = *sides[1].row;
+    for (*bad = 0; *bad < 2; ++*bad) {
+        struct sampler *sampler = sides[*bad].sampler;
+        struct choice choice;
+        if (!sampler->ops->next(sampler, *bad ? &followed : sides->row, false, &choice, error))
+            return false;
+        drawn[*bad] = choice.token;
+        followed.recorded = sides->row->recorded != NO_TOKEN ? sides->row->recorded : choice.token;
+    }
+    return true;
+}
+
+bool compare_sides(const struct probe *sides, bool exact, struct difference *difference,
+                   size_t *bad, struct error *error) {
+    *difference = (struct difference){.row = sides->row->number,
+                                      .drawn = {NO_TOKEN, NO_TOKEN},
+                                      .recorded = {sides[0].row->recorded, sides[1].row->recorded}};
+    bool chains = sides[0].row == sides[1].row;
+    if (!(chains ? compare_chains : compare_rows)(sides, exact, difference, bad, error)) {
+        probe_skip_bad_row(&sides[0]);
+        probe_skip_bad_row(&sides[1]);
+        return false;
+    }
+    return difference->drawn[0] != NO_TOKEN || draw_both(sides, difference->drawn, bad, error);
+}

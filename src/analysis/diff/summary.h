@@ -1,0 +1,49 @@
+/* The summary of the differences in all rows, and whether they are within --tolerance. */
+#ifndef ANALYSIS_DIFF_SUMMARY_H
+#define ANALYSIS_DIFF_SUMMARY_H
+
+#include "analysis/diff/difference.h"
+#include "base/sum.h"
+
+/* A row's largest logit difference, its KL divergence, and 1 minus the overlap of its kept sets. */
+enum metric { METRIC_LOGIT, METRIC_KL, METRIC_KEPT, METRIC_COUNT };
+
+/* The rows that differ in one way. */
+struct occurrence {
+    uint64_t rows;
+    struct difference first;
+};
+
+struct metric_summary {
+    struct sum total;
+    double worst;
+    uint64_t worst_row;
+};
+
+/* The caller sets the first group of members, and zeroes the rest. */
+struct diff_summary {
+    bool chains;   /* two chains are compared, and not two dumps */
+    bool partial;  /* a dump lists only leading tokens, so a token on one side only means nothing */
+    bool tolerant; /* --tolerance was given */
+    double tolerance[METRIC_COUNT]; /* infinity for a metric that is not judged */
+    int64_t prompts_differ_at;      /* a position, or -1 */
+
+    uint64_t rows, recorded_rows;
+    struct metric_summary metrics[METRIC_COUNT];
+    struct occurrence differing, beyond, one_sided, kept, tops, drawn, recorded;
+    uint64_t splits[STAGE_COUNT + 1][STAGE_COUNT + 1];
+    bool longer[2]; /* that side has rows past the other's last */
+};
+
+const char *metric_name(enum metric metric);
+
+/* A value that equals its tolerance, apart from rounding, does not exceed it. */
+bool diff_summary_exceeds(const struct diff_summary *summary, enum metric metric, double value);
+
+/* Returns whether the row is beyond the tolerance. */
+bool diff_summary_add(struct diff_summary *summary, const struct difference *difference);
+
+double metric_mean(const struct diff_summary *summary, enum metric metric);
+bool diff_summary_failed(const struct diff_summary *summary);
+
+#endif

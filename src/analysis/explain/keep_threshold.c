@@ -1,0 +1,131 @@
+/* A stage's exact rule gives a first guess. Each value is then tried on the sampler itself, as the
+ * decimal that is printed, so it also holds under an engine's float32 sums and order of ties. */
+#include "analysis/explain/keep_threshold.h"
+
+#include "base/checked.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* The values tried are whole multiples of a power of ten. */
+static double grid_value(double multiple, int power) {
+    char text[48];
+    snprintf(text, sizeof text, "%.0fe%d", multiple, power);
+    return strtod(text, NULL);
+}
+
+/* The power that gives three digits of the limit, or of a mass's distance from 1. */
+static int grid_power(struct limit limit) {
+    if (param_info(limit.param)->whole)
+        return 0;
+    double size = limit.keeping == KEPT_ABOVE ? fmin(limit.value, 1 - limit.value) : limit.value;
+    double finest = limit.keeping == KEPT_ABOVE ? 1e-12 : 1e-300;
+    return (int)floor(log10(fmax(size, finest))) - 2;
+}
+
+/* A multiple that should keep the token. */
+static double loose_multiple(const struct probe *probe, struct limit limit, double unit) {
+    if (limit.keeping == KEPT_UP_TO)
+        return 0;
+    if (param_info(limit.param)->whole)
+        return probe->row->size;
+    return round((limit.keeping == KEPT_FROM ? 2 * limit.value : 1) / unit);
+}
+
+/* Tries the guess and its neighbour, and then bisects. */
+static bool search(struct probe *probe, int32_t token, struct obstacle *obstacle,
+                   struct error *error) {
+    struct limit limit = obstacle->removal.limit;
+    int power = grid_power(limit);
+    double unit = grid_value(1, power), given = probe->settings.value[limit.param] / unit;
+    bool falls = limit.keeping == KEPT_UP_TO;
+    double keeps = loose_multiple(probe, limit, unit);
+    double drops = falls ? fmin(ceil(given), 1e6) : floor(given);
+    double guess = falls ? floor(limit.value / unit) : ceil(limit.value / unit);
+    for (int trials = 0; fabs(keeps - drops) > 1; trials++) {
+        double trial = trials == 0 ? guess : guess + ((keeps == guess) == falls ? 1 : -1);
+        if (trials > 1 || trial <= fmin(keeps, drops) || trial >= fmax(keeps, drops))
+            trial = floor((keeps + drops) / 2);
+        struct ranking *output = probe_kept_if(probe, limit.param, grid_value(trial, power),
+                                               obstacle->removal.step + 1, error);
+        if (!output)
+            return false;
+        *(ranking_logit(output, token) > -INFINITY ? &keeps : &drops) = trial;
+    }
+    obstacle->keep_threshold = grid_value(keeps, power);
+    return true;
+}
+
+/* Top-p and --eps are one stage, so --eps is lifted during the search for top-p. */
+static bool find_threshold(struct probe *probe, int32_t token, struct obstacle *obstacle,
+                           struct error *error) {
+    double *value = probe->settings.value, eps = value[PARAM_EPS];
+    if (obstacle->removal.limit.param == PARAM_TOP_P && eps > 0)
+        value[PARAM_EPS] = EPS_AUTO;
+    bool ok = search(probe, token, obstacle, error);
+    value[PARAM_EPS] = eps;
+    return ok;
+}
+
+/* Applies one threshold after another, until the whole chain keeps the token. If a flag removes it
+ * a second time, its threshold becomes the value that removes nothing, and after that NaN. */
+static bool find_thresholds(struct probe *probe, int32_t token, struct obstacles *obstacles,
+                            struct error *error) {
+    for (;;) {
+        struct removal removal;
+        if (!probe_removal(probe, token, &removal, error))
+            return false;
+        if (removal.fate == TOKEN_KEPT)
+            return true;
+        enum param param = removal.limit.param;
+        struct obstacle *obstacle = obstacles->at;
+        while (obstacle < obstacles->at + obstacles->count &&
+               obstacle->removal.limit.param != param)
+            obstacle++;
+        bool first = obstacle == obstacles->at + obstacles->count;
+        if (first)
+            obstacles->at[obstacles->count++] = (struct obstacle){.removal = removal};
+        double loosest = param == PARAM_COUNT ? NAN : param_keeping_all(&probe->settings, param);
+        if (isnan(loosest) || probe->settings.value[param] == loosest) {
+            obstacle->keep_threshold = NAN;
+            obstacles->count = (size_t)(obstacle - obstacles->at) + 1;
+            return true;
+        }
+        obstacle->keep_threshold = loosest;
+        if ((first && param != PARAM_TEMP && !find_threshold(probe, token, obstacle, error)) ||
+            !probe_set(probe, param, obstacle->keep_threshold, error))
+            return false;
+    }
+}
+
+/* Greedy sampling is the last obstacle. Does a very low and a very high temperature keep the token
+ * too? They need not, when a cut follows the temperature. */
+static bool try_any_temperature(struct probe *probe, int32_t token, struct obstacle *obstacle,
+                                struct error *error) {
+    static const double extremes[] = {1e-6, 1e6};
+    for (size_t i = 0; i < COUNT_OF(extremes); i++) {
+        struct ranking *kept =
+            probe_kept_if(probe, PARAM_TEMP, extremes[i], probe->sampler->step_count, error);
+        if (!kept || ranking_logit(kept, token) == -INFINITY)
+            return kept;
+    }
+    obstacle->any_temperature = true;
+    obstacle->keep_threshold = NAN;
+    return true;
+}
+
+bool find_obstacles(struct probe *probe, int32_t token, struct obstacles *obstacles,
+                    struct error *error) {
+    const struct settings given = probe->settings;
+    const struct sampler steps = *probe->sampler;
+    obstacles->count = 0;
+    bool ok = find_thresholds(probe, token, obstacles, error);
+    struct obstacle *last = obstacles->count ? &obstacles->at[obstacles->count - 1] : NULL;
+    if (ok && last && last->removal.limit.param == PARAM_TEMP && given.value[PARAM_TEMP] == 0)
+        ok = try_any_temperature(probe, token, last, error);
+    probe->settings = given;
+    memcpy(probe->sampler->steps, steps.steps, sizeof steps.steps);
+    probe->sampler->step_count = steps.step_count;
+    return ok;
+}

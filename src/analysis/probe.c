@@ -1,0 +1,89 @@
+#include "analysis/probe.h"
+
+#include "engine/engine.h"
+
+#include <math.h>
+
+bool probe_open(struct probe *probe, const struct settings *settings, const struct context *context,
+                struct error *error) {
+    *probe = (struct probe){.settings = *settings, .context = context};
+    return (probe->sampler = sampler_new(&probe->settings, context, error));
+}
+
+void probe_close(struct probe *probe) {
+    sampler_free(probe->sampler);
+}
+
+struct ranking *probe_kept(const struct probe *probe, size_t steps, struct error *error) {
+    return probe->sampler->ops->kept(probe->sampler, probe->row, steps, error);
+}
+
+struct ranking *probe_kept_if(struct probe *probe, enum param param, double value, size_t steps,
+                              struct error *error) {
+    double given = probe->settings.value[param];
+    probe->settings.value[param] = value;
+    struct ranking *ranking = probe_kept(probe, steps, error);
+    probe->settings.value[param] = given;
+    return ranking;
+}
+
+bool probe_set(struct probe *probe, enum param param, double value, struct error *error) {
+    const struct ids no_prompt = {0};
+    const struct context context = {.vocab_size = probe->context->vocab_size, .prompt = &no_prompt};
+    probe->settings.value[param] = value;
+    struct sampler *fresh = sampler_new(&probe->settings, &context, error);
+    if (!fresh)
+        return false;
+    memcpy(probe->sampler->steps, fresh->steps, sizeof fresh->steps);
+    probe->sampler->step_count = fresh->step_count;
+    sampler_free(fresh);
+    return true;
+}
+
+bool probe_next(const struct probe *probe, bool detail, struct choice *choice,
+                struct error *error) {
+    return probe->sampler->ops->next(probe->sampler, probe->row, detail, choice, error);
+}
+
+void probe_skip_bad_row(const struct probe *probe) {
+    struct choice unused;
+    struct error known;
+    probe_next(probe, false, &unused, &known);
+}
+
+size_t probe_step_of(const struct probe *probe, enum stage stage) {
+    size_t step = 0;
+    while (step < probe->sampler->step_count && probe->sampler->steps[step] != stage)
+        step++;
+    return step;
+}
+
+static bool describe(const struct probe *probe, int32_t token, struct candidate last_kept,
+                     struct removal *removal, struct error *error) {
+    struct ranking *input = probe_kept(probe, removal->step, error);
+    if (!input)
+        return false;
+    removal->fate = TOKEN_REMOVED;
+    removal->stage = probe->sampler->steps[removal->step];
+    removal->limit = stage_limit(&probe->settings, removal->stage, input, token);
+    removal->tied = !stage_is(removal->stage, TRAIT_MASKS) &&
+                    ranking_logit(input, token) == ranking_logit(input, last_kept.token);
+    return true;
+}
+
+bool probe_removal(const struct probe *probe, int32_t token, struct removal *removal,
+                   struct error *error) {
+    *removal = (struct removal){.limit.param = PARAM_COUNT};
+    if (row_logit(probe->row, (uint32_t)token) == -INFINITY) {
+        removal->fate = TOKEN_ABSENT;
+        return true;
+    }
+    for (; removal->step < probe->sampler->step_count; removal->step++) {
+        struct ranking *output = probe_kept(probe, removal->step + 1, error);
+        if (!output)
+            return false;
+        if (ranking_logit(output, token) == -INFINITY)
+            return describe(probe, token, ranking_bottom(output), removal, error);
+    }
+    return true;
+}

@@ -1,0 +1,55 @@
+/* A sampler, ours or an engine's, that can be asked what each stage keeps of a row, and what it
+ * would keep with other flags. */
+#ifndef ANALYSIS_PROBE_H
+#define ANALYSIS_PROBE_H
+
+#include "analysis/stage_facts.h"
+
+/* It must stay where it was opened. Zeroed, it may be closed. */
+struct probe {
+    /* The sampler's own copy. Samplers read the numbers again for each row, so a changed number
+     * takes effect with the same history. The lists are shared with the original. */
+    struct settings settings;
+    const struct context *context;
+    struct sampler *sampler;
+    const struct row *row; /* the caller sets it to the row that the sampler sees next */
+};
+
+/* The settings and the context must outlive the probe. */
+bool probe_open(struct probe *probe, const struct settings *settings, const struct context *context,
+                struct error *error);
+void probe_close(struct probe *probe);
+
+/* The candidates after the first `steps` steps, or NULL for a bad row. */
+struct ranking *probe_kept(const struct probe *probe, size_t steps, struct error *error);
+
+/* The same, if a flag had another value. The list of steps does not change. */
+struct ranking *probe_kept_if(struct probe *probe, enum param param, double value, size_t steps,
+                              struct error *error);
+
+/* Gives a flag another value, and the sampler the steps that a new one would run with it. A value
+ * can turn its stage off, and some engines skip other stages at temperature 0. */
+bool probe_set(struct probe *probe, enum param param, double value, struct error *error);
+
+/* Draws the row's token, and adds it or the recorded token to the history. */
+bool probe_next(const struct probe *probe, bool detail, struct choice *choice, struct error *error);
+
+/* Moves past a row that was refused. Its recorded token still joins the history. */
+void probe_skip_bad_row(const struct probe *probe);
+
+/* The position of a stage among the steps, or their number if the stage is off. */
+size_t probe_step_of(const struct probe *probe, enum stage stage);
+
+/* Where a token leaves the chain. */
+struct removal {
+    enum { TOKEN_KEPT, TOKEN_ABSENT, TOKEN_REMOVED } fate; /* absent: its logit is -inf */
+    size_t step;
+    enum stage stage;
+    struct limit limit;
+    bool tied; /* with a token that the stage kept */
+};
+
+bool probe_removal(const struct probe *probe, int32_t token, struct removal *removal,
+                   struct error *error);
+
+#endif

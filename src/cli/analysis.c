@@ -1,0 +1,110 @@
+#include "cli/analysis.h"
+
+#include "base/clock.h"
+#include "base/interrupt.h"
+#include "cli/report.h"
+#include "format/id_list.h"
+#include "format/vocab.h"
+
+#include <unistd.h>
+
+static bool read_stop_tokens(struct analysis *analysis, const struct flags *flags,
+                             struct error *error) {
+    uint32_t size = analysis->session.context.vocab_size;
+    for (size_t i = 0; i < flags->count; i++)
+        if (strcmp(flags->at[i].name, "stop-token") == 0 &&
+            !id_set_read(&analysis->stop, flags->at[i].value, error))
+            return false;
+    for (size_t i = 0; i < analysis->stop.count; i++)
+        if (analysis->stop.at[i].first >= (int32_t)size)
+            return fail(error, "there is no token %d in a row of %u", analysis->stop.at[i].first,
+                        size);
+    return true;
+}
+
+bool analysis_open(struct analysis *analysis, const struct flags *flags, char *const *files,
+                   size_t file_count, bool announce, struct error *error) {
+    struct session *session = &analysis->session;
+    int format = 0;
+    if (!flags_choice(flags, "format", ANALYSIS_FORMATS, &format, error) ||
+        !session_open(session, flags, files, file_count, announce, error))
+        return false;
+    analysis->json = format == 1;
+    analysis->page = (struct page){.texts = session->vocab ? vocab_pieces(session->vocab) : NULL,
+                                   .terminal = isatty(STDOUT_FILENO),
+                                   .colour = use_colour(stdout)};
+    if (!flags_get(flags, "timings"))
+        session->timings.style = TIMINGS_NONE;
+    if (session->header->partial)
+        session_warn(session, "these rows list only their leading tokens, so every probability "
+                              "is a share of the mass that is listed");
+    return read_stop_tokens(analysis, flags, error) || fail_in(error, "--stop-token");
+}
+
+bool analysis_start(struct analysis *analysis, struct error *error) {
+    const struct session *session = &analysis->session;
+    return probe_open(analysis->probes, &session->recipe.settings, &session->context, error);
+}
+
+bool analysis_bad_row(struct analysis *analysis, const struct slot *slot, struct error *error) {
+    session_blame(slot, error);
+    if (!analysis->session.keep_going)
+        return false;
+    analysis->bad_rows++;
+    report("%s", error->text);
+    return true;
+}
+
+bool analysis_rows(struct analysis *analysis,
+                   bool (*visit)(void *context, const struct slot *slot, struct error *error),
+                   void *context, struct error *error) {
+    struct session *session = &analysis->session;
+    struct slot slot = {0};
+    enum input_status status = INPUT_ERROR;
+    bool ok = session_seek(session, &analysis->probes->sampler, 1, error), stopped = false;
+    analysis->probes->row = &slot.row;
+    for (uint64_t asked = clock_ns();
+         ok && !stopped && (status = session_next(session, &slot, error)) == INPUT_ROW;) {
+        slot_fetch(&slot);
+        uint64_t arrived = clock_ns();
+        bool good = visit(context, &slot, error);
+        ok = (good || (slot_intact(&slot, error) && analysis_bad_row(analysis, &slot, error))) &&
+             stdout_ok(error);
+        stopped = id_set_has(&analysis->stop, slot.row.recorded);
+        uint64_t done = clock_ns();
+        timings_add_row(&session->timings, arrived - asked, done - arrived);
+        asked = done;
+    }
+    analysis->probes->row = NULL;
+    slot_free(&slot);
+    return ok && status != INPUT_ERROR;
+}
+
+void analysis_warn_of_prompt(const struct analysis *analysis) {
+    const struct session *session = &analysis->session;
+    const struct sampler *sampler = analysis->probes->sampler;
+    bool reads_prompt = false;
+    for (size_t step = 0; step < sampler->step_count; step++)
+        reads_prompt |= stage_is(sampler->steps[step], TRAIT_READS_PROMPT);
+    if (reads_prompt && !session->context.prompt->count &&
+        !flags_get(&session->flags, "prompt-ids"))
+        session_warn(session,
+                     "the prompt is missing: the input has none, and the chain's penalties depend "
+                     "on it; if the engine had a prompt, give it with --prompt-ids");
+}
+
+enum status analysis_close(struct analysis *analysis, enum status status, struct error *error) {
+    fflush(stdout);
+    if (status != STATUS_ERROR && !stdout_ok(error))
+        status = STATUS_ERROR;
+    if (status == STATUS_ERROR && !interrupt_signal)
+        report("%s", error->text);
+    *error->text = 0;
+    if (analysis->probes->sampler)
+        timings_print(&analysis->session.timings);
+    probe_close(&analysis->probes[0]);
+    probe_close(&analysis->probes[1]);
+    id_set_free(&analysis->stop);
+    session_close(&analysis->session);
+    return analysis->bad_rows ? STATUS_ERROR : status;
+}

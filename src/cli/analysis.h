@@ -1,0 +1,46 @@
+/* What explain, check and diff share: opening the input, the loop over its rows, and the exit. */
+#ifndef CLI_ANALYSIS_H
+#define CLI_ANALYSIS_H
+
+#include "analysis/probe.h"
+#include "cli/session.h"
+#include "report/page.h"
+
+#define ANALYSIS_FORMATS "text|jsonl"
+#define ANALYSIS_OPTIONS                                                                           \
+    (OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS | OPTIONS_TIMINGS |           \
+     OPTIONS_KEEP_GOING)
+
+/* It must stay where it was opened. Zeroed, it may be closed. */
+struct analysis {
+    struct session session;
+    struct probe probes[2]; /* only diff opens the second */
+    struct page page;
+    struct id_set stop; /* --stop-token */
+    bool json;
+    uint64_t bad_rows;
+};
+
+bool analysis_open(struct analysis *analysis, const struct flags *flags, char *const *files,
+                   size_t file_count, bool announce, struct error *error);
+
+/* Opens the first probe, with the session's settings as they are now. */
+bool analysis_start(struct analysis *analysis, struct error *error);
+
+/* For a row that a sampler refused. Fails, unless --keep-going lets the run continue. */
+bool analysis_bad_row(struct analysis *analysis, const struct slot *slot, struct error *error);
+
+/* Gives each of --rows to the first probe and calls `visit`, up to a recorded --stop-token.
+ * `visit` fails for a bad row. It must move the sampler to the next row either way, and must call
+ * slot_intact before it prints. */
+bool analysis_rows(struct analysis *analysis,
+                   bool (*visit)(void *context, const struct slot *slot, struct error *error),
+                   void *context, struct error *error);
+
+/* Warns if the chain looks back at earlier tokens, and the prompt is not known. */
+void analysis_warn_of_prompt(const struct analysis *analysis);
+
+/* Reports the error if `status` is one, and then the timings. Bad rows make the status an error. */
+enum status analysis_close(struct analysis *analysis, enum status status, struct error *error);
+
+#endif

@@ -1,0 +1,214 @@
+/* sample diff: compares two dumps, or two chains on one dump, row by row. */
+#include "report/diff.h"
+#include "base/clock.h"
+#include "base/number.h"
+#include "cli/diff_sides.h"
+#include "cli/report.h"
+#include "cli/text.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <strings.h>
+
+enum { DEFAULT_LISTED = 5 };
+
+struct diff {
+    struct sides sides;
+    struct diff_summary summary;
+    int64_t most_listed; /* -1 for all */
+    struct aligned_table listing;
+};
+
+static bool read_tolerance(double *tolerances, const char *text, struct error *error) {
+    const char *sign = strchr(text, '=');
+    enum metric metric = METRIC_LOGIT;
+    while (sign && metric < METRIC_COUNT &&
+           (strlen(metric_name(metric)) != (size_t)(sign - text) ||
+            strncasecmp(text, metric_name(metric), (size_t)(sign - text)) != 0))
+        metric++;
+    if (metric == METRIC_COUNT)
+        return fail(error, "'%s' is not X, logit=X, kl=X or kept=X", text);
+    if (!parse_real(sign ? sign + 1 : text, &tolerances[metric], error))
+        return false;
+    if (metric == METRIC_KEPT && tolerances[metric] > 1)
+        return fail(error, "%s is above 1; it is a share of the kept tokens", text);
+    return tolerances[metric] >= 0 || fail(error, "%s is below 0", text);
+}
+
+/* Only a comma before a name separates, so that 0,5 is refused as a number. */
+static bool read_tolerances(double *tolerances, const char *text, struct error *error) {
+    for (const char *comma; (comma = strchr(text, ',')) && isalpha((unsigned char)comma[1]);
+         text = comma + 1)
+        if (!read_tolerance(tolerances, phrase_of("%.*s", (int)(comma - text), text).text, error))
+            return false;
+    return read_tolerance(tolerances, text, error);
+}
+
+static bool read_flags(struct diff *diff, const struct flags *flags, struct error *error) {
+    diff->summary = (struct diff_summary){.chains = flags_get(flags, "vs"),
+                                          .tolerant = flags_get(flags, "tolerance"),
+                                          .tolerance = {INFINITY, INFINITY, INFINITY}};
+    for (size_t i = 0; i < flags->count; i++)
+        if (strcmp(flags->at[i].name, "tolerance") == 0 &&
+            !read_tolerances(diff->summary.tolerance, flags->at[i].value, error))
+            return fail_in(error, "--tolerance");
+    return flags_integer(flags, "list", -1, INT64_MAX, &diff->most_listed, error);
+}
+
+/* `slots` has one for each side. With --vs, they are the same. */
+static bool compare(struct diff *diff, const struct slot *const *slots, bool wanted,
+                    struct error *error) {
+    struct analysis *analysis = &diff->sides.analysis;
+    struct diff_summary *summary = &diff->summary;
+    struct difference difference;
+    size_t bad;
+    for (size_t side = 0; side < 2; side++)
+        analysis->probes[side].row = &slots[side]->row;
+    if (!(wanted ? compare_sides(analysis->probes, summary->tolerance[METRIC_LOGIT] == 0,
+                                 &difference, &bad, error)
+                 : draw_both(analysis->probes, difference.drawn, &bad, error)))
+        return analysis_bad_row(analysis, slots[bad], error);
+    if (!slot_intact(slots[0], error) || !slot_intact(slots[1], error))
+        return false;
+    bool beyond = wanted && diff_summary_add(summary, &difference);
+    if (wanted && analysis->json)
+        difference_print_json(analysis->page.texts, &difference, summary->chains, beyond);
+    else if (beyond && summary->beyond.rows <= (uint64_t)diff->most_listed)
+        difference_add(&diff->listing, &difference, summary->chains);
+    return stdout_ok(error);
+}
+
+static bool compare_all(struct diff *diff, struct slot *slots, struct error *error) {
+    struct sides *sides = &diff->sides;
+    struct session *const *inputs = sides->inputs;
+    size_t count = sides->input_count;
+    for (bool stopped = false; !stopped;) {
+        uint64_t asked = clock_ns();
+        enum input_status statuses[2] = {INPUT_END, INPUT_END};
+        for (size_t i = 0; i < count; i++)
+            if ((statuses[i] = session_next(inputs[i], &slots[i], error)) == INPUT_ERROR)
+                return false;
+        if (statuses[0] == INPUT_END || statuses[count - 1] == INPUT_END) {
+            for (size_t i = 0; i < count; i++)
+                diff->summary.longer[i] = statuses[i] == INPUT_ROW;
+            return true;
+        }
+        bool wanted = slots->row.number >= inputs[0]->first_row;
+        for (size_t i = 0; i < count; i++) {
+            slot_fetch(&slots[i]);
+            stopped |= wanted && id_set_has(&sides->analysis.stop, slots[i].row.recorded);
+        }
+        uint64_t arrived = clock_ns();
+        for (size_t i = 0; sides->token_map.names && i < count; i++)
+            if (!token_map_translate(&sides->token_map, i, inputs[i]->header->vocab, &slots[i].row,
+                                     error))
+                return false;
+        if (!compare(diff, (const struct slot *[]){&slots[0], &slots[count - 1]}, wanted, error))
+            return false;
+        timings_add_row(&inputs[0]->timings, arrived - asked, clock_ns() - arrived);
+    }
+    return true;
+}
+
+static struct phrase rows_phrase(const struct header *header) {
+    uint64_t first = header->first_row;
+    return header->rows > 0 ? phrase_of("rows %" PRIu64 " to %" PRIu64, first,
+                                        first + (uint64_t)header->rows - 1)
+                            : phrase_of("rows from %" PRIu64, first);
+}
+
+static bool no_common_row(const struct sides *sides, struct error *error) {
+    const struct header *a = sides->analysis.session.header, *b = sides->second_dump.header;
+    if (!b || a->first_row == b->first_row)
+        return fail(error, "there is no row to compare");
+    return fail(error, "there is no row to compare: %s has %s, and %s has %s",
+                sides->names[0].at[0], rows_phrase(a).text, sides->names[1].at[0],
+                rows_phrase(b).text);
+}
+
+/* `wanted` is the first of --rows. */
+static void warn_of_rows_left_out(const struct diff *diff, uint64_t wanted) {
+    const struct sides *sides = &diff->sides;
+    for (size_t i = 0; i < sides->input_count; i++) {
+        const struct session *input = sides->inputs[i];
+        uint64_t first = input->header->first_row > wanted ? input->header->first_row : wanted;
+        if (first < input->first_row)
+            session_warn(input,
+                         "rows %" PRIu64 " to %" PRIu64 " were not compared: only %s has them",
+                         first, input->first_row - 1, sides->names[i].at[0]);
+        if (diff->summary.longer[i])
+            session_warn(input, "rows from %" PRIu64 " on were not compared: only %s has them",
+                         input->next_row - 1, sides->names[i].at[0]);
+    }
+}
+
+static void begin_text_report(struct diff *diff) {
+    struct page *page = &diff->sides.analysis.page;
+    page_paragraph(page);
+    for (size_t side = 0; side < 2; side++) {
+        const struct words *name = &diff->sides.names[side];
+        page_say(page, TONE_STRONG, "%c:", "AB"[side]);
+        for (size_t i = 0; i < name->count; i++) {
+            putchar(' ');
+            text_shell(stdout, name->at[i]);
+        }
+        putchar('\n');
+    }
+    difference_begin(&diff->listing, page);
+}
+
+static enum status diff_all(struct diff *diff, struct error *error) {
+    struct sides *sides = &diff->sides;
+    struct analysis *analysis = &sides->analysis;
+    struct diff_summary *summary = &diff->summary;
+    struct slot slots[2] = {0};
+    uint64_t wanted = analysis->session.first_row;
+    for (size_t i = 0; i < sides->input_count; i++)
+        summary->partial |= sides->inputs[i]->header->partial;
+    summary->prompts_differ_at = sides->prompts_differ_at;
+    if (!analysis->json)
+        begin_text_report(diff);
+    bool ok = sides_seek(sides, error) && compare_all(diff, slots, error);
+    slot_free(&slots[0]);
+    slot_free(&slots[1]);
+    aligned_end(&diff->listing);
+    if (!ok || (summary->rows == 0 && !no_common_row(sides, error)))
+        return STATUS_ERROR;
+    if (analysis->json)
+        diff_summary_print_json(summary, analysis->bad_rows);
+    else
+        diff_summary_print(&analysis->page, summary, (uint64_t)diff->most_listed);
+    warn_of_rows_left_out(diff, wanted);
+    if (!summary->chains && summary->one_sided.rows)
+        session_warn(&analysis->session,
+                     "logit difference and KL are over shared tokens only; in %s, one dump has "
+                     "tokens that the other lacks",
+                     counted(summary->one_sided.rows, "row").text);
+    return diff_summary_failed(summary) ? STATUS_DIFFERENT : STATUS_OK;
+}
+
+static enum status run_diff(const struct arguments *arguments, struct error *error) {
+    struct diff diff = {.most_listed = DEFAULT_LISTED};
+    bool ok =
+        read_flags(&diff, &arguments->flags, error) && sides_open(&diff.sides, arguments, error);
+    return sides_close(&diff.sides, ok ? diff_all(&diff, error) : STATUS_ERROR, error);
+}
+
+static const struct option_info options[] = {
+    {"vs", 0, "FLAGS", "compare the chain with itself plus these flags, on one dump"},
+    {"tolerance", 0, "[MEASURE=]X", "exit 0 unless a row's logit, kl or kept is above X"},
+    {"stop-token", 0, "IDS", "stop after a row whose recorded token is one of these"},
+    {"list", 0, "N", "differing rows to list in text (5; -1: all)"},
+    {"format", 0, ANALYSIS_FORMATS, "a report for people or for programs (text)"},
+    {0},
+};
+
+const struct command command_diff = {
+    .name = "diff",
+    .usage = "[OPTION]... {A B | --vs FLAGS [FILE]...}",
+    .summary = "compare two dumps, or two chains on one dump, row by row",
+    .sets = ANALYSIS_OPTIONS,
+    .options = options,
+    .run = run_diff,
+};

@@ -1,0 +1,174 @@
+#include "cli/diff_sides.h"
+
+#include <inttypes.h>
+
+/* A fixed seed makes the report repeatable. Every engine that takes a seed takes this one. */
+#define DEFAULT_SEED 1
+
+static bool check_files(const struct words *files, struct error *error) {
+    if (files->count != 2)
+        return fail(error, "diff compares two dumps, or two chains with --vs 'FLAGS'; it got %s",
+                    counted(files->count, "file").text);
+    return strcmp(files->at[0], "-") != 0 || strcmp(files->at[1], "-") != 0 ||
+           fail(error, "only one of the dumps can be standard input");
+}
+
+static bool share_ids(struct sides *sides, char *const *files, struct error *error) {
+    const struct header *header = sides->inputs[0]->header;
+    bool by_text = numbered_by_appearance(header);
+    if (by_text != numbered_by_appearance(sides->inputs[1]->header))
+        return fail(error,
+                    "%s names tokens by text and %s by id, so they cannot be compared; ask the "
+                    "server for ids",
+                    files[!by_text], files[by_text]);
+    if (!by_text)
+        return true;
+    if (!token_map_init(&sides->token_map, header->vocab_size, error))
+        return false;
+    sides->analysis.page.texts = vocab_pieces(names_vocab(sides->token_map.names));
+    return true;
+}
+
+/* A dump that was cut from a longer one has the tokens of the rows before it in its prompt. So its
+ * prompt may be longer than the other's, by one token for each of those rows. */
+static void compare_prompts(struct sides *sides, char *const *files) {
+    const struct header *headers[] = {sides->inputs[0]->header, sides->inputs[1]->header};
+    const struct ids *a = &headers[0]->prompt, *b = &headers[1]->prompt;
+    size_t at = 0;
+    while (at < a->count && at < b->count && a->at[at] == b->at[at])
+        at++;
+    bool longer = b->count > a->count, prefix = at == a->count || at == b->count;
+    if (prefix && (at == 0 || a->count == b->count ||
+                   headers[longer]->first_row >=
+                       headers[!longer]->first_row + (headers[longer]->prompt.count - at)))
+        return;
+    sides->prompts_differ_at = (int64_t)at;
+    struct phrase has[2];
+    for (size_t side = 0; side < 2; side++) {
+        const struct ids *prompt = &headers[side]->prompt;
+        has[side] = at < prompt->count ? phrase_of("has token %d", prompt->at[at])
+                                       : phrase_of("has no more tokens");
+    }
+    session_warn(sides->inputs[0],
+                 "the prompts differ, so these are rows of different texts: at position %zu (from "
+                 "0), %s %s and %s %s",
+                 at, files[0], has[0].text, files[1], has[1].text);
+}
+
+/* B is read with the same input flags as A, but the chain and the vocabulary are A's. */
+static bool open_second_dump(struct sides *sides, const struct arguments *arguments,
+                             struct error *error) {
+    char *const *files = arguments->files.at;
+    struct flags flags = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < arguments->flags.count; i++) {
+        const struct flag *flag = &arguments->flags.at[i];
+        if (!recipe_takes(flag->name) && strcmp(flag->name, "replay") != 0 &&
+            strcmp(flag->name, "vocab") != 0)
+            ok = flags_add(&flags, flag->name, flag->value, error);
+    }
+    ok = ok && session_open(&sides->second_dump, &flags, files + 1, 1, false, error);
+    flags_free(&flags);
+    sides->inputs[sides->input_count++] = &sides->second_dump;
+    if (!ok || !share_ids(sides, files, error))
+        return false;
+    const struct header *a = sides->inputs[0]->header, *b = sides->inputs[1]->header;
+    if (a->vocab_size != b->vocab_size && a->partial != b->partial)
+        return fail(error,
+                    "%s lists only leading tokens, so the size of its rows is a guess; give "
+                    "--vocab-size %u, as %s has",
+                    files[b->partial], (a->partial ? b : a)->vocab_size, files[a->partial]);
+    if (a->vocab_size != b->vocab_size)
+        return fail(error, "%s has %u logits a row and %s has %u, so they cannot be compared",
+                    files[0], a->vocab_size, files[1], b->vocab_size);
+    compare_prompts(sides, files);
+    return words_add(&sides->names[0], error, "%s", files[0]) &&
+           words_add(&sides->names[1], error, "%s", files[1]) &&
+           probe_open(&sides->analysis.probes[1], &sides->inputs[0]->recipe.settings,
+                      &sides->inputs[0]->context, error);
+}
+
+/* Without a seed of its own, B takes A's. If B's engine refuses that seed, B takes one in its
+ * range: engines have different generators, so equal seeds would not give equal tokens anyway. */
+static bool open_second_probe(struct sides *sides, bool own_seed, struct error *error) {
+    struct settings *settings = &sides->second_chain.settings;
+    const struct session *session = sides->inputs[0];
+    struct probe *probe = &sides->analysis.probes[1];
+    if (own_seed)
+        return recipe_seed(&sides->second_chain, error) &&
+               probe_open(probe, settings, &session->context, error);
+    settings->seed = session->recipe.settings.seed;
+    if (probe_open(probe, settings, &session->context, error))
+        return true;
+    if (!settings->engine || !settings->engine->max_seed)
+        return false;
+    settings->seed = 1 + settings->seed % settings->engine->max_seed;
+    return probe_open(probe, settings, &session->context, error);
+}
+
+static bool open_second_chain(struct sides *sides, const char *line, struct error *error) {
+    const struct session *session = sides->inputs[0];
+    const struct flags *given = &session->recipe.flags;
+    struct flags flags = {0};
+    bool ok = true;
+    /* The seed is left out, because not every engine has a flag for it. */
+    for (size_t i = 0; ok && i < given->count; i++)
+        if (param_named(given->at[i].name) != PARAM_SEED)
+            ok = flags_add(&flags, given->at[i].name, given->at[i].value, error);
+    ok = ok && arguments_parse_line(&flags, line, error) &&
+         recipe_build(&sides->second_chain, &flags, &session->header->stop, error) &&
+         open_second_probe(sides, flags_get(&flags, "seed"), error);
+    flags_free(&flags);
+    if (!ok)
+        return fail_in(error, "--vs");
+    return recipe_words(&session->recipe, false, &sides->names[0], error) &&
+           recipe_words(&sides->second_chain, false, &sides->names[1], error);
+}
+
+bool sides_open(struct sides *sides, const struct arguments *arguments, struct error *error) {
+    const struct words *files = &arguments->files;
+    const char *vs = flags_get(&arguments->flags, "vs");
+    struct session *session = sides->inputs[sides->input_count++] = &sides->analysis.session;
+    sides->prompts_differ_at = -1;
+    if ((!vs && !check_files(files, error)) ||
+        !analysis_open(&sides->analysis, &arguments->flags, files->at, vs ? files->count : 1, false,
+                       error))
+        return false;
+    if (vs && files->count > 1)
+        session_warn(session,
+                     "with --vs, the %zu files are read as one stream, and A and B are the two "
+                     "chains; to compare two dumps, leave out --vs",
+                     files->count);
+    if (!flags_get(&session->flags, "seed"))
+        session->recipe.settings.seed = DEFAULT_SEED;
+    return analysis_start(&sides->analysis, error) &&
+           (vs ? open_second_chain(sides, vs, error) : open_second_dump(sides, arguments, error));
+}
+
+bool sides_seek(struct sides *sides, struct error *error) {
+    struct sampler *samplers[] = {sides->analysis.probes[0].sampler,
+                                  sides->analysis.probes[1].sampler};
+    uint64_t wanted = sides->inputs[0]->first_row, common = 0;
+    for (size_t i = 0; i < sides->input_count; i++)
+        common = sides->inputs[i]->next_row > common ? sides->inputs[i]->next_row : common;
+    wanted = common > wanted ? common : wanted;
+    for (size_t i = 0; i < sides->input_count; i++) {
+        struct session *input = sides->inputs[i];
+        input->first_row = samplers[0]->sequential || samplers[1]->sequential ? common : wanted;
+        /* The rows that only A has are still part of the history of both sides. */
+        if (!session_seek(input, samplers, i == 0 ? 2 : 0, error))
+            return false;
+        input->first_row = wanted;
+    }
+    return true;
+}
+
+enum status sides_close(struct sides *sides, enum status status, struct error *error) {
+    status = analysis_close(&sides->analysis, status, error);
+    recipe_free(&sides->second_chain);
+    session_close(&sides->second_dump);
+    token_map_free(&sides->token_map);
+    words_free(&sides->names[0]);
+    words_free(&sides->names[1]);
+    return status;
+}

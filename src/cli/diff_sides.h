@@ -1,0 +1,28 @@
+/* The two sides of `sample diff`: two dumps under one chain, or two chains on one dump. */
+#ifndef CLI_DIFF_SIDES_H
+#define CLI_DIFF_SIDES_H
+
+#include "analysis/diff/token_map.h"
+#include "cli/analysis.h"
+
+/* It must stay where it was opened. Zeroed, it may be closed. */
+struct sides {
+    struct analysis analysis;   /* A's input, and the probes of both sides */
+    struct session second_dump; /* without --vs */
+    struct recipe second_chain; /* with --vs */
+    struct session *inputs[2];
+    size_t input_count;
+    struct words names[2]; /* a file, or a chain's flags */
+    struct token_map token_map;
+    int64_t prompts_differ_at; /* the first position at which they do, or -1 */
+};
+
+/* Also warns if the sides may not be what the user wants to compare. */
+bool sides_open(struct sides *sides, const struct arguments *arguments, struct error *error);
+
+/* Goes to the first row that both inputs have, and that --rows or the history needs. */
+bool sides_seek(struct sides *sides, struct error *error);
+
+enum status sides_close(struct sides *sides, enum status status, struct error *error);
+
+#endif

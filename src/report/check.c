@@ -1,0 +1,217 @@
+#include "report/check.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* A p-value below this passes, but is worth more rows. */
+#define WEAK_LEVEL 0.02
+
+/* A larger e-value is printed as p <1e-99. */
+#define MOST_LOG_E (99 * M_LN10)
+
+#define FAR_TOO_UNLIKELY                                                                           \
+    "some tokens are far too unlikely: a wrong id, or a much higher temperature"
+
+/* Each test's name, and the likely cause of a high or a low score; NULL if another test tells it.
+ */
+static const struct {
+    const char *name;
+    bool is_mean;
+    const char *high, *low;
+} tests[TEST_COUNT] = {
+    [TEST_TOP] = {"top token", false,
+                  "the top token comes too often: a lower temperature, or a tighter cut",
+                  "the top token comes too seldom: a higher temperature, or XTC"},
+    [TEST_RANK] = {"mean place by rank", true,
+                   "unlikely tokens come too often: a higher temperature",
+                   "likely tokens come too often: a lower temperature, or a tighter cut"},
+    [TEST_TAIL] = {"last 2% of the mass", false, "the tail comes too often: a higher temperature",
+                   "the tail comes too seldom: a tighter cut, or a temperature below 1 before it"},
+    [TEST_FAR_TAIL] = {"last 0.01% of it", false, FAR_TOO_UNLIKELY, FAR_TOO_UNLIKELY},
+    [TEST_LAST] = {"last kept token", false,
+                   "the last kept token comes too often: it gets the mass that a cut took",
+                   "the last kept token comes too seldom: the cut falls early"},
+    [TEST_REPEAT] =
+        {"a recent token", false,
+         "recent tokens come too often: an ignored penalty, or a generator that repeats",
+         "recent tokens come too seldom: a penalty that was not claimed"},
+    [TEST_ID] = {"mean place by id", true, "high ids come too often: a walk by id that runs late",
+                 "low ids come too often: a walk by id that stops early"},
+    [TEST_SAME_BY_RANK] = {"same number, by rank", false,
+                           "rows share a random number: the generator is seeded again for each",
+                           NULL},
+    [TEST_SAME_BY_ID] = {"same number, by id", false,
+                         "rows share a random number: the generator is seeded again for each",
+                         NULL},
+    [TEST_XTC] = {"XTC strikes", false, "XTC strikes too often", "XTC strikes too seldom"},
+};
+
+void impossible_begin(struct aligned_table *table, struct page *page) {
+    aligned_begin(table, page, "rlll", "row|impossible token|removed by|which needs");
+}
+
+void impossible_add(struct aligned_table *table, const struct settings *settings,
+                    const struct row *row, const struct removal *removal) {
+    aligned_add(table, "%" PRIu64, row->number);
+    aligned_token(table, row->recorded);
+    aligned_add(table, "%s%s", removal_name(removal, settings), removal->tied ? ", in a tie" : "");
+    aligned_add(table, "%s", limit_phrase(table->page, removal->limit).text);
+}
+
+static struct phrase p_phrase(double max_log_e) {
+    return max_log_e < MOST_LOG_E ? phrase_of("%.2g", exp(-max_log_e)) : phrase_of("<1e-99");
+}
+
+static void print_tests(struct page *page, const struct audit *audit) {
+    const struct e_process *process = &audit->process;
+    struct aligned_table table;
+    aligned_begin(&table, page, "lrrrb", "test|seen|expected|p|");
+    for (enum test test = 0; process->rows && test < audit->tests; test++) {
+        const struct test_state *state = &process->tests[test];
+        double unit = tests[test].is_mean ? (double)process->rows : 1;
+        int decimals = tests[test].is_mean ? 3 : 1;
+        table.tone = is_significant(state->max_log_e) ? TONE_BAD : TONE_PLAIN;
+        aligned_add(&table, "%s", tests[test].name);
+        aligned_add(&table, "%.*f", decimals, sum_value(state->seen) / unit);
+        aligned_add(&table, "%.*f", decimals, sum_value(state->mean) / unit);
+        aligned_add(&table, "%s", p_phrase(state->max_log_e).text);
+        aligned_bar(&table, state->max_log_e / -log(TEST_LEVEL));
+    }
+    aligned_end(&table);
+}
+
+static void print_possibility(struct page *page, const struct audit *audit) {
+    page_mark(page, audit->impossible);
+    if (audit->impossible == 0) {
+        printf("No token is impossible, of %" PRIu64 ".\n", audit->tokens);
+        return;
+    }
+    printf("%" PRIu64 " of %s %s impossible", audit->impossible,
+           counted(audit->tokens, "token").text, audit->impossible == 1 ? "is" : "are");
+    const char *joint = ":";
+    for (enum stage stage = 0; stage < STAGE_COUNT; stage++) {
+        if (audit->removed_by[stage] == 0)
+            continue;
+        printf("%s %" PRIu64 " by %s", joint, audit->removed_by[stage],
+               stage_display_name(&audit->probe->settings, stage));
+        joint = ",";
+    }
+    if (audit->absent)
+        printf("%s %" PRIu64 " by a logit of -inf", joint, audit->absent);
+    puts(".");
+}
+
+static const char *likely_cause(const struct audit *audit) {
+    const struct test_state *states = audit->process.tests;
+    if (sum_value(states[TEST_TOP].seen) == (double)audit->process.rows)
+        return "every token is the top one: the engine is greedy";
+    const char *cause = NULL;
+    double worst = -1;
+    for (enum test test = 0; test < audit->tests; test++) {
+        bool high = sum_value(states[test].seen) > sum_value(states[test].mean);
+        const char *meaning = high ? tests[test].high : tests[test].low;
+        if (meaning && states[test].max_log_e > worst) {
+            worst = states[test].max_log_e;
+            cause = meaning;
+        }
+    }
+    return cause;
+}
+
+static void print_distribution(struct page *page, const struct audit *audit) {
+    const struct e_process *process = &audit->process;
+    const char *which = audit->impossible ? "other tokens" : "tokens";
+    bool failed = is_significant(process->max_log_e);
+    if (process->rows == 0)
+        return;
+    page_mark(page, failed);
+    bool weak = process->max_log_e > -log(WEAK_LEVEL);
+    printf("The %s %s the chain's distribution: p %s%s.\n", which,
+           failed ? "do not fit"
+           : weak ? "barely fit"
+                  : "fit",
+           process->max_log_e < MOST_LOG_E ? "= " : "", p_phrase(process->max_log_e).text);
+    double last = sum_value(process->tests[TEST_LAST].mean);
+    if (failed)
+        printf("      Above all, %s.\n", likely_cause(audit));
+    else if (weak)
+        puts("      More rows would settle it.");
+    else if (sum_value(process->tests[TEST_LAST].seen) == 0 && last > 0.05 &&
+             last < e_process_to_see_never())
+        puts("      These rows are too few to show a cut that falls one token early.");
+}
+
+static void print_comparison(struct page *page, const struct audit *audit) {
+    const struct settings *settings = &audit->probe->settings;
+    const struct mismatch *first = &audit->first_mismatch;
+    page_mark(page, audit->mismatches);
+    if (audit->mismatches == 0) {
+        printf("Seed %" PRIu64 " gives every recorded token.\n", settings->seed);
+        return;
+    }
+    printf("Seed %" PRIu64 " gives another token in %s, first in row %" PRIu64 ":\n      ",
+           settings->seed, counted(audit->mismatches, "row").text, first->row);
+    page_token(page, first->drawn);
+    printf(" (%s) in place of ", percent(first->drawn_p).text);
+    page_token(page, first->recorded);
+    if (first->recorded_p == 0)
+        puts(", which the chain does not keep.");
+    else
+        printf(settings->engine ? " (%s); they are %.3g nats apart.\n"
+                                : " (%s), which lost the draw by %.3g nats.\n",
+               percent(first->recorded_p).text, first->margin);
+}
+
+static struct phrase interval_phrase(struct temperature_estimate estimate) {
+    if (isinf(estimate.high))
+        return estimate.low > 0 ? phrase_of("above %.3g, with 95%% confidence", estimate.low)
+                                : phrase_of("but too few rows bear on it");
+    if (estimate.low == 0)
+        return phrase_of("below %.3g, with 95%% confidence", estimate.high);
+    return phrase_of("%.3g to %.3g, with 95%% confidence", estimate.low, estimate.high);
+}
+
+static void add_temperature(const struct inference *inference, struct aligned_table *table) {
+    struct temperature_estimate estimate = temperature_fit_read(&inference->temperature);
+    if (estimate.greedy) {
+        aligned_add(table, "--temp 0");
+        aligned_add(table, "every token is the top of its row");
+    } else if (isnan(estimate.value)) {
+        aligned_add(table, "--temp ?");
+        aligned_add(table, inference->no_fit_reason ? "no estimate with %s" : "%s",
+                    inference->no_fit_reason ? inference->no_fit_reason
+                                             : "too few rows bear on it");
+    } else {
+        aligned_add(table, "--temp %.3g", estimate.value);
+        aligned_add(table, "%s", interval_phrase(estimate).text);
+    }
+}
+
+static void print_inference(struct page *page, const struct inference *inference) {
+    struct aligned_table table;
+    aligned_begin(&table, page, "ll", "the tokens fit|");
+    add_temperature(inference, &table);
+    for (const struct fit *fit = inference->fits; fit < inference->fits + FITTED_STAGES; fit++) {
+        if (fit->limit.param == PARAM_COUNT)
+            continue;
+        aligned_add(&table, "%s", limit_phrase(page, fit->limit).text);
+        aligned_add(&table, "as row %" PRIu64 " needs", fit->row);
+    }
+    aligned_end(&table);
+}
+
+void audit_print(struct page *page, const struct audit *audit) {
+    print_tests(page, audit);
+    if (audit->infers)
+        print_inference(page, &audit->inference);
+    page_paragraph(page);
+    print_possibility(page, audit);
+    print_distribution(page, audit);
+    if (audit->seeded)
+        print_comparison(page, audit);
+    if (audit->unlisted)
+        printf("      %s did not list the recorded token, which could not be judged.\n",
+               counted(audit->unlisted, "row").text);
+    if (audit->unrecorded)
+        printf("      %s had no recorded token.\n", counted(audit->unrecorded, "row").text);
+}

@@ -1,0 +1,18 @@
+/* The reports of `sample check` on stdout, as text and as JSON lines. */
+#ifndef REPORT_CHECK_H
+#define REPORT_CHECK_H
+
+#include "analysis/check/audit.h"
+#include "report/removal.h"
+
+/* The list of impossible tokens. The caller ends the table. */
+void impossible_begin(struct aligned_table *table, struct page *page);
+void impossible_add(struct aligned_table *table, const struct settings *settings,
+                    const struct row *row, const struct removal *removal);
+void impossible_print_json(const struct pieces *texts, const struct row *row,
+                           const struct removal *removal);
+
+void audit_print(struct page *page, const struct audit *audit);
+void audit_print_json(const struct pieces *texts, const struct audit *audit, uint64_t bad_rows);
+
+#endif

@@ -1,0 +1,100 @@
+#include "report/check.h"
+
+#include <math.h>
+
+void impossible_print_json(const struct pieces *texts, const struct row *row,
+                           const struct removal *removal) {
+    struct json_writer json = json_begin(stdout, texts);
+    json_string(&json, "type", "impossible");
+    json_uint(&json, "row", row->number);
+    json_token(&json, row->recorded);
+    json_string(&json, "stage", removal_name(removal, NULL));
+    json_limit(&json, removal->limit);
+    json_bool(&json, "tied", removal->tied);
+    json_end(&json);
+}
+
+/* A p-value may be too small for a double. */
+static void print_p(struct json_writer *json, double max_log_e) {
+    json_measure(json, "p", exp(-max_log_e));
+    json_measure(json, "log10_p", -max_log_e / M_LN10);
+}
+
+static void print_tests(const struct audit *audit, struct json_writer *json) {
+    static const char *const keys[TEST_COUNT] = {
+        [TEST_TOP] = "top",
+        [TEST_RANK] = "rank",
+        [TEST_TAIL] = "tail",
+        [TEST_FAR_TAIL] = "far_tail",
+        [TEST_LAST] = "last",
+        [TEST_REPEAT] = "recent",
+        [TEST_ID] = "id",
+        [TEST_SAME_BY_RANK] = "same_by_rank",
+        [TEST_SAME_BY_ID] = "same_by_id",
+        [TEST_XTC] = "xtc",
+    };
+    json_object(json, "tests");
+    for (enum test test = 0; test < audit->tests; test++) {
+        const struct test_state *state = &audit->process.tests[test];
+        json_object(json, keys[test]);
+        json_measure(json, "seen", sum_value(state->seen));
+        json_measure(json, "expected", sum_value(state->mean));
+        print_p(json, state->max_log_e);
+        json_end(json);
+    }
+    json_end(json);
+}
+
+static void print_mismatch(const struct mismatch *mismatch, struct json_writer *json) {
+    json_object(json, "first_mismatch");
+    json_uint(json, "row", mismatch->row);
+    json_token_object(json, "recorded", mismatch->recorded);
+    json_token_object(json, "drawn", mismatch->drawn);
+    json_measure(json, "recorded_p", mismatch->recorded_p);
+    json_measure(json, "drawn_p", mismatch->drawn_p);
+    json_measure(json, "margin", mismatch->margin);
+    json_end(json);
+}
+
+static void print_inference(struct json_writer *json, const struct inference *inference) {
+    struct temperature_estimate estimate = temperature_fit_read(&inference->temperature);
+    json_object(json, "inferred");
+    json_object(json, "temperature");
+    json_measure(json, "estimate", estimate.greedy ? 0 : estimate.value);
+    json_measure(json, "low", estimate.low);
+    json_measure(json, "high", estimate.high);
+    json_uint(json, "rows", inference->temperature.used_rows);
+    json_end(json);
+    for (const struct fit *fit = inference->fits; fit < inference->fits + FITTED_STAGES; fit++) {
+        if (fit->limit.param == PARAM_COUNT) {
+            json_null(json, stage_name(fit->stage));
+            continue;
+        }
+        json_object(json, stage_name(fit->stage));
+        json_limit(json, fit->limit);
+        json_uint(json, "row", fit->row);
+        json_end(json);
+    }
+    json_end(json);
+}
+
+void audit_print_json(const struct pieces *texts, const struct audit *audit, uint64_t bad_rows) {
+    struct json_writer json = json_begin(stdout, texts);
+    json_string(&json, "type", "summary");
+    json_bool(&json, "ok", !audit_failed(audit));
+    json_uint(&json, "tokens", audit->tokens);
+    json_uint(&json, "unrecorded", audit->unrecorded);
+    json_uint(&json, "unlisted", audit->unlisted);
+    json_uint(&json, "bad_rows", bad_rows);
+    json_uint(&json, "impossible", audit->impossible);
+    json_uint(&json, "tested", audit->process.rows);
+    print_p(&json, audit->process.max_log_e);
+    print_tests(audit, &json);
+    if (audit->seeded)
+        json_uint(&json, "mismatches", audit->mismatches);
+    if (audit->mismatches)
+        print_mismatch(&audit->first_mismatch, &json);
+    if (audit->infers)
+        print_inference(&json, &audit->inference);
+    json_end(&json);
+}

@@ -1,0 +1,115 @@
+#include "report/diff.h"
+
+static void print_tokens(struct json_writer *json, const char *key, const int32_t *tokens) {
+    json_array(json, key);
+    for (size_t side = 0; side < 2; side++)
+        json_token_object(json, NULL, tokens[side]);
+    json_end(json);
+}
+
+static void print_counts(struct json_writer *json, const uint32_t *kept, uint32_t shared) {
+    json_array(json, "kept");
+    for (size_t side = 0; side < 2; side++)
+        json_uint(json, NULL, kept[side]);
+    json_end(json);
+    json_uint(json, "shared", shared);
+}
+
+static void print_stages(struct json_writer *json, const enum stage *stages) {
+    json_array(json, "stages");
+    for (size_t side = 0; side < 2; side++)
+        json_string(json, NULL, stages[side] == STAGE_COUNT ? NULL : stage_name(stages[side]));
+    json_end(json);
+}
+
+void difference_print_json(const struct pieces *texts, const struct difference *difference,
+                           bool chains, bool beyond) {
+    const struct distance *distance = &difference->distance;
+    struct json_writer json = json_begin(stdout, texts);
+    json_string(&json, "type", "row");
+    json_uint(&json, "row", difference->row);
+    json_bool(&json, "ok", !beyond);
+    json_measure(&json, "logit", distance->logit);
+    json_measure(&json, "kl", distance->kl);
+    json_uint(&json, "one_sided", distance->one_sided);
+    print_counts(&json, difference->kept, difference->shared);
+    json_measure(&json, "overlap", difference_overlap(difference));
+    print_tokens(&json, "top", distance->tops);
+    print_tokens(&json, "drawn", difference->drawn);
+    if (!chains) {
+        print_tokens(&json, "recorded", difference->recorded);
+    } else if (distance->one_sided) {
+        json_object(&json, "parting");
+        print_stages(&json, difference->split.stages);
+        print_counts(&json, difference->split.kept, difference->split.shared);
+        json_end(&json);
+    }
+    if (distance->one_sided)
+        json_bool(&json, "shared_only", true);
+    json_end(&json);
+}
+
+static void print_metric(struct json_writer *json, const struct diff_summary *summary,
+                         enum metric metric) {
+    const struct metric_summary *stats = &summary->metrics[metric];
+    bool overlap = metric == METRIC_KEPT;
+    double mean = metric_mean(summary, metric);
+    json_object(json, overlap ? "overlap" : metric_name(metric));
+    json_measure(json, "mean", overlap ? 1 - mean : mean);
+    json_measure(json, "worst", overlap ? 1 - stats->worst : stats->worst);
+    json_uint(json, "row", stats->worst_row);
+    json_end(json);
+}
+
+static void print_occurrence(struct json_writer *json, const char *key,
+                             const struct occurrence *occurrence) {
+    json_object(json, key);
+    json_uint(json, "rows", occurrence->rows);
+    if (occurrence->rows)
+        json_uint(json, "first", occurrence->first.row);
+    else
+        json_null(json, "first");
+    json_end(json);
+}
+
+static void print_splits(struct json_writer *json, const struct diff_summary *summary) {
+    json_array(json, "partings");
+    for (enum stage a = 0; a <= STAGE_COUNT; a++) {
+        for (enum stage b = 0; b <= STAGE_COUNT; b++) {
+            if (summary->splits[a][b] == 0)
+                continue;
+            json_object(json, NULL);
+            print_stages(json, (enum stage[]){a, b});
+            json_uint(json, "rows", summary->splits[a][b]);
+            json_end(json);
+        }
+    }
+    json_end(json);
+}
+
+void diff_summary_print_json(const struct diff_summary *summary, uint64_t bad_rows) {
+    struct json_writer json = json_begin(stdout, NULL);
+    json_string(&json, "type", "summary");
+    json_bool(&json, "ok", !diff_summary_failed(summary));
+    json_uint(&json, "rows", summary->rows);
+    json_uint(&json, "bad_rows", bad_rows);
+    json_string(&json, "longer", summary->longer[0] ? "A" : summary->longer[1] ? "B" : NULL);
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+        print_metric(&json, summary, metric);
+    json_measure(&json, "top_agreement", 1 - (double)summary->tops.rows / (double)summary->rows);
+    print_occurrence(&json, "differing", &summary->differing);
+    print_occurrence(&json, "beyond", &summary->beyond);
+    print_occurrence(&json, "one_sided", &summary->one_sided);
+    print_occurrence(&json, "kept", &summary->kept);
+    print_occurrence(&json, "top", &summary->tops);
+    print_occurrence(&json, "drawn", &summary->drawn);
+    if (summary->chains)
+        print_splits(&json, summary);
+    else
+        print_occurrence(&json, "recorded", &summary->recorded);
+    if (summary->one_sided.rows)
+        json_bool(&json, "shared_only", true);
+    if (summary->prompts_differ_at >= 0)
+        json_int(&json, "prompts_differ_at", summary->prompts_differ_at);
+    json_end(&json);
+}

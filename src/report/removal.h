@@ -1,0 +1,22 @@
+/* How the reports of explain, check and diff write measures, removed tokens and flags' limits. */
+#ifndef REPORT_REMOVAL_H
+#define REPORT_REMOVAL_H
+
+#include "analysis/probe.h"
+#include "report/table.h"
+
+/* A number of 12 digits. The kernels' sums are good to 13. */
+void json_measure(struct json_writer *json, const char *key, double value);
+
+/* The stage that removed a token; "the row" if it is absent, and NULL if it is kept. With
+ * `settings`, it is the stage's name for people. */
+const char *removal_name(const struct removal *removal, const struct settings *settings);
+
+/* Such as "--top-p > 0.9512"; empty if no flag decides. At a terminal, where people copy the value,
+ * it is rounded so that it keeps the token. Scripts get the nearest, as in every release. */
+struct phrase limit_phrase(const struct page *page, struct limit limit);
+
+/* The members `flag` and `limit`, both null if no flag decides. */
+void json_limit(struct json_writer *json, struct limit limit);
+
+#endif
