@@ -95,3 +95,9 @@ shrinks() {
         same "$(wc -l <got)" "${#lines[@]}"
     done
 }
+
+@test "a probability of any size is printed as %.10g prints it" {
+    awk 'BEGIN { for (gap = 0; gap < 36; gap += 0.125) print 0, -gap }' >rows
+    awk '{ printf "%.10g\n", 1 / (1 + exp(-$2)) }' rows >expected
+    sample -q -s 1 --eps 0 --format jsonl --n-probs 2 rows | sed 's/.*"raw_p"://; s/}.*//' | diff - expected
+}

@@ -1,9 +1,11 @@
 #include "cli/output.h"
 
 #include "format/vocab.h"
+#include "report/digits.h"
 #include "report/table.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <unistd.h>
 
 static void print_tsv_heading(const struct session *session) {
@@ -45,10 +47,11 @@ static void print_text(struct output *output, int32_t token) {
 
 static void print_tsv(const struct session *session, const struct sampled_row *row) {
     struct table_writer table = {.out = stdout, .format = TABLE_TSV};
-    table_uint(&table, "row", row->number);
-    table_int(&table, "token", row->choice.token);
-    table_real(&table, "p", row->choice.p);
-    table_uint(&table, "kept", row->choice.kept);
+    table_literal(&table, "row", digits_of_int((int64_t)row->number).text);
+    table_literal(&table, "token", digits_of_int(row->choice.token).text);
+    table_literal(&table, "p",
+                  isfinite(row->choice.p) ? digits_of_probability(row->choice.p).text : NULL);
+    table_literal(&table, "kept", digits_of_int(row->choice.kept).text);
     if (session->header->partial)
         table_real(&table, "missing_mass", row->missing_mass);
     if (session->vocab)
@@ -56,13 +59,17 @@ static void print_tsv(const struct session *session, const struct sampled_row *r
     table_end_row(&table);
 }
 
+static void print_probability(struct json_writer *json, const char *key, double p) {
+    json_raw(json, key, isfinite(p) ? digits_of_probability(p).text : "null");
+}
+
 static void print_top(struct json_writer *json, const struct sampled_row *row) {
     json_array(json, "top");
     for (const struct leading_token *top = row->top; top < row->top + row->top_count; top++) {
         json_object(json, NULL);
-        json_int(json, "token", top->token);
-        json_real(json, "p", top->p);
-        json_real(json, "raw_p", top->raw_p);
+        json_raw(json, "token", digits_of_int(top->token).text);
+        print_probability(json, "p", top->p);
+        print_probability(json, "raw_p", top->raw_p);
         json_token_text(json, top->token);
         json_end(json);
     }
@@ -72,10 +79,10 @@ static void print_top(struct json_writer *json, const struct sampled_row *row) {
 static void print_jsonl(const struct output *output, const struct sampled_row *row) {
     const struct session *session = output->session;
     struct json_writer json = json_begin(stdout, session->context.pieces);
-    json_uint(&json, "row", row->number);
-    json_int(&json, "token", row->choice.token);
-    json_real(&json, "p", row->choice.p);
-    json_uint(&json, "kept", row->choice.kept);
+    json_raw(&json, "row", digits_of_int((int64_t)row->number).text);
+    json_raw(&json, "token", digits_of_int(row->choice.token).text);
+    print_probability(&json, "p", row->choice.p);
+    json_raw(&json, "kept", digits_of_int(row->choice.kept).text);
     json_token_text(&json, row->choice.token);
     if (session->header->partial)
         json_real(&json, "missing_mass", row->missing_mass);
@@ -104,7 +111,7 @@ static void warn_of_padding(struct output *output, const struct sampled_row *row
 void output_row(struct output *output, const struct sampled_row *row) {
     warn_of_padding(output, row);
     if (output->format == OUTPUT_IDS)
-        printf("%d\n", row->choice.token);
+        puts(digits_of_int(row->choice.token).text);
     else if (output->format == OUTPUT_TEXT)
         print_text(output, row->choice.token);
     else if (output->format == OUTPUT_TSV)
