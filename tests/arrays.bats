@@ -119,6 +119,13 @@ RANKED='[[700,9,40],[5,6,70000]]'
     same "$(tokens --temp 0 series)$(warnings series)" '0 1'
 }
 
+@test "files that a shell sorted out of the order of their numbers earn a warning" {
+    echo 2 1 >step_2
+    echo 1 2 >step_10
+    contains "$(warnings step_*)" "step_10 is read before step_2"
+    same "$(tokens --temp 0 step_2 step_10)$(warnings step_2 step_10)" '0 1'
+}
+
 @test "a header of integers earns a warning, and --skip-bytes passes over it" {
     { printf MINE && integers 4 2 3 && floats -1 5 2 7 -3 0; } >own
     contains "$(warnings --vocab-size 3 own)" "pass over it with --skip-bytes"

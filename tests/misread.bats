@@ -116,6 +116,8 @@ picks() {
 
 @test "only what cannot be a row is passed over" {
     picks '2 1' '\x601 2 9\x60\n4 9 6\n'
+    picks 1 '\x60logits: 1 9 2\x60\n'
+    rejects "may be data" 'hf 1.5 2.5 3.5 (raw)\n1 2 3\n'
     picks 2 'shape: (1, 3)\n1 2 3\n'
     picks 2 '(1, 3)\n[[1. 2. 3.]]\n'
     rejects "'NA' is not a number" 'NA NA\n1 2\n'

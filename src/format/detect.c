@@ -2,6 +2,7 @@
 #include "format/reader.h"
 
 #include "base/checked.h"
+#include "format/series.h"
 
 #include <inttypes.h>
 
@@ -114,7 +115,20 @@ static bool skip_own_header(struct reader *reader, struct error *error) {
     return true;
 }
 
+/* A shell sorts step_10 before step_2. */
+static void warn_of_file_order(struct reader *reader) {
+    char *const *files = reader->options->files;
+    for (size_t i = 1; i < reader->options->file_count && reader->path == files[0]; i++)
+        if (series_same(files[i - 1], files[i]) && series_compare(files[i - 1], files[i]) > 0 &&
+            strlen(files[i - 1]) > strlen(files[i]))
+            reader_warn(reader, WARN_FILE_ORDER,
+                        "%.200s is read before %.200s; for the order of their numbers, list the "
+                        "files with `ls -v`",
+                        files[i - 1], files[i]);
+}
+
 bool detect_format(struct reader *reader, struct error *error) {
+    warn_of_file_order(reader);
     if (!(reader->options->skip_bytes ? skip_own_header : find_any_format)(reader, error))
         return false;
     const struct format *format = reader->format;

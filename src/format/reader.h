@@ -26,6 +26,7 @@ enum warning {
     WARN_MAGNITUDE,
     WARN_RENUMBERED,
     WARN_SKIP,
+    WARN_FILE_ORDER,
 };
 
 /* What the files of a stream have in common. */

@@ -19,6 +19,10 @@ cp "$dumps"/{rows*.txt,rows.csv,rows-lists.json,elided.txt} text
 printf ',0,1,2\r\n0,1.5,-inf,2e1\r\n1,"3",4,5 # so\r\n' >text/table
 
 cp "$dumps"/{*.npy,*.safetensors} arrays
+top='{"logprobs":{"dtype":"BF16","shape":[2,2],"data_offsets":[0,8]},'
+top+='"ids":{"dtype":"I16","shape":[2,2],"data_offsets":[8,16]}}'
+printf '%b\0\0\0\0\0\0\0%s\0\277\0\300\0\300\200\377\7\0\2\0\5\0\377\377' \
+    "\\x$(printf %x ${#top})" "$top" >arrays/top-values
 cp "$dumps"/{llama-results.gguf,llama.kld,llamacpp-tiny.txt} llama
 printf '0: 1\n1: -2.5\n0: 3\n1: 4\n' >llama/listings
 
@@ -30,6 +34,7 @@ echo '{"choices":[{"logprobs":{"tokens":["a","b"],"token_logprobs":[null,-2],
 cp "$dumps"/{ids.npy,llamacpp-tiny-tokens.bin} ids
 printf '1,5,10-20,151665-' >ids/ranges
 printf 'token\r\n[3, 4] # so\r\n5\r\n' >ids/column
+printf ',id\n0,3\n1,"1,207"\n' >ids/table
 
 echo '{"a":0,"Ġb":1,"\u00e9":2}' >vocab/vocab.json
 echo '{"added_tokens":[{"id":2,"content":"<s>"}],"decoder":{"type":"ByteLevel"},

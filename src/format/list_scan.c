@@ -1,0 +1,367 @@
+#include "format/list_scan.h"
+
+#include "base/array.h"
+#include "base/checked.h"
+#include "format/decimal.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <strings.h>
+
+enum { MAX_ID_FILE_MIB = 256 };
+
+static bool is_separator(unsigned char byte) {
+    static const bool table[256] = {
+        [' '] = 1, ['\t'] = 1, ['\r'] = 1, ['\n'] = 1, ['\f'] = 1, [','] = 1, [';'] = 1,
+        ['|'] = 1, ['['] = 1,  [']'] = 1,  ['('] = 1,  [')'] = 1,  ['{'] = 1, ['}'] = 1,
+        ['"'] = 1, ['\''] = 1, ['#'] = 1,  ['`'] = 1,  [0x1A] = 1, [0] = 1,
+    };
+    return table[byte];
+}
+
+/* The length of a no-break space or byte-order mark at `at`, else 0. */
+static size_t wide_space(const unsigned char *at, size_t count) {
+    struct bytes bytes = {at, count};
+    if (*at < 0xC2)
+        return 0;
+    return probe_magic(bytes, "\u00A0") == PROBE_YES          ? 2
+           : probe_magic(bytes, BYTE_ORDER_MARK) == PROBE_YES ? 3
+                                                              : 0;
+}
+
+/* Takes the bytes up to a separator. A word too long to be a number comes in parts. */
+static bool take_word(struct lines *lines, struct bytes view, struct bytes *word,
+                      struct error *error) {
+    size_t length = 0;
+    for (;;) {
+        while (length < view.count && !is_separator(view.at[length]))
+            length++;
+        if (length < view.count || length > MAX_DECIMAL)
+            break;
+        if (!source_peek(lines->source, length + 1, &view, error))
+            return false;
+        if (view.count == length)
+            break;
+    }
+    *word = (struct bytes){view.at, 0};
+    size_t space = 0;
+    while (word->count < length &&
+           !(space = wide_space(view.at + word->count, length - word->count)))
+        word->count++;
+    source_take(lines->source, word->count ? word->count : space);
+    return true;
+}
+
+/* Whether `word` is one of `choices`, which have a space after each. With `suffix`, the word may
+ * have more before a '_' or '.', and a ':' or '=' after. */
+static bool word_in(struct bytes word, const char *choices, bool suffix) {
+    word.count -= suffix && strchr(":=", word.at[word.count - 1]);
+    for (size_t length; (length = strcspn(choices, " ")); choices += length + 1) {
+        if (length > word.count)
+            continue;
+        const char *tail = (const char *)word.at + word.count - length;
+        if ((length == word.count || (suffix && strchr("_.", tail[-1]))) &&
+            strncasecmp(tail, choices, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void note_gap(struct list *list, size_t items, bool has_point) {
+    unsigned marks = list->commas + list->semicolons;
+    list->cells = list->marks + 1;
+    list->quote_items++;
+    list->empty_first |= !items && marks;
+    list->indented |= !items && list->spaces > 1;
+    list->bar_first |= !items && list->bars;
+    list->empty_cell |= items && marks > 1;
+    list->double_bar |= items && list->bars > 1;
+    if (items && list->commas && !list->spaces)
+        list->tight_comma |= !(has_point && list->last_had_point);
+    list->loose_comma |= items && list->commas && list->spaces;
+    list->other_gap |= items && !list->commas;
+    list->semicolon_gap |= items && list->semicolons;
+    list->plain_gap |= items && !list->semicolons;
+    list->commas = list->semicolons = list->bars = list->spaces = 0;
+    list->has_point |= list->last_had_point = has_point;
+}
+
+static void note_word(struct lines *lines, struct list *list, struct bytes word, size_t items) {
+    bool token = word_in(word, "id token token_id ", false);
+    if (!items) {
+        list->names_index = word_in(word, "row step index idx id position pos ", false);
+        list->names_token = token;
+    } else if (lines->content != CONTENT_LOGITS) {
+        /* The first column is an index in `id,token` and `row,choice`, but not in `id,count`. */
+        list->names_index &= token || (list->separator && !list->names_token);
+        list->names_token &= !word_in(word, "id ids ", false);
+    }
+    list->elided |= word_in(word, "... \u2026 ", false);
+    list->nulls += word_in(word, "null None NA N/A <NA> ", false);
+    list->starts_with_word |= !items;
+    list->last_is_key = strchr(":=", word.at[word.count - 1]);
+    lines->has_fields |= lines->depth && (list->last_is_key || memchr(word.at, '=', word.count));
+    if (word.count > 1 && !word_in(word, "tensor array ", false)) {
+        const unsigned char *equals = memchr(word.at + 1, '=', word.count - 1);
+        struct bytes name = {word.at, equals ? (size_t)(equals - word.at) : word.count};
+        list->last_names_shape = word_in(word, "shape size TensorShape ", true);
+        list->last_names_ids =
+            word_in(name,
+                    lines->content == CONTENT_LOGITS
+                        ? "ids indices bytes tokens sequences attention_mask offset token_logprobs "
+                        : "mask type_ids position_ids offset offset_mapping ",
+                    true);
+    }
+    list->trailing = 0;
+    if (!list->words++)
+        snprintf(list->word, sizeof list->word, "%.*s", (int)word.count, (const char *)word.at);
+    for (size_t i = 0; i < word.count; i++)
+        list->hash = 1099511628211U * (list->hash ^ word.at[i]);
+}
+
+/* Adds a range such as 10-20 to `lines->ranges`, if `word` is one. */
+static bool add_range(struct lines *lines, struct bytes word) {
+    char text[SHOWN + 1];
+    struct error not_a_range;
+    snprintf(text, sizeof text, "%.*s", (int)word.count, (const char *)word.at);
+    return word.count <= SHOWN && id_set_parse(&lines->ranges, text, &not_a_range);
+}
+
+/* Three digits after a comma or a space may be the end of 50,256. They plainly are if they start
+ * with 0, or if quotes or another separator part the cells. */
+static bool check_thousands(struct lines *lines, struct list *list, struct bytes word,
+                            size_t digits, struct error *error) {
+    size_t count = lines->numbers.count;
+    lines->grouped = count && digits == 3 && word.count == 3 && lines->numbers.at[count - 1] >= 1 &&
+                     lines->numbers.at[count - 1] < 1000 && !list->words &&
+                     list->commas + list->spaces == 1 && !list->semicolons && !list->bars;
+    bool parted = list->semicolon_gap || (list->commas && list->loose_comma);
+    bool padded = *word.at == '0' && list->commas && count == 1;
+    return !lines->grouped || !(parted || padded || (list->quoted && list->quote_items == 1)) ||
+           fail(error, THOUSANDS_ADVICE);
+}
+
+static bool add_item(struct lines *lines, struct list *list, struct bytes word,
+                     struct error *error) {
+    size_t items = lines->numbers.count + list->words, digits = 0;
+    float value;
+    bool ids = lines->content != CONTENT_LOGITS, number = decimal_parse(word, &value);
+    lines->ranges.count = lines->numbers.count;
+    if (!items)
+        lines->list_line = lines->line + 1;
+    while (digits < word.count && isdigit(word.at[digits]))
+        digits++;
+    if (ids && !check_thousands(lines, list, word, digits, error))
+        return false;
+    note_gap(list, items, memchr(word.at, '.', word.count));
+    if (items == MAX_VOCAB_SIZE)
+        return fail(error, "more than the limit of 2^24 numbers in a row");
+    if (!number && !(ids && add_range(lines, word))) {
+        if (!items && word.at[word.count - 1] == ':' && memmem(word.at, word.count, "ogit", 4) &&
+            !word_in(word, "shape ", true))
+            return true; /* the label `logits:` */
+        note_word(lines, list, word, items);
+        return !word_in(word, "LOGITS/1 ", false) || fail(error, BANNER_ADVICE);
+    }
+    if (!lines->numbers.count) {
+        lines->integers = 0;
+        lines->integer_first = digits == word.count;
+    }
+    lines->integers += digits == word.count;
+    list->trailing++;
+    if (lines->numbers.count == lines->numbers.capacity && !array_grow(&lines->numbers, 1, error))
+        return false;
+    lines->numbers.at[lines->numbers.count++] = number ? value : NAN;
+    if (!ids || !number)
+        return true;
+    bool is_id = value >= NO_TOKEN && value < MAX_VOCAB_SIZE && value == floorf(value);
+    int32_t id = is_id ? (int32_t)value : INT32_MIN;
+    return id_set_push(&lines->ranges, (struct id_range){id, id}, error);
+}
+
+/* Stops before any of `stops`. */
+static bool skip_until(struct lines *lines, const char *stops, struct error *error) {
+    for (struct bytes view;; source_take(lines->source, 1)) {
+        if (!source_peek(lines->source, 1, &view, error))
+            return false;
+        if (!view.count || strchr(stops, *view.at))
+            return true;
+    }
+}
+
+/* NumPy prints a single number as np.float32(1.5); that bracket holds no list. */
+static bool on_word(struct lines *lines, struct list *list, struct bytes word,
+                    struct error *error) {
+    if (*word.at != 'n' ||
+        !word_in(word, "np.float16 np.float32 np.float64 np.int32 np.int64 ", false))
+        return add_item(lines, list, word, error);
+    bool ok = source_starts_with(lines->source, "(", &list->in_scalar, error);
+    source_take(lines->source, ok && list->in_scalar);
+    return ok;
+}
+
+/* Passes over the bracket of `shape=(2, 3)` or `torch.Size([3])`. */
+static bool skip_shape(struct lines *lines, struct list *list, unsigned char byte,
+                       struct error *error) {
+    const char *end = byte == '(' ? ")" : "]";
+    bool found;
+    list->last_names_shape = false;
+    if (!skip_until(lines, byte == '(' ? ")\r\n" : "]\r\n", error) ||
+        !source_starts_with(lines->source, end, &found, error))
+        return false;
+    source_take(lines->source, found);
+    if (list->words == 1 && !list->opened) { /* the word is no title or label then */
+        list->words = list->hash = 0;
+        list->starts_with_word = false;
+    }
+    return true;
+}
+
+/* Backticks may enclose a row. After a fence or a row, words name a language or are a remark. */
+static bool on_backtick(struct lines *lines, struct list *list, struct error *error) {
+    struct bytes view;
+    if (++list->backticks < 3 && !lines->numbers.count)
+        return true;
+    return source_peek(lines->source, 1, &view, error) &&
+           (!view.count || !isalpha(*view.at) || skip_until(lines, "[\r\n", error));
+}
+
+/* A spreadsheet's #N/A or #DIV/0! would pass for a comment, and take its row with it. */
+static bool check_comment(struct lines *lines, struct error *error) {
+    static const char *const faults[] = {"N/A",  "DIV/0!", "REF!", "VALUE!",
+                                         "NUM!", "NAME?",  "NULL!"};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        bool match;
+        if (!source_starts_with(lines->source, faults[i], &match, error))
+            return false;
+        if (match)
+            return fail(error, "'#%s' is not a number", faults[i]);
+    }
+    return true;
+}
+
+/* Words before a bracket, as in `logits = tensor([`, are a label. After one, as in
+ * `], dtype=float32)`, they are a remark. */
+static bool on_bracket(struct lines *lines, struct list *list, unsigned char byte,
+                       struct error *error) {
+    bool opens = strchr("[({", byte);
+    if (opens && list->last_names_shape && !list->trailing && byte != '{')
+        return skip_shape(lines, list, byte, error);
+    if (list->in_scalar && !opens) {
+        list->in_scalar = false;
+        list->trailing -= list->trailing == 1 && list->words;
+        return true;
+    }
+    bool label = list->starts_with_word && !list->elided;
+    if (opens && lines->numbers.count && !list->words && lines->content != CONTENT_ID_LIST)
+        return fail(error, "a bracket opens in mid-row");
+    /* The bracket in the title `Banned ids (3)` holds no list. */
+    if (byte == '(' && lines->content != CONTENT_LOGITS && !lines->depth && !lines->lists &&
+        label && list->words > 1 && list->spaces && !list->last_is_key)
+        list->in_scalar = true;
+    if (opens && list->in_scalar)
+        return true;
+    if (opens && label && !lines->depth && list->trailing > 2)
+        return fail(error,
+                    "the numbers between '%s' and the bracket may be data; put them inside "
+                    "it, or start the line with #",
+                    list->word);
+    if (opens && label && !lines->depth)
+        lines->numbers.count = 0;
+    if (opens && !lines->numbers.count && !list->elided)
+        *list =
+            (struct list){.opened = true,
+                          .labelled_ids = list->words ? list->last_names_ids : list->labelled_ids};
+    if (!opens && !lines->depth && !list->words)
+        return fail(error, "a bracket closes that was never opened");
+    lines->depth += opens ? 1 : lines->depth ? -1 : 0;
+    lines->bracketed = true;
+    lines->tuple = byte == ')';
+    if (!opens && !lines->numbers.count) {
+        lines->batched = lines->depth && (lines->batched || lines->group_lists > 1);
+        lines->group_lists = 0;
+    }
+    list->closed =
+        !opens && (lines->numbers.count || list->elided || (list->opened && list->words));
+    return true;
+}
+
+/* Sets `list->closed` at the end of a list. */
+static bool on_separator(struct lines *lines, struct list *list, unsigned char byte,
+                         struct error *error) {
+    bool after_return = lines->after_return;
+    lines->after_return = byte == '\r';
+    switch (byte) {
+    case '\n':
+    case '\r':
+        lines->line += !(byte == '\n' && after_return);
+        list->spaces++;
+        list->quoted = false;
+        list->closed = !lines->depth;
+        return true;
+    case '#':
+        return check_comment(lines, error) && skip_until(lines, "\r\n", error);
+    case '`':
+        return on_backtick(lines, list, error);
+    case '[':
+    case '(':
+    case '{':
+    case ']':
+    case ')':
+    case '}':
+        return on_bracket(lines, list, byte, error);
+    case ',':
+        list->quoted_comma |= list->quoted;
+        list->commas++;
+        break;
+    case ';':
+        list->semicolons++;
+        break;
+    case '\t':
+    case '|':
+        list->spaces++;
+        list->bars++;
+        break;
+    case '"':
+        list->quoted = !list->quoted;
+        list->quote_items = 0;
+        return true;
+    case 0:
+        return fail(error, "a zero byte: this is not text");
+    default:
+        list->spaces++;
+        return true;
+    }
+    if (!list->separator && !list->quoted)
+        list->separator = (char)byte;
+    list->marks += (char)byte == list->separator && !list->quoted;
+    return true;
+}
+
+bool list_scan(struct lines *lines, struct list *list, bool *ended, struct error *error) {
+    lines->numbers.count = 0;
+    lines->bracketed = lines->depth;
+    while (!list->closed) {
+        struct bytes view, word;
+        if (!source_peek(lines->source, 1, &view, error))
+            return false;
+        if (lines->content != CONTENT_LOGITS &&
+            source_offset(lines->source) > (uint64_t)MAX_ID_FILE_MIB << 20)
+            return fail(error, "larger than the limit of %d MiB", MAX_ID_FILE_MIB);
+        if ((*ended = !view.count))
+            return !lines->depth || fail(error, "cut off before a bracket was closed");
+        if (is_separator(*view.at)) {
+            source_take(lines->source, 1);
+            if (!on_separator(lines, list, *view.at, error))
+                return false;
+            continue;
+        }
+        lines->after_return = false;
+        if (!take_word(lines, view, &word, error) ||
+            (word.count && !on_word(lines, list, word, error)))
+            return false;
+        list->spaces += !word.count;
+    }
+    return true;
+}
