@@ -11,22 +11,6 @@ R='1 3 0 2'
     same "${stderr_lines[0]}" 'sample --top-p 0.95 --min-p 0.05 --temp 0.8 --seed 11'
 }
 
-@test "every kernel gives the reference's tokens and counts on the real dump" {
-    local flags kernel ran=0
-    for flags in '' '--top-p 0.9' '--top-k 40 --top-p 0.95 --min-p 0.05 --temp 0.8' '--typical 0.9'; do
-        # shellcheck disable=SC2086
-        set -- -q -s 9 $flags "$ROOT/data/gpt2.logits.zst"
-        sample "$@" --kernel reference --format tsv | cut -f 2,4 >expected
-        for kernel in portable avx2 avx512 neon; do
-            sample --kernel $kernel <<<"$R" &>/dev/null || continue
-            sample "$@" --kernel $kernel --format tsv | cut -f 2,4 | diff - expected
-            sample "$@" --kernel $kernel | diff - <(tail -n +2 expected | cut -f 1)
-            ran=$((ran + 1))
-        done
-    done
-    ((ran >= 4))
-}
-
 @test "values out of range are refused, not clamped" {
     refuses '--top-p: 95 is above 1; for 95% write 0.95' --top-p 95 <<<"$R"
     refuses '--temp: -1 is below the least value, 0' --temp -1 <<<"$R"
@@ -147,6 +131,7 @@ R='1 3 0 2'
     repeat 64 '0 0 0 0' >rows
     sample -s -1 --samplers 'temperature;top_k' --top-k 3 --prompt-ids '1, 2' --repeat-penalty 1 rows >first 2>first.log
     sample rows >second 2>second.log
+    same "$(wc -l <first)" 64
     run -1 cmp -s first second
     eval "$(head -n 1 first.log) -q rows" | cmp - first
     eval "$(head -n 1 second.log) -q rows" | cmp - second

@@ -143,6 +143,7 @@ warning() {
 @test "--rows gives the whole run's tokens" {
     repeat 30 '0 0.5 0.2 0.1 0.4' >rows
     for engine in "${SEEDED[@]}"; do
+        same "$(tokens --as "$engine" -s 3 --rows 20: rows | wc -w)" 10
         same "$(tokens --as "$engine" -s 3 --rows 20: rows)" \
             "$(tokens --as "$engine" -s 3 rows | cut -d ' ' -f 21-)"
     done
@@ -178,6 +179,7 @@ warning() {
     done
 }
 
+# bats test_tags=no-cli
 @test "the float sum that skips exponentials equals the plain loop" {
     same "$("$BUILD/harness/running_sum")" '2000 sums agree'
 }

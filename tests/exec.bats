@@ -26,7 +26,7 @@ none_running() {
 
 # Starts sample behind a runner that has left two stubborn processes, and waits for a token.
 start_stuck() {
-    sample --exec "$(mock 'header; stubborn >/dev/null &
+    "$BUILD/sample" --exec "$(mock 'header; stubborn >/dev/null &
         until [ -s pids ]; do sleep 0.01; done; trap "" TERM; echo $$ >>pids; row 3; exec sleep 30')" \
         --temp 0 >out 2>err 3>&- &
     stuck=$!
@@ -144,7 +144,7 @@ start_stuck() {
 
 @test "a closed stdout ends the run and the runner" {
     timeout 20 sample -q --temp 0 --exec "$(mock 'echo $$ >pids; header; count')" | head -n 2 >out
-    [ "${PIPESTATUS[0]}" -ne 124 ]
+    same "exit ${PIPESTATUS[0]}" 'exit 2'
     same "$(xargs <out)" "0 1"
     eventually none_running 1
 }
@@ -170,7 +170,7 @@ start_stuck() {
         file=run$moment.logits
         [ $((moment % 2)) = 0 ] || file+=.zst
         : >printed
-        sample -q --record "$file" --exec "$runner" >printed 3>&- &
+        "$BUILD/sample" -q --record "$file" --exec "$runner" >printed 3>&- &
         until [ -s printed ]; do kill -0 $!; done
         sleep "0.0$((moment / 10))$((moment % 10))"
         kill -KILL $!

@@ -96,7 +96,7 @@ REAL=$ROOT/data/gpt2.logits.zst
     refuses "has rows 0 to 11" pack -o folder/out.zst --rows 12 "$DUMPS/rows-f32.npy"
     (ulimit -f 100 && refuses "out.zst: File too large" pack -o folder/out.zst "$REAL")
     mkfifo rows
-    sample pack -o folder/out.zst rows &
+    "$BUILD/sample" pack -o folder/out.zst rows &
     exec {rows}>rows
     echo 1 2 >&"$rows"
     until compgen -G 'folder/*.part-*'; do sleep 0.01; done

@@ -1,5 +1,7 @@
 #!/usr/bin/env bats
 # Seeded properties of the sampler. With EMULATOR set, on harnesses built for another CPU.
+# The harnesses try each kernel that the CPU has, which must include REQUIRED_KERNEL if that is set.
+# bats file_tags=no-cli
 load common
 
 harness() {
@@ -14,7 +16,8 @@ harness() {
     harness agree 50000 1 >first &
     harness agree 50000 2 >second || { cat second && false; }
     wait $! || { cat first && false; }
-    [[ ${EMULATOR:-} != *aarch64 ]] || contains "$(cat first)" neon
+    contains "$(cat first)" "kernels: portable"
+    contains "$(cat first)" "${REQUIRED_KERNEL:-portable}"
 }
 
 @test "the draw follows the softmax, and rows and seeds are independent" {

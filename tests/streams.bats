@@ -21,7 +21,7 @@ native() {
 answers() {
     local token rows tokens
     rm -f rows tokens && mkfifo rows tokens
-    sample -q "${@:2}" <rows >tokens 2>/dev/null &
+    "$BUILD/sample" -q "${@:2}" <rows >tokens 2>/dev/null &
     exec {rows}>rows {tokens}<tokens
     cat "$1" >&"$rows"
     read -rt 10 -u "$tokens" token || token="nothing for $1"
@@ -156,7 +156,7 @@ sample: shrinking: row $rows: the file shrank while it was being read"
     same "$(cat code message)" "2
 sample: shrinking: row $rows: the file shrank while it was being read"
     cmp got <(head -n "$rows" expected)
-    same "$rows" "$(sample "${flags[@]}" 2>/dev/null | wc -l)"
+    same "$rows" "$(exits 2 sample "${flags[@]}" 2>/dev/null | wc -l)"
 }
 
 @test "a live producer of any format gets its token before it sends more" {

@@ -115,7 +115,7 @@ shards() {
     same "$(echo shard*)" 'shard*'
     run -2 sweep -s 1 --keep-going --partial shard rows
     run -2 --separate-stderr sweep --merge shard
-    same "$output" "$(sweep -s 1 --keep-going rows 2>/dev/null)"
+    same "$output" "$(exits 2 sweep -s 1 --keep-going rows 2>/dev/null)"
 }
 
 @test "a shard does not decompress the rows before its own" {
