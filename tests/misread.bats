@@ -48,6 +48,8 @@ picks() {
         '\tid\n0\t3\n1\t4\n2\t9\n' \
         'id,token_id\n0,3\n1,4\n2,9\n' \
         'sep=,\nid\n3\n4\n9\n' \
+        'In [7]: ids\nOut[7]: [3, 4, 9]' \
+        'Run (try 2)\n3 4 9' \
         'Token IDs\n3 4\n9 9\n' \
         'Index list\n3 4\n9\n' \
         'Banned ids (5)\n3 4 9' \
@@ -66,6 +68,8 @@ picks() {
     rejects_ids "no token id; it starts with 'none'" 'none yet\n'
     rejects_ids "several columns" 'id,count\n3,10\n4,12\n'
     rejects_ids "several columns" 'row,token,rank\n0,10,1\n'
+    rejects_ids "several columns" 'row token rank\n0 10 1\n'
+    rejects_ids "seems to number the lines" '   0\n0  3\n1  4\n'
     rejects_ids "seems to number the lines" '0,3\n1,4\n'
     for text in '3,"1,207"\n' '3; 1 207\n' '3, 14, 1,207\n' '1,207\n3\n' '1,024\n'; do
         rejects_ids "may separate thousands" "$text"
@@ -109,6 +113,7 @@ picks() {
     for text in 'a\tb\tc\n0.5\t\t9.5\n' 'a\tb\tc\n\t0.5\t9.5\n' 'a,b,c\n0.5,9.5,\n' 'a|b|c\n1||3\n' '| a | b | c |\n|-|-|-|\n| 1 | | 3 |\n'; do
         rejects "narrower than its heading" "$text"
     done
+    picks 1 'a\t\tb\n1\t\t2\n'
     picks 1 '"a,b",c\n1,2\n'
     picks 1 'Logits, first try, again\n1,2\n'
     warns "may have an empty cell" '0.5\t\t9.5\n'
@@ -118,6 +123,7 @@ picks() {
     picks '2 1' '\x601 2 9\x60\n4 9 6\n'
     picks 1 '\x60logits: 1 9 2\x60\n'
     rejects "may be data" 'hf 1.5 2.5 3.5 (raw)\n1 2 3\n'
+    picks 1 'Out[7]: tensor([1., 2.])'
     picks 2 'shape: (1, 3)\n1 2 3\n'
     picks 2 '(1, 3)\n[[1. 2. 3.]]\n'
     rejects "'NA' is not a number" 'NA NA\n1 2\n'
@@ -125,7 +131,7 @@ picks() {
 }
 
 @test "pairs of an id and a value are not rows" {
-    for text in '[(8, -0.3), (4, -1.7)]' '[[812, -0.3], [44, -1.7]]' '-0.3,812\n-1.7,44\n' '[(8, -0.3, 1)]'; do
+    for text in '[(8, -0.3), (4, -1.7)]' '[[812, -0.3], [44, -1.7]]' '-0.3,812\n-1.7,44\n' '[(812, -0.3, 1)]'; do
         rejects "pairs of a token id and its value" "$text"
     done
     warns "pairs of a token id" '5 -0.3\n44 -1.7\n'

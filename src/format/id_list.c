@@ -36,7 +36,8 @@ static bool find_column(const struct id_file *file, const struct lines *lines, s
     if (lines->bracketed || !lines->titles || count - *first == 1)
         return true;
     /* `Token IDs` may be a title over ids that stand two to a line, but `id,count` is a heading. */
-    bool named_columns = heading->cells == count && (heading->separator || heading->tokens);
+    bool named_columns = heading->cells == count && (heading->separator || heading->tokens ||
+                                                     (heading->named && !lines->numbers.at[0]));
     return !(named_columns || *first || (file->use == AS_RECORDED && lines->lists > 1)) ||
            fail(error, COLUMNS);
 }
@@ -53,10 +54,12 @@ static bool push_list(struct id_file *file, const struct lines *lines, struct er
     return true;
 }
 
-/* Lines of two ids whose first ones count up: pandas and R print a column so. */
+/* Lines of two ids whose first ones count up: pandas and R print a column so. An odd id before
+ * them is the heading of a column with no name. */
 static bool has_index_column(const struct id_set *ids) {
-    bool counts = ids->count >= 4 && ids->at[0].first <= (ids->count > 4);
-    for (size_t i = 2; counts && i < ids->count; i += 2)
+    size_t first = ids->count % 2, count = ids->count - first;
+    bool counts = count >= 4 && ids->at[first].first <= (count > 4);
+    for (size_t i = first + 2; counts && i < ids->count; i += 2)
         counts = ids->at[i].first == ids->at[i - 2].first + 1;
     return counts;
 }
@@ -75,7 +78,9 @@ static bool load_text(struct id_file *file, struct error *error) {
         bool thousands = lines.grouped && lines.numbers.count == 2 && !lines.first;
         grouped |= thousands;
         one_a_line &= !lines.bracketed && (thousands || lines.numbers.count == 1);
-        two_a_line &= file->ids.count == 2 * lines.lists && !lines.bracketed;
+        size_t count = lines.numbers.count - lines.first;
+        bool lone_zero = lines.lists == 1 && count == 1 && !lines.numbers.at[0] && !lines.first;
+        two_a_line &= !lines.bracketed && (count == 2 || lone_zero);
     }
     bool ok =
         status == INPUT_END && (lines.lists || !lines.titles || lines_refuse_titles(&lines, error));

@@ -60,6 +60,7 @@ static bool is_title(struct lines *lines, const struct list *list) {
                          .separator = (char)(sentence ? 0 : list->separator),
                          .blank_corner = blank_corner,
                          .bar_first = list->bar_first,
+                         .named = list->names_column,
                          .index = blank_corner || (list->names_index && numbers + words > 1 &&
                                                    (numeric || !numbers)),
                          .tokens = list->names_token && words == 2 && !numbers,

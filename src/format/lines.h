@@ -24,6 +24,7 @@ struct heading {
     char separator;    /* between its cells, or 0 for spaces */
     bool blank_corner; /* its first cell is empty */
     bool bar_first;    /* it starts with a tab or a bar */
+    bool named;        /* its first word is a common name of a column */
     bool index;        /* the first column numbers the lines */
     bool tokens;       /* each line is a token and its value */
     uint64_t hash;     /* to know it when it comes again */

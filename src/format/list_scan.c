@@ -90,7 +90,8 @@ static void note_gap(struct list *list, size_t items, bool has_point) {
 static void note_word(struct lines *lines, struct list *list, struct bytes word, size_t items) {
     bool token = word_in(word, "id token token_id ", false);
     if (!items) {
-        list->names_index = word_in(word, "row step index idx id position pos ", false);
+        list->names_index = list->names_column =
+            word_in(word, "row step index idx id position pos ", false);
         list->names_token = token;
     } else if (lines->content != CONTENT_LOGITS) {
         /* The first column is an index in `id,token` and `row,choice`, but not in `id,count`. */
@@ -241,6 +242,29 @@ static bool check_comment(struct lines *lines, struct error *error) {
     return true;
 }
 
+/* The length of `3]` in the label `Out[3]` or `In [3]:`, or 0. */
+static size_t subscript_length(struct bytes view, bool attached) {
+    size_t length = 0;
+    while (length < view.count && isdigit(view.at[length]))
+        length++;
+    bool closed = length && length + 1 < view.count && view.at[length] == ']';
+    return closed && (attached || view.at[length + 1] == ':') ? length + 1 : 0;
+}
+
+/* Whether a bracket that opens after words is part of them, as in `Banned ids (3)`. */
+static bool is_in_title(struct lines *lines, struct list *list, unsigned char byte) {
+    struct bytes view;
+    struct error none;
+    if (lines->depth || !list->starts_with_word || list->last_is_key || list->elided ||
+        !source_peek(lines->source, 1, &view, &none) || !view.count)
+        return false;
+    size_t subscript = byte == '[' ? subscript_length(view, !list->spaces) : 0;
+    list->in_scalar |= byte == '(' && lines->content != CONTENT_LOGITS && !lines->lists &&
+                       list->spaces && (list->words > 1 || isalpha(*view.at));
+    source_take(lines->source, subscript);
+    return subscript || list->in_scalar;
+}
+
 /* Words before a bracket, as in `logits = tensor([`, are a label. After one, as in
  * `], dtype=float32)`, they are a remark. */
 static bool on_bracket(struct lines *lines, struct list *list, unsigned char byte,
@@ -256,11 +280,7 @@ static bool on_bracket(struct lines *lines, struct list *list, unsigned char byt
     bool label = list->starts_with_word && !list->elided;
     if (opens && lines->numbers.count && !list->words && lines->content != CONTENT_ID_LIST)
         return fail(error, "a bracket opens in mid-row");
-    /* The bracket in the title `Banned ids (3)` holds no list. */
-    if (byte == '(' && lines->content != CONTENT_LOGITS && !lines->depth && !lines->lists &&
-        label && list->words > 1 && list->spaces && !list->last_is_key)
-        list->in_scalar = true;
-    if (opens && list->in_scalar)
+    if (opens && (list->in_scalar || is_in_title(lines, list, byte)))
         return true;
     if (opens && label && !lines->depth && list->trailing > 2)
         return fail(error,
@@ -335,7 +355,9 @@ static bool on_separator(struct lines *lines, struct list *list, unsigned char b
     }
     if (!list->separator && !list->quoted)
         list->separator = (char)byte;
-    list->marks += (char)byte == list->separator && !list->quoted;
+    /* Several tabs may only align the columns. */
+    list->marks +=
+        (char)byte == list->separator && !list->quoted && (byte != '\t' || list->bars == 1);
     return true;
 }
 

@@ -125,7 +125,8 @@ static bool check_first_list(const struct lines *lines, struct error *error) {
         return fail(error, PRINTOUT_ADVICE);
     if (lines->heading.tokens && count - lines->first <= 2)
         return fail(error, TOKEN_A_LINE, lines->list_line);
-    bool mixed = count <= 3 && lines->integers && lines->integers < count &&
+    bool mixed = (count == 2 || (count == 3 && lines->integer_first && at[0] > at[1] + 100)) &&
+                 lines->integers && lines->integers < count &&
                  isfinite(at[0] + at[1] + at[count - 1]);
     if ((mixed && lines->tuple && lines->depth && !lines->reader->options->vocab_size) ||
         (is_pair(lines) && more && at[!lines->integer_first] - at[lines->integer_first] > 100))
