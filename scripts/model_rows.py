@@ -162,6 +162,8 @@ def trial_rows(generate: Generate, model: Any, padding: int) -> torch.Tensor:
 
 def cache_is_right(model: Any, padding: int = 0) -> bool:
     """Whether generate_cached, with this much left padding, agrees with whole forward passes."""
+    if model.config.model_type == "xlnet":  # its tokens see later ones, which a cache leaves out
+        return False
     expected = trial_rows(generate_uncached, model, 0)
     try:
         error = (trial_rows(generate_cached, model, padding) - expected).norm()

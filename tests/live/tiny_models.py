@@ -28,12 +28,12 @@ PROMPT = [5, 9, 30, 7]
 SENT = [21, 2, 13, 8, 27, 4, 19, 11, 6, 25, 17, 10, 3, 29]  # 2 is the stop id
 ALL_ROWS = len(SENT) + 1
 SHAPE = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
-ATTENTION = SHAPE | {"num_attention_heads": 2, "initializer_range": 0.3}
+ATTENTION = SHAPE | {"num_attention_heads": 2}
 LLAMA = ATTENTION | {"num_key_value_heads": 2, "max_position_embeddings": 16}
 ORIGINAL = {"original_max_position_embeddings": 8}
 LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
 YARN = {"rope_type": "yarn", "factor": 2.0}
-BART = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "init_std": 0.3}
+BART = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1}
 
 # name: (model type, config, how many rows fit in the context)
 MODELS = {
@@ -65,6 +65,7 @@ def build(name, loader=None, **changes):
     kind, settings, _ = MODELS[name]
     special = {"vocab_size": VOCAB, "pad_token_id": 1, "bos_token_id": 2, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(kind, **special | settings | changes)
+    config.initializer_range = config.init_std = 0.3  # so that earlier tokens matter to a row
     if loader is None:
         seq2seq = config.is_encoder_decoder
         loader = (
@@ -132,7 +133,7 @@ class Runner(unittest.TestCase):
                 self.assertEqual(len(rows), count * VOCAB)
                 assert_rows(model, PROMPT, SENT, rows.reshape(count, VOCAB))
                 self.assertEqual("context is full" in said, count < ALL_ROWS)
-                self.assertEqual("without one" in said, name == "roberta")
+                self.assertEqual("without one" in said, name in ("roberta", "xlnet"))
 
     def test_half_precision_keeps_the_cache(self):
         _, path = build("llama")
