@@ -131,7 +131,7 @@ RANKED='[[700,9,40],[5,6,70000]]'
     contains "$(warnings --vocab-size 3 own)" "pass over it with --skip-bytes"
     contains "$(warnings --vocab-size 6 --dtype bf16 own)" "pass over it with --skip-bytes"
     flags=(--temp 0 --vocab-size 3 --skip-bytes 12)
-    same "$(tokens "${flags[@]}" own <(zstd -c own) - <own)$(warnings "${flags[@]}" own)" '1 0 1 0 1 0'
+    same "$(tokens "${flags[@]}" own <(zstd -c own) - < <(cat own))$(warnings "${flags[@]}" own)" '1 0 1 0 1 0'
     same "$(tokens "${flags[@]}" --rows 1: own)" 0
     same "$(facts '.[-1].rows' "${flags[@]:2}" own)" 2
     same "$({ echo 'two rows' && tail -c 24 own; } | tokens --temp 0 --vocab-size 3 --skip-bytes 9)" '1 0'
