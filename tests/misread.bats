@@ -78,6 +78,8 @@ picks() {
     rejects_ids "'...' stands for numbers" 'tensor([1, 2, ..., 5])'
     rejects_ids "not of token ids" '{"input_ids": [5, 2], "attention_mask": [1, 1]}'
     rejects_ids "1.5, is not a token id" '[(8, 1.5)]'
+    echo 1 2 >huge && truncate -s 300M huge
+    refuses "limit of 256 MiB" --ban @huge "$DUMPS/rows.txt"
     refuses "a mask, not token ids" --ban @<(echo 0 1 0 0 1) "$DUMPS/rows.txt"
     refuses "-1, is not a token id" --ban @<(echo -1) "$DUMPS/rows.txt"
     refuses "a batch of several" --prompt-ids @<(echo '[[1, 2], [3, 4]]') "$DUMPS/rows.txt"

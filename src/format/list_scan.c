@@ -232,7 +232,11 @@ static bool on_backtick(struct lines *lines, struct list *list, struct error *er
 static bool check_comment(struct lines *lines, struct error *error) {
     static const char *const faults[] = {"N/A",  "DIV/0!", "REF!", "VALUE!",
                                          "NUM!", "NAME?",  "NULL!"};
-    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+    struct bytes view;
+    if (!source_peek(lines->source, 1, &view, error))
+        return false;
+    bool possible = view.count && isupper(*view.at);
+    for (size_t i = 0; possible && i < COUNT_OF(faults); i++) {
         bool match;
         if (!source_starts_with(lines->source, faults[i], &match, error))
             return false;
@@ -361,6 +365,15 @@ static bool on_separator(struct lines *lines, struct list *list, unsigned char b
     return true;
 }
 
+/* There is room for every id of the largest vocabulary, a line each. */
+static bool check_id_file_size(const struct lines *lines, struct error *error) {
+    int64_t size = source_size(lines->source);
+    uint64_t bytes = size >= 0 ? (uint64_t)size : source_offset(lines->source);
+    return (bytes <= (uint64_t)MAX_ID_FILE_MIB << 20 &&
+            lines->line <= 2 * (uint64_t)MAX_VOCAB_SIZE) ||
+           fail(error, "larger than the limit of %d MiB or 2^25 lines", MAX_ID_FILE_MIB);
+}
+
 bool list_scan(struct lines *lines, struct list *list, bool *ended, struct error *error) {
     lines->numbers.count = 0;
     lines->bracketed = lines->depth;
@@ -368,9 +381,8 @@ bool list_scan(struct lines *lines, struct list *list, bool *ended, struct error
         struct bytes view, word;
         if (!source_peek(lines->source, 1, &view, error))
             return false;
-        if (lines->content != CONTENT_LOGITS &&
-            source_offset(lines->source) > (uint64_t)MAX_ID_FILE_MIB << 20)
-            return fail(error, "larger than the limit of %d MiB", MAX_ID_FILE_MIB);
+        if (lines->content != CONTENT_LOGITS && !check_id_file_size(lines, error))
+            return false;
         if ((*ended = !view.count))
             return !lines->depth || fail(error, "cut off before a bracket was closed");
         if (is_separator(*view.at)) {
