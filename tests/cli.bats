@@ -81,6 +81,7 @@ R='1 3 0 2'
 @test "a flag that does nothing alone earns a warning, unless it is at its default" {
     contains "$(sample --xtc-threshold 0.3 <<<"$R" 2>&1)" '--xtc-threshold does nothing without --xtc-probability'
     run -0 sample --xtc-threshold 0.1 --mirostat 0 --mirostat-ent 3 --repeat-last-n 9 --presence-penalty 1 <<<"$R"
+    contains "$output" 'sample --'
     [[ $output != *warning* ]]
 }
 
@@ -242,11 +243,11 @@ R='1 3 0 2'
 }
 
 @test "every option in --help is in the manual" {
-    local command option count=0
+    local command option manual count=0
     for command in '' explain check diff sweep pack info; do
+        manual=$(cat "$ROOT/man/sample.1" "$ROOT/man/sample${command:+-}$command.1" | tr -d '\134')
         for option in $(sample $command --help | grep -oE '^  (-., |    )--[a-z-]+' | grep -oE -- '--[a-z-]+'); do
-            cat "$ROOT/man/sample.1" "$ROOT/man/sample${command:+-}$command.1" | tr -d '\134' |
-                grep -qE -- "$option([^a-z-]|$)" || same "sample $command $option" 'in the manual'
+            [[ $manual =~ ${option}[^a-z-] ]] || same "sample $command $option" 'in the manual'
             count=$((count + 1))
         done
     done

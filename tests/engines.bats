@@ -172,6 +172,7 @@ warning() {
         grep -v 1e-38 trials >finite && mv finite trials
         answer "$engine" >plain
         answer "$engine" --format jsonl --n-probs 50 >detail
+        same "$(wc -l <plain)" "$(wc -l <trials)"
         same "$(jq .token detail)" "$(tr ' ' '\n' <plain)"
         same "$(jq -c 'select(.kept < 50) | . as $row | select(.kept != (.top | length) or
             ([.top[] | select(.token == $row.token) | .p - $row.p | fabs < 1e-4] != [true]))

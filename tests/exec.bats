@@ -176,7 +176,7 @@ start_stuck() {
         kill -KILL $!
         wait $! || true
         # The row that was being written may be cut off, which is reported after the whole ones.
-        sample -q --replay "$file" >replayed || true
+        sample -q --replay "$file" >replayed || same "exit $?" 'exit 2'
         cmp -n "$(wc -c <printed)" printed replayed
     done
 }

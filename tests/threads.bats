@@ -16,6 +16,7 @@ alike() {
         code=0
         sample -q -s 1 -j $threads "${@:2}" >"out$threads" 2>&1 || code=$?
         same "$code" "$1"
+        [ -s out1 ]
         cmp out1 "out$threads"
     done
 }

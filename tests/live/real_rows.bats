@@ -41,6 +41,7 @@ common_chains_agree() {
     # as_numpy STAGES FLAG VALUE...: the flags in the order of the stages.
     as_numpy() {
         "$DEPS/venv/bin/python" "$ROOT/tests/live/oracle.py" "$dump" 3 "${@:2}" >expected
+        same "$(wc -l <expected)" 64
         [[ $1 != *xtc* ]] || set -- "$@" --xtc-probability 1
         sample -q -s 3 -n 64 --format tsv --samplers "$@" "$dump" | tail -n +2 | cut -f 2,4 | diff - expected
     }

@@ -19,6 +19,7 @@ END
 
 @test "awk's own splitting and jq find the same numbers" {
     local flags=(--top-k '1,40' --temp '0.5,1' -s 1 "$DEMO")
+    same "$(sweep "${flags[@]}" | wc -l)" 5
     same "$(sweep "${flags[@]}" | awk 'NR > 1 { print $1, $2, $7, $12 }')" \
         "$(sweep "${flags[@]}" --format jsonl | jq -r '"\(.top_k) \(.temp) \(.kept_max) \(.agreement)"')"
 }
