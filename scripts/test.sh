@@ -1,6 +1,7 @@
 #!/bin/sh
-# Installs what the tests need, builds, and runs them.
+# Installs what the tests need, builds, and runs them, a file on each core.
 set -eu
 cd "$(dirname "$0")/.."
 scripts/packages.sh gcc libc6-dev make libcjson-dev libzstd-dev bats zstd jq parallel procps
-make -s -j"$(nproc)" test
+jobs=$(nproc)
+BATS_NUMBER_OF_PARALLEL_JOBS=$jobs BATS_NO_PARALLELIZE_WITHIN_FILE=1 make -s -j"$jobs" test
