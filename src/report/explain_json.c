@@ -1,5 +1,7 @@
 #include "report/explain.h"
 
+#include <stdlib.h>
+
 static void print_cut_edge(struct json_writer *json, const char *key,
                            const struct cut_edge *cut_edge) {
     json_object(json, key);
@@ -48,6 +50,12 @@ static void print_token(struct json_writer *json, const char *key,
     json_end(json);
 }
 
+/* A mass close to 1 can have more than 12 digits, and would not keep the token if rounded down. */
+static void print_threshold(struct json_writer *json, double value) {
+    bool rounds_down = strtod(phrase_of("%.12g", value).text, NULL) < value;
+    json_digits(json, "value", value, rounds_down ? 15 : 12);
+}
+
 static void print_obstacles(struct json_writer *json, const struct trace *trace) {
     json_array(json, "obstacles");
     for (size_t i = 0; i < trace->obstacles.count; i++) {
@@ -55,7 +63,7 @@ static void print_obstacles(struct json_writer *json, const struct trace *trace)
         json_object(json, NULL);
         json_string(json, "stage", removal_name(&obstacle->removal, NULL));
         json_limit(json, obstacle->removal.limit);
-        json_digits(json, "value", obstacle->keep_threshold, 15);
+        print_threshold(json, obstacle->keep_threshold);
         json_bool(json, "tied", obstacle->removal.tied);
         json_end(json);
     }

@@ -99,20 +99,19 @@ static bool find_thresholds(struct probe *probe, int32_t token, struct obstacles
     }
 }
 
-/* Greedy sampling is the last obstacle. Does a very low and a very high temperature keep the token
- * too? They need not, when a cut follows the temperature. */
-static bool try_any_temperature(struct probe *probe, int32_t token, struct obstacle *obstacle,
-                                struct error *error) {
-    static const double extremes[] = {1e-6, 1e6};
+/* For a last obstacle that is --temp 0. Other temperatures than its threshold need not keep the
+ * token, since a cut may follow. So this tries a very low one, and the highest that vLLM takes. */
+static void try_any_temperature(struct probe *probe, int32_t token, struct obstacle *obstacle) {
+    static const double extremes[] = {1e-6, 2};
     for (size_t i = 0; i < COUNT_OF(extremes); i++) {
-        struct ranking *kept =
-            probe_kept_if(probe, PARAM_TEMP, extremes[i], probe->sampler->step_count, error);
-        if (!kept || ranking_logit(kept, token) == -INFINITY)
-            return kept;
+        struct removal removal;
+        struct error refusal;
+        if (!probe_set(probe, PARAM_TEMP, extremes[i], &refusal) ||
+            !probe_removal(probe, token, &removal, &refusal) || removal.fate != TOKEN_KEPT)
+            return;
     }
     obstacle->any_temperature = true;
     obstacle->keep_threshold = NAN;
-    return true;
 }
 
 bool find_obstacles(struct probe *probe, int32_t token, struct obstacles *obstacles,
@@ -123,7 +122,7 @@ bool find_obstacles(struct probe *probe, int32_t token, struct obstacles *obstac
     bool ok = find_thresholds(probe, token, obstacles, error);
     struct obstacle *last = obstacles->count ? &obstacles->at[obstacles->count - 1] : NULL;
     if (ok && last && last->removal.limit.param == PARAM_TEMP && given.value[PARAM_TEMP] == 0)
-        ok = try_any_temperature(probe, token, last, error);
+        try_any_temperature(probe, token, last);
     probe->settings = given;
     memcpy(probe->sampler->steps, steps.steps, sizeof steps.steps);
     probe->sampler->step_count = steps.step_count;
