@@ -57,7 +57,7 @@ found() {
     same "$(grep -c ' ban$' <<<"$output")" 1500
 }
 
-@test "XTC forbids a token only if it always strikes, and its rate is tested" {
+@test "XTC forbids a token only if it applies to every row, and its rate is tested" {
     echo 1 >ids
     run -0 sample check --recorded ids --xtc-probability 0.99 --xtc-threshold 0.2 <<<"$R"
     run -1 sample check --recorded ids --xtc-probability 1 --xtc-threshold 0.2 <<<"$R"
@@ -83,7 +83,7 @@ found() {
     contains "$output" 'a penalty that was not claimed'
 }
 
-@test "one wild token among honest ones is enough" {
+@test "one very unlikely token among honest ones is enough" {
     repeat 500 '2 1 0 -30' >rows
     sample -q -s 1 rows >ids
     run -0 sample check rows --recorded ids

@@ -10,8 +10,8 @@ compared() {
         jq -c "$1 | walk(if type == \"number\" then . * 1e4 | round / 1e4 else . end)"
 }
 
-# parting ROW FLAG...: where the chains part, and what they keep there.
-parting() {
+# first_split ROW FLAG...: where the chains first differ, and what they keep there.
+first_split() {
     compared '.parting // empty | .stages + .kept' "${@:2}" <<<"$1"
 }
 
@@ -86,7 +86,7 @@ parting() {
     same "$(compared 'select(.type == "row") | [.logit, .kl, .one_sided, .overlap]' a b)" '[null,null,4,0]'
 }
 
-@test "recorded tokens that part are named, and so is the longer dump" {
+@test "recorded tokens that differ are named, and so is the longer dump" {
     repeat 3 "$R" | sample pack -q --recorded <(echo 1 3 1) -o a.logits
     repeat 3 "$R" | sample pack -q --recorded <(echo 1 0 1) -o b.logits
     run -1 sample diff a.logits b.logits
@@ -95,7 +95,7 @@ parting() {
     contains "$output" 'A has more rows than B.'
 }
 
-@test "rows meet by their numbers" {
+@test "rows are matched by their numbers" {
     sample pack -q "$DEMO" --rows 40: -o end.logits
     same "$(compared 'select(.type == "summary") | [.ok, .rows]' "$DEMO" end.logits)" '[true,7]'
     same "$(compared '.row // empty' end.logits "$DEMO" --rows 45: | xargs)" '45 46'
@@ -103,7 +103,7 @@ parting() {
     refuses 'start.logits has rows 0 to 2, and end.logits has rows 40 to 46' diff start.logits end.logits
 }
 
-@test "answers that name tokens by text meet by text" {
+@test "answers that name tokens by text are matched by text" {
     answer() {
         jq -n '{choices: [{logprobs: {content: [{token: "yes", logprob: -0.5, top_logprobs:
             ($ARGS.positional | map(split("=") | {token: .[0], logprob: (.[1] | tonumber)}))}]}}]}' --args "$@"
@@ -116,13 +116,13 @@ parting() {
 }
 
 @test "--vs names the first stage at which the kept sets differ" {
-    same "$(parting "$R" --top-k 3 --top-p 0.7 --vs '--top-p 0.5')" '["top_p","top_p",2,1]'
-    same "$(parting "$R" --top-p 0.95 --vs '--top-k 2')" '[null,"top_k",4,2]'
-    same "$(parting "$R" --temp 0.5 --top-p 0.8 --vs "--samplers 'temperature;top_p'")" '["top_p","top_p",2,1]'
-    same "$(parting "$R" --min-p 0.3 --top-p 0.7 --vs '--as vllm')" '["min_p","top_p",2,1]'
-    same "$(parting '2 5 2 2 0' --top-k 2 --vs '--as transformers')" '["top_k","top_k",2,4]'
-    same "$(parting "$R" --vs '--temp 0')" '[null,"temperature",4,1]'
-    same "$(parting "$R" --min-p 0.5 --vs '--top-k 2')" ''
+    same "$(first_split "$R" --top-k 3 --top-p 0.7 --vs '--top-p 0.5')" '["top_p","top_p",2,1]'
+    same "$(first_split "$R" --top-p 0.95 --vs '--top-k 2')" '[null,"top_k",4,2]'
+    same "$(first_split "$R" --temp 0.5 --top-p 0.8 --vs "--samplers 'temperature;top_p'")" '["top_p","top_p",2,1]'
+    same "$(first_split "$R" --min-p 0.3 --top-p 0.7 --vs '--as vllm')" '["min_p","top_p",2,1]'
+    same "$(first_split '2 5 2 2 0' --top-k 2 --vs '--as transformers')" '["top_k","top_k",2,4]'
+    same "$(first_split "$R" --vs '--temp 0')" '[null,"temperature",4,1]'
+    same "$(first_split "$R" --min-p 0.5 --vs '--top-k 2')" ''
 }
 
 @test "--vs fails on another distribution, and not on another generator" {

@@ -4,27 +4,27 @@ load common
 R='1 3 0 2'
 DEMO=$ROOT/data/gpt2.logits.zst
 
-# told ROW FILTER FLAG...: a part of the row's story, with numbers to four places.
-told() {
+# traced ROW FILTER FLAG...: a part of the row's report, with numbers to four places.
+traced() {
     sample explain -q --format jsonl "${@:3}" <<<"$1" |
         jq -c "$2 | walk(if type == \"number\" then . * 1e4 | round / 1e4 else . end)"
 }
 
 @test "each stage has its counts, its mass and the tokens beside its cut" {
-    same "$(told "$R" '.stages | map([.stage, .in, .out, .mass])' --top-k 3 --top-p 0.7 --temp 0.5)" \
+    same "$(traced "$R" '.stages | map([.stage, .in, .out, .mass])' --top-k 3 --top-p 0.7 --temp 0.5)" \
         '[["top_k",4,3,0.9679],["top_p",3,2,0.8808],["temperature",2,2,0.8808]]'
-    same "$(told "$R" '.stages[1] | [.last_kept.token, .last_kept.limit, .first_dropped.token,
+    same "$(traced "$R" '.stages[1] | [.last_kept.token, .last_kept.limit, .first_dropped.token,
         .first_dropped.limit, .gap]' --top-k 3 --top-p 0.7)" '[3,0.6652,0,0.91,1]'
-    same "$(told "$R" '.stages[1].gap' --samplers 'temperature;top_k' --temp 0.5 --top-k 2)" 2
-    same "$(told "$R" '.stages[0] | [.last_kept.token, .first_dropped.token]' \
+    same "$(traced "$R" '.stages[1].gap' --samplers 'temperature;top_k' --temp 0.5 --top-k 2)" 2
+    same "$(traced "$R" '.stages[0] | [.last_kept.token, .first_dropped.token]' \
         --xtc-probability 1 --xtc-threshold 0.2)" '[3,1]'
-    same "$(told "$R" '.stages | map(.changed)' -l 2+1 --ban 3 --prompt-ids 0,1 --repeat-penalty 2)" '[1,2]'
+    same "$(traced "$R" '.stages | map(.changed)' -l 2+1 --ban 3 --prompt-ids 0,1 --repeat-penalty 2)" '[1,2]'
 }
 
 @test "the leading tokens have their probabilities before and after" {
-    same "$(told "$R" '.top | map([.token, .raw_p, .p, .removed_by])' --top-p 0.7)" \
+    same "$(traced "$R" '.top | map([.token, .raw_p, .p, .removed_by])' --top-p 0.7)" \
         '[[1,0.6439,0.7311,null],[3,0.2369,0.2689,null],[0,0.0871,0,"top_p"],[2,0.0321,0,"top_p"]]'
-    same "$(told "$R" '.top | map(.token)' -l 2+9 --n-probs 1 --temp 0)" '[1,2]'
+    same "$(traced "$R" '.top | map(.token)' -l 2+9 --n-probs 1 --temp 0)" '[1,2]'
 }
 
 @test "the token drawn, its p and the count kept are those of plain sampling, for every engine" {
@@ -33,35 +33,35 @@ told() {
         '--as llama.cpp' '--as ollama' '--as llama2.c' '--as transformers' '--as vllm --top-p 0.9'; do
         read -ra flags <<<"$flags"
         sample -q "$DEMO" -s 3 --rows 20:28 --format jsonl "${flags[@]}" >plain
-        sample explain -q "$DEMO" -s 3 --rows 20:28 --format jsonl "${flags[@]}" >stories
-        jq -en --slurpfile a plain --slurpfile b stories '[$a, $b] | transpose | length == 8 and
+        sample explain -q "$DEMO" -s 3 --rows 20:28 --format jsonl "${flags[@]}" >reports
+        jq -en --slurpfile a plain --slurpfile b reports '[$a, $b] | transpose | length == 8 and
             all(.[0].token == .[1].drawn.token and .[0].kept == .[1].stages[-1].out and
                 (.[0].p - .[1].drawn.p | fabs) < 1e-4)'
     done
 }
 
 @test "ties across a cut are counted, and an engine that keeps them shows none" {
-    same "$(told '2 5 2 2 0' '.stages[0] | [.last_kept.tied, .first_dropped.tied, .gap]' --top-k 2)" '[1,2,0]'
+    same "$(traced '2 5 2 2 0' '.stages[0] | [.last_kept.tied, .first_dropped.tied, .gap]' --top-k 2)" '[1,2,0]'
     contains "$(sample explain -q --top-k 2 <<<'2 5 2 2 0')" 'top_k cuts through a tie: it keeps 1 of 3 equal tokens.'
-    same "$(told '2 5 2 2 0' '.stages[0] | [.out, .first_dropped.tied]' --top-k 2 --as transformers)" '[4,0]'
+    same "$(traced '2 5 2 2 0' '.stages[0] | [.out, .first_dropped.tied]' --top-k 2 --as transformers)" '[4,0]'
 }
 
 @test "--eps shows the mass that it cost, and auto costs none" {
-    same "$(told "$R" '.stages[0] | [.eps_tokens, .eps_mass]' --top-p 0.99 --eps 0.05)" '[1,0.0321]'
-    same "$(told "$R" '.stages[0] | [.eps_tokens, .eps_mass]' --top-p 0.99 --eps 0.05 --as llama2.c)" '[1,0.0321]'
-    same "$(told "$R" '.stages[0] | [.eps_tokens, .eps_mass]' --top-p 0.7 --eps 0.05)" '[0,0]'
-    same "$(told "$R" '.stages[0] | [.eps_tokens, .eps_mass]' --top-p 0.99 --eps auto)" '[0,0]'
+    same "$(traced "$R" '.stages[0] | [.eps_tokens, .eps_mass]' --top-p 0.99 --eps 0.05)" '[1,0.0321]'
+    same "$(traced "$R" '.stages[0] | [.eps_tokens, .eps_mass]' --top-p 0.99 --eps 0.05 --as llama2.c)" '[1,0.0321]'
+    same "$(traced "$R" '.stages[0] | [.eps_tokens, .eps_mass]' --top-p 0.7 --eps 0.05)" '[0,0]'
+    same "$(traced "$R" '.stages[0] | [.eps_tokens, .eps_mass]' --top-p 0.99 --eps auto)" '[0,0]'
 }
 
 @test "--token names each stage that removes it, and the nearest value that would not" {
-    local cures='.obstacles | map([.stage, .flag, .value])'
-    same "$(told "$R" "$cures" --token 2 --top-k 2 --top-p 0.7 --eps 0.1 --min-p 0.2)" \
+    local advice='.obstacles | map([.stage, .flag, .value])'
+    same "$(traced "$R" "$advice" --token 2 --top-k 2 --top-p 0.7 --eps 0.1 --min-p 0.2)" \
         '[["top_k","top-k",4],["top_p","top-p",0.968],["top_p","eps",0.032],["min_p","min-p",0.0497]]'
-    same "$(told "$R" "$cures" --token 1 --xtc-probability 1 --xtc-threshold 0.2)" '[["xtc","xtc-threshold",0.237]]'
-    same "$(told '0 0 0 0' "$cures" --token 2 --top-p 0.3)" '[["top_p","top-p",0.501]]'
-    same "$(told '2 5 2 2 0' "$cures" --token 3 --top-k 1)" '[["top_k","top-k",4]]'
-    same "$(told '2 5 2 2 0' "$cures" --token 3 --top-k 1 --as transformers)" '[["top_k","top-k",2]]'
-    same "$(told "$R" "$cures" --token 3 --top-k 2)" '[]'
+    same "$(traced "$R" "$advice" --token 1 --xtc-probability 1 --xtc-threshold 0.2)" '[["xtc","xtc-threshold",0.237]]'
+    same "$(traced '0 0 0 0' "$advice" --token 2 --top-p 0.3)" '[["top_p","top-p",0.501]]'
+    same "$(traced '2 5 2 2 0' "$advice" --token 3 --top-k 1)" '[["top_k","top-k",4]]'
+    same "$(traced '2 5 2 2 0' "$advice" --token 3 --top-k 1 --as transformers)" '[["top_k","top-k",2]]'
+    same "$(traced "$R" "$advice" --token 3 --top-k 2)" '[]'
     contains "$(sample explain -q --token 3 --temp 0 <<<"$R")" 'any --temp above 0 would keep it'
     contains "$(sample explain -q --token 3 --allow 0-2 <<<"$R")" 'is removed by --allow.'
     contains "$(sample explain -q --ban 2 <<<"$R")" $'\nban  '
@@ -71,14 +71,14 @@ told() {
 }
 
 @test "the values that --token gives do keep it, on real rows and under every engine" {
-    local flags cures
+    local flags advice
     for flags in '--top-n-sigma 1 --top-k 9 --typical 0.5 --top-p 0.6 --eps 0.01 --min-p 0.2' \
         '--epsilon-cutoff 0.01 --eta-cutoff 0.1 --repeat-penalty 1.2' '--as llama.cpp' '--as ollama' \
         '--as llama2.c' '--as gemma.cpp' '--as transformers --top-p 0.7 --min-p 0.1' '--as vllm --top-k 5'; do
         read -ra flags <<<"$flags --rows 9 --token 3000 --format jsonl -q"
-        read -ra cures < <(sample explain "$DEMO" "${flags[@]}" | jq -r '.obstacles | map("--\(.flag) \(.value)") | join(" ")')
-        ((${#cures[@]} >= 2))
-        sample explain "$DEMO" "${flags[@]}" "${cures[@]}" | jq -e '.asked.p > 0 and .obstacles == []'
+        read -ra advice < <(sample explain "$DEMO" "${flags[@]}" | jq -r '.obstacles | map("--\(.flag) \(.value)") | join(" ")')
+        ((${#advice[@]} >= 2))
+        sample explain "$DEMO" "${flags[@]}" "${advice[@]}" | jq -e '.asked.p > 0 and .obstacles == []'
     done
 }
 
@@ -100,7 +100,7 @@ told() {
     contains "$output" '   1  0 "\x1b[31m"  3.000'
     contains "$output" '   2  1 "a\n"b"     2.000'
     contains "$output" '   3  2 "漢"        1.000'
-    same "$(told '3 2 1' '.top | map(.text)' --vocab vocab.json)" '["\u001b[31m","a\n\"b","漢"]'
+    same "$(traced '3 2 1' '.top | map(.text)' --vocab vocab.json)" '["\u001b[31m","a\n\"b","漢"]'
 }
 
 @test "bars and colour come only at a terminal, and NO_COLOR leaves the bars" {

@@ -45,12 +45,12 @@ def stage_figures(flag, before, after, raw_p):
 
 
 def explain(rows, _, steps, found):
-    for row, story in zip(rows, found, strict=True):
+    for row, report in zip(rows, found, strict=True):
         raw_p, final_p = softmax(row.astype(np.float64)), np.zeros(len(row))
         states = list(accumulate(steps, lambda r, step: r.after([step]), initial=Ranked.of(row)))
         final_p[states[-1].tokens] = states[-1].p
         ranks = np.argsort(states[0].tokens) + 1
-        listed = [token["token"] for token in story["top"]]
+        listed = [token["token"] for token in report["top"]]
         assert set(states[0].tokens[:8]) | set(states[-1].tokens[:8]) <= set(listed)
         yield {
             "entropy": entropy(raw_p),
