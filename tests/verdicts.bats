@@ -155,3 +155,13 @@ dump() {
     run -0 sample diff a b --stop-token 3
     contains "$output" 'in 2 rows'
 }
+
+@test "check gives one report, even where the history follows a token that it drew" {
+    repeat 40 '0 0.1 0.2 0.3 0.4 0.5' >rows
+    repeat 20 "-1\\n2" >ids
+    for _ in 1 2 3; do
+        sample check -q rows --recorded ids --presence-penalty 1 --repeat-last-n 3 --format jsonl >>reports ||
+            [ $? = 1 ]
+    done
+    same "$(uniq reports | jq .tested)" 20
+}

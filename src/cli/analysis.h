@@ -11,6 +11,9 @@
     (OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS | OPTIONS_TIMINGS |           \
      OPTIONS_KEEP_GOING)
 
+/* A fixed seed makes a report repeatable. Every engine that takes a seed takes this one. */
+#define DEFAULT_SEED 1
+
 /* It must stay where it was opened. Zeroed, it may be closed. */
 struct analysis {
     struct session session;

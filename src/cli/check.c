@@ -31,13 +31,17 @@ static bool prepare(struct check *check, const struct arguments *arguments, stru
     const struct flags *flags = &arguments->flags;
     struct analysis *analysis = &check->analysis;
     if (!flags_integer(flags, "list", -1, INT64_MAX, &check->most_listed, error) ||
-        !analysis_open(analysis, flags, arguments->files.at, arguments->files.count, false,
-                       error) ||
-        !analysis_start(analysis, error))
+        !analysis_open(analysis, flags, arguments->files.at, arguments->files.count, false, error))
+        return false;
+    /* Where no usable token was recorded, the history follows a drawn one. */
+    struct settings *settings = &analysis->session.recipe.settings;
+    if (!settings_given(settings, PARAM_SEED))
+        settings->seed = DEFAULT_SEED;
+    if (!analysis_start(analysis, error))
         return false;
     audit_init(&check->audit, analysis->probes, flags_get(flags, "infer"),
                analysis->session.header->partial);
-    const struct engine *engine = analysis->probes->settings.engine;
+    const struct engine *engine = settings->engine;
     if (check->audit.seeded && engine && engine->note)
         session_warn(&analysis->session, "%s", engine->note);
     impossible_begin(&check->listing, &analysis->page);

@@ -2,9 +2,6 @@
 
 #include <inttypes.h>
 
-/* A fixed seed makes the report repeatable. Every engine that takes a seed takes this one. */
-#define DEFAULT_SEED 1
-
 static bool check_files(const struct words *files, struct error *error) {
     if (files->count != 2)
         return fail(error, "diff compares two dumps, or two chains with --vs 'FLAGS'; it got %s",
