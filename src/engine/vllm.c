@@ -60,7 +60,7 @@ static bool draw(struct emulator *emulator, bool detail, struct choice *choice,
     if (!ranking)
         return false;
     choice->token =
-        draw_race(ranking, draw_for(emulator->settings->seed, emulator->pool.row.number)).token;
+        gumbel_argmax(ranking, draw_for(emulator->settings->seed, emulator->pool.row.number)).token;
     if (detail)
         choice->p = exp(ranking_log_p(ranking, choice->token));
     return true;

@@ -45,12 +45,12 @@ static void learn(struct chain *chain, double feedback) {
 static bool choose(struct chain *chain, const struct row *row, bool detail, struct outcome *outcome,
                    struct error *error) {
     if (!chain->reference_only) {
-        if (!fast_choose(chain, row, detail ? EFFORT_DETAIL : EFFORT_ROUGH, outcome, error))
+        if (!fast_choose(chain, row, detail ? EFFORT_DETAIL : EFFORT_APPROXIMATE, outcome, error))
             return false;
-        if (chain->ranking->doubt && !detail &&
+        if (chain->ranking->needs_reference && !detail &&
             !fast_choose(chain, row, EFFORT_EXACT, outcome, error))
             return false;
-        if (!chain->ranking->doubt)
+        if (!chain->ranking->needs_reference)
             return true;
         chain->doubts++;
     }
@@ -90,7 +90,7 @@ static struct ranking *kept(struct sampler *sampler, const struct row *row, size
     struct chain *chain = (struct chain *)sampler;
     if (!chain->reference_only && !fast_keep(chain, row, steps, error))
         return NULL;
-    if ((chain->reference_only || chain->ranking->doubt) &&
+    if ((chain->reference_only || chain->ranking->needs_reference) &&
         !reference_keep(chain, row, steps, error))
         return NULL;
     if (steps > 0 && sampler->steps[steps - 1] == STAGE_ADAPTIVE)

@@ -37,9 +37,9 @@ enum stage chain_learner(const struct chain *chain);
 double chain_adaptive_target(const struct chain *chain);
 
 enum effort {
-    EFFORT_ROUGH,  /* the token, from sums that may be estimates */
-    EFFORT_EXACT,  /* the token, from sums in double */
-    EFFORT_DETAIL, /* and its p, and the count of tokens kept */
+    EFFORT_APPROXIMATE, /* the token, from sums that may be estimates */
+    EFFORT_EXACT,       /* the token, from sums in double */
+    EFFORT_DETAIL,      /* and its p, and the count of tokens kept */
 };
 
 /* The fast path. Its answers hold only if the ranking is left without doubt. */

@@ -23,7 +23,7 @@ static rank_t cut_with_care(struct ranking *ranking, double depth, double error,
     if (unsure.last == rank_through(known) && unsure.last - unsure.after == UINT64_C(1) << 32)
         return unsure.last;
     for (uint32_t i = ranking_collect(ranking, unsure); i--;)
-        ranking->doubt |= ranking->logits[i] != known;
+        ranking->needs_reference |= ranking->logits[i] != known;
     return unsure.last;
 }
 
@@ -116,13 +116,13 @@ static uint64_t grow(struct growth *growth, double mass) {
             struct crossing crossing =
                 select_crossing(ranking->keys, ranking->shares, growth->count, target - before);
             uint64_t short_of = before + crossing.before;
-            ranking->doubt |= (short_of > 0 && short_of + error >= target) ||
-                              before + crossing.through < target + error;
+            ranking->needs_reference |= (short_of > 0 && short_of + error >= target) ||
+                                        before + crossing.through < target + error;
             return crossing.key;
         }
         before += growth->total;
     }
-    ranking->doubt = true;
+    ranking->needs_reference = true;
     return RANK_LAST;
 }
 
@@ -135,7 +135,7 @@ struct span cut_typical(struct ranking *ranking, double mass) {
     struct mass all = ranking_mass_to(ranking, RANK_LAST);
     struct growth growth = {ranking, true, all.moment / all.weight, 0, 0, 0};
     uint64_t key = grow(&growth, mass);
-    if (ranking->doubt)
+    if (ranking->needs_reference)
         return ranking_window(ranking);
     const float *last = ranking->logits;
     while (distance_key(&growth, *last) != key)
@@ -145,9 +145,10 @@ struct span cut_typical(struct ranking *ranking, double mass) {
     memcpy(&radius, &key, sizeof radius);
     /* An error in the centre moves the far side of the span by twice as much. The last term is
      * what raising weights to the kernel's least can add to the centre. */
-    double error = 2 * (DEEP_ERROR + 2 * ranking->rough_error + 600 * ranking->heat_error) *
-                       fabs(growth.centre) +
-                   8 * DBL_EPSILON * radius + 1e-190;
+    double error =
+        2 * (DEEP_ERROR + 2 * ranking->estimate_error + 600 * ranking->temperature_error) *
+            fabs(growth.centre) +
+        8 * DBL_EPSILON * radius + 1e-190;
     cut_with_care(ranking, growth.centre + radius, error, known);
     return (struct span){ranking_at_depth(ranking, growth.centre + radius + error),
                          cut_with_care(ranking, growth.centre - radius, error, known)};

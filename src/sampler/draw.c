@@ -10,7 +10,7 @@
 #define INLINE static inline __attribute__((always_inline))
 
 /* No arrival is earlier than 2^-59, so none adds more than this to a score. */
-#define MOST_LUCK 41
+#define MAX_NOISE 41
 
 /* Bounds are loosened by this, which covers their rounding and the error of a score. */
 #define MARGIN 0x1p-6
@@ -23,7 +23,7 @@ struct adaptive {
     double tail_logit, tail_score;
 };
 
-struct race {
+struct search {
     struct ranking *ranking;
     struct draw draw;
     struct scale scale;
@@ -37,39 +37,41 @@ INLINE double least_wait(uint64_t hash) {
 }
 
 /* At least -ln(time). A double's bits, read as an integer, are a lower bound on its log2. */
-INLINE double most_luck(double time) {
+INLINE double noise_bound(double time) {
     int64_t bits;
     memcpy(&bits, &time, sizeof bits);
     return (double)((INT64_C(1023) << 52) - bits) * (M_LN2 * 0x1p-52) + MARGIN;
 }
 
-/* At least the score, before luck, of any logit up to this one. */
-INLINE double ceiling(const struct race *race, const struct adaptive *adaptive, float logit) {
+/* At least the score, before noise, of any logit up to this one. */
+INLINE double ceiling(const struct search *search, const struct adaptive *adaptive, float logit) {
     if (adaptive)
         return logit < adaptive->tail_logit ? adaptive->tail_score : ADAPTIVE_PEAK;
-    return (logit - race->scale.top) * race->scale.coldness;
+    return (logit - search->scale.top) * search->scale.coldness;
 }
 
-INLINE void enter(struct race *race, const struct adaptive *adaptive, struct candidate candidate) {
-    double score = (candidate.logit - race->scale.top) / race->ranking->temperature;
+INLINE void enter(struct search *search, const struct adaptive *adaptive,
+                  struct candidate candidate) {
+    double score = (candidate.logit - search->scale.top) / search->ranking->temperature;
     if (adaptive)
         score = adaptive_logit(exp(score - adaptive->log_weight), adaptive->target);
-    score -= log(draw_arrival(race->draw, candidate.token));
-    if (score > race->best || (score == race->best && candidate.token < race->leader.token)) {
-        race->second = race->best;
-        race->best = score;
-        race->leader = candidate;
-    } else if (score > race->second) {
-        race->second = score;
+    score -= log(draw_arrival(search->draw, candidate.token));
+    if (score > search->best || (score == search->best && candidate.token < search->leader.token)) {
+        search->second = search->best;
+        search->best = score;
+        search->leader = candidate;
+    } else if (score > search->second) {
+        search->second = score;
     }
 }
 
-/* A rank that every token which needs no more than `luck` to take the lead is at or before. */
-INLINE rank_t within_reach(const struct race *race, const struct adaptive *adaptive, double luck) {
-    const struct ranking *ranking = race->ranking;
+/* A rank that every token which needs no more than `noise` to take the lead is at or before. */
+INLINE rank_t within_reach(const struct search *search, const struct adaptive *adaptive,
+                           double noise) {
+    const struct ranking *ranking = search->ranking;
     if (adaptive)
         return ranking->last;
-    double least = race->scale.top + (race->best - luck) * ranking->temperature;
+    double least = search->scale.top + (search->best - noise) * ranking->temperature;
     /* Lowered by more than the rounding to a float can raise it. */
     least -= fabs(least) * 0x1p-22 + FLT_MIN;
     rank_t rank =
@@ -77,44 +79,44 @@ INLINE rank_t within_reach(const struct race *race, const struct adaptive *adapt
     return rank < ranking->last ? rank : ranking->last;
 }
 
-INLINE void run_block(struct race *race, const struct adaptive *adaptive, uint32_t block,
+INLINE void run_block(struct search *search, const struct adaptive *adaptive, uint32_t block,
                       uint64_t hash) {
-    const struct ranking *ranking = race->ranking;
+    const struct ranking *ranking = search->ranking;
     double first = least_wait(hash) / BLOCK;
-    struct span span = {0, within_reach(race, adaptive, most_luck(first))};
+    struct span span = {0, within_reach(search, adaptive, noise_bound(first))};
     for (uint64_t bits = ranking->kernel->members(&ranking->blocks, block, span); bits;
          bits &= bits - 1) {
         uint32_t lane = (uint32_t)__builtin_ctzll(bits);
         int32_t token = (int32_t)(block * BLOCK + lane);
         double time = first;
         if (lane != hash % BLOCK)
-            time += least_wait(draw_split(race->draw.tokens, (uint64_t)token));
+            time += least_wait(draw_split(search->draw.tokens, (uint64_t)token));
         float logit = ranking_stored(ranking, (uint32_t)token);
-        if (ceiling(race, adaptive, logit) + most_luck(time) >= race->best &&
+        if (ceiling(search, adaptive, logit) + noise_bound(time) >= search->best &&
             token != ranking->top.token)
-            enter(race, adaptive, (struct candidate){token, logit});
+            enter(search, adaptive, (struct candidate){token, logit});
     }
 }
 
-INLINE void try_block(struct race *race, const struct adaptive *adaptive, uint32_t block) {
-    uint64_t hash = draw_split(race->draw.blocks, block);
-    double luck = most_luck(least_wait(hash) / BLOCK);
-    if (ceiling(race, adaptive, race->ranking->blocks.maxima[block]) + luck >= race->best)
-        run_block(race, adaptive, block, hash);
+INLINE void try_block(struct search *search, const struct adaptive *adaptive, uint32_t block) {
+    uint64_t hash = draw_split(search->draw.blocks, block);
+    double noise = noise_bound(least_wait(hash) / BLOCK);
+    if (ceiling(search, adaptive, search->ranking->blocks.maxima[block]) + noise >= search->best)
+        run_block(search, adaptive, block, hash);
 }
 
 /* With many blocks in reach, the kernel bounds them all at once. */
-static void try_all_blocks(struct race *race) {
-    struct ranking *ranking = race->ranking;
+static void try_all_blocks(struct search *search) {
+    struct ranking *ranking = search->ranking;
     const struct kernel *kernel = ranking->kernel;
-    kernel->prospects(ranking->blocks.maxima, ranking->group_count, race->scale, race->draw.blocks,
-                      ranking->prospects);
+    kernel->prospects(ranking->blocks.maxima, ranking->group_count, search->scale,
+                      search->draw.blocks, ranking->score_bounds);
     /* A group at a time, so that each is held to the best score of those before. */
     for (uint32_t group = 0; group < ranking->group_count; group++) {
-        uint32_t count = kernel->find(ranking->prospects, &group, 1, (float)(race->best - MARGIN),
-                                      INFINITY, ranking->list);
+        uint32_t count = kernel->find(ranking->score_bounds, &group, 1,
+                                      (float)(search->best - MARGIN), INFINITY, ranking->list);
         for (uint32_t i = 0; i < count; i++)
-            try_block(race, NULL, ranking->list[i]);
+            try_block(search, NULL, ranking->list[i]);
     }
 }
 
@@ -123,26 +125,28 @@ INLINE struct candidate run(struct ranking *ranking, struct draw draw,
                             const struct adaptive *adaptive, double error) {
     if (ranking->last == rank_of(ranking->top))
         return ranking->top;
-    struct race race = {ranking, draw, ranking_scale(ranking), ranking->top, -INFINITY, -INFINITY};
-    enter(&race, adaptive, ranking->top);
+    struct search search = {ranking,      draw,      ranking_scale(ranking),
+                            ranking->top, -INFINITY, -INFINITY};
+    enter(&search, adaptive, ranking->top);
     struct selection field = {.count = ranking->block_count};
     if (adaptive || ranking->last != RANK_LAST)
-        field = ranking_select(ranking, (struct span){0, within_reach(&race, adaptive, MOST_LUCK)});
+        field =
+            ranking_select(ranking, (struct span){0, within_reach(&search, adaptive, MAX_NOISE)});
     if (!adaptive && field.count > ranking->block_count / 4)
-        try_all_blocks(&race);
+        try_all_blocks(&search);
     else
         for (uint32_t i = 0; i < field.count; i++)
-            try_block(&race, adaptive, ranking->list[i]);
-    ranking->doubt |= race.best - race.second < 2 * error || 4 * error > MARGIN;
-    return race.leader;
+            try_block(&search, adaptive, ranking->list[i]);
+    ranking->needs_reference |= search.best - search.second < 2 * error || 4 * error > MARGIN;
+    return search.leader;
 }
 
-struct candidate draw_race(struct ranking *ranking, struct draw draw) {
-    /* A contender is at most MOST_LUCK + 4 nats down, since no arrival is later than e^4. */
-    return run(ranking, draw, NULL, 50 * ranking->heat_error);
+struct candidate gumbel_argmax(struct ranking *ranking, struct draw draw) {
+    /* A contender is at most MAX_NOISE + 4 nats down, since no arrival is later than e^4. */
+    return run(ranking, draw, NULL, 50 * ranking->temperature_error);
 }
 
-struct candidate draw_adaptive_race(struct ranking *ranking, struct draw draw, double target) {
+struct candidate gumbel_argmax_adaptive(struct ranking *ranking, struct draw draw, double target) {
     struct adaptive adaptive = {
         .target = target,
         .log_weight = ranking_log_weight(ranking),

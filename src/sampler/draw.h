@@ -39,9 +39,9 @@ static inline double draw_arrival(struct draw draw, int32_t token) {
 }
 
 /* The winner among a ranking's candidates. */
-struct candidate draw_race(struct ranking *ranking, struct draw draw);
+struct candidate gumbel_argmax(struct ranking *ranking, struct draw draw);
 
 /* The same when adaptive-p scores them by how near their p is to `target`. */
-struct candidate draw_adaptive_race(struct ranking *ranking, struct draw draw, double target);
+struct candidate gumbel_argmax_adaptive(struct ranking *ranking, struct draw draw, double target);
 
 #endif

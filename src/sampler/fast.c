@@ -34,10 +34,11 @@ static void patch_scaled(const struct pass *pass, int32_t token, int64_t argumen
     float logit = ranking_logit(ranking, token);
     if (logit == -INFINITY)
         return;
-    double error = ranking->temperature * ranking->heat_error;
+    double error = ranking->temperature * ranking->temperature_error;
     float patched = rule(settings, logit, argument, ranking->temperature - error);
     if (error > 0)
-        ranking->doubt |= patched != rule(settings, logit, argument, ranking->temperature + error);
+        ranking->needs_reference |=
+            patched != rule(settings, logit, argument, ranking->temperature + error);
     ranking_patch(ranking, token, patched);
 }
 
@@ -75,7 +76,7 @@ static void top_k(const struct pass *pass) {
 
 static void typical(const struct pass *pass) {
     struct span span = cut_typical(pass->ranking, pass->value[PARAM_TYPICAL]);
-    if (pass->ranking->doubt)
+    if (pass->ranking->needs_reference)
         return;
     ranking_keep_to(pass->ranking, span.last);
     ranking_drop_before(pass->ranking, span.after + 1);
@@ -95,8 +96,8 @@ static void top_p(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
     ranking_estimate_total(ranking);
     rank_t end = nucleus_end(pass);
-    if (ranking_forget_estimate(ranking) && ranking->doubt) {
-        ranking->doubt = false;
+    if (ranking_forget_estimate(ranking) && ranking->needs_reference) {
+        ranking->needs_reference = false;
         end = nucleus_end(pass);
     }
     ranking_keep_to(ranking, end);
@@ -116,7 +117,7 @@ static void epsilon(const struct pass *pass) {
 static void eta(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
     double entropy = ranking_entropy(ranking);
-    double error = ranking->slack * (1 + 3 * entropy) + 2 * ranking->rough_error * entropy;
+    double error = ranking->slack * (1 + 3 * entropy) + 2 * ranking->estimate_error * entropy;
     ranking_keep_to(ranking,
                     cut_at_log_p(ranking, eta_log_bound(pass->value[PARAM_ETA], entropy), error));
 }
@@ -140,13 +141,13 @@ static double heat_from_entropy(const struct pass *pass) {
     if (count < 2)
         return 1;
     double entropy = ranking_entropy(ranking);
-    double error = 2 * (DEEP_ERROR + ranking->rough_error) * entropy + 1e-190;
+    double error = 2 * (DEEP_ERROR + ranking->estimate_error) * entropy + 1e-190;
     double least = dynamic_temperature(settings, fmax(entropy - error, 0), count);
     double most = dynamic_temperature(settings, entropy + error, count);
-    ranking->heat_error = (most - least) / least + 1e-15;
-    ranking->doubt |= !(ranking->heat_error < MOST_HEAT_ERROR);
+    ranking->temperature_error = (most - least) / least + 1e-15;
+    ranking->needs_reference |= !(ranking->temperature_error < MOST_HEAT_ERROR);
     /* Each nat of depth multiplies that error, and two sums have a mean depth below 17 each. */
-    ranking->slack += 34 * ranking->heat_error;
+    ranking->slack += 34 * ranking->temperature_error;
     return dynamic_temperature(settings, entropy, count);
 }
 
@@ -158,7 +159,7 @@ static void temperature(const struct pass *pass) {
     else
         ranking_set_temperature(pass->ranking, heat);
     /* Depths are multiplied by the temperature, and must not underflow. */
-    pass->ranking->doubt |= heat > 0 && heat < 1e-200;
+    pass->ranking->needs_reference |= heat > 0 && heat < 1e-200;
 }
 
 static double mirostat_log_bound(const struct pass *pass) {
@@ -168,7 +169,7 @@ static double mirostat_log_bound(const struct pass *pass) {
 /* On confident rows mu grows without end, until version 2 cuts only tokens of negligible mass. A
  * rough try then leaves them in, and doubts the row if one of them should matter. */
 static bool cut_is_negligible(const struct pass *pass) {
-    return pass->ranking->rough && pass->value[PARAM_MIROSTAT] == 2 &&
+    return pass->ranking->approximate && pass->value[PARAM_MIROSTAT] == 2 &&
            mirostat_log_bound(pass) + log(pass->ranking->size) < log(NEGLIGIBLE_MASS);
 }
 
@@ -185,16 +186,16 @@ static void mirostat(const struct pass *pass) {
     }
     struct candidate head[MIROSTAT_HEAD];
     uint32_t count = ranking_head(ranking, MIROSTAT_HEAD, head);
-    double error = ranking->temperature * ranking->heat_error;
+    double error = ranking->temperature * ranking->temperature_error;
     uint32_t keeps = mirostat_keeps(head, count, ranking->temperature - error, mu, ranking->size);
     if (error > 0)
-        ranking->doubt |=
+        ranking->needs_reference |=
             keeps != mirostat_keeps(head, count, ranking->temperature + error, mu, ranking->size);
     ranking_keep_to(ranking, keeps <= count ? rank_of(head[keeps - 1])
                                             : ranking_cut_at_count(ranking, keeps));
 }
 
-/* Adaptive-p acts in the race. */
+/* Adaptive-p acts in the draw. */
 static void (*const stages[STAGE_COUNT])(const struct pass *) = {
     [STAGE_BIAS] = bias,         [STAGE_PENALTIES] = penalties,
     [STAGE_DRY] = dry,           [STAGE_TOP_N_SIGMA] = top_n_sigma,
@@ -212,7 +213,7 @@ static struct pass pass_for(struct chain *chain, const struct row *row) {
 
 /* False if a step leaves no candidate, as only a bias can. Doubt ends the work early. */
 static bool run_steps(const struct pass *pass, size_t first, size_t end) {
-    for (size_t i = first; i < end && !pass->ranking->doubt; i++) {
+    for (size_t i = first; i < end && !pass->ranking->needs_reference; i++) {
         enum stage stage = pass->chain->sampler.steps[i];
         if (stages[stage])
             stages[stage](pass);
@@ -259,7 +260,7 @@ static struct candidate race_among_first(struct ranking *ranking, struct draw dr
                                          uint32_t count) {
     ranking_keep_to(ranking, ranking_reach_of_blocks(ranking, count));
     for (;;) {
-        struct candidate winner = draw_race(ranking, draw);
+        struct candidate winner = gumbel_argmax(ranking, draw);
         if (winner.token == ranking->top.token ||
             ranking_count_to(ranking, rank_of(winner)) <= count)
             return winner;
@@ -284,9 +285,10 @@ static double feedback(const struct pass *pass, enum stage learner, int32_t reco
         ranking_log_p(ranking, ranking_logit(ranking, recorded) > -INFINITY ? recorded : drawn);
     double error = ranking->slack * (1 + fabs(log_p)) + ranking_total_error(ranking);
     if (cut_is_negligible(pass))
-        ranking->doubt |= fmin(log_p, ranking_log_p(ranking, drawn)) < mirostat_log_bound(pass) + 1;
+        ranking->needs_reference |=
+            fmin(log_p, ranking_log_p(ranking, drawn)) < mirostat_log_bound(pass) + 1;
     double result = feedback_of(learner, log_p - error);
-    ranking->doubt |= result != feedback_of(learner, log_p + error);
+    ranking->needs_reference |= result != feedback_of(learner, log_p + error);
     return result;
 }
 
@@ -296,8 +298,8 @@ static void finish(const struct pass *pass, const struct row *row, bool detail,
     enum stage learner = chain_learner(pass->chain);
     bool adaptive = learner == STAGE_ADAPTIVE;
     double target = adaptive ? chain_adaptive_target(pass->chain) : 0;
-    int32_t token = (adaptive ? draw_adaptive_race(ranking, pass->draw, target)
-                              : draw_race(ranking, pass->draw))
+    int32_t token = (adaptive ? gumbel_argmax_adaptive(ranking, pass->draw, target)
+                              : gumbel_argmax(ranking, pass->draw))
                         .token;
     outcome->choice.token = token;
     if (learner != STAGE_COUNT)
@@ -318,10 +320,10 @@ bool fast_choose(struct chain *chain, const struct row *row, enum effort effort,
     size_t deferred = detail ? steps : deferrable_step(&pass);
     if (!ranking_load(ranking, row, error))
         return false;
-    ranking->rough = effort == EFFORT_ROUGH;
+    ranking->approximate = effort == EFFORT_APPROXIMATE;
     if (!run_steps(&pass, 0, deferred))
         return row_is_bad(row, error);
-    if (ranking->doubt)
+    if (ranking->needs_reference)
         return true;
     if (deferred == steps) {
         finish(&pass, row, detail, outcome);
@@ -329,10 +331,10 @@ bool fast_choose(struct chain *chain, const struct row *row, enum effort effort,
     }
     struct nucleus nucleus = nucleus_defer(ranking, pass.value[PARAM_TOP_P], pass.value[PARAM_EPS]);
     run_steps(&pass, deferred + 1, steps);
-    if (ranking->doubt)
+    if (ranking->needs_reference)
         return true;
     if (chain->sampler.steps[deferred] == STAGE_TOP_P)
-        outcome->choice.token = nucleus_race(&nucleus, ranking, pass.draw).token;
+        outcome->choice.token = nucleus_draw(&nucleus, ranking, pass.draw).token;
     else
         outcome->choice.token =
             race_among_first(ranking, pass.draw, (uint32_t)pass.value[PARAM_TOP_K]).token;

@@ -117,7 +117,7 @@ static void learn_weight(struct ranking *ranking, double total) {
     if (ranking->known != REST_UNKNOWN)
         return;
     ranking->rest.weight = total - 1;
-    ranking->rough_error = 0;
+    ranking->estimate_error = 0;
     ranking->known = REST_WEIGHT;
 }
 
@@ -136,7 +136,7 @@ struct contrast ranking_contrast(struct ranking *a, struct ranking *b) {
 void ranking_weigh_twins(struct ranking *a, struct ranking *b) {
     ranking_estimate_total(a);
     b->rest = a->rest;
-    b->rough_error = a->rough_error;
+    b->estimate_error = a->estimate_error;
     b->known = a->known;
 }
 
@@ -149,13 +149,14 @@ struct ranking *chain_resume(struct sampler *sampler, const struct row *row, siz
             return NULL;
         fast_step(chain, row, step);
     }
-    return chain->ranking->doubt ? NULL : chain->ranking;
+    return chain->ranking->needs_reference ? NULL : chain->ranking;
 }
 
 int32_t chain_draw_resumed(struct sampler *sampler, const struct row *row) {
     struct chain *chain = (struct chain *)sampler;
     if (sampler->sequential || chain->reference_only)
         return NO_TOKEN;
-    int32_t token = draw_race(chain->ranking, draw_for(chain->settings->seed, row->number)).token;
-    return chain->ranking->doubt ? NO_TOKEN : token;
+    int32_t token =
+        gumbel_argmax(chain->ranking, draw_for(chain->settings->seed, row->number)).token;
+    return chain->ranking->needs_reference ? NO_TOKEN : token;
 }

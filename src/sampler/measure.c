@@ -55,7 +55,7 @@ static struct selection after_top(struct ranking *ranking, rank_t rank) {
 }
 
 bool ranking_may_estimate(const struct ranking *ranking, double temperature) {
-    return ranking->rough && 1e-6 <= temperature && temperature <= 1e6;
+    return ranking->approximate && 1e-6 <= temperature && temperature <= 1e6;
 }
 
 static struct mass weigh(const struct ranking *ranking, const struct selection *selection,
@@ -83,8 +83,8 @@ static void estimate_rest(struct ranking *ranking, bool moments) {
     double weight_error = ROUGH_ERROR * tail.weight + ROUGH_FLOOR;
     double moment_error =
         ROUGH_ERROR * -tail.moment + ROUGH_FLOOR * ROUGH_DEPTH * ranking->temperature;
-    ranking->rough_error = fmax(weight_error / ranking->rest.weight,
-                                moments ? moment_error / -ranking->rest.moment : 0);
+    ranking->estimate_error = fmax(weight_error / ranking->rest.weight,
+                                   moments ? moment_error / -ranking->rest.moment : 0);
 }
 
 static bool is_long(const struct ranking *ranking) {
@@ -95,7 +95,7 @@ static bool is_long(const struct ranking *ranking) {
 static struct mass rest(struct ranking *ranking, bool moments) {
     if (ranking->known == REST_MASS || (ranking->known == REST_WEIGHT && !moments))
         return ranking->rest;
-    ranking->rough_error = 0;
+    ranking->estimate_error = 0;
     if (ranking_may_estimate(ranking, ranking->temperature) &&
         ranking->block_count >= EXACT_SHARE && is_long(ranking)) {
         estimate_rest(ranking, moments);
@@ -108,17 +108,17 @@ static struct mass rest(struct ranking *ranking, bool moments) {
 }
 
 void ranking_estimate_total(struct ranking *ranking) {
-    bool rough = ranking->rough;
-    ranking->rough = true;
+    bool approximate = ranking->approximate;
+    ranking->approximate = true;
     rest(ranking, false);
-    ranking->rough = rough;
+    ranking->approximate = approximate;
 }
 
 bool ranking_forget_estimate(struct ranking *ranking) {
-    if (ranking->rough || ranking->rough_error == 0)
+    if (ranking->approximate || ranking->estimate_error == 0)
         return false;
     ranking->known = REST_UNKNOWN;
-    ranking->rough_error = 0;
+    ranking->estimate_error = 0;
     return true;
 }
 

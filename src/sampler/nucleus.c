@@ -128,14 +128,14 @@ static bool holds(struct nucleus *nucleus, struct ranking *ranking, struct candi
         start_weighing(nucleus, ranking, false);
         place = place_of(nucleus, ranking, candidate);
     }
-    ranking->doubt |= place == UNSURE;
+    ranking->needs_reference |= place == UNSURE;
     return place != OUTSIDE;
 }
 
 /* If the winner is outside, so is everything after it: race again among those before it. */
-struct candidate nucleus_race(struct nucleus *nucleus, struct ranking *ranking, struct draw draw) {
+struct candidate nucleus_draw(struct nucleus *nucleus, struct ranking *ranking, struct draw draw) {
     for (;;) {
-        struct candidate winner = draw_race(ranking, draw);
+        struct candidate winner = gumbel_argmax(ranking, draw);
         if (winner.token == ranking->top.token || holds(nucleus, ranking, winner))
             return winner;
         ranking_keep_to(ranking, rank_of(winner) - 1);

@@ -30,6 +30,6 @@ struct nucleus {
 struct nucleus nucleus_defer(const struct ranking *ranking, double mass, double eps);
 
 /* The winner among the candidates that are also in the nucleus. */
-struct candidate nucleus_race(struct nucleus *nucleus, struct ranking *ranking, struct draw draw);
+struct candidate nucleus_draw(struct nucleus *nucleus, struct ranking *ranking, struct draw draw);
 
 #endif

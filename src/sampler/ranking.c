@@ -31,7 +31,7 @@ static void lay_out(struct ranking *ranking, struct arena *arena) {
     ranking->peaks = carve(arena, groups, sizeof(float));
     ranking->no_flags = carve(arena, groups, sizeof(uint8_t));
     ranking->groups = carve(arena, groups + BLOCK, sizeof(uint32_t));
-    ranking->prospects = carve(arena, blocks, sizeof(float));
+    ranking->score_bounds = carve(arena, blocks, sizeof(float));
     ranking->list = carve(arena, blocks + BLOCK, sizeof(uint32_t));
     ranking->blocks.live = carve(arena, blocks, sizeof(uint64_t));
     ranking->allowed = carve(arena, blocks, sizeof(uint64_t));
@@ -176,10 +176,10 @@ static bool load(struct ranking *ranking, const struct row *row, bool masked, st
     memset(blocks->flags, 0, ranking->block_count);
     ranking->last = RANK_LAST;
     ranking->temperature = 1;
-    ranking->doubt = false;
+    ranking->needs_reference = false;
     ranking->slack = SUM_ERROR;
-    ranking->heat_error = 0;
-    ranking->rough = false;
+    ranking->temperature_error = 0;
+    ranking->approximate = false;
 
     uint32_t whole = ranking->size / BLOCK;
     bool numbers = ranking->kernel->scan(row->logits, row->dtype, whole, blocks->maxima);

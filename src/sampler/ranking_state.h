@@ -26,14 +26,14 @@ struct ranking {
 
     /* The fast path gives the reference's answer or none: a comparison that falls within the
      * error of its operands sets `doubt`, and the row then goes to the reference. */
-    bool doubt;
-    double slack;      /* SUM_ERROR, and more after a dynamic temperature */
-    double heat_error; /* the relative error of a dynamic temperature */
+    bool needs_reference;
+    double slack;             /* SUM_ERROR, and more after a dynamic temperature */
+    double temperature_error; /* the relative error of a dynamic temperature */
 
     /* Where only the token is wanted, a first try may set `rough` after loading: long sums are then
      * estimated in float, and doubt comes more often. */
-    bool rough;
-    double rough_error; /* what that adds to the relative error of `rest` */
+    bool approximate;
+    double estimate_error; /* what that adds to the relative error of `rest` */
 
     /* What ranking_mask allows of each block; the blocks that lose tokens by it; and those of
      * them that also keep some. */
@@ -54,7 +54,7 @@ struct ranking {
 
     /* Scratch: two arrays by block, and the rest as long as the padded row. */
     uint32_t *list;
-    float *prospects;
+    float *score_bounds;
     int32_t *tokens;
     float *logits;
     uint64_t *keys;
@@ -68,11 +68,12 @@ static inline struct span ranking_window(const struct ranking *ranking) {
 
 /* Floats differ by at least 1e-45, so at this temperature only ties with the top have weight.
  * Lower ones, which may be too small to invert, are weighed as if they were this. */
-#define COLDEST 1e-60
+#define MIN_TEMPERATURE 1e-60
 
 static inline struct scale ranking_scale(const struct ranking *ranking) {
     double temperature = ranking->temperature;
-    return (struct scale){ranking->top.logit, 1 / (temperature > COLDEST ? temperature : COLDEST)};
+    return (struct scale){ranking->top.logit,
+                          1 / (temperature > MIN_TEMPERATURE ? temperature : MIN_TEMPERATURE)};
 }
 
 /* A token's logit, be it a candidate or not. */
@@ -118,7 +119,7 @@ bool ranking_forget_estimate(struct ranking *ranking);
 
 /* What estimating added to the relative error of the total weight, once that was asked for. */
 static inline double ranking_total_error(const struct ranking *ranking) {
-    return ranking->rough_error * ranking->rest.weight / (1 + ranking->rest.weight);
+    return ranking->estimate_error * ranking->rest.weight / (1 + ranking->rest.weight);
 }
 
 /* The logarithm of the sum of the weights. */

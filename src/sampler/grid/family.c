@@ -47,9 +47,10 @@ static size_t find_endings(struct run *run, const struct ranking *stem) {
             fast_step(&run->chain, run->workspace->row, step);
         }
         const struct ranking *end = &before[member->step_count];
-        *ending_of(run, member) = (struct ending){
-            .last = end->last, .temperature = end->temperature, .doubt = end->doubt};
-        if (!end->doubt)
+        *ending_of(run, member) = (struct ending){.last = end->last,
+                                                  .temperature = end->temperature,
+                                                  .needs_reference = end->needs_reference};
+        if (!end->needs_reference)
             run->workspace->order[sure++] = ending_of(run, member);
     }
     run->chain.ranking = run->workspace->ranking;
@@ -87,7 +88,7 @@ static void draw_tokens(struct run *run, const struct ranking *ranking,
     double hottest = 0;
     for (size_t i = 0; i < count; i++) {
         const struct ending *ending = ending_of(run, members[i]);
-        if (!ending->doubt && ending->last > top) {
+        if (!ending->needs_reference && ending->last > top) {
             last = ending->last > last ? ending->last : last;
             hottest = fmax(hottest, ending->temperature);
         }
@@ -100,7 +101,7 @@ static void draw_tokens(struct run *run, const struct ranking *ranking,
         finalists_start(&finalists, ranking, last, hottest, draw);
         for (size_t i = 0; i < count; i++)
             if (members[i]->coin_from <= coin && coin < members[i]->coin_to &&
-                !ending_of(run, members[i])->doubt)
+                !ending_of(run, members[i])->needs_reference)
                 settle(run, members[i], seed, &finalists);
     }
 }
@@ -140,7 +141,7 @@ bool grid_run(const struct grid *grid, size_t index, struct workspace *workspace
     find_shapes(workspace, ranking, find_endings(&run, ranking));
     draw_for_all(&run, ranking);
     for (size_t i = 0; i < family->count; i++)
-        if (workspace->endings[i].doubt && !resolve_doubt(&run, &family->members[i]))
+        if (workspace->endings[i].needs_reference && !resolve_doubt(&run, &family->members[i]))
             return false;
     return true;
 }

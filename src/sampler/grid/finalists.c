@@ -1,7 +1,7 @@
 #include "sampler/grid/finalists.h"
 
 /* A lead below this is a doubt. It covers rounding at another temperature, and a dynamic one's
- * error of at most 1e-10 in scores of at most 50; and it is within draw_race's own margin. */
+ * error of at most 1e-10 in scores of at most 50; and it is within gumbel_argmax's own margin. */
 #define LEAST_LEAD 2e-8
 
 void finalists_start(struct finalists *finalists, const struct ranking *ranking, rank_t last,
@@ -9,18 +9,18 @@ void finalists_start(struct finalists *finalists, const struct ranking *ranking,
     finalists->field = *ranking;
     finalists->field.last = last;
     finalists->field.temperature = hottest;
-    /* draw_race doubts a lead of less than 100 times this. */
-    finalists->field.heat_error = LEAST_LEAD / 100;
+    /* gumbel_argmax doubts a lead of less than 100 times this. */
+    finalists->field.temperature_error = LEAST_LEAD / 100;
     finalists->draw = draw;
     finalists->count = 0;
 }
 
 static bool find_another(struct finalists *finalists) {
     struct ranking *field = &finalists->field;
-    if (field->doubt || finalists->count == MOST_FINALISTS)
+    if (field->needs_reference || finalists->count == MOST_FINALISTS)
         return false;
-    struct candidate winner = draw_race(field, finalists->draw);
-    if (field->doubt)
+    struct candidate winner = gumbel_argmax(field, finalists->draw);
+    if (field->needs_reference)
         return false;
     finalists->at[finalists->count++] =
         (struct finalist){rank_of(winner), (double)winner.logit - field->top.logit,

@@ -77,7 +77,7 @@ static const struct digest *digest_of(struct survey *survey, struct band *band) 
         reaching += heat->last >= band->span.last;
         hottest = heat->last >= band->span.last ? heat->temperature : hottest;
     }
-    if (reaching < MANY_HEATS || hottest < COLDEST)
+    if (reaching < MANY_HEATS || hottest < MIN_TEMPERATURE)
         return NULL;
     gather(survey, band);
     digest_fill(survey->workspace->digest, survey->ranking.logits, band->count,

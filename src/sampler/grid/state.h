@@ -37,7 +37,7 @@ struct grid {
 struct ending {
     rank_t last;
     double temperature;
-    bool doubt;
+    bool needs_reference;
     struct heat *heat;
     struct shape shape;
 };
