@@ -7,6 +7,8 @@ BUILD   = build
 BINDIR  = $(PREFIX)/bin
 DATADIR = $(PREFIX)/share
 MANDIR  = $(DATADIR)/man
+LIBDIR  = $(PREFIX)/lib
+INCLUDEDIR = $(PREFIX)/include
 
 CFLAGS  = -O2 -g
 LDLIBS  = -lcjson -lzstd -lm
@@ -14,7 +16,7 @@ LDLIBS  = -lcjson -lzstd -lm
 WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # Tokens depend on rounding, so the compiler may never fuse a multiply and an add by itself.
 REQUIRED = -std=c11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Isrc -ffp-contract=off \
-           -fno-math-errno -pthread $(WARNINGS)
+           -fno-math-errno -fPIC -fvisibility=hidden -pthread $(WARNINGS)
 
 CLANG   := $(findstring clang,$(shell $(CC) --version))
 gcc_only = $(if $(CLANG),,$(1))
@@ -33,25 +35,42 @@ ISA_avx512 = $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 # Unlike clang, gcc for x86 leaves the long chains of an exponential one after another.
 INTERLEAVE = $(call gcc_only,-fschedule-insns -fsched-pressure)
 
-SOURCES := $(filter-out $(KERNELS),$(wildcard src/*/*.c src/*/*/*.c)) \
+SOURCES := $(filter-out $(KERNELS) src/python/%,$(wildcard src/*/*.c src/*/*/*.c src/*/*/*/*.c)) \
            $(filter $(NATIVE),$(wildcard $(KERNELS)))
 objects  = $(patsubst %.c,$(BUILD)/%.o,$(filter $(1),$(SOURCES)))
-CORE     = $(call objects,src/base/% src/kernel/% src/sampler/% src/engine/%)
+CORE     = $(call objects,src/base/% src/kernel/% src/sampler/% src/engine/% src/api/%)
 OBJECTS  = $(call objects,%)
 
 HARNESSES = $(patsubst tests/harness/%.c,$(BUILD)/harness/%,$(wildcard tests/harness/*.c))
 
-all: $(BUILD)/sample
+# The number changes only if sample.h breaks its promise.
+MACOS   := $(findstring darwin,$(MACHINE))
+SONAME   = $(if $(MACOS),libsample.1.dylib,libsample.so.1)
+LINKNAME = $(if $(MACOS),libsample.dylib,libsample.so)
+OBJCOPY  = objcopy
+comma   := ,
+
+all: $(BUILD)/sample $(BUILD)/libsample.a $(BUILD)/$(SONAME)
+
+$(BUILD)/$(SONAME): $(CORE)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ $^ -lm \
+	    -Wl,$(if $(MACOS),-install_name$(comma)$(LIBDIR)/,-soname$(comma))$(SONAME)
+
+# One object, in which every name but the public ones is local. Apple's linker sees to that itself.
+$(BUILD)/libsample.a: $(CORE)
+	$(CC) -r -nostdlib -o $(BUILD)/libsample.o $^
+	$(if $(MACOS),,$(OBJCOPY) --localize-hidden $(BUILD)/libsample.o)
+	rm -f $@ && $(AR) rcs $@ $(BUILD)/libsample.o
 
 $(BUILD)/sample: $(BUILD)/src/main.o $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS)
 
-$(BUILD)/%.o: %.c
+$(BUILD)/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(REQUIRED) $(OWN_SLOTS) $(ISA_$(*F)) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 # The samplers need only libc, so their harnesses cross-build without cJSON and zstd.
-$(BUILD)/libcore.a: $(CORE)
+$(BUILD)/libcore.a: $(CORE) $(call objects,src/analysis/sweep/grid/%)
 	rm -f $@ && $(AR) rcs $@ $^
 
 $(BUILD)/harness/%: $(BUILD)/tests/harness/%.o $(BUILD)/libcore.a
@@ -69,12 +88,14 @@ demo: all
 # Where each file goes. Pages that are named after the program follow NAME.
 PROGRAM  = $(DESTDIR)$(BINDIR)/$(NAME)
 SHARED   = $(DESTDIR)$(DATADIR)/$(NAME)
-PAGES    = $(wildcard man/*.[157])
+PAGES    = $(wildcard man/*.[1357])
 page_dir = $(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(1)))
 page     = $(call page_dir,$(1))/$(patsubst sample%,$(NAME)%,$(notdir $(1)))
 FOR_bash = $(DESTDIR)$(DATADIR)/bash-completion/completions/$(NAME)
 FOR_zsh  = $(DESTDIR)$(DATADIR)/zsh/site-functions/_$(NAME)
 FOR_fish = $(DESTDIR)$(DATADIR)/fish/vendor_completions.d/$(NAME).fish
+LIBS     = $(DESTDIR)$(LIBDIR)
+HEADER   = $(DESTDIR)$(INCLUDEDIR)/sample.h
 SHELLS   = bash zsh fish
 RUNNERS  = scripts/run_transformers.py scripts/dump_logits.py scripts/model_rows.py \
            scripts/run_llama.c
@@ -87,6 +108,15 @@ endef
 install: all
 	install -d "$(DESTDIR)$(BINDIR)" "$(SHARED)/data" "$(SHARED)/scripts"
 	install -m 755 $(BUILD)/sample "$(PROGRAM)"
+	install -d "$(DESTDIR)$(INCLUDEDIR)" "$(LIBS)/pkgconfig"
+	install -m 644 src/sample.h "$(HEADER)"
+	install -m 644 $(BUILD)/libsample.a "$(LIBS)"
+	install -m 755 $(BUILD)/$(SONAME) "$(LIBS)"
+	ln -sf $(SONAME) "$(LIBS)/$(LINKNAME)"
+	printf '%s\n' 'libdir=$(LIBDIR)' 'includedir=$(INCLUDEDIR)' '' 'Name: sample' \
+	    'Description: Turns language-model logits into tokens' 'Version: $(VERSION)' \
+	    'Cflags: -I"$${includedir}"' 'Libs: -L"$${libdir}" -lsample' 'Libs.private: -lm' \
+	    >"$(LIBS)/pkgconfig/sample.pc"
 	install -m 644 data/* "$(SHARED)/data"
 	install -m 755 $(filter %.py,$(RUNNERS)) "$(SHARED)/scripts"
 	install -m 644 $(filter %.c,$(RUNNERS)) "$(SHARED)/scripts"
@@ -94,6 +124,7 @@ install: all
 	$(foreach s,$(SHELLS),install -d "$$(dirname "$(FOR_$s)")" && "$(PROGRAM)" --completions $s >"$(FOR_$s)"$(newline))
 
 uninstall:
+	rm -f "$(HEADER)" $(foreach f,libsample.a $(SONAME) $(LINKNAME) pkgconfig/sample.pc,"$(LIBS)/$f")
 	rm -f "$(PROGRAM)" $(foreach p,$(PAGES),"$(call page,$p)") $(foreach s,$(SHELLS),"$(FOR_$s)")
 	rm -f $(foreach f,$(wildcard data/*) $(RUNNERS),"$(SHARED)/$f")
 	[ ! -d "$(SHARED)" ] || rmdir "$(SHARED)/data" "$(SHARED)/scripts" "$(SHARED)"
@@ -112,4 +143,4 @@ clean:
 .SECONDARY:
 
 -include $(wildcard tests/*/*.mk scripts/*/*.mk)
--include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d)
+-include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d $(BUILD)/*/*/*/*/*.d)

@@ -1,7 +1,7 @@
-#include "base/interrupt.h"
 #include "cli/help.h"
 #include "cli/report.h"
 #include "io/guard.h"
+#include "io/interrupt.h"
 
 #include <fcntl.h>
 #include <locale.h>
@@ -78,7 +78,7 @@ int main(int argc, char **argv) {
     setvbuf(stderr, NULL, _IOLBF, 0);
     hold_descriptors();
     catch_signals();
-    struct error error = {""};
+    struct error error = {.text = ""};
     struct arguments arguments;
     enum status status = STATUS_ERROR;
     if (arguments_parse(&arguments, argc, argv, &error)) {

@@ -74,7 +74,7 @@ R='1 3 0 2'
     refuses 'The command is the first word' -s 1 explain --token 1 rows
     refuses "did you mean \`sample --help\`?" help
     refuses "-ngl is an option of a model's runner" -ngl 99
-    refuses 'unknown option --min-keep; --help' --min-keep 1
+    refuses 'unknown option --smoothing; --help' --smoothing 1
     refuses 'with the flags that --replay brought: --top-p' --replay --as gemma.cpp "$ROOT/data/gpt2.logits.zst"
 }
 

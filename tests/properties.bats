@@ -23,3 +23,19 @@ harness() {
 @test "the draw follows the softmax, and rows and seeds are independent" {
     harness fair_draw
 }
+
+@test "the search for repeats agrees with a plain loop, and forgets the turns of a loop" {
+    harness repeats 300
+}
+
+@test "every entry of the stage table is complete, and every flag is in the manual" {
+    harness stage_table >flags
+    while read -r flag; do
+        grep -Fq -- "\\-\\-${flag//-/\\-}" "$ROOT/man/sample.1" || { echo "--$flag" && false; }
+    done <flags
+    same "$(grep -c top-p flags)" 1
+}
+
+@test "what a partial row calls certain is the full row's answer, under every stage and engine" {
+    harness partial_rows "${PARTIAL_CASES:-20000}"
+}

@@ -53,10 +53,11 @@ static struct llama_sampler *biases(const struct settings *settings, uint32_t si
 /* NULL for a stage that libllama lacks. */
 static struct llama_sampler *stage_sampler(const struct settings *settings, enum stage stage,
                                            uint32_t size) {
-    float value[PARAM_NUMBERS];
-    for (int i = 0; i < PARAM_NUMBERS; i++)
+    float value[PARAM_COUNT];
+    for (int i = 0; i < PARAM_COUNT; i++)
         value[i] = (float)settings->value[i];
     uint32_t seed = (uint32_t)settings->seed;
+    size_t min_keep = (size_t)value[PARAM_MIN_KEEP];
     switch (stage) {
     case STAGE_BIAS:
         return biases(settings, size);
@@ -73,14 +74,14 @@ static struct llama_sampler *stage_sampler(const struct settings *settings, enum
     case STAGE_TOP_K:
         return llama_sampler_init_top_k((int32_t)value[PARAM_TOP_K]);
     case STAGE_TYPICAL:
-        return llama_sampler_init_typical(value[PARAM_TYPICAL], 0);
+        return llama_sampler_init_typical(value[PARAM_TYPICAL], min_keep);
     case STAGE_TOP_P:
-        return llama_sampler_init_top_p(value[PARAM_TOP_P], 0);
+        return llama_sampler_init_top_p(value[PARAM_TOP_P], min_keep);
     case STAGE_MIN_P:
-        return llama_sampler_init_min_p(value[PARAM_MIN_P], 0);
+        return llama_sampler_init_min_p(value[PARAM_MIN_P], min_keep);
     case STAGE_XTC:
-        return llama_sampler_init_xtc(value[PARAM_XTC_PROBABILITY], value[PARAM_XTC_THRESHOLD], 0,
-                                      seed);
+        return llama_sampler_init_xtc(value[PARAM_XTC_PROBABILITY], value[PARAM_XTC_THRESHOLD],
+                                      min_keep, seed);
     case STAGE_TEMPERATURE:
         return llama_sampler_init_temp_ext(value[PARAM_TEMP], value[PARAM_DYNATEMP_RANGE],
                                            value[PARAM_DYNATEMP_EXP]);
@@ -89,7 +90,7 @@ static struct llama_sampler *stage_sampler(const struct settings *settings, enum
             return llama_sampler_init_mirostat_v2(seed, value[PARAM_MIROSTAT_ENT],
                                                   value[PARAM_MIROSTAT_LR]);
         return llama_sampler_init_mirostat((int32_t)size, seed, value[PARAM_MIROSTAT_ENT],
-                                           value[PARAM_MIROSTAT_LR], MIROSTAT_HEAD);
+                                           value[PARAM_MIROSTAT_LR], 100);
     case STAGE_ADAPTIVE:
         return llama_sampler_init_adaptive_p(value[PARAM_ADAPTIVE_TARGET],
                                              value[PARAM_ADAPTIVE_DECAY], seed);
@@ -112,7 +113,7 @@ struct peer *llama_peer(const struct settings *settings, const struct context *c
         if (sampler)
             llama_sampler_chain_add(chain, sampler);
     }
-    if (count == 0 || steps[count - 1] < STAGE_MIROSTAT)
+    if (count == 0 || stage_info(steps[count - 1])->place != PLACE_LAST)
         llama_sampler_chain_add(chain, llama_sampler_init_dist((uint32_t)settings->seed));
     for (size_t i = 0; i < context->prompt->count; i++)
         llama_sampler_accept(chain, context->prompt->at[i]);

@@ -26,6 +26,7 @@ struct contest {
     const char *kernel, *peer_name;
     uint64_t calls;
     enum dtype dtype;
+    struct sample_workspace *workspace;
     float *wide;
     void *narrow; /* `wide` itself for f32 */
     double *times[CONTESTANTS];
@@ -50,10 +51,14 @@ static void print_figures(double *times, size_t count) {
     printf("%.3f\t%.3f\t", sum / (double)count, times[(count * 99 - 1) / 100]);
 }
 
-static void time_call(const struct contest *contest, struct sampler *ours, struct peer *peer,
+static void time_call(const struct contest *contest, struct sample_sampler *ours, struct peer *peer,
                       uint64_t call, size_t slot) {
     uint32_t size = contest->rows.size;
-    struct row row = {contest->narrow, contest->dtype, size, call, NO_TOKEN};
+    struct row row = {.logits = contest->narrow,
+                      .dtype = contest->dtype,
+                      .size = size,
+                      .number = call,
+                      .recorded = NO_TOKEN};
     memcpy(contest->wide, contest->rows.logits + call % contest->rows.count * size,
            size * sizeof(float));
     struct error error;
@@ -69,7 +74,7 @@ static void time_call(const struct contest *contest, struct sampler *ours, struc
                        who == OURS ? size * dtype_size(contest->dtype) / sizeof(float) : size);
         uint64_t start = clock_ns();
         if (who == OURS)
-            require(ours->ops->next(ours, &row, false, &choice, &error), &error);
+            require(sampler_next(ours, contest->workspace, &row, false, &choice, &error), &error);
         else if (who == FLOOR)
             floor_pass(contest->wide, size);
         else if (peer)
@@ -90,7 +95,7 @@ static void time_chain(const struct contest *contest, const char *line) {
             &error);
     struct context context = {
         .vocab_size = contest->rows.size, .prompt = &prompt, .kernel = contest->kernel};
-    struct sampler *ours = sampler_new(&recipe.settings, &context, &error);
+    struct sample_sampler *ours = sampler_new(&recipe.settings, &context, &error);
     require(ours, &error);
     struct peer *peer =
         strcmp(contest->peer_name, "llama") == 0     ? llama_peer(&recipe.settings, &context)
@@ -114,12 +119,13 @@ static void time_chain(const struct contest *contest, const char *line) {
 
 int main(int argc, char **argv) {
     static struct contest contest;
-    struct error error = {"usage: timer ROWS DTYPE KERNEL PEER CALLS FLAGS..."};
+    struct error error = {.text = "usage: timer ROWS DTYPE KERNEL PEER CALLS FLAGS..."};
     require(argc > 6 && dtype_parse(argv[2], &contest.dtype) &&
                 parse_unsigned(argv[5], 1, 1 << 20, &contest.calls, &error) &&
                 rows_load(&contest.rows, argv[1], &error),
             &error);
     contest.kernel = strcmp(argv[3], "best") == 0 ? NULL : argv[3];
+    require((contest.workspace = workspace_new(contest.rows.size, contest.kernel, &error)), &error);
     contest.peer_name = argv[4];
     size_t bytes = (contest.rows.size * sizeof(float) + 63) / 64 * 64;
     contest.wide = aligned_alloc(64, bytes);

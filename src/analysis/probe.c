@@ -1,48 +1,49 @@
 #include "analysis/probe.h"
 
-#include "engine/engine.h"
-
 #include <math.h>
 
 bool probe_open(struct probe *probe, const struct settings *settings, const struct context *context,
                 struct error *error) {
-    *probe = (struct probe){.settings = *settings, .context = context};
-    return (probe->sampler = sampler_new(&probe->settings, context, error));
+    *probe = (struct probe){.sampler = sampler_new(settings, context, error), .context = context};
+    if (!probe->sampler)
+        return false;
+    probe->settings = &probe->sampler->settings;
+    return (probe->workspace = workspace_new(context->vocab_size, context->kernel, error));
 }
 
 void probe_close(struct probe *probe) {
     sampler_free(probe->sampler);
+    workspace_free(probe->workspace);
 }
 
 struct ranking *probe_kept(const struct probe *probe, size_t steps, struct error *error) {
-    return probe->sampler->ops->kept(probe->sampler, probe->row, steps, error);
+    return sampler_kept(probe->sampler, probe->workspace, probe->row, steps, error);
+}
+
+struct ranking *probe_resume(const struct probe *probe, size_t done, size_t steps,
+                             struct error *error) {
+    return sampler_resume(probe->sampler, probe->workspace, probe->row, done, steps, error);
 }
 
 struct ranking *probe_kept_if(struct probe *probe, enum param param, double value, size_t steps,
                               struct error *error) {
-    double given = probe->settings.value[param];
-    probe->settings.value[param] = value;
+    double given = probe->settings->value[param];
+    probe->settings->value[param] = value;
     struct ranking *ranking = probe_kept(probe, steps, error);
-    probe->settings.value[param] = given;
+    probe->settings->value[param] = given;
     return ranking;
 }
 
 bool probe_set(struct probe *probe, enum param param, double value, struct error *error) {
-    const struct ids no_prompt = {0};
-    const struct context context = {.vocab_size = probe->context->vocab_size, .prompt = &no_prompt};
-    probe->settings.value[param] = value;
-    struct sampler *fresh = sampler_new(&probe->settings, &context, error);
-    if (!fresh)
-        return false;
-    memcpy(probe->sampler->steps, fresh->steps, sizeof fresh->steps);
-    probe->sampler->step_count = fresh->step_count;
-    sampler_free(fresh);
-    return true;
+    const struct engine *engine = probe->settings->engine;
+    probe->settings->value[param] = value;
+    probe->sampler->step_count = settings_steps(probe->settings, probe->sampler->steps);
+    return !engine || !engine->check || engine->check(probe->settings, probe->row->size, error);
 }
 
 bool probe_next(const struct probe *probe, bool detail, struct choice *choice,
                 struct error *error) {
-    return probe->sampler->ops->next(probe->sampler, probe->row, detail, choice, error);
+    return sampler_next(probe->sampler, probe->workspace, probe->row, detail, choice, error);
 }
 
 void probe_skip_bad_row(const struct probe *probe) {
@@ -65,7 +66,7 @@ static bool describe(const struct probe *probe, int32_t token, struct candidate 
         return false;
     removal->fate = TOKEN_REMOVED;
     removal->stage = probe->sampler->steps[removal->step];
-    removal->limit = stage_limit(&probe->settings, removal->stage, input, token);
+    removal->limit = stage_limit(probe->settings, removal->stage, input, token);
     removal->tied = !stage_is(removal->stage, TRAIT_MASKS) &&
                     ranking_logit(input, token) == ranking_logit(input, last_kept.token);
     return true;

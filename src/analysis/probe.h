@@ -4,14 +4,15 @@
 #define ANALYSIS_PROBE_H
 
 #include "analysis/stage_facts.h"
+#include "sampler/sampler.h"
 
-/* It must stay where it was opened. Zeroed, it may be closed. */
+/* Zeroed, it may be closed. */
 struct probe {
-    /* The sampler's own copy. Samplers read the numbers again for each row, so a changed number
-     * takes effect with the same history. The lists are shared with the original. */
-    struct settings settings;
+    struct sample_sampler *sampler;
+    struct sample_workspace *workspace;
+    /* The sampler's own copy. A changed number takes effect with the same history. */
+    struct settings *settings;
     const struct context *context;
-    struct sampler *sampler;
     const struct row *row; /* the caller sets it to the row that the sampler sees next */
 };
 
@@ -22,6 +23,10 @@ void probe_close(struct probe *probe);
 
 /* The candidates after the first `steps` steps, or NULL for a bad row. */
 struct ranking *probe_kept(const struct probe *probe, size_t steps, struct error *error);
+
+/* The same, if the last call gave the candidates after `done` steps. */
+struct ranking *probe_resume(const struct probe *probe, size_t done, size_t steps,
+                             struct error *error);
 
 /* The same, if a flag had another value. The list of steps does not change. */
 struct ranking *probe_kept_if(struct probe *probe, enum param param, double value, size_t steps,

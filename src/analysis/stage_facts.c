@@ -2,30 +2,27 @@
 
 #include <math.h>
 
-/* A stage with no traits may remove any token, and rules out an estimate of the temperature. */
-static const struct {
-    unsigned traits;
-    bool has_param;
-    enum param param;
-} facts[STAGE_COUNT] = {
-    [STAGE_BIAS] = {.traits = TRAIT_ADJUSTS | TRAIT_MASKS},
-    [STAGE_PENALTIES] = {.traits = TRAIT_ADJUSTS | TRAIT_KEEPS_ALL | TRAIT_READS_PROMPT},
-    [STAGE_DRY] = {.traits = TRAIT_ADJUSTS | TRAIT_KEEPS_ALL | TRAIT_READS_PROMPT},
-    [STAGE_TOP_N_SIGMA] = {TRAIT_CUTS_TAIL, true, PARAM_TOP_N_SIGMA},
-    [STAGE_TOP_K] = {TRAIT_BY_POSITION | TRAIT_INFERRED, true, PARAM_TOP_K},
-    [STAGE_TYPICAL] = {0, true, PARAM_TYPICAL},
-    [STAGE_TOP_P] = {TRAIT_BY_POSITION | TRAIT_INFERRED, true, PARAM_TOP_P},
-    [STAGE_MIN_P] = {TRAIT_INFERRED, true, PARAM_MIN_P},
-    [STAGE_EPSILON] = {TRAIT_CUTS_TAIL, true, PARAM_EPSILON},
-    [STAGE_ETA] = {TRAIT_CUTS_TAIL, true, PARAM_ETA},
-    [STAGE_XTC] = {TRAIT_DROPS_TOP, true, PARAM_XTC_THRESHOLD},
-    [STAGE_TEMPERATURE] = {TRAIT_INFERRED, true, PARAM_TEMP},
-    [STAGE_MIROSTAT] = {.traits = TRAIT_CUTS_TAIL},
-    [STAGE_ADAPTIVE] = {.traits = TRAIT_KEEPS_ALL},
-};
-
 bool stage_is(enum stage stage, enum stage_trait trait) {
-    return facts[stage].traits & trait;
+    const struct stage_info *info = stage_info(stage);
+    bool inferred = stage == STAGE_TOP_K || stage == STAGE_TOP_P || stage == STAGE_MIN_P ||
+                    info->effect == SETS_TEMPERATURE;
+    bool adjusts = info->effect == EDITS_LOGITS, masks = adjusts && info->place == PLACE_FIRST;
+    switch (trait) {
+    case TRAIT_ADJUSTS:
+        return adjusts;
+    case TRAIT_MASKS:
+        return masks;
+    case TRAIT_KEEPS_ALL:
+        return (adjusts && !masks) || info->effect == RESCORES;
+    case TRAIT_BY_POSITION:
+        return info->splits_ties;
+    case TRAIT_DROPS_TOP:
+        return info->effect == DROPS_PREFIX;
+    case TRAIT_CUTS_TAIL:
+        return info->effect == KEEPS_PREFIX && !inferred;
+    default:
+        return inferred;
+    }
 }
 
 bool stage_is_dynamic(const struct settings *settings, enum stage stage) {
@@ -38,10 +35,6 @@ bool stage_can_drop(const struct settings *settings, enum stage stage) {
     return !stage_is(stage, TRAIT_KEEPS_ALL);
 }
 
-enum param stage_param(enum stage stage) {
-    return facts[stage].has_param ? facts[stage].param : PARAM_COUNT;
-}
-
 double param_keeping_all(const struct settings *settings, enum param param) {
     if (param == PARAM_TEMP)
         return 1 + ceil(settings->value[PARAM_DYNATEMP_RANGE]);
@@ -49,7 +42,7 @@ double param_keeping_all(const struct settings *settings, enum param param) {
 }
 
 double stage_distance(enum stage stage, float logit, double mean_logit) {
-    if (stage == STAGE_TYPICAL)
+    if (stage_info(stage)->effect == KEEPS_MIDDLE)
         return fabs(logit - mean_logit);
     return stage_is(stage, TRAIT_DROPS_TOP) ? logit : -logit;
 }
@@ -77,9 +70,13 @@ const char *stage_display_name(const struct settings *settings, enum stage stage
     return allow ? "allow" : "ban";
 }
 
-const char *masking_flag(const struct settings *settings, int32_t token) {
-    if (id_set_has(&settings->ban, token))
-        return "--ban";
-    bool allowed = settings->allow.count == 0 || id_set_has(&settings->allow, token);
-    return allowed ? "--logit-bias" : "--allow";
+const char *masking_flag(const struct settings *settings, enum stage stage, int32_t token) {
+    enum param param = stage_info(stage)->params->param;
+    if (stage == STAGE_BIAS) {
+        bool allowed = settings->allow.count == 0 || id_set_has(&settings->allow, token);
+        param = id_set_has(&settings->ban, token) ? PARAM_BAN
+                : allowed                         ? PARAM_LOGIT_BIAS
+                                                  : PARAM_ALLOW;
+    }
+    return param_info(param)->name;
 }

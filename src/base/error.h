@@ -8,9 +8,11 @@
 
 struct error {
     char text[1024];
+    bool out_of_memory;
 };
 
 void error_set(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
+void error_set_memory(struct error *error);
 
 /* Puts "CONTEXT: " before the message. */
 void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -18,6 +20,6 @@ void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3
 /* For `return fail(...)`. Macros, so that static analysis sees the false. */
 #define fail(...) (error_set(__VA_ARGS__), false)
 #define fail_in(...) (error_prefix(__VA_ARGS__), false)
-#define fail_memory(error) fail(error, "out of memory")
+#define fail_memory(error) (error_set_memory(error), false)
 
 #endif

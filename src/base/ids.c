@@ -42,6 +42,7 @@ static bool parse_range(const char *word, int length, struct id_range *range, st
 }
 
 bool id_set_parse(struct id_set *set, const char *text, struct error *error) {
+    size_t before = set->count;
     while (*(text += strspn(text, separators))) {
         if (*text == '#') {
             text += strcspn(text, "\r\n");
@@ -49,8 +50,10 @@ bool id_set_parse(struct id_set *set, const char *text, struct error *error) {
         }
         size_t length = strcspn(text, separators);
         struct id_range range;
-        if (!parse_range(text, (int)length, &range, error) || !id_set_push(set, range, error))
+        if (!parse_range(text, (int)length, &range, error) || !id_set_push(set, range, error)) {
+            set->count = before;
             return false;
+        }
         text += length;
     }
     return true;

@@ -31,10 +31,22 @@ struct row {
     int32_t recorded; /* the token that an engine chose here, below `size`, or NO_TOKEN */
 
     const struct top_list *list; /* NULL unless the row is partial */
+    bool size_unknown;           /* of a partial row: `size` only bounds the ids that are listed */
+    const uint32_t *mask;        /* or NULL; bit t % 32 of word t / 32 allows token t */
 };
 
+/* On a partial row this searches the list, and gives -inf for a token that is not in it. */
 static inline float row_logit(const struct row *row, uint32_t token) {
-    return dtype_load(row->logits, row->dtype, token);
+    if (row->logits)
+        return dtype_load(row->logits, row->dtype, token);
+    for (uint32_t i = 0; i < row->list->count; i++)
+        if (row->list->ids[i] == (int32_t)token)
+            return row->list->logits[i];
+    return float_from_bits(0xFF800000);
+}
+
+static inline bool row_allows(const struct row *row, uint32_t token) {
+    return !row->mask || row->mask[token / 32] >> token % 32 & 1;
 }
 
 #endif

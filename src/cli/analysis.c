@@ -1,26 +1,11 @@
 #include "cli/analysis.h"
 
 #include "base/clock.h"
-#include "base/interrupt.h"
 #include "cli/report.h"
-#include "format/id_list.h"
 #include "format/vocab.h"
+#include "io/interrupt.h"
 
 #include <unistd.h>
-
-static bool read_stop_tokens(struct analysis *analysis, const struct flags *flags,
-                             struct error *error) {
-    uint32_t size = analysis->session.context.vocab_size;
-    for (size_t i = 0; i < flags->count; i++)
-        if (strcmp(flags->at[i].name, "stop-token") == 0 &&
-            !id_set_read(&analysis->stop, flags->at[i].value, error))
-            return false;
-    for (size_t i = 0; i < analysis->stop.count; i++)
-        if (analysis->stop.at[i].first >= (int32_t)size)
-            return fail(error, "there is no token %d in a row of %u", analysis->stop.at[i].first,
-                        size);
-    return true;
-}
 
 bool analysis_open(struct analysis *analysis, const struct flags *flags, char *const *files,
                    size_t file_count, bool announce, struct error *error) {
@@ -38,7 +23,7 @@ bool analysis_open(struct analysis *analysis, const struct flags *flags, char *c
     if (session->header->partial)
         session_warn(session, "these rows list only their leading tokens, so every probability "
                               "is a share of the mass that is listed");
-    return read_stop_tokens(analysis, flags, error) || fail_in(error, "--stop-token");
+    return true;
 }
 
 bool analysis_start(struct analysis *analysis, struct error *error) {
@@ -70,7 +55,7 @@ bool analysis_rows(struct analysis *analysis,
         bool good = visit(context, &slot, error);
         ok = (good || (slot_intact(&slot, error) && analysis_bad_row(analysis, &slot, error))) &&
              stdout_ok(error);
-        stopped = id_set_has(&analysis->stop, slot.row.recorded);
+        stopped = id_set_has(&session->recipe.settings.stop, slot.row.recorded);
         uint64_t done = clock_ns();
         timings_add_row(&session->timings, arrived - asked, done - arrived);
         asked = done;
@@ -82,11 +67,7 @@ bool analysis_rows(struct analysis *analysis,
 
 void analysis_warn_of_prompt(const struct analysis *analysis) {
     const struct session *session = &analysis->session;
-    const struct sampler *sampler = analysis->probes->sampler;
-    bool reads_prompt = false;
-    for (size_t step = 0; step < sampler->step_count; step++)
-        reads_prompt |= stage_is(sampler->steps[step], TRAIT_READS_PROMPT);
-    if (reads_prompt && !session->context.prompt->count &&
+    if (analysis->probes->sampler->chain->reads_history && !session->context.prompt->count &&
         !flags_get(&session->flags, "prompt-ids"))
         session_warn(session,
                      "the prompt is missing: the input has none, and the chain's penalties depend "
@@ -104,7 +85,6 @@ enum status analysis_close(struct analysis *analysis, enum status status, struct
         timings_print(&analysis->session.timings);
     probe_close(&analysis->probes[0]);
     probe_close(&analysis->probes[1]);
-    id_set_free(&analysis->stop);
     session_close(&analysis->session);
     return analysis->bad_rows ? STATUS_ERROR : status;
 }

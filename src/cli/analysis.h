@@ -19,7 +19,6 @@ struct analysis {
     struct session session;
     struct probe probes[2]; /* only diff opens the second */
     struct page page;
-    struct id_set stop; /* --stop-token */
     bool json;
     uint64_t bad_rows;
 };

@@ -23,7 +23,7 @@ static bool check_row(void *context, const struct slot *slot, struct error *erro
     if (check->analysis.json)
         impossible_print_json(check->analysis.page.texts, &slot->row, &removal);
     else
-        impossible_add(&check->listing, &audit->probe->settings, &slot->row, &removal);
+        impossible_add(&check->listing, audit->probe->settings, &slot->row, &removal);
     return true;
 }
 
@@ -56,7 +56,7 @@ static void warn_of_input(const struct check *check) {
     bool failed = audit_failed(audit);
     if (failed || audit->infers)
         analysis_warn_of_prompt(&check->analysis);
-    if (failed && audit->unrecorded && settings_use_history(&audit->probe->settings))
+    if (failed && audit->unrecorded && settings_use_history(audit->probe->settings))
         session_warn(session, "the chain depends on earlier tokens, and some rows have no recorded "
                               "token: the rows after them may have had another history");
     if (failed && audit_ends_in_padding(audit))
@@ -94,7 +94,6 @@ static enum status run_check(const struct arguments *arguments, struct error *er
 
 static const struct option_info options[] = {
     {"infer", 0, NULL, "estimate the temperature, top-k, top-p and min-p"},
-    {"stop-token", 0, "IDS", "stop after a row whose recorded token is one of these"},
     {"list", 0, "N", "impossible tokens to list (-1: all)"},
     {"format", 0, ANALYSIS_FORMATS, "a report for people or for programs (text)"},
     {0},

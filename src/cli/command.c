@@ -49,13 +49,10 @@ static const struct {
     {OPTIONS_ALWAYS, general, {"version", 'V', NULL, "print the version"}},
 };
 
-/* llama.cpp's other spellings. */
+/* llama.cpp's other spellings, besides those in the stage table. */
 static const struct {
     const char *name, *means;
-} aliases[] = {
-    {"temperature", "temp"},         {"typical-p", "typical"}, {"top-nsigma", "top-n-sigma"},
-    {"sampling-seq", "sampler-seq"}, {"predict", "n-predict"},
-};
+} aliases[] = {{"sampling-seq", "sampler-seq"}, {"predict", "n-predict"}};
 
 const struct command *command_at(size_t index) {
     return index < COUNT_OF(commands) ? commands[index] : NULL;
@@ -72,23 +69,27 @@ static void add_params(enum stage stage, const char *heading, struct option_list
     for (enum param param = 0; param < PARAM_COUNT; param++) {
         const struct param_info *info = param_info(param);
         char letter = param == PARAM_SEED ? 's' : param == PARAM_LOGIT_BIAS ? 'l' : 0;
-        if (info->stage == stage)
+        if (param_stage(param) == stage)
             list->at[list->count++] = (struct listed_option){
                 {info->name, letter, info->argument, info->help}, heading, NULL};
     }
 }
 
+static const char *alias_of(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(aliases); i++)
+        if (strcmp(name, aliases[i].means) == 0)
+            return aliases[i].name;
+    enum param param = param_named(name);
+    return param == PARAM_COUNT ? NULL : param_info(param)->alias;
+}
+
 static void add_aliases(struct option_list *list) {
     for (size_t i = list->count; i--;) {
-        for (size_t a = 0; a < COUNT_OF(aliases); a++) {
-            if (strcmp(list->at[i].info.name, aliases[a].means) != 0)
-                continue;
-            struct listed_option alias = list->at[i];
-            alias.info.name = aliases[a].name;
-            alias.info.letter = 0;
-            alias.means = aliases[a].means;
+        struct listed_option alias = list->at[i];
+        alias.means = alias.info.name;
+        alias.info.letter = 0;
+        if ((alias.info.name = alias_of(alias.means)))
             list->at[list->count++] = alias;
-        }
     }
 }
 

@@ -45,7 +45,7 @@ extern const struct command command_sample, command_explain, command_check, comm
 /* NULL past the last. The first is plain sampling. */
 const struct command *command_at(size_t index);
 
-enum { MAX_OPTIONS = 96 };
+enum { MAX_OPTIONS = 128 };
 
 /* All the options of a command, in the order of --help. */
 struct option_list {

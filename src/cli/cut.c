@@ -15,12 +15,12 @@ static void trim_history(struct cut *cut, size_t slack) {
 
 /* A bad row adds its recorded token or nothing, as under --keep-going. */
 static bool add_row(struct cut *cut, const struct slot *slot, struct error *error) {
-    struct sampler *sampler = cut->sampler;
+    struct sample_sampler *sampler = cut->sampler;
     struct choice choice = {.token = NO_TOKEN};
     int32_t token = slot->row.recorded;
     bool draws = token == NO_TOKEN && sampler && cut->repeatable;
-    if (sampler && (sampler->sequential || draws) &&
-        !sampler->ops->next(sampler, &slot->row, false, &choice, error)) {
+    if (sampler && (sampler->chain->sequential || draws) &&
+        !sampler_next(sampler, cut->session->workspace, &slot->row, false, &choice, error)) {
         if (!cut->pass_bad_rows)
             return session_blame(slot, error);
         choice.token = NO_TOKEN;
@@ -39,7 +39,7 @@ static bool read_earlier_rows(struct cut *cut, struct error *error) {
         return session_seek(session, NULL, 0, error);
     }
     struct slot slot = {0};
-    bool ok = true;
+    bool ok = !cut->sampler || session_workspace(session, error);
     while (ok && session->next_row < session->first_row)
         ok = session_next_mapped(session, &slot, error) == INPUT_ROW && add_row(cut, &slot, error);
     slot_free(&slot);

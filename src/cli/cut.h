@@ -8,8 +8,8 @@
 /* Set the first four, and zero the rest. */
 struct cut {
     struct session *session;
-    struct sampler *sampler; /* of the chain that the dump will name, or NULL */
-    bool repeatable;         /* its tokens are those of the run, and not of a new random seed */
+    struct sample_sampler *sampler; /* of the chain that the dump will name, or NULL */
+    bool repeatable; /* its tokens are those of the run, and not of a new random seed */
     bool pass_bad_rows;
 
     struct ids history; /* the prompt, and then the tokens of the earlier rows */

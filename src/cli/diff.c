@@ -97,7 +97,8 @@ static bool compare_all(struct diff *diff, struct slot *slots, struct error *err
         bool wanted = slots->row.number >= inputs[0]->first_row;
         for (size_t i = 0; i < count; i++) {
             slot_fetch(&slots[i]);
-            stopped |= wanted && id_set_has(&sides->analysis.stop, slots[i].row.recorded);
+            stopped |= wanted &&
+                       id_set_has(&sides->inputs[0]->recipe.settings.stop, slots[i].row.recorded);
         }
         uint64_t arrived = clock_ns();
         for (size_t i = 0; sides->token_map.names && i < count; i++)
@@ -198,7 +199,6 @@ static enum status run_diff(const struct arguments *arguments, struct error *err
 static const struct option_info options[] = {
     {"vs", 0, "FLAGS", "compare the chain with itself plus these flags, on one dump"},
     {"tolerance", 0, "[MEASURE=]X", "exit 0 unless a row's logit, kl or kept is above X"},
-    {"stop-token", 0, "IDS", "stop after a row whose recorded token is one of these"},
     {"list", 0, "N", "differing rows to list in text (5; -1: all)"},
     {"format", 0, ANALYSIS_FORMATS, "a report for people or for programs (text)"},
     {0},

@@ -92,7 +92,7 @@ static bool open_second_probe(struct sides *sides, bool own_seed, struct error *
     const struct session *session = sides->inputs[0];
     struct probe *probe = &sides->analysis.probes[1];
     if (own_seed)
-        return recipe_seed(&sides->second_chain, error) &&
+        return settings_choose_seed(settings, error) &&
                probe_open(probe, settings, &session->context, error);
     settings->seed = session->recipe.settings.seed;
     if (probe_open(probe, settings, &session->context, error))
@@ -143,15 +143,16 @@ bool sides_open(struct sides *sides, const struct arguments *arguments, struct e
 }
 
 bool sides_seek(struct sides *sides, struct error *error) {
-    struct sampler *samplers[] = {sides->analysis.probes[0].sampler,
-                                  sides->analysis.probes[1].sampler};
+    struct sample_sampler *samplers[] = {sides->analysis.probes[0].sampler,
+                                         sides->analysis.probes[1].sampler};
     uint64_t wanted = sides->inputs[0]->first_row, common = 0;
     for (size_t i = 0; i < sides->input_count; i++)
         common = sides->inputs[i]->next_row > common ? sides->inputs[i]->next_row : common;
     wanted = common > wanted ? common : wanted;
     for (size_t i = 0; i < sides->input_count; i++) {
         struct session *input = sides->inputs[i];
-        input->first_row = samplers[0]->sequential || samplers[1]->sequential ? common : wanted;
+        input->first_row =
+            samplers[0]->chain->sequential || samplers[1]->chain->sequential ? common : wanted;
         /* The rows that only A has are still part of the history of both sides. */
         if (!session_seek(input, samplers, i == 0 ? 2 : 0, error))
             return false;

@@ -114,9 +114,8 @@ bool flags_integer(const struct flags *flags, const char *name, int64_t low, int
     return !text || parse_integer(text, low, high, value, error) || fail_in(error, "--%s", name);
 }
 
-enum param param_named(const char *name) {
-    enum param param = 0;
-    while (param < PARAM_COUNT && strcmp(name, param_info(param)->name) != 0)
-        param++;
-    return param;
+bool flag_counts(const struct flags *flags, const struct flag *flag) {
+    enum param param = param_named(flag->name);
+    return (param != PARAM_COUNT && param_info(param)->adds_up) ||
+           flags_get(flags, flag->name) == flag->value;
 }

@@ -40,7 +40,7 @@ bool flags_choice(const struct flags *flags, const char *name, const char *words
 bool flags_integer(const struct flags *flags, const char *name, int64_t low, int64_t high,
                    int64_t *value, struct error *error);
 
-/* The chain's parameter of that name, or PARAM_COUNT. */
-enum param param_named(const char *name);
+/* Lists add up. Of any other flag, only the last counts. */
+bool flag_counts(const struct flags *flags, const struct flag *flag);
 
 #endif

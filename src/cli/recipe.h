@@ -20,9 +20,6 @@ bool recipe_build(struct recipe *recipe, const struct flags *flags, const struct
                   struct error *error);
 void recipe_free(struct recipe *recipe);
 
-/* If no seed was given, takes one from the system, within the engine's range. */
-bool recipe_seed(struct recipe *recipe, struct error *error);
-
 /* Appends the words that give this recipe again, seed included. With `stored`, for a dump's `args`,
  * they name no file. */
 bool recipe_words(const struct recipe *recipe, bool stored, struct words *words,

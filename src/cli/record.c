@@ -26,8 +26,8 @@ bool recording_check_flags(const struct flags *flags, struct error *error) {
     return true;
 }
 
-bool recording_start(struct recording *recording, struct session *session, struct sampler *sampler,
-                     const char *path, struct error *error) {
+bool recording_start(struct recording *recording, struct session *session,
+                     struct sample_sampler *sampler, const char *path, struct error *error) {
     /* A replay gives the same tokens only from the same history. So if the input's own tokens are
      * the history, those are stored. */
     *recording = (struct recording){
@@ -42,8 +42,8 @@ bool recording_start(struct recording *recording, struct session *session, struc
     struct words args = {0};
     size_t length = strlen(path);
     input_warn_of_prompts(session->input);
-    if ((sampler->sequential || session_seek(session, NULL, 0, error)) && cut_seek(&cut, error) &&
-        recipe_words(&session->recipe, true, &args, error)) {
+    if ((sampler->chain->sequential || session_seek(session, NULL, 0, error)) &&
+        cut_seek(&cut, error) && recipe_words(&session->recipe, true, &args, error)) {
         struct header header = cut_header(&cut);
         header.compressed = length > 4 && strcmp(path + length - 4, ".zst") == 0;
         header.planes = header.compressed;

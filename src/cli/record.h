@@ -16,8 +16,8 @@ struct recording {
 bool recording_check_flags(const struct flags *flags, struct error *error);
 
 /* Goes to the first of --rows, as session_seek does, and opens the file. */
-bool recording_start(struct recording *recording, struct session *session, struct sampler *sampler,
-                     const char *path, struct error *error);
+bool recording_start(struct recording *recording, struct session *session,
+                     struct sample_sampler *sampler, const char *path, struct error *error);
 
 bool recording_add(struct recording *recording, const struct slot *slot, int32_t token,
                    struct error *error);

@@ -1,13 +1,13 @@
 /* Plain sampling: a token for each row. */
-#include "base/interrupt.h"
+#include "sample.h"
 #include "cli/help.h"
 #include "cli/output.h"
 #include "cli/pipeline.h"
 #include "cli/record.h"
 #include "cli/report.h"
-#include "format/id_list.h"
 #include "io/child.h"
-#include "sampler/ranking.h"
+#include "io/interrupt.h"
+#include "sampler/inspect.h"
 
 #include <errno.h>
 #include <math.h>
@@ -19,8 +19,10 @@
 #define MAX_THREADED_PROBS 1024
 
 struct thread_state {
-    struct sampler *sampler;
+    struct sample_sampler *sampler;
+    struct sample_workspace *workspace;
     struct candidate *head;
+    bool saw_partial; /* so later rows may be uncertain too */
 };
 
 struct run {
@@ -28,7 +30,6 @@ struct run {
     int format;
     int64_t limit; /* -n; negative for none */
     int64_t n_probs;
-    struct id_set stop;
     struct thread_state *threads; /* each is filled when its thread first needs it */
     unsigned thread_count;
     struct output output;
@@ -45,10 +46,6 @@ static bool read_flags(struct run *run, const struct flags *flags, struct error 
         return false;
     if (run->n_probs > 0 && run->format != OUTPUT_JSONL)
         return fail(error, "--n-probs needs --format jsonl");
-    for (size_t i = 0; i < flags->count; i++)
-        if (strcmp(flags->at[i].name, "stop-token") == 0 &&
-            !id_set_read(&run->stop, flags->at[i].value, error))
-            return fail_in(error, "--stop-token");
     if (flags_get(flags, "exec") && (flags_get(flags, "rows") || flags_get(flags, "recorded")))
         return fail(error,
                     "--exec sends every sampled token to the runner, so it cannot take --rows "
@@ -61,29 +58,53 @@ static bool start_thread(const struct run *run, struct thread_state *state, stru
         return true;
     if (!state->head && !(state->head = calloc((size_t)run->n_probs + 1, sizeof *state->head)))
         return fail_memory(error);
+    const struct context *context = &run->session.context;
+    if (!state->workspace &&
+        !(state->workspace = workspace_new(context->vocab_size, context->kernel, error)))
+        return false;
     return (state->sampler = session_sampler(&run->session, error));
 }
 
 static bool list_top(const struct run *run, struct thread_state *state, const struct row *row,
                      struct sampled_row *result) {
-    struct sampler *sampler = state->sampler;
+    struct sample_sampler *sampler = state->sampler;
     struct ranking *ranking =
-        sampler->ops->kept(sampler, row, sampler->step_count, &result->problem);
+        sampler_kept(sampler, state->workspace, row, sampler->step_count, &result->problem);
     if (!ranking)
         return false;
     result->top_count = ranking_head(ranking, (uint32_t)run->n_probs, state->head);
     for (uint32_t i = 0; i < result->top_count; i++) {
         result->top[i].token = state->head[i].token;
-        result->top[i].p = exp(ranking_log_p(ranking, state->head[i].token));
+        result->top[i].p = ranking_p(ranking, state->head[i].token);
     }
-    ranking = sampler->ops->kept(sampler, row, 0, &result->problem);
+    ranking = sampler_kept(sampler, state->workspace, row, 0, &result->problem);
     for (uint32_t i = 0; ranking && i < result->top_count; i++)
-        result->top[i].raw_p = exp(ranking_log_p(ranking, result->top[i].token));
+        result->top[i].raw_p = ranking_p(ranking, result->top[i].token);
     return ranking;
 }
 
-static bool sample_row(void *context, unsigned thread, const struct slot *slot, void *place,
-                       struct error *error) {
+/* A full row goes through the public interface, as any other program's does. */
+static bool next_token(const struct thread_state *state, const struct row *row, bool detailed,
+                       struct choice *choice, struct error *error) {
+    sample_row full = SAMPLE_ROW_INIT;
+    sample_detail detail = SAMPLE_DETAIL_INIT;
+    sample_error cause;
+    full.logits = row->logits;
+    full.count = row->size;
+    full.dtype = (int)row->dtype;
+    full.chosen = row->recorded == NO_TOKEN ? NULL : &row->recorded;
+    bool drawn = sample_seek(state->sampler, row->number, &cause) == SAMPLE_OK &&
+                 sample_draw(state->sampler, state->workspace, &full, &choice->token,
+                             detailed ? &detail : NULL, &cause) == SAMPLE_OK;
+    *choice = (struct choice){choice->token, (uint32_t)detail.kept, detail.p, true};
+    bool accepted = (drawn || full.chosen) &&
+                    sample_accept(state->sampler, full.chosen ? *full.chosen : choice->token,
+                                  &cause) == SAMPLE_OK;
+    return (drawn && accepted) || fail(error, "%s", cause.message);
+}
+
+static bool work_on_row(void *context, unsigned thread, const struct slot *slot, void *place,
+                        struct error *error) {
     struct run *run = context;
     struct thread_state *state = &run->threads[thread];
     struct sampled_row *result = place;
@@ -98,8 +119,12 @@ static bool sample_row(void *context, unsigned thread, const struct slot *slot, 
     result->missing_mass = slot->missing_mass;
     if (run->n_probs == 0 || !list_top(run, state, &row, result))
         result->top_count = 0;
-    if (!state->sampler->ops->next(state->sampler, &row, run->format >= OUTPUT_TSV, &result->choice,
-                                   &result->problem)) {
+    bool detailed = run->format >= OUTPUT_TSV;
+    state->saw_partial |= row.list != NULL;
+    if (!(state->saw_partial
+              ? sampler_next(state->sampler, state->workspace, &row, detailed, &result->choice,
+                             &result->problem)
+              : next_token(state, &row, detailed, &result->choice, &result->problem))) {
         result->choice = (struct choice){.token = NO_TOKEN};
         session_blame(slot, &result->problem);
     }
@@ -111,7 +136,8 @@ static bool is_last_token(const struct run *run, int32_t token) {
     for (size_t i = 0; run->session.runner && i < stop->count; i++)
         if (stop->at[i] == token)
             return true;
-    return id_set_has(&run->stop, token) || (int64_t)run->printed == run->limit;
+    return id_set_has(&run->session.recipe.settings.stop, token) ||
+           (int64_t)run->printed == run->limit;
 }
 
 static bool check_stdout(const struct run *run, struct error *error) {
@@ -155,10 +181,6 @@ static bool prepare(struct run *run, const struct flags *flags, struct error *er
     uint32_t vocab_size = session->header->vocab_size;
     if (run->format == OUTPUT_TEXT && !session->vocab)
         return fail(error, "--format text needs --vocab");
-    for (size_t i = 0; i < run->stop.count; i++)
-        if (run->stop.at[i].first >= (int32_t)vocab_size)
-            return fail(error, "--stop-token: there is no token %d in a row of %u",
-                        run->stop.at[i].first, vocab_size);
     run->n_probs = run->n_probs < vocab_size ? run->n_probs : vocab_size;
     if (!(run->threads = calloc(session->threads, sizeof *run->threads)))
         return fail_memory(error);
@@ -172,7 +194,7 @@ static bool prepare(struct run *run, const struct flags *flags, struct error *er
 /* For a compressed file, the input uses the threads to decompress, which gains more. */
 static unsigned sampling_threads(const struct run *run) {
     const struct session *session = &run->session;
-    bool shareable = !run->threads[0].sampler->sequential && !run->recording.writer &&
+    bool shareable = !run->threads[0].sampler->chain->sequential && !run->recording.writer &&
                      input_is_files(session->input);
     bool worthwhile = !session->header->compressed &&
                       session->header->vocab_size >= MIN_THREADED_VOCAB &&
@@ -188,7 +210,7 @@ static bool sample_rows(struct run *run, struct error *error) {
         .result_size =
             sizeof(struct sampled_row) + (size_t)run->n_probs * sizeof(struct leading_token),
         .threads = sampling_threads(run),
-        .work = sample_row,
+        .work = work_on_row,
         .commit = commit_row,
     };
     output_begin(&run->output, session, run->format, run->n_probs > 0);
@@ -238,10 +260,10 @@ static enum status run_sample(const struct arguments *arguments, struct error *e
         timings_print(&run.session.timings);
     for (unsigned i = 0; i < run.thread_count; i++) {
         sampler_free(run.threads[i].sampler);
+        workspace_free(run.threads[i].workspace);
         free(run.threads[i].head);
     }
     free(run.threads);
-    id_set_free(&run.stop);
     session_close(&run.session);
     return ok ? STATUS_OK : STATUS_ERROR;
 }
@@ -250,7 +272,6 @@ static const struct option_info options[] = {
     {"format", 0, OUTPUT_FORMATS, "what to print for a row (ids; text with --vocab)"},
     {"n-probs", 0, "N", "add the first N kept tokens to jsonl"},
     {"n-predict", 'n', "N", "stop after N tokens"},
-    {"stop-token", 0, "IDS", "stop after one of these tokens"},
     {"exec", 0, "COMMAND", "read rows from a runner, and send it each token"},
     {"record", 0, "FILE", "save the rows, tokens, prompt and flags"},
     {"completions", 0, "bash|zsh|fish", "print a shell's completion script"},

@@ -1,12 +1,12 @@
 #include "cli/session.h"
 
 #include "base/clock.h"
-#include "base/interrupt.h"
 #include "base/number.h"
 #include "cli/report.h"
 #include "format/id_list.h"
 #include "format/vocab.h"
 #include "io/child.h"
+#include "io/interrupt.h"
 #include "kernel/kernel.h"
 
 #include <errno.h>
@@ -128,6 +128,7 @@ static bool make_context(struct session *session, struct error *error) {
     session->vocab = session->own_vocab ? session->own_vocab : header->vocab;
     session->context.vocab_size = header->vocab_size;
     session->context.prompt = prompt;
+    session->context.stop = &header->stop;
     session->context.pieces = session->vocab ? vocab_pieces(session->vocab) : NULL;
     session->timings.prompt_tokens = prompt->count;
     return true;
@@ -165,11 +166,19 @@ void session_close(struct session *session) {
         child_stop(session->runner, false, &unreported);
     if (session->own_vocab)
         vocab_free(session->own_vocab);
+    workspace_free(session->workspace);
     recipe_free(&session->recipe);
     flags_free(&session->flags);
     ids_free(&session->prompt);
 }
 
-struct sampler *session_sampler(const struct session *session, struct error *error) {
+struct sample_workspace *session_workspace(struct session *session, struct error *error) {
+    if (!session->workspace)
+        session->workspace =
+            workspace_new(session->context.vocab_size, session->context.kernel, error);
+    return session->workspace;
+}
+
+struct sample_sampler *session_sampler(const struct session *session, struct error *error) {
     return sampler_new(&session->recipe.settings, &session->context, error);
 }

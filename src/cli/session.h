@@ -25,6 +25,7 @@ struct session {
     bool runner_ended;
     int write_errno; /* of a flush of stdout that failed while we waited for a row */
 
+    struct sample_workspace *workspace; /* see session_workspace */
     struct vocab *own_vocab;
     struct ids prompt;
 };
@@ -43,11 +44,14 @@ bool session_make_chain(struct session *session, const struct flags *flags, bool
 bool session_recorded_chain(const struct session *session, struct recipe *recipe);
 
 /* A sampler for the session's recipe. */
-struct sampler *session_sampler(const struct session *session, struct error *error);
+struct sample_sampler *session_sampler(const struct session *session, struct error *error);
+
+/* A workspace for the main thread, made when it is first asked for. */
+struct sample_workspace *session_workspace(struct session *session, struct error *error);
 
 /* Goes to the first of --rows. The rows before it are skipped, unless one of the samplers is
  * sequential: those are run over them. */
-bool session_seek(struct session *session, struct sampler *const *samplers, size_t count,
+bool session_seek(struct session *session, struct sample_sampler *const *samplers, size_t count,
                   struct error *error);
 
 /* The next of --rows. It is an error that there is none at all, and so is an interrupt. */

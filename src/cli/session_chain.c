@@ -40,7 +40,7 @@ static bool read_recorded_flags(const struct header *header, struct flags *flags
         return fail_in(error, "--replay: the recorded flags");
     for (size_t i = 0; i < flags->count; i++) {
         enum param param = param_named(flags->at[i].name);
-        if ((param == PARAM_ALLOW || param == PARAM_BAN) && *flags->at[i].value == '@')
+        if (param_takes_ids(param) && *flags->at[i].value == '@')
             return fail(error, "--replay: the recorded flags may not name a file, as --%s %s does",
                         flags->at[i].name, flags->at[i].value);
     }
@@ -65,7 +65,8 @@ bool session_make_chain(struct session *session, const struct flags *flags, bool
     if (!recipe_build(&session->recipe, &session->flags,
                       session->header ? &session->header->stop : NULL, error))
         return replay && fail_in(error, "with the flags that --replay brought");
-    return recipe_seed(&session->recipe, error) && (!announce || announce_run(session, error));
+    return settings_choose_seed(&session->recipe.settings, error) &&
+           (!announce || announce_run(session, error));
 }
 
 /* Warns of a flag that has no effect without another. Pasted commands often list both, or give the
@@ -86,8 +87,8 @@ static bool warn_of_idle_flag(const struct session *session, const struct settin
     };
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         const struct param_info *detail = param_info(pairs[i].detail);
-        bool acts =
-            detail->stage == STAGE_PENALTIES && settings_stage_on(settings, STAGE_PENALTIES);
+        bool acts = param_stage(detail->param) == STAGE_PENALTIES &&
+                    settings_stage_on(settings, STAGE_PENALTIES);
         if (settings_given(settings, pairs[i].detail) &&
             settings->value[pairs[i].detail] != detail->initial &&
             !settings_given(settings, pairs[i].main_flag) && !acts) {

@@ -1,7 +1,7 @@
 /* Reads the rows of a session that --rows asks for. */
 #include "cli/session.h"
 
-#include "base/interrupt.h"
+#include "io/interrupt.h"
 
 #include <inttypes.h>
 
@@ -24,29 +24,31 @@ static enum input_status read_row(struct session *session, struct slot *slot, bo
     return status;
 }
 
-static bool feed(const struct session *session, struct sampler *const *samplers, size_t count,
-                 const struct slot *slot, struct error *error) {
+static bool feed(const struct session *session, struct sample_sampler *const *samplers,
+                 size_t count, const struct slot *slot, struct error *error) {
     for (size_t i = 0; i < count; i++) {
         struct choice choice;
-        if (samplers[i]->sequential &&
-            !samplers[i]->ops->next(samplers[i], &slot->row, false, &choice, error) &&
+        if (samplers[i]->chain->sequential &&
+            !sampler_next(samplers[i], session->workspace, &slot->row, false, &choice, error) &&
             !session->keep_going)
             return session_blame(slot, error);
     }
     return slot_intact(slot, error);
 }
 
-bool session_seek(struct session *session, struct sampler *const *samplers, size_t count,
+bool session_seek(struct session *session, struct sample_sampler *const *samplers, size_t count,
                   struct error *error) {
     bool sequential = false;
     for (size_t i = 0; i < count; i++)
-        sequential |= samplers[i]->sequential;
+        sequential |= samplers[i]->chain->sequential;
     if (session->next_row >= session->first_row)
         return true;
     if (!sequential) {
         session->next_row = session->first_row;
         return input_skip_to(session->input, session->first_row, error);
     }
+    if (!session_workspace(session, error))
+        return false;
     struct slot slot = {0};
     enum input_status status = INPUT_ROW;
     while (session->next_row < session->first_row &&

@@ -8,11 +8,6 @@
 
 enum { LANES = 8 };
 
-struct gemma_cpp {
-    struct emulator base;
-    struct aes_counter generator;
-};
-
 /* Its argmax keeps the first top in each lane of two vectors. The lowest lane wins, and within a
  * lane the second vector. */
 static int tie_place(int32_t token) {
@@ -38,7 +33,7 @@ static struct candidate packed(struct candidate item) {
 }
 
 /* The id adds to the magnitude: ties go to the higher id if positive, to the lower if negative. */
-static void top_k(struct pool *pool, uint32_t k) {
+static void keep_best(struct pool *pool, uint32_t k) {
     float edge = rank_logit(ranking_nth(pool->ranking, k));
     pool_keep_from(pool, edge - fabsf(edge) * 0x1p-19F);
     uint32_t count = 0;
@@ -57,21 +52,28 @@ static float inverse_temperature(const struct emulator *emulator) {
     return 1 / flag_value(emulator, PARAM_TEMP);
 }
 
-static bool step(struct emulator *emulator, enum stage stage, struct error *error) {
-    struct pool *pool = &emulator->pool;
-    if (stage == STAGE_BIAS) {
-        pool_open(pool);
-        emulator_mask(emulator);
-        return pool_close(pool, error);
-    }
+static void mask(struct emulator *emulator) {
+    pool_open(&emulator->pool);
+    emulator_mask(emulator);
+    emulator_close(emulator);
+}
+
+static void top_k(struct emulator *emulator) {
     uint32_t k = emulator_top_k(emulator);
-    if (stage == STAGE_TEMPERATURE) /* only an infinite factor outlasts the normalizing */
-        pool->count = isinf(inverse_temperature(emulator)) ? 1 : pool->count;
-    else if (k == 1 && !emulator_runs(emulator, STAGE_BIAS))
-        argmax(pool);
+    if (k == 1 && !emulator_runs(emulator, STAGE_BIAS))
+        argmax(&emulator->pool);
     else
-        top_k(pool, k);
-    return true;
+        keep_best(&emulator->pool, k);
+}
+
+/* Only an infinite factor outlasts the normalising. */
+static double real_temperature(double asked) {
+    return isinf(1 / (float)asked) ? 0 : 1;
+}
+
+static void temperature(struct emulator *emulator) {
+    if (real_temperature(flag_value(emulator, PARAM_TEMP)) == 0)
+        emulator->pool.count = 1;
 }
 
 /* 1/T scales the exponentials, not the logits, so it changes only how they round. */
@@ -85,33 +87,28 @@ static void softmax(struct pool *pool, float factor) {
 }
 
 /* Each position in the sequence has a stream of its own. An unknown prompt counts as one token. */
-static bool draw(struct emulator *emulator, bool detail, struct choice *choice,
-                 struct error *error) {
+static void choose(struct emulator *emulator, struct choice *choice) {
     struct pool *pool = &emulator->pool;
-    (void)detail, (void)error;
-    size_t prompt = emulator->context->prompt->count;
-    uint64_t bits = aes_counter_first(&((struct gemma_cpp *)emulator)->generator,
-                                      (prompt ? prompt : 1) + pool->row.number);
+    uint64_t prompt = emulator->sampler->history.prompt_length;
+    uint64_t bits =
+        aes_counter_first(emulator->progress->generator, (prompt ? prompt : 1) + pool->row.number);
     softmax(pool, inverse_temperature(emulator));
     uint32_t index = cxx_discrete(pool->weights, pool->count, cxx_uniform(bits));
     choice->token = pool->items[index].token;
     choice->p = pool->weights[index];
+}
+
+static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
+                           uint32_t vocab_size, struct error *error) {
+    (void)seed, (void)state, (void)vocab_size, (void)error;
+    aes_counter_init(generator);
     return true;
 }
 
-static bool start(struct emulator *emulator, struct error *error) {
-    aes_counter_init(&((struct gemma_cpp *)emulator)->generator);
-    double k = emulator->settings->value[PARAM_TOP_K];
-    return (k >= 1 && k <= emulator->pool.size) ||
-           fail(error, "--top-k: gemma.cpp takes 1 to the size of the vocabulary, %u",
-                emulator->pool.size);
-}
-
-static struct sampler *create(const struct settings *settings, const struct context *context,
-                              struct error *error) {
-    static const struct rules rules = {
-        .size = sizeof(struct gemma_cpp), .start = start, .step = step, .draw = draw};
-    return emulator_new(&rules, settings, context, error);
+static bool check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
+    double k = settings->value[PARAM_TOP_K];
+    return (k >= 1 && k <= vocab_size) ||
+           fail(error, "--top-k: gemma.cpp takes 1 to the size of the vocabulary, %u", vocab_size);
 }
 
 static void preset(struct settings *settings) {
@@ -131,6 +128,13 @@ const struct engine gemma_cpp_engine = {
     .params = PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_ALLOW) |
               PARAM_BIT(PARAM_BAN),
     .preset = preset,
-    .create = create,
+    .draw = emulator_draw,
+    .kept = emulator_kept,
+    .rules = {[STAGE_BIAS] = mask, [STAGE_TOP_K] = top_k, [STAGE_TEMPERATURE] = temperature},
+    .choose = choose,
+    .check = check,
     .caveat = caveat,
+    .temperature = real_temperature,
+    .generator_size = sizeof(struct aes_counter),
+    .seed = seed_generator,
 };

@@ -5,12 +5,6 @@
 
 #include <math.h>
 
-/* Once the pool is listed, `pool.weights` holds the candidates' probabilities in the whole row. */
-struct llama2_c {
-    struct emulator base;
-    uint64_t generator;
-};
-
 /* xorshift*, of which the first 24 bits are used. */
 static float next_uniform(uint64_t *state) {
     *state ^= *state >> 12;
@@ -23,8 +17,8 @@ static float softmax_total(struct pool *pool, float top) {
     return dense_running_sum(pool_row(pool), pool->size, top, 1, INFINITY).sum;
 }
 
-/* Lists the tokens with p >= floor, holding p in place of the logit. Where none is left, llama2.c
- * reads outside its array; the top stays here. */
+/* Lists the tokens with p >= floor, holding their p in the whole row in place of the logit. Where
+ * none is left, llama2.c reads outside its array; the top stays here. */
 static void list_probable(struct pool *pool, float floor) {
     struct candidate top = ranking_top(pool->ranking);
     float total = softmax_total(pool, top.logit);
@@ -43,30 +37,29 @@ static void top_p(struct emulator *emulator) {
     struct pool *pool = &emulator->pool;
     float p = flag_value(emulator, PARAM_TOP_P);
     float floor = flag_value(emulator, PARAM_EPS);
+    floor = emulator->top_p_keeps ? 0 : floor;
     list_probable(pool, floor < 0 ? (1 - p) / (float)(pool->size - 1) : floor);
     sort_stable(pool->items, pool->count, pool->spare);
     const float *logits = pool_row(pool);
     uint32_t kept = 0;
     float sum = 0;
-    for (; kept < pool->count && sum <= p; kept++) {
+    for (; kept < pool->count && (emulator->top_p_keeps ? kept < emulator->top_p_keeps : sum <= p);
+         kept++) {
         sum += pool->weights[kept] = pool->items[kept].logit;
         pool->items[kept].logit = logits[pool->items[kept].token];
     }
     pool->count = kept;
 }
 
-static bool step(struct emulator *emulator, enum stage stage, struct error *error) {
+static void temperature(struct emulator *emulator) {
     struct pool *pool = &emulator->pool;
     float temp = flag_value(emulator, PARAM_TEMP);
-    if (stage == STAGE_TOP_P) {
-        top_p(emulator);
-    } else if (temp == 0) {
+    if (temp == 0) {
         pool_keep_only(pool, ranking_top(pool->ranking).token);
         pool->weights[0] = 1;
     } else {
-        return pool_divide(pool, temp, error);
+        emulator->failed = !pool_divide(pool, temp, emulator->error);
     }
-    return true;
 }
 
 /* If rounding leaves the row's sum below the coin, llama2.c gives the last token, masked or not. */
@@ -79,7 +72,8 @@ static void draw_from_row(struct pool *pool, float coin, struct choice *choice) 
     choice->p = expf(logits[choice->token] - top) / total;
 }
 
-static void draw_from_list(struct pool *pool, float coin, struct choice *choice) {
+static void draw_from_list(struct emulator *emulator, float coin, struct choice *choice) {
+    struct pool *pool = &emulator->pool;
     float total = 0;
     for (uint32_t i = 0; i < pool->count; i++)
         total += pool->weights[i];
@@ -87,16 +81,18 @@ static void draw_from_list(struct pool *pool, float coin, struct choice *choice)
     float sum = pool->weights[0];
     while (sum <= coin * total && index + 1 < pool->count)
         sum += pool->weights[++index];
+    emulator_check_walk(emulator, index, sum, coin * total, total);
     choice->token = pool->items[index].token;
     choice->p = pool->weights[index] / total;
 }
 
-static bool draw(struct emulator *emulator, bool detail, struct choice *choice,
-                 struct error *error) {
-    (void)detail, (void)error;
-    float coin = next_uniform(&((struct llama2_c *)emulator)->generator);
-    (emulator->pool.items ? draw_from_list : draw_from_row)(&emulator->pool, coin, choice);
-    return true;
+static void choose(struct emulator *emulator, struct choice *choice) {
+    float coin = next_uniform(emulator->progress->generator);
+    emulator->progress->state.draws++;
+    if (emulator->pool.items)
+        draw_from_list(emulator, coin, choice);
+    else
+        draw_from_row(&emulator->pool, coin, choice);
 }
 
 static bool has_nucleus(const struct settings *settings) {
@@ -104,21 +100,19 @@ static bool has_nucleus(const struct settings *settings) {
     return (float)settings->value[PARAM_TEMP] != 0 && p > 0 && p < 1;
 }
 
-static bool start(struct emulator *emulator, struct error *error) {
-    uint64_t seed = emulator->settings->seed;
-    ((struct llama2_c *)emulator)->generator = seed;
-    emulator->sampler.sequential = flag_value(emulator, PARAM_TEMP) != 0;
-    if (!has_nucleus(emulator->settings))
-        emulator_keep_steps(emulator, 1U << STAGE_TEMPERATURE);
-    return (seed >= 1 && seed <= INT32_MAX) ||
-           fail(error, "--seed: llama2.c takes 1 to 2147483647 (for 0 it reads the clock)");
+static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
+    return has_nucleus(settings) ? count : keep_steps(steps, count, STAGE_BIT(STAGE_TEMPERATURE));
 }
 
-static struct sampler *create(const struct settings *settings, const struct context *context,
-                              struct error *error) {
-    static const struct rules rules = {
-        .size = sizeof(struct llama2_c), .start = start, .step = step, .draw = draw};
-    return emulator_new(&rules, settings, context, error);
+static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
+                           uint32_t vocab_size, struct error *error) {
+    (void)vocab_size;
+    if (seed < 1 || seed > INT32_MAX)
+        return fail(error, "--seed: llama2.c takes 1 to 2147483647 (for 0 it reads the clock)");
+    *(uint64_t *)generator = seed;
+    for (uint64_t i = 0; i < state->draws; i++)
+        next_uniform(generator);
+    return true;
 }
 
 static void preset(struct settings *settings) {
@@ -139,6 +133,13 @@ const struct engine llama2_c_engine = {
               PARAM_BIT(PARAM_SEED),
     .max_seed = INT32_MAX,
     .preset = preset,
-    .create = create,
+    .draw = emulator_draw,
+    .kept = emulator_kept,
+    .rules = {[STAGE_TEMPERATURE] = temperature, [STAGE_TOP_P] = top_p},
+    .choose = choose,
     .caveat = caveat,
+    .choose_steps = choose_steps,
+    .generator_size = sizeof(uint64_t),
+    .seed = seed_generator,
+    .uses_generator = is_not_greedy,
 };

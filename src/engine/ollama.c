@@ -9,12 +9,6 @@
 
 __extension__ typedef unsigned __int128 uint128;
 
-struct ollama {
-    struct emulator base;
-    uint128 generator;
-    bool weighed; /* `pool.weights` holds the softmax, which later cuts do not renew */
-};
-
 /* Go's PCG with DXSM output, and the 24 bits of it that Float32 takes. */
 static float next_uniform(uint128 *state) {
     *state = *state * ((uint128)0x2360ED051FC65DA4 << 64 | 0x4385DF649FCCF645) +
@@ -35,111 +29,95 @@ static void order_row(struct pool *pool, uint32_t k, struct interval wanted) {
 }
 
 /* The row is sorted whether or not top-k is on. */
-static void sort(struct ollama *self) {
-    struct pool *pool = &self->base.pool;
+static void sort(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
     if (pool->items)
         return;
-    uint32_t k = emulator_top_k(&self->base);
+    uint32_t k = emulator_top_k(emulator);
     pool_rank(pool, k);
     pool_list_ranked(pool, k, order_row, k);
 }
 
-static void weigh(struct ollama *self) {
-    struct pool *pool = &self->base.pool;
-    if (self->weighed)
+static void weigh(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    if (emulator->weighed)
         return;
-    self->weighed = true;
-    sort(self);
+    emulator->weighed = true;
+    sort(emulator);
     float sum = 0;
     for (uint32_t i = 0; i < pool->count; i++)
         sum += pool->weights[i] = (float)exp((double)(pool->items[i].logit - pool->items[0].logit));
     dense_divide(pool->weights, pool->count, sum, pool->weights);
 }
 
-static bool temperature(struct ollama *self, struct error *error) {
-    struct pool *pool = &self->base.pool;
-    float temp = flag_value(&self->base, PARAM_TEMP);
-    if (temp == 0) {
-        pool_keep_only(pool, ranking_top(pool->ranking).token);
-        return true;
-    }
-    sort(self);
-    return pool_divide(pool, fmaxf(temp, MIN_TEMP), error) &&
-           (isfinite(pool->items[0].logit) ||
-            fail(error, "the logits overflow float32 at this --temp, which ollama refuses too"));
+static double real_temperature(double asked) {
+    return (float)asked == 0 ? 0 : fmaxf((float)asked, MIN_TEMP);
 }
 
-static void top_p(struct pool *pool, float p) {
-    float sum = 0;
+static void temperature(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    float temp = (float)real_temperature(flag_value(emulator, PARAM_TEMP));
+    if (temp == 0) {
+        pool_keep_only(pool, ranking_top(pool->ranking).token);
+        return;
+    }
+    sort(emulator);
+    emulator->failed =
+        !pool_divide(pool, temp, emulator->error) ||
+        !(isfinite(pool->items[0].logit) ||
+          fail(emulator->error,
+               "the logits overflow float32 at this --temp, which ollama refuses too"));
+}
+
+static void top_p(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    float p = flag_value(emulator, PARAM_TOP_P), sum = 0;
     uint32_t kept = 0;
-    while (kept < pool->count && (p == 1 || sum <= p))
+    weigh(emulator);
+    while (kept < pool->count &&
+           (emulator->top_p_keeps ? kept < emulator->top_p_keeps : p == 1 || sum <= p))
         sum += pool->weights[kept++];
     pool->count = kept;
 }
 
-static void min_p(struct pool *pool, float p) {
+static void min_p(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
     uint32_t kept = 1;
-    while (kept < pool->count && pool->weights[kept] >= pool->weights[0] * p)
+    weigh(emulator);
+    while (kept < pool->count &&
+           pool->weights[kept] >= pool->weights[0] * flag_value(emulator, PARAM_MIN_P))
         kept++;
     pool->count = kept;
 }
 
-static bool step(struct emulator *emulator, enum stage stage, struct error *error) {
-    struct ollama *self = (struct ollama *)emulator;
-    if (stage == STAGE_TEMPERATURE)
-        return temperature(self, error);
-    if (stage == STAGE_TOP_K) {
-        sort(self);
-        return true;
-    }
-    weigh(self);
-    if (stage == STAGE_TOP_P)
-        top_p(&emulator->pool, flag_value(emulator, PARAM_TOP_P));
-    else
-        min_p(&emulator->pool, flag_value(emulator, PARAM_MIN_P));
-    return true;
-}
-
-static bool draw(struct emulator *emulator, bool detail, struct choice *choice,
-                 struct error *error) {
-    struct ollama *self = (struct ollama *)emulator;
+static void choose(struct emulator *emulator, struct choice *choice) {
     struct pool *pool = &emulator->pool;
-    (void)detail, (void)error;
-    weigh(self);
+    weigh(emulator);
     float total = 0;
     for (uint32_t i = 0; i < pool->count; i++)
         total += pool->weights[i];
-    float goal = next_uniform(&self->generator) * total;
+    float goal = next_uniform(emulator->progress->generator) * total;
+    emulator->progress->state.draws++;
     uint32_t index = 0;
     float sum = pool->weights[0];
     while (sum < goal)
         sum += pool->weights[++index];
+    emulator_check_walk(emulator, index, sum, goal, total);
     choice->p = pool->weights[index] / total;
     choice->token = pool_take(pool, index);
-    return true;
 }
 
-static void begin_row(struct emulator *emulator) {
-    ((struct ollama *)emulator)->weighed = false;
+static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
+    return is_not_greedy(settings) ? count : keep_steps(steps, count, STAGE_BIT(STAGE_TEMPERATURE));
 }
 
-static bool start(struct emulator *emulator, struct error *error) {
-    uint64_t seed = emulator->settings->seed;
-    ((struct ollama *)emulator)->generator = (uint128)seed << 64 | (seed ^ 0x9E3779B9);
-    emulator->sampler.sequential = flag_value(emulator, PARAM_TEMP) != 0;
-    if (!emulator->sampler.sequential)
-        emulator_keep_steps(emulator, 1U << STAGE_TEMPERATURE);
+static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
+                           uint32_t vocab_size, struct error *error) {
+    (void)vocab_size;
+    *(uint128 *)generator = (uint128)seed << 64 | (seed ^ 0x9E3779B9);
+    for (uint64_t i = 0; i < state->draws; i++)
+        next_uniform(generator);
     return seed <= INT64_MAX || fail(error, "--seed: ollama takes 0 to 2^63-1");
-}
-
-static struct sampler *create(const struct settings *settings, const struct context *context,
-                              struct error *error) {
-    static const struct rules rules = {.size = sizeof(struct ollama),
-                                       .start = start,
-                                       .begin_row = begin_row,
-                                       .step = step,
-                                       .draw = draw};
-    return emulator_new(&rules, settings, context, error);
 }
 
 static void preset(struct settings *settings) {
@@ -161,6 +139,17 @@ const struct engine ollama_engine = {
               PARAM_BIT(PARAM_MIN_P) | PARAM_BIT(PARAM_SEED),
     .max_seed = INT32_MAX,
     .preset = preset,
-    .create = create,
+    .draw = emulator_draw,
+    .kept = emulator_kept,
+    .rules = {[STAGE_TOP_K] = sort,
+              [STAGE_TEMPERATURE] = temperature,
+              [STAGE_TOP_P] = top_p,
+              [STAGE_MIN_P] = min_p},
+    .choose = choose,
     .caveat = caveat,
+    .choose_steps = choose_steps,
+    .temperature = real_temperature,
+    .generator_size = sizeof(uint128),
+    .seed = seed_generator,
+    .uses_generator = is_not_greedy,
 };

@@ -1,27 +1,72 @@
 /* generate(do_sample=True) of transformers 5.27 on the CPU, after torch.manual_seed. */
 #include "engine/engine.h"
+#include "engine/parts/dense.h"
 #include "engine/parts/mt19937.h"
 #include "engine/parts/torch.h"
-#include "sampler/history.h"
 
 #include <math.h>
 
-struct transformers {
-    struct emulator base;
-    struct mt19937 generator;
-    struct tally history;
-    float top_k_edge; /* of the row in hand, or -inf if top-k is off */
-};
+/* Its generator takes two words for each token of each row. Stepping over more takes minutes. */
+#define MAX_SKIPPED_WORDS (UINT64_C(1) << 37)
 
-static bool penalize(struct transformers *self, struct error *error) {
-    struct pool *pool = &self->base.pool;
-    float penalty = flag_value(&self->base, PARAM_REPEAT_PENALTY);
-    pool_open(pool);
-    for (uint32_t i = 0; i < self->history.seen_count; i++) {
-        float *logit = pool_find(pool, self->history.seen[i]);
+enum { TOP_H_HEAD = 100 };
+
+static void penalties(struct emulator *emulator) {
+    const struct token_table *seen = &emulator->sampler->history.counts;
+    float penalty = flag_value(emulator, PARAM_REPEAT_PENALTY);
+    pool_open(&emulator->pool);
+    for (size_t i = 0; i < seen->count; i++) {
+        float *logit = pool_find(&emulator->pool, seen->at[i].token);
         *logit = *logit < 0 ? *logit * penalty : *logit / penalty;
     }
-    return pool_close(pool, error);
+    emulator_close(emulator);
+}
+
+/* Torch normalises the logits, takes their softmax, and then the logarithm of that. */
+static uint32_t top_h_count(const struct candidate *head, uint32_t count, float h) {
+    float normal[TOP_H_HEAD] = {0}, p[TOP_H_HEAD] = {0};
+    double sum = 0, entropy = 0;
+    for (uint32_t i = 0; i < count; i++)
+        sum += expf(head[i].logit - head[0].logit);
+    for (uint32_t i = 0; i < count; i++)
+        p[i] = normal[i] = head[i].logit - (logf((float)sum) + head[0].logit);
+    torch_softmax_run(p, count, 0, count, normal[0]);
+    for (uint32_t i = 0; i < count && p[i] > 0; i++)
+        entropy -= normal[i] * p[i];
+    uint32_t kept = 1;
+    for (sum = -p[0] * logf(p[0]); kept < count; kept++)
+        if (!((float)(sum -= p[kept] * logf(p[kept])) <= (float)entropy * h))
+            break;
+    return kept;
+}
+
+/* No cut comes before it, so the pool is still the row. */
+static void top_h(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    uint32_t count = pool->size < TOP_H_HEAD ? pool->size : TOP_H_HEAD;
+    const struct candidate *head = pool_rank(pool, count);
+    uint32_t kept = top_h_count(head, count, flag_value(emulator, PARAM_TOP_H));
+    float edge = head[kept - 1].logit;
+    if (head[kept].logit == edge) {
+        head = torch_top_ranked(pool, count);
+        pool_open(pool);
+        dense_fill(pool->logits, pool->size, -INFINITY);
+        for (uint32_t i = 0; i < kept; i++)
+            pool->logits[head[i].token] = head[i].logit;
+        emulator_close(emulator);
+    }
+    pool_keep_from(pool, edge);
+    emulator->top_k_edge = edge;
+}
+
+static void top_k(struct emulator *emulator) {
+    emulator->top_k_edge =
+        fmaxf(emulator->top_k_edge, torch_top_k(&emulator->pool, emulator_top_k(emulator)));
+}
+
+static void top_p(struct emulator *emulator) {
+    torch_top_p(emulator, (float)(1 - emulator->sampler->settings.value[PARAM_TOP_P]),
+                emulator->top_k_edge);
 }
 
 /* Keeps the candidates whose weight is at least `least`, and all that have the top logit. */
@@ -33,12 +78,18 @@ static void keep_probable(struct pool *pool, float least) {
     pool_keep_from(pool, -INFINITY);
 }
 
-static void min_p(struct pool *pool, float p) {
+static void min_p(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
     torch_softmax(pool);
     float most = 0;
     for (uint32_t i = 0; i < pool->count; i++)
         most = pool->weights[i] > most ? pool->weights[i] : most;
-    keep_probable(pool, p * most);
+    keep_probable(pool, flag_value(emulator, PARAM_MIN_P) * most);
+}
+
+static void epsilon(struct emulator *emulator) {
+    torch_softmax(&emulator->pool);
+    keep_probable(&emulator->pool, flag_value(emulator, PARAM_EPSILON));
 }
 
 /* Leaves ln p in the weights. PyTorch takes these exponentials from MKL, whose last bit is its
@@ -51,14 +102,18 @@ static float entropy_of(struct pool *pool) {
     return (float)sum;
 }
 
-static void eta(struct pool *pool, float cutoff) {
+static void eta(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    float cutoff = flag_value(emulator, PARAM_ETA);
     float least = fminf(cutoff, sqrtf(cutoff) * expf(-entropy_of(pool)));
     torch_softmax(pool);
     keep_probable(pool, least);
 }
 
 /* `order` holds indexes of the list, by rising distance from the entropy. */
-static void typical(struct pool *pool, float p) {
+static void typical(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    float p = flag_value(emulator, PARAM_TYPICAL);
     float entropy = entropy_of(pool);
     struct candidate *order = pool->ranked;
     for (uint32_t i = 0; i < pool->count; i++)
@@ -76,38 +131,6 @@ static void typical(struct pool *pool, float p) {
         if (order[i].logit < order[last].logit)
             pool->items[order[i].token].logit = -INFINITY;
     pool_keep_from(pool, -INFINITY);
-}
-
-static bool step(struct emulator *emulator, enum stage stage, struct error *error) {
-    struct transformers *self = (struct transformers *)emulator;
-    struct pool *pool = &emulator->pool;
-    switch (stage) {
-    case STAGE_BIAS:
-        return torch_bias(emulator, INFINITY, error);
-    case STAGE_PENALTIES:
-        return penalize(self, error);
-    case STAGE_TEMPERATURE:
-        return torch_temperature(pool, flag_value(emulator, PARAM_TEMP), error);
-    case STAGE_TOP_K:
-        self->top_k_edge = torch_top_k(pool, emulator_top_k(emulator));
-        break;
-    case STAGE_TOP_P:
-        torch_top_p(pool, (float)(1 - emulator->settings->value[PARAM_TOP_P]), self->top_k_edge);
-        break;
-    case STAGE_MIN_P:
-        min_p(pool, flag_value(emulator, PARAM_MIN_P));
-        break;
-    case STAGE_TYPICAL:
-        typical(pool, flag_value(emulator, PARAM_TYPICAL));
-        break;
-    case STAGE_EPSILON:
-        torch_softmax(pool);
-        keep_probable(pool, flag_value(emulator, PARAM_EPSILON));
-        break;
-    default:
-        eta(pool, flag_value(emulator, PARAM_ETA));
-    }
-    return true;
 }
 
 static double next_uniform(struct mt19937 *generator) {
@@ -138,72 +161,70 @@ static uint32_t multinomial(const struct pool *pool, struct mt19937 *generator) 
     return winner;
 }
 
-static bool is_greedy(const struct emulator *emulator) {
-    return flag_value(emulator, PARAM_TEMP) == 0;
-}
-
-static bool draw(struct emulator *emulator, bool detail, struct choice *choice,
-                 struct error *error) {
+static void choose(struct emulator *emulator, struct choice *choice) {
     struct pool *pool = &emulator->pool;
-    (void)detail, (void)error;
+    uint32_t index = 0;
     torch_softmax(pool);
-    uint32_t index =
-        is_greedy(emulator) ? 0 : multinomial(pool, &((struct transformers *)emulator)->generator);
+    if (is_not_greedy(&emulator->sampler->settings)) {
+        index = multinomial(pool, emulator->progress->generator);
+        emulator->progress->state.draws++;
+    }
     choice->token = pool->items[index].token;
     choice->p = pool->weights[index];
+}
+
+static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
+                           uint32_t vocab_size, struct error *error) {
+    uint64_t words = 2 * state->draws * vocab_size;
+    if (words > MAX_SKIPPED_WORDS)
+        return fail(error, "the stored position of the generator is too far to reach");
+    mt19937_seed(generator, (uint32_t)seed);
+    mt19937_skip(generator, words);
     return true;
 }
 
-static void remember(struct emulator *emulator, int32_t token) {
-    tally_push(&((struct transformers *)emulator)->history, token);
-}
-
-static bool start(struct emulator *emulator, struct error *error) {
-    struct transformers *self = (struct transformers *)emulator;
-    const double *value = emulator->settings->value;
-    if (value[PARAM_TOP_K] < 0)
+static bool check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
+    (void)vocab_size;
+    if (settings->value[PARAM_TOP_K] < 0)
         return fail(error, "--top-k: transformers takes no negative value; 0 turns it off");
-    if (value[PARAM_TYPICAL] == 0)
-        return fail(error, "--typical: transformers takes only values above 0");
-    /* It passes over a cutoff of 1. */
-    emulator_keep_steps(emulator, ~((unsigned)(value[PARAM_EPSILON] >= 1) << STAGE_EPSILON |
-                                    (unsigned)(value[PARAM_ETA] >= 1) << STAGE_ETA));
-    if (is_greedy(emulator))
-        emulator_keep_steps(emulator, TORCH_GREEDY_STAGES);
-    emulator->sampler.sequential = !is_greedy(emulator) || emulator_runs(emulator, STAGE_PENALTIES);
-    self->top_k_edge = -INFINITY;
-    mt19937_seed(&self->generator, (uint32_t)emulator->settings->seed);
-    return tally_init(&self->history, emulator->pool.size, -1, error);
+    return settings->value[PARAM_TYPICAL] > 0 ||
+           fail(error, "--typical: transformers takes only values above 0");
 }
 
-static void stop(struct emulator *emulator) {
-    tally_free(&((struct transformers *)emulator)->history);
-}
-
-static struct sampler *create(const struct settings *settings, const struct context *context,
-                              struct error *error) {
-    static const struct rules rules = {.size = sizeof(struct transformers),
-                                       .start = start,
-                                       .stop = stop,
-                                       .step = step,
-                                       .draw = draw,
-                                       .remember = remember};
-    return emulator_new(&rules, settings, context, error);
+/* It passes over a cutoff of 1. */
+static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
+    uint64_t idle = (settings->value[PARAM_EPSILON] >= 1 ? STAGE_BIT(STAGE_EPSILON) : 0) |
+                    (settings->value[PARAM_ETA] >= 1 ? STAGE_BIT(STAGE_ETA) : 0);
+    return torch_steps(settings, steps, keep_steps(steps, count, ~idle));
 }
 
 static void preset(struct settings *settings) {
     settings->value[PARAM_TOP_K] = 50;
     settings->value[PARAM_REPEAT_LAST_N] = -1;
-    preset_order(settings, (const enum stage[]){STAGE_PENALTIES, STAGE_TEMPERATURE, STAGE_TOP_K,
-                                                STAGE_TOP_P, STAGE_MIN_P, STAGE_TYPICAL,
-                                                STAGE_EPSILON, STAGE_ETA, STAGE_COUNT});
+    preset_order(settings,
+                 (const enum stage[]){STAGE_PENALTIES, STAGE_TEMPERATURE, STAGE_TOP_H, STAGE_TOP_K,
+                                      STAGE_TOP_P, STAGE_MIN_P, STAGE_TYPICAL, STAGE_EPSILON,
+                                      STAGE_ETA, STAGE_COUNT});
 }
 
 const struct engine transformers_engine = {
     .name = "transformers",
-    .params =
-        TORCH_PARAMS | PARAM_BIT(PARAM_TYPICAL) | PARAM_BIT(PARAM_EPSILON) | PARAM_BIT(PARAM_ETA),
+    .params = TORCH_PARAMS | PARAM_BIT(PARAM_NO_REPEAT_NGRAM) | PARAM_BIT(PARAM_TOP_H) |
+              PARAM_BIT(PARAM_TYPICAL) | PARAM_BIT(PARAM_EPSILON) | PARAM_BIT(PARAM_ETA),
     .max_seed = UINT32_MAX,
     .preset = preset,
-    .create = create,
+    .draw = emulator_draw,
+    .kept = emulator_kept,
+    .rules =
+        {TORCH_RULES, [STAGE_NO_REPEAT_NGRAM] = emulator_ban, [STAGE_PENALTIES] = penalties,
+         [STAGE_TOP_H] = top_h, [STAGE_TOP_K] = top_k, [STAGE_TOP_P] = top_p, [STAGE_MIN_P] = min_p,
+         [STAGE_TYPICAL] = typical, [STAGE_EPSILON] = epsilon, [STAGE_ETA] = eta},
+    .choose = choose,
+    .check = check,
+    .choose_steps = choose_steps,
+    .generator_size = sizeof(struct mt19937),
+    .seed = seed_generator,
+    .uses_generator = is_not_greedy,
+    .keeps_ties = true,
+    .spares_stop_ids = true,
 };

@@ -1,79 +1,62 @@
 /* The order and rules of vLLM 0.35, with our own draw: its random numbers come from the GPU. */
 #include "engine/engine.h"
 #include "engine/parts/torch.h"
-#include "sampler/draw.h"
-#include "sampler/history.h"
 
 #include <math.h>
 
 #define MAX_BIAS 100
 #define MIN_TEMP 0.01F
 
-struct vllm {
-    struct emulator base;
-    struct tally history, output; /* with the prompt, and without */
-};
-
-static bool penalize(struct vllm *self, struct error *error) {
-    struct pool *pool = &self->base.pool;
-    float repeat = flag_value(&self->base, PARAM_REPEAT_PENALTY);
-    pool_open(pool);
-    for (uint32_t i = 0; i < self->history.seen_count; i++) {
-        float *logit = pool_find(pool, self->history.seen[i]);
-        uint32_t count = tally_count(&self->output, self->history.seen[i]);
+static void penalties(struct emulator *emulator) {
+    const struct history *history = &emulator->sampler->history;
+    float repeat = flag_value(emulator, PARAM_REPEAT_PENALTY);
+    pool_open(&emulator->pool);
+    for (size_t i = 0; i < history->counts.count; i++) {
+        float *logit = pool_find(&emulator->pool, history->counts.at[i].token);
+        uint64_t count = token_table_get(&history->output_counts, history->counts.at[i].token);
         *logit *= *logit > 0 ? 1 / repeat : repeat;
-        *logit -= flag_value(&self->base, PARAM_FREQUENCY_PENALTY) * (float)count;
-        *logit -= count ? flag_value(&self->base, PARAM_PRESENCE_PENALTY) : 0;
+        *logit -= flag_value(emulator, PARAM_FREQUENCY_PENALTY) * (float)count;
+        *logit -= count ? flag_value(emulator, PARAM_PRESENCE_PENALTY) : 0;
     }
-    return pool_close(pool, error);
+    emulator_close(emulator);
 }
 
 static float min_p_edge(const struct emulator *emulator) {
     return pool_top(&emulator->pool) + logf(flag_value(emulator, PARAM_MIN_P));
 }
 
-static bool step(struct emulator *emulator, enum stage stage, struct error *error) {
-    struct pool *pool = &emulator->pool;
-    float temp = flag_value(emulator, PARAM_TEMP);
-    switch (stage) {
-    case STAGE_BIAS:
-        return torch_bias(emulator, MAX_BIAS, error);
-    case STAGE_PENALTIES:
-        return penalize((struct vllm *)emulator, error);
-    case STAGE_TEMPERATURE:
-        return torch_temperature(pool, temp == 0 ? 0 : fmaxf(temp, MIN_TEMP), error);
-    case STAGE_MIN_P:
-        pool_keep_from(pool, min_p_edge(emulator));
-        break;
-    case STAGE_TOP_K:
-        torch_top_k(pool, emulator_top_k(emulator));
-        break;
-    default: /* top-k and top-p share one sort, made before either */
-        torch_top_p(pool, 1 - flag_value(emulator, PARAM_TOP_P), min_p_edge(emulator));
-    }
-    return true;
+static void min_p(struct emulator *emulator) {
+    pool_keep_from(&emulator->pool, min_p_edge(emulator));
 }
 
-static bool draw(struct emulator *emulator, bool detail, struct choice *choice,
-                 struct error *error) {
-    struct ranking *ranking = pool_to_ranking(&emulator->pool, error);
+static void top_k(struct emulator *emulator) {
+    torch_top_k(&emulator->pool, emulator_top_k(emulator));
+}
+
+/* Top-k and top-p share one sort, made before either. */
+static void top_p(struct emulator *emulator) {
+    torch_top_p(emulator, 1 - flag_value(emulator, PARAM_TOP_P), min_p_edge(emulator));
+}
+
+static void choose(struct emulator *emulator, struct choice *choice) {
+    struct ranking *ranking = pool_to_ranking(&emulator->pool, emulator->error);
+    emulator->failed = !ranking;
     if (!ranking)
-        return false;
-    choice->token =
-        gumbel_argmax(ranking, draw_for(emulator->settings->seed, emulator->pool.row.number)).token;
-    if (detail)
+        return;
+    choice->token = gumbel_argmax(ranking, draw_for(emulator->sampler->settings.seed,
+                                                    emulator->pool.row.number))
+                        .token;
+    if (emulator->detail)
         choice->p = exp(ranking_log_p(ranking, choice->token));
-    return true;
 }
 
-static void remember(struct emulator *emulator, int32_t token) {
-    struct vllm *self = (struct vllm *)emulator;
-    if (self->history.pushed >= emulator->context->prompt->count)
-        tally_push(&self->output, token);
-    tally_push(&self->history, token);
+static double temperature(double asked) {
+    return (float)asked == 0 ? 0 : fmaxf((float)asked, MIN_TEMP);
 }
 
-static bool check_ranges(const double *value, struct error *error) {
+static bool check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
+    const double *value = settings->value;
+    (void)vocab_size;
     if (value[PARAM_TEMP] > 2)
         return fail(error, "--temp: vLLM takes 0 to 2");
     if (value[PARAM_TOP_K] < -1)
@@ -85,32 +68,6 @@ static bool check_ranges(const double *value, struct error *error) {
     if (fabs(value[PARAM_PRESENCE_PENALTY]) > 2)
         return fail(error, "--presence-penalty: vLLM takes -2 to 2");
     return true;
-}
-
-static bool start(struct emulator *emulator, struct error *error) {
-    struct vllm *self = (struct vllm *)emulator;
-    if (flag_value(emulator, PARAM_TEMP) == 0)
-        emulator_keep_steps(emulator, TORCH_GREEDY_STAGES);
-    emulator->sampler.sequential = emulator_runs(emulator, STAGE_PENALTIES);
-    return check_ranges(emulator->settings->value, error) &&
-           tally_init(&self->history, emulator->pool.size, -1, error) &&
-           tally_init(&self->output, emulator->pool.size, -1, error);
-}
-
-static void stop(struct emulator *emulator) {
-    tally_free(&((struct vllm *)emulator)->history);
-    tally_free(&((struct vllm *)emulator)->output);
-}
-
-static struct sampler *create(const struct settings *settings, const struct context *context,
-                              struct error *error) {
-    static const struct rules rules = {.size = sizeof(struct vllm),
-                                       .start = start,
-                                       .stop = stop,
-                                       .step = step,
-                                       .draw = draw,
-                                       .remember = remember};
-    return emulator_new(&rules, settings, context, error);
 }
 
 static void preset(struct settings *settings) {
@@ -136,6 +93,16 @@ const struct engine vllm_engine = {
     .note =
         "--as vllm has vLLM's order and rules, but our draw: its kept sets match, not its seeds",
     .preset = preset,
-    .create = create,
+    .draw = emulator_draw,
+    .kept = emulator_kept,
+    .rules = {TORCH_RULES, [STAGE_PENALTIES] = penalties, [STAGE_MIN_P] = min_p,
+              [STAGE_TOP_K] = top_k, [STAGE_TOP_P] = top_p},
+    .choose = choose,
+    .check = check,
     .caveat = caveat,
+    .choose_steps = torch_steps,
+    .temperature = temperature,
+    .keeps_ties = true,
+    .max_bias = MAX_BIAS,
+    .ignores_prompt = true,
 };

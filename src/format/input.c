@@ -1,9 +1,9 @@
 #include "format/input.h"
 
-#include "base/interrupt.h"
 #include "format/id_list.h"
 #include "format/names.h"
 #include "format/reader.h"
+#include "io/interrupt.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -228,8 +228,10 @@ static bool name_row(const struct input *input, struct error *error) {
 
 static enum input_status read_row(struct input *input, struct slot *slot, struct error *error) {
     struct reader *reader = &input->reader;
-    slot->row = (struct row){
-        .size = input->header.vocab_size, .number = input->number, .recorded = NO_TOKEN};
+    slot->row = (struct row){.size = input->header.vocab_size,
+                             .number = input->number,
+                             .recorded = NO_TOKEN,
+                             .size_unknown = input->header.size_unknown};
     slot->file = reader->name;
     slot->missing_mass = 0;
     reader->row_offset = source_offset(reader->source);

@@ -6,7 +6,7 @@
 #ifndef FORMAT_SWEEP_LAYOUT_H
 #define FORMAT_SWEEP_LAYOUT_H
 
-#include "sampler/grid/grid.h"
+#include "analysis/sweep/grid/grid.h"
 
 #define MOST_SETTINGS 10000000
 

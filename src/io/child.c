@@ -1,7 +1,7 @@
 #include "io/child.h"
 
 #include "base/clock.h"
-#include "base/interrupt.h"
+#include "io/interrupt.h"
 
 #include <errno.h>
 #include <fcntl.h>

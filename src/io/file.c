@@ -1,6 +1,6 @@
 #include "io/device.h"
 
-#include "base/interrupt.h"
+#include "io/interrupt.h"
 #include "io/mapping.h"
 
 #include <errno.h>

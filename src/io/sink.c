@@ -1,7 +1,7 @@
 #include "io/sink.h"
 
-#include "base/interrupt.h"
 #include "io/guard.h"
+#include "io/interrupt.h"
 
 #include <errno.h>
 #include <fcntl.h>

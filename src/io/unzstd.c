@@ -1,6 +1,6 @@
 /* Decompresses zstd. Our marked frames are checked whole before use; other frames are streamed. */
-#include "base/interrupt.h"
 #include "io/frames.h"
+#include "io/interrupt.h"
 #include "io/mapping.h"
 
 #include <stdlib.h>

@@ -93,7 +93,7 @@ static void print_possibility(struct page *page, const struct audit *audit) {
         if (audit->removed_by[stage] == 0)
             continue;
         printf("%s %" PRIu64 " by %s", joint, audit->removed_by[stage],
-               stage_display_name(&audit->probe->settings, stage));
+               stage_display_name(audit->probe->settings, stage));
         joint = ",";
     }
     if (audit->absent)
@@ -142,7 +142,7 @@ static void print_distribution(struct page *page, const struct audit *audit) {
 }
 
 static void print_comparison(struct page *page, const struct audit *audit) {
-    const struct settings *settings = &audit->probe->settings;
+    const struct settings *settings = audit->probe->settings;
     const struct mismatch *first = &audit->first_mismatch;
     page_mark(page, audit->mismatches);
     if (audit->mismatches == 0) {

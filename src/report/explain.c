@@ -119,7 +119,7 @@ static void print_obstacle(const struct settings *settings, int32_t token,
         return;
     }
     if (stage_is(removal->stage, TRAIT_MASKS)) {
-        printf(" is removed by %s.\n", masking_flag(settings, token));
+        printf(" is removed by --%s.\n", masking_flag(settings, removal->stage, token));
         return;
     }
     printf(" is removed by %s%s", stage_name(removal->stage), removal->tied ? ", in a tie" : "");
@@ -131,6 +131,8 @@ static void print_obstacle(const struct settings *settings, int32_t token,
     else if (removal->limit.param != PARAM_COUNT)
         printf("; no value of --%s was found that keeps it.\n",
                param_info(removal->limit.param)->name);
+    else if (stage_info(removal->stage)->place != PLACE_LAST)
+        puts(", whatever its flag is.");
     else
         puts(", whose cut depends on the tokens before this row.");
 }

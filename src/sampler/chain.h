@@ -1,60 +1,70 @@
-/* Our own chain: what it carries from row to row, and the two ways of running it on one. */
+/* Settings fitted to a stream. Nothing changes a chain once it is built, so any number of samplers
+ * and threads may share it. */
 #ifndef SAMPLER_CHAIN_H
 #define SAMPLER_CHAIN_H
 
-#include "sampler/draw.h"
-#include "sampler/dry.h"
+#include "base/pieces.h"
+#include "sampler/engine.h"
 #include "sampler/history.h"
-#include "sampler/sampler.h"
+#include "sampler/mask.h"
+
+/* What a sampler carries from row to row besides the tokens. A cut of a dump stores it. */
+struct sampler_state {
+    uint64_t draws, xtc_draws;            /* how far an engine's two generators have gone */
+    double mu;                            /* mirostat's greatest surprise, in bits */
+    double adaptive_sum, adaptive_weight; /* adaptive-p's decaying sum of p, and of 1 */
+    /* Set by a cut: so many of its prompt's last tokens were output. vLLM and gemma.cpp care. */
+    uint64_t generated;
+};
+
+/* What is known of the stream before its first row. */
+struct context {
+    uint32_t vocab_size;
+    const struct ids *prompt;          /* never NULL; every id is below vocab_size */
+    const struct ids *stop;            /* the stream's own stop ids, or NULL */
+    const struct pieces *pieces;       /* or NULL */
+    const struct sampler_state *state; /* where a cut stream takes up, or NULL */
+    const char *kernel;                /* --kernel, or NULL for the fastest */
+};
+
+/* llama.cpp reads no more of a sequence breaker. */
+enum { BREAKER_BYTES = 40 };
 
 struct chain {
-    struct sampler sampler;
     const struct settings *settings;
+    const struct pieces *pieces;
     uint32_t vocab_size;
+    enum stage steps[STAGE_COUNT];
+    size_t step_count;
+    bool reads_history;
+    bool sequential; /* a token depends on earlier rows, so none may be skipped or shared out */
+    const struct stage_info *learner; /* its stage of PLACE_LAST, or NULL */
+    struct id_set stop;               /* --stop-token and the stream's */
 
-    struct bias *biases; /* a token once */
-    size_t bias_count;
-    struct tally tally;             /* zeroed unless penalties are on */
-    struct dry *dry;                /* or NULL */
-    double mu;                      /* mirostat's greatest surprise, in bits */
-    double recent_p, recent_weight; /* adaptive-p's decaying sum of p, and of 1 */
-
-    struct ranking *ranking;
-    struct reference *reference;
-    bool reference_only;
-    uint64_t doubts; /* rows that the fast path left to the reference */
+    /* Set by the stages' `prepare`. */
+    struct history_plan plan;
+    bool needs_raw_logits; /* adding a constant to a row would change the result */
+    struct mask mask;
+    struct {
+        struct bias *at; /* a token once */
+        size_t count, capacity;
+    } biases;
+    struct {
+        struct breaker {
+            char text[BREAKER_BYTES + 1];
+        } * at;
+        size_t count, capacity;
+    } breakers;
 };
 
-struct outcome {
-    struct choice choice;
-    double feedback; /* if the chain ends in mirostat or adaptive-p */
-};
+/* The settings' lists and the context's pieces must outlive it. */
+struct chain *chain_new(const struct settings *settings, const struct context *context,
+                        struct error *error);
+void chain_free(struct chain *chain); /* NULL too */
 
-/* STAGE_MIROSTAT or STAGE_ADAPTIVE if the chain ends in it, else STAGE_COUNT. */
-enum stage chain_learner(const struct chain *chain);
-
-/* The p that adaptive-p aims for on the next row. */
-double chain_adaptive_target(const struct chain *chain);
-
-enum effort {
-    EFFORT_APPROXIMATE, /* the token, from sums that may be estimates */
-    EFFORT_EXACT,       /* the token, from sums in double */
-    EFFORT_DETAIL,      /* and its p, and the count of tokens kept */
-};
-
-/* The fast path. Its answers hold only if the ranking is left without doubt. */
-bool fast_keep(struct chain *chain, const struct row *row, size_t steps, struct error *error);
-bool fast_choose(struct chain *chain, const struct row *row, enum effort effort,
-                 struct outcome *outcome, struct error *error);
-
-/* Runs one more step, which is not the bias, on the ranking as it stands. */
-void fast_step(struct chain *chain, const struct row *row, size_t step);
-
-/* The reference. `reference_keep` leaves its result in the chain's ranking. */
-struct reference *reference_new(uint32_t vocab_size);
-void reference_free(struct reference *reference);
-bool reference_keep(struct chain *chain, const struct row *row, size_t steps, struct error *error);
-bool reference_choose(struct chain *chain, const struct row *row, struct outcome *outcome,
-                      struct error *error);
+/* For `prepare`: the stage will read this many of the last tokens. */
+static inline void chain_look_back(struct chain *chain, uint32_t reach) {
+    chain->plan.reach = reach > chain->plan.reach ? reach : chain->plan.reach;
+}
 
 #endif

@@ -130,15 +130,11 @@ rank_t cut_at_mass(struct ranking *ranking, double mass) {
     return grow(&(struct growth){.ranking = ranking}, mass);
 }
 
-/* -ln p - H is (mean - logit) / temperature, so the order is that of distance from the mean. */
-struct span cut_typical(struct ranking *ranking, double mass) {
-    struct mass all = ranking_mass_to(ranking, RANK_LAST);
-    struct growth growth = {ranking, true, all.moment / all.weight, 0, 0, 0};
-    uint64_t key = grow(&growth, mass);
-    if (ranking->needs_reference)
-        return ranking_window(ranking);
+/* The span within the distance that `key` stands for, which is that of one of the band's logits. */
+static struct span span_within(const struct growth *growth, uint64_t key) {
+    struct ranking *ranking = growth->ranking;
     const float *last = ranking->logits;
-    while (distance_key(&growth, *last) != key)
+    while (distance_key(growth, *last) != key)
         last++;
     float known = *last;
     double radius;
@@ -147,9 +143,29 @@ struct span cut_typical(struct ranking *ranking, double mass) {
      * what raising weights to the kernel's least can add to the centre. */
     double error =
         2 * (DEEP_ERROR + 2 * ranking->estimate_error + 600 * ranking->temperature_error) *
-            fabs(growth.centre) +
+            fabs(growth->centre) +
         8 * DBL_EPSILON * radius + 1e-190;
-    cut_with_care(ranking, growth.centre + radius, error, known);
-    return (struct span){ranking_at_depth(ranking, growth.centre + radius + error),
-                         cut_with_care(ranking, growth.centre - radius, error, known)};
+    cut_with_care(ranking, growth->centre + radius, error, known);
+    return (struct span){ranking_at_depth(ranking, growth->centre + radius + error),
+                         cut_with_care(ranking, growth->centre - radius, error, known)};
+}
+
+/* -ln p - H is (mean - logit) / temperature, so the order is that of distance from the mean. */
+struct span cut_typical(struct ranking *ranking, double mass, uint32_t min_keep) {
+    struct mass all = ranking_mass_to(ranking, RANK_LAST);
+    struct growth growth = {ranking, true, all.moment / all.weight, 0, 0, 0};
+    uint64_t key = grow(&growth, mass);
+    if (ranking->needs_reference)
+        return ranking_window(ranking);
+    struct span span = span_within(&growth, key);
+    uint32_t through = min_keep > 1 ? ranking_count_to(ranking, span.last) : 0;
+    if (min_keep <= 1 || through - ranking_count_to(ranking, span.after) >= min_keep)
+        return span;
+    /* The nearest are among those before the span, in it, and as many again after it. */
+    growth.count = ranking_collect(
+        ranking, (struct span){0, ranking_cut_at_count(ranking, through + min_keep)});
+    if (growth.count <= min_keep)
+        return ranking_window(ranking);
+    key_band(&growth);
+    return span_within(&growth, select_crossing(ranking->keys, NULL, growth.count, min_keep).key);
 }

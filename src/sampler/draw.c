@@ -3,14 +3,10 @@
 #include "sampler/draw.h"
 
 #include "sampler/ranking_state.h"
-#include "sampler/rules.h"
 
 #include <float.h>
 
 #define INLINE static inline __attribute__((always_inline))
-
-/* No arrival is earlier than 2^-59, so none adds more than this to a score. */
-#define MAX_NOISE 41
 
 /* Bounds are loosened by this, which covers their rounding and the error of a score. */
 #define MARGIN 0x1p-6
@@ -139,6 +135,15 @@ INLINE struct candidate run(struct ranking *ranking, struct draw draw,
             try_block(&search, adaptive, ranking->list[i]);
     ranking->needs_reference |= search.best - search.second < 2 * error || 4 * error > MARGIN;
     return search.leader;
+}
+
+double draw_max_noise(struct draw draw, uint32_t blocks) {
+    uint64_t greatest = 0;
+    for (uint32_t block = 0; block < blocks; block++) {
+        uint64_t hash = draw_split(draw.blocks, block);
+        greatest = hash > greatest ? hash : greatest;
+    }
+    return noise_bound(least_wait(greatest) / BLOCK);
 }
 
 struct candidate gumbel_argmax(struct ranking *ranking, struct draw draw) {

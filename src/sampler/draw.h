@@ -1,6 +1,6 @@
-/* The draw. Each token has an exponential arrival time that depends on seed, row and token alone,
- * and the greatest (logit - top) / temperature - ln(arrival) wins: an exact draw from the softmax.
- * Every constant here is promised to scripts: see THE DRAW in sample(1). */
+/* The draw: the Gumbel-max trick. Each token has an exponential arrival time that depends on seed,
+ * row and token alone, and the greatest (logit - top) / temperature - ln(arrival) wins: an exact
+ * draw from the softmax. Every constant here is promised to scripts: see THE DRAW in sample(1). */
 #ifndef SAMPLER_DRAW_H
 #define SAMPLER_DRAW_H
 
@@ -8,6 +8,12 @@
 #include "kernel/kernel.h"
 
 #include <math.h>
+
+/* No arrival is earlier than 2^-59, so none adds more than this to a score. */
+#define MAX_NOISE 41
+
+/* The greatest logit that adaptive-p gives. */
+#define ADAPTIVE_PEAK 5
 
 struct ranking;
 
@@ -37,6 +43,16 @@ static inline double draw_arrival(struct draw draw, int32_t token) {
         return first;
     return first - log(draw_unit(draw_split(draw.tokens, (uint64_t)token)));
 }
+
+/* What adaptive-p makes the logit of a token whose probability is `p`. */
+static inline double adaptive_logit(double p, double target) {
+    const double width = 0.3, sharpness = 10;
+    double distance = fabs(p - target) / width;
+    return ADAPTIVE_PEAK - sharpness * distance * distance / (1 + distance);
+}
+
+/* At least the noise, -ln(arrival), of every token of the first `blocks` blocks. */
+double draw_max_noise(struct draw draw, uint32_t blocks);
 
 /* The winner among a ranking's candidates. */
 struct candidate gumbel_argmax(struct ranking *ranking, struct draw draw);

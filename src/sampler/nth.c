@@ -6,11 +6,11 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     FEW = 256,      /* up to this count, block maxima place the cut well */
     SAMPLES = 2048, /* past it, so many tokens are looked at */
+    SHORT_SORT = 64,
     SMALL_ROW = 4 * SAMPLES,
     USUAL_DEPTH = 64 /* real logits lie within this of their top */
 };
@@ -130,31 +130,39 @@ rank_t ranking_nth(struct ranking *ranking, uint32_t count) {
     return rank == RANK_LAST ? ranking_last_to(ranking, rank) : rank;
 }
 
-static int by_rank(const void *a, const void *b) {
-    rank_t left = *(const rank_t *)a, right = *(const rank_t *)b;
-    return (left > right) - (left < right);
-}
-
-/* Mirostat sorts a short head on every row, where qsort's calls would cost more than the rest. */
-static void sort_ranks(rank_t *ranks, uint32_t count) {
-    if (count > FEW) {
-        qsort(ranks, count, sizeof *ranks, by_rank);
-        return;
-    }
-    for (uint32_t sorted = 1; sorted < count; sorted++) {
+/* The ranks come by rising id, so a stable sort on their logits orders them. Long lists get a radix
+ * sort, whose four passes end where they began. */
+static void sort_ranks(rank_t *ranks, uint32_t count, rank_t *spare) {
+    for (uint32_t sorted = 1; count <= SHORT_SORT && sorted < count; sorted++) {
         rank_t rank = ranks[sorted];
         uint32_t place = sorted;
         for (; place > 0 && ranks[place - 1] > rank; place--)
             ranks[place] = ranks[place - 1];
         ranks[place] = rank;
     }
+    for (int shift = 32; count > SHORT_SORT && shift < 64; shift += 8) {
+        uint32_t starts[257] = {0};
+        for (uint32_t i = 0; i < count; i++)
+            starts[(ranks[i] >> shift & 0xFF) + 1]++;
+        for (int digit = 1; digit < 256; digit++)
+            starts[digit] += starts[digit - 1];
+        for (uint32_t i = 0; i < count; i++)
+            spare[starts[ranks[i] >> shift & 0xFF]++] = ranks[i];
+        rank_t *sorted = spare;
+        spare = ranks;
+        ranks = sorted;
+    }
+}
+
+uint32_t ranking_sort_head(struct ranking *ranking, uint32_t count) {
+    count =
+        count ? collect_ranks(ranking, (struct span){0, ranking_cut_at_count(ranking, count)}) : 0;
+    sort_ranks(ranking->keys, count, ranking->shares);
+    return count;
 }
 
 uint32_t ranking_head(struct ranking *ranking, uint32_t count, struct candidate *head) {
-    if (count == 0)
-        return 0;
-    count = collect_ranks(ranking, (struct span){0, ranking_cut_at_count(ranking, count)});
-    sort_ranks(ranking->keys, count);
+    count = ranking_sort_head(ranking, count);
     for (uint32_t i = 0; i < count; i++)
         head[i] = rank_candidate(ranking->keys[i]);
     return count;

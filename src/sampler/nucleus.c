@@ -132,11 +132,13 @@ static bool holds(struct nucleus *nucleus, struct ranking *ranking, struct candi
     return place != OUTSIDE;
 }
 
-/* If the winner is outside, so is everything after it: race again among those before it. */
-struct candidate nucleus_draw(struct nucleus *nucleus, struct ranking *ranking, struct draw draw) {
+/* If the winner is outside, so is everything after it: draw again among those before it. */
+struct candidate nucleus_draw(struct nucleus *nucleus, struct ranking *ranking, struct draw draw,
+                              uint32_t min_keep) {
     for (;;) {
         struct candidate winner = gumbel_argmax(ranking, draw);
-        if (winner.token == ranking->top.token || holds(nucleus, ranking, winner))
+        if (winner.token == ranking->top.token || holds(nucleus, ranking, winner) ||
+            (min_keep > 1 && ranking_count_to(ranking, rank_of(winner)) <= min_keep))
             return winner;
         ranking_keep_to(ranking, rank_of(winner) - 1);
     }

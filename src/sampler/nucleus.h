@@ -1,14 +1,10 @@
-/* Top-p without finding its cut. The race is run first, and the only question is whether its
+/* Top-p without finding its cut. The draw comes first, and the only question is whether its
  * winner lies inside; bounds on the total weight usually settle that. */
 #ifndef SAMPLER_NUCLEUS_H
 #define SAMPLER_NUCLEUS_H
 
 #include "sampler/draw.h"
 #include "sampler/ranking_state.h"
-
-struct bounds {
-    double least, most;
-};
 
 /* The stage, and the ranking as it stood when its turn came. */
 struct nucleus {
@@ -29,7 +25,8 @@ struct nucleus {
  * change its temperature. */
 struct nucleus nucleus_defer(const struct ranking *ranking, double mass, double eps);
 
-/* The winner among the candidates that are also in the nucleus. */
-struct candidate nucleus_draw(struct nucleus *nucleus, struct ranking *ranking, struct draw draw);
+/* The winner among the candidates that are also in the nucleus, or among the first `min_keep`. */
+struct candidate nucleus_draw(struct nucleus *nucleus, struct ranking *ranking, struct draw draw,
+                              uint32_t min_keep);
 
 #endif

@@ -34,9 +34,6 @@ static void lay_out(struct ranking *ranking, struct arena *arena) {
     ranking->score_bounds = carve(arena, blocks, sizeof(float));
     ranking->list = carve(arena, blocks + BLOCK, sizeof(uint32_t));
     ranking->blocks.live = carve(arena, blocks, sizeof(uint64_t));
-    ranking->allowed = carve(arena, blocks, sizeof(uint64_t));
-    ranking->masked = carve(arena, blocks, sizeof(uint32_t));
-    ranking->partial = carve(arena, blocks, sizeof(uint32_t));
     ranking->dirty = carve(arena, blocks, sizeof(uint32_t));
     ranking->is_dirty = carve(arena, blocks, sizeof(bool));
     ranking->blocks.copy = carve(arena, tokens, sizeof(float));
@@ -59,7 +56,7 @@ struct ranking *ranking_new(uint32_t vocab_size, const char *kernel, struct erro
     lay_out(&shape, &measure);
     struct ranking *ranking = calloc(1, sizeof shape + 64 + measure.used);
     if (!ranking) {
-        error_set(error, "out of memory");
+        error_set_memory(error);
         return NULL;
     }
     *ranking = shape;
@@ -74,38 +71,6 @@ struct ranking *ranking_new(uint32_t vocab_size, const char *kernel, struct erro
 
 void ranking_free(struct ranking *ranking) {
     free(ranking);
-}
-
-static void paint(struct ranking *ranking, const struct id_set *set, bool allowed) {
-    for (size_t i = 0; set && i < set->count; i++) {
-        uint32_t first = (uint32_t)set->at[i].first;
-        uint32_t last = (uint32_t)set->at[i].last;
-        for (uint32_t block = first / BLOCK; block <= last / BLOCK && block < ranking->block_count;
-             block++) {
-            uint64_t bits = UINT64_MAX;
-            if (block == first / BLOCK)
-                bits &= UINT64_MAX << first % BLOCK;
-            if (block == last / BLOCK)
-                bits &= UINT64_MAX >> (BLOCK - 1 - last % BLOCK);
-            ranking->allowed[block] =
-                allowed ? ranking->allowed[block] | bits : ranking->allowed[block] & ~bits;
-        }
-    }
-}
-
-void ranking_mask(struct ranking *ranking, const struct id_set *allow, const struct id_set *ban) {
-    memset(ranking->allowed, allow ? 0 : 0xFF, ranking->block_count * sizeof *ranking->allowed);
-    paint(ranking, allow, true);
-    paint(ranking, ban, false);
-    ranking->partial_count = 0;
-    ranking->masked_count = 0;
-    for (uint32_t block = 0; block < ranking->block_count; block++) {
-        uint64_t allowed = ranking->allowed[block];
-        if (allowed != UINT64_MAX)
-            ranking->masked[ranking->masked_count++] = block;
-        if (allowed != UINT64_MAX && allowed != 0)
-            ranking->partial[ranking->partial_count++] = block;
-    }
 }
 
 static uint32_t first_greatest(const float *values, uint32_t count) {
@@ -155,53 +120,119 @@ static float *copy_block(struct ranking *ranking, uint32_t block) {
     return copy;
 }
 
-static void apply_mask(struct ranking *ranking) {
-    struct blocks *blocks = &ranking->blocks;
-    /* Locals, since a store of a byte could change any of them as far as the compiler knows. */
-    const struct blocks own = *blocks;
-    const uint64_t *allowed = ranking->allowed;
-    for (const uint32_t *block = ranking->masked, *end = block + ranking->masked_count; block < end;
-         block++) {
-        own.flags[*block] |= BLOCK_MASKED;
-        own.live[*block] = allowed[*block];
-        own.maxima[*block] = -INFINITY;
+/* Blocks that keep some of their tokens are listed for a second look. Returns how many. */
+static uint32_t apply_mask(struct ranking *ranking, const struct mask *mask) {
+    /* A local, since a store of a byte could change any field as far as the compiler knows. */
+    const struct blocks own = ranking->blocks;
+    uint32_t *list = ranking->list, count = 0;
+    for (size_t i = 0; i < mask->count; i++) {
+        struct mask_run run = mask->at[i];
+        for (uint32_t block = run.first; block < run.end; block++) {
+            own.flags[block] |= BLOCK_MASKED;
+            own.live[block] = run.allowed;
+            own.maxima[block] = -INFINITY;
+            list[count] = block;
+            count += run.allowed != 0;
+        }
     }
-    ranking->kernel->rescan(blocks, ranking->partial, ranking->partial_count);
+    return count;
 }
 
-static bool load(struct ranking *ranking, const struct row *row, bool masked, struct error *error) {
-    struct blocks *blocks = &ranking->blocks;
-    blocks->row = row->logits;
-    blocks->dtype = row->dtype;
-    memset(blocks->flags, 0, ranking->block_count);
+/* The same for the row's own mask, which comes on top of the other. */
+static uint32_t apply_row_mask(struct ranking *ranking, const uint32_t *words) {
+    const struct blocks own = ranking->blocks;
+    size_t last_word = (ranking->size - 1) / 32;
+    uint32_t *list = ranking->list, count = 0, end = ranking->block_count;
+    for (size_t block = 0; block < end; block++) {
+        uint64_t high = 2 * block < last_word ? words[2 * block + 1] : 0;
+        uint64_t live = high << 32 | words[2 * block];
+        live &= own.flags[block] & BLOCK_MASKED ? own.live[block] : UINT64_MAX;
+        if (live == UINT64_MAX)
+            continue;
+        own.flags[block] |= BLOCK_MASKED;
+        own.live[block] = live;
+        own.maxima[block] = -INFINITY;
+        list[count] = (uint32_t)block;
+        count += live != 0;
+    }
+    return count;
+}
+
+static void start_row(struct ranking *ranking, const void *logits, enum dtype dtype, int flags) {
+    ranking->blocks.row = logits;
+    ranking->blocks.dtype = dtype;
+    memset(ranking->blocks.flags, flags, ranking->block_count);
     ranking->last = RANK_LAST;
     ranking->temperature = 1;
     ranking->needs_reference = false;
     ranking->slack = SUM_ERROR;
     ranking->temperature_error = 0;
+    ranking->least_log_p = -INFINITY;
     ranking->approximate = false;
+}
 
+/* Every block is masked whole, until add_candidate. */
+static void start_list(struct ranking *ranking) {
+    struct blocks *blocks = &ranking->blocks;
+    start_row(ranking, blocks->copy, DTYPE_F32, BLOCK_MASKED | BLOCK_COPIED);
+    memset(blocks->live, 0, ranking->block_count * sizeof *blocks->live);
+    for (float *maxima = blocks->maxima;
+         maxima < blocks->maxima + (size_t)ranking->group_count * BLOCK; maxima += BLOCK)
+        for (size_t i = 0; i < BLOCK; i++)
+            maxima[i] = -INFINITY;
+}
+
+static void add_candidate(struct blocks *blocks, uint32_t token, float logit) {
+    blocks->copy[token] = logit;
+    blocks->live[token / BLOCK] |= UINT64_C(1) << token % BLOCK;
+    blocks->maxima[token / BLOCK] = fmaxf(blocks->maxima[token / BLOCK], logit);
+}
+
+bool ranking_load_list(struct ranking *ranking, const struct candidate *items, uint32_t count) {
+    start_list(ranking);
+    for (uint32_t i = 0; i < count; i++) {
+        if (!(items[i].logit < INFINITY))
+            return false;
+        if (items[i].logit > -INFINITY)
+            add_candidate(&ranking->blocks, (uint32_t)items[i].token, items[i].logit);
+    }
+    return take_top(ranking, top_block(ranking));
+}
+
+/* False if there is a NaN. */
+static bool scan_row(struct ranking *ranking, const struct row *row) {
+    float *maxima = ranking->blocks.maxima;
+    if (row->list) {
+        start_list(ranking);
+        for (uint32_t i = 0; i < row->list->count; i++)
+            add_candidate(&ranking->blocks, (uint32_t)row->list->ids[i], row->list->logits[i]);
+        return true;
+    }
+    start_row(ranking, row->logits, row->dtype, 0);
     uint32_t whole = ranking->size / BLOCK;
-    bool numbers = ranking->kernel->scan(row->logits, row->dtype, whole, blocks->maxima);
-    if (whole < ranking->block_count)
-        numbers &=
-            ranking->kernel->scan(copy_block(ranking, whole), DTYPE_F32, 1, blocks->maxima + whole);
-    if (!numbers)
+    return ranking->kernel->scan(row->logits, row->dtype, whole, maxima) &&
+           (whole == ranking->block_count ||
+            ranking->kernel->scan(copy_block(ranking, whole), DTYPE_F32, 1, maxima + whole));
+}
+
+bool ranking_load_masked(struct ranking *ranking, const struct row *row, const struct mask *mask,
+                         struct error *error) {
+    if (!scan_row(ranking, row))
         return row_is_bad(row, error);
     uint32_t block = top_block(ranking);
-    if (masked && isfinite(blocks->maxima[block])) {
-        apply_mask(ranking);
+    bool masked = mask && mask->count;
+    if ((masked || row->mask) && isfinite(ranking->blocks.maxima[block])) {
+        uint32_t count = masked ? apply_mask(ranking, mask) : 0;
+        if (row->mask)
+            count = apply_row_mask(ranking, row->mask);
+        ranking->kernel->rescan(&ranking->blocks, ranking->list, count);
         block = top_block(ranking);
     }
     return take_top(ranking, block) || row_is_bad(row, error);
 }
 
 bool ranking_load(struct ranking *ranking, const struct row *row, struct error *error) {
-    return load(ranking, row, ranking->masked_count > 0, error);
-}
-
-bool ranking_load_unmasked(struct ranking *ranking, const struct row *row, struct error *error) {
-    return load(ranking, row, false, error);
+    return ranking_load_masked(ranking, row, NULL, error);
 }
 
 struct candidate ranking_top(const struct ranking *ranking) {

@@ -3,9 +3,9 @@
 #ifndef SAMPLER_RANKING_H
 #define SAMPLER_RANKING_H
 
-#include "base/ids.h"
 #include "base/row.h"
 #include "kernel/kernel.h"
+#include "sampler/mask.h"
 
 struct ranking;
 
@@ -13,12 +13,18 @@ struct ranking;
 struct ranking *ranking_new(uint32_t vocab_size, const char *kernel, struct error *error);
 void ranking_free(struct ranking *ranking); /* NULL too */
 
-/* Masks the rows loaded from now on. Either set may be NULL. */
-void ranking_mask(struct ranking *ranking, const struct id_set *allow, const struct id_set *ban);
-
-/* The one pass over the row, which must outlive the questions. Every finite logit that is not
- * masked becomes a candidate, at temperature 1. Fails for a bad row, naming the token. */
+/* The one pass over the row, which must outlive the questions. Every finite logit that the row's
+ * own mask allows becomes a candidate, at temperature 1; of a partial row, the listed ones. Fails
+ * for a bad row, naming the token. */
 bool ranking_load(struct ranking *ranking, const struct row *row, struct error *error);
+
+/* The same under a second mask, or NULL. Only for a full row. */
+bool ranking_load_masked(struct ranking *ranking, const struct row *row, const struct mask *mask,
+                         struct error *error);
+
+/* Makes these the candidates, but for those at -inf. False if one is NaN or +inf, or none is left.
+ */
+bool ranking_load_list(struct ranking *ranking, const struct candidate *items, uint32_t count);
 
 /* Candidates. */
 

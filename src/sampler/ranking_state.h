@@ -11,6 +11,10 @@
  * nat of which costs 4e-16. */
 #define DEEP_ERROR (4 * SUM_ERROR)
 
+struct bounds {
+    double least, most;
+};
+
 struct ranking {
     const struct kernel *kernel;
     struct blocks blocks;
@@ -25,21 +29,17 @@ struct ranking {
     enum { REST_UNKNOWN, REST_WEIGHT, REST_MASS } known;
 
     /* The fast path gives the reference's answer or none: a comparison that falls within the
-     * error of its operands sets `doubt`, and the row then goes to the reference. */
+     * error of its operands sets `needs_reference`, and the row then goes to the reference. */
     bool needs_reference;
     double slack;             /* SUM_ERROR, and more after a dynamic temperature */
     double temperature_error; /* the relative error of a dynamic temperature */
 
-    /* Where only the token is wanted, a first try may set `rough` after loading: long sums are then
-     * estimated in float, and doubt comes more often. */
+    double least_log_p; /* a token less likely than this might have been cut; see mirostat.c */
+
+    /* Where only the token is wanted, a first try may set `approximate` after loading: long sums
+     * are then estimated in float, and the fallback comes more often. */
     bool approximate;
     double estimate_error; /* what that adds to the relative error of `rest` */
-
-    /* What ranking_mask allows of each block; the blocks that lose tokens by it; and those of
-     * them that also keep some. */
-    uint64_t *allowed;
-    uint32_t *masked, *partial;
-    uint32_t masked_count, partial_count;
 
     /* Blocks patched since their maxima were taken, and whether each is among them. */
     uint32_t *dirty;
@@ -84,8 +84,6 @@ static inline float ranking_stored(const struct ranking *ranking, uint32_t token
                : dtype_load(blocks->row, blocks->dtype, token);
 }
 
-bool ranking_load_unmasked(struct ranking *ranking, const struct row *row, struct error *error);
-
 /* The blocks that may hold candidates of the span, in `list`. */
 struct selection ranking_select(struct ranking *ranking, struct span span);
 
@@ -104,6 +102,9 @@ rank_t ranking_cut_at_count(struct ranking *ranking, uint32_t count);
 /* The rank of the last candidate at or before `rank`, or 0. */
 rank_t ranking_last_to(struct ranking *ranking, rank_t rank);
 
+/* Puts the ranks of the first `count` candidates in `keys`, in order, and returns how many. */
+uint32_t ranking_sort_head(struct ranking *ranking, uint32_t count);
+
 /* A rank that at least `count` blocks, and not many more, have a candidate at or before. */
 rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count);
 
@@ -112,8 +113,9 @@ rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count);
 bool ranking_may_estimate(const struct ranking *ranking, double temperature);
 #define ROUGH_FLOOR (1e-26 * MAX_VOCAB_SIZE)
 
-/* Estimates the total weight, unless it is known, even if the ranking is not rough. If it is not,
- * the estimate must be forgotten before a figure is asked for; that is false if there was none. */
+/* Estimates the total weight, unless it is known, even if the ranking is not approximate. If it is
+ * not, the estimate must be forgotten before a figure is asked for; that is false if there was
+ * none. */
 void ranking_estimate_total(struct ranking *ranking);
 bool ranking_forget_estimate(struct ranking *ranking);
 

@@ -1,51 +1,90 @@
-/* What the commands ask of a sampler, be it ours or an engine's. */
+/* One sequence's sampler, be it ours or an engine's. This is the private side of sample.h. */
 #ifndef SAMPLER_SAMPLER_H
 #define SAMPLER_SAMPLER_H
 
 #include "base/row.h"
-#include "sampler/settings.h"
-
-struct ranking;
-struct sampler;
+#include "sampler/chain.h"
+#include "sampler/workspace.h"
 
 struct choice {
     int32_t token;
     uint32_t kept; /* this and `p` are set only when detail is asked for */
     double p;
+    bool certain; /* false if a full row, here or earlier, might have given another answer */
 };
 
-struct sampler_ops {
-    /* Draws the row's token and moves on. History, and the state of mirostat and adaptive-p,
-     * follow the recorded token if the row has one (the state: if the chain also kept it), else
-     * the one drawn. A bad row fails, naming the token but not the row, and changes nothing but
-     * that its recorded token joins the history. */
-    bool (*next)(struct sampler *sampler, const struct row *row, bool detail, struct choice *choice,
-                 struct error *error);
-
-    /* The candidates that the first `steps` steps leave of the row that `next` is yet to see.
-     * Changes no history and no generator. The ranking is the sampler's, and lasts until the
-     * sampler's next call and as long as the row. NULL for a bad row. */
-    struct ranking *(*kept)(struct sampler *sampler, const struct row *row, size_t steps,
-                            struct error *error);
-
-    void (*free)(struct sampler *sampler);
+/* The part of a sampler that a draw changes. */
+struct draw_state {
+    struct sampler_state state;
+    void *generator; /* the engine's */
+    /* What a partial row has left uncertain, for all later rows. */
+    bool state_unknown, generator_unknown;
 };
 
-/* The first member of each kind of sampler. Settings and context must outlive it. */
-struct sampler {
-    const struct sampler_ops *ops;
-    enum stage steps[STAGE_COUNT]; /* those that are on, in the order in which they run */
+struct sample_sampler {
+    const struct chain *chain;
+    struct chain *own_chain; /* the same, if the sampler must free it */
+
+    /* A shallow copy of the chain's, with this sampler's seed. To ask "what if?" of the very same
+     * history, copy the sampler by assignment, change a number here, and call sampler_kept. */
+    struct settings settings;
+    enum stage steps[STAGE_COUNT];
     size_t step_count;
-    bool sequential; /* a token depends on earlier rows, so none may be skipped or shared out */
+
+    struct history history;
+    bool history_unknown; /* it holds a token that was not certain */
+    uint64_t position;    /* the next row's number, for the public interface */
+
+    /* A draw leaves the sampler as it is. What it would change waits for the accept. */
+    struct draw_state now, drawn;
+    struct choice last; /* of that draw; NO_TOKEN if there was none */
 };
 
-/* Our own chain: the rules and the draw of sample(1). */
-struct sampler *chain_new(const struct settings *settings, const struct context *context,
-                          struct error *error);
+/* A sampler that has taken in the context's prompt and state. `chain` must outlive it. */
+struct sample_sampler *sampler_of_chain(const struct chain *chain, uint64_t seed,
+                                        const struct context *context, struct error *error);
 
-static inline void sampler_free(struct sampler *sampler) {
-    if (sampler)
-        sampler->ops->free(sampler);
-}
+/* The same with a chain of its own, and the settings' seed. */
+struct sample_sampler *sampler_new(const struct settings *settings, const struct context *context,
+                                   struct error *error);
+
+/* The clone shares the chain. */
+struct sample_sampler *sampler_clone(const struct sample_sampler *sampler, struct error *error);
+void sampler_free(struct sample_sampler *sampler); /* NULL too */
+
+/* Starts a new sequence. `state` may be NULL. A seed that the engine refuses changes nothing. */
+bool sampler_reset(struct sample_sampler *sampler, uint64_t seed, const struct ids *prompt,
+                   const struct sampler_state *state, struct error *error);
+
+/* Draws the row's token. Mirostat and adaptive-p will learn from the row's recorded token if it has
+ * one that the chain keeps, else from the one drawn. A bad row fails, naming the token. */
+bool sampler_draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                  const struct row *row, bool detail, struct choice *choice, struct error *error);
+
+/* Adds a token to the history, and moves on past the last draw. `known` says that the token does
+ * not come from that draw, so it is right even if the draw was not certain. */
+bool sampler_accept(struct sample_sampler *sampler, int32_t token, bool known, struct error *error);
+
+/* Draws, then accepts the row's recorded token, or else the one drawn. A bad row changes nothing
+ * but that its recorded token joins the history. */
+bool sampler_next(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                  const struct row *row, bool detail, struct choice *choice, struct error *error);
+
+/* The candidates that the first `steps` steps leave of the row that is next to be drawn from; NULL
+ * for a bad row. The ranking lasts as long as the row, and until the workspace's next use. The
+ * workspace's `certainty` says how far it can be trusted. */
+struct ranking *sampler_kept(const struct sample_sampler *sampler,
+                             struct sample_workspace *workspace, const struct row *row,
+                             size_t steps, struct error *error);
+
+/* The same, where the workspace still holds sampler_kept of `done` steps: our own chain then need
+ * not read the row again. */
+struct ranking *sampler_resume(const struct sample_sampler *sampler,
+                               struct sample_workspace *workspace, const struct row *row,
+                               size_t done, size_t steps, struct error *error);
+
+/* sampler_next without detail, where the workspace still holds sampler_kept of all the steps. */
+bool sampler_next_kept(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                       const struct row *row, struct choice *choice, struct error *error);
 
 #endif

@@ -1,35 +1,32 @@
 #include "sampler/settings.h"
 
-#include "base/array.h"
 #include "base/checked.h"
 #include "base/number.h"
 #include "base/row.h"
+#include "sampler/engine.h"
 
-#include <ctype.h>
-#include <float.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/random.h>
 
 void settings_init(struct settings *settings) {
     *settings = (struct settings){0};
-    for (enum param param = 0; param < PARAM_NUMBERS; param++)
+    for (enum param param = 0; param < PARAM_COUNT; param++)
         settings->value[param] = param_info(param)->initial;
-    for (enum stage stage = STAGE_PENALTIES; stage <= STAGE_TEMPERATURE; stage++)
-        settings->order[settings->order_count++] = stage;
-}
-
-static void clear_breakers(struct settings *settings) {
-    while (settings->breakers.count)
-        free(settings->breakers.at[--settings->breakers.count]);
+    for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+        if (stage_info(stage)->place == PLACE_LISTED)
+            settings->order[settings->order_count++] = stage;
 }
 
 void settings_free(struct settings *settings) {
     id_set_free(&settings->allow);
     id_set_free(&settings->ban);
+    id_set_free(&settings->stop);
+    ids_free(&settings->sequences);
     free(settings->biases.at);
-    clear_breakers(settings);
+    while (settings->breakers.count)
+        free(settings->breakers.at[--settings->breakers.count]);
     free(settings->breakers.at);
     *settings = (struct settings){0};
 }
@@ -63,66 +60,24 @@ static bool set_number(struct settings *settings, enum param param, const char *
     return true;
 }
 
-static bool add_bias(struct settings *settings, const char *text, struct error *error) {
-    char *sign;
-    unsigned long token = strtoul(text, &sign, 10);
-    double amount;
-    if (!isdigit((unsigned char)*text) || (*sign != '+' && *sign != '-'))
-        return fail(error, "'%s' is not an id, a sign and a number, such as 15043+1 or 13-inf",
-                    text);
-    if (strchr(text, ','))
-        return fail(error,
-                    "'%s' has a comma; give the flag again for each token, and decimals a point",
-                    text);
-    if (token >= MAX_VOCAB_SIZE)
-        return fail(error, "'%s' is past the limit of 2^24 tokens", text);
-    if (!parse_real(sign, &amount, error))
-        return false;
-    if (fabs(amount) > FLT_MAX && amount != -INFINITY)
-        return fail(error, "'%s' is too large for a logit; --allow forces a token", text);
-    if (!array_grow(&settings->biases, 1, error))
-        return false;
-    settings->biases.at[settings->biases.count++] = (struct bias){(int32_t)token, amount};
-    return true;
-}
-
-static bool add_breaker(struct settings *settings, const char *text, struct error *error) {
-    if (strcmp(text, "none") == 0) {
-        clear_breakers(settings);
-        return true;
-    }
-    if (!array_grow(&settings->breakers, 1, error))
-        return false;
-    char *copy = strdup(text);
-    if (!copy)
-        return fail_memory(error);
-    settings->breakers.at[settings->breakers.count++] = copy;
-    return true;
-}
-
-/* llama.cpp takes these other names too. STAGE_COUNT if the word is none that can be listed. */
+/* The stage that a word of --samplers names, or STAGE_COUNT. llama.cpp lists adaptive-p there,
+ * although it always runs last. */
 static enum stage stage_named(const char *word, size_t length) {
-    static const struct {
-        const char *name;
-        enum stage stage;
-    } aliases[] = {{"nucleus", STAGE_TOP_P},
-                   {"typical", STAGE_TYPICAL},
-                   {"typical_p", STAGE_TYPICAL},
-                   {"typ", STAGE_TYPICAL},
-                   {"temp", STAGE_TEMPERATURE}};
-    char name[16] = "";
+    char name[32] = "";
     for (size_t i = 0; i < length && length < sizeof name; i++)
         name[i] = word[i] == '-' ? '_' : word[i];
-    for (size_t i = 0; i < COUNT_OF(aliases); i++)
-        if (strcasecmp(name, aliases[i].name) == 0)
-            return aliases[i].stage;
-    for (enum stage stage = STAGE_PENALTIES; stage < STAGE_COUNT; stage++)
-        if (stage != STAGE_MIROSTAT && strcasecmp(name, stage_name(stage)) == 0)
+    for (enum stage stage = 0; stage < STAGE_COUNT; stage++) {
+        const struct stage_info *info = stage_info(stage);
+        bool named = strcasecmp(name, info->name) == 0;
+        for (size_t i = 0; i < COUNT_OF(info->aliases) && info->aliases[i]; i++)
+            named |= strcasecmp(name, info->aliases[i]) == 0;
+        if (named && (info->place == PLACE_LISTED || info->letter))
             return stage;
+    }
     return STAGE_COUNT;
 }
 
-static bool is_listed(const struct settings *settings, enum stage stage) {
+bool settings_lists(const struct settings *settings, enum stage stage) {
     for (size_t i = 0; i < settings->order_count; i++)
         if (settings->order[i] == stage)
             return true;
@@ -131,135 +86,145 @@ static bool is_listed(const struct settings *settings, enum stage stage) {
 
 static bool no_such_stage(const char *word, size_t length, struct error *error) {
     char names[256] = "";
-    for (enum stage stage = STAGE_PENALTIES; stage <= STAGE_TEMPERATURE; stage++) {
+    for (enum stage stage = 0; stage < STAGE_COUNT; stage++) {
         size_t used = strlen(names);
-        snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", stage_name(stage));
+        if (stage_info(stage)->place == PLACE_LISTED)
+            snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
+                     stage_name(stage));
     }
     return fail(error, "'%.*s' is not a stage; they are %s", (int)length, word, names);
 }
 
 static bool set_order(struct settings *settings, const char *text, struct error *error) {
     static const char separators[] = ";, ";
-    settings->order_count = 0;
+    struct settings changed = *settings;
+    changed.order_count = 0;
     while (*(text += strspn(text, separators))) {
         size_t length = strcspn(text, separators);
         enum stage stage = stage_named(text, length);
         if (stage == STAGE_COUNT)
             return no_such_stage(text, length, error);
-        if (is_listed(settings, stage))
+        if (settings_lists(&changed, stage))
             return fail(error, "%s is listed twice", stage_name(stage));
-        settings->order[settings->order_count++] = stage;
+        changed.order[changed.order_count++] = stage;
         text += length;
     }
+    *settings = changed;
     return true;
 }
 
 static bool set_seed(struct settings *settings, const char *text, struct error *error) {
-    if (strcmp(text, "-1") != 0)
-        return parse_unsigned(text, 0, UINT64_MAX, &settings->seed, error);
-    settings->given &= ~PARAM_BIT(PARAM_SEED);
+    uint64_t seed = settings->seed;
+    if (strcmp(text, "-1") == 0)
+        settings->given &= ~PARAM_BIT(PARAM_SEED);
+    else if (!parse_unsigned(text, 0, UINT64_MAX, &seed, error))
+        return false;
+    settings->seed = seed;
     return true;
 }
 
-static bool set_param(struct settings *settings, enum param param, const char *text,
-                      struct error *error) {
-    switch (param) {
-    case PARAM_ALLOW:
-        return id_set_parse(&settings->allow, text, error) &&
-               (settings->allow.count || fail(error, "'%s' lists no token", text));
-    case PARAM_BAN:
-        return id_set_parse(&settings->ban, text, error);
-    case PARAM_LOGIT_BIAS:
-        return add_bias(settings, text, error);
-    case PARAM_DRY_BREAKER:
-        return add_breaker(settings, text, error);
-    case PARAM_SAMPLERS:
-        return set_order(settings, text, error);
-    case PARAM_SEED:
-        return set_seed(settings, text, error);
-    default:
-        return set_number(settings, param, text, error);
-    }
+const struct param_info general_params[] = {
+    {PARAM_MIN_KEEP, "min-keep", "N", "top-p, min-p, typical and XTC leave at least N tokens",
+     .high = INT32_MAX, .whole = true},
+    {PARAM_SAMPLERS, "samplers", "LIST", "the stages in order, such as top_k;temperature",
+     .parse = set_order},
+    {PARAM_SEED, "seed", "N", "the seed (-1: from the system)", .parse = set_seed},
+};
+
+bool settings_allow(const struct settings *settings, enum param param, struct error *error) {
+    const struct engine *engine = settings->engine;
+    /* Stop ids also end a run, which has nothing to do with the engine. */
+    if (!engine || engine->params & PARAM_BIT(param) || param == PARAM_STOP)
+        return true;
+    enum stage stage = param_stage(param);
+    bool lacks_stage = stage != STAGE_COUNT;
+    for (enum param other = 0; other < PARAM_COUNT; other++)
+        lacks_stage &= !(param_stage(other) == stage && engine->params & PARAM_BIT(other));
+    return fail(error, "--%s: the sampler of %s has no %s", param_info(param)->name, engine->name,
+                lacks_stage ? stage_name(stage) : "such setting");
 }
 
 bool settings_set(struct settings *settings, enum param param, const char *text,
                   struct error *error) {
-    settings->given |= PARAM_BIT(param);
-    return set_param(settings, param, text, error) ||
-           fail_in(error, "--%s", param_info(param)->name);
-}
-
-bool settings_stage_on(const struct settings *settings, enum stage stage) {
-    const double *value = settings->value;
-    switch (stage) {
-    case STAGE_BIAS:
-        return settings->allow.count || settings->ban.count || settings->biases.count;
-    case STAGE_PENALTIES:
-        return value[PARAM_REPEAT_LAST_N] != 0 &&
-               (value[PARAM_REPEAT_PENALTY] != 1 || value[PARAM_FREQUENCY_PENALTY] != 0 ||
-                value[PARAM_PRESENCE_PENALTY] != 0);
-    case STAGE_DRY:
-        return value[PARAM_DRY_MULTIPLIER] != 0 && value[PARAM_DRY_LAST_N] != 0;
-    case STAGE_TOP_N_SIGMA:
-        return value[PARAM_TOP_N_SIGMA] > 0;
-    case STAGE_TOP_K:
-        return value[PARAM_TOP_K] > 0;
-    case STAGE_TYPICAL:
-        return value[PARAM_TYPICAL] < 1;
-    case STAGE_TOP_P:
-        return value[PARAM_TOP_P] < 1 || value[PARAM_EPS] > 0;
-    case STAGE_MIN_P:
-        return value[PARAM_MIN_P] > 0;
-    case STAGE_EPSILON:
-        return value[PARAM_EPSILON] > 0;
-    case STAGE_ETA:
-        return value[PARAM_ETA] > 0;
-    case STAGE_XTC:
-        return value[PARAM_XTC_PROBABILITY] > 0;
-    case STAGE_TEMPERATURE:
-        return value[PARAM_TEMP] != 1 || value[PARAM_DYNATEMP_RANGE] > 0;
-    case STAGE_MIROSTAT:
-        return value[PARAM_MIROSTAT] > 0;
-    case STAGE_ADAPTIVE:
-        return value[PARAM_ADAPTIVE_TARGET] >= 0;
-    default:
+    const struct param_info *info = param_info(param);
+    uint64_t given = settings->given;
+    if (!settings_allow(settings, param, error))
         return false;
-    }
+    settings->given |= PARAM_BIT(param);
+    if (info->parse ? info->parse(settings, text, error) : set_number(settings, param, text, error))
+        return true;
+    settings->given = given;
+    return fail_in(error, "--%s", info->name);
 }
 
-static bool is_movable(enum stage stage) {
-    return STAGE_PENALTIES <= stage && stage <= STAGE_TEMPERATURE;
+bool settings_set_engine(struct settings *settings, const struct engine *engine,
+                         struct error *error) {
+    struct settings defaults;
+    settings_init(&defaults);
+    defaults.engine = engine;
+    engine->preset(&defaults);
+    for (enum param param = 0; param < PARAM_COUNT; param++) {
+        if (!settings_given(settings, param))
+            continue;
+        if (!settings_allow(&defaults, param, error))
+            return false;
+        defaults.value[param] = settings->value[param];
+    }
+    settings->engine = engine;
+    memcpy(settings->value, defaults.value, sizeof defaults.value);
+    if (!settings_given(settings, PARAM_SAMPLERS)) {
+        memcpy(settings->order, defaults.order, sizeof defaults.order);
+        settings->order_count = defaults.order_count;
+    }
+    return true;
+}
+
+bool settings_choose_seed(struct settings *settings, struct error *error) {
+    const struct engine *engine = settings->engine;
+    if (settings_given(settings, PARAM_SEED) || (engine && engine->max_seed == 0))
+        return true;
+    if (getentropy(&settings->seed, sizeof settings->seed) != 0)
+        return fail(error, "the system gives no random seed; give --seed");
+    if (engine)
+        settings->seed = 1 + settings->seed % engine->max_seed;
+    return true;
+}
+
+static void add_step(const struct settings *settings, enum stage stage, enum stage_place place,
+                     enum stage *steps, size_t *count) {
+    if (stage_info(stage)->place == place && settings_stage_on(settings, stage))
+        steps[(*count)++] = stage;
 }
 
 size_t settings_steps(const struct settings *settings, enum stage steps[STAGE_COUNT]) {
     size_t count = 0;
-    if (settings_stage_on(settings, STAGE_BIAS))
-        steps[count++] = STAGE_BIAS;
+    for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+        add_step(settings, stage, PLACE_FIRST, steps, &count);
     for (size_t i = 0; i < settings->order_count; i++)
-        if (is_movable(settings->order[i]) && settings_stage_on(settings, settings->order[i]))
-            steps[count++] = settings->order[i];
-    for (enum stage stage = STAGE_MIROSTAT; stage < STAGE_COUNT; stage++)
-        if (settings_stage_on(settings, stage))
-            steps[count++] = stage;
-    return count;
+        add_step(settings, settings->order[i], PLACE_LISTED, steps, &count);
+    for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+        add_step(settings, stage, PLACE_LAST, steps, &count);
+    const struct engine *engine = settings->engine;
+    return engine && engine->choose_steps ? engine->choose_steps(settings, steps, count) : count;
 }
 
 bool settings_use_history(const struct settings *settings) {
     enum stage steps[STAGE_COUNT];
     for (size_t i = settings_steps(settings, steps); i--;)
-        if (steps[i] == STAGE_PENALTIES || steps[i] == STAGE_DRY || steps[i] >= STAGE_MIROSTAT)
+        if (stage_info(steps[i])->reads_history || stage_info(steps[i])->place == PLACE_LAST)
             return true;
     return false;
 }
 
 bool settings_check(const struct settings *settings, struct error *error) {
-    for (enum param param = 0; param < PARAM_NUMBERS; param++) {
-        const struct param_info *info = param_info(param);
-        if (settings_given(settings, param) && settings->value[param] != info->initial &&
-            is_movable(info->stage) && settings_stage_on(settings, info->stage) &&
-            !is_listed(settings, info->stage))
-            return fail(error, "--%s turns on %s, which --samplers does not list", info->name,
-                        stage_name(info->stage));
+    for (enum param param = 0; param < PARAM_COUNT; param++) {
+        enum stage stage = param_stage(param);
+        if (settings_given(settings, param) &&
+            settings->value[param] != param_info(param)->initial && stage != STAGE_COUNT &&
+            stage_info(stage)->place == PLACE_LISTED && settings_stage_on(settings, stage) &&
+            !settings_lists(settings, stage))
+            return fail(error, "--%s turns on %s, which --samplers does not list",
+                        param_info(param)->name, stage_name(stage));
     }
     if (settings_stage_on(settings, STAGE_MIROSTAT) && settings_stage_on(settings, STAGE_ADAPTIVE))
         return fail(error, "--mirostat and --adaptive-target each end the chain; choose one");
@@ -287,6 +252,40 @@ bool settings_fit(const struct settings *settings, uint32_t vocab_size, struct e
     for (size_t i = 0; i < settings->biases.count; i++)
         if (!token_fits(PARAM_LOGIT_BIAS, settings->biases.at[i].token, vocab_size, error))
             return false;
+    for (size_t i = 0; i < settings->sequences.count; i++)
+        if (!token_fits(PARAM_BAN_SEQUENCE, settings->sequences.at[i], vocab_size, error))
+            return false;
+    for (size_t i = 0; i < settings->stop.count; i++)
+        if (!token_fits(PARAM_STOP, settings->stop.at[i].first, vocab_size, error))
+            return false;
     return set_fits(PARAM_ALLOW, &settings->allow, vocab_size, error) &&
            set_fits(PARAM_BAN, &settings->ban, vocab_size, error);
+}
+
+#define COMPARE_ARRAYS(a, b)                                                                       \
+    ((a).count != (b).count || !(a).count ? ORDER((a).count, (b).count)                            \
+                                          : memcmp((a).at, (b).at, (a).count * sizeof *(a).at))
+
+int compare_biases(const void *a, const void *b) {
+    const struct bias *left = a, *right = b;
+    return left->token != right->token ? ORDER(left->token, right->token)
+                                       : ORDER(left->amount, right->amount);
+}
+
+int settings_compare_lists(const struct settings *a, const struct settings *b) {
+    int orders[] = {COMPARE_ARRAYS(a->allow, b->allow),
+                    COMPARE_ARRAYS(a->ban, b->ban),
+                    COMPARE_ARRAYS(a->stop, b->stop),
+                    COMPARE_ARRAYS(a->sequences, b->sequences),
+                    ORDER(a->biases.count, b->biases.count),
+                    ORDER(a->breakers.count, b->breakers.count),
+                    settings_given(a, PARAM_DRY_BREAKER) - settings_given(b, PARAM_DRY_BREAKER)};
+    int order = 0;
+    for (size_t i = 0; !order && i < COUNT_OF(orders); i++)
+        order = orders[i];
+    for (size_t i = 0; !order && i < a->biases.count; i++)
+        order = compare_biases(&a->biases.at[i], &b->biases.at[i]);
+    for (size_t i = 0; !order && i < a->breakers.count; i++)
+        order = strcmp(a->breakers.at[i], b->breakers.at[i]);
+    return order;
 }

@@ -3,86 +3,37 @@
 #define SAMPLER_SETTINGS_H
 
 #include "base/ids.h"
-#include "base/pieces.h"
+#include "sampler/stage.h"
 
-/* In the default order. --samplers orders those from STAGE_PENALTIES to STAGE_TEMPERATURE. */
-enum stage {
-    STAGE_BIAS, /* --allow, --ban and --logit-bias: always first */
-    STAGE_PENALTIES,
-    STAGE_DRY,
-    STAGE_TOP_N_SIGMA,
-    STAGE_TOP_K,
-    STAGE_TYPICAL,
-    STAGE_TOP_P,
-    STAGE_MIN_P,
-    STAGE_EPSILON,
-    STAGE_ETA,
-    STAGE_XTC,
-    STAGE_TEMPERATURE,
-    STAGE_MIROSTAT, /* this and the next: always last, and never both */
-    STAGE_ADAPTIVE,
-    STAGE_COUNT
-};
+#include <float.h>
 
-/* One for each flag of a chain. Those before PARAM_NUMBERS are numbers, held in `value`. */
-enum param {
-    PARAM_REPEAT_PENALTY,
-    PARAM_FREQUENCY_PENALTY,
-    PARAM_PRESENCE_PENALTY,
-    PARAM_REPEAT_LAST_N, /* -1: the whole history */
-    PARAM_DRY_MULTIPLIER,
-    PARAM_DRY_BASE,
-    PARAM_DRY_ALLOWED_LENGTH,
-    PARAM_DRY_LAST_N, /* -1: HISTORY_LIMIT */
-    PARAM_TOP_N_SIGMA,
-    PARAM_TOP_K,
-    PARAM_TYPICAL,
-    PARAM_TOP_P,
-    PARAM_EPS, /* EPS_AUTO for `auto` */
-    PARAM_MIN_P,
-    PARAM_EPSILON,
-    PARAM_ETA,
-    PARAM_XTC_PROBABILITY,
-    PARAM_XTC_THRESHOLD,
-    PARAM_TEMP,
-    PARAM_DYNATEMP_RANGE,
-    PARAM_DYNATEMP_EXP,
-    PARAM_MIROSTAT,
-    PARAM_MIROSTAT_ENT,
-    PARAM_MIROSTAT_LR,
-    PARAM_ADAPTIVE_TARGET, /* negative: off */
-    PARAM_ADAPTIVE_DECAY,
-    PARAM_NUMBERS,
-    PARAM_ALLOW = PARAM_NUMBERS,
-    PARAM_BAN,
-    PARAM_LOGIT_BIAS,
-    PARAM_DRY_BREAKER,
-    PARAM_SAMPLERS,
-    PARAM_SEED,
-    PARAM_COUNT
-};
-
-#define PARAM_BIT(param) (UINT64_C(1) << (param))
 #define EPS_AUTO (-1.0)
 
-/* The most tokens that a penalty's window, or DRY, looks back over. */
+/* The most tokens that a stage looks back over. */
 #define HISTORY_LIMIT (1 << 17)
+
+/* Engines hold the flags' values in float32, so none may be larger. */
+#define HUGE_VALUE FLT_MAX
 
 struct bias {
     int32_t token;
     double amount; /* finite, or -inf */
 };
 
+/* For qsort: by token, then by amount. */
+int compare_biases(const void *a, const void *b);
+
 struct engine;
 
 struct settings {
     const struct engine *engine; /* NULL for our own chain */
-    double value[PARAM_NUMBERS];
+    double value[PARAM_COUNT];   /* of the flags that are numbers */
     uint64_t seed;
     uint64_t given;                /* the PARAM_BITs of the flags that were given */
-    enum stage order[STAGE_COUNT]; /* the stages listed, on or not; never bias or mirostat */
+    enum stage order[STAGE_COUNT]; /* the stages that --samplers lists, on or not */
     size_t order_count;
-    struct id_set allow, ban; /* `allow` counts only if given */
+    struct id_set allow, ban, stop;
+    struct ids sequences; /* --ban-sequence: each ends with NO_TOKEN */
     struct {
         struct bias *at; /* as given: a token may come twice */
         size_t count, capacity;
@@ -97,21 +48,34 @@ static inline bool settings_given(const struct settings *settings, enum param pa
     return settings->given & PARAM_BIT(param);
 }
 
+static inline bool settings_stage_on(const struct settings *settings, enum stage stage) {
+    return stage_info(stage)->is_on(settings);
+}
+
 /* Every stage off, in the default order. */
 void settings_init(struct settings *settings);
 void settings_free(struct settings *settings);
 
-/* Applies one flag and marks it as given. The error names the flag. */
+/* Applies one flag and marks it as given. The error names the flag, and changes nothing. */
 bool settings_set(struct settings *settings, enum param param, const char *text,
                   struct error *error);
 
-/* Whether the values ask a stage to do anything. */
-bool settings_stage_on(const struct settings *settings, enum stage stage);
+/* Takes the engine's defaults for the flags not given. Fails if it lacks one that was. */
+bool settings_set_engine(struct settings *settings, const struct engine *engine,
+                         struct error *error);
 
-/* The stages that are on and listed, in the order in which they run. Returns how many. */
+/* Fails if the settings' engine does not have the flag. */
+bool settings_allow(const struct settings *settings, enum param param, struct error *error);
+
+/* If no seed was given, takes one from the system, within the engine's range. */
+bool settings_choose_seed(struct settings *settings, struct error *error);
+
+bool settings_lists(const struct settings *settings, enum stage stage);
+
+/* The stages that run, in their order, as the settings' engine has it. Returns how many. */
 size_t settings_steps(const struct settings *settings, enum stage steps[STAGE_COUNT]);
 
-/* Whether the tokens before a row change how it is sampled, generators apart. */
+/* Whether the tokens before a row change how it is sampled, random generators apart. */
 bool settings_use_history(const struct settings *settings);
 
 /* Refuses flags that contradict each other, such as one that turns on an unlisted stage. */
@@ -120,31 +84,7 @@ bool settings_check(const struct settings *settings, struct error *error);
 /* Refuses ids that a row of this size does not have. */
 bool settings_fit(const struct settings *settings, uint32_t vocab_size, struct error *error);
 
-/* Its name in --samplers and in reports. */
-const char *stage_name(enum stage stage);
-
-/* The stage of a letter in llama.cpp's --sampler-seq, or STAGE_COUNT. */
-enum stage stage_of_letter(char letter);
-
-/* A flag of the chain. */
-struct param_info {
-    const char *name; /* without dashes */
-    const char *argument;
-    const char *help;
-    enum stage stage; /* STAGE_COUNT if it belongs to none */
-    bool whole;
-    double initial, low, high;
-};
-
-const struct param_info *param_info(enum param param);
-
-/* What a sampler knows of the stream before its first row. */
-struct context {
-    uint32_t vocab_size;
-    const struct ids *prompt;    /* never NULL; every id is below vocab_size */
-    const struct pieces *pieces; /* or NULL */
-    const char *kernel;          /* --kernel, or NULL for the fastest */
-    bool borrows; /* the sampler gets no row-sized scratch: its caller lends that for each call */
-};
+/* Orders settings by their flags that are lists; 0 if those are the same. */
+int settings_compare_lists(const struct settings *a, const struct settings *b);
 
 #endif

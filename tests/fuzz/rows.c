@@ -34,7 +34,7 @@ static uint64_t hash_row(const struct row *row, const struct vocab *vocab) {
 }
 
 static struct outcome read_rows(const struct input_options *options, size_t skip) {
-    struct error error = {""};
+    struct error error = {.text = ""};
     struct outcome outcome = {.count = skip, .status = INPUT_ERROR};
     struct input *input = input_open(options, &error);
     const struct header *header = input ? input_header(input) : NULL;

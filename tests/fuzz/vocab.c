@@ -12,7 +12,7 @@ static void touch(struct piece piece) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    struct error error = {""};
+    struct error error = {.text = ""};
     struct memory_file file = memory_file(data, size);
     struct vocab *vocab = vocab_load(file.path, &error);
     close(file.fd);

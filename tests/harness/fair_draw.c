@@ -39,20 +39,22 @@ static bool count_draws(struct settings *settings, struct row row, bool by_seed,
                         double *counts) {
     struct error error;
     struct ids prompt = {0};
-    struct sampler *sampler =
-        chain_new(settings, &(struct context){.vocab_size = row.size, .prompt = &prompt}, &error);
-    bool ok = sampler;
+    struct sample_sampler *sampler =
+        sampler_new(settings, &(struct context){.vocab_size = row.size, .prompt = &prompt}, &error);
+    struct sample_workspace *workspace = workspace_new(row.size, NULL, &error);
+    bool ok = sampler && workspace;
     for (int draw = 0; ok && draw < DRAWS; draw++) {
         uint32_t cell = 0;
         for (int turn = 0; ok && turn <= pairs; turn++) {
             struct choice choice = {0};
-            ++*(by_seed ? &settings->seed : &row.number);
-            ok = sampler->ops->next(sampler, &row, false, &choice, &error);
+            ++*(by_seed ? &sampler->settings.seed : &row.number);
+            ok = sampler_draw(sampler, workspace, &row, false, &choice, &error);
             cell = cell * row.size + (uint32_t)choice.token;
         }
         counts[cell]++;
     }
     sampler_free(sampler);
+    workspace_free(workspace);
     return ok;
 }
 
@@ -64,8 +66,8 @@ static bool check(const char *name, const float *logits, double temperature, dou
     settings.value[PARAM_TEMP] = temperature;
     settings.value[PARAM_TOP_P] = top_p;
     softmax(logits, SIZE, temperature, least, p);
-    return count_draws(&settings, (struct row){logits, DTYPE_F32, SIZE, 0, NO_TOKEN}, by_seed,
-                       false, counts) &&
+    return count_draws(&settings, (struct row){.logits = logits, .size = SIZE}, by_seed, false,
+                       counts) &&
            fits(name, counts, p, SIZE);
 }
 
@@ -77,8 +79,8 @@ static bool check_pairs(const char *name, const float *logits, bool by_seed) {
     softmax(logits, PAIR_SIZE, 4, -INFINITY, p);
     for (int i = 0; i < PAIR_SIZE * PAIR_SIZE; i++)
         both[i] = p[i / PAIR_SIZE] * p[i % PAIR_SIZE];
-    return count_draws(&settings, (struct row){logits, DTYPE_F32, PAIR_SIZE, 0, NO_TOKEN}, by_seed,
-                       true, counts) &&
+    return count_draws(&settings, (struct row){.logits = logits, .size = PAIR_SIZE}, by_seed, true,
+                       counts) &&
            fits(name, counts, both, PAIR_SIZE * PAIR_SIZE);
 }
 

@@ -3,8 +3,8 @@
  */
 #include "random.h"
 
+#include "analysis/sweep/grid/grid.h"
 #include "base/number.h"
-#include "sampler/grid/grid.h"
 #include "sampler/ranking.h"
 #include "sampler/rules.h"
 
@@ -16,24 +16,25 @@
 enum { LONG_ROW = 10000, CHAINS = 24, SEEDS = 3, ROWS = 3, CHOICES = 3 };
 
 /* Bits after those of the stages. */
-enum { MANY_HEATS = 1 << STAGE_COUNT, ANY_ORDER = MANY_HEATS << 1 };
+enum { MANY_TEMPERATURES = 1 << STAGE_COUNT, ANY_ORDER = MANY_TEMPERATURES << 1 };
 
 struct trial {
     struct random random;
     struct row row;
     struct candidate *ranked; /* room for the row */
     uint64_t seeds[SEEDS + 1];
-    double choices[PARAM_NUMBERS][CHOICES]; /* few, so that chains begin alike */
+    double choices[PARAM_COUNT][CHOICES]; /* few, so that chains begin alike */
     size_t count;
     struct settings settings[CHAINS][SEEDS];
-    struct sampler *alone[CHAINS][SEEDS];
+    struct sample_workspace *workspace; /* the reference's */
+    struct sample_sampler *alone[CHAINS][SEEDS];
     struct grid_chain chains[CHAINS];
     struct shape shapes[CHAINS * SEEDS];
     struct candidate draws[CHAINS * SEEDS];
 };
 
 struct totals {
-    uint64_t chains, families, draws, bad;
+    uint64_t chains, groups, draws, bad;
 };
 
 static struct error error;
@@ -75,10 +76,10 @@ static void choose_boundaries(struct trial *trial) {
 }
 
 static void choose_values(struct trial *trial) {
-    static const double heats[] = {0, 1e-250, 1e-38, 0.01, 100, 1e30};
+    static const double temperatures[] = {0, 1e-250, 1e-38, 0.01, 100, 1e30};
     struct random *random = &trial->random;
     for (int i = 0; i < CHOICES; i++) {
-        for (enum param param = 0; param < PARAM_NUMBERS; param++)
+        for (enum param param = 0; param < PARAM_COUNT; param++)
             trial->choices[param][i] = random_unit(random);
         for (enum param param = PARAM_EPS; param <= PARAM_ETA; param++)
             trial->choices[param][i] *= one_in(random, 2) ? 1 : 1.0 / trial->row.size;
@@ -87,7 +88,7 @@ static void choose_values(struct trial *trial) {
         trial->choices[PARAM_TOP_K][i] = 1 + random_below(random, i ? 40 : trial->row.size);
         trial->choices[PARAM_XTC_THRESHOLD][i] /= 8;
         trial->choices[PARAM_TEMP][i] =
-            one_in(random, 6) ? RANDOM_OF(random, heats) : 3 * random_unit(random);
+            one_in(random, 6) ? RANDOM_OF(random, temperatures) : 3 * random_unit(random);
     }
     choose_boundaries(trial);
 }
@@ -96,19 +97,23 @@ static void choose_values(struct trial *trial) {
 static void choose_chain(const struct trial *trial, struct random random, uint64_t stages,
                          struct settings *settings) {
     static const char *const orders[] = {
-        "temp;penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;epsilon;eta;xtc",
-        "xtc;min_p;top_k;dry;eta;temp;top_p;penalties;typ_p;epsilon;top_n_sigma"};
+        "temp;penalties;dry;top_n_sigma;top_k;tfs;typ_p;top_a;top_p;min_p;top_h;epsilon;eta;xtc",
+        "xtc;top_h;min_p;tfs;top_a;top_k;dry;eta;temp;top_p;penalties;typ_p;epsilon;top_n_sigma"};
     settings_init(settings);
     settings->value[PARAM_DRY_ALLOWED_LENGTH] = 1;
     settings->value[PARAM_DRY_LAST_N] = 16;
     for (enum param param = 0; param <= PARAM_DYNATEMP_RANGE; param++) {
         const struct param_info *info = param_info(param);
-        if (stages >> info->stage & 1 && param != PARAM_DRY_BASE &&
+        if (stages >> param_stage(param) & 1 && param_is_number(param) && param != PARAM_DRY_BASE &&
             (!info->whole || param == PARAM_TOP_K) &&
             one_in(&random, param == PARAM_DYNATEMP_RANGE || param == PARAM_EPS ? 6 : 2))
             settings->value[param] = RANDOM_OF(&random, trial->choices[param]);
     }
-    if (stages & MANY_HEATS)
+    if (stages >> STAGE_NO_REPEAT_NGRAM & 1)
+        settings->value[PARAM_NO_REPEAT_NGRAM] = random_below(&random, 3);
+    if (one_in(&random, 8))
+        settings->value[PARAM_MIN_KEEP] = 3;
+    if (stages & MANY_TEMPERATURES)
         settings->value[PARAM_TEMP] = 0.05 + 2 * random_unit(&random);
     if (stages & ANY_ORDER && one_in(&random, 2))
         require(settings_set(settings, PARAM_SAMPLERS, RANDOM_OF(&random, orders), &error));
@@ -129,7 +134,7 @@ static void choose_grid(struct trial *trial, const struct context *reference) {
     stages |= one_in(random, 2) ? 0 : 1U << STAGE_TOP_P | 1U << STAGE_MIN_P;
     trial->count = 1 + random_below(random, CHAINS);
     if (trial->row.size == LONG_ROW) {
-        stages = MANY_HEATS | (one_in(random, 2) ? 1U << STAGE_MIN_P : 0);
+        stages = MANY_TEMPERATURES | (one_in(random, 2) ? 1U << STAGE_MIN_P : 0);
         trial->count = CHAINS;
     }
     for (size_t i = 0; i < trial->count; i++) {
@@ -139,7 +144,7 @@ static void choose_grid(struct trial *trial, const struct context *reference) {
             struct settings *settings = &trial->settings[i][seed];
             choose_chain(trial, chain, stages, settings);
             settings->seed = seeds[seed];
-            require((trial->alone[i][seed] = chain_new(settings, reference, &error)));
+            require((trial->alone[i][seed] = sampler_new(settings, reference, &error)));
         }
         trial->chains[i] =
             (struct grid_chain){trial->settings[i], seeds, SEEDS, i * SEEDS, i * SEEDS, true};
@@ -160,12 +165,13 @@ static struct shape plain_shape(struct trial *trial, struct ranking *ranking) {
 }
 
 static bool check_setting(struct trial *trial, size_t index, struct totals *totals) {
-    struct sampler *alone = trial->alone[index / SEEDS][index % SEEDS];
-    struct ranking *ranking = alone->ops->kept(alone, &trial->row, alone->step_count, &error);
+    struct sample_sampler *alone = trial->alone[index / SEEDS][index % SEEDS];
+    struct ranking *ranking =
+        sampler_kept(alone, trial->workspace, &trial->row, alone->step_count, &error);
     struct shape got = trial->shapes[index], want = ranking ? plain_shape(trial, ranking) : got;
     struct candidate draw = trial->draws[index];
-    struct choice choice = {NO_TOKEN, 0, 0};
-    totals->bad += !alone->ops->next(alone, &trial->row, true, &choice, &error);
+    struct choice choice = {.token = NO_TOKEN};
+    totals->bad += !sampler_next(alone, trial->workspace, &trial->row, true, &choice, &error);
     totals->draws++;
     if (draw.token == choice.token && got.kept == choice.kept &&
         (!ranking || draw.logit == row_logit(&trial->row, (uint32_t)draw.token)) &&
@@ -178,17 +184,17 @@ static bool check_setting(struct trial *trial, size_t index, struct totals *tota
     return false;
 }
 
-static bool check_row(struct trial *trial, struct grid *grid, struct workspace *workspace,
+static bool check_row(struct trial *trial, struct grid *grid, struct grid_scratch *scratch,
                       struct totals *totals) {
     struct raw_row raw;
     for (size_t i = 0; i < COUNT_OF(trial->draws); i++) {
         trial->shapes[i] = (struct shape){0};
         trial->draws[i].token = NO_TOKEN;
     }
-    bool loaded = workspace_load(workspace, &trial->row, &raw, &error), same = true;
-    for (size_t family = 0; loaded && family < grid_families(grid); family++)
-        grid_run(grid, family, workspace, (struct results){trial->shapes, trial->draws}, &error);
-    grid_remember(grid, trial->row.recorded);
+    bool loaded = grid_scratch_load(scratch, &trial->row, &raw, &error), same = true;
+    for (size_t group = 0; loaded && group < grid_groups(grid); group++)
+        grid_run(grid, group, scratch, (struct results){trial->shapes, trial->draws}, &error);
+    require(grid_accept(grid, trial->row.recorded, &error));
     for (size_t i = 0; same && i < trial->count * SEEDS; i++)
         same = check_setting(trial, i, totals);
     return same;
@@ -203,7 +209,9 @@ static bool run_case(uint64_t key, struct totals *totals) {
     void *logits = calloc(size, sizeof(float));
     trial.ranked = calloc(size, sizeof *trial.ranked);
     require(logits && trial.ranked);
-    trial.row = (struct row){logits, random_below(random, 3), size, random_below(random, 1000), 0};
+    trial.row = (struct row){.logits = logits, .dtype = random_below(random, 3), .size = size};
+    trial.row.number = random_below(random, 1000);
+    require((trial.workspace = workspace_new(size, "reference", &error)));
     random_logits(random, logits, trial.row.dtype, size);
     for (size_t i = 0; i <= SEEDS; i++)
         trial.seeds[i] = random_bits(random);
@@ -216,18 +224,19 @@ static bool run_case(uint64_t key, struct totals *totals) {
     choose_grid(&trial, &context);
     context.kernel = kernel_at(kernel)->name;
     struct grid *grid = grid_new(trial.chains, trial.count, &context, &error);
-    struct workspace *workspace = workspace_new(&context, &error);
-    require(grid && workspace && grid_fit(grid, workspace, &error));
+    struct grid_scratch *scratch = grid_scratch_new(&context, &error);
+    require(grid && scratch && grid_fit(grid, scratch, &error));
     totals->chains += trial.count;
-    totals->families += grid_families(grid);
+    totals->groups += grid_groups(grid);
     bool same = true;
     for (int row = 0; same && row < ROWS; row++, trial.row.number++) {
         trial.row.recorded = raw_top(&trial.row).token;
-        same = check_row(&trial, grid, workspace, totals);
+        same = check_row(&trial, grid, scratch, totals);
         random_logits(random, logits, trial.row.dtype, size);
     }
     grid_free(grid);
-    workspace_free(workspace);
+    workspace_free(trial.workspace);
+    grid_scratch_free(scratch);
     for (size_t i = 0; i < trial.count * SEEDS; i++) {
         sampler_free(trial.alone[i / SEEDS][i % SEEDS]);
         settings_free(&trial.settings[i / SEEDS][i % SEEDS]);
@@ -251,8 +260,8 @@ int main(int argc, char **argv) {
             failures++;
         }
     }
-    printf("%" PRIu64 " chains in %" PRIu64 " families, %" PRIu64 " draws, %" PRIu64 " bad\n",
-           totals.chains, totals.families, totals.draws, totals.bad);
+    printf("%" PRIu64 " chains in %" PRIu64 " groups, %" PRIu64 " draws, %" PRIu64 " bad\n",
+           totals.chains, totals.groups, totals.draws, totals.bad);
     /* Agreement would mean little if the chains shared nothing. */
-    return failures || totals.families > totals.chains * 2 / 3;
+    return failures || totals.groups > totals.chains * 2 / 3;
 }

@@ -118,7 +118,7 @@ static bool check_conversions(void) {
 static bool check_bad_values(enum dtype dtype, float bad) {
     enum { SIZE = 17 * BLOCK + 5 };
     static float logits[SIZE];
-    struct row row = {logits, dtype, SIZE, 0, NO_TOKEN};
+    struct row row = {.logits = logits, .dtype = dtype, .size = SIZE};
     bool ok = true;
     for (size_t i = 0; kernel_at(i); i++) {
         struct error error;

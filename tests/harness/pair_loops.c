@@ -59,7 +59,7 @@ static bool is_right(struct ranking **pair, uint32_t size) {
 /* A ranking that may be cut at either end, and heated. False if its row has no candidate. */
 static bool load_random(struct random *random, struct ranking *ranking, void *logits,
                         uint32_t size) {
-    struct row row = {logits, (enum dtype)random_below(random, 3), size, 0, NO_TOKEN};
+    struct row row = {.logits = logits, .dtype = (enum dtype)random_below(random, 3), .size = size};
     struct error error;
     random_logits(random, logits, row.dtype, size);
     if (!ranking_load(ranking, &row, &error))

@@ -33,7 +33,7 @@ static void decode_line(const struct vocab *vocab, const char *line) {
 }
 
 int main(int argc, char **argv) {
-    struct error error = {"usage: decode VOCAB [pieces]"};
+    struct error error = {.text = "usage: decode VOCAB [pieces]"};
     struct vocab *vocab = argc > 1 ? vocab_load(argv[1], &error) : NULL;
     if (!vocab)
         errx(EXIT_FAILURE, "%s", error.text);

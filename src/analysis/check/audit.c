@@ -10,7 +10,7 @@ enum { LONG_RUN = 4 };
 void audit_init(struct audit *audit, struct probe *probe, bool infers, bool partial) {
     bool xtc = probe_step_of(probe, STAGE_XTC) < probe->sampler->step_count;
     *audit = (struct audit){.probe = probe,
-                            .seeded = settings_given(&probe->settings, PARAM_SEED),
+                            .seeded = settings_given(probe->settings, PARAM_SEED),
                             .infers = infers,
                             .partial = partial,
                             .tests = xtc ? TEST_COUNT : TEST_XTC};
@@ -27,11 +27,8 @@ static bool score_chain(const struct audit *audit, struct scores *scores, struct
     if (!kept)
         return false;
     int32_t last = e_process_last_token(kept);
-    if (steps < all) {
-        kept = probe->settings.engine ? NULL : chain_resume(probe->sampler, probe->row, steps, all);
-        if (!kept && !(kept = probe_kept(probe, all, error)))
-            return false;
-    }
+    if (steps < all && !(kept = probe_resume(probe, steps, all, error)))
+        return false;
     *scores = e_process_scores(&audit->process, kept, last, probe->row->recorded);
     return true;
 }
@@ -40,7 +37,7 @@ static bool score_chain(const struct audit *audit, struct scores *scores, struct
 static bool score(const struct audit *audit, struct scores *scores, struct error *error) {
     if (audit->tests == TEST_XTC)
         return score_chain(audit, scores, error);
-    double *xtc = &audit->probe->settings.value[PARAM_XTC_PROBABILITY], chance = *xtc;
+    double *xtc = &audit->probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
     struct scores cases[2];
     bool ok = true;
     for (int applied = 0; ok && applied < 2; applied++) {
@@ -55,7 +52,7 @@ static bool score(const struct audit *audit, struct scores *scores, struct error
 
 static bool add_impossible(struct audit *audit, struct removal *removal, struct error *error) {
     struct probe *probe = audit->probe;
-    double *xtc = &probe->settings.value[PARAM_XTC_PROBABILITY], chance = *xtc;
+    double *xtc = &probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
     *xtc = floor(chance); /* XTC is the cause only if it applies to every row */
     bool ok = probe_removal(probe, probe->row->recorded, removal, error);
     *xtc = chance;
@@ -105,7 +102,7 @@ static double margin_of(const struct settings *settings, const struct mismatch *
 static bool compare_with_seed(struct audit *audit, double p, struct error *error) {
     const struct probe *probe = audit->probe;
     const struct row *row = probe->row;
-    bool first = audit->mismatches == 0, sequential = probe->sampler->sequential;
+    bool first = audit->mismatches == 0, sequential = probe->sampler->chain->sequential;
     if (first && audit->tests > TEST_XTC) {
         struct ranking *kept = probe_kept(probe, probe->sampler->step_count, error);
         p = kept ? exp(ranking_log_p(kept, row->recorded)) : 0;
@@ -119,7 +116,7 @@ static bool compare_with_seed(struct audit *audit, double p, struct error *error
         return false;
     struct mismatch *mismatch = &audit->first_mismatch;
     *mismatch = (struct mismatch){row->number, row->recorded, choice.token, p, choice.p, 0};
-    mismatch->margin = margin_of(&probe->settings, mismatch);
+    mismatch->margin = margin_of(probe->settings, mismatch);
     return true;
 }
 
@@ -141,7 +138,7 @@ bool audit_row(struct audit *audit, struct removal *removal, struct error *error
     }
     if (audit->seeded)
         return compare_with_seed(audit, p, error);
-    return !settings_use_history(&probe->settings) || probe_next(probe, false, &unused, error);
+    return !settings_use_history(probe->settings) || probe_next(probe, false, &unused, error);
 }
 
 bool audit_failed(const struct audit *audit) {

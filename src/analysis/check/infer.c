@@ -11,7 +11,7 @@ static size_t place_in_order(const struct settings *settings, enum stage stage) 
 
 /* How many steps would run before a stage, whether it is on or off. A stage that --samplers does
  * not list comes last. */
-static size_t steps_before(const struct sampler *sampler, const struct settings *settings,
+static size_t steps_before(const struct sample_sampler *sampler, const struct settings *settings,
                            enum stage stage) {
     size_t place = place_in_order(settings, stage), steps = 0;
     while (steps < sampler->step_count && (stage_is(sampler->steps[steps], TRAIT_MASKS) ||
@@ -21,8 +21,8 @@ static size_t steps_before(const struct sampler *sampler, const struct settings 
 }
 
 void inference_init(struct inference *inference, const struct probe *probe) {
-    const struct sampler *sampler = probe->sampler;
-    const struct settings *settings = &probe->settings;
+    const struct sample_sampler *sampler = probe->sampler;
+    const struct settings *settings = probe->settings;
     static const enum stage fitted[FITTED_STAGES] = {STAGE_TOP_K, STAGE_TOP_P, STAGE_MIN_P};
     *inference = (struct inference){.other_cuts = settings->value[PARAM_EPS] > 0};
     for (size_t i = 0; i < FITTED_STAGES; i++)

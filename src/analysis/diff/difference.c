@@ -24,15 +24,15 @@ double difference_overlap(const struct difference *difference) {
 static bool pair_on_one_total(const struct probe *sides, const size_t *steps, struct pair *pair,
                               struct error *error) {
     for (size_t side = 0; side < 2; side++)
-        if (sides[side].settings.engine || sides[side].row != sides->row || steps[side] == 0 ||
+        if (sides[side].settings->engine || sides[side].row != sides->row || steps[side] == 0 ||
             sides[side].sampler->steps[0] != STAGE_TOP_P)
             return false;
     for (size_t side = 0; side < 2; side++)
         if (!(pair->rankings[side] = probe_kept(&sides[side], 0, error)))
             return false;
     ranking_weigh_twins(pair->rankings[0], pair->rankings[1]);
-    return chain_resume(sides[0].sampler, sides->row, 0, steps[0]) &&
-           chain_resume(sides[1].sampler, sides->row, 0, steps[1]);
+    return probe_resume(&sides[0], 0, steps[0], error) &&
+           probe_resume(&sides[1], 0, steps[1], error);
 }
 
 static bool pair_after(const struct probe *sides, const size_t *steps, struct pair *pair,
@@ -128,7 +128,7 @@ static void note_kept(const struct pair *pair, struct difference *difference) {
 }
 
 static bool can_drop(const struct probe *side, size_t step) {
-    return stage_can_drop(&side->settings, side->sampler->steps[step]);
+    return stage_can_drop(side->settings, side->sampler->steps[step]);
 }
 
 /* The first step from this one on that can drop a token, or the number of steps. */
@@ -138,18 +138,6 @@ static size_t next_cut(const struct probe *side, size_t step) {
     return step;
 }
 
-static bool resume_both(const struct probe *sides, struct difference *difference) {
-    int32_t drawn[2];
-    for (size_t side = 0; side < 2; side++)
-        if (!chain_resume(sides[side].sampler, sides[side].row, 0,
-                          sides[side].sampler->step_count) ||
-            (drawn[side] = chain_draw_resumed(sides[side].sampler, sides[side].row)) == NO_TOKEN)
-            return false;
-    memcpy(difference->drawn, drawn, sizeof drawn);
-    return true;
-}
-
-/* Our own chain may also draw the tokens here, which saves a pass. It then sets `drawn`. */
 static bool compare_rows(const struct probe *sides, bool exact, struct difference *difference,
                          size_t *bad, struct error *error) {
     size_t steps = sides->sampler->step_count;
@@ -157,12 +145,11 @@ static bool compare_rows(const struct probe *sides, bool exact, struct differenc
     if (!pair_after(sides, (size_t[]){0, 0}, &pair, bad, error))
         return false;
     difference->distance = measure(sides, &pair, exact);
-    bool resumed = !sides->settings.engine && resume_both(sides, difference);
-    if (next_cut(sides, 0) < steps) {
-        if (!resumed && !pair_after(sides, (size_t[]){steps, steps}, &pair, bad, error))
+    for (*bad = 0; *bad < 2; ++*bad)
+        if (!(pair.rankings[*bad] = probe_resume(&sides[*bad], 0, steps, error)))
             return false;
+    if (next_cut(sides, 0) < steps)
         count_all(&pair);
-    }
     note_kept(&pair, difference);
     return true;
 }
@@ -173,7 +160,7 @@ static bool advance(const struct probe *sides, size_t *steps, enum stage *stages
     size_t cuts[2];
     bool lone[2];
     for (size_t side = 0; side < 2; side++) {
-        const struct sampler *own = sides[side].sampler, *other = sides[1 - side].sampler;
+        const struct sample_sampler *own = sides[side].sampler, *other = sides[1 - side].sampler;
         cuts[side] = next_cut(&sides[side], steps[side]);
         stages[side] = cuts[side] < own->step_count ? own->steps[cuts[side]] : STAGE_COUNT;
         size_t twin = probe_step_of(&sides[1 - side], stages[side]);
@@ -228,17 +215,24 @@ static bool compare_chains(const struct probe *sides, bool exact, struct differe
 }
 
 /* Both sides follow A's history. Otherwise one different token would change all later rows. */
-bool draw_both(const struct probe *sides, int32_t *drawn, size_t *bad, struct error *error) {
+static bool draw_each(const struct probe *sides, bool resumes, int32_t *drawn, size_t *bad,
+                      struct error *error) {
     struct row followed = *sides[1].row;
     for (*bad = 0; *bad < 2; ++*bad) {
-        struct sampler *sampler = sides[*bad].sampler;
+        const struct probe *side = &sides[*bad];
+        const struct row *row = *bad ? &followed : sides->row;
         struct choice choice;
-        if (!sampler->ops->next(sampler, *bad ? &followed : sides->row, false, &choice, error))
+        if (!(resumes ? sampler_next_kept(side->sampler, side->workspace, row, &choice, error)
+                      : sampler_next(side->sampler, side->workspace, row, false, &choice, error)))
             return false;
         drawn[*bad] = choice.token;
         followed.recorded = sides->row->recorded != NO_TOKEN ? sides->row->recorded : choice.token;
     }
     return true;
+}
+
+bool draw_both(const struct probe *sides, int32_t *drawn, size_t *bad, struct error *error) {
+    return draw_each(sides, false, drawn, bad, error);
 }
 
 bool compare_sides(const struct probe *sides, bool exact, struct difference *difference,
@@ -252,5 +246,6 @@ bool compare_sides(const struct probe *sides, bool exact, struct difference *dif
         probe_skip_bad_row(&sides[1]);
         return false;
     }
-    return difference->drawn[0] != NO_TOKEN || draw_both(sides, difference->drawn, bad, error);
+    /* After two rows are compared, each workspace holds what its whole chain keeps. */
+    return draw_each(sides, !chains, difference->drawn, bad, error);
 }

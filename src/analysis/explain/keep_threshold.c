@@ -30,7 +30,9 @@ static double loose_multiple(const struct probe *probe, struct limit limit, doub
         return 0;
     if (param_info(limit.param)->whole)
         return probe->row->size;
-    return round((limit.keeping == KEPT_FROM ? 2 * limit.value : 1) / unit);
+    return round(
+        fmin(limit.keeping == KEPT_FROM ? 2 * limit.value : 1, param_info(limit.param)->high) /
+        unit);
 }
 
 /* Tries the guess and its neighbour, and then bisects. */
@@ -38,7 +40,7 @@ static bool search(struct probe *probe, int32_t token, struct obstacle *obstacle
                    struct error *error) {
     struct limit limit = obstacle->removal.limit;
     int power = grid_power(limit);
-    double unit = grid_value(1, power), given = probe->settings.value[limit.param] / unit;
+    double unit = grid_value(1, power), given = probe->settings->value[limit.param] / unit;
     bool falls = limit.keeping == KEPT_UP_TO;
     double keeps = loose_multiple(probe, limit, unit);
     double drops = falls ? fmin(ceil(given), 1e6) : floor(given);
@@ -60,7 +62,7 @@ static bool search(struct probe *probe, int32_t token, struct obstacle *obstacle
 /* Top-p and --eps are one stage, so --eps is lifted during the search for top-p. */
 static bool find_threshold(struct probe *probe, int32_t token, struct obstacle *obstacle,
                            struct error *error) {
-    double *value = probe->settings.value, eps = value[PARAM_EPS];
+    double *value = probe->settings->value, eps = value[PARAM_EPS];
     if (obstacle->removal.limit.param == PARAM_TOP_P && eps > 0)
         value[PARAM_EPS] = EPS_AUTO;
     bool ok = search(probe, token, obstacle, error);
@@ -86,8 +88,8 @@ static bool find_thresholds(struct probe *probe, int32_t token, struct obstacles
         bool first = obstacle == obstacles->at + obstacles->count;
         if (first)
             obstacles->at[obstacles->count++] = (struct obstacle){.removal = removal};
-        double loosest = param == PARAM_COUNT ? NAN : param_keeping_all(&probe->settings, param);
-        if (isnan(loosest) || probe->settings.value[param] == loosest) {
+        double loosest = param == PARAM_COUNT ? NAN : param_keeping_all(probe->settings, param);
+        if (isnan(loosest) || probe->settings->value[param] == loosest) {
             obstacle->keep_threshold = NAN;
             obstacles->count = (size_t)(obstacle - obstacles->at) + 1;
             return true;
@@ -116,15 +118,13 @@ static void try_any_temperature(struct probe *probe, int32_t token, struct obsta
 
 bool find_obstacles(struct probe *probe, int32_t token, struct obstacles *obstacles,
                     struct error *error) {
-    const struct settings given = probe->settings;
-    const struct sampler steps = *probe->sampler;
+    const struct sample_sampler given = *probe->sampler;
     obstacles->count = 0;
     bool ok = find_thresholds(probe, token, obstacles, error);
     struct obstacle *last = obstacles->count ? &obstacles->at[obstacles->count - 1] : NULL;
-    if (ok && last && last->removal.limit.param == PARAM_TEMP && given.value[PARAM_TEMP] == 0)
+    if (ok && last && last->removal.limit.param == PARAM_TEMP &&
+        given.settings.value[PARAM_TEMP] == 0)
         try_any_temperature(probe, token, last);
-    probe->settings = given;
-    memcpy(probe->sampler->steps, steps.steps, sizeof steps.steps);
-    probe->sampler->step_count = steps.step_count;
+    *probe->sampler = given;
     return ok;
 }

@@ -116,15 +116,15 @@ static bool measure_cut(const struct probe *probe, size_t step, struct stage_tra
         kept = rank_candidate(ranking_nth(input, trace->out)).token;
         dropped = rank_candidate(ranking_nth(input, trace->out + 1)).token;
     }
-    trace->dropped.limit = stage_limit(&probe->settings, trace->stage, input, dropped);
+    trace->dropped.limit = stage_limit(probe->settings, trace->stage, input, dropped);
     trace->kept.limit = ranking_limit(input, trace->dropped.limit.param, kept);
     return true;
 }
 
 static bool measure_eps(const struct tracer *tracer, struct probe *probe, size_t step,
                         struct candidate *room, struct stage_trace *trace, struct error *error) {
-    if (!stage_has_eps(&probe->settings, trace->stage) ||
-        probe->settings.value[PARAM_EPS] == EPS_AUTO)
+    if (!stage_has_eps(probe->settings, trace->stage) ||
+        probe->settings->value[PARAM_EPS] == EPS_AUTO)
         return true;
     struct ranking *nucleus = probe_kept_if(probe, PARAM_EPS, EPS_AUTO, step + 1, error);
     if (!nucleus)
@@ -246,7 +246,7 @@ static bool trace_before_draw(struct tracer *tracer, struct probe *probe, struct
 bool trace_row(struct tracer *tracer, struct probe *probe, struct trace *trace,
                struct error *error) {
 
-    *trace = (struct trace){.settings = &probe->settings,
+    *trace = (struct trace){.settings = probe->settings,
                             .row = probe->row->number,
                             .stage_count = probe->sampler->step_count,
                             .tokens = tracer->tokens};

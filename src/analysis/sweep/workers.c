@@ -1,9 +1,8 @@
 #include "analysis/sweep/workers.h"
 
 #include "base/clock.h"
-#include "base/interrupt.h"
 #include "engine/engine.h"
-#include "engine/loan.h"
+#include "io/interrupt.h"
 #include "io/threads.h"
 
 #include <stdlib.h>
@@ -16,15 +15,15 @@
 #define BACKLOG_BYTES (1 << 30)
 
 /* Roughly the size of one sampler. */
-#define UNSHARED_BYTES 4096
+#define UNSHARED_BYTES 8192
 
 /* More tokens than any stage in a grid looks back over, DRY's longest breaker included. */
 #define HISTORY_KEPT (HISTORY_LIMIT + 64)
 
 /* A setting that has its own sampler. */
 struct unshared_chain {
-    struct settings settings; /* a shallow copy, with this setting's seed */
-    struct sampler *sampler;
+    struct chain *built; /* shared by a chain's seeds, and owned by the first */
+    struct sample_sampler *sampler;
     size_t chain, seed;
 };
 
@@ -38,8 +37,7 @@ struct row_job {
 /* One thread's state. */
 struct worker {
     struct workers *workers;
-    struct workspace *workspace;
-    struct pool pool;
+    struct grid_scratch *scratch;
     struct row_job *job;
     struct task task;
     uint64_t busy_time;
@@ -53,7 +51,7 @@ struct workers {
     struct context context;
     struct worker *at;
     struct thread_pool *threads;
-    bool has_engine, sequential;
+    bool sequential;
 
     struct grid *grid;
     struct unshared_chain *unshared;
@@ -112,12 +110,13 @@ static bool add_unshared(struct workers *workers, size_t index, const struct con
     const struct sweep_chain *chain = &layout->chains[index];
     for (size_t seed = 0; seed < chain->seed_count; seed++) {
         struct unshared_chain *own = &workers->unshared[workers->unshared_count++];
-        *own = (struct unshared_chain){*workers->setup.settings[index], NULL, index, seed};
-        own->settings.seed = chain->seedless ? 0 : layout->seeds.at[chain->first_seed + seed];
-        if (!(own->sampler = sampler_new(&own->settings, context, error)))
+        uint64_t number = chain->seedless ? 0 : layout->seeds.at[chain->first_seed + seed];
+        struct chain *built = seed == 0 ? chain_new(workers->setup.settings[index], context, error)
+                                        : own[-(ptrdiff_t)seed].built;
+        *own = (struct unshared_chain){built, NULL, index, seed};
+        if (!built || !(own->sampler = sampler_of_chain(built, number, context, error)))
             return index >= layout->shown && fail_in(error, "--cost cannot turn its flag off");
-        workers->sequential |= own->sampler->sequential;
-        workers->has_engine |= own->settings.engine != NULL;
+        workers->sequential |= own->sampler->chain->sequential;
     }
     return true;
 }
@@ -146,11 +145,9 @@ static bool prepare_worker(struct workers *workers, struct worker *worker, struc
     worker->workers = workers;
     worker->job = job;
     worker->failed = SIZE_MAX;
-    if (!worker->workspace &&
-        !((!workers->has_engine || pool_init(&worker->pool, context, error)) &&
-          (worker->workspace = workspace_new(context, error))))
+    if (!worker->scratch && !(worker->scratch = grid_scratch_new(context, error)))
         return false;
-    return grid_fit(workers->grid, worker->workspace, error);
+    return grid_fit(workers->grid, worker->scratch, error);
 }
 
 static void note_failure(struct worker *worker, size_t draw, const struct error *error) {
@@ -167,14 +164,10 @@ static void run_unshared(struct worker *worker, const struct unshared_chain *own
     struct shape shape = {0};
     struct candidate draw;
     struct error error;
-    if (!row && !own->sampler->sequential)
+    if (!row && !own->sampler->chain->sequential)
         return;
-    if (own->settings.engine)
-        engine_swap_pool(own->sampler, &worker->pool);
-    bool ok = workspace_sample(worker->workspace, own->sampler, !own->settings.engine, &shape,
-                               row ? &draw : NULL, &error);
-    if (own->settings.engine)
-        engine_swap_pool(own->sampler, &worker->pool);
+    bool ok =
+        grid_scratch_sample(worker->scratch, own->sampler, &shape, row ? &draw : NULL, &error);
     if (!ok)
         note_failure(worker, chain->first_draw + own->seed, &error);
     if (ok && row)
@@ -184,7 +177,7 @@ static void run_unshared(struct worker *worker, const struct unshared_chain *own
 }
 
 static size_t part_count(const struct workers *workers) {
-    return grid_families(workers->grid) + workers->unshared_count;
+    return grid_groups(workers->grid) + workers->unshared_count;
 }
 
 /* Returns false if the row is bad for every setting. The samplers see even such a row, because its
@@ -192,16 +185,16 @@ static size_t part_count(const struct workers *workers) {
 static bool take_parts(struct worker *worker, struct raw_row *raw) {
     const struct workers *workers = worker->workers;
     struct row_job *job = worker->job;
-    size_t groups = grid_families(workers->grid);
+    size_t groups = grid_groups(workers->grid);
     struct error error;
-    bool loaded = workspace_load(worker->workspace, job->row, raw, &error);
+    bool loaded = grid_scratch_load(worker->scratch, job->row, raw, &error);
     if (!loaded)
         note_failure(worker, 0, &error);
     for (size_t part; !interrupt_signal && (part = job->next_part++) < part_count(workers);) {
         if (part >= groups)
             run_unshared(worker, &workers->unshared[part - groups]);
         else if (loaded && job->results &&
-                 !grid_run(workers->grid, part, worker->workspace,
+                 !grid_run(workers->grid, part, worker->scratch,
                            layout_results(workers->layout, job->results), &error))
             note_failure(worker, grid_draw_of(workers->grid, part), &error);
     }
@@ -262,8 +255,8 @@ static bool run_row(struct workers *workers, struct worker *worker, struct row_j
         return fail(error, "interrupted");
     if (!workers->one_history)
         return true;
-    grid_remember(workers->grid, recorded);
-    return extend_history(&workers->history, recorded, error);
+    return grid_accept(workers->grid, recorded, error) &&
+           extend_history(&workers->history, recorded, error);
 }
 
 bool workers_row(struct workers *workers, unsigned thread, const struct row *row,
@@ -330,7 +323,6 @@ struct workers *workers_new(const struct workers_setup *setup, struct error *err
     }
     *workers =
         (struct workers){.layout = setup->layout, .setup = *setup, .context = *setup->context};
-    workers->context.borrows = true;
     if (assign_chains(workers, error))
         return workers;
     workers_free(workers);
@@ -341,11 +333,12 @@ void workers_free(struct workers *workers) {
     if (!workers)
         return;
     thread_pool_free(workers->threads);
-    for (size_t i = 0; i < workers->unshared_count; i++)
+    for (size_t i = 0; i < workers->unshared_count; i++) {
         sampler_free(workers->unshared[i].sampler);
+        chain_free(workers->unshared[i].seed == 0 ? workers->unshared[i].built : NULL);
+    }
     for (unsigned i = 0; workers->at && i < workers->setup.threads; i++) {
-        workspace_free(workers->at[i].workspace);
-        pool_free(&workers->at[i].pool);
+        grid_scratch_free(workers->at[i].scratch);
     }
     grid_free(workers->grid);
     ids_free(&workers->history);

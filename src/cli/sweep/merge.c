@@ -2,12 +2,12 @@
 
 #include "analysis/sweep/coverage.h"
 #include "base/checked.h"
-#include "base/interrupt.h"
 #include "base/number.h"
 #include "cli/recipe.h"
 #include "cli/sweep/output.h"
 #include "cli/sweep/request.h"
 #include "format/vocab.h"
+#include "io/interrupt.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,10 +1,10 @@
 #include "cli/sweep/plan.h"
 
 #include "base/array.h"
-#include "base/interrupt.h"
 #include "base/number.h"
 #include "cli/sweep/values.h"
 #include "format/fnv.h"
+#include "io/interrupt.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,7 +92,7 @@ static bool add_current(struct expansion *state, const struct axis *axis, struct
     enum param param = param_named(flag.name);
     if (param == PARAM_SEED)
         return true;
-    if ((param != PARAM_ALLOW && param != PARAM_BAN) || *flag.value != '@')
+    if (!param_takes_ids(param) || *flag.value != '@')
         return flags_add(flags, flag.name, flag.value, error);
     size_t file = place_among(&state->files, flag.value);
     return (file < state->files.count || read_ids_file(state, &flag, error)) &&
@@ -232,7 +232,8 @@ static bool allocate_layout(struct expansion *state, const struct request *reque
                             struct error *error) {
     struct sweep_layout *layout = &state->plan->layout;
     struct recipe blank = {0};
-    if (!recipe_seed(&blank, error) || !add_columns(&state->columns, state->replayed, error))
+    if (!settings_choose_seed(&blank.settings, error) ||
+        !add_columns(&state->columns, state->replayed, error))
         return false;
     /* Every engine takes such a seed. */
     state->system_seed = 1 + blank.settings.seed % INT32_MAX;

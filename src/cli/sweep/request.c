@@ -1,11 +1,11 @@
 #include "cli/sweep/request.h"
 
 #include "base/array.h"
-#include "base/interrupt.h"
 #include "cli/arguments.h"
 #include "cli/recipe.h"
 #include "cli/sweep/values.h"
 #include "format/sweep_layout.h"
+#include "io/interrupt.h"
 #include "io/memory.h"
 #include "io/source.h"
 
@@ -27,12 +27,6 @@ struct reading {
     size_t lines;
     char *text; /* room for LONGEST_LINE and a terminator */
 };
-
-bool flag_counts(const struct flags *flags, const struct flag *flag) {
-    enum param param = param_named(flag->name);
-    return param == PARAM_ALLOW || param == PARAM_BAN || param == PARAM_LOGIT_BIAS ||
-           param == PARAM_DRY_BREAKER || flags_get(flags, flag->name) == flag->value;
-}
 
 bool fail_in_block(const struct block *block, struct error *error) {
     return block->file && fail_in(error, "%s: line %zu", block->file, block->line);

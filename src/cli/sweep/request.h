@@ -22,9 +22,6 @@ struct request {
 bool request_read(struct request *request, const struct flags *flags, struct error *error);
 void request_free(struct request *request);
 
-/* Whether a flag counts: it is the last of its name, or of a kind that adds up. */
-bool flag_counts(const struct flags *flags, const struct flag *flag);
-
 /* Always fails: puts the block's file and line before the message. */
 bool fail_in_block(const struct block *block, struct error *error);
 

@@ -1,7 +1,6 @@
 /* `sample sweep`: tries many settings, and reads the rows only once. */
 #include "analysis/sweep/workers.h"
 #include "base/checked.h"
-#include "base/interrupt.h"
 #include "cli/pipeline.h"
 #include "cli/report.h"
 #include "cli/sweep/files.h"
@@ -10,6 +9,7 @@
 #include "cli/sweep/plan.h"
 #include "cli/sweep/progress.h"
 #include "cli/text.h"
+#include "io/interrupt.h"
 
 #include <inttypes.h>
 #include <math.h>

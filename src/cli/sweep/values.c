@@ -25,13 +25,8 @@ struct decimal {
     int exponent;
 };
 
-static bool is_number(enum param param) {
-    return param != PARAM_COUNT && param != PARAM_SEED &&
-           param_info(param)->low < param_info(param)->high;
-}
-
 bool flag_takes_number(const char *name) {
-    return is_number(param_named(name));
+    return param_is_number(param_named(name));
 }
 
 static void count_more(struct walk *walk, uint64_t more) {
@@ -154,8 +149,8 @@ static bool add_range(struct walk *walk, char *text) {
 }
 
 static bool add_item(struct walk *walk, const char *item) {
-    bool steps =
-        is_number(walk->param) || walk->param == PARAM_SEED || walk->param == PARAM_LOGIT_BIAS;
+    bool steps = param_is_number(walk->param) || walk->param == PARAM_SEED ||
+                 walk->param == PARAM_LOGIT_BIAS;
     if (steps && !*item)
         return fail(walk->error, "the list has an empty item; write it without spaces, as in "
                                  "0.8,0.9");
@@ -173,7 +168,7 @@ static bool add_item(struct walk *walk, const char *item) {
 static const char *separator(enum param param) {
     if (param == PARAM_DRY_BREAKER)
         return "";
-    return param == PARAM_ALLOW || param == PARAM_BAN || param == PARAM_SAMPLERS ? "|" : ",";
+    return param_takes_ids(param) || param == PARAM_SAMPLERS ? "|" : ",";
 }
 
 static bool walk_list(struct walk *walk, const struct flag *flag) {

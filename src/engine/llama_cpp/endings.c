@@ -26,22 +26,26 @@ static uint32_t unsurprising_count(const struct pool *pool, float mu) {
     return count > 0 ? count : 1;
 }
 
-void llama_cpp_mirostat(struct llama_cpp *self) {
-    struct pool *pool = &self->base.pool;
-    llama_cpp_sort(self, pool->count);
-    llama_cpp_softmax(self);
-    bool first_kind = flag_value(&self->base, PARAM_MIROSTAT) == 1;
-    pool->count = (first_kind ? zipf_count : unsurprising_count)(pool, self->mu);
+void llama_cpp_mirostat(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    llama_cpp_sort(emulator, pool->count);
+    llama_cpp_softmax(emulator);
+    bool first_kind = flag_value(emulator, PARAM_MIROSTAT) == 1;
+    pool->count = (first_kind ? zipf_count
+                              : unsurprising_count)(pool, (float)emulator->sampler->now.state.mu);
 }
 
-/* Gives each candidate a logit by how near its p is to a target that makes up for past draws. */
-void llama_cpp_adapt(struct llama_cpp *self) {
-    struct pool *pool = &self->base.pool;
-    llama_cpp_softmax(self);
-    memcpy(self->p_before_adapting, pool->weights, pool->count * sizeof *pool->weights);
-    float aim = 2 * flag_value(&self->base, PARAM_ADAPTIVE_TARGET) - self->p_sum / self->p_weight;
+/* Gives each candidate a logit by how near its p is to a target that makes up for past draws. The
+ * old p stays in `places`, for the draw to learn from. */
+void llama_cpp_adapt(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    llama_cpp_softmax(emulator);
+    const struct sampler_state *state = &emulator->sampler->now.state;
+    float aim = 2 * flag_value(emulator, PARAM_ADAPTIVE_TARGET) -
+                (float)state->adaptive_sum / (float)state->adaptive_weight;
     aim = aim < 0 ? 0 : aim > 1 ? 1 : aim;
     for (uint32_t i = 0; i < pool->count; i++) {
+        pool->places[i] = float_bits(pool->weights[i]);
         float off = fabsf((pool->weights[i] - aim) * (1 / 0.3F));
         if (pool->items[i].logit != -INFINITY)
             pool->items[i].logit = 5 - 10 * off * off / (1 + off);
@@ -49,19 +53,21 @@ void llama_cpp_adapt(struct llama_cpp *self) {
 }
 
 /* A lone candidate takes no number from the generator. */
-static double next_uniform(struct llama_cpp *self) {
-    if (self->base.pool.count < 2)
+static double next_uniform(struct emulator *emulator) {
+    if (emulator->pool.count < 2)
         return 0;
-    uint64_t low = mt19937_next(&self->generator);
-    return cxx_uniform((uint64_t)mt19937_next(&self->generator) << 32 | low);
+    struct llama_cpp_generators *generators = emulator->progress->generator;
+    emulator->progress->state.draws++;
+    uint64_t low = mt19937_next(&generators->draw);
+    return cxx_uniform((uint64_t)mt19937_next(&generators->draw) << 32 | low);
 }
 
 /* NaN never reaches the goal, and so gives the last candidate. */
-static void plain_draw(struct llama_cpp *self, struct choice *choice) {
-    struct pool *pool = &self->base.pool;
-    llama_cpp_exponentiate(self);
+static void plain_draw(struct emulator *emulator, struct choice *choice) {
+    struct pool *pool = &emulator->pool;
+    llama_cpp_exponentiate(emulator);
     double total = sum_in_double(pool->weights, pool->count);
-    double goal = total * next_uniform(self);
+    double goal = total * next_uniform(emulator);
     double reached = pool->weights[0];
     uint32_t index = 0;
     while (!(reached >= goal) && index + 1 < pool->count)
@@ -81,27 +87,31 @@ static uint32_t followed(struct pool *pool, uint32_t drawn) {
     return drawn;
 }
 
-static void learn(struct llama_cpp *self, uint32_t index) {
-    const struct emulator *base = &self->base;
-    if (emulator_runs(base, STAGE_MIROSTAT)) {
-        float miss = -log2f(base->pool.weights[index]) - flag_value(base, PARAM_MIROSTAT_ENT);
-        self->mu -= flag_value(base, PARAM_MIROSTAT_LR) * miss;
-    } else if (emulator_runs(base, STAGE_ADAPTIVE)) {
-        float decay = flag_value(base, PARAM_ADAPTIVE_DECAY);
-        self->p_sum = self->p_before_adapting[index] + decay * self->p_sum;
-        self->p_weight = 1 + decay * self->p_weight;
+static void learn(struct emulator *emulator, uint32_t index) {
+    struct sampler_state *state = &emulator->progress->state;
+    if (emulator_runs(emulator, STAGE_MIROSTAT)) {
+        float miss =
+            -log2f(emulator->pool.weights[index]) - flag_value(emulator, PARAM_MIROSTAT_ENT);
+        state->mu = (float)state->mu - flag_value(emulator, PARAM_MIROSTAT_LR) * miss;
+    } else if (emulator_runs(emulator, STAGE_ADAPTIVE)) {
+        float decay = flag_value(emulator, PARAM_ADAPTIVE_DECAY);
+        state->adaptive_sum =
+            float_from_bits(emulator->pool.places[index]) + decay * (float)state->adaptive_sum;
+        state->adaptive_weight = 1 + decay * (float)state->adaptive_weight;
     }
 }
 
-void llama_cpp_draw(struct llama_cpp *self, struct choice *choice) {
-    struct pool *pool = &self->base.pool;
-    if (!self->draws_discrete) {
-        plain_draw(self, choice);
+void llama_cpp_draw(struct emulator *emulator, struct choice *choice) {
+    struct pool *pool = &emulator->pool;
+    /* Both end in std::discrete_distribution, adaptive-p even when it is off. */
+    if (!emulator_runs(emulator, STAGE_MIROSTAT) &&
+        !settings_lists(&emulator->sampler->settings, STAGE_ADAPTIVE)) {
+        plain_draw(emulator, choice);
         return;
     }
-    llama_cpp_softmax(self);
-    uint32_t index = cxx_discrete(pool->weights, pool->count, next_uniform(self));
-    learn(self, followed(pool, index));
+    llama_cpp_softmax(emulator);
+    uint32_t index = cxx_discrete(pool->weights, pool->count, next_uniform(emulator));
+    learn(emulator, followed(pool, index));
     choice->p = pool->weights[index];
     choice->token = pool_take(pool, index);
 }

@@ -3,128 +3,92 @@
 #include "engine/engine.h"
 #include "engine/parts/discrete.h"
 
-#include <stdlib.h>
-
 /* The next seed, 2^32 - 1, asks llama.cpp for a random one. */
 #define MAX_SEED (UINT32_MAX - 1)
 
-#define MIROSTAT_STAGES (1U << STAGE_BIAS | 1U << STAGE_TEMPERATURE | 1U << STAGE_MIROSTAT)
+#define MIROSTAT_STAGES                                                                            \
+    (STAGE_BIT(STAGE_BIAS) | STAGE_BIT(STAGE_TEMPERATURE) | STAGE_BIT(STAGE_MIROSTAT))
 
-static void toss_xtc_coin(struct llama_cpp *self) {
-    self->xtc_coin = cxx_uniform_float(mt19937_next(&self->xtc_generator));
+_Static_assert(sizeof(struct llama_cpp_generators) <= MAX_GENERATOR_SIZE, "the largest generator");
+
+static void toss_xtc_coin(struct llama_cpp_generators *generators) {
+    generators->xtc_coin = cxx_uniform_float(mt19937_next(&generators->xtc));
 }
 
-static void begin_row(struct emulator *emulator) {
-    struct llama_cpp *self = (struct llama_cpp *)emulator;
-    self->sorted = self->xtc_coin_used = false;
-}
-
-static bool draw(struct emulator *emulator, bool detail, struct choice *choice,
-                 struct error *error) {
-    struct llama_cpp *self = (struct llama_cpp *)emulator;
-    (void)detail, (void)error;
-    if (self->xtc_coin_used)
-        toss_xtc_coin(self);
-    llama_cpp_draw(self, choice);
-    return true;
-}
-
-static void remember(struct emulator *emulator, int32_t token) {
-    struct llama_cpp *self = (struct llama_cpp *)emulator;
-    tally_push(&self->recent, token);
-    if (self->dry)
-        dry_push(self->dry, token);
-}
-
-static bool lists_adaptive_p(const struct settings *settings) {
-    bool listed = false;
-    for (size_t i = 0; i < settings->order_count; i++)
-        listed |= settings->order[i] == STAGE_ADAPTIVE;
-    return listed;
-}
-
-/* Mirostat has a chain of its own, whatever --samplers lists. */
-static void choose_mirostat_steps(struct emulator *emulator) {
-    struct sampler *sampler = &emulator->sampler;
-    emulator_keep_steps(emulator, 1U << STAGE_BIAS);
-    if (flag_value(emulator, PARAM_TEMP) != 1)
-        sampler->steps[sampler->step_count++] = STAGE_TEMPERATURE;
-    sampler->steps[sampler->step_count++] = STAGE_MIROSTAT;
+static void choose(struct emulator *emulator, struct choice *choice) {
+    if (emulator->xtc_coin_used) {
+        toss_xtc_coin(emulator->progress->generator);
+        emulator->progress->state.xtc_draws++;
+    }
+    llama_cpp_draw(emulator, choice);
 }
 
 /* The stages that llama.cpp leaves out although ours would run, some only once rounded to float. */
-static unsigned idle_stages(const struct emulator *emulator) {
-    bool no_penalty = flag_value(emulator, PARAM_REPEAT_PENALTY) == 1 &&
-                      flag_value(emulator, PARAM_FREQUENCY_PENALTY) == 0 &&
-                      flag_value(emulator, PARAM_PRESENCE_PENALTY) == 0;
-    return (unsigned)(no_penalty || flag_value(emulator, PARAM_REPEAT_LAST_N) < 0)
-               << STAGE_PENALTIES |
-           (unsigned)(flag_value(emulator, PARAM_DRY_MULTIPLIER) == 0) << STAGE_DRY |
-           (unsigned)(flag_value(emulator, PARAM_XTC_PROBABILITY) == 0) << STAGE_XTC |
-           (unsigned)(flag_value(emulator, PARAM_TOP_N_SIGMA) <= 0) << STAGE_TOP_N_SIGMA |
-           (unsigned)(flag_value(emulator, PARAM_TYPICAL) >= 1) << STAGE_TYPICAL |
-           (unsigned)(flag_value(emulator, PARAM_TOP_P) >= 1) << STAGE_TOP_P |
-           (unsigned)(flag_value(emulator, PARAM_MIN_P) <= 0) << STAGE_MIN_P |
-           (unsigned)(flag_value(emulator, PARAM_XTC_THRESHOLD) > 0.5F) << STAGE_XTC |
-           (unsigned)!lists_adaptive_p(emulator->settings) << STAGE_ADAPTIVE;
-}
-
-static bool start_history(struct llama_cpp *self, struct error *error) {
-    const struct emulator *base = &self->base;
-    if (emulator_runs(base, STAGE_DRY)) {
-        self->dry = dry_new(base->settings, base->context, error);
-        if (!self->dry)
-            return false;
+static bool is_idle(const struct settings *settings, enum stage stage) {
+    switch (stage) {
+    case STAGE_PENALTIES:
+        return settings->value[PARAM_REPEAT_LAST_N] < 0 ||
+               (setting_value(settings, PARAM_REPEAT_PENALTY) == 1 &&
+                setting_value(settings, PARAM_FREQUENCY_PENALTY) == 0 &&
+                setting_value(settings, PARAM_PRESENCE_PENALTY) == 0);
+    case STAGE_DRY:
+        return setting_value(settings, PARAM_DRY_MULTIPLIER) == 0;
+    case STAGE_XTC:
+        return setting_value(settings, PARAM_XTC_PROBABILITY) == 0 ||
+               setting_value(settings, PARAM_XTC_THRESHOLD) > 0.5F;
+    case STAGE_TOP_N_SIGMA:
+    case STAGE_MIN_P:
+        return setting_value(settings, stage_param(stage)) <= 0;
+    case STAGE_TYPICAL:
+    case STAGE_TOP_P:
+        return setting_value(settings, stage_param(stage)) >= 1;
+    default:
+        return stage == STAGE_ADAPTIVE && !settings_lists(settings, stage);
     }
-    self->mu = 2 * flag_value(base, PARAM_MIROSTAT_ENT);
-    float rest = 1 - flag_value(base, PARAM_ADAPTIVE_DECAY);
-    self->p_sum = flag_value(base, PARAM_ADAPTIVE_TARGET) / rest;
-    self->p_weight = 1 / rest;
-    self->p_before_adapting = calloc(base->pool.size, sizeof *self->p_before_adapting);
-    if (!self->p_before_adapting)
-        return fail_memory(error);
-    int64_t window = (int64_t)base->settings->value[PARAM_REPEAT_LAST_N];
-    return tally_init(&self->recent, base->pool.size, window, error);
 }
 
-static bool start(struct emulator *emulator, struct error *error) {
-    struct llama_cpp *self = (struct llama_cpp *)emulator;
-    uint64_t seed = emulator->settings->seed;
+/* Mirostat has a chain of its own, whatever --samplers lists. */
+static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
+    if (settings_stage_on(settings, STAGE_MIROSTAT)) {
+        count = keep_steps(steps, count, STAGE_BIT(STAGE_BIAS));
+        if (setting_value(settings, PARAM_TEMP) != 1)
+            steps[count++] = STAGE_TEMPERATURE;
+        steps[count++] = STAGE_MIROSTAT;
+        return count;
+    }
+    uint64_t running = 0;
+    for (size_t i = 0; i < count; i++)
+        running |= is_idle(settings, steps[i]) ? 0 : STAGE_BIT(steps[i]);
+    return keep_steps(steps, count, running);
+}
+
+static void start(struct sampler_state *state, const double *value) {
+    float rest = 1 - (float)value[PARAM_ADAPTIVE_DECAY];
+    state->mu = 2 * (float)value[PARAM_MIROSTAT_ENT];
+    state->adaptive_sum = (float)value[PARAM_ADAPTIVE_TARGET] / rest;
+    state->adaptive_weight = 1 / rest;
+}
+
+static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
+                           uint32_t vocab_size, struct error *error) {
+    (void)vocab_size;
+    struct llama_cpp_generators *generators = generator;
     if (seed > MAX_SEED)
         return fail(error,
                     "--seed: llama.cpp takes 0 to %u; a log that shows the next had a random seed, "
                     "as -1 gives",
                     MAX_SEED);
-    mt19937_seed(&self->generator, (uint32_t)seed);
-    self->xtc_generator = self->generator;
-    toss_xtc_coin(self);
-    emulator->sampler.sequential = true;
-    self->draws_discrete =
-        emulator_runs(emulator, STAGE_MIROSTAT) || lists_adaptive_p(emulator->settings);
-    if (emulator_runs(emulator, STAGE_MIROSTAT))
-        choose_mirostat_steps(emulator);
-    else
-        emulator_keep_steps(emulator, ~idle_stages(emulator));
-    return start_history(self, error);
+    mt19937_seed(&generators->draw, (uint32_t)seed);
+    generators->xtc = generators->draw;
+    mt19937_skip(&generators->draw, 2 * state->draws);
+    mt19937_skip(&generators->xtc, state->xtc_draws);
+    toss_xtc_coin(generators);
+    return true;
 }
 
-static void stop(struct emulator *emulator) {
-    struct llama_cpp *self = (struct llama_cpp *)emulator;
-    tally_free(&self->recent);
-    dry_free(self->dry);
-    free(self->p_before_adapting);
-}
-
-static struct sampler *create(const struct settings *settings, const struct context *context,
-                              struct error *error) {
-    static const struct rules rules = {.size = sizeof(struct llama_cpp),
-                                       .start = start,
-                                       .stop = stop,
-                                       .begin_row = begin_row,
-                                       .step = llama_cpp_step,
-                                       .draw = draw,
-                                       .remember = remember};
-    return emulator_new(&rules, settings, context, error);
+static bool always(const struct settings *settings) {
+    (void)settings;
+    return true;
 }
 
 static void preset(struct settings *settings) {
@@ -136,7 +100,7 @@ static void preset(struct settings *settings) {
 
 static bool mirostat_ignores_a_flag(const struct settings *settings) {
     for (enum param param = 0; param < PARAM_COUNT; param++) {
-        enum stage stage = param_info(param)->stage;
+        enum stage stage = param_stage(param);
         if (settings_given(settings, param) && stage != STAGE_COUNT &&
             !(MIROSTAT_STAGES >> stage & 1) && settings_stage_on(settings, stage))
             return true;
@@ -152,7 +116,7 @@ static const char *caveat(const struct settings *settings) {
     if (settings_stage_on(settings, STAGE_PENALTIES) && settings->value[PARAM_REPEAT_LAST_N] < 0)
         return "llama-completion turns the penalties off at --repeat-last-n -1; to match "
                "llama-server, give the size of its context";
-    if (settings_stage_on(settings, STAGE_ADAPTIVE) && !lists_adaptive_p(settings))
+    if (settings_stage_on(settings, STAGE_ADAPTIVE) && !settings_lists(settings, STAGE_ADAPTIVE))
         return "llama.cpp ignores --adaptive-target unless --samplers lists adaptive_p";
     if (settings->value[PARAM_XTC_PROBABILITY] > 0 && settings->value[PARAM_XTC_THRESHOLD] > 0.5)
         return "llama.cpp turns XTC off at an --xtc-threshold above 0.5";
@@ -161,11 +125,40 @@ static const char *caveat(const struct settings *settings) {
 
 const struct engine llama_cpp_engine = {
     .name = "llama.cpp",
-    .params = (PARAM_BIT(PARAM_COUNT) - 1) &
-              ~(PARAM_BIT(PARAM_ALLOW) | PARAM_BIT(PARAM_BAN) | PARAM_BIT(PARAM_EPS) |
-                PARAM_BIT(PARAM_EPSILON) | PARAM_BIT(PARAM_ETA)),
+    .params =
+        PARAM_BIT(PARAM_LOGIT_BIAS) | PARAM_BIT(PARAM_REPEAT_PENALTY) |
+        PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY) |
+        PARAM_BIT(PARAM_REPEAT_LAST_N) | PARAM_BIT(PARAM_DRY_MULTIPLIER) |
+        PARAM_BIT(PARAM_DRY_BASE) | PARAM_BIT(PARAM_DRY_ALLOWED_LENGTH) |
+        PARAM_BIT(PARAM_DRY_LAST_N) | PARAM_BIT(PARAM_DRY_BREAKER) | PARAM_BIT(PARAM_TOP_N_SIGMA) |
+        PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_TYPICAL) | PARAM_BIT(PARAM_TOP_P) |
+        PARAM_BIT(PARAM_MIN_P) | PARAM_BIT(PARAM_XTC_PROBABILITY) | PARAM_BIT(PARAM_XTC_THRESHOLD) |
+        PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_DYNATEMP_RANGE) | PARAM_BIT(PARAM_DYNATEMP_EXP) |
+        PARAM_BIT(PARAM_MIROSTAT) | PARAM_BIT(PARAM_MIROSTAT_ENT) | PARAM_BIT(PARAM_MIROSTAT_LR) |
+        PARAM_BIT(PARAM_ADAPTIVE_TARGET) | PARAM_BIT(PARAM_ADAPTIVE_DECAY) |
+        PARAM_BIT(PARAM_MIN_KEEP) | PARAM_BIT(PARAM_SAMPLERS) | PARAM_BIT(PARAM_SEED),
     .max_seed = MAX_SEED,
     .preset = preset,
-    .create = create,
+    .draw = emulator_draw,
+    .kept = emulator_kept,
+    .rules = {[STAGE_BIAS] = llama_cpp_bias,
+              [STAGE_PENALTIES] = llama_cpp_penalties,
+              [STAGE_DRY] = llama_cpp_dry,
+              [STAGE_TOP_N_SIGMA] = llama_cpp_top_n_sigma,
+              [STAGE_TOP_K] = llama_cpp_top_k,
+              [STAGE_TYPICAL] = llama_cpp_typical,
+              [STAGE_TOP_P] = llama_cpp_top_p,
+              [STAGE_MIN_P] = llama_cpp_min_p,
+              [STAGE_XTC] = llama_cpp_xtc,
+              [STAGE_TEMPERATURE] = llama_cpp_temperature,
+              [STAGE_MIROSTAT] = llama_cpp_mirostat,
+              [STAGE_ADAPTIVE] = llama_cpp_adapt},
+    .choose = choose,
     .caveat = caveat,
+    .choose_steps = choose_steps,
+    .generator_size = sizeof(struct llama_cpp_generators),
+    .seed = seed_generator,
+    .uses_generator = always,
+    .start = start,
+    .saves_draws = true,
 };

@@ -4,25 +4,11 @@
 
 #include "engine/parts/emulator.h"
 #include "engine/parts/mt19937.h"
-#include "sampler/dry.h"
-#include "sampler/history.h"
 
-struct llama_cpp {
-    struct emulator base;
-    bool sorted; /* what llama.cpp believes of the list, rightly or not */
-
-    struct tally recent;
-    struct dry *dry;
-
-    bool draws_discrete; /* with std::discrete_distribution, not the plain walk */
-    struct mt19937 generator;
-    struct mt19937 xtc_generator;
-    float xtc_coin; /* drawn ahead, since a step may not move a generator */
-    bool xtc_coin_used;
-
-    float mu;                 /* mirostat's bound on surprise */
-    float p_sum, p_weight;    /* adaptive-p's moving average, as a fraction */
-    float *p_before_adapting; /* by index of the list */
+/* Both start from the seed. */
+struct llama_cpp_generators {
+    struct mt19937 draw, xtc;
+    float xtc_coin; /* tossed ahead, since a step may not move a generator */
 };
 
 /* What x86 makes of a float as an int, where C leaves that open. */
@@ -30,28 +16,40 @@ static inline int32_t x86_int(float value) {
     return value >= -0x1p31F && value < 0x1p31F ? (int32_t)value : INT32_MIN;
 }
 
+static inline uint32_t llama_cpp_min_keep(const struct emulator *emulator) {
+    return (uint32_t)emulator->sampler->settings.value[PARAM_MIN_KEEP];
+}
+
 /* order.c: sorting, the softmax, and top-p, which is woven into both. */
 
 /* Leaves the best `k`, in order. A list that counts as sorted is only cut. */
-void llama_cpp_sort(struct llama_cpp *self, uint32_t k);
+void llama_cpp_sort(struct emulator *emulator, uint32_t k);
 
 /* The logit that its softmax subtracts. */
-float llama_cpp_top(const struct llama_cpp *self);
+float llama_cpp_top(const struct emulator *emulator);
 
 /* Both list the pool and fill `pool.weights`; the softmax then divides by their float sum. */
-void llama_cpp_exponentiate(struct llama_cpp *self);
-void llama_cpp_softmax(struct llama_cpp *self);
+void llama_cpp_exponentiate(struct emulator *emulator);
+void llama_cpp_softmax(struct emulator *emulator);
 
-void llama_cpp_top_p(struct llama_cpp *self);
+void llama_cpp_top_p(struct emulator *emulator);
 
 /* stages.c: the rest of those that --samplers orders, and the bias. */
 
-bool llama_cpp_step(struct emulator *emulator, enum stage stage, struct error *error);
+void llama_cpp_bias(struct emulator *emulator);
+void llama_cpp_penalties(struct emulator *emulator);
+void llama_cpp_dry(struct emulator *emulator);
+void llama_cpp_top_n_sigma(struct emulator *emulator);
+void llama_cpp_top_k(struct emulator *emulator);
+void llama_cpp_typical(struct emulator *emulator);
+void llama_cpp_min_p(struct emulator *emulator);
+void llama_cpp_xtc(struct emulator *emulator);
+void llama_cpp_temperature(struct emulator *emulator);
 
 /* endings.c: the plain draw, mirostat and adaptive-p. */
 
-void llama_cpp_mirostat(struct llama_cpp *self);
-void llama_cpp_adapt(struct llama_cpp *self);
-void llama_cpp_draw(struct llama_cpp *self, struct choice *choice);
+void llama_cpp_mirostat(struct emulator *emulator);
+void llama_cpp_adapt(struct emulator *emulator);
+void llama_cpp_draw(struct emulator *emulator, struct choice *choice);
 
 #endif

@@ -75,12 +75,12 @@ static void take_spare(struct pool *pool, uint32_t count) {
     memcpy(pool->items, pool->spare, count * sizeof *pool->items);
 }
 
-void llama_cpp_sort(struct llama_cpp *self, uint32_t k) {
-    struct pool *pool = &self->base.pool;
+void llama_cpp_sort(struct emulator *emulator, uint32_t k) {
+    struct pool *pool = &emulator->pool;
     if (can_rank(pool)) {
         pool_rank(pool, k);
         pool_list_ranked(pool, k, order_row, k);
-    } else if (!self->sorted) {
+    } else if (!emulator->sorted) {
         pool_list(pool);
         if (k <= HEAP_LIMIT) {
             cxx_partial_sort(pool->items, pool->count, k);
@@ -88,17 +88,19 @@ void llama_cpp_sort(struct llama_cpp *self, uint32_t k) {
             sort_into_spare(pool, k);
             take_spare(pool, k);
         }
+        pool->count = k;
+        pool_note_ties(pool);
     }
     pool->count = k;
-    self->sorted = true;
+    emulator->sorted = true;
 }
 
-float llama_cpp_top(const struct llama_cpp *self) {
-    const struct pool *pool = &self->base.pool;
+float llama_cpp_top(const struct emulator *emulator) {
+    const struct pool *pool = &emulator->pool;
     if (!pool->items)
         return ranking_top(pool->ranking).logit;
     float top = pool->items[0].logit;
-    for (uint32_t i = 1; !self->sorted && i < pool->count; i++)
+    for (uint32_t i = 1; !emulator->sorted && i < pool->count; i++)
         top = top < pool->items[i].logit ? pool->items[i].logit : top;
     return top;
 }
@@ -108,47 +110,50 @@ static float weight_of(float logit, float top) {
     return logit - top < -104 ? 0 : expf(logit - top);
 }
 
-void llama_cpp_exponentiate(struct llama_cpp *self) {
-    struct pool *pool = &self->base.pool;
-    float top = llama_cpp_top(self);
+void llama_cpp_exponentiate(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    float top = llama_cpp_top(emulator);
     pool_list(pool);
     for (uint32_t i = 0; i < pool->count; i++)
         pool->weights[i] = weight_of(pool->items[i].logit, top);
 }
 
-static float listed_total(struct llama_cpp *self) {
-    const struct pool *pool = &self->base.pool;
-    llama_cpp_exponentiate(self);
+static float listed_total(struct emulator *emulator) {
+    const struct pool *pool = &emulator->pool;
+    llama_cpp_exponentiate(emulator);
     float total = 0;
     for (uint32_t i = 0; i < pool->count; i++)
         total += pool->weights[i];
     return total;
 }
 
-void llama_cpp_softmax(struct llama_cpp *self) {
-    struct pool *pool = &self->base.pool;
-    float total = listed_total(self);
+void llama_cpp_softmax(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    float total = listed_total(emulator);
     dense_divide(pool->weights, pool->count, total, pool->weights);
 }
 
 /* Top-p's running sum over the sorted candidates. `total` is summed in their unsorted order. */
 struct nucleus {
     float top, total, goal, mass;
-    uint32_t count;
+    uint32_t count, min_keep;
 };
 
 /* Adds candidates until the mass reaches the goal (true) or the count reaches `end` (false). */
 static bool grow(struct nucleus *nucleus, const struct candidate *sorted, uint32_t end) {
     while (nucleus->count < end) {
         nucleus->mass += weight_of(sorted[nucleus->count++].logit, nucleus->top) / nucleus->total;
-        if (nucleus->mass >= nucleus->goal)
+        if (nucleus->mass >= nucleus->goal && nucleus->count >= nucleus->min_keep)
             return true;
     }
     return false;
 }
 
 static void top_p_of_row(struct pool *pool, struct nucleus *nucleus) {
-    nucleus->total = dense_running_sum(pool_row(pool), pool->size, nucleus->top, 1, INFINITY).sum;
+    nucleus->total =
+        nucleus->goal == 0
+            ? 1
+            : dense_running_sum(pool_row(pool), pool->size, nucleus->top, 1, INFINITY).sum;
     for (uint32_t tried = FIRST_TRY;; tried *= 8) {
         uint32_t end = tried < pool->size ? tried : pool->size;
         if (grow(nucleus, pool_rank(pool, end), end) || end == pool->size)
@@ -158,11 +163,11 @@ static void top_p_of_row(struct pool *pool, struct nucleus *nucleus) {
     pool_list_ranked(pool, nucleus->count, order_row, one_try ? FIRST_TRY : pool->size);
 }
 
-static void top_p_of_list(struct llama_cpp *self, struct nucleus *nucleus) {
-    struct pool *pool = &self->base.pool;
-    nucleus->total = listed_total(self);
-    if (self->sorted || pool->count <= SHORT_LIST) {
-        llama_cpp_sort(self, pool->count);
+static void top_p_of_list(struct emulator *emulator, struct nucleus *nucleus) {
+    struct pool *pool = &emulator->pool;
+    nucleus->total = listed_total(emulator);
+    if (emulator->sorted || pool->count <= SHORT_LIST) {
+        llama_cpp_sort(emulator, pool->count);
         grow(nucleus, pool->items, pool->count);
     } else {
         sort_into_spare(pool, FIRST_TRY);
@@ -171,16 +176,23 @@ static void top_p_of_list(struct llama_cpp *self, struct nucleus *nucleus) {
             grow(nucleus, pool->spare, pool->count);
         }
         take_spare(pool, nucleus->count);
+        pool->count = nucleus->count;
+        pool_note_ties(pool);
     }
     pool->count = nucleus->count;
 }
 
-void llama_cpp_top_p(struct llama_cpp *self) {
-    struct nucleus nucleus = {.top = llama_cpp_top(self),
-                              .goal = flag_value(&self->base, PARAM_TOP_P)};
-    if (can_rank(&self->base.pool))
-        top_p_of_row(&self->base.pool, &nucleus);
+void llama_cpp_top_p(struct emulator *emulator) {
+    struct nucleus nucleus = {.top = llama_cpp_top(emulator),
+                              .goal = flag_value(emulator, PARAM_TOP_P),
+                              .min_keep = llama_cpp_min_keep(emulator)};
+    if (emulator->top_p_keeps) {
+        nucleus.goal = 0;
+        nucleus.min_keep = emulator->top_p_keeps;
+    }
+    if (can_rank(&emulator->pool))
+        top_p_of_row(&emulator->pool, &nucleus);
     else
-        top_p_of_list(self, &nucleus);
-    self->sorted = true;
+        top_p_of_list(emulator, &nucleus);
+    emulator->sorted = true;
 }

@@ -1,5 +1,6 @@
 /* Comparisons here are written to take NaN as llama.cpp's do: overflow decides its tokens too. */
 #include "engine/llama_cpp/llama_cpp.h"
+#include "sampler/stages/dry.h"
 
 #include <math.h>
 
@@ -10,49 +11,46 @@ static void close_or_list(struct pool *pool) {
         pool_list(pool);
 }
 
-static bool bias(struct emulator *emulator, struct error *error) {
-    const struct settings *settings = emulator->settings;
+void llama_cpp_bias(struct emulator *emulator) {
+    const struct settings *settings = &emulator->sampler->settings;
     pool_open(&emulator->pool);
     for (size_t i = 0; i < settings->biases.count; i++)
         *pool_find(&emulator->pool, settings->biases.at[i].token) +=
             (float)settings->biases.at[i].amount;
-    return pool_close(&emulator->pool, error);
+    emulator_close(emulator);
 }
 
-static void penalties(struct llama_cpp *self) {
-    struct pool *pool = &self->base.pool;
-    float repeat = flag_value(&self->base, PARAM_REPEAT_PENALTY);
-    float frequency = flag_value(&self->base, PARAM_FREQUENCY_PENALTY);
-    float presence = flag_value(&self->base, PARAM_PRESENCE_PENALTY);
+void llama_cpp_penalties(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    float repeat = flag_value(emulator, PARAM_REPEAT_PENALTY);
+    float frequency = flag_value(emulator, PARAM_FREQUENCY_PENALTY);
+    float presence = flag_value(emulator, PARAM_PRESENCE_PENALTY);
     pool_open(pool);
-    for (uint32_t i = 0; i < self->recent.seen_count; i++) {
-        int32_t token = self->recent.seen[i];
-        float *logit = pool_find(pool, token);
+    const struct token_table *seen = &emulator->sampler->history.counts;
+    for (size_t i = 0; i < seen->count; i++) {
+        float *logit = pool_find(pool, seen->at[i].token);
         if (logit)
             *logit = (*logit <= 0 ? *logit * repeat : *logit / repeat) -
-                     ((float)self->recent.times[i] * frequency + presence);
+                     ((float)seen->at[i].value * frequency + presence);
     }
     close_or_list(pool);
-    self->sorted = false;
+    emulator->sorted = false;
 }
 
-static void dry(struct llama_cpp *self) {
-    struct pool *pool = &self->base.pool;
-    size_t count;
-    const struct dry_penalty *found = dry_penalties(self->dry, &count);
-    if (found)
-        self->sorted = false;
-    if (!found || count == 0)
-        return;
-    double multiplier = flag_value(&self->base, PARAM_DRY_MULTIPLIER);
-    double base = flag_value(&self->base, PARAM_DRY_BASE);
-    pool_open(pool);
-    for (size_t i = 0; i < count; i++) {
-        float *logit = pool_find(pool, found[i].token);
-        if (logit)
-            *logit -= (float)(multiplier * pow(base, found[i].exponent));
-    }
-    close_or_list(pool);
+static float dry_logit(const struct pass *pass, float logit, double exponent, double temperature) {
+    double multiplier = flag_value(pass->emulator, PARAM_DRY_MULTIPLIER);
+    (void)temperature;
+    return logit - (float)(multiplier * pow(flag_value(pass->emulator, PARAM_DRY_BASE), exponent));
+}
+
+void llama_cpp_dry(struct emulator *emulator) {
+    struct pass pass = emulator_pass(emulator);
+    bool repeats = emulator->sampler->history.repeats[REPEATS_DRY].found.count > 0;
+    if (repeats)
+        pool_open(&emulator->pool);
+    emulator->sorted &= !dry_edit(&pass, dry_logit);
+    if (repeats)
+        close_or_list(&emulator->pool);
 }
 
 /* By index, in a pool that is listed or open. */
@@ -80,8 +78,8 @@ static float deviation(struct pool *pool) {
 }
 
 /* What it drops stays in the list, at -inf. */
-static void top_n_sigma(struct llama_cpp *self) {
-    struct pool *pool = &self->base.pool;
+void llama_cpp_top_n_sigma(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
     if (pool->count < 2)
         return;
     if (!pool->items)
@@ -89,23 +87,23 @@ static void top_n_sigma(struct llama_cpp *self) {
     float top = *logit_at(pool, 0);
     for (uint32_t i = 1; i < pool->count; i++)
         top = top < *logit_at(pool, i) ? *logit_at(pool, i) : top;
-    float least = top - flag_value(&self->base, PARAM_TOP_N_SIGMA) * deviation(pool);
+    float least = top - flag_value(emulator, PARAM_TOP_N_SIGMA) * deviation(pool);
     for (uint32_t i = 0; i < pool->count; i++)
         if (*logit_at(pool, i) < least)
             *logit_at(pool, i) = -INFINITY;
     close_or_list(pool);
-    llama_cpp_sort(self, pool->count);
+    llama_cpp_sort(emulator, pool->count);
 }
 
-static void sorted_softmax(struct llama_cpp *self) {
-    llama_cpp_sort(self, self->base.pool.count);
-    llama_cpp_softmax(self);
+static void sorted_softmax(struct emulator *emulator) {
+    llama_cpp_sort(emulator, emulator->pool.count);
+    llama_cpp_softmax(emulator);
 }
 
 /* One p of 0 makes the entropy NaN; the order is then what std::sort makes of no order at all. */
-static void typical(struct llama_cpp *self) {
-    struct pool *pool = &self->base.pool;
-    sorted_softmax(self);
+void llama_cpp_typical(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    sorted_softmax(emulator);
     struct candidate *order = pool->spare; /* indexes of the list */
     float entropy = 0;
     for (uint32_t i = 0; i < pool->count; i++) {
@@ -116,59 +114,72 @@ static void typical(struct llama_cpp *self) {
         order[i].logit = -fabsf(-order[i].logit - entropy);
     cxx_sort(order, pool->count, (struct interval){0, pool->count});
 
-    float goal = flag_value(&self->base, PARAM_TYPICAL);
+    float goal = flag_value(emulator, PARAM_TYPICAL);
     float mass = 0;
     uint32_t kept = 0;
-    for (; kept < pool->count && !(mass > goal); kept++) {
+    for (; kept < pool->count && !(mass > goal && kept >= llama_cpp_min_keep(emulator)); kept++) {
         mass += pool->weights[order[kept].token];
         order[kept] = pool->items[order[kept].token];
     }
     memcpy(pool->items, order, kept * sizeof *order);
     pool->count = kept;
-    self->sorted = false;
+    emulator->sorted = false;
+}
+
+static uint32_t count_from(struct pool *pool, float least) {
+    uint32_t count = pool->items ? 0 : ranking_count_to(pool->ranking, rank_through(least));
+    for (uint32_t i = 0; pool->items && i < pool->count; i++)
+        count += pool->items[i].logit >= least;
+    return count;
 }
 
 /* Candidates that are not sorted keep their order, and so their turn in the draw. */
-static void min_p(struct llama_cpp *self) {
-    struct pool *pool = &self->base.pool;
-    float gap = logf(flag_value(&self->base, PARAM_MIN_P));
+void llama_cpp_min_p(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    float gap = logf(flag_value(emulator, PARAM_MIN_P));
     float top = pool_top(pool);
-    if (!self->sorted && top > -INFINITY) {
+    uint32_t least = llama_cpp_min_keep(emulator);
+    if (!emulator->sorted && top > -INFINITY &&
+        (least <= 1 || count_from(pool, top + gap) >= least)) {
         pool_keep_from(pool, top + gap);
         return;
     }
-    llama_cpp_sort(self, pool->count);
+    llama_cpp_sort(emulator, pool->count);
     uint32_t kept = 1;
-    while (kept < pool->count && !(pool->items[kept].logit < pool->items[0].logit + gap))
+    while (kept < pool->count &&
+           !(pool->items[kept].logit < pool->items[0].logit + gap && kept >= least))
         kept++;
     pool->count = kept;
 }
 
-static void xtc(struct llama_cpp *self) {
-    struct pool *pool = &self->base.pool;
-    self->xtc_coin_used = pool->count > 1;
-    if (!self->xtc_coin_used || self->xtc_coin > flag_value(&self->base, PARAM_XTC_PROBABILITY))
+void llama_cpp_xtc(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    const struct llama_cpp_generators *generators = emulator->sampler->now.generator;
+    emulator->xtc_coin_used = pool->count > 1;
+    if (!emulator->xtc_coin_used ||
+        generators->xtc_coin > flag_value(emulator, PARAM_XTC_PROBABILITY))
         return;
-    sorted_softmax(self);
-    float threshold = flag_value(&self->base, PARAM_XTC_THRESHOLD);
+    sorted_softmax(emulator);
+    float threshold = flag_value(emulator, PARAM_XTC_THRESHOLD);
     uint32_t above = 0;
     while (above < pool->count && pool->weights[above] >= threshold)
         above++;
-    uint32_t dropped = above > 0 ? above - 1 : 0;
+    uint32_t dropped =
+        above > 0 && pool->count - (above - 1) >= llama_cpp_min_keep(emulator) ? above - 1 : 0;
     pool->items += dropped;
     pool->count -= dropped;
 }
 
-static float dynamic_temperature(struct llama_cpp *self, float temp, float range) {
-    const struct pool *pool = &self->base.pool;
-    sorted_softmax(self);
+static float dynamic_temperature(struct emulator *emulator, float temp, float range) {
+    const struct pool *pool = &emulator->pool;
+    sorted_softmax(emulator);
     float entropy = 0;
     for (uint32_t i = 0; i < pool->count; i++)
         if (pool->weights[i] > 0)
             entropy -= pool->weights[i] * logf(pool->weights[i]);
     float share = entropy / -logf(1 / (float)pool->count);
     float low = fmaxf(0, temp - range);
-    return low + (temp + range - low) * powf(share, flag_value(&self->base, PARAM_DYNATEMP_EXP));
+    return low + (temp + range - low) * powf(share, flag_value(emulator, PARAM_DYNATEMP_EXP));
 }
 
 /* The others stay in the list, at -inf. */
@@ -181,14 +192,14 @@ static void mask_all_but_top(struct pool *pool) {
         pool->items[i].logit = i == top ? pool->items[i].logit : -INFINITY;
 }
 
-static void temperature(struct llama_cpp *self) {
-    struct pool *pool = &self->base.pool;
-    float temp = flag_value(&self->base, PARAM_TEMP);
-    float range = flag_value(&self->base, PARAM_DYNATEMP_RANGE);
-    if (range > 0 && !emulator_runs(&self->base, STAGE_MIROSTAT)) {
+void llama_cpp_temperature(struct emulator *emulator) {
+    struct pool *pool = &emulator->pool;
+    float temp = flag_value(emulator, PARAM_TEMP);
+    float range = flag_value(emulator, PARAM_DYNATEMP_RANGE);
+    if (range > 0 && !emulator_runs(emulator, STAGE_MIROSTAT)) {
         if (pool->count < 2)
             return;
-        temp = dynamic_temperature(self, temp, range);
+        temp = dynamic_temperature(emulator, temp, range);
     }
     struct error ignored;
     if (temp <= 0)
@@ -197,26 +208,6 @@ static void temperature(struct llama_cpp *self) {
         pool_list(pool);
 }
 
-static void top_k(struct llama_cpp *self) {
-    llama_cpp_sort(self, emulator_top_k(&self->base));
-}
-
-bool llama_cpp_step(struct emulator *emulator, enum stage stage, struct error *error) {
-    static void (*const stages[STAGE_COUNT])(struct llama_cpp *) = {
-        [STAGE_PENALTIES] = penalties,
-        [STAGE_DRY] = dry,
-        [STAGE_TOP_N_SIGMA] = top_n_sigma,
-        [STAGE_TOP_K] = top_k,
-        [STAGE_TYPICAL] = typical,
-        [STAGE_TOP_P] = llama_cpp_top_p,
-        [STAGE_MIN_P] = min_p,
-        [STAGE_XTC] = xtc,
-        [STAGE_TEMPERATURE] = temperature,
-        [STAGE_MIROSTAT] = llama_cpp_mirostat,
-        [STAGE_ADAPTIVE] = llama_cpp_adapt,
-    };
-    if (stage == STAGE_BIAS)
-        return bias(emulator, error);
-    stages[stage]((struct llama_cpp *)emulator);
-    return true;
+void llama_cpp_top_k(struct emulator *emulator) {
+    llama_cpp_sort(emulator, emulator_top_k(emulator));
 }

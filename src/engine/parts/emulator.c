@@ -1,91 +1,165 @@
 #include "engine/parts/emulator.h"
 
 #include "engine/parts/dense.h"
+#include "sampler/reference.h"
 
+#include <float.h>
 #include <math.h>
-#include <stdlib.h>
 
-static bool run_steps(struct emulator *emulator, const struct row *row, size_t steps,
-                      struct error *error) {
-    if (!pool_load(&emulator->pool, row, error))
-        return false;
-    if (emulator->rules->begin_row)
-        emulator->rules->begin_row(emulator);
-    for (size_t i = 0; i < steps && i < emulator->sampler.step_count; i++)
-        if (!emulator->rules->step(emulator, emulator->sampler.steps[i], error))
+/* On a partial row our own bounds run first, and say whether the engine's result on the listed
+ * tokens will be its result on the full row. */
+static bool start_row(struct emulator *emulator, struct sample_workspace *workspace,
+                      const struct row *row, size_t steps) {
+    if (row->list) {
+        struct pass pass = pass_for(emulator->sampler, row);
+        if (!reference_run(&pass, workspace, steps, emulator->error))
             return false;
-    return true;
+        emulator->top_p_keeps = pass.list->top_p_keeps;
+        emulator->cut_by_bounds = pass.list->cut_by_weight;
+    }
+    emulator->top_k_edge = -INFINITY;
+    return pool_load(&emulator->pool, workspace, row, emulator->error);
 }
 
-static bool next(struct sampler *sampler, const struct row *row, bool detail, struct choice *choice,
-                 struct error *error) {
-    struct emulator *emulator = (struct emulator *)sampler;
-    bool ok = run_steps(emulator, row, sampler->step_count, error);
-    *choice = (struct choice){NO_TOKEN, ok && detail ? pool_count_live(&emulator->pool) : 0, 1};
-    ok = ok && emulator->rules->draw(emulator, detail, choice, error);
+static bool run_steps(struct emulator *emulator, size_t steps) {
+    const struct sample_sampler *sampler = emulator->sampler;
+    for (size_t i = 0; i < steps && !emulator->failed; i++) {
+        emulator->stage = sampler->steps[i];
+        sampler->settings.engine->rules[emulator->stage](emulator);
+    }
+    return !emulator->failed;
+}
+
+bool emulator_draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                   const struct row *row, bool detail, struct choice *choice, struct error *error) {
+    struct draw_state *progress = &sampler->drawn;
+    struct emulator emulator = {
+        .sampler = sampler, .error = error, .progress = progress, .detail = detail};
+    if (!start_row(&emulator, workspace, row, sampler->step_count) ||
+        !run_steps(&emulator, sampler->step_count))
+        return false;
+    const struct certainty *certainty = &workspace->certainty;
+    bool known = certainty->level == KEPT_SET_KNOWN;
+    bool counts = detail || row->list || progress->generator_unknown;
+    *choice = (struct choice){NO_TOKEN, counts ? pool_count_live(&emulator.pool) : 0, 1, false};
+    sampler->settings.engine->choose(&emulator, choice);
     if (!isfinite(choice->p))
         choice->p = 1; /* an engine that overflows gives one token whatever the seed */
-    int32_t followed = row->recorded != NO_TOKEN ? row->recorded : choice->token;
-    if (followed != NO_TOKEN && emulator->rules->remember)
-        emulator->rules->remember(emulator, followed);
-    return ok;
-}
-
-static struct ranking *kept(struct sampler *sampler, const struct row *row, size_t steps,
-                            struct error *error) {
-    struct emulator *emulator = (struct emulator *)sampler;
-    return run_steps(emulator, row, steps, error) ? pool_to_ranking(&emulator->pool, error) : NULL;
-}
-
-static void destroy(struct sampler *sampler) {
-    struct emulator *emulator = (struct emulator *)sampler;
-    if (emulator->rules->stop)
-        emulator->rules->stop(emulator);
-    pool_free(&emulator->pool);
-    free(emulator);
-}
-
-struct sampler *emulator_new(const struct rules *rules, const struct settings *settings,
-                             const struct context *context, struct error *error) {
-    static const struct sampler_ops ops = {next, kept, destroy};
-    struct emulator *emulator = calloc(1, rules->size);
-    if (!emulator) {
-        (void)fail_memory(error);
-        return NULL;
+    choice->certain = known && !(row->list && emulator.pool.tie_broken) &&
+                      (!progress->generator_unknown || choice->kept == 1);
+    /* Such an engine takes a number only where it has two candidates, and so does its XTC. */
+    if (!known && sampler->settings.engine->saves_draws) {
+        progress->generator_unknown |=
+            certainty->level == KEPT_SET_UNKNOWN || workspace->sorted->sure < 2;
+        progress->state_unknown |= emulator_runs(&emulator, STAGE_XTC);
     }
-    *emulator = (struct emulator){
-        .sampler.ops = &ops, .rules = rules, .settings = settings, .context = context};
-    emulator->sampler.step_count = settings_steps(settings, emulator->sampler.steps);
-    if (!settings_fit(settings, context->vocab_size, error) ||
-        !pool_init(&emulator->pool, context, error) ||
-        (rules->start && !rules->start(emulator, error))) {
-        destroy(&emulator->sampler);
-        return NULL;
+    return !emulator.failed;
+}
+
+/* An engine that goes on with infinities and NaN ends with one token, whatever its generator gives.
+ * Before its last step, such logits are shown as the ends of a float's range. */
+static void show_overflow(struct emulator *emulator, bool finished) {
+    const struct sample_sampler *sampler = emulator->sampler;
+    struct pool *pool = &emulator->pool;
+    if (!finished) {
+        pool_settle(pool);
+        bool live = pool_top(pool) > -INFINITY;
+        for (uint32_t i = 0; i < pool->count; i++)
+            if (!live || pool->items[i].logit != -INFINITY)
+                pool->items[i].logit = fminf(fmaxf(pool->items[i].logit, -FLT_MAX), FLT_MAX);
+        return;
     }
-    for (size_t i = 0; rules->remember && i < context->prompt->count; i++)
-        rules->remember(emulator, context->prompt->at[i]);
-    return &emulator->sampler;
+    _Alignas(max_align_t) char generator[MAX_GENERATOR_SIZE];
+    struct draw_state progress = sampler->now;
+    struct choice choice;
+    progress.generator =
+        memcpy(generator, progress.generator, sampler->settings.engine->generator_size);
+    emulator->progress = &progress;
+    sampler->settings.engine->choose(emulator, &choice);
+    emulator->progress = NULL;
+    pool->items[0] = (struct candidate){choice.token, 0};
+    pool->count = 1;
+    pool->put_off = NULL;
+}
+
+struct ranking *emulator_kept(const struct sample_sampler *sampler,
+                              struct sample_workspace *workspace, const struct row *row,
+                              size_t steps, struct error *error) {
+    struct emulator emulator = {.sampler = sampler, .error = error};
+    if (!start_row(&emulator, workspace, row, steps))
+        return NULL;
+    if (workspace->certainty.level == KEPT_SET_BOUNDED) {
+        sorted_to_ranking(workspace->sorted, workspace->ranking);
+        return workspace->ranking;
+    }
+    if (!run_steps(&emulator, steps))
+        return NULL;
+    if (pool_has_overflowed(&emulator.pool))
+        show_overflow(&emulator, steps == sampler->step_count);
+    struct ranking *ranking = pool_to_ranking(&emulator.pool, error);
+    if (row->list && emulator.pool.tie_broken)
+        workspace->certainty.level = KEPT_SET_UNKNOWN;
+    return ranking;
 }
 
 uint32_t emulator_top_k(const struct emulator *emulator) {
-    double k = emulator->settings->value[PARAM_TOP_K];
+    double k = emulator->sampler->settings.value[PARAM_TOP_K];
     return k > 0 && k < emulator->pool.count ? (uint32_t)k : emulator->pool.count;
 }
 
 bool emulator_runs(const struct emulator *emulator, enum stage stage) {
-    for (size_t i = 0; i < emulator->sampler.step_count; i++)
-        if (emulator->sampler.steps[i] == stage)
+    for (size_t i = 0; i < emulator->sampler->step_count; i++)
+        if (emulator->sampler->steps[i] == stage)
             return true;
     return false;
 }
 
-void emulator_keep_steps(struct emulator *emulator, unsigned stages) {
-    struct sampler *sampler = &emulator->sampler;
-    size_t count = 0;
-    for (size_t i = 0; i < sampler->step_count; i++)
-        if (stages >> sampler->steps[i] & 1)
-            sampler->steps[count++] = sampler->steps[i];
-    sampler->step_count = count;
+static void edit(const struct pass *pass, int32_t token, logit_rule *rule, double argument) {
+    float *logit = pool_find(&pass->emulator->pool, token);
+    if (logit)
+        *logit = rule(pass, *logit, argument, 1);
+}
+
+struct pass emulator_pass(struct emulator *emulator) {
+    struct pass pass = pass_for(emulator->sampler, &emulator->pool.row);
+    pass.emulator = emulator;
+    pass.edit = edit;
+    return pass;
+}
+
+void emulator_close(struct emulator *emulator) {
+    emulator->failed = !pool_close(&emulator->pool, emulator->error);
+}
+
+void emulator_ban(struct emulator *emulator) {
+    struct pass pass = emulator_pass(emulator);
+    pool_open(&emulator->pool);
+    stage_info(emulator->stage)->reference(&pass);
+    emulator_close(emulator);
+}
+
+void emulator_check_walk(struct emulator *emulator, uint32_t index, float sum, float goal,
+                         float total) {
+    struct pool *pool = &emulator->pool;
+    const float *weights = pool->weights;
+    float margin = 0x1p-21F * (float)(pool->count + 2) * total;
+    if (emulator->cut_by_bounds && pool->count > 1)
+        pool->tie_broken |=
+            sum - goal < margin || goal - (sum - weights[index]) < margin ||
+            (index > 0 && weights[index - 1] <= weights[index] * (1 + 0x1p-20F)) ||
+            (index + 1 < pool->count && weights[index] <= weights[index + 1] * (1 + 0x1p-20F));
+}
+
+size_t keep_steps(enum stage *steps, size_t count, uint64_t stages) {
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (stages & STAGE_BIT(steps[i]))
+            steps[kept++] = steps[i];
+    return kept;
+}
+
+bool is_not_greedy(const struct settings *settings) {
+    return setting_value(settings, PARAM_TEMP) != 0;
 }
 
 static struct interval interval_of(struct id_range range, uint32_t size) {
@@ -94,7 +168,7 @@ static struct interval interval_of(struct id_range range, uint32_t size) {
 }
 
 void emulator_mask(struct emulator *emulator) {
-    const struct settings *settings = emulator->settings;
+    const struct settings *settings = &emulator->sampler->settings;
     struct pool *pool = &emulator->pool;
     if (settings_given(settings, PARAM_ALLOW)) {
         memcpy(pool->weights, pool->logits, pool->size * sizeof(float));

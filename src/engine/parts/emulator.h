@@ -1,48 +1,49 @@
-/* The sampler that every engine is: a pool, steps that change it, and a draw. */
+/* What every engine's sampler is made of: an array of candidates, a rule for each step, a draw. */
 #ifndef ENGINE_PARTS_EMULATOR_H
 #define ENGINE_PARTS_EMULATOR_H
 
 #include "engine/parts/pool.h"
-#include "sampler/sampler.h"
+#include "sampler/pass.h"
 
-struct emulator;
+#define MAX_GENERATOR_SIZE 5120
 
-/* An engine's part. Only `step` and `draw` are required. */
-struct rules {
-    size_t size; /* of its struct, which starts with the emulator and is zeroed */
-
-    /* Finds the steps chosen by the settings' order; may change them. */
-    bool (*start)(struct emulator *emulator, struct error *error);
-    void (*stop)(struct emulator *emulator); /* also after a start that failed */
-
-    /* Clears what the steps of the row before have noted. */
-    void (*begin_row)(struct emulator *emulator);
-
-    /* Changes the pool, but no history and no generator. */
-    bool (*step)(struct emulator *emulator, enum stage stage, struct error *error);
-
-    /* Sets the token, and `p` at least if detail is asked for. `kept` comes filled in. */
-    bool (*draw)(struct emulator *emulator, bool detail, struct choice *choice,
-                 struct error *error);
-
-    /* Adds a token of the prompt or of a row to the history. */
-    void (*remember)(struct emulator *emulator, int32_t token);
-};
-
+/* One pass of an engine over one row. Steps may change this, but nothing in the sampler. */
 struct emulator {
-    struct sampler sampler;
-    const struct rules *rules;
-    const struct settings *settings;
-    const struct context *context;
+    const struct sample_sampler *sampler;
     struct pool pool;
+    enum stage stage; /* the one that is running */
+    struct error *error;
+    bool failed;
+
+    /* For the draw: the generator and the state to move on, and whether `p` is wanted. */
+    struct draw_state *progress;
+    bool detail;
+
+    /* On a partial row the engine cannot sum the mass. Top-p must then keep this many; else 0. */
+    uint32_t top_p_keeps;
+    bool cut_by_bounds; /* any cut by weight came while unlisted tokens were still candidates */
+
+    /* What a step notes for later ones. */
+    bool sorted;        /* llama.cpp believes that the list is, rightly or not */
+    bool xtc_coin_used; /* llama.cpp */
+    bool weighed;       /* ollama: `pool.weights` holds the softmax, which cuts do not renew */
+    float top_k_edge;   /* transformers: the least logit that top-k kept, or -inf */
 };
 
-struct sampler *emulator_new(const struct rules *rules, const struct settings *settings,
-                             const struct context *context, struct error *error);
+/* An engine's `draw` and `kept`. */
+bool emulator_draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                   const struct row *row, bool detail, struct choice *choice, struct error *error);
+struct ranking *emulator_kept(const struct sample_sampler *sampler,
+                              struct sample_workspace *workspace, const struct row *row,
+                              size_t steps, struct error *error);
 
 /* A flag's value as engines hold it. */
+static inline float setting_value(const struct settings *settings, enum param param) {
+    return (float)settings->value[param];
+}
+
 static inline float flag_value(const struct emulator *emulator, enum param param) {
-    return (float)emulator->settings->value[param];
+    return setting_value(&emulator->sampler->settings, param);
 }
 
 /* --top-k, held to the number of candidates; all of them if it is off. */
@@ -50,11 +51,28 @@ uint32_t emulator_top_k(const struct emulator *emulator);
 
 bool emulator_runs(const struct emulator *emulator, enum stage stage);
 
-/* Drops the steps whose bit (1 << stage) is not in `stages`. */
-void emulator_keep_steps(struct emulator *emulator, unsigned stages);
+/* A pass whose `edit` changes the pool, which must be open. */
+struct pass emulator_pass(struct emulator *emulator);
+
+/* Closes the pool, and fails if it has become a bad row. */
+void emulator_close(struct emulator *emulator);
+
+/* The rule of a stage that only bans tokens, and so is the same in every engine. */
+void emulator_ban(struct emulator *emulator);
 
 /* Applies --allow and --ban to an open pool that is not listed. */
 void emulator_mask(struct emulator *emulator);
+
+/* For an engine that draws by weights which were normalised before its cuts: notes if the rounding
+ * of another total could move the draw. The walk has passed `goal` at `index`, with this `sum`. */
+void emulator_check_walk(struct emulator *emulator, uint32_t index, float sum, float goal,
+                         float total);
+
+/* For `choose_steps`: keeps the steps whose STAGE_BIT is in `stages`, and returns how many. */
+size_t keep_steps(enum stage *steps, size_t count, uint64_t stages);
+
+/* For `uses_generator`. */
+bool is_not_greedy(const struct settings *settings);
 
 /* For a preset: makes these the settings' stages. The list ends with STAGE_COUNT. */
 void preset_order(struct settings *settings, const enum stage *stages);

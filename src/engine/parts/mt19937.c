@@ -28,9 +28,10 @@ static void refill(struct mt19937 *twister) {
     word[MT19937_WORDS - 1] = twist(word[MT19937_WORDS - 1], word[0], word[AHEAD - 1]);
 }
 
-void mt19937_skip(struct mt19937 *twister, uint32_t count) {
-    for (twister->used += count; twister->used > MT19937_WORDS; twister->used -= MT19937_WORDS)
+void mt19937_skip(struct mt19937 *twister, uint64_t count) {
+    for (count += twister->used; count > MT19937_WORDS; count -= MT19937_WORDS)
         refill(twister);
+    twister->used = (uint32_t)count;
 }
 
 uint32_t mt19937_next(struct mt19937 *twister) {

@@ -13,6 +13,6 @@ struct mt19937 {
 
 void mt19937_seed(struct mt19937 *twister, uint32_t seed);
 uint32_t mt19937_next(struct mt19937 *twister);
-void mt19937_skip(struct mt19937 *twister, uint32_t count);
+void mt19937_skip(struct mt19937 *twister, uint64_t count);
 
 #endif

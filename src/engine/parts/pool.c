@@ -6,49 +6,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-bool pool_init(struct pool *pool, const struct context *context, struct error *error) {
-    uint32_t size = context->vocab_size;
-    if (context->borrows) {
-        *pool = (struct pool){.size = size};
-        return true;
-    }
-    *pool = (struct pool){
-        .size = size,
-        .list = calloc(size, sizeof *pool->list),
-        .ranked = calloc((size_t)size + 1, sizeof *pool->ranked),
-        .spare = calloc(size, sizeof *pool->spare),
-        .logits = calloc(size, sizeof *pool->logits),
-        .weights = calloc(size, sizeof *pool->weights),
-        .places = calloc(size, sizeof *pool->places),
-    };
-    if (!pool->list || !pool->ranked || !pool->spare || !pool->logits || !pool->weights ||
-        !pool->places)
-        return fail_memory(error);
-    pool->ranking = ranking_new(size, context->kernel, error);
-    return pool->ranking;
-}
-
-void pool_free(struct pool *pool) {
-    ranking_free(pool->ranking);
-    free(pool->list);
-    free(pool->ranked);
-    free(pool->spare);
-    free(pool->logits);
-    free(pool->weights);
-    free(pool->places);
-}
-
-bool pool_load(struct pool *pool, const struct row *row, struct error *error) {
-    pool->row = *row;
-    pool->count = pool->size;
-    pool->items = NULL;
-    pool->put_off = NULL;
-    return ranking_load(pool->ranking, row, error);
-}
-
 static void use_own_logits(struct pool *pool) {
     pool->row.logits = pool->logits;
     pool->row.dtype = DTYPE_F32;
+    pool->row.list = NULL;
 }
 
 static inline void widen(const uint16_t *restrict from, enum dtype dtype, uint32_t count,
@@ -63,14 +24,51 @@ static inline void widen(const uint16_t *restrict from, enum dtype dtype, uint32
 }
 
 const float *pool_row(struct pool *pool) {
-    if (pool->row.dtype == DTYPE_F32)
+    const struct top_list *list = pool->row.list;
+    if (list) {
+        dense_fill(pool->logits, pool->size, -INFINITY);
+        for (uint32_t i = 0; i < list->count; i++)
+            pool->logits[list->ids[i]] = list->logits[i];
+    } else if (pool->row.dtype == DTYPE_F32) {
         return pool->row.logits;
-    if (pool->row.dtype == DTYPE_BF16)
+    } else if (pool->row.dtype == DTYPE_BF16) {
         widen(pool->row.logits, DTYPE_BF16, pool->size, pool->logits);
-    else
+    } else {
         widen(pool->row.logits, DTYPE_F16, pool->size, pool->logits);
+    }
     use_own_logits(pool);
     return pool->logits;
+}
+
+bool pool_load(struct pool *pool, struct sample_workspace *workspace, const struct row *row,
+               struct error *error) {
+    size_t room = (size_t)workspace->size + 1;
+    if (!workspace->engine_scratch &&
+        !(workspace->engine_scratch =
+              calloc(room, 3 * sizeof(struct candidate) + 3 * sizeof(float))))
+        return fail_memory(error);
+    struct candidate *lists = workspace->engine_scratch;
+    float *floats = (float *)(lists + 3 * room);
+    *pool = (struct pool){.size = workspace->size,
+                          .count = workspace->size,
+                          .ranking = workspace->ranking,
+                          .row = *row,
+                          .list = lists,
+                          .ranked = lists + room,
+                          .spare = lists + 2 * room,
+                          .logits = floats,
+                          .weights = floats + room,
+                          .places = (uint32_t *)(floats + 2 * room)};
+    if (!ranking_load(pool->ranking, row, error))
+        return false;
+    /* Engines apply a grammar's mask by writing -inf into the row. */
+    if (row->mask) {
+        pool_open(pool);
+        for (uint32_t token = 0; token < pool->size; token++)
+            pool->logits[token] = row_allows(row, token) ? pool->logits[token] : -INFINITY;
+        pool->row.mask = NULL;
+    }
+    return true;
 }
 
 void pool_list(struct pool *pool) {
@@ -139,6 +137,7 @@ static void name_items(struct pool *pool, struct candidate *items, uint32_t coun
         wanted.first = place < wanted.first ? place : wanted.first;
         wanted.end = place < wanted.end ? wanted.end : place + 1;
     }
+    pool->tie_broken |= tied;
     if (tied)
         pool->put_off(pool, pool->put_off_k, wanted);
     for (uint32_t i = 0; i < count; i++)
@@ -208,14 +207,45 @@ uint32_t pool_count_live(struct pool *pool) {
     return live;
 }
 
+void pool_note_ties(struct pool *pool) {
+    for (uint32_t i = 1; i < pool->count && pool->items[i].logit > -INFINITY; i++)
+        pool->tie_broken |= pool->items[i].logit == pool->items[i - 1].logit;
+}
+
+bool pool_has_overflowed(const struct pool *pool) {
+    bool numbers = true;
+    for (uint32_t i = 0; pool->items && i < pool->count; i++)
+        numbers &= pool->items[i].logit < INFINITY;
+    return !numbers || pool_top(pool) == -INFINITY;
+}
+
+/* A set needs no order, so the sort that was put off is skipped unless an edge splits a tie. */
+static void settle_as_a_set(struct pool *pool) {
+    uint32_t live = 0, first = UINT32_MAX, end = 0;
+    for (uint32_t i = 0; pool->put_off && i < pool->count; i++) {
+        uint32_t place = (uint32_t)pool->items[i].token;
+        if (pool->items[i].logit > -INFINITY) {
+            live++;
+            first = place < first ? place : first;
+            end = place < end ? end : place + 1;
+        }
+    }
+    const struct candidate *ranked = pool->ranked;
+    if (live == 0 || live != end - first || ranked[end - 1].logit == ranked[end].logit ||
+        (first > 0 && ranked[first - 1].logit == ranked[first].logit)) {
+        pool_settle(pool);
+        return;
+    }
+    for (uint32_t i = 0; i < pool->count; i++)
+        pool->items[i].token = ranked[pool->items[i].token].token;
+}
+
 struct ranking *pool_to_ranking(struct pool *pool, struct error *error) {
     if (!pool->items)
         return pool->ranking;
-    pool_settle(pool);
-    dense_fill(pool->logits, pool->size, -INFINITY);
-    for (uint32_t i = 0; i < pool->count; i++)
-        pool->logits[pool->items[i].token] = pool->items[i].logit;
-    use_own_logits(pool);
-    pool->items = NULL;
-    return pool_close(pool, error) ? pool->ranking : NULL;
+    settle_as_a_set(pool);
+    if (ranking_load_list(pool->ranking, pool->items, pool->count))
+        return pool->ranking;
+    error_set(error, "the logits overflow in the engine's float32 arithmetic");
+    return NULL;
 }

@@ -8,8 +8,7 @@
 #define ENGINE_PARTS_POOL_H
 
 #include "engine/parts/sort.h"
-#include "sampler/ranking.h"
-#include "sampler/settings.h"
+#include "sampler/workspace.h"
 
 struct pool;
 
@@ -25,6 +24,7 @@ struct pool {
 
     engine_sort *put_off; /* if set, each item's `token` is its place in `ranked` */
     uint32_t put_off_k;
+    bool tie_broken; /* the result hangs on the order of a tie, and so on the whole row */
 
     /* Room for `size` each; `ranked` has one more. */
     struct candidate *list, *ranked, *spare;
@@ -32,9 +32,9 @@ struct pool {
     uint32_t *places;
 };
 
-bool pool_init(struct pool *pool, const struct context *context, struct error *error);
-void pool_free(struct pool *pool); /* a zeroed one too */
-bool pool_load(struct pool *pool, const struct row *row, struct error *error);
+/* Its arrays and its ranking are the workspace's. */
+bool pool_load(struct pool *pool, struct sample_workspace *workspace, const struct row *row,
+               struct error *error);
 
 /* The row as floats, as it was when the candidates were listed. */
 const float *pool_row(struct pool *pool);
@@ -73,7 +73,14 @@ float pool_top(const struct pool *pool);
 /* How many candidates are above -inf. */
 uint32_t pool_count_live(struct pool *pool);
 
-/* The candidates as a ranking, which ends the list. NULL if they have overflowed. */
+/* Notes any tie among neighbours of a list that has just been sorted. */
+void pool_note_ties(struct pool *pool);
+
+/* Whether a list holds +inf or NaN, or nothing above -inf. */
+bool pool_has_overflowed(const struct pool *pool);
+
+/* The candidates as a ranking. NULL if they have overflowed. After this, only pool_load may follow.
+ */
 struct ranking *pool_to_ranking(struct pool *pool, struct error *error);
 
 #endif

@@ -44,6 +44,9 @@ void sort_by_insertion(struct candidate *items, uint32_t count);
 void cxx_sort(struct candidate *items, uint32_t count, struct interval wanted);
 void cxx_partial_sort(struct candidate *items, uint32_t count, uint32_t k);
 
+/* And as in its std::nth_element. */
+void cxx_nth_element(struct candidate *items, uint32_t count, uint32_t place);
+
 /* The same partial sort of a whole row. Only the best `k` are written. */
 void cxx_partial_sort_row(const float *logits, uint32_t count, uint32_t k, struct candidate *best);
 

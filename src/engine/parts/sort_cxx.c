@@ -1,5 +1,6 @@
-/* Introsort (David Musser), and selection with a heap. They match the behaviour of std::sort and
- * std::partial_sort in GNU libstdc++, down to where ties and NaN end up.
+/* Introsort and introselect (David Musser), and selection with a heap. They match the behaviour of
+ * std::sort, std::nth_element and std::partial_sort in GNU libstdc++, down to where ties and NaN
+ * end up.
  *
  * Introsort is quicksort with two exits: a short part gets insertion sort, and a part that is
  * 2 log2(n) splits deep gets heapsort. */
@@ -36,7 +37,7 @@ static void heap_to_sorted(struct candidate *heap, uint32_t size) {
     }
 }
 
-void cxx_partial_sort(struct candidate *items, uint32_t count, uint32_t k) {
+static void select_by_heap(struct candidate *items, uint32_t count, uint32_t k) {
     heapify(items, k);
     for (uint32_t i = k; i < count; i++) {
         struct candidate least = items[0];
@@ -45,6 +46,10 @@ void cxx_partial_sort(struct candidate *items, uint32_t count, uint32_t k) {
             items[i] = least;
         }
     }
+}
+
+void cxx_partial_sort(struct candidate *items, uint32_t count, uint32_t k) {
+    select_by_heap(items, count, k);
     heap_to_sorted(items, k);
 }
 
@@ -71,6 +76,28 @@ static uint32_t hoare_partition(struct candidate *items, uint32_t count) {
     }
 }
 
+static uint32_t split(struct candidate *items, uint32_t count) {
+    swap_candidates(items, &items[median_of_three(items, 1, count / 2, count - 1)]);
+    return hoare_partition(items, count);
+}
+
+/* Introselect: the same splits, of which only the side with the place is split again. */
+void cxx_nth_element(struct candidate *items, uint32_t count, uint32_t place) {
+    for (int splits_left = 2 * (bit_length(count) - 1); count > 3 && splits_left > 0;
+         splits_left--) {
+        uint32_t border = split(items, count), skipped = place < border ? 0 : border;
+        count = skipped ? count - skipped : border;
+        items += skipped;
+        place -= skipped;
+    }
+    if (count <= 3) {
+        sort_by_insertion(items, count);
+    } else {
+        select_by_heap(items, count, place + 1);
+        swap_candidates(items, &items[place]);
+    }
+}
+
 /* The parts wait on a stack, so that those outside `wanted` can be dropped unsorted. */
 void cxx_sort(struct candidate *items, uint32_t count, struct interval wanted) {
     struct part {
@@ -89,8 +116,7 @@ void cxx_sort(struct candidate *items, uint32_t count, struct interval wanted) {
             heapify(start, size);
             heap_to_sorted(start, size);
         } else {
-            swap_candidates(start, &start[median_of_three(start, 1, size / 2, size - 1)]);
-            uint32_t border = part.places.first + hoare_partition(start, size);
+            uint32_t border = part.places.first + split(start, size);
             stack[waiting++] = (struct part){{part.places.first, border}, part.splits_left - 1};
             stack[waiting++] = (struct part){{border, part.places.end}, part.splits_left - 1};
         }

@@ -7,25 +7,36 @@
 
 enum { LANES = 8 };
 
-bool torch_bias(struct emulator *emulator, double limit, struct error *error) {
-    struct pool *pool = &emulator->pool;
-    const struct bias *biases = emulator->settings->biases.at;
-    size_t count = emulator->settings->biases.count;
-    pool_open(pool);
-    emulator_mask(emulator);
-    for (size_t i = 0; i < count; i++)
-        pool->weights[biases[i].token] =
-            pool->logits[biases[i].token] + (float)fmin(fmax(biases[i].amount, -limit), limit);
-    for (size_t i = 0; i < count; i++)
-        pool->logits[biases[i].token] = pool->weights[biases[i].token];
-    return pool_close(pool, error);
+size_t torch_steps(const struct settings *settings, enum stage *steps, size_t count) {
+    uint64_t greedy = STAGE_BIT(STAGE_TEMPERATURE);
+    for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+        greedy |= stage_info(stage)->effect == EDITS_LOGITS ? STAGE_BIT(stage) : 0;
+    return is_not_greedy(settings) ? count : keep_steps(steps, count, greedy);
 }
 
-bool torch_temperature(struct pool *pool, float temp, struct error *error) {
+void torch_bias(struct emulator *emulator) {
+    const struct settings *settings = &emulator->sampler->settings;
+    struct pool *pool = &emulator->pool;
+    const struct bias *biases = settings->biases.at;
+    double limit = settings->engine->max_bias ? settings->engine->max_bias : INFINITY;
+    pool_open(pool);
+    emulator_mask(emulator);
+    for (size_t i = 0; i < settings->biases.count; i++)
+        pool->weights[biases[i].token] =
+            pool->logits[biases[i].token] + (float)fmin(fmax(biases[i].amount, -limit), limit);
+    for (size_t i = 0; i < settings->biases.count; i++)
+        pool->logits[biases[i].token] = pool->weights[biases[i].token];
+    emulator_close(emulator);
+}
+
+void torch_temperature(struct emulator *emulator) {
+    const struct settings *settings = &emulator->sampler->settings;
+    struct pool *pool = &emulator->pool;
+    float temp = (float)engine_temperature(settings->engine, settings->value[PARAM_TEMP]);
     if (temp > 0)
-        return pool_divide(pool, temp, error);
-    pool_keep_only(pool, ranking_top(pool->ranking).token);
-    return true;
+        emulator->failed = !pool_divide(pool, temp, emulator->error);
+    else
+        pool_keep_only(pool, ranking_top(pool->ranking).token);
 }
 
 /* A row is summed in the lanes of a vector, unless it is shorter than one. */
@@ -90,6 +101,19 @@ float torch_top_k(struct pool *pool, uint32_t k) {
     return least;
 }
 
+/* It selects with a heap where the row is at least 64 times as long as k. */
+const struct candidate *torch_top_ranked(struct pool *pool, uint32_t k) {
+    if ((uint64_t)k * 64 <= pool->size) {
+        cxx_partial_sort_row(pool_row(pool), pool->size, k, pool->spare);
+    } else {
+        dense_list(pool_row(pool), pool->size, pool->spare);
+        cxx_nth_element(pool->spare, pool->size, k - 1);
+        cxx_sort(pool->spare, k - 1, (struct interval){0, k});
+    }
+    pool->tie_broken = true;
+    return pool->spare;
+}
+
 /* Masks the tokens that torch.sort, which is std::sort of the whole row, puts in these places of
  * a rising order. */
 static void mask_places(struct pool *pool, struct interval places, float masked_below) {
@@ -98,12 +122,14 @@ static void mask_places(struct pool *pool, struct interval places, float masked_
     for (uint32_t i = 0; i < pool->size; i++)
         row[i] = (struct candidate){(int32_t)i, logits[i] < masked_below ? INFINITY : -logits[i]};
     cxx_sort(row, pool->size, places);
+    pool->tie_broken = true;
     pool_open(pool);
     for (uint32_t place = places.first; place < places.end; place++)
         *pool_find(pool, row[place].token) = -INFINITY;
 }
 
-void torch_top_p(struct pool *pool, float tail, float masked_below) {
+void torch_top_p(struct emulator *emulator, float tail, float masked_below) {
+    struct pool *pool = &emulator->pool;
     pool_keep_from(pool, -INFINITY);
     uint32_t count = pool->count;
     const struct candidate *falling = sorted_copy(pool);
@@ -115,6 +141,8 @@ void torch_top_p(struct pool *pool, float tail, float masked_below) {
     double mass = pool->weights[0];
     while (kept > 1 && (float)mass <= tail)
         mass += pool->weights[count - --kept];
+    if (emulator->top_p_keeps)
+        kept = emulator->top_p_keeps < count ? emulator->top_p_keeps : count;
     float edge = falling[kept - 1].logit;
     uint32_t tied = kept;
     while (tied < count && falling[tied].logit == edge)

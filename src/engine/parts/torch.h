@@ -5,18 +5,24 @@
 
 #include "engine/parts/emulator.h"
 
-/* The flags that both have, and the steps that are left at --temp 0. */
+/* The flags and the rules that both have. */
 #define TORCH_PARAMS                                                                               \
     (PARAM_BIT(PARAM_ALLOW) | PARAM_BIT(PARAM_BAN) | PARAM_BIT(PARAM_LOGIT_BIAS) |                 \
+     PARAM_BIT(PARAM_MIN_TOKENS) | PARAM_BIT(PARAM_BAN_SEQUENCE) |                                 \
      PARAM_BIT(PARAM_REPEAT_PENALTY) | PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_K) |            \
      PARAM_BIT(PARAM_TOP_P) | PARAM_BIT(PARAM_MIN_P) | PARAM_BIT(PARAM_SEED))
-#define TORCH_GREEDY_STAGES (1U << STAGE_BIAS | 1U << STAGE_PENALTIES | 1U << STAGE_TEMPERATURE)
+#define TORCH_RULES                                                                                \
+    [STAGE_BIAS] = torch_bias, [STAGE_MIN_TOKENS] = emulator_ban,                                  \
+    [STAGE_BAN_SEQUENCE] = emulator_ban, [STAGE_TEMPERATURE] = torch_temperature
 
-/* Masks, then adds the last bias given for each token, held within `limit` of 0. */
-bool torch_bias(struct emulator *emulator, double limit, struct error *error);
+/* At --temp 0 they run no cut. */
+size_t torch_steps(const struct settings *settings, enum stage *steps, size_t count);
+
+/* Masks, then adds the last bias given for each token. */
+void torch_bias(struct emulator *emulator);
 
 /* 0 keeps the first of the greatest logits. */
-bool torch_temperature(struct pool *pool, float temp, struct error *error);
+void torch_temperature(struct emulator *emulator);
 
 /* Both list the pool, and write a value for each candidate to `pool->weights`. */
 void torch_softmax(struct pool *pool);
@@ -28,8 +34,11 @@ void torch_softmax_run(float *logits, uint32_t count, uint32_t first, uint32_t s
 /* Keeps every tie with the k-th, and returns the least logit that may stay. */
 float torch_top_k(struct pool *pool, uint32_t k);
 
+/* The first `k` of a pool that is not listed, with ties as torch.topk leaves them. */
+const struct candidate *torch_top_ranked(struct pool *pool, uint32_t k);
+
 /* Drops tokens from the least up while their mass is at most `tail`. Which of a tie go depends on
  * the row that was sorted: in it, the logits below `masked_below` were -inf. */
-void torch_top_p(struct pool *pool, float tail, float masked_below);
+void torch_top_p(struct emulator *emulator, float tail, float masked_below);
 
 #endif

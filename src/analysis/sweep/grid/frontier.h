@@ -1,0 +1,33 @@
+/* The frontier: the few tokens that can win one seed's draw, for any cut and any temperature up to
+ * a bound.
+ *
+ * A lower temperature only helps the token that ranks first. So a token that can win at all beats
+ * every token ranked before it at the highest temperature: it is the winner there, or the winner
+ * among those before that winner, and so on up to the top. There are about 1 + ln(total weight) of
+ * them. */
+#ifndef ANALYSIS_SWEEP_GRID_FRONTIER_H
+#define ANALYSIS_SWEEP_GRID_FRONTIER_H
+
+#include "sampler/draw.h"
+#include "sampler/ranking_state.h"
+
+enum { MAX_FRONTIER = 64 };
+
+struct frontier {
+    struct ranking field; /* at the hottest temperature, and cut before the frontier found */
+    struct draw draw;
+    size_t count;
+    struct contender {
+        rank_t rank;
+        double depth, log_arrival;
+    } at[MAX_FRONTIER];
+};
+
+/* Finds none yet: each is looked for when it is first needed. */
+void frontier_start(struct frontier *frontier, const struct ranking *ranking, rank_t last,
+                    double hottest, struct draw draw);
+
+/* The winner of the candidates up to `last`, or NO_TOKEN if the reference must say. */
+int32_t frontier_winner(struct frontier *frontier, rank_t last, double temperature);
+
+#endif

@@ -1,0 +1,140 @@
+/* The public calls on a sampler. They check every argument, which the inner ones trust. */
+#include "sampler/sampler.h"
+#include "api/status.h"
+#include "sampler/inspect.h"
+#include "sampler/ranking_state.h"
+
+_Static_assert(SAMPLE_F32 == (int)DTYPE_F32 && SAMPLE_F16 == (int)DTYPE_F16 &&
+                   SAMPLE_BF16 == (int)DTYPE_BF16,
+               "the same numbers");
+
+sample_status sample_sampler_clone(sample_sampler **clone, const sample_sampler *sampler,
+                                   sample_error *error) {
+    struct error cause;
+    if (clone)
+        *clone = NULL;
+    if (!given(clone) || !given(sampler))
+        return bad_argument(&cause, error);
+    *clone = sampler_clone(sampler, &cause);
+    return status_of(*clone, SAMPLE_ERROR_MEMORY, &cause, error);
+}
+
+void sample_sampler_free(sample_sampler *sampler) {
+    sampler_free(sampler);
+}
+
+uint64_t sample_seed(const sample_sampler *sampler) {
+    return sampler ? sampler->settings.seed : 0;
+}
+
+sample_status sample_reset(sample_sampler *sampler, uint64_t seed, const int32_t *prompt,
+                           size_t count, sample_error *error) {
+    struct error cause;
+    bool ok = given(sampler) && (count == 0 || given(prompt));
+    for (size_t i = 0; ok && i < count; i++)
+        ok = token_exists(prompt[i], sampler->chain->vocab_size, &cause);
+    if (!ok)
+        return bad_argument(&cause, error);
+    struct ids ids = {(int32_t *)prompt, count, count};
+    return status_of(sampler_reset(sampler, seed, &ids, NULL, &cause), SAMPLE_ERROR_SETTING, &cause,
+                     error);
+}
+
+/* A caller that was built for a later version may pass a longer struct. Its new fields must be
+ * unused, since we cannot do what they ask. */
+static bool has_known_size(const void *given, size_t size, size_t ours, const char *name,
+                           struct error *cause) {
+    if (size < ours || size > 4096)
+        return fail(cause, "the struct_size of `%s` is wrong; start it with its _INIT macro", name);
+    while (size > ours)
+        if (((const char *)given)[--size])
+            return fail(cause, "`%s` uses a field that this version of libsample lacks", name);
+    return true;
+}
+
+static bool take_row(const sample_sampler *sampler, const sample_workspace *workspace,
+                     const sample_row *row, struct row *taken, struct error *cause) {
+    if (!sampler || !workspace || !row)
+        return fail(cause, "`%s` is NULL", !sampler ? "sampler" : !workspace ? "workspace" : "row");
+    uint32_t size = sampler->chain->vocab_size;
+    if (!has_known_size(row, row->struct_size, sizeof *row, "row", cause) ||
+        (row->chosen && !token_exists(*row->chosen, size, cause)))
+        return false;
+    if (workspace->size != size)
+        return fail(cause, "the workspace is for a vocabulary of %u, and the sampler for one of %u",
+                    workspace->size, size);
+    if (row->count != size)
+        return fail(cause, "the row has %zu logits, and the vocabulary %u tokens", row->count,
+                    size);
+    if (row->dtype < SAMPLE_F32 || row->dtype > SAMPLE_BF16)
+        return fail(cause, "%d is not SAMPLE_F32, SAMPLE_F16 or SAMPLE_BF16", row->dtype);
+    if (!row->logits || (uintptr_t)row->logits % dtype_size((enum dtype)row->dtype) ||
+        (uintptr_t)row->mask % sizeof *row->mask)
+        return fail(cause,
+                    "the logits are NULL, or they or the mask are not aligned to their type");
+    if (row->mask ? row->mask_words < (size + 31) / 32 : row->mask_words > 0)
+        return fail(cause, "the mask has %zu words, and %u tokens need %u",
+                    row->mask ? row->mask_words : 0, size, (size + 31) / 32);
+    *taken = (struct row){.logits = row->logits,
+                          .dtype = (enum dtype)row->dtype,
+                          .size = size,
+                          .number = sampler->position,
+                          .recorded = row->chosen ? *row->chosen : NO_TOKEN,
+                          .mask = row->mask};
+    return true;
+}
+
+sample_status sample_draw(sample_sampler *sampler, sample_workspace *workspace,
+                          const sample_row *row, int32_t *token, sample_detail *detail,
+                          sample_error *error) {
+    struct error cause;
+    struct row taken;
+    struct choice choice;
+    if (!given(token) || !take_row(sampler, workspace, row, &taken, &cause) ||
+        (detail && !has_known_size(detail, detail->struct_size, sizeof *detail, "detail", &cause)))
+        return bad_argument(&cause, error);
+    if (!sampler_draw(sampler, workspace, &taken, detail, &choice, &cause))
+        return status_of(false, SAMPLE_ERROR_ROW, &cause, error);
+    *token = choice.token;
+    if (detail) {
+        detail->p = choice.p;
+        detail->kept = choice.kept;
+    }
+    return SAMPLE_OK;
+}
+
+sample_status sample_accept(sample_sampler *sampler, int32_t token, sample_error *error) {
+    struct error cause;
+    if (!given(sampler) || !token_exists(token, sampler->chain->vocab_size, &cause))
+        return bad_argument(&cause, error);
+    return status_of(sampler_accept(sampler, token, true, &cause), SAMPLE_ERROR_MEMORY, &cause,
+                     error);
+}
+
+sample_status sample_seek(sample_sampler *sampler, uint64_t position, sample_error *error) {
+    struct error cause;
+    if (!given(sampler))
+        return bad_argument(&cause, error);
+    sampler->position = position;
+    sampler->last.token = NO_TOKEN;
+    return SAMPLE_OK;
+}
+
+sample_status sample_top(const sample_sampler *sampler, sample_workspace *workspace,
+                         const sample_row *row, size_t capacity, int32_t *tokens,
+                         double *probabilities, size_t *count, sample_error *error) {
+    struct error cause;
+    struct row taken;
+    if (!given(count) || (capacity > 0 && !(given(tokens) && given(probabilities))) ||
+        !take_row(sampler, workspace, row, &taken, &cause))
+        return bad_argument(&cause, error);
+    struct ranking *ranking = sampler_kept(sampler, workspace, &taken, sampler->step_count, &cause);
+    if (!ranking)
+        return status_of(false, SAMPLE_ERROR_ROW, &cause, error);
+    *count = ranking_sort_head(ranking, capacity < taken.size ? (uint32_t)capacity : taken.size);
+    for (size_t i = 0; i < *count; i++)
+        tokens[i] = rank_candidate(ranking->keys[i]).token;
+    for (size_t i = 0; i < *count; i++)
+        probabilities[i] = ranking_p(ranking, tokens[i]);
+    return SAMPLE_OK;
+}

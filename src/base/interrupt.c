@@ -1,3 +1,0 @@
-#include "base/interrupt.h"
-
-atomic_int interrupt_signal;

@@ -1,0 +1,3 @@
+#include "io/interrupt.h"
+
+atomic_int interrupt_signal;

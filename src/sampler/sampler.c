@@ -1,0 +1,249 @@
+#include "sampler/sampler.h"
+
+#include "sampler/run.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* An engine's generator is stepped to a stored position, so that must be within reach. */
+#define MAX_DRAWS (UINT64_C(1) << 32)
+
+static size_t generator_size(const struct chain *chain) {
+    return chain->settings->engine ? chain->settings->engine->generator_size : 0;
+}
+
+static void copy_progress(struct draw_state *to, const struct draw_state *from, size_t size) {
+    void *generator = size ? memcpy(to->generator, from->generator, size) : NULL;
+    *to = *from;
+    to->generator = generator;
+}
+
+/* The two generators lie behind the struct. */
+static struct sample_sampler *allocate(const struct chain *chain, struct error *error) {
+    enum { ALIGN = _Alignof(max_align_t) };
+    size_t head = (sizeof(struct sample_sampler) + ALIGN - 1) / ALIGN * ALIGN;
+    size_t size = (generator_size(chain) + ALIGN - 1) / ALIGN * ALIGN;
+    struct sample_sampler *sampler = calloc(1, head + 2 * size);
+    if (!sampler) {
+        (void)fail_memory(error);
+        return NULL;
+    }
+    sampler->chain = chain;
+    sampler->settings = *chain->settings;
+    sampler->step_count = chain->step_count;
+    memcpy(sampler->steps, chain->steps, sizeof chain->steps);
+    sampler->now.generator = (char *)sampler + head;
+    sampler->drawn.generator = (char *)sampler + head + size;
+    return sampler;
+}
+
+struct sample_sampler *sampler_of_chain(const struct chain *chain, uint64_t seed,
+                                        const struct context *context, struct error *error) {
+    struct sample_sampler *sampler = allocate(chain, error);
+    if (!sampler)
+        return NULL;
+    if (sampler_reset(sampler, seed, context->prompt, context->state, error))
+        return sampler;
+    sampler_free(sampler);
+    return NULL;
+}
+
+struct sample_sampler *sampler_new(const struct settings *settings, const struct context *context,
+                                   struct error *error) {
+    struct chain *chain = chain_new(settings, context, error);
+    struct sample_sampler *sampler =
+        chain ? sampler_of_chain(chain, settings->seed, context, error) : NULL;
+    if (sampler)
+        sampler->own_chain = chain;
+    else
+        chain_free(chain);
+    return sampler;
+}
+
+struct sample_sampler *sampler_clone(const struct sample_sampler *sampler, struct error *error) {
+    struct sample_sampler *clone = allocate(sampler->chain, error);
+    if (!clone || !history_copy(&clone->history, &sampler->history, error)) {
+        sampler_free(clone);
+        return NULL;
+    }
+    clone->settings = sampler->settings;
+    clone->history_unknown = sampler->history_unknown;
+    clone->position = sampler->position;
+    clone->last = sampler->last;
+    copy_progress(&clone->now, &sampler->now, generator_size(sampler->chain));
+    copy_progress(&clone->drawn, &sampler->drawn, generator_size(sampler->chain));
+    return clone;
+}
+
+void sampler_free(struct sample_sampler *sampler) {
+    if (!sampler)
+        return;
+    history_free(&sampler->history);
+    chain_free(sampler->own_chain);
+    free(sampler);
+}
+
+static bool push(struct sample_sampler *sampler, int32_t token, struct error *error) {
+    const struct chain *chain = sampler->chain;
+    if (!chain->reads_history)
+        return true;
+    bool ok = history_push(&sampler->history, &chain->plan, token, error);
+    for (size_t i = 0; ok && i < chain->step_count; i++)
+        if (stage_info(chain->steps[i])->accept)
+            ok = stage_info(chain->steps[i])->accept(sampler, token, error);
+    return ok;
+}
+
+static bool is_possible(const struct sampler_state *state) {
+    return state->draws <= MAX_DRAWS && state->xtc_draws <= MAX_DRAWS && isfinite(state->mu) &&
+           isfinite(state->adaptive_sum) && isfinite(state->adaptive_weight);
+}
+
+bool sampler_reset(struct sample_sampler *sampler, uint64_t seed, const struct ids *prompt,
+                   const struct sampler_state *state, struct error *error) {
+    const struct chain *chain = sampler->chain;
+    const struct engine *engine = sampler->settings.engine;
+    struct draw_state first = {.generator = sampler->drawn.generator};
+    if (state && !is_possible(state))
+        return fail(error, "the stored state of the sampler is out of range");
+    if (state)
+        first.state = *state;
+    else if (chain->learner)
+        (engine && engine->start ? engine->start : chain->learner->start)(&first.state,
+                                                                          sampler->settings.value);
+    sampler->last.token = NO_TOKEN;
+    if (engine && engine->seed &&
+        !engine->seed(first.generator, seed, &first.state, chain->vocab_size, error))
+        return false;
+    copy_progress(&sampler->now, &first, generator_size(chain));
+    sampler->settings.seed = seed;
+    history_free(&sampler->history);
+    sampler->history.prompt_length =
+        prompt->count -
+        (first.state.generated < prompt->count ? first.state.generated : prompt->count);
+    sampler->history_unknown = false;
+    sampler->position = 0;
+    for (size_t i = 0; i < prompt->count; i++)
+        if (!push(sampler, prompt->at[i], error))
+            return false;
+    return history_search(&sampler->history, &chain->plan, error);
+}
+
+static bool own_draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                     const struct row *row, struct request request, struct choice *choice,
+                     struct error *error) {
+    struct outcome outcome = {0};
+    if (!chain_run(sampler, workspace, row, request, &outcome, error))
+        return false;
+    *choice = outcome.choice;
+    if (sampler->chain->learner)
+        sampler->chain->learner->learn(&sampler->drawn.state, sampler->settings.value,
+                                       outcome.feedback);
+    return true;
+}
+
+/* Whether an earlier partial row has left in doubt what this sampler keeps. */
+static bool has_lost_track(const struct sample_sampler *sampler) {
+    return sampler->history_unknown || sampler->now.state_unknown;
+}
+
+static bool draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                 const struct row *row, struct request request, struct choice *choice,
+                 struct error *error) {
+    const struct engine *engine = sampler->settings.engine;
+    struct draw_state *drawn = &sampler->drawn;
+    copy_progress(drawn, &sampler->now, generator_size(sampler->chain));
+    sampler->last.token = NO_TOKEN;
+    workspace->certainty = (struct certainty){0};
+    if (!(engine ? engine->draw(sampler, workspace, row, request.detail, choice, error)
+                 : own_draw(sampler, workspace, row, request, choice, error))) {
+        /* A partial row may list nothing that can be drawn. It still has its recorded token. */
+        if (workspace->certainty.level != KEPT_SET_UNKNOWN || row->recorded == NO_TOKEN)
+            return false;
+        *choice = (struct choice){.token = row->recorded, .p = NAN};
+        drawn->generator_unknown |= engine && engine->uses_generator;
+        drawn->state_unknown |=
+            engine && engine->saves_draws && settings_stage_on(&sampler->settings, STAGE_XTC);
+    }
+    choice->certain &= !has_lost_track(sampler);
+    /* They learn from a token's p, so the kept set and that token must both be known. */
+    drawn->state_unknown |= sampler->chain->learner &&
+                            (workspace->certainty.level != KEPT_SET_KNOWN || !choice->certain);
+    sampler->last = *choice;
+    return true;
+}
+
+bool sampler_draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                  const struct row *row, bool detail, struct choice *choice, struct error *error) {
+    struct request request = {.effort = detail ? EFFORT_EXACT : EFFORT_APPROXIMATE,
+                              .steps = sampler->step_count,
+                              .detail = detail};
+    return draw(sampler, workspace, row, request, choice, error);
+}
+
+bool sampler_accept(struct sample_sampler *sampler, int32_t token, bool known,
+                    struct error *error) {
+    if (sampler->last.token != NO_TOKEN) {
+        struct draw_state past = sampler->now;
+        sampler->now = sampler->drawn;
+        sampler->drawn = past;
+        sampler->history_unknown |=
+            sampler->chain->reads_history && !known && !sampler->last.certain;
+    }
+    sampler->last.token = NO_TOKEN;
+    sampler->position++;
+    return !sampler->chain->reads_history ||
+           (push(sampler, token, error) &&
+            history_search(&sampler->history, &sampler->chain->plan, error));
+}
+
+static bool move_on(struct sample_sampler *sampler, const struct row *row, bool drawn,
+                    struct error *error) {
+    bool recorded = row->recorded != NO_TOKEN;
+    return (drawn || recorded) &&
+           sampler_accept(sampler, recorded ? row->recorded : sampler->last.token, recorded,
+                          error) &&
+           drawn;
+}
+
+bool sampler_next(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                  const struct row *row, bool detail, struct choice *choice, struct error *error) {
+    return move_on(sampler, row, sampler_draw(sampler, workspace, row, detail, choice, error),
+                   error);
+}
+
+bool sampler_next_kept(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                       const struct row *row, struct choice *choice, struct error *error) {
+    size_t steps = sampler->step_count;
+    struct request request = {EFFORT_EXACT, steps, .resumes = true, .done = steps};
+    return move_on(sampler, row, draw(sampler, workspace, row, request, choice, error), error);
+}
+
+static struct ranking *kept(const struct sample_sampler *sampler,
+                            struct sample_workspace *workspace, const struct row *row,
+                            struct request request, struct error *error) {
+    const struct engine *engine = sampler->settings.engine;
+    workspace->certainty = (struct certainty){0};
+    struct ranking *ranking = workspace->ranking;
+    if (engine)
+        ranking = engine->kept(sampler, workspace, row, request.steps, error);
+    else if (!chain_run(sampler, workspace, row, request, NULL, error))
+        ranking = NULL;
+    if (has_lost_track(sampler) && request.steps > 0)
+        workspace->certainty.level = KEPT_SET_UNKNOWN;
+    return ranking;
+}
+
+struct ranking *sampler_kept(const struct sample_sampler *sampler,
+                             struct sample_workspace *workspace, const struct row *row,
+                             size_t steps, struct error *error) {
+    return kept(sampler, workspace, row, (struct request){.effort = EFFORT_EXACT, .steps = steps},
+                error);
+}
+
+struct ranking *sampler_resume(const struct sample_sampler *sampler,
+                               struct sample_workspace *workspace, const struct row *row,
+                               size_t done, size_t steps, struct error *error) {
+    return kept(sampler, workspace, row,
+                (struct request){EFFORT_EXACT, steps, .resumes = true, .done = done}, error);
+}

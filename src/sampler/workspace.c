@@ -1,0 +1,26 @@
+#include "sampler/workspace.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+struct sample_workspace *workspace_new(uint32_t vocab_size, const char *kernel,
+                                       struct error *error) {
+    struct sample_workspace *workspace = calloc(1, sizeof *workspace);
+    if (workspace ? !(workspace->ranking = ranking_new(vocab_size, kernel, error))
+                  : !fail_memory(error)) {
+        free(workspace);
+        return NULL;
+    }
+    workspace->size = vocab_size;
+    workspace->reference_only = kernel && strcasecmp(kernel, "reference") == 0;
+    return workspace;
+}
+
+void workspace_free(struct sample_workspace *workspace) {
+    if (!workspace)
+        return;
+    ranking_free(workspace->ranking);
+    free(workspace->sorted);
+    free(workspace->engine_scratch);
+    free(workspace);
+}
