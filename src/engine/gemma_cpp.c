@@ -14,12 +14,12 @@ static int tie_place(int32_t token) {
     return token % LANES * 2 + (token / LANES % 2 == 0);
 }
 
-static void argmax(struct pool *pool) {
-    pool_keep_from(pool, ranking_top(pool->ranking).logit);
-    for (uint32_t i = 1; i < pool->count; i++)
-        if (tie_place(pool->items[i].token) < tie_place(pool->items[0].token))
-            pool->items[0] = pool->items[i];
-    pool->count = 1;
+static void argmax(struct candidates *array) {
+    candidates_keep_from(array, ranking_top(array->ranking).logit);
+    for (uint32_t i = 1; i < array->count; i++)
+        if (tie_place(array->items[i].token) < tie_place(array->items[0].token))
+            array->items[0] = array->items[i];
+    array->count = 1;
 }
 
 /* The id is stored in the low half of the logit as a double, which leaves 21 significant bits. */
@@ -33,19 +33,19 @@ static struct candidate packed(struct candidate item) {
 }
 
 /* The id adds to the magnitude: ties go to the higher id if positive, to the lower if negative. */
-static void keep_best(struct pool *pool, uint32_t k) {
-    float edge = rank_logit(ranking_nth(pool->ranking, k));
-    pool_keep_from(pool, edge - fabsf(edge) * 0x1p-19F);
+static void keep_best(struct candidates *array, uint32_t k) {
+    float edge = rank_logit(ranking_nth(array->ranking, k));
+    candidates_keep_from(array, edge - fabsf(edge) * 0x1p-19F);
     uint32_t count = 0;
-    for (uint32_t i = pool->count; i-- > 0;)
-        if (!signbit(pool->items[i].logit))
-            pool->ranked[count++] = packed(pool->items[i]);
-    for (uint32_t i = 0; i < pool->count; i++)
-        if (signbit(pool->items[i].logit))
-            pool->ranked[count++] = packed(pool->items[i]);
-    pool->items = pool->ranked;
-    sort_stable(pool->items, count, pool->spare);
-    pool->count = k < count ? k : count;
+    for (uint32_t i = array->count; i-- > 0;)
+        if (!signbit(array->items[i].logit))
+            array->ranked[count++] = packed(array->items[i]);
+    for (uint32_t i = 0; i < array->count; i++)
+        if (signbit(array->items[i].logit))
+            array->ranked[count++] = packed(array->items[i]);
+    array->items = array->ranked;
+    sort_stable(array->items, count, array->spare);
+    array->count = k < count ? k : count;
 }
 
 static float inverse_temperature(const struct emulator *emulator) {
@@ -53,7 +53,7 @@ static float inverse_temperature(const struct emulator *emulator) {
 }
 
 static void mask(struct emulator *emulator) {
-    pool_open(&emulator->pool);
+    candidates_open(&emulator->array);
     emulator_mask(emulator);
     emulator_close(emulator);
 }
@@ -61,9 +61,9 @@ static void mask(struct emulator *emulator) {
 static void top_k(struct emulator *emulator) {
     uint32_t k = emulator_top_k(emulator);
     if (k == 1 && !emulator_runs(emulator, STAGE_BIAS))
-        argmax(&emulator->pool);
+        argmax(&emulator->array);
     else
-        keep_best(&emulator->pool, k);
+        keep_best(&emulator->array, k);
 }
 
 /* Only an infinite factor outlasts the normalising. */
@@ -73,29 +73,29 @@ static double real_temperature(double asked) {
 
 static void temperature(struct emulator *emulator) {
     if (real_temperature(flag_value(emulator, PARAM_TEMP)) == 0)
-        emulator->pool.count = 1;
+        emulator->array.count = 1;
 }
 
 /* 1/T scales the exponentials, not the logits, so it changes only how they round. */
-static void softmax(struct pool *pool, float factor) {
-    for (uint32_t i = 0; i < pool->count; i++)
-        pool->weights[i] = pool->items[i].logit - pool->items[0].logit;
-    highway_exp(pool->weights, pool->count);
-    dense_multiply(pool->weights, pool->count, factor);
-    dense_multiply(pool->weights, pool->count,
-                   1 / (float)sum_in_double(pool->weights, pool->count));
+static void softmax(struct candidates *array, float factor) {
+    for (uint32_t i = 0; i < array->count; i++)
+        array->weights[i] = array->items[i].logit - array->items[0].logit;
+    highway_exp(array->weights, array->count);
+    dense_multiply(array->weights, array->count, factor);
+    dense_multiply(array->weights, array->count,
+                   1 / (float)sum_in_double(array->weights, array->count));
 }
 
 /* Each position in the sequence has a stream of its own. An unknown prompt counts as one token. */
 static void choose(struct emulator *emulator, struct choice *choice) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     uint64_t prompt = emulator->sampler->history.prompt_length;
     uint64_t bits =
-        aes_counter_first(emulator->progress->generator, (prompt ? prompt : 1) + pool->row.number);
-    softmax(pool, inverse_temperature(emulator));
-    uint32_t index = cxx_discrete(pool->weights, pool->count, cxx_uniform(bits));
-    choice->token = pool->items[index].token;
-    choice->p = pool->weights[index];
+        aes_counter_first(emulator->progress->generator, (prompt ? prompt : 1) + array->row.number);
+    softmax(array, inverse_temperature(emulator));
+    uint32_t index = cxx_discrete(array->weights, array->count, cxx_uniform(bits));
+    choice->token = array->items[index].token;
+    choice->p = array->weights[index];
 }
 
 static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,

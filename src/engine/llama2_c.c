@@ -13,86 +13,86 @@ static float next_uniform(uint64_t *state) {
     return (float)(*state * 0x2545F4914F6CDD1D >> 40) * 0x1p-24F;
 }
 
-static float softmax_total(struct pool *pool, float top) {
-    return dense_running_sum(pool_row(pool), pool->size, top, 1, INFINITY).sum;
+static float softmax_total(struct candidates *array, float top) {
+    return dense_running_sum(candidates_row(array), array->size, top, 1, INFINITY).sum;
 }
 
 /* Lists the tokens with p >= floor, holding their p in the whole row in place of the logit. Where
  * none is left, llama2.c reads outside its array; the top stays here. */
-static void list_probable(struct pool *pool, float floor) {
-    struct candidate top = ranking_top(pool->ranking);
-    float total = softmax_total(pool, top.logit);
+static void list_probable(struct candidates *array, float floor) {
+    struct candidate top = ranking_top(array->ranking);
+    float total = softmax_total(array, top.logit);
     /* The slack is far more than rounding could need; below 2^-120, p loses its precision. */
     float gap = floor < 0x1p-120F ? -INFINITY : fminf(logf(floor * total) - 0.01F, 0);
-    pool_keep_from(pool, nextafterf(top.logit + gap, -INFINITY));
-    for (uint32_t i = 0; i < pool->count; i++)
-        pool->items[i].logit = expf(pool->items[i].logit - top.logit) / total;
-    pool_keep_from(pool, floor);
-    if (pool->count == 0)
-        pool->items[pool->count++] = (struct candidate){top.token, 1 / total};
+    candidates_keep_from(array, nextafterf(top.logit + gap, -INFINITY));
+    for (uint32_t i = 0; i < array->count; i++)
+        array->items[i].logit = expf(array->items[i].logit - top.logit) / total;
+    candidates_keep_from(array, floor);
+    if (array->count == 0)
+        array->items[array->count++] = (struct candidate){top.token, 1 / total};
 }
 
 /* glibc's qsort is a merge sort, so equal probabilities stay in id order. */
 static void top_p(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float p = flag_value(emulator, PARAM_TOP_P);
     float floor = flag_value(emulator, PARAM_EPS);
     floor = emulator->top_p_keeps ? 0 : floor;
-    list_probable(pool, floor < 0 ? (1 - p) / (float)(pool->size - 1) : floor);
-    sort_stable(pool->items, pool->count, pool->spare);
-    const float *logits = pool_row(pool);
+    list_probable(array, floor < 0 ? (1 - p) / (float)(array->size - 1) : floor);
+    sort_stable(array->items, array->count, array->spare);
+    const float *logits = candidates_row(array);
     uint32_t kept = 0;
     float sum = 0;
-    for (; kept < pool->count && (emulator->top_p_keeps ? kept < emulator->top_p_keeps : sum <= p);
+    for (; kept < array->count && (emulator->top_p_keeps ? kept < emulator->top_p_keeps : sum <= p);
          kept++) {
-        sum += pool->weights[kept] = pool->items[kept].logit;
-        pool->items[kept].logit = logits[pool->items[kept].token];
+        sum += array->weights[kept] = array->items[kept].logit;
+        array->items[kept].logit = logits[array->items[kept].token];
     }
-    pool->count = kept;
+    array->count = kept;
 }
 
 static void temperature(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float temp = flag_value(emulator, PARAM_TEMP);
     if (temp == 0) {
-        pool_keep_only(pool, ranking_top(pool->ranking).token);
-        pool->weights[0] = 1;
+        candidates_keep_only(array, ranking_top(array->ranking).token);
+        array->weights[0] = 1;
     } else {
-        emulator->failed = !pool_divide(pool, temp, emulator->error);
+        emulator->failed = !candidates_divide(array, temp, emulator->error);
     }
 }
 
 /* If rounding leaves the row's sum below the coin, llama2.c gives the last token, masked or not. */
-static void draw_from_row(struct pool *pool, float coin, struct choice *choice) {
-    const float *logits = pool_row(pool);
-    float top = ranking_top(pool->ranking).logit;
-    float total = softmax_total(pool, top);
-    uint32_t token = dense_running_sum(logits, pool->size, top, total, coin).token;
-    choice->token = (int32_t)(token < pool->size ? token : pool->size - 1);
+static void draw_from_row(struct candidates *array, float coin, struct choice *choice) {
+    const float *logits = candidates_row(array);
+    float top = ranking_top(array->ranking).logit;
+    float total = softmax_total(array, top);
+    uint32_t token = dense_running_sum(logits, array->size, top, total, coin).token;
+    choice->token = (int32_t)(token < array->size ? token : array->size - 1);
     choice->p = expf(logits[choice->token] - top) / total;
 }
 
 static void draw_from_list(struct emulator *emulator, float coin, struct choice *choice) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float total = 0;
-    for (uint32_t i = 0; i < pool->count; i++)
-        total += pool->weights[i];
+    for (uint32_t i = 0; i < array->count; i++)
+        total += array->weights[i];
     uint32_t index = 0;
-    float sum = pool->weights[0];
-    while (sum <= coin * total && index + 1 < pool->count)
-        sum += pool->weights[++index];
+    float sum = array->weights[0];
+    while (sum <= coin * total && index + 1 < array->count)
+        sum += array->weights[++index];
     emulator_check_walk(emulator, index, sum, coin * total, total);
-    choice->token = pool->items[index].token;
-    choice->p = pool->weights[index] / total;
+    choice->token = array->items[index].token;
+    choice->p = array->weights[index] / total;
 }
 
 static void choose(struct emulator *emulator, struct choice *choice) {
     float coin = next_uniform(emulator->progress->generator);
     emulator->progress->state.draws++;
-    if (emulator->pool.items)
+    if (emulator->array.items)
         draw_from_list(emulator, coin, choice);
     else
-        draw_from_row(&emulator->pool, coin, choice);
+        draw_from_row(&emulator->array, coin, choice);
 }
 
 static bool has_nucleus(const struct settings *settings) {

@@ -19,35 +19,36 @@ static float next_uniform(uint128 *state) {
     return (float)(bits >> 32 & 0xFFFFFF) * 0x1p-24F;
 }
 
-static void order_row(struct pool *pool, uint32_t k, struct interval wanted) {
-    if (k < pool->size) {
-        go_heap_select(pool_row(pool), pool->size, k, pool->ranked);
+static void order_row(struct candidates *array, uint32_t k, struct interval wanted) {
+    if (k < array->size) {
+        go_heap_select(candidates_row(array), array->size, k, array->ranked);
     } else {
-        dense_list(pool_row(pool), pool->size, pool->ranked);
-        go_sort(pool->ranked, pool->size, wanted);
+        dense_list(candidates_row(array), array->size, array->ranked);
+        go_sort(array->ranked, array->size, wanted);
     }
 }
 
 /* The row is sorted whether or not top-k is on. */
 static void sort(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
-    if (pool->items)
+    struct candidates *array = &emulator->array;
+    if (array->items)
         return;
     uint32_t k = emulator_top_k(emulator);
-    pool_rank(pool, k);
-    pool_list_ranked(pool, k, order_row, k);
+    candidates_rank(array, k);
+    candidates_list_ranked(array, k, order_row, k);
 }
 
 static void weigh(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     if (emulator->weighed)
         return;
     emulator->weighed = true;
     sort(emulator);
     float sum = 0;
-    for (uint32_t i = 0; i < pool->count; i++)
-        sum += pool->weights[i] = (float)exp((double)(pool->items[i].logit - pool->items[0].logit));
-    dense_divide(pool->weights, pool->count, sum, pool->weights);
+    for (uint32_t i = 0; i < array->count; i++)
+        sum += array->weights[i] =
+            (float)exp((double)(array->items[i].logit - array->items[0].logit));
+    dense_divide(array->weights, array->count, sum, array->weights);
 }
 
 static double real_temperature(double asked) {
@@ -55,56 +56,56 @@ static double real_temperature(double asked) {
 }
 
 static void temperature(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float temp = (float)real_temperature(flag_value(emulator, PARAM_TEMP));
     if (temp == 0) {
-        pool_keep_only(pool, ranking_top(pool->ranking).token);
+        candidates_keep_only(array, ranking_top(array->ranking).token);
         return;
     }
     sort(emulator);
     emulator->failed =
-        !pool_divide(pool, temp, emulator->error) ||
-        !(isfinite(pool->items[0].logit) ||
+        !candidates_divide(array, temp, emulator->error) ||
+        !(isfinite(array->items[0].logit) ||
           fail(emulator->error,
                "the logits overflow float32 at this --temp, which ollama refuses too"));
 }
 
 static void top_p(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float p = flag_value(emulator, PARAM_TOP_P), sum = 0;
     uint32_t kept = 0;
     weigh(emulator);
-    while (kept < pool->count &&
+    while (kept < array->count &&
            (emulator->top_p_keeps ? kept < emulator->top_p_keeps : p == 1 || sum <= p))
-        sum += pool->weights[kept++];
-    pool->count = kept;
+        sum += array->weights[kept++];
+    array->count = kept;
 }
 
 static void min_p(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     uint32_t kept = 1;
     weigh(emulator);
-    while (kept < pool->count &&
-           pool->weights[kept] >= pool->weights[0] * flag_value(emulator, PARAM_MIN_P))
+    while (kept < array->count &&
+           array->weights[kept] >= array->weights[0] * flag_value(emulator, PARAM_MIN_P))
         kept++;
-    pool->count = kept;
+    array->count = kept;
 }
 
 static void choose(struct emulator *emulator, struct choice *choice) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     weigh(emulator);
     float total = 0;
-    for (uint32_t i = 0; i < pool->count; i++)
-        total += pool->weights[i];
+    for (uint32_t i = 0; i < array->count; i++)
+        total += array->weights[i];
     float goal = next_uniform(emulator->progress->generator) * total;
     emulator->progress->state.draws++;
     uint32_t index = 0;
-    float sum = pool->weights[0];
+    float sum = array->weights[0];
     while (sum < goal)
-        sum += pool->weights[++index];
+        sum += array->weights[++index];
     emulator_check_walk(emulator, index, sum, goal, total);
-    choice->p = pool->weights[index] / total;
-    choice->token = pool_take(pool, index);
+    choice->p = array->weights[index] / total;
+    choice->token = candidates_take(array, index);
 }
 
 static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {

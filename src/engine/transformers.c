@@ -14,9 +14,9 @@ enum { TOP_H_HEAD = 100 };
 static void penalties(struct emulator *emulator) {
     const struct token_table *seen = &emulator->sampler->history.counts;
     float penalty = flag_value(emulator, PARAM_REPEAT_PENALTY);
-    pool_open(&emulator->pool);
+    candidates_open(&emulator->array);
     for (size_t i = 0; i < seen->count; i++) {
-        float *logit = pool_find(&emulator->pool, seen->at[i].token);
+        float *logit = candidates_find(&emulator->array, seen->at[i].token);
         *logit = *logit < 0 ? *logit * penalty : *logit / penalty;
     }
     emulator_close(emulator);
@@ -40,28 +40,28 @@ static uint32_t top_h_count(const struct candidate *head, uint32_t count, float 
     return kept;
 }
 
-/* No cut comes before it, so the pool is still the row. */
+/* No cut comes before it, so the array is still the row. */
 static void top_h(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
-    uint32_t count = pool->size < TOP_H_HEAD ? pool->size : TOP_H_HEAD;
-    const struct candidate *head = pool_rank(pool, count);
+    struct candidates *array = &emulator->array;
+    uint32_t count = array->size < TOP_H_HEAD ? array->size : TOP_H_HEAD;
+    const struct candidate *head = candidates_rank(array, count);
     uint32_t kept = top_h_count(head, count, flag_value(emulator, PARAM_TOP_H));
     float edge = head[kept - 1].logit;
     if (head[kept].logit == edge) {
-        head = torch_top_ranked(pool, count);
-        pool_open(pool);
-        dense_fill(pool->logits, pool->size, -INFINITY);
+        head = torch_top_ranked(array, count);
+        candidates_open(array);
+        dense_fill(array->logits, array->size, -INFINITY);
         for (uint32_t i = 0; i < kept; i++)
-            pool->logits[head[i].token] = head[i].logit;
+            array->logits[head[i].token] = head[i].logit;
         emulator_close(emulator);
     }
-    pool_keep_from(pool, edge);
+    candidates_keep_from(array, edge);
     emulator->top_k_edge = edge;
 }
 
 static void top_k(struct emulator *emulator) {
     emulator->top_k_edge =
-        fmaxf(emulator->top_k_edge, torch_top_k(&emulator->pool, emulator_top_k(emulator)));
+        fmaxf(emulator->top_k_edge, torch_top_k(&emulator->array, emulator_top_k(emulator)));
 }
 
 static void top_p(struct emulator *emulator) {
@@ -70,67 +70,67 @@ static void top_p(struct emulator *emulator) {
 }
 
 /* Keeps the candidates whose weight is at least `least`, and all that have the top logit. */
-static void keep_probable(struct pool *pool, float least) {
-    float top = pool_top(pool);
-    for (uint32_t i = 0; i < pool->count; i++)
-        if (pool->weights[i] < least && pool->items[i].logit < top)
-            pool->items[i].logit = -INFINITY;
-    pool_keep_from(pool, -INFINITY);
+static void keep_probable(struct candidates *array, float least) {
+    float top = candidates_top(array);
+    for (uint32_t i = 0; i < array->count; i++)
+        if (array->weights[i] < least && array->items[i].logit < top)
+            array->items[i].logit = -INFINITY;
+    candidates_keep_from(array, -INFINITY);
 }
 
 static void min_p(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
-    torch_softmax(pool);
+    struct candidates *array = &emulator->array;
+    torch_softmax(array);
     float most = 0;
-    for (uint32_t i = 0; i < pool->count; i++)
-        most = pool->weights[i] > most ? pool->weights[i] : most;
-    keep_probable(pool, flag_value(emulator, PARAM_MIN_P) * most);
+    for (uint32_t i = 0; i < array->count; i++)
+        most = array->weights[i] > most ? array->weights[i] : most;
+    keep_probable(array, flag_value(emulator, PARAM_MIN_P) * most);
 }
 
 static void epsilon(struct emulator *emulator) {
-    torch_softmax(&emulator->pool);
-    keep_probable(&emulator->pool, flag_value(emulator, PARAM_EPSILON));
+    torch_softmax(&emulator->array);
+    keep_probable(&emulator->array, flag_value(emulator, PARAM_EPSILON));
 }
 
 /* Leaves ln p in the weights. PyTorch takes these exponentials from MKL, whose last bit is its
  * own, so its entropy too may differ in the last bit. */
-static float entropy_of(struct pool *pool) {
-    torch_log_softmax(pool);
+static float entropy_of(struct candidates *array) {
+    torch_log_softmax(array);
     double sum = 0;
-    for (uint32_t i = 0; i < pool->count; i++)
-        sum -= pool->weights[i] > -INFINITY ? pool->weights[i] * expf(pool->weights[i]) : 0;
+    for (uint32_t i = 0; i < array->count; i++)
+        sum -= array->weights[i] > -INFINITY ? array->weights[i] * expf(array->weights[i]) : 0;
     return (float)sum;
 }
 
 static void eta(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float cutoff = flag_value(emulator, PARAM_ETA);
-    float least = fminf(cutoff, sqrtf(cutoff) * expf(-entropy_of(pool)));
-    torch_softmax(pool);
-    keep_probable(pool, least);
+    float least = fminf(cutoff, sqrtf(cutoff) * expf(-entropy_of(array)));
+    torch_softmax(array);
+    keep_probable(array, least);
 }
 
 /* `order` holds indexes of the list, by rising distance from the entropy. */
 static void typical(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float p = flag_value(emulator, PARAM_TYPICAL);
-    float entropy = entropy_of(pool);
-    struct candidate *order = pool->ranked;
-    for (uint32_t i = 0; i < pool->count; i++)
-        order[i] = (struct candidate){(int32_t)i, -fabsf(-pool->weights[i] - entropy)};
-    sort_stable(order, pool->count, pool->spare);
-    for (uint32_t i = 0; i < pool->count; i++)
-        pool->weights[i] = pool->items[order[i].token].logit;
-    torch_softmax_run(pool->weights, pool->count, 0, pool->size, pool_top(pool));
+    float entropy = entropy_of(array);
+    struct candidate *order = array->ranked;
+    for (uint32_t i = 0; i < array->count; i++)
+        order[i] = (struct candidate){(int32_t)i, -fabsf(-array->weights[i] - entropy)};
+    sort_stable(order, array->count, array->spare);
+    for (uint32_t i = 0; i < array->count; i++)
+        array->weights[i] = array->items[order[i].token].logit;
+    torch_softmax_run(array->weights, array->count, 0, array->size, candidates_top(array));
 
     uint32_t last = 0;
-    double mass = pool->weights[0];
-    while ((float)mass < p && last + 1 < pool->count)
-        mass += pool->weights[++last];
-    for (uint32_t i = last + 1; i < pool->count; i++)
+    double mass = array->weights[0];
+    while ((float)mass < p && last + 1 < array->count)
+        mass += array->weights[++last];
+    for (uint32_t i = last + 1; i < array->count; i++)
         if (order[i].logit < order[last].logit)
-            pool->items[order[i].token].logit = -INFINITY;
-    pool_keep_from(pool, -INFINITY);
+            array->items[order[i].token].logit = -INFINITY;
+    candidates_keep_from(array, -INFINITY);
 }
 
 static double next_uniform(struct mt19937 *generator) {
@@ -140,37 +140,37 @@ static double next_uniform(struct mt19937 *generator) {
 
 /* torch.multinomial gives every token of the vocabulary an exponential q, and takes the greatest
  * p / q. As q is at least the uniform number that it comes from, most need no logarithm. */
-static uint32_t multinomial(const struct pool *pool, struct mt19937 *generator) {
+static uint32_t multinomial(const struct candidates *array, struct mt19937 *generator) {
     uint32_t winner = 0;
     uint32_t served = 0;
     float best = -1;
-    for (uint32_t i = 0; i < pool->count; i++) {
-        uint32_t token = (uint32_t)pool->items[i].token;
+    for (uint32_t i = 0; i < array->count; i++) {
+        uint32_t token = (uint32_t)array->items[i].token;
         mt19937_skip(generator, 2 * (token - served));
         served = token + 1;
         double uniform = next_uniform(generator);
-        if (pool->weights[i] < best * uniform * 0.999)
+        if (array->weights[i] < best * uniform * 0.999)
             continue;
-        float score = pool->weights[i] / (float)-log1p(-uniform);
+        float score = array->weights[i] / (float)-log1p(-uniform);
         if (score > best) {
             best = score;
             winner = i;
         }
     }
-    mt19937_skip(generator, 2 * (pool->size - served));
+    mt19937_skip(generator, 2 * (array->size - served));
     return winner;
 }
 
 static void choose(struct emulator *emulator, struct choice *choice) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     uint32_t index = 0;
-    torch_softmax(pool);
+    torch_softmax(array);
     if (is_not_greedy(&emulator->sampler->settings)) {
-        index = multinomial(pool, emulator->progress->generator);
+        index = multinomial(array, emulator->progress->generator);
         emulator->progress->state.draws++;
     }
-    choice->token = pool->items[index].token;
-    choice->p = pool->weights[index];
+    choice->token = array->items[index].token;
+    choice->p = array->weights[index];
 }
 
 static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,

@@ -10,9 +10,9 @@
 static void penalties(struct emulator *emulator) {
     const struct history *history = &emulator->sampler->history;
     float repeat = flag_value(emulator, PARAM_REPEAT_PENALTY);
-    pool_open(&emulator->pool);
+    candidates_open(&emulator->array);
     for (size_t i = 0; i < history->counts.count; i++) {
-        float *logit = pool_find(&emulator->pool, history->counts.at[i].token);
+        float *logit = candidates_find(&emulator->array, history->counts.at[i].token);
         uint64_t count = token_table_get(&history->output_counts, history->counts.at[i].token);
         *logit *= *logit > 0 ? 1 / repeat : repeat;
         *logit -= flag_value(emulator, PARAM_FREQUENCY_PENALTY) * (float)count;
@@ -22,15 +22,15 @@ static void penalties(struct emulator *emulator) {
 }
 
 static float min_p_edge(const struct emulator *emulator) {
-    return pool_top(&emulator->pool) + logf(flag_value(emulator, PARAM_MIN_P));
+    return candidates_top(&emulator->array) + logf(flag_value(emulator, PARAM_MIN_P));
 }
 
 static void min_p(struct emulator *emulator) {
-    pool_keep_from(&emulator->pool, min_p_edge(emulator));
+    candidates_keep_from(&emulator->array, min_p_edge(emulator));
 }
 
 static void top_k(struct emulator *emulator) {
-    torch_top_k(&emulator->pool, emulator_top_k(emulator));
+    torch_top_k(&emulator->array, emulator_top_k(emulator));
 }
 
 /* Top-k and top-p share one sort, made before either. */
@@ -39,12 +39,12 @@ static void top_p(struct emulator *emulator) {
 }
 
 static void choose(struct emulator *emulator, struct choice *choice) {
-    struct ranking *ranking = pool_to_ranking(&emulator->pool, emulator->error);
+    struct ranking *ranking = candidates_to_ranking(&emulator->array, emulator->error);
     emulator->failed = !ranking;
     if (!ranking)
         return;
     choice->token = gumbel_argmax(ranking, draw_for(emulator->sampler->settings.seed,
-                                                    emulator->pool.row.number))
+                                                    emulator->array.row.number))
                         .token;
     if (emulator->detail)
         choice->p = exp(ranking_log_p(ranking, choice->token));

@@ -66,8 +66,8 @@ INLINE struct mass approximate_sums(const struct selection *selection, struct sc
     cursor_init(&cursor, selection->blocks, selection->span);
     struct approximation approximation = {
         .top = splat_floats((float)scale.top),
-        .log2_scale = splat_floats((float)(scale.coldness * M_LOG2E)),
-        .lowest = splat_floats((float)(-ROUGH_DEPTH / scale.coldness))};
+        .log2_scale = splat_floats((float)(scale.inverse_temperature * M_LOG2E)),
+        .lowest = splat_floats((float)(-ESTIMATE_RANGE / scale.inverse_temperature))};
     doubles weights = splat_doubles(0), moments = splat_doubles(0);
     for (uint32_t first = 0; first < selection->count; first += LANES) {
         approximation.weight = approximation.moment = splat_floats(0);
@@ -99,23 +99,24 @@ static struct mass estimate(const struct selection *selection, struct scale scal
                   : approximate_sums(selection, scale, POLYNOMIAL_WEIGHT);
 }
 
-static double skim(const struct selection *selection, struct scale scale) {
+static double estimate_linear(const struct selection *selection, struct scale scale) {
     return approximate_sums(selection, scale, LINEAR_WEIGHT).weight / LINEAR_GAIN;
 }
 
 /* A token's Gumbel noise is -ln of its arrival time. A block's first arrival is -ln(u) / 64 for a
  * uniform u, so it is at least (1 - u) / 64. A float's bits, read as an integer, are a lower bound
  * on its log2. The loops have a fixed length so that compilers vectorize them. */
-static void prospects(const float *restrict maxima, uint32_t total, struct scale scale,
-                      uint64_t key, float *restrict result) {
+static void score_bounds(const float *restrict maxima, uint32_t total, struct scale scale,
+                         uint64_t key, float *restrict result) {
     for (size_t first = 0; first < (size_t)total * BLOCK; first += BLOCK) {
         int32_t uniforms[BLOCK]; /* 1 - u, in units of 2^-31, rounded down */
         for (int i = 0; i < BLOCK; i++)
             uniforms[i] = (int32_t)(~draw_mix(key += HASH_STEP) >> 33);
         for (int i = 0; i < BLOCK; i++) {
             int32_t log2_arrival = (int32_t)float_bits((float)uniforms[i]) - ((127 + 31 + 6) << 23);
-            result[first + i] = (float)((maxima[first + i] - scale.top) * scale.coldness) -
-                                (float)log2_arrival * (float)(M_LN2 * 0x1p-23);
+            result[first + i] =
+                (float)((maxima[first + i] - scale.top) * scale.inverse_temperature) -
+                (float)log2_arrival * (float)(M_LN2 * 0x1p-23);
         }
     }
 }

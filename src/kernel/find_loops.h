@@ -1,6 +1,6 @@
 /* Counting and finding. A part of loops.h. */
 
-static uint32_t tally(const float *values, uint32_t count, float low) {
+static uint32_t count_at_least(const float *values, uint32_t count, float low) {
     uint32_t total = 0;
     for (size_t block = 0; block < count; block++)
         total += __builtin_popcountll(bits_at_least(values + block * BLOCK, low));

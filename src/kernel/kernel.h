@@ -21,13 +21,13 @@
 #define KERNEL_LEAST_WEIGHT 0x1p-800
 
 /* The relative error of `estimate`, which works in float: 1.8e-7 for each nat below the top, 4e-6
- * for the polynomial, and 4e-6 for adding 64 terms. A token more than ROUGH_DEPTH nats below the
+ * for the polynomial, and 4e-6 for adding 64 terms. A token more than ESTIMATE_RANGE nats below the
  * top counts as just that far below, and so does a token of a listed block that is not selected. */
-#define ROUGH_ERROR 2e-5
-#define ROUGH_DEPTH 60
+#define ESTIMATE_ERROR 2e-5
+#define ESTIMATE_RANGE 60
 
-/* The relative error of `skim`, whose exponential is piecewise linear. */
-#define SKIM_ERROR 0.011
+/* The relative error of `estimate_linear`, whose exponential is piecewise linear. */
+#define LINEAR_ERROR 0.011
 
 enum block_flag {
     BLOCK_MASKED = 1, /* only the tokens in `live` count */
@@ -57,9 +57,9 @@ struct selection {
     struct span span;
 };
 
-/* A logit's weight is exp((logit - top) * coldness). */
+/* A logit's weight is exp((logit - top) * inverse_temperature). */
 struct scale {
-    double top, coldness;
+    double top, inverse_temperature;
 };
 
 struct mass {
@@ -86,11 +86,11 @@ struct kernel {
     /* For each index modulo STRIPES, the greatest value in `count` whole blocks. */
     void (*stripes)(const float *values, uint32_t count, float *maxima);
 
-    /* Both read `count` whole blocks: the first ones, or those in `list` if it is not NULL. `tally`
-     * counts the values that are at least `low`. `find` writes the indexes of those that are also
-     * below `high`, and returns their number. Here and in `gather`, the output arrays need room for
-     * all the values and one more block. */
-    uint32_t (*tally)(const float *values, uint32_t count, float low);
+    /* Both read `count` whole blocks: the first ones, or those in `list` if it is not NULL.
+     * `count_at_least` counts the values that are at least `low`. `find` writes the indexes of
+     * those that are also below `high`, and returns their number. Here and in `gather`, the output
+     * arrays need room for all the values and one more block. */
+    uint32_t (*count_at_least)(const float *values, uint32_t count, float low);
     uint32_t (*find)(const float *values, const uint32_t *list, uint32_t count, float low,
                      float high, uint32_t *places);
 
@@ -110,16 +110,16 @@ struct kernel {
     struct mass (*spread)(const struct selection *selection, struct scale scale);
 
     /* Approximate sums. `estimate` gives the weight, and the moment if asked, at a quarter of the
-     * cost of `weigh`. `skim` gives the weight at an eighth. 1 / temperature must be from 1e-6 to
-     * 1e6. */
+     * cost of `weigh`. `estimate_linear` gives the weight at an eighth. 1 / temperature must be
+     * from 1e-6 to 1e6. */
     struct mass (*estimate)(const struct selection *selection, struct scale scale, bool moment);
-    double (*skim)(const struct selection *selection, struct scale scale);
+    double (*estimate_linear)(const struct selection *selection, struct scale scale);
 
     /* Upper bounds for the Gumbel-max draw, apart from their rounding to float. For each maximum
      * in `count` whole blocks of them: its log-weight plus a bound on its block's noise under
      * `key`. */
-    void (*prospects)(const float *maxima, uint32_t count, struct scale scale, uint64_t key,
-                      float *prospects);
+    void (*score_bounds)(const float *maxima, uint32_t count, struct scale scale, uint64_t key,
+                         float *score_bounds);
 
     /* Each logit's weight. Both arrays are padded to whole blocks. */
     void (*weights)(const float *logits, uint32_t count, struct scale scale, double *weights);

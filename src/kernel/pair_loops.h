@@ -54,7 +54,8 @@ static struct contrast contrast(const struct selection *pair, const struct scale
     struct cursor a, b;
     cursor_init(&a, pair[0].blocks, pair[0].span);
     cursor_init(&b, pair[1].blocks, pair[1].span);
-    const double log2_scales[] = {scales[0].coldness * M_LOG2E, scales[1].coldness * M_LOG2E};
+    const double log2_scales[] = {scales[0].inverse_temperature * M_LOG2E,
+                                  scales[1].inverse_temperature * M_LOG2E};
     struct contrast_lanes lanes = {
         .tops = {splat_doubles(scales[0].top), splat_doubles(scales[1].top)},
         .log2_scales = {splat_doubles(log2_scales[0]), splat_doubles(log2_scales[1])},

@@ -73,7 +73,8 @@ INLINE struct mass precise_sums(const struct selection *selection, struct scale 
                                 enum sums sums) {
     enum { SPARSE_MAX = BLOCK / 4 };
     struct accumulator accumulator = {.top = splat_doubles(scale.top),
-                                      .log2_scale = splat_doubles(scale.coldness * M_LOG2E)};
+                                      .log2_scale =
+                                          splat_doubles(scale.inverse_temperature * M_LOG2E)};
     _Alignas(64) float packed[BLOCK + SPARSE_MAX] = {0};
     int packed_count = 0;
     struct cursor cursor;
@@ -113,7 +114,7 @@ static struct mass spread(const struct selection *selection, struct scale scale)
 
 static void weights(const float *logits, uint32_t total, struct scale scale, double *result) {
     doubles top = splat_doubles(scale.top);
-    doubles log2_scale = splat_doubles(scale.coldness * M_LOG2E);
+    doubles log2_scale = splat_doubles(scale.inverse_temperature * M_LOG2E);
     for (size_t i = 0; i < total; i += DOUBLE_LANES) {
         doubles weight = weight_of(widen(logits + i) - top, log2_scale);
         memcpy(result + i, &weight, sizeof weight);

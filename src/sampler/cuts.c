@@ -15,11 +15,11 @@
 /* No row has 1e-12 of its mass further than this from its top, or from its mean. */
 #define FURTHEST 64
 
-/* The depth is only good to `error`, so a candidate that near it may fall either way, unless its
+/* The offset is only good to `error`, so a candidate that near it may fall either way, unless its
  * logit is `known`. Returns the later of the two ranks. */
-static rank_t cut_with_care(struct ranking *ranking, double depth, double error, float known) {
-    struct span unsure = {ranking_at_depth(ranking, depth + error),
-                          ranking_at_depth(ranking, depth - error)};
+static rank_t cut_with_care(struct ranking *ranking, double offset, double error, float known) {
+    struct span unsure = {ranking_at_offset(ranking, offset + error),
+                          ranking_at_offset(ranking, offset - error)};
     if (unsure.last == rank_through(known) && unsure.last - unsure.after == UINT64_C(1) << 32)
         return unsure.last;
     for (uint32_t i = ranking_collect(ranking, unsure); i--;)
@@ -27,15 +27,15 @@ static rank_t cut_with_care(struct ranking *ranking, double depth, double error,
     return unsure.last;
 }
 
-rank_t cut_at_depth(struct ranking *ranking, double depth, double error) {
-    return cut_with_care(ranking, depth, error, INFINITY);
+rank_t cut_at_offset(struct ranking *ranking, double offset, double error) {
+    return cut_with_care(ranking, offset, error, INFINITY);
 }
 
 rank_t cut_at_log_weight(struct ranking *ranking, double bound, double error) {
     if (bound == -INFINITY)
         return RANK_LAST;
     error += ranking->slack * (1 + fabs(bound));
-    return cut_at_depth(ranking, bound * ranking->temperature, error * ranking->temperature);
+    return cut_at_offset(ranking, bound * ranking->temperature, error * ranking->temperature);
 }
 
 rank_t cut_at_log_p(struct ranking *ranking, double bound, double error) {
@@ -43,7 +43,7 @@ rank_t cut_at_log_p(struct ranking *ranking, double bound, double error) {
     return cut_at_log_weight(ranking, bound, error + ranking_total_error(ranking));
 }
 
-/* Mass gathered outwards from a depth, in rank order if that is the top and else by distance. */
+/* Mass gathered outwards from a offset, in rank order if that is the top and else by distance. */
 struct growth {
     struct ranking *ranking;
     bool by_distance;
@@ -99,12 +99,12 @@ static uint64_t grow(struct growth *growth, double mass) {
     uint64_t error =
         (uint64_t)((double)target * (ranking->slack + ranking_total_error(ranking))) + 1;
     uint64_t before = 0;
-    rank_t middle = growth->by_distance ? ranking_at_depth(ranking, growth->centre) : 0;
+    rank_t middle = growth->by_distance ? ranking_at_offset(ranking, growth->centre) : 0;
     struct span taken = {middle, middle};
     for (int band = 1; band <= FURTHEST / BAND; band++) {
         double radius = band * BAND * ranking->temperature;
-        struct span wider = {ranking_at_depth(ranking, growth->centre + radius),
-                             ranking_at_depth(ranking, growth->centre - radius)};
+        struct span wider = {ranking_at_offset(ranking, growth->centre + radius),
+                             ranking_at_offset(ranking, growth->centre - radius)};
         growth->count = 0;
         collect_side(growth, (struct span){wider.after, taken.after});
         collect_side(growth, (struct span){taken.last, wider.last});
@@ -146,7 +146,7 @@ static struct span span_within(const struct growth *growth, uint64_t key) {
             fabs(growth->centre) +
         8 * DBL_EPSILON * radius + 1e-190;
     cut_with_care(ranking, growth->centre + radius, error, known);
-    return (struct span){ranking_at_depth(ranking, growth->centre + radius + error),
+    return (struct span){ranking_at_offset(ranking, growth->centre + radius + error),
                          cut_with_care(ranking, growth->centre - radius, error, known)};
 }
 

@@ -43,7 +43,7 @@ INLINE double noise_bound(double time) {
 INLINE double ceiling(const struct search *search, const struct adaptive *adaptive, float logit) {
     if (adaptive)
         return logit < adaptive->tail_logit ? adaptive->tail_score : ADAPTIVE_PEAK;
-    return (logit - search->scale.top) * search->scale.coldness;
+    return (logit - search->scale.top) * search->scale.inverse_temperature;
 }
 
 INLINE void enter(struct search *search, const struct adaptive *adaptive,
@@ -105,8 +105,8 @@ INLINE void try_block(struct search *search, const struct adaptive *adaptive, ui
 static void try_all_blocks(struct search *search) {
     struct ranking *ranking = search->ranking;
     const struct kernel *kernel = ranking->kernel;
-    kernel->prospects(ranking->blocks.maxima, ranking->group_count, search->scale,
-                      search->draw.blocks, ranking->score_bounds);
+    kernel->score_bounds(ranking->blocks.maxima, ranking->group_count, search->scale,
+                         search->draw.blocks, ranking->score_bounds);
     /* A group at a time, so that each is held to the best score of those before. */
     for (uint32_t group = 0; group < ranking->group_count; group++) {
         uint32_t count = kernel->find(ranking->score_bounds, &group, 1,
@@ -157,8 +157,8 @@ struct candidate gumbel_argmax_adaptive(struct ranking *ranking, struct draw dra
         .log_weight = ranking_log_weight(ranking),
         .tail_score = adaptive_logit(fmin(TAIL_P, target), target),
     };
-    double depth = (log(TAIL_P) + adaptive.log_weight) * ranking->temperature;
-    adaptive.tail_logit = depth > 0 ? INFINITY : rank_logit(ranking_at_depth(ranking, depth));
+    double offset = (log(TAIL_P) + adaptive.log_weight) * ranking->temperature;
+    adaptive.tail_logit = offset > 0 ? INFINITY : rank_logit(ranking_at_offset(ranking, offset));
     /* The score's slope in p is below 34. */
     return run(ranking, draw, &adaptive, 70 * (ranking->slack + ranking_total_error(ranking)));
 }

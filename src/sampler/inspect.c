@@ -15,7 +15,8 @@ rank_t ranking_rank(const struct ranking *ranking, int32_t token) {
 /* A block whose maximum is above the last logit surely holds a candidate. */
 bool ranking_holds_more(struct ranking *ranking, uint32_t count) {
     float above = nextafterf(rank_logit(ranking->last), INFINITY);
-    return ranking->kernel->tally(ranking->blocks.maxima, ranking->group_count, above) > count ||
+    return ranking->kernel->count_at_least(ranking->blocks.maxima, ranking->group_count, above) >
+               count ||
            ranking_count(ranking) > count;
 }
 
@@ -49,7 +50,7 @@ double ranking_weight_below(struct ranking *ranking, int32_t token) {
     for (int32_t other = (int32_t)(own_block * BLOCK); other < token; other++) {
         float logit = ranking_logit(ranking, other);
         if (logit > -INFINITY)
-            weight += exp((logit - scale.top) * scale.coldness);
+            weight += exp((logit - scale.top) * scale.inverse_temperature);
     }
     return weight;
 }

@@ -28,20 +28,20 @@ uint32_t ranking_gather(struct ranking *ranking, rank_t rank, struct candidate *
     return count;
 }
 
-/* Floats near 0 are finer than their distance from the top can show, so rounding top + depth is
+/* Floats near 0 are finer than their distance from the top can show, so rounding top + offset is
  * only a guess at the answer. Where it is a good one, the bisection ends in a step. */
-rank_t ranking_at_depth(const struct ranking *ranking, double depth) {
-    if (depth > 0)
+rank_t ranking_at_offset(const struct ranking *ranking, double offset) {
+    if (offset > 0)
         return 0;
     double top = ranking->top.logit;
     uint32_t inside = logit_order(ranking->top.logit);
     uint32_t outside = logit_order(-INFINITY);
-    uint32_t guess = logit_order((float)fmax(top + depth, -FLT_MAX));
+    uint32_t guess = logit_order((float)fmax(top + offset, -FLT_MAX));
     for (uint32_t step = 0; outside - inside > 1; step++) {
         uint32_t probe = step < 2 ? guess - 1 + 2 * step : 0;
         if (probe <= inside || probe >= outside)
             probe = inside + (outside - inside) / 2;
-        if (logit_from_order(probe) - top >= depth)
+        if (logit_from_order(probe) - top >= offset)
             inside = probe;
         else
             outside = probe;
@@ -80,16 +80,16 @@ static void estimate_rest(struct ranking *ranking, bool moments) {
     struct mass tail = kernel->estimate(&selection, ranking_scale(ranking), moments);
     ranking->rest.weight += tail.weight;
     ranking->rest.moment += tail.moment;
-    double weight_error = ROUGH_ERROR * tail.weight + ROUGH_FLOOR;
+    double weight_error = ESTIMATE_ERROR * tail.weight + ESTIMATE_FLOOR;
     double moment_error =
-        ROUGH_ERROR * -tail.moment + ROUGH_FLOOR * ROUGH_DEPTH * ranking->temperature;
+        ESTIMATE_ERROR * -tail.moment + ESTIMATE_FLOOR * ESTIMATE_RANGE * ranking->temperature;
     ranking->estimate_error = fmax(weight_error / ranking->rest.weight,
                                    moments ? moment_error / -ranking->rest.moment : 0);
 }
 
 static bool is_long(const struct ranking *ranking) {
-    return ranking->kernel->tally(ranking->blocks.maxima, ranking->group_count,
-                                  rank_logit(ranking->last)) > ranking->block_count / 8;
+    return ranking->kernel->count_at_least(ranking->blocks.maxima, ranking->group_count,
+                                           rank_logit(ranking->last)) > ranking->block_count / 8;
 }
 
 static struct mass rest(struct ranking *ranking, bool moments) {
@@ -148,8 +148,8 @@ double ranking_log_weight(struct ranking *ranking) {
 }
 
 double ranking_log_p(struct ranking *ranking, int32_t token) {
-    double depth = (double)ranking_logit(ranking, token) - ranking->top.logit;
-    return depth / ranking->temperature - ranking_log_weight(ranking);
+    double offset = (double)ranking_logit(ranking, token) - ranking->top.logit;
+    return offset / ranking->temperature - ranking_log_weight(ranking);
 }
 
 double ranking_entropy(struct ranking *ranking) {
@@ -158,5 +158,5 @@ double ranking_entropy(struct ranking *ranking) {
     if (others.weight < KERNEL_LEAST_WEIGHT * MAX_VOCAB_SIZE * 2)
         return 0;
     return log1p(others.weight) -
-           others.moment / (1 + others.weight) * ranking_scale(ranking).coldness;
+           others.moment / (1 + others.weight) * ranking_scale(ranking).inverse_temperature;
 }

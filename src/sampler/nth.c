@@ -12,7 +12,7 @@ enum {
     SAMPLES = 2048, /* past it, so many tokens are looked at */
     SHORT_SORT = 64,
     SMALL_ROW = 4 * SAMPLES,
-    USUAL_DEPTH = 64 /* real logits lie within this of their top */
+    USUAL_RANGE = 64 /* real logits lie within this of their top */
 };
 
 /* A logit that `count` blocks reach if it can be, and for real rows not many more. It is found
@@ -20,11 +20,11 @@ enum {
 static float guess_reach(const struct ranking *ranking, uint32_t count) {
     _Alignas(64) float stripes[STRIPES];
     ranking->kernel->stripes(ranking->blocks.maxima, ranking->group_count, stripes);
-    float reach = ranking->top.logit - USUAL_DEPTH;
+    float reach = ranking->top.logit - USUAL_RANGE;
     for (int halving = 1; halving <= 11; halving++) {
-        float step = (float)USUAL_DEPTH / (float)(1 << halving);
-        reach +=
-            step * (float)(ranking->kernel->tally(stripes, STRIPES / BLOCK, reach + step) >= count);
+        float step = (float)USUAL_RANGE / (float)(1 << halving);
+        reach += step * (float)(ranking->kernel->count_at_least(stripes, STRIPES / BLOCK,
+                                                                reach + step) >= count);
     }
     return reach;
 }
@@ -39,12 +39,13 @@ rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count) {
     uint32_t scarce = logit_order(ranking->top.logit) - 1;
     uint32_t plenty = logit_order(-INFINITY);
     float guesses[] = {count <= STRIPES / 2 ? guess_reach(ranking, count) : ranking->top.logit - 16,
-                       ranking->top.logit - USUAL_DEPTH};
+                       ranking->top.logit - USUAL_RANGE};
     for (size_t turn = 0; plenty - scarce > 1; turn++) {
         uint32_t probe = turn < 2 ? logit_order(guesses[turn]) : 0;
         if (probe <= scarce || probe >= plenty)
             probe = scarce + (plenty - scarce) / 2;
-        uint32_t reached = kernel->tally(maxima, ranking->group_count, logit_from_order(probe));
+        uint32_t reached =
+            kernel->count_at_least(maxima, ranking->group_count, logit_from_order(probe));
         if (reached < count)
             scarce = probe;
         else if (reached > count + count / 2)

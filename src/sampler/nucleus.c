@@ -6,19 +6,19 @@
 /* Blocks weighed between two looks at whether that is enough. */
 #define STRETCH 256
 
-/* A list with more than one block in so many is skimmed at first. Shorter ones hold most of the
- * weight of a real row, and cost little. */
-#define SKIM_SHARE 16
+/* A list with more than one block in so many gets the linear estimate first. Shorter ones hold most
+ * of the weight of a real row, and cost little. */
+#define LINEAR_SHARE 16
 
 /* Each round weighs the blocks whose maxima are within so many nats of the top. */
-static const double depths[] = {4, 7, 10, 13, INFINITY};
+static const double reaches[] = {4, 7, 10, 13, INFINITY};
 
-static void start_weighing(struct nucleus *nucleus, const struct ranking *ranking, bool skims) {
+static void start_weighing(struct nucleus *nucleus, const struct ranking *ranking, bool linear) {
     nucleus->total = (struct bounds){1, ranking->size};
     nucleus->weighed = (struct bounds){0, 0};
     nucleus->weighed_to = INFINITY;
     nucleus->rounds = 0;
-    nucleus->skims = skims;
+    nucleus->linear = linear;
 }
 
 struct nucleus nucleus_defer(const struct ranking *ranking, double mass, double eps) {
@@ -39,18 +39,18 @@ static double weigh(const struct nucleus *nucleus, const struct ranking *ranking
 }
 
 /* It may stop once it is past `enough`, and the upper bound is then infinite. Only the error of
- * skimming is in the bounds. */
+ * the linear estimate is in the bounds. */
 static struct bounds weigh_blocks(const struct nucleus *nucleus, const struct ranking *ranking,
                                   struct selection all, double enough) {
-    bool skims = nucleus->skims && all.count > ranking->block_count / SKIM_SHARE;
-    double error = skims ? SKIM_ERROR : 0;
+    bool linear = nucleus->linear && all.count > ranking->block_count / LINEAR_SHARE;
+    double error = linear ? LINEAR_ERROR : 0;
     struct sum sum = {0};
     uint32_t done = 0;
     for (; done < all.count && sum.rounded <= enough * (1 + error); done += STRETCH) {
         struct selection part = {all.blocks, all.list + done,
                                  all.count - done < STRETCH ? all.count - done : STRETCH, all.span};
-        sum_add(&sum, skims ? ranking->kernel->skim(&part, nucleus->scale)
-                            : weigh(nucleus, ranking, &part));
+        sum_add(&sum, linear ? ranking->kernel->estimate_linear(&part, nucleus->scale)
+                             : weigh(nucleus, ranking, &part));
     }
     return (struct bounds){sum_value(sum) / (1 + error),
                            done < all.count ? INFINITY : sum_value(sum) / (1 - error)};
@@ -80,7 +80,7 @@ static bool tighten(struct nucleus *nucleus, struct ranking *ranking) {
     float low = end;
     if (nucleus->last == RANK_LAST)
         low = rank_logit(
-            ranking_at_depth(ranking, -depths[nucleus->rounds++] * nucleus->temperature));
+            ranking_at_offset(ranking, -reaches[nucleus->rounds++] * nucleus->temperature));
     rank_t reach = nucleus->last == RANK_LAST ? rank_through(low) : nucleus->last;
     struct selection fresh =
         ranking_select_below(ranking, (struct span){0, reach}, nucleus->weighed_to);
@@ -110,9 +110,10 @@ static enum place place_of(struct nucleus *nucleus, struct ranking *ranking,
     double share = nucleus->mass * NEARLY;
     struct bounds needed = {before.least / share, before.most / share};
     double allowed = nucleus->eps > 0 ? exp(log_weight - log_bound(nucleus->eps)) : INFINITY;
-    double rough = ranking_may_estimate(ranking, nucleus->temperature) ? 2.5 * ROUGH_ERROR : 0;
-    double up = 1 + rough + ranking->slack;
-    double up_deep = 1 + rough + ranking->slack * (2 + fmin(-log_weight, 1000));
+    double estimated =
+        ranking_may_estimate(ranking, nucleus->temperature) ? 2.5 * ESTIMATE_ERROR : 0;
+    double up = 1 + estimated + ranking->slack;
+    double up_deep = 1 + estimated + ranking->slack * (2 + fmin(-log_weight, 1000));
     do {
         if (total->least > needed.most * up && total->most * up_deep < allowed)
             return INSIDE;
@@ -124,7 +125,7 @@ static enum place place_of(struct nucleus *nucleus, struct ranking *ranking,
 
 static bool holds(struct nucleus *nucleus, struct ranking *ranking, struct candidate candidate) {
     enum place place = place_of(nucleus, ranking, candidate);
-    if (place == UNSURE && nucleus->skims) {
+    if (place == UNSURE && nucleus->linear) {
         start_weighing(nucleus, ranking, false);
         place = place_of(nucleus, ranking, candidate);
     }

@@ -18,7 +18,7 @@ struct nucleus {
     float weighed_to;
     size_t rounds;
 
-    bool skims; /* until that leaves a question open */
+    bool linear; /* until that leaves a question open */
 };
 
 /* Later stages may only shorten the ranking, by rules that ignore its length and total weight, or

@@ -261,8 +261,8 @@ static uint32_t sift_ties(struct ranking *ranking, uint32_t found, rank_t last) 
         return found;
     uint32_t *list = ranking->list, count = 0;
     if (found > 4 * BLOCK) {
-        uint32_t above =
-            ranking->kernel->tally(maxima, ranking->group_count, nextafterf(low, INFINITY));
+        uint32_t above = ranking->kernel->count_at_least(maxima, ranking->group_count,
+                                                         nextafterf(low, INFINITY));
         if (found < BLOCK + above)
             return found;
     }

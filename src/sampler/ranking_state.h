@@ -93,8 +93,8 @@ struct selection ranking_select_below(struct ranking *ranking, struct span span,
 /* Puts the span's candidates in `tokens` and `logits`, and returns how many. */
 uint32_t ranking_collect(struct ranking *ranking, struct span span);
 
-/* The rank through the least float with logit - top >= depth, candidate or not. */
-rank_t ranking_at_depth(const struct ranking *ranking, double depth);
+/* The rank through the least float with logit - top >= offset, candidate or not. */
+rank_t ranking_at_offset(const struct ranking *ranking, double offset);
 
 /* The rank of the `count`-th candidate, or RANK_LAST if that would keep them all. */
 rank_t ranking_cut_at_count(struct ranking *ranking, uint32_t count);
@@ -109,9 +109,9 @@ uint32_t ranking_sort_head(struct ranking *ranking, uint32_t count);
 rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count);
 
 /* Whether weights at this temperature may be estimated, and how much the tokens that the kernel
- * counts as ROUGH_DEPTH down may then add to a sum. */
+ * counts as ESTIMATE_RANGE down may then add to a sum. */
 bool ranking_may_estimate(const struct ranking *ranking, double temperature);
-#define ROUGH_FLOOR (1e-26 * MAX_VOCAB_SIZE)
+#define ESTIMATE_FLOOR (1e-26 * MAX_VOCAB_SIZE)
 
 /* Estimates the total weight, unless it is known, even if the ranking is not approximate. If it is
  * not, the estimate must be forgotten before a figure is asked for; that is false if there was

@@ -60,14 +60,14 @@ static const char *wrong_answer(struct ranking *ranking, uint32_t count, uint32_
     struct selection selection = ranking_select(ranking, (struct span){0, rank});
     struct mass rough = ranking->kernel->estimate(&selection, ranking_scale(ranking), true);
     if (temperature >= 1e-6 && temperature <= 1e6 &&
-        !(fabsl(rough.weight - weight) <= ROUGH_ERROR * weight &&
+        !(fabsl(rough.weight - weight) <= ESTIMATE_ERROR * weight &&
           fabsl(rough.moment - moment) <=
-              ROUGH_ERROR * -moment + ROUGH_FLOOR * ROUGH_DEPTH * temperature))
+              ESTIMATE_ERROR * -moment + ESTIMATE_FLOOR * ESTIMATE_RANGE * temperature))
         return "estimate";
     if (temperature >= 1e-6 && temperature <= 1e6 &&
-        !(fabsl(ranking->kernel->skim(&selection, ranking_scale(ranking)) - weight) <=
-          SKIM_ERROR * weight))
-        return "skim";
+        !(fabsl(ranking->kernel->estimate_linear(&selection, ranking_scale(ranking)) - weight) <=
+          LINEAR_ERROR * weight))
+        return "estimate_linear";
     if (ranking_head(ranking, place + 1, found) != place + 1)
         return "length of the head";
     for (uint32_t i = 0; i <= place; i++)

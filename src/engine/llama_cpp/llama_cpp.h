@@ -28,7 +28,7 @@ void llama_cpp_sort(struct emulator *emulator, uint32_t k);
 /* The logit that its softmax subtracts. */
 float llama_cpp_top(const struct emulator *emulator);
 
-/* Both list the pool and fill `pool.weights`; the softmax then divides by their float sum. */
+/* Both list the array and fill `array.weights`; the softmax then divides by their float sum. */
 void llama_cpp_exponentiate(struct emulator *emulator);
 void llama_cpp_softmax(struct emulator *emulator);
 

@@ -52,56 +52,56 @@ static void bucket_sort(const struct candidate *items, uint32_t count, uint32_t 
     }
 }
 
-static void order_row(struct pool *pool, uint32_t k, struct interval wanted) {
+static void order_row(struct candidates *array, uint32_t k, struct interval wanted) {
     if (k <= HEAP_LIMIT) {
-        cxx_partial_sort_row(pool_row(pool), pool->size, k, pool->ranked);
+        cxx_partial_sort_row(candidates_row(array), array->size, k, array->ranked);
     } else {
-        dense_list(pool_row(pool), pool->size, pool->spare);
-        bucket_sort(pool->spare, pool->size, k, wanted, pool->ranked);
+        dense_list(candidates_row(array), array->size, array->spare);
+        bucket_sort(array->spare, array->size, k, wanted, array->ranked);
     }
 }
 
-/* Whether the pool is still the row, and llama.cpp would put its logits in their true order. */
-static bool can_rank(const struct pool *pool) {
-    float top = pool->items ? INFINITY : ranking_top(pool->ranking).logit;
+/* Whether the array is still the row, and llama.cpp would put its logits in their true order. */
+static bool can_rank(const struct candidates *array) {
+    float top = array->items ? INFINITY : ranking_top(array->ranking).logit;
     return top < 0 || raw_bucket(top) >= 0;
 }
 
-static void sort_into_spare(struct pool *pool, uint32_t k) {
-    bucket_sort(pool->items, pool->count, k, (struct interval){0, k}, pool->spare);
+static void sort_into_spare(struct candidates *array, uint32_t k) {
+    bucket_sort(array->items, array->count, k, (struct interval){0, k}, array->spare);
 }
 
-static void take_spare(struct pool *pool, uint32_t count) {
-    memcpy(pool->items, pool->spare, count * sizeof *pool->items);
+static void take_spare(struct candidates *array, uint32_t count) {
+    memcpy(array->items, array->spare, count * sizeof *array->items);
 }
 
 void llama_cpp_sort(struct emulator *emulator, uint32_t k) {
-    struct pool *pool = &emulator->pool;
-    if (can_rank(pool)) {
-        pool_rank(pool, k);
-        pool_list_ranked(pool, k, order_row, k);
+    struct candidates *array = &emulator->array;
+    if (can_rank(array)) {
+        candidates_rank(array, k);
+        candidates_list_ranked(array, k, order_row, k);
     } else if (!emulator->sorted) {
-        pool_list(pool);
+        candidates_list(array);
         if (k <= HEAP_LIMIT) {
-            cxx_partial_sort(pool->items, pool->count, k);
+            cxx_partial_sort(array->items, array->count, k);
         } else {
-            sort_into_spare(pool, k);
-            take_spare(pool, k);
+            sort_into_spare(array, k);
+            take_spare(array, k);
         }
-        pool->count = k;
-        pool_note_ties(pool);
+        array->count = k;
+        candidates_note_ties(array);
     }
-    pool->count = k;
+    array->count = k;
     emulator->sorted = true;
 }
 
 float llama_cpp_top(const struct emulator *emulator) {
-    const struct pool *pool = &emulator->pool;
-    if (!pool->items)
-        return ranking_top(pool->ranking).logit;
-    float top = pool->items[0].logit;
-    for (uint32_t i = 1; !emulator->sorted && i < pool->count; i++)
-        top = top < pool->items[i].logit ? pool->items[i].logit : top;
+    const struct candidates *array = &emulator->array;
+    if (!array->items)
+        return ranking_top(array->ranking).logit;
+    float top = array->items[0].logit;
+    for (uint32_t i = 1; !emulator->sorted && i < array->count; i++)
+        top = top < array->items[i].logit ? array->items[i].logit : top;
     return top;
 }
 
@@ -111,26 +111,26 @@ static float weight_of(float logit, float top) {
 }
 
 void llama_cpp_exponentiate(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float top = llama_cpp_top(emulator);
-    pool_list(pool);
-    for (uint32_t i = 0; i < pool->count; i++)
-        pool->weights[i] = weight_of(pool->items[i].logit, top);
+    candidates_list(array);
+    for (uint32_t i = 0; i < array->count; i++)
+        array->weights[i] = weight_of(array->items[i].logit, top);
 }
 
 static float listed_total(struct emulator *emulator) {
-    const struct pool *pool = &emulator->pool;
+    const struct candidates *array = &emulator->array;
     llama_cpp_exponentiate(emulator);
     float total = 0;
-    for (uint32_t i = 0; i < pool->count; i++)
-        total += pool->weights[i];
+    for (uint32_t i = 0; i < array->count; i++)
+        total += array->weights[i];
     return total;
 }
 
 void llama_cpp_softmax(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float total = listed_total(emulator);
-    dense_divide(pool->weights, pool->count, total, pool->weights);
+    dense_divide(array->weights, array->count, total, array->weights);
 }
 
 /* Top-p's running sum over the sorted candidates. `total` is summed in their unsorted order. */
@@ -149,37 +149,37 @@ static bool grow(struct nucleus *nucleus, const struct candidate *sorted, uint32
     return false;
 }
 
-static void top_p_of_row(struct pool *pool, struct nucleus *nucleus) {
+static void top_p_of_row(struct candidates *array, struct nucleus *nucleus) {
     nucleus->total =
         nucleus->goal == 0
             ? 1
-            : dense_running_sum(pool_row(pool), pool->size, nucleus->top, 1, INFINITY).sum;
+            : dense_running_sum(candidates_row(array), array->size, nucleus->top, 1, INFINITY).sum;
     for (uint32_t tried = FIRST_TRY;; tried *= 8) {
-        uint32_t end = tried < pool->size ? tried : pool->size;
-        if (grow(nucleus, pool_rank(pool, end), end) || end == pool->size)
+        uint32_t end = tried < array->size ? tried : array->size;
+        if (grow(nucleus, candidates_rank(array, end), end) || end == array->size)
             break;
     }
-    bool one_try = pool->size > SHORT_LIST && nucleus->count <= FIRST_TRY;
-    pool_list_ranked(pool, nucleus->count, order_row, one_try ? FIRST_TRY : pool->size);
+    bool one_try = array->size > SHORT_LIST && nucleus->count <= FIRST_TRY;
+    candidates_list_ranked(array, nucleus->count, order_row, one_try ? FIRST_TRY : array->size);
 }
 
 static void top_p_of_list(struct emulator *emulator, struct nucleus *nucleus) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     nucleus->total = listed_total(emulator);
-    if (emulator->sorted || pool->count <= SHORT_LIST) {
-        llama_cpp_sort(emulator, pool->count);
-        grow(nucleus, pool->items, pool->count);
+    if (emulator->sorted || array->count <= SHORT_LIST) {
+        llama_cpp_sort(emulator, array->count);
+        grow(nucleus, array->items, array->count);
     } else {
-        sort_into_spare(pool, FIRST_TRY);
-        if (!grow(nucleus, pool->spare, FIRST_TRY)) {
-            sort_into_spare(pool, pool->count);
-            grow(nucleus, pool->spare, pool->count);
+        sort_into_spare(array, FIRST_TRY);
+        if (!grow(nucleus, array->spare, FIRST_TRY)) {
+            sort_into_spare(array, array->count);
+            grow(nucleus, array->spare, array->count);
         }
-        take_spare(pool, nucleus->count);
-        pool->count = nucleus->count;
-        pool_note_ties(pool);
+        take_spare(array, nucleus->count);
+        array->count = nucleus->count;
+        candidates_note_ties(array);
     }
-    pool->count = nucleus->count;
+    array->count = nucleus->count;
 }
 
 void llama_cpp_top_p(struct emulator *emulator) {
@@ -190,8 +190,8 @@ void llama_cpp_top_p(struct emulator *emulator) {
         nucleus.goal = 0;
         nucleus.min_keep = emulator->top_p_keeps;
     }
-    if (can_rank(&emulator->pool))
-        top_p_of_row(&emulator->pool, &nucleus);
+    if (can_rank(&emulator->array))
+        top_p_of_row(&emulator->array, &nucleus);
     else
         top_p_of_list(emulator, &nucleus);
     emulator->sorted = true;

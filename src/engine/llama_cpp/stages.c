@@ -5,35 +5,35 @@
 #include <math.h>
 
 /* A ranking refuses a row that has overflowed, but llama.cpp goes on, and so does a list. */
-static void close_or_list(struct pool *pool) {
+static void close_or_list(struct candidates *array) {
     struct error ignored;
-    if (!pool_close(pool, &ignored))
-        pool_list(pool);
+    if (!candidates_close(array, &ignored))
+        candidates_list(array);
 }
 
 void llama_cpp_bias(struct emulator *emulator) {
     const struct settings *settings = &emulator->sampler->settings;
-    pool_open(&emulator->pool);
+    candidates_open(&emulator->array);
     for (size_t i = 0; i < settings->biases.count; i++)
-        *pool_find(&emulator->pool, settings->biases.at[i].token) +=
+        *candidates_find(&emulator->array, settings->biases.at[i].token) +=
             (float)settings->biases.at[i].amount;
     emulator_close(emulator);
 }
 
 void llama_cpp_penalties(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float repeat = flag_value(emulator, PARAM_REPEAT_PENALTY);
     float frequency = flag_value(emulator, PARAM_FREQUENCY_PENALTY);
     float presence = flag_value(emulator, PARAM_PRESENCE_PENALTY);
-    pool_open(pool);
+    candidates_open(array);
     const struct token_table *seen = &emulator->sampler->history.counts;
     for (size_t i = 0; i < seen->count; i++) {
-        float *logit = pool_find(pool, seen->at[i].token);
+        float *logit = candidates_find(array, seen->at[i].token);
         if (logit)
             *logit = (*logit <= 0 ? *logit * repeat : *logit / repeat) -
                      ((float)seen->at[i].value * frequency + presence);
     }
-    close_or_list(pool);
+    close_or_list(array);
     emulator->sorted = false;
 }
 
@@ -47,31 +47,31 @@ void llama_cpp_dry(struct emulator *emulator) {
     struct pass pass = emulator_pass(emulator);
     bool repeats = emulator->sampler->history.repeats[REPEATS_DRY].found.count > 0;
     if (repeats)
-        pool_open(&emulator->pool);
+        candidates_open(&emulator->array);
     emulator->sorted &= !dry_edit(&pass, dry_logit);
     if (repeats)
-        close_or_list(&emulator->pool);
+        close_or_list(&emulator->array);
 }
 
-/* By index, in a pool that is listed or open. */
-static float *logit_at(struct pool *pool, uint32_t index) {
-    return pool->items ? &pool->items[index].logit : &pool->logits[index];
+/* By index, in an array that is listed or open. */
+static float *logit_at(struct candidates *array, uint32_t index) {
+    return array->items ? &array->items[index].logit : &array->logits[index];
 }
 
-static float deviation(struct pool *pool) {
+static float deviation(struct candidates *array) {
     float sum = 0;
     uint32_t live = 0;
-    for (uint32_t i = 0; i < pool->count; i++) {
-        if (*logit_at(pool, i) != -INFINITY) {
-            sum += *logit_at(pool, i);
+    for (uint32_t i = 0; i < array->count; i++) {
+        if (*logit_at(array, i) != -INFINITY) {
+            sum += *logit_at(array, i);
             live++;
         }
     }
     float mean = sum / (float)live;
     float squares = 0;
-    for (uint32_t i = 0; i < pool->count; i++) {
-        double off = *logit_at(pool, i) - mean;
-        if (*logit_at(pool, i) != -INFINITY)
+    for (uint32_t i = 0; i < array->count; i++) {
+        double off = *logit_at(array, i) - mean;
+        if (*logit_at(array, i) != -INFINITY)
             squares = (float)(squares + off * off);
     }
     return sqrtf(squares / (float)live);
@@ -79,133 +79,133 @@ static float deviation(struct pool *pool) {
 
 /* What it drops stays in the list, at -inf. */
 void llama_cpp_top_n_sigma(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
-    if (pool->count < 2)
+    struct candidates *array = &emulator->array;
+    if (array->count < 2)
         return;
-    if (!pool->items)
-        pool_open(pool);
-    float top = *logit_at(pool, 0);
-    for (uint32_t i = 1; i < pool->count; i++)
-        top = top < *logit_at(pool, i) ? *logit_at(pool, i) : top;
-    float least = top - flag_value(emulator, PARAM_TOP_N_SIGMA) * deviation(pool);
-    for (uint32_t i = 0; i < pool->count; i++)
-        if (*logit_at(pool, i) < least)
-            *logit_at(pool, i) = -INFINITY;
-    close_or_list(pool);
-    llama_cpp_sort(emulator, pool->count);
+    if (!array->items)
+        candidates_open(array);
+    float top = *logit_at(array, 0);
+    for (uint32_t i = 1; i < array->count; i++)
+        top = top < *logit_at(array, i) ? *logit_at(array, i) : top;
+    float least = top - flag_value(emulator, PARAM_TOP_N_SIGMA) * deviation(array);
+    for (uint32_t i = 0; i < array->count; i++)
+        if (*logit_at(array, i) < least)
+            *logit_at(array, i) = -INFINITY;
+    close_or_list(array);
+    llama_cpp_sort(emulator, array->count);
 }
 
 static void sorted_softmax(struct emulator *emulator) {
-    llama_cpp_sort(emulator, emulator->pool.count);
+    llama_cpp_sort(emulator, emulator->array.count);
     llama_cpp_softmax(emulator);
 }
 
 /* One p of 0 makes the entropy NaN; the order is then what std::sort makes of no order at all. */
 void llama_cpp_typical(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     sorted_softmax(emulator);
-    struct candidate *order = pool->spare; /* indexes of the list */
+    struct candidate *order = array->spare; /* indexes of the list */
     float entropy = 0;
-    for (uint32_t i = 0; i < pool->count; i++) {
-        order[i] = (struct candidate){(int32_t)i, logf(pool->weights[i])};
-        entropy += -pool->weights[i] * order[i].logit;
+    for (uint32_t i = 0; i < array->count; i++) {
+        order[i] = (struct candidate){(int32_t)i, logf(array->weights[i])};
+        entropy += -array->weights[i] * order[i].logit;
     }
-    for (uint32_t i = 0; i < pool->count; i++)
+    for (uint32_t i = 0; i < array->count; i++)
         order[i].logit = -fabsf(-order[i].logit - entropy);
-    cxx_sort(order, pool->count, (struct interval){0, pool->count});
+    cxx_sort(order, array->count, (struct interval){0, array->count});
 
     float goal = flag_value(emulator, PARAM_TYPICAL);
     float mass = 0;
     uint32_t kept = 0;
-    for (; kept < pool->count && !(mass > goal && kept >= llama_cpp_min_keep(emulator)); kept++) {
-        mass += pool->weights[order[kept].token];
-        order[kept] = pool->items[order[kept].token];
+    for (; kept < array->count && !(mass > goal && kept >= llama_cpp_min_keep(emulator)); kept++) {
+        mass += array->weights[order[kept].token];
+        order[kept] = array->items[order[kept].token];
     }
-    memcpy(pool->items, order, kept * sizeof *order);
-    pool->count = kept;
+    memcpy(array->items, order, kept * sizeof *order);
+    array->count = kept;
     emulator->sorted = false;
 }
 
-static uint32_t count_from(struct pool *pool, float least) {
-    uint32_t count = pool->items ? 0 : ranking_count_to(pool->ranking, rank_through(least));
-    for (uint32_t i = 0; pool->items && i < pool->count; i++)
-        count += pool->items[i].logit >= least;
+static uint32_t count_from(struct candidates *array, float least) {
+    uint32_t count = array->items ? 0 : ranking_count_to(array->ranking, rank_through(least));
+    for (uint32_t i = 0; array->items && i < array->count; i++)
+        count += array->items[i].logit >= least;
     return count;
 }
 
 /* Candidates that are not sorted keep their order, and so their turn in the draw. */
 void llama_cpp_min_p(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float gap = logf(flag_value(emulator, PARAM_MIN_P));
-    float top = pool_top(pool);
+    float top = candidates_top(array);
     uint32_t least = llama_cpp_min_keep(emulator);
     if (!emulator->sorted && top > -INFINITY &&
-        (least <= 1 || count_from(pool, top + gap) >= least)) {
-        pool_keep_from(pool, top + gap);
+        (least <= 1 || count_from(array, top + gap) >= least)) {
+        candidates_keep_from(array, top + gap);
         return;
     }
-    llama_cpp_sort(emulator, pool->count);
+    llama_cpp_sort(emulator, array->count);
     uint32_t kept = 1;
-    while (kept < pool->count &&
-           !(pool->items[kept].logit < pool->items[0].logit + gap && kept >= least))
+    while (kept < array->count &&
+           !(array->items[kept].logit < array->items[0].logit + gap && kept >= least))
         kept++;
-    pool->count = kept;
+    array->count = kept;
 }
 
 void llama_cpp_xtc(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     const struct llama_cpp_generators *generators = emulator->sampler->now.generator;
-    emulator->xtc_coin_used = pool->count > 1;
+    emulator->xtc_coin_used = array->count > 1;
     if (!emulator->xtc_coin_used ||
         generators->xtc_coin > flag_value(emulator, PARAM_XTC_PROBABILITY))
         return;
     sorted_softmax(emulator);
     float threshold = flag_value(emulator, PARAM_XTC_THRESHOLD);
     uint32_t above = 0;
-    while (above < pool->count && pool->weights[above] >= threshold)
+    while (above < array->count && array->weights[above] >= threshold)
         above++;
     uint32_t dropped =
-        above > 0 && pool->count - (above - 1) >= llama_cpp_min_keep(emulator) ? above - 1 : 0;
-    pool->items += dropped;
-    pool->count -= dropped;
+        above > 0 && array->count - (above - 1) >= llama_cpp_min_keep(emulator) ? above - 1 : 0;
+    array->items += dropped;
+    array->count -= dropped;
 }
 
 static float dynamic_temperature(struct emulator *emulator, float temp, float range) {
-    const struct pool *pool = &emulator->pool;
+    const struct candidates *array = &emulator->array;
     sorted_softmax(emulator);
     float entropy = 0;
-    for (uint32_t i = 0; i < pool->count; i++)
-        if (pool->weights[i] > 0)
-            entropy -= pool->weights[i] * logf(pool->weights[i]);
-    float share = entropy / -logf(1 / (float)pool->count);
+    for (uint32_t i = 0; i < array->count; i++)
+        if (array->weights[i] > 0)
+            entropy -= array->weights[i] * logf(array->weights[i]);
+    float share = entropy / -logf(1 / (float)array->count);
     float low = fmaxf(0, temp - range);
     return low + (temp + range - low) * powf(share, flag_value(emulator, PARAM_DYNATEMP_EXP));
 }
 
 /* The others stay in the list, at -inf. */
-static void mask_all_but_top(struct pool *pool) {
-    pool_list(pool);
+static void mask_all_but_top(struct candidates *array) {
+    candidates_list(array);
     uint32_t top = 0;
-    for (uint32_t i = 1; i < pool->count; i++)
-        top = pool->items[i].logit > pool->items[top].logit ? i : top;
-    for (uint32_t i = 0; i < pool->count; i++)
-        pool->items[i].logit = i == top ? pool->items[i].logit : -INFINITY;
+    for (uint32_t i = 1; i < array->count; i++)
+        top = array->items[i].logit > array->items[top].logit ? i : top;
+    for (uint32_t i = 0; i < array->count; i++)
+        array->items[i].logit = i == top ? array->items[i].logit : -INFINITY;
 }
 
 void llama_cpp_temperature(struct emulator *emulator) {
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     float temp = flag_value(emulator, PARAM_TEMP);
     float range = flag_value(emulator, PARAM_DYNATEMP_RANGE);
     if (range > 0 && !emulator_runs(emulator, STAGE_MIROSTAT)) {
-        if (pool->count < 2)
+        if (array->count < 2)
             return;
         temp = dynamic_temperature(emulator, temp, range);
     }
     struct error ignored;
     if (temp <= 0)
-        mask_all_but_top(pool);
-    else if (!pool_divide(pool, temp, &ignored))
-        pool_list(pool);
+        mask_all_but_top(array);
+    else if (!candidates_divide(array, temp, &ignored))
+        candidates_list(array);
 }
 
 void llama_cpp_top_k(struct emulator *emulator) {

@@ -18,7 +18,7 @@ static bool start_row(struct emulator *emulator, struct sample_workspace *worksp
         emulator->cut_by_bounds = pass.list->cut_by_weight;
     }
     emulator->top_k_edge = -INFINITY;
-    return pool_load(&emulator->pool, workspace, row, emulator->error);
+    return candidates_load(&emulator->array, workspace, row, emulator->error);
 }
 
 static bool run_steps(struct emulator *emulator, size_t steps) {
@@ -41,11 +41,12 @@ bool emulator_draw(struct sample_sampler *sampler, struct sample_workspace *work
     const struct certainty *certainty = &workspace->certainty;
     bool known = certainty->level == KEPT_SET_KNOWN;
     bool counts = detail || row->list || progress->generator_unknown;
-    *choice = (struct choice){NO_TOKEN, counts ? pool_count_live(&emulator.pool) : 0, 1, false};
+    *choice =
+        (struct choice){NO_TOKEN, counts ? candidates_count_live(&emulator.array) : 0, 1, false};
     sampler->settings.engine->choose(&emulator, choice);
     if (!isfinite(choice->p))
         choice->p = 1; /* an engine that overflows gives one token whatever the seed */
-    choice->certain = known && !(row->list && emulator.pool.tie_broken) &&
+    choice->certain = known && !(row->list && emulator.array.tie_broken) &&
                       (!progress->generator_unknown || choice->kept == 1);
     /* Such an engine takes a number only where it has two candidates, and so does its XTC. */
     if (!known && sampler->settings.engine->saves_draws) {
@@ -60,13 +61,13 @@ bool emulator_draw(struct sample_sampler *sampler, struct sample_workspace *work
  * Before its last step, such logits are shown as the ends of a float's range. */
 static void show_overflow(struct emulator *emulator, bool finished) {
     const struct sample_sampler *sampler = emulator->sampler;
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     if (!finished) {
-        pool_settle(pool);
-        bool live = pool_top(pool) > -INFINITY;
-        for (uint32_t i = 0; i < pool->count; i++)
-            if (!live || pool->items[i].logit != -INFINITY)
-                pool->items[i].logit = fminf(fmaxf(pool->items[i].logit, -FLT_MAX), FLT_MAX);
+        candidates_settle(array);
+        bool live = candidates_top(array) > -INFINITY;
+        for (uint32_t i = 0; i < array->count; i++)
+            if (!live || array->items[i].logit != -INFINITY)
+                array->items[i].logit = fminf(fmaxf(array->items[i].logit, -FLT_MAX), FLT_MAX);
         return;
     }
     _Alignas(max_align_t) char generator[MAX_GENERATOR_SIZE];
@@ -77,9 +78,9 @@ static void show_overflow(struct emulator *emulator, bool finished) {
     emulator->progress = &progress;
     sampler->settings.engine->choose(emulator, &choice);
     emulator->progress = NULL;
-    pool->items[0] = (struct candidate){choice.token, 0};
-    pool->count = 1;
-    pool->put_off = NULL;
+    array->items[0] = (struct candidate){choice.token, 0};
+    array->count = 1;
+    array->put_off = NULL;
 }
 
 struct ranking *emulator_kept(const struct sample_sampler *sampler,
@@ -94,17 +95,17 @@ struct ranking *emulator_kept(const struct sample_sampler *sampler,
     }
     if (!run_steps(&emulator, steps))
         return NULL;
-    if (pool_has_overflowed(&emulator.pool))
+    if (candidates_has_overflowed(&emulator.array))
         show_overflow(&emulator, steps == sampler->step_count);
-    struct ranking *ranking = pool_to_ranking(&emulator.pool, error);
-    if (row->list && emulator.pool.tie_broken)
+    struct ranking *ranking = candidates_to_ranking(&emulator.array, error);
+    if (row->list && emulator.array.tie_broken)
         workspace->certainty.level = KEPT_SET_UNKNOWN;
     return ranking;
 }
 
 uint32_t emulator_top_k(const struct emulator *emulator) {
     double k = emulator->sampler->settings.value[PARAM_TOP_K];
-    return k > 0 && k < emulator->pool.count ? (uint32_t)k : emulator->pool.count;
+    return k > 0 && k < emulator->array.count ? (uint32_t)k : emulator->array.count;
 }
 
 bool emulator_runs(const struct emulator *emulator, enum stage stage) {
@@ -115,39 +116,39 @@ bool emulator_runs(const struct emulator *emulator, enum stage stage) {
 }
 
 static void edit(const struct pass *pass, int32_t token, logit_rule *rule, double argument) {
-    float *logit = pool_find(&pass->emulator->pool, token);
+    float *logit = candidates_find(&pass->emulator->array, token);
     if (logit)
         *logit = rule(pass, *logit, argument, 1);
 }
 
 struct pass emulator_pass(struct emulator *emulator) {
-    struct pass pass = pass_for(emulator->sampler, &emulator->pool.row);
+    struct pass pass = pass_for(emulator->sampler, &emulator->array.row);
     pass.emulator = emulator;
     pass.edit = edit;
     return pass;
 }
 
 void emulator_close(struct emulator *emulator) {
-    emulator->failed = !pool_close(&emulator->pool, emulator->error);
+    emulator->failed = !candidates_close(&emulator->array, emulator->error);
 }
 
 void emulator_ban(struct emulator *emulator) {
     struct pass pass = emulator_pass(emulator);
-    pool_open(&emulator->pool);
+    candidates_open(&emulator->array);
     stage_info(emulator->stage)->reference(&pass);
     emulator_close(emulator);
 }
 
 void emulator_check_walk(struct emulator *emulator, uint32_t index, float sum, float goal,
                          float total) {
-    struct pool *pool = &emulator->pool;
-    const float *weights = pool->weights;
-    float margin = 0x1p-21F * (float)(pool->count + 2) * total;
-    if (emulator->cut_by_bounds && pool->count > 1)
-        pool->tie_broken |=
+    struct candidates *array = &emulator->array;
+    const float *weights = array->weights;
+    float margin = 0x1p-21F * (float)(array->count + 2) * total;
+    if (emulator->cut_by_bounds && array->count > 1)
+        array->tie_broken |=
             sum - goal < margin || goal - (sum - weights[index]) < margin ||
             (index > 0 && weights[index - 1] <= weights[index] * (1 + 0x1p-20F)) ||
-            (index + 1 < pool->count && weights[index] <= weights[index + 1] * (1 + 0x1p-20F));
+            (index + 1 < array->count && weights[index] <= weights[index + 1] * (1 + 0x1p-20F));
 }
 
 size_t keep_steps(enum stage *steps, size_t count, uint64_t stages) {
@@ -169,19 +170,19 @@ static struct interval interval_of(struct id_range range, uint32_t size) {
 
 void emulator_mask(struct emulator *emulator) {
     const struct settings *settings = &emulator->sampler->settings;
-    struct pool *pool = &emulator->pool;
+    struct candidates *array = &emulator->array;
     if (settings_given(settings, PARAM_ALLOW)) {
-        memcpy(pool->weights, pool->logits, pool->size * sizeof(float));
-        dense_fill(pool->logits, pool->size, -INFINITY);
+        memcpy(array->weights, array->logits, array->size * sizeof(float));
+        dense_fill(array->logits, array->size, -INFINITY);
         for (size_t i = 0; i < settings->allow.count; i++) {
-            struct interval ids = interval_of(settings->allow.at[i], pool->size);
-            memcpy(pool->logits + ids.first, pool->weights + ids.first,
+            struct interval ids = interval_of(settings->allow.at[i], array->size);
+            memcpy(array->logits + ids.first, array->weights + ids.first,
                    (ids.end - ids.first) * sizeof(float));
         }
     }
     for (size_t i = 0; i < settings->ban.count; i++) {
-        struct interval ids = interval_of(settings->ban.at[i], pool->size);
-        dense_fill(pool->logits + ids.first, ids.end - ids.first, -INFINITY);
+        struct interval ids = interval_of(settings->ban.at[i], array->size);
+        dense_fill(array->logits + ids.first, ids.end - ids.first, -INFINITY);
     }
 }
 

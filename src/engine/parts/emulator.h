@@ -2,7 +2,7 @@
 #ifndef ENGINE_PARTS_EMULATOR_H
 #define ENGINE_PARTS_EMULATOR_H
 
-#include "engine/parts/pool.h"
+#include "engine/parts/candidates.h"
 #include "sampler/pass.h"
 
 #define MAX_GENERATOR_SIZE 5120
@@ -10,7 +10,7 @@
 /* One pass of an engine over one row. Steps may change this, but nothing in the sampler. */
 struct emulator {
     const struct sample_sampler *sampler;
-    struct pool pool;
+    struct candidates array;
     enum stage stage; /* the one that is running */
     struct error *error;
     bool failed;
@@ -26,7 +26,7 @@ struct emulator {
     /* What a step notes for later ones. */
     bool sorted;        /* llama.cpp believes that the list is, rightly or not */
     bool xtc_coin_used; /* llama.cpp */
-    bool weighed;       /* ollama: `pool.weights` holds the softmax, which cuts do not renew */
+    bool weighed;       /* ollama: `array.weights` holds the softmax, which cuts do not renew */
     float top_k_edge;   /* transformers: the least logit that top-k kept, or -inf */
 };
 
@@ -51,16 +51,16 @@ uint32_t emulator_top_k(const struct emulator *emulator);
 
 bool emulator_runs(const struct emulator *emulator, enum stage stage);
 
-/* A pass whose `edit` changes the pool, which must be open. */
+/* A pass whose `edit` changes the array, which must be open. */
 struct pass emulator_pass(struct emulator *emulator);
 
-/* Closes the pool, and fails if it has become a bad row. */
+/* Closes the array, and fails if it has become a bad row. */
 void emulator_close(struct emulator *emulator);
 
 /* The rule of a stage that only bans tokens, and so is the same in every engine. */
 void emulator_ban(struct emulator *emulator);
 
-/* Applies --allow and --ban to an open pool that is not listed. */
+/* Applies --allow and --ban to an open array that is not listed. */
 void emulator_mask(struct emulator *emulator);
 
 /* For an engine that draws by weights which were normalised before its cuts: notes if the rounding

@@ -1,5 +1,5 @@
 /* What transformers and vLLM do alike, as PyTorch's AVX2 kernels compute it. They mask a row in
- * place, so a listed pool holds the tokens above -inf, by rising id. */
+ * place, so a listed array holds the tokens above -inf, by rising id. */
 #ifndef ENGINE_PARTS_TORCH_H
 #define ENGINE_PARTS_TORCH_H
 
@@ -24,18 +24,18 @@ void torch_bias(struct emulator *emulator);
 /* 0 keeps the first of the greatest logits. */
 void torch_temperature(struct emulator *emulator);
 
-/* Both list the pool, and write a value for each candidate to `pool->weights`. */
-void torch_softmax(struct pool *pool);
-void torch_log_softmax(struct pool *pool);
+/* Both list the array, and write a value for each candidate to `array->weights`. */
+void torch_softmax(struct candidates *array);
+void torch_log_softmax(struct candidates *array);
 
 /* The softmax of `count` logits that stand from `first` on in a row of `size`, the rest -inf. */
 void torch_softmax_run(float *logits, uint32_t count, uint32_t first, uint32_t size, float top);
 
 /* Keeps every tie with the k-th, and returns the least logit that may stay. */
-float torch_top_k(struct pool *pool, uint32_t k);
+float torch_top_k(struct candidates *array, uint32_t k);
 
-/* The first `k` of a pool that is not listed, with ties as torch.topk leaves them. */
-const struct candidate *torch_top_ranked(struct pool *pool, uint32_t k);
+/* The first `k` of an array that is not listed, with ties as torch.topk leaves them. */
+const struct candidate *torch_top_ranked(struct candidates *array, uint32_t k);
 
 /* Drops tokens from the least up while their mass is at most `tail`. Which of a tie go depends on
  * the row that was sorted: in it, the logits below `masked_below` were -inf. */

@@ -40,7 +40,7 @@ static void fast(const struct pass *pass) {
         return;
     /* The top is among the values, so the variance is at least square / count, never 0. */
     double reach = pass->value[PARAM_TOP_N_SIGMA] * sqrt(variance) / NEARLY;
-    ranking_keep_to(ranking, cut_at_depth(ranking, -reach, reach * SUM_ERROR * square / variance));
+    ranking_keep_to(ranking, cut_at_offset(ranking, -reach, reach * SUM_ERROR * square / variance));
 }
 
 static double limit(struct ranking *input, int32_t token) {

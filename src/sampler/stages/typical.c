@@ -55,7 +55,7 @@ static void fast(const struct pass *pass) {
 static double limit(struct ranking *input, int32_t token) {
     float logit = ranking_logit(input, token);
     double mean = ranking_mean_logit(input);
-    rank_t mirror = ranking_at_depth(input, 2 * mean - logit - input->top.logit);
+    rank_t mirror = ranking_at_offset(input, 2 * mean - logit - input->top.logit);
     struct span nearer = logit < mean
                              ? (struct span){mirror, rank_of((struct candidate){0, logit}) - 1}
                              : (struct span){rank_through(logit), mirror};

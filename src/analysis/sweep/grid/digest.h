@@ -1,6 +1,6 @@
 /* Many logits boiled down so that they can be weighed at many temperatures. Each falls in a narrow
- * bin of depth, which keeps the sums of the powers of their distances from its middle: the terms of
- * the exponential's series at any temperature. Sums are good to a relative 1e-12. */
+ * bin of logit - top, which keeps the sums of the powers of their distances from its middle: the
+ * terms of the exponential's series at any temperature. Sums are good to a relative 1e-12. */
 #ifndef ANALYSIS_SWEEP_GRID_DIGEST_H
 #define ANALYSIS_SWEEP_GRID_DIGEST_H
 

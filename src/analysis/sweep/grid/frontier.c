@@ -39,7 +39,7 @@ int32_t frontier_winner(struct frontier *frontier, rank_t last, double temperatu
         const struct contender *contender = &frontier->at[i];
         if (contender->rank > last)
             continue;
-        double score = contender->depth / temperature - contender->log_arrival;
+        double score = contender->logit_minus_max / temperature - contender->log_arrival;
         double loser = score > best ? best : score;
         winner = score > best ? contender->rank : winner;
         best = score > best ? score : best;

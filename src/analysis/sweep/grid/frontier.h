@@ -19,7 +19,7 @@ struct frontier {
     size_t count;
     struct contender {
         rank_t rank;
-        double depth, log_arrival;
+        double logit_minus_max, log_arrival;
     } at[MAX_FRONTIER];
 };
 

@@ -89,7 +89,7 @@ static const struct digest *digest_of(struct survey *survey, struct band *band) 
 static struct mass weigh_directly(struct ranking *ranking, const struct band *band) {
     if (band->count < LONG_BAND && band->gathered)
         return ranking->kernel->moments(&band->row, ranking_scale(ranking));
-    rank_t reach = ranking_at_depth(ranking, -NEGLIGIBLE_NATS * ranking->temperature);
+    rank_t reach = ranking_at_offset(ranking, -NEGLIGIBLE_NATS * ranking->temperature);
     struct selection part =
         ranking_select(ranking, (struct span){band->span.after,
                                               reach < band->span.last ? reach : band->span.last});
