@@ -28,7 +28,8 @@ bool analysis_open(struct analysis *analysis, const struct flags *flags, char *c
 
 bool analysis_start(struct analysis *analysis, struct error *error) {
     const struct session *session = &analysis->session;
-    return probe_open(analysis->probes, &session->recipe.settings, &session->context, error);
+    return probe_open(analysis->probes, &session->recipe.settings,
+                      session_context(session, &session->recipe.settings), error);
 }
 
 bool analysis_bad_row(struct analysis *analysis, const struct slot *slot, struct error *error) {

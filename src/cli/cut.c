@@ -1,5 +1,7 @@
 #include "cli/cut.h"
 
+#include <math.h>
+
 /* Half of what a header may hold, and eight times the longest window of any stage. */
 #define MAX_HISTORY ((size_t)1 << 20)
 
@@ -46,16 +48,26 @@ static bool read_earlier_rows(struct cut *cut, struct error *error) {
     return ok;
 }
 
-static void warn_of_lost_state(const struct cut *cut) {
+/* Our own draw depends only on the row's number, so most chains have no state but the history. */
+static void take_state(struct cut *cut) {
     const struct session *session = cut->session;
-    const struct settings *settings = &session->recipe.settings;
-    if (cut->sampler && session->next_row > session->header->first_row &&
-        (settings->engine || settings->value[PARAM_MIROSTAT] > 0 ||
-         settings->value[PARAM_ADAPTIVE_TARGET] >= 0))
-        session_warn(session,
-                     "the dump does not hold the state that %s has at the cut, so its tokens may "
-                     "differ from the whole run's",
-                     settings->engine ? settings->engine->name : "mirostat or adaptive-p");
+    const struct sample_sampler *sampler = cut->sampler;
+    bool moved = session->next_row > session->header->first_row;
+    uint64_t generated = session->state.generated + cut->generated;
+    cut->state = sampler ? sampler->now.state : session->state;
+    cut->state.generated = generated;
+    cut->has_state = sampler ? (moved || session->header->has_state) &&
+                                   (sampler->settings.engine || sampler->chain->learner)
+                             : !moved && session->header->has_state;
+    if (cut->has_state && !isfinite(cut->state.mu + cut->state.adaptive_sum)) {
+        cut->has_state = false;
+        session_warn(session, "the sampler's state at the cut is not finite and cannot be stored, "
+                              "so the cut may give other tokens than the whole run");
+    }
+    if (sampler &&
+        (sampler->history_unknown || sampler->now.state_unknown || sampler->now.generator_unknown))
+        session_warn(session, "partial rows before the cut leave the sampler's state uncertain, "
+                              "and the cut will not show that");
 }
 
 bool cut_seek(struct cut *cut, struct error *error) {
@@ -73,7 +85,7 @@ bool cut_seek(struct cut *cut, struct error *error) {
                      "lack them; give the run's flags and seed, or --recorded");
     if (cut->too_long)
         session_warn(session, "only the last %zu tokens before the cut are kept", MAX_HISTORY);
-    warn_of_lost_state(cut);
+    take_state(cut);
     return true;
 }
 
@@ -81,6 +93,8 @@ struct header cut_header(const struct cut *cut) {
     struct header header = *cut->session->header;
     header.first_row = cut->session->next_row;
     header.prompt = cut->history;
+    header.has_state = cut->has_state;
+    header.state = cut->state;
     return header;
 }
 

@@ -13,11 +13,12 @@ struct cut {
     bool pass_bad_rows;
 
     struct ids history; /* the prompt, and then the tokens of the earlier rows */
-    uint64_t generated; /* how many of those are not the run's prompt */
-    bool too_long, has_gaps;
+    uint64_t generated; /* how many tokens the earlier rows added */
+    struct sampler_state state;
+    bool has_state, too_long, has_gaps;
 };
 
-/* Goes to the first of --rows, and warns of any history that is lost. */
+/* Goes to the first of --rows, and warns of any history or state that is lost. */
 bool cut_seek(struct cut *cut, struct error *error);
 
 /* The input's header, changed to start at the cut. It borrows from the input and from `cut`. */

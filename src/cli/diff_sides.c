@@ -82,7 +82,7 @@ static bool open_second_dump(struct sides *sides, const struct arguments *argume
     return words_add(&sides->names[0], error, "%s", files[0]) &&
            words_add(&sides->names[1], error, "%s", files[1]) &&
            probe_open(&sides->analysis.probes[1], &sides->inputs[0]->recipe.settings,
-                      &sides->inputs[0]->context, error);
+                      session_context(sides->inputs[0], &sides->inputs[0]->recipe.settings), error);
 }
 
 /* Without a seed of its own, B takes A's. If B's engine refuses that seed, B takes one in its
@@ -93,14 +93,14 @@ static bool open_second_probe(struct sides *sides, bool own_seed, struct error *
     struct probe *probe = &sides->analysis.probes[1];
     if (own_seed)
         return settings_choose_seed(settings, error) &&
-               probe_open(probe, settings, &session->context, error);
+               probe_open(probe, settings, session_context(session, settings), error);
     settings->seed = session->recipe.settings.seed;
-    if (probe_open(probe, settings, &session->context, error))
+    if (probe_open(probe, settings, session_context(session, settings), error))
         return true;
     if (!settings->engine || !settings->engine->max_seed)
         return false;
     settings->seed = 1 + settings->seed % settings->engine->max_seed;
-    return probe_open(probe, settings, &session->context, error);
+    return probe_open(probe, settings, session_context(session, settings), error);
 }
 
 static bool open_second_chain(struct sides *sides, const char *line, struct error *error) {

@@ -59,7 +59,8 @@ static bool choose_chain(struct pack *pack, struct error *error) {
     if (!session->header->arg_count || session->first_row <= session->header->first_row)
         return true;
     if (session_recorded_chain(session, &pack->recorded))
-        cut->sampler = sampler_new(&pack->recorded.settings, &session->context, error);
+        cut->sampler = sampler_new(&pack->recorded.settings,
+                                   session_context(session, &pack->recorded.settings), error);
     if (!cut->sampler)
         session_warn(session, "the recorded flags cannot be run (--replay says why), so the cut "
                               "may give other tokens than the whole dump");

@@ -131,6 +131,12 @@ static bool make_context(struct session *session, struct error *error) {
     session->context.stop = &header->stop;
     session->context.pieces = session->vocab ? vocab_pieces(session->vocab) : NULL;
     session->timings.prompt_tokens = prompt->count;
+    session->state = header->state;
+    if (prompt != &header->prompt)
+        session->state.generated = 0;
+    session->resumed = session->context;
+    if (header->has_state && session_recorded_chain(session, &session->state_chain))
+        session->resumed.state = &session->state;
     return true;
 }
 
@@ -168,6 +174,7 @@ void session_close(struct session *session) {
         vocab_free(session->own_vocab);
     workspace_free(session->workspace);
     recipe_free(&session->recipe);
+    recipe_free(&session->state_chain);
     flags_free(&session->flags);
     ids_free(&session->prompt);
 }
@@ -180,5 +187,6 @@ struct sample_workspace *session_workspace(struct session *session, struct error
 }
 
 struct sample_sampler *session_sampler(const struct session *session, struct error *error) {
-    return sampler_new(&session->recipe.settings, &session->context, error);
+    return sampler_new(&session->recipe.settings,
+                       session_context(session, &session->recipe.settings), error);
 }

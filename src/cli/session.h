@@ -11,10 +11,10 @@
 struct session {
     struct input *input;
     const struct header *header;
-    const struct vocab *vocab; /* --vocab's, the input's own, or NULL */
-    struct flags flags;        /* what --replay brought, and then the user's */
-    struct recipe recipe;      /* of those, with a seed */
-    struct context context;
+    const struct vocab *vocab;   /* --vocab's, the input's own, or NULL */
+    struct flags flags;          /* what --replay brought, and then the user's */
+    struct recipe recipe;        /* of those, with a seed */
+    struct context context;      /* without the state of a cut: see session_context */
     struct timings timings;      /* with the load time; the command adds its rows and prints them */
     uint64_t first_row, end_row; /* --rows, or 0 and UINT64_MAX */
     uint64_t next_row;
@@ -28,6 +28,9 @@ struct session {
     struct sample_workspace *workspace; /* see session_workspace */
     struct vocab *own_vocab;
     struct ids prompt;
+    struct sampler_state state; /* of a cut, or zeros */
+    struct recipe state_chain;  /* the chain that it belongs to */
+    struct context resumed;     /* `context` with the state, if that chain could be built */
 };
 
 /* Opens the files as one stream. With `announce`, says on stderr which flags repeat the run. */
@@ -42,6 +45,11 @@ bool session_make_chain(struct session *session, const struct flags *flags, bool
 /* The chain that the input's header names; false if it names none that this release can build.
  * The caller frees `recipe` either way. */
 bool session_recorded_chain(const struct session *session, struct recipe *recipe);
+
+/* The context for a sampler with these settings. It has the state that a cut stored if they are the
+ * recorded ones, with any seed. */
+const struct context *session_context(const struct session *session,
+                                      const struct settings *settings);
 
 /* A sampler for the session's recipe. */
 struct sample_sampler *session_sampler(const struct session *session, struct error *error);

@@ -5,6 +5,8 @@
 #include "cli/report.h"
 #include "cli/text.h"
 
+#include <inttypes.h>
+
 static bool announce_run(const struct session *session, struct error *error) {
     struct words words = {0};
     const char *prompt = flags_get(&session->flags, "prompt-ids");
@@ -54,6 +56,47 @@ bool session_recorded_chain(const struct session *session, struct recipe *recipe
               recipe_build(recipe, &flags, &session->header->stop, &unreported);
     flags_free(&flags);
     return ok;
+}
+
+static bool is_same_chain(const struct settings *a, const struct settings *b) {
+    enum stage a_steps[STAGE_COUNT], b_steps[STAGE_COUNT];
+    size_t count = settings_steps(a, a_steps);
+    for (enum param param = 0; param < PARAM_COUNT; param++)
+        if (a->value[param] != b->value[param])
+            return false;
+    /* Without --min-tokens, --stop-token only ends the run. */
+    struct settings lists = *a;
+    if (!settings_stage_on(a, STAGE_MIN_TOKENS))
+        lists.stop = b->stop;
+    return a->engine == b->engine && count == settings_steps(b, b_steps) &&
+           memcmp(a_steps, b_steps, count * sizeof *a_steps) == 0 &&
+           settings_compare_lists(&lists, b) == 0;
+}
+
+const struct context *session_context(const struct session *session,
+                                      const struct settings *settings) {
+    return session->resumed.state && is_same_chain(settings, &session->state_chain.settings)
+               ? &session->resumed
+               : &session->context;
+}
+
+/* The session's own chain and that of diff's --vs can resume. A sweep's chains share one context,
+ * so none of them does. */
+static bool warn_of_fresh_state(const struct session *session, const struct settings *settings) {
+    bool has_state = settings->engine;
+    for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+        has_state |= stage_info(stage)->learn && settings_stage_on(settings, stage);
+    bool can_resume = settings == &session->recipe.settings || flags_get(&session->flags, "vs");
+    if (!session->header->has_state || !has_state ||
+        (can_resume && session_context(session, settings)->state))
+        return false;
+    session_warn(session,
+                 "%s, so this chain starts afresh at row %" PRIu64
+                 ", and its tokens may differ from those for the whole dump",
+                 can_resume ? "the cut holds the state of another chain"
+                            : "a sweep does not use the state that a cut holds",
+                 session->header->first_row);
+    return true;
 }
 
 bool session_make_chain(struct session *session, const struct flags *flags, bool announce,
@@ -113,5 +156,6 @@ bool session_warn_of_chain(const struct session *session, const struct settings 
     if (lacks_breakers)
         session_warn(session, "DRY has no sequence breakers without --vocab; give it, or "
                               "--dry-sequence-breaker none");
-    return warn_of_idle_flag(session, settings) || lacks_signs || lacks_breakers;
+    bool starts_afresh = warn_of_fresh_state(session, settings);
+    return warn_of_idle_flag(session, settings) || starts_afresh || lacks_signs || lacks_breakers;
 }

@@ -4,6 +4,7 @@
 
 #include "base/ids.h"
 #include "base/row.h"
+#include "sampler/chain.h"
 
 struct reader;
 struct vocab;
@@ -50,8 +51,10 @@ struct header {
     struct ids prompt, stop;
     char **args; /* the recorded flags */
     size_t arg_count;
-    char *meta;                /* JSON, or NULL */
-    const struct vocab *vocab; /* token texts that came with the rows, or NULL */
+    bool has_state;
+    struct sampler_state state; /* of the chain of `args`, before the first row of a cut */
+    char *meta;                 /* JSON, or NULL */
+    const struct vocab *vocab;  /* token texts that came with the rows, or NULL */
 };
 
 /* A row and what keeps its logits alive. Start it zeroed. The row stays valid until the slot is

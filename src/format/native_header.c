@@ -4,6 +4,7 @@
 #include "report/json.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 static bool parse_count(const cJSON *json, const char *key, uint64_t *value, struct error *error) {
@@ -53,6 +54,25 @@ static bool parse_layout(const cJSON *json, struct header *header, struct error 
     return !tokens || cJSON_IsBool(tokens) || fail(error, "\"tokens\" must be true or false");
 }
 
+static bool parse_real(const cJSON *json, const char *key, double *value, struct error *error) {
+    const cJSON *item = json_get(json, key);
+    *value = item ? cJSON_GetNumberValue(item) : 0;
+    return isfinite(*value) || fail(error, "\"%s\" must be a finite number", key);
+}
+
+static bool parse_state(const cJSON *json, struct header *header, struct error *error) {
+    struct sampler_state *state = &header->state;
+    header->has_state = json != NULL;
+    return ((!json || cJSON_IsObject(json) || fail(error, "it must be an object")) &&
+            parse_count(json, "draws", &state->draws, error) &&
+            parse_count(json, "xtc_draws", &state->xtc_draws, error) &&
+            parse_real(json, "mu", &state->mu, error) &&
+            parse_real(json, "adaptive_sum", &state->adaptive_sum, error) &&
+            parse_real(json, "adaptive_weight", &state->adaptive_weight, error) &&
+            parse_count(json, "generated", &state->generated, error)) ||
+           fail_in(error, "\"sampler_state\"");
+}
+
 static bool parse_keys(struct reader *reader, const cJSON *json, struct header *header,
                        struct error *error) {
     uint64_t size = 0, rows = UINT64_MAX;
@@ -72,6 +92,7 @@ static bool parse_keys(struct reader *reader, const cJSON *json, struct header *
     header->log_probs = cJSON_IsTrue(json_get(json, "log_probs"));
     header->partial = cJSON_IsTrue(json_get(json, "partial"));
     return parse_layout(json, header, error) && parse_args(json_get(json, "args"), header, error) &&
+           parse_state(json_get(json, "sampler_state"), header, error) &&
            parse_ids(json, "prompt", header->vocab_size, &header->prompt, error) &&
            parse_ids(json, "stop", header->vocab_size, &header->stop, error);
 }
@@ -138,6 +159,18 @@ static bool print_args(struct json_writer *json, const struct header *header, st
     return true;
 }
 
+/* With 17 digits, a double reads back exactly. */
+static void print_state(struct json_writer *json, const struct sampler_state *state) {
+    json_object(json, "sampler_state");
+    json_uint(json, "draws", state->draws);
+    json_uint(json, "xtc_draws", state->xtc_draws);
+    json_digits(json, "mu", state->mu, 17);
+    json_digits(json, "adaptive_sum", state->adaptive_sum, 17);
+    json_digits(json, "adaptive_weight", state->adaptive_weight, 17);
+    json_uint(json, "generated", state->generated);
+    json_end(json);
+}
+
 bool native_header_print(FILE *out, const struct header *header, struct error *error) {
     struct json_writer members = {.out = out, .depth = 1}, *json = &members;
     json_string(json, "dtype", dtype_name(header->dtype));
@@ -157,6 +190,8 @@ bool native_header_print(FILE *out, const struct header *header, struct error *e
         json_ids(json, "stop", &header->stop);
     if (header->arg_count && !print_args(json, header, error))
         return false;
+    if (header->has_state)
+        print_state(json, &header->state);
     if (header->meta)
         json_raw(json, "meta", header->meta);
     return true;
