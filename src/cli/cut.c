@@ -86,6 +86,9 @@ bool cut_seek(struct cut *cut, struct error *error) {
     if (cut->too_long)
         session_warn(session, "only the last %zu tokens before the cut are kept", MAX_HISTORY);
     take_state(cut);
+    if (session->header->partial && strcmp(session->header->format, "native") != 0)
+        session_warn(session, "partial rows are stored with -inf for the other tokens, and without "
+                              "their texts or missing mass; keep the input for check and explain");
     return true;
 }
 

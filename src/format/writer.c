@@ -84,7 +84,7 @@ static struct writer *writer_new(const struct header *header, enum writer_mode m
                                         .dtype = header->dtype,
                                         .planes = header->planes,
                                         .tokens = header->tokens},
-                              .converted = malloc(header->vocab_size * sizeof(float))};
+                              .converted = malloc(header->vocab_size * dtype_size(DTYPE_F32))};
     if ((writer->converted || fail_memory(error)) &&
         (!header->compressed || (writer->zstd = enzstd_new(error))))
         return writer;
