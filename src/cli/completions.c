@@ -1,6 +1,7 @@
 /* Completion scripts for bash, zsh and fish, made from the tables of options. */
 #include "cli/help.h"
 #include "cli/text.h"
+#include "engine/engine.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -11,6 +12,8 @@ static bool takes_file(const struct option_info *info) {
 
 /* The words that an argument such as "f32|f16" or "E|auto" may be; capitals are placeholders. */
 static void print_choices(const struct option_info *info) {
+    for (size_t i = 0; strcmp(info->argument, "ENGINE") == 0 && engine_at(i); i++)
+        printf("%s%s", i ? " " : "", engine_at(i)->name);
     const char *separator = "";
     for (const char *word = info->argument; *word;) {
         int length = (int)strcspn(word, "|");

@@ -1,5 +1,7 @@
 #include "cli/help.h"
 
+#include "engine/engine.h"
+
 #include <string.h>
 
 enum { HELP_COLUMN = 30 };
@@ -19,6 +21,23 @@ void help_usage(FILE *out, const struct arguments *arguments) {
     fprintf(out, "\nExample: echo '2 1 0.5 0 -1' | %s --top-p 0.9 --temp 0.8 --seed 42\n", program);
 }
 
+/* A line for each engine, with its oldest and newest versions. */
+static void print_engines(void) {
+    const struct engine *engine;
+    for (size_t i = 0; (engine = engine_at(i)); i++) {
+        const struct engine *bare = engine_bare(engine);
+        bool last = !engine_at(i + 1) || engine_bare(engine_at(i + 1)) != bare;
+        if (engine == bare)
+            printf("%*s%s", HELP_COLUMN + 2, "", engine->name);
+        else if (engine == bare->versions)
+            printf(", %s", engine->name);
+        else if (last)
+            printf(" to %s", strchr(engine->name, '@'));
+        if (last)
+            putchar('\n');
+    }
+}
+
 static void print_option(const struct option_info *info) {
     int width = info->letter ? printf("  -%c, ", info->letter) : printf("      ");
     width += printf("--%s%s%s", info->name, info->argument ? " " : "",
@@ -28,6 +47,8 @@ static void print_option(const struct option_info *info) {
         width = 0;
     }
     printf("%*s%s\n", HELP_COLUMN - width, "", info->help);
+    if (info->argument && strcmp(info->argument, "ENGINE") == 0)
+        print_engines();
 }
 
 void help_print(const struct arguments *arguments) {

@@ -3,32 +3,77 @@
 #include <stdio.h>
 #include <strings.h>
 
+static const struct engine *const engines[] = {
+    &llama_cpp_engine, &ollama_engine, &llama2_c_engine, &gemma_cpp_engine, &transformers_engine,
+    &vllm_engine,      NULL,
+};
+
+static size_t version_count(const struct engine *bare) {
+    size_t count = 0;
+    while (bare->versions && bare->versions[count].name)
+        count++;
+    return count;
+}
+
 const struct engine *engine_at(size_t index) {
-    static const struct engine *const engines[] = {
-        &llama_cpp_engine,
-        &ollama_engine,
-        &llama2_c_engine,
-        &gemma_cpp_engine,
-        &transformers_engine,
-        &vllm_engine,
-        NULL,
-    };
-    const struct engine *const *engine = engines;
-    while (*engine && index-- > 0)
-        engine++;
-    return *engine;
+    for (const struct engine *const *bare = engines; *bare; bare++) {
+        size_t versions = version_count(*bare);
+        if (index <= versions)
+            return index == 0 ? *bare : &(*bare)->versions[index - 1];
+        index -= 1 + versions;
+    }
+    return NULL;
+}
+
+/* The engine that the part of a name before any @ stands for, or NULL. */
+static const struct engine *bare_named(const char *name) {
+    size_t length = strcspn(name, "@");
+    const struct engine *const *bare = engines;
+    while (*bare && (strncasecmp(name, (*bare)->name, length) != 0 || (*bare)->name[length]))
+        bare++;
+    return *bare;
+}
+
+const struct engine *engine_bare(const struct engine *engine) {
+    return bare_named(engine->name);
+}
+
+const struct engine *engine_other_version(const struct engine *engine, size_t index) {
+    const struct engine *bare = engine_bare(engine);
+    unsigned newer = bare->revision;
+    for (size_t i = version_count(bare); i--;) {
+        const struct engine *version = &bare->versions[i];
+        if (version->revision != newer && version->revision != bare->revision &&
+            version->revision != engine->revision && index-- == 0)
+            return version;
+        newer = version->revision;
+    }
+    return index == 0 && bare->revision != engine->revision ? bare : NULL;
+}
+
+static void list_name(char *names, size_t size, const char *name) {
+    size_t used = strlen(names);
+    snprintf(names + used, size - used, "%s%s", used ? ", " : "", name);
 }
 
 static bool set_engine(struct settings *settings, const char *name, struct error *error) {
-    char names[128] = "";
     const struct engine *engine;
-    for (size_t i = 0; (engine = engine_at(i)); i++) {
+    for (size_t i = 0; (engine = engine_at(i)); i++)
         if (strcasecmp(name, engine->name) == 0)
             return settings_set_engine(settings, engine, error);
-        size_t used = strlen(names);
-        snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", engine->name);
+    char names[256] = "";
+    const struct engine *bare = bare_named(name);
+    if (!bare) {
+        for (size_t i = 0; engines[i]; i++)
+            list_name(names, sizeof names, engines[i]->name);
+        return fail(error, "--as: '%s' is not one of %s", name, names);
     }
-    return fail(error, "--as: '%s' is not one of %s", name, names);
+    if (!bare->versions)
+        return fail(error, "--as: '%s': %s has no versions; give the name alone", name, bare->name);
+    for (const struct engine *version = bare->versions; version->name; version++)
+        list_name(names, sizeof names, strchr(version->name, '@') + 1);
+    return fail(error, "--as: '%s' is not a version that we have compared with; for %s we have %s",
+                name, bare->name, names);
 }
 
 static bool set_sequence(struct settings *settings, const char *letters, struct error *error) {

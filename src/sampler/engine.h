@@ -9,7 +9,16 @@ struct row;
 struct sample_workspace;
 
 struct engine {
-    const char *name;
+    const char *name; /* as --as takes it: "llama.cpp", or "llama.cpp@2026-12" for a version */
+
+    /* Only with a bare name: its versions, oldest first, ended by one without a name. Each is an
+     * engine that shares the fields which did not change. */
+    const struct engine *versions;
+
+    /* Which of the engine's changes this version has; 0 for the bare name. Rules may test it.
+     * Versions with one revision differ only in name. */
+    unsigned revision;
+
     uint64_t params;   /* the PARAM_BITs of the flags that it has; the others are refused */
     uint64_t max_seed; /* a seed from the system is drawn from 1 to this; 0 if it takes none */
     const char *note;  /* said once on stderr, or NULL */

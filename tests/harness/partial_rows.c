@@ -9,7 +9,7 @@
 #include <inttypes.h>
 #include <malloc.h>
 
-enum { LONGEST = 9000, MOST_LISTED = 1024, ROWS = 4, ENGINES = 7 };
+enum { LONGEST = 9000, MOST_LISTED = 1024, ROWS = 4, MOST_ENGINES = 64 };
 
 struct side {
     struct sample_sampler *sampler;
@@ -17,8 +17,19 @@ struct side {
 };
 
 struct totals {
-    uint64_t rows[ENGINES], certain[ENGINES], bounded;
+    uint64_t rows[MOST_ENGINES], certain[MOST_ENGINES], bounded;
 };
+
+/* Our own chain, as NULL, and then each engine and each version that has rules of its own. */
+static const struct engine *engines[MOST_ENGINES];
+static uint32_t engine_count = 1;
+
+static void list_engines(void) {
+    const struct engine *engine;
+    for (size_t i = 0; (engine = engine_at(i)); i++)
+        if (engine == engine_bare(engine) || engine->revision != engine_at(i - 1)->revision)
+            engines[engine_count++] = engine;
+}
 
 static struct candidate ranked[LONGEST], kept[2][LONGEST];
 
@@ -176,10 +187,11 @@ static bool run_case(uint64_t key, struct totals *totals) {
                          (int32_t)random_below(random, one_in(random, 2) && size > 3 ? 3 : size),
                          &error),
                 &error);
-    size_t engine = one_in(random, 3) ? 0 : one_in(random, 3) ? 1 : random_below(random, ENGINES);
+    size_t engine = one_in(random, 3)   ? 0
+                    : one_in(random, 3) ? 1
+                                        : random_below(random, engine_count);
     settings_init(&trial.settings);
-    require(engine == 0 || settings_set_engine(&trial.settings, engine_at(engine - 1), &error),
-            &error);
+    require(engine == 0 || settings_set_engine(&trial.settings, engines[engine], &error), &error);
     next_row(&trial);
     choose_chain(&trial);
     if (engine && one_in(random, 3) && trial.settings.engine != &gemma_cpp_engine)
@@ -227,6 +239,7 @@ int main(int argc, char **argv) {
             &error);
     mallopt(M_TRIM_THRESHOLD, 1 << 28);
     mallopt(M_MMAP_THRESHOLD, 1 << 24);
+    list_engines();
     struct totals totals = {0};
     for (uint64_t i = 0; i < cases && failures < 10; i++) {
         if (!run_case(draw_split(draw_mix(seed), i), &totals)) {
@@ -235,11 +248,11 @@ int main(int argc, char **argv) {
         }
     }
     /* The test would mean nothing if no row were certain. */
-    for (size_t engine = 0; engine < ENGINES; engine++) {
+    for (size_t engine = 0; engine < engine_count; engine++) {
         printf("%s: %" PRIu64 " of %" PRIu64 " rows are cut short and yet certain\n",
-               engine ? engine_at(engine - 1)->name : "ours", totals.certain[engine],
+               engine ? engines[engine]->name : "ours", totals.certain[engine],
                totals.rows[engine]);
         failures += totals.certain[engine] < totals.rows[engine] / 10;
     }
-    return failures || totals.bounded == 0 || engine_at(ENGINES - 1);
+    return failures || totals.bounded == 0;
 }

@@ -123,42 +123,35 @@ static const char *caveat(const struct settings *settings) {
     return NULL;
 }
 
-const struct engine llama_cpp_engine = {
-    .name = "llama.cpp",
-    .params =
-        PARAM_BIT(PARAM_LOGIT_BIAS) | PARAM_BIT(PARAM_REPEAT_PENALTY) |
-        PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY) |
-        PARAM_BIT(PARAM_REPEAT_LAST_N) | PARAM_BIT(PARAM_DRY_MULTIPLIER) |
-        PARAM_BIT(PARAM_DRY_BASE) | PARAM_BIT(PARAM_DRY_ALLOWED_LENGTH) |
-        PARAM_BIT(PARAM_DRY_LAST_N) | PARAM_BIT(PARAM_DRY_BREAKER) | PARAM_BIT(PARAM_TOP_N_SIGMA) |
-        PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_TYPICAL) | PARAM_BIT(PARAM_TOP_P) |
-        PARAM_BIT(PARAM_MIN_P) | PARAM_BIT(PARAM_XTC_PROBABILITY) | PARAM_BIT(PARAM_XTC_THRESHOLD) |
-        PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_DYNATEMP_RANGE) | PARAM_BIT(PARAM_DYNATEMP_EXP) |
-        PARAM_BIT(PARAM_MIROSTAT) | PARAM_BIT(PARAM_MIROSTAT_ENT) | PARAM_BIT(PARAM_MIROSTAT_LR) |
-        PARAM_BIT(PARAM_ADAPTIVE_TARGET) | PARAM_BIT(PARAM_ADAPTIVE_DECAY) |
-        PARAM_BIT(PARAM_MIN_KEEP) | PARAM_BIT(PARAM_SAMPLERS) | PARAM_BIT(PARAM_SEED),
-    .max_seed = MAX_SEED,
-    .preset = preset,
-    .draw = emulator_draw,
-    .kept = emulator_kept,
-    .rules = {[STAGE_BIAS] = llama_cpp_bias,
-              [STAGE_PENALTIES] = llama_cpp_penalties,
-              [STAGE_DRY] = llama_cpp_dry,
-              [STAGE_TOP_N_SIGMA] = llama_cpp_top_n_sigma,
-              [STAGE_TOP_K] = llama_cpp_top_k,
-              [STAGE_TYPICAL] = llama_cpp_typical,
-              [STAGE_TOP_P] = llama_cpp_top_p,
-              [STAGE_MIN_P] = llama_cpp_min_p,
-              [STAGE_XTC] = llama_cpp_xtc,
-              [STAGE_TEMPERATURE] = llama_cpp_temperature,
-              [STAGE_MIROSTAT] = llama_cpp_mirostat,
-              [STAGE_ADAPTIVE] = llama_cpp_adapt},
-    .choose = choose,
-    .caveat = caveat,
-    .choose_steps = choose_steps,
-    .generator_size = sizeof(struct llama_cpp_generators),
-    .seed = seed_generator,
-    .uses_generator = always,
-    .start = start,
-    .saves_draws = true,
+#define PARAMS                                                                                     \
+    (PARAM_BIT(PARAM_LOGIT_BIAS) | PARAM_BIT(PARAM_REPEAT_PENALTY) |                               \
+     PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY) |                      \
+     PARAM_BIT(PARAM_REPEAT_LAST_N) | PARAM_BIT(PARAM_DRY_MULTIPLIER) |                            \
+     PARAM_BIT(PARAM_DRY_BASE) | PARAM_BIT(PARAM_DRY_ALLOWED_LENGTH) |                             \
+     PARAM_BIT(PARAM_DRY_LAST_N) | PARAM_BIT(PARAM_DRY_BREAKER) | PARAM_BIT(PARAM_TOP_N_SIGMA) |   \
+     PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_TYPICAL) | PARAM_BIT(PARAM_TOP_P) |                  \
+     PARAM_BIT(PARAM_MIN_P) | PARAM_BIT(PARAM_XTC_PROBABILITY) | PARAM_BIT(PARAM_XTC_THRESHOLD) |  \
+     PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_DYNATEMP_RANGE) | PARAM_BIT(PARAM_DYNATEMP_EXP) |     \
+     PARAM_BIT(PARAM_MIROSTAT) | PARAM_BIT(PARAM_MIROSTAT_ENT) | PARAM_BIT(PARAM_MIROSTAT_LR) |    \
+     PARAM_BIT(PARAM_ADAPTIVE_TARGET) | PARAM_BIT(PARAM_ADAPTIVE_DECAY) |                          \
+     PARAM_BIT(PARAM_MIN_KEEP) | PARAM_BIT(PARAM_SAMPLERS) | PARAM_BIT(PARAM_SEED))
+
+#define AT_REVISION(its_revision)                                                                  \
+    .revision = (its_revision), .saves_draws = (its_revision) == 0, .params = PARAMS,              \
+    .max_seed = MAX_SEED, .preset = preset, .draw = emulator_draw, .kept = emulator_kept,          \
+    .rules = {[STAGE_BIAS] = llama_cpp_bias,         [STAGE_PENALTIES] = llama_cpp_penalties,      \
+              [STAGE_DRY] = llama_cpp_dry,           [STAGE_TOP_N_SIGMA] = llama_cpp_top_n_sigma,  \
+              [STAGE_TOP_K] = llama_cpp_top_k,       [STAGE_TYPICAL] = llama_cpp_typical,          \
+              [STAGE_TOP_P] = llama_cpp_top_p,       [STAGE_MIN_P] = llama_cpp_min_p,              \
+              [STAGE_XTC] = llama_cpp_xtc,           [STAGE_TEMPERATURE] = llama_cpp_temperature,  \
+              [STAGE_MIROSTAT] = llama_cpp_mirostat, [STAGE_ADAPTIVE] = llama_cpp_adapt},          \
+    .choose = choose, .caveat = caveat, .choose_steps = choose_steps,                              \
+    .generator_size = sizeof(struct llama_cpp_generators), .seed = seed_generator,                 \
+    .uses_generator = always, .start = start
+
+static const struct engine versions[] = {
+    {.name = "llama.cpp@2026-05", AT_REVISION(0)},
+    {0},
 };
+
+const struct engine llama_cpp_engine = {.name = "llama.cpp", .versions = versions, AT_REVISION(0)};
