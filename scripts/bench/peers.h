@@ -2,7 +2,7 @@
 #ifndef BENCH_PEERS_H
 #define BENCH_PEERS_H
 
-#include "sampler/settings.h"
+#include "sampler/chain.h"
 
 struct peer {
     int32_t (*sample)(struct peer *peer, const float *logits);
@@ -14,6 +14,10 @@ struct peer *llama_peer(const struct settings *settings, const struct context *c
 
 /* Highway's vectorised select of --top-k among packed (logit, id) pairs; honours --allow. */
 struct peer *highway_peer(const struct settings *settings, const struct context *context);
+
+/* Our own sampler, with a mask that allows this share of the tokens. */
+struct peer *mask_peer(const struct settings *settings, const struct context *context,
+                       double share);
 
 /* The floor: one AVX2 pass for the maximum. No row can be sampled without being read. */
 float floor_pass(const void *logits, size_t count);

@@ -6,6 +6,8 @@ import re
 import tempfile
 from pathlib import Path
 
+import library
+import partial_rows
 import plot
 import processes
 import sampling
@@ -21,6 +23,8 @@ SECTIONS = {
         sampling.stages,
         sampling.highway,
         sampling.engines,
+        library.library,
+        partial_rows.partial,
         processes.reading,
         processes.analysis,
         processes.sweep,

@@ -45,6 +45,20 @@ STAGES = [
     "--adaptive-target 0.5",
 ]
 
+# libllama has none of these but min-keep, so they are held to the floor alone.
+OTHER_STAGES = [
+    "--min-tokens 1000000 --stop-token 2",
+    "--ban-sequence 5,6 --ban-sequence 7",
+    "--no-repeat-ngram 3",
+    "--top-h 0.4",
+    "--top-a 0.2",
+    "--tfs 0.95",
+    "--min-keep 5 --top-p 0.9",
+    "--min-keep 5 --min-p 0.05",
+    "--min-keep 5 --typical 0.9",
+    "--min-keep 5 --xtc-probability 1",
+]
+
 WORST_SHAPES = ["flat", "equal", "ascending", "masked"]
 
 HEADING = ["chain", "ours", "p99", "libllama", "p99", "floor", "p99", "gain", "x floor"]
@@ -103,6 +117,12 @@ def stages(bench: Bench) -> None:
     timings = bench.time(wide_rows(), STAGES, "llama", WIDE_ROWS)
     lines = [line(bench, *pair, 10, 10) for pair in zip(STAGES, timings, strict=True)]
     table("Each stage alone, real rows; libllama only draws for epsilon and eta", HEADING, lines)
+    timings = bench.time(wide_rows(), OTHER_STAGES, "none", 2 * WIDE_ROWS)
+    lines = [
+        [flags, figure(t.ours), figure(t.ours_p99), bench.at_most(flags, t.ours / t.floor, 10)]
+        for flags, t in zip(OTHER_STAGES, timings, strict=True)
+    ]
+    table("The other stages, with no peer", ["chain", "ours", "p99", "x floor"], lines)
 
 
 def worst_cases(bench: Bench) -> None:

@@ -3,7 +3,7 @@
  * For each FLAGS, a chain, times our sampler, a peer and the floor on the same rows, in turn, each
  * with the row already in cache. Prints a line a chain: the mean and the 99th percentile, in
  * microseconds, of each of the three. ROWS is a dump or SHAPE:SIZE; KERNEL a name or `best`; PEER
- * `llama`, `highway` or `none`. */
+ * `llama`, `highway`, `mask:SHARE` or `none`. */
 #include "peers.h"
 #include "rows.h"
 
@@ -83,6 +83,15 @@ static void time_call(const struct contest *contest, struct sample_sampler *ours
     }
 }
 
+static struct peer *peer_named(const char *name, const struct settings *settings,
+                               const struct context *context) {
+    if (strncmp(name, "mask:", 5) == 0)
+        return mask_peer(settings, context, strtod(name + 5, NULL));
+    if (strcmp(name, "llama") == 0)
+        return llama_peer(settings, context);
+    return strcmp(name, "highway") == 0 ? highway_peer(settings, context) : NULL;
+}
+
 static void time_chain(const struct contest *contest, const char *line) {
     struct error error;
     struct flags flags = {0};
@@ -97,10 +106,7 @@ static void time_chain(const struct contest *contest, const char *line) {
         .vocab_size = contest->rows.size, .prompt = &prompt, .kernel = contest->kernel};
     struct sample_sampler *ours = sampler_new(&recipe.settings, &context, &error);
     require(ours, &error);
-    struct peer *peer =
-        strcmp(contest->peer_name, "llama") == 0     ? llama_peer(&recipe.settings, &context)
-        : strcmp(contest->peer_name, "highway") == 0 ? highway_peer(&recipe.settings, &context)
-                                                     : NULL;
+    struct peer *peer = peer_named(contest->peer_name, &recipe.settings, &context);
     /* The first calls touch each contestant's scratch pages, and are timed again. */
     for (uint64_t call = 0; call < CONTESTANTS; call++)
         time_call(contest, ours, peer, contest->calls + call, 0);
