@@ -43,3 +43,18 @@ setup() {
     cp rows "$word"
     escaped "$(at_terminal diff rows "$word")"
 }
+
+@test "every report escapes a token or meta at a terminal, and keeps it exact in a pipe" {
+    echo 0 0 >ids
+    printf 'LOGITS/1 {"vocab_size":1,"meta":"%s"}\n' "$RLO" >meta
+    local command words
+    for command in '--format tsv' '--format jsonl --n-probs 2' explain 'explain --format jsonl' \
+        'check --recorded ids' 'diff --vs=--ban=0' 'info --format jsonl' 'sweep --per-row' \
+        'sweep --per-row --format csv' 'sweep --per-row --format jsonl'; do
+        read -ra words <<<"$command -q --temp 0 --vocab vocab.json rows"
+        escaped "$(at_terminal "${words[@]}")"
+        contains "$(sample "${words[@]}")" "a${RLO}b"
+    done
+    escaped "$(at_terminal info meta)"
+    escaped "$(at_terminal info --format jsonl meta)"
+}

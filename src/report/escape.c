@@ -60,7 +60,7 @@ void text_json(FILE *out, struct piece text) {
             fputs("\\\"", out);
         else if (short_escape(*at))
             fputs(short_escape(*at), out);
-        else if (is_control(character.code))
+        else if (is_control(character.code) || is_invisible_on(out, character.code))
             fprintf(out, "\\u%04x", character.code);
         else
             fwrite(at, 1, character.length, out);
