@@ -1,6 +1,8 @@
 /* Looking up stages and their flags. */
 #include "sampler/stage.h"
 
+_Static_assert(STAGE_COUNT < 64 && PARAM_COUNT < 64, "sets of stages and flags are 64 bits wide");
+
 #define FIRST_OF(first, ...) first
 #define ENTRY(id, file, ...) {&file##_stage, FIRST_OF(__VA_ARGS__, 0)},
 

@@ -37,6 +37,5 @@ enum param { STAGE_TABLE(STAGE_PARAMS) PARAM_MIN_KEEP, PARAM_SAMPLERS, PARAM_SEE
 
 #define STAGE_BIT(stage) (UINT64_C(1) << (stage))
 #define PARAM_BIT(param) (UINT64_C(1) << (param))
-_Static_assert(STAGE_COUNT < 64 && PARAM_COUNT < 64, "sets of stages and flags are 64 bits wide");
 
 #endif
