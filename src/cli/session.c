@@ -84,6 +84,7 @@ static bool read_flags(struct session *session, const struct flags *flags,
     options->batch_axis = batch_axis > 0;
     options->tensor = flags_get(flags, "tensor");
     options->ids = flags_get(flags, "ids");
+    options->replay = flags_get(flags, "replay");
     options->recorded = flags_get(flags, "recorded");
     options->runner = flags_get(flags, "exec");
     options->threads = session->threads = (unsigned)threads;

@@ -37,7 +37,7 @@ static bool read_recorded_flags(const struct header *header, struct flags *flags
     if (!header->args)
         return fail(
             error, "--replay: the input has no recorded flags%s; give them yourself",
-            header->vocab ? " (of servers' answers, only an unstreamed /completion has them)" : "");
+            header->vocab ? " (of servers' answers, only /completion has them)" : "");
     if (!arguments_parse_chain(flags, header->args, header->arg_count, error))
         return fail_in(error, "--replay: the recorded flags");
     for (size_t i = 0; i < flags->count; i++) {

@@ -31,6 +31,7 @@ struct input_options {
     const char *recorded; /* --recorded, or NULL */
     unsigned batch_axis;  /* --batch-axis: 0 for [batch, steps, V], 1 for [steps, batch, V] */
     unsigned threads;     /* how many may decompress; 0 and 1 start none */
+    bool replay;          /* the recorded flags are wanted, even if they follow the rows */
     struct input_hooks hooks;
 };
 
