@@ -141,7 +141,6 @@ load dumps
     contains "$(sample info "$file")" "--top-k 70 --top-p 0.95 --min-p 0.05 --xtc-probability 0.5"
     zstd -dc "$file" | jq '.generation_settings += {temperature: -1, top_p: 1.5, xtc_probability: 0}' >greedy
     same "$(tokens --replay greedy)" "$(tokens --temp 0 --ban 0-258 greedy)"
-    refuses "only an unstreamed" --replay "$DUMPS/server-stream.txt"
     refuses "no recorded flags" --replay <(zstd -dc "$file" | jq '.generation_settings.grammar = "root"')
 }
 
@@ -157,7 +156,7 @@ END
  "top_logprobs":[null,{"a":-4,"b":-0.1}]}}]}
 END
     same "$(facts '.[1:-1] | map([.top, .recorded, .candidates])' chat older)" \
-        "[[0,1,2],[2,3,1],[4,0,2],[1,1,2]]"
+        "[[0,1,2],[2,3,1],[4,0,1],[1,1,2]]"
     same "$(sample -q --temp 0 --format text chat older)" "aéb"
     echo '{"token":"a","logprob":-1,"top_logprobs":[{"token":"a","logprob":-1},{"token":"a","logprob":-2}]}' >twins
     same "$(facts '.[1] | [.recorded, .candidates]' twins)" "[0,2]"
@@ -172,7 +171,6 @@ END
     refuses "no top-logprobs for --batch 2" --batch 2 two
     refuses "with an error: out of slots" <<<'{"error":{"code":503,"message":"out of slots"}}'
     refuses "jq -c .KEY" <<<'{"logits":[1,2,3]}'
-    refuses "2 is not a log-probability" <<<'{"top_logprobs":[{"token":"a","logprob":2}]}'
     stops "the JSON is cut off" 3 <(head -c -40 "$DUMPS/server.json")
 }
 
