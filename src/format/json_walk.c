@@ -1,8 +1,10 @@
 #include "format/json_walk.h"
 
+#include "base/checked.h"
 #include "format/reader.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 
 #define CUT_OFF "the JSON is cut off"
 
@@ -33,12 +35,50 @@ static bool peek_value(struct source *source, struct bytes *value, struct error 
     return fail(error, "a JSON value is longer than the limit of 64 MiB");
 }
 
+static bool starts_with(struct bytes text, size_t at, const char *word) {
+    return probe_magic((struct bytes){text.at + at, text.count - at}, word) == PROBE_YES;
+}
+
+/* Parses a copy in which what cJSON cannot take is replaced by something no longer. */
+static cJSON *parse_respelled(struct bytes text, struct error *error) {
+    static const struct {
+        bool in_string;
+        const char *from, *to;
+    } spellings[] = {{false, "Infinity", "1e999"},
+                     {false, "NaN", "[]"},
+                     {true, "\\u0000", JSON_ZERO_BYTE},
+                     {true, "\\\\", "\\\\"},
+                     {true, "\\\"", "\\\""}};
+    unsigned char *copy = malloc(text.count + 1);
+    size_t length = 0;
+    bool in_string = false;
+    for (size_t at = 0; copy && at < text.count;) {
+        size_t i = 0;
+        while (i < COUNT_OF(spellings) &&
+               !(spellings[i].in_string == in_string && starts_with(text, at, spellings[i].from)))
+            i++;
+        if (i == COUNT_OF(spellings)) {
+            in_string ^= text.at[at] == '"';
+            copy[length++] = text.at[at++];
+            continue;
+        }
+        for (const char *to = spellings[i].to; *to; to++)
+            copy[length++] = (unsigned char)*to;
+        at += strlen(spellings[i].from);
+    }
+    cJSON *value = copy ? json_parse((struct bytes){copy, length}, error) : NULL;
+    free(copy);
+    return value;
+}
+
 cJSON *json_walk_value(struct json_walk *walk, struct error *error) {
     struct bytes text;
     if (!peek_value(walk->source, &text, error))
         return NULL;
     source_take(walk->source, text.count);
-    cJSON *value = json_parse(text, error);
+    cJSON *value = memmem(text.at, text.count, "\\u0000", 6) ? NULL : json_parse(text, error);
+    if (!value)
+        value = parse_respelled(text, error);
     if (!value)
         error_set(error, "the JSON is not valid near '%.*s'",
                   text.count < 60 ? (int)text.count : 60, (const char *)text.at);
@@ -68,6 +108,23 @@ static bool take_string(struct json_walk *walk, struct error *error) {
     return true;
 }
 
+/* Passes over the headers that `curl -i` prints, which may hold brackets, up to an empty line. */
+static bool skip_headers(struct json_walk *walk, struct error *error) {
+    struct bytes view;
+    unsigned line_ends = 0, spaces = 0;
+    for (walk->http_status = 0; line_ends < 2; source_take(walk->source, 1)) {
+        if (!source_peek(walk->source, 1, &view, error))
+            return false;
+        if (!view.count || (line_ends && (*view.at == '{' || *view.at == '[')))
+            break;
+        spaces += isspace(*view.at) != 0;
+        if (spaces == 1 && isdigit(*view.at) && walk->http_status < 100)
+            walk->http_status = 10 * walk->http_status + (unsigned)(*view.at - '0');
+        line_ends = *view.at == '\n' ? line_ends + 1 : *view.at == '\r' ? line_ends : 0;
+    }
+    return true;
+}
+
 bool json_walk_next(struct json_walk *walk, enum json_event *event, struct error *error) {
     for (char byte;;) {
         if (!json_walk_peek(walk, &byte, error))
@@ -78,6 +135,13 @@ bool json_walk_next(struct json_walk *walk, enum json_event *event, struct error
                                       : JSON_CLOSE;
         if (!byte)
             return true;
+        bool headers = false;
+        if (byte == 'H' && !walk->depth &&
+            (!source_starts_with(walk->source, "HTTP/", &headers, error) ||
+             (headers && !skip_headers(walk, error))))
+            return false;
+        if (headers)
+            continue;
         if (byte == '"' && walk->depth) {
             if (!take_string(walk, error))
                 return false;

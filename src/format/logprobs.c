@@ -1,8 +1,8 @@
-/* The answers of llama-server and OpenAI-style servers, whole or streamed. They nest their rows in
- * many ways, but each is an object with a list "top_logprobs" or "top_probs". */
+/* The answers of servers, whole or streamed: which of their rows count, and what else they say.
+ * server_shapes.c has the servers that are known. */
 #include "base/checked.h"
-#include "format/json_walk.h"
 #include "format/names.h"
+#include "format/reader.h"
 #include "format/server_flags.h"
 #include "format/server_row.h"
 
@@ -13,23 +13,22 @@
 /* A partial row does not say how large its vocabulary is; few models have more than this. */
 enum { ASSUMED_SIZE = 1 << 18 };
 
-/* An open object or array. */
-struct level {
-    cJSON *fields; /* those of an object that matter here */
-    bool has_list; /* its list is in `row`, or in `maps` */
-    bool choices;  /* it is the array of that name */
-    uint64_t children;
-};
+/* Past this many tokens, rows are handed on before their answer has ended. */
+enum { MOST_HELD = 1 << 18 };
 
 struct logprobs {
-    struct json_walk walk;
-    struct level levels[JSON_MAX_DEPTH];
-    struct server_row row;
-    bool pending;     /* the first row, read to learn about the others */
-    uint64_t entries; /* since an answer last ended */
-    /* The older completions API has a map for each row, and arrays of the chosen tokens. */
-    cJSON *maps, *arrays;
-    const cJSON *map, *text, *log_prob;
+    struct server_answer answer;
+    struct server_lists lists;
+    size_t next;            /* among the answer's rows */
+    enum input_status last; /* what follows those rows */
+    struct error problem;
+    /* Of the answer being read: the rows of the wanted completion, and whether it has rows outside
+     * "__verbose". */
+    uint64_t answer_rows;
+    bool has_plain_rows;
+    /* Of the completion being streamed: its rows in earlier events, and SGLang's name for it. */
+    uint64_t streamed_rows;
+    cJSON *request;
 };
 
 /* Past any lines that are comments, in an event stream or elsewhere, or a code block's fence. */
@@ -44,7 +43,7 @@ static struct bytes past_remarks(struct bytes bytes) {
 }
 
 static enum probe probe_logprobs(const struct head *head) {
-    static const char *const starts[] = {"{\"", "[{\"", "data:{", "event:"};
+    static const char *const starts[] = {"{\"", "[{\"", "data:{", "event:", "error:{", "HTTP/"};
     struct bytes bytes = past_remarks(past_mark(head->bytes));
     unsigned char start[8];
     size_t length = 0;
@@ -60,247 +59,256 @@ static enum probe probe_logprobs(const struct head *head) {
     return answer;
 }
 
-/* Which of several completions the walk is in; -1 in an event that only repeats earlier rows. */
-static int64_t current_choice(const struct logprobs *self) {
-    const char *type = cJSON_GetStringValue(json_get(self->levels[0].fields, "type"));
-    if (type && strncmp(type, "response.", 9) == 0 &&
-        strcmp(type, "response.output_text.delta") != 0)
-        return -1;
-    for (unsigned depth = self->walk.depth; depth--;) {
-        uint64_t index;
-        if (json_whole(json_get(self->levels[depth].fields, "index"), INT32_MAX, &index))
-            return (int64_t)index;
-        if (self->levels[depth].choices)
-            return (int64_t)self->levels[depth].children - 1;
+static const char *text_of(const cJSON *object, const char *key) {
+    const char *text = cJSON_GetStringValue(json_get(object, key));
+    return text ? text : "";
+}
+
+/* The server's message if the answer is an error, else "". */
+static const char *error_message(const cJSON *fields, bool has_rows) {
+    const cJSON *response = json_get(fields, "response");
+    const cJSON *holder = json_get(response, "error") ? response : fields;
+    const cJSON *finish = json_get(json_get(fields, "meta_info"), "finish_reason");
+    if (*text_of(holder, "error"))
+        return text_of(holder, "error");
+    if (json_get(holder, "error"))
+        return text_of(json_get(holder, "error"), "message");
+    if (strstr(text_of(fields, "type"), "error") || !strcmp(text_of(fields, "object"), "error"))
+        return text_of(fields, "message");
+    if (strcmp(text_of(finish, "type"), "abort") == 0)
+        return text_of(finish, "message");
+    return has_rows ? "" : text_of(fields, "detail");
+}
+
+static int64_t wanted_choice(const struct reader *reader) {
+    return reader->options->batch < 0 ? 0 : reader->options->batch;
+}
+
+static bool is_wanted_answer(const struct reader *reader, const cJSON *fields) {
+    uint64_t index;
+    return !json_whole(json_get(fields, "index"), INT32_MAX, &index) ||
+           (int64_t)index == wanted_choice(reader);
+}
+
+/* How many of an answer's first rows came in earlier events. */
+static uint64_t count_repeats(struct logprobs *self) {
+    const struct server_answer *answer = &self->answer;
+    const cJSON *meta = json_get(answer->fields, "meta_info");
+    /* The older llama-server repeats every row in a stream's last event. */
+    if (!meta)
+        return cJSON_IsTrue(json_get(answer->fields, "stop")) && answer->rows.count &&
+                       answer->rows.at->shape->after_chain
+                   ? self->streamed_rows
+                   : 0;
+    /* SGLang repeats them in every event, unless it runs with --incremental-streaming-output. */
+    uint64_t total = answer->rows.count;
+    if (self->request && !cJSON_Compare(self->request, json_get(meta, "id"), true))
+        self->streamed_rows = 0;
+    if (!json_whole(json_get(meta, "output_token_logprobs_length"), JSON_MAX_WHOLE, &total))
+        (void)json_whole(json_get(meta, "completion_tokens"), JSON_MAX_WHOLE, &total);
+    uint64_t start = total > answer->rows.count ? total - answer->rows.count : 0;
+    return self->streamed_rows > start ? self->streamed_rows - start : 0;
+}
+
+/* Leaves the answer with only the new rows of the wanted completion. */
+static bool select_rows(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    struct server_answer *answer = &self->answer;
+    const char *type = text_of(answer->fields, "type");
+    /* The responses API sends each row once in a delta, and again in each summary. */
+    bool summary =
+        !strncmp(type, "response.", 9) && strcmp(type, "response.output_text.delta") != 0;
+    size_t count = summary ? 0 : answer->rows.count;
+    bool any_wanted = false;
+    for (size_t i = 0; i < count; i++) {
+        self->has_plain_rows |= !answer->rows.at[i].verbose;
+        any_wanted |= answer->rows.at[i].choice == wanted_choice(reader);
     }
-    return 0;
-}
-
-static bool add_map(struct logprobs *self, cJSON *map, struct error *error) {
-    if ((self->maps || (self->maps = cJSON_CreateArray())) && cJSON_AddItemToArray(self->maps, map))
-        return true;
-    cJSON_Delete(map);
-    return fail_memory(error);
-}
-
-static bool read_list(struct reader *reader, struct level *level, struct error *error) {
-    struct logprobs *self = reader->state;
-    int64_t choice = current_choice(self), wanted = reader->options->batch;
-    if (choice > 0 && wanted < 0)
-        return fail(error,
-                    "holds several completions; choose one with --batch 0, --batch 1 and so on");
-    if (choice != (wanted < 0 ? 0 : wanted))
-        return true;
-    enum json_event event;
-    char byte;
-    server_row_start(&self->row, ++reader->stream->listed_rows);
-    level->has_list = true;
-    if (!json_walk_next(&self->walk, &event, error))
-        return false;
-    while (json_walk_peek(&self->walk, &byte, error)) {
-        if (byte == ']')
-            return json_walk_next(&self->walk, &event, error);
-        cJSON *item = json_walk_value(&self->walk, error);
-        bool entry = cJSON_IsString(json_get(item, "token"));
-        bool ok =
-            item && (entry ? server_row_add(&self->row, item, error) : add_map(self, item, error));
-        if (entry)
-            cJSON_Delete(item);
-        if (!ok)
-            return false;
+    uint64_t repeats = any_wanted ? count_repeats(self) : 0, seen = 0;
+    answer->rows.count = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct server_row row = answer->rows.at[i];
+        if (row.verbose && self->has_plain_rows)
+            continue;
+        if (row.choice > 0 && reader->options->batch < 0)
+            return fail(
+                error, "holds several completions; choose one with --batch 0, --batch 1 and so on");
+        if (row.choice != wanted_choice(reader) || seen++ < repeats)
+            continue;
+        server_row_survey(&self->lists, &answer->tokens, &row);
+        answer->rows.at[answer->rows.count++] = row;
+        self->answer_rows++;
     }
-    return false;
+    return true;
 }
 
-static bool is_wanted(const char *key) {
-    static const char *const keys[] = {"id",
-                                       "token",
-                                       "bytes",
-                                       "logprob",
-                                       "prob",
-                                       "tokens",
-                                       "token_logprobs",
-                                       "index",
-                                       "type",
-                                       "error",
-                                       "stop",
-                                       "tokens_predicted",
-                                       "generation_settings"};
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (strcmp(key, keys[i]) == 0)
-            return true;
-    return false;
-}
-
-static bool on_key(struct reader *reader, struct error *error) {
+/* Keeps count of the rows of a completion that comes in several events. */
+static void follow_stream(struct reader *reader, uint64_t rows) {
     struct logprobs *self = reader->state;
-    struct level *level = &self->levels[self->walk.depth - 1];
-    const char *key = self->walk.key;
-    char byte;
-    if (!json_walk_peek(&self->walk, &byte, error))
-        return false;
-    if (byte == '[' && (strcmp(key, "top_logprobs") == 0 || strcmp(key, "top_probs") == 0))
-        return read_list(reader, level, error);
-    if (!is_wanted(key) || cJSON_GetObjectItemCaseSensitive(level->fields, key))
-        return true;
-    cJSON *value = json_walk_value(&self->walk, error);
-    if (!value)
-        return false;
-    if ((level->fields || (level->fields = cJSON_CreateObject())) &&
-        cJSON_AddItemToObject(level->fields, key, value))
-        return true;
-    cJSON_Delete(value);
-    return fail_memory(error);
-}
-
-/* What the server says of its whole answer. */
-static bool check_answer(struct reader *reader, const cJSON *fields, struct error *error) {
-    struct logprobs *self = reader->state;
-    const cJSON *problem = self->walk.depth ? NULL : json_get(fields, "error");
-    const char *message =
-        cJSON_GetStringValue(cJSON_IsObject(problem) ? json_get(problem, "message") : problem);
-    if (message)
-        return fail(error, "the server answered with an error: %.300s", message);
-    uint64_t predicted;
-    if (!cJSON_IsTrue(json_get(fields, "stop")) ||
-        !json_whole(json_get(fields, "tokens_predicted"), JSON_MAX_WHOLE, &predicted))
-        return true;
-    if (self->entries && self->entries < predicted)
+    const cJSON *fields = self->answer.fields, *meta = json_get(fields, "meta_info");
+    const cJSON *finish = cJSON_GetObjectItemCaseSensitive(meta, "finish_reason");
+    if (!is_wanted_answer(reader, fields) && !rows)
+        return;
+    uint64_t predicted, listed = self->streamed_rows + rows;
+    if (listed && cJSON_IsTrue(json_get(fields, "stop")) &&
+        json_whole(json_get(fields, "tokens_predicted"), JSON_MAX_WHOLE, &predicted) &&
+        listed < predicted)
         reader_warn(
             reader, WARN_GAP,
             "the server drew %" PRIu64 " tokens but lists %" PRIu64
             ", as it does when one is part of a character; rows after a gap are out of step",
-            predicted, self->entries);
-    self->entries = 0;
-    return true;
+            predicted, listed);
+    bool goes_on = cJSON_IsFalse(json_get(fields, "stop")) ||
+                   (finish ? cJSON_IsNull(finish) : json_get(meta, "id") != NULL);
+    self->streamed_rows = goes_on ? listed : 0;
+    cJSON_Delete(self->request);
+    self->request = cJSON_Duplicate(json_get(meta, "id"), false);
 }
 
-static bool on_close(struct reader *reader, bool *has_row, struct error *error) {
+static bool end_answer(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
-    struct level *level = &self->levels[self->walk.depth];
-    bool ok = check_answer(reader, level->fields, error);
-    if (level->has_list && self->maps) {
-        self->arrays = level->fields;
-        level->fields = NULL;
-        self->map = self->maps->child;
-        self->text = json_items(self->arrays, "tokens");
-        self->log_prob = json_items(self->arrays, "token_logprobs");
-    } else if (ok && level->has_list) {
-        if (json_get(level->fields, "token"))
-            ok = server_row_choose(&self->row, level->fields, error);
-        self->entries += *has_row = self->row.tokens.count;
-    }
-    cJSON_Delete(level->fields);
-    *level = (struct level){0};
-    return ok;
+    const char *message = error_message(self->answer.fields, self->answer_rows);
+    follow_stream(reader, self->answer_rows);
+    self->answer_rows = 0;
+    self->has_plain_rows = false;
+    return !*message || fail(error, "the server answered with an error: %.300s", message);
 }
 
-/* With `echo`, the prompt's first token has null for its map, and makes no row. */
-static bool next_map(struct reader *reader, bool *has_row, struct error *error) {
-    struct logprobs *self = reader->state;
-    const char *chosen = cJSON_GetStringValue(self->text);
-    bool ok = true;
-    server_row_start(&self->row, ++reader->stream->listed_rows);
-    if ((*has_row = cJSON_IsObject(self->map))) {
-        for (const cJSON *item = self->map->child; ok && item; item = item->next)
-            ok = server_row_add_text(&self->row, item->string, item, false, error);
-        ok =
-            ok && (!chosen || server_row_add_text(&self->row, chosen, self->log_prob, true, error));
-    }
-    self->text = self->text ? self->text->next : NULL;
-    self->log_prob = self->log_prob ? self->log_prob->next : NULL;
-    if (!(self->map = self->map->next)) {
-        cJSON_Delete(self->maps);
-        cJSON_Delete(self->arrays);
-        self->maps = self->arrays = NULL;
-    }
-    return ok;
-}
-
-static void on_open(struct logprobs *self) {
-    unsigned depth = self->walk.depth - 1;
-    self->levels[depth].choices =
-        self->walk.brackets[depth] == ']' && strcmp(self->walk.key, "choices") == 0;
-    if (depth)
-        self->levels[depth - 1].children++;
-}
-
+/* Reads on until `self->next` is a row. An error comes after the rows before it. */
 static enum input_status find_row(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
+    struct server_answer *answer = &self->answer;
     reader->row_offset = UINT64_MAX; /* bytes after a row need not belong to the next */
-    for (bool has_row = false; !has_row;) {
-        enum json_event event;
-        bool ok = true;
-
-        if (self->map)
-            ok = next_map(reader, &has_row, error);
-        else if (!json_walk_next(&self->walk, &event, error))
-            ok = false;
-        else if (event == JSON_END)
-            return INPUT_END;
-        else if (event == JSON_OPEN)
-            on_open(self);
-        else
-            ok = event == JSON_KEY ? on_key(reader, error) : on_close(reader, &has_row, error);
-        if (!ok)
-            return INPUT_ERROR;
+    while (self->next == answer->rows.count && self->last == INPUT_ROW) {
+        /* A runner waits for the token of each row. */
+        size_t most = reader->options->runner ? 0 : MOST_HELD;
+        self->next = 0;
+        self->last = server_answer_read(answer, most, &self->problem);
+        if (!select_rows(reader, &self->problem) ||
+            (self->last == INPUT_ROW && !answer->open && !end_answer(reader, &self->problem)))
+            self->last = INPUT_ERROR;
+        if (self->last == INPUT_END && answer->walk.http_status >= 400)
+            self->last = row_fail(&self->problem, "the server answered with HTTP status %u",
+                                  answer->walk.http_status);
     }
-    return INPUT_ROW;
+    if (self->next < answer->rows.count)
+        return INPUT_ROW;
+    if (self->last == INPUT_ERROR)
+        *error = self->problem;
+    return self->last;
 }
 
-static uint32_t choose_size(const struct reader *reader, const struct server_row *row) {
-    if (reader->options->vocab_size || reader->stream->vocab_size)
-        return reader->options->vocab_size ? reader->options->vocab_size
-                                           : reader->stream->vocab_size;
-    return server_row_whole_size(row) ? server_row_whole_size(row) : ASSUMED_SIZE;
+static bool take_settings(struct reader *reader, const cJSON *fields, struct error *error) {
+    const cJSON *settings = json_get(fields, "generation_settings");
+    struct header *header = &reader->header;
+    if (!settings || header->meta || !is_wanted_answer(reader, fields))
+        return true;
+    if (!server_flags(settings, header, error))
+        return false;
+    if (reader->options->replay && header->args && server_drew_seed(settings))
+        reader_warn(reader, WARN_SERVER_SEED,
+                    "the server chose a random seed and does not say which, so its tokens cannot "
+                    "be repeated; send a \"seed\" with the request");
+    return (header->meta = cJSON_PrintUnformatted(settings)) || fail_memory(error);
+}
+
+/* A stream has its settings in its last event, so it is read twice. An event stream from a pipe is
+ * first copied to a file. Errors in the JSON are left for the second reading. */
+static bool look_ahead_for_settings(struct reader *reader, struct error *error) {
+    struct source *source = reader->source;
+    struct bytes head;
+    if (!source_peek(source, 1, &head, error))
+        return false;
+    if (source_size(source) < 0 && !reader->header.compressed && head.count && *head.at == '{')
+        return true;
+    if (!source_spool(source, error))
+        return false;
+    uint64_t start = source_offset(source);
+    struct server_answer answer = {.walk.source = source};
+    struct error ignored;
+    bool ok = true;
+    while (ok && !reader->header.meta && server_answer_read(&answer, 0, &ignored) == INPUT_ROW)
+        ok = take_settings(reader, answer.fields, error);
+    server_answer_free(&answer);
+    source_seek(source, start);
+    return ok;
+}
+
+static void describe_rows(struct reader *reader) {
+    struct logprobs *self = reader->state;
+    struct header *header = &reader->header;
+    const struct server_tokens *tokens = &self->answer.tokens;
+    const struct server_row *row = self->answer.rows.at;
+    uint32_t whole = server_row_whole_size(&self->lists, tokens, row), assumed = ASSUMED_SIZE;
+    while (assumed <= (uint32_t)self->lists.greatest_id)
+        assumed *= 2;
+    uint32_t given = reader->options->vocab_size, earlier = reader->stream->vocab_size;
+    header->vocab_size = given ? given : earlier ? earlier : whole ? whole : assumed;
+    header->size_unknown = !given && !whole;
+    header->partial = row->list.count < header->vocab_size;
+    header->invented_ids = tokens->at[row->list.count ? row->list.first : row->chosen].id < 0;
+    header->log_probs = !self->lists.raw;
+    header->vocab = tokens->any_text ? names_vocab(reader->stream->names) : NULL;
+    reader->serial = header->tokens = true;
 }
 
 static bool open_logprobs(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
+    const struct input_options *options = reader->options;
     struct stream *stream = reader->stream;
-    struct header *header = &reader->header;
     if (!stream->names && !(stream->names = names_new(error)))
         return false;
-    self->walk.source = reader->source;
-    self->row.names = stream->names;
+    if (options->replay && !options->runner && !stream->vocab_size &&
+        !look_ahead_for_settings(reader, error))
+        return false;
+    self->answer.walk.source = reader->source;
     enum input_status status = find_row(reader, error);
-    if (status == INPUT_END && reader->options->batch > 0)
-        return fail(error, "holds no top-logprobs for --batch %" PRId64, reader->options->batch);
+    if (status == INPUT_END && options->batch > 0)
+        return fail(error, "holds no top-logprobs for --batch %" PRId64, options->batch);
     if (status != INPUT_ROW)
         return status == INPUT_END &&
                fail(error,
-                    "JSON with no top_logprobs; ask the server for them (n_probs, or logprobs "
-                    "and top_logprobs), or pick out arrays of logits: jq -c .KEY FILE | sample");
-    self->pending = reader->serial = header->tokens = header->log_probs = true;
-    header->vocab = names_vocab(stream->names);
-    header->vocab_size = choose_size(reader, &self->row);
-    header->size_unknown = !reader->options->vocab_size && !server_row_whole_size(&self->row);
-    header->invented_ids = self->row.tokens.count && self->row.tokens.at->invented;
-    header->partial = self->row.tokens.count < header->vocab_size;
-    if (self->row.after_chain)
-        reader_warn(reader, WARN_AFTER_CHAIN,
-                    "with post_sampling_probs the rows have been through "
-                    "the server's chain already");
-    const cJSON *settings = json_get(self->levels[0].fields, "generation_settings");
-    return server_flags(settings, header, error) &&
-           (!settings || (header->meta = cJSON_PrintUnformatted(settings)) || fail_memory(error));
+                    "JSON with no top_logprobs; ask the server for them (n_probs, logprobs and "
+                    "top_logprobs, top_logprobs_num or top_n_tokens), or pick out arrays of "
+                    "logits: jq -c .KEY FILE | sample");
+    describe_rows(reader);
+    const struct server_row *row = self->answer.rows.at;
+    if (row->shape->warning)
+        reader_warn(reader, WARN_AFTER_CHAIN, "%s", row->shape->warning);
+    return take_settings(reader, self->answer.fields, error);
 }
 
 static enum input_status next_logprobs(struct reader *reader, struct slot *slot,
                                        struct error *error) {
     struct logprobs *self = reader->state;
-    enum input_status status = self->pending ? INPUT_ROW : find_row(reader, error);
-    self->pending = false;
-    return status != INPUT_ROW || server_row_fill(&self->row, slot, error) ? status : INPUT_ERROR;
+    enum input_status status = find_row(reader, error);
+    if (status != INPUT_ROW)
+        return status;
+    if (!server_row_fill(&self->lists, &self->answer.tokens, &self->answer.rows.at[self->next++],
+                         reader->stream, slot, error))
+        return INPUT_ERROR;
+    const struct top_list *list = slot->row.list;
+    if (list && list->after_chain)
+        reader_warn(reader, WARN_AFTER_CHAIN,
+                    "the rows have been through the server's chain already");
+    if (list && list->overfull)
+        reader_warn(reader, WARN_OVERFULL,
+                    "row %" PRIu64 " lists more than all the mass, so its values are not the "
+                    "log-probabilities of one step",
+                    slot->row.number);
+    if (list && !list->count)
+        reader_warn(reader, WARN_EMPTY_LIST,
+                    "row %" PRIu64 " lists no token, so it is unknown; speculative decoding "
+                    "leaves such rows, and so does a request for no top_logprobs",
+                    slot->row.number);
+    return INPUT_ROW;
 }
 
 static void close_logprobs(struct reader *reader) {
     struct logprobs *self = reader->state;
-    for (size_t i = 0; i < JSON_MAX_DEPTH; i++)
-        cJSON_Delete(self->levels[i].fields);
-    cJSON_Delete(self->maps);
-    cJSON_Delete(self->arrays);
-    free(self->row.tokens.at);
+    server_answer_free(&self->answer);
+    server_lists_free(&self->lists);
+    cJSON_Delete(self->request);
 }
 
 const struct format logprobs_format = {

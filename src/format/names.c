@@ -1,6 +1,7 @@
 #include "format/names.h"
 
 #include "base/array.h"
+#include "base/hash.h"
 #include "base/row.h"
 
 #include <stdlib.h>
@@ -8,8 +9,11 @@
 enum { BUCKETS = 1 << 16 };
 
 struct invented {
-    uint32_t next; /* in its bucket, plus one */
-    uint64_t row;  /* the last that it was given under */
+    uint32_t next; /* the first id of another text in its bucket, plus one */
+    uint32_t twin; /* the next id with the same text, plus one */
+    /* In the first id of a text: the last row that had the text, and the last id given there. */
+    uint32_t given;
+    uint64_t row;
 };
 
 struct names {
@@ -53,7 +57,7 @@ bool names_learn(struct names *names, uint32_t id, struct piece text, struct err
     return known || vocab_set(names->vocab, id, text, error);
 }
 
-bool names_has(const struct names *names, uint32_t id, struct piece text) {
+static bool has_text(const struct names *names, uint32_t id, struct piece text) {
     struct piece own = vocab_piece(names->vocab, (int32_t)id);
     return own.length == text.length && (!own.length || !memcmp(own.bytes, text.bytes, own.length));
 }
@@ -64,20 +68,22 @@ bool names_invent(struct names *names, struct piece text, uint64_t row, uint32_t
         return fail(error, MIXED);
     if (!array_grow(&names->invented, 1, error))
         return false;
-    uint32_t hash = 0;
+    uint64_t hash = 0;
     for (size_t i = 0; i < text.length; i++)
-        hash = 31 * hash + (unsigned char)text.bytes[i];
+        hash = draw_split(hash, (unsigned char)text.bytes[i]);
     struct invented *all = names->invented.at;
-    uint32_t *link = &names->buckets[hash % BUCKETS];
-    while (*link && (all[*link - 1].row == row || !names_has(names, *link - 1, text)))
-        link = &all[*link - 1].next;
+    uint32_t *first = &names->buckets[hash % BUCKETS];
+    while (*first && !has_text(names, *first - 1, text))
+        first = &all[*first - 1].next;
+    uint32_t *link =
+        *first && all[*first - 1].row == row ? &all[all[*first - 1].given].twin : first;
     if (!*link) {
         if (!vocab_set(names->vocab, (uint32_t)names->invented.count, text, error))
             return false;
-        all[names->invented.count].next = 0;
+        all[names->invented.count] = (struct invented){0};
         *link = (uint32_t)++names->invented.count;
     }
-    *id = *link - 1;
-    all[*id].row = row;
+    *id = all[*first - 1].given = *link - 1;
+    all[*first - 1].row = row;
     return true;
 }

@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/checked.h"
+#include "sampler/settings.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -67,6 +68,9 @@ PRINTF_LIKE(2, 3) static bool add_word(struct flag_list *list, const char *forma
 
 /* llama.cpp takes any value past these ends as it takes the end, and our flags refuse it. */
 static double in_range(const char *flag, double value) {
+    /* A window of -1 is reported as the size of the context, which may be more than our longest. */
+    if (value > HISTORY_LIMIT && strstr(flag, "last-n"))
+        return HISTORY_LIMIT;
     if (value < 0 &&
         (!strcmp(flag, "temp") || !strcmp(flag, "dynatemp-range") || !strcmp(flag, "min-p")))
         return 0;
@@ -98,7 +102,10 @@ static bool is_listed(const cJSON *settings, const char *stage) {
 static bool add_groups(struct flag_list *list, const cJSON *settings) {
     for (size_t i = 0; i < COUNT_OF(groups); i++) {
         const char *const(*keys)[2] = groups[i].keys;
-        if ((groups[i].stage && !is_listed(settings, groups[i].stage)) ||
+        /* Mirostat comes after the temperature, whatever the list of samplers says. */
+        bool always = !groups[i].stage ||
+                      (number(settings, "mirostat") > 0 && !strcmp(keys[0][0], "temperature"));
+        if ((!always && !is_listed(settings, groups[i].stage)) ||
             number(settings, keys[0][0]) == groups[i].idle)
             continue;
         for (size_t k = 0; k < COUNT_OF(groups[i].keys) && keys[k][0]; k++)
@@ -116,6 +123,8 @@ static bool add_order(struct flag_list *list, const cJSON *settings) {
         if (cJSON_IsString(item))
             snprintf(order + used, sizeof order - used, "%s%s", used ? "," : "", item->valuestring);
     }
+    if (number(settings, "mirostat") > 0 && !is_listed(settings, "temperature"))
+        snprintf(order + strlen(order), sizeof order - strlen(order), ",temperature");
     return add_word(list, "--samplers") && add_word(list, "%s", order);
 }
 
@@ -139,6 +148,11 @@ static bool add_biases(struct flag_list *list, const cJSON *settings) {
             return false;
     }
     return true;
+}
+
+bool server_drew_seed(const cJSON *settings) {
+    double seed = number(settings, "seed");
+    return (seed == RANDOM_SEED || seed == -1) && number(settings, "temperature") > 0;
 }
 
 bool server_flags(const cJSON *settings, struct header *header, struct error *error) {

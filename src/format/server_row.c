@@ -1,152 +1,174 @@
 #include "format/server_row.h"
 
 #include "base/array.h"
-#include "base/number.h"
-#include "format/listed.h"
 #include "format/names.h"
+#include "format/reader.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-/* OpenAI writes this, or less, for a token too unlikely to have a figure. */
-#define NO_FIGURE (-9999.0)
-/* vLLM's return_tokens_as_token_ids. */
-#define ID_PREFIX "token_id:"
+/* Rounding can lift a log-probability a little above 0. */
+#define GREATEST_LOG_PROB 1e-3F
+/* A server may print one token's value twice, not quite alike. */
+#define SAME_VALUE 0.01F
 
-enum { MAX_TEXT = 1024 };
-
-struct candidate {
-    struct piece text;
-    bool has_id, chosen;
-    uint64_t id;
-    double log_prob;
-};
-
-void server_row_start(struct server_row *row, uint64_t number) {
-    row->tokens.count = 0;
-    row->chosen = NO_TOKEN;
-    row->chosen_unlisted = false;
-    row->number = number;
+static bool same_text(struct piece a, struct piece b) {
+    return a.length == b.length && memcmp(a.bytes, b.bytes, a.length) == 0;
 }
 
-static bool find_listed(const struct server_row *row, const struct candidate *token, uint32_t *id) {
-    for (size_t i = 0; i < row->tokens.count; i++) {
-        *id = row->tokens.at[i].id;
-        if (token->has_id ? *id == token->id : names_has(row->names, *id, token->text))
-            return true;
+/* Where the chosen token is in the list, or NO_ENTRY. Without ids, several tokens may have its
+ * text, and its value tells which it is; a value below the whole list is that of none. */
+static size_t find_chosen(const struct server_tokens *tokens, const struct server_row *row) {
+    const struct server_token *list = tokens->at + row->list.first;
+    const struct server_token *chosen = &tokens->at[row->chosen];
+    struct piece text = server_token_text(tokens, chosen);
+    size_t found = NO_ENTRY;
+    float least = INFINITY, nearest = INFINITY;
+    for (size_t i = 0; i < row->list.count; i++) {
+        if (chosen->id != NO_TOKEN && list[i].id == chosen->id)
+            return i;
+        least = fminf(least, list[i].value);
+        float distance = !chosen->has_value || list[i].value == chosen->value
+                             ? 0
+                             : fabsf(list[i].value - chosen->value);
+        if (chosen->id == NO_TOKEN && (found == NO_ENTRY || distance < nearest) &&
+            same_text(text, server_token_text(tokens, &list[i]))) {
+            found = i;
+            nearest = distance;
+        }
     }
-    return false;
+    return chosen->has_value && chosen->value < least - SAME_VALUE ? NO_ENTRY : found;
 }
 
-static bool add(struct server_row *row, struct candidate token, struct error *error) {
-    uint32_t id;
-    if (isnan(token.log_prob))
-        return fail(error, "an entry's \"logprob\" or \"prob\" is not a valid number");
-    if (token.log_prob > 1e-3)
-        return fail(error, "%g is not a log-probability", token.log_prob);
-    if (!token.chosen || !find_listed(row, &token, &id)) {
-        id = (uint32_t)token.id;
-        row->chosen_unlisted = token.chosen;
-        if (row->tokens.count == MAX_VOCAB_SIZE)
-            return fail(error, "more than the limit of 2^24 tokens in a row");
-        if (!array_grow(&row->tokens, 1, error) ||
-            !(token.has_id ? names_learn(row->names, id, token.text, error)
-                           : names_invent(row->names, token.text, row->number, &id, error)))
-            return false;
-        float log_prob = token.log_prob <= NO_FIGURE ? -INFINITY : (float)token.log_prob;
-        row->tokens.at[row->tokens.count++] = (struct listed_token){id, log_prob, !token.has_id};
+static void survey_token(struct server_lists *lists, const struct server_tokens *tokens,
+                         const struct server_shape *shape, struct server_token *token) {
+    if (shape->omits_zeros) {
+        token->value = token->has_value ? token->value : 0;
+        token->id = token->id == NO_TOKEN && tokens->any_id ? 0 : token->id;
+        token->has_value = token->has_text = true;
     }
-    if (token.chosen)
-        row->chosen = (int32_t)id;
-    return true;
+    lists->raw |= token->value > GREATEST_LOG_PROB;
+    lists->greatest_id = token->id > lists->greatest_id ? token->id : lists->greatest_id;
 }
 
-static struct candidate from_text(const char *text, const cJSON *log_prob, bool chosen) {
-    struct candidate token = {.text = {text, strlen(text)}, .chosen = chosen};
-    struct error ignored;
-    token.log_prob =
-        !log_prob || cJSON_IsNull(log_prob) ? -INFINITY : cJSON_GetNumberValue(log_prob);
-    token.has_id =
-        strncmp(text, ID_PREFIX, strlen(ID_PREFIX)) == 0 &&
-        parse_unsigned(text + strlen(ID_PREFIX), 0, MAX_VOCAB_SIZE - 1, &token.id, &ignored);
-    if (token.has_id)
-        token.text.length = 0;
-    return token;
+void server_row_survey(struct server_lists *lists, struct server_tokens *tokens,
+                       const struct server_row *row) {
+    size_t count = row->list.count;
+    for (size_t i = 0; i < count; i++)
+        survey_token(lists, tokens, row->shape, &tokens->at[row->list.first + i]);
+    if (row->chosen != NO_ENTRY)
+        survey_token(lists, tokens, row->shape, &tokens->at[row->chosen]);
+    lists->omits_chosen |= count && row->chosen != NO_ENTRY && find_chosen(tokens, row) == NO_ENTRY;
+    if (count && (!lists->shortest || count < lists->shortest))
+        lists->shortest = count;
+    lists->longest = count > lists->longest ? count : lists->longest;
 }
 
-bool server_row_add_text(struct server_row *row, const char *text, const cJSON *log_prob,
-                         bool chosen, struct error *error) {
-    return add(row, from_text(text, log_prob, chosen), error);
+static bool is_after_chain(const struct server_tokens *tokens, const struct server_row *row) {
+    return row->shape->after_chain || (row->list.count && tokens->at[row->list.first].from_prob);
 }
 
-/* "token" is cut where a character is split, and "bytes" is not. */
-static bool add_item(struct server_row *row, const cJSON *item, bool chosen, struct error *error) {
-    const char *text = cJSON_GetStringValue(json_get(item, "token"));
-    const cJSON *id = json_get(item, "id"), *prob = json_get(item, "prob");
-    const cJSON *bytes = json_items(item, "bytes");
-    if (!text)
-        return fail(error, "an entry has no \"token\"");
-    struct candidate token = from_text(text, json_get(item, "logprob"), chosen);
-    if (id && !(token.has_id = json_whole(id, MAX_VOCAB_SIZE - 1, &token.id)))
-        return fail(error, "an entry's \"id\" is not a whole number below 2^24");
-    if (prob)
-        token.log_prob = log(cJSON_GetNumberValue(prob));
-    row->after_chain |= prob != NULL;
-    char buffer[MAX_TEXT];
-    if (bytes)
-        token.text = (struct piece){buffer, 0};
-    for (const cJSON *byte = bytes; byte; byte = byte->next) {
-        uint64_t value;
-        if (token.text.length == MAX_TEXT || !json_whole(byte, 255, &value))
-            return fail(error, "an entry's \"bytes\" is not a list of up to %d bytes", MAX_TEXT);
-        buffer[token.text.length++] = (char)value;
-    }
-    return add(row, token, error);
-}
-
-bool server_row_add(struct server_row *row, const cJSON *item, struct error *error) {
-    return add_item(row, item, false, error);
-}
-
-bool server_row_choose(struct server_row *row, const cJSON *item, struct error *error) {
-    return add_item(row, item, true, error);
-}
-
-static double mass(const struct server_row *row) {
-    double sum = 0;
-    for (size_t i = 0; i < row->tokens.count; i++)
-        sum += exp((double)row->tokens.at[i].log_prob);
-    return sum;
-}
-
-uint32_t server_row_whole_size(const struct server_row *row) {
-    for (size_t i = 0; i < row->tokens.count; i++)
-        if (row->tokens.at[i].invented || row->tokens.at[i].id >= row->tokens.count)
+uint32_t server_row_whole_size(const struct server_lists *lists, const struct server_tokens *tokens,
+                               const struct server_row *row) {
+    const struct server_token *list = tokens->at + row->list.first;
+    double mass = 0;
+    for (size_t i = 0; i < row->list.count; i++) {
+        if (list[i].id == NO_TOKEN || (size_t)list[i].id >= row->list.count)
             return 0;
-    /* No server lists more than this unless asked for everything. */
-    return row->tokens.count > 20 && !row->after_chain && mass(row) > 0.999
-               ? (uint32_t)row->tokens.count
+        mass += exp((double)list[i].value);
+    }
+    /* No server lists more than 20 unless it is asked to. */
+    return row->list.count > 20 && !is_after_chain(tokens, row) && (lists->raw || mass > 0.999)
+               ? (uint32_t)row->list.count
                : 0;
 }
 
-bool server_row_fill(const struct server_row *row, struct slot *slot, struct error *error) {
-    uint32_t count = (uint32_t)row->tokens.count - row->chosen_unlisted;
-    int32_t *ids = malloc((count + 1) * (sizeof(int32_t) + sizeof(float)));
-    if (!ids)
-        return fail_memory(error);
-    float *logits = (float *)(ids + count);
-    for (uint32_t i = 0; i < count; i++) {
-        ids[i] = (int32_t)row->tokens.at[i].id;
-        logits[i] = row->tokens.at[i].log_prob;
-    }
-    struct top_list list = {.count = count,
-                            .ids = ids,
-                            .logits = logits,
-                            .recorded_logit =
-                                row->chosen_unlisted ? row->tokens.at[count].log_prob : NAN,
-                            .after_chain = row->after_chain};
-    listed_bound_rest(&list, (struct rounding){0});
-    bool ok = listed_fill(slot, &list, row->chosen, error);
-    free(ids);
+/* Whether the token at `place` may be in the list only because it was chosen, so that unlisted
+ * tokens may rank above it. vLLM puts it first, whatever its rank, and the older completions API
+ * adds it to a list that lacks it. */
+static bool is_appended(const struct server_lists *lists, const struct server_tokens *tokens,
+                        const struct server_row *row, size_t place) {
+    const struct server_token *list = tokens->at + row->list.first;
+    size_t count = row->list.count;
+    if (list[place].rank)
+        return list[place].rank > count;
+    for (size_t i = 0; i < count; i++)
+        if (i != place && list[i].value <= list[place].value)
+            return false;
+    if (count < 2 || lists->omits_chosen || is_after_chain(tokens, row))
+        return false;
+    return lists->longest == lists->shortest + 1 ? count == lists->longest : place == 0;
+}
+
+static bool name_token(const struct server_tokens *tokens, const struct server_token *token,
+                       struct stream *stream, int32_t *id, struct error *error) {
+    struct piece text = server_token_text(tokens, token);
+    uint32_t number = (uint32_t)token->id;
+    if (token->problem)
+        return fail(error, "%s", token->problem);
+    if (token->id == NO_TOKEN && !token->has_text)
+        return fail(error, "an entry has no \"token\"");
+    bool ok = token->id == NO_TOKEN
+                  ? names_invent(stream->names, text, stream->listed_rows, &number, error)
+                  : names_learn(stream->names, number, text, error);
+    *id = (int32_t)number;
     return ok;
+}
+
+/* Sets `*recorded`, and the list's `recorded_logit` if the token is not among its leading ones. */
+static bool record_chosen(struct server_lists *lists, const struct server_tokens *tokens,
+                          const struct server_row *row, struct stream *stream, uint32_t size,
+                          int32_t *recorded, float *logit, struct error *error) {
+    const struct server_token *chosen = &tokens->at[row->chosen];
+    size_t place = find_chosen(tokens, row);
+    /* One that has an id is named even if it is listed, since only it may have a text. */
+    if (place != NO_ENTRY && chosen->id == NO_TOKEN)
+        *recorded = lists->ids.at[place];
+    else if (!name_token(tokens, chosen, stream, recorded, error))
+        return false;
+    if (place == NO_ENTRY) {
+        /* Speculative decoding leaves an empty list, and a probability of 1 that means nothing. */
+        bool placeholder = !row->list.count && chosen->value == 0;
+        *logit = isfinite(chosen->value) && !placeholder ? chosen->value : NAN;
+    } else if (row->list.count < size && is_appended(lists, tokens, row, place)) {
+        *logit = isfinite(lists->values.at[place]) ? lists->values.at[place] : NAN;
+        lists->values.at[place] = -INFINITY;
+    }
+    return true;
+}
+
+bool server_row_fill(struct server_lists *lists, const struct server_tokens *tokens,
+                     const struct server_row *row, struct stream *stream, struct slot *slot,
+                     struct error *error) {
+    size_t count = row->list.count;
+    if (count > MAX_VOCAB_SIZE)
+        return fail(error, "more than the limit of 2^24 tokens in a row");
+    if (!array_grow(&lists->ids, count, error) || !array_grow(&lists->values, count, error))
+        return false;
+    stream->listed_rows++;
+    for (size_t i = 0; i < count; i++) {
+        const struct server_token *token = &tokens->at[row->list.first + i];
+        lists->values.at[i] = token->value;
+        if (!name_token(tokens, token, stream, &lists->ids.at[i], error))
+            return false;
+    }
+    struct top_list list = {.count = (uint32_t)count,
+                            .ids = lists->ids.at,
+                            .logits = lists->values.at,
+                            .rest_low = -INFINITY,
+                            .rest_high = INFINITY,
+                            .recorded_logit = NAN,
+                            .after_chain = is_after_chain(tokens, row)};
+    int32_t recorded = NO_TOKEN;
+    if (row->chosen != NO_ENTRY && !record_chosen(lists, tokens, row, stream, slot->row.size,
+                                                  &recorded, &list.recorded_logit, error))
+        return false;
+    if (!lists->raw)
+        listed_bound_rest(&list, server_tokens_rounding(tokens));
+    return listed_fill(slot, &list, recorded, error);
+}
+
+void server_lists_free(struct server_lists *lists) {
+    free(lists->ids.at);
+    free(lists->values.at);
 }

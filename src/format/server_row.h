@@ -1,44 +1,40 @@
-/* A row that lists only some of its tokens, as servers send it. */
+/* Makes a partial row of a server's list and the token that it chose. */
 #ifndef FORMAT_SERVER_ROW_H
 #define FORMAT_SERVER_ROW_H
 
-#include "format/json.h"
-#include "format/reader.h"
+#include "format/server_answer.h"
 
-struct listed_token {
-    uint32_t id;
-    float log_prob;
-    bool invented;
-};
+struct stream;
 
-/* Start it zeroed but for `names`. */
-struct server_row {
-    struct names *names;
+/* What the rows of a file have in common. Start it zeroed. */
+struct server_lists {
+    size_t shortest, longest; /* of the lists that are not empty */
+    int32_t greatest_id;
+    bool omits_chosen; /* a list lacks its chosen token, so this server never adds one */
+    bool raw;          /* a value is above 0, so they are logits, not log-probabilities */
     struct {
-        struct listed_token *at;
+        int32_t *at;
         size_t count, capacity;
-    } tokens;
-    int32_t chosen;
-    uint64_t number; /* of the row, from 1, through the whole stream */
-    bool after_chain;
-    bool chosen_unlisted; /* and so the last of `tokens` */
+    } ids;
+    struct {
+        float *at;
+        size_t count, capacity;
+    } values;
 };
 
-void server_row_start(struct server_row *row, uint64_t number);
-
-/* `item` has "token" and "logprob" or "prob", and may have "id" and "bytes". */
-bool server_row_add(struct server_row *row, const cJSON *item, struct error *error);
-
-/* The older completions API: a text and its log-probability. */
-bool server_row_add_text(struct server_row *row, const char *text, const cJSON *log_prob,
-                         bool chosen, struct error *error);
-
-/* Like server_row_add, for the token that the server chose, which may be in the list already. */
-bool server_row_choose(struct server_row *row, const cJSON *item, struct error *error);
+/* Call for each row of an answer before any of them is filled. */
+void server_row_survey(struct server_lists *lists, struct server_tokens *tokens,
+                       const struct server_row *row);
 
 /* The size of the vocabulary if the row lists all of it, else 0. */
-uint32_t server_row_whole_size(const struct server_row *row);
+uint32_t server_row_whole_size(const struct server_lists *lists, const struct server_tokens *tokens,
+                               const struct server_row *row);
 
-bool server_row_fill(const struct server_row *row, struct slot *slot, struct error *error);
+/* Gives the tokens' texts to `stream->names`, which numbers those that have no id. */
+bool server_row_fill(struct server_lists *lists, const struct server_tokens *tokens,
+                     const struct server_row *row, struct stream *stream, struct slot *slot,
+                     struct error *error);
+
+void server_lists_free(struct server_lists *lists);
 
 #endif
