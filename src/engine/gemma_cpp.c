@@ -66,7 +66,7 @@ static void top_k(struct emulator *emulator) {
         keep_best(&emulator->array, k);
 }
 
-/* Only an infinite factor outlasts the normalising. */
+/* Normalising cancels the factor 1/T, unless it is infinite. */
 static double real_temperature(double asked) {
     return isinf(1 / (float)asked) ? 0 : 1;
 }

@@ -9,7 +9,11 @@
 /* Its generator takes two words for each token of each row. Stepping over more takes minutes. */
 #define MAX_SKIPPED_WORDS (UINT64_C(1) << 37)
 
+/* TopHLogitsWarper looks at so many tokens. */
 enum { TOP_H_HEAD = 100 };
+
+/* Far more than the rounding of a score in float. */
+#define SCORE_MARGIN 0.999
 
 static void penalties(struct emulator *emulator) {
     const struct token_table *seen = &emulator->sampler->history.counts;
@@ -149,7 +153,7 @@ static uint32_t multinomial(const struct candidates *array, struct mt19937 *gene
         mt19937_skip(generator, 2 * (token - served));
         served = token + 1;
         double uniform = next_uniform(generator);
-        if (array->weights[i] < best * uniform * 0.999)
+        if (array->weights[i] < best * uniform * SCORE_MARGIN)
             continue;
         float score = array->weights[i] / (float)-log1p(-uniform);
         if (score > best) {
@@ -191,7 +195,7 @@ static bool check(const struct settings *settings, uint32_t vocab_size, struct e
            fail(error, "--typical: transformers takes only values above 0");
 }
 
-/* It passes over a cutoff of 1. */
+/* An epsilon or eta cutoff of 1 is off. */
 static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
     uint64_t idle = (settings->value[PARAM_EPSILON] >= 1 ? STAGE_BIT(STAGE_EPSILON) : 0) |
                     (settings->value[PARAM_ETA] >= 1 ? STAGE_BIT(STAGE_ETA) : 0);

@@ -6,7 +6,7 @@
 #include <float.h>
 #include <math.h>
 
-/* Masses are added as integers, exactly; this is the whole. */
+/* Masses are added exactly, as integer shares. This is the share of a mass of 1. */
 #define WHOLE 0x1p62
 
 /* The search for a mass takes in candidates this many nats at a time. */
@@ -15,8 +15,12 @@
 /* No row has 1e-12 of its mass further than this from its top, or from its mean. */
 #define FURTHEST 64
 
-/* The offset is only good to `error`, so a candidate that near it may fall either way, unless its
- * logit is `known`. Returns the later of the two ranks. */
+/* A relative error in the temperature grows by at most this in the mean logit: the kernel's least
+ * weight is 555 nats below the top. */
+#define MEAN_SENSITIVITY 600
+
+/* The rank through the candidates with logit - top >= offset - error. One within `error` of the
+ * offset sets `needs_reference`, unless its logit is `known` to be inside. */
 static rank_t cut_with_care(struct ranking *ranking, double offset, double error, float known) {
     struct span unsure = {ranking_at_offset(ranking, offset + error),
                           ranking_at_offset(ranking, offset - error)};
@@ -43,7 +47,8 @@ rank_t cut_at_log_p(struct ranking *ranking, double bound, double error) {
     return cut_at_log_weight(ranking, bound, error + ranking_total_error(ranking));
 }
 
-/* Mass gathered outwards from a offset, in rank order if that is the top and else by distance. */
+/* A search for a mass, band by band: down from the top in rank order, or outwards from `centre` by
+ * distance. */
 struct growth {
     struct ranking *ranking;
     bool by_distance;
@@ -130,7 +135,7 @@ rank_t cut_at_mass(struct ranking *ranking, double mass) {
     return grow(&(struct growth){.ranking = ranking}, mass);
 }
 
-/* The span within the distance that `key` stands for, which is that of one of the band's logits. */
+/* The span of the logits whose distance_key is at most `key`, the key of a logit in the band. */
 static struct span span_within(const struct growth *growth, uint64_t key) {
     struct ranking *ranking = growth->ranking;
     const float *last = ranking->logits;
@@ -139,12 +144,13 @@ static struct span span_within(const struct growth *growth, uint64_t key) {
     float known = *last;
     double radius;
     memcpy(&radius, &key, sizeof radius);
-    /* An error in the centre moves the far side of the span by twice as much. The last term is
-     * what raising weights to the kernel's least can add to the centre. */
-    double error =
-        2 * (DEEP_ERROR + 2 * ranking->estimate_error + 600 * ranking->temperature_error) *
-            fabs(growth->centre) +
-        8 * DBL_EPSILON * radius + 1e-190;
+    /* An error in the centre moves the far side of the span by twice as much. The radius itself is
+     * rounded a few times. */
+    double error = 2 *
+                       (DEEP_ERROR + 2 * ranking->estimate_error +
+                        MEAN_SENSITIVITY * ranking->temperature_error) *
+                       fabs(growth->centre) +
+                   8 * DBL_EPSILON * radius + LEAST_WEIGHT_ERROR;
     cut_with_care(ranking, growth->centre + radius, error, known);
     return (struct span){ranking_at_offset(ranking, growth->centre + radius + error),
                          cut_with_care(ranking, growth->centre - radius, error, known)};
@@ -161,7 +167,7 @@ struct span cut_typical(struct ranking *ranking, double mass, uint32_t min_keep)
     uint32_t through = min_keep > 1 ? ranking_count_to(ranking, span.last) : 0;
     if (min_keep <= 1 || through - ranking_count_to(ranking, span.after) >= min_keep)
         return span;
-    /* The nearest are among those before the span, in it, and as many again after it. */
+    /* The `min_keep` nearest rank no later than `min_keep` places after the span. */
     growth.count = ranking_collect(
         ranking, (struct span){0, ranking_cut_at_count(ranking, through + min_keep)});
     if (growth.count <= min_keep)

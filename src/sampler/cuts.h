@@ -5,7 +5,8 @@
 
 #include "sampler/ranking_state.h"
 
-/* The rank through the candidates with logit - top >= offset, for a offset known within `error`. */
+/* The rank through the candidates with logit - top >= offset, for an offset known within `error`.
+ */
 rank_t cut_at_offset(struct ranking *ranking, double offset, double error);
 
 /* The same for ln(weight) >= bound, and for ln(p) >= bound. `error` is the bound's own. */

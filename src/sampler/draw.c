@@ -1,5 +1,5 @@
-/* Finding the winner without timing every token: a block's greatest logit and its first arrival
- * bound the scores of all 64, and few blocks get past that bound. */
+/* The Gumbel-max draw by branch and bound: a block's greatest logit and its first arrival bound the
+ * scores of all its 64 tokens, so few blocks need to be opened. */
 #include "sampler/draw.h"
 
 #include "sampler/ranking_state.h"
@@ -10,6 +10,9 @@
 
 /* Bounds are loosened by this, which covers their rounding and the error of a score. */
 #define MARGIN 0x1p-6
+
+/* The slope of adaptive-p's score in p is below 34. This is twice that, rounded up. */
+#define ADAPTIVE_SLOPE 70
 
 /* Under adaptive-p, blocks in which every p is below this share one bound. */
 #define TAIL_P 1e-3
@@ -61,7 +64,7 @@ INLINE void enter(struct search *search, const struct adaptive *adaptive,
     }
 }
 
-/* A rank that every token which needs no more than `noise` to take the lead is at or before. */
+/* No token after this rank can beat the best score with a noise of `noise` or less. */
 INLINE rank_t within_reach(const struct search *search, const struct adaptive *adaptive,
                            double noise) {
     const struct ranking *ranking = search->ranking;
@@ -101,13 +104,13 @@ INLINE void try_block(struct search *search, const struct adaptive *adaptive, ui
         run_block(search, adaptive, block, hash);
 }
 
-/* With many blocks in reach, the kernel bounds them all at once. */
+/* Where many blocks may hold the winner, the kernel bounds the scores of all at once. */
 static void try_all_blocks(struct search *search) {
     struct ranking *ranking = search->ranking;
     const struct kernel *kernel = ranking->kernel;
     kernel->score_bounds(ranking->blocks.maxima, ranking->group_count, search->scale,
                          search->draw.blocks, ranking->score_bounds);
-    /* A group at a time, so that each is held to the best score of those before. */
+    /* 64 blocks at a time, so that later ones are compared with a higher best score. */
     for (uint32_t group = 0; group < ranking->group_count; group++) {
         uint32_t count = kernel->find(ranking->score_bounds, &group, 1,
                                       (float)(search->best - MARGIN), INFINITY, ranking->list);
@@ -147,8 +150,7 @@ double draw_max_noise(struct draw draw, uint32_t blocks) {
 }
 
 struct candidate gumbel_argmax(struct ranking *ranking, struct draw draw) {
-    /* A contender is at most MAX_NOISE + 4 nats down, since no arrival is later than e^4. */
-    return run(ranking, draw, NULL, 50 * ranking->temperature_error);
+    return run(ranking, draw, NULL, MAX_WINNER_DEPTH * ranking->temperature_error);
 }
 
 struct candidate gumbel_argmax_adaptive(struct ranking *ranking, struct draw draw, double target) {
@@ -159,6 +161,6 @@ struct candidate gumbel_argmax_adaptive(struct ranking *ranking, struct draw dra
     };
     double offset = (log(TAIL_P) + adaptive.log_weight) * ranking->temperature;
     adaptive.tail_logit = offset > 0 ? INFINITY : rank_logit(ranking_at_offset(ranking, offset));
-    /* The score's slope in p is below 34. */
-    return run(ranking, draw, &adaptive, 70 * (ranking->slack + ranking_total_error(ranking)));
+    return run(ranking, draw, &adaptive,
+               ADAPTIVE_SLOPE * (ranking->slack + ranking_total_error(ranking)));
 }

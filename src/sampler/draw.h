@@ -12,6 +12,9 @@
 /* No arrival is earlier than 2^-59, so none adds more than this to a score. */
 #define MAX_NOISE 41
 
+/* No noise is below -4, so a token more than MAX_NOISE + 4 nats below the top cannot win. */
+#define MAX_WINNER_DEPTH 50
+
 /* The greatest logit that adaptive-p gives. */
 #define ADAPTIVE_PEAK 5
 

@@ -1,5 +1,6 @@
-/* The fast path: stages as questions to a ranking. Each moves an end of the candidates or patches a
- * few logits. Its answers hold only if the ranking is left without `needs_reference`. */
+/* The fast path: stages on a ranking, which is never sorted. Each stage moves an end of the
+ * candidates or patches a few logits. Its answers hold only if the ranking is left without
+ * `needs_reference`. */
 #ifndef SAMPLER_FAST_H
 #define SAMPLER_FAST_H
 
@@ -11,7 +12,7 @@
 struct pass fast_pass(const struct sample_sampler *sampler, const struct row *row,
                       struct ranking *ranking);
 
-/* For a run of `steps` steps: the masks belong to the first, but are applied here. */
+/* Loads the row for a run of `steps` steps. Unless that is 0, it applies --allow and --ban. */
 bool fast_load(const struct pass *pass, size_t steps, bool approximate, struct error *error);
 
 /* Runs the steps from `first` to before `end`. False if they leave no candidate. */

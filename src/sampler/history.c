@@ -83,8 +83,9 @@ static bool find_empty_copies(const struct history *history, struct repeats *rep
     return true;
 }
 
-/* The Z algorithm, backwards, over only the places where the newest token stood before, since no
- * copy ends elsewhere. The match that reaches furthest back mirrors those inside it.
+/* Finds earlier copies of the history's last tokens, by the Z algorithm run backwards. It visits
+ * only the places where the newest token stood before, since no copy ends elsewhere. Inside the
+ * match that reaches furthest back, a length starts from the one already found at the same offset.
  *
  * If two places have a copy of the longest length and the same token after it, the older one can
  * never change a result again. It is unlinked, so a text that loops costs no more as it grows. */

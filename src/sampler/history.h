@@ -29,7 +29,7 @@ struct repeats {
     struct {
         struct token_link {
             uint32_t earlier; /* how far back the same token stood before, or 0 */
-            uint32_t match;   /* of the search in hand: the copy that ends here, or 0 */
+            uint32_t match;   /* the length of the copy that ends here in this search, or 0 */
         } * at;
         size_t count, capacity;
     } links; /* a ring beside the history's */

@@ -7,6 +7,12 @@
 /* One block in so many is weighed exactly where the rest are estimated. */
 #define EXACT_SHARE 16
 
+/* Estimating pays only if more than one block in so many holds a candidate. */
+#define LONG_SHARE 8
+
+/* The kernel's estimates take temperatures from the inverse of this up to this. */
+#define MAX_ESTIMATE_TEMPERATURE 1e6
+
 uint32_t ranking_count_to(struct ranking *ranking, rank_t rank) {
     struct selection selection = ranking_select(ranking, (struct span){0, rank});
     return ranking->kernel->count(&selection);
@@ -28,8 +34,8 @@ uint32_t ranking_gather(struct ranking *ranking, rank_t rank, struct candidate *
     return count;
 }
 
-/* Floats near 0 are finer than their distance from the top can show, so rounding top + offset is
- * only a guess at the answer. Where it is a good one, the bisection ends in a step. */
+/* Many floats near 0 give the same logit - top, so top + offset is only a guess at the least one.
+ * The bisection tries the two neighbours of that guess first, which usually ends it. */
 rank_t ranking_at_offset(const struct ranking *ranking, double offset) {
     if (offset > 0)
         return 0;
@@ -49,13 +55,15 @@ rank_t ranking_at_offset(const struct ranking *ranking, double offset) {
     return rank_through(logit_from_order(inside));
 }
 
-/* The top's weight is exactly 1. Sums leave it out so that a small rest keeps its digits. */
+/* The top's weight is exactly 1. Sums leave it out, so that a small sum of the others keeps its
+ * precision. */
 static struct selection after_top(struct ranking *ranking, rank_t rank) {
     return ranking_select(ranking, (struct span){rank_of(ranking->top), rank});
 }
 
 bool ranking_may_estimate(const struct ranking *ranking, double temperature) {
-    return ranking->approximate && 1e-6 <= temperature && temperature <= 1e6;
+    return ranking->approximate && 1 / MAX_ESTIMATE_TEMPERATURE <= temperature &&
+           temperature <= MAX_ESTIMATE_TEMPERATURE;
 }
 
 static struct mass weigh(const struct ranking *ranking, const struct selection *selection,
@@ -89,7 +97,8 @@ static void estimate_rest(struct ranking *ranking, bool moments) {
 
 static bool is_long(const struct ranking *ranking) {
     return ranking->kernel->count_at_least(ranking->blocks.maxima, ranking->group_count,
-                                           rank_logit(ranking->last)) > ranking->block_count / 8;
+                                           rank_logit(ranking->last)) >
+           ranking->block_count / LONG_SHARE;
 }
 
 static struct mass rest(struct ranking *ranking, bool moments) {
@@ -154,7 +163,7 @@ double ranking_log_p(struct ranking *ranking, int32_t token) {
 
 double ranking_entropy(struct ranking *ranking) {
     struct mass others = rest(ranking, true);
-    /* Such a rest is made of weights that the kernel raised to its least. */
+    /* So small a sum may consist only of weights that were raised to KERNEL_LEAST_WEIGHT. */
     if (others.weight < KERNEL_LEAST_WEIGHT * MAX_VOCAB_SIZE * 2)
         return 0;
     return log1p(others.weight) -

@@ -8,15 +8,15 @@
 #include <math.h>
 
 enum {
-    FEW = 256,      /* up to this count, block maxima place the cut well */
-    SAMPLES = 2048, /* past it, so many tokens are looked at */
-    SHORT_SORT = 64,
-    SMALL_ROW = 4 * SAMPLES,
-    USUAL_RANGE = 64 /* real logits lie within this of their top */
+    FEW = 256,               /* up to this count, block maxima place the cut well */
+    SAMPLES = 2048,          /* past it, so many tokens are looked at */
+    SHORT_SORT = 64,         /* up to this length, insertion sort beats radix sort */
+    SMALL_ROW = 4 * SAMPLES, /* a shorter row is not worth sampling */
+    USUAL_RANGE = 64         /* real logits lie within this of their top */
 };
 
-/* A logit that `count` blocks reach if it can be, and for real rows not many more. It is found
- * among the maxima of stripes of blocks, which are few, by a bisection that needs no branch. */
+/* Guesses a logit that the maxima of `count` blocks reach, and on real rows not many more. It
+ * bisects, without branches, over the maxima of the few stripes of blocks. */
 static float guess_reach(const struct ranking *ranking, uint32_t count) {
     _Alignas(64) float stripes[STRIPES];
     ranking->kernel->stripes(ranking->blocks.maxima, ranking->group_count, stripes);
@@ -34,8 +34,8 @@ rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count) {
     const float *maxima = ranking->blocks.maxima;
     if (count > ranking->block_count)
         return RANK_LAST;
-    /* Fewer than `count` maxima reach the logit of order `scarce`, and enough reach `plenty`,
-     * unless it is still -inf. */
+    /* A bisection over logit_order: fewer than `count` maxima reach `scarce`, and at least `count`
+     * reach `plenty` unless it is still -inf. */
     uint32_t scarce = logit_order(ranking->top.logit) - 1;
     uint32_t plenty = logit_order(-INFINITY);
     float guesses[] = {count <= STRIPES / 2 ? guess_reach(ranking, count) : ranking->top.logit - 16,

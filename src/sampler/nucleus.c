@@ -3,12 +3,21 @@
 #include "base/sum.h"
 #include "sampler/rules.h"
 
-/* Blocks weighed between two looks at whether that is enough. */
+/* Blocks weighed between two tests of whether the sum is already large enough. */
 #define STRETCH 256
 
 /* A list with more than one block in so many gets the linear estimate first. Shorter ones hold most
  * of the weight of a real row, and cost little. */
 #define LINEAR_SHARE 16
+
+/* The relative error of a ratio of two estimates, with room for ESTIMATE_FLOOR. */
+#define ESTIMATED_RATIO_ERROR (2.5 * ESTIMATE_ERROR)
+
+/* A prefix that weighs this many times the most that top-p keeps is surely too long. */
+#define SURELY_PAST 1.01
+
+/* A token this many nats below the top is under every --eps that a double can hold. */
+#define BELOW_ANY_EPS 1000
 
 /* Each round weighs the blocks whose maxima are within so many nats of the top. */
 static const double reaches[] = {4, 7, 10, 13, INFINITY};
@@ -104,16 +113,16 @@ static enum place place_of(struct nucleus *nucleus, struct ranking *ranking,
     if (nucleus->mass < 1)
         before = weigh_blocks(nucleus, ranking,
                               ranking_select(ranking, (struct span){0, rank_of(candidate) - 1}),
-                              1.01 * nucleus->mass * total->most);
+                              SURELY_PAST * nucleus->mass * total->most);
     total->least = fmax(total->least, before.least + exp(log_weight));
     /* The candidate is inside if the total weight is above `needed` and at most `allowed`. */
     double share = nucleus->mass * NEARLY;
     struct bounds needed = {before.least / share, before.most / share};
     double allowed = nucleus->eps > 0 ? exp(log_weight - log_bound(nucleus->eps)) : INFINITY;
     double estimated =
-        ranking_may_estimate(ranking, nucleus->temperature) ? 2.5 * ESTIMATE_ERROR : 0;
+        ranking_may_estimate(ranking, nucleus->temperature) ? ESTIMATED_RATIO_ERROR : 0;
     double up = 1 + estimated + ranking->slack;
-    double up_deep = 1 + estimated + ranking->slack * (2 + fmin(-log_weight, 1000));
+    double up_deep = 1 + estimated + ranking->slack * (2 + fmin(-log_weight, BELOW_ANY_EPS));
     do {
         if (total->least > needed.most * up && total->most * up_deep < allowed)
             return INSIDE;

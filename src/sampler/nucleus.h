@@ -18,7 +18,7 @@ struct nucleus {
     float weighed_to;
     size_t rounds;
 
-    bool linear; /* until that leaves a question open */
+    bool linear; /* use the linear estimate, until it is too rough to decide */
 };
 
 /* Later stages may only shorten the ranking, by rules that ignore its length and total weight, or

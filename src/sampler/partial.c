@@ -9,6 +9,26 @@
 /* An engine whose float32 may be further off than this is not followed. */
 #define MAX_SLACK 0.05
 
+/* Half of the last place of a float, as a share of its value. */
+#define FLOAT_ROUNDING 0x1p-24
+
+/* Roundings allowed to an engine: for each term of a sum, for the exponential and the divisions of
+ * a weight, and for each logit on its way through the stages. sample-internals(7) counts them. */
+enum { TERM_ROUNDINGS = 4, WEIGHT_ROUNDINGS = 64, LOGIT_ROUNDINGS = 16 };
+
+/* Two weights within so many roundings of each other may give the same p in float. */
+enum { TIE_ROUNDINGS = 8 };
+
+/* An engine's p may underflow from a log-weight of 17 - 87 down, so it gets no bound below this. */
+#define LEAST_FLOAT_LOG_WEIGHT (-60)
+
+/* Weights, and a sum of them, that are still far from underflow in a double. */
+#define LEAST_LOG_WEIGHT (-600)
+#define LEAST_UNLISTED_WEIGHT 1e-290
+
+/* Hashing so many blocks takes about as long as drawing one listed token's noise. */
+enum { BLOCKS_PER_LISTED_TOKEN = 16 };
+
 static uint32_t smaller(uint32_t a, uint32_t b) {
     return a < b ? a : b;
 }
@@ -23,14 +43,15 @@ static double slack(const struct pass *pass) {
     const struct sorted *list = pass->list;
     if (!pass->sampler->settings.engine)
         return OWN_SLACK;
-    return 0x1p-22 * (list->count + 16 + 4 * list->magnitude / list->temperature);
+    return FLOAT_ROUNDING * ((double)TERM_ROUNDINGS * list->count + WEIGHT_ROUNDINGS +
+                             LOGIT_ROUNDINGS * list->magnitude / list->temperature);
 }
 
 /* Engines order ties in their own ways, and their rounding can make ties. */
 static bool may_swap(const struct pass *pass, float higher, float lower) {
     return pass->sampler->settings.engine &&
-           (double)higher - lower <=
-               0x1p-19 * pass->list->magnitude + 0x1p-21 * pass->list->temperature;
+           (double)higher - lower <= FLOAT_ROUNDING * (2 * LOGIT_ROUNDINGS * pass->list->magnitude +
+                                                       TIE_ROUNDINGS * pass->list->temperature);
 }
 
 /* How many listed candidates surely rank before every unlisted one. */
@@ -57,7 +78,8 @@ static struct bounds unlisted_weight(const struct sorted *list) {
         return (struct bounds){0, 0};
     double power = 1 / list->temperature, unit = exp(unlisted_log_weight(list));
     /* A bound that has underflowed would be wrong at a high temperature. */
-    double most = fmin(rest->most + 1e-290, rest->count), least = fmin(rest->least, most);
+    double most = fmin(rest->most + LEAST_UNLISTED_WEIGHT, rest->count),
+           least = fmin(rest->least, most);
     struct bounds packed = {least < 1 ? pow(least, power) : least,
                             most < 1 ? pow(most, power) : most};
     struct bounds spread = {rest->count * pow(least / rest->count, power),
@@ -133,7 +155,7 @@ void partial_edited(const struct pass *pass) {
 void partial_step(const struct pass *pass, const struct stage_info *stage) {
     struct sorted *list = pass->list;
     bool engine = pass->sampler->settings.engine;
-    /* A doubtful cut is a place in the ranking, which an edit would change. */
+    /* An uncertain cut is stored as a position in the list, and an edit reorders the list. */
     list->lost |=
         stage->effect == EDITS_LOGITS && (list->sure < list->count || (engine && list->was_cut));
     list->cut_by_weight |= stage->effect == KEEPS_PREFIX && stage != &top_k_stage;
@@ -154,8 +176,9 @@ struct bounds partial_total(const struct pass *pass) {
     double most = sum_value(sum) + rest.most;
     /* A float32 sum rounds each term by half of its last place at most, and never by more than the
      * term. Over a whole vocabulary that is much. */
-    double lost =
-        pass->sampler->settings.engine ? fmin(rest.most, list->unlisted.count * 0x1p-24 * most) : 0;
+    double lost = pass->sampler->settings.engine
+                      ? fmin(rest.most, list->unlisted.count * FLOAT_ROUNDING * most)
+                      : 0;
     return (struct bounds){fmax(sure, sure + rest.least - lost) * (1 - slack(pass)),
                            (most + lost) * (1 + slack(pass))};
 }
@@ -196,9 +219,9 @@ struct partial_cut partial_cut_at_log_weight(const struct pass *pass, struct bou
     if (bound.most == -INFINITY)
         return (struct partial_cut){list->count, list->count, list->unlisted.count, true};
     /* Engines compare p itself, which is 0 in float32 far down. */
-    low = pass->sampler->settings.engine && low < -60 ? -INFINITY : low;
+    low = pass->sampler->settings.engine && low < LEAST_FLOAT_LOG_WEIGHT ? -INFINITY : low;
     double unlisted = list->unlisted.count;
-    if (unlisted > 0 && low > -600)
+    if (unlisted > 0 && low > LEAST_LOG_WEIGHT)
         unlisted = unlisted_log_weight(list) < low
                        ? 0
                        : fmax(1, floor(unlisted_weight(list).most * (1 + OWN_SLACK) / exp(low)));
@@ -315,7 +338,7 @@ bool partial_beats_unlisted(const struct pass *pass, double score) {
         return true;
     double lead = score - unlisted_log_weight(list) - OWN_SLACK;
     uint32_t blocks = (pass->row->size + BLOCK - 1) / BLOCK;
-    return lead > MAX_NOISE ||
-           (lead > 0 && !pass->row->size_unknown && blocks <= 16 * pass->row->list->count &&
-            lead > draw_max_noise(pass->draw, blocks));
+    return lead > MAX_NOISE || (lead > 0 && !pass->row->size_unknown &&
+                                blocks <= BLOCKS_PER_LISTED_TOKEN * pass->row->list->count &&
+                                lead > draw_max_noise(pass->draw, blocks));
 }

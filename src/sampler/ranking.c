@@ -93,7 +93,7 @@ static uint32_t top_block(struct ranking *ranking) {
     return block;
 }
 
-/* False if the block has no finite logit to offer. */
+/* Makes the block's greatest logit the top. False if that is not finite. */
 static bool take_top(struct ranking *ranking, uint32_t block) {
     float logit = ranking->blocks.maxima[block];
     if (!isfinite(logit))
@@ -120,7 +120,7 @@ static float *copy_block(struct ranking *ranking, uint32_t block) {
     return copy;
 }
 
-/* Blocks that keep some of their tokens are listed for a second look. Returns how many. */
+/* Lists the blocks that keep some tokens, whose maxima must be taken again. Returns how many. */
 static uint32_t apply_mask(struct ranking *ranking, const struct mask *mask) {
     /* A local, since a store of a byte could change any field as far as the compiler knows. */
     const struct blocks own = ranking->blocks;
@@ -251,8 +251,8 @@ float ranking_logit(const struct ranking *ranking, int32_t token) {
     return rank_of((struct candidate){token, logit}) <= ranking->last ? logit : -INFINITY;
 }
 
-/* Past the block of the span's last token, a maximum that only ties with it is outside. Such
- * blocks do no harm but to speed, so a long list is sifted only if it has many. */
+/* Removes the blocks after that of `last` whose maximum only ties with it: they hold no token of
+ * the span. They cost only time, so a long list is filtered only if it has many of them. */
 static uint32_t sift_ties(struct ranking *ranking, uint32_t found, rank_t last) {
     const float *maxima = ranking->blocks.maxima;
     float low = rank_logit(last);

@@ -4,12 +4,17 @@
 
 #include "sampler/ranking.h"
 
-/* How far, relatively, a ratio of two sums may be from the reference's. */
+/* sample-internals(7) derives the bounds of the fast path. */
+
+/* The relative error of a ratio of two sums: KERNEL_ERROR twice, and the reference's own. */
 #define SUM_ERROR (2.5 * KERNEL_ERROR)
 
-/* The same for a sum that leaves out the top, and so may be made of weights 555 nats down, each
- * nat of which costs 4e-16. */
+/* The same for a sum that leaves out the top. Its weights may all be 555 nats below the top, and
+ * each nat costs 4.6e-16. */
 #define DEEP_ERROR (4 * SUM_ERROR)
+
+/* More than an entropy or a mean logit gains from weights raised to KERNEL_LEAST_WEIGHT. */
+#define LEAST_WEIGHT_ERROR 1e-190
 
 struct bounds {
     double least, most;
@@ -108,14 +113,14 @@ uint32_t ranking_sort_head(struct ranking *ranking, uint32_t count);
 /* A rank that at least `count` blocks, and not many more, have a candidate at or before. */
 rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count);
 
-/* Whether weights at this temperature may be estimated, and how much the tokens that the kernel
- * counts as ESTIMATE_RANGE down may then add to a sum. */
+/* Whether weights at this temperature may be estimated. */
 bool ranking_may_estimate(const struct ranking *ranking, double temperature);
+
+/* An estimate raises each weight to exp(-ESTIMATE_RANGE) < 1e-26, which adds at most this. */
 #define ESTIMATE_FLOOR (1e-26 * MAX_VOCAB_SIZE)
 
-/* Estimates the total weight, unless it is known, even if the ranking is not approximate. If it is
- * not, the estimate must be forgotten before a figure is asked for; that is false if there was
- * none. */
+/* Estimates the total weight, unless it is known, even if the ranking is not approximate. The
+ * caller must then call ranking_forget_estimate, which returns whether it discarded an estimate. */
 void ranking_estimate_total(struct ranking *ranking);
 bool ranking_forget_estimate(struct ranking *ranking);
 

@@ -18,7 +18,7 @@ static void copy_progress(struct draw_state *to, const struct draw_state *from, 
     to->generator = generator;
 }
 
-/* The two generators lie behind the struct. */
+/* One allocation holds the struct, then the generators of `now` and `drawn`. */
 static struct sample_sampler *allocate(const struct chain *chain, struct error *error) {
     enum { ALIGN = _Alignof(max_align_t) };
     size_t head = (sizeof(struct sample_sampler) + ALIGN - 1) / ALIGN * ALIGN;
@@ -166,7 +166,8 @@ static bool draw(struct sample_sampler *sampler, struct sample_workspace *worksp
             engine && engine->saves_draws && settings_stage_on(&sampler->settings, STAGE_XTC);
     }
     choice->certain &= !has_lost_track(sampler);
-    /* They learn from a token's p, so the kept set and that token must both be known. */
+    /* Mirostat and adaptive-p learn from a token's p, so the kept set and that token must both be
+     * known. */
     drawn->state_unknown |= sampler->chain->learner &&
                             (workspace->certainty.level != KEPT_SET_KNOWN || !choice->certain);
     sampler->last = *choice;

@@ -5,8 +5,9 @@
 
 enum { FEW_BITS = 5, MANY_BITS = 10 };
 
-/* Each round spreads the keys over buckets of equal width and goes on in the one that holds the
- * crossing. The range loses at least five of its 64 bits a round, whatever the keys. */
+/* Radix selection. Each round spreads the keys over buckets of equal width, and keeps the bucket in
+ * which the running sum reaches the target. The range loses at least five of its 64 bits a round,
+ * whatever the keys. */
 static inline __attribute__((always_inline)) struct crossing
 narrow(uint64_t *keys, uint64_t *shares, bool weighted, uint32_t count, uint64_t target) {
     uint64_t before = 0;

@@ -1,4 +1,4 @@
-/* Finding a place in an order without sorting. */
+/* Weighted selection: where a running sum over sorted keys reaches a target, without sorting. */
 #ifndef SAMPLER_SELECT_H
 #define SAMPLER_SELECT_H
 

@@ -54,7 +54,7 @@ void sorted_to_ranking(const struct sorted *list, struct ranking *ranking) {
     ranking_set_temperature(ranking, list->temperature);
 }
 
-/* The top is left out, so that a small rest keeps its digits. */
+/* The top's weight of 1 is left out, so that a small sum of the others keeps its precision. */
 static double rest_weight(const struct sorted *list) {
     struct sum sum = {0};
     for (uint32_t i = 1; i < list->count; i++)

@@ -26,7 +26,7 @@ struct sorted {
     bool lost;            /* nothing is sure any more */
     bool was_cut;         /* by an earlier stage */
     bool cut_by_weight;   /* by one that is not top-k */
-    double magnitude;     /* the greatest of any logit so far */
+    double magnitude;     /* the greatest absolute value of any logit so far */
     uint32_t enough;      /* see struct certainty */
     uint32_t top_p_keeps; /* at most so many listed tokens passed top-p; 0 if it was not bounded */
 };

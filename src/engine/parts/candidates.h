@@ -25,7 +25,7 @@ struct candidates {
 
     engine_sort *put_off; /* if set, each item's `token` is its place in `ranked` */
     uint32_t put_off_k;
-    bool tie_broken; /* the result hangs on the order of a tie, and so on the whole row */
+    bool tie_broken; /* the result depends on the order of a tie, and so on the whole row */
 
     /* Room for `size` each; `ranked` has one more. */
     struct candidate *list, *ranked, *spare;

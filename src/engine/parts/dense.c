@@ -53,7 +53,7 @@ void dense_divide(const float *logits, uint32_t count, float divisor, float *quo
         quotients[i] = logits[i] / divisor;
 }
 
-/* Passes whole strides that have nothing above `bar`. */
+/* Skips whole strides that have no logit above `bar`. */
 static inline uint32_t skip_strides(const float *logits, uint32_t token, uint32_t count,
                                     float bar) {
     for (; token + STRIDE <= count; token += STRIDE) {

@@ -48,7 +48,7 @@ bool emulator_draw(struct sample_sampler *sampler, struct sample_workspace *work
         choice->p = 1; /* an engine that overflows gives one token whatever the seed */
     choice->certain = known && !(row->list && emulator.array.tie_broken) &&
                       (!progress->generator_unknown || choice->kept == 1);
-    /* Such an engine takes a number only where it has two candidates, and so does its XTC. */
+    /* Its draw and its XTC use a random number only if there are two candidates or more. */
     if (!known && sampler->settings.engine->saves_draws) {
         progress->generator_unknown |=
             certainty->level == KEPT_SET_UNKNOWN || workspace->sorted->sure < 2;

@@ -24,7 +24,7 @@ struct emulator {
     bool cut_by_bounds; /* any cut by weight came while unlisted tokens were still candidates */
 
     /* What a step notes for later ones. */
-    bool sorted;        /* llama.cpp believes that the list is, rightly or not */
+    bool sorted;        /* llama.cpp's own flag, which may be wrong */
     bool xtc_coin_used; /* llama.cpp */
     bool weighed;       /* ollama: `array.weights` holds the softmax, which cuts do not renew */
     float top_k_edge;   /* transformers: the least logit that top-k kept, or -inf */

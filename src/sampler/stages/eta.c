@@ -16,7 +16,7 @@ static void reference(const struct pass *pass) {
     sorted_keep(list, 0, sorted_count_from_log_p(list, least_log_p(pass, sorted_entropy(list))));
 }
 
-/* The entropy is a sum of two positive terms, each as good as the weights' sums. */
+/* The entropy is ln(total) plus a ratio of two sums; sample-internals(7) derives its error. */
 static void fast(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
     double entropy = ranking_entropy(ranking);

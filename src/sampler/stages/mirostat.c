@@ -4,8 +4,10 @@
 #include "sampler/fast.h"
 #include "sampler/partial.h"
 
+/* Version 1 fits this many candidates, as llama.cpp does. */
 enum { HEAD = 100 };
 
+/* A cut that drops less than this is skipped on the first try, and counted as error. */
 #define NEGLIGIBLE_MASS 1e-8
 
 static bool is_on(const struct settings *settings) {

@@ -7,6 +7,10 @@
 /* Where the curvature of p is no more than this, every place counts the same. */
 #define FLAT 1e-6
 
+/* The reference adds up to 2^24 curvatures plainly, which may raise their sum by 2^24 / 2^53. */
+#define CURVATURE_ERROR 4e-9
+
+/* The first try sorts this many candidates, and each later one so many times more. */
 enum { FIRST_HEAD = 128, GROWTH = 3 };
 
 static bool is_on(const struct settings *settings) {
@@ -75,7 +79,7 @@ static void fast(const struct pass *pass) {
             return;
         if (count == asked)
             most = (least + weight_at(ranking, count - 2) + weight_at(ranking, count - 1)) *
-                   (1 + 1e-9);
+                   (1 + CURVATURE_ERROR);
         if (least <= FLAT * ranking->size) {
             double flat = FLAT * ranking_weight_to(ranking, RANK_LAST);
             double error = 2 * (ranking->slack + ranking_total_error(ranking));

@@ -5,6 +5,15 @@
 /* A dynamic temperature that is less sure than this is left to the reference. */
 #define MAX_TEMPERATURE_ERROR 1e-4
 
+/* The rounding of dynamic_temperature itself: pow, and three operations. */
+#define TEMPERATURE_ROUNDING 1e-15
+
+/* The mean under p of a token's nats below the top is at most the entropy, so ln 2^24. */
+#define MAX_MEAN_DEPTH 17
+
+/* Error bounds in nats are multiplied by the temperature, and below this they might underflow. */
+#define LEAST_FAST_TEMPERATURE 1e-200
+
 static bool is_on(const struct settings *settings) {
     return settings->value[PARAM_TEMP] != 1 || settings->value[PARAM_DYNATEMP_RANGE] > 0;
 }
@@ -39,14 +48,13 @@ static double temperature_from_entropy(const struct pass *pass) {
     if (count < 2)
         return 1;
     double entropy = ranking_entropy(ranking);
-    double error = 2 * (DEEP_ERROR + ranking->estimate_error) * entropy + 1e-190;
+    double error = 2 * (DEEP_ERROR + ranking->estimate_error) * entropy + LEAST_WEIGHT_ERROR;
     double least = dynamic_temperature(pass->value, fmax(entropy - error, 0), count);
     double most = dynamic_temperature(pass->value, entropy + error, count);
-    ranking->temperature_error = (most - least) / least + 1e-15;
+    ranking->temperature_error = (most - least) / least + TEMPERATURE_ROUNDING;
     ranking->needs_reference |= !(ranking->temperature_error < MAX_TEMPERATURE_ERROR);
-    /* A weight d nats below the top is off by d times that error. A ratio has two sums, and in each
-     * the mean of d is below ln 2^24 < 17. */
-    ranking->slack += 2 * 17 * ranking->temperature_error;
+    /* A weight d nats below the top is off by d times that error. A ratio has two sums. */
+    ranking->slack += 2 * MAX_MEAN_DEPTH * ranking->temperature_error;
     return dynamic_temperature(pass->value, entropy, count);
 }
 
@@ -56,8 +64,7 @@ static void fast(const struct pass *pass) {
         ranking_keep_to(pass->ranking, 0);
     else
         ranking_set_temperature(pass->ranking, temperature);
-    /* Bounds in nats are multiplied by the temperature, and must not underflow. */
-    pass->ranking->needs_reference |= temperature > 0 && temperature < 1e-200;
+    pass->ranking->needs_reference |= temperature > 0 && temperature < LEAST_FAST_TEMPERATURE;
 }
 
 static void partial(const struct pass *pass) {

@@ -1,5 +1,5 @@
-/* Top-a keeps the tokens with p >= a times the square of the top's p. As a weight, that bound is a
- * / total. */
+/* Top-a keeps the tokens with p >= a times the square of the top's p. The top's p is 1 / total, so
+ * the least weight kept is a / total. */
 #include "sampler/fast.h"
 #include "sampler/partial.h"
 

@@ -51,7 +51,7 @@ static void fast(const struct pass *pass) {
     ranking_drop_before(pass->ranking, span.after + 1);
 }
 
-/* The mass of the candidates that are nearer to the mean. One end of them is the logit itself. */
+/* The mass of the candidates nearer to the mean: those between the logit and its mirror image. */
 static double limit(struct ranking *input, int32_t token) {
     float logit = ranking_logit(input, token);
     double mean = ranking_mean_logit(input);

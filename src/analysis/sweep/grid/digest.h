@@ -1,6 +1,6 @@
-/* Many logits boiled down so that they can be weighed at many temperatures. Each falls in a narrow
- * bin of logit - top, which keeps the sums of the powers of their distances from its middle: the
- * terms of the exponential's series at any temperature. Sums are good to a relative 1e-12. */
+/* A histogram of logit - top from which the sum of the weights can be had at many temperatures.
+ * Each bin holds the power sums of its logits' distances from its middle. Those give the Taylor
+ * series of the exponential at any temperature. Sums are good to a relative 1e-12. */
 #ifndef ANALYSIS_SWEEP_GRID_DIGEST_H
 #define ANALYSIS_SWEEP_GRID_DIGEST_H
 
@@ -20,7 +20,7 @@ struct digest {
 void digest_fill(struct digest *digest, const float *logits, uint32_t count, double top,
                  double hottest);
 
-/* A bin may be an eighth of a nat wide, so a much colder temperature is not served. */
+/* The series is precise enough only if a bin is at most an eighth of a nat wide. */
 static inline bool digest_serves(const struct digest *digest, double temperature) {
     return temperature >= 8 * digest->width;
 }

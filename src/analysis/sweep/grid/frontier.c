@@ -1,17 +1,16 @@
 #include "analysis/sweep/grid/frontier.h"
 
-/* A lead below this goes to the reference. It covers rounding at another temperature, and a dynamic
- * one's error of at most 1e-10 in scores of at most 50; and it is within gumbel_argmax's own
- * margin. */
-#define LEAST_LEAD 2e-8
+/* A smaller lead goes to the reference. Half of it covers the temperature's error in two scores,
+ * and the other half their rounding. */
+#define LEAST_LEAD (4 * MAX_WINNER_DEPTH * FRONTIER_TEMPERATURE_ERROR)
 
 void frontier_start(struct frontier *frontier, const struct ranking *ranking, rank_t last,
                     double hottest, struct draw draw) {
     frontier->field = *ranking;
     frontier->field.last = last;
     frontier->field.temperature = hottest;
-    /* gumbel_argmax rejects a lead of less than 100 times this. */
-    frontier->field.temperature_error = LEAST_LEAD / 100;
+    /* With this error, gumbel_argmax too rejects a lead below LEAST_LEAD. */
+    frontier->field.temperature_error = LEAST_LEAD / (2 * MAX_WINNER_DEPTH);
     frontier->draw = draw;
     frontier->count = 0;
 }

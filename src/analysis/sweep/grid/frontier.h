@@ -11,10 +11,14 @@
 #include "sampler/draw.h"
 #include "sampler/ranking_state.h"
 
+/* A longer frontier is left to the reference. */
 enum { MAX_FRONTIER = 64 };
 
+/* A frontier serves a dynamic temperature only if its relative error is at most this. */
+#define FRONTIER_TEMPERATURE_ERROR 1e-10
+
 struct frontier {
-    struct ranking field; /* at the hottest temperature, and cut before the frontier found */
+    struct ranking field; /* at the highest temperature, cut before the last token found */
     struct draw draw;
     size_t count;
     struct contender {
@@ -23,7 +27,7 @@ struct frontier {
     } at[MAX_FRONTIER];
 };
 
-/* Finds none yet: each is looked for when it is first needed. */
+/* Starts an empty frontier. frontier_winner finds its tokens as it needs them. */
 void frontier_start(struct frontier *frontier, const struct ranking *ranking, rank_t last,
                     double hottest, struct draw draw);
 

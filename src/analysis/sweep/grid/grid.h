@@ -47,14 +47,14 @@ void grid_scratch_free(struct grid_scratch *scratch); /* NULL too */
 bool grid_scratch_load(struct grid_scratch *scratch, const struct row *row, struct raw_row *raw,
                        struct error *error);
 
-/* Runs a sampler that shares nothing. Without `draw`, it only moves on. */
+/* Runs a sampler that is in no grid. With `draw` NULL, it only advances its state. */
 bool grid_scratch_sample(struct grid_scratch *scratch, struct sample_sampler *sampler,
                          struct shape *shape, struct candidate *draw, struct error *error);
 
 struct grid;
 
-/* Whether a chain can join a grid. One with a history can only while every row is `recorded`, and
- * only if HISTORY_LIMIT tokens tell its state. */
+/* Whether a chain can join a grid. One that reads the history can only if every row is `recorded`,
+ * and if it looks back no more than HISTORY_LIMIT tokens. */
 bool grid_takes(const struct settings *settings, bool recorded);
 
 /* The chains are copied; their settings and seeds, and the context, must outlive the grid. */

@@ -27,7 +27,7 @@ static struct ending *ending_of(const struct run *run, const struct member *memb
     return &run->scratch->endings[member - run->group->members];
 }
 
-/* Sums that a stage needs are taken before the ranking is copied, so that its siblings have them.
+/* Takes the sums that a stage needs before the ranking is copied, so that members share them.
  */
 static void weigh_for(struct ranking *ranking, enum stage stage) {
     if (stage == STAGE_TOP_P || stage == STAGE_EPSILON || stage == STAGE_TOP_A)
@@ -36,8 +36,9 @@ static void weigh_for(struct ranking *ranking, enum stage stage) {
         ranking_mass_to(ranking, RANK_LAST);
 }
 
-/* The steps after the prefix change no array of a ranking, so a copy of it is a place to come back
- * to. Lists the endings that are sure in the scratch's `order`, and returns how many. */
+/* Runs each member's steps after the prefix. Those change no array of a ranking, so a copy of the
+ * struct saves the state before each step, for the next member to resume from. Lists the endings
+ * that do not need the reference in the scratch's `order`, and returns how many. */
 static size_t find_endings(struct run *run, const struct ranking *prefix) {
     const struct prefix_group *group = run->group;
     struct ranking before[STAGE_COUNT + 1];
@@ -54,10 +55,10 @@ static size_t find_endings(struct run *run, const struct ranking *prefix) {
             fast_steps(&pass, step, step + 1);
         }
         const struct ranking *end = &before[member->step_count];
-        *ending_of(run, member) = (struct ending){.last = end->last,
-                                                  .temperature = end->temperature,
-                                                  .needs_reference = end->needs_reference};
-        if (!end->needs_reference)
+        bool unsure = end->needs_reference || end->temperature_error > FRONTIER_TEMPERATURE_ERROR;
+        *ending_of(run, member) = (struct ending){
+            .last = end->last, .temperature = end->temperature, .needs_reference = unsure};
+        if (!unsure)
             run->scratch->order[sure++] = ending_of(run, member);
     }
     return sure;

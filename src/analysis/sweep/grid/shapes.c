@@ -66,7 +66,7 @@ static void gather(struct survey *survey, struct band *band) {
         &band->blocks, scratch->all_blocks, (band->count + BLOCK - 1) / BLOCK, {0, RANK_LAST}};
 }
 
-/* NULL if a digest would not pay. */
+/* NULL if weighing the band directly is cheaper. */
 static const struct digest *digest_of(struct survey *survey, struct band *band) {
     if (band->count < LONG_BAND)
         return NULL;
@@ -85,7 +85,7 @@ static const struct digest *digest_of(struct survey *survey, struct band *band) 
     return survey->scratch->digest;
 }
 
-/* A long band is weighed where it lies, and only as deep as the temperature gives it weight. */
+/* A long band is weighed in place, and only down to NEGLIGIBLE_NATS below the top. */
 static struct mass weigh_directly(struct ranking *ranking, const struct band *band) {
     if (band->count < LONG_BAND && band->gathered)
         return ranking->kernel->moments(&band->row, ranking_scale(ranking));

@@ -9,8 +9,9 @@
 #include "sampler/ranking_state.h"
 #include "sampler/run.h"
 
-/* A chain that needs no coin. One with XTC is two members, in which XTC acts always and never,
- * and each serves the seeds whose coin falls from `coin_from` to below `coin_to`. */
+/* A chain whose kept set does not depend on the seed. A chain with XTC becomes two members: XTC
+ * always acts in one and never in the other. Each serves the seeds whose coin is from `coin_from`
+ * to below `coin_to`. */
 struct member {
     struct grid_chain chain;
     struct settings settings; /* its lists are the chain's */
@@ -34,7 +35,7 @@ struct grid {
     size_t member_count, group_count, largest;
 };
 
-/* How a member leaves its group's ranking. */
+/* A member's result: where it cuts its group's ranking, and at what temperature it draws. */
 struct ending {
     rank_t last;
     double temperature;
@@ -46,7 +47,7 @@ struct ending {
 /* The sums at one temperature, of the candidates after the top that have been weighed so far. */
 struct sums {
     double temperature;
-    rank_t last; /* the furthest that an ending needs them */
+    rank_t last; /* the latest cut of an ending at this temperature */
     struct sum weight, moment;
 };
 
