@@ -75,7 +75,7 @@ static bool read_dump(struct rows *rows, const char *path, struct error *error) 
         input_open(&(struct input_options){.files = files, .file_count = 1, .batch = -1}, error);
     if (!input)
         return false;
-    struct slot slot = {0};
+    struct row_buffer slot = {0};
     enum input_status status =
         allocate(rows, input_header(input)->vocab_size, MOST_ROWS, error) ? INPUT_ROW : INPUT_ERROR;
     while (status == INPUT_ROW && rows->count < MOST_ROWS &&
@@ -84,7 +84,7 @@ static bool read_dump(struct rows *rows, const char *path, struct error *error) 
             rows->logits[rows->count * rows->size + token] = row_logit(&slot.row, token);
         rows->tokens[rows->count++] = slot.row.recorded == NO_TOKEN ? 0 : slot.row.recorded;
     }
-    slot_free(&slot);
+    row_buffer_free(&slot);
     input_close(input);
     return status != INPUT_ERROR && (rows->count || fail(error, "%s has no rows", path));
 }

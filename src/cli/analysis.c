@@ -32,7 +32,8 @@ bool analysis_start(struct analysis *analysis, struct error *error) {
                       session_context(session, &session->recipe.settings), error);
 }
 
-bool analysis_bad_row(struct analysis *analysis, const struct slot *slot, struct error *error) {
+bool analysis_bad_row(struct analysis *analysis, const struct row_buffer *slot,
+                      struct error *error) {
     session_blame(slot, error);
     if (!analysis->session.keep_going)
         return false;
@@ -42,19 +43,20 @@ bool analysis_bad_row(struct analysis *analysis, const struct slot *slot, struct
 }
 
 bool analysis_rows(struct analysis *analysis,
-                   bool (*visit)(void *context, const struct slot *slot, struct error *error),
+                   bool (*visit)(void *context, const struct row_buffer *slot, struct error *error),
                    void *context, struct error *error) {
     struct session *session = &analysis->session;
-    struct slot slot = {0};
+    struct row_buffer slot = {0};
     enum input_status status = INPUT_ERROR;
     bool ok = session_seek(session, &analysis->probes->sampler, 1, error), stopped = false;
     analysis->probes->row = &slot.row;
     for (uint64_t asked = clock_ns();
          ok && !stopped && (status = session_next(session, &slot, error)) == INPUT_ROW;) {
-        slot_fetch(&slot);
+        row_buffer_fetch(&slot);
         uint64_t arrived = clock_ns();
         bool good = visit(context, &slot, error);
-        ok = (good || (slot_intact(&slot, error) && analysis_bad_row(analysis, &slot, error))) &&
+        ok = (good ||
+              (row_buffer_intact(&slot, error) && analysis_bad_row(analysis, &slot, error))) &&
              stdout_ok(error);
         stopped = id_set_has(&session->recipe.settings.stop, slot.row.recorded);
         uint64_t done = clock_ns();
@@ -62,7 +64,7 @@ bool analysis_rows(struct analysis *analysis,
         asked = done;
     }
     analysis->probes->row = NULL;
-    slot_free(&slot);
+    row_buffer_free(&slot);
     return ok && status != INPUT_ERROR;
 }
 

@@ -30,13 +30,14 @@ bool analysis_open(struct analysis *analysis, const struct flags *flags, char *c
 bool analysis_start(struct analysis *analysis, struct error *error);
 
 /* For a row that a sampler refused. Fails, unless --keep-going lets the run continue. */
-bool analysis_bad_row(struct analysis *analysis, const struct slot *slot, struct error *error);
+bool analysis_bad_row(struct analysis *analysis, const struct row_buffer *slot,
+                      struct error *error);
 
 /* Gives each of --rows to the first probe and calls `visit`, up to a recorded --stop-token.
  * `visit` fails for a bad row. It must move the sampler to the next row either way, and must call
- * slot_intact before it prints. */
+ * row_buffer_intact before it prints. */
 bool analysis_rows(struct analysis *analysis,
-                   bool (*visit)(void *context, const struct slot *slot, struct error *error),
+                   bool (*visit)(void *context, const struct row_buffer *slot, struct error *error),
                    void *context, struct error *error);
 
 /* Warns if the chain looks back at earlier tokens, and the prompt is not known. */

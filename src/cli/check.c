@@ -12,11 +12,11 @@ struct check {
     struct aligned_table listing;
 };
 
-static bool check_row(void *context, const struct slot *slot, struct error *error) {
+static bool check_row(void *context, const struct row_buffer *slot, struct error *error) {
     struct check *check = context;
     struct audit *audit = &check->audit;
     struct removal removal;
-    if (!audit_row(audit, &removal, error) || !slot_intact(slot, error))
+    if (!audit_row(audit, &removal, error) || !row_buffer_intact(slot, error))
         return false;
     if (removal.fate == TOKEN_KEPT || audit->impossible > (uint64_t)check->most_listed)
         return true;

@@ -16,7 +16,7 @@ static void trim_history(struct cut *cut, size_t slack) {
 }
 
 /* A bad row adds its recorded token or nothing, as under --keep-going. */
-static bool add_row(struct cut *cut, const struct slot *slot, struct error *error) {
+static bool add_row(struct cut *cut, const struct row_buffer *slot, struct error *error) {
     struct sample_sampler *sampler = cut->sampler;
     struct choice choice = {.token = NO_TOKEN};
     int32_t token = slot->row.recorded;
@@ -31,7 +31,8 @@ static bool add_row(struct cut *cut, const struct slot *slot, struct error *erro
     token = draws ? choice.token : token;
     cut->generated += token != NO_TOKEN;
     trim_history(cut, MAX_HISTORY);
-    return slot_intact(slot, error) && (token == NO_TOKEN || ids_push(&cut->history, token, error));
+    return row_buffer_intact(slot, error) &&
+           (token == NO_TOKEN || ids_push(&cut->history, token, error));
 }
 
 static bool read_earlier_rows(struct cut *cut, struct error *error) {
@@ -40,11 +41,11 @@ static bool read_earlier_rows(struct cut *cut, struct error *error) {
         cut->has_gaps = session->first_row > session->next_row;
         return session_seek(session, NULL, 0, error);
     }
-    struct slot slot = {0};
+    struct row_buffer slot = {0};
     bool ok = !cut->sampler || session_workspace(session, error);
     while (ok && session->next_row < session->first_row)
         ok = session_next_mapped(session, &slot, error) == INPUT_ROW && add_row(cut, &slot, error);
-    slot_free(&slot);
+    row_buffer_free(&slot);
     return ok;
 }
 

@@ -57,7 +57,7 @@ static bool read_flags(struct diff *diff, const struct flags *flags, struct erro
 }
 
 /* `slots` has one for each side. With --vs, they are the same. */
-static bool compare(struct diff *diff, const struct slot *const *slots, bool wanted,
+static bool compare(struct diff *diff, const struct row_buffer *const *slots, bool wanted,
                     struct error *error) {
     struct analysis *analysis = &diff->sides.analysis;
     struct diff_summary *summary = &diff->summary;
@@ -69,7 +69,7 @@ static bool compare(struct diff *diff, const struct slot *const *slots, bool wan
                                  &difference, &bad, error)
                  : draw_both(analysis->probes, difference.drawn, &bad, error)))
         return analysis_bad_row(analysis, slots[bad], error);
-    if (!slot_intact(slots[0], error) || !slot_intact(slots[1], error))
+    if (!row_buffer_intact(slots[0], error) || !row_buffer_intact(slots[1], error))
         return false;
     bool beyond = wanted && diff_summary_add(summary, &difference);
     if (wanted && analysis->json)
@@ -79,7 +79,7 @@ static bool compare(struct diff *diff, const struct slot *const *slots, bool wan
     return stdout_ok(error);
 }
 
-static bool compare_all(struct diff *diff, struct slot *slots, struct error *error) {
+static bool compare_all(struct diff *diff, struct row_buffer *slots, struct error *error) {
     struct sides *sides = &diff->sides;
     struct session *const *inputs = sides->inputs;
     size_t count = sides->input_count;
@@ -96,7 +96,7 @@ static bool compare_all(struct diff *diff, struct slot *slots, struct error *err
         }
         bool wanted = slots->row.number >= inputs[0]->first_row;
         for (size_t i = 0; i < count; i++) {
-            slot_fetch(&slots[i]);
+            row_buffer_fetch(&slots[i]);
             stopped |= wanted &&
                        id_set_has(&sides->inputs[0]->recipe.settings.stop, slots[i].row.recorded);
         }
@@ -105,7 +105,8 @@ static bool compare_all(struct diff *diff, struct slot *slots, struct error *err
             if (!token_map_translate(&sides->token_map, i, inputs[i]->header->vocab, &slots[i].row,
                                      error))
                 return false;
-        if (!compare(diff, (const struct slot *[]){&slots[0], &slots[count - 1]}, wanted, error))
+        if (!compare(diff, (const struct row_buffer *[]){&slots[0], &slots[count - 1]}, wanted,
+                     error))
             return false;
         timings_add_row(&inputs[0]->timings, arrived - asked, clock_ns() - arrived);
     }
@@ -163,7 +164,7 @@ static enum status diff_all(struct diff *diff, struct error *error) {
     struct sides *sides = &diff->sides;
     struct analysis *analysis = &sides->analysis;
     struct diff_summary *summary = &diff->summary;
-    struct slot slots[2] = {0};
+    struct row_buffer slots[2] = {0};
     uint64_t wanted = analysis->session.first_row;
     for (size_t i = 0; i < sides->input_count; i++)
         summary->partial |= sides->inputs[i]->header->partial;
@@ -171,8 +172,8 @@ static enum status diff_all(struct diff *diff, struct error *error) {
     if (!analysis->json)
         begin_text_report(diff);
     bool ok = sides_seek(sides, error) && compare_all(diff, slots, error);
-    slot_free(&slots[0]);
-    slot_free(&slots[1]);
+    row_buffer_free(&slots[0]);
+    row_buffer_free(&slots[1]);
     aligned_end(&diff->listing);
     if (!ok || (summary->rows == 0 && !no_common_row(sides, error)))
         return STATUS_ERROR;

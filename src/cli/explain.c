@@ -10,14 +10,14 @@ struct explain {
     bool recorded_removed; /* in some row */
 };
 
-static bool explain_row(void *context, const struct slot *slot, struct error *error) {
+static bool explain_row(void *context, const struct row_buffer *slot, struct error *error) {
     struct explain *explain = context;
     struct analysis *analysis = &explain->analysis;
     struct page *page = &analysis->page;
     struct trace trace;
     if (!trace_row(&explain->tracer, analysis->probes, &trace, error)) {
         struct bad_row bad = bad_row_of(&slot->row);
-        if (!slot_intact(slot, error))
+        if (!row_buffer_intact(slot, error))
             return false;
         if (analysis->json)
             bad_row_print_json(&bad, error->text);
@@ -25,7 +25,7 @@ static bool explain_row(void *context, const struct slot *slot, struct error *er
             bad_row_print(page, &bad);
         return false;
     }
-    if (!slot_intact(slot, error))
+    if (!row_buffer_intact(slot, error))
         return false;
     explain->recorded_removed |= trace.recorded.removal.fate == TOKEN_REMOVED;
     if (analysis->json)

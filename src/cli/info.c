@@ -108,7 +108,7 @@ static struct json_writer begin_row(const struct info *info, const struct row *r
     return json;
 }
 
-static void note_good_row(struct info *info, const struct slot *slot) {
+static void note_good_row(struct info *info, const struct row_buffer *slot) {
     struct candidate top = ranking_top(info->ranking);
     float least = least_finite(&slot->row);
     uint32_t candidates = ranking_count(info->ranking);
@@ -144,7 +144,7 @@ static void note_bad_row(struct info *info, const struct row *row, const char *p
     }
 }
 
-static bool note_row(struct info *info, const struct slot *slot, struct error *error) {
+static bool note_row(struct info *info, const struct row_buffer *slot, struct error *error) {
     struct error problem;
     if (ranking_load(info->ranking, &slot->row, &problem))
         note_good_row(info, slot);
@@ -206,12 +206,12 @@ static bool describe(struct info *info, struct error *error) {
     if (!(info->ranking = ranking_new(session->header->vocab_size, session->context.kernel, error)))
         return false;
     (info->jsonl ? print_header_json : print_header)(session->header);
-    struct slot slot = {0};
+    struct row_buffer slot = {0};
     enum input_status status = session_seek(session, NULL, 0, error) ? INPUT_ROW : INPUT_ERROR;
     while (status == INPUT_ROW && (status = session_next(session, &slot, error)) == INPUT_ROW)
         if (!note_row(info, &slot, error))
             status = INPUT_ERROR;
-    slot_free(&slot);
+    row_buffer_free(&slot);
     if (info->jsonl)
         print_summary_json(info, status == INPUT_END);
     else

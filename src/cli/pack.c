@@ -15,7 +15,7 @@ struct pack {
     struct recipe recorded; /* else the input's chain, if the cut needs it */
     struct cut cut;
     bool tokens_lost;
-    struct slot slot;
+    struct row_buffer slot;
     struct header header; /* of the output; it owns nothing */
     struct writer *writer;
 };
@@ -130,7 +130,7 @@ static enum status run_pack(const struct arguments *arguments, struct error *err
     if (ok)
         warn_of_new_flags(&pack.session, &arguments->flags);
     ok = ok && choose_chain(&pack, error) && pack_rows(&pack, error);
-    slot_free(&pack.slot);
+    row_buffer_free(&pack.slot);
     sampler_free(pack.cut.sampler);
     cut_free(&pack.cut);
     recipe_free(&pack.recorded);

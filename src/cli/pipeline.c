@@ -42,7 +42,7 @@ struct worker {
     struct flow *flow;
     unsigned number;
     struct task task;
-    struct slot slot;
+    struct row_buffer slot;
 };
 
 static void *result_of(const struct flow *flow, uint64_t ticket) {
@@ -106,13 +106,13 @@ static bool do_row(struct worker *worker) {
     pthread_mutex_unlock(&flow->reading);
 
     if (status == INPUT_ROW && pipeline->threads <= MOST_COPYING_THREADS)
-        slot_fetch(&worker->slot);
+        row_buffer_fetch(&worker->slot);
     entry->arrived = clock_ns();
     bool worked =
         status == INPUT_ROW && pipeline->work(pipeline->context, worker->number, &worker->slot,
                                               result_of(flow, ticket), &entry->error);
     entry->worked = clock_ns();
-    if (status == INPUT_ROW && !slot_intact(&worker->slot, &entry->error))
+    if (status == INPUT_ROW && !row_buffer_intact(&worker->slot, &entry->error))
         worked = false;
 
     pthread_mutex_lock(&flow->committing);
@@ -127,7 +127,7 @@ static void do_rows(void *argument, unsigned thread) {
     (void)thread;
     while (do_row(worker))
         continue;
-    slot_free(&worker->slot);
+    row_buffer_free(&worker->slot);
 }
 
 static void run_workers(struct flow *flow, struct worker *workers, struct thread_pool *pool) {

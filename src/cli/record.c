@@ -58,7 +58,7 @@ bool recording_start(struct recording *recording, struct session *session,
     return recording->writer;
 }
 
-bool recording_add(struct recording *recording, const struct slot *slot, int32_t token,
+bool recording_add(struct recording *recording, const struct row_buffer *slot, int32_t token,
                    struct error *error) {
     bool has_own = slot->row.recorded != NO_TOKEN && !recording->session->runner;
     if (has_own && !recording->told_of_tokens) {

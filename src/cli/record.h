@@ -19,7 +19,7 @@ bool recording_check_flags(const struct flags *flags, struct error *error);
 bool recording_start(struct recording *recording, struct session *session,
                      struct sample_sampler *sampler, const char *path, struct error *error);
 
-bool recording_add(struct recording *recording, const struct slot *slot, int32_t token,
+bool recording_add(struct recording *recording, const struct row_buffer *slot, int32_t token,
                    struct error *error);
 
 /* `whole` is false if the run failed. */

@@ -34,7 +34,7 @@ struct run {
     unsigned thread_count;
     struct output output;
     struct recording recording;
-    const struct slot *slot; /* the current row, for the recording, which uses one thread */
+    const struct row_buffer *slot; /* the current row, for the recording, which uses one thread */
     uint64_t printed, bad_rows;
     double missing_sum, missing_max;
 };
@@ -103,7 +103,7 @@ static bool next_token(const struct thread_state *state, const struct row *row, 
     return (drawn && accepted) || fail(error, "%s", cause.message);
 }
 
-static bool work_on_row(void *context, unsigned thread, const struct slot *slot, void *place,
+static bool work_on_row(void *context, unsigned thread, const struct row_buffer *slot, void *place,
                         struct error *error) {
     struct run *run = context;
     struct thread_state *state = &run->threads[thread];

@@ -63,15 +63,16 @@ bool session_seek(struct session *session, struct sample_sampler *const *sampler
                   struct error *error);
 
 /* The next of --rows. It is an error that there is none at all, and so is an interrupt. */
-enum input_status session_next(struct session *session, struct slot *slot, struct error *error);
+enum input_status session_next(struct session *session, struct row_buffer *slot,
+                               struct error *error);
 
 /* The same, with the speed and the duty of input_next_mapped. */
-enum input_status session_next_mapped(struct session *session, struct slot *slot,
+enum input_status session_next_mapped(struct session *session, struct row_buffer *slot,
                                       struct error *error);
 
 /* Always fails: puts the file and the row before a sampler's error, unless the row was only bad
  * because its file shrank. */
-bool session_blame(const struct slot *slot, struct error *error);
+bool session_blame(const struct row_buffer *slot, struct error *error);
 
 /* Warns if the input cannot give a chain all that it needs, and says whether it did. */
 bool session_warn_of_chain(const struct session *session, const struct settings *settings);

@@ -5,12 +5,12 @@
 
 #include <inttypes.h>
 
-bool session_blame(const struct slot *slot, struct error *error) {
-    return slot_intact(slot, error) &&
+bool session_blame(const struct row_buffer *slot, struct error *error) {
+    return row_buffer_intact(slot, error) &&
            fail_in(error, "%s: row %" PRIu64, slot->file, slot->row.number);
 }
 
-static enum input_status read_row(struct session *session, struct slot *slot, bool mapped,
+static enum input_status read_row(struct session *session, struct row_buffer *slot, bool mapped,
                                   struct error *error) {
     if (interrupt_signal) {
         error_set(error, "interrupted");
@@ -25,7 +25,7 @@ static enum input_status read_row(struct session *session, struct slot *slot, bo
 }
 
 static bool feed(const struct session *session, struct sample_sampler *const *samplers,
-                 size_t count, const struct slot *slot, struct error *error) {
+                 size_t count, const struct row_buffer *slot, struct error *error) {
     for (size_t i = 0; i < count; i++) {
         struct choice choice;
         if (samplers[i]->chain->sequential &&
@@ -33,7 +33,7 @@ static bool feed(const struct session *session, struct sample_sampler *const *sa
             !session->keep_going)
             return session_blame(slot, error);
     }
-    return slot_intact(slot, error);
+    return row_buffer_intact(slot, error);
 }
 
 bool session_seek(struct session *session, struct sample_sampler *const *samplers, size_t count,
@@ -49,7 +49,7 @@ bool session_seek(struct session *session, struct sample_sampler *const *sampler
     }
     if (!session_workspace(session, error))
         return false;
-    struct slot slot = {0};
+    struct row_buffer slot = {0};
     enum input_status status = INPUT_ROW;
     while (session->next_row < session->first_row &&
            (status = read_row(session, &slot, true, error)) == INPUT_ROW) {
@@ -58,11 +58,11 @@ bool session_seek(struct session *session, struct sample_sampler *const *sampler
             break;
         }
     }
-    slot_free(&slot);
+    row_buffer_free(&slot);
     return status != INPUT_ERROR;
 }
 
-static enum input_status next_row(struct session *session, struct slot *slot, bool mapped,
+static enum input_status next_row(struct session *session, struct row_buffer *slot, bool mapped,
                                   struct error *error) {
     const struct header *header = session->header;
     const char *rows = flags_get(&session->flags, "rows");
@@ -84,11 +84,12 @@ static enum input_status next_row(struct session *session, struct slot *slot, bo
     return INPUT_ERROR;
 }
 
-enum input_status session_next(struct session *session, struct slot *slot, struct error *error) {
+enum input_status session_next(struct session *session, struct row_buffer *slot,
+                               struct error *error) {
     return next_row(session, slot, false, error);
 }
 
-enum input_status session_next_mapped(struct session *session, struct slot *slot,
+enum input_status session_next_mapped(struct session *session, struct row_buffer *slot,
                                       struct error *error) {
     return next_row(session, slot, true, error);
 }

@@ -67,11 +67,11 @@ static void inspect(struct reader *reader, const struct row *row) {
     reader_inspect(reader, row);
 }
 
-static enum input_status next_headerless(struct reader *reader, struct slot *slot,
+static enum input_status next_headerless(struct reader *reader, struct row_buffer *slot,
                                          struct error *error) {
     const struct header *header = &reader->header;
     enum input_status status =
-        slot_read(slot, reader->source, header->dtype, header->vocab_size, error);
+        row_buffer_read(slot, reader->source, header->dtype, header->vocab_size, error);
     uint64_t read = source_offset(reader->source) - (uint64_t)reader->options->skip_bytes;
     if (status == INPUT_ROW && read == stride(header))
         inspect(reader, &slot->row);

@@ -201,7 +201,7 @@ static bool looks_like_probabilities(const struct row *row) {
     return row->size > 1 && sum > 0.98;
 }
 
-static bool finish_row(struct input *input, struct slot *slot, struct error *error) {
+static bool finish_row(struct input *input, struct row_buffer *slot, struct error *error) {
     struct row *row = &slot->row;
     const char *recorded = input->stream.options.recorded;
     uint64_t index = input->number - input->header.first_row;
@@ -226,7 +226,8 @@ static bool name_row(const struct input *input, struct error *error) {
     return fail_in(error, "%s: row %" PRIu64, input->reader.name, input->number);
 }
 
-static enum input_status read_row(struct input *input, struct slot *slot, struct error *error) {
+static enum input_status read_row(struct input *input, struct row_buffer *slot,
+                                  struct error *error) {
     struct reader *reader = &input->reader;
     slot->row = (struct row){.size = input->header.vocab_size,
                              .number = input->number,
@@ -263,7 +264,7 @@ static enum input_status last_status(const struct input *input, struct error *er
     return input->last;
 }
 
-static enum input_status next_row(struct input *input, struct slot *slot, bool mapped,
+static enum input_status next_row(struct input *input, struct row_buffer *slot, bool mapped,
                                   struct error *error) {
     input->mapped = mapped;
     while (input->last == INPUT_ROW) {
@@ -275,15 +276,16 @@ static enum input_status next_row(struct input *input, struct slot *slot, bool m
     return last_status(input, error);
 }
 
-enum input_status input_next(struct input *input, struct slot *slot, struct error *error) {
+enum input_status input_next(struct input *input, struct row_buffer *slot, struct error *error) {
     return next_row(input, slot, false, error);
 }
 
-enum input_status input_next_mapped(struct input *input, struct slot *slot, struct error *error) {
+enum input_status input_next_mapped(struct input *input, struct row_buffer *slot,
+                                    struct error *error) {
     return next_row(input, slot, true, error);
 }
 
-static enum input_status skip_rows(struct input *input, uint64_t number, struct slot *scratch,
+static enum input_status skip_rows(struct input *input, uint64_t number, struct row_buffer *scratch,
                                    struct error *error) {
     struct reader *reader = &input->reader;
     uint64_t done = 0;
@@ -297,11 +299,11 @@ static enum input_status skip_rows(struct input *input, uint64_t number, struct 
 }
 
 bool input_skip_to(struct input *input, uint64_t number, struct error *error) {
-    struct slot scratch = {0};
+    struct row_buffer scratch = {0};
     input->mapped = true;
     while (input->last == INPUT_ROW && input->number < number && !interrupt_signal)
         input->last = skip_rows(input, number, &scratch, &input->error);
-    slot_free(&scratch);
+    row_buffer_free(&scratch);
     if (input->last == INPUT_ROW && input->number < number)
         return fail(error, "interrupted");
     return last_status(input, error) != INPUT_ERROR;

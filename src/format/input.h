@@ -58,13 +58,13 @@ struct header {
     const struct vocab *vocab;  /* token texts that came with the rows, or NULL */
 };
 
-/* A row and what keeps its logits alive. Start it zeroed. The row stays valid until the slot is
- * filled again or freed, so threads that have a slot each may share an input under a lock. */
-struct slot {
+/* A row and what keeps its logits alive. Start it zeroed. The row stays valid until the buffer is
+ * filled again or freed, so threads that have a buffer each may share an input under a lock. */
+struct row_buffer {
     struct row row;
     const char *file;    /* for messages */
     double missing_mass; /* of a partial row, else 0 */
-    struct slot_store *store;
+    struct row_buffer_store *store;
 };
 
 enum input_status { INPUT_ROW, INPUT_END, INPUT_ERROR };
@@ -76,11 +76,12 @@ struct input *input_open(const struct input_options *options, struct error *erro
 const struct header *input_header(const struct input *input);
 
 /* Errors name the file and the row. Logits are not inspected for NaN: samplers do that. */
-enum input_status input_next(struct input *input, struct slot *slot, struct error *error);
+enum input_status input_next(struct input *input, struct row_buffer *buffer, struct error *error);
 
 /* Faster, as the row may point into the mapped file. If that file shrinks the row turns to zeros,
- * so nothing computed from it may be written until slot_intact has passed it. */
-enum input_status input_next_mapped(struct input *input, struct slot *slot, struct error *error);
+ * so nothing computed from it may be written until row_buffer_intact has passed it. */
+enum input_status input_next_mapped(struct input *input, struct row_buffer *buffer,
+                                    struct error *error);
 
 /* Passes over the rows before row `number`, without reading or decompressing them where the file
  * allows. Reaching the end is no error. */
@@ -103,12 +104,12 @@ void input_note_prompt(struct reader *reader, const struct header *header, uint6
 void input_close(struct input *input);
 
 /* Optional, between input_next_mapped and the use of a row, with no lock: copies a mapped row to
- * the slot, which in a long run costs a third less than its page faults. */
-void slot_fetch(struct slot *slot);
+ * the buffer, which in a long run costs a third less than its page faults. */
+void row_buffer_fetch(struct row_buffer *buffer);
 
 /* Call after using a row and before trusting the result: fails if its mapped file shrank
  * meanwhile. Needs no lock. */
-bool slot_intact(const struct slot *slot, struct error *error);
-void slot_free(struct slot *slot);
+bool row_buffer_intact(const struct row_buffer *buffer, struct error *error);
+void row_buffer_free(struct row_buffer *buffer);
 
 #endif

@@ -1,7 +1,7 @@
 #include "format/listed.h"
 
 #include "base/hash.h"
-#include "format/slot.h"
+#include "format/row_buffer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@ struct entry {
     int32_t id;
 };
 
-/* The parts of one block of the slot's memory. */
+/* The parts of one block of the buffer's memory. */
 struct list_memory {
     struct top_list *list;
     struct entry *entries;
@@ -26,13 +26,13 @@ struct list_memory {
     size_t seen_size;
 };
 
-static bool reserve(struct list_memory *memory, struct slot *slot, size_t count,
+static bool reserve(struct list_memory *memory, struct row_buffer *buffer, size_t count,
                     struct error *error) {
     for (memory->seen_size = 1; memory->seen_size <= 2 * count;)
         memory->seen_size *= 2;
     size_t seen_bytes = memory->seen_size * sizeof *memory->seen;
-    memory->list = slot_list_memory(
-        slot, sizeof *memory->list + 2 * count * sizeof *memory->entries + seen_bytes, error);
+    memory->list = row_buffer_list_memory(
+        buffer, sizeof *memory->list + 2 * count * sizeof *memory->entries + seen_bytes, error);
     if (!memory->list)
         return false;
     memory->entries = (struct entry *)(memory->list + 1);
@@ -107,9 +107,9 @@ static bool lists_all(const struct list_memory *memory, const struct top_list *g
 }
 
 /* Makes the row's logits from the list, with -inf for every other token. */
-static float *spread(struct slot *slot, const struct top_list *list, struct error *error) {
-    uint32_t size = slot->row.size;
-    float *logits = slot_buffer(slot, DTYPE_F32, size, error);
+static float *spread(struct row_buffer *buffer, const struct top_list *list, struct error *error) {
+    uint32_t size = buffer->row.size;
+    float *logits = row_buffer_logits(buffer, DTYPE_F32, size, error);
     if (!logits)
         return NULL;
     /* Doubling copies run at memcpy's speed, where a plain loop may not be vectorised. */
@@ -122,11 +122,12 @@ static float *spread(struct slot *slot, const struct top_list *list, struct erro
 }
 
 /* For code that reads `row.logits` of a partial row, and not its list. */
-static bool pad(struct slot *slot, struct error *error) {
-    const struct top_list *list = slot->row.list;
-    float *logits = spread(slot, list, error);
-    if (logits && slot->row.recorded != NO_TOKEN && (!list->count || !isnan(list->recorded_logit)))
-        logits[slot->row.recorded] = list->count ? list->recorded_logit : 0;
+static bool pad(struct row_buffer *buffer, struct error *error) {
+    const struct top_list *list = buffer->row.list;
+    float *logits = spread(buffer, list, error);
+    if (logits && buffer->row.recorded != NO_TOKEN &&
+        (!list->count || !isnan(list->recorded_logit)))
+        logits[buffer->row.recorded] = list->count ? list->recorded_logit : 0;
     return logits != NULL;
 }
 
@@ -140,13 +141,13 @@ static double missing_mass(const struct top_list *list) {
     return list->shifted ? fmax(0, 1 - listed) : 1 / (1 + listed * exp(origin - list->rest_high));
 }
 
-bool listed_fill(struct slot *slot, const struct top_list *given, int32_t recorded,
+bool listed_fill(struct row_buffer *buffer, const struct top_list *given, int32_t recorded,
                  struct error *error) {
-    struct row *row = &slot->row;
+    struct row *row = &buffer->row;
     struct list_memory memory;
     if (given->count > MAX_VOCAB_SIZE)
         return fail(error, "more than the limit of 2^24 tokens in a row");
-    if (!reserve(&memory, slot, given->count, error) ||
+    if (!reserve(&memory, buffer, given->count, error) ||
         !take_entries(&memory, given, row->size, error))
         return false;
     if (recorded != NO_TOKEN && (uint32_t)recorded >= row->size)
@@ -160,8 +161,8 @@ bool listed_fill(struct slot *slot, const struct top_list *given, int32_t record
     if (memory.list->recorded_logit == INFINITY)
         return fail(error, "token %d is +inf", recorded);
     row->list = lists_all(&memory, given, row->size) ? NULL : memory.list;
-    slot->missing_mass = row->list ? missing_mass(row->list) : 0;
-    return row->list ? pad(slot, error) : spread(slot, memory.list, error) != NULL;
+    buffer->missing_mass = row->list ? missing_mass(row->list) : 0;
+    return row->list ? pad(buffer, error) : spread(buffer, memory.list, error) != NULL;
 }
 
 static double error_of(float value, struct rounding rounding) {

@@ -4,12 +4,12 @@
 
 #include "format/input.h"
 
-/* Makes `given` the slot's row, whose `size` is set already. The arrays of `given` are copied, and
- * may be in any order. Entries of -inf are dropped whatever their ids, so they may be padding. NaN,
- * +inf, and an id that comes twice or lies outside the row are errors. `recorded` is a token or
- * NO_TOKEN; it is never added to the list, and `given->recorded_logit` is ignored if it is listed.
- * A list of every token makes a full row, whose `list` is NULL. */
-bool listed_fill(struct slot *slot, const struct top_list *given, int32_t recorded,
+/* Makes `given` the buffer's row, whose `size` is set already. The arrays of `given` are copied,
+ * and may be in any order. Entries of -inf are dropped whatever their ids, so they may be padding.
+ * NaN, +inf, and an id that comes twice or lies outside the row are errors. `recorded` is a token
+ * or NO_TOKEN; it is never added to the list, and `given->recorded_logit` is ignored if it is
+ * listed. A list of every token makes a full row, whose `list` is NULL. */
+bool listed_fill(struct row_buffer *buffer, const struct top_list *given, int32_t recorded,
                  struct error *error);
 
 /* How far a stored value may be from the true one: the greater of these two. */

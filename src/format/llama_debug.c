@@ -103,7 +103,7 @@ static bool open_listing(struct reader *reader, struct error *error) {
            load_prompt(reader, ".txt", error);
 }
 
-static enum input_status next_listing(struct reader *reader, struct slot *slot,
+static enum input_status next_listing(struct reader *reader, struct row_buffer *slot,
                                       struct error *error) {
     struct debug *self = reader->state;
     if (!self->pending && !read_listing(reader, error))
@@ -114,7 +114,7 @@ static enum input_status next_listing(struct reader *reader, struct slot *slot,
     if (self->row.count != slot->row.size)
         return row_fail(error, "ragged rows: %zu logits follow %u", self->row.count,
                         slot->row.size);
-    return slot_copy(slot, self->row.at, error);
+    return row_buffer_copy(slot, self->row.at, error);
 }
 
 static void close_listing(struct reader *reader) {
@@ -140,9 +140,9 @@ static bool open_binary(struct reader *reader, struct error *error) {
            load_prompt(reader, ".bin", error);
 }
 
-static enum input_status next_binary(struct reader *reader, struct slot *slot,
+static enum input_status next_binary(struct reader *reader, struct row_buffer *slot,
                                      struct error *error) {
-    return slot_read(slot, reader->source, DTYPE_F32, slot->row.size, error);
+    return row_buffer_read(slot, reader->source, DTYPE_F32, slot->row.size, error);
 }
 
 const struct format llama_listing_format = {

@@ -41,7 +41,7 @@ static bool open_perplexity(struct reader *reader, struct error *error) {
     return true;
 }
 
-static enum input_status next_perplexity(struct reader *reader, struct slot *slot,
+static enum input_status next_perplexity(struct reader *reader, struct row_buffer *slot,
                                          struct error *error) {
     struct perplexity *self = reader->state;
     size_t size = slot->row.size;
@@ -54,7 +54,7 @@ static enum input_status next_perplexity(struct reader *reader, struct slot *slo
         return row_fail(error, "cut off: the header promises %" PRId64 " rows",
                         reader->header.rows);
     float *logits =
-        status == INPUT_ROW ? slot_buffer(slot, DTYPE_F32, slot->row.size, error) : NULL;
+        status == INPUT_ROW ? row_buffer_logits(slot, DTYPE_F32, slot->row.size, error) : NULL;
     if (!logits)
         return INPUT_ERROR;
     float scale = float_from_bits((uint32_t)little_unsigned(view.at, 4));

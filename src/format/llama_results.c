@@ -51,7 +51,7 @@ static bool open_results(struct reader *reader, struct error *error) {
            ids_push(&reader->header.prompt, self->tokens.at[0], error);
 }
 
-static enum input_status next_results(struct reader *reader, struct slot *slot,
+static enum input_status next_results(struct reader *reader, struct row_buffer *slot,
                                       struct error *error) {
     struct results *self = reader->state;
     enum input_status status = tensor_next(reader, &self->logits, slot, error);

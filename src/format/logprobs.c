@@ -278,16 +278,16 @@ static bool open_logprobs(struct reader *reader, struct error *error) {
     return take_settings(reader, self->answer.fields, error);
 }
 
-static enum input_status next_logprobs(struct reader *reader, struct slot *slot,
+static enum input_status next_logprobs(struct reader *reader, struct row_buffer *buffer,
                                        struct error *error) {
     struct logprobs *self = reader->state;
     enum input_status status = find_row(reader, error);
     if (status != INPUT_ROW)
         return status;
     if (!server_row_fill(&self->lists, &self->answer.tokens, &self->answer.rows.at[self->next++],
-                         reader->stream, slot, error))
+                         reader->stream, buffer, error))
         return INPUT_ERROR;
-    const struct top_list *list = slot->row.list;
+    const struct top_list *list = buffer->row.list;
     if (list && list->after_chain)
         reader_warn(reader, WARN_AFTER_CHAIN,
                     "the rows have been through the server's chain already");
@@ -295,12 +295,12 @@ static enum input_status next_logprobs(struct reader *reader, struct slot *slot,
         reader_warn(reader, WARN_OVERFULL,
                     "row %" PRIu64 " lists more than all the mass, so its values are not the "
                     "log-probabilities of one step",
-                    slot->row.number);
+                    buffer->row.number);
     if (list && !list->count)
         reader_warn(reader, WARN_EMPTY_LIST,
                     "row %" PRIu64 " lists no token, so it is unknown; speculative decoding "
                     "leaves such rows, and so does a request for no top_logprobs",
-                    slot->row.number);
+                    buffer->row.number);
     return INPUT_ROW;
 }
 

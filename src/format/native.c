@@ -115,25 +115,26 @@ static enum input_status find_row(struct reader *reader, struct error *error) {
 }
 
 static enum input_status read_planes(struct source *source, const struct header *part,
-                                     struct slot *slot, struct error *error) {
+                                     struct row_buffer *slot, struct error *error) {
     size_t width = dtype_size(part->dtype);
     struct bytes planes;
-    unsigned char *values = slot_buffer(slot, part->dtype, part->vocab_size, error);
+    unsigned char *values = row_buffer_logits(slot, part->dtype, part->vocab_size, error);
     if (!values || take_row_bytes(source, part->vocab_size * width, &planes, error) != INPUT_ROW)
         return INPUT_ERROR;
     planes_join(values, planes.at, part->vocab_size, width);
     return INPUT_ROW;
 }
 
-static enum input_status next_native(struct reader *reader, struct slot *slot,
+static enum input_status next_native(struct reader *reader, struct row_buffer *slot,
                                      struct error *error) {
     struct native *native = reader->state;
     const struct header *part = &native->part;
     enum input_status status = find_row(reader, error);
     if (status != INPUT_ROW)
         return status;
-    status = part->planes ? read_planes(reader->source, part, slot, error)
-                          : slot_read(slot, reader->source, part->dtype, part->vocab_size, error);
+    status = part->planes
+                 ? read_planes(reader->source, part, slot, error)
+                 : row_buffer_read(slot, reader->source, part->dtype, part->vocab_size, error);
     native->seen++;
     if (status != INPUT_ROW || !part->tokens)
         return status;

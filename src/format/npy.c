@@ -140,7 +140,8 @@ static bool open_npy(struct reader *reader, struct error *error) {
     return true;
 }
 
-static enum input_status next_npy(struct reader *reader, struct slot *slot, struct error *error) {
+static enum input_status next_npy(struct reader *reader, struct row_buffer *slot,
+                                  struct error *error) {
     struct npy *self = reader->state;
     struct tensor *tensor = &self->values;
     while (tensor->given == tensor->rows) {

@@ -76,7 +76,8 @@ struct format {
     size_t state_size;
     bool (*open)(struct reader *reader, struct error *error);
     /* Sets the row's logits and dtype, and its recorded token and missing mass if it has them. */
-    enum input_status (*next)(struct reader *reader, struct slot *slot, struct error *error);
+    enum input_status (*next)(struct reader *reader, struct row_buffer *buffer,
+                              struct error *error);
     /* Optional: passes over up to `count` rows that it need not read; `next` does the others. */
     bool (*skip)(struct reader *reader, uint64_t count, uint64_t *done, struct error *error);
     /* Optional: frees what the state holds, even if `open` failed. */
@@ -122,14 +123,16 @@ void header_free(struct header *header);
 /* For `return row_fail(...)` in `next`. */
 #define row_fail(...) (error_set(__VA_ARGS__), INPUT_ERROR)
 
-/* The slot's own memory, which becomes the row's logits; NULL if there is none to be had. */
-void *slot_buffer(struct slot *slot, enum dtype dtype, uint32_t size, struct error *error);
+/* The buffer's own memory, which becomes the row's logits; NULL if there is none to be had. */
+void *row_buffer_logits(struct row_buffer *buffer, enum dtype dtype, uint32_t size,
+                        struct error *error);
 
-enum input_status slot_copy(struct slot *slot, const float *logits, struct error *error);
+enum input_status row_buffer_copy(struct row_buffer *buffer, const float *logits,
+                                  struct error *error);
 
-/* Fills the slot with the source's next row, mapped if that pays. */
-enum input_status slot_read(struct slot *slot, struct source *source, enum dtype dtype,
-                            uint32_t size, struct error *error);
+/* Fills the buffer with the source's next row, mapped if that pays. */
+enum input_status row_buffer_read(struct row_buffer *buffer, struct source *source,
+                                  enum dtype dtype, uint32_t size, struct error *error);
 
 /* Shows and takes the source's next `count` bytes, which are all or part of a row. */
 enum input_status take_row_bytes(struct source *source, size_t count, struct bytes *view,

@@ -304,7 +304,7 @@ static bool open_safetensors(struct reader *reader, struct error *error) {
     return in_order || source_spool(reader->source, error);
 }
 
-static enum input_status next_safetensors(struct reader *reader, struct slot *slot,
+static enum input_status next_safetensors(struct reader *reader, struct row_buffer *slot,
                                           struct error *error) {
     struct safetensors *self = reader->state;
     for (; self->current < self->values.count; self->current++) {

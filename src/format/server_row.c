@@ -138,7 +138,7 @@ static bool record_chosen(struct server_lists *lists, const struct server_tokens
 }
 
 bool server_row_fill(struct server_lists *lists, const struct server_tokens *tokens,
-                     const struct server_row *row, struct stream *stream, struct slot *slot,
+                     const struct server_row *row, struct stream *stream, struct row_buffer *buffer,
                      struct error *error) {
     size_t count = row->list.count;
     if (count > MAX_VOCAB_SIZE)
@@ -160,12 +160,12 @@ bool server_row_fill(struct server_lists *lists, const struct server_tokens *tok
                             .recorded_logit = NAN,
                             .after_chain = is_after_chain(tokens, row)};
     int32_t recorded = NO_TOKEN;
-    if (row->chosen != NO_ENTRY && !record_chosen(lists, tokens, row, stream, slot->row.size,
+    if (row->chosen != NO_ENTRY && !record_chosen(lists, tokens, row, stream, buffer->row.size,
                                                   &recorded, &list.recorded_logit, error))
         return false;
     if (!lists->raw)
         listed_bound_rest(&list, server_tokens_rounding(tokens));
-    return listed_fill(slot, &list, recorded, error);
+    return listed_fill(buffer, &list, recorded, error);
 }
 
 void server_lists_free(struct server_lists *lists) {

@@ -32,7 +32,7 @@ uint32_t server_row_whole_size(const struct server_lists *lists, const struct se
 
 /* Gives the tokens' texts to `stream->names`, which numbers those that have no id. */
 bool server_row_fill(struct server_lists *lists, const struct server_tokens *tokens,
-                     const struct server_row *row, struct stream *stream, struct slot *slot,
+                     const struct server_row *row, struct stream *stream, struct row_buffer *buffer,
                      struct error *error);
 
 void server_lists_free(struct server_lists *lists);

@@ -134,10 +134,10 @@ enum input_status expect_end(struct source *source, uint64_t offset, struct erro
     return view.count ? row_fail(error, "more bytes follow than its header describes") : INPUT_END;
 }
 
-static bool convert(const struct tensor *tensor, const unsigned char *from, struct slot *slot,
+static bool convert(const struct tensor *tensor, const unsigned char *from, struct row_buffer *slot,
                     struct error *error) {
     size_t width = tensor->width, step = tensor->logit_step * width;
-    void *into = slot_buffer(slot, tensor->dtype, slot->row.size, error);
+    void *into = row_buffer_logits(slot, tensor->dtype, slot->row.size, error);
     for (size_t i = 0; into && i < slot->row.size; i++, from += step) {
         uint64_t bits = width == 8   ? little_unsigned(from, 8)
                         : width == 4 ? little_unsigned(from, 4)
@@ -166,14 +166,14 @@ bool tensor_map(struct source *source, struct tensor *tensor, struct error *erro
 }
 
 /* In Fortran order every row is spread over the whole array. */
-static bool gather(struct reader *reader, struct tensor *tensor, uint64_t start, struct slot *slot,
-                   struct error *error) {
+static bool gather(struct reader *reader, struct tensor *tensor, uint64_t start,
+                   struct row_buffer *slot, struct error *error) {
     return tensor_map(reader->source, tensor, error) &&
            convert(tensor, tensor->whole + start, slot, error) &&
            mapping_intact(tensor->mapping, tensor->whole, tensor->bytes, error);
 }
 
-enum input_status tensor_next(struct reader *reader, struct tensor *tensor, struct slot *slot,
+enum input_status tensor_next(struct reader *reader, struct tensor *tensor, struct row_buffer *slot,
                               struct error *error) {
     if (tensor->given == tensor->rows)
         return INPUT_END;
@@ -185,7 +185,7 @@ enum input_status tensor_next(struct reader *reader, struct tensor *tensor, stru
     enum input_status status;
     struct bytes view;
     if (tensor->width != 8 && !tensor->big_endian) {
-        status = slot_read(slot, reader->source, tensor->dtype, slot->row.size, error);
+        status = row_buffer_read(slot, reader->source, tensor->dtype, slot->row.size, error);
     } else {
         status =
             take_row_bytes(reader->source, (size_t)slot->row.size * tensor->width, &view, error);

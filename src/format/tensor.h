@@ -47,7 +47,7 @@ bool tensor_choose_rows(struct reader *reader, struct tensor *tensor, struct err
 
 /* The same for whole rows, which also set the header's vocab_size and dtype. */
 bool tensor_plan(struct reader *reader, struct tensor *tensor, struct error *error);
-enum input_status tensor_next(struct reader *reader, struct tensor *tensor, struct slot *slot,
+enum input_status tensor_next(struct reader *reader, struct tensor *tensor, struct row_buffer *slot,
                               struct error *error);
 
 /* Maps all of the tensor, unless that has been done. */

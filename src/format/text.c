@@ -178,7 +178,8 @@ static void compare_with_last(struct reader *reader, struct text *text) {
     text->last_was_pair = is_pair(lines);
 }
 
-static enum input_status next_text(struct reader *reader, struct slot *slot, struct error *error) {
+static enum input_status next_text(struct reader *reader, struct row_buffer *slot,
+                                   struct error *error) {
     struct text *text = reader->state;
     struct lines *lines = &text->lines;
     uint32_t size = reader->header.vocab_size;
@@ -194,7 +195,7 @@ static enum input_status next_text(struct reader *reader, struct slot *slot, str
     if (size == 1 && lines->lists > 1 && !reader->options->vocab_size)
         return row_fail(error, ONE_A_LINE, text->first_line);
     compare_with_last(reader, text);
-    status = slot_copy(slot, lines->numbers.at + lines->first, error);
+    status = row_buffer_copy(slot, lines->numbers.at + lines->first, error);
     if (status == INPUT_ROW)
         reader_inspect(reader, &slot->row);
     return status;

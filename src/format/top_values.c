@@ -92,12 +92,12 @@ static bool take_entries(struct top_values *top, const struct tensor *ids, uint6
         top->logits.at[top->logits.count++] = value;
     }
     return mapping_intact(ids->mapping, ids->whole, ids->bytes, error) &&
-           slot_intact(&top->values, error);
+           row_buffer_intact(&top->values, error);
 }
 
 enum input_status top_values_next(struct reader *reader, struct top_values *top,
-                                  struct tensor *values, struct tensor *ids, struct slot *slot,
-                                  struct error *error) {
+                                  struct tensor *values, struct tensor *ids,
+                                  struct row_buffer *slot, struct error *error) {
     uint64_t row = values->given;
     top->values.file = slot->file;
     top->values.row = (struct row){.size = values->row_size, .number = slot->row.number};
@@ -126,7 +126,7 @@ enum input_status top_values_next(struct reader *reader, struct top_values *top,
 
 void top_values_close(struct top_values *top) {
     source_close(top->id_file);
-    slot_free(&top->values);
+    row_buffer_free(&top->values);
     free(top->ids.at);
     free(top->logits.at);
 }

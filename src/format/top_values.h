@@ -6,8 +6,8 @@
 
 /* Start it zeroed. */
 struct top_values {
-    struct source *id_file; /* NULL if the ids are in the reader's own file */
-    struct slot values;     /* the latest row's, as stored */
+    struct source *id_file;   /* NULL if the ids are in the reader's own file */
+    struct row_buffer values; /* the latest row's, as stored */
     struct {
         int32_t *at;
         size_t count, capacity;
@@ -30,8 +30,8 @@ bool top_values_read_ids(struct reader *reader, struct top_values *top, struct t
 bool top_values_plan(struct reader *reader, struct tensor *values, struct tensor *ids,
                      struct error *error);
 enum input_status top_values_next(struct reader *reader, struct top_values *top,
-                                  struct tensor *values, struct tensor *ids, struct slot *slot,
-                                  struct error *error);
+                                  struct tensor *values, struct tensor *ids,
+                                  struct row_buffer *slot, struct error *error);
 void top_values_close(struct top_values *top);
 
 #endif

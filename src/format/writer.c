@@ -150,11 +150,11 @@ static bool write_pending(struct writer *writer, struct error *error) {
                                     sink_publish(&writer->sink, error));
 }
 
-bool writer_row(struct writer *writer, const struct slot *slot, int32_t token,
+bool writer_row(struct writer *writer, const struct row_buffer *slot, int32_t token,
                 struct error *error) {
     if (!widen_for(writer, &slot->row, error) || !append_row(writer, &slot->row, token, error))
         return fail_in(error, "%s", writer->path);
-    if (!slot_intact(slot, error))
+    if (!row_buffer_intact(slot, error))
         return false;
     writer->rows++;
     return write_pending(writer, error) || fail_in(error, "%s", writer->path);

@@ -23,7 +23,8 @@ struct writer *writer_open(const char *path, const struct header *header, enum w
 
 /* Stores the logits, and `token` if the header has tokens. A pack rounds them to the header's
  * dtype; a recording never rounds. Nothing is written of a row whose file has shrunk. */
-bool writer_row(struct writer *writer, const struct slot *slot, int32_t token, struct error *error);
+bool writer_row(struct writer *writer, const struct row_buffer *slot, int32_t token,
+                struct error *error);
 
 /* Whether an old file will stay in place of this one. A dump with no row never replaces a file. */
 bool writer_keeps_old_file(const struct writer *writer, bool finished);

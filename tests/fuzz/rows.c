@@ -41,15 +41,15 @@ static struct outcome read_rows(const struct input_options *options, size_t skip
     outcome.compressed = header && header->compressed;
     outcome.wanted = !header || strstr(FORMATS, header->compressed ? "zstd" : header->format);
     if (header && outcome.wanted && input_skip_to(input, header->first_row + skip, &error)) {
-        struct slot slot = {0};
+        struct row_buffer slot = {0};
         while (outcome.count < MAX_ROWS &&
                (outcome.status = input_next(input, &slot, &error)) == INPUT_ROW) {
             outcome.hashes[outcome.count++] = hash_row(&slot.row, header->vocab);
-            REQUIRE(slot_intact(&slot, &error));
+            REQUIRE(row_buffer_intact(&slot, &error));
         }
         REQUIRE(outcome.status != INPUT_END || header->rows < 0 ||
                 (size_t)header->rows == outcome.count);
-        slot_free(&slot);
+        row_buffer_free(&slot);
     }
     REQUIRE(!outcome.wanted || outcome.status != INPUT_ERROR || *error.text);
     input_close(input);

@@ -173,7 +173,7 @@ static bool prepare(struct sweep *sweep, struct error *error) {
     return true;
 }
 
-static bool sweep_row(void *context, unsigned thread, const struct slot *slot, void *results,
+static bool sweep_row(void *context, unsigned thread, const struct row_buffer *slot, void *results,
                       struct error *error) {
     struct sweep *sweep = context;
     struct sweep_output *output = &sweep->output;
@@ -227,25 +227,25 @@ static void start_progress(struct sweep *sweep) {
  * shard can follow. */
 static void hash_next_row(struct sweep *sweep) {
     struct shard_extent *extent = &sweep->output.extent;
-    struct slot slot = {0};
+    struct row_buffer slot = {0};
     struct error unreported;
     enum input_status status = input_next(sweep->session.input, &slot, &unreported);
     extent->input_ended = status == INPUT_END;
     extent->next_hash = status == INPUT_ROW ? hash_row(&slot.row) : 0;
-    slot_free(&slot);
+    row_buffer_free(&slot);
 }
 
 /* Goes to the first of --rows. Settings that depend on earlier rows are run over them. */
 static bool seek(struct sweep *sweep, struct error *error) {
     struct session *session = &sweep->session;
-    struct slot slot = {0};
+    struct row_buffer slot = {0};
     bool ok = true;
     while (ok && workers_are_sequential(sweep->workers) && session->next_row < session->first_row)
         ok = session_next_mapped(session, &slot, error) == INPUT_ROW &&
              (workers_skip_row(sweep->workers, &slot.row, session->keep_going, error)
-                  ? slot_intact(&slot, error)
+                  ? row_buffer_intact(&slot, error)
                   : session_blame(&slot, error));
-    slot_free(&slot);
+    row_buffer_free(&slot);
     return ok && session_seek(session, NULL, 0, error);
 }
 
