@@ -5,6 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 deps=${SAMPLE_DEPS:-$HOME/.cache/sample}
 jobs=$(nproc)
+python_headers=$("$deps/venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
 files() {
     local pattern patterns=()
@@ -20,6 +21,7 @@ tidy() {
     */avx2.c) flags+=(-march=haswell) ;;
     */avx512.c) flags+=(-march=skylake-avx512) ;;
     */neon.c) flags+=(--target=aarch64-linux-gnu) ;;
+    src/python/*) flags+=(-isystem "$python_headers") ;;
     tests/fuzz/rows.c) flags+=(-DFORMATS='""') ;;
     esac
     clang-tidy --quiet "$1" -- "${flags[@]}" -Isrc -isystem "$deps/conda/include" \
@@ -27,17 +29,19 @@ tidy() {
     return "${PIPESTATUS[0]}"
 }
 export -f tidy
-export deps
+export deps python_headers
 
 files '*.c' '*.h' '*.cc' | xargs clang-format --dry-run --Werror
 files '*.sh' '*.bash' '*.bats' | xargs shellcheck -x -P SCRIPTDIR .ci/run
-files '*.[157]' | xargs mandoc -Tlint -Wwarning
-"$deps/venv/bin/ruff" check -q scripts tests
-"$deps/venv/bin/ruff" format -q --check scripts tests
-"$deps/venv/bin/mypy" --strict --ignore-missing-imports scripts
+files '*.[1357]' | xargs mandoc -Tlint -Wwarning
+"$deps/venv/bin/ruff" check -q scripts src tests
+"$deps/venv/bin/ruff" format -q --check scripts src tests
+"$deps/venv/bin/mypy" --strict --ignore-missing-imports scripts src/python
 for compiler in gcc clang; do
     make -s -j"$jobs" CC=$compiler BUILD=build-$compiler CFLAGS='-O2 -Werror' \
         all harnesses runner build-$compiler/timer
+    $compiler -std=c11 -Wall -Wextra -Wshadow -Werror -fsyntax-only -Isrc \
+        -isystem "$python_headers" src/python/*.c
 done
 # shellcheck disable=SC2016 # the inner shell expands it
 files '*.c' '*.cc' | xargs -n 1 -P "$jobs" bash -c 'tidy "$0"'

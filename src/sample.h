@@ -13,10 +13,16 @@
 extern "C" {
 #endif
 
+/* Goes up by one with each release that adds to this header. Nothing is ever taken away. */
+#define SAMPLE_API_VERSION 1
+
+/* A program that compiles the sources into itself may define this as empty, to hide the names. */
+#ifndef SAMPLE_API
 #ifdef __GNUC__
 #define SAMPLE_API __attribute__((visibility("default")))
 #else
 #define SAMPLE_API
+#endif
 #endif
 
 typedef struct sample_config sample_config;

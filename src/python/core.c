@@ -1,0 +1,348 @@
+/* logit_sample._core: the calls of sample.h, with its objects in capsules. */
+#include "python/array.h"
+
+#include <pthread.h>
+
+/* Calls on a sampler run without the GIL, so it has a lock of its own. */
+struct sequence {
+    sample_sampler *sampler;
+    PyObject *config; /* which must outlive the sampler */
+    pthread_mutex_t lock;
+};
+
+static PyThreadState *enter(struct sequence *sequence) {
+    PyThreadState *thread = PyEval_SaveThread();
+    pthread_mutex_lock(&sequence->lock);
+    return thread;
+}
+
+static void leave(struct sequence *sequence, PyThreadState *thread) {
+    pthread_mutex_unlock(&sequence->lock);
+    PyEval_RestoreThread(thread);
+}
+
+static bool succeeded(sample_status status, const sample_error *error) {
+    if (status != SAMPLE_OK)
+        PyErr_Format(status == SAMPLE_ERROR_MEMORY ? PyExc_MemoryError : PyExc_ValueError, "%s",
+                     error->message);
+    return status == SAMPLE_OK;
+}
+
+static PyObject *none_if(sample_status status, const sample_error *error) {
+    return succeeded(status, error) ? Py_BuildValue("") : NULL;
+}
+
+/* Converters for "O&". */
+
+static int to_config(PyObject *object, sample_config **config) {
+    return (*config = PyCapsule_GetPointer(object, "config")) != NULL;
+}
+
+static int to_workspace(PyObject *object, sample_workspace **workspace) {
+    return (*workspace = PyCapsule_GetPointer(object, "workspace")) != NULL;
+}
+
+static int to_sequence(PyObject *object, struct sequence **sequence) {
+    return (*sequence = PyCapsule_GetPointer(object, "sampler")) != NULL;
+}
+
+static int to_unsigned(PyObject *object, uint64_t *value) {
+    PyObject *number = PyNumber_Index(object);
+    if (!number)
+        return false;
+    *value = PyLong_AsUnsignedLongLong(number);
+    if (PyErr_Occurred()) {
+        PyErr_Clear();
+        PyErr_Format(PyExc_ValueError, "%S is not from 0 to 2^64-1", number);
+    }
+    Py_DECREF(number);
+    return !PyErr_Occurred();
+}
+
+static int to_token(PyObject *object, int32_t *token) {
+    Py_ssize_t value = PyNumber_AsSsize_t(object, NULL);
+    *token = (int32_t)value;
+    if (value != *token)
+        PyErr_Format(PyExc_ValueError, "there is no token %S", object);
+    return !PyErr_Occurred();
+}
+
+static void free_config(PyObject *capsule) {
+    sample_config_free(PyCapsule_GetPointer(capsule, "config"));
+}
+
+static PyObject *new_config(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    uint64_t size;
+    sample_config *config;
+    sample_error error;
+    if (!PyArg_ParseTuple(arguments, "O&", to_unsigned, &size) ||
+        !succeeded(sample_config_new(&config, size, &error), &error))
+        return NULL;
+    PyObject *capsule = PyCapsule_New(config, "config", free_config);
+    if (!capsule)
+        sample_config_free(config);
+    return capsule;
+}
+
+static PyObject *config_set(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    sample_config *config;
+    const char *name, *value;
+    sample_error error;
+    if (!PyArg_ParseTuple(arguments, "O&ss", to_config, &config, &name, &value))
+        return NULL;
+    return none_if(sample_config_set(config, name, value, &error), &error);
+}
+
+static PyObject *config_set_text(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    sample_config *config;
+    int32_t token;
+    const char *bytes;
+    Py_ssize_t length;
+    sample_error error;
+    if (!PyArg_ParseTuple(arguments, "O&O&s#", to_config, &config, to_token, &token, &bytes,
+                          &length))
+        return NULL;
+    return none_if(sample_config_set_text(config, token, bytes, (size_t)length, &error), &error);
+}
+
+static void free_workspace(PyObject *capsule) {
+    sample_workspace_free(PyCapsule_GetPointer(capsule, "workspace"));
+}
+
+static PyObject *new_workspace(PyObject *Py_UNUSED(module), PyObject *object) {
+    sample_config *config;
+    sample_workspace *workspace;
+    sample_error error;
+    if (!to_config(object, &config) ||
+        !succeeded(sample_workspace_new(&workspace, config, &error), &error))
+        return NULL;
+    PyObject *capsule = PyCapsule_New(workspace, "workspace", free_workspace);
+    if (!capsule)
+        sample_workspace_free(workspace);
+    return capsule;
+}
+
+static void free_sequence(PyObject *capsule) {
+    struct sequence *sequence = PyCapsule_GetPointer(capsule, "sampler");
+    sample_sampler_free(sequence->sampler);
+    pthread_mutex_destroy(&sequence->lock);
+    Py_DECREF(sequence->config);
+    PyMem_Free(sequence);
+}
+
+static PyObject *wrap_sampler(sample_sampler *sampler, PyObject *config) {
+    struct sequence *sequence = PyMem_Malloc(sizeof *sequence);
+    PyObject *capsule = sequence ? PyCapsule_New(sequence, "sampler", free_sequence) : NULL;
+    if (!capsule) {
+        sample_sampler_free(sampler);
+        PyMem_Free(sequence);
+        return PyErr_NoMemory();
+    }
+    Py_INCREF(config);
+    *sequence = (struct sequence){sampler, config, PTHREAD_MUTEX_INITIALIZER};
+    return capsule;
+}
+
+static PyObject *new_sampler(PyObject *Py_UNUSED(module), PyObject *object) {
+    sample_config *config;
+    sample_sampler *sampler;
+    sample_error error;
+    if (!to_config(object, &config) ||
+        !succeeded(sample_sampler_new(&sampler, config, &error), &error))
+        return NULL;
+    return wrap_sampler(sampler, object);
+}
+
+static PyObject *clone_sampler(PyObject *Py_UNUSED(module), PyObject *object) {
+    struct sequence *sequence;
+    sample_sampler *copy;
+    sample_error error;
+    if (!to_sequence(object, &sequence))
+        return NULL;
+    PyThreadState *thread = enter(sequence);
+    sample_status status = sample_sampler_clone(&copy, sequence->sampler, &error);
+    leave(sequence, thread);
+    return succeeded(status, &error) ? wrap_sampler(copy, sequence->config) : NULL;
+}
+
+static PyObject *seed_of(PyObject *Py_UNUSED(module), PyObject *object) {
+    struct sequence *sequence;
+    if (!to_sequence(object, &sequence))
+        return NULL;
+    PyThreadState *thread = enter(sequence);
+    uint64_t seed = sample_seed(sequence->sampler);
+    leave(sequence, thread);
+    return PyLong_FromUnsignedLongLong(seed);
+}
+
+static PyObject *reset(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    struct sequence *sequence;
+    uint64_t seed;
+    PyObject *tuple, *result = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&O&O!", to_sequence, &sequence, to_unsigned, &seed,
+                          &PyTuple_Type, &tuple))
+        return NULL;
+    Py_ssize_t count = PyTuple_GET_SIZE(tuple), read = 0;
+    int32_t *prompt = PyMem_Calloc((size_t)count, sizeof *prompt);
+    if (!prompt)
+        return PyErr_NoMemory();
+    while (read < count && to_token(PyTuple_GET_ITEM(tuple, read), &prompt[read]))
+        read++;
+    if (read == count) {
+        sample_error error;
+        PyThreadState *thread = enter(sequence);
+        sample_status status = sample_reset(sequence->sampler, seed, prompt, (size_t)count, &error);
+        leave(sequence, thread);
+        result = none_if(status, &error);
+    }
+    PyMem_Free(prompt);
+    return result;
+}
+
+static PyObject *accept_token(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    struct sequence *sequence;
+    int32_t token;
+    sample_error error;
+    if (!PyArg_ParseTuple(arguments, "O&O&", to_sequence, &sequence, to_token, &token))
+        return NULL;
+    PyThreadState *thread = enter(sequence);
+    sample_status status = sample_accept(sequence->sampler, token, &error);
+    leave(sequence, thread);
+    return none_if(status, &error);
+}
+
+static PyObject *seek(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    struct sequence *sequence;
+    uint64_t position;
+    sample_error error;
+    if (!PyArg_ParseTuple(arguments, "O&O&", to_sequence, &sequence, to_unsigned, &position))
+        return NULL;
+    PyThreadState *thread = enter(sequence);
+    sample_status status = sample_seek(sequence->sampler, position, &error);
+    leave(sequence, thread);
+    return none_if(status, &error);
+}
+
+/* A call on a row. Its arguments are the sampler, the workspace, the row, the mask and one more. */
+struct call {
+    struct sequence *sequence;
+    sample_workspace *workspace;
+    sample_row row;
+};
+
+typedef PyObject *row_action(struct call *call, PyObject *last);
+
+static PyObject *with_row(row_action *action, PyObject *arguments) {
+    struct call call = {.row = SAMPLE_ROW_INIT};
+    struct array logits = {0}, words = {0};
+    PyObject *row, *mask, *last, *result = NULL;
+    if (PyArg_ParseTuple(arguments, "O&O&OOO", to_sequence, &call.sequence, to_workspace,
+                         &call.workspace, &row, &mask, &last) &&
+        array_open(&logits, row, false) && (mask == Py_None || array_open(&words, mask, true))) {
+        call.row.logits = logits.data;
+        call.row.count = logits.count;
+        call.row.dtype = logits.element;
+        call.row.mask = words.data;
+        call.row.mask_words = words.count;
+        result = action(&call, last);
+    }
+    array_close(&logits);
+    array_close(&words);
+    return result;
+}
+
+static PyObject *draw_token(struct call *call, PyObject *chosen, bool accepts) {
+    int32_t token, other;
+    sample_error error;
+    if (chosen != Py_None && !to_token(chosen, &other))
+        return NULL;
+    sample_row row = call->row;
+    row.chosen = chosen == Py_None ? NULL : &other;
+    sample_sampler *sampler = call->sequence->sampler;
+    PyThreadState *thread = enter(call->sequence);
+    sample_status status = sample_draw(sampler, call->workspace, &row, &token, NULL, &error);
+    if (status == SAMPLE_OK && accepts)
+        status = sample_accept(sampler, token, &error);
+    leave(call->sequence, thread);
+    return succeeded(status, &error) ? PyLong_FromLong(token) : NULL;
+}
+
+static PyObject *draw_only(struct call *call, PyObject *chosen) {
+    return draw_token(call, chosen, false);
+}
+
+static PyObject *draw_and_accept(struct call *call, PyObject *chosen) {
+    return draw_token(call, chosen, true);
+}
+
+static PyObject *list_top(struct call *call, PyObject *limit) {
+    uint64_t capacity;
+    if (!to_unsigned(limit, &capacity))
+        return NULL;
+    capacity = capacity < call->row.count ? capacity : call->row.count;
+    double *probabilities = PyMem_Calloc(capacity, sizeof(double) + sizeof(int32_t));
+    if (!probabilities)
+        return PyErr_NoMemory();
+    int32_t *tokens = (int32_t *)(probabilities + capacity);
+    size_t count;
+    sample_error error;
+    PyThreadState *thread = enter(call->sequence);
+    sample_status status = sample_top(call->sequence->sampler, call->workspace, &call->row,
+                                      capacity, tokens, probabilities, &count, &error);
+    leave(call->sequence, thread);
+    PyObject *list = succeeded(status, &error) ? PyList_New((Py_ssize_t)count) : NULL;
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *pair = Py_BuildValue("id", tokens[i], probabilities[i]);
+        if (!pair || PyList_SetItem(list, (Py_ssize_t)i, pair) != 0)
+            Py_CLEAR(list);
+    }
+    PyMem_Free(probabilities);
+    return list;
+}
+
+static PyObject *draw(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return with_row(draw_only, arguments);
+}
+
+static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return with_row(draw_and_accept, arguments);
+}
+
+static PyObject *top(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return with_row(list_top, arguments);
+}
+
+static PyObject *version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    return PyUnicode_FromString(sample_version());
+}
+
+static PyMethodDef methods[] = {
+    {"version", version, METH_NOARGS, NULL},
+    {"config_new", new_config, METH_VARARGS, NULL},
+    {"config_set", config_set, METH_VARARGS, NULL},
+    {"config_set_text", config_set_text, METH_VARARGS, NULL},
+    {"workspace_new", new_workspace, METH_O, NULL},
+    {"sampler_new", new_sampler, METH_O, NULL},
+    {"clone", clone_sampler, METH_O, NULL},
+    {"seed", seed_of, METH_O, NULL},
+    {"reset", reset, METH_VARARGS, NULL},
+    {"accept", accept_token, METH_VARARGS, NULL},
+    {"seek", seek, METH_VARARGS, NULL},
+    {"draw", draw, METH_VARARGS, NULL},
+    {"sample", sample, METH_VARARGS, NULL},
+    {"top", top, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "logit_sample._core",
+    .m_size = -1,
+    .m_methods = methods,
+};
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void) {
+    return array_init() ? PyModule_Create(&definition) : NULL;
+}

@@ -1,0 +1,123 @@
+from __future__ import annotations
+
+import functools
+import operator
+import threading
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+from . import _core
+from ._settings import flag_name, flag_values, in_keywords
+
+
+class _PerThread(threading.local):
+    """Each thread that reads `workspace` gets its own, which is freed when the thread ends."""
+
+    def __init__(self, vocab_size: int, kernel: str | None) -> None:
+        config = _core.config_new(vocab_size)
+        if kernel is not None:
+            _core.config_set(config, "kernel", kernel)
+        self.workspace = _core.workspace_new(config)
+
+
+_shared_by_samplers = functools.lru_cache(maxsize=8)(_PerThread)
+
+
+class Sampler:
+    """The sampler of one sequence.
+
+    `settings` are the flags of sample(1), with underscores: top_p=0.95, ban=[1, 2],
+    logit_bias={13: -2.5}. --as is `engine` or `as_`. `prompt` is the ids that come before the first
+    row. `texts` is the text of each token, in which DRY looks for its sequence breakers.
+
+    A row is a numpy array or a CPU torch tensor of float32, float16 or bfloat16, of shape [V] or
+    [1, V]. A mask is one of int32 or uint32, where bit t % 32 of word t // 32 allows token t.
+    Neither is copied or changed. A call that raises an exception adds nothing to the sequence.
+    """
+
+    def __init__(
+        self,
+        vocab_size: SupportsIndex,
+        *,
+        prompt: Iterable[SupportsIndex] | None = None,
+        texts: Iterable[bytes | str] | None = None,
+        kernel: str | None = None,
+        **settings: Any,
+    ) -> None:
+        self._vocab_size = operator.index(vocab_size)
+        self._config = _core.config_new(vocab_size)
+        try:
+            for keyword, value in settings.items():
+                self._set(keyword, value)
+            for token, text in enumerate(() if texts is None else texts):
+                _core.config_set_text(self._config, token, text)
+            self._sampler = _core.sampler_new(self._config)
+            self._thread = _shared_by_samplers(self._vocab_size, kernel)
+        except ValueError as error:
+            raise ValueError(in_keywords(str(error))) from None
+        if prompt is not None:
+            self.reset(prompt, seed=self.seed)
+
+    def _set(self, keyword: str, value: Any) -> None:
+        flag = flag_name(keyword)
+        try:
+            texts = flag_values(flag, value)
+        except TypeError as error:
+            raise TypeError(f"{keyword}: {error}") from None
+        for text in texts:
+            _core.config_set(self._config, flag, text)
+
+    @property
+    def vocab_size(self) -> int:
+        return self._vocab_size
+
+    @property
+    def seed(self) -> int:
+        """The seed of this sequence, even if it came from the system."""
+        return _core.seed(self._sampler)
+
+    def sample(self, row: object, mask: object = None) -> int:
+        """Draws a token and accepts it."""
+        return _core.sample(self._sampler, self._thread.workspace, row, mask, None)
+
+    def draw(self, row: object, mask: object = None, *, chosen: SupportsIndex | None = None) -> int:
+        """Draws a token, and changes nothing until `accept`.
+
+        If another token will be accepted, pass it as `chosen` for mirostat and adaptive-p.
+        """
+        return _core.draw(self._sampler, self._thread.workspace, row, mask, chosen)
+
+    def accept(self, token: SupportsIndex) -> None:
+        """Adds a token to the sequence, and moves on to the next position."""
+        _core.accept(self._sampler, token)
+
+    def top(self, row: object, n: int = 10, mask: object = None) -> list[tuple[int, float]]:
+        """The n likeliest tokens that the chain keeps, with their probabilities."""
+        return _core.top(self._sampler, self._thread.workspace, row, mask, n)
+
+    def seek(self, position: SupportsIndex) -> None:
+        """Sets the position of the next row, which counts from 0 and seeds its draw."""
+        _core.seek(self._sampler, position)
+
+    def reset(
+        self, prompt: Iterable[SupportsIndex] = (), *, seed: SupportsIndex | None = None
+    ) -> None:
+        """Starts a new sequence. The default seed is the constructor's, or a new random one."""
+        if seed is None:
+            seed = _core.seed(_core.sampler_new(self._config))
+        ids = prompt.tolist() if hasattr(prompt, "tolist") else prompt
+        if getattr(prompt, "ndim", 1) == 2 and len(list(ids)) == 1:
+            (ids,) = ids
+        _core.reset(self._sampler, seed, tuple(ids))
+
+    def clone(self) -> Sampler:
+        """A copy that goes on by itself from this point. It shares the settings."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, _sampler=_core.clone(self._sampler))
+        return twin
+
+    def __copy__(self) -> Sampler:
+        return self.clone()
+
+    def __deepcopy__(self, memo: object) -> Sampler:
+        return self.clone()
