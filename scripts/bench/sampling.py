@@ -53,6 +53,7 @@ OTHER_STAGES = [
     "--top-h 0.4",
     "--top-a 0.2",
     "--tfs 0.95",
+    "--tfs 0.99",
     "--min-keep 5 --top-p 0.9",
     "--min-keep 5 --min-p 0.05",
     "--min-keep 5 --typical 0.9",

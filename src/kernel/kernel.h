@@ -83,6 +83,10 @@ struct kernel {
     /* The greatest value of each of `count` whole blocks. False if there is a NaN. */
     bool (*scan)(const void *values, enum dtype dtype, uint32_t count, float *maxima);
 
+    /* The same of the values that `live` has a bit for. False if any value is NaN or +inf. */
+    bool (*scan_live)(const void *values, enum dtype dtype, uint32_t count, const uint64_t *live,
+                      float *maxima);
+
     /* For each index modulo STRIPES, the greatest value in `count` whole blocks. */
     void (*stripes)(const float *values, uint32_t count, float *maxima);
 

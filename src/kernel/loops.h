@@ -53,6 +53,7 @@ INLINE floats load_at(const void *values, enum dtype dtype, size_t index) {
 const struct kernel KERNEL = {
     .name = KERNEL_NAME,
     .scan = scan,
+    .scan_live = scan_live,
     .stripes = stripes,
     .count_at_least = count_at_least,
     .find = find,

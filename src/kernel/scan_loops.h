@@ -92,6 +92,51 @@ static bool scan(const void *values, enum dtype dtype, uint32_t count, float *ma
     return scan_as(values, DTYPE_F32, count, maxima);
 }
 
+/* `all` takes in every value, live or not, so that +inf is seen. */
+INLINE floats live_lane_maxima(const void *block, enum dtype dtype, uint64_t live, floats *all,
+                               floats *nan_sums) {
+    floats best = splat_floats(-INFINITY);
+    UNROLL for (int i = 0; i < BLOCK; i += 2 * LANES) {
+        floats a = load_at(block, dtype, i), b = load_at(block, dtype, i + LANES);
+        floats *nan_sum = &nan_sums[i / (2 * LANES) % NAN_SUMS];
+        *nan_sum = fma_floats(a, b, *nan_sum);
+        *all = max_floats(*all, max_floats(a, b));
+        best = max_floats(best, max_floats(or_minus_inf(a, (unsigned)(live >> i)),
+                                           or_minus_inf(b, (unsigned)(live >> (i + LANES)))));
+    }
+    return best;
+}
+
+INLINE bool scan_live_as(const void *values, enum dtype dtype, size_t count, const uint64_t *live,
+                         float *maxima) {
+    bool no_nan = true;
+    floats all = splat_floats(-INFINITY);
+    for (size_t block = 0; block < count; block += LANES) {
+        const void *first = value_at(values, dtype, block * BLOCK);
+        size_t here = count - block < LANES ? count - block : LANES;
+        floats vectors[LANES], nan_sums[NAN_SUMS] = {splat_floats(0), splat_floats(0),
+                                                     splat_floats(0), splat_floats(0)};
+        for (size_t i = 0; i < here; i++)
+            vectors[i] = live_lane_maxima(value_at(first, dtype, i * BLOCK), dtype, live[block + i],
+                                          &all, nan_sums);
+        if (here == LANES)
+            store_maxima(vectors, maxima + block);
+        for (size_t i = 0; here < LANES && i < here; i++)
+            maxima[block + i] = greatest_lane(vectors[i]);
+        no_nan &= has_no_nan(first, dtype, here * BLOCK, nan_sums);
+    }
+    return no_nan && greatest_lane(all) < INFINITY;
+}
+
+static bool scan_live(const void *values, enum dtype dtype, uint32_t count, const uint64_t *live,
+                      float *maxima) {
+    if (dtype == DTYPE_F16)
+        return scan_live_as(values, DTYPE_F16, count, live, maxima);
+    if (dtype == DTYPE_BF16)
+        return scan_live_as(values, DTYPE_BF16, count, live, maxima);
+    return scan_live_as(values, DTYPE_F32, count, live, maxima);
+}
+
 static void stripes(const float *values, uint32_t count, float *maxima) {
     for (uint32_t half = 0; half < STRIPES / BLOCK; half++) {
         floats best[BLOCK / LANES];

@@ -155,11 +155,14 @@ static void sort_ranks(rank_t *ranks, uint32_t count, rank_t *spare) {
     }
 }
 
-uint32_t ranking_sort_head(struct ranking *ranking, uint32_t count) {
-    count =
-        count ? collect_ranks(ranking, (struct span){0, ranking_cut_at_count(ranking, count)}) : 0;
+uint32_t ranking_sort_to(struct ranking *ranking, rank_t rank) {
+    uint32_t count = collect_ranks(ranking, (struct span){0, rank});
     sort_ranks(ranking->keys, count, ranking->shares);
     return count;
+}
+
+uint32_t ranking_sort_head(struct ranking *ranking, uint32_t count) {
+    return count ? ranking_sort_to(ranking, ranking_cut_at_count(ranking, count)) : 0;
 }
 
 uint32_t ranking_head(struct ranking *ranking, uint32_t count, struct candidate *head) {

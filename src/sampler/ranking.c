@@ -138,26 +138,6 @@ static uint32_t apply_mask(struct ranking *ranking, const struct mask *mask) {
     return count;
 }
 
-/* The same for the row's own mask, which comes on top of the other. */
-static uint32_t apply_row_mask(struct ranking *ranking, const uint32_t *words) {
-    const struct blocks own = ranking->blocks;
-    size_t last_word = (ranking->size - 1) / 32;
-    uint32_t *list = ranking->list, count = 0, end = ranking->block_count;
-    for (size_t block = 0; block < end; block++) {
-        uint64_t high = 2 * block < last_word ? words[2 * block + 1] : 0;
-        uint64_t live = high << 32 | words[2 * block];
-        live &= own.flags[block] & BLOCK_MASKED ? own.live[block] : UINT64_MAX;
-        if (live == UINT64_MAX)
-            continue;
-        own.flags[block] |= BLOCK_MASKED;
-        own.live[block] = live;
-        own.maxima[block] = -INFINITY;
-        list[count] = (uint32_t)block;
-        count += live != 0;
-    }
-    return count;
-}
-
 static void start_row(struct ranking *ranking, const void *logits, enum dtype dtype, int flags) {
     ranking->blocks.row = logits;
     ranking->blocks.dtype = dtype;
@@ -205,7 +185,8 @@ static bool scan_row(struct ranking *ranking, const struct row *row) {
     if (row->list) {
         start_list(ranking);
         for (uint32_t i = 0; i < row->list->count; i++)
-            add_candidate(&ranking->blocks, (uint32_t)row->list->ids[i], row->list->logits[i]);
+            if (row_allows(row, (uint32_t)row->list->ids[i]))
+                add_candidate(&ranking->blocks, (uint32_t)row->list->ids[i], row->list->logits[i]);
         return true;
     }
     start_row(ranking, row->logits, row->dtype, 0);
@@ -215,17 +196,33 @@ static bool scan_row(struct ranking *ranking, const struct row *row) {
             ranking->kernel->scan(copy_block(ranking, whole), DTYPE_F32, 1, maxima + whole));
 }
 
+/* A row's own mask may touch every block, so it is applied in the one pass. False for a bad row. */
+static bool scan_masked_row(struct ranking *ranking, const struct row *row,
+                            const struct mask *mask) {
+    uint64_t *live = ranking->blocks.live;
+    float *maxima = ranking->blocks.maxima;
+    uint32_t whole = ranking->size / BLOCK;
+    start_row(ranking, row->logits, row->dtype, BLOCK_MASKED);
+    /* The machine is little-endian, so two words of the mask are one block's bits. */
+    live[ranking->block_count - 1] = 0;
+    memcpy(live, row->mask, (ranking->size + 31) / 32 * sizeof *row->mask);
+    for (size_t i = 0; mask && i < mask->count; i++)
+        for (uint32_t block = mask->at[i].first; block < mask->at[i].end; block++)
+            live[block] &= mask->at[i].allowed;
+    return ranking->kernel->scan_live(row->logits, row->dtype, whole, live, maxima) &&
+           (whole == ranking->block_count ||
+            ranking->kernel->scan_live(copy_block(ranking, whole), DTYPE_F32, 1, live + whole,
+                                       maxima + whole));
+}
+
 bool ranking_load_masked(struct ranking *ranking, const struct row *row, const struct mask *mask,
                          struct error *error) {
-    if (!scan_row(ranking, row))
+    bool in_one_pass = row->mask && !row->list;
+    if (!(in_one_pass ? scan_masked_row(ranking, row, mask) : scan_row(ranking, row)))
         return row_is_bad(row, error);
     uint32_t block = top_block(ranking);
-    bool masked = mask && mask->count;
-    if ((masked || row->mask) && isfinite(ranking->blocks.maxima[block])) {
-        uint32_t count = masked ? apply_mask(ranking, mask) : 0;
-        if (row->mask)
-            count = apply_row_mask(ranking, row->mask);
-        ranking->kernel->rescan(&ranking->blocks, ranking->list, count);
+    if (!in_one_pass && mask && mask->count && isfinite(ranking->blocks.maxima[block])) {
+        ranking->kernel->rescan(&ranking->blocks, ranking->list, apply_mask(ranking, mask));
         block = top_block(ranking);
     }
     return take_top(ranking, block) || row_is_bad(row, error);

@@ -109,6 +109,7 @@ rank_t ranking_last_to(struct ranking *ranking, rank_t rank);
 
 /* Puts the ranks of the first `count` candidates in `keys`, in order, and returns how many. */
 uint32_t ranking_sort_head(struct ranking *ranking, uint32_t count);
+uint32_t ranking_sort_to(struct ranking *ranking, rank_t rank); /* those up to a rank */
 
 /* A rank that at least `count` blocks, and not many more, have a candidate at or before. */
 rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count);

@@ -10,8 +10,8 @@
 /* The reference adds up to 2^24 curvatures plainly, which may raise their sum by 2^24 / 2^53. */
 #define CURVATURE_ERROR 4e-9
 
-/* The first try sorts this many candidates, and each later one so many times more. */
-enum { FIRST_HEAD = 128, GROWTH = 3 };
+/* The first try sorts at least this many candidates, and each later one so many times more. */
+enum { FIRST_HEAD = 64, GROWTH = 3 };
 
 static bool is_on(const struct settings *settings) {
     return settings->value[PARAM_TFS] < 1;
@@ -59,8 +59,8 @@ static double weight_at(const struct ranking *ranking, uint32_t place) {
 }
 
 /* Sorts a head into the ranking's `keys`, and puts its running sums in `weights`. */
-static double head_curvature(struct ranking *ranking, uint32_t *count) {
-    *count = ranking_sort_head(ranking, *count);
+static double head_curvature(struct ranking *ranking, rank_t end, uint32_t *count) {
+    *count = ranking_sort_to(ranking, end);
     for (uint32_t i = 0; i < *count; i++)
         ranking->weights[i] = weight_at(ranking, i);
     return running_curvature(ranking->weights, *count);
@@ -73,26 +73,29 @@ static void fast(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
     ranking->needs_reference |= ranking->temperature_error > 0;
     for (uint32_t asked = FIRST_HEAD;; asked *= GROWTH) {
-        uint32_t count = asked;
-        double least = head_curvature(ranking, &count), most = least;
+        /* Any head of at least that length will do, and the block maxima give one cheaply. */
+        rank_t end = asked <= ranking->block_count / 2 ? ranking_reach_of_blocks(ranking, asked)
+                                                       : ranking_cut_at_count(ranking, asked);
+        bool whole = end >= ranking->last;
+        uint32_t count;
+        double least = head_curvature(ranking, end, &count), most = least;
         if (count < 3)
             return;
-        if (count == asked)
+        if (!whole)
             most = (least + weight_at(ranking, count - 2) + weight_at(ranking, count - 1)) *
                    (1 + CURVATURE_ERROR);
         if (least <= FLAT * ranking->size) {
             double flat = FLAT * ranking_weight_to(ranking, RANK_LAST);
             double error = 2 * (ranking->slack + ranking_total_error(ranking));
             bool curved = least > flat * (1 + error);
-            if (!curved && count == asked)
+            if (!curved && !whole)
                 continue;
             ranking->needs_reference |= !curved && least >= flat * (1 - error);
             if (!curved)
                 least = most = count_places(ranking->weights, count);
         }
         uint32_t kept = keeps(pass, ranking->weights, count, most);
-        if (count < asked ||
-            (kept < count && kept == keeps(pass, ranking->weights, count, least))) {
+        if (whole || (kept < count && kept == keeps(pass, ranking->weights, count, least))) {
             ranking_keep_to(ranking, ranking->keys[kept - 1]);
             return;
         }
@@ -101,9 +104,9 @@ static void fast(const struct pass *pass) {
 
 /* A token stays while the running sum at its own place is not above z. */
 static double limit(struct ranking *input, int32_t token) {
-    uint32_t place = ranking_count_to(input, ranking_rank(input, token)) - 1, count = input->size;
+    uint32_t place = ranking_count_to(input, ranking_rank(input, token)) - 1, count;
     double flat = FLAT * ranking_weight_to(input, RANK_LAST);
-    double total = head_curvature(input, &count);
+    double total = head_curvature(input, RANK_LAST, &count);
     if (place == 0 || count < 4)
         return 0;
     if (total <= flat)
