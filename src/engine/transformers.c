@@ -26,20 +26,28 @@ static void penalties(struct emulator *emulator) {
     emulator_close(emulator);
 }
 
-/* Torch normalises the logits, takes their softmax, and then the logarithm of that. */
+/* NaN for a p of 0, as in PyTorch. */
+static float entropy_term(float p) {
+    return -p * (float)log((double)p);
+}
+
+/* The entropy comes from the normalised logits, and its running sum from the logarithm of their
+ * softmax. At an `h` of 1, their rounding decides the cut. PyTorch takes exp and log from MKL,
+ * whose results are nearly always the nearest float. */
 static uint32_t top_h_count(const struct candidate *head, uint32_t count, float h) {
-    float normal[TOP_H_HEAD] = {0}, p[TOP_H_HEAD] = {0};
-    double sum = 0, entropy = 0;
+    float log_p[TOP_H_HEAD] = {0}, p[TOP_H_HEAD] = {0}, terms[TOP_H_HEAD] = {0};
     for (uint32_t i = 0; i < count; i++)
-        sum += expf(head[i].logit - head[0].logit);
+        terms[i] = (float)exp((double)(head[i].logit - head[0].logit));
+    float log_total = (float)log((double)torch_sum(terms, count)) + head[0].logit;
     for (uint32_t i = 0; i < count; i++)
-        p[i] = normal[i] = head[i].logit - (logf((float)sum) + head[0].logit);
-    torch_softmax_run(p, count, 0, count, normal[0]);
-    for (uint32_t i = 0; i < count && p[i] > 0; i++)
-        entropy -= normal[i] * p[i];
+        p[i] = log_p[i] = head[i].logit - log_total;
+    torch_softmax_run(p, count, 0, count, log_p[0]);
+    for (uint32_t i = 0; i < count; i++)
+        terms[i] = p[i] > 0 ? -log_p[i] * p[i] : 0;
+    float most = torch_sum(terms, count) * h;
     uint32_t kept = 1;
-    for (sum = -p[0] * logf(p[0]); kept < count; kept++)
-        if (!((float)(sum -= p[kept] * logf(p[kept])) <= (float)entropy * h))
+    for (double sum = entropy_term(p[0]); kept < count; kept++)
+        if (!((float)(sum += entropy_term(p[kept])) <= most))
             break;
     return kept;
 }

@@ -86,6 +86,26 @@ void torch_softmax_run(float *logits, uint32_t count, uint32_t first, uint32_t s
     dense_multiply(logits, count, 1 / fold_lanes(lanes));
 }
 
+/* Sums `count` terms that lie `stride` apart. Whole rounds go to four sums in turn, and the terms
+ * left over to the first. */
+static float strided_sum(const float *terms, uint32_t count, size_t stride) {
+    float sums[4] = {0};
+    for (uint32_t i = 0; i < count; i++)
+        sums[i < count / 4 * 4 ? i % 4 : 0] += terms[i * stride];
+    return sums[0] + sums[1] + sums[2] + sums[3];
+}
+
+float torch_sum(const float *terms, uint32_t count) {
+    if (count < LANES)
+        return strided_sum(terms, count, 1);
+    float sum = 0;
+    for (uint32_t i = count / LANES * LANES; i < count; i++)
+        sum += terms[i];
+    for (int lane = 0; lane < LANES; lane++)
+        sum += strided_sum(terms + lane, count / LANES, LANES);
+    return sum;
+}
+
 static const struct candidate *sorted_copy(struct candidates *array) {
     memcpy(array->ranked, array->items, array->count * sizeof *array->items);
     sort_stable(array->ranked, array->count, array->spare);

@@ -31,6 +31,9 @@ void torch_log_softmax(struct candidates *array);
 /* The softmax of `count` logits that stand from `first` on in a row of `size`, the rest -inf. */
 void torch_softmax_run(float *logits, uint32_t count, uint32_t first, uint32_t size, float top);
 
+/* Tensor.sum of fewer than 512 floats, with its roundings. */
+float torch_sum(const float *terms, uint32_t count);
+
 /* Keeps every tie with the k-th, and returns the least logit that may stay. */
 float torch_top_k(struct candidates *array, uint32_t k);
 
