@@ -44,6 +44,7 @@ static const struct {
     {NULL,
      0,
      {{"mirostat", "mirostat"}, {"mirostat_tau", "mirostat-ent"}, {"mirostat_eta", "mirostat-lr"}}},
+    {NULL, 0, {{"min_keep", "min-keep"}}},
     {NULL, RANDOM_SEED, {{"seed", "seed"}}},
 };
 
@@ -158,7 +159,7 @@ bool server_drew_seed(const cJSON *settings) {
 bool server_flags(const cJSON *settings, struct header *header, struct error *error) {
     const char *grammar = cJSON_GetStringValue(json_get(settings, "grammar"));
     if (!json_items(settings, "samplers") || (grammar && *grammar) ||
-        number(settings, "min_keep") > 1 || is_listed(settings, "adaptive_p") ||
+        is_listed(settings, "adaptive_p") ||
         cJSON_IsTrue(json_get(settings, "post_sampling_probs")))
         return true;
     struct flag_list list = {.header = header, .error = error};
