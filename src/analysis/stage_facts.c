@@ -47,6 +47,13 @@ double stage_distance(enum stage stage, float logit, double mean_logit) {
     return stage_is(stage, TRAIT_DROPS_TOP) ? logit : -logit;
 }
 
+bool stage_spares(const struct settings *settings, enum stage stage, struct ranking *input,
+                  int32_t token) {
+    double least = settings->value[PARAM_MIN_KEEP];
+    return least > 1 && (stage == STAGE_TOP_P || stage == STAGE_MIN_P) &&
+           ranking_count_to(input, ranking_rank(input, token)) <= least;
+}
+
 bool stage_has_eps(const struct settings *settings, enum stage stage) {
     return stage == STAGE_TOP_P && settings->value[PARAM_EPS] != 0;
 }
@@ -54,6 +61,11 @@ bool stage_has_eps(const struct settings *settings, enum stage stage) {
 struct limit stage_limit(const struct settings *settings, enum stage stage, struct ranking *input,
                          int32_t token) {
     struct limit limit = ranking_limit(input, stage_param(stage), token);
+    /* An engine drops tokens at a temperature above 0 when their logits overflow float32. */
+    if (stage == STAGE_TEMPERATURE && settings->engine && settings->value[PARAM_TEMP] > 0 &&
+        !stage_is_dynamic(settings, stage))
+        limit.value = fmaxf(fabsf(ranking_top(input).logit), fabsf(ranking_logit(input, token))) /
+                      (double)FLT_MAX;
     double eps = settings->value[PARAM_EPS], mass = settings->value[PARAM_TOP_P];
     if (stage != STAGE_TOP_P || eps <= 0 || (mass < 1 && limit.value >= mass))
         return limit;

@@ -29,6 +29,10 @@ double stage_distance(enum stage stage, float logit, double mean_logit);
 struct limit stage_limit(const struct settings *settings, enum stage stage, struct ranking *input,
                          int32_t token);
 
+/* Whether --min-keep makes top-p or min-p keep this candidate of its input, at any value. */
+bool stage_spares(const struct settings *settings, enum stage stage, struct ranking *input,
+                  int32_t token);
+
 /* Whether the stage also cuts by --eps. */
 bool stage_has_eps(const struct settings *settings, enum stage stage);
 

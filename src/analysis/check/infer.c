@@ -24,7 +24,8 @@ void inference_init(struct inference *inference, const struct probe *probe) {
     const struct sample_sampler *sampler = probe->sampler;
     const struct settings *settings = probe->settings;
     static const enum stage fitted[FITTED_STAGES] = {STAGE_TOP_K, STAGE_TOP_P, STAGE_MIN_P};
-    *inference = (struct inference){.other_cuts = settings->value[PARAM_EPS] > 0};
+    *inference = (struct inference){.other_cuts = settings->value[PARAM_EPS] > 0 ||
+                                                  settings->value[PARAM_MIN_KEEP] > 1};
     for (size_t i = 0; i < FITTED_STAGES; i++)
         inference->fits[i] =
             (struct fit){.stage = fitted[i],
@@ -57,7 +58,9 @@ static struct ranking *add_to_fits(struct inference *inference, const struct pro
             return NULL;
         if (ranking_logit(input, token) == -INFINITY)
             continue;
-        struct limit limit = ranking_limit(input, stage_param(fit->stage), token);
+        bool spared = stage_spares(probe->settings, fit->stage, input, token);
+        struct limit limit = ranking_limit(input, stage_param(fit->stage),
+                                           spared ? ranking_top(input).token : token);
         bool looser = limit.keeping == KEPT_UP_TO ? limit.value < fit->limit.value
                                                   : limit.value > fit->limit.value;
         if (looser || fit->limit.param == PARAM_COUNT) {
