@@ -122,7 +122,8 @@ static bool add_cell(struct expansion *state, const struct recipe *recipe, const
         if (strcmp(axis->name, name) != 0)
             continue;
         char *so_far = cells->at[--cells->count];
-        ok = words_add(cells, error, "%s%s%s", so_far, *so_far ? "," : "",
+        const char *joint = param == PARAM_BAN_SEQUENCE ? "/" : ",";
+        ok = words_add(cells, error, "%s%s%s", so_far, *so_far ? joint : "",
                        axis->values.at[axis->place]);
         free(so_far);
     }
