@@ -61,7 +61,8 @@ uint32_t ranking_count_shared(struct ranking *a, struct ranking *b) {
     return a->kernel->count_shared(pair);
 }
 
-/* Saves a pass. The stages need the total to KERNEL_ERROR, which the subtraction keeps. */
+/* Stores a total that is already known, which saves a pass. Subtracting the top's 1 loses the
+ * precision of a small rest, but top-p needs only the total. */
 static void learn_weight(struct ranking *ranking, double total) {
     if (ranking->known != REST_UNKNOWN)
         return;

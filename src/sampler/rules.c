@@ -13,7 +13,7 @@ bool row_is_bad(const struct row *row, struct error *error) {
         finite |= isfinite(logit);
     }
     return fail(error, "no candidate: %s",
-                finite ? "--allow, --ban and --logit-bias, with any other mask or ban, leave no "
-                         "token with a finite logit"
+                finite ? "--allow, --ban and --logit-bias, or --min-tokens, --ban-sequence and "
+                         "--no-repeat-ngram, leave no token with a finite logit"
                        : "every logit is -inf");
 }
