@@ -6,7 +6,7 @@ load engines/trials
 # replay ENGINE CASES COUNT [VOCAB_SIZE DUMP TRIALS]
 replay() {
     trials "$1" "${@:3}"
-    answer "$1" >ours
+    answer "${1%+*}" >ours
     frozen "$1" >theirs
     agree ours theirs "$2"
 }
@@ -34,6 +34,19 @@ replay_with_gpt2() {
 
 @test "transformers' tokens" {
     replay transformers 3750 150
+}
+
+@test "llama.cpp's tokens with --min-keep" {
+    replay llama.cpp+min-keep 2000 80
+}
+
+@test "transformers' tokens with --top-h" {
+    replay transformers+top-h 5000 200
+}
+
+@test "transformers' and vLLM's banned sequences, n-grams and least length" {
+    replay transformers+bans 1687 80
+    replay vllm+bans 852 40
 }
 
 @test "our draw from the tokens that vLLM keeps, and their number" {

@@ -210,11 +210,62 @@ static void vllm(struct dice *dice, uint32_t size) {
     penalties(dice);
 }
 
+static void llama_cpp_min_keep(struct dice *dice, uint32_t size) {
+    llama_cpp(dice, size);
+    maybe(dice, 1, "min-keep", "1 2 2 3 5 20 130 300 1100 9000");
+    maybe(dice, 3, "typical", "0 0.2 0.9");
+    maybe(dice, 3, "xtc-probability", "1");
+}
+
+static void print_favourites(struct dice *dice, uint32_t size, const char *flag, uint32_t count) {
+    printf(" --%s", flag);
+    for (uint32_t i = 0; i < count; i++)
+        printf("%c%u", i ? ',' : ' ', (4 * below(dice, 1 + below(dice, FAVOURITES)) + 2) % size);
+}
+
+/* A short row gets few bans, so that it keeps a candidate. */
+static void sequences_and_stops(struct dice *dice, uint32_t size) {
+    for (uint32_t count = below(dice, size < 16 ? 2 : 8); count > 0; count--)
+        print_favourites(dice, size, "ban-sequence", 1 + below(dice, 3));
+    print_favourites(dice, size, "stop-token", size < 16 ? 1 : 1 + below(dice, 3));
+    maybe(dice, 1, "min-tokens", "0 1 2 12 24 25 25 25");
+}
+
+static void transformers_bans(struct dice *dice, uint32_t size) {
+    common_cuts(dice, "0 0.1 0.7 1.5 4");
+    biases(dice, size < 16 ? 2 : size);
+    sequences_and_stops(dice, size);
+    maybe(dice, 3, "repeat-penalty", "1.1 1.5 0.8");
+    maybe(dice, 2, "no-repeat-ngram", size < 16 ? "0 12" : size < 100 ? "3 4" : "1 2 2 3 5");
+}
+
+static void transformers_top_h(struct dice *dice, uint32_t size) {
+    if (one_in(dice, 2))
+        transformers(dice, size);
+    else
+        maybe(dice, 1, "top-k", "0");
+    maybe(dice, 1, "top-h", "0.05 0.2 0.4 0.4 0.5 0.7 0.9 0.99 1");
+}
+
+static void vllm_bans(struct dice *dice, uint32_t size) {
+    common_cuts(dice, "0 0.1 0.7 1.5");
+    sequences_and_stops(dice, size);
+}
+
+/* After a + come stages that the engine's plain set leaves out. */
 static const struct engine {
     const char *name;
     void (*flags)(struct dice *dice, uint32_t size);
-} engines[] = {{"llama.cpp", llama_cpp}, {"ollama", ollama}, {"llama2.c", llama2_c},
-               {"gemma.cpp", gemma_cpp}, {"vllm", vllm},     {"transformers", transformers}};
+} engines[] = {{"llama.cpp", llama_cpp},
+               {"ollama", ollama},
+               {"llama2.c", llama2_c},
+               {"gemma.cpp", gemma_cpp},
+               {"vllm", vllm},
+               {"transformers", transformers},
+               {"llama.cpp+min-keep", llama_cpp_min_keep},
+               {"transformers+bans", transformers_bans},
+               {"transformers+top-h", transformers_top_h},
+               {"vllm+bans", vllm_bans}};
 
 static void print_trial(const struct engine *engine, struct dice *dice, const char *path,
                         uint32_t size) {

@@ -97,7 +97,7 @@ class LlamaCpp:
         return c.c_void_p(function(*(c.c_float(a) if type(a) is float else a for a in arguments)))
 
     def stages(self, trial):
-        get, seed, keep = trial.get, trial.get("seed", 0), c.c_size_t(0)
+        get, seed, keep = trial.get, trial.get("seed", 0), c.c_size_t(trial.get("min-keep", 0))
         breakers = trial.all("dry-sequence-breaker") or ["\n", ":", '"', "*"]
         breakers = [text.encode() for text in breakers if self.vocab and text != "none"]
         return {
@@ -177,7 +177,11 @@ class Transformers:
         "typical": "typical_p",
         "epsilon-cutoff": "epsilon_cutoff",
         "eta-cutoff": "eta_cutoff",
+        "top-h": "top_h",
+        "no-repeat-ngram": "no_repeat_ngram_size",
+        "min-tokens": "min_new_tokens",
     }
+    WHOLE = ("top-k", "no-repeat-ngram", "min-tokens")
 
     def __init__(self):
         import torch
@@ -198,7 +202,7 @@ class Transformers:
 
     def __call__(self, trial):
         options = {
-            option: trial.get(flag, 0 if flag == "top-k" else 0.0)
+            option: trial.get(flag, 0 if flag in self.WHOLE else 0.0)
             for flag, option in self.OPTIONS.items()
             if trial.all(flag)
         }
@@ -208,6 +212,10 @@ class Transformers:
             options["suppress_tokens"] = list(trial.ids("ban"))
         if trial.all("allow"):
             options["prefix_allowed_tokens_fn"] = lambda *_: list(trial.ids("allow"))
+        if trial.all("ban-sequence"):
+            options["bad_words_ids"] = [json.loads(f"[{ids}]") for ids in trial.all("ban-sequence")]
+        if trial.all("stop-token"):
+            options["eos_token_id"] = list(trial.ids("stop-token"))
         self.model.rows = iter(trial.rows)
         self.torch.manual_seed(trial.get("seed", 0))
         sequences = self.model.generate(

@@ -54,6 +54,21 @@ real_trials() {
     agree ours theirs 12400
 }
 
+@test "libllama's tokens, with --min-keep" {
+    real_trials llama.cpp+min-keep 300
+    answer llama.cpp >ours
+    peer llama.cpp "$DEPS/conda/lib/libllama.so" <trials >theirs
+    agree ours theirs 9900
+}
+
+@test "transformers' tokens, with top-h, banned sequences and n-grams, and a least length" {
+    real_trials transformers+top-h 200
+    "$BUILD/harness/engine_trials" transformers+bans 200 >>trials
+    answer transformers >ours
+    peer transformers <trials >theirs
+    agree ours theirs 11444
+}
+
 # like_llama_completion TOKENS FLAG...
 like_llama_completion() {
     local gguf prompt='Here is a list of things to do: "walk", "read", "walk", "read",'

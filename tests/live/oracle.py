@@ -10,6 +10,7 @@ import numpy as np
 
 NEARLY = 1 - 1e-12
 U = np.uint64
+NOT_STEPS = ("--min-keep", "--min-tokens", "--stop-token", "--ban-sequence", "--no-repeat-ngram")
 
 
 def mix(z):
@@ -41,18 +42,50 @@ def first_reaching(p, mass):
     return int(np.argmax(np.cumsum(p, dtype=np.longdouble) >= mass * NEARLY))
 
 
-def kept_by(flag, value, logits):
-    """A mask over logits that are in rank order."""
+def tail_free_count(p, z):
+    curvature = np.abs(np.diff(p, 2))
+    if curvature.sum() <= 1e-6:
+        curvature = np.ones_like(curvature)
+    above = np.flatnonzero(np.cumsum(curvature)[1:] * NEARLY > z * curvature.sum())
+    return above[0] + 1 if len(above) else len(p)
+
+
+def top_h_count(logits, h):
+    q = softmax(logits[:100])
+    sums = np.cumsum(-q * np.log(q))
+    return (sums * NEARLY <= h * sums[-1]).sum()
+
+
+def banned_by(flags, history, number):
+    banned = set()
+    if number < int(flags.get("--min-tokens", 0)):
+        banned.update(json.loads(f"[{flags['--stop-token']}]"))
+    sequences = [json.loads(f"[{flags['--ban-sequence']}]")] if "--ban-sequence" in flags else []
+    if n := int(flags.get("--no-repeat-ngram", 0)):
+        sequences += [history[i : i + n] for i in range(len(history) - n + 1)]
+    for *start, last in sequences:
+        if not start or history[-len(start) :] == start:
+            banned.add(last)
+    return list(banned)
+
+
+def kept_by(flag, value, logits, least):
+    """A mask over logits that are in rank order. `least` is --min-keep."""
     p = softmax(logits)
     entropy = -(p * np.log(p)).sum()
     place = np.arange(len(p))
     if flag == "--typical":
         distance = np.abs(-np.log(p) - entropy)
         order = np.argsort(distance, kind="stable")
-        return distance <= distance[order[first_reaching(p[order], value)]]
+        last = max(first_reaching(p[order], value), min(least, len(p)) - 1)
+        return distance <= distance[order[last]]
     if flag == "--xtc-threshold":
-        return place >= (p >= value * NEARLY).sum() - 1
-    return (place == 0) | {
+        mask = place >= (p >= value * NEARLY).sum() - 1
+        return mask | (mask.sum() < least)
+    return (place < (max(least, 1) if flag in ("--top-p", "--min-p") else 1)) | {
+        "--top-a": lambda: p >= value * p[0] ** 2 * NEARLY,
+        "--top-h": lambda: place < top_h_count(logits, value),
+        "--tfs": lambda: place < tail_free_count(p, value),
         "--top-k": lambda: place < value,
         "--top-p": lambda: place <= first_reaching(p, value),
         "--min-p": lambda: p >= value * p[0] * NEARLY,
@@ -62,25 +95,31 @@ def kept_by(flag, value, logits):
     }[flag]()
 
 
-def choose(row, key, steps):
+def choose(row, key, steps, banned, least):
     tokens = np.argsort(-row, kind="stable")
+    tokens = tokens[~np.isin(tokens, banned)]
     logits = row[tokens].astype(np.float64)
     for flag, value in steps:
         if flag == "--temp":
             logits = logits / value
         else:
-            mask = kept_by(flag, value, logits)
+            mask = kept_by(flag, value, logits, least)
             tokens, logits = tokens[mask], logits[mask]
     return tokens[np.argmax(logits - np.log(arrivals(key, tokens)))], len(tokens)
 
 
 def main():
     path, seed, *words = sys.argv[1:]
-    steps = list(zip(words[::2], map(float, words[1::2]), strict=True))
+    flags = dict(zip(words[::2], words[1::2], strict=True))
+    steps = [(flag, float(text)) for flag, text in flags.items() if flag not in NOT_STEPS]
+    least = int(flags.get("--min-keep", 0))
     with open(path, "rb") as file, np.errstate(over="ignore"):
-        size = json.loads(file.readline()[9:])["vocab_size"]
-        for number, row in enumerate(np.fromfile(file, "<f4").reshape(-1, size + 1)[:64, :size]):
-            print(*choose(row, split(mix(U(seed)), number), steps), sep="\t")
+        header = json.loads(file.readline()[9:])
+        size, history = header["vocab_size"], header.get("prompt", [])
+        for number, row in enumerate(np.fromfile(file, "<f4").reshape(-1, size + 1)[:64]):
+            key, banned = split(mix(U(seed)), number), banned_by(flags, history, number)
+            print(*choose(row[:size], key, steps, banned, least), sep="\t")
+            history.append(int(row.view("<i4")[size]))
 
 
 main()

@@ -33,6 +33,7 @@ common_chains_agree() {
     kernels_agree "$dump" --eta-cutoff 1e-4 --xtc-probability 0.5 --mirostat 1 --dry-multiplier 1
     kernels_agree "$dump" --dynatemp-range 1 --mirostat 2
     kernels_agree "$dump" --top-n-sigma 5 --epsilon-cutoff 1e-7 --adaptive-target 0.2
+    kernels_agree "$dump" --top-a 0.001 --tfs 0.99 --top-p 0.5 --min-keep 4 --no-repeat-ngram 2
 }
 
 @test "the tokens and counts are those of the rules, worked out again in numpy" {
@@ -50,4 +51,9 @@ common_chains_agree() {
     as_numpy temperature,min_p,top_p --temp 1.5 --min-p 0.0001 --top-p 0.9
     as_numpy top_n_sigma,typ_p,eta --top-n-sigma 4 --typical 0.9 --eta-cutoff 0.002
     as_numpy xtc,epsilon,top_p --xtc-threshold 0.05 --epsilon-cutoff 0.00001 --top-p 0.8
+    as_numpy tfs,temperature --tfs 0.99 --temp 1.2
+    as_numpy temperature,top_h,top_a --temp 1.4 --top-h 0.8 --top-a 0.3
+    as_numpy typ_p,min_p,top_p --typical 0.3 --min-p 0.3 --top-p 0.6 --min-keep 5
+    as_numpy top_k,xtc --top-k 6 --xtc-threshold 0.1 --min-keep 5
+    as_numpy '' --no-repeat-ngram 2 --ban-sequence 13,383 --min-tokens 30 --stop-token 50256,50255
 }
