@@ -16,22 +16,22 @@ static void trim_history(struct cut *cut, size_t slack) {
 }
 
 /* A bad row adds its recorded token or nothing, as under --keep-going. */
-static bool add_row(struct cut *cut, const struct row_buffer *slot, struct error *error) {
+static bool add_row(struct cut *cut, const struct row_buffer *buffer, struct error *error) {
     struct sample_sampler *sampler = cut->sampler;
     struct choice choice = {.token = NO_TOKEN};
-    int32_t token = slot->row.recorded;
+    int32_t token = buffer->row.recorded;
     bool draws = token == NO_TOKEN && sampler && cut->repeatable;
     if (sampler && (sampler->chain->sequential || draws) &&
-        !sampler_next(sampler, cut->session->workspace, &slot->row, false, &choice, error)) {
+        !sampler_next(sampler, cut->session->workspace, &buffer->row, false, &choice, error)) {
         if (!cut->pass_bad_rows)
-            return session_blame(slot, error);
+            return session_blame(buffer, error);
         choice.token = NO_TOKEN;
     }
     cut->has_gaps |= token == NO_TOKEN && !draws;
     token = draws ? choice.token : token;
     cut->generated += token != NO_TOKEN;
     trim_history(cut, MAX_HISTORY);
-    return row_buffer_intact(slot, error) &&
+    return row_buffer_intact(buffer, error) &&
            (token == NO_TOKEN || ids_push(&cut->history, token, error));
 }
 
@@ -41,11 +41,12 @@ static bool read_earlier_rows(struct cut *cut, struct error *error) {
         cut->has_gaps = session->first_row > session->next_row;
         return session_seek(session, NULL, 0, error);
     }
-    struct row_buffer slot = {0};
+    struct row_buffer buffer = {0};
     bool ok = !cut->sampler || session_workspace(session, error);
     while (ok && session->next_row < session->first_row)
-        ok = session_next_mapped(session, &slot, error) == INPUT_ROW && add_row(cut, &slot, error);
-    row_buffer_free(&slot);
+        ok = session_next_mapped(session, &buffer, error) == INPUT_ROW &&
+             add_row(cut, &buffer, error);
+    row_buffer_free(&buffer);
     return ok;
 }
 
@@ -87,9 +88,6 @@ bool cut_seek(struct cut *cut, struct error *error) {
     if (cut->too_long)
         session_warn(session, "only the last %zu tokens before the cut are kept", MAX_HISTORY);
     take_state(cut);
-    if (session->header->partial && strcmp(session->header->format, "native") != 0)
-        session_warn(session, "partial rows are stored with -inf for the other tokens, and without "
-                              "their texts or missing mass; keep the input for check and explain");
     return true;
 }
 

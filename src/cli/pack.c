@@ -1,5 +1,8 @@
 /* `sample pack`: any input as a native dump. */
 #include "cli/cut.h"
+#include "cli/top.h"
+#include "format/narrow.h"
+#include "format/reader.h"
 #include "format/writer.h"
 
 #include <inttypes.h>
@@ -12,10 +15,11 @@ struct pack {
     const char *path;
     int dtype, layout;      /* -1 if not given */
     struct words args;      /* the chain's flags, if the command line has any */
-    struct recipe recorded; /* else the input's chain, if the cut needs it */
+    struct recipe recorded; /* else the input's chain, if the cut or --top auto needs it */
     struct cut cut;
-    bool tokens_lost;
-    struct row_buffer slot;
+    struct top top;
+    bool tokens_lost, told_of_rounding;
+    struct row_buffer buffer, rounded;
     struct header header; /* of the output; it owns nothing */
     struct writer *writer;
 };
@@ -24,7 +28,8 @@ static bool read_flags(struct pack *pack, const struct flags *flags, struct erro
     if (!(pack->path = flags_get(flags, "output")))
         return fail(error, "pack needs -o FILE, or -o - for standard output");
     return flags_choice(flags, "to-dtype", DTYPES, &pack->dtype, error) &&
-           flags_choice(flags, "layout", LAYOUTS, &pack->layout, error);
+           flags_choice(flags, "layout", LAYOUTS, &pack->layout, error) &&
+           top_read_flags(&pack->top, flags, error);
 }
 
 static void warn_of_new_flags(const struct session *session, const struct flags *flags) {
@@ -56,12 +61,13 @@ static bool choose_chain(struct pack *pack, struct error *error) {
         return (cut->sampler = session_sampler(session, error)) &&
                recipe_words(&session->recipe, true, &pack->args, error);
     }
-    if (!session->header->arg_count || session->first_row <= session->header->first_row)
+    bool cuts = session->first_row > session->header->first_row;
+    if (!session->header->arg_count || !(cuts || pack->top.automatic))
         return true;
     if (session_recorded_chain(session, &pack->recorded))
         cut->sampler = sampler_new(&pack->recorded.settings,
                                    session_context(session, &pack->recorded.settings), error);
-    if (!cut->sampler)
+    if (!cut->sampler && cuts)
         session_warn(session, "the recorded flags cannot be run (--replay says why), so the cut "
                               "may give other tokens than the whole dump");
     cut->repeatable = is_repeatable(&pack->recorded.settings);
@@ -72,27 +78,56 @@ static bool open_output(struct pack *pack, bool has_row, struct error *error) {
     const char *suffix = strrchr(pack->path, '.');
     struct header *header = &pack->header;
     header->compressed = !suffix || strcmp(suffix, ".logits") != 0;
-    header->planes = pack->layout == 1;
-    if (pack->dtype >= 0)
+    if (!top_start(&pack->top, &pack->session, pack->cut.sampler, pack->cut.repeatable, header,
+                   error))
+        return false;
+    header->planes = pack->layout < 0 ? header->top : pack->layout == 1;
+    if (has_row && pack->buffer.row.list)
+        header->dtype = pack->buffer.row.dtype;
+    else if (pack->dtype >= 0)
         header->dtype = (enum dtype)pack->dtype;
+    if (pack->dtype == DTYPE_F32)
+        header->dtype = DTYPE_F32;
     if (pack->session.recipe.flags.count) {
         header->args = pack->args.at;
         header->arg_count = pack->args.count;
     }
-    if (pack->layout < 0 && header->compressed && has_row &&
-        !writer_choose_layout(header, &pack->slot.row, error))
+    if (pack->layout < 0 && header->compressed && !header->top && has_row &&
+        !writer_choose_layout(header, &pack->buffer.row, error))
         return false;
     return (pack->writer = writer_open(pack->path, header, WRITER_PACK, error));
 }
 
+/* Rounding comes before --top, as it changes the ranks and the mass of the rest. The rest of a row
+ * that is partial already cannot be rounded, so that row is left alone. */
+static const struct row_buffer *round_row(struct pack *pack, struct error *error) {
+    const struct row *row = &pack->buffer.row;
+    enum dtype dtype = (enum dtype)pack->dtype;
+    if (pack->dtype < 0 || dtype == DTYPE_F32 || dtype == row->dtype)
+        return &pack->buffer;
+    if (row->list) {
+        if (!pack->told_of_rounding)
+            session_warn(&pack->session, "--to-dtype: partial rows are not rounded, since the "
+                                         "bounds on their unlisted mass would no longer hold");
+        pack->told_of_rounding = true;
+        return &pack->buffer;
+    }
+    pack->rounded.row = *row;
+    pack->rounded.file = pack->buffer.file;
+    void *values = row_buffer_logits(&pack->rounded, dtype, row->size, error);
+    if (values && (row_convert(values, dtype, row, error) || fail_in(error, "%s", pack->path)))
+        return &pack->rounded;
+    return NULL;
+}
+
 /* The header follows the first file. A later file may have a wider dtype, or tokens. */
 static bool store_row(struct pack *pack, struct error *error) {
-    const struct row *row = &pack->slot.row;
+    const struct row *row = &pack->buffer.row;
     enum dtype dtype = pack->header.dtype;
-    if (pack->dtype < 0 && row->dtype != dtype && dtype != DTYPE_F32) {
+    if (pack->dtype < 0 && !row->list && row->dtype != dtype && dtype != DTYPE_F32) {
         error_set(error, "%s follows %s; choose one with --to-dtype", dtype_name(row->dtype),
                   dtype_name(dtype));
-        return session_blame(&pack->slot, error);
+        return session_blame(&pack->buffer, error);
     }
     if (row->recorded != NO_TOKEN && !pack->header.tokens && !pack->tokens_lost) {
         pack->tokens_lost = true;
@@ -101,7 +136,10 @@ static bool store_row(struct pack *pack, struct error *error) {
                      "%" PRIu64 " on are not kept",
                      row->number);
     }
-    return writer_row(pack->writer, &pack->slot, row->recorded, error);
+    int32_t token = pack->header.tokens ? row->recorded : NO_TOKEN;
+    const struct row_buffer *stored = round_row(pack, error);
+    return stored && (stored = top_row(&pack->top, stored, token, error)) &&
+           writer_row(pack->writer, stored, token, error);
 }
 
 static bool pack_rows(struct pack *pack, struct error *error) {
@@ -109,11 +147,11 @@ static bool pack_rows(struct pack *pack, struct error *error) {
     if (!cut_seek(&pack->cut, error))
         return false;
     pack->header = cut_header(&pack->cut);
-    enum input_status status = session_next(&pack->session, &pack->slot, error);
+    enum input_status status = session_next(&pack->session, &pack->buffer, error);
     if (status == INPUT_ERROR || !open_output(pack, status == INPUT_ROW, error))
         return false;
     while (status == INPUT_ROW && store_row(pack, error))
-        status = session_next(&pack->session, &pack->slot, error);
+        status = session_next(&pack->session, &pack->buffer, error);
     if (status == INPUT_END && writer_keeps_old_file(pack->writer, true))
         session_warn(&pack->session, "the input has no row, so %s is left as it was", pack->path);
     if (status == INPUT_END)
@@ -130,7 +168,9 @@ static enum status run_pack(const struct arguments *arguments, struct error *err
     if (ok)
         warn_of_new_flags(&pack.session, &arguments->flags);
     ok = ok && choose_chain(&pack, error) && pack_rows(&pack, error);
-    row_buffer_free(&pack.slot);
+    row_buffer_free(&pack.buffer);
+    row_buffer_free(&pack.rounded);
+    top_free(&pack.top);
     sampler_free(pack.cut.sampler);
     cut_free(&pack.cut);
     recipe_free(&pack.recorded);
@@ -143,6 +183,8 @@ static const struct option_info options[] = {
     {"output", 'o', "FILE", "the dump to write: zstd, unless the name ends in .logits"},
     {"to-dtype", 0, DTYPES, "round the logits to this type"},
     {"layout", 0, LAYOUTS, "how to store a row (whichever packs smaller)"},
+    {"top", 0, "N|auto", "keep only the N leading tokens of a row, or those that the chain needs"},
+    {"note", 0, "TEXT", "store a remark, which info shows"},
     {0},
 };
 

@@ -21,9 +21,14 @@ bool recording_check_flags(const struct flags *flags, struct error *error) {
     const char *path = flags_get(flags, "record"), *runner = flags_get(flags, "exec");
     if (path && strcmp(path, "-") == 0)
         return fail(error, "--record: standard output has the tokens; name a file");
+    if (!path && (flags_get(flags, "top") || flags_get(flags, "note")))
+        return fail(error, "%s",
+                    flags_get(flags, "top")
+                        ? "--top is for --record FILE; did you mean --top-k or --top-p?"
+                        : "--note is for --record FILE");
     if (path && runner)
         guard_runner_files(runner);
-    return true;
+    return top_read_flags(&(struct top){0}, flags, error);
 }
 
 bool recording_start(struct recording *recording, struct session *session,
@@ -42,25 +47,27 @@ bool recording_start(struct recording *recording, struct session *session,
     struct words args = {0};
     size_t length = strlen(path);
     input_warn_of_prompts(session->input);
-    if ((sampler->chain->sequential || session_seek(session, NULL, 0, error)) &&
+    if (top_read_flags(&recording->top, &session->flags, error) &&
+        (sampler->chain->sequential || session_seek(session, NULL, 0, error)) &&
         cut_seek(&cut, error) && recipe_words(&session->recipe, true, &args, error)) {
         struct header header = cut_header(&cut);
         header.compressed = length > 4 && strcmp(path + length - 4, ".zst") == 0;
-        header.planes = header.compressed;
         header.tokens = true;
         header.args = args.at;
         header.arg_count = args.count;
         enum writer_mode mode = input_is_stored(session->input) ? WRITER_RECORD : WRITER_LIVE;
-        recording->writer = writer_open(path, &header, mode, error);
+        bool ok = top_start(&recording->top, session, sampler, true, &header, error);
+        header.planes = header.compressed || header.top;
+        recording->writer = ok ? writer_open(path, &header, mode, error) : NULL;
     }
     words_free(&args);
     cut_free(&cut);
     return recording->writer;
 }
 
-bool recording_add(struct recording *recording, const struct row_buffer *slot, int32_t token,
+bool recording_add(struct recording *recording, const struct row_buffer *buffer, int32_t token,
                    struct error *error) {
-    bool has_own = slot->row.recorded != NO_TOKEN && !recording->session->runner;
+    bool has_own = buffer->row.recorded != NO_TOKEN && !recording->session->runner;
     if (has_own && !recording->told_of_tokens) {
         recording->told_of_tokens = true;
         session_warn(recording->session, "--record: %s",
@@ -70,12 +77,14 @@ bool recording_add(struct recording *recording, const struct row_buffer *slot, i
                          : "the recording holds the tokens printed, and not the input's own; "
                            "`sample pack` keeps those");
     }
-    return writer_row(recording->writer, slot,
-                      has_own && recording->keeps_input_tokens ? slot->row.recorded : token, error);
+    token = has_own && recording->keeps_input_tokens ? buffer->row.recorded : token;
+    return (buffer = top_row(&recording->top, buffer, token, error)) &&
+           writer_row(recording->writer, buffer, token, error);
 }
 
 bool recording_finish(struct recording *recording, bool whole, struct error *error) {
     struct writer *writer = recording->writer;
+    top_free(&recording->top);
     if (!writer)
         return true;
     recording->writer = NULL;

@@ -2,24 +2,25 @@
 #ifndef CLI_RECORD_H
 #define CLI_RECORD_H
 
-#include "cli/session.h"
+#include "cli/top.h"
 
 /* Zeroed, it records nothing, and may be finished. */
 struct recording {
     struct writer *writer;
+    struct top top;
     const struct session *session;
     const char *path;
     bool keeps_input_tokens, told_of_tokens;
 };
 
-/* Checks --record before any input is opened. */
+/* Checks --record, --top and --note before any input is opened. */
 bool recording_check_flags(const struct flags *flags, struct error *error);
 
 /* Goes to the first of --rows, as session_seek does, and opens the file. */
 bool recording_start(struct recording *recording, struct session *session,
                      struct sample_sampler *sampler, const char *path, struct error *error);
 
-bool recording_add(struct recording *recording, const struct row_buffer *slot, int32_t token,
+bool recording_add(struct recording *recording, const struct row_buffer *buffer, int32_t token,
                    struct error *error);
 
 /* `whole` is false if the run failed. */

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,7 +19,7 @@ struct input {
     size_t opened;   /* files */
     uint64_t number; /* of the next row */
     struct ids recorded;
-    bool stored, serial, inspected, mapped, prompts_matter;
+    bool stored, serial, mapped, prompts_matter;
     enum input_status last; /* after the end or an error, every call returns it again */
     struct error error;
 };
@@ -131,7 +132,7 @@ static bool start(struct input *input, struct error *error) {
     own->prompt = own->stop = (struct ids){0};
     own->args = NULL;
     own->arg_count = 0;
-    own->meta = NULL;
+    own->meta = own->note = NULL;
     input->header.tokens |= options->recorded != NULL;
     if (options->file_count > 1 && !options->runner)
         input->header.rows = -1;
@@ -155,6 +156,10 @@ struct input *input_open(const struct input_options *options, struct error *erro
 
 const struct header *input_header(const struct input *input) {
     return &input->header;
+}
+
+const struct header *input_header_of(const struct reader *reader) {
+    return reader->stream->vocab_size ? &((struct input *)reader->stream)->header : &reader->header;
 }
 
 uint64_t input_position(const struct input *input) {
@@ -190,17 +195,6 @@ void input_note_prompt(struct reader *reader, const struct header *header, uint6
     hooks->warn(hooks->context, message.text);
 }
 
-/* For real logits, the loop ends within a few tokens. */
-static bool looks_like_probabilities(const struct row *row) {
-    double sum = 0;
-    for (uint32_t token = 0; token < row->size; token++) {
-        float value = row_logit(row, token);
-        if (!(value >= 0 && (sum += value) < 1.02))
-            return false;
-    }
-    return row->size > 1 && sum > 0.98;
-}
-
 static bool finish_row(struct input *input, struct row_buffer *slot, struct error *error) {
     struct row *row = &slot->row;
     const char *recorded = input->stream.options.recorded;
@@ -208,16 +202,15 @@ static bool finish_row(struct input *input, struct row_buffer *slot, struct erro
     if (recorded && index >= input->recorded.count)
         return fail(error, "--recorded %s has only %zu ids; write -1 for a row that has none",
                     recorded, input->recorded.count);
+    /* The list lies in the row's own buffer, and holds the logit of the token that is replaced. */
+    if (recorded && row->list && row->recorded != input->recorded.at[index])
+        ((struct top_list *)row->list)->recorded_logit = NAN;
     if (recorded)
         row->recorded = input->recorded.at[index];
     if (row->recorded < NO_TOKEN || row->recorded >= (int32_t)row->size)
         return fail(error, "its recorded token, %d, is not among its %u", row->recorded, row->size);
-    if (!input->inspected && looks_like_probabilities(row))
-        reader_warn(&input->reader, WARN_PROBABILITIES,
-                    "row %" PRIu64 " has no negative value and "
-                    "sums to 1: if these are probabilities, not logits, take their logarithm first",
-                    row->number);
-    input->inspected = true;
+    if (!row->list)
+        reader_inspect(&input->reader, row);
     input->number++;
     return true;
 }

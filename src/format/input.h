@@ -43,9 +43,11 @@ struct header {
     enum dtype dtype;
     bool size_unknown; /* `vocab_size` only bounds the ids: any number of tokens may be unlisted */
     bool planes;
+    bool top;          /* a native layout for partial rows */
+    bool texts;        /* token texts stand between its rows */
     bool tokens;       /* rows may come with recorded tokens */
     bool log_probs;    /* the rows are log-probabilities, so repeat penalties mislead */
-    bool partial;      /* rows list only their leading tokens; the others are -inf */
+    bool partial;      /* rows may list only their leading tokens */
     bool invented_ids; /* the server gave none, so ours fit no vocabulary but `vocab` */
     int64_t rows;      /* in the whole stream, or -1 if not known */
     uint64_t first_row;
@@ -55,6 +57,7 @@ struct header {
     bool has_state;
     struct sampler_state state; /* of the chain of `args`, before the first row of a cut */
     char *meta;                 /* JSON, or NULL */
+    char *note;                 /* a remark, or NULL */
     const struct vocab *vocab;  /* token texts that came with the rows, or NULL */
 };
 
@@ -100,6 +103,9 @@ bool input_is_stored(const struct input *input);
  * A reader calls input_note_prompt for a header that follows rows of its own file. */
 void input_warn_of_prompts(struct input *input);
 void input_note_prompt(struct reader *reader, const struct header *header, uint64_t row);
+
+/* For a reader: the header of the stream's first file. */
+const struct header *input_header_of(const struct reader *reader);
 
 void input_close(struct input *input);
 

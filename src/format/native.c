@@ -1,8 +1,10 @@
 /* The native format: a line of JSON, then rows. The line may stand again between rows. */
+#include "format/names.h"
 #include "format/native_header.h"
-#include "format/planes.h"
+#include "format/native_texts.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #define MAGIC "LOGITS/"
 #define VERSION_1 MAGIC "1 "
@@ -11,6 +13,7 @@ struct native {
     struct header part; /* the latest header line */
     uint64_t seen;      /* rows since it */
     uint64_t first;     /* the number that the stream gives the first of them */
+    uint64_t *scratch;  /* of top_row_read */
 };
 
 static bool take_line(struct source *source, struct bytes *line, struct error *error) {
@@ -60,14 +63,37 @@ static bool read_header(struct reader *reader, struct header *header, struct err
                     header->first_row, first);
     if (native->part.vocab_size)
         input_note_prompt(reader, header, first);
+    if (input_header_of(reader)->texts && !header->texts)
+        reader_warn(reader, WARN_LOSSY,
+                    "the rows from %" PRIu64
+                    " on bring no token texts, as the earlier ones did; those need --vocab",
+                    first);
     *native = (struct native){.first = first,
+                              .scratch = native->scratch,
                               .part = {.vocab_size = header->vocab_size,
                                        .dtype = header->dtype,
                                        .planes = header->planes,
+                                       .top = header->top,
+                                       .texts = header->texts,
+                                       .invented_ids = header->invented_ids,
                                        .tokens = header->tokens,
                                        .rows = header->rows}};
     reader->row_offset = source_offset(reader->source);
-    source_expect(reader->source, stride(header));
+    source_expect(reader->source, header->top ? 0 : stride(header));
+    return true;
+}
+
+/* The prompt's texts come first, and DRY needs them before any row. */
+static bool open_texts(struct reader *reader, struct error *error) {
+    struct native *native = reader->state;
+    struct stream *stream = reader->stream;
+    if (!stream->vocab_size && !(stream->names = names_new(error)))
+        return false;
+    reader->header.vocab = stream->names ? names_vocab(stream->names) : NULL;
+    reader->serial = true;
+    for (bool found = reader->header.prompt.count; found;)
+        if (!texts_read(reader, &native->part, &found, error))
+            return fail_in(error, "row %" PRIu64, native->first);
     return true;
 }
 
@@ -77,10 +103,10 @@ static bool open_native(struct reader *reader, struct error *error) {
         return fail_in(error, "header");
     /* Another header may follow the promised rows, unless the file's size rules it out. */
     uint64_t left = (uint64_t)source_size(reader->source) - source_offset(reader->source);
-    if (source_size(reader->source) < 0 || left % stride(header) ||
+    if (header->top || source_size(reader->source) < 0 || left % stride(header) ||
         left / stride(header) != (uint64_t)header->rows)
         header->rows = -1;
-    return true;
+    return !header->texts || open_texts(reader, error);
 }
 
 static bool part_is_whole(const struct native *native, struct error *error) {
@@ -89,7 +115,7 @@ static bool part_is_whole(const struct native *native, struct error *error) {
                 native->part.rows, native->seen);
 }
 
-/* Moves past any headers to where a row begins. */
+/* Moves past any headers and texts to where a row begins. */
 static enum input_status find_row(struct reader *reader, struct error *error) {
     struct native *native = reader->state;
     for (bool again = true; again;) {
@@ -100,7 +126,8 @@ static enum input_status find_row(struct reader *reader, struct error *error) {
         bool ok = !again || read_header(reader, &header, error) || fail_in(error, "header");
         if (again)
             header_free(&header);
-        if (!ok)
+        if (!ok ||
+            (!again && native->part.top && !texts_read(reader, &native->part, &again, error)))
             return INPUT_ERROR;
     }
     struct bytes view;
@@ -114,32 +141,22 @@ static enum input_status find_row(struct reader *reader, struct error *error) {
     return INPUT_ROW;
 }
 
-static enum input_status read_planes(struct source *source, const struct header *part,
-                                     struct row_buffer *slot, struct error *error) {
-    size_t width = dtype_size(part->dtype);
-    struct bytes planes;
-    unsigned char *values = row_buffer_logits(slot, part->dtype, part->vocab_size, error);
-    if (!values || take_row_bytes(source, part->vocab_size * width, &planes, error) != INPUT_ROW)
-        return INPUT_ERROR;
-    planes_join(values, planes.at, part->vocab_size, width);
-    return INPUT_ROW;
-}
-
-static enum input_status next_native(struct reader *reader, struct row_buffer *slot,
+static enum input_status next_native(struct reader *reader, struct row_buffer *buffer,
                                      struct error *error) {
     struct native *native = reader->state;
     const struct header *part = &native->part;
     enum input_status status = find_row(reader, error);
     if (status != INPUT_ROW)
         return status;
-    status = part->planes
-                 ? read_planes(reader->source, part, slot, error)
-                 : row_buffer_read(slot, reader->source, part->dtype, part->vocab_size, error);
     native->seen++;
+    if (part->top)
+        return top_row_read(reader->source, part, &native->scratch, buffer, error) ? INPUT_ROW
+                                                                                   : INPUT_ERROR;
+    status = whole_row_read(reader->source, part, buffer, error);
     if (status != INPUT_ROW || !part->tokens)
         return status;
     size_t got;
-    if (!source_read(reader->source, &slot->row.recorded, sizeof(int32_t), &got, error))
+    if (!source_read(reader->source, &buffer->row.recorded, sizeof(int32_t), &got, error))
         return INPUT_ERROR;
     return got == sizeof(int32_t) ? INPUT_ROW
                                   : row_fail(error, "cut off before its recorded token");
@@ -149,15 +166,20 @@ static enum input_status next_native(struct reader *reader, struct row_buffer *s
  * only rows, the start of each row is read, since a header may stand there. */
 static bool skip_some(struct reader *reader, uint64_t count, uint64_t *rows, struct error *error) {
     struct native *native = reader->state;
-    uint64_t left = (uint64_t)native->part.rows - native->seen, bytes, rest;
+    uint64_t left = (uint64_t)native->part.rows - native->seen, bytes = 0, rest;
     uint64_t most = UINT64_MAX / stride(&native->part);
     count = count < left ? count : left;
     count = count < most ? count : most;
-    if (!source_skip_frames(reader->source, count * stride(&native->part), &bytes, error))
+    if (!native->part.top &&
+        !source_skip_frames(reader->source, count * stride(&native->part), &bytes, error))
         return false;
     enum input_status status = bytes ? INPUT_ROW : find_row(reader, error);
     if (status != INPUT_ROW)
         return status == INPUT_END;
+    if (native->part.top) {
+        native->seen += *rows = top_row_skip(reader->source, &native->part, error);
+        return *rows;
+    }
     size_t size = stride(&native->part);
     uint64_t whole = bytes ? (bytes + size - 1) / size : 1;
     if (!source_skip(reader->source, whole * size - bytes, &rest, error))
@@ -180,6 +202,10 @@ static bool skip_native(struct reader *reader, uint64_t count, uint64_t *done,
     return true;
 }
 
+static void close_native(struct reader *reader) {
+    free(((struct native *)reader->state)->scratch);
+}
+
 const struct format native_format = {
     .name = "native",
     .magic = MAGIC,
@@ -187,4 +213,5 @@ const struct format native_format = {
     .open = open_native,
     .next = next_native,
     .skip = skip_native,
+    .close = close_native,
 };

@@ -1,11 +1,14 @@
 #include "format/native_header.h"
 
+#include "base/checked.h"
 #include "format/json.h"
 #include "report/json.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+
+static const char *const layouts[] = {"rows", "planes", "top", "top-planes"};
 
 static bool parse_count(const cJSON *json, const char *key, uint64_t *value, struct error *error) {
     const cJSON *item = json_get(json, key);
@@ -47,9 +50,14 @@ static bool parse_layout(const cJSON *json, struct header *header, struct error 
     if (dtype && !(cJSON_IsString(dtype) && dtype_parse(dtype->valuestring, &header->dtype)))
         return fail(error, "\"dtype\" must be \"f32\", \"f16\" or \"bf16\"");
     const char *name = !layout ? "rows" : cJSON_IsString(layout) ? layout->valuestring : "";
-    header->planes = strcmp(name, "planes") == 0;
-    if (!header->planes && strcmp(name, "rows") != 0)
-        return fail(error, "\"layout\" must be \"rows\" or \"planes\"");
+    size_t index = 0;
+    while (index < COUNT_OF(layouts) && strcmp(name, layouts[index]) != 0)
+        index++;
+    if (index == COUNT_OF(layouts))
+        return fail(error, "\"layout\" must be \"rows\" or \"planes\", or for partial rows \"top\" "
+                           "or \"top-planes\"");
+    header->planes = index % 2;
+    header->top = index / 2;
     header->tokens = cJSON_IsTrue(tokens);
     return !tokens || cJSON_IsBool(tokens) || fail(error, "\"tokens\" must be true or false");
 }
@@ -73,25 +81,46 @@ static bool parse_state(const cJSON *json, struct header *header, struct error *
            fail_in(error, "\"sampler_state\"");
 }
 
-static bool parse_keys(struct reader *reader, const cJSON *json, struct header *header,
+static bool is_true(const cJSON *json, const char *key) {
+    return cJSON_IsTrue(json_get(json, key));
+}
+
+/* A size that was only a guess gives way to --vocab-size, or to that of the earlier rows. */
+static bool parse_size(struct reader *reader, const cJSON *json, struct header *header,
                        struct error *error) {
-    uint64_t size = 0, rows = UINT64_MAX;
-    uint32_t earlier = reader->header.vocab_size;
+    uint64_t size = 0;
+    uint32_t earlier = reader->header.vocab_size, given = reader->options->vocab_size;
     if (!json_get(json, "vocab_size"))
         return fail(error, "\"vocab_size\" is missing");
-    if (!parse_count(json, "vocab_size", &size, error) ||
+    if (!parse_count(json, "vocab_size", &size, error))
+        return false;
+    if (header->top && is_true(json, "size_unknown")) {
+        uint32_t known = given ? given : input_header_of(reader)->vocab_size;
+        size = known ? known : size;
+        header->size_unknown = !given;
+    }
+    if (earlier && size != earlier)
+        return fail(error, "\"vocab_size\" changes from %u to %" PRIu64, earlier, size);
+    header->vocab_size = (uint32_t)size;
+    return reader_set_vocab_size(reader, size, error);
+}
+
+static bool parse_keys(struct reader *reader, const cJSON *json, struct header *header,
+                       struct error *error) {
+    uint64_t rows = UINT64_MAX;
+    const char *note = cJSON_GetStringValue(json_get(json, "note"));
+    if (!parse_layout(json, header, error) || !parse_size(reader, json, header, error) ||
         !parse_count(json, "rows", &rows, error) ||
         !parse_count(json, "first_row", &header->first_row, error))
         return false;
-    if (earlier && size != earlier)
-        return fail(error, "\"vocab_size\" changes from %u to %" PRIu64, earlier, size);
-    if (!reader_set_vocab_size(reader, size, error))
-        return false;
-    header->vocab_size = (uint32_t)size;
+    if (note && !(header->note = strdup(note)))
+        return fail_memory(error);
     header->rows = (int64_t)rows;
-    header->log_probs = cJSON_IsTrue(json_get(json, "log_probs"));
-    header->partial = cJSON_IsTrue(json_get(json, "partial"));
-    return parse_layout(json, header, error) && parse_args(json_get(json, "args"), header, error) &&
+    header->log_probs = is_true(json, "log_probs");
+    header->partial = header->top || is_true(json, "partial");
+    header->texts = header->top && is_true(json, "texts");
+    header->invented_ids = header->top && is_true(json, "invented_ids");
+    return parse_args(json_get(json, "args"), header, error) &&
            parse_state(json_get(json, "sampler_state"), header, error) &&
            parse_ids(json, "prompt", header->vocab_size, &header->prompt, error) &&
            parse_ids(json, "stop", header->vocab_size, &header->stop, error);
@@ -174,14 +203,20 @@ static void print_state(struct json_writer *json, const struct sampler_state *st
 bool native_header_print(FILE *out, const struct header *header, struct error *error) {
     struct json_writer members = {.out = out, .depth = 1}, *json = &members;
     json_string(json, "dtype", dtype_name(header->dtype));
-    if (header->planes)
-        json_string(json, "layout", "planes");
+    if (header->planes || header->top)
+        json_string(json, "layout", layouts[header->planes + 2 * header->top]);
     if (header->tokens)
         json_bool(json, "tokens", true);
     if (header->log_probs)
         json_bool(json, "log_probs", true);
     if (header->partial)
         json_bool(json, "partial", true);
+    if (header->top && header->size_unknown)
+        json_bool(json, "size_unknown", true);
+    if (header->texts)
+        json_bool(json, "texts", true);
+    if (header->top && header->invented_ids)
+        json_bool(json, "invented_ids", true);
     if (header->first_row)
         json_uint(json, "first_row", header->first_row);
     if (header->prompt.count)
@@ -192,6 +227,8 @@ bool native_header_print(FILE *out, const struct header *header, struct error *e
         return false;
     if (header->has_state)
         print_state(json, &header->state);
+    if (header->note)
+        json_string(json, "note", header->note);
     if (header->meta)
         json_raw(json, "meta", header->meta);
     return true;

@@ -32,16 +32,20 @@ static void store_zipped(unsigned char *at, vector a, vector b) {
     memcpy(at + LANES, &high, sizeof high);
 }
 
+/* Joins a vector of each of three planes, which lie `count` apart, and a fourth. */
+static inline void store_four(unsigned char *at, const unsigned char *planes, size_t count,
+                              vector d) {
+    vector a = load(planes), b = load(planes + count), c = load(planes + 2 * count);
+    store_zipped(at, zip_low(a, c), zip_low(b, d));
+    store_zipped(at + 2 * (size_t)LANES, zip_high(a, c), zip_high(b, d));
+}
+
 void planes_join(unsigned char *values, const unsigned char *planes, size_t count, size_t width) {
     size_t i = 0;
     for (; width == 2 && i + LANES <= count; i += LANES)
         store_zipped(values + 2 * i, load(planes + i), load(planes + count + i));
-    for (; width == 4 && i + LANES <= count; i += LANES) {
-        vector a = load(planes + i), b = load(planes + count + i);
-        vector c = load(planes + 2 * count + i), d = load(planes + 3 * count + i);
-        store_zipped(values + 4 * i, zip_low(a, c), zip_low(b, d));
-        store_zipped(values + 4 * i + 2 * LANES, zip_high(a, c), zip_high(b, d));
-    }
+    for (; width == 4 && i + LANES <= count; i += LANES)
+        store_four(values + 4 * i, planes + i, count, load(planes + 3 * count + i));
     for (; i < count; i++)
         for (size_t byte = 0; byte < width; byte++)
             values[width * i + byte] = planes[byte * count + i];
@@ -51,4 +55,18 @@ void planes_split(unsigned char *planes, const unsigned char *values, size_t cou
     for (size_t byte = 0; byte < width; byte++)
         for (size_t i = 0; i < count; i++)
             planes[byte * count + i] = values[width * i + byte];
+}
+
+void planes_split_ids(unsigned char *planes, const int32_t *ids, size_t count) {
+    for (size_t byte = 0; byte < ID_PLANES; byte++)
+        for (size_t i = 0; i < count; i++)
+            planes[byte * count + i] = (unsigned char)(ids[i] >> 8 * byte);
+}
+
+void planes_join_ids(int32_t *ids, const unsigned char *planes, size_t count) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store_four((unsigned char *)(ids + i), planes + i, count, (vector){0});
+    for (; i < count; i++)
+        ids[i] = planes[i] | planes[count + i] << 8 | planes[2 * count + i] << 16;
 }

@@ -86,5 +86,6 @@ void header_free(struct header *header) {
         free(header->args[i]);
     free(header->args);
     free(header->meta);
+    free(header->note);
     *header = (struct header){0};
 }

@@ -2,9 +2,8 @@
 
 #include "base/array.h"
 #include "format/json.h"
-#include "format/narrow.h"
 #include "format/native_header.h"
-#include "format/planes.h"
+#include "format/native_texts.h"
 #include "io/enzstd.h"
 #include "io/sink.h"
 
@@ -22,13 +21,11 @@ struct writer {
     struct sink sink;
     struct enzstd *zstd; /* or NULL */
     enum writer_mode mode;
-    struct header shape; /* what a row's bytes depend on; it holds no lists */
-    uint64_t rows;
-    unsigned char *converted;
-    struct {
-        unsigned char *at;
-        size_t count, capacity;
-    } pending;
+    struct header shape;       /* what a row's bytes depend on; it holds no lists */
+    uint64_t rows, first_rows; /* in all, and before any other header line */
+    bool reshaped;
+    struct texts_writer texts;
+    struct byte_array pending;
 };
 
 static bool emit(struct writer *writer, struct bytes bytes, struct frame_plan plan,
@@ -67,10 +64,6 @@ static bool write_header(struct writer *writer, const struct header *header, str
     return ok;
 }
 
-static size_t row_bytes(const struct header *shape) {
-    return shape->vocab_size * dtype_size(shape->dtype);
-}
-
 static struct writer *writer_new(const struct header *header, enum writer_mode mode,
                                  struct error *error) {
     struct writer *writer = malloc(sizeof *writer);
@@ -83,10 +76,13 @@ static struct writer *writer_new(const struct header *header, enum writer_mode m
                               .shape = {.vocab_size = header->vocab_size,
                                         .dtype = header->dtype,
                                         .planes = header->planes,
+                                        .top = header->top,
+                                        .texts = header->texts,
+                                        .invented_ids = header->invented_ids,
+                                        .size_unknown = header->size_unknown,
                                         .tokens = header->tokens},
-                              .converted = malloc(header->vocab_size * dtype_size(DTYPE_F32))};
-    if ((writer->converted || fail_memory(error)) &&
-        (!header->compressed || (writer->zstd = enzstd_new(error))))
+                              .texts = {.vocab = header->vocab, .vocab_size = header->vocab_size}};
+    if (!header->compressed || (writer->zstd = enzstd_new(error)))
         return writer;
     writer_abandon(writer);
     return NULL;
@@ -97,7 +93,9 @@ struct writer *writer_open(const char *path, const struct header *header, enum w
     struct writer *writer = writer_new(header, mode, error);
     if (writer && ((writer->path = strdup(path)) || fail_memory(error)) &&
         (mode == WRITER_PACK ? sink_open_over_rows : sink_open)(&writer->sink, path, error) &&
-        write_header(writer, header, error))
+        write_header(writer, header, error) &&
+        (!header->texts || texts_add_prompt(&writer->texts, &header->prompt, error)) &&
+        texts_append(&writer->texts, &writer->pending, error))
         return writer;
     error_prefix(error, "%s", path);
     writer_abandon(writer);
@@ -105,8 +103,9 @@ struct writer *writer_open(const char *path, const struct header *header, enum w
 }
 
 static struct frame_plan plan_for(const struct header *shape) {
-    bool own_blocks = shape->planes && shape->vocab_size >= OWN_BLOCK_FROM;
-    return (struct frame_plan){.only_rows = true, .plane = own_blocks ? shape->vocab_size : 0};
+    bool own_blocks = shape->planes && !shape->top && shape->vocab_size >= OWN_BLOCK_FROM;
+    return (struct frame_plan){.only_rows = !shape->top,
+                               .plane = own_blocks ? shape->vocab_size : 0};
 }
 
 static bool flush(struct writer *writer, struct error *error) {
@@ -115,30 +114,34 @@ static bool flush(struct writer *writer, struct error *error) {
     return emit(writer, bytes, plan_for(&writer->shape), error);
 }
 
-static bool append_row(struct writer *writer, const struct row *row, int32_t token,
+static bool append_row(struct writer *writer, const struct row_buffer *buffer, int32_t token,
                        struct error *error) {
     const struct header *shape = &writer->shape;
-    const unsigned char *values = row->dtype == shape->dtype ? row->logits : writer->converted;
-    size_t count = row_bytes(shape);
-    if ((row->dtype != shape->dtype && !row_convert(writer->converted, shape->dtype, row, error)) ||
-        !array_grow(&writer->pending, count + sizeof token, error))
+    struct byte_array *out = &writer->pending;
+    if (shape->top)
+        return (!shape->texts || (texts_add_row(&writer->texts, &buffer->row, token, error) &&
+                                  texts_append(&writer->texts, out, error))) &&
+               top_row_append(out, shape, buffer, token, error);
+    if (!whole_row_append(out, shape, &buffer->row, error) || !array_grow(out, sizeof token, error))
         return false;
-    unsigned char *into = writer->pending.at + writer->pending.count;
-    if (shape->planes)
-        planes_split(into, values, shape->vocab_size, dtype_size(shape->dtype));
-    else
-        memcpy(into, values, count);
-    memcpy(into + count, &token, sizeof token);
-    writer->pending.count += count + (shape->tokens ? sizeof token : 0);
+    memcpy(out->at + out->count, &token, sizeof token);
+    out->count += shape->tokens ? sizeof token : 0;
     return true;
 }
 
-/* A recording never rounds. If its dtype cannot hold a row, a new header line changes it to f32. */
-static bool widen_for(struct writer *writer, const struct row *row, struct error *error) {
+/* Only a pack rounds, and only full rows. For any other row that the dtype cannot hold, a new
+ * header line changes it to f32; for a partial row after full ones, it changes the layout. */
+static bool reshape_for(struct writer *writer, const struct row *row, struct error *error) {
     struct header *shape = &writer->shape;
-    if (writer->mode == WRITER_PACK || shape->dtype == DTYPE_F32 || shape->dtype == row->dtype)
+    bool widens = (writer->mode != WRITER_PACK || row->list) && shape->dtype != DTYPE_F32 &&
+                  shape->dtype != row->dtype;
+    if (!widens && (shape->top || !row->list))
         return true;
-    shape->dtype = DTYPE_F32;
+    if (!flush(writer, error))
+        return false;
+    shape->dtype = widens ? DTYPE_F32 : shape->dtype;
+    shape->top |= row->list != NULL;
+    writer->reshaped = true;
     return write_header(writer, shape, error);
 }
 
@@ -150,13 +153,14 @@ static bool write_pending(struct writer *writer, struct error *error) {
                                     sink_publish(&writer->sink, error));
 }
 
-bool writer_row(struct writer *writer, const struct row_buffer *slot, int32_t token,
+bool writer_row(struct writer *writer, const struct row_buffer *buffer, int32_t token,
                 struct error *error) {
-    if (!widen_for(writer, &slot->row, error) || !append_row(writer, &slot->row, token, error))
+    if (!reshape_for(writer, &buffer->row, error) || !append_row(writer, buffer, token, error))
         return fail_in(error, "%s", writer->path);
-    if (!row_buffer_intact(slot, error))
+    if (!row_buffer_intact(buffer, error))
         return false;
     writer->rows++;
+    writer->first_rows += !writer->reshaped;
     return write_pending(writer, error) || fail_in(error, "%s", writer->path);
 }
 
@@ -164,7 +168,7 @@ static bool packed_size(struct writer *trial, bool planes, const struct row *row
                         struct error *error) {
     trial->shape.planes = planes;
     trial->pending.count = 0;
-    return append_row(trial, row, row->recorded, error) &&
+    return append_row(trial, &(struct row_buffer){.row = *row}, row->recorded, error) &&
            enzstd_measure(trial->zstd, (struct bytes){trial->pending.at, trial->pending.count},
                           plan_for(&trial->shape), size, error);
 }
@@ -184,7 +188,7 @@ static bool settle_count(struct writer *writer, struct error *error) {
         return true;
     if (lseek(writer->sink.fd, 0, SEEK_SET) != 0)
         return fail(error, "%s", strerror(errno));
-    return write_lead(writer, (int64_t)writer->rows, error);
+    return write_lead(writer, (int64_t)writer->first_rows, error);
 }
 
 bool writer_keeps_old_file(const struct writer *writer, bool finished) {
@@ -206,7 +210,7 @@ void writer_abandon(struct writer *writer) {
     sink_free(&writer->sink);
     enzstd_free(writer->zstd);
     free(writer->pending.at);
-    free(writer->converted);
+    texts_writer_free(&writer->texts);
     free(writer->path);
     free(writer);
 }

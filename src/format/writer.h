@@ -16,14 +16,15 @@ struct writer;
 /* Sets `header->planes` if they make this row, a sample of those to come, pack smaller. */
 bool writer_choose_layout(struct header *header, const struct row *row, struct error *error);
 
-/* Stores all of the header but its format and vocab, in checksummed zstd if it says `compressed`.
+/* Stores all of the header but its format, in checksummed zstd if it says `compressed`. With
+ * `texts`, its vocab must outlive the writer.
  * "-" is standard output. A pack in a file counts its own rows; a recording does not. */
 struct writer *writer_open(const char *path, const struct header *header, enum writer_mode mode,
                            struct error *error);
 
-/* Stores the logits, and `token` if the header has tokens. A pack rounds them to the header's
- * dtype; a recording never rounds. Nothing is written of a row whose file has shrunk. */
-bool writer_row(struct writer *writer, const struct row_buffer *slot, int32_t token,
+/* Stores the logits, and `token` if the header has tokens. A pack rounds a full row to the
+ * header's dtype; nothing else is rounded. Nothing is written of a row whose file has shrunk. */
+bool writer_row(struct writer *writer, const struct row_buffer *buffer, int32_t token,
                 struct error *error);
 
 /* Whether an old file will stay in place of this one. A dump with no row never replaces a file. */

@@ -109,6 +109,10 @@ void vocab_set_opener(struct vocab *vocab, int32_t token) {
     vocab->opener = token;
 }
 
+int32_t vocab_opener(const struct vocab *vocab) {
+    return vocab->opener;
+}
+
 const struct pieces *vocab_pieces(const struct vocab *vocab) {
     return &vocab->running.pieces;
 }

@@ -1,4 +1,4 @@
-/* What only the readers of vocabulary files may do to one. */
+/* What only the readers and writers of files may do with a vocabulary. */
 #ifndef FORMAT_VOCAB_STORE_H
 #define FORMAT_VOCAB_STORE_H
 
@@ -10,5 +10,8 @@ bool vocab_set_opening(struct vocab *vocab, uint32_t token, struct piece piece,
 
 /* Says that a text also starts after this token. */
 void vocab_set_opener(struct vocab *vocab, int32_t token);
+
+/* That token, or NO_TOKEN. */
+int32_t vocab_opener(const struct vocab *vocab);
 
 #endif

@@ -1,0 +1,116 @@
+#include "cli/top.h"
+
+#include "base/number.h"
+
+#include <strings.h>
+
+enum {
+    AUTO_LEAST = 20,     /* enough for check and explain to be useful */
+    CHEAP_DETAIL = 1024, /* a list may grow to this just to make `kept` and `p` certain */
+    HALVINGS = 3,        /* after doubling, so that a list is at most an eighth too long */
+};
+
+bool top_read_flags(struct top *top, const struct flags *flags, struct error *error) {
+    const char *text = flags_get(flags, "top");
+    uint64_t count = 0;
+    *top = (struct top){.automatic = text && strcasecmp(text, "auto") == 0,
+                        .note = flags_get(flags, "note")};
+    if (text && !top->automatic && !parse_unsigned(text, 1, MAX_VOCAB_SIZE, &count, error))
+        return fail(error, "--top: '%s' is not auto or a whole number from 1 to %u", text,
+                    MAX_VOCAB_SIZE);
+    top->count = (uint32_t)count;
+    return true;
+}
+
+bool top_start(struct top *top, struct session *session, const struct sample_sampler *sampler,
+               bool repeatable, struct header *header, struct error *error) {
+    header->top = header->partial |= top->count || top->automatic;
+    header->vocab = header->top ? session->vocab : NULL;
+    header->texts = header->vocab != NULL;
+    if (top->note)
+        header->note = *top->note ? (char *)top->note : NULL;
+    if (!top->automatic)
+        return true;
+    if (!sampler)
+        return fail(error, "--top auto lists what a chain needs, and the input names none that "
+                           "can be run; give the chain's flags and seed, or --top N");
+    top->any_seed = !repeatable;
+    return (top->workspace = session_workspace(session, error)) &&
+           (top->replay = sampler_clone(sampler, error));
+}
+
+/* Whether a replay is certain of this row, and stays so for the rows after it. */
+static bool is_certain(const struct top *top, struct row row, int32_t token, bool detail) {
+    const struct draw_state *now = &top->replay->now, *drawn = &top->replay->drawn;
+    struct choice choice;
+    struct error ignored;
+    row.recorded = token;
+    return sampler_draw(top->replay, top->workspace, &row, detail, &choice, &ignored) &&
+           choice.certain && drawn->state_unknown == now->state_unknown &&
+           drawn->generator_unknown == now->generator_unknown &&
+           (!top->any_seed || top->workspace->certainty.level == KEPT_SET_KNOWN);
+}
+
+/* A search for the shortest list that is enough. */
+struct search {
+    struct top *top;
+    const struct row_buffer *buffer;
+    int32_t token;
+    bool detail;
+    uint32_t too_few, enough; /* 0 until one is found */
+};
+
+static bool try_count(struct search *search, uint32_t count, struct error *error) {
+    const struct row_buffer *buffer =
+        shorten(&search->top->shortener, search->buffer, count, search->token, error);
+    if (buffer && is_certain(search->top, buffer->row, search->token, search->detail))
+        search->enough = count;
+    else
+        search->too_few = count;
+    return buffer;
+}
+
+static bool find_count(struct search *search, uint32_t most, struct error *error) {
+    for (uint32_t count = AUTO_LEAST; !search->enough && search->too_few < most; count *= 2)
+        if (!try_count(search, count < most ? count : most, error))
+            return false;
+    for (int i = 0; i < HALVINGS && search->too_few && search->enough > search->too_few + 1; i++)
+        if (!try_count(search, (search->too_few + search->enough) / 2, error))
+            return false;
+    return true;
+}
+
+/* A list of more than a third of the tokens would save little beside the whole row. */
+static const struct row_buffer *shorten_for_replay(struct top *top, const struct row_buffer *buffer,
+                                                   int32_t token, struct error *error) {
+    uint32_t size = buffer->row.size, most = size / 3 > AUTO_LEAST ? size / 3 : AUTO_LEAST;
+    struct search detailed = {.top = top, .buffer = buffer, .token = token, .detail = true};
+    struct search plain = {.top = top, .buffer = buffer, .token = token};
+    if (buffer->row.list || !is_certain(top, buffer->row, token, false))
+        return buffer;
+    if (!find_count(&detailed, most < CHEAP_DETAIL ? most : CHEAP_DETAIL, error) ||
+        (!detailed.enough && !find_count(&plain, most, error)))
+        return NULL;
+    uint32_t count = detailed.enough ? detailed.enough : plain.enough;
+    return count ? shorten(&top->shortener, buffer, count, token, error) : buffer;
+}
+
+const struct row_buffer *top_row(struct top *top, const struct row_buffer *buffer, int32_t token,
+                                 struct error *error) {
+    if (!top->automatic)
+        return top->count ? shorten(&top->shortener, buffer, top->count, token, error) : buffer;
+    if (!(buffer = shorten_for_replay(top, buffer, token, error)))
+        return NULL;
+    struct row row = buffer->row;
+    struct choice choice;
+    struct error bad_row;
+    row.recorded = token;
+    sampler_next(top->replay, top->workspace, &row, false, &choice, &bad_row);
+    return buffer;
+}
+
+void top_free(struct top *top) {
+    shortener_free(&top->shortener);
+    sampler_free(top->replay);
+    *top = (struct top){0};
+}
