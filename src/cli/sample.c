@@ -274,6 +274,8 @@ static const struct option_info options[] = {
     {"n-predict", 'n', "N", "stop after N tokens"},
     {"exec", 0, "COMMAND", "read rows from a runner, and send it each token"},
     {"record", 0, "FILE", "save the rows, tokens, prompt and flags"},
+    {"top", 0, "N|auto", "record only the N leading tokens, or those that the chain needs"},
+    {"note", 0, "TEXT", "record a remark, which info shows"},
     {"completions", 0, "bash|zsh|fish", "print a shell's completion script"},
     {0},
 };
