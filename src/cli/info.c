@@ -51,6 +51,11 @@ static void print_header(const struct header *header) {
     }
     if (header->arg_count)
         putchar('\n');
+    if (header->note) {
+        printf(LABEL, "note");
+        text_visible(stdout, (struct piece){header->note, strlen(header->note)});
+        putchar('\n');
+    }
     if (header->meta) {
         printf(LABEL, "meta");
         text_visible(stdout, (struct piece){header->meta, strlen(header->meta)});
@@ -80,6 +85,8 @@ static void print_header_json(const struct header *header) {
     for (size_t i = 0; i < header->arg_count; i++)
         json_string(&json, NULL, header->args[i]);
     json_end(&json);
+    if (header->note)
+        json_string(&json, "note", header->note);
     if (header->meta)
         json_string(&json, "meta", header->meta);
     json_end(&json);
