@@ -3,7 +3,7 @@
 #define CLI_TOP_H
 
 #include "cli/session.h"
-#include "format/shorten.h"
+#include "cli/shorten.h"
 
 /* Zeroed, it leaves rows as they are. */
 struct top {

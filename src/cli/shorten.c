@@ -1,4 +1,4 @@
-#include "format/shorten.h"
+#include "cli/shorten.h"
 
 #include "base/array.h"
 #include "format/listed.h"

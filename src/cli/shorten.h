@@ -1,6 +1,6 @@
 /* Makes a partial row of the leading tokens of a row, with true bounds on the mass of the rest. */
-#ifndef FORMAT_SHORTEN_H
-#define FORMAT_SHORTEN_H
+#ifndef CLI_SHORTEN_H
+#define CLI_SHORTEN_H
 
 #include "format/input.h"
 
