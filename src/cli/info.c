@@ -1,8 +1,10 @@
 /* `sample info`: a dump's header, ranges over its rows, and its bad rows. */
+#include "analysis/partial_row.h"
 #include "cli/report.h"
 #include "cli/session.h"
 #include "cli/text.h"
 #include "report/json.h"
+#include "report/page.h"
 #include "sampler/ranking.h"
 
 #include <inttypes.h>
@@ -13,9 +15,18 @@
 
 enum { SHOWN_IDS = 12, FLOAT_DIGITS = 9 };
 
-/* Of one measure, over the good rows. */
+/* Of one measure, over the good rows that have it. */
 struct range {
+    uint64_t count;
     double least, most, sum;
+};
+
+/* Of a good row's finite logits. Of a partial row, those that it lists. */
+struct row_facts {
+    struct candidate top;
+    float least;
+    uint32_t candidates;
+    double entropy;
 };
 
 struct info {
@@ -23,7 +34,7 @@ struct info {
     bool jsonl;
     struct ranking *ranking;
     uint64_t rows, bad_rows, first_row, recorded;
-    struct range logits, entropy, candidates, missing_mass;
+    struct range logits, entropy, candidates, listed, missing_mass;
 };
 
 static void print_ids(const char *label, const struct ids *ids) {
@@ -92,10 +103,16 @@ static void print_header_json(const struct header *header) {
     json_end(&json);
 }
 
-static void widen(struct range *range, double value, bool first) {
-    range->least = first ? value : fmin(range->least, value);
-    range->most = first ? value : fmax(range->most, value);
+static void widen(struct range *range, double value) {
+    if (isnan(value))
+        return;
+    range->least = range->count ? fmin(range->least, value) : value;
+    range->most = range->count++ ? fmax(range->most, value) : value;
     range->sum += value;
+}
+
+static double mean(struct range range) {
+    return range.sum / (double)range.count;
 }
 
 static float least_finite(const struct row *row) {
@@ -107,6 +124,20 @@ static float least_finite(const struct row *row) {
     return least;
 }
 
+static struct row_facts list_facts(const struct top_list *list) {
+    if (!list->count)
+        return (struct row_facts){{NO_TOKEN, NAN}, NAN, 0, NAN};
+    double weight = list_weight(list), moment = 0;
+    for (uint32_t i = 0; i < list->count; i++) {
+        double below = (double)list->logits[0] - list->logits[i];
+        moment += below * exp(-below);
+    }
+    return (struct row_facts){{list->ids[0], list->logits[0]},
+                              list->logits[list->count - 1],
+                              list->count,
+                              log(weight) + moment / weight};
+}
+
 static struct json_writer begin_row(const struct info *info, const struct row *row) {
     struct json_writer json = begin_line("row", info->session.context.pieces);
     json_uint(&json, "row", row->number);
@@ -115,27 +146,27 @@ static struct json_writer begin_row(const struct info *info, const struct row *r
     return json;
 }
 
-static void note_good_row(struct info *info, const struct row_buffer *slot) {
-    struct candidate top = ranking_top(info->ranking);
-    float least = least_finite(&slot->row);
-    uint32_t candidates = ranking_count(info->ranking);
-    double entropy = ranking_entropy(info->ranking);
-    bool first = info->rows == info->bad_rows;
-    widen(&info->logits, least, first);
-    widen(&info->logits, top.logit, false);
-    widen(&info->entropy, entropy, first);
-    widen(&info->candidates, candidates, first);
-    widen(&info->missing_mass, slot->missing_mass, first);
+static void note_good_row(struct info *info, const struct row_buffer *slot,
+                          struct row_facts facts) {
+    bool partial = row_has_unlisted(&slot->row);
+    widen(&info->logits, facts.least);
+    widen(&info->logits, facts.top.logit);
+    widen(&info->entropy, facts.entropy);
+    widen(partial ? &info->listed : &info->candidates, facts.candidates);
+    widen(&info->missing_mass, slot->missing_mass);
     if (!info->jsonl)
         return;
     struct json_writer json = begin_row(info, &slot->row);
-    json_int(&json, "top", top.token);
-    json_digits(&json, "min", least, FLOAT_DIGITS);
-    json_digits(&json, "max", top.logit, FLOAT_DIGITS);
-    json_uint(&json, "candidates", candidates);
-    json_real(&json, "entropy", entropy);
-    json_token_text(&json, top.token);
-    if (slot->missing_mass > 0)
+    if (facts.candidates)
+        json_int(&json, "top", facts.top.token);
+    else
+        json_null(&json, "top");
+    json_digits(&json, "min", facts.least, FLOAT_DIGITS);
+    json_digits(&json, "max", facts.top.logit, FLOAT_DIGITS);
+    json_uint(&json, "candidates", facts.candidates);
+    json_real(&json, "entropy", facts.entropy);
+    json_token_text(&json, facts.top.token);
+    if (partial)
         json_real(&json, "missing_mass", slot->missing_mass);
     json_end(&json);
 }
@@ -153,8 +184,13 @@ static void note_bad_row(struct info *info, const struct row *row, const char *p
 
 static bool note_row(struct info *info, const struct row_buffer *slot, struct error *error) {
     struct error problem;
-    if (ranking_load(info->ranking, &slot->row, &problem))
-        note_good_row(info, slot);
+    struct ranking *ranking = info->ranking;
+    if (slot->row.list)
+        note_good_row(info, slot, list_facts(slot->row.list));
+    else if (ranking_load(ranking, &slot->row, &problem))
+        note_good_row(info, slot,
+                      (struct row_facts){ranking_top(ranking), least_finite(&slot->row),
+                                         ranking_count(ranking), ranking_entropy(ranking)});
     else
         note_bad_row(info, &slot->row, problem.text);
     if (!info->rows++)
@@ -164,28 +200,35 @@ static bool note_row(struct info *info, const struct row_buffer *slot, struct er
 }
 
 static void print_summary(const struct info *info) {
-    double good = (double)(info->rows - info->bad_rows);
     printf(LABEL "%" PRIu64, "rows", info->rows);
     if (info->rows)
         printf(" (%" PRIu64 " to %" PRIu64 ")", info->first_row, info->first_row + info->rows - 1);
     printf(", %" PRIu64 " with a recorded token, %" PRIu64 " bad\n", info->recorded,
            info->bad_rows);
-    if (good == 0)
+    const char *scope = info->listed.count ? ", among the listed tokens" : "";
+    if (info->listed.count)
+        printf(LABEL "%.0f to %.0f tokens a row, in %s; the others are not known\n", "listed",
+               info->listed.least, info->listed.most, counted(info->listed.count, "row").text);
+    if (!info->logits.count)
         return;
-    printf(LABEL "%g to %g\n", "logits", info->logits.least, info->logits.most);
-    if (info->candidates.least < info->session.header->vocab_size)
+    printf(LABEL "%g to %g%s\n", "logits", info->logits.least, info->logits.most, scope);
+    if (info->candidates.count && info->candidates.least < info->session.header->vocab_size)
         printf(LABEL "%.0f to %.0f a row; the others are -inf\n", "finite", info->candidates.least,
                info->candidates.most);
-    printf(LABEL "%.3f to %.3f nats, mean %.3f\n", "entropy", info->entropy.least,
-           info->entropy.most, info->entropy.sum / good);
+    printf(LABEL "%.3f to %.3f nats, mean %.3f%s\n", "entropy", info->entropy.least,
+           info->entropy.most, mean(info->entropy), scope);
     if (info->missing_mass.most > 0)
         printf(LABEL "%.3g%% to %.3g%% of the mass, mean %.3g%%\n", "missing",
                100 * info->missing_mass.least, 100 * info->missing_mass.most,
-               100 * info->missing_mass.sum / good);
+               100 * mean(info->missing_mass));
+    uint64_t unknown = info->rows - info->bad_rows - info->missing_mass.count;
+    if (unknown)
+        printf(LABEL "an unknown share of the mass, in %s\n", "missing",
+               counted(unknown, "row").text);
 }
 
 static void print_summary_json(const struct info *info, bool whole) {
-    double good = (double)(info->rows - info->bad_rows);
+
     struct json_writer json = begin_line("summary", NULL);
     json_bool(&json, "whole", whole);
     json_uint(&json, "rows", info->rows);
@@ -193,16 +236,18 @@ static void print_summary_json(const struct info *info, bool whole) {
     json_uint(&json, "recorded", info->recorded);
     if (info->rows)
         json_uint(&json, "first_row", info->first_row);
-    if (good > 0) {
+    if (info->listed.count)
+        json_uint(&json, "partial_rows", info->listed.count);
+    if (info->logits.count) {
         json_digits(&json, "min", info->logits.least, FLOAT_DIGITS);
         json_digits(&json, "max", info->logits.most, FLOAT_DIGITS);
         json_real(&json, "min_entropy", info->entropy.least);
         json_real(&json, "max_entropy", info->entropy.most);
-        json_real(&json, "mean_entropy", info->entropy.sum / good);
+        json_real(&json, "mean_entropy", mean(info->entropy));
     }
     if (info->missing_mass.most > 0) {
         json_real(&json, "max_missing_mass", info->missing_mass.most);
-        json_real(&json, "mean_missing_mass", info->missing_mass.sum / good);
+        json_real(&json, "mean_missing_mass", mean(info->missing_mass));
     }
     json_end(&json);
 }

@@ -121,20 +121,10 @@ static float *spread(struct row_buffer *buffer, const struct top_list *list, str
     return logits;
 }
 
-/* For code that reads `row.logits` of a partial row, and not its list. */
-static bool pad(struct row_buffer *buffer, struct error *error) {
-    const struct top_list *list = buffer->row.list;
-    float *logits = spread(buffer, list, error);
-    if (logits && buffer->row.recorded != NO_TOKEN &&
-        (!list->count || !isnan(list->recorded_logit)))
-        logits[buffer->row.recorded] = list->count ? list->recorded_logit : 0;
-    return logits != NULL;
-}
-
-/* 1 if the rest has no bound. */
+/* NaN if the rest has no bound. */
 static double missing_mass(const struct top_list *list) {
     if (!list->count || list->rest_high == INFINITY)
-        return 1;
+        return list->count ? NAN : 1;
     double origin = list->shifted ? 0 : list->logits[0], listed = 0;
     for (uint32_t i = 0; i < list->count; i++)
         listed += exp(list->logits[i] - origin);
@@ -162,7 +152,7 @@ bool listed_fill(struct row_buffer *buffer, const struct top_list *given, int32_
         return fail(error, "token %d is +inf", recorded);
     row->list = lists_all(&memory, given, row->size) ? NULL : memory.list;
     buffer->missing_mass = row->list ? missing_mass(row->list) : 0;
-    return row->list ? pad(buffer, error) : spread(buffer, memory.list, error) != NULL;
+    return row->list || spread(buffer, memory.list, error);
 }
 
 static double error_of(float value, struct rounding rounding) {

@@ -15,6 +15,10 @@ enum { MAGIC_SIZE = sizeof MAGIC - 1, MOST_COLUMNS = 256, LONGEST_CELL = 1 << 26
 
 uint64_t hash_row(const struct row *row) {
     uint64_t hash = hash_bytes(HASH_START, &row->recorded, sizeof row->recorded);
+    if (row->list) {
+        hash = hash_bytes(hash, row->list->ids, row->list->count * sizeof *row->list->ids);
+        return hash_bytes(hash, row->list->logits, row->list->count * sizeof *row->list->logits);
+    }
     for (uint32_t token = 0; token < row->size; token++) {
         float logit = row_logit(row, token);
         hash = hash_bytes(hash, &logit, sizeof logit);

@@ -1,0 +1,62 @@
+#include "analysis/partial_row.h"
+
+#include "sampler/engine.h"
+
+/* Bounds on a row's mass that differ by less than this share of it count as one value. */
+#define MASS_TOLERANCE 1e-4
+
+double list_weight(const struct top_list *list) {
+    double weight = 0;
+    for (uint32_t i = list->count; i--;)
+        weight += exp((double)list->logits[i] - list->logits[0]);
+    return weight;
+}
+
+double listed_share(const struct row *row) {
+    const struct top_list *list = row->list;
+    if (!list)
+        return 1;
+    if (!list->count || list->after_chain || list->rest_high == INFINITY)
+        return NAN;
+    double top = list->logits[0], listed = list_weight(list);
+    double least = listed + exp(list->rest_low - top), most = listed + exp(list->rest_high - top);
+    /* Log-probabilities have a mass of 1, however coarsely they are stored. */
+    if (list->shifted)
+        return listed / fmin(fmax(exp(-top), least), most);
+    return most <= least * (1 + MASS_TOLERANCE) ? 2 * listed / (least + most) : NAN;
+}
+
+enum membership kept_membership(const struct row *row, const struct ranking *kept,
+                                const struct certainty *certainty, int32_t token) {
+    if (certainty->level == KEPT_SET_UNKNOWN)
+        return MAYBE_KEPT;
+    bool known = certainty->level == KEPT_SET_KNOWN;
+    struct candidate candidate = {token, ranking_logit(kept, token)};
+    if (candidate.logit > -INFINITY)
+        return known || rank_of(candidate) <= certainty->sure ? SURELY_KEPT : MAYBE_KEPT;
+    return known || certainty->unlisted_logit == -INFINITY ||
+                   row_logit(row, (uint32_t)token) > -INFINITY
+               ? SURELY_DROPPED
+               : MAYBE_KEPT;
+}
+
+void sampler_lose_track(struct sample_sampler *sampler) {
+    sampler->history_unknown |= sampler->chain->reads_history;
+    sampler->now.state_unknown |= sampler->chain->learner != NULL;
+}
+
+bool sampler_next_if_listed(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                            const struct row *row, bool detail, struct choice *choice,
+                            struct error *error) {
+    if (sampler_next(sampler, workspace, row, detail, choice, error))
+        return true;
+    if (!lists_too_little(row, workspace))
+        return false;
+    /* An engine has used its generator for the draw that is missed here. */
+    const struct engine *engine = sampler->settings.engine;
+    sampler->now.generator_unknown |= engine != NULL;
+    sampler->now.state_unknown |= engine && settings_stage_on(&sampler->settings, STAGE_XTC);
+    sampler_lose_track(sampler);
+    *choice = (struct choice){.token = NO_TOKEN, .p = NAN};
+    return true;
+}
