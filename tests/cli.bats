@@ -167,7 +167,7 @@ R='1 3 0 2'
 @test "tsv and jsonl have row, token, p and kept" {
     same "$(sample -q --top-k 1 --format tsv <<<"$R")" $'row\ttoken\tp\tkept\n0\t1\t1\t1'
     same "$(sample -q -s 2 --top-k 2 --temp 0 --format jsonl --n-probs 5 <<<"$R")" \
-        '{"row":0,"token":1,"p":1,"kept":1,"top":[{"token":1,"p":1,"raw_p":0.6439142599}]}'
+        '{"row":0,"token":1,"p":1,"kept":1,"certain":true,"top":[{"token":1,"p":1,"raw_p":0.6439142599}]}'
     same "$(sample -q --ban 1 --temp 0 --format jsonl --n-probs 1 <<<"$R" | jq '.top[0].raw_p')" 0.2368828181
 }
 

@@ -86,6 +86,7 @@ static void print_jsonl(const struct output *output, const struct sampled_row *r
     json_token_text(&json, row->choice.token);
     if (session->header->partial)
         json_real(&json, "missing_mass", row->missing_mass);
+    json_bool(&json, "certain", row->choice.certain);
     if (row->choice.token == NO_TOKEN)
         json_string(&json, "error", row->problem.text);
     if (output->with_top)

@@ -1,5 +1,6 @@
 /* Plain sampling: a token for each row. */
 #include "sample.h"
+#include "analysis/partial_row.h"
 #include "cli/help.h"
 #include "cli/output.h"
 #include "cli/pipeline.h"
@@ -7,9 +8,11 @@
 #include "cli/report.h"
 #include "io/child.h"
 #include "io/interrupt.h"
+#include "report/page.h"
 #include "sampler/inspect.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -22,7 +25,6 @@ struct thread_state {
     struct sample_sampler *sampler;
     struct sample_workspace *workspace;
     struct candidate *head;
-    bool saw_partial; /* so later rows may be uncertain too */
 };
 
 struct run {
@@ -36,7 +38,10 @@ struct run {
     struct recording recording;
     const struct row_buffer *slot; /* the current row, for the recording, which uses one thread */
     uint64_t printed, bad_rows;
-    double missing_sum, missing_max;
+    struct {
+        uint64_t rows, first;
+        double most_missing;
+    } uncertain;
 };
 
 static bool read_flags(struct run *run, const struct flags *flags, struct error *error) {
@@ -78,8 +83,9 @@ static bool list_top(const struct run *run, struct thread_state *state, const st
         result->top[i].p = ranking_p(ranking, state->head[i].token);
     }
     ranking = sampler_kept(sampler, state->workspace, row, 0, &result->problem);
+    double share = listed_share(row);
     for (uint32_t i = 0; ranking && i < result->top_count; i++)
-        result->top[i].raw_p = ranking_p(ranking, result->top[i].token);
+        result->top[i].raw_p = share * ranking_p(ranking, result->top[i].token);
     return ranking;
 }
 
@@ -96,7 +102,8 @@ static bool next_token(const struct thread_state *state, const struct row *row, 
     bool drawn = sample_seek(state->sampler, row->number, &cause) == SAMPLE_OK &&
                  sample_draw(state->sampler, state->workspace, &full, &choice->token,
                              detailed ? &detail : NULL, &cause) == SAMPLE_OK;
-    *choice = (struct choice){choice->token, (uint32_t)detail.kept, detail.p, true};
+    *choice = (struct choice){choice->token, (uint32_t)detail.kept, detail.p,
+                              state->sampler->last.certain};
     bool accepted = (drawn || full.chosen) &&
                     sample_accept(state->sampler, full.chosen ? *full.chosen : choice->token,
                                   &cause) == SAMPLE_OK;
@@ -120,12 +127,13 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
     if (run->n_probs == 0 || !list_top(run, state, &row, result))
         result->top_count = 0;
     bool detailed = run->format >= OUTPUT_TSV;
-    state->saw_partial |= row.list != NULL;
-    if (!(state->saw_partial
-              ? sampler_next(state->sampler, state->workspace, &row, detailed, &result->choice,
-                             &result->problem)
-              : next_token(state, &row, detailed, &result->choice, &result->problem))) {
-        result->choice = (struct choice){.token = NO_TOKEN};
+    result->choice.token = NO_TOKEN;
+    bool ok = row.list || run->session.header->partial
+                  ? sampler_next_if_listed(state->sampler, state->workspace, &row, detailed,
+                                           &result->choice, &result->problem)
+                  : next_token(state, &row, detailed, &result->choice, &result->problem);
+    if (!ok || result->choice.token == NO_TOKEN) {
+        result->choice = (struct choice){.token = NO_TOKEN, .certain = !ok};
         session_blame(slot, &result->problem);
     }
     return true;
@@ -164,8 +172,10 @@ static enum pipeline_step commit_row(void *context, const void *place, struct er
     }
     output_row(&run->output, result);
     run->printed++;
-    run->missing_sum += result->missing_mass;
-    run->missing_max = fmax(run->missing_max, result->missing_mass);
+    if (!result->choice.certain) {
+        run->uncertain.first = run->uncertain.rows++ ? run->uncertain.first : result->number;
+        run->uncertain.most_missing = fmax(run->uncertain.most_missing, result->missing_mass);
+    }
     if (run->session.runner)
         fflush(stdout);
     if (!check_stdout(run, error))
@@ -196,10 +206,21 @@ static unsigned sampling_threads(const struct run *run) {
     const struct session *session = &run->session;
     bool shareable = !run->threads[0].sampler->chain->sequential && !run->recording.writer &&
                      input_is_files(session->input);
-    bool worthwhile = !session->header->compressed &&
+    bool worthwhile = !session->header->compressed && !session->header->partial &&
                       session->header->vocab_size >= MIN_THREADED_VOCAB &&
                       run->n_probs <= MAX_THREADED_PROBS;
     return shareable && worthwhile ? session->threads : 1;
+}
+
+static void warn_of_uncertain_rows(const struct run *run) {
+    double missing = run->uncertain.most_missing;
+    session_warn(
+        &run->session,
+        "%" PRIu64 " of %s %s uncertain, the first being row %" PRIu64 ": only the leading "
+        "tokens are listed%s, so full rows might give other results",
+        run->uncertain.rows, counted(run->printed, "row").text,
+        run->uncertain.rows == 1 ? "is" : "are", run->uncertain.first,
+        missing > 0 ? phrase_of(" (up to %.3g%% of the mass is missing)", 100 * missing).text : "");
 }
 
 static bool sample_rows(struct run *run, struct error *error) {
@@ -219,11 +240,8 @@ static bool sample_rows(struct run *run, struct error *error) {
     output_end(&run->output);
     fflush(stdout);
     ok = ok && check_stdout(run, error);
-    if (run->missing_max > 0)
-        session_warn(session,
-                     "these rows list only their leading tokens: %.3g%% of the mass is missing on "
-                     "average, and %.3g%% at most",
-                     100 * run->missing_sum / (double)run->printed, 100 * run->missing_max);
+    if (run->uncertain.rows)
+        warn_of_uncertain_rows(run);
     return ok;
 }
 
