@@ -100,7 +100,7 @@ found() {
             probabilities >ids
         sample pack -q "$ROWS" --rows :300 -o cut.logits
         run -1 sample check cut.logits --recorded ids --format jsonl
-        jq -e ".tests.same_by_${order%|*}.p < 1e-20" <<<"$output"
+        jq -en "input | .tests.same_by_${order%|*}.p < 1e-20" <<<"$output"
     done
 }
 
@@ -110,7 +110,7 @@ found() {
     for count in 1 2 4 8; do
         repeat "$count" 1 >ids
         repeat "$count" '0 -4.59512' | sample check --recorded ids --format jsonl |
-            jq -e ".p >= pow(0.01; $count) and .ok == ($count < 3)"
+            jq -en "input | .p >= pow(0.01; $count) and .ok == ($count < 3)"
     done
 }
 
@@ -119,7 +119,7 @@ found() {
     echo 1 3 4 1 >ids
     run -1 sample check rows --recorded ids -s 42 --format jsonl
     # The arrivals of tokens 0 and 1 in row 0 are 0.240199 and 0.124247.
-    jq -e '.mismatches == 2 and (.first_mismatch | .row == 0 and .drawn.token == 0 and
+    jq -en 'input | .mismatches == 2 and (.first_mismatch | .row == 0 and .drawn.token == 0 and
         .recorded.token == 1 and (.margin - 1 - (0.124247 / 0.240199 | log) | fabs) < 1e-5)' <<<"$output"
     run -0 sample check rows --recorded ids
     run -0 sample check --replay "$ROOT/data/gpt2.logits.zst" --rows 30:
@@ -148,7 +148,7 @@ found() {
     done < <(found '.inferred | (.top_k | [.flag, .limit, .limit - 1]), (.top_p | [.flag, .limit + 1e-9,
         .limit - 1e-9]), (.min_p | [.flag, .limit - 1e-9, .limit + 1e-9])' --infer | jq -r @tsv)
     same "$(xargs <tried)" 'top-k top-p min-p'
-    found .inferred.top_p.limit --infer --top-k 12 | jq -e '. > 0.89 and . < 0.9'
+    found .inferred.top_p.limit --infer --top-k 12 | jq -en 'input | . > 0.89 and . < 0.9'
 }
 
 @test "a token that top-logprobs do not list is counted apart" {

@@ -15,11 +15,6 @@ first_split() {
     compared '.parting // empty | .stages + .kept' "${@:2}" <<<"$1"
 }
 
-@test "every kernel's loops over two rows agree with a plain loop" {
-    run -0 "$BUILD/harness/pair_loops" 1500
-    [[ ${lines[0]} =~ ^portable:\ 1[0-9]{3}\ pairs\ agree$ ]]
-}
-
 @test "a constant shift is no difference" {
     printf '%s\n' "$R" "$R" >a
     printf '%s\n' '101 103 100 102' '0.5 2.5 -0.5 1.5' >b
@@ -55,6 +50,7 @@ first_split() {
         read -ra flags <<<"$flags -s 4 --rows 5:"
         compared 'select(.type == "row") | [.drawn[0].token, .kept[0]], [.drawn[1].token, .kept[1]]' \
             "$DEMO" rounded.logits "${flags[@]}" >both
+        same "$(wc -l <both)" 84
         sample -q "$DEMO" "${flags[@]}" --format jsonl | jq -c '[.token, .kept]' | diff - <(sed -n '1~2p' both)
         sample -q rounded.logits "${flags[@]}" --format jsonl | jq -c '[.token, .kept]' | diff - <(sed -n '2~2p' both)
     done
@@ -140,11 +136,13 @@ first_split() {
 
 @test "--vs may name an engine that takes no seed" {
     run -0 sample diff --as llama.cpp -s 3 --top-k 1 --vs '--as gemma.cpp' <<<"$R"
+    contains "$output" 'ok  '
 }
 
 @test "both chains follow one history, from the first row" {
     repeat 40 '0 0.1 0.2 0.3 0.4 0.5' >rows
     run -0 sample diff rows --rows 30: --presence-penalty 1 --repeat-last-n 3 --top-k 3 --vs '--seed 2'
+    contains "$output" 'in 10 rows'
 }
 
 @test "what cannot be compared is an error" {

@@ -9,7 +9,7 @@ contents() {
 # facts FILTER ARGUMENT...: jq's FILTER on the list of what `sample info` says.
 facts() {
     local said
-    said=$(sample info -q --format jsonl "${@:2}") || return
+    said=$(sample info -q --format jsonl "${@:2}")
     jq -scr "$1" <<<"$said"
 }
 

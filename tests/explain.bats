@@ -78,7 +78,7 @@ traced() {
         read -ra flags <<<"$flags --rows 9 --token 3000 --format jsonl -q"
         read -ra advice < <(sample explain "$DEMO" "${flags[@]}" | jq -r '.obstacles | map("--\(.flag) \(.value)") | join(" ")')
         ((${#advice[@]} >= 2))
-        sample explain "$DEMO" "${flags[@]}" "${advice[@]}" | jq -e '.asked.p > 0 and .obstacles == []'
+        sample explain "$DEMO" "${flags[@]}" "${advice[@]}" | jq -en 'input | .asked.p > 0 and .obstacles == []'
     done
 }
 

@@ -10,6 +10,7 @@ REAL=$ROOT/data/gpt2.logits.zst
         llama-results.gguf llamacpp-tiny.bin server.json; do
         for out in out.logits out.logits.zst; do
             sample pack -q "$DUMPS/$file" -o $out
+            same "$(facts '.[-1].rows > 0' $out)" true
             same "$(facts "$about" $out)" "$(facts "$about" "$DUMPS/$file")"
         done
     done

@@ -20,6 +20,11 @@ harness() {
     contains "$(cat first)" "${REQUIRED_KERNEL:-portable}"
 }
 
+@test "every kernel's loops over two rows agree with a plain loop" {
+    run -0 harness pair_loops 1500
+    [[ ${lines[0]} =~ ^portable:\ 1[0-9]{3}\ pairs\ agree$ ]]
+}
+
 @test "the draw follows the softmax, and rows and seeds are independent" {
     harness fair_draw
 }

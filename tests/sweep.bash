@@ -16,7 +16,7 @@ column_of() {
 # swept NAME ARGUMENT...
 swept() {
     local printed
-    printed=$(sweep "${@:2}") || return
+    printed=$(sweep "${@:2}")
     column_of "$1" <<<"$printed"
 }
 

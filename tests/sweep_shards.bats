@@ -11,6 +11,7 @@ shards() {
     local rows
     for rows in "${@:2}"; do
         sweep "${GRID[@]}" --rows "$rows" --partial "$rows" "$1"
+        [ -s "$rows" ]
     done
 }
 

@@ -23,6 +23,7 @@ random_settings() {
     }'
 }
 
+# bats test_tags=no-cli
 @test "the grid agrees with the reference on random rows and chains" {
     "$BUILD/harness/grid" 300
 }
