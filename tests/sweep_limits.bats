@@ -56,7 +56,7 @@ limited() {
         mkdir -p "sys/fs/cgroup/$(dirname "${file%=*}")"
         echo "${file#*=}" >"sys/fs/cgroup/${file%=*}"
     done
-    echo 1 2 | LD_PRELOAD=$PWD/fake.so sweep --top-k 1:20000 2>&1 | tail -1
+    echo 1 2 | { LD_PRELOAD=$PWD/fake.so sweep --top-k 1:20000 2>&1 || same "exit $?" "exit 2"; } | tail -1
 }
 
 @test "so is one that its control group, or one above that, has no room for" {
