@@ -1,29 +1,44 @@
 /* sample check: tests whether recorded tokens came from a chain. */
 #include "report/check.h"
+#include "base/array.h"
 #include "cli/analysis.h"
 #include "engine/engine.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 struct check {
     struct analysis analysis;
     struct audit audit;
     int64_t most_listed; /* -1 for all */
     struct aligned_table listing;
+    struct {
+        struct impossible *at; /* held back, since a later row may show that the lists are bad */
+        size_t count, capacity;
+    } held;
 };
 
-static bool check_row(void *context, const struct row_buffer *slot, struct error *error) {
+static void list_impossible(struct check *check, const struct impossible *found) {
+    if (check->analysis.json)
+        impossible_print_json(check->analysis.page.texts, found);
+    else
+        impossible_add(&check->listing, check->audit.probe->settings, found);
+}
+
+static bool check_row(void *context, const struct row_buffer *buffer, struct error *error) {
     struct check *check = context;
     struct audit *audit = &check->audit;
-    struct removal removal;
-    if (!audit_row(audit, &removal, error) || !row_buffer_intact(slot, error))
+    struct impossible found = {.row = buffer->row.number, .token = buffer->row.recorded};
+    if (!audit_row(audit, &found.removal, error) || !row_buffer_intact(buffer, error))
         return false;
-    if (removal.fate == TOKEN_KEPT || audit->impossible > (uint64_t)check->most_listed)
+    if (found.removal.fate == TOKEN_KEPT || audit->impossible > (uint64_t)check->most_listed)
         return true;
-    if (check->analysis.json)
-        impossible_print_json(check->analysis.page.texts, &slot->row, &removal);
+    if (!audit->list_faults.lists)
+        list_impossible(check, &found);
+    else if (array_grow(&check->held, 1, error))
+        check->held.at[check->held.count++] = found;
     else
-        impossible_add(&check->listing, audit->probe->settings, &slot->row, &removal);
+        return false;
     return true;
 }
 
@@ -39,8 +54,9 @@ static bool prepare(struct check *check, const struct arguments *arguments, stru
         settings->seed = DEFAULT_SEED;
     if (!analysis_start(analysis, error))
         return false;
+    const struct header *header = analysis->session.header;
     audit_init(&check->audit, analysis->probes, flags_get(flags, "infer"),
-               analysis->session.header->partial);
+               (struct audit_input){header->partial, header->log_probs, header->invented_ids});
     const struct engine *engine = settings->engine;
     if (check->audit.seeded && engine && engine->note)
         session_warn(&analysis->session, "%s", engine->note);
@@ -53,7 +69,7 @@ static void warn_of_input(const struct check *check) {
     const struct session *session = &check->analysis.session;
     const struct audit *audit = &check->audit;
     const struct token_run *run = &audit->last_run;
-    bool failed = audit_failed(audit);
+    bool failed = audit->verdict == VERDICT_FAILED;
     if (failed || audit->infers)
         analysis_warn_of_prompt(&check->analysis);
     if (failed && audit->unrecorded && settings_use_history(audit->probe->settings))
@@ -69,10 +85,13 @@ static void warn_of_input(const struct check *check) {
 
 static enum status check_all(struct check *check, struct error *error) {
     struct analysis *analysis = &check->analysis;
-    const struct audit *audit = &check->audit;
+    struct audit *audit = &check->audit;
     bool ok = analysis_rows(analysis, check_row, check, error);
+    audit_finish(audit);
+    for (size_t i = 0; !audit->bad_lists && i < check->held.count; i++)
+        list_impossible(check, &check->held.at[i]);
     aligned_end(&check->listing);
-    if (ok && audit->tokens + audit->unlisted == 0)
+    if (ok && audit->tokens + audit_unjudged(audit) == 0)
         ok = fail(error, "no row has a recorded token to check; give the engine's ids with "
                          "--recorded FILE");
     if (!ok)
@@ -82,13 +101,18 @@ static enum status check_all(struct check *check, struct error *error) {
     else
         audit_print(&analysis->page, audit);
     warn_of_input(check);
-    return audit_failed(audit) ? STATUS_DIFFERENT : STATUS_OK;
+    if (audit->verdict != VERDICT_CANNOT_TELL)
+        return audit->verdict == VERDICT_FAILED ? STATUS_DIFFERENT : STATUS_OK;
+    (void)fail(error, "cannot tell: no row could be judged; the report says why");
+    return STATUS_ERROR;
 }
 
 static enum status run_check(const struct arguments *arguments, struct error *error) {
     struct check check = {.most_listed = -1};
     enum status status =
         prepare(&check, arguments, error) ? check_all(&check, error) : STATUS_ERROR;
+    audit_free(&check.audit);
+    free(check.held.at);
     return analysis_close(&check.analysis, status, error);
 }
 

@@ -44,6 +44,9 @@ static const struct {
                          "rows share a random number: the generator is seeded again for each",
                          NULL},
     [TEST_XTC] = {"XTC strikes", false, "XTC strikes too often", "XTC strikes too seldom"},
+    [TEST_OUTSIDE] = {"outside the sure ones", false,
+                      "unlikely tokens come too often: a higher temperature, or a looser cut",
+                      "unlikely tokens come too seldom: a lower temperature, or a tighter cut"},
 };
 
 void impossible_begin(struct aligned_table *table, struct page *page) {
@@ -51,9 +54,10 @@ void impossible_begin(struct aligned_table *table, struct page *page) {
 }
 
 void impossible_add(struct aligned_table *table, const struct settings *settings,
-                    const struct row *row, const struct removal *removal) {
-    aligned_add(table, "%" PRIu64, row->number);
-    aligned_token(table, row->recorded);
+                    const struct impossible *found) {
+    const struct removal *removal = &found->removal;
+    aligned_add(table, "%" PRIu64, found->row);
+    aligned_token(table, found->token);
     aligned_add(table, "%s%s", removal_name(removal, settings), removal->tied ? ", in a tie" : "");
     aligned_add(table, "%s", limit_phrase(table->page, removal->limit).text);
 }
@@ -66,14 +70,20 @@ static void print_tests(struct page *page, const struct audit *audit) {
     const struct e_process *process = &audit->process;
     struct aligned_table table;
     aligned_begin(&table, page, "lrrrb", "test|seen|expected|p|");
-    for (enum test test = 0; process->rows && test < audit->tests; test++) {
+    for (enum test test = 0; test < TEST_COUNT; test++) {
+        if (!process->runs[test] || !(test == TEST_OUTSIDE ? process->outside_rows : process->rows))
+            continue;
         const struct test_state *state = &process->tests[test];
         double unit = tests[test].is_mean ? (double)process->rows : 1;
         int decimals = tests[test].is_mean ? 3 : 1;
         table.tone = is_significant(state->max_log_e) ? TONE_BAD : TONE_PLAIN;
         aligned_add(&table, "%s", tests[test].name);
         aligned_add(&table, "%.*f", decimals, sum_value(state->seen) / unit);
-        aligned_add(&table, "%.*f", decimals, sum_value(state->mean) / unit);
+        double most = test == TEST_OUTSIDE ? sum_value(process->outside_most) : 0;
+        if (most > sum_value(state->mean) + 0.1)
+            aligned_add(&table, "%.1f to %.1f", sum_value(state->mean), most);
+        else
+            aligned_add(&table, "%.*f", decimals, sum_value(state->mean) / unit);
         aligned_add(&table, "%s", p_phrase(state->max_log_e).text);
         aligned_bar(&table, state->max_log_e / -log(TEST_LEVEL));
     }
@@ -103,14 +113,15 @@ static void print_possibility(struct page *page, const struct audit *audit) {
 
 static const char *likely_cause(const struct audit *audit) {
     const struct test_state *states = audit->process.tests;
-    if (sum_value(states[TEST_TOP].seen) == (double)audit->process.rows)
+    if (audit->process.rows > 0 && sum_value(states[TEST_OUTSIDE].seen) == 0 &&
+        sum_value(states[TEST_TOP].seen) == (double)audit->process.rows)
         return "every token is the top one: the engine is greedy";
     const char *cause = NULL;
     double worst = -1;
-    for (enum test test = 0; test < audit->tests; test++) {
+    for (enum test test = 0; test < TEST_COUNT; test++) {
         bool high = sum_value(states[test].seen) > sum_value(states[test].mean);
         const char *meaning = high ? tests[test].high : tests[test].low;
-        if (meaning && states[test].max_log_e > worst) {
+        if (meaning && audit->process.runs[test] && states[test].max_log_e > worst) {
             worst = states[test].max_log_e;
             cause = meaning;
         }
@@ -122,7 +133,7 @@ static void print_distribution(struct page *page, const struct audit *audit) {
     const struct e_process *process = &audit->process;
     const char *which = audit->impossible ? "other tokens" : "tokens";
     bool failed = is_significant(process->max_log_e);
-    if (process->rows == 0)
+    if (process->rows + process->outside_rows == 0)
         return;
     page_mark(page, failed);
     bool weak = process->max_log_e > -log(WEAK_LEVEL);
@@ -144,7 +155,18 @@ static void print_distribution(struct page *page, const struct audit *audit) {
 static void print_comparison(struct page *page, const struct audit *audit) {
     const struct settings *settings = audit->probe->settings;
     const struct mismatch *first = &audit->first_mismatch;
+    if (audit->uncompared == audit->tokens) {
+        printf("      Seed %" PRIu64 " was not tested: %s.\n", settings->seed,
+               audit->input.invented_ids ? "the input has no token ids"
+                                         : "the lists make none of its draws certain");
+        return;
+    }
     page_mark(page, audit->mismatches);
+    if (audit->mismatches == 0 && audit->uncompared) {
+        printf("Seed %" PRIu64 " gives the recorded token in the %s where its draw is certain.\n",
+               settings->seed, counted(audit->tokens - audit->uncompared, "row").text);
+        return;
+    }
     if (audit->mismatches == 0) {
         printf("Seed %" PRIu64 " gives every recorded token.\n", settings->seed);
         return;
@@ -152,10 +174,14 @@ static void print_comparison(struct page *page, const struct audit *audit) {
     printf("Seed %" PRIu64 " gives another token in %s, first in row %" PRIu64 ":\n      ",
            settings->seed, counted(audit->mismatches, "row").text, first->row);
     page_token(page, first->drawn);
-    printf(" (%s) in place of ", percent(first->drawn_p).text);
+    if (!isnan(first->drawn_p))
+        printf(" (%s)", percent(first->drawn_p).text);
+    printf(" in place of ");
     page_token(page, first->recorded);
     if (first->recorded_p == 0)
         puts(", which the chain does not keep.");
+    else if (isnan(first->recorded_p))
+        puts(".");
     else
         printf(settings->engine ? " (%s); they are %.3g nats apart.\n"
                                 : " (%s), which lost the draw by %.3g nats.\n",
@@ -192,7 +218,11 @@ static void print_inference(struct page *page, const struct inference *inference
     aligned_begin(&table, page, "ll", "the tokens fit|");
     add_temperature(inference, &table);
     for (const struct fit *fit = inference->fits; fit < inference->fits + FITTED_STAGES; fit++) {
-        if (fit->limit.param == PARAM_COUNT)
+        if (fit->unknown) {
+            aligned_add(&table, "--%s ?", param_info(stage_param(fit->stage))->name);
+            aligned_add(&table, "not known for %s", counted(fit->unknown, "row").text);
+        }
+        if (fit->unknown || fit->limit.param == PARAM_COUNT)
             continue;
         aligned_add(&table, "%s", limit_phrase(page, fit->limit).text);
         aligned_add(&table, "as row %" PRIu64 " needs", fit->row);
@@ -200,18 +230,71 @@ static void print_inference(struct page *page, const struct inference *inference
     aligned_end(&table);
 }
 
+static void print_list_faults(const struct list_faults *faults) {
+    static const char *const findings[LIST_FAULT_COUNT] = {
+        [LISTS_OVERFULL] = "more than all the mass is listed",
+        [LISTS_SKIP_TOKEN] = "the recorded token is not listed, but is likelier than one that is",
+        [LISTS_SAID_CHAINED] = "the source says that the list was taken after the chain",
+        [LISTS_END_EARLY] = "the list is short and holds all the mass, as if taken after the chain",
+        [LISTS_MATCH_CUT] = "the list matches the chain's cut, as if taken after the chain",
+    };
+    bool after_chain = false;
+    for (enum list_fault fault = 0; fault < LIST_FAULT_COUNT; fault++) {
+        const struct row_tally *rows = &faults->rows[fault];
+        if (rows->count == 0)
+            continue;
+        after_chain |= fault >= LISTS_SAID_CHAINED;
+        if (fault == LISTS_MATCH_CUT ||
+            (rows->count == faults->lists && rows->count > NAMED_ROWS)) {
+            printf("      In every row, %s.\n", findings[fault]);
+            continue;
+        }
+        printf("      In row%s", rows->count > 1 ? "s" : "");
+        for (uint64_t i = 0; i < rows->count && i < NAMED_ROWS; i++)
+            printf("%s %" PRIu64, i == 0 ? "" : i + 1 < rows->count ? "," : " and", rows->first[i]);
+        if (rows->count > NAMED_ROWS)
+            printf(" and %" PRIu64 " more", rows->count - NAMED_ROWS);
+        printf(", %s.\n", findings[fault]);
+    }
+    if (after_chain)
+        puts(
+            "      Ask for the model's own values: raw_logprobs in vLLM, no post_sampling_probs in "
+            "llama.cpp.");
+}
+
+static void print_unjudged(const struct audit *audit) {
+    static const char *const reasons[UNJUDGED_COUNT] = {
+        [UNJUDGED_LOG_PROBS] = "the repeat penalty needs raw logits, not log-probabilities",
+        [UNJUDGED_NO_LIST] = "no token is listed",
+        [UNJUDGED_SHORT_LIST] = "too few tokens are listed to show what the chain keeps",
+        [UNJUDGED_LOST_STATE] = "an earlier row left the chain's history or state unknown",
+        [UNJUDGED_BAD_LIST] = "the lists are not the model's own",
+    };
+    for (enum unjudged reason = 0; reason < UNJUDGED_COUNT; reason++) {
+        if (audit->unjudged[reason] == 0)
+            continue;
+        printf("      %s could not be judged: %s.\n", counted(audit->unjudged[reason], "row").text,
+               reasons[reason]);
+        if (reason == UNJUDGED_SHORT_LIST && audit->length_needed < UINT32_MAX)
+            printf("      Lists of %u tokens would be enough.\n", audit->length_needed);
+    }
+    print_list_faults(&audit->list_faults);
+}
+
 void audit_print(struct page *page, const struct audit *audit) {
     print_tests(page, audit);
-    if (audit->infers)
+    if (audit->infers && !audit->bad_lists)
         print_inference(page, &audit->inference);
     page_paragraph(page);
-    print_possibility(page, audit);
-    print_distribution(page, audit);
-    if (audit->seeded)
-        print_comparison(page, audit);
-    if (audit->unlisted)
-        printf("      %s did not list the recorded token, which could not be judged.\n",
-               counted(audit->unlisted, "row").text);
+    if (audit->verdict == VERDICT_CANNOT_TELL) {
+        puts("?     Cannot tell whether the tokens came from the chain.");
+    } else {
+        print_possibility(page, audit);
+        print_distribution(page, audit);
+        if (audit->seeded)
+            print_comparison(page, audit);
+    }
+    print_unjudged(audit);
     if (audit->unrecorded)
         printf("      %s had no recorded token.\n", counted(audit->unrecorded, "row").text);
 }

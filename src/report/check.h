@@ -5,12 +5,17 @@
 #include "analysis/check/audit.h"
 #include "report/removal.h"
 
+struct impossible {
+    uint64_t row;
+    int32_t token;
+    struct removal removal;
+};
+
 /* The list of impossible tokens. The caller ends the table. */
 void impossible_begin(struct aligned_table *table, struct page *page);
 void impossible_add(struct aligned_table *table, const struct settings *settings,
-                    const struct row *row, const struct removal *removal);
-void impossible_print_json(const struct pieces *texts, const struct row *row,
-                           const struct removal *removal);
+                    const struct impossible *found);
+void impossible_print_json(const struct pieces *texts, const struct impossible *found);
 
 void audit_print(struct page *page, const struct audit *audit);
 void audit_print_json(const struct pieces *texts, const struct audit *audit, uint64_t bad_rows);

@@ -2,12 +2,12 @@
 
 #include <math.h>
 
-void impossible_print_json(const struct pieces *texts, const struct row *row,
-                           const struct removal *removal) {
+void impossible_print_json(const struct pieces *texts, const struct impossible *found) {
+    const struct removal *removal = &found->removal;
     struct json_writer json = json_begin(stdout, texts);
     json_string(&json, "type", "impossible");
-    json_uint(&json, "row", row->number);
-    json_token(&json, row->recorded);
+    json_uint(&json, "row", found->row);
+    json_token(&json, found->token);
     json_string(&json, "stage", removal_name(removal, NULL));
     json_limit(&json, removal->limit);
     json_bool(&json, "tied", removal->tied);
@@ -32,13 +32,18 @@ static void print_tests(const struct audit *audit, struct json_writer *json) {
         [TEST_SAME_BY_RANK] = "same_by_rank",
         [TEST_SAME_BY_ID] = "same_by_id",
         [TEST_XTC] = "xtc",
+        [TEST_OUTSIDE] = "outside",
     };
     json_object(json, "tests");
-    for (enum test test = 0; test < audit->tests; test++) {
+    for (enum test test = 0; test < TEST_COUNT; test++) {
+        if (!audit->process.runs[test])
+            continue;
         const struct test_state *state = &audit->process.tests[test];
         json_object(json, keys[test]);
         json_measure(json, "seen", sum_value(state->seen));
         json_measure(json, "expected", sum_value(state->mean));
+        if (test == TEST_OUTSIDE)
+            json_measure(json, "expected_most", sum_value(audit->process.outside_most));
         print_p(json, state->max_log_e);
         json_end(json);
     }
@@ -66,7 +71,7 @@ static void print_inference(struct json_writer *json, const struct inference *in
     json_uint(json, "rows", inference->temperature.used_rows);
     json_end(json);
     for (const struct fit *fit = inference->fits; fit < inference->fits + FITTED_STAGES; fit++) {
-        if (fit->limit.param == PARAM_COUNT) {
+        if (fit->unknown || fit->limit.param == PARAM_COUNT) {
             json_null(json, stage_name(fit->stage));
             continue;
         }
@@ -78,10 +83,49 @@ static void print_inference(struct json_writer *json, const struct inference *in
     json_end(json);
 }
 
+static void print_unjudged(struct json_writer *json, const struct audit *audit) {
+    static const char *const reasons[UNJUDGED_COUNT] = {
+        [UNJUDGED_LOG_PROBS] = "log_probs",   [UNJUDGED_NO_LIST] = "no_list",
+        [UNJUDGED_SHORT_LIST] = "short_list", [UNJUDGED_LOST_STATE] = "lost_state",
+        [UNJUDGED_BAD_LIST] = "bad_list",
+    };
+    static const char *const faults[LIST_FAULT_COUNT] = {
+        [LISTS_OVERFULL] = "overfull",        [LISTS_SKIP_TOKEN] = "skips_token",
+        [LISTS_SAID_CHAINED] = "after_chain", [LISTS_END_EARLY] = "ends_early",
+        [LISTS_MATCH_CUT] = "matches_cut",
+    };
+    json_object(json, "unjudged_by");
+    for (enum unjudged reason = 0; reason < UNJUDGED_COUNT; reason++)
+        if (audit->unjudged[reason])
+            json_uint(json, reasons[reason], audit->unjudged[reason]);
+    json_end(json);
+    if (audit->length_needed && audit->length_needed < UINT32_MAX)
+        json_uint(json, "enough", audit->length_needed);
+    if (!audit->bad_lists)
+        return;
+    json_object(json, "list_faults");
+    for (enum list_fault fault = 0; fault < LIST_FAULT_COUNT; fault++) {
+        const struct row_tally *rows = &audit->list_faults.rows[fault];
+        if (rows->count == 0)
+            continue;
+        json_object(json, faults[fault]);
+        json_uint(json, "count", rows->count);
+        json_array(json, "rows");
+        for (uint64_t i = 0; fault != LISTS_MATCH_CUT && i < rows->count && i < NAMED_ROWS; i++)
+            json_uint(json, NULL, rows->first[i]);
+        json_end(json);
+        json_end(json);
+    }
+    json_end(json);
+}
+
 void audit_print_json(const struct pieces *texts, const struct audit *audit, uint64_t bad_rows) {
     struct json_writer json = json_begin(stdout, texts);
     json_string(&json, "type", "summary");
-    json_bool(&json, "ok", !audit_failed(audit));
+    if (audit->verdict == VERDICT_CANNOT_TELL)
+        json_null(&json, "ok");
+    else
+        json_bool(&json, "ok", audit->verdict == VERDICT_OK);
     json_uint(&json, "tokens", audit->tokens);
     json_uint(&json, "unrecorded", audit->unrecorded);
     json_uint(&json, "unlisted", audit->unlisted);
@@ -92,9 +136,15 @@ void audit_print_json(const struct pieces *texts, const struct audit *audit, uin
     print_tests(audit, &json);
     if (audit->seeded)
         json_uint(&json, "mismatches", audit->mismatches);
+    if (audit->seeded && audit->input.partial)
+        json_uint(&json, "compared", audit->tokens - audit->uncompared);
     if (audit->mismatches)
         print_mismatch(&audit->first_mismatch, &json);
     if (audit->infers)
         print_inference(&json, &audit->inference);
+    if (audit->input.partial || audit_unjudged(audit))
+        json_uint(&json, "unjudged", audit_unjudged(audit));
+    if (audit_unjudged(audit))
+        print_unjudged(&json, audit);
     json_end(&json);
 }

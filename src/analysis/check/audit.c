@@ -7,14 +7,26 @@
 /* A run of one token this long may be padding, even if the token is possible. */
 enum { LONG_RUN = 4 };
 
-void audit_init(struct audit *audit, struct probe *probe, bool infers, bool partial) {
-    bool xtc = probe_step_of(probe, STAGE_XTC) < probe->sampler->step_count;
+/* A higher bound on the chance of a token outside the sure ones says nothing of use. */
+#define USEFUL_CHANCE 0.999
+
+void audit_init(struct audit *audit, struct probe *probe, bool infers, struct audit_input input) {
     *audit = (struct audit){.probe = probe,
+                            .input = input,
                             .seeded = settings_given(probe->settings, PARAM_SEED),
-                            .infers = infers,
-                            .partial = partial,
-                            .tests = xtc ? TEST_COUNT : TEST_XTC};
+                            .infers = infers};
+    bool *runs = audit->process.runs;
+    for (enum test test = 0; test < TEST_XTC; test++)
+        runs[test] = true;
+    runs[TEST_XTC] = probe_step_of(probe, STAGE_XTC) < probe->sampler->step_count;
+    runs[TEST_OUTSIDE] = input.partial;
     inference_init(&audit->inference, probe);
+}
+
+void audit_free(struct audit *audit) {
+    sure_set_free(&audit->sets[0]);
+    sure_set_free(&audit->sets[1]);
+    nudged_row_free(&audit->nudged);
 }
 
 /* TEST_LAST looks at the last token that top-p keeps, if top-p is on. Using a later cut would
@@ -26,7 +38,8 @@ static bool score_chain(const struct audit *audit, struct scores *scores, struct
     struct ranking *kept = probe_kept(probe, steps, error);
     if (!kept)
         return false;
-    int32_t last = e_process_last_token(kept);
+    bool known = probe->workspace->certainty.level == KEPT_SET_KNOWN;
+    int32_t last = known ? e_process_last_token(kept) : NO_TOKEN;
     if (steps < all && !(kept = probe_resume(probe, steps, all, error)))
         return false;
     *scores = e_process_scores(&audit->process, kept, last, probe->row->recorded);
@@ -35,7 +48,7 @@ static bool score_chain(const struct audit *audit, struct scores *scores, struct
 
 /* Whether the engine applied XTC to this row is not known, so both cases are scored. */
 static bool score(const struct audit *audit, struct scores *scores, struct error *error) {
-    if (audit->tests == TEST_XTC)
+    if (!audit->process.runs[TEST_XTC])
         return score_chain(audit, scores, error);
     double *xtc = &audit->probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
     struct scores cases[2];
@@ -50,11 +63,99 @@ static bool score(const struct audit *audit, struct scores *scores, struct error
     return ok;
 }
 
+/* What one row says of its token. */
+struct finding {
+    bool judged, impossible;
+    bool on_edge;         /* see struct sure_set */
+    struct scores scores; /* its p is 0 unless the token is a sure one */
+    struct outside outside;
+    bool has_outside;
+};
+
+/* Finds the sure tokens without XTC and with it; one set serves if only one case can occur. Returns
+ * how many sets there are, or 0 for a bad row. */
+static int find_sure_sets(struct audit *audit, struct finding *finding, struct error *error) {
+    struct probe *probe = audit->probe;
+    int32_t token = probe->row->recorded;
+    double *xtc = &probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
+    int count = audit->process.runs[TEST_XTC] && chance < 1 ? 2 : 1;
+    bool ok = true;
+    finding->judged = finding->impossible = true;
+    for (int i = 0; ok && finding->judged && i < count; i++) {
+        struct sure_set *set = &audit->sets[i];
+        *xtc = count == 2 ? i : chance;
+        ok = sure_set_find(set, probe, &audit->nudged, error);
+        finding->judged = ok && set->level != SURE_OF_NOTHING;
+        finding->on_edge |= set->on_edge;
+        finding->impossible &= finding->judged && !sure_set_has(set, token) &&
+                               is_surely_dropped(probe, &audit->nudged, token);
+    }
+    *xtc = chance;
+    return ok ? count : 0;
+}
+
+/* With XTC in doubt, the tokens that are sure in both cases have the same weights in both. */
+static bool judge_partial(struct audit *audit, struct finding *finding, struct error *error) {
+    const struct probe *probe = audit->probe;
+    struct sure_set *set = audit->sets;
+    struct outside *outside = &finding->outside;
+    int count = find_sure_sets(audit, finding, error);
+    if (count == 0 || !finding->judged)
+        return count > 0;
+    if (set->level == SURE_OF_ALL && set[count - 1].level == SURE_OF_ALL)
+        return score(audit, &finding->scores, error);
+    bool can_refute = set->tokens.count < probe->row->list->count || set->on_edge;
+    if (count == 2)
+        sure_sets_intersect(&set[0], &set[1]);
+    sure_set_outside(set, &outside->least, &outside->most);
+    if (count == 2) {
+        double chance = probe->settings->value[PARAM_XTC_PROBABILITY], least, most;
+        sure_set_outside(&set[1], &least, &most);
+        outside->least += chance * (least - outside->least);
+        outside->most += chance * (most - outside->most);
+    }
+    if (set->sure > 0) {
+        struct ranking *ranking = probe->workspace->ranking;
+        sure_set_load(set, ranking);
+        finding->scores =
+            e_process_scores(&audit->process, ranking, NO_TOKEN, probe->row->recorded);
+    }
+    outside->seen = finding->scores.p == 0;
+    finding->has_outside = outside->least > 0 || outside->most < USEFUL_CHANCE;
+    finding->judged = finding->has_outside || set->sure > 1 || can_refute || finding->impossible;
+    return true;
+}
+
+/* What an unlisted token would need is not known, but its best case shows which stage drops it. */
+static bool find_removal(struct audit *audit, struct removal *removal, struct error *error) {
+    struct probe probe = *audit->probe;
+    const struct top_list *list = probe.row->list;
+    int32_t token = probe.row->recorded;
+    if (list && list_rules_out(list, token)) {
+        *removal = (struct removal){.fate = TOKEN_ABSENT, .limit.param = PARAM_COUNT};
+        return true;
+    }
+    bool unlisted = list && list_logit(list, token) == -INFINITY;
+    if (unlisted)
+        probe.row = row_nudged(&audit->nudged, probe.row, token, -1);
+    if (!probe_removal(&probe, token, removal, error))
+        return false;
+    if (!list || removal->fate != TOKEN_REMOVED)
+        return true;
+    struct ranking *input = probe_kept(&probe, removal->step, error);
+    if (!input)
+        return false;
+    removal->limit = stage_limit(probe.settings, removal->stage, input, token);
+    if (unlisted || !limit_on_full_row(&removal->limit, input, &probe.workspace->certainty, token))
+        removal->limit = (struct limit){.param = PARAM_COUNT};
+    return true;
+}
+
 static bool add_impossible(struct audit *audit, struct removal *removal, struct error *error) {
     struct probe *probe = audit->probe;
     double *xtc = &probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
     *xtc = floor(chance); /* XTC is the cause only if it applies to every row */
-    bool ok = probe_removal(probe, probe->row->recorded, removal, error);
+    bool ok = find_removal(audit, removal, error);
     *xtc = chance;
     if (ok) {
         ++*(removal->fate == TOKEN_REMOVED ? &audit->removed_by[removal->stage] : &audit->absent);
@@ -70,20 +171,51 @@ static void extend_run(struct token_run *run, const struct row *row, bool imposs
     run->impossible |= impossible;
 }
 
-/* Sets `p` to the recorded token's probability. */
-static bool add_token(struct audit *audit, double *p, struct removal *removal,
+static void add_unjudged(struct audit *audit) {
+    const struct probe *probe = audit->probe;
+    if (probe->row->list->count == 0) {
+        audit->unjudged[UNJUDGED_NO_LIST]++;
+    } else if (probe->sampler->history_unknown || probe->sampler->now.state_unknown) {
+        audit->unjudged[UNJUDGED_LOST_STATE]++;
+    } else {
+        uint32_t needed = list_length_needed(probe);
+        needed = needed ? needed : UINT32_MAX;
+        audit->length_needed = needed > audit->length_needed ? needed : audit->length_needed;
+        audit->unjudged[UNJUDGED_SHORT_LIST]++;
+    }
+}
+
+static bool add_token(struct audit *audit, struct finding *finding, struct removal *removal,
                       struct error *error) {
-    const struct row *row = audit->probe->row;
-    struct scores scores;
-    if (!score(audit, &scores, error) ||
-        (scores.p == 0 && !add_impossible(audit, removal, error)) ||
-        (audit->infers && !inference_add(&audit->inference, audit->probe, error)))
+    const struct probe *probe = audit->probe;
+    const struct row *row = probe->row;
+    const struct top_list *list = row->list;
+    bool bad_list = list && list_faults_add(&audit->list_faults, probe->sampler, row);
+    audit->unlisted += list && list_logit(list, row->recorded) == -INFINITY;
+    if (bad_list || (probe->sampler->chain->needs_raw_logits &&
+                     (list ? list->shifted : audit->input.log_probs))) {
+        audit->unjudged[bad_list ? UNJUDGED_BAD_LIST : UNJUDGED_LOG_PROBS]++;
+        inference_skip(&audit->inference);
+        return true;
+    }
+    if (!(list ? judge_partial(audit, finding, error) : score(audit, &finding->scores, error)))
         return false;
-    if (scores.p > 0)
-        e_process_add(&audit->process, &scores, row->recorded, audit->tests);
-    extend_run(&audit->last_run, row, scores.p == 0);
+    if (!list) {
+        finding->judged = true;
+        finding->impossible = finding->scores.p == 0;
+    }
+    if ((finding->impossible && !add_impossible(audit, removal, error)) ||
+        (audit->infers && !inference_add(&audit->inference, probe, error)))
+        return false;
+    if (!finding->judged) {
+        add_unjudged(audit);
+        return true;
+    }
+    if (!finding->impossible)
+        e_process_add(&audit->process, finding->scores.p > 0 ? &finding->scores : NULL,
+                      finding->has_outside ? &finding->outside : NULL, row->recorded);
+    extend_run(&audit->last_run, row, finding->impossible);
     audit->tokens++;
-    *p = scores.p;
     return true;
 }
 
@@ -103,14 +235,15 @@ static bool compare_with_seed(struct audit *audit, double p, struct error *error
     const struct probe *probe = audit->probe;
     const struct row *row = probe->row;
     bool first = audit->mismatches == 0, sequential = probe->sampler->chain->sequential;
-    if (first && audit->tests > TEST_XTC) {
+    if (first && audit->process.runs[TEST_XTC]) {
         struct ranking *kept = probe_kept(probe, probe->sampler->step_count, error);
         p = kept ? exp(ranking_log_p(kept, row->recorded)) : 0;
     }
     struct choice choice;
     if (!probe_next(probe, first && sequential, &choice, error))
         return false;
-    if (choice.token == row->recorded || audit->mismatches++)
+    audit->uncompared += !choice.certain;
+    if (!choice.certain || choice.token == row->recorded || audit->mismatches++)
         return true;
     if (!sequential && !probe_next(probe, true, &choice, error))
         return false;
@@ -120,29 +253,105 @@ static bool compare_with_seed(struct audit *audit, double p, struct error *error
     return true;
 }
 
+/* The token that the seed surely gives on this row, or NO_TOKEN. The sampler does not move on. */
+static int32_t certain_draw(const struct probe *probe, const struct row *row) {
+    struct choice choice;
+    struct error ignored;
+    bool drawn = sampler_draw(probe->sampler, probe->workspace, row, false, &choice, &ignored);
+    return drawn && choice.certain ? choice.token : NO_TOKEN;
+}
+
+static void describe_partial_mismatch(struct audit *audit, int32_t drawn, bool impossible) {
+    const struct probe *probe = audit->probe;
+    struct mismatch *mismatch = &audit->first_mismatch;
+    struct error ignored;
+    struct ranking *kept = probe_kept(probe, probe->sampler->step_count, &ignored);
+    *mismatch = (struct mismatch){probe->row->number, probe->row->recorded, drawn, NAN, NAN, NAN};
+    if (!kept)
+        return;
+    mismatch->recorded_p = ranking_p(kept, mismatch->recorded);
+    mismatch->drawn_p = ranking_p(kept, drawn);
+    mismatch->margin = margin_of(probe->settings, mismatch);
+    if (probe->workspace->certainty.level == KEPT_SET_KNOWN)
+        return;
+    mismatch->margin = mismatch->recorded_p > 0 || impossible ? mismatch->margin : NAN;
+    mismatch->recorded_p = impossible ? 0 : NAN;
+    mismatch->drawn_p = NAN;
+}
+
+/* A mismatch counts only if neither rounding nor a tie can explain it. An engine's walk depends on
+ * every kept token, so there any edge in doubt can. */
+static void compare_partial_with_seed(struct audit *audit, const struct finding *finding) {
+    const struct probe *probe = audit->probe;
+    const struct row *row = probe->row;
+    int32_t token = row->recorded;
+    int32_t drawn = audit->input.invented_ids ? NO_TOKEN : certain_draw(probe, row);
+    if (drawn == token)
+        return;
+    bool certain = drawn != NO_TOKEN;
+    for (int direction = -1; certain && !finding->impossible && direction <= 1; direction += 2)
+        certain = !(finding->on_edge && probe->settings->engine && row->list->shifted) &&
+                  certain_draw(probe, row_nudged(&audit->nudged, row, token, direction)) == drawn;
+    if (!certain)
+        audit->uncompared++;
+    else if (audit->mismatches++ == 0)
+        describe_partial_mismatch(audit, drawn, finding->impossible);
+}
+
+/* A partial row that gives no token at all is not a bad row, but it leaves a gap in the history. */
+static bool move_on(const struct probe *probe, struct error *error) {
+    struct choice unused;
+    if (probe_next(probe, false, &unused, error))
+        return true;
+    if (probe->row->recorded != NO_TOKEN || probe->workspace->certainty.level != KEPT_SET_UNKNOWN)
+        return false;
+    probe->sampler->history_unknown |= settings_use_history(probe->settings);
+    probe->sampler->now.generator_unknown = true;
+    return true;
+}
+
 bool audit_row(struct audit *audit, struct removal *removal, struct error *error) {
     const struct probe *probe = audit->probe;
-    int32_t token = probe->row->recorded;
-    struct choice unused;
-    double p;
+    struct finding finding = {0};
     removal->fate = TOKEN_KEPT;
-    /* Given that a token is listed, it follows the softmax over the listed tokens. */
-    if (token == NO_TOKEN ||
-        (audit->partial && row_logit(probe->row, (uint32_t)token) == -INFINITY)) {
-        ++*(token == NO_TOKEN ? &audit->unrecorded : &audit->unlisted);
-        return probe_next(probe, false, &unused, error);
+    if (probe->row->recorded == NO_TOKEN) {
+        audit->unrecorded++;
+        return move_on(probe, error);
     }
-    if (!add_token(audit, &p, removal, error)) {
+    if (!add_token(audit, &finding, removal, error)) {
         probe_skip_bad_row(probe);
         return false;
     }
-    if (audit->seeded)
-        return compare_with_seed(audit, p, error);
-    return !settings_use_history(probe->settings) || probe_next(probe, false, &unused, error);
+    if (audit->seeded && finding.judged) {
+        if (!probe->row->list)
+            return compare_with_seed(audit, finding.scores.p, error);
+        compare_partial_with_seed(audit, &finding);
+    }
+    return !(audit->seeded || settings_use_history(probe->settings)) || move_on(probe, error);
 }
 
-bool audit_failed(const struct audit *audit) {
-    return audit->impossible || audit->mismatches || is_significant(audit->process.max_log_e);
+void audit_finish(struct audit *audit) {
+    bool failed =
+        audit->impossible || audit->mismatches || is_significant(audit->process.max_log_e);
+    audit->verdict = failed ? VERDICT_FAILED : VERDICT_OK;
+    audit->bad_lists = list_faults_finish(&audit->list_faults, audit->probe->sampler, failed);
+    if (audit->bad_lists) {
+        audit->unjudged[UNJUDGED_BAD_LIST] += audit->tokens;
+        audit->tokens = audit->impossible = audit->mismatches = audit->uncompared = 0;
+        struct e_process empty = {0};
+        memcpy(empty.runs, audit->process.runs, sizeof empty.runs);
+        audit->process = empty;
+        inference_init(&audit->inference, audit->probe);
+    }
+    if (audit->tokens == 0)
+        audit->verdict = VERDICT_CANNOT_TELL;
+}
+
+uint64_t audit_unjudged(const struct audit *audit) {
+    uint64_t count = 0;
+    for (enum unjudged reason = 0; reason < UNJUDGED_COUNT; reason++)
+        count += audit->unjudged[reason];
+    return count;
 }
 
 bool audit_ends_in_padding(const struct audit *audit) {

@@ -121,16 +121,17 @@ static double log_weighted_sum(const double *logs, const double *weights, size_t
 
 /* A bet that a score's odds are r times the chain's has the e-value
  * (1 + (r-1) score) / (1 + (r-1) mean). There are bets for |ln r| from 1/16 to 4. Returns the
- * logarithm of their weighted mean. */
-static double update_bets(struct test_state *state, double seen, double mean, double never_weight) {
+ * logarithm of their weighted mean. The mean is from `least` to `most`. */
+static double update_bets(struct test_state *state, double seen, double least, double most,
+                          double never_weight) {
     double weights[BETS + 1];
     for (int i = 0; i < BETS; i++) {
         double excess = expm1(ldexp(i % 2 ? -1 : 1, i / 2 - 4));
-        state->log_e[i] += log((1 + excess * seen) / (1 + excess * mean));
+        state->log_e[i] += log((1 + excess * seen) / (1 + excess * (excess > 0 ? most : least)));
         weights[i] = (1 - never_weight) / BETS;
     }
     if (never_weight > 0)
-        state->log_e[BETS] += log1p(-fmin(seen, 1)) - log1p(-mean);
+        state->log_e[BETS] += log1p(-fmin(seen, 1)) - log1p(-least);
     weights[BETS] = never_weight;
     return log_weighted_sum(state->log_e, weights, BETS + 1);
 }
@@ -153,28 +154,56 @@ static void add_recent(struct e_process *process, int32_t token) {
     process->recent[0] = token;
 }
 
-void e_process_add(struct e_process *process, const struct scores *scores, int32_t token,
-                   size_t tests) {
-    add_recent(process, token);
-    if (scores->one_candidate)
-        return;
-    double log_e[TEST_COUNT], weights[TEST_COUNT];
-    for (enum test test = 0; test < tests; test++) {
-        bool last = test == TEST_LAST;
+static void record(struct test_state *state, double log_e, double seen, double mean) {
+    state->mixed_log_e = log_e;
+    state->max_log_e = fmax(state->max_log_e, log_e);
+    sum_add(&state->seen, seen);
+    sum_add(&state->mean, mean);
+}
+
+static void add_scores(struct e_process *process, const struct scores *scores) {
+    for (enum test test = 0; test < TEST_OUTSIDE; test++) {
         struct test_state *state = &process->tests[test];
         double seen = scores->seen[test], mean = scores->means[test];
-        log_e[test] = test == TEST_FAR_TAIL
-                          ? update_rarity_bet(state, scores->rarity, process->rows)
-                          : update_bets(state, seen, mean, last ? NEVER_WEIGHT : 0);
-        state->max_log_e = fmax(state->max_log_e, log_e[test]);
-        sum_add(&state->seen, seen);
-        sum_add(&state->mean, mean);
-        weights[test] = last ? LAST_WEIGHT : (1 - LAST_WEIGHT) / (double)(tests - 1);
+        if (process->runs[test])
+            record(state,
+                   test == TEST_FAR_TAIL
+                       ? update_rarity_bet(state, scores->rarity, process->rows)
+                       : update_bets(state, seen, mean, mean, test == TEST_LAST ? NEVER_WEIGHT : 0),
+                   seen, mean);
     }
-    process->max_log_e = fmax(process->max_log_e, log_weighted_sum(log_e, weights, tests));
     process->by_rank = scores->by_rank;
     process->by_id = scores->by_id;
     process->rows++;
+}
+
+static void add_outside(struct e_process *process, const struct outside *outside) {
+    struct test_state *state = &process->tests[TEST_OUTSIDE];
+    record(state, update_bets(state, outside->seen, outside->least, outside->most, 0),
+           outside->seen, outside->least);
+    sum_add(&process->outside_most, outside->most);
+    process->outside_rows++;
+}
+
+void e_process_add(struct e_process *process, const struct scores *scores,
+                   const struct outside *outside, int32_t token) {
+    add_recent(process, token);
+    bool scored = scores && !scores->one_candidate;
+    if (scored)
+        add_scores(process, scores);
+    if (outside && process->runs[TEST_OUTSIDE])
+        add_outside(process, outside);
+    else if (!scored)
+        return;
+    double log_e[TEST_COUNT], weights[TEST_COUNT], others = -1;
+    for (enum test test = 0; test < TEST_COUNT; test++)
+        others += process->runs[test];
+    for (enum test test = 0; test < TEST_COUNT; test++) {
+        log_e[test] = process->tests[test].mixed_log_e;
+        weights[test] =
+            test == TEST_LAST ? LAST_WEIGHT : process->runs[test] * (1 - LAST_WEIGHT) / others;
+    }
+    process->max_log_e = fmax(process->max_log_e, log_weighted_sum(log_e, weights, TEST_COUNT));
 }
 
 double e_process_to_see_never(void) {

@@ -6,7 +6,12 @@
  * over the rows is an e-process: under the chain it is a martingale that starts at 1, and so is a
  * weighted mean of such products. By Ville's inequality, the chance that it ever reaches E is at
  * most 1/E. So 1 over its maximum is a p-value. That holds for any number of rows, for all the
- * tests together, and although each row depends on the tokens before it. */
+ * tests together, and although each row depends on the tokens before it.
+ *
+ * On a partial row the tests bet only if the token is one that is surely kept. Given that, their
+ * means are exact. TEST_OUTSIDE bets on whether it is. That mean is only bounded, and each bet uses
+ * the bound that pays less, so the product is a supermartingale, for which Ville's inequality holds
+ * too. */
 #ifndef ANALYSIS_CHECK_E_PROCESS_H
 #define ANALYSIS_CHECK_E_PROCESS_H
 
@@ -27,6 +32,7 @@ enum test {
     TEST_SAME_BY_RANK,
     TEST_SAME_BY_ID,
     TEST_XTC,
+    TEST_OUTSIDE,
     TEST_COUNT
 };
 
@@ -48,13 +54,16 @@ struct scores {
 
 struct test_state {
     struct sum seen, mean;
-    double log_e[BETS + 1]; /* of each bet; the last is that the score is always 0 */
-    double max_log_e;
+    double log_e[BETS + 1];        /* of each bet; the last is that the score is always 0 */
+    double mixed_log_e, max_log_e; /* of their weighted mean: now, and at its greatest */
 };
 
-/* Zeroed, it has seen nothing. */
+/* With `runs` set and all else zeroed, it has seen nothing. */
 struct e_process {
-    uint64_t rows; /* with more than one candidate */
+    bool runs[TEST_COUNT];
+    uint64_t outside_rows;   /* in TEST_OUTSIDE */
+    struct sum outside_most; /* its `mean` sums the lower bounds, and this the upper ones */
+    uint64_t rows;           /* with more than one candidate */
     struct test_state tests[TEST_COUNT];
     double max_log_e;
     struct cdf_range by_rank, by_id; /* of the row before */
@@ -74,9 +83,16 @@ struct scores e_process_scores(const struct e_process *process, struct ranking *
 struct scores scores_mixed(const struct scores *without_xtc, const struct scores *with_xtc,
                            double chance);
 
-/* For a token that can be drawn. `tests` leaves out the last, TEST_XTC, if that stage is off. */
-void e_process_add(struct e_process *process, const struct scores *scores, int32_t token,
-                   size_t tests);
+/* Whether a token is outside the sure ones, and bounds on the chance of that. */
+struct outside {
+    bool seen;
+    double least, most;
+};
+
+/* For a token that may be drawn. `scores` is NULL if it is outside, and `outside` is NULL if the
+ * row has no useful bounds. */
+void e_process_add(struct e_process *process, const struct scores *scores,
+                   const struct outside *outside, int32_t token);
 
 /* How often the last kept token must be expected, for the test to fail if it never comes. */
 double e_process_to_see_never(void);

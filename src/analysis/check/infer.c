@@ -1,6 +1,11 @@
 #include "analysis/check/infer.h"
 
+#include "analysis/check/list_faults.h"
+
 #include <math.h>
+
+/* A mass that a partial row bounds as closely as this counts as known. */
+#define MASS_TOLERANCE 1e-4
 
 static size_t place_in_order(const struct settings *settings, enum stage stage) {
     size_t place = 0;
@@ -46,45 +51,101 @@ void inference_init(struct inference *inference, const struct probe *probe) {
     }
 }
 
-/* Returns the input of the last of the stages. */
-static struct ranking *add_to_fits(struct inference *inference, const struct probe *probe,
-                                   struct error *error) {
+bool limit_on_full_row(struct limit *limit, struct ranking *input,
+                       const struct certainty *certainty, int32_t token) {
+    if (certainty->level != KEPT_SET_BOUNDED)
+        return certainty->level == KEPT_SET_KNOWN;
+    if (ranking_logit(input, token) < certainty->unlisted_logit ||
+        ranking_rank(input, token) > certainty->sure)
+        return false;
+    if (limit->param != PARAM_TOP_P)
+        return limit->param == PARAM_TOP_K || limit->param == PARAM_MIN_P;
+    double listed = ranking_weight_to(input, RANK_LAST), before = limit->value * listed;
+    limit->value = before / (ranking_weight_to(input, certainty->sure) + certainty->unlisted_least);
+    return limit->value - before / (listed + certainty->unlisted_most) < MASS_TOLERANCE;
+}
+
+/* Whether the recorded token may be among the unlisted ones that are kept. */
+static bool may_be_hidden(const struct probe *probe) {
+    const struct certainty *certainty = &probe->workspace->certainty;
+    return certainty->level == KEPT_SET_BOUNDED && certainty->unlisted_logit > -INFINITY &&
+           list_logit(probe->row->list, probe->row->recorded) == -INFINITY;
+}
+
+static bool is_unknown(const struct probe *probe) {
+    return probe->workspace->certainty.level == KEPT_SET_UNKNOWN;
+}
+
+static void add_to_fit(struct fit *fit, const struct probe *probe, struct ranking *input) {
     int32_t token = probe->row->recorded;
-    struct ranking *input = NULL;
-    for (size_t i = 0; i < FITTED_STAGES; i++) {
-        struct fit *fit = &inference->fits[i];
-        if ((i == 0 || fit->steps_before != fit[-1].steps_before) &&
-            !(input = probe_kept(probe, fit->steps_before, error)))
-            return NULL;
-        if (ranking_logit(input, token) == -INFINITY)
-            continue;
-        bool spared = stage_spares(probe->settings, fit->stage, input, token);
-        struct limit limit = ranking_limit(input, stage_param(fit->stage),
-                                           spared ? ranking_top(input).token : token);
-        bool looser = limit.keeping == KEPT_UP_TO ? limit.value < fit->limit.value
-                                                  : limit.value > fit->limit.value;
-        if (looser || fit->limit.param == PARAM_COUNT) {
-            fit->limit = limit;
-            fit->row = probe->row->number;
-        }
+    if (is_unknown(probe) || may_be_hidden(probe)) {
+        fit->unknown++;
+        return;
     }
-    return input;
+    if (ranking_logit(input, token) == -INFINITY)
+        return;
+    if (stage_spares(probe->settings, fit->stage, input, token))
+        token = ranking_top(input).token;
+    struct limit limit = ranking_limit(input, stage_param(fit->stage), token);
+    if (!limit_on_full_row(&limit, input, &probe->workspace->certainty, token)) {
+        fit->unknown++;
+        return;
+    }
+    bool looser = limit.keeping == KEPT_UP_TO ? limit.value < fit->limit.value
+                                              : limit.value > fit->limit.value;
+    if (looser || fit->limit.param == PARAM_COUNT) {
+        fit->limit = limit;
+        fit->row = probe->row->number;
+    }
+}
+
+/* Listed tokens that a penalty has moved down among the unlisted ones join the tail. */
+static struct hidden_tail split_off_tail(const struct probe *probe, struct ranking *uncut) {
+    const struct certainty *certainty = &probe->workspace->certainty;
+    if (certainty->level == KEPT_SET_KNOWN || certainty->unlisted_logit == -INFINITY)
+        return (struct hidden_tail){0};
+    double all = ranking_weight_to(uncut, RANK_LAST);
+    ranking_keep_to(uncut, rank_through(certainty->unlisted_logit));
+    double moved = fmax(all - ranking_weight_to(uncut, RANK_LAST), 0);
+    return (struct hidden_tail){probe->row->size_unknown ? MAX_VOCAB_SIZE : probe->row->size,
+                                certainty->unlisted_least + moved, certainty->unlisted_most + moved,
+                                (double)ranking_top(uncut).logit - certainty->unlisted_logit};
 }
 
 bool inference_add(struct inference *inference, const struct probe *probe, struct error *error) {
+    const struct certainty *certainty = &probe->workspace->certainty;
+    int32_t token = probe->row->recorded;
     uint32_t kept = UINT32_MAX;
+    struct ranking *ranking = NULL;
     if (inference->other_cuts) {
-        struct ranking *final = probe_kept(probe, probe->sampler->step_count, error);
-        if (!final)
+        if (!(ranking = probe_kept(probe, probe->sampler->step_count, error)) && !is_unknown(probe))
             return false;
-        kept = ranking_count(final);
+        rank_t sure = certainty->level == KEPT_SET_KNOWN ? RANK_LAST : certainty->sure;
+        kept = is_unknown(probe) ? 0 : ranking_count_to(ranking, sure);
     }
-    struct ranking *uncut = add_to_fits(inference, probe, error);
-    if (!uncut || inference->no_fit_reason)
-        return uncut;
+    for (size_t i = 0; i < FITTED_STAGES; i++) {
+        struct fit *fit = &inference->fits[i];
+        if ((i == 0 || fit->steps_before != fit[-1].steps_before) &&
+            !(ranking = probe_kept(probe, fit->steps_before, error)) && !is_unknown(probe))
+            return false;
+        add_to_fit(fit, probe, ranking);
+    }
+    if (inference->no_fit_reason)
+        return true;
     if (inference->fits[FITTED_STAGES - 1].steps_before != inference->adjusting_steps)
-        uncut = probe_kept(probe, inference->adjusting_steps, error);
-    if (uncut && ranking_logit(uncut, probe->row->recorded) > -INFINITY)
-        temperature_fit_add(&inference->temperature, uncut, probe->row->recorded, kept);
-    return uncut;
+        ranking = probe_kept(probe, inference->adjusting_steps, error);
+    if (is_unknown(probe))
+        inference->temperature.rows++;
+    else if (!ranking)
+        return false;
+    else if (ranking_logit(ranking, token) > -INFINITY || may_be_hidden(probe))
+        temperature_fit_add(&inference->temperature, ranking, split_off_tail(probe, ranking), token,
+                            kept);
+    return true;
+}
+
+void inference_skip(struct inference *inference) {
+    inference->temperature.rows++;
+    for (size_t i = 0; i < FITTED_STAGES; i++)
+        inference->fits[i].unknown++;
 }

@@ -13,6 +13,7 @@ struct fit {
     size_t steps_before;
     struct limit limit; /* its param is PARAM_COUNT until a token reaches the stage */
     uint64_t row;       /* that needs it */
+    uint64_t unknown;   /* rows whose lists do not show what their tokens need */
 };
 
 struct inference {
@@ -25,5 +26,13 @@ struct inference {
 
 void inference_init(struct inference *inference, const struct probe *probe);
 bool inference_add(struct inference *inference, const struct probe *probe, struct error *error);
+
+/* For a row of which nothing can be used. */
+void inference_skip(struct inference *inference);
+
+/* Makes a limit that was measured on a partial row's `input` that of the full row. False if that is
+ * not known. */
+bool limit_on_full_row(struct limit *limit, struct ranking *input,
+                       const struct certainty *certainty, int32_t token);
 
 #endif

@@ -66,6 +66,7 @@ static void guess_again(struct temperature_fit *fit) {
 struct head {
     const struct kernel *kernel;
     uint32_t size, count;
+    struct hidden_tail tail;
     _Alignas(64) float logits[HEAD];
     _Alignas(64) double weights[HEAD];
 };
@@ -75,16 +76,29 @@ static void weigh_head(struct head *head, uint32_t count, double temperature) {
     head->kernel->weights(head->logits, count, scale, head->weights);
 }
 
+/* Below temperature 1 the tail weighs most if its tokens are as few as can be, and above it if they
+ * are as many. */
+static double tail_most(struct hidden_tail tail, double temperature) {
+    if (tail.most == 0)
+        return 0;
+    return temperature <= 1 ? tail.most * exp(tail.below_top * (1 - 1 / temperature))
+                            : tail.count * pow(tail.most / tail.count, 1 / temperature);
+}
+
 /* Shortens the head to the mass that earlier tokens reached, at the ranking's temperature. Then
- * extends the reach to the token of this rank. */
+ * extends the reach to the token of this rank. A hidden tail counts so that both come out small. */
 static void trim_by_mass(struct head *head, struct mass_reach *reach, struct ranking *row,
                          rank_t rank) {
     double own = ranking_weight_to(row, rank - 1), whole = 0, most = INFINITY;
-    weigh_head(head, head->size, ranking_temperature(row));
+    double temperature = ranking_temperature(row), hidden = tail_most(head->tail, temperature);
+    double each = exp(-head->tail.below_top / temperature);
+    weigh_head(head, head->size, temperature);
     for (uint32_t i = 0; i <= HEAD; i++) {
         whole = i < head->size ? whole + head->weights[i] : ranking_weight_to(row, RANK_LAST);
-        most = fmin(most, reach->shares[i] * whole);
-        reach->shares[i] = fmax(reach->shares[i], own / whole);
+        double less = i == HEAD && temperature == 1 ? head->tail.least : 0;
+        double more = i == HEAD ? hidden : fmin(hidden, fmax(i + 1.0 - head->size, 0) * each);
+        most = fmin(most, reach->shares[i] * (whole + less));
+        reach->shares[i] = fmax(reach->shares[i], own / (whole + more));
     }
     uint32_t count = 1;
     for (double before = 1; count < head->count && before <= most; count++)
@@ -108,29 +122,31 @@ static void add_likelihood(struct temperature_fit *fit, struct head *head, doubl
     fit->used_rows++;
 }
 
-void temperature_fit_add(struct temperature_fit *fit, struct ranking *row, int32_t token,
-                         uint32_t kept) {
+void temperature_fit_add(struct temperature_fit *fit, struct ranking *row, struct hidden_tail tail,
+                         int32_t token, uint32_t kept) {
     uint64_t seen = fit->rows++;
     if (seen >= FIRST_GUESS && (seen & (seen - 1)) == 0)
         guess_again(fit);
     struct candidate leaders[HEAD];
-    struct head head = {.kernel = ranking_kernel(row), .size = ranking_head(row, HEAD, leaders)};
+    struct head head = {
+        .kernel = ranking_kernel(row), .size = ranking_head(row, HEAD, leaders), .tail = tail};
     double top = leaders->logit;
     for (uint32_t i = 0; i < head.size; i++) {
         head.logits[i] = leaders[i].logit;
         head.count += i < kept && i < fit->rank && top - head.logits[i] <= fit->below_top;
     }
-    rank_t rank = ranking_rank(row, token);
+    bool hidden = ranking_logit(row, token) == -INFINITY;
+    rank_t rank = hidden ? RANK_LAST : ranking_rank(row, token);
     trim_by_mass(&head, &fit->before_temperature, row, rank);
     if (fit->guess > 0) {
         ranking_set_temperature(row, fit->guess);
         trim_by_mass(&head, &fit->after_temperature, row, rank);
     }
-    uint32_t place = ranking_count_to(row, rank);
-    double below_top = top - rank_logit(rank);
+    uint32_t place = ranking_count_to(row, rank) + hidden;
+    double below_top = hidden ? tail.below_top : top - rank_logit(rank);
     fit->rank = place > fit->rank ? place : fit->rank;
     fit->below_top = fmax(fit->below_top, below_top);
-    fit->top_rows += below_top == 0;
+    fit->top_rows += below_top == 0 && !hidden;
     if (place <= head.count && head.logits[head.count - 1] < top)
         add_likelihood(fit, &head, -below_top);
 }

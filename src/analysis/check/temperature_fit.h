@@ -35,10 +35,17 @@ struct temperature_fit {
     double temperatures[NODES], log_likelihood[NODES], slope[NODES];
 };
 
-/* `row` is uncut and at temperature 1, and the token is among its candidates. No more than `kept`
- * of them count. It changes the ranking's temperature. */
-void temperature_fit_add(struct temperature_fit *fit, struct ranking *row, int32_t token,
-                         uint32_t kept);
+/* The candidates of a partial row that rank after those of the ranking. Zeroed, there are none. */
+struct hidden_tail {
+    double count;       /* at most */
+    double least, most; /* their weight at temperature 1, where the top weighs 1 */
+    double below_top;   /* each is at least this far down */
+};
+
+/* `row` is uncut and at temperature 1, and the token is among its candidates or in the tail. No
+ * more than `kept` of them count. It changes the ranking's temperature. */
+void temperature_fit_add(struct temperature_fit *fit, struct ranking *row, struct hidden_tail tail,
+                         int32_t token, uint32_t kept);
 
 /* The likeliest temperature and its 95% interval. An end that the rows leave open is 0 or
  * infinity, and the estimate is NaN if no row counted. */
