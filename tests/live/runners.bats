@@ -53,10 +53,12 @@ like_completion() {
     contains "$(cat err)" "context is full"
 }
 
+# bats test_tags=no-cli
 @test "both scripts give the rows of a whole forward pass, on tiny models of many kinds" {
     python "$BATS_TEST_DIRNAME/tiny_models.py"
 }
 
+# bats test_tags=no-cli
 @test "the installed scripts run, and leave nothing behind" {
     make -s -C "$ROOT" BUILD="$BUILD" PREFIX="$PWD/usr" install
     for script in run_transformers.py dump_logits.py; do
@@ -71,6 +73,7 @@ prompt_of() {
     "$@" </dev/null | head -n 1 | cut -d ' ' -f 2- | jq -c .prompt
 }
 
+# bats test_tags=no-cli
 @test "the runners' chat prompts differ, and --prompt-ids makes them the same" {
     llama=(run_llama -t 1 -m "$(real_gguf)")
     ids=$(prompt_of run_transformers.py -m HuggingFaceTB/SmolLM2-135M-Instruct --chat -p Hello)
@@ -146,6 +149,7 @@ prompt_of() {
     refuses "cannot load absent.gguf" --exec "run_llama -m absent.gguf"
 }
 
+# bats test_tags=no-cli
 @test "dump_logits.py writes the rows that the runner gives for its tokens" {
     dump_logits.py --prompt "The tide was out, and" --rows 6 >dump
     python - <<'PYTHON'

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Our text against the tokenizers library's and libllama's, for every token.
+# bats file_tags=no-cli
 
 load ../common
 load rows
