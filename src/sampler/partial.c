@@ -13,8 +13,9 @@
 #define FLOAT_ROUNDING 0x1p-24
 
 /* Roundings allowed to an engine: for each term of a sum, for the exponential and the divisions of
- * a weight, and for each logit on its way through the stages. sample-internals(7) counts them. */
-enum { TERM_ROUNDINGS = 4, WEIGHT_ROUNDINGS = 64, LOGIT_ROUNDINGS = 16 };
+ * a weight, and for the difference of two logits, without and with a bias or penalties.
+ * sample-internals(7) counts them. */
+enum { TERM_ROUNDINGS = 4, WEIGHT_ROUNDINGS = 64, LOGIT_ROUNDINGS = 16, EDITED_ROUNDINGS = 64 };
 
 /* Two weights within so many roundings of each other may give the same p in float. */
 enum { TIE_ROUNDINGS = 8 };
@@ -37,6 +38,12 @@ static uint32_t larger(uint32_t a, uint32_t b) {
     return a > b ? a : b;
 }
 
+/* How far an engine's difference of two logits may be from ours, in units of FLOAT_ROUNDING. */
+static double logit_error(const struct pass *pass) {
+    bool edits = pass->sampler->chain->reads_history || pass->sampler->settings.biases.count;
+    return (edits ? EDITED_ROUNDINGS : LOGIT_ROUNDINGS) * pass->list->magnitude;
+}
+
 /* The relative error of a weight, or of a sum of listed weights. An engine rounds once for each
  * term of a sum, and a few times in each exponent, by a share of the logit's size. */
 static double slack(const struct pass *pass) {
@@ -44,14 +51,14 @@ static double slack(const struct pass *pass) {
     if (!pass->sampler->settings.engine)
         return OWN_SLACK;
     return FLOAT_ROUNDING * ((double)TERM_ROUNDINGS * list->count + WEIGHT_ROUNDINGS +
-                             LOGIT_ROUNDINGS * list->magnitude / list->temperature);
+                             logit_error(pass) / list->temperature);
 }
 
 /* Engines order ties in their own ways, and their rounding can make ties. */
 static bool may_swap(const struct pass *pass, float higher, float lower) {
     return pass->sampler->settings.engine &&
-           (double)higher - lower <= FLOAT_ROUNDING * (2 * LOGIT_ROUNDINGS * pass->list->magnitude +
-                                                       TIE_ROUNDINGS * pass->list->temperature);
+           (double)higher - lower <=
+               FLOAT_ROUNDING * (2 * logit_error(pass) + TIE_ROUNDINGS * pass->list->temperature);
 }
 
 /* How many listed candidates surely rank before every unlisted one. */
