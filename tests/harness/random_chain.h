@@ -106,13 +106,6 @@ static inline void choose_stage(struct trial *trial, enum stage stage) {
     case STAGE_NO_REPEAT_NGRAM:
         set(trial, PARAM_NO_REPEAT_NGRAM, 1 + random_below(random, 3));
         break;
-    case STAGE_TOP_H:
-    case STAGE_TOP_A:
-    case STAGE_TAIL_FREE:
-    case STAGE_TYPICAL:
-    case STAGE_MIN_P:
-        set(trial, stage_param(stage), random_share(random));
-        break;
     case STAGE_PENALTIES:
         choose_penalties(trial);
         break;
@@ -150,9 +143,12 @@ static inline void choose_stage(struct trial *trial, enum stage stage) {
         set(trial, PARAM_MIROSTAT_ENT, (one_in(random, 3) ? 30 : 8) * random_unit(random));
         set(trial, PARAM_MIROSTAT_LR, random_unit(random));
         break;
-    default:
+    case STAGE_ADAPTIVE:
         if (!settings_stage_on(&trial->settings, STAGE_MIROSTAT))
             set(trial, PARAM_ADAPTIVE_TARGET, random_share(random));
+        break;
+    default:
+        set(trial, stage_info(stage)->params->param, random_share(random));
     }
 }
 
