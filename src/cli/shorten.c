@@ -94,7 +94,6 @@ const struct row_buffer *shorten(struct shortener *self, const struct row_buffer
     self->result.file = buffer->file;
     if (!listed_fill(&self->result, &list, token, error) || !row_buffer_intact(buffer, error))
         return NULL;
-    self->result.row.logits = NULL;
     self->result.row.dtype = row->dtype;
     return &self->result;
 }

@@ -63,6 +63,11 @@ static bool read_header(struct reader *reader, struct header *header, struct err
                     header->first_row, first);
     if (native->part.vocab_size)
         input_note_prompt(reader, header, first);
+    if (header->partial && !header->top)
+        reader_warn(
+            reader, WARN_LOSSY,
+            "these partial rows were stored with -inf for the unlisted tokens, and are read as "
+            "whole rows, so cuts and check may be wrong; pack the server's answers again");
     if (input_header_of(reader)->texts && !header->texts)
         reader_warn(reader, WARN_LOSSY,
                     "the rows from %" PRIu64

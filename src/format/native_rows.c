@@ -219,10 +219,8 @@ static bool read_list(struct source *source, const struct header *part, const st
     if (!(has_mass && is_tidy(list, head->token, part->vocab_size, seen)) &&
         !tidy_up(list, head->token, buffer, error))
         return false;
-    if (buffer->row.list) {
-        buffer->row.logits = NULL;
+    if (buffer->row.list)
         buffer->row.dtype = part->dtype;
-    }
     return true;
 }
 

@@ -1,6 +1,5 @@
 #include "format/vocab/store.h"
 
-#include "base/array.h"
 #include "base/row.h"
 
 #include <stdlib.h>
@@ -76,21 +75,37 @@ static bool holds(const struct table *table, uint32_t token, struct piece piece)
            (!piece.length || memcmp(old->bytes, piece.bytes, piece.length) == 0);
 }
 
+/* Pages from calloc cost nothing until they are written, so a few high ids take little memory. */
+static bool grow(struct table *table, uint32_t count, struct error *error) {
+    struct pieces *pieces = &table->pieces;
+    if (count > table->capacity) {
+        size_t capacity = count > 2 * table->capacity ? count : 2 * table->capacity;
+        struct piece *larger = calloc(capacity, sizeof *larger);
+        if (!larger)
+            return fail_memory(error);
+        for (uint32_t token = 0; token < pieces->count; token++)
+            if (pieces->at[token].bytes)
+                larger[token] = pieces->at[token];
+        free(pieces->at);
+        pieces->at = larger;
+        table->capacity = capacity;
+    }
+    pieces->count = count > pieces->count ? count : pieces->count;
+    return true;
+}
+
 static bool put(struct vocab *vocab, struct table *table, uint32_t token, struct piece piece,
                 struct error *error) {
     if (token >= MAX_VOCAB_SIZE)
         return fail(error, "token %u is past the limit of %u tokens", token, MAX_VOCAB_SIZE);
     if (holds(table, token, piece))
         return true;
-    struct pieces *pieces = &table->pieces;
-    if (!array_reserve(&pieces->at, &table->capacity, token + 1, sizeof *pieces->at, error))
+    if (!grow(table, token + 1, error))
         return false;
-    while (pieces->count <= token)
-        pieces->at[pieces->count++] = (struct piece){0};
     const char *bytes = keep(vocab, piece);
     if (!bytes)
         return fail_memory(error);
-    pieces->at[token] = (struct piece){bytes, piece.length};
+    table->pieces.at[token] = (struct piece){bytes, piece.length};
     return true;
 }
 
