@@ -15,7 +15,7 @@ struct row_head {
     int32_t token;
     float token_logit;
     double rest_low, rest_high;
-    double missing_mass; /* saves the reader an exp for each token; 0 leaves it to the reader */
+    double missing_mass; /* saves the reader an exp for each token; with 0 or NaN it works it out */
 };
 
 _Static_assert(sizeof(struct row_head) == 40, "this is the layout in the file");
@@ -118,7 +118,7 @@ static bool read_head(struct source *source, const struct header *part, struct r
     if (!(head->rest_low <= head->rest_high && head->rest_low < INFINITY))
         return fail(error, "%g and %g are not a lower and an upper bound on its unlisted mass",
                     head->rest_low, head->rest_high);
-    return (head->missing_mass >= 0 && head->missing_mass <= 1) ||
+    return !(head->missing_mass < 0 || head->missing_mass > 1) ||
            fail(error, "its missing mass, %g, is not from 0 to 1", head->missing_mass);
 }
 
@@ -215,7 +215,8 @@ static bool read_list(struct source *source, const struct header *part, const st
     if (!list)
         return false;
     buffer->missing_mass = head->missing_mass;
-    bool has_mass = head->missing_mass > 0 || head->rest_high == -INFINITY;
+    bool has_mass = head->missing_mass > 0 || head->rest_high == -INFINITY ||
+                    (isnan(head->missing_mass) && head->rest_high == INFINITY);
     if (!(has_mass && is_tidy(list, head->token, part->vocab_size, seen)) &&
         !tidy_up(list, head->token, buffer, error))
         return false;
