@@ -34,6 +34,33 @@ struct ranking *probe_kept_if(struct probe *probe, enum param param, double valu
     return ranking;
 }
 
+/* The bounds on the weight of the unlisted tokens must be this close, as a share of the total. */
+#define LIMIT_TOLERANCE 1e-4
+
+struct limit probe_full_limit(const struct probe *probe, struct ranking *input,
+                              struct limit limit) {
+    const struct certainty *certainty = &probe->workspace->certainty;
+    if (probe_knows_kept(probe) || limit.param == PARAM_COUNT || limit.param == PARAM_TOP_K ||
+        limit.param == PARAM_MIN_P)
+        return limit;
+    double listed = ranking_weight_to(input, RANK_LAST);
+    double least = ranking_weight_to(input, certainty->sure) + certainty->unlisted_least;
+    double most = listed + certainty->unlisted_most;
+    bool is_share = limit.param == PARAM_TOP_P;
+    limit.value *=
+        is_share && most <= least * (1 + LIMIT_TOLERANCE) ? 2 * listed / (least + most) : NAN;
+    return limit;
+}
+
+struct limit probe_stage_limit(const struct probe *probe, enum stage stage, struct ranking *input,
+                               int32_t token) {
+    struct limit limit = stage_limit(probe->settings, stage, input, token);
+    /* Which of --top-p and --eps is the nearer depends on the total too. */
+    if (!probe_knows_kept(probe) && stage == STAGE_TOP_P && probe->settings->value[PARAM_EPS] > 0)
+        return (struct limit){.param = PARAM_TOP_P, .value = NAN};
+    return probe_full_limit(probe, input, limit);
+}
+
 bool probe_set(struct probe *probe, enum param param, double value, struct error *error) {
     const struct engine *engine = probe->settings->engine;
     probe->settings->value[param] = value;
@@ -66,7 +93,7 @@ static bool describe(const struct probe *probe, int32_t token, struct candidate 
         return false;
     removal->fate = TOKEN_REMOVED;
     removal->stage = probe->sampler->steps[removal->step];
-    removal->limit = stage_limit(probe->settings, removal->stage, input, token);
+    removal->limit = probe_stage_limit(probe, removal->stage, input, token);
     removal->tied = !stage_is(removal->stage, TRAIT_MASKS) &&
                     ranking_logit(input, token) == ranking_logit(input, last_kept.token);
     return true;
@@ -77,14 +104,20 @@ bool probe_removal(const struct probe *probe, int32_t token, struct removal *rem
     *removal = (struct removal){.limit.param = PARAM_COUNT};
     if (row_logit(probe->row, (uint32_t)token) == -INFINITY) {
         removal->fate = TOKEN_ABSENT;
+        removal->doubt = row_has_unlisted(probe->row) ? DOUBT_FATE : DOUBT_NONE;
         return true;
     }
     for (; removal->step < probe->sampler->step_count; removal->step++) {
         struct ranking *output = probe_kept(probe, removal->step + 1, error);
-        if (!output)
+        if (!probe_row_is_good(probe, output))
             return false;
-        if (ranking_logit(output, token) == -INFINITY)
+        const struct certainty *certainty = &probe->workspace->certainty;
+        enum membership membership = kept_membership(probe->row, output, certainty, token);
+        if (membership == SURELY_DROPPED) {
+            removal->doubt = removal->doubt ? DOUBT_STAGE : DOUBT_NONE;
             return describe(probe, token, ranking_bottom(output), removal, error);
+        }
+        removal->doubt = membership == MAYBE_KEPT ? DOUBT_FATE : DOUBT_NONE;
     }
     return true;
 }

@@ -3,8 +3,8 @@
 #ifndef ANALYSIS_PROBE_H
 #define ANALYSIS_PROBE_H
 
+#include "analysis/partial_row.h"
 #include "analysis/stage_facts.h"
-#include "sampler/sampler.h"
 
 /* Zeroed, it may be closed. */
 struct probe {
@@ -32,6 +32,24 @@ struct ranking *probe_resume(const struct probe *probe, size_t done, size_t step
 struct ranking *probe_kept_if(struct probe *probe, enum param param, double value, size_t steps,
                               struct error *error);
 
+/* Whether the last of those calls gave what the full row would. */
+static inline bool probe_knows_kept(const struct probe *probe) {
+    return probe->workspace->certainty.level == KEPT_SET_KNOWN;
+}
+
+/* Whether it failed only because a partial row lists too little, or did not fail. */
+static inline bool probe_row_is_good(const struct probe *probe, const struct ranking *kept) {
+    return kept || lists_too_little(probe->row, probe->workspace);
+}
+
+/* A limit that was measured on the last call's ranking, as the full row would give it. Its value
+ * is NaN if the unlisted tokens leave it in doubt. */
+struct limit probe_full_limit(const struct probe *probe, struct ranking *input, struct limit limit);
+
+/* stage_limit, in the same way. */
+struct limit probe_stage_limit(const struct probe *probe, enum stage stage, struct ranking *input,
+                               int32_t token);
+
 /* Gives a flag another value, and the sampler the steps that a new one would run with it. A value
  * can turn its stage off, and some engines skip other stages at temperature 0. */
 bool probe_set(struct probe *probe, enum param param, double value, struct error *error);
@@ -52,6 +70,9 @@ struct removal {
     enum stage stage;
     struct limit limit;
     bool tied; /* with a token that the stage kept */
+
+    /* What a partial row leaves open. If the fate is in doubt, so is the stage. */
+    enum { DOUBT_NONE, DOUBT_STAGE, DOUBT_FATE } doubt;
 };
 
 bool probe_removal(const struct probe *probe, int32_t token, struct removal *removal,

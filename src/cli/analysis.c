@@ -20,9 +20,7 @@ bool analysis_open(struct analysis *analysis, const struct flags *flags, char *c
                                    .colour = use_colour(stdout)};
     if (!flags_get(flags, "timings"))
         session->timings.style = TIMINGS_NONE;
-    if (session->header->partial)
-        session_warn(session, "these rows list only their leading tokens, so every probability "
-                              "is a share of the mass that is listed");
+
     return true;
 }
 

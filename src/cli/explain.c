@@ -31,7 +31,7 @@ static bool explain_row(void *context, const struct row_buffer *slot, struct err
     if (analysis->json)
         trace_print_json(page->texts, &trace);
     else
-        trace_print(page, &trace, slot->row.size, analysis->session.header->partial);
+        trace_print(page, &trace, slot->row.list && slot->row.size_unknown ? 0 : slot->row.size);
     return true;
 }
 

@@ -13,28 +13,40 @@ static struct phrase stage_label(const struct settings *settings, enum stage sta
                      stage_is_dynamic(settings, stage) ? ", dynamic" : "");
 }
 
+static struct phrase count_phrase(struct token_count count) {
+    return count.exact || count.least ? phrase_of("%s%u", count.exact ? "" : ">=", count.least)
+                                      : phrase_of("?");
+}
+
+/* A bound is rounded down. */
+static struct phrase mass_phrase(const struct stage_trace *stage) {
+    double least = floor(1e4 * stage->least_mass) / 100;
+    return isnan(stage->mass) && least > 0 ? phrase_of(">=%.2f%%", least) : percent(stage->mass);
+}
+
 static void print_stages(struct page *page, const struct trace *trace, uint32_t tokens) {
     struct aligned_table table;
     aligned_begin(&table, page, "lrrrrbl", "stage|in|out|entropy|mass left||");
     table.tone = TONE_STRONG;
     aligned_add(&table, "row %" PRIu64, trace->row);
     table.tone = TONE_PLAIN;
-    aligned_add(&table, "%u", tokens);
-    aligned_add(&table, "%u", trace->candidates);
-    aligned_add(&table, "%.2f", trace->entropy);
+    aligned_add(&table, "%s", count_phrase((struct token_count){tokens, tokens}).text);
+    aligned_add(&table, "%s", count_phrase(trace->candidates).text);
+    aligned_add(&table, "%s", KNOWN_PHRASE("%.2f", trace->entropy).text);
     aligned_add(&table, "100%%");
     aligned_bar(&table, 1);
     aligned_skip(&table);
     for (size_t i = 0; i < trace->stage_count; i++) {
         const struct stage_trace *stage = &trace->stages[i];
         aligned_add(&table, "%s", stage_label(trace->settings, stage->stage).text);
-        aligned_add(&table, "%u", stage->in);
-        aligned_add(&table, "%u", stage->out);
-        aligned_add(&table, "%.2f", stage->entropy);
-        aligned_add(&table, "%s", percent(stage->mass).text);
-        aligned_bar(&table, stage->mass);
+        aligned_add(&table, "%s", count_phrase(stage->in).text);
+        aligned_add(&table, "%s", count_phrase(stage->out).text);
+        aligned_add(&table, "%s", KNOWN_PHRASE("%.2f", stage->entropy).text);
+        aligned_add(&table, "%s", mass_phrase(stage).text);
+        aligned_bar(&table, fmax(stage->least_mass, 0));
         if (stage->changed)
-            aligned_add(&table, "changed %s", counted(stage->changed, "logit").text);
+            aligned_add(&table, "changed %s%s", stage->in.exact ? "" : "at least ",
+                        counted(stage->changed, "logit").text);
         else
             aligned_skip(&table);
     }
@@ -64,6 +76,9 @@ static void print_cuts(struct page *page, const struct trace *trace) {
             printf("%s cuts through a tie: it keeps %u of %u equal tokens.\n",
                    stage_name(stage->stage), stage->kept.tied,
                    stage->kept.tied + stage->dropped.tied);
+        if (stage->cut_unknown && stage->out.exact)
+            printf("The list is too short to show the first token that %s drops.\n",
+                   stage_name(stage->stage));
         if (stage->eps_tokens)
             printf("--eps cost the nucleus %s, with %s of the mass.\n",
                    counted(stage->eps_tokens, "token").text, percent(stage->eps_mass).text);
@@ -71,7 +86,8 @@ static void print_cuts(struct page *page, const struct trace *trace) {
 }
 
 static struct phrase remarks_on(const struct trace *trace, const struct token_trace *token) {
-    struct phrase list = phrase_of("%s%s%s", token->token == trace->drawn.token ? ", drawn" : "",
+    const char *drawn = trace->draw_certain ? ", drawn" : ", drawn (uncertain)";
+    struct phrase list = phrase_of("%s%s%s", token->token == trace->drawn.token ? drawn : "",
                                    token->token == trace->recorded.token ? ", recorded" : "",
                                    token->token == trace->asked.token ? ", --token" : "");
     return *list.text ? phrase_of("<-%s", list.text + 1) : list;
@@ -86,6 +102,21 @@ static enum tone tone_of(const struct trace *trace, const struct token_trace *to
     return removed ? TONE_FAINT : TONE_PLAIN;
 }
 
+static struct phrase logit_phrase(const struct token_trace *token) {
+    if (isnan(token->logit))
+        return phrase_of("not listed");
+    return phrase_of(fabsf(token->logit) < 1e6F ? "%.3f" : "%.3e", token->logit);
+}
+
+static struct phrase fate_phrase(const struct trace *trace, const struct token_trace *token) {
+    const struct removal *removal = &token->removal;
+    if (removal->doubt)
+        return phrase_of(removal->doubt == DOUBT_STAGE ? "removed" : "?");
+    if (removal->fate == TOKEN_KEPT)
+        return isnan(token->p) ? phrase_of("kept") : percent(token->p);
+    return phrase_of("%s", token->rank ? removal_name(removal, trace->settings) : "-");
+}
+
 static void print_tokens(struct page *page, const struct trace *trace) {
 
     double greatest = 0;
@@ -96,23 +127,22 @@ static void print_tokens(struct page *page, const struct trace *trace) {
     for (size_t i = 0; i < trace->token_count; i++) {
         const struct token_trace *token = &trace->tokens[i];
         table.tone = tone_of(trace, token);
-        aligned_add(&table, "%s", token->rank ? phrase_of("%u", token->rank).text : "-");
-        aligned_token(&table, token->token);
-        aligned_add(&table, fabsf(token->logit) < 1e6F ? "%.3f" : "%.3e", token->logit);
-        aligned_add(&table, "%s", percent(token->raw_p).text);
         aligned_add(&table, "%s",
-                    !token->rank ? "-"
-                    : token->removal.fate == TOKEN_REMOVED
-                        ? removal_name(&token->removal, trace->settings)
-                        : percent(token->p).text);
-        aligned_bar(&table, greatest > 0 ? token->p / greatest : 0);
+                    token->rank       ? phrase_of("%u", token->rank).text
+                    : token->unlisted ? "?"
+                                      : "-");
+        aligned_token(&table, token->token);
+        aligned_add(&table, "%s", logit_phrase(token).text);
+        aligned_add(&table, "%s", percent(token->raw_p).text);
+        aligned_add(&table, "%s", fate_phrase(trace, token).text);
+        aligned_bar(&table, token->p > 0 ? token->p / greatest : 0);
         aligned_add(&table, "%s", remarks_on(trace, token).text);
     }
     aligned_end(&table);
 }
 
 static void print_obstacle(const struct settings *settings, int32_t token,
-                           const struct obstacle *obstacle) {
+                           const struct obstacle *obstacle, bool in_doubt) {
     const struct removal *removal = &obstacle->removal;
     if (removal->fate == TOKEN_ABSENT) {
         puts(" has a logit of -inf in the row itself; no flag would keep it.");
@@ -128,6 +158,9 @@ static void print_obstacle(const struct settings *settings, int32_t token,
                obstacle->keep_threshold);
     else if (obstacle->any_temperature)
         puts("; any --temp above 0 would keep it.");
+    else if (in_doubt)
+        printf("; the list is too short to tell which --%s would keep it.\n",
+               param_info(removal->limit.param)->name);
     else if (removal->limit.param != PARAM_COUNT)
         printf("; no value of --%s was found that keeps it.\n",
                param_info(removal->limit.param)->name);
@@ -137,28 +170,58 @@ static void print_obstacle(const struct settings *settings, int32_t token,
         puts(", whose cut depends on the tokens before this row.");
 }
 
-static void print_asked(struct page *page, const struct trace *trace, bool partial) {
+static void print_asked(struct page *page, const struct trace *trace) {
+    const struct obstacles *obstacles = &trace->obstacles;
+    const struct token_trace *asked = &trace->asked;
+    bool removed = asked->removal.fate == TOKEN_REMOVED;
     page_paragraph(page);
     fputs("Token ", stdout);
-    page_token(page, trace->asked.token);
-    if (trace->obstacles.count == 0)
-        printf(" is kept, and has a chance of %s.\n", percent(trace->asked.p).text);
-    if (trace->asked.rank == 0 && partial) {
-        puts(" is not among those that the row lists, so its fate is unknown.");
-        return;
-    }
-    for (size_t i = 0; i < trace->obstacles.count; i++) {
+    page_token(page, asked->token);
+    if (asked->unlisted)
+        puts(removed ? " is not listed, and the chain keeps only listed tokens."
+                     : " is not listed, so its fate is unknown.");
+    else if (obstacles->count == 0 && obstacles->incomplete)
+        puts(removed ? " is removed, but the list is too short to tell by which stage."
+                     : " may be kept or removed: the list is too short to tell.");
+    else if (obstacles->count == 0 && isnan(asked->p))
+        puts(" is kept, but the list is too short to tell its chance.");
+    else if (obstacles->count == 0)
+        printf(" is kept, and has a chance of %s.\n", percent(asked->p).text);
+    for (size_t i = 0; i < obstacles->count; i++) {
+        const struct obstacle *obstacle = &obstacles->at[i];
+        bool in_doubt = obstacles->incomplete && i + 1 == obstacles->count;
         fputs(i ? "Then it" : "", stdout);
-        print_obstacle(trace->settings, trace->asked.token, &trace->obstacles.at[i]);
+        print_obstacle(trace->settings, asked->token, obstacle, in_doubt);
+        if (in_doubt && !isnan(obstacle->keep_threshold))
+            puts("The list is too short to tell whether the whole chain would then keep it.");
     }
 }
 
-void trace_print(struct page *page, const struct trace *trace, uint32_t row_size, bool partial) {
-    print_stages(page, trace, partial ? trace->candidates : row_size);
+static void print_doubts(struct page *page, const struct trace *trace) {
+    const char *open = trace->kept_known ? "which token is drawn" : "what the chain keeps";
+    page_paragraph(page);
+    if (!trace->partial) {
+        printf("After an earlier partial row, it is not certain %s.\n", open);
+        return;
+    }
+    printf("The row lists %s", counted(trace->candidates.least, "token").text);
+    if (trace->kept_known && trace->draw_certain)
+        fputs(", enough to tell what the chain keeps and draws", stdout);
+    else
+        printf(", and it is not certain %s", open);
+    if (trace->enough)
+        printf("; %u would have been enough", trace->enough);
+    puts(".");
+}
+
+void trace_print(struct page *page, const struct trace *trace, uint32_t row_size) {
+    print_stages(page, trace, row_size);
     print_cuts(page, trace);
     print_tokens(page, trace);
     if (trace->asked.token != NO_TOKEN)
-        print_asked(page, trace, partial);
+        print_asked(page, trace);
+    if (trace->partial || !trace->kept_known || !trace->draw_certain)
+        print_doubts(page, trace);
 }
 
 static struct phrase runs_phrase(const struct id_runs *runs) {

@@ -6,8 +6,8 @@
 #include "analysis/explain/trace.h"
 #include "report/removal.h"
 
-/* `partial`: the row lists only its leading tokens. */
-void trace_print(struct page *page, const struct trace *trace, uint32_t row_size, bool partial);
+/* `row_size` is 0 if it is not known. */
+void trace_print(struct page *page, const struct trace *trace, uint32_t row_size);
 void trace_print_json(const struct pieces *texts, const struct trace *trace);
 
 void bad_row_print(struct page *page, const struct bad_row *bad);

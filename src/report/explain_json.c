@@ -8,6 +8,8 @@ static void print_cut_edge(struct json_writer *json, const char *key,
     json_token(json, cut_edge->token);
     json_limit(json, cut_edge->limit);
     json_uint(json, "tied", cut_edge->tied);
+    bool unknown = cut_edge->limit.param != PARAM_COUNT && isnan(cut_edge->limit.value);
+    json_unknown(json, (struct doubtful_key[]){{"flag", unknown}, {"limit", unknown}, {0}});
     json_end(json);
 }
 
@@ -15,21 +17,38 @@ static void print_stage(struct json_writer *json, const struct settings *setting
                         const struct stage_trace *stage) {
     json_object(json, NULL);
     json_string(json, "stage", stage_name(stage->stage));
-    json_uint(json, "in", stage->in);
-    json_uint(json, "out", stage->out);
+    json_count(json, "in", stage->in.least, stage->in.exact);
+    json_count(json, "out", stage->out.least, stage->out.exact);
     json_measure(json, "mass", stage->mass);
     json_measure(json, "entropy", stage->entropy);
-    if (stage_is(stage->stage, TRAIT_ADJUSTS))
-        json_uint(json, "changed", stage->changed);
+    bool adjusts = stage_is(stage->stage, TRAIT_ADJUSTS),
+         counted = stage->in.exact && stage->out.exact;
+    if (adjusts)
+        json_count(json, "changed", stage->changed, counted);
     if (stage->dropped.token != NO_TOKEN) {
         print_cut_edge(json, "last_kept", &stage->kept);
         print_cut_edge(json, "first_dropped", &stage->dropped);
         json_measure(json, "gap", stage->gap);
     }
     if (stage_has_eps(settings, stage->stage)) {
-        json_uint(json, "eps_tokens", stage->eps_tokens);
+        json_count(json, "eps_tokens", stage->eps_tokens, !stage->eps_unknown);
         json_measure(json, "eps_mass", stage->eps_mass);
     }
+    if (!stage->out.exact)
+        json_uint(json, "out_at_least", stage->out.least);
+    if (isnan(stage->mass) && stage->least_mass > 0)
+        json_measure(json, "mass_at_least", stage->least_mass);
+    json_unknown(json, (struct doubtful_key[]){{"in", !stage->in.exact},
+                                               {"out", !stage->out.exact},
+                                               {"mass", isnan(stage->mass)},
+                                               {"entropy", isnan(stage->entropy)},
+                                               {"changed", adjusts && !counted},
+                                               {"last_kept", stage->cut_unknown},
+                                               {"first_dropped", stage->cut_unknown},
+                                               {"gap", stage->cut_unknown},
+                                               {"eps_tokens", stage->eps_unknown},
+                                               {"eps_mass", isnan(stage->eps_mass)},
+                                               {0}});
     json_end(json);
 }
 
@@ -39,14 +58,20 @@ static void print_token(struct json_writer *json, const char *key,
         return;
     json_object(json, key);
     json_token(json, token->token);
-    if (token->rank)
-        json_uint(json, "rank", token->rank);
-    else
-        json_null(json, "rank");
+    json_count(json, "rank", token->rank, token->rank);
     json_measure(json, "logit", token->logit);
     json_measure(json, "raw_p", token->raw_p);
     json_measure(json, "p", token->p);
-    json_string(json, "removed_by", removal_name(&token->removal, NULL));
+    json_string(json, "removed_by",
+                token->removal.doubt ? NULL : removal_name(&token->removal, NULL));
+    if (token->unlisted)
+        json_bool(json, "listed", false);
+    json_unknown(json, (struct doubtful_key[]){{"rank", token->unlisted},
+                                               {"logit", isnan(token->logit)},
+                                               {"raw_p", isnan(token->raw_p)},
+                                               {"p", isnan(token->p)},
+                                               {"removed_by", token->removal.doubt},
+                                               {0}});
     json_end(json);
 }
 
@@ -73,7 +98,7 @@ static void print_obstacles(struct json_writer *json, const struct trace *trace)
 void trace_print_json(const struct pieces *texts, const struct trace *trace) {
     struct json_writer json = json_begin(stdout, texts);
     json_uint(&json, "row", trace->row);
-    json_uint(&json, "candidates", trace->candidates);
+    json_count(&json, "candidates", trace->candidates.least, trace->candidates.exact);
     json_measure(&json, "entropy", trace->entropy);
     json_array(&json, "stages");
     for (size_t i = 0; i < trace->stage_count; i++)
@@ -88,6 +113,16 @@ void trace_print_json(const struct pieces *texts, const struct trace *trace) {
     print_token(&json, "asked", &trace->asked);
     if (trace->asked.token != NO_TOKEN)
         print_obstacles(&json, trace);
+    json_bool(&json, "certain", trace->kept_known && trace->draw_certain);
+    if (trace->partial)
+        json_uint(&json, "listed", trace->candidates.least);
+    if (trace->enough)
+        json_uint(&json, "enough", trace->enough);
+    json_unknown(&json, (struct doubtful_key[]){{"candidates", !trace->candidates.exact},
+                                                {"entropy", isnan(trace->entropy)},
+                                                {"drawn", !trace->draw_certain},
+                                                {"obstacles", trace->obstacles.incomplete},
+                                                {0}});
     json_end(&json);
 }
 

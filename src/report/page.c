@@ -3,6 +3,7 @@
 #include "report/escape.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 
 enum { LONGEST_TEXT = 24 };
@@ -70,6 +71,8 @@ struct phrase counted(uint64_t count, const char *noun) {
 }
 
 struct phrase percent(double share) {
+    if (isnan(share))
+        return phrase_of("?");
     if (share == 0 || share >= 1)
         return phrase_of("%.0f%%", 100 * share);
     if (share < 1e-4)

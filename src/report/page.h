@@ -38,7 +38,7 @@ struct phrase phrase_of(const char *format, ...) PRINTF_LIKE(1, 2);
 /* "1 row", "2 rows". */
 struct phrase counted(uint64_t count, const char *noun);
 
-/* Never 0% or 100% unless the share is exactly that. */
+/* Never 0% or 100% unless the share is exactly that. NaN gives "?". */
 struct phrase percent(double share);
 
 #endif

@@ -29,6 +29,8 @@ struct phrase limit_phrase(const struct page *page, struct limit limit) {
     if (limit.param == PARAM_COUNT)
         return (struct phrase){""};
     const struct param_info *flag = param_info(limit.param);
+    if (isnan(limit.value))
+        return phrase_of("?");
     if (flag->whole)
         return phrase_of("--%s >= %.0f", flag->name, limit.value);
     if (limit.keeping != KEPT_ABOVE)
@@ -38,6 +40,27 @@ struct phrase limit_phrase(const struct page *page, struct limit limit) {
      * cannot be above 1, and at 1 it keeps every token. */
     struct phrase mass = phrase_of("%.*g", limit.value > 0.9999 ? 10 : 6, limit.value);
     return phrase_of("--%s %s %s", flag->name, strcmp(mass.text, "1") == 0 ? ">=" : ">", mass.text);
+}
+
+void json_unknown(struct json_writer *json, const struct doubtful_key *keys) {
+    bool any = false;
+    for (; keys->key; keys++) {
+        if (!keys->unknown)
+            continue;
+        if (!any)
+            json_array(json, "unknown");
+        any = true;
+        json_string(json, NULL, keys->key);
+    }
+    if (any)
+        json_end(json);
+}
+
+void json_count(struct json_writer *json, const char *key, uint32_t count, bool known) {
+    if (known)
+        json_uint(json, key, count);
+    else
+        json_null(json, key);
 }
 
 void json_limit(struct json_writer *json, struct limit limit) {

@@ -19,4 +19,19 @@ struct phrase limit_phrase(const struct page *page, struct limit limit);
 /* The members `flag` and `limit`, both null if no flag decides. */
 void json_limit(struct json_writer *json, struct limit limit);
 
+/* A key of an object that is written, and whether a partial row leaves its value unknown. */
+struct doubtful_key {
+    const char *key;
+    bool unknown;
+};
+
+/* The member `unknown`, which lists those keys, if there are any. `keys` ends with a NULL key. */
+void json_unknown(struct json_writer *json, const struct doubtful_key *keys);
+
+/* The count, or null. */
+void json_count(struct json_writer *json, const char *key, uint32_t count, bool known);
+
+/* A number in this format of printf, or "?" for NaN. */
+#define KNOWN_PHRASE(format, value) (isnan(value) ? phrase_of("?") : phrase_of(format, value))
+
 #endif

@@ -10,6 +10,8 @@ static enum logit_kind kind_of(float logit) {
 
 struct bad_row bad_row_of(const struct row *row) {
     struct bad_row bad = {.row = row->number};
+    if (row->list)
+        return bad;
     enum logit_kind previous = KIND_COUNT;
     for (int32_t token = 0; token < (int32_t)row->size; token++) {
         enum logit_kind kind = kind_of(row_logit(row, (uint32_t)token));

@@ -19,6 +19,7 @@ struct bad_row {
     struct id_runs kinds[KIND_COUNT];
 };
 
+/* A partial row has no such ranges. */
 struct bad_row bad_row_of(const struct row *row);
 
 #endif

@@ -35,10 +35,13 @@ static double loose_multiple(const struct probe *probe, struct limit limit, doub
         unit);
 }
 
-/* Tries the guess and its neighbour, and then bisects. */
+/* Tries the guess and its neighbour, and then bisects. Gives NaN if a partial row cannot tell. */
 static bool search(struct probe *probe, int32_t token, struct obstacle *obstacle,
                    struct error *error) {
     struct limit limit = obstacle->removal.limit;
+    obstacle->keep_threshold = NAN;
+    if (isnan(limit.value))
+        return true;
     int power = grid_power(limit);
     double unit = grid_value(1, power), given = probe->settings->value[limit.param] / unit;
     bool falls = limit.keeping == KEPT_UP_TO;
@@ -51,9 +54,13 @@ static bool search(struct probe *probe, int32_t token, struct obstacle *obstacle
             trial = floor((keeps + drops) / 2);
         struct ranking *output = probe_kept_if(probe, limit.param, grid_value(trial, power),
                                                obstacle->removal.step + 1, error);
-        if (!output)
+        if (!probe_row_is_good(probe, output))
             return false;
-        *(ranking_logit(output, token) > -INFINITY ? &keeps : &drops) = trial;
+        enum membership membership =
+            kept_membership(probe->row, output, &probe->workspace->certainty, token);
+        if (membership == MAYBE_KEPT)
+            return true;
+        *(membership == SURELY_KEPT ? &keeps : &drops) = trial;
     }
     obstacle->keep_threshold = grid_value(keeps, power);
     return true;
@@ -78,7 +85,7 @@ static bool find_thresholds(struct probe *probe, int32_t token, struct obstacles
         struct removal removal;
         if (!probe_removal(probe, token, &removal, error))
             return false;
-        if (removal.fate == TOKEN_KEPT)
+        if ((obstacles->incomplete = removal.doubt) || removal.fate == TOKEN_KEPT)
             return true;
         enum param param = removal.limit.param;
         struct obstacle *obstacle = obstacles->at;
@@ -95,21 +102,26 @@ static bool find_thresholds(struct probe *probe, int32_t token, struct obstacles
             return true;
         }
         obstacle->keep_threshold = loosest;
-        if ((first && param != PARAM_TEMP && !find_threshold(probe, token, obstacle, error)) ||
-            !probe_set(probe, param, obstacle->keep_threshold, error))
+        if (first && param != PARAM_TEMP && !find_threshold(probe, token, obstacle, error))
+            return false;
+        if ((obstacles->incomplete = isnan(obstacle->keep_threshold)))
+            return true;
+        if (!probe_set(probe, param, obstacle->keep_threshold, error))
             return false;
     }
 }
 
 /* For a last obstacle that is --temp 0. Other temperatures than its threshold need not keep the
  * token, since a cut may follow. So this tries a very low one, and the highest that vLLM takes. */
-static void try_any_temperature(struct probe *probe, int32_t token, struct obstacle *obstacle) {
+static void try_any_temperature(struct probe *probe, int32_t token, struct obstacles *obstacles) {
+    struct obstacle *obstacle = &obstacles->at[obstacles->count - 1];
     static const double extremes[] = {1e-6, 2};
     for (size_t i = 0; i < COUNT_OF(extremes); i++) {
         struct removal removal;
         struct error refusal;
         if (!probe_set(probe, PARAM_TEMP, extremes[i], &refusal) ||
-            !probe_removal(probe, token, &removal, &refusal) || removal.fate != TOKEN_KEPT)
+            !probe_removal(probe, token, &removal, &refusal) ||
+            (obstacles->incomplete = removal.doubt == DOUBT_FATE) || removal.fate != TOKEN_KEPT)
             return;
     }
     obstacle->any_temperature = true;
@@ -122,9 +134,9 @@ bool find_obstacles(struct probe *probe, int32_t token, struct obstacles *obstac
     obstacles->count = 0;
     bool ok = find_thresholds(probe, token, obstacles, error);
     struct obstacle *last = obstacles->count ? &obstacles->at[obstacles->count - 1] : NULL;
-    if (ok && last && last->removal.limit.param == PARAM_TEMP &&
+    if (ok && last && !obstacles->incomplete && last->removal.limit.param == PARAM_TEMP &&
         given.settings.value[PARAM_TEMP] == 0)
-        try_any_temperature(probe, token, last);
+        try_any_temperature(probe, token, obstacles);
     *probe->sampler = given;
     return ok;
 }

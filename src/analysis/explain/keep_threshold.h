@@ -14,6 +14,7 @@ struct obstacle {
 struct obstacles {
     struct obstacle at[STAGE_COUNT + 1]; /* one for each step, and one for --eps */
     size_t count;
+    bool incomplete; /* a partial row hides the last one's threshold, or what comes after it */
 };
 
 /* Leaves the probe as it was. */

@@ -15,6 +15,8 @@ struct listing {
     struct candidate *at;
     uint32_t count;
     double top, temperature, weight, mean, entropy;
+    struct certainty certainty;
+    uint32_t sure; /* so many are candidates in the full row too */
 };
 
 bool tracer_init(struct tracer *tracer, const struct context *context, uint32_t leading,
@@ -28,10 +30,11 @@ bool tracer_init(struct tracer *tracer, const struct context *context, uint32_t 
         .after = calloc(size, sizeof *tracer->after),
         .head = calloc((size_t)leading + 1, sizeof *tracer->head),
         .removed_at = calloc(size, sizeof *tracer->removed_at),
+        .in_doubt = calloc(size, sizeof *tracer->in_doubt),
         .tokens = calloc(2 * (size_t)leading + NAMED_TOKENS, sizeof *tracer->tokens),
     };
     if (!tracer->before || !tracer->after || !tracer->head || !tracer->removed_at ||
-        !tracer->tokens)
+        !tracer->in_doubt || !tracer->tokens)
         return fail_memory(error);
     return (tracer->raw = ranking_new(context->vocab_size, context->kernel, error));
 }
@@ -42,12 +45,32 @@ void tracer_free(struct tracer *tracer) {
     free(tracer->after);
     free(tracer->head);
     free(tracer->removed_at);
+    free(tracer->in_doubt);
     free(tracer->tokens);
 }
 
-static struct listing list(struct ranking *ranking, struct candidate *room) {
-    struct listing listing = {.at = room, .entropy = ranking_entropy(ranking)};
+static bool is_known(const struct listing *listing) {
+    return listing->certainty.level == KEPT_SET_KNOWN;
+}
+
+static bool is_sure(const struct listing *listing, struct candidate candidate) {
+    return is_known(listing) || rank_of(candidate) <= listing->certainty.sure;
+}
+
+static struct token_count count_of(const struct listing *listing) {
+    return (struct token_count){listing->sure, is_known(listing)};
+}
+
+/* Where nothing is known, the listing is empty. */
+static struct listing list(struct ranking *ranking, struct certainty certainty,
+                           struct candidate *room) {
+    struct listing listing = {.at = room, .entropy = NAN, .certainty = certainty};
+    if (certainty.level == KEPT_SET_UNKNOWN)
+        return listing;
+    if (is_known(&listing))
+        listing.entropy = ranking_entropy(ranking);
     listing.count = ranking_gather(ranking, RANK_LAST, room);
+    listing.sure = is_known(&listing) ? listing.count : ranking_count_to(ranking, certainty.sure);
     listing.top = ranking_top(ranking).logit;
     listing.temperature = ranking_temperature(ranking);
     listing.weight = ranking_weight_to(ranking, RANK_LAST);
@@ -55,12 +78,17 @@ static struct listing list(struct ranking *ranking, struct candidate *room) {
     return listing;
 }
 
-static double raw_mass(const struct tracer *tracer, const struct row *row, struct listing listing) {
+/* Of those that are sure. */
+static double raw_mass(const struct tracer *tracer, struct listing listing) {
+    if (isnan(tracer->listed_share))
+        return NAN;
     double top = ranking_top(tracer->raw).logit;
     struct sum weight = {0};
     for (uint32_t i = 0; i < listing.count; i++)
-        sum_add(&weight, exp(row_logit(row, (uint32_t)listing.at[i].token) - top));
-    return fmin(sum_value(weight) / ranking_weight_to(tracer->raw, RANK_LAST), 1);
+        if (is_sure(&listing, listing.at[i]))
+            sum_add(&weight, exp(ranking_logit(tracer->raw, listing.at[i].token) - top));
+    return tracer->listed_share *
+           fmin(sum_value(weight) / ranking_weight_to(tracer->raw, RANK_LAST), 1);
 }
 
 struct nearest {
@@ -78,6 +106,18 @@ static void consider(struct nearest *nearest, double distance, int32_t token, bo
     }
 }
 
+/* Of a stage that leaves a known set, from an input that is only bounded: whether the first token
+ * that it drops is listed, and so are all that tie with it. */
+static bool lists_first_dropped(const struct listing *input, enum stage stage,
+                                struct nearest dropped) {
+    if (dropped.token == NO_TOKEN || stage_info(stage)->effect == KEEPS_MIDDLE ||
+        stage_is(stage, TRAIT_DROPS_TOP))
+        return false;
+    float logit = (float)-dropped.distance;
+    return logit > input->certainty.unlisted_logit &&
+           (input->sure == input->count || rank_through(logit) <= input->certainty.sure);
+}
+
 static void find_cut(struct tracer *tracer, size_t step, struct listing input,
                      struct listing output, struct stage_trace *trace) {
     struct nearest kept = {INFINITY, NO_TOKEN, 0}, dropped = kept;
@@ -89,13 +129,18 @@ static void find_cut(struct tracer *tracer, size_t step, struct listing input,
         if (o < output.count && output.at[o].token == candidate.token) {
             trace->changed += adjusts && output.at[o].logit != candidate.logit;
             consider(&kept, -far, candidate.token, !drops_the_top);
+            if (!is_sure(&output, output.at[o]))
+                tracer->in_doubt[candidate.token] = true;
             o++;
         } else {
             tracer->removed_at[candidate.token] = (uint8_t)(step + 1);
             consider(&dropped, far, candidate.token, drops_the_top);
         }
     }
-    if (dropped.token == NO_TOKEN || adjusts)
+    if (!is_known(&input) && is_known(&output) &&
+        lists_first_dropped(&input, trace->stage, dropped))
+        trace->cut_unknown = false;
+    if (dropped.token == NO_TOKEN || adjusts || trace->cut_unknown)
         return;
     trace->gap = (dropped.distance + kept.distance) / input.temperature;
     trace->kept = (struct cut_edge){.token = kept.token, .tied = trace->gap == 0 ? kept.ties : 0};
@@ -113,11 +158,14 @@ static bool measure_cut(const struct probe *probe, size_t step, struct stage_tra
     int32_t kept = trace->kept.token, dropped = trace->dropped.token;
     /* Engines order ties differently, so the limits are taken from the positions beside the cut. */
     if (trace->dropped.tied && stage_is(trace->stage, TRAIT_BY_POSITION)) {
-        kept = rank_candidate(ranking_nth(input, trace->out)).token;
-        dropped = rank_candidate(ranking_nth(input, trace->out + 1)).token;
+        kept = rank_candidate(ranking_nth(input, trace->out.least)).token;
+        dropped = rank_candidate(ranking_nth(input, trace->out.least + 1)).token;
     }
-    trace->dropped.limit = stage_limit(probe->settings, trace->stage, input, dropped);
-    trace->kept.limit = ranking_limit(input, trace->dropped.limit.param, kept);
+    trace->dropped.limit = probe_stage_limit(probe, trace->stage, input, dropped);
+    trace->kept.limit =
+        probe_full_limit(probe, input, ranking_limit(input, trace->dropped.limit.param, kept));
+    if (trace->dropped.limit.param != PARAM_COUNT && isnan(trace->dropped.limit.value))
+        trace->kept.limit = trace->dropped.limit;
     return true;
 }
 
@@ -127,15 +175,28 @@ static bool measure_eps(const struct tracer *tracer, struct probe *probe, size_t
         probe->settings->value[PARAM_EPS] == EPS_AUTO)
         return true;
     struct ranking *nucleus = probe_kept_if(probe, PARAM_EPS, EPS_AUTO, step + 1, error);
-    if (!nucleus)
+    if (!probe_row_is_good(probe, nucleus))
         return false;
-    struct listing whole = list(nucleus, room), lost = {.at = room};
+    if ((trace->eps_unknown = !trace->out.exact || !probe_knows_kept(probe))) {
+        trace->eps_mass = NAN;
+        return true;
+    }
+    struct listing whole = list(nucleus, probe->workspace->certainty, room), lost = {.at = room};
     for (uint32_t i = 0; i < whole.count; i++)
         if (tracer->removed_at[whole.at[i].token])
             lost.at[lost.count++] = whole.at[i];
     trace->eps_tokens = lost.count;
-    trace->eps_mass = raw_mass(tracer, probe->row, lost);
+    trace->eps_mass = lost.count ? raw_mass(tracer, lost) : 0;
     return true;
+}
+
+static void forget_removals(struct tracer *tracer, const struct row *row) {
+    if (!row->list)
+        memset(tracer->removed_at, 0, row->size);
+    for (uint32_t i = 0; row->list && i < row->list->count; i++) {
+        tracer->removed_at[row->list->ids[i]] = 0;
+        tracer->in_doubt[row->list->ids[i]] = false;
+    }
 }
 
 /* Leaves the final candidates in `listing`. */
@@ -143,25 +204,33 @@ static bool trace_stages(struct tracer *tracer, struct probe *probe, struct list
                          struct trace *trace, struct error *error) {
     struct candidate *room = tracer->after;
     double mass = 1;
-    memset(tracer->removed_at, 0, probe->row->size);
+    forget_removals(tracer, probe->row);
     for (size_t step = 0; step < trace->stage_count; step++) {
         struct ranking *ranking = probe_kept(probe, step + 1, error);
-        if (!ranking)
+        if (!probe_row_is_good(probe, ranking))
             return false;
         struct listing input = *listing;
-        *listing = list(ranking, room);
+        *listing = list(ranking, probe->workspace->certainty, room);
         room = input.at;
-        if (listing->count != input.count)
-            mass = raw_mass(tracer, probe->row, *listing);
+        enum stage kind = probe->sampler->steps[step];
+        bool known = is_known(&input) && is_known(listing);
+        bool may_drop =
+            known ? listing->count != input.count : stage_can_drop(probe->settings, kind);
+        if (may_drop)
+            mass = is_known(listing) ? raw_mass(tracer, *listing) : NAN;
         struct stage_trace *stage = &trace->stages[step];
-        *stage = (struct stage_trace){.stage = probe->sampler->steps[step],
-                                      .in = input.count,
-                                      .out = listing->count,
+        *stage = (struct stage_trace){.stage = kind,
+                                      .in = count_of(&input),
+                                      .out = count_of(listing),
                                       .mass = mass,
+                                      .least_mass = isnan(mass) ? raw_mass(tracer, *listing) : mass,
                                       .entropy = listing->entropy,
+                                      .cut_unknown =
+                                          !known && may_drop && !stage_is(kind, TRAIT_ADJUSTS),
                                       .kept.token = NO_TOKEN,
                                       .dropped.token = NO_TOKEN};
-        find_cut(tracer, step, input, *listing, stage);
+        if (listing->certainty.level != KEPT_SET_UNKNOWN)
+            find_cut(tracer, step, input, *listing, stage);
         if (!measure_cut(probe, step, stage, error) ||
             !measure_eps(tracer, probe, step, room, stage, error))
             return false;
@@ -173,6 +242,24 @@ static int by_token(const void *token, const void *candidate) {
     return *(const int32_t *)token - ((const struct candidate *)candidate)->token;
 }
 
+static struct token_trace trace_unlisted(const struct tracer *tracer, const struct row *row,
+                                         const struct listing *final, int32_t token) {
+    const struct top_list *list = row->list;
+    bool dropped =
+        is_known(final) || (final->count && final->certainty.unlisted_logit == -INFINITY);
+    float logit = token == row->recorded ? list->recorded_logit : NAN;
+    return (struct token_trace){.token = token,
+                                .unlisted = true,
+                                .logit = logit,
+                                .raw_p = list->count ? tracer->listed_share *
+                                                           exp((double)logit - list->logits[0]) /
+                                                           list_weight(list)
+                                                     : NAN,
+                                .p = dropped ? 0 : NAN,
+                                .removal = {.fate = dropped ? TOKEN_REMOVED : TOKEN_KEPT,
+                                            .doubt = dropped ? DOUBT_STAGE : DOUBT_FATE}};
+}
+
 /* `rank` is 0 if it is not known yet. */
 static struct token_trace trace_token(const struct tracer *tracer, const struct trace *trace,
                                       const struct listing *final, int32_t token, uint32_t rank) {
@@ -182,20 +269,29 @@ static struct token_trace trace_token(const struct tracer *tracer, const struct 
         return traced;
     }
     traced.rank = rank ? rank : ranking_count_to(tracer->raw, ranking_rank(tracer->raw, token));
-    traced.raw_p = exp(ranking_log_p(tracer->raw, token));
+    traced.raw_p = tracer->listed_share * exp(ranking_log_p(tracer->raw, token));
     const struct candidate *kept = bsearch(&token, final->at, final->count, sizeof *kept, by_token);
-    if (kept)
+    uint8_t removed_at = tracer->removed_at[token];
+    if (kept && is_known(final)) {
         traced.p = exp((kept->logit - final->top) / final->temperature) / final->weight;
-    else
+    } else if (kept || !removed_at) {
+        traced.p = NAN;
+        traced.removal.doubt = kept && is_sure(final, *kept) ? DOUBT_NONE : DOUBT_FATE;
+    } else {
         traced.removal = (struct removal){
-            .fate = TOKEN_REMOVED, .stage = trace->stages[tracer->removed_at[token] - 1].stage};
+            .fate = TOKEN_REMOVED,
+            .stage = trace->stages[removed_at - 1].stage,
+            .doubt = trace->partial && tracer->in_doubt[token] ? DOUBT_STAGE : DOUBT_NONE};
+    }
     return traced;
 }
 
+static rank_t rank_in_row(const struct token_trace *traced) {
+    return rank_of((struct candidate){traced->token, traced->unlisted ? -INFINITY : traced->logit});
+}
+
 static int by_rank(const void *a, const void *b) {
-    const struct token_trace *left = a, *right = b;
-    rank_t first = rank_of((struct candidate){left->token, left->logit});
-    rank_t second = rank_of((struct candidate){right->token, right->logit});
+    rank_t first = rank_in_row(a), second = rank_in_row(b);
     return (first > second) - (first < second);
 }
 
@@ -207,40 +303,55 @@ static void trace_leading(struct tracer *tracer, struct ranking *kept, const str
     for (uint32_t i = 0; i < count; i++)
         trace->tokens[trace->token_count++] =
             trace_token(tracer, trace, final, tracer->head[i].token, i + 1);
-    count = ranking_head(kept, tracer->leading, tracer->head);
+    count = final->count ? ranking_head(kept, tracer->leading, tracer->head) : 0;
     for (uint32_t i = 0; i < count; i++)
         if (ranking_rank(tracer->raw, tracer->head[i].token) > last)
             trace->tokens[trace->token_count++] =
                 trace_token(tracer, trace, final, tracer->head[i].token, 0);
 }
 
-static struct token_trace trace_named(const struct tracer *tracer, struct trace *trace,
-                                      const struct listing *final, int32_t token) {
+static struct token_trace trace_named(const struct tracer *tracer, const struct row *row,
+                                      struct trace *trace, const struct listing *final,
+                                      int32_t token) {
     if (token == NO_TOKEN)
         return (struct token_trace){.token = NO_TOKEN};
     for (size_t i = 0; i < trace->token_count; i++)
         if (trace->tokens[i].token == token)
             return trace->tokens[i];
-    struct token_trace traced = trace_token(tracer, trace, final, token, 0);
+    struct token_trace traced = trace->partial && row_logit(row, (uint32_t)token) == -INFINITY
+                                    ? trace_unlisted(tracer, row, final, token)
+                                    : trace_token(tracer, trace, final, token, 0);
     trace->tokens[trace->token_count++] = traced;
     return traced;
 }
 
 static bool trace_before_draw(struct tracer *tracer, struct probe *probe, struct listing *listing,
                               struct trace *trace, struct error *error) {
-    if (!ranking_load(tracer->raw, probe->row, error))
+    const struct row *row = probe->row;
+    bool empty = row->list && !row->list->count;
+    if (!empty && !ranking_load(tracer->raw, row, error))
         return false;
-    *listing = list(tracer->raw, tracer->before);
-    trace->candidates = listing->count;
+    if (row->list && !probe_row_is_good(probe, probe_kept(probe, 0, error)))
+        return false;
+    tracer->listed_share = listed_share(row);
+    *listing = list(tracer->raw, row->list ? probe->workspace->certainty : (struct certainty){0},
+                    tracer->before);
+    trace->candidates = count_of(listing);
+    if (row->list)
+        trace->candidates.least = row->list->count;
     trace->entropy = listing->entropy;
     if (!trace_stages(tracer, probe, listing, trace, error) ||
         (tracer->asked != NO_TOKEN &&
          !find_obstacles(probe, tracer->asked, &trace->obstacles, error)))
         return false;
     struct ranking *kept = probe_kept(probe, trace->stage_count, error);
-    if (kept)
+    if (!probe_row_is_good(probe, kept))
+        return false;
+    trace->kept_known = is_known(listing);
+    trace->enough = listing->certainty.enough;
+    if (!empty)
         trace_leading(tracer, kept, listing, trace);
-    return kept;
+    return true;
 }
 
 bool trace_row(struct tracer *tracer, struct probe *probe, struct trace *trace,
@@ -248,6 +359,7 @@ bool trace_row(struct tracer *tracer, struct probe *probe, struct trace *trace,
 
     *trace = (struct trace){.settings = probe->settings,
                             .row = probe->row->number,
+                            .partial = row_has_unlisted(probe->row),
                             .stage_count = probe->sampler->step_count,
                             .tokens = tracer->tokens};
     struct listing final;
@@ -256,11 +368,13 @@ bool trace_row(struct tracer *tracer, struct probe *probe, struct trace *trace,
         return false;
     }
     struct choice choice;
-    if (!probe_next(probe, false, &choice, error))
+    if (!sampler_next_if_listed(probe->sampler, probe->workspace, probe->row, false, &choice,
+                                error))
         return false;
-    trace->drawn = trace_named(tracer, trace, &final, choice.token);
-    trace->recorded = trace_named(tracer, trace, &final, probe->row->recorded);
-    trace->asked = trace_named(tracer, trace, &final, tracer->asked);
+    trace->draw_certain = choice.certain;
+    trace->drawn = trace_named(tracer, probe->row, trace, &final, choice.token);
+    trace->recorded = trace_named(tracer, probe->row, trace, &final, probe->row->recorded);
+    trace->asked = trace_named(tracer, probe->row, trace, &final, tracer->asked);
     qsort(trace->tokens, trace->token_count, sizeof *trace->tokens, by_rank);
     return true;
 }
