@@ -11,6 +11,11 @@ static inline bool row_has_unlisted(const struct row *row) {
     return row->list && row->list->rest_high > -INFINITY;
 }
 
+/* A reader's missing mass, or NaN where that is only its bound of 1. */
+static inline double missing_if_known(const struct row *row, double missing_mass) {
+    return row->list && row->list->count && row->list->rest_high == INFINITY ? NAN : missing_mass;
+}
+
 /* The sum of exp(logit - top) over a list that is not empty. */
 double list_weight(const struct top_list *list);
 

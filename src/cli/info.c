@@ -149,11 +149,12 @@ static struct json_writer begin_row(const struct info *info, const struct row *r
 static void note_good_row(struct info *info, const struct row_buffer *slot,
                           struct row_facts facts) {
     bool partial = row_has_unlisted(&slot->row);
+    double missing_mass = missing_if_known(&slot->row, slot->missing_mass);
     widen(&info->logits, facts.least);
     widen(&info->logits, facts.top.logit);
     widen(&info->entropy, facts.entropy);
     widen(partial ? &info->listed : &info->candidates, facts.candidates);
-    widen(&info->missing_mass, slot->missing_mass);
+    widen(&info->missing_mass, missing_mass);
     if (!info->jsonl)
         return;
     struct json_writer json = begin_row(info, &slot->row);
@@ -167,7 +168,7 @@ static void note_good_row(struct info *info, const struct row_buffer *slot,
     json_real(&json, "entropy", facts.entropy);
     json_token_text(&json, facts.top.token);
     if (partial)
-        json_real(&json, "missing_mass", slot->missing_mass);
+        json_real(&json, "missing_mass", missing_mass);
     json_end(&json);
 }
 

@@ -123,7 +123,7 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
     if (run->recording.writer)
         run->slot = slot;
     result->number = row.number;
-    result->missing_mass = slot->missing_mass;
+    result->missing_mass = missing_if_known(&row, slot->missing_mass);
     if (run->n_probs == 0 || !list_top(run, state, &row, result))
         result->top_count = 0;
     bool detailed = run->format >= OUTPUT_TSV;

@@ -121,10 +121,10 @@ static float *spread(struct row_buffer *buffer, const struct top_list *list, str
     return logits;
 }
 
-/* NaN if the rest has no bound. */
+/* 1 if the rest has no bound. */
 static double missing_mass(const struct top_list *list) {
     if (!list->count || list->rest_high == INFINITY)
-        return list->count ? NAN : 1;
+        return 1;
     double origin = list->shifted ? 0 : list->logits[0], listed = 0;
     for (uint32_t i = 0; i < list->count; i++)
         listed += exp(list->logits[i] - origin);
