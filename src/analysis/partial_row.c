@@ -26,18 +26,25 @@ double listed_share(const struct row *row) {
     return most <= least * (1 + MASS_TOLERANCE) ? 2 * listed / (least + most) : NAN;
 }
 
+enum membership listed_membership(const struct ranking *kept, const struct certainty *certainty,
+                                  int32_t token) {
+    if (certainty->level == KEPT_SET_UNKNOWN)
+        return MAY_BE_KEPT;
+    struct candidate candidate = {token, ranking_logit(kept, token)};
+    if (candidate.logit == -INFINITY)
+        return IS_DROPPED;
+    return certainty->level == KEPT_SET_KNOWN || rank_of(candidate) <= certainty->sure
+               ? IS_KEPT
+               : MAY_BE_KEPT;
+}
+
 enum membership kept_membership(const struct row *row, const struct ranking *kept,
                                 const struct certainty *certainty, int32_t token) {
-    if (certainty->level == KEPT_SET_UNKNOWN)
-        return MAYBE_KEPT;
-    bool known = certainty->level == KEPT_SET_KNOWN;
-    struct candidate candidate = {token, ranking_logit(kept, token)};
-    if (candidate.logit > -INFINITY)
-        return known || rank_of(candidate) <= certainty->sure ? SURELY_KEPT : MAYBE_KEPT;
-    return known || certainty->unlisted_logit == -INFINITY ||
-                   row_logit(row, (uint32_t)token) > -INFINITY
-               ? SURELY_DROPPED
-               : MAYBE_KEPT;
+    bool keeps_unlisted =
+        certainty->level == KEPT_SET_BOUNDED && certainty->unlisted_logit > -INFINITY;
+    return keeps_unlisted && row_logit(row, (uint32_t)token) == -INFINITY
+               ? MAY_BE_KEPT
+               : listed_membership(kept, certainty, token);
 }
 
 void sampler_lose_track(struct sample_sampler *sampler) {

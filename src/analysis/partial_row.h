@@ -24,11 +24,15 @@ double list_weight(const struct top_list *list);
  */
 double listed_share(const struct row *row);
 
-enum membership { SURELY_DROPPED, SURELY_KEPT, MAYBE_KEPT };
+enum membership { IS_DROPPED, IS_KEPT, MAY_BE_KEPT };
 
 /* Whether the full row's kept set has the token, given a result of sampler_kept. */
 enum membership kept_membership(const struct row *row, const struct ranking *kept,
                                 const struct certainty *certainty, int32_t token);
+
+/* The same, and quicker, for a token that the row lists. */
+enum membership listed_membership(const struct ranking *kept, const struct certainty *certainty,
+                                  int32_t token);
 
 /* After sampler_kept or a draw has failed: whether the row only lists too little, and is not bad.
  */

@@ -113,11 +113,11 @@ bool probe_removal(const struct probe *probe, int32_t token, struct removal *rem
             return false;
         const struct certainty *certainty = &probe->workspace->certainty;
         enum membership membership = kept_membership(probe->row, output, certainty, token);
-        if (membership == SURELY_DROPPED) {
+        if (membership == IS_DROPPED) {
             removal->doubt = removal->doubt ? DOUBT_STAGE : DOUBT_NONE;
             return describe(probe, token, ranking_bottom(output), removal, error);
         }
-        removal->doubt = membership == MAYBE_KEPT ? DOUBT_FATE : DOUBT_NONE;
+        removal->doubt = membership == MAY_BE_KEPT ? DOUBT_FATE : DOUBT_NONE;
     }
     return true;
 }

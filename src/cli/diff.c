@@ -67,14 +67,14 @@ static bool compare(struct diff *diff, const struct row_buffer *const *slots, bo
         analysis->probes[side].row = &slots[side]->row;
     if (!(wanted ? compare_sides(analysis->probes, summary->tolerance[METRIC_LOGIT] == 0,
                                  &difference, &bad, error)
-                 : draw_both(analysis->probes, difference.drawn, &bad, error)))
+                 : draw_both(analysis->probes, &bad, error)))
         return analysis_bad_row(analysis, slots[bad], error);
     if (!row_buffer_intact(slots[0], error) || !row_buffer_intact(slots[1], error))
         return false;
-    bool beyond = wanted && diff_summary_add(summary, &difference);
+    enum row_verdict verdict = wanted ? diff_summary_add(summary, &difference) : ROW_WITHIN;
     if (wanted && analysis->json)
-        difference_print_json(analysis->page.texts, &difference, summary->chains, beyond);
-    else if (beyond && summary->beyond.rows <= (uint64_t)diff->most_listed)
+        difference_print_json(analysis->page.texts, &difference, summary->chains, verdict);
+    else if (verdict == ROW_BEYOND && summary->beyond.rows <= (uint64_t)diff->most_listed)
         difference_add(&diff->listing, &difference, summary->chains);
     return stdout_ok(error);
 }
@@ -166,8 +166,7 @@ static enum status diff_all(struct diff *diff, struct error *error) {
     struct diff_summary *summary = &diff->summary;
     struct row_buffer slots[2] = {0};
     uint64_t wanted = analysis->session.first_row;
-    for (size_t i = 0; i < sides->input_count; i++)
-        summary->partial |= sides->inputs[i]->header->partial;
+
     summary->prompts_differ_at = sides->prompts_differ_at;
     if (!analysis->json)
         begin_text_report(diff);
@@ -187,6 +186,10 @@ static enum status diff_all(struct diff *diff, struct error *error) {
                      "logit difference and KL are over shared tokens only; in %s, one dump has "
                      "tokens that the other lacks",
                      counted(summary->one_sided.rows, "row").text);
+    if (diff_summary_undecided(summary)) {
+        error_set(error, "cannot tell: no row lists enough tokens for this comparison");
+        return STATUS_ERROR;
+    }
     return diff_summary_failed(summary) ? STATUS_DIFFERENT : STATUS_OK;
 }
 

@@ -9,7 +9,7 @@
 void difference_begin(struct aligned_table *table, struct page *page);
 void difference_add(struct aligned_table *table, const struct difference *difference, bool chains);
 void difference_print_json(const struct pieces *texts, const struct difference *difference,
-                           bool chains, bool beyond);
+                           bool chains, enum row_verdict verdict);
 
 /* At most `listed` rows were listed before it. */
 void diff_summary_print(struct page *page, const struct diff_summary *summary, uint64_t listed);

@@ -1,5 +1,7 @@
 #include "report/diff.h"
 
+#include <math.h>
+
 static void print_tokens(struct json_writer *json, const char *key, const int32_t *tokens) {
     json_array(json, key);
     for (size_t side = 0; side < 2; side++)
@@ -7,12 +9,17 @@ static void print_tokens(struct json_writer *json, const char *key, const int32_
     json_end(json);
 }
 
-static void print_counts(struct json_writer *json, const uint32_t *kept, uint32_t shared) {
+static void print_counts(struct json_writer *json, const uint32_t *kept, uint32_t shared,
+                         bool known) {
     json_array(json, "kept");
     for (size_t side = 0; side < 2; side++)
-        json_uint(json, NULL, kept[side]);
+        json_count(json, NULL, kept[side], known);
     json_end(json);
-    json_uint(json, "shared", shared);
+    json_count(json, "shared", shared, known);
+}
+
+static void print_ok(struct json_writer *json, bool ok, bool undecided) {
+    json_raw(json, "ok", undecided ? "null" : ok ? "true" : "false");
 }
 
 static void print_stages(struct json_writer *json, const enum stage *stages) {
@@ -23,29 +30,42 @@ static void print_stages(struct json_writer *json, const enum stage *stages) {
 }
 
 void difference_print_json(const struct pieces *texts, const struct difference *difference,
-                           bool chains, bool beyond) {
+                           bool chains, enum row_verdict verdict) {
     const struct distance *distance = &difference->distance;
     struct json_writer json = json_begin(stdout, texts);
     json_string(&json, "type", "row");
     json_uint(&json, "row", difference->row);
-    json_bool(&json, "ok", !beyond);
+    print_ok(&json, verdict == ROW_WITHIN, verdict == ROW_UNDECIDED);
     json_measure(&json, "logit", distance->logit);
     json_measure(&json, "kl", distance->kl);
     json_uint(&json, "one_sided", distance->one_sided);
-    print_counts(&json, difference->kept, difference->shared);
+    print_counts(&json, difference->kept, difference->shared, !difference->kept_unknown);
     json_measure(&json, "overlap", difference_overlap(difference));
     print_tokens(&json, "top", distance->tops);
     print_tokens(&json, "drawn", difference->drawn);
     if (!chains) {
         print_tokens(&json, "recorded", difference->recorded);
-    } else if (distance->one_sided) {
+    } else if (distance->one_sided && !difference->split.unknown) {
         json_object(&json, "parting");
         print_stages(&json, difference->split.stages);
-        print_counts(&json, difference->split.kept, difference->split.shared);
+        print_counts(&json, difference->split.kept, difference->split.shared, true);
         json_end(&json);
     }
     if (distance->one_sided)
         json_bool(&json, "shared_only", true);
+    if (distance->listed_only)
+        json_bool(&json, "listed_only", true);
+    bool kept = difference->kept_unknown;
+    json_unknown(&json, (struct doubtful_key[]){{"ok", verdict == ROW_UNDECIDED},
+                                                {"logit", isnan(distance->logit)},
+                                                {"kl", isnan(distance->kl)},
+                                                {"kept", kept},
+                                                {"shared", kept},
+                                                {"overlap", kept},
+                                                {"top", distance->tops[0] == NO_TOKEN},
+                                                {"drawn", difference->drawn_unknown},
+                                                {"parting", difference->split.unknown},
+                                                {0}});
     json_end(&json);
 }
 
@@ -56,19 +76,27 @@ static void print_metric(struct json_writer *json, const struct diff_summary *su
     double mean = metric_mean(summary, metric);
     json_object(json, overlap ? "overlap" : metric_name(metric));
     json_measure(json, "mean", overlap ? 1 - mean : mean);
-    json_measure(json, "worst", overlap ? 1 - stats->worst : stats->worst);
-    json_uint(json, "row", stats->worst_row);
+    double worst = stats->rows ? stats->worst : NAN;
+    json_measure(json, "worst", overlap ? 1 - worst : worst);
+    if (stats->rows)
+        json_uint(json, "row", stats->worst_row);
+    else
+        json_null(json, "row");
+    if (stats->rows < summary->rows)
+        json_uint(json, "known", stats->rows);
     json_end(json);
 }
 
-static void print_occurrence(struct json_writer *json, const char *key,
-                             const struct occurrence *occurrence) {
+static void print_occurrence(struct json_writer *json, const struct diff_summary *summary,
+                             const char *key, const struct occurrence *occurrence) {
     json_object(json, key);
     json_uint(json, "rows", occurrence->rows);
     if (occurrence->rows)
         json_uint(json, "first", occurrence->first.row);
     else
         json_null(json, "first");
+    if (occurrence->known < summary->rows)
+        json_uint(json, "known", occurrence->known);
     json_end(json);
 }
 
@@ -90,25 +118,30 @@ static void print_splits(struct json_writer *json, const struct diff_summary *su
 void diff_summary_print_json(const struct diff_summary *summary, uint64_t bad_rows) {
     struct json_writer json = json_begin(stdout, NULL);
     json_string(&json, "type", "summary");
-    json_bool(&json, "ok", !diff_summary_failed(summary));
+    print_ok(&json, !diff_summary_failed(summary), diff_summary_undecided(summary));
     json_uint(&json, "rows", summary->rows);
     json_uint(&json, "bad_rows", bad_rows);
     json_string(&json, "longer", summary->longer[0] ? "A" : summary->longer[1] ? "B" : NULL);
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
         print_metric(&json, summary, metric);
-    json_measure(&json, "top_agreement", 1 - (double)summary->tops.rows / (double)summary->rows);
-    print_occurrence(&json, "differing", &summary->differing);
-    print_occurrence(&json, "beyond", &summary->beyond);
-    print_occurrence(&json, "one_sided", &summary->one_sided);
-    print_occurrence(&json, "kept", &summary->kept);
-    print_occurrence(&json, "top", &summary->tops);
-    print_occurrence(&json, "drawn", &summary->drawn);
+    json_measure(&json, "top_agreement",
+                 1 - (double)summary->tops.rows / (double)summary->tops.known);
+    print_occurrence(&json, summary, "differing", &summary->differing);
+    print_occurrence(&json, summary, "beyond", &summary->beyond);
+    print_occurrence(&json, summary, "one_sided", &summary->one_sided);
+    print_occurrence(&json, summary, "kept", &summary->kept);
+    print_occurrence(&json, summary, "top", &summary->tops);
+    print_occurrence(&json, summary, "drawn", &summary->drawn);
     if (summary->chains)
         print_splits(&json, summary);
     else
-        print_occurrence(&json, "recorded", &summary->recorded);
+        print_occurrence(&json, summary, "recorded", &summary->recorded);
     if (summary->one_sided.rows)
         json_bool(&json, "shared_only", true);
+    if (summary->listed_only.rows)
+        print_occurrence(&json, summary, "listed_only", &summary->listed_only);
+    if (summary->undecided.rows)
+        print_occurrence(&json, summary, "undecided", &summary->undecided);
     if (summary->prompts_differ_at >= 0)
         json_int(&json, "prompts_differ_at", summary->prompts_differ_at);
     json_end(&json);

@@ -1,5 +1,7 @@
 #include "analysis/diff/difference.h"
 
+#include "analysis/diff/lists.h"
+
 #include <float.h>
 #include <math.h>
 
@@ -12,9 +14,19 @@
 struct pair {
     struct ranking *rankings[2];
     uint32_t counts[2], shared;
+    struct contrast contrast; /* set by `measure` */
 };
 
+static const struct distance unknown_distance = {
+    .logit = NAN, .kl = NAN, .tops = {NO_TOKEN, NO_TOKEN}, .listed_only = true};
+
+static bool knows_both(const struct probe *sides) {
+    return probe_knows_kept(&sides[0]) && probe_knows_kept(&sides[1]);
+}
+
 double difference_overlap(const struct difference *difference) {
+    if (difference->kept_unknown)
+        return NAN;
     return (double)difference->shared /
            (difference->kept[0] + difference->kept[1] - difference->shared);
 }
@@ -24,8 +36,8 @@ double difference_overlap(const struct difference *difference) {
 static bool pair_on_one_total(const struct probe *sides, const size_t *steps, struct pair *pair,
                               struct error *error) {
     for (size_t side = 0; side < 2; side++)
-        if (sides[side].settings->engine || sides[side].row != sides->row || steps[side] == 0 ||
-            sides[side].sampler->steps[0] != STAGE_TOP_P)
+        if (sides[side].settings->engine || sides->row->list || sides[side].row != sides->row ||
+            steps[side] == 0 || sides[side].sampler->steps[0] != STAGE_TOP_P)
             return false;
     for (size_t side = 0; side < 2; side++)
         if (!(pair->rankings[side] = probe_kept(&sides[side], 0, error)))
@@ -40,7 +52,8 @@ static bool pair_after(const struct probe *sides, const size_t *steps, struct pa
     if (pair_on_one_total(sides, steps, pair, error))
         return true;
     for (*bad = 0; *bad < 2; ++*bad)
-        if (!(pair->rankings[*bad] = probe_kept(&sides[*bad], steps[*bad], error)))
+        if (!probe_row_is_good(&sides[*bad],
+                               pair->rankings[*bad] = probe_kept(&sides[*bad], steps[*bad], error)))
             return false;
     return true;
 }
@@ -61,10 +74,11 @@ static bool same_sets(const struct pair *pair) {
 
 /* Half the range of A - B, after the float32 rounding of each logit beyond `usual` is allowed for.
  */
-static double difference_beyond_rounding(const struct pair *pair, uint32_t vocab_size,
+static double difference_beyond_rounding(const struct pair *pair, const struct row *row,
                                          double usual) {
     double most = -INFINITY, least = INFINITY;
-    for (int32_t token = 0; token < (int32_t)vocab_size; token++) {
+    for (uint32_t i = 0; i < (row->list ? row->list->count : row->size); i++) {
+        int32_t token = row->list ? row->list->ids[i] : (int32_t)i;
         double a = ranking_logit(pair->rankings[0], token) / ranking_temperature(pair->rankings[0]);
         double b = ranking_logit(pair->rankings[1], token) / ranking_temperature(pair->rankings[1]);
         if (a == -INFINITY || b == -INFINITY)
@@ -79,7 +93,7 @@ static double difference_beyond_rounding(const struct pair *pair, uint32_t vocab
 /* A mask such as -1e9 is so large that float32 cannot hold a shift of it. That rounding is left out
  * of the logit difference where it would hide the real one. A smaller rounding only adds to what
  * is allowed. Rows with no logit large enough to matter skip the pass over their tokens. */
-static void allow_for_large_logits(const struct pair *pair, uint32_t vocab_size, double usual,
+static void allow_for_large_logits(const struct pair *pair, const struct row *row, double usual,
                                    struct distance *distance) {
     double excess = fmin(distance->logit - distance->rounding, ENGINE_ROUNDING);
     double large = (usual + excess / FLT_EPSILON) * ranking_temperature(pair->rankings[0]);
@@ -87,7 +101,7 @@ static void allow_for_large_logits(const struct pair *pair, uint32_t vocab_size,
         ranking_count_to(pair->rankings[0], rank_through((float)-fmin(large, FLT_MAX))) ==
             pair->counts[0])
         return;
-    double real = difference_beyond_rounding(pair, vocab_size, usual);
+    double real = difference_beyond_rounding(pair, row, usual);
     if (distance->logit - real > ENGINE_ROUNDING)
         distance->logit = real;
     else
@@ -97,13 +111,15 @@ static void allow_for_large_logits(const struct pair *pair, uint32_t vocab_size,
 /* Also counts the pair. */
 static struct distance measure(const struct probe *sides, struct pair *pair, bool exact) {
     uint32_t vocab_size = sides->row->size;
-    struct contrast contrast = ranking_contrast(pair->rankings[0], pair->rankings[1]);
+    struct contrast contrast = pair->contrast =
+        ranking_contrast(pair->rankings[0], pair->rankings[1]);
     pair->counts[0] = pair->counts[1] = pair->shared = contrast.count;
     if (contrast.count < vocab_size)
         count_each(pair);
     struct distance distance = {
         .logit = INFINITY,
         .kl = INFINITY,
+        .least_kl = INFINITY,
         .one_sided = pair->counts[0] + pair->counts[1] - 2 * pair->shared,
         .tops = {ranking_top(pair->rankings[0]).token, ranking_top(pair->rankings[1]).token}};
     if (contrast.count == 0)
@@ -116,9 +132,10 @@ static struct distance measure(const struct probe *sides, struct pair *pair, boo
     distance.rounding = sides[0].row == sides[1].row ? ENGINE_ROUNDING : FLT_EPSILON * usual;
     distance.logit = (contrast.most - contrast.least) / 2;
     if (!exact)
-        allow_for_large_logits(pair, vocab_size, usual, &distance);
+        allow_for_large_logits(pair, sides[!sides->row->list].row, usual, &distance);
     /* Hoeffding's lemma gives an upper bound, which hides rounding where the rows agree. */
     distance.kl = fmin(fmax(kl, 0), distance.logit * distance.logit / 2);
+    distance.least_kl = distance.kl;
     return distance;
 }
 
@@ -144,11 +161,20 @@ static bool compare_rows(const struct probe *sides, bool exact, struct differenc
     struct pair pair;
     if (!pair_after(sides, (size_t[]){0, 0}, &pair, bad, error))
         return false;
-    difference->distance = measure(sides, &pair, exact);
+    bool partial = row_has_unlisted(sides[0].row) || row_has_unlisted(sides[1].row);
+    bool comparable = !partial || lists_are_comparable(sides);
+    difference->distance = comparable ? measure(sides, &pair, exact) : unknown_distance;
+    *bad = 0;
+    if (partial && comparable &&
+        !lists_bound_distance(sides, pair.rankings, pair.contrast, &difference->distance, error))
+        return false;
     for (*bad = 0; *bad < 2; ++*bad)
-        if (!(pair.rankings[*bad] = probe_resume(&sides[*bad], 0, steps, error)))
+        if (!probe_row_is_good(&sides[*bad],
+                               pair.rankings[*bad] = probe_resume(&sides[*bad], 0, steps, error)))
             return false;
-    if (next_cut(sides, 0) < steps)
+    if ((difference->kept_unknown = !knows_both(sides)))
+        return true;
+    if (next_cut(sides, 0) < steps || partial)
         count_all(&pair);
     note_kept(&pair, difference);
     return true;
@@ -191,6 +217,8 @@ static bool find_split(const struct probe *sides, const struct pair *final, stru
         }
         if (!pair_after(sides, steps, &pair, bad, error))
             return false;
+        if ((split->unknown = !knows_both(sides)))
+            return true;
         count_all(&pair);
         if (!same_sets(&pair))
             break;
@@ -200,39 +228,73 @@ static bool find_split(const struct probe *sides, const struct pair *final, stru
     return true;
 }
 
+/* For two chains on a partial row, of which one at least may keep tokens that are not known. */
+static struct distance measure_sure_tokens(const struct probe *sides, struct pair *pair,
+                                           bool exact) {
+    for (size_t side = 0; side < 2; side++)
+        if (!pair->rankings[side] ||
+            listed_membership(pair->rankings[side], &sides[side].workspace->certainty,
+                              ranking_top(pair->rankings[side]).token) != IS_KEPT)
+            return unknown_distance;
+    uint32_t one_sided = lists_count_one_sided(sides, pair->rankings);
+    for (size_t side = 0; side < 2; side++)
+        if (!probe_knows_kept(&sides[side]))
+            ranking_keep_to(pair->rankings[side], sides[side].workspace->certainty.sure);
+    struct distance distance = measure(sides, pair, exact);
+    distance.logit = pair->shared ? distance.logit : NAN;
+    distance.kl = NAN;
+    distance.least_kl = 0;
+    distance.one_sided = one_sided;
+    distance.listed_only = true;
+    return distance;
+}
+
 static bool compare_chains(const struct probe *sides, bool exact, struct difference *difference,
                            size_t *bad, struct error *error) {
     size_t steps[] = {sides[0].sampler->step_count, sides[1].sampler->step_count};
     struct pair pair;
     if (!pair_after(sides, steps, &pair, bad, error))
         return false;
-    difference->distance = measure(sides, &pair, exact);
+    difference->kept_unknown = difference->split.unknown = !knows_both(sides);
+    struct distance *distance = &difference->distance;
+    *distance = (difference->kept_unknown ? measure_sure_tokens : measure)(sides, &pair, exact);
     /* Dividing by a temperature rounds differently from scaling the weights by it. */
-    if (difference->distance.logit < 1e-12)
-        difference->distance.logit = difference->distance.kl = 0;
+    if (distance->logit < 1e-12) {
+        distance->logit = distance->least_kl = 0;
+        distance->kl = isnan(distance->kl) ? NAN : 0;
+    }
+    if (difference->kept_unknown)
+        return true;
     note_kept(&pair, difference);
     return same_sets(&pair) || find_split(sides, &pair, &difference->split, bad, error);
 }
 
 /* Both sides follow A's history. Otherwise one different token would change all later rows. */
-static bool draw_each(const struct probe *sides, bool resumes, int32_t *drawn, size_t *bad,
-                      struct error *error) {
+static bool draw_each(const struct probe *sides, bool resumes, struct difference *difference,
+                      size_t *bad, struct error *error) {
     struct row followed = *sides[1].row;
+    struct choice choices[2];
     for (*bad = 0; *bad < 2; ++*bad) {
         const struct probe *side = &sides[*bad];
         const struct row *row = *bad ? &followed : sides->row;
-        struct choice choice;
-        if (!(resumes ? sampler_next_kept(side->sampler, side->workspace, row, &choice, error)
-                      : sampler_next(side->sampler, side->workspace, row, false, &choice, error)))
+        struct choice *choice = &choices[*bad];
+        if (!(resumes && !row->list
+                  ? sampler_next_kept(side->sampler, side->workspace, row, choice, error)
+                  : sampler_next_if_listed(side->sampler, side->workspace, row, false, choice,
+                                           error)))
             return false;
-        drawn[*bad] = choice.token;
-        followed.recorded = sides->row->recorded != NO_TOKEN ? sides->row->recorded : choice.token;
+        difference->drawn[*bad] = choice->certain ? choice->token : NO_TOKEN;
+        followed.recorded = sides->row->recorded != NO_TOKEN ? sides->row->recorded : choice->token;
     }
+    if (sides->row->recorded == NO_TOKEN && !choices[0].certain)
+        sampler_lose_track(sides[1].sampler);
+    difference->drawn_unknown = !choices[0].certain || !choices[1].certain;
     return true;
 }
 
-bool draw_both(const struct probe *sides, int32_t *drawn, size_t *bad, struct error *error) {
-    return draw_each(sides, false, drawn, bad, error);
+bool draw_both(const struct probe *sides, size_t *bad, struct error *error) {
+    struct difference unused;
+    return draw_each(sides, false, &unused, bad, error);
 }
 
 bool compare_sides(const struct probe *sides, bool exact, struct difference *difference,
@@ -247,5 +309,5 @@ bool compare_sides(const struct probe *sides, bool exact, struct difference *dif
         return false;
     }
     /* After two rows are compared, each workspace holds what its whole chain keeps. */
-    return draw_each(sides, !chains, difference->drawn, bad, error);
+    return draw_each(sides, !chains, difference, bad, error);
 }

@@ -11,23 +11,33 @@ struct distance {
     double kl;       /* of the second from the first, in nats, over the tokens that both have */
     uint32_t one_sided;
     int32_t tops[2];
+
+    /* On partial rows, what cannot be known is NaN or NO_TOKEN. */
+    bool
+        listed_only; /* `logit` and `one_sided` are lower bounds, and `kl` is among listed tokens */
+    bool lists_differ; /* one dump lacks a token that is too likely in the other to be unlisted */
+    bool disjoint;     /* they list no token in common */
+    double least_kl;   /* a lower bound on that of the full rows */
 };
 
 /* Where two chains first keep different tokens. */
 struct split {
     enum stage stages[2]; /* STAGE_COUNT on a side that has no stage there */
     uint32_t kept[2], shared;
+    bool unknown;
 };
 
 struct difference {
     uint64_t row;
     struct distance distance;
     uint32_t kept[2], shared;
+    bool kept_unknown, drawn_unknown; /* of either side */
     int32_t drawn[2], recorded[2];
     struct split split; /* for two chains, if their kept sets differ */
 };
 
-/* The tokens that both sides keep, as a share of those that either does. */
+/* The tokens that both sides keep, as a share of those that either does. NaN if that is not known.
+ */
 double difference_overlap(const struct difference *difference);
 
 /* Each moves both samplers to the next row, and on failure sets `bad` to the side that refused.
@@ -35,6 +45,6 @@ double difference_overlap(const struct difference *difference);
  * includes all rounding. */
 bool compare_sides(const struct probe *sides, bool exact, struct difference *difference,
                    size_t *bad, struct error *error);
-bool draw_both(const struct probe *sides, int32_t *drawn, size_t *bad, struct error *error);
+bool draw_both(const struct probe *sides, size_t *bad, struct error *error);
 
 #endif

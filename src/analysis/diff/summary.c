@@ -11,6 +11,7 @@ const char *metric_name(enum metric metric) {
 
 static bool count_if(struct occurrence *occurrence, bool holds,
                      const struct difference *difference) {
+    occurrence->known++;
     if (holds && occurrence->rows++ == 0)
         occurrence->first = *difference;
     return holds;
@@ -20,47 +21,82 @@ bool diff_summary_exceeds(const struct diff_summary *summary, enum metric metric
     return value * NEARLY > summary->tolerance[metric];
 }
 
-static bool add_metrics(struct diff_summary *summary, const struct difference *difference) {
-    const double values[METRIC_COUNT] = {difference->distance.logit, difference->distance.kl,
-                                         1 - difference_overlap(difference)};
-    bool beyond = false;
-    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-        struct metric_summary *stats = &summary->metrics[metric];
-        sum_add(&stats->total, values[metric]);
-        if (summary->rows == 0 || values[metric] > stats->worst) {
-            stats->worst = values[metric];
-            stats->worst_row = difference->row;
-        }
-        beyond |= diff_summary_exceeds(summary, metric, values[metric]);
+static void add_metric(struct metric_summary *stats, double value, uint64_t row) {
+    if (isnan(value))
+        return;
+    sum_add(&stats->total, value);
+    if (stats->rows++ == 0 || value > stats->worst) {
+        stats->worst = value;
+        stats->worst_row = row;
     }
-    summary->rows++;
-    return beyond;
 }
 
-bool diff_summary_add(struct diff_summary *summary, const struct difference *difference) {
+/* A row fails only by what is sure of the full rows, and passes only by what was measured. */
+static enum row_verdict add_metrics(struct diff_summary *summary,
+                                    const struct difference *difference) {
+    const struct distance *distance = &difference->distance;
+    const double values[METRIC_COUNT] = {distance->logit, distance->kl,
+                                         1 - difference_overlap(difference)};
+    bool beyond = false, in_doubt = false;
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        double value = values[metric];
+        add_metric(&summary->metrics[metric], value, difference->row);
+        beyond |=
+            diff_summary_exceeds(summary, metric, metric == METRIC_KL ? distance->least_kl : value);
+        in_doubt |= summary->tolerance[metric] < INFINITY &&
+                    (isnan(value) || diff_summary_exceeds(summary, metric, value));
+    }
+    return beyond ? ROW_BEYOND : in_doubt ? ROW_UNDECIDED : ROW_WITHIN;
+}
+
+static void count_agreements(struct diff_summary *summary, const struct difference *difference) {
+    const struct distance *distance = &difference->distance;
+    if (distance->tops[0] != NO_TOKEN)
+        count_if(&summary->tops, distance->tops[0] != distance->tops[1], difference);
+    if (!difference->drawn_unknown)
+        count_if(&summary->drawn, difference->drawn[0] != difference->drawn[1], difference);
+    bool surely_apart = summary->chains && distance->one_sided;
+    if ((surely_apart || !difference->kept_unknown) &&
+        count_if(&summary->kept, surely_apart || difference_overlap(difference) < 1, difference) &&
+        summary->chains && !difference->split.unknown)
+        summary->splits[difference->split.stages[0]][difference->split.stages[1]]++;
+}
+
+enum row_verdict diff_summary_add(struct diff_summary *summary,
+                                  const struct difference *difference) {
     const struct distance *distance = &difference->distance;
     const int32_t *recorded = difference->recorded;
     bool both_recorded = !summary->chains && recorded[0] != NO_TOKEN && recorded[1] != NO_TOKEN;
+    summary->rows++;
     summary->recorded_rows += both_recorded;
-    count_if(&summary->tops, distance->tops[0] != distance->tops[1], difference);
-    count_if(&summary->drawn, difference->drawn[0] != difference->drawn[1], difference);
-    if (count_if(&summary->kept, difference_overlap(difference) < 1, difference) && summary->chains)
-        summary->splits[difference->split.stages[0]][difference->split.stages[1]]++;
+    count_agreements(summary, difference);
+    count_if(&summary->listed_only, distance->listed_only, difference);
 
-    bool masked = count_if(&summary->one_sided, distance->one_sided, difference) &&
-                  (summary->chains || !summary->partial);
+    bool masked = count_if(&summary->one_sided, distance->one_sided, difference);
     bool recorded_differ =
         count_if(&summary->recorded, both_recorded && recorded[0] != recorded[1], difference);
-    bool moved = distance->logit > distance->rounding;
+    bool moved = distance->logit > distance->rounding || distance->disjoint;
     bool differs = count_if(&summary->differing, masked || recorded_differ || moved, difference);
-    bool beyond =
-        add_metrics(summary, difference) || (masked && summary->tolerance[METRIC_LOGIT] < INFINITY);
-    return count_if(&summary->beyond, summary->tolerant ? beyond : differs, difference);
+    enum row_verdict verdict = add_metrics(summary, difference);
+    if (summary->tolerant ? masked && summary->tolerance[METRIC_LOGIT] < INFINITY : differs)
+        verdict = ROW_BEYOND;
+    /* Two chains may differ just in the tokens that are not listed. */
+    bool blind =
+        isnan(distance->logit) || distance->disjoint || (summary->chains && distance->listed_only);
+    if (verdict == ROW_WITHIN && blind)
+        verdict = ROW_UNDECIDED;
+    count_if(&summary->beyond, verdict == ROW_BEYOND, difference);
+    count_if(&summary->undecided, verdict == ROW_UNDECIDED, difference);
+    return verdict;
 }
 
 double metric_mean(const struct diff_summary *summary, enum metric metric) {
     const struct metric_summary *stats = &summary->metrics[metric];
-    return isinf(stats->worst) ? INFINITY : sum_value(stats->total) / (double)summary->rows;
+    return isinf(stats->worst) ? INFINITY : sum_value(stats->total) / (double)stats->rows;
+}
+
+bool diff_summary_undecided(const struct diff_summary *summary) {
+    return summary->undecided.rows == summary->rows && !diff_summary_failed(summary);
 }
 
 bool diff_summary_failed(const struct diff_summary *summary) {

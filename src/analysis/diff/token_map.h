@@ -10,7 +10,11 @@
 struct token_map {
     struct names *names;
     uint64_t rows;
-    float *logits[2];
+    struct mapped_row {
+        struct top_list list;
+        int32_t *ids;
+        float *logits;
+    } sides[2];
 };
 
 bool numbered_by_appearance(const struct header *header);

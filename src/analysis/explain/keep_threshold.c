@@ -58,9 +58,9 @@ static bool search(struct probe *probe, int32_t token, struct obstacle *obstacle
             return false;
         enum membership membership =
             kept_membership(probe->row, output, &probe->workspace->certainty, token);
-        if (membership == MAYBE_KEPT)
+        if (membership == MAY_BE_KEPT)
             return true;
-        *(membership == SURELY_KEPT ? &keeps : &drops) = trial;
+        *(membership == IS_KEPT ? &keeps : &drops) = trial;
     }
     obstacle->keep_threshold = grid_value(keeps, power);
     return true;
