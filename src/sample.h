@@ -34,12 +34,12 @@ typedef enum sample_status {
     SAMPLE_OK = 0,
     SAMPLE_ERROR_MEMORY = 1,
     SAMPLE_ERROR_ARGUMENT = 2, /* a NULL pointer, a wrong size, or an id outside the vocabulary */
-    SAMPLE_ERROR_SETTING =
-        3,               /* an unknown name, a bad value, or settings that do not go together */
-    SAMPLE_ERROR_ROW = 4 /* NaN or +inf in a row, or no token left to draw */
+    SAMPLE_ERROR_SETTING = 3,  /* an unknown name, a bad value, or settings that conflict */
+    SAMPLE_ERROR_ROW = 4,      /* NaN or +inf in a row, or no token left to draw */
+    SAMPLE_STATUS_MAX = 0x7FFFFFFF /* never returned; it makes room for later codes */
 } sample_status;
 
-/* Each call that can fail takes one, or NULL, and fills it if it does. */
+/* Each call that can fail takes one, or NULL, and fills it if it does. The wording may change. */
 typedef struct sample_error {
     char message[512];
 } sample_error;
@@ -78,14 +78,14 @@ typedef struct sample_detail {
 
 SAMPLE_API const char *sample_version(void);
 
-/* Configs. The first sampler that is made from one fixes it, and it must outlive them all. */
+/* Configs. Once one has a sampler it cannot change, and it must outlive all its samplers. */
 
 SAMPLE_API sample_status sample_config_new(sample_config **config, size_t vocab_size,
                                            sample_error *error);
 SAMPLE_API void sample_config_free(sample_config *config);
 
-/* Takes a flag of sample(1) without its dashes, and its value: ("top-p", "0.95"), ("as", "vllm").
- */
+/* Takes a flag of sample(1) without its dashes, and a value: ("top-p", "0.95"), ("as", "vllm").
+ * Ids, and whether the settings go together, are checked by sample_sampler_new. */
 SAMPLE_API sample_status sample_config_set(sample_config *config, const char *name,
                                            const char *value, sample_error *error);
 
@@ -94,7 +94,7 @@ SAMPLE_API sample_status sample_config_set_text(sample_config *config, int32_t t
                                                 const char *bytes, size_t length,
                                                 sample_error *error);
 
-/* Workspaces. One serves every sampler whose vocabulary has the size of this config's. */
+/* Workspaces. One serves every sampler with this config's vocabulary size, and may outlive it. */
 
 SAMPLE_API sample_status sample_workspace_new(sample_workspace **workspace,
                                               const sample_config *config, sample_error *error);
@@ -114,16 +114,18 @@ SAMPLE_API uint64_t sample_seed(const sample_sampler *sampler);
 SAMPLE_API sample_status sample_reset(sample_sampler *sampler, uint64_t seed, const int32_t *prompt,
                                       size_t count, sample_error *error);
 
-/* Draws a token. It changes nothing until sample_accept, so it may be repeated with another mask.
- * `detail` may be NULL. */
+/* Draws a token, or sets it to -1 and fails. The sequence does not change until sample_accept, so
+ * the draw may be repeated with another mask. `detail` may be NULL. */
 SAMPLE_API sample_status sample_draw(sample_sampler *sampler, sample_workspace *workspace,
                                      const sample_row *row, int32_t *token, sample_detail *detail,
                                      sample_error *error);
 
-/* Adds a token to the sequence, be it the one drawn or not, and moves on to the next position. */
+/* Adds a token to the sequence, drawn or not, and moves on to the next position. Mirostat,
+ * adaptive-p and an engine's generator move on only if the last draw at this position succeeded. */
 SAMPLE_API sample_status sample_accept(sample_sampler *sampler, int32_t token, sample_error *error);
 
-/* Sets the position of the next row, which counts from 0 and seeds its draw. */
+/* Sets the position of the next row, which counts from 0 and seeds its draw. It does not take back
+ * accepted tokens or move an engine's generator: for that, keep a clone. */
 SAMPLE_API sample_status sample_seek(sample_sampler *sampler, uint64_t position,
                                      sample_error *error);
 

@@ -12,12 +12,15 @@ make_here() {
     same "$("$prefix/bin/logit-sample" -q --temp 0 <<<'1 3 2')" 1
     [ -s "$prefix/share/man/man1/logit-sample.1" ]
     [ -s "$prefix/share/man/man1/logit-sample-sweep.1" ]
+    [ -s "$prefix/share/man/man3/logit-sample.3" ]
     [ -s "$prefix/share/man/man5/logits.5" ]
+    [ -s "$prefix/include/sample.h" ]
+    contains "$(cat "$prefix/lib/pkgconfig/sample.pc")" libdir=/opt/x/lib
     [ -s "$prefix/share/logit-sample/data/gpt2.logits.zst" ]
     contains "$(cat "$prefix/share/zsh/site-functions/_logit-sample")" '#compdef logit-sample'
     contains "$(cat "$prefix/share/fish/vendor_completions.d/logit-sample.fish")" 'complete -c logit-sample'
     make_here uninstall "${where[@]}"
-    same "$(find 'a root' -type f)" ''
+    same "$(find 'a root' ! -type d)" ''
 }
 
 @test "the tarball holds the sources, under one folder" {
@@ -25,8 +28,8 @@ make_here() {
     tar -xzf dist.tar.gz
     local folder part
     folder=sample-$(sample --version | cut -d ' ' -f 2)
-    for part in Makefile README.md LICENSE src man data; do
-        diff -r "$ROOT/$part" "$folder/$part"
+    for part in Makefile README.md LICENSE pyproject.toml src man data; do
+        diff -r -x __pycache__ -x '*.egg-info' "$ROOT/$part" "$folder/$part"
     done
     same "$(tar -tzf dist.tar.gz | cut -d / -f 1 | sort -u)" "$folder"
 }

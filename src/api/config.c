@@ -5,6 +5,7 @@
 #include <locale.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <strings.h>
 #ifdef __APPLE__
 #include <xlocale.h>
 #endif
@@ -64,7 +65,7 @@ static bool is_open(const sample_config *config, struct error *cause) {
 }
 
 static bool set_kernel(sample_config *config, const char *name, struct error *cause) {
-    bool reference = strcmp(name, "reference") == 0;
+    bool reference = strcasecmp(name, "reference") == 0;
     const struct kernel *kernel = reference ? NULL : kernel_named(name, cause);
     if (reference || kernel)
         config->kernel = reference ? "reference" : kernel->name;
@@ -86,6 +87,8 @@ sample_status sample_config_set(sample_config *config, const char *name, const c
 sample_status sample_config_set_text(sample_config *config, int32_t token, const char *bytes,
                                      size_t length, sample_error *error) {
     struct error cause;
+    if (length == 0)
+        bytes = ""; /* an empty string may have no address */
     if (!given(config) || !given(bytes) || !is_open(config, &cause) ||
         !token_exists(token, config->vocab_size, &cause))
         return bad_argument(&cause, error);
@@ -115,16 +118,19 @@ void sample_workspace_free(sample_workspace *workspace) {
     workspace_free(workspace);
 }
 
-static const struct chain *chain_of(const sample_config *config, const struct context *context,
-                                    struct error *cause) {
+/* The config keeps a chain only once a sampler is made, so a failure leaves it open to changes. */
+static sample_sampler *sampler_of_config(const sample_config *config, uint64_t seed,
+                                         const struct context *context, struct error *cause) {
     struct chain *first = *config->chain;
-    if (first)
-        return first;
-    struct chain *built = chain_new(&config->settings, context, cause);
-    if (!built || atomic_compare_exchange_strong(config->chain, &first, built))
-        return built;
-    chain_free(built);
-    return first;
+    if (!first) {
+        struct chain *built = chain_new(&config->settings, context, cause);
+        sample_sampler *sampler = built ? sampler_of_chain(built, seed, context, cause) : NULL;
+        if (sampler && atomic_compare_exchange_strong(config->chain, &first, built))
+            return sampler;
+        sampler_free(sampler);
+        chain_free(built);
+    }
+    return first ? sampler_of_chain(first, seed, context, cause) : NULL;
 }
 
 sample_status sample_sampler_new(sample_sampler **sampler, const sample_config *config,
@@ -139,8 +145,7 @@ sample_status sample_sampler_new(sample_sampler **sampler, const sample_config *
                               .prompt = &no_prompt,
                               .pieces = config->pieces.count ? &config->pieces : NULL};
     struct settings seeded = config->settings;
-    const struct chain *chain = chain_of(config, &context, &cause);
-    if (chain && settings_choose_seed(&seeded, &cause))
-        *sampler = sampler_of_chain(chain, seeded.seed, &context, &cause);
+    if (settings_choose_seed(&seeded, &cause))
+        *sampler = sampler_of_config(config, seeded.seed, &context, &cause);
     return status_of(*sampler, SAMPLE_ERROR_SETTING, &cause, error);
 }

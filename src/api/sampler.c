@@ -90,6 +90,8 @@ sample_status sample_draw(sample_sampler *sampler, sample_workspace *workspace,
     struct error cause;
     struct row taken;
     struct choice choice;
+    if (token)
+        *token = -1;
     if (!given(token) || !take_row(sampler, workspace, row, &taken, &cause) ||
         (detail && !has_known_size(detail, detail->struct_size, sizeof *detail, "detail", &cause)))
         return bad_argument(&cause, error);
@@ -125,6 +127,8 @@ sample_status sample_top(const sample_sampler *sampler, sample_workspace *worksp
                          double *probabilities, size_t *count, sample_error *error) {
     struct error cause;
     struct row taken;
+    if (count)
+        *count = 0;
     if (!given(count) || (capacity > 0 && !(given(tokens) && given(probabilities))) ||
         !take_row(sampler, workspace, row, &taken, &cause))
         return bad_argument(&cause, error);

@@ -12,7 +12,8 @@ from setuptools.command.build_ext import build_ext
 FOLDERS = ["base", "kernel", "sampler", "engine", "api", "python"]
 
 # These come after Python's own flags and $CFLAGS, so they win. Tokens depend on rounding.
-FLAGS = "-std=c11 -O2 -g0 -fno-fast-math -ffp-contract=off -fno-math-errno -fvisibility=hidden"
+FLAGS = "-std=c11 -O2 -g0 -fno-wrapv -fvisibility=hidden"
+FLAGS += " -fno-fast-math -ffp-contract=off -fno-math-errno"
 AVX2 = "-mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt"
 AVX512 = f"{AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl"
 
