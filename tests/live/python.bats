@@ -1,0 +1,71 @@
+#!/usr/bin/env bats
+# The Python package, built and installed as a user would.
+# bats file_tags=no-cli
+
+load ../common
+
+# One build takes every way in: a source distribution is made into a git repository, pip builds a
+# wheel from its URL with no make on the PATH, and the wheel is installed.
+setup_file() {
+    export WORK=$BATS_FILE_TMPDIR PYTHON=$DEPS/venv/bin/python
+    export PYTHONPATH=$WORK/site PYTHONDONTWRITEBYTECODE=1
+    mkdir "$WORK"/{checkout,repository,tools}
+    cp -r "$ROOT"/{pyproject.toml,README.md,LICENSE,src} "$WORK/checkout"
+    cd "$WORK/checkout" || return
+    rm -rf src/python/*.egg-info
+    "$PYTHON" -c 'from setuptools.build_meta import build_sdist; build_sdist("..")'
+    cd ../repository || return
+    tar -xzf ../logit_sample-*.tar.gz --strip-components 1
+    git init -q && git add . && git -c user.name=test -c user.email=test@invalid commit -qm test
+    ln -s /usr/bin/{gcc,as,ld,git} "$WORK/tools"
+    PATH=$WORK/tools CC=gcc "$PYTHON" -m pip wheel -v --no-build-isolation --no-cache-dir \
+        -w "$WORK" "git+file://$PWD" >"$WORK/build.log" 2>&1 || { tail "$WORK/build.log" && false; }
+    "$PYTHON" -m pip install -q --no-index --target "$WORK/site" "$WORK"/logit_sample-*.whl
+}
+
+passes() {
+    "$PYTHON" "$BATS_TEST_DIRNAME/python/$1"
+}
+
+@test "the wheel has the program's version, and exports only its entry point" {
+    local version
+    version=$("$PYTHON" -c 'import logit_sample; print(logit_sample.__version__)')
+    same "sample $version" "$(sample --version)"
+    same "$(nm -Dj --defined-only "$WORK"/site/logit_sample/_core*.so)" PyInit__core
+}
+
+@test "each source is compiled with the Makefile's flags" {
+    local source flag ours count=0
+    while read -r source; do
+        ours=$(grep -- "-c ${source##* } " "$WORK/build.log")
+        for flag in $source; do
+            [[ $flag != -[fm]* ]] || contains "$ours " " $flag "
+        done
+        count=$((count + 1))
+    done < <(MAKEFLAGS='' make -n -C "$ROOT" CC=gcc BUILD="$PWD" "$PWD/libsample.a" | grep '\.c$')
+    ((count > 50))
+}
+
+@test "it needs no other package" {
+    same "$("$PYTHON" -S -c 'import array, logit_sample
+print(logit_sample.Sampler(3, temp=0).sample(array.array("f", [1, 3, 2])))')" 1
+}
+
+@test "a user's mypy sees the types" {
+    printf '%s\n' 'from logit_sample import Sampler' 'token: str = Sampler(5).sample(b"")' >user.py
+    run -1 "$DEPS/venv/bin/mypy" --strict user.py
+    contains "$output" 'expression has type "int"'
+    contains "$output" 'Found 1 error'
+}
+
+@test "Sampler gives the command line's tokens, and refuses bad input" {
+    passes sampler.py
+}
+
+@test "generate() gives the command line's tokens, and the manual's examples hold" {
+    local example
+    for example in numpy AutoTokenizer; do
+        awk -v with=$example -f "$ROOT/tests/library/example.awk" "$ROOT/man/sample-python.3"
+    done >examples.txt
+    passes generate.py
+}

@@ -1,0 +1,204 @@
+"""logit_sample.Sampler"""
+
+import copy
+import json
+import os
+import sys
+import threading
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from command_line import DTYPES, tokens
+from logit_sample import Sampler
+
+SIZE = 1029
+torch.manual_seed(1)
+ROWS = torch.randn(40, SIZE)
+ROWS[:, 28::200] += 7
+
+
+def run(sampler, rows=ROWS, **more):
+    return [sampler.sample(row, **more) for row in rows]
+
+
+def resident_mb():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+class Tokens(unittest.TestCase):
+    def test_every_kind_of_row(self):
+        for dtype in DTYPES:
+            rows = ROWS.to(dtype)
+            expected = tokens(rows, *["--seed", 5, "--top-p", 0.95, "--min-p", 0.05, "--temp", 0.8])
+            kinds = [rows, rows[:, None], rows.clone().requires_grad_()]
+            if dtype != torch.bfloat16:
+                fixed = rows.numpy().copy()
+                fixed.flags.writeable = False
+                kinds += [fixed, fixed[:, None]]
+            for kind in kinds:
+                sampler = Sampler(SIZE, seed=5, top_p=0.95, min_p=0.05, temp=0.8)
+                self.assertEqual(run(sampler, kind), expected)
+
+    def test_settings(self):
+        cases = {
+            "--as llama.cpp --top-k 3": dict(top_k=np.int64(3), as_="llama.cpp"),
+            "--as transformers": dict(engine="transformers", top_p=None),
+            "--allow 100-699 --ban 228,428": dict(allow=range(100, 700), ban={228, 428}),
+            "--ban 28,228": dict(ban=torch.tensor([28, 228])),
+            "--ban 28,600-": dict(ban="28,600-", kernel="reference"),
+            "-l 28+1.5 -l 228-inf": dict(logit_bias={28: 1.5, "228": -np.inf}),
+            "--ban-sequence 28,228 --ban-sequence 428": dict(ban_sequence=[[28, 228], [428]]),
+            "--samplers temp;top_p --temp 3 --top-p 0.2": dict(
+                samplers=["temp", "top_p"], temp=3, top_p=np.float32(0.2)
+            ),
+            "--presence-penalty 2 --prompt-ids 28,228": dict(
+                presence_penalty=2, prompt=torch.tensor([[28, 228]])
+            ),
+        }
+        plain = run(Sampler(SIZE, seed=5))
+        for flags, settings in cases.items():
+            with self.subTest(flags):
+                expected = tokens(ROWS, "--seed", 5, *flags.split())
+                self.assertEqual(run(Sampler(SIZE, seed=5, **settings)), expected)
+                self.assertNotEqual(expected, plain)
+
+    def test_texts_break_repeats(self):
+        texts = [f"t{token}" for token in range(SIZE)]
+        texts[28], texts[228] = "\\n", "none"
+        Path("vocab.json").write_text(json.dumps({text: i for i, text in enumerate(texts)}))
+        dry = dict(seed=5, dry_multiplier=5, dry_allowed_length=1, texts=texts)
+        flags = "--seed 5 --dry-multiplier 5 --dry-allowed-length 1 --vocab vocab.json"
+        flags += r" --dry-sequence-breaker \\n --dry-sequence-breaker non"
+        expected = tokens(ROWS, *flags.split())
+        self.assertEqual(run(Sampler(SIZE, dry_sequence_breaker=["\\n", "none"], **dry)), expected)
+        self.assertNotEqual(run(Sampler(SIZE, dry_sequence_breaker=[], **dry)), expected)
+
+    def test_masks(self):
+        bits = np.zeros(33 * 32, dtype=bool)
+        bits[100:1000] = True
+        words = np.packbits(bits, bitorder="little").view(np.int32)
+        expected = tokens(ROWS, "--seed", 5, "--allow", "100-999")
+        tensor = torch.from_numpy(words)
+        for mask in words, words.view(np.uint32), tensor[None], tensor.view(torch.uint32):
+            self.assertEqual(run(Sampler(SIZE, seed=5), mask=mask), expected)
+
+    def test_draw_clone_seek_and_reset(self):
+        expected = tokens(ROWS, "--seed", 5, "--repeat-penalty", 1.2, "--mirostat", 2)
+        sampler = Sampler(SIZE, seed=5, repeat_penalty=1.2, mirostat=2)
+        for row, token in zip(ROWS[:20], expected, strict=False):
+            sampler.draw(ROWS[-1], chosen=28)
+            self.assertEqual(sampler.draw(row), token)
+            sampler.accept(np.int64(token))
+        for twin in sampler.clone(), copy.copy(sampler), copy.deepcopy(sampler), sampler:
+            self.assertEqual(run(twin, ROWS[20:]), expected[20:])
+        sampler.reset(seed=6)
+        self.assertNotEqual(run(sampler), expected)
+        sampler.reset()
+        self.assertEqual(run(sampler), expected)
+
+        sampler = Sampler(SIZE)
+        seed = sampler.seed
+        sampler.seek(20)
+        self.assertEqual(run(sampler, ROWS[20:]), tokens(ROWS, "--seed", seed)[20:])
+        sampler.reset()
+        self.assertNotEqual(sampler.seed, seed)
+
+    def test_top(self):
+        ids, p = zip(*Sampler(SIZE, top_k=4).top(ROWS[0], 2**60), strict=True)
+        best = ROWS[0].topk(4)
+        self.assertEqual(list(ids), best.indices.tolist())
+        np.testing.assert_allclose(p, best.values.softmax(0), rtol=1e-5)
+
+
+class Refusals(unittest.TestCase):
+    def test_rows_and_masks(self):
+        sampler, row = Sampler(SIZE, seed=5), ROWS[0]
+        words = torch.zeros(33, dtype=torch.int32)
+        wide = torch.zeros(2 * SIZE)
+        for exception, part, *arguments in [
+            (TypeError, "not torch.float64", row.double()),
+            (TypeError, "not float64", row.double().numpy()),
+            (TypeError, "not torch.int32", row.int()),
+            (TypeError, "not >f4", row.numpy().astype(">f4")),
+            (TypeError, "not object", row.numpy().astype(object)),
+            (TypeError, "not datetime64", np.zeros(SIZE, "datetime64[s]")),
+            (TypeError, "not list", row.tolist()),
+            (TypeError, "not NoneType", None),
+            (ValueError, "1028 logits", row[1:]),
+            (ValueError, "no data", row[:0]),
+            (ValueError, "shape", ROWS),
+            (ValueError, "shape", ROWS.numpy()),
+            (ValueError, "shape", row[0]),
+            (ValueError, "shape", np.float32(1)),
+            (ValueError, "contiguous", wide[::2]),
+            (ValueError, "contiguous", row[:1].expand(SIZE)),
+            (ValueError, "contiguous", row.numpy()[::-1]),
+            (ValueError, "aligned", np.frombuffer(bytes(4 * SIZE + 1), np.float32, offset=1)),
+            (ValueError, "CPU", row.to("meta")),
+            (ValueError, "token 0 is NaN", row * np.nan),
+            (TypeError, "mask must be int32", row, row > 0),
+            (TypeError, "mask must be int32", row, words.long().numpy()),
+            (ValueError, "32 words", row, words[1:]),
+            (ValueError, "no data", row, words[:0]),
+            (ValueError, "no candidate", row, words),
+        ]:
+            with self.subTest(part), self.assertRaisesRegex(exception, part):
+                sampler.sample(*arguments)
+        for token in -1, SIZE, 2**32, 2**70:
+            self.assertRaisesRegex(ValueError, "no token", sampler.accept, token)
+            self.assertRaisesRegex(ValueError, "no token", sampler.reset, [token])
+        self.assertRaises(TypeError, sampler.accept, 1.0)
+        self.assertEqual(run(sampler), tokens(ROWS, "--seed", 5))
+
+    def test_settings(self):
+        for exception, part, settings in [
+            (ValueError, "^top_p: 1.5 is above 1", dict(top_p=1.5)),
+            (ValueError, "no setting named 'top_q'", dict(top_q=1)),
+            (ValueError, "^engine: ", dict(engine="none")),
+            (ValueError, "^kernel: ", dict(kernel="none")),
+            (ValueError, "^ban: there is no token", dict(ban=[SIZE])),
+            (ValueError, "lists no token", dict(allow=[])),
+            (ValueError, "no token 1029", dict(texts=["a"] * (SIZE + 1))),
+            (TypeError, "^temp: ", dict(temp=[1, 2])),
+            (TypeError, "^ban: ", dict(ban=[1.5])),
+            (TypeError, "boolean", dict(allow=ROWS[0] > 0)),
+        ]:
+            with self.subTest(part), self.assertRaisesRegex(exception, part):
+                Sampler(SIZE, **settings)
+        for size in 0, -1, 2**24 + 1:
+            self.assertRaises(ValueError, Sampler, size)
+
+
+class Resources(unittest.TestCase):
+    def test_threads_take_turns_on_one_sampler(self):
+        rows = ROWS[:1].expand(500, SIZE)
+        shared, alone = (Sampler(SIZE, seed=5, repeat_penalty=1.2) for _ in range(2))
+        with ThreadPoolExecutor(4) as pool:
+            drawn = sum(pool.map(run, [shared] * 4, [rows] * 4), [])
+        self.assertEqual(sorted(drawn), sorted(run(alone, rows.repeat(4, 1))))
+
+    def test_the_gil_is_released(self):
+        """With so long an interval, the other thread runs only if a call lets it."""
+        sampler, row = Sampler(2**18), np.zeros(2**18, np.float32)
+        go, ran = threading.Event(), []
+        self.addCleanup(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(1000)
+        threading.Thread(target=lambda: ran.append(go.wait())).start()
+        go.set()
+        self.assertTrue(any(sampler.sample(row) >= 0 and ran for _ in range(10000)))
+
+    def test_samplers_share_a_workspace_and_nothing_leaks(self):
+        row = torch.randn(2**18) * 4
+        array = row.numpy()
+        before = resident_mb(), sys.getrefcount(row), sys.getrefcount(array)
+        samplers = [Sampler(2**18, top_p=0.9) for _ in range(1000)]
+        for sampler in samplers:
+            self.assertEqual(sampler.draw(array), sampler.sample(row))
+        self.assertLess(resident_mb() - before[0], 32)
+        self.assertEqual((sys.getrefcount(row), sys.getrefcount(array)), before[1:])
+
+
+unittest.main()
