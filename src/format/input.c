@@ -195,6 +195,22 @@ void input_note_prompt(struct reader *reader, const struct header *header, uint6
     hooks->warn(hooks->context, message.text);
 }
 
+static void inspect_list(struct reader *reader, const struct row *row) {
+    if (row->list->after_chain)
+        reader_warn(reader, WARN_AFTER_CHAIN,
+                    "the rows have been through the server's chain already");
+    if (row->list->overfull)
+        reader_warn(reader, WARN_OVERFULL,
+                    "row %" PRIu64 " lists more than all the mass, so its values are not the "
+                    "log-probabilities of one step",
+                    row->number);
+    if (!row->list->count)
+        reader_warn(reader, WARN_EMPTY_LIST,
+                    "row %" PRIu64 " lists no token, so it is unknown; speculative decoding "
+                    "leaves such rows, and so does a request for no top_logprobs",
+                    row->number);
+}
+
 static bool finish_row(struct input *input, struct row_buffer *slot, struct error *error) {
     struct row *row = &slot->row;
     const char *recorded = input->stream.options.recorded;
@@ -209,8 +225,7 @@ static bool finish_row(struct input *input, struct row_buffer *slot, struct erro
         row->recorded = input->recorded.at[index];
     if (row->recorded < NO_TOKEN || row->recorded >= (int32_t)row->size)
         return fail(error, "its recorded token, %d, is not among its %u", row->recorded, row->size);
-    if (!row->list)
-        reader_inspect(&input->reader, row);
+    (row->list ? inspect_list : reader_inspect)(&input->reader, row);
     input->number++;
     return true;
 }
