@@ -6,6 +6,7 @@
 #include "format/vocab.h"
 
 #include <fcntl.h>
+#include <math.h>
 
 #ifndef FORMATS
 #define FORMATS "native"
@@ -20,11 +21,28 @@ struct outcome {
     enum input_status status;
 };
 
+/* What base/row.h promises of a partial row. */
+static uint64_t hash_list(const struct top_list *list, uint32_t size) {
+    uint64_t hash = list->count;
+    REQUIRE(list->rest_low <= list->rest_high);
+    for (uint32_t i = 0; i < list->count; i++) {
+        REQUIRE((uint32_t)list->ids[i] < size && isfinite(list->logits[i]));
+        REQUIRE(!i || list->logits[i - 1] > list->logits[i] ||
+                (list->logits[i - 1] == list->logits[i] && list->ids[i - 1] < list->ids[i]));
+        for (uint32_t other = 0; other < i && i < EDGE; other++)
+            REQUIRE(list->ids[other] != list->ids[i]);
+        hash = 31 * (hash ^ (uint32_t)list->ids[i]) + float_bits(list->logits[i]);
+    }
+    return hash;
+}
+
 static uint64_t hash_row(const struct row *row, const struct vocab *vocab) {
     uint64_t hash = row->number ^ (uint64_t)row->size << 32;
     REQUIRE(row->size && row->size <= MAX_VOCAB_SIZE);
     REQUIRE(row->recorded >= NO_TOKEN && row->recorded < (int32_t)row->size);
-    for (uint32_t i = 0; i < row->size && i < EDGE; i++)
+    if (row->list)
+        hash ^= hash_list(row->list, row->size);
+    for (uint32_t i = 0; !row->list && i < row->size && i < EDGE; i++)
         hash = 31 * (hash ^ float_bits(row_logit(row, i))) +
                float_bits(row_logit(row, row->size - 1 - i));
     struct piece text = vocab ? vocab_piece(vocab, row->recorded) : (struct piece){0};
@@ -67,9 +85,6 @@ static void compare(const struct outcome *a, const struct outcome *b, size_t fro
 static void try_options(struct input_options options, const uint8_t *data, size_t size) {
     struct memory_file file = memory_file(data, size);
     char *path = file.path;
-    /* Filling partial rows of the assumed size would take nearly all the time. */
-    if (strstr(FORMATS, "top-logprobs") && !options.vocab_size && size % 32)
-        options.vocab_size = 400;
     options.files = &path;
     options.file_count = 1;
     struct outcome whole = read_rows(&options, 0);

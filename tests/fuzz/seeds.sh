@@ -9,7 +9,13 @@ cd "$2"
 cp "$dumps"/{*.logits,bare.f32,foreign.*} native
 cat "$dumps"/*.logits >native/joined
 "$sample" -q -s 1 --top-k 3 "$dumps/rows.logits" --record native/recorded >/dev/null
+cp "$dumps/../frozen/top/plain.logits" native/top
+for name in packed server; do
+    zstd -dc "$dumps/../frozen/top/$name.logits.zst" >"native/top-$name"
+done
+"$sample" pack "$dumps/rows.logits" --top 3 -o - | zstd -dc | cat "$dumps/rows.logits" - >native/top-joined
 
+cp "$dumps"/../frozen/top/*.zst zstd
 cp "$dumps"/rows*.zst zstd
 "$sample" -q -s 1 "$dumps/rows.logits" --record zstd/recorded.zst >/dev/null
 cat zstd/recorded.zst "$dumps/rows.logits.zst" zstd/recorded.zst >zstd/joined
