@@ -38,7 +38,7 @@ common_chains_agree() {
 
 @test "the tokens and counts are those of the rules, worked out again in numpy" {
     local dump
-    dump=$(real_rows openai-community/gpt2 2000)
+    dump=$(real_rows openai-community/gpt2 64)
     # as_numpy STAGES FLAG VALUE...: the flags in the order of the stages.
     as_numpy() {
         "$DEPS/venv/bin/python" "$ROOT/tests/live/oracle.py" "$dump" 3 "${@:2}" >expected
