@@ -49,7 +49,7 @@ struct row_results {
     struct raw_row raw;
 
     /* Shards do not store these. */
-    double missing_mass;
+    bool uncertain;       /* for at least one draw: see layout_uncertain */
     uint64_t helper_time; /* nanoseconds that other threads spent on this row */
     bool bad;             /* for at least one setting; `problem` says why */
     struct error problem;
@@ -72,14 +72,22 @@ static inline size_t layout_shape(const struct sweep_chain *chain, size_t seed) 
 }
 
 static inline size_t layout_row_size(const struct sweep_layout *layout) {
+    size_t flags = (layout->draws + 7) / 8 * 8; /* so that rows in an array stay aligned */
     return sizeof(struct row_results) + layout->shapes * sizeof(struct shape) +
-           layout->draws * sizeof(struct candidate);
+           layout->draws * sizeof(struct candidate) + flags;
 }
 
 static inline struct results layout_results(const struct sweep_layout *layout,
                                             const struct row_results *row) {
     struct shape *shapes = (struct shape *)(row + 1);
     return (struct results){shapes, (struct candidate *)(shapes + layout->shapes)};
+}
+
+/* For each draw, whether a full row might have given another token or shape. It is to be read only
+ * if the row is `uncertain`. */
+static inline bool *layout_uncertain(const struct sweep_layout *layout,
+                                     const struct row_results *row) {
+    return (bool *)(layout_results(layout, row).draws + layout->draws);
 }
 
 #endif

@@ -24,6 +24,7 @@ struct outcome outcome_of(const struct sweep_layout *layout, const struct row_re
         .log_prob = (double)draw.logit - row->raw.top.logit - row->raw.log_weight,
         .top = draw.token == row->raw.top.token,
         .agrees = draw.token == row->recorded,
+        .uncertain = row->uncertain && layout_uncertain(layout, row)[chain->first_draw + seed],
     };
     if (layout->cost) {
         const struct sweep_chain *without = chain + layout->shown;
@@ -31,6 +32,8 @@ struct outcome outcome_of(const struct sweep_layout *layout, const struct row_re
         outcome.lost_mass = fabs(lost) < MASS_NOISE ? 0 : lost;
         int32_t other = results.draws[without->first_draw + seed].token;
         outcome.changed = other != draw.token;
+        outcome.uncertain |=
+            row->uncertain && layout_uncertain(layout, row)[without->first_draw + seed];
         outcome.token = other == NO_TOKEN ? NO_TOKEN : draw.token;
     }
     return outcome;
@@ -41,9 +44,10 @@ static void add_word(struct exact *sum, size_t place, uint64_t word) {
         word = __builtin_add_overflow(sum->word[place], word, &sum->word[place]);
 }
 
-/* The term must not be negative. It is below 2^130, as is any difference of two floats. */
+/* The term must not be negative; NaN counts as 0. It is below 2^130, as is any difference of two
+ * floats. */
 static void add_term(struct exact *sum, double term) {
-    if (term < 0x1p11) {
+    if (!(term >= 0x1p11)) {
         add_word(sum, 0, term > 0 ? (uint64_t)(int64_t)(term * 0x1p52) : 0);
         return;
     }
@@ -170,6 +174,7 @@ void totals_add_row(struct totals *totals, const struct row_results *row) {
                 continue;
             if (seed == 0 || chain->shape_per_seed)
                 count_shape(totals, layout_shape(chain, seed), &outcome);
+            totals->mass_unknown |= isnan(outcome.log_prob);
             total->top += outcome.top;
             total->recorded += row->recorded != NO_TOKEN;
             total->agreeing += outcome.agrees;
@@ -219,4 +224,7 @@ void totals_measure(const struct totals *totals, size_t index, size_t seed,
     values[MEASURE_LOG_PROB] = mean(0 - value_of(&total->negative_log_prob), rows);
     values[MEASURE_CHANGED] = mean((double)total->changed, rows);
     values[MEASURE_AGREEMENT] = mean((double)total->agreeing, total->recorded);
+    if (totals->mass_unknown)
+        values[MEASURE_MASS] = values[MEASURE_LOG_PROB] = values[MEASURE_LOST_MASS] =
+            values[MEASURE_LOST_MASS_MAX] = NAN;
 }

@@ -11,6 +11,7 @@ struct outcome {
     struct shape shape;
     double log_prob, lost_mass;
     bool top, agrees, changed;
+    bool uncertain; /* a full row might have given another token or shape */
 };
 
 struct outcome outcome_of(const struct sweep_layout *layout, const struct row_results *row,
@@ -21,6 +22,7 @@ struct totals {
     const struct sweep_layout *layout;
     struct shape_total *shapes;
     struct draw_total *draws;
+    bool mass_unknown; /* of a partial row, so there is no mean of a mass or a log-probability */
 
     /* For each shape, a histogram of the tokens kept: counts below 128 have a bin each, and each
      * doubling after that has 64. A bin holds how many rows fell in it, and the greatest count. */

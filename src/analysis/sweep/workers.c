@@ -1,10 +1,12 @@
 #include "analysis/sweep/workers.h"
 
+#include "analysis/sweep/listed_rows.h"
 #include "base/clock.h"
 #include "engine/engine.h"
 #include "io/interrupt.h"
 #include "io/threads.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -27,7 +29,8 @@ struct unshared_chain {
     size_t chain, seed;
 };
 
-/* The work on one row, in parts that threads take: first the grid's groups, then the samplers. */
+/* The work on one row, in parts that threads take: first the grid's groups, then the samplers.
+ * On a partial row, the layout's chains take the place of the groups. */
 struct row_job {
     const struct row *row;
     struct row_results *results; /* NULL for a row that is skipped */
@@ -38,6 +41,7 @@ struct row_job {
 struct worker {
     struct workers *workers;
     struct grid_scratch *scratch;
+    struct listed_scratch listed;
     struct row_job *job;
     struct task task;
     uint64_t busy_time;
@@ -57,8 +61,14 @@ struct workers {
     struct unshared_chain *unshared;
     size_t unshared_count;
 
+    /* For partial rows: by chain, a sampler for each one in the grid. They are made at the first
+     * such row, have no state, and are copied for each draw. */
+    struct sample_sampler **stateless;
+    pthread_mutex_t making_stateless;
+
     /* While every row has a recorded token, all settings have the same history, so they can be in
-     * the grid. At the first row without one, each gets a sampler that starts from `history`. */
+     * the grid. At the first row without one, or that is partial, each gets a sampler that starts
+     * from `history`. */
     bool one_history;
     struct ids history;
 };
@@ -131,6 +141,20 @@ static bool split_histories(struct workers *workers, struct error *error) {
     return make_grid(workers, error);
 }
 
+static bool make_stateless(struct workers *workers, struct error *error) {
+    size_t count = layout_chain_count(workers->layout);
+    pthread_mutex_lock(&workers->making_stateless);
+    bool made = workers->stateless;
+    bool ok = made || (workers->stateless = calloc(count + 1, sizeof(struct sample_sampler *))) ||
+              fail_memory(error);
+    for (size_t i = 0; ok && !made && i < count; i++)
+        if (in_grid(&workers->setup, i, false))
+            ok = (workers->stateless[i] =
+                      sampler_new(workers->setup.settings[i], &workers->context, error));
+    pthread_mutex_unlock(&workers->making_stateless);
+    return ok;
+}
+
 static bool extend_history(struct ids *history, int32_t token, struct error *error) {
     if (history->count == 2 * (size_t)HISTORY_KEPT) {
         memcpy(history->at, history->at + HISTORY_KEPT, HISTORY_KEPT * sizeof *history->at);
@@ -145,6 +169,8 @@ static bool prepare_worker(struct workers *workers, struct worker *worker, struc
     worker->workers = workers;
     worker->job = job;
     worker->failed = SIZE_MAX;
+    if (job->row->list)
+        return listed_scratch_load(&worker->listed, context, job->row, error);
     if (!worker->scratch && !(worker->scratch = grid_scratch_new(context, error)))
         return false;
     return grid_fit(workers->grid, worker->scratch, error);
@@ -157,6 +183,41 @@ static void note_failure(struct worker *worker, size_t draw, const struct error 
     }
 }
 
+/* `shape_known` passes from a chain's first seed to the later ones that share its shape. */
+static void run_listed(struct worker *worker, struct sample_sampler *sampler, size_t index,
+                       size_t seed, bool *shape_known) {
+    const struct sweep_layout *layout = worker->workers->layout;
+    const struct sweep_chain *chain = &layout->chains[index];
+    const struct row_results *row = worker->job->results;
+    size_t place = chain->first_draw + seed;
+    struct shape shape;
+    struct candidate draw;
+    struct error error;
+    bool certain, owns_shape = seed == 0 || chain->shape_per_seed;
+    if (row && (owns_shape || !*shape_known))
+        *shape_known = listed_shape(&worker->listed, sampler, &shape);
+    if (row && owns_shape)
+        layout_results(layout, row).shapes[layout_shape(chain, seed)] = shape;
+    if (!listed_draw(&worker->listed, sampler, &draw, &certain, &error)) {
+        note_failure(worker, place, &error);
+    } else if (row) {
+        layout_results(layout, row).draws[place] = draw;
+        layout_uncertain(layout, row)[place] = !certain || !*shape_known;
+    }
+}
+
+static void run_stateless(struct worker *worker, size_t index) {
+    const struct sweep_layout *layout = worker->workers->layout;
+    const struct sweep_chain *chain = &layout->chains[index];
+    const struct sample_sampler *model = worker->workers->stateless[index];
+    bool shape_known = false;
+    for (size_t seed = 0; model && worker->job->results && seed < chain->seed_count; seed++) {
+        struct sample_sampler sampler = *model;
+        sampler.settings.seed = layout->seeds.at[chain->first_seed + seed];
+        run_listed(worker, &sampler, index, seed, &shape_known);
+    }
+}
+
 static void run_unshared(struct worker *worker, const struct unshared_chain *own) {
     const struct sweep_layout *layout = worker->workers->layout;
     const struct sweep_chain *chain = &layout->chains[own->chain];
@@ -166,18 +227,28 @@ static void run_unshared(struct worker *worker, const struct unshared_chain *own
     struct error error;
     if (!row && !own->sampler->chain->sequential)
         return;
+    if (worker->job->row->list) {
+        run_listed(worker, own->sampler, own->chain, own->seed, &(bool){false});
+        return;
+    }
     bool ok =
         grid_scratch_sample(worker->scratch, own->sampler, &shape, row ? &draw : NULL, &error);
     if (!ok)
         note_failure(worker, chain->first_draw + own->seed, &error);
-    if (ok && row)
+    if (ok && row) {
         layout_results(layout, row).draws[chain->first_draw + own->seed] = draw;
+        layout_uncertain(layout, row)[chain->first_draw + own->seed] = !own->sampler->last.certain;
+    }
     if (ok && row && (own->seed == 0 || chain->shape_per_seed))
         layout_results(layout, row).shapes[layout_shape(chain, own->seed)] = shape;
 }
 
-static size_t part_count(const struct workers *workers) {
-    return grid_groups(workers->grid) + workers->unshared_count;
+static size_t shared_parts(const struct workers *workers, const struct row *row) {
+    return row->list ? layout_chain_count(workers->layout) : grid_groups(workers->grid);
+}
+
+static size_t part_count(const struct workers *workers, const struct row *row) {
+    return shared_parts(workers, row) + workers->unshared_count;
 }
 
 /* Returns false if the row is bad for every setting. The samplers see even such a row, because its
@@ -185,14 +256,18 @@ static size_t part_count(const struct workers *workers) {
 static bool take_parts(struct worker *worker, struct raw_row *raw) {
     const struct workers *workers = worker->workers;
     struct row_job *job = worker->job;
-    size_t groups = grid_groups(workers->grid);
+    size_t groups = shared_parts(workers, job->row);
     struct error error;
-    bool loaded = grid_scratch_load(worker->scratch, job->row, raw, &error);
+    *raw = worker->listed.raw;
+    bool loaded = job->row->list || grid_scratch_load(worker->scratch, job->row, raw, &error);
     if (!loaded)
         note_failure(worker, 0, &error);
-    for (size_t part; !interrupt_signal && (part = job->next_part++) < part_count(workers);) {
+    for (size_t part;
+         !interrupt_signal && (part = job->next_part++) < part_count(workers, job->row);) {
         if (part >= groups)
             run_unshared(worker, &workers->unshared[part - groups]);
+        else if (job->row->list)
+            run_stateless(worker, part);
         else if (loaded && job->results &&
                  !grid_run(workers->grid, part, worker->scratch,
                            layout_results(workers->layout, job->results), &error))
@@ -205,15 +280,16 @@ static void help(void *argument, unsigned thread) {
     struct worker *worker = argument;
     struct raw_row raw;
     uint64_t start = clock_ns();
-    if (worker->job->next_part < part_count(worker->workers))
+    if (worker->job->next_part < part_count(worker->workers, worker->job->row))
         take_parts(worker, &raw);
     worker->busy_time = thread ? clock_ns() - start : 0;
 }
 
 /* Returns how many started. If memory is short for one, the others do its share. */
 static unsigned start_helpers(struct workers *workers, struct row_job *job) {
-    size_t parts = part_count(workers);
-    size_t worth = parts * workers->context.vocab_size / LOGITS_PER_HELPER;
+    size_t parts = part_count(workers, job->row);
+    size_t worth =
+        parts * (job->row->list ? job->row->list->count : job->row->size) / LOGITS_PER_HELPER;
     unsigned count = 0;
     for (; workers_row_threads(workers) == 1 && count + 1 < workers->setup.threads &&
            count + 1 < parts && count < worth;
@@ -231,7 +307,10 @@ static unsigned start_helpers(struct workers *workers, struct row_job *job) {
 static bool run_row(struct workers *workers, struct worker *worker, struct row_job *job,
                     struct error *error) {
     int32_t recorded = job->row->recorded;
-    if ((workers->one_history && recorded == NO_TOKEN && !split_histories(workers, error)) ||
+    bool partial = job->row->list;
+    if ((workers->one_history && (recorded == NO_TOKEN || partial) &&
+         !split_histories(workers, error)) ||
+        (partial && !make_stateless(workers, error)) ||
         !prepare_worker(workers, worker, job, error))
         return false;
     struct raw_row raw = {0};
@@ -265,12 +344,14 @@ bool workers_row(struct workers *workers, unsigned thread, const struct row *row
     struct worker *worker = &workers->at[thread];
     struct results each = layout_results(layout, results);
     memset(each.shapes, 0, layout->shapes * sizeof *each.shapes);
+    memset(layout_uncertain(layout, results), 0, layout->draws);
     for (size_t i = 0; i < layout->draws; i++)
         each.draws[i] = (struct candidate){NO_TOKEN, 0};
     if (!run_row(workers, worker, &(struct row_job){.row = row, .results = results}, error))
         return false;
     results->number = row->number;
     results->recorded = row->recorded;
+    results->uncertain = memchr(layout_uncertain(layout, results), true, layout->draws);
     if ((results->bad = worker->failed != SIZE_MAX))
         results->problem = worker->problem;
     return true;
@@ -321,8 +402,10 @@ struct workers *workers_new(const struct workers_setup *setup, struct error *err
         (void)fail_memory(error);
         return NULL;
     }
-    *workers =
-        (struct workers){.layout = setup->layout, .setup = *setup, .context = *setup->context};
+    *workers = (struct workers){.layout = setup->layout,
+                                .setup = *setup,
+                                .context = *setup->context,
+                                .making_stateless = PTHREAD_MUTEX_INITIALIZER};
     if (assign_chains(workers, error))
         return workers;
     workers_free(workers);
@@ -339,7 +422,11 @@ void workers_free(struct workers *workers) {
     }
     for (unsigned i = 0; workers->at && i < workers->setup.threads; i++) {
         grid_scratch_free(workers->at[i].scratch);
+        listed_scratch_free(&workers->at[i].listed);
     }
+    for (size_t i = 0; workers->stateless && i < layout_chain_count(workers->layout); i++)
+        sampler_free(workers->stateless[i]);
+    free(workers->stateless);
     grid_free(workers->grid);
     ids_free(&workers->history);
     free(workers->unshared);

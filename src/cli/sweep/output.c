@@ -4,6 +4,9 @@
 #include "cli/sweep/values.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
 #include <strings.h>
 
 static bool open_shard(struct sweep_output *output, const char *path, struct error *error) {
@@ -33,8 +36,30 @@ bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
             printer_begin(&output->printer, layout, output->format, error));
 }
 
+static bool count_uncertain(struct sweep_output *output, const struct row_results *row,
+                            struct error *error) {
+    const struct sweep_layout *layout = output->layout;
+    if (!output->uncertain_rows &&
+        !(output->uncertain_rows = calloc(layout->shown_draws, sizeof(uint64_t))))
+        return fail_memory(error);
+    output->printer.uncertain_rows = output->uncertain_rows;
+    for (size_t chain = 0; chain < layout->shown; chain++)
+        for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++)
+            output->uncertain_rows[layout->chains[chain].first_draw + seed] +=
+                outcome_of(layout, row, chain, seed).uncertain;
+    return true;
+}
+
 bool sweep_output_add_row(struct sweep_output *output, const struct row_results *row,
                           struct error *error) {
+    if (output->shard_file.stream && (row->uncertain || isnan(row->raw.log_weight)))
+        return fail(error,
+                    "--partial: %s row %" PRIu64
+                    " is not known, because only leading tokens are listed, and a shard cannot "
+                    "record that; run the sweep in one piece",
+                    row->uncertain ? "a setting's result in" : "the missing mass of", row->number);
+    if (row->uncertain && !count_uncertain(output, row, error))
+        return false;
     if (!output->layout->per_row) {
         totals_add_row(&output->totals, row);
         return true;
@@ -70,6 +95,7 @@ bool sweep_output_close(struct sweep_output *output, bool whole, struct error *e
 
 void sweep_output_free(struct sweep_output *output) {
     totals_free(&output->totals);
+    free(output->uncertain_rows);
     printer_free(&output->printer);
     plot_free(&output->plot);
     outfile_free(&output->plot_file);

@@ -12,7 +12,8 @@
 struct sweep_output {
     struct sweep_layout *layout;
     int format;
-    struct totals totals; /* unless the layout is `per_row` */
+    struct totals totals;     /* unless the layout is `per_row` */
+    uint64_t *uncertain_rows; /* for each setting; NULL until there is one */
     struct printer printer;
     struct plot plot;
     struct outfile plot_file, shard_file;

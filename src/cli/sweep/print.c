@@ -91,6 +91,8 @@ static void print_heading(struct printer *printer) {
             table_heading(table, columns[i].name);
     if (layout->per_row && printer->pieces)
         table_heading(table, "text");
+    if (!layout->per_row && printer->uncertain_rows)
+        table_heading(table, "uncertain");
     table_end_row(table);
 }
 
@@ -131,16 +133,18 @@ static void print_values(struct printer *printer, const struct column *columns,
 
 static void print_outcome(struct printer *printer, const struct row_results *row,
                           struct outcome outcome) {
-    double values[COUNT_OF(row_columns)] = {
-        outcome.token,
-        outcome.shape.kept,
-        outcome.shape.mass,
-        outcome.shape.entropy,
-        outcome.top,
-        outcome.log_prob,
-        outcome.lost_mass,
-        outcome.changed,
-        row->recorded == NO_TOKEN ? NAN : (float)outcome.agrees};
+    if (outcome.uncertain)
+        outcome.shape.mass = outcome.shape.entropy = outcome.lost_mass = NAN;
+    double values[COUNT_OF(row_columns)] = {outcome.token,
+                                            outcome.uncertain ? NAN : (double)outcome.shape.kept,
+                                            outcome.shape.mass,
+                                            outcome.shape.entropy,
+                                            outcome.top,
+                                            outcome.log_prob,
+                                            outcome.lost_mass,
+                                            outcome.changed,
+                                            row->recorded == NO_TOKEN ? NAN
+                                                                      : (float)outcome.agrees};
     for (size_t i = 1; outcome.token == NO_TOKEN && i < COUNT_OF(values); i++)
         values[i] = NAN;
     table_uint(&printer->table, "row", row->number);
@@ -148,6 +152,14 @@ static void print_outcome(struct printer *printer, const struct row_results *row
     /* Always in quotes, because most tokens start with a space. */
     if (printer->pieces)
         table_text(&printer->table, "text", token_text(printer->pieces, outcome.token), true);
+    if (printer->table.format == TABLE_JSONL)
+        table_literal(&printer->table, "certain", outcome.uncertain ? "false" : "true");
+}
+
+static void print_uncertain_rows(struct printer *printer, size_t setting) {
+    if (printer->uncertain_rows || printer->table.format == TABLE_JSONL)
+        table_uint(&printer->table, "uncertain",
+                   printer->uncertain_rows ? printer->uncertain_rows[setting] : 0);
 }
 
 bool print_lines(struct printer *printer, const struct row_results *row,
@@ -164,6 +176,7 @@ bool print_lines(struct printer *printer, const struct row_results *row,
             } else {
                 totals_measure(totals, chain, seed, values);
                 print_values(printer, total_columns, values, MEASURE_COUNT);
+                print_uncertain_rows(printer, layout->chains[chain].first_draw + seed);
             }
             table_end_row(&printer->table);
             if (!stdout_ok(error))

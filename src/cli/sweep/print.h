@@ -11,6 +11,7 @@
 /* Start it zeroed. A zeroed one can be freed. */
 struct printer {
     const struct pieces *pieces; /* the caller may set it, to add a column of texts to --per-row */
+    const uint64_t *uncertain_rows; /* for each setting; NULL if there are none */
     const struct sweep_layout *layout;
     struct table_writer table;
     bool quote_seeds;

@@ -12,8 +12,10 @@
 #include "io/interrupt.h"
 
 #include <inttypes.h>
-#include <math.h>
+
 #include <unistd.h>
+
+enum { NAMED_SETTINGS = 5 };
 
 struct sweep {
     const struct arguments *arguments;
@@ -24,7 +26,6 @@ struct sweep {
     struct workers *workers;
     struct sweep_output output;
     struct progress progress;
-    double most_missing;
 };
 
 static bool check_flags(const struct arguments *arguments, struct error *error) {
@@ -182,7 +183,7 @@ static bool sweep_row(void *context, unsigned thread, const struct row_buffer *s
         output->extent.first_hash = hash_row(&slot->row);
     if (!workers_row(sweep->workers, thread, &slot->row, row, error))
         return false;
-    row->missing_mass = slot->missing_mass;
+
     if (row->bad)
         session_blame(slot, &row->problem);
     return true;
@@ -203,7 +204,7 @@ static enum pipeline_step commit_row(void *context, const void *results, struct 
         extent->bad_rows++;
     }
     extent->end = row->number + 1;
-    sweep->most_missing = fmax(sweep->most_missing, row->missing_mass);
+
     progress_show(&sweep->progress, extent->end - extent->first);
     return sweep_output_add_row(&sweep->output, row, error) ? PIPELINE_MORE : PIPELINE_FAILED;
 }
@@ -249,6 +250,25 @@ static bool seek(struct sweep *sweep, struct error *error) {
     return ok && session_seek(session, NULL, 0, error);
 }
 
+static void warn_of_uncertain_rows(const struct sweep *sweep) {
+    const struct sweep_output *output = &sweep->output;
+    size_t settings = sweep->plan.layout.shown_draws, count = 0, length = 0;
+    char named[NAMED_SETTINGS * sizeof(struct phrase)] = "";
+    for (size_t i = 0; output->uncertain_rows && i < settings; i++)
+        if (output->uncertain_rows[i] && count++ < NAMED_SETTINGS)
+            length += (size_t)snprintf(named + length, sizeof named - length, "%s%s in setting %zu",
+                                       length ? ", " : "",
+                                       counted(output->uncertain_rows[i], "row").text, i + 1);
+    if (count)
+        session_warn(&sweep->session,
+                     "only leading tokens are listed, so %zu of %s %s uncertain rows: %s%s", count,
+                     counted(settings, "setting").text, count == 1 ? "has" : "have", named,
+                     count > NAMED_SETTINGS ? ", ..." : "");
+    if (output->totals.mass_unknown)
+        session_warn(&sweep->session, "a row does not give the mass of its unlisted tokens, so "
+                                      "mass and log_prob are left empty");
+}
+
 static bool sweep_rows(struct sweep *sweep, struct error *error) {
     struct pipeline pipeline = {
         .session = &sweep->session,
@@ -265,11 +285,7 @@ static bool sweep_rows(struct sweep *sweep, struct error *error) {
     progress_clear(&sweep->progress);
     if (ok && sweep->output.shard_file.stream)
         hash_next_row(sweep);
-    if (sweep->most_missing > 0)
-        session_warn(&sweep->session,
-                     "these rows list only their leading tokens, and lack up to %.3g%% of the "
-                     "mass; the results are about the listed tokens alone",
-                     100 * sweep->most_missing);
+    warn_of_uncertain_rows(sweep);
     return ok && (!interrupt_signal || fail(error, "interrupted"));
 }
 
