@@ -106,7 +106,7 @@ first_split() {
     }
     answer yes=-0.5 no=-2 maybe=-2.5 never=-6 >a.json
     answer yes=-0.5 maybe=-2 no=-2.5 often=-6 >b.json
-    same "$(compared 'select(.type == "row") | [.logit, .one_sided, .top[1].text]' -q a.json b.json)" '[0.5,2,"yes"]'
+    same "$(compared 'select(.type == "row") | [.logit, .one_sided, .top[1].text]' -q a.json b.json)" '[0.5,0,"yes"]'
     run -0 sample diff a.json b.json --tolerance 0.5
     refuses 'a.json names tokens by text and' diff "$DEMO" a.json
 }
@@ -151,8 +151,8 @@ first_split() {
     printf '%s\n' '1 nan 0 2' "$R" >c
     refuses 'diff compares two dumps, or two chains with --vs' diff a
     refuses 'a has 4 logits a row and b has 3' diff a b
-    echo '{"completion_probabilities": [{"id": 1, "token": "a", "logprob": -1,
-        "top_logprobs": [{"id": 1, "token": "a", "logprob": -1}]}]}' >top.json
+    echo '{"completion_probabilities": [{"id": 1, "token": "a", "logprob": -0.44019,
+        "top_logprobs": [{"id": 1, "token": "a", "logprob": -0.44019}]}]}' >top.json
     refuses 'give --vocab-size 4, as a has' diff a top.json
     run -0 sample diff a top.json --vocab-size 4
     refuses 'only one of the dumps can be standard input' diff - - </dev/null

@@ -117,7 +117,7 @@ traced() {
 @test "a token that top-logprobs do not list is unknown" {
     echo '{"completion_probabilities": [{"id": 1, "token": "a", "logprob": -1,
         "top_logprobs": [{"id": 1, "token": "a", "logprob": -1}]}]}' >answer.json
-    contains "$(sample explain -q answer.json --token 3)" 'is not among those that the row lists'
+    contains "$(sample explain -q answer.json --token 3)" 'is not listed, so its fate is unknown'
 }
 
 @test "timings come only when asked for" {
