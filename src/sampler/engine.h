@@ -57,6 +57,9 @@ struct engine {
                  uint32_t vocab_size, struct error *error);
     bool (*uses_generator)(const struct settings *settings); /* so rows must come in order */
 
+    /* False if our bounds on this partial row do not hold for its rules. */
+    bool (*has_bounds)(const struct settings *settings, const struct row *row);
+
     /* Changes the first state of mirostat and adaptive-p. */
     void (*start)(struct sampler_state *state, const double *value);
 
@@ -65,6 +68,8 @@ struct engine {
     double max_bias;      /* a --logit-bias is held within this of 0 */
     bool ignores_prompt;  /* for frequency and presence penalties, and for banned sequences */
     bool spares_stop_ids; /* a banned sequence that is one stop id is passed over */
+    bool counts_prompt;   /* its draw depends on the length of the prompt */
+    bool on_gpu;          /* its draws say whether they are near a tie */
 };
 
 static inline double engine_temperature(const struct engine *engine, double asked) {

@@ -116,6 +116,9 @@ void partial_load(const struct pass *pass, bool masked) {
     list->sure = list->count;
     list->lost = top->count == 0 || top->after_chain || top->overfull ||
                  (top->shifted && chain->needs_raw_logits && pass->sampler->history.length > 0);
+    const struct engine *engine = pass->sampler->settings.engine;
+    list->lost |=
+        engine && engine->has_bounds && !engine->has_bounds(&pass->sampler->settings, row);
     if (top->count == 0)
         return;
     struct candidate last = {top->ids[top->count - 1], top->logits[top->count - 1]};

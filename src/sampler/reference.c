@@ -97,7 +97,7 @@ void reference_draw(const struct pass *pass, bool detail, struct outcome *outcom
     bool certain = partial_is_known(list) || (!detail && !list->lost && winner < list->sure &&
                                               partial_beats_unlisted(pass, best));
     outcome->choice = (struct choice){list->at[winner].token, list->count,
-                                      exp(winning_logit) / sum_value(total), certain};
+                                      exp(winning_logit) / sum_value(total), certain, false};
     if (learner)
         outcome->feedback = learner->feedback(
             sorted_log_weight(list, recorded < list->count ? recorded : winner) - log_total);

@@ -10,7 +10,8 @@ struct choice {
     int32_t token;
     uint32_t kept; /* this and `p` are set only when detail is asked for */
     double p;
-    bool certain; /* false if a full row, here or earlier, might have given another answer */
+    bool certain;  /* false if a full row, here or earlier, might have given another answer */
+    bool near_tie; /* the engine runs on a GPU, whose rounding might give another token */
 };
 
 /* The part of a sampler that a draw changes. */

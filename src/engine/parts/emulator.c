@@ -17,7 +17,9 @@ static bool start_row(struct emulator *emulator, struct sample_workspace *worksp
         emulator->top_p_keeps = pass.list->top_p_keeps;
         emulator->cut_by_bounds = pass.list->cut_by_weight;
     }
+    emulator->row = row;
     emulator->top_k_edge = -INFINITY;
+    emulator->sure = emulator->possible = RANK_LAST;
     return candidates_load(&emulator->array, workspace, row, emulator->error);
 }
 
@@ -42,7 +44,7 @@ bool emulator_draw(struct sample_sampler *sampler, struct sample_workspace *work
     bool known = certainty->level == KEPT_SET_KNOWN;
     bool counts = detail || row->list || progress->generator_unknown;
     *choice =
-        (struct choice){NO_TOKEN, counts ? candidates_count_live(&emulator.array) : 0, 1, false};
+        (struct choice){NO_TOKEN, counts ? candidates_count_live(&emulator.array) : 0, .p = 1};
     sampler->settings.engine->choose(&emulator, choice);
     if (!isfinite(choice->p))
         choice->p = 1; /* an engine that overflows gives one token whatever the seed */

@@ -10,6 +10,7 @@
 /* One pass of an engine over one row. Steps may change this, but nothing in the sampler. */
 struct emulator {
     const struct sample_sampler *sampler;
+    const struct row *row; /* as it was given */
     struct candidates array;
     enum stage stage; /* the one that is running */
     struct error *error;
@@ -28,6 +29,11 @@ struct emulator {
     bool xtc_coin_used; /* llama.cpp */
     bool weighed;       /* ollama: `array.weights` holds the softmax, which cuts do not renew */
     float top_k_edge;   /* transformers: the least logit that top-k kept, or -inf */
+
+    /* For engines that run on a GPU; see gpu.h. */
+    rank_t sure, possible; /* its cuts so far end between these two, in `array.ranking` */
+    uint32_t head_count;   /* so many are in `array.ranked` */
+    bool near_tie;         /* rounding may change the token, wherever the cuts end */
 };
 
 /* An engine's `draw` and `kept`. */
