@@ -41,7 +41,7 @@ struct limit probe_full_limit(const struct probe *probe, struct ranking *input,
                               struct limit limit) {
     const struct certainty *certainty = &probe->workspace->certainty;
     if (probe_knows_kept(probe) || limit.param == PARAM_COUNT || limit.param == PARAM_TOP_K ||
-        limit.param == PARAM_MIN_P)
+        limit.param == PARAM_MIN_P || limit.param == PARAM_TEMP)
         return limit;
     double listed = ranking_weight_to(input, RANK_LAST);
     double least = ranking_weight_to(input, certainty->sure) + certainty->unlisted_least;
