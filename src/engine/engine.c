@@ -1,7 +1,10 @@
 #include "engine/engine.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <strings.h>
+
+#define NAME_SEPARATORS ";, "
 
 static const struct engine *const engines[] = {
     &llama_cpp_engine, &ollama_engine, &llama2_c_engine, &gemma_cpp_engine, &transformers_engine,
@@ -89,6 +92,33 @@ static bool set_sequence(struct settings *settings, const char *letters, struct 
     return settings_set(settings, PARAM_SAMPLERS, names, error);
 }
 
+/* Whether the text's first word is the name without its underscores. */
+static bool is_joined_name(const char *text, const char *name) {
+    for (; *name; name++)
+        if (*name != '_' && tolower((unsigned char)*text++) != *name)
+            return false;
+    return strchr(NAME_SEPARATORS, *text);
+}
+
+/* llama.cpp has taken topk, minp and the like since June 2026. b9222 would leave such a stage out.
+ */
+static bool set_samplers(struct settings *settings, const char *text, struct error *error) {
+    const struct engine *engine = settings->engine;
+    char names[512] = "";
+    if (strlen(text) > sizeof names / 2 ||
+        (engine && engine_bare(engine) == &llama_cpp_engine && engine->revision == 0))
+        return settings_set(settings, PARAM_SAMPLERS, text, error);
+    while (*(text += strspn(text, NAME_SEPARATORS))) {
+        size_t length = strcspn(text, NAME_SEPARATORS), used = strlen(names);
+        snprintf(names + used, sizeof names - used, "%.*s;", (int)length, text);
+        for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+            if (is_joined_name(text, stage_name(stage)))
+                snprintf(names + used, sizeof names - used, "%s;", stage_name(stage));
+        text += length;
+    }
+    return settings_set(settings, PARAM_SAMPLERS, names, error);
+}
+
 static bool is_sequence(const char *name) {
     return strcmp(name, "sampler-seq") == 0 || strcmp(name, "sampling-seq") == 0;
 }
@@ -104,6 +134,8 @@ bool settings_apply(struct settings *settings, const char *name, const char *val
     if (is_sequence(name))
         return set_sequence(settings, value, error);
     enum param param = param_named(name);
+    if (param == PARAM_SAMPLERS)
+        return set_samplers(settings, value, error);
     return param == PARAM_COUNT ? fail(error, "there is no setting named '%s'", name)
                                 : settings_set(settings, param, value, error);
 }

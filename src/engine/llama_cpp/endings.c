@@ -52,9 +52,27 @@ void llama_cpp_adapt(struct emulator *emulator) {
     }
 }
 
-/* A lone candidate takes no number from the generator. */
+/* Mirostat and adaptive-p end in std::discrete_distribution, adaptive-p even when it is off. */
+static bool ends_in_discrete(const struct settings *settings) {
+    return settings_stage_on(settings, STAGE_MIROSTAT) || settings_lists(settings, STAGE_ADAPTIVE);
+}
+
+static bool ends_greedily(const struct settings *settings) {
+    if (!llama_cpp_has(settings, LLAMA_CPP_GREEDY_ENDING) || settings->order_count == 0)
+        return false;
+    enum stage last = settings->order[settings->order_count - 1];
+    return last == STAGE_TOP_K
+               ? settings->value[PARAM_TOP_K] == 1
+               : last == STAGE_TEMPERATURE && setting_value(settings, PARAM_TEMP) == 0 &&
+                     setting_value(settings, PARAM_DYNATEMP_RANGE) == 0;
+}
+
+bool llama_cpp_always_draws(const struct settings *settings) {
+    return llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW) && !ends_in_discrete(settings);
+}
+
 static double next_uniform(struct emulator *emulator) {
-    if (emulator->array.count < 2)
+    if (emulator->array.count < 2 && !llama_cpp_always_draws(&emulator->sampler->settings))
         return 0;
     struct llama_cpp_generators *generators = emulator->progress->generator;
     emulator->progress->state.draws++;
@@ -74,6 +92,12 @@ static void plain_draw(struct emulator *emulator, struct choice *choice) {
         reached += array->weights[++index];
     choice->p = array->weights[index] / total;
     choice->token = candidates_take(array, index);
+}
+
+/* This gives the token of the plain draw, unless a logit has overflowed. */
+static void greedy_choice(struct candidates *array, struct choice *choice) {
+    choice->p = 1;
+    choice->token = candidates_take(array, llama_cpp_first_top(array));
 }
 
 /* The index of the row's recorded token if that was kept, else `drawn`. */
@@ -103,10 +127,12 @@ static void learn(struct emulator *emulator, uint32_t index) {
 
 void llama_cpp_draw(struct emulator *emulator, struct choice *choice) {
     struct candidates *array = &emulator->array;
-    /* Both end in std::discrete_distribution, adaptive-p even when it is off. */
-    if (!emulator_runs(emulator, STAGE_MIROSTAT) &&
-        !settings_lists(&emulator->sampler->settings, STAGE_ADAPTIVE)) {
-        plain_draw(emulator, choice);
+    const struct settings *settings = &emulator->sampler->settings;
+    if (!ends_in_discrete(settings)) {
+        if (ends_greedily(settings))
+            greedy_choice(array, choice);
+        else
+            plain_draw(emulator, choice);
         return;
     }
     llama_cpp_softmax(emulator);

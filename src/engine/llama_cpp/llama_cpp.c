@@ -1,5 +1,6 @@
 #include "engine/llama_cpp/llama_cpp.h"
 
+#include "base/checked.h"
 #include "engine/engine.h"
 #include "engine/parts/discrete.h"
 
@@ -21,6 +22,17 @@ static void choose(struct emulator *emulator, struct choice *choice) {
         emulator->progress->state.xtc_draws++;
     }
     llama_cpp_draw(emulator, choice);
+}
+
+/* `saves_draws` makes a partial row put the generator's position in doubt. That holds for XTC's
+ * generator in every version, but not for the draw's if every row takes a number. */
+static bool draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                 const struct row *row, bool detail, struct choice *choice, struct error *error) {
+    bool unknown_before = sampler->drawn.generator_unknown;
+    bool ok = emulator_draw(sampler, workspace, row, detail, choice, error);
+    if (row->list && llama_cpp_always_draws(&sampler->settings))
+        sampler->drawn.generator_unknown = unknown_before;
+    return ok;
 }
 
 /* The stages that llama.cpp leaves out although ours would run, some only once rounded to float. */
@@ -96,6 +108,18 @@ static void preset(struct settings *settings) {
     settings->value[PARAM_TOP_K] = 40;
     settings->value[PARAM_TOP_P] = 0.95;
     settings->value[PARAM_MIN_P] = 0.05;
+    if (llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW))
+        settings->value[PARAM_DRY_LAST_N] = 64;
+}
+
+static bool check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
+    (void)vocab_size;
+    static const enum param windows[] = {PARAM_REPEAT_LAST_N, PARAM_DRY_LAST_N};
+    for (size_t i = 0; i < COUNT_OF(windows); i++)
+        if (llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW) && settings->value[windows[i]] < 0)
+            return fail(error, "--%s: %s takes no negative window; give a number of tokens",
+                        param_info(windows[i])->name, settings->engine->name);
+    return true;
 }
 
 static bool mirostat_ignores_a_flag(const struct settings *settings) {
@@ -120,6 +144,8 @@ static const char *caveat(const struct settings *settings) {
         return "llama.cpp ignores --adaptive-target unless --samplers lists adaptive_p";
     if (settings->value[PARAM_XTC_PROBABILITY] > 0 && settings->value[PARAM_XTC_THRESHOLD] > 0.5)
         return "llama.cpp turns XTC off at an --xtc-threshold above 0.5";
+    if (llama_cpp_has(settings, LLAMA_CPP_GREEDY_ENDING) && settings->breakers.count > 64)
+        return "llama.cpp uses only the first 64 distinct DRY breakers, but all are used here";
     return NULL;
 }
 
@@ -136,9 +162,10 @@ static const char *caveat(const struct settings *settings) {
      PARAM_BIT(PARAM_ADAPTIVE_TARGET) | PARAM_BIT(PARAM_ADAPTIVE_DECAY) |                          \
      PARAM_BIT(PARAM_MIN_KEEP) | PARAM_BIT(PARAM_SAMPLERS) | PARAM_BIT(PARAM_SEED))
 
+/* What all versions share. */
 #define AT_REVISION(its_revision)                                                                  \
-    .revision = (its_revision), .saves_draws = (its_revision) == 0, .params = PARAMS,              \
-    .max_seed = MAX_SEED, .preset = preset, .draw = emulator_draw, .kept = emulator_kept,          \
+    .revision = (its_revision), .saves_draws = true, .params = PARAMS, .max_seed = MAX_SEED,       \
+    .preset = preset, .check = check, .draw = draw, .kept = emulator_kept,                         \
     .rules = {[STAGE_BIAS] = llama_cpp_bias,         [STAGE_PENALTIES] = llama_cpp_penalties,      \
               [STAGE_DRY] = llama_cpp_dry,           [STAGE_TOP_N_SIGMA] = llama_cpp_top_n_sigma,  \
               [STAGE_TOP_K] = llama_cpp_top_k,       [STAGE_TYPICAL] = llama_cpp_typical,          \
@@ -149,9 +176,18 @@ static const char *caveat(const struct settings *settings) {
     .generator_size = sizeof(struct llama_cpp_generators), .seed = seed_generator,                 \
     .uses_generator = always, .start = start
 
+/* A month stands for the newest build that we ran from that month or before. */
 static const struct engine versions[] = {
-    {.name = "llama.cpp@2026-05", AT_REVISION(0)},
+    {.name = "llama.cpp@2026-05", AT_REVISION(LLAMA_CPP_B9222)},
+    {.name = "llama.cpp@2026-06", AT_REVISION(LLAMA_CPP_UNSORTED_SIGMA)},
+    {.name = "llama.cpp@2026-07", AT_REVISION(LLAMA_CPP_UNSORTED_SIGMA)},
+    {.name = "llama.cpp@2026-08", AT_REVISION(LLAMA_CPP_LONE_DRAW)},
+    {.name = "llama.cpp@2026-09", AT_REVISION(LLAMA_CPP_LONE_DRAW)},
+    {.name = "llama.cpp@2026-10", AT_REVISION(LLAMA_CPP_LONE_DRAW)},
+    {.name = "llama.cpp@2026-11", AT_REVISION(LLAMA_CPP_GREEDY_ENDING)},
+    {.name = "llama.cpp@2026-12", AT_REVISION(LLAMA_CPP_GREEDY_ENDING)},
     {0},
 };
 
-const struct engine llama_cpp_engine = {.name = "llama.cpp", .versions = versions, AT_REVISION(0)};
+const struct engine llama_cpp_engine = {
+    .name = "llama.cpp", .versions = versions, AT_REVISION(LLAMA_CPP_B9222)};

@@ -1,9 +1,22 @@
-/* llama.cpp b9222, as built for Linux x86-64 with libstdc++. */
+/* llama.cpp from b9222 on, as built for Linux x86-64 with libstdc++. */
 #ifndef ENGINE_LLAMA_CPP_H
 #define ENGINE_LLAMA_CPP_H
 
 #include "engine/parts/emulator.h"
 #include "engine/parts/mt19937.h"
+
+/* Its revisions. Each has the changes of those before it, and is first in the release of
+ * llama-cpp-python that is named. */
+enum llama_cpp_revision {
+    LLAMA_CPP_B9222,
+    LLAMA_CPP_UNSORTED_SIGMA, /* 0.3.32: top-n-sigma does not sort */
+    LLAMA_CPP_LONE_DRAW,      /* 0.3.35: a lone candidate takes a random number; no window of -1 */
+    LLAMA_CPP_GREEDY_ENDING   /* 0.3.38: a chain that ends by keeping one token has no draw */
+};
+
+static inline bool llama_cpp_has(const struct settings *settings, enum llama_cpp_revision change) {
+    return settings->engine->revision >= change;
+}
 
 /* Both start from the seed. */
 struct llama_cpp_generators {
@@ -46,7 +59,13 @@ void llama_cpp_min_p(struct emulator *emulator);
 void llama_cpp_xtc(struct emulator *emulator);
 void llama_cpp_temperature(struct emulator *emulator);
 
-/* endings.c: the plain draw, mirostat and adaptive-p. */
+/* Lists the array, and returns the index of the first of its greatest logits. */
+uint32_t llama_cpp_first_top(struct candidates *array);
+
+/* endings.c: the plain draw, the greedy choice, mirostat and adaptive-p. */
+
+/* Whether every row takes a random number, however few candidates it has. */
+bool llama_cpp_always_draws(const struct settings *settings);
 
 void llama_cpp_mirostat(struct emulator *emulator);
 void llama_cpp_adapt(struct emulator *emulator);

@@ -92,7 +92,8 @@ void llama_cpp_top_n_sigma(struct emulator *emulator) {
         if (*logit_at(array, i) < least)
             *logit_at(array, i) = -INFINITY;
     close_or_list(array);
-    llama_cpp_sort(emulator, array->count);
+    if (!llama_cpp_has(&emulator->sampler->settings, LLAMA_CPP_UNSORTED_SIGMA))
+        llama_cpp_sort(emulator, array->count);
 }
 
 static void sorted_softmax(struct emulator *emulator) {
@@ -182,12 +183,17 @@ static float dynamic_temperature(struct emulator *emulator, float temp, float ra
     return low + (temp + range - low) * powf(share, flag_value(emulator, PARAM_DYNATEMP_EXP));
 }
 
-/* The others stay in the list, at -inf. */
-static void mask_all_but_top(struct candidates *array) {
+uint32_t llama_cpp_first_top(struct candidates *array) {
     candidates_list(array);
     uint32_t top = 0;
     for (uint32_t i = 1; i < array->count; i++)
         top = array->items[i].logit > array->items[top].logit ? i : top;
+    return top;
+}
+
+/* The others stay in the list, at -inf. */
+static void mask_all_but_top(struct candidates *array) {
+    uint32_t top = llama_cpp_first_top(array);
     for (uint32_t i = 0; i < array->count; i++)
         array->items[i].logit = i == top ? array->items[i].logit : -INFINITY;
 }
