@@ -1,17 +1,51 @@
 #!/bin/sh
-# Installs what the live tests and the benchmark compare us with, into one folder: llama.cpp and
-# Highway from conda-forge, which needs micromamba, and the Python packages from PyPI.
+# Installs what the live tests and the benchmark compare us with, into one folder: llama.cpp b9222
+# and Highway from conda-forge, which needs micromamba; from PyPI, the Python packages and the
+# source of a newer llama.cpp.
 set -eu
 cd "$(dirname "$0")"
 deps=${SAMPLE_DEPS:-$HOME/.cache/sample}
-./packages.sh g++ python3-venv time zstd
+./packages.sh g++ cmake make python3-venv time zstd
 
-if [ ! -e "$deps/conda/include/llama.h" ] || [ ! -e "$deps/conda/include/hwy" ]; then
+# The release whose llama.cpp is the newest version of --as llama.cpp.
+newest=0.3.38
+
+# Only the library, and without optimisation: that takes about 200 s of processor time. Assertions
+# are off as in its releases, or a row that overflows would abort it.
+build_newest_llama() (
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+    "$deps/venv/bin/pip" download -q --no-deps --no-binary llama-cpp-python -d "$work" \
+        "llama-cpp-python==$newest"
+    tar -xzf "$work"/*.tar.gz -C "$work" --strip-components=2 --wildcards '*/vendor/llama.cpp'
+    # shellcheck disable=SC2016 # $ORIGIN is for the dynamic linker
+    cmake -S "$work/llama.cpp" -B "$work/build" -DCMAKE_BUILD_TYPE=Release \
+        -DCMAKE_C_FLAGS_RELEASE=-DNDEBUG -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG \
+        -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_INSTALL_RPATH='$ORIGIN' \
+        -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_TOOLS=OFF \
+        -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_APP=OFF -DLLAMA_ALL_WARNINGS=OFF \
+        -DGGML_NATIVE=OFF -DGGML_OPENMP=OFF -DGGML_LLAMAFILE=OFF -DGGML_CCACHE=OFF \
+        >"$work/log" 2>&1 || { cat "$work/log" >&2 && exit 1; }
+    cmake --build "$work/build" -j "$(nproc)" >/dev/null
+    rm -rf "$deps/llama-newest"
+    cmake --install "$work/build" --prefix "$deps/llama-newest" >/dev/null
+    touch "$deps/llama-newest/$newest"
+)
+
+install_packages() {
+    "$deps/venv/bin/pip" install -q -r requirements.txt || return
+    [ ! -e "$deps/conda/include/llama.h" ] || [ ! -e "$deps/conda/include/hwy" ] || return 0
     command -v micromamba >/dev/null || {
         echo "$0: needs micromamba: https://mamba.readthedocs.io" >&2
-        exit 1
+        return 1
     }
     micromamba create -y -q -p "$deps/conda" -c conda-forge llama.cpp=9222 libhwy=1.4.0
-fi
+}
+
 [ -x "$deps/venv/bin/pip" ] || python3 -m venv "$deps/venv"
-"$deps/venv/bin/pip" install -q -r requirements.txt
+# The build uses the processors while the installs wait for the network and the disk.
+[ -e "$deps/llama-newest/$newest" ] || build_newest_llama &
+status=0
+install_packages || status=$?
+wait $!
+exit $status

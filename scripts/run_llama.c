@@ -4,7 +4,9 @@
 #include <cjson/cJSON.h>
 #include <err.h>
 #include <getopt.h>
+#include <gguf.h>
 #include <llama.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -30,7 +32,7 @@ struct options {
     struct llama_context_params context_params;
 };
 
-struct prompt {
+struct tokens {
     llama_token *ids;
     int32_t count;
 };
@@ -194,25 +196,74 @@ static char *as_chat(const struct llama_model *model, const char *text) {
     return chat;
 }
 
-static struct prompt tokenize(const struct llama_vocab *vocab, const char *text) {
+static struct tokens tokenize(const struct llama_vocab *vocab, const char *text) {
     int32_t length = (int32_t)strlen(text);
     int32_t count = -llama_tokenize(vocab, text, length, NULL, 0, true, true);
     if (count <= 0)
         errx(EXIT_FAILURE, "this model needs a prompt: give -p");
-    struct prompt prompt = {allocated(calloc((size_t)count, sizeof *prompt.ids)), count};
+    struct tokens prompt = {allocated(calloc((size_t)count, sizeof *prompt.ids)), count};
     llama_tokenize(vocab, text, length, prompt.ids, count, true, true);
     return prompt;
 }
 
-static struct prompt parse_ids(const struct llama_vocab *vocab, char *text) {
+static struct tokens parse_ids(const struct llama_vocab *vocab, char *text) {
     static const char separators[] = ", \t\r\n[]";
-    struct prompt prompt = {allocated(calloc(strlen(text) + 1, sizeof *prompt.ids)), 0};
+    struct tokens prompt = {allocated(calloc(strlen(text) + 1, sizeof *prompt.ids)), 0};
     for (char *word = strtok(text, separators); word; word = strtok(NULL, separators))
         prompt.ids[prompt.count++] =
             parse_number(word, 0, llama_vocab_n_tokens(vocab) - 1, "an id");
     if (prompt.count == 0)
         errx(EXIT_FAILURE, "--prompt-ids needs a list of ids, such as 1,2,3");
     return prompt;
+}
+
+/* The ids that the GGUF bans. They are read from the file, since b9222 has no function for them. */
+static struct tokens read_suppressed(const char *path, int32_t vocab_size) {
+    static const char name[] = "tokenizer.ggml.suppress_tokens";
+    struct gguf_context *file =
+        gguf_init_from_file(path, (struct gguf_init_params){.no_alloc = true});
+    if (!file)
+        errx(EXIT_FAILURE, "cannot load %s", path);
+    int64_t key = gguf_find_key(file, name);
+    if (key >= 0 && (gguf_get_kv_type(file, key) != GGUF_TYPE_ARRAY ||
+                     gguf_get_arr_type(file, key) != GGUF_TYPE_INT32))
+        errx(EXIT_FAILURE, "%s: %s is not a list of int32", path, name);
+    size_t count = key < 0 ? 0 : gguf_get_arr_n(file, key);
+    const int32_t *ids = count ? gguf_get_arr_data(file, key) : NULL;
+    struct tokens suppressed = {allocated(calloc(count + 1, sizeof *suppressed.ids)), 0};
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] >= 0 && ids[i] < vocab_size)
+            suppressed.ids[suppressed.count++] = ids[i];
+    gguf_free(file);
+    return suppressed;
+}
+
+/* Applies a sampler to `count` equal logits, at most 4. */
+static llama_token_data_array try_sampler(struct llama_sampler *sampler, size_t count) {
+    static llama_token_data equal[4];
+    llama_token_data_array array = {equal, count, -1, false};
+    llama_sampler_apply(sampler, &array);
+    return array;
+}
+
+/* The name for --as that samples as this llama.cpp does. libllama does not tell its build, so its
+ * samplers are tried for the changes that sample-engines(7) lists. */
+static const char *engine_name(void) {
+    struct llama_sampler *sigma = llama_sampler_init_top_n_sigma(1);
+    struct llama_sampler *used = llama_sampler_init_dist(0), *fresh = llama_sampler_init_dist(0);
+    try_sampler(used, 1);
+    bool draws_alone = try_sampler(used, 4).selected != try_sampler(fresh, 4).selected;
+    bool sigma_sorts = try_sampler(sigma, 2).sorted;
+    llama_sampler_free(sigma);
+    llama_sampler_free(used);
+    llama_sampler_free(fresh);
+    if (!draws_alone)
+        return sigma_sorts ? "llama.cpp" : "llama.cpp@2026-07";
+#ifdef LLAMA_DRY_MAX_SEQ_BREAKERS
+    return "llama.cpp@2026-12";
+#else
+    return "llama.cpp@2026-10";
+#endif
 }
 
 /* The model's own sampling defaults, as the flags that set them. */
@@ -241,7 +292,7 @@ static void add_sampling_flags(cJSON *args, const struct llama_model *model) {
     }
 }
 
-static void write_header(const struct llama_model *model, const char *path, struct prompt prompt) {
+static void write_header(const struct llama_model *model, const char *path, struct tokens prompt) {
     const struct llama_vocab *vocab = llama_model_get_vocab(model);
     cJSON *header = allocated(cJSON_CreateObject());
     cJSON_AddNumberToObject(header, "vocab_size", llama_vocab_n_tokens(vocab));
@@ -253,26 +304,51 @@ static void write_header(const struct llama_model *model, const char *path, stru
             cJSON_AddItemToArray(stop, allocated(cJSON_CreateNumber(token)));
     add_sampling_flags(allocated(cJSON_AddArrayToObject(header, "args")), model);
     const char *slash = strrchr(path, '/');
-    cJSON_AddStringToObject(cJSON_AddObjectToObject(header, "meta"), "model",
-                            slash ? slash + 1 : path);
+    cJSON *meta = allocated(cJSON_AddObjectToObject(header, "meta"));
+    cJSON_AddStringToObject(meta, "model", slash ? slash + 1 : path);
+    cJSON_AddStringToObject(meta, "engine", engine_name());
     char *line = allocated(cJSON_PrintUnformatted(header));
     printf("LOGITS/1 %s\n", line);
     cJSON_free(line);
     cJSON_Delete(header);
 }
 
+/* llama.h has no version number. This one rose with the release that deprecated llama_decode. */
+#if LLAMA_SESSION_VERSION >= 11
+static bool evaluate(struct llama_context *context, llama_token *ids, int32_t count) {
+    struct llama_batch_ext *batch = allocated(llama_batch_ext_init(context));
+    llama_pos position = llama_memory_seq_pos_max(llama_get_memory(context), 0) + 1;
+    bool ok = true;
+    for (int32_t i = 0; ok && i < count; i++, position++)
+        ok = llama_batch_ext_add_token(batch, 0, ids[i]) == i &&
+             llama_batch_ext_set_pos(batch, i, &position);
+    ok = ok && llama_batch_ext_set_output_logits(batch, count - 1, true) &&
+         llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch) == 0;
+    llama_batch_ext_free(batch);
+    return ok;
+}
+#else
+static bool evaluate(struct llama_context *context, llama_token *ids, int32_t count) {
+    return llama_decode(context, llama_batch_get_one(ids, count)) == 0;
+}
+#endif
+
 static void feed(struct llama_context *context, llama_token *ids, int32_t count) {
     int32_t batch = (int32_t)llama_n_batch(context);
     for (; count > batch; ids += batch, count -= batch)
-        if (llama_decode(context, llama_batch_get_one(ids, batch)) != 0)
+        if (!evaluate(context, ids, batch))
             errx(EXIT_FAILURE, "libllama could not evaluate the prompt");
-    if (llama_decode(context, llama_batch_get_one(ids, count)) != 0)
+    if (!evaluate(context, ids, count))
         errx(EXIT_FAILURE, "libllama could not evaluate a token");
 }
 
-static void generate(struct llama_context *context, int32_t vocab_size, uint32_t used) {
+static void generate(struct llama_context *context, int32_t vocab_size, uint32_t used,
+                     struct tokens suppressed) {
     for (;; used++) {
-        fwrite(llama_get_logits_ith(context, -1), sizeof(float), (size_t)vocab_size, stdout);
+        float *logits = llama_get_logits_ith(context, -1);
+        for (int32_t i = 0; i < suppressed.count; i++)
+            logits[suppressed.ids[i]] = -INFINITY;
+        fwrite(logits, sizeof(float), (size_t)vocab_size, stdout);
         if (fflush(stdout) != 0 || ferror(stdout))
             err(EXIT_FAILURE, "cannot write a row");
         char line[64];
@@ -308,17 +384,19 @@ int main(int argc, char **argv) {
         unescape(options.prompt);
     char *chat = options.chat ? as_chat(model, options.prompt) : NULL;
     const struct llama_vocab *vocab = llama_model_get_vocab(model);
-    struct prompt prompt = options.prompt_is_ids ? parse_ids(vocab, options.prompt)
+    struct tokens prompt = options.prompt_is_ids ? parse_ids(vocab, options.prompt)
                                                  : tokenize(vocab, chat ? chat : options.prompt);
     if ((uint32_t)prompt.count >= llama_n_ctx(context))
         errx(EXIT_FAILURE, "the prompt has %d tokens, but the context holds %u; see --ctx-size",
              prompt.count, llama_n_ctx(context));
 
+    struct tokens suppressed = read_suppressed(options.model, llama_vocab_n_tokens(vocab));
     write_header(model, options.model, prompt);
     fflush(stdout); /* now, so that the prompt's time is not taken for loading */
     feed(context, prompt.ids, prompt.count);
-    generate(context, llama_vocab_n_tokens(vocab), (uint32_t)prompt.count);
+    generate(context, llama_vocab_n_tokens(vocab), (uint32_t)prompt.count, suppressed);
 
+    free(suppressed.ids);
     free(prompt.ids);
     free(chat);
     free(options.prompt);

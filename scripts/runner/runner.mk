@@ -9,6 +9,6 @@ runner: $(BUILD)/run_llama
 
 $(BUILD)/run_llama: scripts/run_llama.c
 	@mkdir -p $(@D)
-	$(LINK_LLAMA) -lcjson
+	$(LINK_LLAMA) -lggml-base -lcjson
 
 .PHONY: runner
