@@ -84,6 +84,19 @@ found() {
     jq -e '.stage == "top_p" and (.limit - 0.6 | fabs) < 1e-4' <<<"${lines[0]}"
 }
 
+@test "an unlisted token is impossible if it is banned, or if no unlisted token is kept" {
+    echo '{"completion_probabilities": [{"id": 7, "token": "c", "logprob": -9999.0, "top_logprobs":
+        [{"id": 1, "token": "a", "logprob": -0.500001}, {"id": 2, "token": "b", "logprob": -2.3}]}]}' >answer.json
+    local case flags
+    for case in '--ban 7|"logit_bias"' '--min-p 0.2|"min_p"' '--top-p 0.6|"top_p"' '--top-k 1|"top_k"'; do
+        read -ra flags <<<"${case%|*}"
+        run -1 sample check -q answer.json --vocab-size 99 --format jsonl "${flags[@]}"
+        same "$(jq -c '[.stage, .limit]' <<<"${lines[0]}")" "[${case#*|},null]"
+    done
+    same "$(found '[.ok, .unlisted]' --top-k 2)" '[true,1]'
+    same "$(found '[.ok, .unlisted]' --min-p 0.1)" '[true,1]'
+}
+
 @test "a tie, or rounding at the edge of a cut, makes no token impossible" {
     local row flags status
     while IFS='|' read -r row flags status; do
@@ -94,6 +107,8 @@ found() {
 c:0.2 a:0.4 b:0.2|--top-k 2|0
 c:0.19 a:0.4 b:0.2|--top-k 2|1
 c:0.2 a:0.4 b:0.2|--top-k 1|1
+c:0.05 a:0.6 b:0.25|--top-p 0.84|1
+c:0.05 a:0.6 b:0.25|--top-p 0.85|0
 b:0.3 a:0.3 b:0.3 c:0.1|--temp 0|0
 b:0.29 a:0.3 b:0.29 c:0.1|--temp 0|1
 b:0.0499999 a:0.5 b:0.0499999 c:0.01|--min-p 0.1|0
@@ -101,6 +116,16 @@ b:0.0499 a:0.5 b:0.0499 c:0.01|--min-p 0.1|1
 c:0.1 a:0.400001 b:0.3 c:0.1 d:0.05|--top-k 3 --top-p 0.875|0
 c:0.1 a:0.41 b:0.3 c:0.1 d:0.05|--top-k 3 --top-p 0.875|1
 END
+}
+
+@test "values with few decimals are as uncertain as they look" {
+    local digits
+    for digits in '|0' '0001|1'; do
+        echo '{"logprobs": [{"token": "b", "logprob": -2.81, "top_logprobs":
+            [{"token": "a", "logprob": -0.50N}, {"token": "b", "logprob": -2.81}, {"token": "c", "logprob": -4.12}]}]}' |
+            sed "s/N/${digits%|*}/" >answer.json
+        run "-${digits#*|}" sample check -q answer.json --min-p 0.1
+    done
 }
 
 @test "a token at the edge of a cut need not ever come" {

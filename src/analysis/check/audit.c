@@ -38,8 +38,7 @@ static bool score_chain(const struct audit *audit, struct scores *scores, struct
     struct ranking *kept = probe_kept(probe, steps, error);
     if (!kept)
         return false;
-    bool known = probe->workspace->certainty.level == KEPT_SET_KNOWN;
-    int32_t last = known ? e_process_last_token(kept) : NO_TOKEN;
+    int32_t last = probe_knows_kept(probe) ? e_process_last_token(kept) : NO_TOKEN;
     if (steps < all && !(kept = probe_resume(probe, steps, all, error)))
         return false;
     *scores = e_process_scores(&audit->process, kept, last, probe->row->recorded);
@@ -76,7 +75,6 @@ struct finding {
  * how many sets there are, or 0 for a bad row. */
 static int find_sure_sets(struct audit *audit, struct finding *finding, struct error *error) {
     struct probe *probe = audit->probe;
-    int32_t token = probe->row->recorded;
     double *xtc = &probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
     int count = audit->process.runs[TEST_XTC] && chance < 1 ? 2 : 1;
     bool ok = true;
@@ -87,8 +85,7 @@ static int find_sure_sets(struct audit *audit, struct finding *finding, struct e
         ok = sure_set_find(set, probe, &audit->nudged, error);
         finding->judged = ok && set->level != SURE_OF_NOTHING;
         finding->on_edge |= set->on_edge;
-        finding->impossible &= finding->judged && !sure_set_has(set, token) &&
-                               is_surely_dropped(probe, &audit->nudged, token);
+        finding->impossible &= finding->judged && sure_set_rules_out(set, probe, &audit->nudged);
     }
     *xtc = chance;
     return ok ? count : 0;
@@ -131,11 +128,11 @@ static bool find_removal(struct audit *audit, struct removal *removal, struct er
     struct probe probe = *audit->probe;
     const struct top_list *list = probe.row->list;
     int32_t token = probe.row->recorded;
-    if (list && list_rules_out(list, token)) {
+    if (is_recorded_absent(probe.row)) {
         *removal = (struct removal){.fate = TOKEN_ABSENT, .limit.param = PARAM_COUNT};
         return true;
     }
-    bool unlisted = list && list_logit(list, token) == -INFINITY;
+    bool unlisted = is_recorded_unlisted(probe.row);
     if (unlisted)
         probe.row = row_nudged(&audit->nudged, probe.row, token, -1);
     if (!probe_removal(&probe, token, removal, error))
@@ -145,9 +142,8 @@ static bool find_removal(struct audit *audit, struct removal *removal, struct er
     struct ranking *input = probe_kept(&probe, removal->step, error);
     if (!input)
         return false;
-    removal->limit = stage_limit(probe.settings, removal->stage, input, token);
-    if (unlisted || !limit_on_full_row(&removal->limit, input, &probe.workspace->certainty, token))
-        removal->limit = (struct limit){.param = PARAM_COUNT};
+    if (unlisted || !is_place_known(&probe, input, token))
+        removal->limit.value = NAN;
     return true;
 }
 
@@ -191,7 +187,7 @@ static bool add_token(struct audit *audit, struct finding *finding, struct remov
     const struct row *row = probe->row;
     const struct top_list *list = row->list;
     bool bad_list = list && list_faults_add(&audit->list_faults, probe->sampler, row);
-    audit->unlisted += list && list_logit(list, row->recorded) == -INFINITY;
+    audit->unlisted += is_recorded_unlisted(row);
     if (bad_list || (probe->sampler->chain->needs_raw_logits &&
                      (list ? list->shifted : audit->input.log_probs))) {
         audit->unjudged[bad_list ? UNJUDGED_BAD_LIST : UNJUDGED_LOG_PROBS]++;
@@ -272,7 +268,7 @@ static void describe_partial_mismatch(struct audit *audit, int32_t drawn, bool i
     mismatch->recorded_p = ranking_p(kept, mismatch->recorded);
     mismatch->drawn_p = ranking_p(kept, drawn);
     mismatch->margin = margin_of(probe->settings, mismatch);
-    if (probe->workspace->certainty.level == KEPT_SET_KNOWN)
+    if (probe_knows_kept(probe))
         return;
     mismatch->margin = mismatch->recorded_p > 0 || impossible ? mismatch->margin : NAN;
     mismatch->recorded_p = impossible ? 0 : NAN;
@@ -298,16 +294,10 @@ static void compare_partial_with_seed(struct audit *audit, const struct finding 
         describe_partial_mismatch(audit, drawn, finding->impossible);
 }
 
-/* A partial row that gives no token at all is not a bad row, but it leaves a gap in the history. */
 static bool move_on(const struct probe *probe, struct error *error) {
     struct choice unused;
-    if (probe_next(probe, false, &unused, error))
-        return true;
-    if (probe->row->recorded != NO_TOKEN || probe->workspace->certainty.level != KEPT_SET_UNKNOWN)
-        return false;
-    probe->sampler->history_unknown |= settings_use_history(probe->settings);
-    probe->sampler->now.generator_unknown = true;
-    return true;
+    return sampler_next_if_listed(probe->sampler, probe->workspace, probe->row, false, &unused,
+                                  error);
 }
 
 bool audit_row(struct audit *audit, struct removal *removal, struct error *error) {

@@ -4,9 +4,6 @@
 
 #include <math.h>
 
-/* A mass that a partial row bounds as closely as this counts as known. */
-#define MASS_TOLERANCE 1e-4
-
 static size_t place_in_order(const struct settings *settings, enum stage stage) {
     size_t place = 0;
     while (place < settings->order_count && settings->order[place] != stage)
@@ -51,25 +48,17 @@ void inference_init(struct inference *inference, const struct probe *probe) {
     }
 }
 
-bool limit_on_full_row(struct limit *limit, struct ranking *input,
-                       const struct certainty *certainty, int32_t token) {
-    if (certainty->level != KEPT_SET_BOUNDED)
-        return certainty->level == KEPT_SET_KNOWN;
-    if (ranking_logit(input, token) < certainty->unlisted_logit ||
-        ranking_rank(input, token) > certainty->sure)
-        return false;
-    if (limit->param != PARAM_TOP_P)
-        return limit->param == PARAM_TOP_K || limit->param == PARAM_MIN_P;
-    double listed = ranking_weight_to(input, RANK_LAST), before = limit->value * listed;
-    limit->value = before / (ranking_weight_to(input, certainty->sure) + certainty->unlisted_least);
-    return limit->value - before / (listed + certainty->unlisted_most) < MASS_TOLERANCE;
+bool is_place_known(const struct probe *probe, struct ranking *input, int32_t token) {
+    const struct certainty *certainty = &probe->workspace->certainty;
+    return listed_membership(input, certainty, token) == IS_KEPT &&
+           (probe_knows_kept(probe) || ranking_logit(input, token) >= certainty->unlisted_logit);
 }
 
 /* Whether the recorded token may be among the unlisted ones that are kept. */
 static bool may_be_hidden(const struct probe *probe) {
     const struct certainty *certainty = &probe->workspace->certainty;
     return certainty->level == KEPT_SET_BOUNDED && certainty->unlisted_logit > -INFINITY &&
-           list_logit(probe->row->list, probe->row->recorded) == -INFINITY;
+           is_recorded_unlisted(probe->row);
 }
 
 static bool is_unknown(const struct probe *probe) {
@@ -86,8 +75,9 @@ static void add_to_fit(struct fit *fit, const struct probe *probe, struct rankin
         return;
     if (stage_spares(probe->settings, fit->stage, input, token))
         token = ranking_top(input).token;
-    struct limit limit = ranking_limit(input, stage_param(fit->stage), token);
-    if (!limit_on_full_row(&limit, input, &probe->workspace->certainty, token)) {
+    struct limit limit =
+        probe_full_limit(probe, input, ranking_limit(input, stage_param(fit->stage), token));
+    if (isnan(limit.value) || !is_place_known(probe, input, token)) {
         fit->unknown++;
         return;
     }

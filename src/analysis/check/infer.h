@@ -30,9 +30,7 @@ bool inference_add(struct inference *inference, const struct probe *probe, struc
 /* For a row of which nothing can be used. */
 void inference_skip(struct inference *inference);
 
-/* Makes a limit that was measured on a partial row's `input` that of the full row. False if that is
- * not known. */
-bool limit_on_full_row(struct limit *limit, struct ranking *input,
-                       const struct certainty *certainty, int32_t token);
+/* Whether a candidate of the probe's last ranking surely has the same place in the full row's. */
+bool is_place_known(const struct probe *probe, struct ranking *input, int32_t token);
 
 #endif

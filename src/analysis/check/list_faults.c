@@ -1,5 +1,6 @@
 #include "analysis/check/list_faults.h"
 
+#include "analysis/partial_row.h"
 #include "analysis/stage_facts.h"
 
 #include <math.h>
@@ -13,7 +14,8 @@
  */
 enum { ROWS_FOR_TOP_K = 30, NEAR_TOP_K = 4 };
 
-/* The format's precision is read from the values: bf16 and f16 leave a float's last bits 0. */
+/* The reader has widened the bound on the rest by the error of the values, so the bound shows
+ * their mean error, as from few decimals. bf16 and f16 show in a float's last bits, which are 0. */
 struct list_rounding list_rounding(const struct top_list *list) {
     if (!list->shifted)
         return (struct list_rounding){0, 0};
@@ -23,23 +25,25 @@ struct list_rounding list_rounding(const struct top_list *list) {
         memcpy(&bits, &list->logits[i], sizeof bits);
         any |= bits;
     }
-    return (struct list_rounding){0x1p-16, any & 0x1FFF   ? 0x1p-22
-                                           : any & 0xFFFF ? 0x1p-11
-                                                          : 0x1p-8};
+    double mean = list->rest_high < 0
+                      ? list->logits[0] + log(list_weight(list) / -expm1(list->rest_high))
+                      : 0;
+    double relative = any & 0x1FFF ? 0x1p-22 : any & 0xFFFF ? 0x1p-11 : 0x1p-8;
+    return (struct list_rounding){fmax(mean, 0x1p-16), relative};
 }
 
 double rounding_error(struct list_rounding rounding, float value) {
     return rounding.absolute + rounding.relative * fabsf(value);
 }
 
-float list_logit(const struct top_list *list, int32_t token) {
-    return row_logit(&(struct row){.list = list}, (uint32_t)token);
+bool is_recorded_unlisted(const struct row *row) {
+    return row->list && row_logit(row, (uint32_t)row->recorded) == -INFINITY;
 }
 
 /* Among log-probabilities, -inf also stands for a token too unlikely to be given a figure. */
-bool list_rules_out(const struct top_list *list, int32_t recorded) {
-    return !list->shifted && list_logit(list, recorded) == -INFINITY &&
-           (list->rest_high == -INFINITY || list->recorded_logit == -INFINITY);
+bool is_recorded_absent(const struct row *row) {
+    return is_recorded_unlisted(row) && !row->list->shifted &&
+           (row->list->rest_high == -INFINITY || row->list->recorded_logit == -INFINITY);
 }
 
 static void tally_add(struct row_tally *tally, uint64_t row) {

@@ -14,11 +14,10 @@ struct list_rounding {
 struct list_rounding list_rounding(const struct top_list *list);
 double rounding_error(struct list_rounding rounding, float value);
 
-/* -inf if the token is not listed. */
-float list_logit(const struct top_list *list, int32_t token);
-
-/* Whether the recorded token is known to have a logit of -inf. */
-bool list_rules_out(const struct top_list *list, int32_t recorded);
+/* Whether the row is partial, and does not list its recorded token; and whether that token is also
+ * known to have a logit of -inf. */
+bool is_recorded_unlisted(const struct row *row);
+bool is_recorded_absent(const struct row *row);
 
 enum list_fault {
     LISTS_OVERFULL,     /* they hold more than all the mass */

@@ -19,11 +19,22 @@ static int by_rank(const void *a, const void *b) {
     return ORDER(rank_of(*(const struct candidate *)a), rank_of(*(const struct candidate *)b));
 }
 
-/* A server lists tied tokens as it likes, so an unlisted token may win a tie with the last. */
-static float best_unlisted_logit(const struct top_list *list, int direction) {
+/* An unlisted token ranks after the list, and has at most the mass of the rest. But a server lists
+ * tied tokens as it likes, so it may win a tie with the last. */
+static float unlisted_logit(const struct top_list *list, int direction) {
     float last = list->logits[list->count - 1];
-    bool lower = isfinite(list->recorded_logit) && list->recorded_logit < last;
-    return nextafterf(last, lower || direction < 0 ? -FLT_MAX : FLT_MAX);
+    double error = rounding_error(list_rounding(list), last);
+    bool lower = isfinite(list->recorded_logit) && list->recorded_logit < last - 2 * error;
+    direction = lower ? -1 : direction;
+    float logit = nextafterf((float)(last + 3 * direction * error), (float)direction * FLT_MAX);
+    return list->rest_high > -INFINITY && list->rest_high < last
+               ? fminf(logit, (float)list->rest_high)
+               : logit;
+}
+
+/* ln(exp(whole) - exp(part)) */
+static double log_less(double whole, double part) {
+    return whole > part ? whole + log1p(-exp(part - whole)) : -INFINITY;
 }
 
 /* In the token's favour, those before it go down and those after it go up, which leaves the least
@@ -33,7 +44,7 @@ const struct row *row_nudged(struct nudged_row *nudged, const struct row *row, i
     const struct top_list *list = row->list;
     struct candidate *entries = nudged->memory.at;
     struct list_rounding rounding = list_rounding(list);
-    float own = list_logit(list, token);
+    float own = row_logit(row, (uint32_t)token);
     bool sorted = true;
     uint32_t count = list->count;
     nudged->list = *list;
@@ -44,13 +55,10 @@ const struct row *row_nudged(struct nudged_row *nudged, const struct row *row, i
             list->ids[i], (float)(logit + direction * steps * rounding_error(rounding, logit))};
     }
     if (own == -INFINITY) {
-        own = best_unlisted_logit(list, direction);
-        bool far_down = list->recorded_logit < own - 4 * rounding_error(rounding, own) &&
-                        isfinite(list->recorded_logit);
-        own += (float)((far_down ? -3 : 3 * direction) * rounding_error(rounding, own));
+        own = unlisted_logit(list, direction);
         entries[count++] = (struct candidate){token, own};
-        nudged->list.rest_low =
-            list->rest_low > own ? list->rest_low + log1p(-exp(own - list->rest_low)) : -INFINITY;
+        nudged->list.rest_low = log_less(list->rest_low, own);
+        nudged->list.rest_high = log_less(list->rest_high, own);
     }
     for (uint32_t i = 1; i < count; i++)
         sorted &= by_rank(&entries[i - 1], &entries[i]) < 0;
@@ -66,43 +74,47 @@ const struct row *row_nudged(struct nudged_row *nudged, const struct row *row, i
     nudged->list.ids = ids;
     nudged->list.logits = logits;
     nudged->row = *row;
-    nudged->row.logits = NULL;
     nudged->row.list = &nudged->list;
     return &nudged->row;
 }
 
-enum fate { SURELY_DROPPED, MAYBE_KEPT, SURELY_KEPT };
-
-static enum fate fate_when_nudged(struct probe *probe, struct nudged_row *nudged, int32_t token,
-                                  int direction) {
-    const struct certainty *certainty = &probe->workspace->certainty;
+static enum membership when_nudged(const struct probe *probe, struct nudged_row *nudged,
+                                   int32_t token, int direction, size_t steps) {
     struct error ignored;
-    struct ranking *kept = sampler_kept(probe->sampler, probe->workspace,
-                                        row_nudged(nudged, probe->row, token, direction),
-                                        probe->sampler->step_count, &ignored);
-    if (!kept || certainty->level == KEPT_SET_UNKNOWN)
-        return MAYBE_KEPT;
-    if (ranking_logit(kept, token) == -INFINITY)
-        return SURELY_DROPPED;
-    return certainty->level == KEPT_SET_KNOWN || ranking_rank(kept, token) <= certainty->sure
-               ? SURELY_KEPT
-               : MAYBE_KEPT;
+    struct ranking *kept =
+        sampler_kept(probe->sampler, probe->workspace,
+                     row_nudged(nudged, probe->row, token, direction), steps, &ignored);
+    return kept ? listed_membership(kept, &probe->workspace->certainty, token) : MAY_BE_KEPT;
 }
 
-bool is_surely_dropped(struct probe *probe, struct nudged_row *nudged, int32_t token) {
-    return list_rules_out(probe->row->list, token) ||
-           (fate_when_nudged(probe, nudged, token, 1) == SURELY_DROPPED &&
-            fate_when_nudged(probe, nudged, token, -1) == SURELY_DROPPED);
-}
-
-/* `ends_in_list`: no unlisted token is kept, unless it wins a tie. */
-static bool is_on_edge(struct probe *probe, struct nudged_row *nudged, int32_t token,
-                       bool ends_in_list) {
-    const struct top_list *list = probe->row->list;
-    if (ends_in_list && list->rest_high > -INFINITY &&
-        list_logit(list, token) == list->logits[list->count - 1])
+/* Where some unlisted tokens may be kept, only a ban rules one of them out. */
+bool sure_set_rules_out(const struct sure_set *set, const struct probe *probe,
+                        struct nudged_row *nudged) {
+    const struct sample_sampler *sampler = probe->sampler;
+    int32_t token = probe->row->recorded;
+    for (size_t i = 0; i < set->tokens.count; i++)
+        if (set->tokens.at[i].token == token)
+            return false;
+    if (is_recorded_absent(probe->row))
         return true;
-    return list->shifted && fate_when_nudged(probe, nudged, token, -1) != SURELY_KEPT;
+    size_t steps = sampler->step_count;
+    if (set->keeps_unlisted && is_recorded_unlisted(probe->row))
+        for (steps = 0;
+             steps < sampler->step_count && stage_is(sampler->steps[steps], TRAIT_ADJUSTS);)
+            steps++;
+    return steps > 0 && when_nudged(probe, nudged, token, 1, steps) == IS_DROPPED &&
+           when_nudged(probe, nudged, token, -1, steps) == IS_DROPPED;
+}
+
+/* The last listed token may have tied with an unlisted one, which the cut kept in its place. */
+static bool is_on_edge(const struct sure_set *set, const struct probe *probe,
+                       struct nudged_row *nudged, int32_t token) {
+    const struct top_list *list = probe->row->list;
+    if (!set->keeps_unlisted && row_has_unlisted(probe->row) &&
+        row_logit(probe->row, (uint32_t)token) == list->logits[list->count - 1])
+        return true;
+    return list->shifted &&
+           when_nudged(probe, nudged, token, -1, probe->sampler->step_count) != IS_KEPT;
 }
 
 static double weight_of(const struct sure_set *set, size_t from, size_t to) {
@@ -112,7 +124,7 @@ static double weight_of(const struct sure_set *set, size_t from, size_t to) {
     return weight;
 }
 
-bool sure_set_find(struct sure_set *set, struct probe *probe, struct nudged_row *nudged,
+bool sure_set_find(struct sure_set *set, const struct probe *probe, struct nudged_row *nudged,
                    struct error *error) {
     const struct top_list *list = probe->row->list;
     struct ranking *kept = probe_kept(probe, probe->sampler->step_count, error);
@@ -130,8 +142,8 @@ bool sure_set_find(struct sure_set *set, struct probe *probe, struct nudged_row 
     uint32_t sure = known ? count : certainty.sure ? ranking_count_to(kept, certainty.sure) : 0;
     set->tokens.count = count;
     set->temperature = ranking_temperature(kept);
-    while (sure > 0 && is_on_edge(probe, nudged, tokens[sure - 1].token,
-                                  known || certainty.unlisted_logit == -INFINITY)) {
+    set->keeps_unlisted = !known && certainty.unlisted_logit > -INFINITY;
+    while (sure > 0 && is_on_edge(set, probe, nudged, tokens[sure - 1].token)) {
         set->on_edge = true;
         for (float edge = tokens[sure - 1].logit; sure > 0 && tokens[sure - 1].logit == edge;)
             sure--;
@@ -186,13 +198,6 @@ void sure_set_outside(const struct sure_set *set, double *least, double *most) {
 void sure_set_load(const struct sure_set *set, struct ranking *ranking) {
     ranking_load_list(ranking, set->tokens.at, set->sure);
     ranking_set_temperature(ranking, set->temperature);
-}
-
-bool sure_set_has(const struct sure_set *set, int32_t token) {
-    for (size_t i = 0; i < set->tokens.count; i++)
-        if (set->tokens.at[i].token == token)
-            return true;
-    return false;
 }
 
 uint32_t list_length_needed(const struct probe *probe) {

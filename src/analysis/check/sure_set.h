@@ -23,6 +23,7 @@ struct sure_set {
     uint32_t sure;
     double temperature;
     double others_least, others_most; /* the weight of the other kept tokens; the first weighs 1 */
+    bool keeps_unlisted;              /* or it may */
     bool on_edge;                     /* a tie or the rounding leaves the place of a cut in doubt */
 };
 
@@ -37,7 +38,7 @@ struct nudged_row {
 };
 
 /* For the probe's row. Fails only for a bad row. */
-bool sure_set_find(struct sure_set *set, struct probe *probe, struct nudged_row *nudged,
+bool sure_set_find(struct sure_set *set, const struct probe *probe, struct nudged_row *nudged,
                    struct error *error);
 void sure_set_free(struct sure_set *set);
 
@@ -50,8 +51,10 @@ void sure_set_outside(const struct sure_set *set, double *least, double *most);
 /* Makes the sure tokens, at least one, the candidates of the ranking. */
 void sure_set_load(const struct sure_set *set, struct ranking *ranking);
 
-/* Whether the set has the token, as a sure one or not. */
-bool sure_set_has(const struct sure_set *set, int32_t token);
+/* Whether the chain drops the recorded token from every full row that the probe's row may stand
+ * for. */
+bool sure_set_rules_out(const struct sure_set *set, const struct probe *probe,
+                        struct nudged_row *nudged);
 
 /* Makes room for copies of this row. */
 bool nudged_row_reserve(struct nudged_row *nudged, const struct row *row, struct error *error);
@@ -61,9 +64,6 @@ void nudged_row_free(struct nudged_row *nudged);
  * added to the end of the list, which is the best place that it can have. */
 const struct row *row_nudged(struct nudged_row *nudged, const struct row *row, int32_t token,
                              int direction);
-
-/* Whether the chain drops the token from every full row that the probe's row may stand for. */
-bool is_surely_dropped(struct probe *probe, struct nudged_row *nudged, int32_t token);
 
 /* A length of list at which the chain's cuts would be known on the probe's row, or 0. */
 uint32_t list_length_needed(const struct probe *probe);
