@@ -43,7 +43,7 @@ static bool choose_breakers(struct chain *chain, struct error *error) {
     bool given = settings_given(settings, PARAM_DRY_BREAKER);
     if (!chain->pieces)
         return !given || settings->breakers.count == 0 ||
-               fail(error, "--dry-sequence-breaker needs the tokens' texts (in sample(1), --vocab)");
+               fail(error, "--dry-sequence-breaker needs the tokens' texts, as --vocab gives");
     size_t count = given ? settings->breakers.count : COUNT_OF(default_breakers);
     if (!array_grow(&chain->breakers, count, error))
         return false;

@@ -8,7 +8,7 @@ static bool is_on(const struct settings *settings) {
 static bool prepare(struct chain *chain, const struct context *context, struct error *error) {
     (void)context;
     return chain->stop.count ||
-           fail(error, "--min-tokens: there are no stop ids; give them to --stop-token");
+           fail(error, "--min-tokens: the config or input names no stop ids; set --stop-token");
 }
 
 static void edit(const struct pass *pass) {
