@@ -78,6 +78,9 @@ raw_row() {
     cmp one-step.logits two-steps.logits
     sample pack one-step.logits --to-dtype f32 -o wide.logits
     same "$(facts '.[0].dtype' wide.logits) $(contents wide.logits)" "f32 $(contents one-step.logits)"
+    sample pack --top 1 --to-dtype f16 -o half.logits <<<'1 2'
+    sample pack -q --to-dtype bf16 -o mixed.logits half.logits <(echo 1 1048576)
+    same "$(facts '[.[1:-1][].max]' mixed.logits)" '[2,1048576]'
     contains "$(sample pack "$DUMPS/server.json" --to-dtype f16 -o server.zst 2>&1)" 'not rounded'
     same "$(contents server.zst)" "$(contents "$DUMPS/server.json")"
 }

@@ -82,12 +82,10 @@ static bool open_output(struct pack *pack, bool has_row, struct error *error) {
                    error))
         return false;
     header->planes = pack->layout < 0 ? header->top : pack->layout == 1;
-    if (has_row && pack->buffer.row.list)
+    if (has_row && pack->buffer.row.list && pack->dtype != DTYPE_F32)
         header->dtype = pack->buffer.row.dtype;
     else if (pack->dtype >= 0)
         header->dtype = (enum dtype)pack->dtype;
-    if (pack->dtype == DTYPE_F32)
-        header->dtype = DTYPE_F32;
     if (pack->session.recipe.flags.count) {
         header->args = pack->args.at;
         header->arg_count = pack->args.count;

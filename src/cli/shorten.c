@@ -24,8 +24,10 @@ static double log_mass_high(double largest, double weight) {
 static float logit_of(const struct row *row, int32_t token) {
     if (token == NO_TOKEN)
         return NAN;
+    if (!row->list)
+        return dtype_load(row->logits, row->dtype, (size_t)token);
     float logit = row_logit(row, (uint32_t)token);
-    if (!row->list || logit > -INFINITY)
+    if (logit > -INFINITY)
         return logit;
     return token == row->recorded ? row->list->recorded_logit : NAN;
 }
@@ -62,7 +64,8 @@ static bool list_head(struct shortener *self, const struct row *row, uint32_t co
                               .rest_high = -INFINITY};
     for (uint32_t i = 0; i < list->count; i++) {
         self->ids.at[i] = self->head.at[i].token;
-        self->logits.at[i] = row_logit(row, (uint32_t)self->ids.at[i]); /* with the sign of a 0 */
+        /* From the row, which has the sign of a 0. */
+        self->logits.at[i] = dtype_load(row->logits, row->dtype, (size_t)self->ids.at[i]);
     }
     if (found > count) {
         struct candidate largest = self->head.at[count];
@@ -81,14 +84,16 @@ const struct row_buffer *shorten(struct shortener *self, const struct row_buffer
     struct error bad_row;
     if (count >= (row->list ? row->list->count : row->size))
         return buffer;
-    if (row->list)
+    if (row->list) {
         list = cut_list(row->list, count);
-    else if (!self->ranking && !(self->ranking = ranking_new(row->size, NULL, error)))
-        return NULL;
-    else if (!ranking_load(self->ranking, row, &bad_row))
-        return buffer;
-    else if (!list_head(self, row, count, &list, error))
-        return NULL;
+    } else {
+        if (!self->ranking && !(self->ranking = ranking_new(row->size, NULL, error)))
+            return NULL;
+        if (!ranking_load(self->ranking, row, &bad_row))
+            return buffer;
+        if (!list_head(self, row, count, &list, error))
+            return NULL;
+    }
     list.recorded_logit = logit_of(row, token);
     self->result.row = *row;
     self->result.file = buffer->file;

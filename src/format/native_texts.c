@@ -65,10 +65,11 @@ bool texts_add_prompt(struct texts_writer *texts, const struct ids *prompt, stru
 /* Any token of a whole row may be drawn, unless the row is bad. */
 static bool add_whole_row(struct texts_writer *texts, const struct row *row, struct error *error) {
     for (uint32_t token = 0; token < row->size; token++)
-        if (!(row_logit(row, token) < INFINITY))
+        if (!(dtype_load(row->logits, row->dtype, token) < INFINITY))
             return add_token(texts, (int32_t)token, error);
     for (uint32_t token = 0; token < row->size; token++)
-        if (row_logit(row, token) > -INFINITY && !add_token(texts, (int32_t)token, error))
+        if (dtype_load(row->logits, row->dtype, token) > -INFINITY &&
+            !add_token(texts, (int32_t)token, error))
             return false;
     return true;
 }

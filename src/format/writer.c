@@ -129,12 +129,11 @@ static bool append_row(struct writer *writer, const struct row_buffer *buffer, i
     return true;
 }
 
-/* Only a pack rounds, and only full rows. For any other row that the dtype cannot hold, a new
- * header line changes it to f32; for a partial row after full ones, it changes the layout. */
+/* If the dtype cannot hold a row, a new header line changes it to f32. For a partial row after full
+ * ones, it changes the layout. */
 static bool reshape_for(struct writer *writer, const struct row *row, struct error *error) {
     struct header *shape = &writer->shape;
-    bool widens = (writer->mode != WRITER_PACK || row->list) && shape->dtype != DTYPE_F32 &&
-                  shape->dtype != row->dtype;
+    bool widens = shape->dtype != DTYPE_F32 && shape->dtype != row->dtype;
     if (!widens && (shape->top || !row->list))
         return true;
     if (!flush(writer, error))

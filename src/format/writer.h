@@ -22,8 +22,8 @@ bool writer_choose_layout(struct header *header, const struct row *row, struct e
 struct writer *writer_open(const char *path, const struct header *header, enum writer_mode mode,
                            struct error *error);
 
-/* Stores the logits, and `token` if the header has tokens. A pack rounds a full row to the
- * header's dtype; nothing else is rounded. Nothing is written of a row whose file has shrunk. */
+/* Stores the logits, and `token` if the header has tokens. It never rounds.
+ * Nothing is written of a row whose file has shrunk. */
 bool writer_row(struct writer *writer, const struct row_buffer *buffer, int32_t token,
                 struct error *error);
 

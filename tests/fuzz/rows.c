@@ -43,8 +43,8 @@ static uint64_t hash_row(const struct row *row, const struct vocab *vocab) {
     if (row->list)
         hash ^= hash_list(row->list, row->size);
     for (uint32_t i = 0; !row->list && i < row->size && i < EDGE; i++)
-        hash = 31 * (hash ^ float_bits(row_logit(row, i))) +
-               float_bits(row_logit(row, row->size - 1 - i));
+        hash = 31 * (hash ^ float_bits(dtype_load(row->logits, row->dtype, i))) +
+               float_bits(dtype_load(row->logits, row->dtype, row->size - 1 - i));
     struct piece text = vocab ? vocab_piece(vocab, row->recorded) : (struct piece){0};
     for (size_t i = 0; i < text.length; i++)
         hash = 31 * hash + (unsigned char)text.bytes[i];
