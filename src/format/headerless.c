@@ -64,7 +64,6 @@ static void inspect(struct reader *reader, const struct row *row) {
                     "as %s its first logits are absurdly large; is --dtype right? A header "
                     "needs --skip-bytes, and bare f64 is not read: save it with numpy.save",
                     dtype_name(row->dtype));
-    reader_inspect(reader, row);
 }
 
 static enum input_status next_headerless(struct reader *reader, struct row_buffer *slot,

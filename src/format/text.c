@@ -195,10 +195,7 @@ static enum input_status next_text(struct reader *reader, struct row_buffer *slo
     if (size == 1 && lines->lists > 1 && !reader->options->vocab_size)
         return row_fail(error, ONE_A_LINE, text->first_line);
     compare_with_last(reader, text);
-    status = row_buffer_copy(slot, lines->numbers.at + lines->first, error);
-    if (status == INPUT_ROW)
-        reader_inspect(reader, &slot->row);
-    return status;
+    return row_buffer_copy(slot, lines->numbers.at + lines->first, error);
 }
 
 static void close_text(struct reader *reader) {
