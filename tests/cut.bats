@@ -64,7 +64,7 @@ results() {
     sample explain -q --replay --rows 9 cut.zst | diff whole -
     sample diff -q --replay --vs '--mirostat-lr 0.1' cut.zst
     sample diff -q --replay cut.zst cut.zst
-    contains "$(sample sweep --replay cut.zst 2>&1)" 'a sweep does not use the state'
+    same "$(sample sweep -q --replay --per-row --format jsonl cut.zst | jq .token | xargs)" "$(tokens --replay cut.zst)"
 }
 
 @test "the state is for the recorded chain only, however its flags are written" {

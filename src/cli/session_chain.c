@@ -35,9 +35,8 @@ static bool announce_run(const struct session *session, struct error *error) {
 static bool read_recorded_flags(const struct header *header, struct flags *flags,
                                 struct error *error) {
     if (!header->args)
-        return fail(
-            error, "--replay: the input has no recorded flags%s; give them yourself",
-            header->vocab ? " (of servers' answers, only /completion has them)" : "");
+        return fail(error, "--replay: the input has no recorded flags%s; give them yourself",
+                    header->vocab ? " (of servers' answers, only /completion has them)" : "");
     if (!arguments_parse_chain(flags, header->args, header->arg_count, error))
         return fail_in(error, "--replay: the recorded flags");
     for (size_t i = 0; i < flags->count; i++) {
@@ -80,22 +79,17 @@ const struct context *session_context(const struct session *session,
                : &session->context;
 }
 
-/* The session's own chain and that of diff's --vs can resume. A sweep's chains share one context,
- * so none of them does. */
 static bool warn_of_fresh_state(const struct session *session, const struct settings *settings) {
     bool has_state = settings->engine;
     for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
         has_state |= stage_info(stage)->learn && settings_stage_on(settings, stage);
-    bool can_resume = settings == &session->recipe.settings || flags_get(&session->flags, "vs");
-    if (!session->header->has_state || !has_state ||
-        (can_resume && session_context(session, settings)->state))
+    if (!session->header->has_state || !has_state || session_context(session, settings)->state)
         return false;
-    session_warn(session,
-                 "%s, so this chain starts afresh at row %" PRIu64
-                 ", and its tokens may differ from those for the whole dump",
-                 can_resume ? "the cut holds the state of another chain"
-                            : "a sweep does not use the state that a cut holds",
-                 session->header->first_row);
+    session_warn(
+        session,
+        "the cut holds the state of another chain, so this one starts afresh at row %" PRIu64
+        ", and its tokens may differ from those for the whole dump",
+        session->header->first_row);
     return true;
 }
 

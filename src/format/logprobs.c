@@ -10,9 +10,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* A partial row does not say how large its vocabulary is; few models have more than this. */
-enum { ASSUMED_SIZE = 1 << 18 };
-
 /* Past this many tokens, rows are handed on before their answer has ended. */
 enum { MOST_HELD = 1 << 18 };
 
@@ -239,7 +236,7 @@ static void describe_rows(struct reader *reader) {
     struct header *header = &reader->header;
     const struct server_tokens *tokens = &self->answer.tokens;
     const struct server_row *row = self->answer.rows.at;
-    uint32_t whole = server_row_whole_size(&self->lists, tokens, row), assumed = ASSUMED_SIZE;
+    uint32_t whole = server_row_whole_size(&self->lists, tokens, row), assumed = ASSUMED_VOCAB_SIZE;
     while (assumed <= (uint32_t)self->lists.greatest_id)
         assumed *= 2;
     uint32_t given = reader->options->vocab_size, earlier = reader->stream->vocab_size;

@@ -4,6 +4,9 @@
 #ifndef FORMAT_SHARD_H
 #define FORMAT_SHARD_H
 
+#include "base/ids.h"
+#include "base/pieces.h"
+#include "base/row.h"
 #include "format/sweep_layout.h"
 
 #include <stdio.h>

@@ -6,9 +6,29 @@
 #ifndef FORMAT_SWEEP_LAYOUT_H
 #define FORMAT_SWEEP_LAYOUT_H
 
-#include "analysis/sweep/grid/grid.h"
+#include "base/error.h"
+#include "kernel/rank.h"
 
 #define MOST_SETTINGS 10000000
+
+/* What a chain leaves of a row. */
+struct shape {
+    uint32_t kept;
+    double mass;    /* of the kept tokens, under the raw row at temperature 1 */
+    double entropy; /* of the final distribution */
+};
+
+/* Where a row's results go. A draw has its token's raw logit, or is NO_TOKEN for a bad row. */
+struct results {
+    struct shape *shapes;
+    struct candidate *draws;
+};
+
+/* The row before any chain. */
+struct raw_row {
+    struct candidate top;
+    double log_weight; /* ln of the sum of exp(logit - top) */
+};
 
 struct sweep_chain {
     uint64_t first_seed, seed_count; /* in the layout's `seeds` */

@@ -386,7 +386,7 @@ static bool assign_chains(struct workers *workers, struct error *error) {
     for (size_t i = 0; i < layout_chain_count(workers->layout); i++) {
         workers->one_history |= needs_one_history(setup, i);
         if (!in_grid(setup, i, setup->recorded) &&
-            !add_unshared(workers, i, &workers->context, error))
+            !add_unshared(workers, i, setup->context_of(setup->owner, setup->settings[i]), error))
             return false;
     }
     workers->sequential |= workers->one_history;

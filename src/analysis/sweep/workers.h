@@ -3,13 +3,16 @@
 #ifndef ANALYSIS_SWEEP_WORKERS_H
 #define ANALYSIS_SWEEP_WORKERS_H
 
-#include "format/sweep_layout.h"
+#include "analysis/sweep/grid/grid.h"
 
 /* All that it points to must outlive the workers. */
 struct workers_setup {
     const struct sweep_layout *layout;
     const struct settings *const *settings; /* one for each of the layout's chains */
     const struct context *context;
+    /* The same for one chain, with the state of a cut if that is the chain's own. */
+    const struct context *(*context_of)(const void *owner, const struct settings *settings);
+    const void *owner;
     unsigned threads;
     bool recorded;      /* rows may come with recorded tokens */
     bool no_read_ahead; /* each row must be finished before the next is read */

@@ -2,11 +2,11 @@
 #ifndef CLI_SWEEP_OUTPUT_H
 #define CLI_SWEEP_OUTPUT_H
 
-#include "analysis/sweep/plot.h"
 #include "cli/flags.h"
 #include "cli/sweep/outfile.h"
 #include "cli/sweep/print.h"
 #include "format/shard.h"
+#include "report/sweep_plot.h"
 
 /* A zeroed one can be freed. */
 struct sweep_output {

@@ -129,6 +129,10 @@ static void warn_of_settings(const struct sweep *sweep) {
     }
 }
 
+static const struct context *context_of(const void *session, const struct settings *settings) {
+    return session_context(session, settings);
+}
+
 static bool start_workers(struct sweep *sweep, struct error *error) {
     const struct session *session = &sweep->session;
     const struct sweep_layout *layout = &sweep->plan.layout;
@@ -136,6 +140,8 @@ static bool start_workers(struct sweep *sweep, struct error *error) {
         .layout = layout,
         .settings = sweep->plan.settings,
         .context = &session->context,
+        .context_of = context_of,
+        .owner = session,
         .threads = session->threads,
         .recorded = session->header->tokens,
         /* A live producer may wait to see a row's lines before it sends the next. */

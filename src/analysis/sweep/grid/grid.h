@@ -7,21 +7,8 @@
 #ifndef ANALYSIS_SWEEP_GRID_GRID_H
 #define ANALYSIS_SWEEP_GRID_GRID_H
 
-#include "kernel/rank.h"
+#include "format/sweep_layout.h"
 #include "sampler/sampler.h"
-
-/* What a chain leaves of a row. */
-struct shape {
-    uint32_t kept;
-    double mass;    /* of the kept tokens, under the raw row at temperature 1 */
-    double entropy; /* of the final distribution */
-};
-
-/* Where a row's results go. A draw has its token's raw logit, or is NO_TOKEN for a bad row. */
-struct results {
-    struct shape *shapes;
-    struct candidate *draws;
-};
 
 /* A chain with its seeds: a draw for each, and one shape or a shape for each. */
 struct grid_chain {
@@ -34,11 +21,6 @@ struct grid_chain {
 
 /* One thread's scratch, and the raw row. */
 struct grid_scratch;
-
-struct raw_row {
-    struct candidate top;
-    double log_weight; /* ln of the sum of exp(logit - top) */
-};
 
 struct grid_scratch *grid_scratch_new(const struct context *context, struct error *error);
 void grid_scratch_free(struct grid_scratch *scratch); /* NULL too */

@@ -1,6 +1,6 @@
 /* Turns a sweep's totals into a chart: lines if one flag varies, and heat maps if two do. */
-#ifndef ANALYSIS_SWEEP_PLOT_H
-#define ANALYSIS_SWEEP_PLOT_H
+#ifndef REPORT_SWEEP_PLOT_H
+#define REPORT_SWEEP_PLOT_H
 
 #include "analysis/sweep/totals.h"
 #include "report/chart.h"

@@ -1,4 +1,4 @@
-#include "analysis/sweep/plot.h"
+#include "report/sweep_plot.h"
 
 #include "base/checked.h"
 #include "base/number.h"
