@@ -45,7 +45,7 @@ int32_t e_process_last_token(struct ranking *ranking) {
 static void score_events(const struct e_process *process, struct ranking *kept, int32_t last,
                          int32_t token, struct scores *scores) {
     int32_t top = ranking_top(kept).token;
-    scores->one_candidate = !ranking_holds_more(kept, 1);
+    scores->one_candidate = ranking_weight_to(kept, RANK_LAST) == 1 && !ranking_holds_more(kept, 1);
     scores->means[TEST_TOP] = p_of(kept, top);
     scores->seen[TEST_TOP] = token == top;
     if (last != top) {
