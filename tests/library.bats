@@ -97,38 +97,38 @@ with_each_chain() {
         grep -q -- "$flag " "$ROOT/tests/library/chains.txt"
     done
     for dtype in f16 bf16 f32; do
-        "$BUILD/library/tokens" rows $dtype >rows
-        agree plain $dtype rows --seed 5 --top-p 0.9
+        "$BUILD/library/tokens" rows $dtype >whole
+        agree plain $dtype whole --seed 5 --top-p 0.9
     done
-    with_each_chain agree detours f32 rows --seed 5
+    with_each_chain agree detours f32 whole --seed 5
     [ ! -e refused ]
 }
 
 @test "a mask equals --allow" {
-    "$BUILD/library/tokens" rows f32 >rows
+    "$BUILD/library/tokens" rows f32 >whole
     "$BUILD/library/tokens" masked-rows f32 >masked
     local flags
     while read -ra flags; do
-        extra='--allow 100-999' agree mask f32 rows --seed 5 "${flags[@]}"
+        extra='--allow 100-999' agree mask f32 whole --seed 5 "${flags[@]}"
     done < <(grep -v -- '--allow ' "$ROOT/tests/library/chains.txt")
     agree mask f32 masked --seed 5 --allow 0-700 --ban 228
     [ ! -e refused ]
 }
 
 @test "every engine gives the command line's tokens, and to it a mask is -inf logits" {
-    "$BUILD/library/tokens" rows f32 >rows
+    "$BUILD/library/tokens" rows f32 >whole
     "$BUILD/library/tokens" masked-rows f32 >masked
     local engine flags
     for engine in llama.cpp ollama llama2.c gemma.cpp transformers vllm; do
         flags=(--as "$engine" --seed 5)
         [ $engine != gemma.cpp ] || flags=(--as "$engine" --top-k 5)
         rm -f refused
-        agree detours f32 rows "${flags[@]}"
+        agree detours f32 whole "${flags[@]}"
         agree mask f32 masked "${flags[@]}"
         [ ! -e refused ]
     done
     for engine in llama.cpp transformers; do
-        with_each_chain agree detours f32 rows --as $engine --seed 5
+        with_each_chain agree detours f32 whole --as $engine --seed 5
     done
 }
 

@@ -1,7 +1,8 @@
-"""Sampling inside transformers' generate(). Neither torch nor transformers is imported."""
+"""Sampling inside transformers' generate()."""
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +21,8 @@ _NEUTRAL = {
         encoder_no_repeat_ngram_size sequence_bias bad_words_ids suppress_tokens
         begin_suppress_tokens forced_bos_token_id forced_eos_token_id min_length min_new_tokens
         exponential_decay_length_penalty remove_invalid_values guidance_scale watermarking_config
-        penalty_alpha dola_layers prompt_lookup_num_tokens assistant_early_exit
+        penalty_alpha dola_layers prompt_lookup_num_tokens assistant_early_exit use_mtp
+        constraints force_words_ids
         """.split()  # noqa: SIM905
     ),
 }
@@ -33,8 +35,11 @@ def for_generate(inputs: Mapping[str, Any], **settings: Any) -> dict[str, Any]:
 
     `inputs` is what the tokenizer returned. The model's own sampling settings are turned off.
     """
+    # generate() would pass a name that its version lacks on to the model.
+    known = vars(importlib.import_module("transformers").GenerationConfig())
+    neutral = {name: value for name, value in _NEUTRAL.items() if name in known}
     processor = LogitsProcessor(attention_mask=inputs.get("attention_mask"), **settings)
-    return {**inputs, **_NEUTRAL, "logits_processor": [processor]}
+    return {**inputs, **neutral, "logits_processor": [processor]}
 
 
 class LogitsProcessor:
