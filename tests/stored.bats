@@ -101,8 +101,3 @@ shrinks() {
     awk '{ printf "%.10g\n", 1 / (1 + exp(-$2)) }' rows >expected
     sample -q -s 1 --eps 0 --format jsonl --n-probs 2 rows | sed 's/.*"raw_p"://; s/}.*//' | diff - expected
 }
-
-@test "storing partial rows says what is not kept" {
-    contains "$(sample pack "$DUMPS/server.json" -o dump 2>&1)" 'keep the input'
-    contains "$(warnings "$DUMPS/server.json" --record dump)" 'keep the input'
-}

@@ -237,12 +237,13 @@ raw_row() {
     done
 }
 
-@test "rows that were padded with -inf get a warning, and are packed as they are" {
-    { header '"partial":true' && row 1; } >padded
-    contains "$(warnings padded)" 'read as whole rows'
-    sample pack -q padded -o packed
-    same "$(facts '.[0] | [.partial, .layout]' packed)" '[true,"rows"]'
-    cmp <(zstd -dc packed | tail -n +2) <(row 1)
+@test "a dump whose partial rows were padded with -inf is read as partial" {
+    local dump=$ROOT/tests/frozen/padded-partial.logits
+    # The rows list 0.5, 0.1 and 0.05. The last of those is inside the first 0.8 of all the mass.
+    same "$(sample -q -s 1 --top-p 0.8 --format jsonl "$dump" | jq -c '[.kept, .certain]' | xargs)" '[3,false] [3,false]'
+    sample pack -q "$dump" -o packed
+    same "$(sample -q -s 1 --top-p 0.55 --format jsonl packed | jq -c '[.kept, .certain]' | xargs)" '[2,true] [2,true]'
+    exits 1 sample check -q --top-p 0.4 "$dump"
 }
 
 @test "frozen: stored partial rows give their tokens, texts and notes" {

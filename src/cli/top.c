@@ -24,10 +24,7 @@ bool top_read_flags(struct top *top, const struct flags *flags, struct error *er
 
 bool top_start(struct top *top, struct session *session, const struct sample_sampler *sampler,
                bool repeatable, struct header *header, struct error *error) {
-    /* A native dump may say `partial` of rows that are padded with -inf. Those stay as they are. */
-    header->top |=
-        top->count || top->automatic || (header->partial && strcmp(header->format, "native") != 0);
-    header->partial |= header->top;
+    header->top = header->partial |= top->count || top->automatic;
     header->vocab = header->top ? session->vocab : NULL;
     header->texts = header->vocab != NULL;
     if (top->note)

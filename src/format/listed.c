@@ -178,3 +178,41 @@ void listed_bound_rest(struct top_list *list, struct rounding rounding) {
     list->rest_low = known ? log(fmax(recorded, 1 - most)) : -INFINITY;
     list->rest_high = known ? log(1 - least) : INFINITY;
 }
+
+/* Such a row no longer says how its server rounded, so the coarsest that we know is allowed for. */
+#define PADDED_ROUNDING ((struct rounding){.absolute = 0x1p-9, .relative = 0x1p-8})
+
+bool listed_from_padded(struct row_buffer *buffer, bool log_probs, struct error *error) {
+    const struct row *row = &buffer->row;
+    struct ids ids = {0};
+    float recorded =
+        (uint32_t)row->recorded < row->size ? row_logit(row, (uint32_t)row->recorded) : -INFINITY;
+    bool ok = true, good = true, last = true;
+    for (uint32_t token = 0; ok && token < row->size; token++) {
+        float logit = row_logit(row, token);
+        good &= logit < INFINITY;
+        if (logit > -INFINITY && (int32_t)token != row->recorded) {
+            last &= logit > recorded;
+            ok = ids_push(&ids, (int32_t)token, error);
+        }
+    }
+    bool unlisted = recorded > -INFINITY && last && ids.count > 0 && ids.count + 1 < row->size;
+    ok = ok && (unlisted || recorded == -INFINITY || ids_push(&ids, row->recorded, error));
+    float *logits = calloc(ids.count + 1, sizeof *logits);
+    ok = ok && (logits || fail_memory(error));
+    for (size_t i = 0; ok && i < ids.count; i++)
+        logits[i] = row_logit(row, (uint32_t)ids.at[i]);
+    struct top_list list = {.count = (uint32_t)ids.count,
+                            .ids = ids.at,
+                            .logits = logits,
+                            .rest_low = -INFINITY,
+                            .rest_high = INFINITY,
+                            .recorded_logit = unlisted ? recorded : NAN};
+    if (ok && good && log_probs)
+        listed_bound_rest(&list, PADDED_ROUNDING);
+    ok = ok && (!good || (row_buffer_intact(buffer, error) &&
+                          listed_fill(buffer, &list, row->recorded, error)));
+    free(logits);
+    ids_free(&ids);
+    return ok;
+}

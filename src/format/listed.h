@@ -24,4 +24,9 @@ struct rounding {
  * recorded token is unlisted. */
 void listed_bound_rest(struct top_list *list, struct rounding rounding);
 
+/* Turns a row whose unlisted tokens are -inf into its list. Such rows also hold a recorded token
+ * from outside the list, so one that ranks last is taken as unlisted. A bad row is left as it is.
+ */
+bool listed_from_padded(struct row_buffer *buffer, bool log_probs, struct error *error);
+
 #endif

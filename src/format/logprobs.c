@@ -281,24 +281,10 @@ static enum input_status next_logprobs(struct reader *reader, struct row_buffer 
     enum input_status status = find_row(reader, error);
     if (status != INPUT_ROW)
         return status;
-    if (!server_row_fill(&self->lists, &self->answer.tokens, &self->answer.rows.at[self->next++],
-                         reader->stream, buffer, error))
-        return INPUT_ERROR;
-    const struct top_list *list = buffer->row.list;
-    if (list && list->after_chain)
-        reader_warn(reader, WARN_AFTER_CHAIN,
-                    "the rows have been through the server's chain already");
-    if (list && list->overfull)
-        reader_warn(reader, WARN_OVERFULL,
-                    "row %" PRIu64 " lists more than all the mass, so its values are not the "
-                    "log-probabilities of one step",
-                    buffer->row.number);
-    if (list && !list->count)
-        reader_warn(reader, WARN_EMPTY_LIST,
-                    "row %" PRIu64 " lists no token, so it is unknown; speculative decoding "
-                    "leaves such rows, and so does a request for no top_logprobs",
-                    buffer->row.number);
-    return INPUT_ROW;
+    return server_row_fill(&self->lists, &self->answer.tokens, &self->answer.rows.at[self->next++],
+                           reader->stream, buffer, error)
+               ? INPUT_ROW
+               : INPUT_ERROR;
 }
 
 static void close_logprobs(struct reader *reader) {

@@ -42,7 +42,7 @@ void names_free(struct names *names) {
     free(names);
 }
 
-const struct vocab *names_vocab(const struct names *names) {
+struct vocab *names_vocab(const struct names *names) {
     return names->vocab;
 }
 

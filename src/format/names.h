@@ -10,7 +10,7 @@ struct names;
 
 struct names *names_new(struct error *error);
 void names_free(struct names *names);
-const struct vocab *names_vocab(const struct names *names);
+struct vocab *names_vocab(const struct names *names);
 
 /* Keeps the first text that an id is given. */
 bool names_learn(struct names *names, uint32_t id, struct piece text, struct error *error);

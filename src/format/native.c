@@ -1,4 +1,5 @@
 /* The native format: a line of JSON, then rows. The line may stand again between rows. */
+#include "format/listed.h"
 #include "format/names.h"
 #include "format/native_header.h"
 #include "format/native_texts.h"
@@ -63,11 +64,6 @@ static bool read_header(struct reader *reader, struct header *header, struct err
                     header->first_row, first);
     if (native->part.vocab_size)
         input_note_prompt(reader, header, first);
-    if (header->partial && !header->top)
-        reader_warn(
-            reader, WARN_LOSSY,
-            "these partial rows were stored with -inf for the unlisted tokens, and are read as "
-            "whole rows, so cuts and check may be wrong; pack the server's answers again");
     if (input_header_of(reader)->texts && !header->texts)
         reader_warn(reader, WARN_LOSSY,
                     "the rows from %" PRIu64
@@ -79,6 +75,8 @@ static bool read_header(struct reader *reader, struct header *header, struct err
                                        .dtype = header->dtype,
                                        .planes = header->planes,
                                        .top = header->top,
+                                       .partial = header->partial,
+                                       .log_probs = header->log_probs,
                                        .texts = header->texts,
                                        .invented_ids = header->invented_ids,
                                        .tokens = header->tokens,
@@ -158,13 +156,15 @@ static enum input_status next_native(struct reader *reader, struct row_buffer *b
         return top_row_read(reader->source, part, &native->scratch, buffer, error) ? INPUT_ROW
                                                                                    : INPUT_ERROR;
     status = whole_row_read(reader->source, part, buffer, error);
-    if (status != INPUT_ROW || !part->tokens)
+    if (status != INPUT_ROW)
         return status;
-    size_t got;
-    if (!source_read(reader->source, &buffer->row.recorded, sizeof(int32_t), &got, error))
+    size_t got = sizeof(int32_t);
+    if (part->tokens && !source_read(reader->source, &buffer->row.recorded, got, &got, error))
         return INPUT_ERROR;
-    return got == sizeof(int32_t) ? INPUT_ROW
-                                  : row_fail(error, "cut off before its recorded token");
+    if (got != sizeof(int32_t))
+        return row_fail(error, "cut off before its recorded token");
+    return !part->partial || listed_from_padded(buffer, part->log_probs, error) ? INPUT_ROW
+                                                                                : INPUT_ERROR;
 }
 
 /* Passes over at least one row, or none at the end. Unless marked zstd frames say that they hold

@@ -118,6 +118,7 @@ static bool parse_keys(struct reader *reader, const cJSON *json, struct header *
     header->rows = (int64_t)rows;
     header->log_probs = is_true(json, "log_probs");
     header->partial = header->top || is_true(json, "partial");
+    header->size_unknown |= header->partial && !header->top;
     header->texts = header->top && is_true(json, "texts");
     header->invented_ids = header->top && is_true(json, "invented_ids");
     return parse_args(json_get(json, "args"), header, error) &&

@@ -99,7 +99,7 @@ void texts_writer_free(struct texts_writer *texts) {
 /* Each dump of a server's texts has made up its own ids, so two of them may disagree. */
 static bool learn(struct names *names, bool invented_ids, struct entry entry, struct piece text,
                   struct error *error) {
-    struct vocab *vocab = (struct vocab *)names_vocab(names);
+    struct vocab *vocab = names_vocab(names);
     int32_t token = (int32_t)entry.token;
     if (entry.kind == ENTRY_OPENER)
         vocab_set_opener(vocab, token);
