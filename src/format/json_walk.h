@@ -10,7 +10,7 @@
 /* What \u0000 becomes in a string, which would otherwise end there. It is not valid UTF-8. */
 #define JSON_ZERO_BYTE "\xC0\x80"
 
-enum { JSON_MAX_DEPTH = 32, JSON_KEY_SIZE = 32 };
+enum { JSON_MAX_DEPTH = 32, JSON_KEY_SIZE = 40 };
 
 enum json_event { JSON_END, JSON_OPEN, JSON_CLOSE, JSON_KEY };
 
