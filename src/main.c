@@ -39,11 +39,17 @@ static void hold_descriptors(void) {
 static bool guard_files(const struct arguments *arguments, bool reads_stdin, struct error *error) {
     const struct flags *flags = &arguments->flags;
     bool ok = !reads_stdin || guard_rows("-", error);
-    for (size_t i = 0; ok && i < arguments->files.count; i++)
+    for (size_t i = 0; ok && i < arguments->files.count; i++) {
         ok = guard_rows(arguments->files.at[i], error);
+        reads_stdin |= strcmp(arguments->files.at[i], "-") == 0;
+    }
     for (size_t i = 0; ok && i < flags->count; i++) {
         const struct flag *flag = &flags->at[i];
-        if (strcmp(flag->name, "settings") == 0)
+        bool is_config = strcmp(flag->name, "config") == 0;
+        if (is_config && reads_stdin &&
+            (strcmp(flag->value, "-") == 0 || strcmp(flag->value, "/dev/stdin") == 0))
+            ok = fail(error, "--config and the rows cannot both come from standard input");
+        else if (is_config || strcmp(flag->name, "settings") == 0)
             ok = guard_input(flag->value, error);
         else if (*flag->value == '@')
             ok = guard_input(flag->value + 1, error);

@@ -98,7 +98,7 @@ static bool check_name(const struct option_list *list, char *word, struct error 
     if (is_runner_option(word))
         return fail(error,
                     "%s is an option of a model's runner, whose command goes in --exec: see "
-                    "sample-runners(7)",
+                    "sample-runners(7); --config reads a whole command of llama.cpp from a file",
                     word);
     if (word[0] == '-' && strlen(word) > 2 && find_option(list, word + 1, strlen(word + 1)))
         return unknown_option(list, word, error);
@@ -202,8 +202,8 @@ void arguments_free(struct arguments *arguments) {
     words_free(&arguments->files);
 }
 
-bool arguments_parse_chain(struct flags *flags, char *const *words, size_t count,
-                           struct error *error) {
+static bool parse_chain(struct flags *flags, char *const *words, size_t count, bool takes_config,
+                        struct error *error) {
     struct words argv = {0}, others = {0};
     size_t first = flags->count;
     bool ok = words_add(&argv, error, "sample");
@@ -213,17 +213,23 @@ bool arguments_parse_chain(struct flags *flags, char *const *words, size_t count
     if (ok && others.count)
         ok = fail(error, "'%s' is not a flag", others.at[0]);
     for (size_t i = first; ok && i < flags->count; i++)
-        if (!recipe_takes(flags->at[i].name))
+        if (!recipe_takes(flags->at[i].name) &&
+            !(takes_config && !strcmp(flags->at[i].name, "config")))
             ok = fail(error, "--%s is not a flag of the chain", flags->at[i].name);
     words_free(&argv);
     words_free(&others);
     return ok;
 }
 
+bool arguments_parse_chain(struct flags *flags, char *const *words, size_t count,
+                           struct error *error) {
+    return parse_chain(flags, words, count, false, error);
+}
+
 bool arguments_parse_line(struct flags *flags, const char *line, struct error *error) {
     struct words words = {0};
-    bool ok = words_split(&words, line, error) &&
-              arguments_parse_chain(flags, words.at, words.count, error);
+    bool ok =
+        words_split(&words, line, error) && parse_chain(flags, words.at, words.count, true, error);
     words_free(&words);
     return ok;
 }

@@ -15,7 +15,8 @@ bool arguments_parse(struct arguments *arguments, int argc, char **argv, struct 
 void arguments_free(struct arguments *arguments);
 
 /* Appends the flags in words that may hold nothing but a chain's (recipe_takes): a dump's `args`,
- * or a line of them. It uses getopt, so only one thread may be in it. */
+ * or a line of them, which may also have --config. It uses getopt, so only one thread may be in it.
+ */
 bool arguments_parse_chain(struct flags *flags, char *const *words, size_t count,
                            struct error *error);
 bool arguments_parse_line(struct flags *flags, const char *line, struct error *error);

@@ -31,6 +31,7 @@ static const struct {
      {"keep-going", 0, NULL, "go on past bad rows, and exit 2 at the end"}},
     {OPTIONS_CHAIN, chain, {"as", 0, "ENGINE", "sample as that engine does; one of these:"}},
     {OPTIONS_CHAIN, chain, {"replay", 0, NULL, "start from the flags that the dump recorded"}},
+    {OPTIONS_CHAIN, chain, {"config", 0, "FILE", "settings from an engine's file, log or command"}},
     {OPTIONS_CHAIN, chain, {"prompt-ids", 0, "IDS", "the prompt, for penalties and DRY"}},
     {OPTIONS_CHAIN,
      chain,

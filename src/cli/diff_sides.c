@@ -1,5 +1,7 @@
 #include "cli/diff_sides.h"
 
+#include "cli/config_files.h"
+
 #include <inttypes.h>
 
 static bool check_files(const struct words *files, struct error *error) {
@@ -61,7 +63,7 @@ static bool open_second_dump(struct sides *sides, const struct arguments *argume
     for (size_t i = 0; ok && i < arguments->flags.count; i++) {
         const struct flag *flag = &arguments->flags.at[i];
         if (!recipe_takes(flag->name) && strcmp(flag->name, "replay") != 0 &&
-            strcmp(flag->name, "vocab") != 0)
+            strcmp(flag->name, "config") != 0 && strcmp(flag->name, "vocab") != 0)
             ok = flags_add(&flags, flag->name, flag->value, error);
     }
     ok = ok && session_open(&sides->second_dump, &flags, files + 1, 1, false, error);
@@ -103,18 +105,39 @@ static bool open_second_probe(struct sides *sides, bool own_seed, struct error *
     return probe_open(probe, settings, session_context(session, settings), error);
 }
 
-static bool open_second_chain(struct sides *sides, const char *line, struct error *error) {
+/* B starts from A's flags. A --config of its own takes the place of A's, but not of a typed --as.
+ * A's seed is left out, because not every engine has a flag for it. */
+static bool second_flags(const struct session *session, const struct flags *typed, const char *line,
+                         struct flags *flags, struct error *error) {
+    struct flags own = {0}, start = {0};
+    struct words warnings = {0};
+    const char *engine = flags_get(typed, "as");
+    bool ok = (!engine || flags_add(&own, "as", engine, error)) &&
+              arguments_parse_line(&own, line, error);
+    bool has_config = flags_get(&own, "config");
+    ok = ok && (has_config ? session_typed_flags(session, typed, &start, error)
+                           : flags_extend(&start, &session->recipe.flags, error));
+    for (size_t i = 0; ok && i < start.count; i++)
+        if (param_named(start.at[i].name) != PARAM_SEED)
+            ok = flags_add(flags, start.at[i].name, start.at[i].value, error);
+    ok = ok && config_files_apply(flags, &own, NULL, &warnings, error);
+    for (size_t i = engine != NULL; ok && i < own.count; i++)
+        ok = flags_add(flags, own.at[i].name, own.at[i].value, error);
+    for (size_t i = 0; ok && i < warnings.count; i++)
+        session_warn(session, "%s", warnings.at[i]);
+    words_free(&warnings);
+    flags_free(&start);
+    flags_free(&own);
+    return ok;
+}
+
+static bool open_second_chain(struct sides *sides, const struct flags *typed, const char *line,
+                              struct error *error) {
     const struct session *session = sides->inputs[0];
-    const struct flags *given = &session->recipe.flags;
     struct flags flags = {0};
-    bool ok = true;
-    /* The seed is left out, because not every engine has a flag for it. */
-    for (size_t i = 0; ok && i < given->count; i++)
-        if (param_named(given->at[i].name) != PARAM_SEED)
-            ok = flags_add(&flags, given->at[i].name, given->at[i].value, error);
-    ok = ok && arguments_parse_line(&flags, line, error) &&
-         recipe_build(&sides->second_chain, &flags, &session->header->stop, error) &&
-         open_second_probe(sides, flags_get(&flags, "seed"), error);
+    bool ok = second_flags(session, typed, line, &flags, error) &&
+              recipe_build(&sides->second_chain, &flags, &session->header->stop, error) &&
+              open_second_probe(sides, flags_get(&flags, "seed"), error);
     flags_free(&flags);
     if (!ok)
         return fail_in(error, "--vs");
@@ -139,7 +162,8 @@ bool sides_open(struct sides *sides, const struct arguments *arguments, struct e
     if (!flags_get(&session->flags, "seed"))
         session->recipe.settings.seed = DEFAULT_SEED;
     return analysis_start(&sides->analysis, error) &&
-           (vs ? open_second_chain(sides, vs, error) : open_second_dump(sides, arguments, error));
+           (vs ? open_second_chain(sides, &arguments->flags, vs, error)
+               : open_second_dump(sides, arguments, error));
 }
 
 bool sides_seek(struct sides *sides, struct error *error) {

@@ -35,7 +35,7 @@ static bool read_flags(struct pack *pack, const struct flags *flags, struct erro
 static void warn_of_new_flags(const struct session *session, const struct flags *flags) {
     bool given = false;
     for (size_t i = 0; i < flags->count; i++)
-        given |= recipe_takes(flags->at[i].name);
+        given |= recipe_takes(flags->at[i].name) || strcmp(flags->at[i].name, "config") == 0;
     if (given && session->header->arg_count)
         session_warn(
             session, "%s%s",

@@ -58,6 +58,10 @@ static bool ban_stop_ids(struct recipe *recipe, const struct ids *stop, struct e
     return true;
 }
 
+bool recipe_ban_stop_ids(struct recipe *recipe, const struct ids *stop, struct error *error) {
+    return !flags_get(&recipe->flags, "ignore-eos") || ban_stop_ids(recipe, stop, error);
+}
+
 static bool apply(struct recipe *recipe, const struct flag *flag, const struct ids *stop,
                   struct error *error) {
     if (param_takes_ids(param_named(flag->name)) && *flag->value == '@')

@@ -20,6 +20,9 @@ bool recipe_build(struct recipe *recipe, const struct flags *flags, const struct
                   struct error *error);
 void recipe_free(struct recipe *recipe);
 
+/* Applies --ignore-eos, if it has that flag, to a recipe that was built without `stop`. */
+bool recipe_ban_stop_ids(struct recipe *recipe, const struct ids *stop, struct error *error);
+
 /* Appends the words that give this recipe again, seed included. With `stored`, for a dump's `args`,
  * they name no file. */
 bool recipe_words(const struct recipe *recipe, bool stored, struct words *words,

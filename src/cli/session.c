@@ -158,7 +158,8 @@ bool session_open(struct session *session, const struct flags *flags, char *cons
         (!header_first && !session_make_chain(session, flags, announce, error)) ||
         (vocab && !(session->own_vocab = vocab_load(vocab, error))) ||
         !open_input(session, &options, error) ||
-        (header_first && !session_make_chain(session, flags, announce, error)) ||
+        !(header_first ? session_make_chain(session, flags, announce, error)
+                       : recipe_ban_stop_ids(&session->recipe, &session->header->stop, error)) ||
         !make_context(session, error))
         return false;
     session_warn_of_chain(session, &session->recipe.settings);

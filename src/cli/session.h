@@ -12,7 +12,7 @@ struct session {
     struct input *input;
     const struct header *header;
     const struct vocab *vocab;   /* --vocab's, the input's own, or NULL */
-    struct flags flags;          /* what --replay brought, and then the user's */
+    struct flags flags;          /* from --replay, from --config, and then the user's */
     struct recipe recipe;        /* of those, with a seed */
     struct context context;      /* without the state of a cut: see session_context */
     struct timings timings;      /* with the load time; the command adds its rows and prints them */
@@ -41,6 +41,10 @@ void session_close(struct session *session);
 /* The step of session_open that fills `flags` and `recipe`. */
 bool session_make_chain(struct session *session, const struct flags *flags, bool announce,
                         struct error *error);
+
+/* Appends what --replay brings and then `given`, but nothing from --config. */
+bool session_typed_flags(const struct session *session, const struct flags *given,
+                         struct flags *flags, struct error *error);
 
 /* The chain that the input's header names; false if it names none that this release can build.
  * The caller frees `recipe` either way. */

@@ -2,6 +2,7 @@
 #include "cli/session.h"
 
 #include "base/checked.h"
+#include "cli/config_files.h"
 #include "cli/report.h"
 #include "cli/text.h"
 
@@ -93,17 +94,29 @@ static bool warn_of_fresh_state(const struct session *session, const struct sett
     return true;
 }
 
+bool session_typed_flags(const struct session *session, const struct flags *given,
+                         struct flags *flags, struct error *error) {
+    return (!flags_get(given, "replay") || read_recorded_flags(session->header, flags, error)) &&
+           flags_extend(flags, given, error);
+}
+
 bool session_make_chain(struct session *session, const struct flags *flags, bool announce,
                         struct error *error) {
     bool replay = flags_get(flags, "replay");
-    if ((replay && !read_recorded_flags(session->header, &session->flags, error)) ||
-        !flags_extend(&session->flags, flags, error))
-        return false;
-    if (!recipe_build(&session->recipe, &session->flags,
-                      session->header ? &session->header->stop : NULL, error))
-        return replay && fail_in(error, "with the flags that --replay brought");
-    return settings_choose_seed(&session->recipe.settings, error) &&
-           (!announce || announce_run(session, error));
+    struct words warnings = {0};
+    bool ok = (!replay || read_recorded_flags(session->header, &session->flags, error)) &&
+              config_files_apply(&session->flags, flags, NULL, &warnings, error) &&
+              flags_extend(&session->flags, flags, error);
+    if (ok && !recipe_build(&session->recipe, &session->flags,
+                            session->header ? &session->header->stop : NULL, error))
+        ok = (replay || flags_get(flags, "config")) &&
+             fail_in(error, "with the flags that --%s brought", replay ? "replay" : "config");
+    ok = ok && settings_choose_seed(&session->recipe.settings, error) &&
+         (!announce || announce_run(session, error));
+    for (size_t i = 0; ok && i < warnings.count; i++)
+        session_warn(session, "%s", warnings.at[i]);
+    words_free(&warnings);
+    return ok;
 }
 
 /* Warns of a flag that has no effect without another. Pasted commands often list both, or give the

@@ -1,6 +1,7 @@
 /* `sample sweep`: tries many settings, and reads the rows only once. */
 #include "analysis/sweep/workers.h"
 #include "base/checked.h"
+#include "cli/config_files.h"
 #include "cli/pipeline.h"
 #include "cli/report.h"
 #include "cli/sweep/files.h"
@@ -20,6 +21,8 @@ enum { NAMED_SETTINGS = 5 };
 struct sweep {
     const struct arguments *arguments;
     struct flags reading; /* the flags that are not part of a chain */
+    struct flags base;    /* what --replay and --config brought: one value each */
+    struct words config_warnings;
     struct request request;
     struct plan plan;
     struct session session;
@@ -54,7 +57,7 @@ static bool open_session(struct sweep *sweep, struct error *error) {
     const struct words *files = &sweep->arguments->files;
     const char *only = flags_get(flags, "only");
     for (size_t i = 0; i < flags->count; i++)
-        if (!recipe_takes(flags->at[i].name) &&
+        if (!recipe_takes(flags->at[i].name) && strcmp(flags->at[i].name, "config") != 0 &&
             !flags_add(&sweep->reading, flags->at[i].name, flags->at[i].value, error))
             return false;
     return (!only || files_choose(files, only, &sweep->reading, error)) &&
@@ -62,29 +65,45 @@ static bool open_session(struct sweep *sweep, struct error *error) {
 }
 
 /* The session's own recipe holds what --replay brought, and nothing else. */
+static bool make_base(struct sweep *sweep, struct error *error) {
+    const struct flags *flags = &sweep->arguments->flags;
+    struct flags varied = {0};
+    bool ok = flags_extend(&sweep->base, &sweep->session.recipe.flags, error);
+    for (size_t i = 0; flags_get(flags, "config") && i < sweep->request.count; i++) {
+        const struct flags *line = &sweep->request.at[i].flags;
+        for (size_t k = 0; ok && k < line->count; k++)
+            ok = flags_get(&varied, line->at[k].name) ||
+                 flags_add(&varied, line->at[k].name, "", error);
+    }
+    ok = ok && config_files_apply(&sweep->base, flags, &varied, &sweep->config_warnings, error);
+    flags_free(&varied);
+    return ok;
+}
+
 static bool make_plan(struct sweep *sweep, struct error *error) {
     const struct flags *flags = &sweep->arguments->flags;
     const struct header *header = sweep->session.header;
-    return plan_make(&sweep->plan, &sweep->request, &sweep->session.recipe.flags,
-                     flags_get(flags, "cost"), header ? &header->stop : NULL, error) &&
+    return make_base(sweep, error) &&
+           plan_make(&sweep->plan, &sweep->request, &sweep->base, flags_get(flags, "cost"),
+                     header ? &header->stop : NULL, error) &&
            (!flags_get(flags, "partial") || !sweep->plan.system_seed ||
             fail(error, "--partial needs --seed, so that every shard uses the same seed"));
 }
 
 /* If the settings do not depend on the header, they are checked before waiting for the input. */
 static bool plan_and_open(struct sweep *sweep, struct error *error) {
-    bool header_first = flags_get(&sweep->arguments->flags, "replay");
+    const struct flags *flags = &sweep->arguments->flags;
+    bool header_first = flags_get(flags, "replay") || flags_get(flags, "config");
     for (size_t i = 0; i < sweep->request.count; i++)
         header_first |= flags_get(&sweep->request.at[i].flags, "ignore-eos") != NULL;
     return header_first ? open_session(sweep, error) && make_plan(sweep, error)
                         : make_plan(sweep, error) && open_session(sweep, error);
 }
 
-static void announce(const struct sweep *sweep) {
-    const struct flags *flags = &sweep->arguments->flags;
-    fputs("sample sweep", stderr);
+static void announce_flags(const struct flags *flags, bool with_replay) {
     for (const struct flag *flag = flags->at; flag && flag < flags->at + flags->count; flag++) {
-        bool is_switch = strcmp(flag->name, "replay") == 0 || strcmp(flag->name, "ignore-eos") == 0;
+        bool is_switch = (with_replay && strcmp(flag->name, "replay") == 0) ||
+                         strcmp(flag->name, "ignore-eos") == 0;
         if (!is_switch && !recipe_takes(flag->name) && strcmp(flag->name, "settings") != 0 &&
             strcmp(flag->name, "prompt-ids") != 0 && strcmp(flag->name, "cost") != 0)
             continue;
@@ -92,6 +111,14 @@ static void announce(const struct sweep *sweep) {
         if (!is_switch)
             text_shell(stderr, flag->value);
     }
+}
+
+static void announce(const struct sweep *sweep) {
+    bool has_config = flags_get(&sweep->arguments->flags, "config");
+    fputs("sample sweep", stderr);
+    if (has_config)
+        announce_flags(&sweep->base, false);
+    announce_flags(&sweep->arguments->flags, !has_config);
     if (sweep->plan.system_seed)
         fprintf(stderr, " --seed %" PRIu64, sweep->plan.system_seed);
     fputc('\n', stderr);
@@ -102,6 +129,8 @@ static void warn_of_settings(const struct sweep *sweep) {
     const struct recipe *recipes = sweep->plan.recipes;
     size_t count = sweep->plan.layout.shown;
     const struct flags *flags = &sweep->arguments->flags;
+    for (size_t i = 0; i < sweep->config_warnings.count; i++)
+        session_warn(&sweep->session, "%s", sweep->config_warnings.at[i]);
     for (size_t i = 0; i < flags->count; i++)
         if (recipe_takes(flags->at[i].name) && !flag_counts(flags, &flags->at[i]))
             session_warn(&sweep->session,
@@ -327,6 +356,8 @@ static enum status run_sweep(const struct arguments *arguments, struct error *er
     session_close(&sweep.session);
     request_free(&sweep.request);
     flags_free(&sweep.reading);
+    flags_free(&sweep.base);
+    words_free(&sweep.config_warnings);
     return ok ? STATUS_OK : STATUS_ERROR;
 }
 
