@@ -1,4 +1,5 @@
 # Plain sampling, explain, diff, sweep and info on rows that list only their leading tokens.
+# shellcheck disable=SC2154 # bats sets stderr
 load common
 
 LENGTHS=(1 5 20 256)
@@ -46,8 +47,8 @@ all_held() {
     (($(grep -cx sure found) >= 100 && $(grep -cx unsure found) >= 20))
 }
 
-# answer ROW...: a server's answer. Each ROW is "CHOSEN ID:P ID:P ...".
-answer() {
+# served ROW...: a server's answer. Each ROW is "CHOSEN ID:P ID:P ...".
+served() {
     printf '%s\n' "$@" | jq -Rn '{completion_probabilities: [inputs | split(" ")
         | (.[1:] | map(split(":") | {id: (.[0] | tonumber), token: .[0], logprob: (.[1] | tonumber | log)})) as $top
         | (.[0] | tonumber) as $id
@@ -91,7 +92,7 @@ answer() {
 }
 
 @test "sampling warns of the uncertain rows only" {
-    answer '1 1:0.7 2:0.29' '1 1:0.3 2:0.2' '2 2:0.3 1:0.2' >answer
+    served '1 1:0.7 2:0.29' '1 1:0.3 2:0.2' '2 2:0.3 1:0.2' >answer
     run -0 --separate-stderr sample answer --top-p 0.9 -s 1 --format jsonl --n-probs 1
     contains "$stderr" '2 of 3 rows are uncertain, the first being row 1'
     same "$(jq -c '[.certain, (.top[0].raw_p * 1000 | round)]' <<<"$output" | xargs)" '[true,700] [false,300] [false,300]'
@@ -100,7 +101,7 @@ answer() {
 }
 
 @test "a row that lists nothing gives its recorded token, and is not bad" {
-    answer '1 1:0.9 2:0.05' 3 >answer
+    served '1 1:0.9 2:0.05' 3 >answer
     same "$(sample -q answer --temp 0 --format jsonl | jq -c '[.token, .certain]' | xargs)" '[1,true] [3,false]'
     same "$(sample explain -q answer --top-k 1 --format jsonl | jq -c '[.certain, .listed]' | xargs)" '[true,2] [false,0]'
     same "$(sample info answer --format jsonl | jq -c 'select(.row == 1) | [.top, .candidates, .missing_mass]')" '[null,0,1]'
@@ -124,11 +125,11 @@ answer() {
 }
 
 @test "diff: a likely token that the other list lacks is a difference, and one below its end is not" {
-    answer '1 1:0.5 2:0.2 3:0.1' >a
-    answer '1 1:0.5 3:0.1 4:0.05' >lacks
-    answer '1 1:0.5 2:0.2' >shorter
-    answer '1 1:0.25 2:0.1 3:0.05' >thinner
-    answer '1 5:0.5 6:0.2' >apart
+    served '1 1:0.5 2:0.2 3:0.1' >a
+    served '1 1:0.5 3:0.1 4:0.05' >lacks
+    served '1 1:0.5 2:0.2' >shorter
+    served '1 1:0.25 2:0.1 3:0.05' >thinner
+    served '1 5:0.5 6:0.2' >apart
     same "$(sample diff a lacks --format jsonl | jq -c 'select(.row == 0) | [.ok, (.logit * 1000 | round)]')" '[false,693]'
     run -0 sample diff a shorter
     run -1 sample diff a thinner
@@ -152,7 +153,7 @@ answer() {
 
 @test "a partial row leaves later full rows uncertain if the chain looks back" {
     echo '0 0 0 0' >whole
-    answer '1 1:0.3 2:0.2' >answer
+    served '1 1:0.3 2:0.2' >answer
     echo -1 -1 >none
     local flags=(-q answer whole --vocab-size 4 --recorded none -s 1 --format jsonl)
     same "$(sample "${flags[@]}" | jq .certain | xargs)" 'false true'

@@ -8,7 +8,7 @@
 
 /* Whether the row may have finite logits that it does not list. */
 static inline bool row_has_unlisted(const struct row *row) {
-    return row->list && row->list->rest_high > -INFINITY;
+    return row->list && (!row->list->count || row->list->rest_high > -INFINITY);
 }
 
 /* A reader's missing mass, or NaN where that is only its bound of 1. */
