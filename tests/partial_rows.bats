@@ -160,3 +160,16 @@ served() {
     same "$(sample "${flags[@]}" --presence-penalty 1 | jq .certain | xargs)" 'false false'
     same "$(sample sweep "${flags[@]}" --presence-penalty 0,1 | jq .uncertain | xargs)" '1 2'
 }
+
+@test "a bare list of logits has no raw probability, mass or missing mass" {
+    local header='{"top_logits":{"dtype":"F32","shape":[2],"data_offsets":[0,8]},'
+    header+='"ids":{"dtype":"I32","shape":[2],"data_offsets":[8,16]}}'
+    # The header has 128 bytes. The logits are 2 and 0, of tokens 3 and 4.
+    printf '\200\0\0\0\0\0\0\0%-128s\0\0\0\100\0\0\0\0\3\0\0\0\4\0\0\0' "$header" >bare
+    local flags=(-q bare --top-k 1 -s 1 --format jsonl)
+    same "$(sample "${flags[@]}" --n-probs 1 | jq -c '[.token, .certain, .missing_mass, .top[0].raw_p]')" '[3,true,null,null]'
+    same "$(sample explain "${flags[@]}" | jq -c '.stages[0] | [.out, .mass, .unknown[1]]')" '[1,null,"mass"]'
+    same "$(sample sweep "${flags[@]}" | jq -c '[.kept_mean, .mass, .log_prob, .uncertain]')" '[1,null,null,0]'
+    contains "$(sample info bare)" 'an unknown share of the mass'
+    refuses 'the missing mass of row 0 is not known' sweep bare --top-k 1 -s 1 --partial shard
+}

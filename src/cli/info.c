@@ -118,7 +118,7 @@ static double mean(struct range range) {
 static float least_finite(const struct row *row) {
     float least = INFINITY;
     for (uint32_t token = 0; token < row->size; token++) {
-        float logit = row_logit(row, token);
+        float logit = dtype_load(row->logits, row->dtype, token);
         least = logit < least && logit > -INFINITY ? logit : least;
     }
     return least;

@@ -60,14 +60,14 @@ bool token_map_translate(struct token_map *token_map, size_t side, const struct 
     }
     for (uint32_t i = 0; i < (given.list ? given.list->count : given.size); i++) {
         int32_t token = given.list ? given.list->ids[i] : (int32_t)i, id = token;
-        if (!given.list && row_logit(&given, i) == -INFINITY)
+        if (!given.list && dtype_load(given.logits, given.dtype, i) == -INFINITY)
             continue;
         if (!map_token(token_map, texts, row->size, &id, error))
             return false;
         if (given.list)
             insert_id(mapped, i, id);
         else
-            mapped->logits[id] = row_logit(&given, i);
+            mapped->logits[id] = dtype_load(given.logits, given.dtype, i);
         row->recorded = token == given.recorded ? id : row->recorded;
     }
     if (row->recorded != NO_TOKEN || given.recorded == NO_TOKEN)
