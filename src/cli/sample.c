@@ -103,7 +103,7 @@ static bool next_token(const struct thread_state *state, const struct row *row, 
                  sample_draw(state->sampler, state->workspace, &full, &choice->token,
                              detailed ? &detail : NULL, &cause) == SAMPLE_OK;
     *choice = (struct choice){choice->token, (uint32_t)detail.kept, detail.p,
-                              state->sampler->last.certain};
+                              state->sampler->last.certain, state->sampler->last.near_tie};
     bool accepted = (drawn || full.chosen) &&
                     sample_accept(state->sampler, full.chosen ? *full.chosen : choice->token,
                                   &cause) == SAMPLE_OK;

@@ -29,17 +29,28 @@ struct overhang {
     uint32_t count;         /* of such tokens, among those that were looked at */
 };
 
-/* Looks at the first `count` tokens of one side. */
-static bool find_overhang(struct ranking *own, struct ranking *other, uint32_t count,
+static void note_if_lacking(struct overhang *overhang, struct candidate candidate,
+                            const struct ranking *other) {
+    if (ranking_logit(other, candidate.token) == -INFINITY && overhang->count++ == 0)
+        overhang->first = candidate;
+}
+
+/* Looks at all of a list. Of a full row, one token more than the other side lists is enough. */
+static bool find_overhang(const struct row *row, struct ranking *own, struct ranking *other,
                           struct overhang *overhang, struct error *error) {
+    const struct top_list *list = row->list;
+    *overhang = (struct overhang){.first = {NO_TOKEN, -INFINITY}};
+    for (uint32_t i = 0; list && i < list->count; i++)
+        note_if_lacking(overhang, (struct candidate){list->ids[i], list->logits[i]}, other);
+    if (list)
+        return true;
+    uint32_t count = ranking_count(other) + 1;
     struct candidate *head = malloc(count * sizeof *head);
     if (!head)
         return fail_memory(error);
-    *overhang = (struct overhang){.first = {NO_TOKEN, -INFINITY}};
     count = ranking_head(own, count, head);
     for (uint32_t i = 0; i < count; i++)
-        if (ranking_logit(other, head[i].token) == -INFINITY && overhang->count++ == 0)
-            overhang->first = head[i];
+        note_if_lacking(overhang, head[i], other);
     free(head);
     return true;
 }
@@ -58,9 +69,7 @@ bool lists_bound_distance(const struct probe *sides, struct ranking *const *raw,
         const struct row *other = sides[1 - side].row;
         bool open = row_has_unlisted(other);
         struct overhang overhang;
-        if (!find_overhang(raw[side], raw[1 - side],
-                           open ? other->list->count + 1 : sides[side].row->list->count, &overhang,
-                           error))
+        if (!find_overhang(sides[side].row, raw[side], raw[1 - side], &overhang, error))
             return false;
         /* The totals are weighted means, so their difference is within the tokens' differences. */
         reach[side] = fmax(seen[side], least[side] - most[1 - side]);
