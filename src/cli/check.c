@@ -2,7 +2,7 @@
 #include "report/check.h"
 #include "base/array.h"
 #include "cli/analysis.h"
-#include "engine/engine.h"
+#include "cli/session_version.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -10,6 +10,8 @@
 struct check {
     struct analysis analysis;
     struct audit audit;
+    struct version_search search;
+    bool any_version;    /* the input names none, so the report is on the one that fits */
     int64_t most_listed; /* -1 for all */
     struct aligned_table listing;
     struct {
@@ -29,11 +31,12 @@ static bool check_row(void *context, const struct row_buffer *buffer, struct err
     struct check *check = context;
     struct audit *audit = &check->audit;
     struct impossible found = {.row = buffer->row.number, .token = buffer->row.recorded};
+    version_search_row(&check->search, &buffer->row);
     if (!audit_row(audit, &found.removal, error) || !row_buffer_intact(buffer, error))
         return false;
     if (found.removal.fate == TOKEN_KEPT || audit->impossible > (uint64_t)check->most_listed)
         return true;
-    if (!audit->list_faults.lists)
+    if (!audit->list_faults.lists && !check->any_version)
         list_impossible(check, &found);
     else if (array_grow(&check->held, 1, error))
         check->held.at[check->held.count++] = found;
@@ -52,11 +55,12 @@ static bool prepare(struct check *check, const struct arguments *arguments, stru
     struct settings *settings = &analysis->session.recipe.settings;
     if (!settings_given(settings, PARAM_SEED))
         settings->seed = DEFAULT_SEED;
-    if (!analysis_start(analysis, error))
+    if (!analysis_start(analysis, error) ||
+        !session_search_versions(&analysis->session, &check->search, error))
         return false;
-    const struct header *header = analysis->session.header;
+    check->any_version = session_lacks_version(&analysis->session, flags);
     audit_init(&check->audit, analysis->probes, flags_get(flags, "infer"),
-               (struct audit_input){header->partial, header->log_probs, header->invented_ids});
+               session_audit_input(&analysis->session));
     const struct engine *engine = settings->engine;
     if (check->audit.seeded && engine && engine->note)
         session_warn(&analysis->session, "%s", engine->note);
@@ -65,9 +69,8 @@ static bool prepare(struct check *check, const struct arguments *arguments, stru
 }
 
 /* An honest engine fails too when the input does not say all that the engine saw. */
-static void warn_of_input(const struct check *check) {
+static void warn_of_input(const struct check *check, const struct audit *audit) {
     const struct session *session = &check->analysis.session;
-    const struct audit *audit = &check->audit;
     const struct token_run *run = &audit->last_run;
     bool failed = audit->verdict == VERDICT_FAILED;
     if (failed || audit->infers)
@@ -86,8 +89,19 @@ static void warn_of_input(const struct check *check) {
 static enum status check_all(struct check *check, struct error *error) {
     struct analysis *analysis = &check->analysis;
     struct audit *audit = &check->audit;
-    bool ok = analysis_rows(analysis, check_row, check, error);
+    bool ok =
+        session_seek_versions(&analysis->session, audit->probe->sampler, &check->search, error) &&
+        analysis_rows(analysis, check_row, check, error);
+    struct tried_version *found = version_search_result(&check->search);
+    bool adopted = found && check->any_version;
+    if (adopted) {
+        audit = &found->audit;
+        check->held.count = 0;
+    }
     audit_finish(audit);
+    const char *version = found && !audit->bad_lists && (adopted || audit->mismatches)
+                              ? found->settings.engine->name
+                              : NULL;
     for (size_t i = 0; !audit->bad_lists && i < check->held.count; i++)
         list_impossible(check, &check->held.at[i]);
     aligned_end(&check->listing);
@@ -97,10 +111,10 @@ static enum status check_all(struct check *check, struct error *error) {
     if (!ok)
         return STATUS_ERROR;
     if (analysis->json)
-        audit_print_json(analysis->page.texts, audit, analysis->bad_rows);
+        audit_print_json(analysis->page.texts, audit, analysis->bad_rows, version);
     else
-        audit_print(&analysis->page, audit);
-    warn_of_input(check);
+        audit_print(&analysis->page, audit, version);
+    warn_of_input(check, audit);
     if (audit->verdict != VERDICT_CANNOT_TELL)
         return audit->verdict == VERDICT_FAILED ? STATUS_DIFFERENT : STATUS_OK;
     (void)fail(error, "cannot tell: no row could be judged; the report says why");
@@ -112,6 +126,7 @@ static enum status run_check(const struct arguments *arguments, struct error *er
     enum status status =
         prepare(&check, arguments, error) ? check_all(&check, error) : STATUS_ERROR;
     audit_free(&check.audit);
+    version_search_close(&check.search);
     free(check.held.at);
     return analysis_close(&check.analysis, status, error);
 }

@@ -6,6 +6,7 @@
 #include "cli/pipeline.h"
 #include "cli/record.h"
 #include "cli/report.h"
+#include "cli/session_version.h"
 #include "io/child.h"
 #include "io/interrupt.h"
 #include "report/page.h"
@@ -36,6 +37,7 @@ struct run {
     unsigned thread_count;
     struct output output;
     struct recording recording;
+    struct version_search search;  /* for an answer that could not be read ahead */
     const struct row_buffer *slot; /* the current row, for the recording, which uses one thread */
     uint64_t printed, bad_rows;
     struct {
@@ -122,6 +124,7 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
         row.recorded = NO_TOKEN;
     if (run->recording.writer)
         run->slot = slot;
+    version_search_row(&run->search, &row);
     result->number = row.number;
     result->missing_mass = missing_if_known(&row, slot->missing_mass);
     if (run->n_probs == 0 || !list_top(run, state, &row, result))
@@ -197,6 +200,8 @@ static bool prepare(struct run *run, const struct flags *flags, struct error *er
     run->thread_count = session->threads;
     const char *record_path = flags_get(flags, "record");
     return start_thread(run, run->threads, error) &&
+           (!session_lacks_version(session, flags) ||
+            session_search_versions(session, &run->search, error)) &&
            (!record_path ||
             recording_start(&run->recording, session, run->threads[0].sampler, record_path, error));
 }
@@ -205,7 +210,7 @@ static bool prepare(struct run *run, const struct flags *flags, struct error *er
 static unsigned sampling_threads(const struct run *run) {
     const struct session *session = &run->session;
     bool shareable = !run->threads[0].sampler->chain->sequential && !run->recording.writer &&
-                     input_is_files(session->input);
+                     run->search.count == 0 && input_is_files(session->input);
     bool worthwhile = !session->header->compressed && !session->header->partial &&
                       session->header->vocab_size >= MIN_THREADED_VOCAB &&
                       run->n_probs <= MAX_THREADED_PROBS;
@@ -235,13 +240,19 @@ static bool sample_rows(struct run *run, struct error *error) {
         .commit = commit_row,
     };
     output_begin(&run->output, session, run->format, run->n_probs > 0);
-    bool ok = run->limit == 0 || (session_seek(session, &run->threads[0].sampler, 1, error) &&
-                                  pipeline_run(&pipeline, error));
+    bool ok = run->limit == 0 ||
+              (session_seek_versions(session, run->threads[0].sampler, &run->search, error) &&
+               pipeline_run(&pipeline, error));
     output_end(&run->output);
     fflush(stdout);
     ok = ok && check_stdout(run, error);
     if (run->uncertain.rows)
         warn_of_uncertain_rows(run);
+    const struct tried_version *found = version_search_result(&run->search);
+    if (found)
+        session_warn(session,
+                     "the answer names no version of its engine; add --as %s to get its tokens",
+                     found->settings.engine->name);
     return ok;
 }
 
@@ -264,10 +275,8 @@ static bool finish_run(struct run *run, bool ok, struct error *error) {
     return ok && run->bad_rows == 0;
 }
 
-static enum status run_sample(const struct arguments *arguments, struct error *error) {
-    const struct flags *flags = &arguments->flags;
-    if (flags_get(flags, "completions"))
-        return help_completions(arguments, error) ? STATUS_OK : STATUS_ERROR;
+static enum status run_with(const struct flags *flags, const struct arguments *arguments,
+                            struct error *error) {
     struct run run = {.format = flags_get(flags, "vocab") ? OUTPUT_TEXT : OUTPUT_IDS, .limit = -1};
     bool started = read_flags(&run, flags, error) && recording_check_flags(flags, error) &&
                    session_open(&run.session, flags, arguments->files.at, arguments->files.count,
@@ -282,8 +291,21 @@ static enum status run_sample(const struct arguments *arguments, struct error *e
         free(run.threads[i].head);
     }
     free(run.threads);
+    version_search_close(&run.search);
     session_close(&run.session);
     return ok ? STATUS_OK : STATUS_ERROR;
+}
+
+static enum status run_sample(const struct arguments *arguments, struct error *error) {
+    if (flags_get(&arguments->flags, "completions"))
+        return help_completions(arguments, error) ? STATUS_OK : STATUS_ERROR;
+    const struct engine *version = version_of_answer(arguments);
+    struct flags flags = {0};
+    bool ok = flags_extend(&flags, &arguments->flags, error) &&
+              (!version || flags_add(&flags, "as", version->name, error));
+    enum status status = ok ? run_with(&flags, arguments, error) : STATUS_ERROR;
+    flags_free(&flags);
+    return status;
 }
 
 static const struct option_info options[] = {

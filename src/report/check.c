@@ -281,7 +281,7 @@ static void print_unjudged(const struct audit *audit) {
     print_list_faults(&audit->list_faults);
 }
 
-void audit_print(struct page *page, const struct audit *audit) {
+void audit_print(struct page *page, const struct audit *audit, const char *version) {
     print_tests(page, audit);
     if (audit->infers && !audit->bad_lists)
         print_inference(page, &audit->inference);
@@ -293,6 +293,10 @@ void audit_print(struct page *page, const struct audit *audit) {
         print_distribution(page, audit);
         if (audit->seeded)
             print_comparison(page, audit);
+        if (version)
+            printf(audit->mismatches ? "      With --as %s, the seed gives the recorded tokens.\n"
+                                     : "      That is with --as %s; the answer names no version.\n",
+                   version);
     }
     print_unjudged(audit);
     if (audit->unrecorded)

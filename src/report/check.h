@@ -17,7 +17,9 @@ void impossible_add(struct aligned_table *table, const struct settings *settings
                     const struct impossible *found);
 void impossible_print_json(const struct pieces *texts, const struct impossible *found);
 
-void audit_print(struct page *page, const struct audit *audit);
-void audit_print_json(const struct pieces *texts, const struct audit *audit, uint64_t bad_rows);
+/* `version` is the name of a version of the engine that was found to give the tokens, or NULL. */
+void audit_print(struct page *page, const struct audit *audit, const char *version);
+void audit_print_json(const struct pieces *texts, const struct audit *audit, uint64_t bad_rows,
+                      const char *version);
 
 #endif

@@ -119,7 +119,8 @@ static void print_unjudged(struct json_writer *json, const struct audit *audit) 
     json_end(json);
 }
 
-void audit_print_json(const struct pieces *texts, const struct audit *audit, uint64_t bad_rows) {
+void audit_print_json(const struct pieces *texts, const struct audit *audit, uint64_t bad_rows,
+                      const char *version) {
     struct json_writer json = json_begin(stdout, texts);
     json_string(&json, "type", "summary");
     if (audit->verdict == VERDICT_CANNOT_TELL)
@@ -140,6 +141,8 @@ void audit_print_json(const struct pieces *texts, const struct audit *audit, uin
         json_uint(&json, "compared", audit->tokens - audit->uncompared);
     if (audit->mismatches)
         print_mismatch(&audit->first_mismatch, &json);
+    if (version)
+        json_string(&json, "matching_version", version);
     if (audit->infers)
         print_inference(&json, &audit->inference);
     if (audit->input.partial || audit_unjudged(audit))
