@@ -88,7 +88,7 @@ llama_log() {
     same "$(chain '{"seed": 4294967301, "n_predict": 1}')" '--as llama.cpp --seed 5'
     same "$(chain '{"seed": 1e3}')" '--seed 1000'
     [ "$(chain "$(answer '{seed: 4294967295}')")" != "$(chain "$(answer '{seed: 4294967295}')")" ]
-    contains "$(cat log)" 'chose a random seed'
+    contains "$(cat log)" 'does not say which seed'
     rejects 'seed: its value is not a whole number' '{"seed": 1.5}'
     rejects 'seed: its value is not a whole number' '{"seed": 18446744073709551616}'
 }
@@ -103,6 +103,7 @@ llama_log() {
     file='--repeat-last-n -1 --repeat-penalty 2'
     contains "$(chain "llama-server $file")" '--repeat-last-n 131072'
     contains "$(chain "llama-completion $file")" '--repeat-last-n -1'
+    contains "$(chain "llama-cli $file")" '--repeat-last-n -1'
 }
 
 @test "an answer gives the stages that were on, whole or as a stream" {
@@ -151,6 +152,8 @@ PARAMETER repeat_penalty 1.1'
         '--as llama.cpp --samplers penalties,temperature,top_k,typ_p --repeat-last-n 64 --repeat-penalty 1.1 --top-k 3 --temp 0.65 --seed 5'
     rejects 'logit-bias is on' "$(llama_log 'logit-bias -> ?dry')"
     contains "$(chain "$(llama_log 'logit-bias -> ?dry')" -l 1+1)" '--logit-bias 1+1'
+    rejects 'logit-bias is on' "$(llama_log 'logit-bias -> top-k' | sed 's/mirostat = 0,/& adaptive_target = -1,/')"
+    contains "$(chain "$(llama_log 'logit-bias -> top-k')")" '--samplers top_k --top-k 3'
     rejects 'several runs' "$(llama_log top-k; llama_log top-p)"
     rejects 'not whole' "$(llama_log top-k | head -n 4)"
 }
@@ -195,6 +198,8 @@ PARAMETER repeat_penalty 1.1'
 
 @test "files as editors save them, and files that are no config" {
     same "$(chain $'\xef\xbb\xbf{\r\n"Top_K": "2",\r\n}\r')" '--top-k 2'
+    same "$(chain $'```json\n// was {"top_k": 3}\n{"top_k": 2}\n```')" '--top-k 2'
+    same "$(chain $'```sh\n--top-k 2\n```')" '--as llama.cpp --top-k 2'
     rejects 'double quotes' "{'top_k': 2}"
     rejects 'no comments' $'{"top_p": 1,\n// "top_k": 2\n}'
     rejects 'cut off' '{"top_k": 2, "prompt": "a'

@@ -9,7 +9,7 @@ enum config_kind {
     CONFIG_REQUEST,          /* that several servers take */
     CONFIG_LLAMA_SERVER,     /* its request, or its command line */
     CONFIG_LLAMA_ANSWER,     /* llama-server's report of what it used */
-    CONFIG_LLAMA_COMPLETION, /* its command line, or a log */
+    CONFIG_LLAMA_COMPLETION, /* its command line or llama-cli's, or a log */
     CONFIG_OLLAMA,
     CONFIG_TRANSFORMERS
 };

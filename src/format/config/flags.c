@@ -298,10 +298,11 @@ static bool add_seed(const struct reading *reading) {
     bool narrow = reading->as_llama_cpp && !engine_is(reading, "ollama");
     seed = narrow ? (uint32_t)seed : seed;
     snprintf(text, sizeof text, "%" PRIu64, seed);
-    if (narrow ? seed != UINT32_MAX : strcmp(digits, "-1") != 0)
+    if (narrow ? seed != UINT32_MAX : strcmp(digits, "-1") != 0 || engine_is(reading, "sglang"))
         return add_setting(reading->target, item, "seed", text, reading->error);
-    if (reading->kind == CONFIG_LLAMA_ANSWER && key_number(find(reading, "temperature")) > 0 &&
-        !warn(reading, "the server chose a random seed and does not say which"))
+    /* A log has this seed too if the chain ends in adaptive-p, which does not report its own. */
+    if (strcmp(digits, "4294967295") == 0 && key_number(find(reading, "temperature temp")) != 0 &&
+        !warn(reading, "it does not say which seed was used, so the seed is random"))
         return false;
     return !name_in(reading->target->others, "seed") ||
            add_setting(reading->target, item, "seed", "-1", reading->error);

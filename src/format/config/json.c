@@ -72,9 +72,10 @@ static bool take_value(struct json_walk *walk, const char *key, cJSON *settings,
 }
 
 /* After the opening brace. The walk would pass over a comment or a bare key, so each member is
- * looked at first. Nesting is bounded by the walk. */
+ * looked at first. */
 static bool read_members(struct json_walk *walk, struct document *document, struct error *error) {
-    for (char byte;;) {
+    for (unsigned depth = walk->depth; walk->depth >= depth;) {
+        char byte;
         enum json_event event;
         if (!json_walk_peek(walk, &byte, error))
             return false;
@@ -86,7 +87,7 @@ static bool read_members(struct json_walk *walk, struct document *document, stru
         if (!json_walk_next(walk, &event, error))
             return false;
         if (byte == '}')
-            return true;
+            continue;
         if (event != JSON_KEY)
             return fail(error, "the JSON is not valid near \"%s\"", walk->key);
         char key[JSON_KEY_SIZE];
@@ -96,12 +97,12 @@ static bool read_members(struct json_walk *walk, struct document *document, stru
             return false;
         for (unsigned sign = 0; sign < COUNT_OF(signs); sign++)
             document->signs |= (unsigned)(byte != 'n' && name_in(signs[sign], key)) << sign;
-        if (!(byte == '{' && name_in(nests, key)
-                  ? json_walk_next(walk, &event, error) && read_members(walk, document, error)
-              : key_is_known(key) ? take_value(walk, key, document->settings, error)
-                                  : skip_value(walk, byte, error)))
+        if (!(byte == '{' && name_in(nests, key) ? json_walk_next(walk, &event, error)
+              : key_is_known(key)                ? take_value(walk, key, document->settings, error)
+                                                 : skip_value(walk, byte, error)))
             return false;
     }
+    return true;
 }
 
 static enum config_kind kind_of(const struct document *document) {

@@ -89,13 +89,14 @@ static bool next_word(struct shell *shell, struct error *error) {
     return true;
 }
 
-/* llama-cli has the server's sampler inside it. */
 static bool names_program(const char *word, enum config_kind *kind) {
     const char *name = strrchr(word, '/') ? strrchr(word, '/') + 1 : word;
-    if (strstr(name, "llama-server") || strstr(name, "llama-cli") || strstr(name, "llama.cpp:") ||
+    bool is_image = strstr(name, "llama.cpp:");
+    if (strstr(name, "llama-server") || (is_image && strstr(name, ":server")) ||
         (name != word && name_in("server server.exe", name)))
         *kind = CONFIG_LLAMA_SERVER;
-    else if (strstr(name, "llama-completion") || (name != word && name_in("main main.exe", name)))
+    else if (strstr(name, "llama-completion") || strstr(name, "llama-cli") || is_image ||
+             (name != word && name_in("main main.exe", name)))
         *kind = CONFIG_LLAMA_COMPLETION;
     else
         return false;
@@ -159,7 +160,7 @@ static bool read_word(struct shell *shell, struct config *config, bool *found,
 
 bool config_read_llama_command(struct config *config, const char *text, bool *found,
                                struct error *error) {
-    struct shell shell = {.rest = text, .word = malloc(strlen(text) + 1)};
+    struct shell shell = {.rest = text, .word = calloc(strlen(text) + 1, 1)};
     bool ok = shell.word || fail_memory(error);
     config->kind = CONFIG_LLAMA_COMPLETION;
     while (ok && *shell.rest) {

@@ -35,12 +35,12 @@ static bool read_pairs(cJSON *settings, char *line, struct error *error) {
     return true;
 }
 
-/* A stage that is off has the mark ?, and one on the backend + or -. Older builds mark none, so
- * their logit-bias does not show that a bias was given. */
-static bool read_chain(cJSON *settings, char *line, struct error *error) {
+/* A stage that is off has the mark ?, and one on the backend + or -. Builds from before adaptive-p
+ * list logit-bias whether or not a bias was given. */
+static bool read_chain(cJSON *settings, char *line, bool is_recent, struct error *error) {
     static const char unlisted[] = "logits logit-bias dist greedy softmax mirostat mirostat-v2 "
                                    "tail-free >";
-    bool marks_idle = strchr(line, '?') || strstr(line, "mirostat"), ok = true;
+    bool marks_idle = is_recent || strchr(line, '?'), ok = true;
     cJSON *names = cJSON_CreateArray();
     for (char *word; ok && (word = strsep(&line, " \t"));) {
         const char *name = word + strspn(word, "?+-");
@@ -62,14 +62,14 @@ static char *after(char *line, const char *label) {
 
 bool config_read_llama_log(struct config *config, char *text, struct error *error) {
     cJSON *settings = config->settings;
-    bool in_block = false, ok = true;
+    bool is_recent = strstr(text, "adaptive_target = "), in_block = false, ok = true;
     config->kind = CONFIG_LLAMA_COMPLETION;
     for (char *line, *rest; ok && (line = strsep(&text, "\n"));) {
         if ((rest = after(line, "sampler seed:"))) {
             ok = set_once(settings, "seed", cJSON_CreateString(strsep(&rest, " \t")), error);
         } else if ((rest = after(line, "sampler chain:"))) {
             in_block = false;
-            ok = read_chain(settings, rest, error);
+            ok = read_chain(settings, rest, is_recent, error);
         } else if (line[strspn(line, " \t")]) {
             in_block = is_llama_log(line) || (in_block && strstr(line, " = "));
             ok = !in_block || read_pairs(settings, line, error);

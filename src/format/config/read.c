@@ -25,14 +25,25 @@ static bool begins(struct bytes text, size_t at, const char *prefix) {
     return text.count - at >= strlen(prefix) && memcmp(text.at + at, prefix, strlen(prefix)) == 0;
 }
 
-/* A copy without what editors and terminals add: a byte order mark, CR, no-break spaces, colours.
- */
+/* The length of a Markdown fence, such as ```json, that is the whole line at `at`; or 0. */
+static size_t fence_length(struct bytes text, size_t at) {
+    if (!begins(text, at, "```") || (at && text.at[at - 1] != '\n'))
+        return 0;
+    size_t end = at + 3;
+    while (end < text.count && isalpha(text.at[end]))
+        end++;
+    return end == text.count || strchr("\r\n", text.at[end]) ? end - at : 0;
+}
+
+/* A copy without what editors and terminals add: CR, no-break spaces, colours and fences. */
 static char *plain_text(struct bytes text) {
     char *copy = malloc(text.count + 1), *end = copy;
     if (!copy)
         return NULL;
-    for (size_t at = begins(text, 0, "\xEF\xBB\xBF") ? 3 : 0; at < text.count; at++) {
-        if (begins(text, at, "\033[")) {
+    for (size_t at = 0; at < text.count; at++) {
+        if (fence_length(text, at)) {
+            at += fence_length(text, at) - 1;
+        } else if (begins(text, at, "\033[")) {
             while (at + 1 < text.count && !isalpha(text.at[at]))
                 at++;
         } else if (begins(text, at, "\xC2\xA0")) {
@@ -46,19 +57,29 @@ static char *plain_text(struct bytes text) {
     return copy;
 }
 
-/* An object or a list of them, a stream of events, or either after the headers of `curl -i`. */
-static bool is_json(const char *text) {
-    return text[strspn(text, "[ \t\n")] == '{' || !strncmp(text, "data:", 5) ||
-           !strncmp(text, "HTTP/", 5);
+/* Where the first line starts that is not empty, a comment or a fence. */
+static size_t content_start(struct bytes text) {
+    size_t at = 0;
+    for (bool in_comment = false; at < text.count; at++) {
+        in_comment |= text.at[at] == '#' || begins(text, at, "//") || fence_length(text, at);
+        if (!in_comment && !isspace(text.at[at]))
+            break;
+        in_comment &= !strchr("\r\n", text.at[at]);
+    }
+    return at;
 }
 
-static bool read_text(struct config *config, struct source *source, char *text,
-                      struct error *error) {
+/* An object or a list of them, a stream of events, or either after the headers of `curl -i`. */
+static bool is_json(struct bytes text, size_t at) {
+    while (at < text.count && (text.at[at] == '[' || isspace(text.at[at])))
+        at++;
+    return begins(text, at, "{") || begins(text, at, "data:") || begins(text, at, "HTTP/");
+}
+
+static bool read_text(struct config *config, char *text, struct error *error) {
     text += strspn(text, " \t\n");
     if (!*text)
         return fail(error, "it is empty");
-    if (is_json(text))
-        return config_read_json(config, source, error);
     if (is_modelfile(text))
         return config_read_modelfile(config, text, error);
     if (is_llama_log(text))
@@ -77,10 +98,17 @@ bool config_read(struct config *config, struct source *source, struct error *err
     *config = (struct config){0};
     if (!peek_whole(source, &all, error))
         return false;
+    if (!(config->settings = cJSON_CreateObject()))
+        return fail_memory(error);
+    size_t mark = begins(all, 0, "\xEF\xBB\xBF") ? 3 : 0;
+    all = mark ? (struct bytes){all.at + mark, all.count - mark} : all;
+    size_t start = content_start(all);
+    if (is_json(all, start)) {
+        source_take(source, mark + start);
+        return config_read_json(config, source, error);
+    }
     char *text = plain_text(all);
-    config->settings = cJSON_CreateObject();
-    bool ok =
-        text && config->settings ? read_text(config, source, text, error) : fail_memory(error);
+    bool ok = text ? read_text(config, text, error) : fail_memory(error);
     free(text);
     return ok;
 }
