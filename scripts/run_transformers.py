@@ -18,6 +18,38 @@ import transformers
 sys.dont_write_bytecode = True  # `make uninstall` would leave __pycache__ behind
 import model_rows  # noqa: E402
 
+# The numbers of a generation config: the flag for each, and the value that needs no flag.
+NUMBER_FLAGS = {
+    "repetition_penalty": ("--repeat-penalty", 1),
+    "top_k": ("--top-k", None),
+    "typical_p": ("--typical", 1),
+    "top_p": ("--top-p", None),
+    "min_p": ("--min-p", None),
+    "min_new_tokens": ("--min-tokens", 0),
+    "no_repeat_ngram_size": ("--no-repeat-ngram", 0),
+    "top_h": ("--top-h", 0),
+    "epsilon_cutoff": ("--epsilon-cutoff", 0),
+    "eta_cutoff": ("--eta-cutoff", 0),
+}
+# The settings that sample lacks, and the values besides None at which each is off.
+LACKED: dict[str, list[Any]] = {
+    "num_beams": [1],
+    "penalty_alpha": [0],
+    "dola_layers": [],
+    "guidance_scale": [1],
+    "encoder_repetition_penalty": [1],
+    "encoder_no_repeat_ngram_size": [0],
+    "exponential_decay_length_penalty": [],
+    "min_length": [0, 1],
+    "begin_suppress_tokens": [[]],
+    "forced_bos_token_id": [],
+    "forced_eos_token_id": [],
+    "force_words_ids": [],
+    "constraints": [],
+    "token_healing": [False],
+    "watermarking_config": [],
+}
+
 
 def parse_ids(text: str) -> list[int]:
     words = text.strip().removeprefix("[").removesuffix("]").replace(",", " ").split()
@@ -76,12 +108,39 @@ def checked_id(text: str, vocab_size: int) -> int:
     return int(text)
 
 
+def model_flags(settings: dict[str, Any]) -> list[str]:
+    """A generation config as flags for --replay.
+
+    A setting that sample lacks keeps its own name, so that --replay refuses it by that name.
+    """
+    given = {key: value for key, value in settings.items() if value is not None}
+    samples = given.get("do_sample") is True
+    if samples:
+        given.pop("penalty_alpha", None)
+    if "min_new_tokens" in given:
+        given.pop("min_length", None)
+    flags = ["--as", "transformers", "--temp", str(given.get("temperature", 1) if samples else 0)]
+    for key, (flag, off) in NUMBER_FLAGS.items():
+        if given.get(key, off) != off:
+            flags += [flag, str(given[key])]
+    biases = given.get("sequence_bias", [])
+    for ids, bias in biases.items() if isinstance(biases, dict) else biases:
+        flags += ["--logit-bias", f"{ids[0]}{bias:+}"] if len(ids) == 1 else ["--sequence-bias"]
+    if given.get("suppress_tokens"):
+        flags += ["--ban", ",".join(map(str, given["suppress_tokens"]))]
+    for ids in given.get("bad_words_ids", []):
+        flags += ["--ban-sequence", ",".join(map(str, ids))]
+    lacked = [key for key, off in LACKED.items() if key in given and given[key] not in off]
+    return flags + ["--" + key.replace("_", "-") for key in lacked]
+
+
 def write_header(model: Any, name: str, prompt: list[Any], out: BinaryIO) -> None:
     stop = model.generation_config.eos_token_id
     header = {
         "vocab_size": model_rows.vocab_size(model),
         "prompt": prompt,
         "stop": [stop] if isinstance(stop, int) else stop or [],
+        "args": model_flags(vars(model.generation_config)),
         "meta": {"model": name, "transformers": transformers.__version__},
     }
     out.write(f"LOGITS/1 {json.dumps(header)}\n".encode())
