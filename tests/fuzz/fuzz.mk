@@ -12,7 +12,7 @@ FUZZ_FORMATS_text     = text
 FUZZ_FORMATS_arrays   = npy safetensors
 FUZZ_FORMATS_llama    = llama-debug llama-results llama-perplexity
 FUZZ_FORMATS_logprobs = top-logprobs
-FUZZ_TARGETS = native zstd text arrays llama logprobs ids vocab
+FUZZ_TARGETS = native zstd text arrays llama logprobs ids vocab config
 
 FUZZ_OBJECTS = $(patsubst %.c,$(FUZZ)/%.o,$(filter src/base/% src/io/% src/format/% \
                src/report/json.c src/report/escape.c,$(SOURCES)))
@@ -30,7 +30,7 @@ $(FUZZ)/src/%.o: src/%.c
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(REQUIRED) $(FUZZ_CFLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
 
-$(FUZZ)/ids.fuzzer $(FUZZ)/vocab.fuzzer: $(FUZZ)/%.fuzzer: tests/fuzz/%.c tests/fuzz/fuzz.h $(FUZZ_OBJECTS)
+$(patsubst %,$(FUZZ)/%.fuzzer,ids vocab config): $(FUZZ)/%.fuzzer: tests/fuzz/%.c tests/fuzz/fuzz.h $(FUZZ_OBJECTS)
 	$(FUZZ_LINK)
 
 $(FUZZ)/%.fuzzer: tests/fuzz/rows.c tests/fuzz/fuzz.h $(FUZZ_OBJECTS)

@@ -3,7 +3,7 @@
 set -eu
 sample=$(realpath "$1")
 dumps=$(realpath "$(dirname "$0")/../dumps")
-mkdir -p "$2"/{native,zstd,text,arrays,llama,logprobs,ids,vocab}
+mkdir -p "$2"/{native,zstd,text,arrays,llama,logprobs,ids,vocab,config}
 cd "$2"
 
 cp "$dumps"/{*.logits,bare.f32,foreign.*} native
@@ -52,3 +52,13 @@ echo '{"decoder":{"type":"Sequence","decoders":[{"type":"Replace","pattern":{"St
 "stop":0}]},"model":{"vocab":{"<0x41>":0,"▁a":1}}}' >vocab/fallback.json
 printf '\6\0\0\0\0\0\0\0\2\0\0\0 a\0\0\0\0\6\0\0\0<0x41>' >vocab/tokenizer.bin
 cp "$dumps/vocab-only.gguf" vocab
+
+cp "$dumps/server.json" config
+echo '{"do_sample":true,"top_k":5,"min_new_tokens":2,"eos_token_id":[1],"bad_words_ids":[[1,2]],
+"sequence_bias":[[[3],-Infinity]],"suppress_tokens":[4],"num_beams":1}' >config/generation
+echo '{"prompt":"a","seed":-7,"samplers":"dkt","dry_multiplier":1,"dry_sequence_breakers":["none"],
+"extra_body":{"logit_bias":{"1":false},"response_format":{"type":"text"}}}' >config/request
+printf 'FROM a\nSYSTEM """b\n"""\nPARAMETER top_k "3"\n# c\nseed 1\n' >config/modelfile
+printf 'sampler seed: 1\nsampler params:\n\trepeat_last_n = 4, temp = 0.5, mirostat_ent = 5
+sampler chain: logits -> ?logit-bias -> top-k -> dist\n' >config/log
+printf '$ llama-cli -p "a" --samplers top_k;temp \\\n -l 1+1 --top_k=3 2>&1 | cat\n' >config/command
