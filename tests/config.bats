@@ -250,6 +250,8 @@ PARAMETER repeat_penalty 1.1'
     same "$(sample sweep --config <(cat file) --temp 1,2 rows 2>log)" \
         "$(sample sweep -q --top-k 3 --allow 0,1,2,3 --temp 1,2 -s 2 rows)"
     same "$(head -n 1 log)" 'sample sweep --top-k 3 --seed 2 --allow 0,1,2,3 --temp 1,2'
+    echo '{"eos_token_id": 1}' >file
+    contains "$(sample sweep --config file --as transformers,vllm rows 2>&1)" 'sweep --temp 0 --as'
     echo 'llama-cli --top-k 1:3' >file
     refuses "'1:3' is not a number" sweep --config file rows
 }

@@ -53,7 +53,8 @@ static bool add_warning(void *context, const char *text, struct error *error) {
 }
 
 /* The engine is that of the command line, or the file's own, or that of the earlier flags, whose
- * version stands if the file agrees with it. A sweep's list of engines names no single one. */
+ * version stands if the file agrees with it. A sweep's list of engines names no single one, so
+ * the file is then read as its own engine reads it. */
 static bool choose_engine(struct reading *reading, const char *own, const struct flags *chain,
                           const struct flags *given, struct error *error) {
     struct settings *settings = &reading->checked;
@@ -74,10 +75,13 @@ static bool translate(struct reading *reading, const struct config *config,
     struct flag_names others = overridden;
     add_names(&others, chain);
     add_names(&others, varied);
-    if (!choose_engine(reading, config_engine(config), chain, given, error))
+    const char *own = config_engine(config);
+    if (!choose_engine(reading, own, chain, given, error))
         return false;
     const struct engine *engine = reading->checked.engine;
-    struct config_target target = {.engine = engine ? engine_bare(engine)->name : "",
+    struct config_target target = {.engine = engine ? engine_bare(engine)->name
+                                             : own  ? own
+                                                    : "",
                                    .others = others.text,
                                    .overridden = overridden.text,
                                    .samplers = flags_get(given, "samplers"),
