@@ -8,7 +8,7 @@
 
 static const struct engine *const engines[] = {
     &llama_cpp_engine, &ollama_engine, &llama2_c_engine, &gemma_cpp_engine, &transformers_engine,
-    &vllm_engine,      NULL,
+    &vllm_engine, &sglang_engine, &mlx_lm_engine,      NULL,
 };
 
 static size_t version_count(const struct engine *bare) {

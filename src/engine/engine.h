@@ -5,7 +5,7 @@
 #include "sampler/sampler.h"
 
 extern const struct engine llama_cpp_engine, ollama_engine, llama2_c_engine, gemma_cpp_engine,
-    transformers_engine, vllm_engine;
+    transformers_engine, vllm_engine, sglang_engine, mlx_lm_engine;
 
 /* The engines in the order of the manual, each followed by its versions; NULL past the last. */
 const struct engine *engine_at(size_t index);

@@ -1,10 +1,14 @@
-/* The order and rules of vLLM 0.35, with our own draw: its random numbers come from the GPU. */
+/* vLLM 0.35. The bare name has the PyTorch form of its top-k and top-p, and our own draw.
+ * vllm@0.35 has the Triton kernels and the seeded draw of its V2 runner. */
 #include "engine/engine.h"
+#include "engine/parts/gpu.h"
 #include "engine/parts/torch.h"
+#include "engine/vllm_triton.h"
 
 #include <math.h>
 
 #define MAX_BIAS 100
+#define MAX_LISTED 1024
 #define MIN_TEMP 0.01F
 
 static void penalties(struct emulator *emulator) {
@@ -27,6 +31,15 @@ static float min_p_edge(const struct emulator *emulator) {
 
 static void min_p(struct emulator *emulator) {
     candidates_keep_from(&emulator->array, min_p_edge(emulator));
+}
+
+static void min_p_on_gpu(struct emulator *emulator) {
+    gpu_note_edge(emulator, min_p_edge(emulator), gpu_logit_error(emulator));
+    min_p(emulator);
+}
+
+static void temperature_on_gpu(struct emulator *emulator) {
+    (is_not_greedy(&emulator->sampler->settings) ? torch_temperature : gpu_keep_top)(emulator);
 }
 
 static void top_k(struct emulator *emulator) {
@@ -61,13 +74,19 @@ static bool check(const struct settings *settings, uint32_t vocab_size, struct e
         return fail(error, "--temp: vLLM takes 0 to 2");
     if (value[PARAM_TOP_K] < -1)
         return fail(error, "--top-k: vLLM takes no value below -1");
-    if (value[PARAM_TOP_P] == 0)
-        return fail(error, "--top-p: vLLM takes only values above 0");
-    if (fabs(value[PARAM_FREQUENCY_PENALTY]) > 2)
-        return fail(error, "--frequency-penalty: vLLM takes -2 to 2");
-    if (fabs(value[PARAM_PRESENCE_PENALTY]) > 2)
-        return fail(error, "--presence-penalty: vLLM takes -2 to 2");
-    return true;
+    return torch_check_request(settings, "vLLM", error);
+}
+
+/* The V2 runner has room for so many ids in a request. */
+static bool check_with_lists(const struct settings *settings, uint32_t vocab_size,
+                             struct error *error) {
+    uint32_t allowed = 0;
+    for (uint32_t token = 0; settings->allow.count && token < vocab_size; token++)
+        allowed += id_set_has(&settings->allow, (int32_t)token);
+    if (allowed > MAX_LISTED || settings->biases.count > MAX_LISTED)
+        return fail(error, "--%s: vLLM takes at most %d tokens",
+                    allowed > MAX_LISTED ? "allow" : "logit-bias", MAX_LISTED);
+    return check(settings, vocab_size, error);
 }
 
 static void preset(struct settings *settings) {
@@ -86,23 +105,40 @@ static const char *caveat(const struct settings *settings) {
     return NULL;
 }
 
+#define SHARED_FIELDS \
+    .params = TORCH_PARAMS | PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY), \
+    .preset = preset, .draw = emulator_draw, .caveat = caveat, .choose_steps = torch_steps, \
+    .temperature = temperature, .keeps_ties = true, .max_bias = MAX_BIAS, .ignores_prompt = true
+
+static const struct engine versions[] = {
+    {
+        .name = "vllm@0.35",
+        .revision = 1,
+        SHARED_FIELDS,
+        .max_seed = INT64_MAX,
+        .kept = triton_kept,
+        .rules = {[STAGE_BIAS] = torch_bias, [STAGE_MIN_TOKENS] = emulator_ban,
+                  [STAGE_BAN_SEQUENCE] = emulator_ban, [STAGE_PENALTIES] = penalties,
+                  [STAGE_TEMPERATURE] = temperature_on_gpu, [STAGE_MIN_P] = min_p_on_gpu,
+                  [STAGE_TOP_K] = triton_top_k, [STAGE_TOP_P] = triton_top_p},
+        .choose = triton_choose,
+        .check = check_with_lists,
+        .counts_prompt = true,
+        .on_gpu = true,
+    },
+    {0},
+};
+
 const struct engine vllm_engine = {
     .name = "vllm",
-    .params = TORCH_PARAMS | PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY),
+    .versions = versions,
+    SHARED_FIELDS,
     .max_seed = UINT64_MAX,
-    .note =
-        "--as vllm has vLLM's order and rules, but our draw: its kept sets match, not its seeds",
-    .preset = preset,
-    .draw = emulator_draw,
+    .note = "--as vllm has vLLM's order and rules, but our draw: its kept sets match, not its seeds; "
+            "--as vllm@0.35 has its draw",
     .kept = emulator_kept,
     .rules = {TORCH_RULES, [STAGE_PENALTIES] = penalties, [STAGE_MIN_P] = min_p,
               [STAGE_TOP_K] = top_k, [STAGE_TOP_P] = top_p},
     .choose = choose,
     .check = check,
-    .caveat = caveat,
-    .choose_steps = torch_steps,
-    .temperature = temperature,
-    .keeps_ties = true,
-    .max_bias = MAX_BIAS,
-    .ignores_prompt = true,
 };

@@ -14,6 +14,16 @@ size_t torch_steps(const struct settings *settings, enum stage *steps, size_t co
     return is_not_greedy(settings) ? count : keep_steps(steps, count, greedy);
 }
 
+bool torch_check_request(const struct settings *settings, const char *engine, struct error *error) {
+    if (settings->value[PARAM_TOP_P] == 0)
+        return fail(error, "--top-p: %s takes only values above 0", engine);
+    if (fabs(settings->value[PARAM_FREQUENCY_PENALTY]) > 2)
+        return fail(error, "--frequency-penalty: %s takes -2 to 2", engine);
+    if (fabs(settings->value[PARAM_PRESENCE_PENALTY]) > 2)
+        return fail(error, "--presence-penalty: %s takes -2 to 2", engine);
+    return true;
+}
+
 void torch_bias(struct emulator *emulator) {
     const struct settings *settings = &emulator->sampler->settings;
     struct candidates *array = &emulator->array;

@@ -1,11 +1,11 @@
-/* What transformers and vLLM do alike, as PyTorch's AVX2 kernels compute it. They mask a row in
+/* What transformers, vLLM and SGLang do alike, as PyTorch's AVX2 kernels compute it. They mask a row in
  * place, so a listed array holds the tokens above -inf, by rising id. */
 #ifndef ENGINE_PARTS_TORCH_H
 #define ENGINE_PARTS_TORCH_H
 
 #include "engine/parts/emulator.h"
 
-/* The flags and the rules that both have. */
+/* The flags and the rules that transformers and vLLM both have. */
 #define TORCH_PARAMS                                                                               \
     (PARAM_BIT(PARAM_ALLOW) | PARAM_BIT(PARAM_BAN) | PARAM_BIT(PARAM_LOGIT_BIAS) |                 \
      PARAM_BIT(PARAM_MIN_TOKENS) | PARAM_BIT(PARAM_BAN_SEQUENCE) |                                 \
@@ -17,6 +17,9 @@
 
 /* At --temp 0 they run no cut. */
 size_t torch_steps(const struct settings *settings, enum stage *steps, size_t count);
+
+/* The ranges that vLLM and SGLang both take from the OpenAI API. */
+bool torch_check_request(const struct settings *settings, const char *engine, struct error *error);
 
 /* Masks, then adds the last bias given for each token. */
 void torch_bias(struct emulator *emulator);
