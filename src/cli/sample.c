@@ -44,6 +44,7 @@ struct run {
         uint64_t rows, first;
         double most_missing;
     } uncertain;
+    uint64_t near_ties, first_near_tie;
 };
 
 static bool read_flags(struct run *run, const struct flags *flags, struct error *error) {
@@ -179,6 +180,8 @@ static enum pipeline_step commit_row(void *context, const void *place, struct er
         run->uncertain.first = run->uncertain.rows++ ? run->uncertain.first : result->number;
         run->uncertain.most_missing = fmax(run->uncertain.most_missing, result->missing_mass);
     }
+    if (result->choice.near_tie && run->near_ties++ == 0)
+        run->first_near_tie = result->number;
     if (run->session.runner)
         fflush(stdout);
     if (!check_stdout(run, error))
@@ -248,6 +251,12 @@ static bool sample_rows(struct run *run, struct error *error) {
     ok = ok && check_stdout(run, error);
     if (run->uncertain.rows)
         warn_of_uncertain_rows(run);
+    if (run->near_ties)
+        session_warn(session,
+                     "%" PRIu64 " of %s %s near a tie, the first being row %" PRIu64
+                     ": on a GPU the engine may give another token there",
+                     run->near_ties, counted(run->printed, "row").text,
+                     run->near_ties == 1 ? "is" : "are", run->first_near_tie);
     const struct tried_version *found = version_search_result(&run->search);
     if (found)
         session_warn(session,

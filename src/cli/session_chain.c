@@ -163,6 +163,14 @@ bool session_warn_of_chain(const struct session *session, const struct settings 
     if (lacks_breakers)
         session_warn(session, "DRY has no sequence breakers without --vocab; give it, or "
                               "--dry-sequence-breaker none");
+    bool lacks_prompt = settings->engine && settings->engine->counts_prompt &&
+                        settings->value[PARAM_TEMP] != 0 && session->context.prompt->count == 0;
+    if (lacks_prompt)
+        session_warn(session,
+                     "the draw of %s depends on the prompt's length, which is taken as 1; give "
+                     "--prompt-ids",
+                     settings->engine->name);
     bool starts_afresh = warn_of_fresh_state(session, settings);
-    return warn_of_idle_flag(session, settings) || starts_afresh || lacks_signs || lacks_breakers;
+    return warn_of_idle_flag(session, settings) || starts_afresh || lacks_signs || lacks_breakers ||
+           lacks_prompt;
 }

@@ -7,8 +7,9 @@
 #define NAME_SEPARATORS ";, "
 
 static const struct engine *const engines[] = {
-    &llama_cpp_engine, &ollama_engine, &llama2_c_engine, &gemma_cpp_engine, &transformers_engine,
-    &vllm_engine, &sglang_engine, &mlx_lm_engine,      NULL,
+    &llama_cpp_engine, &ollama_engine,       &llama2_c_engine,
+    &gemma_cpp_engine, &transformers_engine, &vllm_engine,
+    &sglang_engine,    &mlx_lm_engine,       NULL,
 };
 
 static size_t version_count(const struct engine *bare) {

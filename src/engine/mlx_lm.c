@@ -123,7 +123,8 @@ static void top_p(struct emulator *emulator) {
         sum += expf(head[kept++].logit);
     while (kept < count && sum < goal);
     float edge = head[kept - 1].logit;
-    float high = fmaxf(edge, head[gpu_count_reaching(emulator, count, p * total - slack) - 1].logit);
+    float high =
+        fmaxf(edge, head[gpu_count_reaching(emulator, count, p * total - slack) - 1].logit);
     float low = fminf(edge, head[gpu_count_reaching(emulator, count, p * total + slack) - 1].logit);
     gpu_note_cut(emulator, rank_through(high), rank_through(low - log_p_error(emulator)));
     candidates_keep_from(array, edge);
@@ -136,7 +137,8 @@ static void min_p(struct emulator *emulator) {
     const double *value = emulator->sampler->settings.value;
     if (!normalise(emulator))
         return;
-    float edge = rounded(dtype, candidates_top(array) + rounded(dtype, (float)log(value[PARAM_MIN_P])));
+    float edge =
+        rounded(dtype, candidates_top(array) + rounded(dtype, (float)log(value[PARAM_MIN_P])));
     uint32_t live = candidates_count_live(array);
     uint32_t least = (uint32_t)fmin(value[PARAM_MIN_KEEP], live);
     rank_t last = ranking_nth(array->ranking, least);
@@ -162,7 +164,8 @@ static void min_p(struct emulator *emulator) {
 static bool is_special(const struct chain *chain, int32_t token) {
     const struct piece *piece =
         chain->pieces && (uint32_t)token < chain->pieces->count ? &chain->pieces->at[token] : NULL;
-    return id_set_has(&chain->stop, token) || (piece && piece->length == 1 && *piece->bytes == '\n');
+    return id_set_has(&chain->stop, token) ||
+           (piece && piece->length == 1 && *piece->bytes == '\n');
 }
 
 /* Of the tokens above the threshold, it drops those whose p is above the least. The CPU sums this
@@ -171,7 +174,8 @@ static void xtc(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     enum dtype dtype = emulator->row->dtype;
     struct threefry key = *(const struct threefry *)emulator->sampler->now.generator;
-    if (!normalise(emulator) || threefry_uniform(&key) > flag_value(emulator, PARAM_XTC_PROBABILITY))
+    if (!normalise(emulator) ||
+        threefry_uniform(&key) > flag_value(emulator, PARAM_XTC_PROBABILITY))
         return;
     candidates_keep_from(array, -INFINITY);
     float top = candidates_top(array), sum = 0, least = INFINITY, least_logit = top;
@@ -186,7 +190,8 @@ static void xtc(struct emulator *emulator) {
     for (uint32_t i = 0; i < array->count; i++) {
         double exact = p[i] / total;
         p[i] = rounded(dtype, p[i] * rounded(dtype, 1 / sum));
-        unsure |= p[i] > threshold ? exact * (1 - error) <= threshold : exact * (1 + error) > threshold;
+        unsure |=
+            p[i] > threshold ? exact * (1 - error) <= threshold : exact * (1 + error) > threshold;
         if (p[i] > threshold && array->items[i].logit <= least_logit) {
             least = p[i];
             least_logit = array->items[i].logit;
@@ -237,7 +242,8 @@ static void keep_top(struct emulator *emulator) {
 }
 
 static float inverse_temperature(const struct emulator *emulator) {
-    return rounded(emulator->row->dtype, (float)(1 / emulator->sampler->settings.value[PARAM_TEMP]));
+    return rounded(emulator->row->dtype,
+                   (float)(1 / emulator->sampler->settings.value[PARAM_TEMP]));
 }
 
 static bool is_drawing(const struct settings *settings) {
@@ -257,8 +263,9 @@ static void temperature(struct emulator *emulator) {
     for (uint32_t i = 0; i < array->count; i++)
         array->items[i].logit = rounded(emulator->row->dtype, array->items[i].logit * factor);
     if (factor == 0 || candidates_has_overflowed(array))
-        emulator->failed = !fail(emulator->error, "--temp is out of range for mlx-lm's %s arithmetic",
-                                 dtype_name(emulator->row->dtype));
+        emulator->failed =
+            !fail(emulator->error, "--temp is out of range for mlx-lm's %s arithmetic",
+                  dtype_name(emulator->row->dtype));
 }
 
 /* The weight of the tokens that a GPU's cuts may keep or drop, where `top` weighs 1. */
@@ -270,9 +277,9 @@ static double weight_in_doubt(struct emulator *emulator, float top) {
     double weight = 0;
     for (uint32_t i = 0; i < count; i++)
         if (rank_of(array->spare[i]) > emulator->sure)
-            weight += expf(
-                rounded(emulator->row->dtype, array->spare[i].logit * inverse_temperature(emulator)) -
-                top);
+            weight += expf(rounded(emulator->row->dtype,
+                                   array->spare[i].logit * inverse_temperature(emulator)) -
+                           top);
     return weight;
 }
 
@@ -339,7 +346,8 @@ static size_t choose_steps(const struct settings *settings, enum stage *steps, s
 static bool check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
     const double *value = settings->value;
     if (value[PARAM_REPEAT_LAST_N] == 0)
-        return fail(error, "--repeat-last-n: mlx-lm reads 0 as the whole history; give -1 for that");
+        return fail(error,
+                    "--repeat-last-n: mlx-lm reads 0 as the whole history; give -1 for that");
     if (!is_drawing(settings))
         return true;
     if (value[PARAM_TOP_K] >= vocab_size)
@@ -376,8 +384,9 @@ static void preset(struct settings *settings) {
     settings->value[PARAM_TEMP] = 0;
     settings->value[PARAM_MIN_KEEP] = 1;
     settings->value[PARAM_REPEAT_LAST_N] = DEFAULT_WINDOW;
-    preset_order(settings, (const enum stage[]){STAGE_PENALTIES, STAGE_TOP_P, STAGE_MIN_P, STAGE_XTC,
-                                                STAGE_TOP_K, STAGE_TEMPERATURE, STAGE_COUNT});
+    preset_order(settings,
+                 (const enum stage[]){STAGE_PENALTIES, STAGE_TOP_P, STAGE_MIN_P, STAGE_XTC,
+                                      STAGE_TOP_K, STAGE_TEMPERATURE, STAGE_COUNT});
 }
 
 #define FIELDS                                                                                     \
@@ -388,8 +397,12 @@ static void preset(struct settings *settings) {
               PARAM_BIT(PARAM_XTC_THRESHOLD) | PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_TEMP) |    \
               PARAM_BIT(PARAM_SEED),                                                               \
     .max_seed = INT64_MAX, .preset = preset, .draw = emulator_draw, .kept = emulator_kept,         \
-    .rules = {[STAGE_BIAS] = bias, [STAGE_PENALTIES] = penalties, [STAGE_TOP_P] = top_p,           \
-              [STAGE_MIN_P] = min_p, [STAGE_XTC] = xtc, [STAGE_TOP_K] = top_k,                     \
+    .rules = {[STAGE_BIAS] = bias,                                                                 \
+              [STAGE_PENALTIES] = penalties,                                                       \
+              [STAGE_TOP_P] = top_p,                                                               \
+              [STAGE_MIN_P] = min_p,                                                               \
+              [STAGE_XTC] = xtc,                                                                   \
+              [STAGE_TOP_K] = top_k,                                                               \
               [STAGE_TEMPERATURE] = temperature},                                                  \
     .choose = choose, .check = check, .caveat = caveat, .choose_steps = choose_steps,              \
     .generator_size = sizeof(struct threefry), .seed = seed_generator,                             \

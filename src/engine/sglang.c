@@ -105,7 +105,8 @@ static void top_p(struct emulator *emulator) {
         if ((float)(sum += own) - own > p)
             break;
     }
-    gpu_note_cut(emulator, rank_of(head[gpu_count_reaching(emulator, count, p * total - slack) - 1]),
+    gpu_note_cut(emulator,
+                 rank_of(head[gpu_count_reaching(emulator, count, p * total - slack) - 1]),
                  rank_of(head[gpu_count_reaching(emulator, count, p * total + slack) - 1]));
     keep_first(emulator, kept);
 }
@@ -195,9 +196,13 @@ static void preset(struct settings *settings) {
               PARAM_BIT(PARAM_PRESENCE_PENALTY) | PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_K) | \
               PARAM_BIT(PARAM_TOP_P) | PARAM_BIT(PARAM_MIN_P) | PARAM_BIT(PARAM_SEED),             \
     .max_seed = INT64_MAX, .preset = preset, .draw = emulator_draw, .kept = emulator_kept,         \
-    .rules = {[STAGE_MIN_TOKENS] = emulator_ban, [STAGE_PENALTIES] = penalties,                    \
-              [STAGE_BIAS] = torch_bias, [STAGE_TEMPERATURE] = temperature,                        \
-              [STAGE_TOP_P] = top_p, [STAGE_TOP_K] = top_k, [STAGE_MIN_P] = min_p},                \
+    .rules = {[STAGE_MIN_TOKENS] = emulator_ban,                                                   \
+              [STAGE_PENALTIES] = penalties,                                                       \
+              [STAGE_BIAS] = torch_bias,                                                           \
+              [STAGE_TEMPERATURE] = temperature,                                                   \
+              [STAGE_TOP_P] = top_p,                                                               \
+              [STAGE_TOP_K] = top_k,                                                               \
+              [STAGE_MIN_P] = min_p},                                                              \
     .choose = choose, .check = check, .choose_steps = choose_steps,                                \
     .temperature = real_temperature, .has_bounds = has_bounds, .keeps_ties = true,                 \
     .ignores_prompt = true, .counts_prompt = true, .on_gpu = true

@@ -105,9 +105,10 @@ static const char *caveat(const struct settings *settings) {
     return NULL;
 }
 
-#define SHARED_FIELDS \
-    .params = TORCH_PARAMS | PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY), \
-    .preset = preset, .draw = emulator_draw, .caveat = caveat, .choose_steps = torch_steps, \
+#define SHARED_FIELDS                                                                              \
+    .params =                                                                                      \
+        TORCH_PARAMS | PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY),     \
+    .preset = preset, .draw = emulator_draw, .caveat = caveat, .choose_steps = torch_steps,        \
     .temperature = temperature, .keeps_ties = true, .max_bias = MAX_BIAS, .ignores_prompt = true
 
 static const struct engine versions[] = {
@@ -117,10 +118,14 @@ static const struct engine versions[] = {
         SHARED_FIELDS,
         .max_seed = INT64_MAX,
         .kept = triton_kept,
-        .rules = {[STAGE_BIAS] = torch_bias, [STAGE_MIN_TOKENS] = emulator_ban,
-                  [STAGE_BAN_SEQUENCE] = emulator_ban, [STAGE_PENALTIES] = penalties,
-                  [STAGE_TEMPERATURE] = temperature_on_gpu, [STAGE_MIN_P] = min_p_on_gpu,
-                  [STAGE_TOP_K] = triton_top_k, [STAGE_TOP_P] = triton_top_p},
+        .rules = {[STAGE_BIAS] = torch_bias,
+                  [STAGE_MIN_TOKENS] = emulator_ban,
+                  [STAGE_BAN_SEQUENCE] = emulator_ban,
+                  [STAGE_PENALTIES] = penalties,
+                  [STAGE_TEMPERATURE] = temperature_on_gpu,
+                  [STAGE_MIN_P] = min_p_on_gpu,
+                  [STAGE_TOP_K] = triton_top_k,
+                  [STAGE_TOP_P] = triton_top_p},
         .choose = triton_choose,
         .check = check_with_lists,
         .counts_prompt = true,
@@ -134,8 +139,9 @@ const struct engine vllm_engine = {
     .versions = versions,
     SHARED_FIELDS,
     .max_seed = UINT64_MAX,
-    .note = "--as vllm has vLLM's order and rules, but our draw: its kept sets match, not its seeds; "
-            "--as vllm@0.35 has its draw",
+    .note =
+        "--as vllm has vLLM's order and rules, but our draw: its kept sets match, not its seeds; "
+        "--as vllm@0.35 has its draw",
     .kept = emulator_kept,
     .rules = {TORCH_RULES, [STAGE_PENALTIES] = penalties, [STAGE_MIN_P] = min_p,
               [STAGE_TOP_K] = top_k, [STAGE_TOP_P] = top_p},

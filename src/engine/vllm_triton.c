@@ -70,10 +70,12 @@ static double top_less_guess(struct emulator *emulator) {
         count++;
     }
     double mean = count ? sum / count : 0;
-    return candidates_top(array) - mean - (count ? 10 * sqrt(fmax(squares / count - mean * mean, 0)) : 0);
+    return candidates_top(array) - mean -
+           (count ? 10 * sqrt(fmax(squares / count - mean * mean, 0)) : 0);
 }
 
-/* Notes the tokens that a search may not tell from the one at `edge`, given its last step in nats. */
+/* Notes the tokens that a search may not tell from the one at `edge`, given its last step in nats.
+ */
 static void note_search(struct emulator *emulator, rank_t *sure, rank_t *possible, float edge,
                         double step) {
     float reach = (float)fmin(2 * step, FLT_MAX) + gpu_logit_error(emulator);
@@ -88,7 +90,8 @@ static void note_search(struct emulator *emulator, rank_t *sure, rank_t *possibl
 
 void triton_top_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
-    double k = emulator->sampler->settings.value[PARAM_TOP_K], p = flag_value(emulator, PARAM_TOP_P);
+    double k = emulator->sampler->settings.value[PARAM_TOP_K],
+           p = flag_value(emulator, PARAM_TOP_P);
     bool bisects = k > 0 && k < array->size, guesses = bisects && emulator->top_k_edge == -INFINITY;
     float top = candidates_top(array), error = gpu_logit_error(emulator);
     uint32_t live = candidates_count_live(array);
@@ -142,8 +145,8 @@ void triton_top_p(struct emulator *emulator) {
         sure = high.logit == low.logit ? RANK_LAST : sure;
     } else if (guesses && is_least(emulator, low.logit)) {
         rank_t above = rank_above(low.logit);
-        bool hidden = (1 / weight - 1) * BISECTION_STEP / 2 <
-                      0x1p-22 * (fabs(offset) + top - low.logit + 2);
+        bool hidden =
+            (1 / weight - 1) * BISECTION_STEP / 2 < 0x1p-22 * (fabs(offset) + top - low.logit + 2);
         kept = last.logit == low.logit ? above : kept;
         sure = above < sure ? above : sure;
         possible = high.logit == low.logit && !hidden && step < 0.25 ? above : possible;
@@ -166,7 +169,8 @@ void triton_choose(struct emulator *emulator, struct choice *choice) {
     struct candidates *array = &emulator->array;
     bool doubt = gpu_cut_is_in_doubt(emulator);
     uint32_t widest = doubt ? ranking_gather(array->ranking, emulator->possible, array->spare) : 0;
-    struct candidate winner = gpu_hashed_draw(emulator, &noise, doubt ? array->spare : NULL, widest);
+    struct candidate winner =
+        gpu_hashed_draw(emulator, &noise, doubt ? array->spare : NULL, widest);
     emulator->near_tie |= rank_of(winner) > emulator->sure;
     gpu_choose(emulator, winner, choice);
 }

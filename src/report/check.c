@@ -155,6 +155,12 @@ static void print_distribution(struct page *page, const struct audit *audit) {
 static void print_comparison(struct page *page, const struct audit *audit) {
     const struct settings *settings = audit->probe->settings;
     const struct mismatch *first = &audit->first_mismatch;
+    if (audit->near_ties)
+        printf("      Cannot tell in %s where seed %" PRIu64 " gives another token: the draw is\n"
+               "      so near a tie that a GPU's rounding could change it.\n",
+               counted(audit->near_ties, "row").text, settings->seed);
+    if (audit->near_ties && audit->uncompared == audit->tokens)
+        return;
     if (audit->uncompared == audit->tokens) {
         printf("      Seed %" PRIu64 " was not tested: %s.\n", settings->seed,
                audit->input.invented_ids ? "the input has no token ids"
@@ -269,6 +275,7 @@ static void print_unjudged(const struct audit *audit) {
         [UNJUDGED_SHORT_LIST] = "too few tokens are listed to show what the chain keeps",
         [UNJUDGED_LOST_STATE] = "an earlier row left the chain's history or state unknown",
         [UNJUDGED_BAD_LIST] = "the lists are not the model's own",
+        [UNJUDGED_NEAR_CUT] = "the token is so near a cut that a GPU may keep it",
     };
     for (enum unjudged reason = 0; reason < UNJUDGED_COUNT; reason++) {
         if (audit->unjudged[reason] == 0)

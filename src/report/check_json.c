@@ -87,7 +87,7 @@ static void print_unjudged(struct json_writer *json, const struct audit *audit) 
     static const char *const reasons[UNJUDGED_COUNT] = {
         [UNJUDGED_LOG_PROBS] = "log_probs",   [UNJUDGED_NO_LIST] = "no_list",
         [UNJUDGED_SHORT_LIST] = "short_list", [UNJUDGED_LOST_STATE] = "lost_state",
-        [UNJUDGED_BAD_LIST] = "bad_list",
+        [UNJUDGED_BAD_LIST] = "bad_list",     [UNJUDGED_NEAR_CUT] = "near_cut",
     };
     static const char *const faults[LIST_FAULT_COUNT] = {
         [LISTS_OVERFULL] = "overfull",        [LISTS_SKIP_TOKEN] = "skips_token",
@@ -137,7 +137,9 @@ void audit_print_json(const struct pieces *texts, const struct audit *audit, uin
     print_tests(audit, &json);
     if (audit->seeded)
         json_uint(&json, "mismatches", audit->mismatches);
-    if (audit->seeded && audit->input.partial)
+    if (audit->near_ties)
+        json_uint(&json, "near_ties", audit->near_ties);
+    if (audit->seeded && (audit->input.partial || audit->near_ties))
         json_uint(&json, "compared", audit->tokens - audit->uncompared);
     if (audit->mismatches)
         print_mismatch(&audit->first_mismatch, &json);

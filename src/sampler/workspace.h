@@ -23,6 +23,8 @@ struct certainty {
     float unlisted_logit;
 
     uint32_t enough; /* a list of this length would hold all that are kept; 0 if not known */
+
+    bool gpu_may_keep_recorded; /* the engine's cuts may end past the row's recorded token */
 };
 
 struct sample_workspace {

@@ -181,6 +181,13 @@ static void add_unjudged(struct audit *audit) {
     }
 }
 
+static bool is_near_cut(const struct probe *probe) {
+    struct error ignored;
+    return probe->settings->engine && probe->settings->engine->on_gpu &&
+           probe_kept(probe, probe->sampler->step_count, &ignored) &&
+           probe->workspace->certainty.gpu_may_keep_recorded;
+}
+
 static bool add_token(struct audit *audit, struct finding *finding, struct removal *removal,
                       struct error *error) {
     const struct probe *probe = audit->probe;
@@ -199,6 +206,12 @@ static bool add_token(struct audit *audit, struct finding *finding, struct remov
     if (!list) {
         finding->judged = true;
         finding->impossible = finding->scores.p == 0;
+    }
+    if (finding->impossible && is_near_cut(probe)) {
+        finding->judged = false;
+        audit->unjudged[UNJUDGED_NEAR_CUT]++;
+        inference_skip(&audit->inference);
+        return true;
     }
     if ((finding->impossible && !add_impossible(audit, removal, error)) ||
         (audit->infers && !inference_add(&audit->inference, probe, error)))
@@ -238,8 +251,10 @@ static bool compare_with_seed(struct audit *audit, double p, struct error *error
     struct choice choice;
     if (!probe_next(probe, first && sequential, &choice, error))
         return false;
-    audit->uncompared += !choice.certain;
-    if (!choice.certain || choice.token == row->recorded || audit->mismatches++)
+    bool excused = choice.near_tie && choice.token != row->recorded;
+    audit->near_ties += excused;
+    audit->uncompared += excused || !choice.certain;
+    if (excused || !choice.certain || choice.token == row->recorded || audit->mismatches++)
         return true;
     if (!sequential && !probe_next(probe, true, &choice, error))
         return false;

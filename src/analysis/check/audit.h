@@ -30,6 +30,7 @@ enum unjudged {
     UNJUDGED_SHORT_LIST,
     UNJUDGED_LOST_STATE, /* an earlier row left the history or the sampler's state unknown */
     UNJUDGED_BAD_LIST,
+    UNJUDGED_NEAR_CUT, /* we drop the token, and a GPU may not */
     UNJUDGED_COUNT
 };
 
@@ -49,6 +50,7 @@ struct audit {
     uint64_t tokens; /* that were judged */
     uint64_t unrecorded, unlisted, impossible, mismatches;
     uint64_t uncompared; /* judged rows in which the seed's token is not certain */
+    uint64_t near_ties;  /* those of them in which it differs, but a GPU's may too */
     uint64_t unjudged[UNJUDGED_COUNT];
     uint32_t length_needed; /* by the lists that were too short; UINT32_MAX if not known */
     uint64_t absent, removed_by[STAGE_COUNT]; /* the impossible tokens, by cause */

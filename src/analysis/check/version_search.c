@@ -56,7 +56,9 @@ static enum outcome try_draw(const struct probe *probe) {
     struct error bad_row;
     if (!probe_next(probe, false, &choice, &bad_row) || probe->row->recorded == NO_TOKEN)
         return NOT_SURE;
-    return choice.token == probe->row->recorded ? GIVES_TOKEN : GIVES_ANOTHER;
+    if (choice.token == probe->row->recorded)
+        return GIVES_TOKEN;
+    return choice.near_tie ? NOT_SURE : GIVES_ANOTHER;
 }
 
 static enum outcome try_audit(struct audit *audit) {

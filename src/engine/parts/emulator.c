@@ -85,6 +85,15 @@ static void show_overflow(struct emulator *emulator, bool finished) {
     array->put_off = NULL;
 }
 
+/* A sort that is still put off leaves open which tokens of a tie at the cut are kept. */
+static bool gpu_may_keep(const struct emulator *emulator, int32_t token) {
+    float logit = ranking_logit(emulator->array.ranking, token);
+    rank_t rank = rank_of((struct candidate){token, logit});
+    return logit > -INFINITY &&
+           (emulator->near_tie || (emulator->sure < rank && rank <= emulator->possible) ||
+            (emulator->array.put_off && logit == rank_logit(emulator->possible)));
+}
+
 struct ranking *emulator_kept(const struct sample_sampler *sampler,
                               struct sample_workspace *workspace, const struct row *row,
                               size_t steps, struct error *error) {
@@ -97,6 +106,9 @@ struct ranking *emulator_kept(const struct sample_sampler *sampler,
     }
     if (!run_steps(&emulator, steps))
         return NULL;
+    workspace->certainty.gpu_may_keep_recorded = sampler->settings.engine->on_gpu &&
+                                                 row->recorded != NO_TOKEN &&
+                                                 gpu_may_keep(&emulator, row->recorded);
     if (candidates_has_overflowed(&emulator.array))
         show_overflow(&emulator, steps == sampler->step_count);
     struct ranking *ranking = candidates_to_ranking(&emulator.array, error);

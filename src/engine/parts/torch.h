@@ -1,5 +1,5 @@
-/* What transformers, vLLM and SGLang do alike, as PyTorch's AVX2 kernels compute it. They mask a row in
- * place, so a listed array holds the tokens above -inf, by rising id. */
+/* What transformers, vLLM and SGLang do alike, as PyTorch's AVX2 kernels compute it. They mask a
+ * row in place, so a listed array holds the tokens above -inf, by rising id. */
 #ifndef ENGINE_PARTS_TORCH_H
 #define ENGINE_PARTS_TORCH_H
 
