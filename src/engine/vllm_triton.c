@@ -58,10 +58,14 @@ void triton_top_k(struct emulator *emulator) {
     gpu_keep_to(emulator, last);
 }
 
-/* Where top-k is on but has nothing to drop, top-p subtracts from each logit a guess at the
- * greatest: the mean of the first tile plus ten deviations. Returns the top less that guess. */
-static double top_less_guess(struct emulator *emulator) {
-    struct candidates *array = &emulator->array;
+/* Where top-k is on but has nothing to drop, top-p guesses the range of the logits from those of
+ * the first tile. All is 0 if that has none. */
+struct spread {
+    double mean, deviation;
+    double error; /* of the deviation, which it takes from float32 squares */
+};
+
+static struct spread first_tile_spread(struct candidates *array) {
     double sum = 0, squares = 0, count = 0;
     candidates_keep_from(array, -INFINITY);
     for (uint32_t i = 0; i < array->count && array->items[i].token < FIRST_TILE; i++) {
@@ -69,9 +73,17 @@ static double top_less_guess(struct emulator *emulator) {
         squares += (double)array->items[i].logit * array->items[i].logit;
         count++;
     }
-    double mean = count ? sum / count : 0;
-    return candidates_top(array) - mean -
-           (count ? 10 * sqrt(fmax(squares / count - mean * mean, 0)) : 0);
+    if (count < 2)
+        return (struct spread){.mean = sum};
+    double mean = sum / count, variance = fmax(squares / count - mean * mean, 0);
+    return (struct spread){mean, sqrt(variance),
+                           sqrt(variance + 0x1p-21 * squares / count) - sqrt(variance)};
+}
+
+/* The search then starts so many deviations below the mean, if that is below the least logit. For
+ * a lower p it would start above the mean, and 0 stands for that. */
+static double deviations_below(float p) {
+    return p * 200 >= 199 ? 4.76625 : p * 200 >= 198 ? 0.1375 : 0;
 }
 
 /* Notes the tokens that a search may not tell from the one at `edge`, given its last step in nats.
@@ -104,9 +116,10 @@ void triton_top_p(struct emulator *emulator) {
     if (p == 1 || (emulator->top_k_edge == -INFINITY && is_least(emulator, top)))
         return;
 
-    /* A bad guess makes every exponential 0 or infinite, and then nothing is dropped. */
-    double offset = guesses ? top_less_guess(emulator) : 0;
-    double offset_error = guesses ? 1 + fabsf(top) / 100 : 0;
+    /* It takes the mean plus ten deviations for the top. A bad guess makes every exponential 0 or
+     * infinite, and then nothing is dropped. */
+    struct spread spread = guesses ? first_tile_spread(array) : (struct spread){.mean = top};
+    double offset = top - spread.mean - 10 * spread.deviation, offset_error = 10 * spread.error;
     bool may_fail = fabs(offset) > 70 - offset_error;
     if (offset < -104 || offset > 88.7) {
         if (fabs(offset) < 105 + offset_error)
@@ -137,19 +150,23 @@ void triton_top_p(struct emulator *emulator) {
         possible = rank_through(low.logit);
         emulator->possible = possible > emulator->possible ? possible : emulator->possible;
     }
-    /* No pivot is below the least logit. The ladder then keeps all. The bisection ends just above
+    /* If no pivot is below the least logit, the ladder keeps all. The bisection ends just above
      * it, and drops the tokens that have it, unless rounding hides so small a step. */
     if (!bisects && is_least(emulator, low.logit)) {
         possible = RANK_LAST;
         kept = last.logit == low.logit ? end : kept;
         sure = high.logit == low.logit ? RANK_LAST : sure;
     } else if (guesses && is_least(emulator, low.logit)) {
+        double below = deviations_below((float)p);
+        double room = low.logit - (spread.mean - below * spread.deviation);
+        bool unsure = below > 0 && fabs(room) < below * spread.error + error;
         rank_t above = rank_above(low.logit);
         bool hidden =
             (1 / weight - 1) * BISECTION_STEP / 2 < 0x1p-22 * (fabs(offset) + top - low.logit + 2);
-        kept = last.logit == low.logit ? above : kept;
-        sure = above < sure ? above : sure;
-        possible = high.logit == low.logit && !hidden && step < 0.25 ? above : possible;
+        kept = last.logit == low.logit && room <= 0 ? above : kept;
+        sure = above < sure && (room <= 0 || unsure) ? above : sure;
+        if (high.logit == low.logit && room <= 0 && !unsure && !hidden && step < 0.25)
+            possible = above;
     }
     gpu_note_cut(emulator, may_fail ? 0 : sure, may_fail ? RANK_LAST : possible);
     gpu_keep_to(emulator, kept);
