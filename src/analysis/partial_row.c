@@ -1,7 +1,5 @@
 #include "analysis/partial_row.h"
 
-#include "sampler/engine.h"
-
 /* Bounds on a row's mass that differ by less than this share of it count as one value. */
 #define MASS_TOLERANCE 1e-4
 
@@ -45,25 +43,4 @@ enum membership kept_membership(const struct row *row, const struct ranking *kep
     return keeps_unlisted && row_logit(row, (uint32_t)token) == -INFINITY
                ? MAY_BE_KEPT
                : listed_membership(kept, certainty, token);
-}
-
-void sampler_lose_track(struct sample_sampler *sampler) {
-    sampler->history_unknown |= sampler->chain->reads_history;
-    sampler->now.state_unknown |= sampler->chain->learner != NULL;
-}
-
-bool sampler_next_if_listed(struct sample_sampler *sampler, struct sample_workspace *workspace,
-                            const struct row *row, bool detail, struct choice *choice,
-                            struct error *error) {
-    if (sampler_next(sampler, workspace, row, detail, choice, error))
-        return true;
-    if (!lists_too_little(row, workspace))
-        return false;
-    /* An engine has used its generator for the draw that is missed here. */
-    const struct engine *engine = sampler->settings.engine;
-    sampler->now.generator_unknown |= engine != NULL;
-    sampler->now.state_unknown |= engine && settings_stage_on(&sampler->settings, STAGE_XTC);
-    sampler_lose_track(sampler);
-    *choice = (struct choice){.token = NO_TOKEN, .p = NAN};
-    return true;
 }

@@ -41,12 +41,4 @@ static inline bool lists_too_little(const struct row *row,
     return row->list && workspace->certainty.level == KEPT_SET_UNKNOWN;
 }
 
-/* For a sampler that has missed a token, or was given one that is not certain. */
-void sampler_lose_track(struct sample_sampler *sampler);
-
-/* sampler_next, but a row that lists too little to draw from gives an uncertain NO_TOKEN. */
-bool sampler_next_if_listed(struct sample_sampler *sampler, struct sample_workspace *workspace,
-                            const struct row *row, bool detail, struct choice *choice,
-                            struct error *error);
-
 #endif

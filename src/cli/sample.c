@@ -133,8 +133,8 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
     bool detailed = run->format >= OUTPUT_TSV;
     result->choice.token = NO_TOKEN;
     bool ok = row.list || run->session.header->partial
-                  ? sampler_next_if_listed(state->sampler, state->workspace, &row, detailed,
-                                           &result->choice, &result->problem)
+                  ? sampler_next(state->sampler, state->workspace, &row, detailed, &result->choice,
+                                 &result->problem)
                   : next_token(state, &row, detailed, &result->choice, &result->problem);
     if (!ok || result->choice.token == NO_TOKEN) {
         result->choice = (struct choice){.token = NO_TOKEN, .certain = !ok};

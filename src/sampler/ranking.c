@@ -34,6 +34,7 @@ static void lay_out(struct ranking *ranking, struct arena *arena) {
     ranking->score_bounds = carve(arena, blocks, sizeof(float));
     ranking->list = carve(arena, blocks + BLOCK, sizeof(uint32_t));
     ranking->blocks.live = carve(arena, blocks, sizeof(uint64_t));
+    ranking->used = carve(arena, blocks, sizeof(uint32_t));
     ranking->dirty = carve(arena, blocks, sizeof(uint32_t));
     ranking->is_dirty = carve(arena, blocks, sizeof(bool));
     ranking->blocks.copy = carve(arena, tokens, sizeof(float));
@@ -85,7 +86,12 @@ static uint32_t first_greatest(const float *values, uint32_t count) {
 
 static uint32_t top_block(struct ranking *ranking) {
     const float *maxima = ranking->blocks.maxima;
-    ranking->kernel->scan(maxima, DTYPE_F32, ranking->group_count, ranking->peaks);
+    if (!ranking->holds_list)
+        ranking->kernel->scan(maxima, DTYPE_F32, ranking->group_count, ranking->peaks);
+    for (uint32_t i = 0; ranking->holds_list && i < ranking->used_count; i++) {
+        size_t group = ranking->used[i] / BLOCK;
+        ranking->kernel->scan(maxima + group * BLOCK, DTYPE_F32, 1, ranking->peaks + group);
+    }
     uint32_t group = first_greatest(ranking->peaks, ranking->group_count);
     uint32_t block = group * BLOCK;
     while (maxima[block] < ranking->peaks[group])
@@ -141,7 +147,10 @@ static uint32_t apply_mask(struct ranking *ranking, const struct mask *mask) {
 static void start_row(struct ranking *ranking, const void *logits, enum dtype dtype, int flags) {
     ranking->blocks.row = logits;
     ranking->blocks.dtype = dtype;
-    memset(ranking->blocks.flags, flags, ranking->block_count);
+    bool list = flags & BLOCK_COPIED;
+    if (!(list && ranking->holds_list))
+        memset(ranking->blocks.flags, flags, ranking->block_count);
+    ranking->holds_list = list;
     ranking->last = RANK_LAST;
     ranking->temperature = 1;
     ranking->needs_reference = false;
@@ -154,7 +163,18 @@ static void start_row(struct ranking *ranking, const void *logits, enum dtype dt
 /* Every block is masked whole, until add_candidate. */
 static void start_list(struct ranking *ranking) {
     struct blocks *blocks = &ranking->blocks;
+    bool held_list = ranking->holds_list;
     start_row(ranking, blocks->copy, DTYPE_F32, BLOCK_MASKED | BLOCK_COPIED);
+    for (uint32_t i = 0; held_list && i < ranking->used_count; i++) {
+        uint32_t block = ranking->used[i];
+        blocks->live[block] = 0;
+        blocks->maxima[block] = ranking->peaks[block / BLOCK] = -INFINITY;
+    }
+    ranking->used_count = 0;
+    if (held_list)
+        return;
+    for (uint32_t group = 0; group < ranking->group_count; group++)
+        ranking->peaks[group] = -INFINITY;
     memset(blocks->live, 0, ranking->block_count * sizeof *blocks->live);
     for (float *maxima = blocks->maxima;
          maxima < blocks->maxima + (size_t)ranking->group_count * BLOCK; maxima += BLOCK)
@@ -162,7 +182,10 @@ static void start_list(struct ranking *ranking) {
             maxima[i] = -INFINITY;
 }
 
-static void add_candidate(struct blocks *blocks, uint32_t token, float logit) {
+static void add_candidate(struct ranking *ranking, uint32_t token, float logit) {
+    struct blocks *blocks = &ranking->blocks;
+    if (!blocks->live[token / BLOCK])
+        ranking->used[ranking->used_count++] = token / BLOCK;
     blocks->copy[token] = logit;
     blocks->live[token / BLOCK] |= UINT64_C(1) << token % BLOCK;
     blocks->maxima[token / BLOCK] = fmaxf(blocks->maxima[token / BLOCK], logit);
@@ -174,7 +197,7 @@ bool ranking_load_list(struct ranking *ranking, const struct candidate *items, u
         if (!(items[i].logit < INFINITY))
             return false;
         if (items[i].logit > -INFINITY)
-            add_candidate(&ranking->blocks, (uint32_t)items[i].token, items[i].logit);
+            add_candidate(ranking, (uint32_t)items[i].token, items[i].logit);
     }
     return take_top(ranking, top_block(ranking));
 }
@@ -186,7 +209,7 @@ static bool scan_row(struct ranking *ranking, const struct row *row) {
         start_list(ranking);
         for (uint32_t i = 0; i < row->list->count; i++)
             if (row_allows(row, (uint32_t)row->list->ids[i]))
-                add_candidate(&ranking->blocks, (uint32_t)row->list->ids[i], row->list->logits[i]);
+                add_candidate(ranking, (uint32_t)row->list->ids[i], row->list->logits[i]);
         return true;
     }
     start_row(ranking, row->logits, row->dtype, 0);

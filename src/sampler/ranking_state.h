@@ -46,6 +46,11 @@ struct ranking {
     bool approximate;
     double estimate_error; /* what that adds to the relative error of `rest` */
 
+    /* While it holds a list: the blocks that were given candidates. All others are masked whole. */
+    bool holds_list;
+    uint32_t *used;
+    uint32_t used_count;
+
     /* Blocks patched since their maxima were taken, and whether each is among them. */
     uint32_t *dirty;
     uint32_t dirty_count;

@@ -157,13 +157,15 @@ static bool draw(struct sample_sampler *sampler, struct sample_workspace *worksp
     workspace->certainty = (struct certainty){0};
     if (!(engine ? engine->draw(sampler, workspace, row, request.detail, choice, error)
                  : own_draw(sampler, workspace, row, request, choice, error))) {
-        /* A partial row may list nothing that can be drawn. It still has its recorded token. */
-        if (workspace->certainty.level != KEPT_SET_UNKNOWN || row->recorded == NO_TOKEN)
+        if (workspace->certainty.level != KEPT_SET_UNKNOWN || error->out_of_memory)
             return false;
+        /* The row lists nothing that can be drawn, and an engine has used its generator on it. */
         *choice = (struct choice){.token = row->recorded, .p = NAN};
-        drawn->generator_unknown |= engine && engine->uses_generator;
-        drawn->state_unknown |=
-            engine && engine->saves_draws && settings_stage_on(&sampler->settings, STAGE_XTC);
+        sampler->now.generator_unknown |= engine && engine->uses_generator;
+        sampler->now.state_unknown |=
+            sampler->chain->learner || (engine && settings_stage_on(&sampler->settings, STAGE_XTC));
+        sampler->history_unknown |= sampler->chain->reads_history && row->recorded == NO_TOKEN;
+        return true;
     }
     choice->certain &= !has_lost_track(sampler);
     /* Mirostat and adaptive-p learn from a token's p, so the kept set and that token must both be
@@ -201,10 +203,13 @@ bool sampler_accept(struct sample_sampler *sampler, int32_t token, bool known,
 static bool move_on(struct sample_sampler *sampler, const struct row *row, bool drawn,
                     struct error *error) {
     bool recorded = row->recorded != NO_TOKEN;
-    return (drawn || recorded) &&
-           sampler_accept(sampler, recorded ? row->recorded : sampler->last.token, recorded,
-                          error) &&
-           drawn;
+    int32_t token = recorded ? row->recorded : sampler->last.token;
+    return (token == NO_TOKEN || sampler_accept(sampler, token, recorded, error)) && drawn;
+}
+
+void sampler_lose_track(struct sample_sampler *sampler) {
+    sampler->history_unknown |= sampler->chain->reads_history;
+    sampler->now.state_unknown |= sampler->chain->learner != NULL;
 }
 
 bool sampler_next(struct sample_sampler *sampler, struct sample_workspace *workspace,

@@ -58,7 +58,8 @@ bool sampler_reset(struct sample_sampler *sampler, uint64_t seed, const struct i
                    const struct sampler_state *state, struct error *error);
 
 /* Draws the row's token. Mirostat and adaptive-p will learn from the row's recorded token if it has
- * one that the chain keeps, else from the one drawn. A bad row fails, naming the token. */
+ * one that the chain keeps, else from the one drawn. A bad row fails, naming the token. A partial
+ * row that lists nothing to draw gives its recorded token, or NO_TOKEN, as uncertain. */
 bool sampler_draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
                   const struct row *row, bool detail, struct choice *choice, struct error *error);
 
@@ -70,6 +71,9 @@ bool sampler_accept(struct sample_sampler *sampler, int32_t token, bool known, s
  * but that its recorded token joins the history. */
 bool sampler_next(struct sample_sampler *sampler, struct sample_workspace *workspace,
                   const struct row *row, bool detail, struct choice *choice, struct error *error);
+
+/* For a sampler that was given a token which is not certain. */
+void sampler_lose_track(struct sample_sampler *sampler);
 
 /* The candidates that the first `steps` steps leave of the row that is next to be drawn from; NULL
  * for a bad row. The ranking lasts as long as the row, and until the workspace's next use. The

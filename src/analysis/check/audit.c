@@ -311,8 +311,7 @@ static void compare_partial_with_seed(struct audit *audit, const struct finding 
 
 static bool move_on(const struct probe *probe, struct error *error) {
     struct choice unused;
-    return sampler_next_if_listed(probe->sampler, probe->workspace, probe->row, false, &unused,
-                                  error);
+    return sampler_next(probe->sampler, probe->workspace, probe->row, false, &unused, error);
 }
 
 bool audit_row(struct audit *audit, struct removal *removal, struct error *error) {

@@ -280,8 +280,7 @@ static bool draw_each(const struct probe *sides, bool resumes, struct difference
         struct choice *choice = &choices[*bad];
         if (!(resumes && !row->list
                   ? sampler_next_kept(side->sampler, side->workspace, row, choice, error)
-                  : sampler_next_if_listed(side->sampler, side->workspace, row, false, choice,
-                                           error)))
+                  : sampler_next(side->sampler, side->workspace, row, false, choice, error)))
             return false;
         difference->drawn[*bad] = choice->certain ? choice->token : NO_TOKEN;
         followed.recorded = sides->row->recorded != NO_TOKEN ? sides->row->recorded : choice->token;

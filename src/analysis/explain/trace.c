@@ -368,8 +368,7 @@ bool trace_row(struct tracer *tracer, struct probe *probe, struct trace *trace,
         return false;
     }
     struct choice choice;
-    if (!sampler_next_if_listed(probe->sampler, probe->workspace, probe->row, false, &choice,
-                                error))
+    if (!sampler_next(probe->sampler, probe->workspace, probe->row, false, &choice, error))
         return false;
     trace->draw_certain = choice.certain;
     trace->drawn = trace_named(tracer, probe->row, trace, &final, choice.token);

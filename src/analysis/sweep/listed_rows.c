@@ -54,7 +54,7 @@ bool listed_draw(struct listed_scratch *scratch, struct sample_sampler *sampler,
                  struct candidate *draw, bool *certain, struct error *error) {
     const struct top_list *list = scratch->row->list;
     struct choice choice;
-    if (!sampler_next_if_listed(sampler, scratch->workspace, scratch->row, false, &choice, error) ||
+    if (!sampler_next(sampler, scratch->workspace, scratch->row, false, &choice, error) ||
         choice.token == NO_TOKEN)
         return false;
     float logit = list->count ? ranking_logit(scratch->listed, choice.token) : -INFINITY;
