@@ -47,7 +47,7 @@ R='1 3 0 2'
 
 @test "a flag that would be ignored is refused" {
     refuses '--top-k turns on top_k, which --samplers does not list' --samplers top_p --top-k 2 <<<"$R"
-    refuses "'topk' is not a stage" --samplers topk <<<"$R"
+    refuses "'top_q' is not a stage" --samplers top_q <<<"$R"
     refuses 'top_k is listed twice' --samplers 'top_k;top-k' <<<"$R"
     refuses 'choose one' --mirostat 2 --adaptive-target 0.5 <<<"$R"
     refuses '--n-probs needs --format jsonl' --n-probs 2 <<<"$R"

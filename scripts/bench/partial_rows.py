@@ -37,7 +37,9 @@ def replay(bench: Bench) -> None:
         output(bench.sample, "pack", *chain, "-o", full, *[rows()] * COPIES)
         output(bench.sample, "pack", *chain, "--top", "256", "-o", top, *[rows()] * COPIES)
         output(bench.sample, "pack", *chain, "--top", "256", "-o", one, rows())
-        slow, fast = race(5, *(runner(bench.sample, "-q", "--replay", dump) for dump in (full, top)))
+        slow, fast = race(
+            5, *(runner(bench.sample, "-q", "--replay", dump) for dump in (full, top))
+        )
         size = one.stat().st_size / WIDE_ROWS / 1e3
         lines.append(
             [

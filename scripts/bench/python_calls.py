@@ -53,6 +53,7 @@ def calls(path: str, dump: str) -> None:
     import logit_sample
     import torch
     import transformers
+
     from transformers_peer import read_rows
 
     torch.set_num_threads(1)
@@ -60,7 +61,7 @@ def calls(path: str, dump: str) -> None:
     size = rows.shape[1]
     tensor = torch.empty(size)
     array = tensor.numpy()
-    client = Client(path, size, "seed 5 top-p 0.95 min-p 0.05 temp 0.8".split(), 1)
+    client = Client(path, size, ["seed", "5", "top-p", "0.95", "min-p", "0.05", "temp", "0.8"], 1)
     ours = [logit_sample.Sampler(size, seed=5, top_p=0.95, min_p=0.05, temp=0.8) for _ in range(2)]
     turns = [
         lambda: client.sample(0, array),

@@ -54,7 +54,9 @@ static const char *nearest_option(const struct option_list *list, const char *na
         size_t distance = edit_distance(name, length, known);
         if (distance >= least && !nearest && strncmp(known, name, length) == 0)
             distance = least - 1;
-        if (distance < least) {
+        /* A letter is more often left out than added. */
+        bool longer = nearest && strlen(nearest) < length && length < strlen(known);
+        if (distance < least + longer) {
             least = distance;
             nearest = known;
         }
