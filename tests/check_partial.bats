@@ -187,3 +187,18 @@ END
     same "$(found '.inferred | [.top_k, .top_p, .min_p, (.temperature | .low < 0.7 and 0.7 < .high)]' --infer)" \
         '[null,null,null,true]'
 }
+
+@test "an honest server passes if it lists the chosen token first, in place of the last, as vLLM does" {
+    local count
+    for count in 1 2 5; do
+        served $count
+        jq '.choices[0].logprobs.content[] |= (del(.top_logprobs) as $chosen | .top_logprobs |=
+            (length as $count | [$chosen] + map(select(.id != $chosen.id)) | .[:$count]))' answer.json >first.json
+        mv first.json answer.json
+        if [ $count = 1 ]; then
+            same "$(found '[.ok, (.list_faults | keys)]')" '[null,["only_chosen"]]'
+        else
+            same "$(found '[.ok, .tokens]')" '[true,500]'
+        fi
+    done
+}

@@ -240,6 +240,7 @@ static void print_list_faults(const struct list_faults *faults) {
     static const char *const findings[LIST_FAULT_COUNT] = {
         [LISTS_OVERFULL] = "more than all the mass is listed",
         [LISTS_SKIP_TOKEN] = "the recorded token is not listed, but is likelier than one that is",
+        [LISTS_ONLY_CHOSEN] = "only the recorded token is listed; ask for 2 or more",
         [LISTS_SAID_CHAINED] = "the source says that the list was taken after the chain",
         [LISTS_END_EARLY] = "the list is short and holds all the mass, as if taken after the chain",
         [LISTS_MATCH_CUT] = "the list matches the chain's cut, as if taken after the chain",

@@ -90,9 +90,9 @@ static void print_unjudged(struct json_writer *json, const struct audit *audit) 
         [UNJUDGED_BAD_LIST] = "bad_list",     [UNJUDGED_NEAR_CUT] = "near_cut",
     };
     static const char *const faults[LIST_FAULT_COUNT] = {
-        [LISTS_OVERFULL] = "overfull",        [LISTS_SKIP_TOKEN] = "skips_token",
-        [LISTS_SAID_CHAINED] = "after_chain", [LISTS_END_EARLY] = "ends_early",
-        [LISTS_MATCH_CUT] = "matches_cut",
+        [LISTS_OVERFULL] = "overfull",       [LISTS_SKIP_TOKEN] = "skips_token",
+        [LISTS_ONLY_CHOSEN] = "only_chosen", [LISTS_SAID_CHAINED] = "after_chain",
+        [LISTS_END_EARLY] = "ends_early",    [LISTS_MATCH_CUT] = "matches_cut",
     };
     json_object(json, "unjudged_by");
     for (enum unjudged reason = 0; reason < UNJUDGED_COUNT; reason++)

@@ -123,6 +123,32 @@ static bool judge_partial(struct audit *audit, struct finding *finding, struct e
     return true;
 }
 
+static double log_add(double a, double b) {
+    return isinf(a) ? fmax(a, b) : fmax(a, b) + log1p(exp(-fabs(a - b)));
+}
+
+/* The test is valid only if a list does not depend on the token drawn. But vLLM gives that token
+ * one of the list's places, so the list is one shorter where the token is outside it. From the
+ * first such row on, the longer lists lose their last entry too. */
+static bool judge_at_one_length(struct audit *audit, struct finding *finding, struct error *error) {
+    const struct row *given = audit->probe->row;
+    struct row row = *given;
+    struct top_list list = *given->list;
+    if (is_recorded_unlisted(given) && (!audit->shortest || list.count < audit->shortest))
+        audit->shortest = list.count;
+    if (audit->shortest && list.count == audit->shortest + 1) {
+        float last = list.logits[--list.count];
+        list.rest_low = log_add(list.rest_low, last);
+        list.rest_high = log_add(list.rest_high, last);
+        list.recorded_logit = list.ids[list.count] == row.recorded ? last : list.recorded_logit;
+    }
+    row.list = &list;
+    audit->probe->row = &row;
+    bool ok = judge_partial(audit, finding, error);
+    audit->probe->row = given;
+    return ok;
+}
+
 /* What an unlisted token would need is not known, but its best case shows which stage drops it. */
 static bool find_removal(struct audit *audit, struct removal *removal, struct error *error) {
     struct probe probe = *audit->probe;
@@ -201,7 +227,8 @@ static bool add_token(struct audit *audit, struct finding *finding, struct remov
         inference_skip(&audit->inference);
         return true;
     }
-    if (!(list ? judge_partial(audit, finding, error) : score(audit, &finding->scores, error)))
+    if (!(list ? judge_at_one_length(audit, finding, error)
+               : score(audit, &finding->scores, error)))
         return false;
     if (!list) {
         finding->judged = true;

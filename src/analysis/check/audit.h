@@ -53,6 +53,7 @@ struct audit {
     uint64_t near_ties;  /* those of them in which it differs, but a GPU's may too */
     uint64_t unjudged[UNJUDGED_COUNT];
     uint32_t length_needed; /* by the lists that were too short; UINT32_MAX if not known */
+    uint32_t shortest;      /* of the lists that lack their recorded token; 0 until there is one */
     uint64_t absent, removed_by[STAGE_COUNT]; /* the impossible tokens, by cause */
     struct mismatch first_mismatch;
     struct token_run last_run;

@@ -96,6 +96,8 @@ bool list_faults_add(struct list_faults *faults, const struct sample_sampler *sa
         return false;
     float last = list->logits[list->count - 1];
     faults->lists++;
+    if (list->shifted && list->count == 1 && list->ids[0] == row->recorded)
+        tally_add(&faults->only_chosen, row->number);
     enum list_fault fault =
         list->after_chain ? LISTS_SAID_CHAINED
         : list->overfull  ? LISTS_OVERFULL
@@ -121,6 +123,8 @@ bool list_faults_finish(struct list_faults *faults, const struct sample_sampler 
                         bool accused) {
     bool all_complete = faults->complete == faults->lists && faults->ended.count && cuts(sampler);
     bool all_within = faults->within_top_k == faults->lists && faults->lists >= ROWS_FOR_TOP_K;
+    if (accused && faults->only_chosen.count == faults->lists)
+        faults->rows[LISTS_ONLY_CHOSEN] = faults->only_chosen;
     if (!faults->rows[LISTS_END_EARLY].count && (all_complete || (accused && all_within)))
         faults->rows[LISTS_MATCH_CUT].count = faults->lists;
     for (enum list_fault fault = 0; fault < LIST_FAULT_COUNT; fault++)

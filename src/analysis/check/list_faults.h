@@ -22,6 +22,7 @@ bool is_recorded_absent(const struct row *row);
 enum list_fault {
     LISTS_OVERFULL,     /* they hold more than all the mass */
     LISTS_SKIP_TOKEN,   /* they leave out a recorded token that is likelier than their last */
+    LISTS_ONLY_CHOSEN,  /* every one is the recorded token alone, which need not be the top */
     LISTS_SAID_CHAINED, /* the source says that they were taken after the chain */
     LISTS_END_EARLY,    /* they hold all the mass in fewer entries than other lists have */
     LISTS_MATCH_CUT,    /* every one looks like what the chain's cuts leave */
@@ -41,8 +42,9 @@ struct list_faults {
     uint64_t lists;
     uint32_t longest;
     struct row_tally ended; /* lists of the longest length that end where the mass does */
-    uint64_t complete;      /* lists that may hold all the mass */
-    uint64_t within_top_k;  /* lists whose missing mass would fit in the rest of top-k's tokens */
+    struct row_tally only_chosen;
+    uint64_t complete;     /* lists that may hold all the mass */
+    uint64_t within_top_k; /* lists whose missing mass would fit in the rest of top-k's tokens */
 };
 
 /* Returns whether the row's own list shows that it cannot be used. */
