@@ -16,7 +16,7 @@ static inline sample_status status_of(bool ok, sample_status code, const struct 
     if (error)
         snprintf(error->message, sizeof error->message, "%.*s", (int)sizeof error->message - 1,
                  cause->text);
-    return cause->out_of_memory ? SAMPLE_ERROR_MEMORY : code;
+    return error_is_memory(cause) ? SAMPLE_ERROR_MEMORY : code;
 }
 
 static inline sample_status bad_argument(const struct error *cause, sample_error *error) {

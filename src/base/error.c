@@ -2,18 +2,25 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
+
+#define NO_MEMORY "out of memory"
 
 void error_set(struct error *error, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(error->text, sizeof error->text, format, arguments);
     va_end(arguments);
-    error->out_of_memory = false;
 }
 
 void error_set_memory(struct error *error) {
-    error_set(error, "out of memory");
-    error->out_of_memory = true;
+    error_set(error, NO_MEMORY);
+}
+
+/* A context only ever comes before the message. */
+bool error_is_memory(const struct error *error) {
+    size_t length = strlen(error->text), wanted = strlen(NO_MEMORY);
+    return length >= wanted && strcmp(error->text + length - wanted, NO_MEMORY) == 0;
 }
 
 void error_prefix(struct error *error, const char *format, ...) {
@@ -24,5 +31,4 @@ void error_prefix(struct error *error, const char *format, ...) {
     vsnprintf(context.text, sizeof context.text, format, arguments);
     va_end(arguments);
     error_set(error, "%s: %s", context.text, cause.text);
-    error->out_of_memory = cause.out_of_memory;
 }

@@ -8,11 +8,11 @@
 
 struct error {
     char text[1024];
-    bool out_of_memory;
 };
 
 void error_set(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 void error_set_memory(struct error *error);
+bool error_is_memory(const struct error *error);
 
 /* Puts "CONTEXT: " before the message. */
 void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -157,7 +157,7 @@ static bool draw(struct sample_sampler *sampler, struct sample_workspace *worksp
     workspace->certainty = (struct certainty){0};
     if (!(engine ? engine->draw(sampler, workspace, row, request.detail, choice, error)
                  : own_draw(sampler, workspace, row, request, choice, error))) {
-        if (workspace->certainty.level != KEPT_SET_UNKNOWN || error->out_of_memory)
+        if (workspace->certainty.level != KEPT_SET_UNKNOWN || error_is_memory(error))
             return false;
         /* The row lists nothing that can be drawn, and an engine has used its generator on it. */
         *choice = (struct choice){.token = row->recorded, .p = NAN};

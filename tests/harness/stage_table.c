@@ -36,6 +36,7 @@ static void check_stage(enum stage stage, const struct settings *fresh) {
 static void check_engine(const struct engine *engine) {
     struct settings settings;
     settings_init(&settings);
+    settings.engine = engine;
     engine->preset(&settings);
     (void)NEED(engine->name, engine->draw && engine->kept && engine->choose);
     (void)NEED(engine->name, !engine->generator_size == !engine->seed);

@@ -173,5 +173,5 @@ bool config_read_llama_command(struct config *config, const char *text, bool *fo
     }
     free(shell.word);
     /* Text that is no command at all may well have a lone quote. */
-    return ok || (!*found && !error->out_of_memory);
+    return ok || (!*found && !error_is_memory(error));
 }
