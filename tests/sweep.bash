@@ -34,13 +34,15 @@ random_rows() {
 }
 
 # as_separate_runs SETTINGS ARGUMENT...: each line's tokens and counts are those of plain sampling.
+# A count that is not certain is left out.
 as_separate_runs() {
     local lines line place=0
     mapfile -t lines <"$1"
     sweep --per-row --settings "$1" "${@:2}" >swept.tsv || return
     for line in "${lines[@]}"; do
         # shellcheck disable=SC2086
-        sample -q --format tsv $line "${@:2}" | tail -n +2 | cut -f 1,2,4 >alone.tsv
+        sample -q --format jsonl $line "${@:2}" >alone.jsonl
+        jq -r '[.row, .token, if .certain then .kept else null end] | @tsv' alone.jsonl >alone.tsv
         [ -s alone.tsv ] || return
         awk -F '\t' -v count=${#lines[@]} -v place=$place '
             NR == 1 { for (i = 1; i <= NF; i++) at[$i] = i; next }

@@ -148,6 +148,7 @@ rounded() {
     refuses 'absent: No such file' sweep --settings absent row
     refuses '--settings: .: is a folder' sweep --settings . row
     refuses 'both come from standard input' sweep --settings - <row
+    # shellcheck disable=SC2094 # both only read it
     refuses 'both come from standard input' sweep --settings - --settings row <row
 }
 

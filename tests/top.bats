@@ -238,7 +238,7 @@ raw_row() {
 }
 
 @test "a dump whose partial rows were padded with -inf is read as partial" {
-    local dump=$ROOT/tests/frozen/padded-partial.logits
+    local dump=$ROOT/tests/frozen/1.0.0/padded-partial.logits
     # The rows list 0.5, 0.1 and 0.05. The last of those is inside the first 0.8 of all the mass.
     same "$(sample -q -s 1 --top-p 0.8 --format jsonl "$dump" | jq -c '[.kept, .certain]' | xargs)" '[3,false] [3,false]'
     sample pack -q "$dump" -o packed
