@@ -24,7 +24,7 @@ struct top_list {
 };
 
 struct row {
-    const void *logits; /* `size` values, aligned to their type; read-only */
+    const void *logits; /* `size` values, aligned to their type, or NULL on a partial row */
     enum dtype dtype;
     uint32_t size;
     uint64_t number;  /* counted through the whole stream; it seeds the draw */
@@ -37,7 +37,7 @@ struct row {
 
 /* On a partial row this searches the list, and gives -inf for a token that is not in it. */
 static inline float row_logit(const struct row *row, uint32_t token) {
-    if (row->logits)
+    if (!row->list)
         return dtype_load(row->logits, row->dtype, token);
     for (uint32_t i = 0; i < row->list->count; i++)
         if (row->list->ids[i] == (int32_t)token)

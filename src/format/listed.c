@@ -198,7 +198,7 @@ bool listed_from_padded(struct row_buffer *buffer, bool log_probs, struct error 
     }
     bool unlisted = recorded > -INFINITY && last && ids.count > 0 && ids.count + 1 < row->size;
     ok = ok && (unlisted || recorded == -INFINITY || ids_push(&ids, row->recorded, error));
-    float *logits = calloc(ids.count + 1, sizeof *logits);
+    float *logits = calloc(ids.count ? ids.count : 1, sizeof *logits);
     ok = ok && (logits || fail_memory(error));
     for (size_t i = 0; ok && i < ids.count; i++)
         logits[i] = row_logit(row, (uint32_t)ids.at[i]);

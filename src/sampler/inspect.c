@@ -34,10 +34,12 @@ double ranking_mean_logit(struct ranking *ranking) {
 }
 
 struct limit ranking_limit(struct ranking *ranking, enum param param, int32_t token) {
-    const struct param_info *info = param < PARAM_COUNT ? param_info(param) : NULL;
-    double value = info && info->limit ? info->limit(ranking, token) : NAN;
-    return isnan(value) ? (struct limit){.param = PARAM_COUNT}
-                        : (struct limit){param, info->keeping, value};
+    const struct limit none = {.param = PARAM_COUNT};
+    if (param >= PARAM_COUNT)
+        return none;
+    const struct param_info *info = param_info(param);
+    double value = info->limit ? info->limit(ranking, token) : NAN;
+    return isnan(value) ? none : (struct limit){param, info->keeping, value};
 }
 
 double ranking_weight_below(struct ranking *ranking, int32_t token) {

@@ -16,8 +16,13 @@ static uint32_t *link_to(const struct token_table *table, int32_t token) {
     return link;
 }
 
+/* Counts from 1, so 0 means that the token is not there. */
+static uint32_t place_of(const struct token_table *table, int32_t token) {
+    return table->count ? *link_to(table, token) : 0;
+}
+
 uint64_t *token_table_find(const struct token_table *table, int32_t token) {
-    uint32_t place = table->count ? *link_to(table, token) : 0;
+    uint32_t place = place_of(table, token);
     return place ? &table->at[place - 1].value : NULL;
 }
 
@@ -43,9 +48,11 @@ static bool grow(struct token_table *table, struct error *error) {
 }
 
 uint64_t *token_table_add(struct token_table *table, int32_t token, struct error *error) {
-    uint64_t *value = token_table_find(table, token);
-    if (value || (table->count == table->capacity && !grow(table, error)))
-        return value;
+    uint32_t place = place_of(table, token);
+    if (place)
+        return &table->at[place - 1].value;
+    if (table->count == table->capacity && !grow(table, error))
+        return NULL;
     table->at[table->count] = (struct token_entry){.token = token};
     link_entry(table, table->count);
     return &table->at[table->count++].value;
