@@ -35,7 +35,7 @@ ISA_avx512 = $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 # Unlike clang, gcc for x86 leaves the long chains of an exponential one after another.
 INTERLEAVE = $(call gcc_only,-fschedule-insns -fsched-pressure)
 
-SOURCES := $(filter-out $(KERNELS) src/python/%,$(wildcard src/*/*.c src/*/*/*.c src/*/*/*/*.c)) \
+SOURCES := $(filter-out $(KERNELS) src/python/% src/preload/%,$(wildcard src/*/*.c src/*/*/*.c src/*/*/*/*.c)) \
            $(filter $(NATIVE),$(wildcard $(KERNELS)))
 objects  = $(patsubst %.c,$(BUILD)/%.o,$(filter $(1),$(SOURCES)))
 CORE     = $(call objects,src/base/% src/kernel/% src/sampler/% src/engine/% src/api/%)
@@ -142,5 +142,5 @@ clean:
 .PHONY: all harnesses test demo install uninstall dist clean
 .SECONDARY:
 
--include $(wildcard tests/*/*.mk scripts/*/*.mk)
+-include $(wildcard src/*/*.mk tests/*/*.mk scripts/*/*.mk)
 -include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d $(BUILD)/*/*/*/*/*.d)

@@ -1,11 +1,11 @@
-/* `sample sweep`: tries many settings, and reads the rows only once. */
+#include "cli/sweep/sweep.h"
+
 #include "analysis/sweep/workers.h"
 #include "base/checked.h"
 #include "cli/config_files.h"
 #include "cli/pipeline.h"
 #include "cli/report.h"
 #include "cli/sweep/files.h"
-#include "cli/sweep/merge.h"
 #include "cli/sweep/output.h"
 #include "cli/sweep/plan.h"
 #include "cli/sweep/progress.h"
@@ -342,9 +342,7 @@ static bool finish(struct sweep *sweep, bool whole, struct error *error) {
     return whole && closed && extent->bad_rows == 0;
 }
 
-static enum status run_sweep(const struct arguments *arguments, struct error *error) {
-    if (flags_get(&arguments->flags, "merge"))
-        return merge_shards(arguments, error) ? STATUS_OK : STATUS_ERROR;
+enum status sweep_dumps(const struct arguments *arguments, struct error *error) {
     struct sweep sweep = {.arguments = arguments};
     bool started = prepare(&sweep, error);
     bool ok = started && finish(&sweep, sweep_rows(&sweep, error), error);
@@ -360,25 +358,3 @@ static enum status run_sweep(const struct arguments *arguments, struct error *er
     words_free(&sweep.config_warnings);
     return ok ? STATUS_OK : STATUS_ERROR;
 }
-
-static const struct option_info options[] = {
-    {"settings", 0, "FILE", "settings to try, a line of flags each"},
-    {"format", 0, SWEEP_FORMATS, "how to print the lines (tsv)"},
-    {"per-row", 0, NULL, "a line for each setting and row, with its token"},
-    {"cost", 0, "FLAG", "add the mass lost and tokens changed by a flag, such as eps"},
-    {"plot", 0, "FILE", "draw one swept flag as lines, or two as heat maps, in SVG"},
-    {"partial", 0, "FILE", "write a shard for --merge in place of the lines"},
-    {"only", 0, "FILE", "only the rows that this one of the files holds"},
-    {"merge", 0, NULL, "join the shards that are named as files"},
-    {0},
-};
-
-const struct command command_sweep = {
-    .name = "sweep",
-    .usage = "[OPTION]... [FILE]...",
-    .summary = "try lists (0.8,0.9) and ranges (0.2:1.4:0.1) of the chain's flags",
-    .sets = OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS | OPTIONS_TIMINGS |
-            OPTIONS_KEEP_GOING,
-    .options = options,
-    .run = run_sweep,
-};

@@ -1,0 +1,35 @@
+/* `sample sweep`: its options, and the choice between its jobs. */
+#include "cli/sweep/merge.h"
+#include "cli/sweep/print.h"
+#include "cli/sweep/sweep.h"
+
+static enum status run_sweep(const struct arguments *arguments, struct error *error) {
+    if (flags_get(&arguments->flags, "merge"))
+        return merge_shards(arguments, error) ? STATUS_OK : STATUS_ERROR;
+    return sweep_dumps(arguments, error);
+}
+
+static const struct option_info options[] = {
+    {"settings", 0, "FILE", "settings to try, a line of flags each"},
+    {"format", 0, SWEEP_FORMATS, "how to print the lines (tsv)"},
+    {"per-row", 0, NULL, "a line for each setting and row, with its token"},
+    {"cost", 0, "FLAG", "add the mass lost and tokens changed by a flag, such as eps"},
+    {"columns", 0, "NAMES", "the measures to print, separated by commas"},
+    {"plot-x", 0, "NAME", "the flag or measure on the plot's x axis"},
+    {"plot-y", 0, "NAMES", "the measures to plot"},
+    {"plot", 0, "FILE", "draw one swept flag as lines, or two as heat maps, in SVG"},
+    {"partial", 0, "FILE", "write a shard for --merge in place of the lines"},
+    {"only", 0, "FILE", "only the rows that this one of the files holds"},
+    {"merge", 0, NULL, "join the shards that are named as files"},
+    {0},
+};
+
+const struct command command_sweep = {
+    .name = "sweep",
+    .usage = "[OPTION]... [FILE]...",
+    .summary = "try lists (0.8,0.9) and ranges (0.2:1.4:0.1) of the chain's flags",
+    .sets = OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS | OPTIONS_TIMINGS |
+            OPTIONS_KEEP_GOING,
+    .options = options,
+    .run = run_sweep,
+};
