@@ -30,6 +30,19 @@ real_trials() {
     agree ours theirs 27400
 }
 
+@test "libllama's tokens at --top-k 0, where min-p may cut inside top-p" {
+    local dtype flags
+    for dtype in f32 bf16; do
+        peer cut "$(real_rows FacebookAI/xlm-roberta-base 256)" 0 40 $dtype >$dtype
+        for flags in '' '--top-p 0.6' '--min-p 0.002 --temp 3' '--top-p 0.99 --min-keep 300 --temp 9'; do
+            echo "$dtype --seed 3 --prompt-ids 1 --top-k 0 $flags"
+        done
+    done >trials
+    answer llama.cpp >ours
+    peer llama.cpp "$DEPS/conda/lib/libllama.so" <trials >theirs
+    agree ours theirs 320
+}
+
 @test "libllama's tokens, with DRY's breakers from a real vocabulary" {
     local gguf breakers
     gguf=$(real_gguf)

@@ -149,16 +149,64 @@ static bool grow(struct nucleus *nucleus, const struct candidate *sorted, uint32
     return false;
 }
 
-static void top_p_of_row(struct candidates *array, struct nucleus *nucleus) {
+/* Among the first `count` and the one after them. */
+static bool has_tie(const struct candidate *ranked, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++)
+        if (ranked[i].logit == ranked[i + 1].logit)
+            return true;
+    return false;
+}
+
+/* How far top-p must follow the row. If min-p comes next, that is as far as min-p keeps. With a tie
+ * there it is past the first try, since the order of ties depends on the number of tries. */
+static uint32_t count_that_matters(struct emulator *emulator, float top) {
+    struct candidates *array = &emulator->array;
+    if (emulator->next_stage != STAGE_MIN_P || emulator->row->list)
+        return array->size;
+    float least = top + logf(flag_value(emulator, PARAM_MIN_P));
+    uint32_t count = ranking_count_to(array->ranking, rank_through(least));
+    count = count > llama_cpp_min_keep(emulator) ? count : llama_cpp_min_keep(emulator);
+    count = count > 0 ? count : 1;
+    if (count <= FIRST_TRY && count < array->size && has_tie(candidates_rank(array, count), count))
+        count = FIRST_TRY + 1;
+    return count < array->size ? count : array->size;
+}
+
+/* Whether top-p surely keeps `count` candidates, judged by the first `head` of the row. A float sum
+ * cannot fall when a term is added anywhere, so the head's sum in any order is a lower bound on the
+ * total: each addition loses at most 2^-24 of it. A greater total can only make top-p keep more. */
+static bool surely_keeps(struct candidates *array, struct nucleus nucleus, uint32_t count,
+                         uint32_t head) {
+    const struct candidate *ranked = candidates_rank(array, head);
+    double weight = 0;
+    for (uint32_t i = 0; i < head; i++)
+        weight += weight_of(ranked[i].logit, nucleus.top);
+    nucleus.total = (float)(weight * (1 - 0x1p-24 * (head + 2)));
+    return !grow(&nucleus, ranked, count - 1);
+}
+
+static void grow_in_row(struct candidates *array, struct nucleus *nucleus, uint32_t limit) {
+    for (uint32_t head = limit, tries = 0; tries < 3 && head <= array->size / 16; tries++) {
+        if (surely_keeps(array, *nucleus, limit, head)) {
+            nucleus->count = limit;
+            return;
+        }
+        head = 4 * head + 8;
+    }
     nucleus->total =
         nucleus->goal == 0
             ? 1
             : dense_running_sum(candidates_row(array), array->size, nucleus->top, 1, INFINITY).sum;
     for (uint32_t tried = FIRST_TRY;; tried *= 8) {
-        uint32_t end = tried < array->size ? tried : array->size;
-        if (grow(nucleus, candidates_rank(array, end), end) || end == array->size)
+        uint32_t end = tried < limit ? tried : limit;
+        if (grow(nucleus, candidates_rank(array, end), end) || end == limit)
             break;
     }
+}
+
+static void top_p_of_row(struct emulator *emulator, struct nucleus *nucleus) {
+    struct candidates *array = &emulator->array;
+    grow_in_row(array, nucleus, count_that_matters(emulator, nucleus->top));
     bool one_try = array->size > SHORT_LIST && nucleus->count <= FIRST_TRY;
     candidates_list_ranked(array, nucleus->count, order_row, one_try ? FIRST_TRY : array->size);
 }
@@ -191,7 +239,7 @@ void llama_cpp_top_p(struct emulator *emulator) {
         nucleus.min_keep = emulator->top_p_keeps;
     }
     if (can_rank(&emulator->array))
-        top_p_of_row(&emulator->array, &nucleus);
+        top_p_of_row(emulator, &nucleus);
     else
         top_p_of_list(emulator, &nucleus);
     emulator->sorted = true;

@@ -27,6 +27,7 @@ static bool run_steps(struct emulator *emulator, size_t steps) {
     const struct sample_sampler *sampler = emulator->sampler;
     for (size_t i = 0; i < steps && !emulator->failed; i++) {
         emulator->stage = sampler->steps[i];
+        emulator->next_stage = i + 1 < steps ? sampler->steps[i + 1] : STAGE_COUNT;
         sampler->settings.engine->rules[emulator->stage](emulator);
     }
     return !emulator->failed;

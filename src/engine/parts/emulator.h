@@ -12,7 +12,8 @@ struct emulator {
     const struct sample_sampler *sampler;
     const struct row *row; /* as it was given */
     struct candidates array;
-    enum stage stage; /* the one that is running */
+    enum stage stage;      /* the one that is running */
+    enum stage next_stage; /* in this pass, or STAGE_COUNT */
     struct error *error;
     bool failed;
 
