@@ -1,6 +1,6 @@
 # macOS has a `sample` of its own: `make install NAME=logit-sample` gives ours another name.
 NAME    = sample
-VERSION = 1.0.0
+VERSION = 1.1.0
 PREFIX  = /usr/local
 BUILD   = build
 
@@ -11,12 +11,19 @@ LIBDIR  = $(PREFIX)/lib
 INCLUDEDIR = $(PREFIX)/include
 
 CFLAGS  = -O2 -g
-LDLIBS  = -lcjson -lzstd -lm
+
+# Without pkg-config, cJSON and zstd must be where the compiler looks by itself.
+PKG_CONFIG ?= pkg-config
+INCLUDES := $(shell $(PKG_CONFIG) --cflags libcjson libzstd 2>/dev/null)
+LDLIBS   := $(shell $(PKG_CONFIG) --libs libcjson libzstd 2>/dev/null || echo -lcjson -lzstd) -lm
+
+# LDFLAGS=-static is only for programs.
+SHARED_LDFLAGS = $(filter-out -static,$(LDFLAGS))
 
 WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # Tokens depend on rounding, so the compiler may never fuse a multiply and an add by itself.
-REQUIRED = -std=c11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Isrc -ffp-contract=off \
-           -fno-math-errno -fPIC -fvisibility=hidden -pthread $(WARNINGS)
+REQUIRED = -std=c11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Isrc $(INCLUDES) \
+           -ffp-contract=off -fno-math-errno -fPIC -fvisibility=hidden -pthread $(WARNINGS)
 
 CLANG   := $(findstring clang,$(shell $(CC) --version))
 gcc_only = $(if $(CLANG),,$(1))
@@ -44,7 +51,7 @@ OBJECTS  = $(call objects,%)
 HARNESSES = $(patsubst tests/harness/%.c,$(BUILD)/harness/%,$(wildcard tests/harness/*.c))
 
 # The number changes only if sample.h breaks its promise.
-MACOS   := $(findstring darwin,$(MACHINE))
+MACOS   := $(findstring darwin,$(MACHINE))$(findstring macos,$(MACHINE))
 SONAME   = $(if $(MACOS),libsample.1.dylib,libsample.so.1)
 LINKNAME = $(if $(MACOS),libsample.dylib,libsample.so)
 OBJCOPY  = objcopy
@@ -53,7 +60,7 @@ comma   := ,
 all: $(BUILD)/sample $(BUILD)/libsample.a $(BUILD)/$(SONAME)
 
 $(BUILD)/$(SONAME): $(CORE)
-	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ $^ -lm \
+	$(CC) $(CFLAGS) $(SHARED_LDFLAGS) -shared -o $@ $^ -lm \
 	    -Wl,$(if $(MACOS),-install_name$(comma)$(LIBDIR)/,-soname$(comma))$(SONAME)
 
 # One object, in which every name but the public ones is local. Apple's linker sees to that itself.

@@ -4,6 +4,9 @@
 #include <signal.h>
 #include <stdlib.h>
 
+/* As glibc gives by default. musl gives 128 KiB, and macOS 512 KiB. */
+enum { STACK_BYTES = 8 << 20 };
+
 struct thread_pool {
     pthread_mutex_t lock; /* guards all else, and the tasks' `next` and `state` */
     pthread_cond_t submitted, finished;
@@ -48,10 +51,14 @@ static void start_thread(struct thread_pool *pool) {
     sigaddset(&stopping, SIGTERM);
     sigaddset(&stopping, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &stopping, &before);
-    if (pthread_create(&pool->threads[pool->started], NULL, serve, pool) == 0)
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    if (pthread_create(&pool->threads[pool->started], &attributes, serve, pool) == 0)
         pool->started++;
     else
         pool->most = pool->started;
+    pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
