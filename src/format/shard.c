@@ -33,7 +33,7 @@ uint64_t hash_context(const struct ids *prompt, const struct pieces *pieces) {
     return hash | 1;
 }
 
-static void shard_bytes(struct shard *shard, void *bytes, size_t count) {
+void shard_bytes(struct shard *shard, void *bytes, size_t count) {
     if (!shard->reading) {
         fwrite(bytes, 1, count, shard->file);
         shard->hash = hash_bytes(shard->hash, bytes, count);
@@ -43,8 +43,7 @@ static void shard_bytes(struct shard *shard, void *bytes, size_t count) {
     }
 }
 
-/* Returns the value written or read. Reading a value above `most` fails, and returns 0. */
-static uint64_t shard_number(struct shard *shard, uint64_t value, uint64_t most) {
+uint64_t shard_number(struct shard *shard, uint64_t value, uint64_t most) {
     SHARD_FIELD(shard, value);
     shard->failed |= shard->reading && value > most;
     return shard->failed ? 0 : value;
@@ -155,7 +154,7 @@ static bool check_kind(struct shard *shard, uint64_t *size, struct error *error)
         return fail(error, "%s", strerror(errno));
     if (!S_ISREG(status.st_mode))
         return fail(error, "a shard is read twice, so it must be a regular file");
-    *size = (uint64_t)status.st_size;
+    *size = (uint64_t)(status.st_size - ftello(shard->file));
     SHARD_FIELD(shard, magic);
     if (memcmp(magic, SHARD_START, sizeof SHARD_START - 1) != 0)
         return fail(error, "this is not a shard; `sample sweep --partial FILE` writes one");

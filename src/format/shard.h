@@ -53,6 +53,11 @@ struct shard {
     uint64_t hash;
 };
 
+void shard_bytes(struct shard *shard, void *bytes, size_t count);
+
+/* Returns the value written or read. Reading a value above `most` fails, and returns 0. */
+uint64_t shard_number(struct shard *shard, uint64_t value, uint64_t most);
+
 /* Comes first. Reading fills a zeroed layout. */
 void shard_layout(struct shard *shard, struct sweep_layout *layout);
 void shard_row(struct shard *shard, const struct sweep_layout *layout, struct row_results *row);
@@ -65,7 +70,7 @@ void shard_draw_total(struct shard *shard, struct draw_total *total);
 /* Ends a file that is being written. */
 void shard_end(struct shard *shard, struct shard_extent *extent);
 
-/* Checks a whole file's hash and reads its extent. Errors do not name the file. */
+/* Checks the hash of the rest of the file, and reads its extent. Errors do not name the file. */
 bool shard_check(FILE *file, struct shard_extent *extent, struct error *error);
 
 #endif

@@ -11,13 +11,13 @@ static enum status run_sweep(const struct arguments *arguments, struct error *er
 
 static const struct option_info options[] = {
     {"settings", 0, "FILE", "settings to try, a line of flags each"},
-    {"format", 0, SWEEP_FORMATS, "how to print the lines (tsv)"},
+    {"format", 0, SWEEP_FORMATS, "how to print the lines (tsv; a table at a terminal)"},
     {"per-row", 0, NULL, "a line for each setting and row, with its token"},
     {"cost", 0, "FLAG", "add the mass lost and tokens changed by a flag, such as eps"},
-    {"columns", 0, "NAMES", "the measures to print, separated by commas"},
+    {"columns", 0, "NAMES", "the measures to print, such as entropy,cpu_us; +NAME adds one"},
     {"plot-x", 0, "NAME", "the flag or measure on the plot's x axis"},
     {"plot-y", 0, "NAMES", "the measures to plot"},
-    {"plot", 0, "FILE", "draw one swept flag as lines, or two as heat maps, in SVG"},
+    {"plot", 0, "FILE", "draw the totals as curves or heat maps, in SVG"},
     {"partial", 0, "FILE", "write a shard for --merge in place of the lines"},
     {"only", 0, "FILE", "only the rows that this one of the files holds"},
     {"merge", 0, NULL, "join the shards that are named as files"},

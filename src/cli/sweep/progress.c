@@ -25,7 +25,8 @@ bool progress_is_possible(void) {
 
 struct progress progress_start(uint64_t total) {
     uint64_t now = clock_ns();
-    return (struct progress){.total = total, .start = now, .next_draw = now + PAUSE, .on = true};
+    return (struct progress){
+        .total = total, .unit = "rows", .start = now, .next_draw = now + PAUSE, .on = true};
 }
 
 static struct duration duration_of(double seconds) {
@@ -40,9 +41,11 @@ static struct duration duration_of(double seconds) {
 }
 
 /* What matters most comes first, since a narrow terminal loses the end. */
-static void describe(char line[LINE_SIZE], uint64_t done, uint64_t total, double seconds) {
+static void describe(char line[LINE_SIZE], const struct progress *progress, uint64_t done,
+                     double seconds) {
+    uint64_t total = progress->total;
     if (done > total) {
-        snprintf(line, LINE_SIZE, "%" PRIu64 " rows in %s, %.1f a second", done,
+        snprintf(line, LINE_SIZE, "%" PRIu64 " %s in %s, %.1f a second", done, progress->unit,
                  duration_of(seconds).text, (double)done / seconds);
         return;
     }
@@ -50,8 +53,9 @@ static void describe(char line[LINE_SIZE], uint64_t done, uint64_t total, double
     char bar[BAR_WIDTH + 1] = "";
     memset(bar, '.', BAR_WIDTH);
     memset(bar, '#', (size_t)(share * BAR_WIDTH));
-    snprintf(line, LINE_SIZE, "%3d%% %s left [%s] %" PRIu64 " of %" PRIu64 " rows",
-             (int)(100 * share), duration_of(seconds / share - seconds).text, bar, done, total);
+    snprintf(line, LINE_SIZE, "%3d%% %s left [%s] %" PRIu64 " of %" PRIu64 " %s",
+             (int)(100 * share), duration_of(seconds / share - seconds).text, bar, done, total,
+             progress->unit);
 }
 
 void progress_show(struct progress *progress, uint64_t done) {
@@ -61,7 +65,7 @@ void progress_show(struct progress *progress, uint64_t done) {
     char line[LINE_SIZE];
     struct winsize window;
     bool sized = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0;
-    describe(line, done, progress->total, (double)(now - progress->start) / 1e9);
+    describe(line, progress, done, (double)(now - progress->start) / 1e9);
     fprintf(stderr, "\r%.*s\033[K", sized ? window.ws_col - 1 : 79, line);
     fflush(stderr);
     progress->next_draw = now + PAUSE;

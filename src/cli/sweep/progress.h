@@ -6,7 +6,8 @@
 #include <stdint.h>
 
 struct progress {
-    uint64_t total; /* rows, or 0 if not known */
+    uint64_t total;   /* or 0 if not known */
+    const char *unit; /* "rows", unless the caller changes it */
     uint64_t start, next_draw;
     bool on, drawn;
 };
