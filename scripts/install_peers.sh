@@ -29,6 +29,9 @@ build_newest_llama() (
     cmake --build "$work/build" -j "$(nproc)" >/dev/null
     rm -rf "$deps/llama-newest"
     cmake --install "$work/build" --prefix "$deps/llama-newest" >/dev/null
+    # The benchmark compiles the sampler again, optimised for this CPU.
+    mkdir "$deps/llama-newest/source"
+    cp "$work"/llama.cpp/src/*.h "$work/llama.cpp/src/llama-sampler.cpp" "$deps/llama-newest/source"
     touch "$deps/llama-newest/$newest"
 )
 

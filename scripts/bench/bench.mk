@@ -13,10 +13,29 @@ $(BUILD)/timer: $(TIMER) $(OBJECTS)
 	$(CXX) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS) -L$(DEPS)/conda/lib \
 	    -Wl,-rpath,$(DEPS)/conda/lib -Wl,--allow-shlib-undefined -lllama -lhwy_contrib -lhwy
 
+# The same beside the newest llama.cpp. Its sampler is built as for a release, and for this CPU.
+NEWEST = $(DEPS)/llama-newest
+
+$(BUILD)/newest/sampler.o: $(NEWEST)/source/llama-sampler.cpp
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 -O3 -DNDEBUG -march=native -w -I$(NEWEST)/include -c -o $@ $<
+
+$(BUILD)/newest/llama_peer.o: scripts/bench/llama_peer.c
+	@mkdir -p $(@D)
+	$(CC) $(REQUIRED) $(CFLAGS) -O3 -march=native -DNEWEST_LLAMA -isystem $(NEWEST)/include \
+	    -MMD -MP -c -o $@ $<
+
+$(BUILD)/timer-newest: $(filter-out %/llama_peer.o,$(TIMER)) $(OBJECTS) \
+                       $(BUILD)/newest/llama_peer.o $(BUILD)/newest/sampler.o
+	$(CXX) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS) -L$(NEWEST)/lib -L$(DEPS)/conda/lib \
+	    -Wl,-rpath,$(NEWEST)/lib:$(DEPS)/conda/lib -Wl,--allow-shlib-undefined \
+	    -lllama -lggml -lggml-base -lhwy_contrib -lhwy
+
 $(BUILD)/client.so: $(BUILD)/scripts/bench/client.o $(BUILD)/libsample.a
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ $^ -lm
 
-bench: $(BUILD)/sample $(BUILD)/timer $(BUILD)/client.so
-	$(DEPS)/venv/bin/python scripts/bench/run.py --build $(BUILD) $(BENCH)
+bench: all runner $(BUILD)/timer $(BUILD)/timer-newest $(BUILD)/client.so
+	$(DEPS)/venv/bin/pip install -q -r scripts/bench/requirements.txt
+	$(DEPS)/venv/bin/python scripts/bench/run.py --build $(BUILD) $(if $(DUMP),--dump "$(DUMP)") $(BENCH)
 
 .PHONY: bench

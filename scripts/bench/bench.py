@@ -24,10 +24,13 @@ class Timing:
     """Microseconds a token."""
 
     ours: float
+    ours_median: float
     ours_p99: float
     peer: float
+    peer_median: float
     peer_p99: float
     floor: float
+    floor_median: float
     floor_p99: float
 
 
@@ -46,10 +49,11 @@ class Bench:
     def time(
         self, rows: Path | str, chains: Sequence[str], peer: str, calls: int, **other: str
     ) -> list[Timing]:
-        """`other` may name a dtype or a kernel."""
+        """`other` may name a dtype, a kernel or a timer."""
         dtype, kernel = other.get("dtype", "f32"), other.get("kernel", self.kernel)
-        printed = output(self.build / "timer", rows, dtype, kernel, peer, str(calls), *chains)
-        return [Timing(*map(float, line.split("\t")[:6])) for line in printed.splitlines()]
+        timer = self.build / other.get("timer", "timer")
+        printed = output(timer, rows, dtype, kernel, peer, str(calls), *chains)
+        return [Timing(*map(float, line.split("\t")[:-1])) for line in printed.splitlines()]
 
     def at_least(self, name: str, value: float, target: float | None) -> str:
         return self.judge(name, value, target, target is None or value >= target, ">=")
@@ -97,7 +101,7 @@ def runner(*command: Path | str) -> Callable[[], None]:
     return run
 
 
-def race(rounds: int, *contestants: Callable[[], None]) -> list[float]:
+def median_ms(rounds: int, *contestants: Callable[[], None]) -> list[float]:
     """The median milliseconds of each, run in turn, after a round that warms the caches."""
     times: list[list[float]] = [[] for _ in contestants]
     for _ in range(rounds + 1):

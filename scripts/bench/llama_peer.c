@@ -6,6 +6,15 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* Arguments that only one of the two versions takes. */
+#ifdef NEWEST_LLAMA
+#define IN_NEWEST(argument) argument,
+#define IN_B9222(argument)
+#else
+#define IN_NEWEST(argument)
+#define IN_B9222(argument) argument,
+#endif
+
 struct llama_peer {
     struct peer peer;
     struct llama_sampler *chain;
@@ -63,11 +72,12 @@ static struct llama_sampler *stage_sampler(const struct settings *settings, enum
         return biases(settings, size);
     case STAGE_PENALTIES:
         return llama_sampler_init_penalties(
-            (int32_t)value[PARAM_REPEAT_LAST_N], value[PARAM_REPEAT_PENALTY],
-            value[PARAM_FREQUENCY_PENALTY], value[PARAM_PRESENCE_PENALTY]);
+            IN_NEWEST((int32_t)size)(int32_t) value[PARAM_REPEAT_LAST_N],
+            value[PARAM_REPEAT_PENALTY], value[PARAM_FREQUENCY_PENALTY],
+            value[PARAM_PRESENCE_PENALTY]);
     case STAGE_DRY: /* the vocabulary is only read for sequence breakers, and there are none */
         return llama_sampler_init_dry(
-            NULL, HISTORY_LIMIT, value[PARAM_DRY_MULTIPLIER], value[PARAM_DRY_BASE],
+            NULL, IN_B9222(HISTORY_LIMIT) value[PARAM_DRY_MULTIPLIER], value[PARAM_DRY_BASE],
             (int32_t)value[PARAM_DRY_ALLOWED_LENGTH], (int32_t)value[PARAM_DRY_LAST_N], NULL, 0);
     case STAGE_TOP_N_SIGMA:
         return llama_sampler_init_top_n_sigma(value[PARAM_TOP_N_SIGMA]);

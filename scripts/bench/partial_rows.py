@@ -4,7 +4,18 @@ import json
 import subprocess
 from pathlib import Path
 
-from bench import HEADLINE, USUAL, WIDE_ROWS, Bench, figure, output, peak_mb, race, runner, table
+from bench import (
+    HEADLINE,
+    USUAL,
+    WIDE_ROWS,
+    Bench,
+    figure,
+    median_ms,
+    output,
+    peak_mb,
+    runner,
+    table,
+)
 from bench import wide_rows as rows
 
 CHAINS = {
@@ -21,7 +32,7 @@ MILLION_COPIES = 4096
 
 def sample_time_us(bench: Bench, dump: Path, count: int) -> float:
     command = [bench.sample, "--replay", "--timings", "none", "-q", str(dump)]
-    return race(3, runner(*command))[0] * 1e3 / count
+    return median_ms(3, runner(*command))[0] * 1e3 / count
 
 
 def certain_share(bench: Bench, dump: Path) -> float:
@@ -37,7 +48,7 @@ def replay(bench: Bench) -> None:
         output(bench.sample, "pack", *chain, "-o", full, *[rows()] * COPIES)
         output(bench.sample, "pack", *chain, "--top", "256", "-o", top, *[rows()] * COPIES)
         output(bench.sample, "pack", *chain, "--top", "256", "-o", one, rows())
-        slow, fast = race(
+        slow, fast = median_ms(
             5, *(runner(bench.sample, "-q", "--replay", dump) for dump in (full, top))
         )
         size = one.stat().st_size / WIDE_ROWS / 1e3

@@ -5,6 +5,7 @@ import os
 import shlex
 import statistics
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from bench import (
@@ -12,9 +13,9 @@ from bench import (
     WIDE_ROWS,
     Bench,
     figure,
+    median_ms,
     output,
     peak_mb,
-    race,
     runner,
     table,
     wide_rows,
@@ -43,24 +44,23 @@ def reading(bench: Bench) -> None:
     os.sync()
     ours = [bench.sample, "-q", "-s", "1", *HEADLINE.split()]
     piped = ("sh", "-c", 'file=$1; shift; cat "$file" | "$@"', "sh", plain)
-    contests = [
-        ("cached file", runner(*ours, plain), "cat", runner("cat", plain), 1.0),
-        ("cached file, -j 1", runner(*ours, "-j1", plain), "cat", runner("cat", plain), None),
-        ("pipe", runner(*piped, *ours), "cat | cat", runner(*piped, "cat"), 1.2),
-        ("stock .zst", runner(*ours, stock), "zstd -t", runner("zstd", "-qt", stock), 1.1),
-        ("our pack", runner(*ours, pack), "the same", runner("zstd", "-qt", stock), 0.45),
+    # The peers have one thread each. Each target is for the run with all cores.
+    contests: list[tuple[str, Sequence[Path | str], str, Sequence[Path | str], float]] = [
+        ("cached file", [*ours, plain], "cat", ["cat", plain], 1.0),
+        ("pipe", [*piped, *ours], "cat | cat", [*piped, "cat"], 1.2),
+        ("stock .zst", [*ours, stock], "zstd -t", ["zstd", "-qt", stock], 1.1),
+        ("our pack", [*ours, pack], "the same", ["zstd", "-qt", stock], 0.45),
     ]
     lines = []
-    for name, our_run, peer_name, peer_run, target in contests:
-        us, them = race(7, our_run, peer_run)
-        lines.append(
-            [name, figure(us), peer_name, figure(them), bench.at_most(name, us / them, target)]
-        )
-    us, them, cat = race(300, runner(*ours, one), runner("/bin/true"), runner("cat", one))
+    for name, command, peer_name, peer, target in contests:
+        alone, us, them = median_ms(7, runner(*command, "-j1"), runner(*command), runner(*peer))
+        cells = [name, figure(alone), peer_name, figure(them), figure(alone / them), figure(us)]
+        lines.append([*cells, bench.at_most(name, us / them, target)])
+    us, them, cat = median_ms(300, runner(*ours, one), runner("/bin/true"), runner("cat", one))
     extra = bench.at_most("one row, ms more than /bin/true", us - them, 1)
-    lines.append(["one-row file", figure(us), "/bin/true", figure(them), f"+{extra}"])
-    lines.append(["one-row file", figure(us), "cat", figure(cat), figure(us / cat)])
-    heading = ["input", "ours", "peer", "", "ratio"]
+    lines.append(["one-row file", figure(us), "/bin/true", figure(them), f"+{extra}", "", ""])
+    lines.append(["one-row file", figure(us), "cat", figure(cat), figure(us / cat), "", ""])
+    heading = ["input", "ours, -j 1", "peer", "", "ratio", "all cores", "ratio"]
     table("The whole process, top-k 0 chain, 1 GB of real rows; milliseconds", heading, lines)
 
     peaks = {
@@ -135,8 +135,8 @@ def sweep(bench: Bench) -> None:
         loop = "; ".join(
             shlex.join([bench.sample, "-q", *each.split(), str(stock)]) for each in some
         )
-        zipped, looped = race(3, runner(*command, stock), runner("sh", "-ec", loop))
-        one, two, long_one, long_two = race(
+        zipped, looped = median_ms(3, runner(*command, stock), runner("sh", "-ec", loop))
+        one, two, long_one, long_two = median_ms(
             7,
             *(runner(*command, j, *[rows] * copies) for copies in (1, 10) for j in ("-j1", "-j2")),
         )

@@ -54,7 +54,7 @@ def calls(path: str, dump: str) -> None:
     import torch
     import transformers
 
-    from transformers_peer import read_rows
+    from python_peers import read_rows
 
     torch.set_num_threads(1)
     rows = read_rows(dump, 256)[:, 0]

@@ -17,6 +17,9 @@ SECTIONS = {
     section.__name__: section
     for section in (
         sampling.chains,
+        sampling.causal,
+        sampling.python_peers,
+        sampling.eps,
         sampling.variants,
         sampling.other_rows,
         sampling.worst_cases,
@@ -43,12 +46,16 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all")
     parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder")
     parser.add_argument("--kernel", default="best", help="for sampling alone (best)")
+    parser.add_argument("--dump", type=Path, help="time the main chains on your own rows instead")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"no section {', '.join(sorted(unknown))}")
     print(hardware())
     with tempfile.TemporaryDirectory(dir=arguments.build) as scratch:
         bench = Bench(arguments.build.resolve(), Path(scratch), arguments.kernel)
+        if arguments.dump:
+            sampling.own_dump(bench, arguments.dump)
+            return
         for name in arguments.sections or SECTIONS:
             SECTIONS[name](bench)
     print("\nMissed:" if bench.misses else "\nEvery target was met.", *bench.misses, sep="\n  ")

@@ -1,4 +1,4 @@
-"""Sampling alone, with the row in cache, beside libllama, Highway, transformers and the floor."""
+"""Sampling alone, with the row in cache, beside other samplers and the floor."""
 
 import itertools
 import sys
@@ -62,42 +62,98 @@ OTHER_STAGES = [
 
 WORST_SHAPES = ["flat", "equal", "ascending", "masked"]
 
-HEADING = ["chain", "ours", "p99", "libllama", "p99", "floor", "p99", "gain", "x floor"]
+TIMERS = {"b9222": "timer", "newest": "timer-newest"}
+
+HEADING = ["chain", "ours", "median", "p99", "libllama", "median", "floor"]
+HEADING += ["gain", "of medians", "x floor"]
 
 
-def line(bench: Bench, name: str, timing: Timing, gain: float, cost: float | None) -> list[str]:
-    times = [figure(value) for value in vars(timing).values()]
-    gained = bench.at_least(f"{name}, gain", timing.peer / timing.ours, gain)
+def line(bench: Bench, name: str, t: Timing, gain: float | None, cost: float | None) -> list[str]:
     return [
         name,
-        *times,
-        gained,
-        bench.at_most(f"{name}, x floor", timing.ours / timing.floor, cost),
+        *map(figure, (t.ours, t.ours_median, t.ours_p99, t.peer, t.peer_median, t.floor)),
+        bench.at_least(f"{name}, gain", t.peer / t.ours, gain),
+        figure(t.peer_median / t.ours_median),
+        bench.at_most(f"{name}, x floor", t.ours / t.floor, cost),
     ]
+
+
+def beside_faster_llama(bench: Bench, title: str, rows: Path, judged: bool) -> dict[str, Timing]:
+    """Each chain is timed beside both builds of libllama, and the faster build's run counts."""
+    flags = [chain[1] for chain in CHAINS]
+    runs = {
+        build: bench.time(rows, flags, "llama", 4 * WIDE_ROWS, timer=timer)
+        for build, timer in TIMERS.items()
+    }
+    lines, timings = [], {}
+    for place, (name, _, gain, cost) in enumerate(CHAINS):
+        means = {build: run[place].peer for build, run in runs.items()}
+        timings[name] = runs[min(means, key=means.__getitem__)][place]
+        cells = line(bench, name, timings[name], *((gain, cost) if judged else (None, None)))
+        lines.append([*cells, *map(figure, means.values())])
+    table(f"{title}; microseconds a token", [*HEADING, *TIMERS], lines)
+    return timings
 
 
 def chains(bench: Bench) -> None:
-    timings = bench.time(wide_rows(), [chain[1] for chain in CHAINS], "llama", 4 * WIDE_ROWS)
-    lines = []
-    for (name, _, gain, cost), timing in zip(CHAINS, timings, strict=True):
-        lines.append(line(bench, name, timing, gain, cost))
-        bench.plotted[name] = timing
-    table("Real rows, xlm-roberta-base, 250,002 wide; microseconds a token", HEADING, lines)
+    title = "Real rows, xlm-roberta-base (masked), 250,002 wide"
+    bench.plotted = beside_faster_llama(bench, title, wide_rows(), judged=True)
+
+
+def causal(bench: Bench) -> None:
+    rows = real_rows("HuggingFaceTB/SmolLM2-135M-Instruct", 256)
+    beside_faster_llama(bench, "Real rows, SmolLM2-135M (causal), 49,152 wide", rows, judged=False)
+    rows = real_rows("openai-community/gpt2", 2000)
+    long = beside_faster_llama(bench, "Real rows, GPT-2 (causal), 50,257 wide", rows, judged=False)
+    cost = long["top-k 0 chain"].ours / long["top-k 0 chain"].floor
+    print("top-k 0 chain, x floor:", bench.at_most("GPT-2, top-k 0 chain, x floor", cost, 2.5))
 
 
 def other_rows(bench: Bench) -> None:
-    sets: list[tuple[str, Path | str, int]] = [
-        ("Real rows, GPT-2, 50,257 wide", real_rows("openai-community/gpt2", 2000), 256),
-        ("Made-up rows, peaked, 128,256 wide", "peaked:128256", 128),
-        *(
-            (f"Made-up rows, {shape}, 262,144 wide", f"{shape}:262144", 128)
-            for shape in ["peaked", *WORST_SHAPES]
-        ),
-    ]
-    for title, rows, calls in sets:
-        timings = bench.time(rows, [chain[1] for chain in CHAINS[:4]], "llama", calls)
+    for rows in ["peaked:128256", *(f"{shape}:262144" for shape in ["peaked", *WORST_SHAPES])]:
+        timings = bench.time(rows, [chain[1] for chain in CHAINS[:4]], "llama", 128)
         pairs = zip(CHAINS, timings, strict=False)
-        table(title, HEADING, [line(bench, chain[0], timing, 1, None) for chain, timing in pairs])
+        lines = [line(bench, chain[0], timing, 1, None) for chain, timing in pairs]
+        table(f"Made-up rows, {rows}", HEADING, lines)
+
+
+def eps(bench: Bench) -> None:
+    values = ["0", "auto", "1e-5", "1e-3"]
+    lines = []
+    for flags in ("--top-p 0.9", HEADLINE):
+        timings = bench.time(wide_rows(), [f"{flags} --eps {e}" for e in values], "none", 1024)
+        lines.append([flags, *(figure(t.ours / t.floor) for t in timings)])
+    table("--eps, real rows; x floor", ["chain", *values], lines)
+
+
+def python_peers(bench: Bench, rows: Path | None = None) -> None:
+    """onnxruntime-genai has no min-p, so these chains have none."""
+    rows = rows or wide_rows()
+    lines = []
+    for top_k in (40, 0):
+        flags = f"--top-k {top_k} --top-p 0.95 --temp 0.8"
+        ours = bench.time(rows, [flags], "none", 4 * WIDE_ROWS)[0]
+        lines.append([flags, "sample", figure(ours.ours), figure(ours.ours_median), "", ""])
+        for peer in ("numpy", "onnxruntime-genai", "transformers"):
+            mean, median = python_peer(peer, rows, top_k, 0.95, 0.8)
+            gains = figure(mean / ours.ours), figure(median / ours.ours_median)
+            lines.append(["", peer, figure(mean), figure(median), *gains])
+    heading = ["chain", "sampler", "mean", "median", "gain", "of medians"]
+    table("Samplers that Python calls, on one thread; microseconds a token", heading, lines)
+
+
+def python_peer(name: str, rows: Path, top_k: int, top_p: float, temp: float) -> list[float]:
+    script = SCRIPTS / "bench/python_peers.py"
+    printed = output(sys.executable, script, name, rows, *map(str, (top_k, top_p, temp)))
+    return [float(value) for value in printed.split()]
+
+
+def own_dump(bench: Bench, dump: Path) -> None:
+    rows = bench.scratch / "own.logits"
+    layout = "--to-dtype", "f32", "--layout", "rows"
+    output(bench.sample, "pack", "-q", "--rows", f":{WIDE_ROWS}", *layout, "-o", rows, dump)
+    beside_faster_llama(bench, dump.name, rows, judged=False)
+    python_peers(bench, rows)
 
 
 def variants(bench: Bench) -> None:
@@ -109,7 +165,8 @@ def variants(bench: Bench) -> None:
     for (name, *_), *timings in zip(CHAINS, *runs, strict=True):
         f32, f16, bf16, avx2, portable = (timing.ours / timing.floor for timing in timings)
         narrow = [bench.at_most(f"{name}, 16 bits over f32", cost / f32, 1) for cost in (f16, bf16)]
-        lines.append([name, figure(f32), figure(avx2), figure(portable), *narrow])
+        plain = bench.at_most(f"{name}, portable", portable, 4)
+        lines.append([name, figure(f32), figure(avx2), plain, *narrow])
     heading = ["chain", "x floor", "avx2", "portable", "f16 / f32", "bf16 / f32"]
     table("The same real rows on other kernels, and rounded to 16 bits", heading, lines)
 
@@ -167,10 +224,16 @@ def engines(bench: Bench) -> None:
     targets = {"--as llama.cpp": 1, "--as llama.cpp --top-k 0": 3, "--as transformers": 1}
     timings = bench.time(wide_rows(), list(targets)[:2], "llama", WIDE_ROWS)
     timings += bench.time(wide_rows(), list(targets)[2:], "none", WIDE_ROWS)
-    script = SCRIPTS / "bench/transformers_peer.py"
-    timings[2].peer = float(output(sys.executable, script, wide_rows()))
+    timings[2].peer = python_peer("transformers", wide_rows(), 50, 1, 1)[0]
     lines = [
-        [flags, figure(t.ours), figure(t.peer), bench.at_least(flags, t.peer / t.ours, gain)]
+        [
+            flags,
+            figure(t.ours),
+            figure(t.peer),
+            bench.at_least(flags, t.peer / t.ours, gain),
+            bench.at_most(f"{flags}, x floor", t.ours / t.floor, 4 if "top-k" in flags else None),
+        ]
         for (flags, gain), t in zip(targets.items(), timings, strict=True)
     ]
-    table("Engines' own tokens, real rows", ["flags", "ours", "the engine", "gain"], lines)
+    heading = ["flags", "ours", "the engine", "gain", "x floor"]
+    table("Engines' own tokens, real rows", heading, lines)

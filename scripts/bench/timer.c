@@ -1,7 +1,7 @@
 /* timer ROWS DTYPE KERNEL PEER CALLS FLAGS...
  *
  * For each FLAGS, a chain, times our sampler, a peer and the floor on the same rows, in turn, each
- * with the row already in cache. Prints a line a chain: the mean and the 99th percentile, in
+ * with the row already in cache. Prints a line a chain: the mean, median and 99th percentile, in
  * microseconds, of each of the three. ROWS is a dump or SHAPE:SIZE; KERNEL a name or `best`; PEER
  * `llama`, `highway`, `mask:SHARE` or `none`. */
 #include "peers.h"
@@ -48,7 +48,8 @@ static void print_figures(double *times, size_t count) {
     for (size_t i = 0; i < count; i++)
         sum += times[i];
     qsort(times, count, sizeof *times, by_value);
-    printf("%.3f\t%.3f\t", sum / (double)count, times[(count * 99 - 1) / 100]);
+    printf("%.3f\t%.3f\t%.3f\t", sum / (double)count, times[count / 2],
+           times[(count * 99 - 1) / 100]);
 }
 
 static void time_call(const struct contest *contest, struct sample_sampler *ours, struct peer *peer,
