@@ -1,5 +1,6 @@
 /* Which tokens of a block lie in a span, and their logits. A part of loops.h. */
 
+#ifndef bits_at_least
 INLINE uint64_t bits_at_least(const float *block, float low) {
     uint64_t bits = 0;
     UNROLL for (int i = 0; i < BLOCK; i += LANES) {
@@ -7,6 +8,7 @@ INLINE uint64_t bits_at_least(const float *block, float low) {
     }
     return bits;
 }
+#endif
 
 INLINE const float *convert(const void *block, enum dtype dtype, float *buffer) {
     UNROLL for (int i = 0; i < BLOCK; i += LANES) {

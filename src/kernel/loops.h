@@ -13,6 +13,7 @@
  *   add_shifted_bits(a, b, n)  a + (b << n), with their bits read as integers
  *   pairwise_max(a, b, level)  one level of the tree that reduces LANES vectors to their maxima
  *   at_least(a, b)             a bit for each lane in which a >= b
+ *   bits_at_least(block, low)  optional, as a macro: the same for a whole block
  *   or_minus_inf(a, bits)      a, with -inf in the lanes whose bit is clear
  *   or_zero(a, bits)           the same for doubles, with 0
  *   drop_below(a, low)         a, with -inf in the lanes that are below `low`
