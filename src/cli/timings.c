@@ -19,6 +19,11 @@ void timings_add_row(struct timings *timings, uint64_t read, uint64_t sample) {
     timings->sample += sample;
 }
 
+void timings_add_fallbacks(struct timings *timings, uint64_t rows) {
+    timings->counts_fallbacks = true;
+    timings->fallbacks += rows;
+}
+
 void timings_stop(struct timings *timings) {
     timings->total = clock_ns() - timings->start;
 }
@@ -50,6 +55,8 @@ void timings_print(const struct timings *timings) {
         json_uint(&json, "eval_runs", runs);
         json_decimals(&json, "total_ms", ms(total), 6);
         json_uint(&json, "total_tokens", prompt + runs);
+        if (timings->counts_fallbacks)
+            json_uint(&json, "fallback_rows", timings->fallbacks);
         json_end(&json);
     }
     if (timings->style != TIMINGS_LLAMA)

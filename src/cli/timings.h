@@ -11,6 +11,8 @@ struct timings {
     uint64_t load, prompt_eval, eval, sample;
     uint64_t prompt_tokens; /* 0 if not known */
     uint64_t rows;
+    bool counts_fallbacks;
+    uint64_t fallbacks; /* rows that the fast path left to the reference */
 };
 
 /* Starts the clock, and reads --timings and --quiet. */
@@ -18,6 +20,9 @@ bool timings_start(struct timings *timings, const struct flags *flags, struct er
 
 /* Counts a row that took `read` to come and `sample` to work on. */
 void timings_add_row(struct timings *timings, uint64_t read, uint64_t sample);
+
+/* Adds the count of one workspace. The JSON of a command that never does so lacks the key. */
+void timings_add_fallbacks(struct timings *timings, uint64_t rows);
 
 /* Ends the total time early, so that cleanup does not count. */
 void timings_stop(struct timings *timings);

@@ -3,6 +3,7 @@
 #define KERNEL_KERNEL_H
 
 #include "base/error.h"
+#include "kernel/contrast_tail.h"
 #include "kernel/rank.h"
 
 /* Tokens in a block. The draw is defined on blocks of this size, and a uint64_t masks one. */
@@ -131,6 +132,15 @@ struct kernel {
     /* Each takes two selections from rows of one size, and reads the first one's blocks. */
     uint32_t (*count_shared)(const struct selection *pair);
     struct contrast (*contrast)(const struct selection *pair, const struct scale *scales);
+
+    /* The sum of |p - q| over the shared tokens, where p and q are weights divided by `totals`. */
+    double (*variation)(const struct selection *pair, const struct scale *scales,
+                        const double *totals);
+
+    /* `contrast` at temperature 1. Blocks whose maximum in the first row is below `split` may be
+     * summed in `tail`, and then add only to the result's count, least and most. */
+    struct contrast (*split_contrast)(const struct selection *pair, const struct scale *scales,
+                                      float split, struct contrast_tail *tail);
 };
 
 /* The kernels that this CPU can run, slowest first; NULL past the last. */

@@ -71,4 +71,6 @@ const struct kernel KERNEL = {
     .weights = weights,
     .count_shared = count_shared,
     .contrast = contrast,
+    .variation = variation,
+    .split_contrast = split_contrast,
 };

@@ -30,8 +30,8 @@ static inline floats load(const void *values, enum dtype dtype) {
     }
     uint64_t four;
     memcpy(&four, values, sizeof four);
-    words bits = (words)__builtin_shufflevector((halves){0}, (halves)(longs){four, 0}, 0, 8, 1, 9, 2,
-                                                10, 3, 11);
+    words bits = (words)__builtin_shufflevector((halves){0}, (halves)(longs){four, 0}, 0, 8, 1, 9,
+                                                2, 10, 3, 11);
     if (dtype == DTYPE_BF16)
         return (floats)bits;
     words shifted = (bits & 0x7FFF0000) >> 3;
@@ -39,7 +39,7 @@ static inline floats load(const void *values, enum dtype dtype) {
     return (floats)((words)((floats)shifted * 0x1p112F) | not_finite | (bits & 0x80000000));
 }
 
-/* C has no ?: for vectors, but both compilers turn these loops into one instruction. */
+/* C has no ?: for vectors, but both compilers turn each of these into one instruction. */
 static inline floats max_floats(floats a, floats b) {
     floats greater = b;
     for (int i = 0; i < LANES; i++)
@@ -47,10 +47,7 @@ static inline floats max_floats(floats a, floats b) {
     return greater;
 }
 static inline doubles max_doubles(doubles a, doubles b) {
-    doubles greater = b;
-    for (int i = 0; i < DOUBLE_LANES; i++)
-        greater[i] = a[i] > b[i] ? a[i] : b[i];
-    return greater;
+    return (doubles){a[0] > b[0] ? a[0] : b[0], a[1] > b[1] ? a[1] : b[1]};
 }
 
 static inline floats upper_halves(floats a) {
@@ -87,8 +84,8 @@ static inline unsigned at_least(floats a, floats b) {
 static inline uint64_t bits_by_halves(const float *block, float low) {
     words bits[2] = {{0}, {0}};
     _Pragma("GCC unroll 16") for (int i = 0; i < BLOCK; i += LANES) {
-        bits[i / 32] |=
-            (words)(load(block + i, DTYPE_F32) >= splat_floats(low)) & lane_bits << i % 32;
+        bits[i / 32] |= (words)(load(block + i, DTYPE_F32) >= splat_floats(low)) & lane_bits
+                                                                                       << i % 32;
     }
     return or_lanes(bits[0]) | (uint64_t)or_lanes(bits[1]) << 32;
 }

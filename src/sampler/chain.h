@@ -15,6 +15,8 @@ struct sampler_state {
     double adaptive_sum, adaptive_weight; /* adaptive-p's decaying sum of p, and of 1 */
     /* Set by a cut: so many of its prompt's last tokens were output. vLLM and gemma.cpp care. */
     uint64_t generated;
+    /* In a batch of transformers: the draws of the other sequences, after each of this one's. */
+    uint64_t other_draws;
 };
 
 /* What is known of the stream before its first row. */

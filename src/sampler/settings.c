@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 void settings_init(struct settings *settings) {
     *settings = (struct settings){0};

@@ -3,7 +3,6 @@
 #include "random_chain.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 
 enum { LONGEST = 70000, MOST_SAMPLERS = 8 };
 
@@ -136,9 +135,7 @@ int main(int argc, char **argv) {
     require(argc > 1 && parse_unsigned(argv[1], 1, UINT32_MAX, &cases, &error) &&
                 (argc < 3 || parse_unsigned(argv[2], 0, UINT64_MAX, &seed, &error)),
             &error);
-    /* Else most of the time goes to handing pages back to the kernel and faulting them in again. */
-    mallopt(M_TRIM_THRESHOLD, 1 << 28);
-    mallopt(M_MMAP_THRESHOLD, 1 << 24);
+    keep_freed_memory();
     struct totals totals = {0};
     for (uint64_t i = 0; i < cases && failures < 10; i++) {
         if (!run_case(draw_split(draw_mix(seed), i), &totals)) {

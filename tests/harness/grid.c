@@ -9,7 +9,6 @@
 #include "sampler/rules.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -251,8 +250,7 @@ int main(int argc, char **argv) {
     error_set(&error, "usage: grid CASES [SEED]");
     require(argc > 1 && parse_unsigned(argv[1], 1, UINT32_MAX, &cases, &error) &&
             (argc < 3 || parse_unsigned(argv[2], 0, UINT64_MAX, &seed, &error)));
-    mallopt(M_TRIM_THRESHOLD, 1 << 28);
-    mallopt(M_MMAP_THRESHOLD, 1 << 24);
+    keep_freed_memory();
     struct totals totals = {0};
     for (uint64_t i = 0; i < cases && failures < 10; i++) {
         if (!run_case(draw_split(draw_mix(seed), i), &totals)) {

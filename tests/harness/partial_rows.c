@@ -7,7 +7,6 @@
 #include "sampler/inspect.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 
 enum { LONGEST = 9000, MOST_LISTED = 1024, ROWS = 4, MOST_ENGINES = 64 };
 
@@ -237,8 +236,7 @@ int main(int argc, char **argv) {
     require(argc > 1 && parse_unsigned(argv[1], 1, UINT32_MAX, &cases, &error) &&
                 (argc < 3 || parse_unsigned(argv[2], 0, UINT64_MAX, &seed, &error)),
             &error);
-    mallopt(M_TRIM_THRESHOLD, 1 << 28);
-    mallopt(M_MMAP_THRESHOLD, 1 << 24);
+    keep_freed_memory();
     list_engines();
     struct totals totals = {0};
     for (uint64_t i = 0; i < cases && failures < 10; i++) {

@@ -7,6 +7,17 @@
 #include "sampler/draw.h"
 
 #include <float.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+/* Else most of the time goes to handing pages back to the kernel and faulting them in again. */
+static inline void keep_freed_memory(void) {
+#ifdef __GLIBC__
+    mallopt(M_TRIM_THRESHOLD, 1 << 28);
+    mallopt(M_MMAP_THRESHOLD, 1 << 24);
+#endif
+}
 
 struct random {
     uint64_t key, count;
