@@ -59,6 +59,10 @@ struct header {
     char *meta;                 /* JSON, or NULL */
     char *note;                 /* a remark, or NULL */
     const struct vocab *vocab;  /* token texts that came with the rows, or NULL */
+
+    bool takes_back, takes_prompt, takes_text; /* a runner's "requests" */
+    uint64_t max_rows;                         /* of one text of a runner, or 0 */
+    char *vocab_path; /* where a runner says that its tokenizer is, or NULL */
 };
 
 /* A row and what keeps its logits alive. Start it zeroed. The row stays valid until the buffer is
