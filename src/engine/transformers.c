@@ -9,6 +9,9 @@
 /* Its generator takes two words for each token of each row. Stepping over more takes minutes. */
 #define MAX_SKIPPED_WORDS (UINT64_C(1) << 37)
 
+/* Stepping over the rest of a larger batch would take seconds for each row. */
+#define MAX_BATCH_LOGITS (UINT64_C(1) << 30)
+
 /* TopHLogitsWarper looks at so many tokens. */
 enum { TOP_H_HEAD = 100 };
 
@@ -179,7 +182,9 @@ static void choose(struct emulator *emulator, struct choice *choice) {
     torch_softmax(array);
     if (is_not_greedy(&emulator->sampler->settings)) {
         index = multinomial(array, emulator->progress->generator);
-        emulator->progress->state.draws++;
+        struct sampler_state *state = &emulator->progress->state;
+        mt19937_skip(emulator->progress->generator, 2 * state->other_draws * array->size);
+        state->draws += 1 + state->other_draws;
     }
     choice->token = array->items[index].token;
     choice->p = array->weights[index];
@@ -187,6 +192,8 @@ static void choose(struct emulator *emulator, struct choice *choice) {
 
 static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
                            uint32_t vocab_size, struct error *error) {
+    if (state->other_draws > MAX_BATCH_LOGITS / vocab_size)
+        return fail(error, "the stored size of the batch is too large");
     uint64_t words = 2 * state->draws * vocab_size;
     if (words > MAX_SKIPPED_WORDS)
         return fail(error, "the stored position of the generator is too far to reach");
