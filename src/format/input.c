@@ -132,7 +132,7 @@ static bool start(struct input *input, struct error *error) {
     own->prompt = own->stop = (struct ids){0};
     own->args = NULL;
     own->arg_count = 0;
-    own->meta = own->note = own->vocab_path = NULL;
+    own->meta = own->note = own->vocab_path = own->model = own->unreplayable = NULL;
     input->header.tokens |= options->recorded != NULL;
     if (options->file_count > 1 && !options->runner)
         input->header.rows = -1;

@@ -63,6 +63,10 @@ struct header {
     bool takes_back, takes_prompt, takes_text; /* a runner's "requests" */
     uint64_t max_rows;                         /* of one text of a runner, or 0 */
     char *vocab_path; /* where a runner says that its tokenizer is, or NULL */
+
+    char *model;                /* the file of the model that made the rows, or NULL */
+    char *unreplayable;         /* why `args` cannot repeat the recorded tokens, or NULL */
+    uint64_t unreplayable_from; /* the first row that this applies to */
 };
 
 /* A row and what keeps its logits alive. Start it zeroed. The row stays valid until the buffer is
