@@ -11,11 +11,14 @@
 #include <math.h>
 #include <strings.h>
 
-enum { DEFAULT_LISTED = 5 };
+enum { DEFAULT_LISTED = 5, DEFAULT_LEADING = 5 };
 
 struct diff {
     struct sides sides;
     struct diff_summary summary;
+    struct measures measures;
+    struct worst_rows worst;
+    struct diff_stats stats;
     int64_t most_listed; /* -1 for all */
     struct aligned_table listing;
 };
@@ -28,11 +31,13 @@ static bool read_tolerance(double *tolerances, const char *text, struct error *e
             strncasecmp(text, metric_name(metric), (size_t)(sign - text)) != 0))
         metric++;
     if (metric == METRIC_COUNT)
-        return fail(error, "'%s' is not X, logit=X, kl=X or kept=X", text);
+        return fail(error, "'%s' is not X, logit=X, kl=X, kept=X or tv=X", text);
     if (!parse_real(sign ? sign + 1 : text, &tolerances[metric], error))
         return false;
     if (metric == METRIC_KEPT && tolerances[metric] > 1)
         return fail(error, "%s is above 1; it is a share of the kept tokens", text);
+    if (metric == METRIC_TV && tolerances[metric] > 1)
+        return fail(error, "%s is above 1; it is a probability", text);
     return tolerances[metric] >= 0 || fail(error, "%s is below 0", text);
 }
 
@@ -45,15 +50,41 @@ static bool read_tolerances(double *tolerances, const char *text, struct error *
     return read_tolerance(tolerances, text, error);
 }
 
+/* KL is over shared tokens only, so it says little of two chains that cut at different places. */
+static bool read_worst_flags(struct diff *diff, const struct flags *flags, struct error *error) {
+    int64_t most = 0, leading = DEFAULT_LEADING;
+    int metric = diff->summary.chains ? METRIC_TV : METRIC_KL;
+    if (!flags_integer(flags, "worst", 1, MAX_WORST, &most, error) ||
+        !flags_choice(flags, "by", METRIC_NAMES, &metric, error) ||
+        !flags_integer(flags, "n-probs", 0, MAX_LEADING, &leading, error))
+        return false;
+    if (most == 0 && (flags_get(flags, "by") || flags_get(flags, "n-probs")))
+        return fail(error, "--%s needs --worst N", flags_get(flags, "by") ? "by" : "n-probs");
+    diff->worst = (struct worst_rows){
+        .most = (size_t)most, .metric = (enum metric)metric, .leading = (uint32_t)leading};
+    diff->most_listed = most ? 0 : DEFAULT_LISTED;
+    return true;
+}
+
 static bool read_flags(struct diff *diff, const struct flags *flags, struct error *error) {
     diff->summary = (struct diff_summary){.chains = flags_get(flags, "vs"),
                                           .tolerant = flags_get(flags, "tolerance"),
-                                          .tolerance = {INFINITY, INFINITY, INFINITY}};
+                                          .tolerance = {INFINITY, INFINITY, INFINITY, INFINITY}};
     for (size_t i = 0; i < flags->count; i++)
         if (strcmp(flags->at[i].name, "tolerance") == 0 &&
             !read_tolerances(diff->summary.tolerance, flags->at[i].value, error))
             return fail_in(error, "--tolerance");
-    return flags_integer(flags, "list", -1, INT64_MAX, &diff->most_listed, error);
+    diff->measures.log_p = flags_get(flags, "stats");
+    return read_worst_flags(diff, flags, error) && flags_integer(flags, "list", -1, INT64_MAX, &diff->most_listed, error);
+}
+
+static void choose_measures(struct diff *diff) {
+    const double *tolerance = diff->summary.tolerance;
+    struct measures *measures = &diff->measures;
+    measures->all_rounding = tolerance[METRIC_LOGIT] == 0;
+    measures->tv = diff->sides.analysis.json || measures->log_p || diff->worst.most ||
+                   tolerance[METRIC_TV] < INFINITY;
+    measures->rough_kl = !measures->tv && tolerance[METRIC_KL] == INFINITY;
 }
 
 /* `slots` has one for each side. With --vs, they are the same. */
@@ -65,10 +96,15 @@ static bool compare(struct diff *diff, const struct row_buffer *const *slots, bo
     size_t bad;
     for (size_t side = 0; side < 2; side++)
         analysis->probes[side].row = &slots[side]->row;
-    if (!(wanted ? compare_sides(analysis->probes, summary->tolerance[METRIC_LOGIT] == 0,
-                                 &difference, &bad, error)
-                 : draw_both(analysis->probes, &bad, error)))
+    if (wanted && !compare_sides(analysis->probes, diff->measures, &difference, &bad, error))
         return analysis_bad_row(analysis, slots[bad], error);
+    bool is_worst = wanted && worst_rows_want(&diff->worst, &difference);
+    if (is_worst && !worst_rows_add(&diff->worst, analysis->probes, &difference, error))
+        return false;
+    if (!draw_both(analysis->probes, wanted && !is_worst, &difference, &bad, error))
+        return analysis_bad_row(analysis, slots[bad], error);
+    if (wanted && diff->measures.log_p && !diff_stats_add(&diff->stats, &difference, error))
+        return false;
     if (!row_buffer_intact(slots[0], error) || !row_buffer_intact(slots[1], error))
         return false;
     enum row_verdict verdict = wanted ? diff_summary_add(summary, &difference) : ROW_WITHIN;
@@ -101,13 +137,13 @@ static bool compare_all(struct diff *diff, struct row_buffer *slots, struct erro
                        id_set_has(&sides->inputs[0]->recipe.settings.stop, slots[i].row.recorded);
         }
         uint64_t arrived = clock_ns();
-        for (size_t i = 0; sides->token_map.names && i < count; i++)
-            if (!token_map_translate(&sides->token_map, i, inputs[i]->header->vocab, &slots[i].row,
-                                     error))
+        for (size_t i = 0; i < count; i++)
+            if (!sides_match_ids(sides, i, &slots[i].row, error))
                 return false;
         if (!compare(diff, (const struct row_buffer *[]){&slots[0], &slots[count - 1]}, wanted,
                      error))
             return false;
+        worst_rows_follow(&diff->worst, slots[slots->row.recorded == NO_TOKEN ? count - 1 : 0].row.recorded);
         timings_add_row(&inputs[0]->timings, arrived - asked, clock_ns() - arrived);
     }
     return true;
@@ -160,6 +196,17 @@ static void begin_text_report(struct diff *diff) {
     difference_begin(&diff->listing, page);
 }
 
+/* The prompt is the text before the first row, unless rows were skipped. */
+static bool go_to_first_row(struct diff *diff, struct error *error) {
+    if (!sides_seek(&diff->sides, diff->worst.most ? CONTEXT_TOKENS : 0, error))
+        return false;
+    const struct ids *prompt = sides_prompt(&diff->sides);
+    diff->worst.context.is_cut = !prompt;
+    for (size_t i = 0; prompt && i < prompt->count; i++)
+        worst_rows_follow(&diff->worst, prompt->at[i]);
+    return true;
+}
+
 static enum status diff_all(struct diff *diff, struct error *error) {
     struct sides *sides = &diff->sides;
     struct analysis *analysis = &sides->analysis;
@@ -170,16 +217,22 @@ static enum status diff_all(struct diff *diff, struct error *error) {
     summary->prompts_differ_at = sides->prompts_differ_at;
     if (!analysis->json)
         begin_text_report(diff);
-    bool ok = sides_seek(sides, error) && compare_all(diff, slots, error);
+    choose_measures(diff);
+    bool ok = go_to_first_row(diff, error) && compare_all(diff, slots, error);
     row_buffer_free(&slots[0]);
     row_buffer_free(&slots[1]);
     aligned_end(&diff->listing);
     if (!ok || (summary->rows == 0 && !no_common_row(sides, error)))
         return STATUS_ERROR;
+    struct diff_report report = {.summary = summary,
+                                 .stats = diff->measures.log_p ? &diff->stats : NULL,
+                                 .worst = diff->worst.most ? &diff->worst : NULL,
+                                 .listed = (uint64_t)diff->most_listed,
+                                 .bad_rows = analysis->bad_rows};
     if (analysis->json)
-        diff_summary_print_json(summary, analysis->bad_rows);
+        diff_report_print_json(analysis->page.texts, &report);
     else
-        diff_summary_print(&analysis->page, summary, (uint64_t)diff->most_listed);
+        diff_report_print(&analysis->page, &report);
     warn_of_rows_left_out(diff, wanted);
     if (!summary->chains && summary->one_sided.rows)
         session_warn(&analysis->session,
@@ -194,15 +247,23 @@ static enum status diff_all(struct diff *diff, struct error *error) {
 }
 
 static enum status run_diff(const struct arguments *arguments, struct error *error) {
-    struct diff diff = {.most_listed = DEFAULT_LISTED};
+    struct diff diff = {0};
     bool ok =
         read_flags(&diff, &arguments->flags, error) && sides_open(&diff.sides, arguments, error);
-    return sides_close(&diff.sides, ok ? diff_all(&diff, error) : STATUS_ERROR, error);
+    enum status status = ok ? diff_all(&diff, error) : STATUS_ERROR;
+    worst_rows_free(&diff.worst);
+    diff_stats_free(&diff.stats);
+    return sides_close(&diff.sides, status, error);
 }
 
 static const struct option_info options[] = {
     {"vs", 0, "FLAGS", "compare the chain with itself plus these flags, on one dump"},
-    {"tolerance", 0, "[MEASURE=]X", "exit 0 unless a row's logit, kl or kept is above X"},
+    {"tolerance", 0, "[MEASURE=]X", "exit 0 unless a row's logit, kl, kept or tv is above X"},
+    {"stats", 0, NULL, "add perplexities, percentiles of KL and the total variation"},
+    {"worst", 0, "N", "show the N rows that differ most, with their leading tokens"},
+    {"by", 0, METRIC_NAMES, "the measure for --worst (kl; with --vs, tv)"},
+    {"n-probs", 0, "N", "leading tokens of each side for --worst (5)"},
+    {"shared-ids", 0, NULL, "compare rows of two widths over the ids that both have"},
     {"list", 0, "N", "differing rows to list in text (5; -1: all)"},
     {"format", 0, ANALYSIS_FORMATS, "a report for people or for programs (text)"},
     {0},

@@ -54,6 +54,19 @@ static void compare_prompts(struct sides *sides, char *const *files) {
                  at, files[0], has[0].text, files[1], has[1].text);
 }
 
+/* The samplers must be made after this, since it widens their vocabulary. */
+static bool share_width(struct sides *sides, char *const *files, struct error *error) {
+    struct session *session = sides->inputs[0];
+    struct shared_ids *ids = &sides->shared_ids;
+    uint32_t width = session->header->vocab_size;
+    if (!shared_ids_init(ids, width, sides->inputs[1]->header->vocab_size, error))
+        return false;
+    session->context.vocab_size = session->resumed.vocab_size = ids->width;
+    session_warn(session, "ids from %u on are left out: only %s has them", ids->shared,
+                 files[width < ids->width]);
+    return true;
+}
+
 /* B is read with the same input flags as A, but the chain and the vocabulary are A's. */
 static bool open_second_dump(struct sides *sides, const struct arguments *arguments,
                              struct error *error) {
@@ -77,12 +90,15 @@ static bool open_second_dump(struct sides *sides, const struct arguments *argume
                     "%s lists only leading tokens, so the size of its rows is a guess; give "
                     "--vocab-size %u, as %s has",
                     files[b->partial], (a->partial ? b : a)->vocab_size, files[a->partial]);
-    if (a->vocab_size != b->vocab_size)
-        return fail(error, "%s has %u logits a row and %s has %u, so they cannot be compared",
+    if (a->vocab_size != b->vocab_size && !flags_get(&arguments->flags, "shared-ids"))
+        return fail(error, "%s has %u logits a row and %s has %u; if their ids mean the same tokens, "
+                           "--shared-ids compares those that both have",
                     files[0], a->vocab_size, files[1], b->vocab_size);
+    if (a->vocab_size != b->vocab_size && !share_width(sides, files, error))
+        return false;
     compare_prompts(sides, files);
     return words_add(&sides->names[0], error, "%s", files[0]) &&
-           words_add(&sides->names[1], error, "%s", files[1]) &&
+           words_add(&sides->names[1], error, "%s", files[1]) && analysis_start(&sides->analysis, error) &&
            probe_open(&sides->analysis.probes[1], &sides->inputs[0]->recipe.settings,
                       session_context(sides->inputs[0], &sides->inputs[0]->recipe.settings), error);
 }
@@ -161,22 +177,24 @@ bool sides_open(struct sides *sides, const struct arguments *arguments, struct e
                      files->count);
     if (!flags_get(&session->flags, "seed"))
         session->recipe.settings.seed = DEFAULT_SEED;
-    return analysis_start(&sides->analysis, error) &&
-           (vs ? open_second_chain(sides, &arguments->flags, vs, error)
-               : open_second_dump(sides, arguments, error));
+    return vs ? analysis_start(&sides->analysis, error) && open_second_chain(sides, &arguments->flags, vs, error)
+               : open_second_dump(sides, arguments, error);
 }
 
-bool sides_seek(struct sides *sides, struct error *error) {
+bool sides_seek(struct sides *sides, uint64_t early, struct error *error) {
     struct sample_sampler *samplers[] = {sides->analysis.probes[0].sampler,
                                          sides->analysis.probes[1].sampler};
     uint64_t wanted = sides->inputs[0]->first_row, common = 0;
     for (size_t i = 0; i < sides->input_count; i++)
         common = sides->inputs[i]->next_row > common ? sides->inputs[i]->next_row : common;
     wanted = common > wanted ? common : wanted;
+    bool sequential = samplers[0]->chain->sequential || samplers[1]->chain->sequential;
+    if (sequential && sides->inputs[0]->next_row < common &&
+        sides->inputs[0]->header->vocab_size < sides->shared_ids.width)
+        return fail(error, "--shared-ids: this chain has a history, and A starts before B; give the wider dump first");
     for (size_t i = 0; i < sides->input_count; i++) {
         struct session *input = sides->inputs[i];
-        input->first_row =
-            samplers[0]->chain->sequential || samplers[1]->chain->sequential ? common : wanted;
+        input->first_row = sequential || wanted - common < early ? common : wanted - early;
         /* The rows that only A has are still part of the history of both sides. */
         if (!session_seek(input, samplers, i == 0 ? 2 : 0, error))
             return false;
@@ -185,10 +203,27 @@ bool sides_seek(struct sides *sides, struct error *error) {
     return true;
 }
 
+const struct ids *sides_prompt(const struct sides *sides) {
+    for (size_t i = 0; i < sides->input_count; i++) {
+        const struct session *input = sides->inputs[i];
+        if (input->next_row == input->header->first_row && input->context.prompt->count)
+            return input->context.prompt;
+    }
+    return NULL;
+}
+
+bool sides_match_ids(struct sides *sides, size_t input, struct row *row, struct error *error) {
+    const struct vocab *texts = sides->inputs[input]->header->vocab;
+    return (!sides->token_map.names ||
+            token_map_translate(&sides->token_map, input, texts, row, error)) &&
+           (!sides->shared_ids.logits || shared_ids_apply(&sides->shared_ids, input, row, error));
+}
+
 enum status sides_close(struct sides *sides, enum status status, struct error *error) {
     status = analysis_close(&sides->analysis, status, error);
     recipe_free(&sides->second_chain);
     session_close(&sides->second_dump);
+    shared_ids_free(&sides->shared_ids);
     token_map_free(&sides->token_map);
     words_free(&sides->names[0]);
     words_free(&sides->names[1]);

@@ -42,12 +42,12 @@ void difference_add(struct aligned_table *table, const struct difference *differ
     aligned_add(table, "%s", list.text + strspn(list.text, ", "));
 }
 
-static void print_metrics(struct page *page, const struct diff_summary *summary) {
+static void print_metrics(struct page *page, const struct diff_summary *summary, bool with_tv) {
     static const char *const names[METRIC_COUNT] = {"largest logit difference", "KL divergence",
-                                                    "overlap of the kept sets"};
+                                                    "overlap of the kept sets", "total variation"};
     struct aligned_table table;
     aligned_begin(&table, page, "lrrr", "|mean|worst|in row");
-    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+    for (enum metric metric = 0; metric < (with_tv ? METRIC_COUNT : METRIC_TV); metric++) {
         const struct metric_summary *stats = &summary->metrics[metric];
         const double values[] = {metric_mean(summary, metric), stats->rows ? stats->worst : NAN};
         table.tone = diff_summary_exceeds(summary, metric, stats->worst) ? TONE_BAD : TONE_PLAIN;
@@ -161,12 +161,18 @@ static void print_outcome(const struct page *page, const struct diff_summary *su
     }
 }
 
-void diff_summary_print(struct page *page, const struct diff_summary *summary, uint64_t listed) {
+void diff_report_print(struct page *page, const struct diff_report *report) {
+    const struct diff_summary *summary = report->summary;
+    uint64_t listed = report->listed;
     if (listed && summary->beyond.rows > listed)
         page_say(page, TONE_FAINT, "and %" PRIu64 " more\n", summary->beyond.rows - listed);
-    if (summary->differing.rows || summary->beyond.rows || summary->drawn.rows ||
+    if (report->worst)
+        worst_rows_print(page, report->worst);
+    if (report->stats || summary->differing.rows || summary->beyond.rows || summary->drawn.rows ||
         summary->one_sided.rows) {
-        print_metrics(page, summary);
+        print_metrics(page, summary, report->stats || summary->tolerance[METRIC_TV] < INFINITY);
+        if (report->stats)
+            diff_stats_print(page, report->stats, summary->rows);
         print_agreements(page, summary);
         print_splits(page, summary);
     }

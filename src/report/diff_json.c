@@ -2,6 +2,21 @@
 
 #include <math.h>
 
+const char *metric_key(enum metric metric) {
+    return metric == METRIC_KEPT ? "overlap" : metric_name(metric);
+}
+
+void json_metric(struct json_writer *json, const char *key, enum metric metric, double value) {
+    json_measure(json, key, metric == METRIC_KEPT ? 1 - value : value);
+}
+
+void json_pair(struct json_writer *json, const char *key, const double *values) {
+    json_array(json, key);
+    for (size_t side = 0; side < 2; side++)
+        json_measure(json, NULL, values[side]);
+    json_end(json);
+}
+
 static void print_tokens(struct json_writer *json, const char *key, const int32_t *tokens) {
     json_array(json, key);
     for (size_t side = 0; side < 2; side++)
@@ -38,6 +53,9 @@ void difference_print_json(const struct pieces *texts, const struct difference *
     print_ok(&json, verdict == ROW_WITHIN, verdict == ROW_UNDECIDED);
     json_measure(&json, "logit", distance->logit);
     json_measure(&json, "kl", distance->kl);
+    json_measure(&json, "tv", distance->tv);
+    if (!isnan(difference->log_p[0]) || !isnan(difference->log_p[1]))
+        json_pair(&json, "log_p", difference->log_p);
     json_uint(&json, "one_sided", distance->one_sided);
     print_counts(&json, difference->kept, difference->shared, !difference->kept_unknown);
     json_measure(&json, "overlap", difference_overlap(difference));
@@ -72,12 +90,9 @@ void difference_print_json(const struct pieces *texts, const struct difference *
 static void print_metric(struct json_writer *json, const struct diff_summary *summary,
                          enum metric metric) {
     const struct metric_summary *stats = &summary->metrics[metric];
-    bool overlap = metric == METRIC_KEPT;
-    double mean = metric_mean(summary, metric);
-    json_object(json, overlap ? "overlap" : metric_name(metric));
-    json_measure(json, "mean", overlap ? 1 - mean : mean);
-    double worst = stats->rows ? stats->worst : NAN;
-    json_measure(json, "worst", overlap ? 1 - worst : worst);
+    json_object(json, metric_key(metric));
+    json_metric(json, "mean", metric, metric_mean(summary, metric));
+    json_metric(json, "worst", metric, stats->rows ? stats->worst : NAN);
     if (stats->rows)
         json_uint(json, "row", stats->worst_row);
     else
@@ -115,12 +130,13 @@ static void print_splits(struct json_writer *json, const struct diff_summary *su
     json_end(json);
 }
 
-void diff_summary_print_json(const struct diff_summary *summary, uint64_t bad_rows) {
-    struct json_writer json = json_begin(stdout, NULL);
+void diff_report_print_json(const struct pieces *texts, const struct diff_report *report) {
+    const struct diff_summary *summary = report->summary;
+    struct json_writer json = json_begin(stdout, texts);
     json_string(&json, "type", "summary");
     print_ok(&json, !diff_summary_failed(summary), diff_summary_undecided(summary));
     json_uint(&json, "rows", summary->rows);
-    json_uint(&json, "bad_rows", bad_rows);
+    json_uint(&json, "bad_rows", report->bad_rows);
     json_string(&json, "longer", summary->longer[0] ? "A" : summary->longer[1] ? "B" : NULL);
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
         print_metric(&json, summary, metric);
@@ -144,5 +160,9 @@ void diff_summary_print_json(const struct diff_summary *summary, uint64_t bad_ro
         print_occurrence(&json, summary, "undecided", &summary->undecided);
     if (summary->prompts_differ_at >= 0)
         json_int(&json, "prompts_differ_at", summary->prompts_differ_at);
+    if (report->stats)
+        diff_stats_print_json(&json, report->stats);
+    if (report->worst)
+        worst_rows_print_json(&json, report->worst);
     json_end(&json);
 }

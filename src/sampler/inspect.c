@@ -4,6 +4,9 @@
 
 #include <math.h>
 
+/* One block in so many is kept out of a contrast's tail. */
+#define HEAD_SHARE 32
+
 const struct kernel *ranking_kernel(const struct ranking *ranking) {
     return ranking->kernel;
 }
@@ -57,10 +60,32 @@ double ranking_weight_below(struct ranking *ranking, int32_t token) {
     return weight;
 }
 
+struct pair_selection {
+    struct selection sides[2];
+    struct scale scales[2];
+};
+
+static struct pair_selection select_pair(struct ranking *a, struct ranking *b) {
+    return (struct pair_selection){
+        {ranking_select(a, ranking_window(a)), {.blocks = &b->blocks, .span = ranking_window(b)}},
+        {ranking_scale(a), ranking_scale(b)}};
+}
+
 uint32_t ranking_count_shared(struct ranking *a, struct ranking *b) {
-    struct selection pair[] = {ranking_select(a, ranking_window(a)),
-                               {.blocks = &b->blocks, .span = ranking_window(b)}};
-    return a->kernel->count_shared(pair);
+    struct pair_selection pair = select_pair(a, b);
+    return a->kernel->count_shared(pair.sides);
+}
+
+double ranking_variation(struct ranking *a, struct ranking *b, const double *totals) {
+    struct pair_selection pair = select_pair(a, b);
+    return a->kernel->variation(pair.sides, pair.scales, totals);
+}
+
+struct contrast ranking_split_contrast(struct ranking *a, struct ranking *b,
+                                       struct contrast_tail *tail) {
+    rank_t head = ranking_reach_of_blocks(a, 1 + a->block_count / HEAD_SHARE);
+    struct pair_selection pair = select_pair(a, b);
+    return a->kernel->split_contrast(pair.sides, pair.scales, rank_logit(head), tail);
 }
 
 /* Stores a total that is already known, which saves a pass. Subtracting the top's 1 loses the
@@ -74,10 +99,8 @@ static void learn_weight(struct ranking *ranking, double total) {
 }
 
 struct contrast ranking_contrast(struct ranking *a, struct ranking *b) {
-    struct selection pair[] = {ranking_select(a, ranking_window(a)),
-                               {.blocks = &b->blocks, .span = ranking_window(b)}};
-    struct contrast contrast =
-        a->kernel->contrast(pair, (struct scale[]){ranking_scale(a), ranking_scale(b)});
+    struct pair_selection pair = select_pair(a, b);
+    struct contrast contrast = a->kernel->contrast(pair.sides, pair.scales);
     if (contrast.count == a->size) {
         learn_weight(a, contrast.weights[0]);
         learn_weight(b, contrast.weights[1]);

@@ -37,6 +37,11 @@ double ranking_weight_below(struct ranking *ranking, int32_t token);
 /* Of the candidates that two rankings of one size share. */
 uint32_t ranking_count_shared(struct ranking *a, struct ranking *b);
 struct contrast ranking_contrast(struct ranking *a, struct ranking *b);
+double ranking_variation(struct ranking *a, struct ranking *b, const double *totals);
+
+/* The kernel's split_contrast. The first ranking's leading blocks are never in the tail. */
+struct contrast ranking_split_contrast(struct ranking *a, struct ranking *b,
+                                       struct contrast_tail *tail);
 
 /* For two rankings of one row, as it came, whose next step is top-p: weighs it once for both. */
 void ranking_weigh_twins(struct ranking *a, struct ranking *b);

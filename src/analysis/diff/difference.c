@@ -1,6 +1,8 @@
 #include "analysis/diff/difference.h"
 
+#include "analysis/diff/divergence.h"
 #include "analysis/diff/lists.h"
+#include "analysis/raw_p.h"
 
 #include <float.h>
 #include <math.h>
@@ -18,7 +20,11 @@ struct pair {
 };
 
 static const struct distance unknown_distance = {
-    .logit = NAN, .kl = NAN, .tops = {NO_TOKEN, NO_TOKEN}, .listed_only = true};
+    .logit = NAN, .kl = NAN, .tv = NAN, .tops = {NO_TOKEN, NO_TOKEN}, .listed_only = true};
+
+static bool are_chains(const struct probe *sides) {
+    return sides[0].row == sides[1].row;
+}
 
 static bool knows_both(const struct probe *sides) {
     return probe_knows_kept(&sides[0]) && probe_knows_kept(&sides[1]);
@@ -109,10 +115,10 @@ static void allow_for_large_logits(const struct pair *pair, const struct row *ro
 }
 
 /* Also counts the pair. */
-static struct distance measure(const struct probe *sides, struct pair *pair, bool exact) {
+static struct distance measure(const struct probe *sides, struct pair *pair, struct measures measures) {
     uint32_t vocab_size = sides->row->size;
     struct contrast contrast = pair->contrast =
-        ranking_contrast(pair->rankings[0], pair->rankings[1]);
+        measures.rough_kl ? contrast_for_text(pair->rankings) : ranking_contrast(pair->rankings[0], pair->rankings[1]);
     pair->counts[0] = pair->counts[1] = pair->shared = contrast.count;
     if (contrast.count < vocab_size)
         count_each(pair);
@@ -120,21 +126,22 @@ static struct distance measure(const struct probe *sides, struct pair *pair, boo
         .logit = INFINITY,
         .kl = INFINITY,
         .least_kl = INFINITY,
+        .tv = measures.tv ? 1 : NAN,
         .one_sided = pair->counts[0] + pair->counts[1] - 2 * pair->shared,
         .tops = {ranking_top(pair->rankings[0]).token, ranking_top(pair->rankings[1]).token}};
     if (contrast.count == 0)
         return distance;
-    double kl =
-        contrast.moment / contrast.weights[0] - log(contrast.weights[0] / contrast.weights[1]);
+    if (measures.tv)
+        distance.tv = total_variation(pair->rankings, pair->counts, &contrast);
     double largest = fmaxf(fabsf(ranking_top(pair->rankings[0]).logit),
                            fabsf(ranking_top(pair->rankings[1]).logit));
     double usual = largest + USUAL_LOGIT_RANGE;
-    distance.rounding = sides[0].row == sides[1].row ? ENGINE_ROUNDING : FLT_EPSILON * usual;
+    distance.rounding = are_chains(sides) ? ENGINE_ROUNDING : FLT_EPSILON * usual;
     distance.logit = (contrast.most - contrast.least) / 2;
-    if (!exact)
+    if (!measures.all_rounding)
         allow_for_large_logits(pair, sides[!sides->row->list].row, usual, &distance);
-    /* Hoeffding's lemma gives an upper bound, which hides rounding where the rows agree. */
-    distance.kl = fmin(fmax(kl, 0), distance.logit * distance.logit / 2);
+    /* That may have lowered the logit difference, and with it the bound on KL. */
+    distance.kl = fmin(contrast_kl(&contrast), distance.logit * distance.logit / 2);
     distance.least_kl = distance.kl;
     return distance;
 }
@@ -155,7 +162,34 @@ static size_t next_cut(const struct probe *side, size_t step) {
     return step;
 }
 
-static bool compare_rows(const struct probe *sides, bool exact, struct difference *difference,
+struct ranking *compared_ranking(const struct probe *sides, size_t side) {
+    const struct probe *probe = &sides[side];
+    struct error only_partial;
+    if (!are_chains(sides))
+        return probe_kept(probe, 0, &only_partial);
+    struct ranking *kept = probe_kept(probe, probe->sampler->step_count, &only_partial);
+    return probe_knows_kept(probe) ? kept : NULL;
+}
+
+double compared_log_p(const struct probe *sides, size_t side, struct ranking *ranking,
+                      int32_t token) {
+    if (!ranking || token == NO_TOKEN)
+        return NAN;
+    return are_chains(sides) ? ranking_log_p(ranking, token)
+                             : raw_log_p(sides[side].row, ranking, token);
+}
+
+/* A dump without recorded tokens is scored on the other's. */
+static void score_recorded(const struct probe *sides, const struct pair *pair,
+                           struct difference *difference) {
+    const int32_t *recorded = difference->recorded;
+    for (size_t side = 0; side < 2; side++)
+        difference->log_p[side] =
+            compared_log_p(sides, side, pair->rankings[side],
+                           recorded[recorded[side] == NO_TOKEN ? 1 - side : side]);
+}
+
+static bool compare_rows(const struct probe *sides, struct measures measures, struct difference *difference,
                          size_t *bad, struct error *error) {
     size_t steps = sides->sampler->step_count;
     struct pair pair;
@@ -163,7 +197,11 @@ static bool compare_rows(const struct probe *sides, bool exact, struct differenc
         return false;
     bool partial = row_has_unlisted(sides[0].row) || row_has_unlisted(sides[1].row);
     bool comparable = !partial || lists_are_comparable(sides);
-    difference->distance = comparable ? measure(sides, &pair, exact) : unknown_distance;
+    if (measures.log_p)
+        score_recorded(sides, &pair, difference);
+    measures.rough_kl &= !partial;
+    measures.tv &= !partial;
+    difference->distance = comparable ? measure(sides, &pair, measures) : unknown_distance;
     *bad = 0;
     if (partial && comparable &&
         !lists_bound_distance(sides, pair.rankings, pair.contrast, &difference->distance, error))
@@ -230,7 +268,7 @@ static bool find_split(const struct probe *sides, const struct pair *final, stru
 
 /* For two chains on a partial row, of which one at least may keep tokens that are not known. */
 static struct distance measure_sure_tokens(const struct probe *sides, struct pair *pair,
-                                           bool exact) {
+                                           struct measures measures) {
     for (size_t side = 0; side < 2; side++)
         if (!pair->rankings[side] ||
             listed_membership(pair->rankings[side], &sides[side].workspace->certainty,
@@ -240,28 +278,32 @@ static struct distance measure_sure_tokens(const struct probe *sides, struct pai
     for (size_t side = 0; side < 2; side++)
         if (!probe_knows_kept(&sides[side]))
             ranking_keep_to(pair->rankings[side], sides[side].workspace->certainty.sure);
-    struct distance distance = measure(sides, pair, exact);
+    struct distance distance = measure(sides, pair, measures);
     distance.logit = pair->shared ? distance.logit : NAN;
-    distance.kl = NAN;
+    distance.kl = distance.tv = NAN;
     distance.least_kl = 0;
     distance.one_sided = one_sided;
     distance.listed_only = true;
     return distance;
 }
 
-static bool compare_chains(const struct probe *sides, bool exact, struct difference *difference,
+static bool compare_chains(const struct probe *sides, struct measures measures, struct difference *difference,
                            size_t *bad, struct error *error) {
     size_t steps[] = {sides[0].sampler->step_count, sides[1].sampler->step_count};
     struct pair pair;
     if (!pair_after(sides, steps, &pair, bad, error))
         return false;
     difference->kept_unknown = difference->split.unknown = !knows_both(sides);
+    if (measures.log_p && !difference->kept_unknown)
+        score_recorded(sides, &pair, difference);
+    measures.rough_kl = false;
     struct distance *distance = &difference->distance;
-    *distance = (difference->kept_unknown ? measure_sure_tokens : measure)(sides, &pair, exact);
+    *distance = (difference->kept_unknown ? measure_sure_tokens : measure)(sides, &pair, measures);
     /* Dividing by a temperature rounds differently from scaling the weights by it. */
     if (distance->logit < 1e-12) {
         distance->logit = distance->least_kl = 0;
         distance->kl = isnan(distance->kl) ? NAN : 0;
+        distance->tv *= distance->one_sided > 0;
     }
     if (difference->kept_unknown)
         return true;
@@ -270,8 +312,10 @@ static bool compare_chains(const struct probe *sides, bool exact, struct differe
 }
 
 /* Both sides follow A's history. Otherwise one different token would change all later rows. */
-static bool draw_each(const struct probe *sides, bool resumes, struct difference *difference,
+bool draw_both(const struct probe *sides, bool compared, struct difference *difference,
                       size_t *bad, struct error *error) {
+    /* After two rows are compared, each workspace holds what its whole chain keeps. */
+    bool resumes = compared && !are_chains(sides);
     struct row followed = *sides[1].row;
     struct choice choices[2];
     for (*bad = 0; *bad < 2; ++*bad) {
@@ -291,22 +335,15 @@ static bool draw_each(const struct probe *sides, bool resumes, struct difference
     return true;
 }
 
-bool draw_both(const struct probe *sides, size_t *bad, struct error *error) {
-    struct difference unused;
-    return draw_each(sides, false, &unused, bad, error);
-}
-
-bool compare_sides(const struct probe *sides, bool exact, struct difference *difference,
-                   size_t *bad, struct error *error) {
+bool compare_sides(const struct probe *sides, struct measures measures,
+                   struct difference *difference, size_t *bad, struct error *error) {
     *difference = (struct difference){.row = sides->row->number,
                                       .drawn = {NO_TOKEN, NO_TOKEN},
-                                      .recorded = {sides[0].row->recorded, sides[1].row->recorded}};
-    bool chains = sides[0].row == sides[1].row;
-    if (!(chains ? compare_chains : compare_rows)(sides, exact, difference, bad, error)) {
-        probe_skip_bad_row(&sides[0]);
-        probe_skip_bad_row(&sides[1]);
-        return false;
-    }
-    /* After two rows are compared, each workspace holds what its whole chain keeps. */
-    return draw_each(sides, !chains, difference, bad, error);
+                                      .recorded = {sides[0].row->recorded, sides[1].row->recorded},
+                                      .log_p = {NAN, NAN}};
+    if ((are_chains(sides) ? compare_chains : compare_rows)(sides, measures, difference, bad, error))
+        return true;
+    probe_skip_bad_row(&sides[0]);
+    probe_skip_bad_row(&sides[1]);
+    return false;
 }

@@ -5,8 +5,15 @@
 #include <math.h>
 
 const char *metric_name(enum metric metric) {
-    static const char *const names[METRIC_COUNT] = {"logit", "kl", "kept"};
+    static const char *const names[METRIC_COUNT] = {"logit", "kl", "kept", "tv"};
     return names[metric];
+}
+
+double metric_value(const struct difference *difference, enum metric metric) {
+    const struct distance *distance = &difference->distance;
+    const double values[METRIC_COUNT] = {distance->logit, distance->kl,
+                                         1 - difference_overlap(difference), distance->tv};
+    return values[metric];
 }
 
 static bool count_if(struct occurrence *occurrence, bool holds,
@@ -35,11 +42,9 @@ static void add_metric(struct metric_summary *stats, double value, uint64_t row)
 static enum row_verdict add_metrics(struct diff_summary *summary,
                                     const struct difference *difference) {
     const struct distance *distance = &difference->distance;
-    const double values[METRIC_COUNT] = {distance->logit, distance->kl,
-                                         1 - difference_overlap(difference)};
     bool beyond = false, in_doubt = false;
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-        double value = values[metric];
+        double value = metric_value(difference, metric);
         add_metric(&summary->metrics[metric], value, difference->row);
         beyond |=
             diff_summary_exceeds(summary, metric, metric == METRIC_KL ? distance->least_kl : value);

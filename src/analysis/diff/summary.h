@@ -5,8 +5,9 @@
 #include "analysis/diff/difference.h"
 #include "base/sum.h"
 
-/* A row's largest logit difference, its KL divergence, and 1 minus the overlap of its kept sets. */
-enum metric { METRIC_LOGIT, METRIC_KL, METRIC_KEPT, METRIC_COUNT };
+/* A row's largest logit difference, its KL divergence, 1 minus the overlap of its kept sets, and its total variation. */
+enum metric { METRIC_LOGIT, METRIC_KL, METRIC_KEPT, METRIC_TV, METRIC_COUNT };
+#define METRIC_NAMES "logit|kl|kept|tv"
 
 /* The rows that differ in one way. */
 struct occurrence {
@@ -39,6 +40,9 @@ struct diff_summary {
 };
 
 const char *metric_name(enum metric metric);
+
+/* NaN if it is not known. */
+double metric_value(const struct difference *difference, enum metric metric);
 
 /* A value that equals its tolerance, apart from rounding, does not exceed it. */
 bool diff_summary_exceeds(const struct diff_summary *summary, enum metric metric, double value);

@@ -1,0 +1,86 @@
+#include "analysis/diff/divergence.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* By so much the sums in double may differ when they are added in another order. */
+#define ORDER_ERROR 4e-15
+
+/* More than raising the tail's weights to exp(-ESTIMATE_RANGE) can add to their sum. */
+#define TAIL_FLOOR (1e-26 * MAX_VOCAB_SIZE)
+
+/* Hoeffding's lemma gives an upper bound, which hides rounding where the rows agree. */
+static double within_bounds(double kl, const struct contrast *contrast) {
+    double half_range = (contrast->most - contrast->least) / 2;
+    return fmin(fmax(kl, 0), half_range * half_range / 2);
+}
+
+static double plain_kl(const struct contrast *contrast) {
+    return contrast->moment / contrast->weights[0] -
+           log(contrast->weights[0] / contrast->weights[1]);
+}
+
+double contrast_kl(const struct contrast *contrast) {
+    return within_bounds(plain_kl(contrast), contrast);
+}
+
+/* Let W, M and R be the sums of w, w d and w (exp(-d) - 1 + d). The second row's total is
+ * V = W - M + R, and KL = M / W + ln(V / W). The error of each of the tail's sums is multiplied by
+ * the derivative of KL by that sum. Those by W and M go to 0 as the rows come closer. */
+struct contrast estimate_contrast(struct ranking *const *pair, double *kl_error) {
+    struct contrast_tail tail;
+    struct contrast sums = ranking_split_contrast(pair[0], pair[1], &tail);
+    sums.weights[0] += tail.weight;
+    sums.weights[1] += tail.weight - tail.moment + tail.curvature;
+    sums.moment += tail.moment;
+
+    double shift = (double)ranking_top(pair[0]).logit - ranking_top(pair[1]).logit;
+    double size = fmin(fmax(sums.most, -sums.least), TAIL_REACH);
+    double slip = tail_difference_error(shift, size);
+    size += slip;
+    double weight_error = TAIL_ERROR * tail.weight + TAIL_FLOOR;
+    /* By the Cauchy-Schwarz inequality, since d^2 <= 3 (exp(-d) - 1 + d) within TAIL_REACH. */
+    double absolute_moment = sqrt(3 * tail.weight * tail.curvature);
+    double moment_error = TAIL_ERROR * absolute_moment + TAIL_FLOOR * size + tail.weight * slip;
+    double curvature_error = TAIL_ERROR * tail.curvature + TAIL_FLOOR * size +
+                             (absolute_moment + tail.weight * slip) * slip * exp(size);
+    double w = sums.weights[0], v = sums.weights[1];
+    *kl_error = (fabs(w / v - 1 - sums.moment / w) * weight_error + fabs(1 - w / v) * moment_error +
+                 w / v * curvature_error + moment_error * moment_error / v) /
+                w;
+    return sums;
+}
+
+static bool have_same_digits(double a, double b) {
+    char first[32], second[32];
+    snprintf(first, sizeof first, "%.*g", KL_DIGITS, a);
+    snprintf(second, sizeof second, "%.*g", KL_DIGITS, b);
+    return strcmp(first, second) == 0;
+}
+
+struct contrast contrast_for_text(struct ranking *const *pair) {
+    if (ranking_temperature(pair[0]) != 1 || ranking_temperature(pair[1]) != 1)
+        return ranking_contrast(pair[0], pair[1]);
+    double error;
+    struct contrast estimate = estimate_contrast(pair, &error);
+    double kl = plain_kl(&estimate), doubt = error + ORDER_ERROR;
+    /* A NaN fails the first test. */
+    bool is_close = (error <= KL_ESTIMATE_ERROR * kl || estimate.most == estimate.least) &&
+                    have_same_digits(within_bounds(kl - doubt, &estimate),
+                                     within_bounds(kl + doubt, &estimate));
+    return is_close ? estimate : ranking_contrast(pair[0], pair[1]);
+}
+
+double total_variation(struct ranking *const *pair, const uint32_t *counts,
+                       const struct contrast *contrast) {
+    double totals[2], one_sided = 0;
+    for (size_t side = 0; side < 2; side++) {
+        totals[side] = counts[side] == contrast->count ? contrast->weights[side]
+                                                       : ranking_weight_to(pair[side], RANK_LAST);
+        one_sided += fmax(1 - contrast->weights[side] / totals[side], 0);
+    }
+    /* Within shared tokens it is at most a quarter of the range of the differences. As with KL,
+     * the bound hides rounding. */
+    double most = one_sided + (contrast->most - contrast->least) / 4;
+    return fmin(fmin((ranking_variation(pair[0], pair[1], totals) + one_sided) / 2, most), 1);
+}
