@@ -75,7 +75,8 @@ static bool read_flags(struct diff *diff, const struct flags *flags, struct erro
             !read_tolerances(diff->summary.tolerance, flags->at[i].value, error))
             return fail_in(error, "--tolerance");
     diff->measures.log_p = flags_get(flags, "stats");
-    return read_worst_flags(diff, flags, error) && flags_integer(flags, "list", -1, INT64_MAX, &diff->most_listed, error);
+    return read_worst_flags(diff, flags, error) &&
+           flags_integer(flags, "list", -1, INT64_MAX, &diff->most_listed, error);
 }
 
 static void choose_measures(struct diff *diff) {
@@ -143,7 +144,8 @@ static bool compare_all(struct diff *diff, struct row_buffer *slots, struct erro
         if (!compare(diff, (const struct row_buffer *[]){&slots[0], &slots[count - 1]}, wanted,
                      error))
             return false;
-        worst_rows_follow(&diff->worst, slots[slots->row.recorded == NO_TOKEN ? count - 1 : 0].row.recorded);
+        worst_rows_follow(&diff->worst,
+                          slots[slots->row.recorded == NO_TOKEN ? count - 1 : 0].row.recorded);
         timings_add_row(&inputs[0]->timings, arrived - asked, clock_ns() - arrived);
     }
     return true;

@@ -91,14 +91,16 @@ static bool open_second_dump(struct sides *sides, const struct arguments *argume
                     "--vocab-size %u, as %s has",
                     files[b->partial], (a->partial ? b : a)->vocab_size, files[a->partial]);
     if (a->vocab_size != b->vocab_size && !flags_get(&arguments->flags, "shared-ids"))
-        return fail(error, "%s has %u logits a row and %s has %u; if their ids mean the same tokens, "
-                           "--shared-ids compares those that both have",
+        return fail(error,
+                    "%s has %u logits a row and %s has %u; if their ids mean the same tokens, "
+                    "--shared-ids compares those that both have",
                     files[0], a->vocab_size, files[1], b->vocab_size);
     if (a->vocab_size != b->vocab_size && !share_width(sides, files, error))
         return false;
     compare_prompts(sides, files);
     return words_add(&sides->names[0], error, "%s", files[0]) &&
-           words_add(&sides->names[1], error, "%s", files[1]) && analysis_start(&sides->analysis, error) &&
+           words_add(&sides->names[1], error, "%s", files[1]) &&
+           analysis_start(&sides->analysis, error) &&
            probe_open(&sides->analysis.probes[1], &sides->inputs[0]->recipe.settings,
                       session_context(sides->inputs[0], &sides->inputs[0]->recipe.settings), error);
 }
@@ -177,8 +179,9 @@ bool sides_open(struct sides *sides, const struct arguments *arguments, struct e
                      files->count);
     if (!flags_get(&session->flags, "seed"))
         session->recipe.settings.seed = DEFAULT_SEED;
-    return vs ? analysis_start(&sides->analysis, error) && open_second_chain(sides, &arguments->flags, vs, error)
-               : open_second_dump(sides, arguments, error);
+    return vs ? analysis_start(&sides->analysis, error) &&
+                    open_second_chain(sides, &arguments->flags, vs, error)
+              : open_second_dump(sides, arguments, error);
 }
 
 bool sides_seek(struct sides *sides, uint64_t early, struct error *error) {
@@ -191,7 +194,8 @@ bool sides_seek(struct sides *sides, uint64_t early, struct error *error) {
     bool sequential = samplers[0]->chain->sequential || samplers[1]->chain->sequential;
     if (sequential && sides->inputs[0]->next_row < common &&
         sides->inputs[0]->header->vocab_size < sides->shared_ids.width)
-        return fail(error, "--shared-ids: this chain has a history, and A starts before B; give the wider dump first");
+        return fail(error, "--shared-ids: this chain has a history, and A starts before B; give "
+                           "the wider dump first");
     for (size_t i = 0; i < sides->input_count; i++) {
         struct session *input = sides->inputs[i];
         input->first_row = sequential || wanted - common < early ? common : wanted - early;

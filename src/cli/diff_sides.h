@@ -22,7 +22,8 @@ struct sides {
 /* Also warns if the sides may not be what the user wants to compare. */
 bool sides_open(struct sides *sides, const struct arguments *arguments, struct error *error);
 
-/* Goes to the first row that both inputs have, and that --rows or the history needs, or up to `early` rows before that. */
+/* Goes to the first row that both inputs have, and that --rows or the history needs, or up to
+ * `early` rows before that. */
 bool sides_seek(struct sides *sides, uint64_t early, struct error *error);
 
 /* After sides_seek: the tokens before the next row, or NULL if they are not known. */

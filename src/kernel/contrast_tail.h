@@ -5,16 +5,20 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdbool.h>
 
-/* A block is in the tail only if all its differences are smaller than this, in nats. */
+/* A block is in the tail only if all its differences are smaller than this, in nats, and the
+ * first row's logits are above this. Both selections must span their whole rows. */
 #define TAIL_REACH 1
+#define TAIL_LEAST_LOGIT (-1000)
 
 /* For tokens of first weight w and difference d. The second weight is w exp(-d), so its sum is
  * weight - moment + curvature. In this form, errors shrink as the rows come closer. */
 struct contrast_tail {
-    double weight;    /* the sum of w */
-    double moment;    /* the sum of w d */
-    double curvature; /* the sum of w (exp(-d) - 1 + d) */
+    double weight;      /* the sum of w */
+    double moment;      /* the sum of w d */
+    double curvature;   /* the sum of w (exp(-d) - 1 + d) */
+    bool has_low_logit; /* a shared token is below TAIL_LEAST_LOGIT in the first row */
 };
 
 /* The relative error of each term and its addition: ESTIMATE_ERROR, and that of the series. */

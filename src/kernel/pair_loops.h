@@ -138,8 +138,8 @@ static struct contrast contrast(const struct selection *pair, const struct scale
     return contrast_end(&sums, &lanes);
 }
 
-static inline double variation(const struct selection *pair, const struct scale *scales,
-                               const double *totals) {
+static double variation(const struct selection *pair, const struct scale *scales,
+                        const double *totals) {
     struct cursor cursors[2];
     struct pair_scale scale = pair_begin(cursors, pair, scales);
     const doubles inverses[] = {splat_doubles(1 / totals[0]), splat_doubles(1 / totals[1])};
@@ -164,27 +164,37 @@ struct tail_lanes {
     floats weight, moment, curvature;
 };
 
-/* exp(-d) - 1 + d, by its Taylor series. For |d| <= TAIL_REACH the terms left out are less than
- * 2e-6 of it, and so are the roundings. */
-INLINE floats curvature_of(floats d) {
+/* Differences below this need fewer terms of the series. */
+#define SHORT_REACH 0.25F
+
+/* exp(-d) - 1 + d, by its Taylor series. Within each reach, the terms left out are less than 2e-6
+ * of it, and so are the roundings. */
+INLINE floats curvature_of(floats d, bool is_short) {
     static const float terms[] = {-1 / 362880.F, 1 / 40320.F, -1 / 5040.F, 1 / 720.F,
                                   -1 / 120.F,    1 / 24.F,    -1 / 6.F,    1 / 2.F};
-    floats series = splat_floats(terms[0]);
-    UNROLL for (size_t i = 1; i < sizeof terms / sizeof *terms; i++) {
+    size_t first = is_short ? 3 : 0;
+    floats series = splat_floats(terms[first]);
+    UNROLL for (size_t i = first + 1; i < sizeof terms / sizeof *terms; i++) {
         series = fma_floats(series, d, splat_floats(terms[i]));
     }
     return series * (d * d);
 }
 
-INLINE void add_tail_block(struct tail_lanes *lanes, const float *logits, const floats *differences,
-                           floats top) {
-    UNROLL for (int i = 0; i < BLOCK / LANES; i++) {
-        floats logit_minus_max = load_at(logits, DTYPE_F32, (size_t)i * LANES) - top;
+INLINE floats difference_at(const struct cursor *cursors, int i, float shift) {
+    return load_at(cursors[0].logits, DTYPE_F32, i) - load_at(cursors[1].logits, DTYPE_F32, i) -
+           splat_floats(shift);
+}
+
+INLINE void add_tail_block(struct tail_lanes *lanes, const struct cursor *cursors, float top,
+                           float shift, bool is_short) {
+    _Pragma("GCC unroll 2") for (int i = 0; i < BLOCK; i += LANES) {
+        floats logit_minus_max = load_at(cursors[0].logits, DTYPE_F32, i) - splat_floats(top);
         floats weight = polynomial_weight(
             max_floats(logit_minus_max, splat_floats(-ESTIMATE_RANGE)), splat_floats(M_LOG2E));
+        floats difference = difference_at(cursors, i, shift);
         lanes->weight += weight;
-        lanes->moment = fma_floats(weight, differences[i], lanes->moment);
-        lanes->curvature = fma_floats(weight, curvature_of(differences[i]), lanes->curvature);
+        lanes->moment = fma_floats(weight, difference, lanes->moment);
+        lanes->curvature = fma_floats(weight, curvature_of(difference, is_short), lanes->curvature);
     }
 }
 
@@ -195,45 +205,69 @@ INLINE void flush_tail(struct contrast_tail *tail, struct tail_lanes *lanes) {
     *lanes = (struct tail_lanes){0};
 }
 
-static inline struct contrast split_contrast(const struct selection *pair,
-                                             const struct scale *scales, float split,
-                                             struct contrast_tail *tail) {
+/* In each lane, over a block: the extremes of the differences, and the first row's least logit. */
+struct block_range {
+    floats most, most_negated, lowest_negated;
+};
+
+/* Also points the cursors at the block. The extremes mean nothing if the first row has a -inf. */
+INLINE struct block_range range_of(struct cursor *cursors, uint32_t block, float shift) {
+    for (int side = 0; side < 2; side++)
+        cursors[side].logits = block_logits(&cursors[side].blocks, block, cursors[side].buffer);
+    const floats none = splat_floats(-INFINITY);
+    struct block_range range = {none, none, none};
+    UNROLL for (int i = 0; i < BLOCK; i += LANES) {
+        floats first = load_at(cursors[0].logits, DTYPE_F32, i);
+        floats difference = first - load_at(cursors[1].logits, DTYPE_F32, i);
+        range.most = max_floats(range.most, difference);
+        range.most_negated = max_floats(range.most_negated, -difference);
+        range.lowest_negated = max_floats(range.lowest_negated, -first);
+    }
+    range.most -= splat_floats(shift);
+    range.most_negated += splat_floats(shift);
+    return range;
+}
+
+static struct contrast split_contrast(const struct selection *pair, const struct scale *scales,
+                                      float split, struct contrast_tail *tail) {
     struct cursor cursors[2];
     struct contrast_lanes lanes = contrast_begin(cursors, pair, scales);
     struct contrast_sums sums = {0};
     struct tail_lanes tail_lanes = {0};
-    double shift = scales[0].top - scales[1].top, margin = tail_difference_error(shift, TAIL_REACH);
+    double exact_shift = scales[0].top - scales[1].top;
+    double margin = 2 * tail_difference_error(exact_shift, TAIL_REACH);
+    const float top = (float)scales[0].top, shift = (float)exact_shift;
     /* A difference in float that is between these is neither the least nor the greatest. */
     float low = INFINITY, high = -INFINITY;
     *tail = (struct contrast_tail){0};
     for (uint32_t n = 0; n < pair->count; n++) {
-        uint64_t bits = seek_both(cursors, pair->list[n]);
-        floats differences[BLOCK / LANES], most = splat_floats(-INFINITY), most_negated = most;
-        UNROLL for (int i = 0; i < BLOCK; i += LANES) {
-            floats difference = load_at(cursors[0].logits, DTYPE_F32, i) -
-                                load_at(cursors[1].logits, DTYPE_F32, i) -
-                                splat_floats((float)shift);
-            most = max_floats(most, difference);
-            most_negated = max_floats(most_negated, -difference);
-            differences[i / LANES] = difference;
-        }
-        bool in_tail = bits == UINT64_MAX && pair->blocks->maxima[pair->list[n]] < split &&
-                       !at_least(max_floats(most, most_negated), splat_floats(TAIL_REACH));
-        if (in_tail)
-            add_tail_block(&tail_lanes, cursors[0].logits, differences,
-                           splat_floats((float)scales[0].top));
-        if (!in_tail || at_least(most, splat_floats(high)) ||
-            at_least(most_negated, splat_floats(-low))) {
-            if (in_tail) {
-                contrast_block(&lanes, cursors, false, true, bits);
-            } else {
-                contrast_bits(&lanes, cursors, bits);
-                flush_contrast(&sums, &lanes);
-            }
-            high = (float)(greatest_double_lane(lanes.most) * M_LN2 - 2 * margin);
-            low = (float)(-greatest_double_lane(lanes.most_negated) * M_LN2 + 2 * margin);
-        }
+        uint32_t block = pair->list[n];
+        struct block_range range = range_of(cursors, block, shift);
+        floats size = max_floats(range.most, range.most_negated);
+        bool is_low = at_least(range.lowest_negated, splat_floats(-TAIL_LEAST_LOGIT));
+        bool in_tail =
+            !is_low && !at_least(size, splat_floats(TAIL_REACH)) &&
+            pair->blocks->maxima[block] < split &&
+            (block_live(pair[0].blocks, block) & block_live(pair[1].blocks, block)) == UINT64_MAX;
+        uint64_t bits = in_tail ? UINT64_MAX : seek_both(cursors, block);
         sums.count += __builtin_popcountll(bits);
+        if (!in_tail) {
+            tail->has_low_logit |=
+                is_low && bits & ~bits_at_least(cursors[0].logits, TAIL_LEAST_LOGIT);
+            contrast_bits(&lanes, cursors, bits);
+            flush_contrast(&sums, &lanes);
+        } else if (at_least(size, splat_floats(SHORT_REACH))) {
+            add_tail_block(&tail_lanes, cursors, top, shift, false);
+        } else {
+            add_tail_block(&tail_lanes, cursors, top, shift, true);
+        }
+        if (at_least(range.most, splat_floats(high)) ||
+            at_least(range.most_negated, splat_floats(-low))) {
+            if (in_tail)
+                contrast_block(&lanes, cursors, false, true, bits);
+            high = (float)(greatest_double_lane(lanes.most) * M_LN2 - margin);
+            low = (float)(-greatest_double_lane(lanes.most_negated) * M_LN2 + margin);
+        }
         /* ESTIMATE_ERROR allows each lane 64 terms. */
         if ((n + 1) % LANES == 0 || n + 1 == pair->count)
             flush_tail(tail, &tail_lanes);

@@ -118,7 +118,8 @@ static void print_perplexity(const struct diff_stats *stats, uint64_t rows) {
     puts(".");
     for (size_t side = 0; side < 2; side++)
         if (stats->zeros[side])
-            printf("%c gives %" PRIu64 " of them no probability.\n", "AB"[side], stats -> zeros[side]);
+            printf("%c gives %" PRIu64 " of them no probability.\n", "AB"[side],
+                   stats -> zeros[side]);
 }
 
 void diff_stats_print(struct page *page, struct diff_stats *stats, uint64_t rows) {

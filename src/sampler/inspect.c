@@ -83,9 +83,13 @@ double ranking_variation(struct ranking *a, struct ranking *b, const double *tot
 
 struct contrast ranking_split_contrast(struct ranking *a, struct ranking *b,
                                        struct contrast_tail *tail) {
-    rank_t head = ranking_reach_of_blocks(a, 1 + a->block_count / HEAD_SHARE);
+    bool as_loaded =
+        a->last == RANK_LAST && b->last == RANK_LAST && a->temperature == 1 && b->temperature == 1;
+    float split = as_loaded
+                      ? rank_logit(ranking_reach_of_blocks(a, 1 + a->block_count / HEAD_SHARE))
+                      : -INFINITY;
     struct pair_selection pair = select_pair(a, b);
-    return a->kernel->split_contrast(pair.sides, pair.scales, rank_logit(head), tail);
+    return a->kernel->split_contrast(pair.sides, pair.scales, split, tail);
 }
 
 /* Stores a total that is already known, which saves a pass. Subtracting the top's 1 loses the

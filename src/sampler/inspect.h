@@ -39,7 +39,8 @@ uint32_t ranking_count_shared(struct ranking *a, struct ranking *b);
 struct contrast ranking_contrast(struct ranking *a, struct ranking *b);
 double ranking_variation(struct ranking *a, struct ranking *b, const double *totals);
 
-/* The kernel's split_contrast. The first ranking's leading blocks are never in the tail. */
+/* The kernel's split_contrast. The first ranking's leading blocks are never in the tail, and there
+ * is no tail after a cut or a temperature. */
 struct contrast ranking_split_contrast(struct ranking *a, struct ranking *b,
                                        struct contrast_tail *tail);
 

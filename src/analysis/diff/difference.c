@@ -16,7 +16,9 @@
 struct pair {
     struct ranking *rankings[2];
     uint32_t counts[2], shared;
-    struct contrast contrast; /* set by `measure` */
+    /* Set by `measure`. */
+    struct contrast contrast;
+    double logit_floor;
 };
 
 static const struct distance unknown_distance = {
@@ -103,7 +105,7 @@ static void allow_for_large_logits(const struct pair *pair, const struct row *ro
                                    struct distance *distance) {
     double excess = fmin(distance->logit - distance->rounding, ENGINE_ROUNDING);
     double large = (usual + excess / FLT_EPSILON) * ranking_temperature(pair->rankings[0]);
-    if (excess <= 0 ||
+    if (excess <= 0 || pair->logit_floor >= -large ||
         ranking_count_to(pair->rankings[0], rank_through((float)-fmin(large, FLT_MAX))) ==
             pair->counts[0])
         return;
@@ -115,10 +117,16 @@ static void allow_for_large_logits(const struct pair *pair, const struct row *ro
 }
 
 /* Also counts the pair. */
-static struct distance measure(const struct probe *sides, struct pair *pair, struct measures measures) {
+static struct distance measure(const struct probe *sides, struct pair *pair,
+                               struct measures measures) {
     uint32_t vocab_size = sides->row->size;
-    struct contrast contrast = pair->contrast =
-        measures.rough_kl ? contrast_for_text(pair->rankings) : ranking_contrast(pair->rankings[0], pair->rankings[1]);
+    struct contrast_estimate found = {.logit_floor = -INFINITY};
+    if (measures.rough_kl)
+        found = contrast_for_text(pair->rankings);
+    else
+        found.sums = ranking_contrast(pair->rankings[0], pair->rankings[1]);
+    struct contrast contrast = pair->contrast = found.sums;
+    pair->logit_floor = found.logit_floor;
     pair->counts[0] = pair->counts[1] = pair->shared = contrast.count;
     if (contrast.count < vocab_size)
         count_each(pair);
@@ -189,8 +197,8 @@ static void score_recorded(const struct probe *sides, const struct pair *pair,
                            recorded[recorded[side] == NO_TOKEN ? 1 - side : side]);
 }
 
-static bool compare_rows(const struct probe *sides, struct measures measures, struct difference *difference,
-                         size_t *bad, struct error *error) {
+static bool compare_rows(const struct probe *sides, struct measures measures,
+                         struct difference *difference, size_t *bad, struct error *error) {
     size_t steps = sides->sampler->step_count;
     struct pair pair;
     if (!pair_after(sides, (size_t[]){0, 0}, &pair, bad, error))
@@ -199,7 +207,7 @@ static bool compare_rows(const struct probe *sides, struct measures measures, st
     bool comparable = !partial || lists_are_comparable(sides);
     if (measures.log_p)
         score_recorded(sides, &pair, difference);
-    measures.rough_kl &= !partial;
+    measures.rough_kl &= !sides[0].row->list && !sides[1].row->list;
     measures.tv &= !partial;
     difference->distance = comparable ? measure(sides, &pair, measures) : unknown_distance;
     *bad = 0;
@@ -287,8 +295,8 @@ static struct distance measure_sure_tokens(const struct probe *sides, struct pai
     return distance;
 }
 
-static bool compare_chains(const struct probe *sides, struct measures measures, struct difference *difference,
-                           size_t *bad, struct error *error) {
+static bool compare_chains(const struct probe *sides, struct measures measures,
+                           struct difference *difference, size_t *bad, struct error *error) {
     size_t steps[] = {sides[0].sampler->step_count, sides[1].sampler->step_count};
     struct pair pair;
     if (!pair_after(sides, steps, &pair, bad, error))
@@ -312,8 +320,8 @@ static bool compare_chains(const struct probe *sides, struct measures measures, 
 }
 
 /* Both sides follow A's history. Otherwise one different token would change all later rows. */
-bool draw_both(const struct probe *sides, bool compared, struct difference *difference,
-                      size_t *bad, struct error *error) {
+bool draw_both(const struct probe *sides, bool compared, struct difference *difference, size_t *bad,
+               struct error *error) {
     /* After two rows are compared, each workspace holds what its whole chain keeps. */
     bool resumes = compared && !are_chains(sides);
     struct row followed = *sides[1].row;
@@ -341,7 +349,8 @@ bool compare_sides(const struct probe *sides, struct measures measures,
                                       .drawn = {NO_TOKEN, NO_TOKEN},
                                       .recorded = {sides[0].row->recorded, sides[1].row->recorded},
                                       .log_p = {NAN, NAN}};
-    if ((are_chains(sides) ? compare_chains : compare_rows)(sides, measures, difference, bad, error))
+    if ((are_chains(sides) ? compare_chains : compare_rows)(sides, measures, difference, bad,
+                                                            error))
         return true;
     probe_skip_bad_row(&sides[0]);
     probe_skip_bad_row(&sides[1]);

@@ -14,7 +14,7 @@ struct distance {
     int32_t tops[2];
 
     /* On partial rows, what cannot be known is NaN or NO_TOKEN. */
-    bool listed_only; /* `logit` and `one_sided` are lower bounds; `kl` is among listed tokens */
+    bool listed_only;  /* `logit` and `one_sided` are lower bounds; `kl` is among listed tokens */
     bool lists_differ; /* one dump lacks a token that is too likely in the other to be unlisted */
     bool disjoint;     /* they list no token in common */
     double least_kl;   /* a lower bound on that of the full rows */
@@ -33,7 +33,7 @@ struct difference {
     uint32_t kept[2], shared;
     bool kept_unknown, drawn_unknown; /* of either side */
     int32_t drawn[2], recorded[2];
-    double log_p[2]; /* of the recorded tokens; NaN unless it was asked for, and is known */
+    double log_p[2];    /* of the recorded tokens; NaN unless it was asked for, and is known */
     struct split split; /* for two chains, if their kept sets differ */
 };
 

@@ -27,7 +27,7 @@ double contrast_kl(const struct contrast *contrast) {
 /* Let W, M and R be the sums of w, w d and w (exp(-d) - 1 + d). The second row's total is
  * V = W - M + R, and KL = M / W + ln(V / W). The error of each of the tail's sums is multiplied by
  * the derivative of KL by that sum. Those by W and M go to 0 as the rows come closer. */
-struct contrast estimate_contrast(struct ranking *const *pair, double *kl_error) {
+struct contrast_estimate estimate_contrast(struct ranking *const *pair) {
     struct contrast_tail tail;
     struct contrast sums = ranking_split_contrast(pair[0], pair[1], &tail);
     sums.weights[0] += tail.weight;
@@ -45,10 +45,12 @@ struct contrast estimate_contrast(struct ranking *const *pair, double *kl_error)
     double curvature_error = TAIL_ERROR * tail.curvature + TAIL_FLOOR * size +
                              (absolute_moment + tail.weight * slip) * slip * exp(size);
     double w = sums.weights[0], v = sums.weights[1];
-    *kl_error = (fabs(w / v - 1 - sums.moment / w) * weight_error + fabs(1 - w / v) * moment_error +
-                 w / v * curvature_error + moment_error * moment_error / v) /
-                w;
-    return sums;
+    double kl_error =
+        (fabs(w / v - 1 - sums.moment / w) * weight_error + fabs(1 - w / v) * moment_error +
+         w / v * curvature_error + moment_error * moment_error / v) /
+        w;
+    return (struct contrast_estimate){sums, kl_error,
+                                      tail.has_low_logit ? -INFINITY : TAIL_LEAST_LOGIT};
 }
 
 static bool have_same_digits(double a, double b) {
@@ -58,17 +60,15 @@ static bool have_same_digits(double a, double b) {
     return strcmp(first, second) == 0;
 }
 
-struct contrast contrast_for_text(struct ranking *const *pair) {
-    if (ranking_temperature(pair[0]) != 1 || ranking_temperature(pair[1]) != 1)
-        return ranking_contrast(pair[0], pair[1]);
-    double error;
-    struct contrast estimate = estimate_contrast(pair, &error);
-    double kl = plain_kl(&estimate), doubt = error + ORDER_ERROR;
+struct contrast_estimate contrast_for_text(struct ranking *const *pair) {
+    struct contrast_estimate estimate = estimate_contrast(pair);
+    const struct contrast *sums = &estimate.sums;
+    double kl = plain_kl(sums), doubt = estimate.kl_error + ORDER_ERROR;
     /* A NaN fails the first test. */
-    bool is_close = (error <= KL_ESTIMATE_ERROR * kl || estimate.most == estimate.least) &&
-                    have_same_digits(within_bounds(kl - doubt, &estimate),
-                                     within_bounds(kl + doubt, &estimate));
-    return is_close ? estimate : ranking_contrast(pair[0], pair[1]);
+    if ((estimate.kl_error <= KL_ESTIMATE_ERROR * kl || sums->most == sums->least) &&
+        have_same_digits(within_bounds(kl - doubt, sums), within_bounds(kl + doubt, sums)))
+        return estimate;
+    return (struct contrast_estimate){ranking_contrast(pair[0], pair[1]), 0, estimate.logit_floor};
 }
 
 double total_variation(struct ranking *const *pair, const uint32_t *counts,

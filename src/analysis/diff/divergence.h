@@ -8,17 +8,23 @@
 #define KL_DIGITS 3
 
 /* The greatest relative error of an estimated KL. It matters only to the mean of many rows. */
-#define KL_ESTIMATE_ERROR 1e-5
+#define KL_ESTIMATE_ERROR 4e-5
 
 /* Of the second from the first, over the tokens that they share, which must be at least one. */
 double contrast_kl(const struct contrast *contrast);
 
 /* ranking_contrast, with most of the sums in float, and a bound on the error that this gives to its
- * KL. The count, the least and the most are exact. Both temperatures must be 1. */
-struct contrast estimate_contrast(struct ranking *const *pair, double *kl_error);
+ * KL. The count, the least and the most are exact. */
+struct contrast_estimate {
+    struct contrast sums;
+    double kl_error;
+    double logit_floor; /* no shared token is below it in the first ranking; may be -inf */
+};
+
+struct contrast_estimate estimate_contrast(struct ranking *const *pair);
 
 /* ranking_contrast, or an estimate whose KL has the same first KL_DIGITS digits. */
-struct contrast contrast_for_text(struct ranking *const *pair);
+struct contrast_estimate contrast_for_text(struct ranking *const *pair);
 
 /* Half the sum of |p - q| over all tokens, shared or not. `counts` are the rankings' own. */
 double total_variation(struct ranking *const *pair, const uint32_t *counts,

@@ -1,5 +1,5 @@
-/* Makes rows of two widths comparable. Both get the greater width, so that every id of a prompt or a
- * recorded token stays valid, and the ids that only one has are -inf in both. */
+/* Makes rows of two widths comparable. Both get the greater width, so that every id of a prompt or
+ * a recorded token stays valid, and the ids that only one has are -inf in both. */
 #ifndef ANALYSIS_DIFF_SHARED_IDS_H
 #define ANALYSIS_DIFF_SHARED_IDS_H
 

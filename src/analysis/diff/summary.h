@@ -5,7 +5,8 @@
 #include "analysis/diff/difference.h"
 #include "base/sum.h"
 
-/* A row's largest logit difference, its KL divergence, 1 minus the overlap of its kept sets, and its total variation. */
+/* A row's largest logit difference, its KL divergence, 1 minus the overlap of its kept sets, and
+ * its total variation. */
 enum metric { METRIC_LOGIT, METRIC_KL, METRIC_KEPT, METRIC_TV, METRIC_COUNT };
 #define METRIC_NAMES "logit|kl|kept|tv"
 

@@ -50,7 +50,8 @@ static void find_leading(struct worst_row *row, const struct probe *sides, uint3
     for (size_t side = 0; side < 2; side++) {
         struct candidate head[MAX_LEADING];
         rankings[side] = compared_ranking(sides, side);
-        uint32_t count = rankings[side] && leading ? ranking_head(rankings[side], leading, head) : 0;
+        uint32_t count =
+            rankings[side] && leading ? ranking_head(rankings[side], leading, head) : 0;
         for (uint32_t i = 0; i < count; i++)
             add_token(row, head[i].token);
         add_token(row, sides[side].row->recorded);
