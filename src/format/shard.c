@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #define MAGIC SHARD_START "1\n"
+#define MAGIC_2 SHARD_START "2\n"
 
 enum { MAGIC_SIZE = sizeof MAGIC - 1, MOST_COLUMNS = 256, LONGEST_CELL = 1 << 26 };
 
@@ -87,8 +88,17 @@ static void shard_chains(struct shard *shard, struct sweep_layout *layout) {
     }
 }
 
+static void shard_extras(struct shard *shard, struct sweep_layout *layout) {
+    layout->extras = (unsigned)shard_number(shard, layout->extras, EXTRAS_ALL);
+    shard->failed |= !(layout->extras & EXTRA_RECORDED);
+    shard_words(shard, &layout->chosen, shard_number(shard, layout->chosen.count, 1));
+    for (size_t i = 0; i < layout->shown && !shard->failed; i++)
+        layout->chains[i].line = shard_number(shard, layout->chains[i].line, MOST_SETTINGS);
+}
+
 void shard_layout(struct shard *shard, struct sweep_layout *layout) {
-    char magic[] = MAGIC;
+    char magic[MAGIC_SIZE];
+    memcpy(magic, layout->extras ? MAGIC_2 : MAGIC, MAGIC_SIZE);
     shard->hash = HASH_START;
     shard_bytes(shard, magic, MAGIC_SIZE);
     SHARD_FIELD(shard, layout->fingerprint);
@@ -103,6 +113,8 @@ void shard_layout(struct shard *shard, struct sweep_layout *layout) {
     if (layout->seeds.at)
         shard_bytes(shard, layout->seeds.at, layout->seeds.count * sizeof(uint64_t));
     shard_chains(shard, layout);
+    if (memcmp(magic, MAGIC_2, MAGIC_SIZE) == 0)
+        shard_extras(shard, layout);
     shard->failed |= layout->shown == 0;
     if (!shard->failed)
         layout_place_results(layout);
@@ -121,8 +133,12 @@ void shard_row(struct shard *shard, const struct sweep_layout *layout, struct ro
         SHARD_FIELD(shard, shape->kept);
         SHARD_FIELD(shard, shape->mass);
         SHARD_FIELD(shard, shape->entropy);
+        if (layout->extras)
+            SHARD_FIELD(shard, shape->recorded_log_p);
     }
     shard_bytes(shard, results.draws, layout->draws * sizeof *results.draws);
+    shard_bytes(shard, layout_alone(layout, row),
+                layout_alone_count(layout) * sizeof(struct alone_result));
 }
 
 /* Only the bins in use are stored, each after its index. The index `bin_count` ends the list. */
@@ -142,6 +158,10 @@ void shard_draw_total(struct shard *shard, struct draw_total *total) {
     SHARD_FIELD(shard, *total);
 }
 
+void shard_extra_total(struct shard *shard, struct extra_total *total) {
+    SHARD_FIELD(shard, *total);
+}
+
 void shard_end(struct shard *shard, struct shard_extent *extent) {
     SHARD_FIELD(shard, *extent);
     shard_number(shard, shard->hash, UINT64_MAX);
@@ -158,12 +178,13 @@ static bool check_kind(struct shard *shard, uint64_t *size, struct error *error)
     SHARD_FIELD(shard, magic);
     if (memcmp(magic, SHARD_START, sizeof SHARD_START - 1) != 0)
         return fail(error, "this is not a shard; `sample sweep --partial FILE` writes one");
-    return memcmp(magic, MAGIC, MAGIC_SIZE) == 0 ||
+    shard->hash = hash_bytes(HASH_START, magic, MAGIC_SIZE);
+    return memcmp(magic, MAGIC, MAGIC_SIZE) == 0 || memcmp(magic, MAGIC_2, MAGIC_SIZE) == 0 ||
            fail(error, "this shard was written by another version of the program");
 }
 
 bool shard_check(FILE *file, struct shard_extent *extent, struct error *error) {
-    struct shard shard = {file, true, false, hash_bytes(HASH_START, MAGIC, MAGIC_SIZE)};
+    struct shard shard = {.file = file, .reading = true};
     uint64_t size, around = MAGIC_SIZE + sizeof *extent + sizeof shard.hash;
     if (!check_kind(&shard, &size, error))
         return false;

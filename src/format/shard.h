@@ -1,6 +1,10 @@
 /* SWEEP/1, the file that holds one shard of a sweep. In order: the line "SWEEP/1"; the layout;
  * every shape's total and then every draw's, or with --per-row each row's results; the extent; and
- * an FNV-1a hash of all that. Numbers are little-endian. Flags are stored by name. */
+ * an FNV-1a hash of all that. Numbers are little-endian. Flags are stored by name.
+ *
+ * A shard that was given --columns is SWEEP/2. Its layout ends with the `extras`, the names of the
+ * columns, and each chain's line. Each draw's total is followed by its `extra_total`. In a row,
+ * each shape ends with `recorded_log_p`, and the draws are followed by their `alone_result`s. */
 #ifndef FORMAT_SHARD_H
 #define FORMAT_SHARD_H
 
@@ -13,7 +17,7 @@
 
 #define SHARD_START "SWEEP/"
 
-/* The next four structs are stored as they lie in memory, so their members may never change. */
+/* The next five structs are stored as they lie in memory, so their members may never change. */
 
 /* A sum in units of 2^-52, low word first. It has room for 2^64 terms of up to 2^130. */
 struct exact {
@@ -29,6 +33,13 @@ struct shape_total {
 struct draw_total {
     uint64_t top, recorded, agreeing, changed;
     struct exact negative_log_prob;
+};
+
+struct extra_total {
+    uint64_t recorded_kept;
+    struct exact negative_recorded_log_p;
+    uint64_t eps_candidates, cpu_ns;
+    uint64_t rows_without_eps, rows_without_cpu;
 };
 
 /* Which rows a shard covers, and what is needed to check that shards belong together. */
@@ -66,6 +77,7 @@ void shard_row(struct shard *shard, const struct sweep_layout *layout, struct ro
 void shard_shape_total(struct shard *shard, struct shape_total *total, uint64_t *bins,
                        size_t bin_count);
 void shard_draw_total(struct shard *shard, struct draw_total *total);
+void shard_extra_total(struct shard *shard, struct extra_total *total);
 
 /* Ends a file that is being written. */
 void shard_end(struct shard *shard, struct shard_extent *extent);

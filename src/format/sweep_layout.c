@@ -26,6 +26,7 @@ static void free_texts(struct layout_texts *texts) {
 void layout_free(struct sweep_layout *layout) {
     free_texts(&layout->columns);
     free_texts(&layout->cells);
+    free_texts(&layout->chosen);
     free(layout->seeds.at);
     free(layout->chains);
     *layout = (struct sweep_layout){0};

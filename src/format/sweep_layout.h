@@ -16,6 +16,22 @@ struct shape {
     uint32_t kept;
     double mass;    /* of the kept tokens, under the raw row at temperature 1 */
     double entropy; /* of the final distribution */
+    double
+        recorded_log_p; /* in that distribution; -inf if the token is dropped, or there is none */
+};
+
+/* What a setting gave on a row when it was run alone. NaN is a value that is not known. */
+struct alone_result {
+    double eps_candidates, cpu_ns;
+};
+
+/* Results that are optional, as bits. Shards store these values. */
+enum extra {
+    EXTRA_RECORDED = 1, /* always computed, but stored only with this */
+    EXTRA_EPS_CANDIDATES = 2,
+    EXTRA_CPU_TIME = 4,
+    EXTRAS_ALONE = EXTRA_EPS_CANDIDATES | EXTRA_CPU_TIME,
+    EXTRAS_ALL = EXTRA_RECORDED | EXTRAS_ALONE,
 };
 
 /* Where a row's results go. A draw has its token's raw logit, or is NO_TOKEN for a bad row. */
@@ -34,6 +50,7 @@ struct sweep_chain {
     uint64_t first_seed, seed_count; /* in the layout's `seeds` */
     bool shape_per_seed;             /* the seed changes what is kept */
     bool seedless;                   /* its engine takes no seed */
+    size_t line;                     /* which line of --settings it comes from, from 0 */
     size_t first_draw, first_shape;  /* set by layout_place_results */
 };
 
@@ -56,6 +73,8 @@ struct sweep_layout {
     struct sweep_chain *chains;
     size_t shown;
     bool cost, per_row;
+    unsigned extras;
+    struct layout_texts chosen; /* one text, the --columns of a shard, or none */
     uint32_t vocab_size;
     uint64_t fingerprint; /* covers what the cells do not show, such as the ids in a file */
 
@@ -91,10 +110,15 @@ static inline size_t layout_shape(const struct sweep_chain *chain, size_t seed) 
     return chain->first_shape + (chain->shape_per_seed ? seed : 0);
 }
 
+static inline size_t layout_alone_count(const struct sweep_layout *layout) {
+    return layout->extras & EXTRAS_ALONE ? layout->shown_draws : 0;
+}
+
 static inline size_t layout_row_size(const struct sweep_layout *layout) {
     size_t flags = (layout->draws + 7) / 8 * 8; /* so that rows in an array stay aligned */
     return sizeof(struct row_results) + layout->shapes * sizeof(struct shape) +
-           layout->draws * sizeof(struct candidate) + flags;
+           layout->draws * sizeof(struct candidate) +
+           layout_alone_count(layout) * sizeof(struct alone_result) + flags;
 }
 
 static inline struct results layout_results(const struct sweep_layout *layout,
@@ -103,11 +127,17 @@ static inline struct results layout_results(const struct sweep_layout *layout,
     return (struct results){shapes, (struct candidate *)(shapes + layout->shapes)};
 }
 
+/* One for each draw, up to layout_alone_count. */
+static inline struct alone_result *layout_alone(const struct sweep_layout *layout,
+                                                const struct row_results *row) {
+    return (struct alone_result *)(layout_results(layout, row).draws + layout->draws);
+}
+
 /* For each draw, whether a full row might have given another token or shape. It is to be read only
  * if the row is `uncertain`. */
 static inline bool *layout_uncertain(const struct sweep_layout *layout,
                                      const struct row_results *row) {
-    return (bool *)(layout_results(layout, row).draws + layout->draws);
+    return (bool *)(layout_alone(layout, row) + layout_alone_count(layout));
 }
 
 #endif

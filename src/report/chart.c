@@ -1,27 +1,25 @@
 #include "report/chart.h"
 
 #include "base/checked.h"
-#include "report/svg.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-#define MIDDLE "text-anchor=\"middle\""
-#define END "text-anchor=\"end\""
 #define GRID_COLOUR "#e3e3e3"
 
-/* In pixels. */
-enum { PANEL_WIDTH = 480, PANEL_HEIGHT = 330, TITLE_HEIGHT = 64, GLYPH = 7 };
+/* In pixels. A frame is the part of a panel inside its axes. */
+enum { FRAME_WIDTH = 380, FRAME_HEIGHT = 240, MARGIN = 16, LINE_HEIGHT = 18, KEY_WIDTH = 34 };
 
-enum { NARROWEST_FRAME = 278, LINE_HEIGHT = 16, LONGEST_LABEL = 7 /* in glyphs */ };
+/* Curves with more points have no markers, and their points no labels. */
+enum { MOST_MARKED = 40 };
 
-/* Okabe and Ito's blue, vermilion and green. Dashes and markers tell the lines apart in grey. */
-static const struct {
-    const char *colour, *dashes, *marker;
-} pens[MOST_SERIES] = {{"#0072b2", "none", "m-3.2 0a3.2 3.2 0 1 0 6.4 0a3.2 3.2 0 1 0 -6.4 0"},
-                       {"#d55e00", "7 4", "m-3 -3h6v6h-6z"},
-                       {"#009e73", "2 3", "m0 -4l4 7h-8z"}};
+/* Okabe and Ito's colours. Dashes and markers tell the curves apart in grey. */
+static const char *const colours[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
+                                      "#e69f00", "#56b4e9", "#000000"};
+static const char *const dashes[] = {"none", "7 3", "2 2", "8 3 2 3"};
+static const char *const markers[] = {"m-3.2 0a3.2 3.2 0 1 0 6.4 0a3.2 3.2 0 1 0 -6.4 0",
+                                      "m-3 -3h6v6h-6z", "m0 -4l4 7h-8z", "m0 -4l4 4l-4 4l-4 -4z",
+                                      "m0 4l4 -7h-8z"};
 
 /* Points of viridis, whose lightness rises steadily under every kind of colour blindness. */
 enum { RAMP_POINTS = 5 };
@@ -30,183 +28,200 @@ static const unsigned char ramp[RAMP_POINTS][3] = {
 
 struct frame {
     const struct chart *chart;
-    const struct panel *panel;
     FILE *out;
+    size_t measure;
     double left, right, top, bottom;
-    double least, most; /* of the panel's values, in its unit; `least` > `most` if it has none */
+    struct chart_scale across, up; /* of measures */
+    struct axis_places places;
 };
 
-static double value_at(const struct frame *frame, size_t point, size_t series) {
-    const struct series *own = &frame->panel->series[series];
-    return own->label ? frame->chart->values[point * frame->chart->measure_count + own->measure] *
-                            frame->panel->factor
-                      : NAN;
+struct spot {
+    double x, y, low, high; /* in pixels; `low` and `high` are the band's */
+    size_t level;
+};
+
+/* Shares are in percent. */
+static struct spread spread_at(const struct chart *chart, size_t point, size_t measure) {
+    struct spread spread = chart->points[point * chart->measure_count + measure];
+    double factor = chart->measures[measure].traits & IS_SHARE ? 100 : 1;
+    return (struct spread){factor * spread.value, factor * fmin(spread.least, spread.value),
+                           factor * fmax(spread.most, spread.value)};
 }
 
-static struct frame frame_for(const struct chart *chart, const struct panel *panel, FILE *out) {
-    struct frame frame = {
-        .chart = chart, .panel = panel, .out = out, .least = INFINITY, .most = -INFINITY};
-    for (size_t i = 0; i < chart->point_count * MOST_SERIES; i++) {
-        frame.least = fmin(frame.least, value_at(&frame, i / MOST_SERIES, i % MOST_SERIES));
-        frame.most = fmax(frame.most, value_at(&frame, i / MOST_SERIES, i % MOST_SERIES));
+/* Its `least` is above its `most` if the measure has no value. Only curves have bands. */
+static struct spread range_of(const struct chart *chart, size_t measure, bool bands) {
+    struct spread range = {NAN, INFINITY, -INFINITY};
+    for (size_t i = 0; i < chart->row_count * chart->row_length; i++) {
+        struct spread spread = spread_at(chart, i, measure);
+        range.least = fmin(range.least, bands ? spread.least : spread.value);
+        range.most = fmax(range.most, bands ? spread.most : spread.value);
     }
-    return frame;
+    return range;
 }
 
-static bool wants_logarithm(const struct frame *frame) {
-    return frame->panel->logarithmic && frame->most > 30 * frame->least;
-}
-
-static void label_unit(const struct frame *frame, double x) {
-    char text[64];
-    snprintf(text, sizeof text, "%s%s", frame->panel->unit,
-             wants_logarithm(frame) ? " (log scale)" : "");
-    svg_vertical_text(frame->out, x, (frame->top + frame->bottom) / 2, text);
-}
-
-static const char *level_text(const struct chart_axis *axis, size_t level) {
-    return *axis->levels[level] ? axis->levels[level] : "(none)";
-}
-
-static size_t longest_level(const struct chart_axis *axis) {
-    size_t longest = 0;
-    for (size_t i = 0; i < axis->level_count; i++)
-        longest = strlen(level_text(axis, i)) > longest ? strlen(level_text(axis, i)) : longest;
-    return longest;
-}
-
-/* Levels that are too long for the axis are numbered there, and listed below the panels. */
-static bool is_numbered(const struct chart *chart, const struct chart_axis *axis) {
-    size_t longest = longest_level(axis);
-    bool fits_across = (axis->to_scale && !chart->y.level_count) ||
-                       (longest + 1) * axis->level_count * GLYPH <= NARROWEST_FRAME;
-    return longest > LONGEST_LABEL && !(axis == &chart->x && fits_across);
+static struct chart_scale scale_of(const struct chart *chart, size_t measure, bool bands,
+                                   double from, double to) {
+    struct spread range = range_of(chart, measure, bands);
+    bool logarithmic = chart->measures[measure].traits & IS_WIDE && range.least > 0 &&
+                       range.most > 30 * range.least;
+    if (range.least == range.most) {
+        range.least = fmin(range.least, 0);
+        range.most = fmax(range.most, 0);
+    }
+    struct chart_scale scale = scale_for(range.least, range.most, logarithmic, !chart->y.count);
+    scale.from = from;
+    scale.to = to;
+    return scale;
 }
 
 struct label {
-    char text[NARROWEST_FRAME / GLYPH];
+    char text[96];
 };
 
-static struct label level_label(const struct chart_axis *axis, size_t level, bool numbered) {
+static struct label label_of(const struct chart *chart, size_t measure,
+                             const struct chart_scale *scale) {
+    const struct measure_info *info = &chart->measures[measure];
     struct label label;
-    if (numbered)
-        snprintf(label.text, sizeof label.text, "#%zu", level + 1);
-    else
-        snprintf(label.text, sizeof label.text, "%s", level_text(axis, level));
+    snprintf(label.text, sizeof label.text, "%s%s%s", info->label,
+             info->traits & IS_SHARE ? " (%)" : "", scale->step ? "" : ", log scale");
     return label;
-}
-
-/* The axis is divided into equal slots, one for each level. */
-static double slot_middle(const struct chart_axis *axis, size_t level, double from, double to) {
-    return from + (to - from) * ((double)level + 0.5) / (double)axis->level_count;
-}
-
-static void mark_x(const struct frame *frame, double x, const char *text) {
-    svg_line(frame->out, x, frame->bottom, x, frame->bottom + 4, TEXT_COLOUR);
-    svg_text(frame->out, x, frame->bottom + 17, MIDDLE, text, sizeof(struct label));
 }
 
 static void mark_y(const struct frame *frame, double y, const char *text) {
     svg_line(frame->out, frame->left - 4, y, frame->left, y, TEXT_COLOUR);
-    svg_text(frame->out, frame->left - 7, y + 4, END, text, sizeof(struct label));
+    svg_text(frame->out, frame->left - 7, y + 4, "text-anchor=\"end\"", text, 72);
 }
 
-/* Names as many levels as there is room for. */
-static void mark_x_levels(const struct frame *frame) {
-    const struct chart_axis *x = &frame->chart->x;
-    bool numbered = is_numbered(frame->chart, x);
-    double slot = (frame->right - frame->left) / (double)x->level_count;
-    size_t every = (size_t)ceil((double)((numbered ? 4 : longest_level(x)) + 1) * GLYPH / slot);
-    for (size_t i = 0; i < x->level_count; i += every)
-        mark_x(frame, slot_middle(x, i, frame->left, frame->right),
-               level_label(x, i, numbered).text);
+static void name_y(const struct frame *frame, double x, const char *text) {
+    svg_turned_text(frame->out, x, (frame->top + frame->bottom) / 2, 90, "middle", text, 64);
 }
 
-static void label_x(const struct frame *frame, const char *remark) {
-    char text[96];
-    snprintf(text, sizeof text, "--%s%s", frame->chart->x.name, remark);
-    svg_text(frame->out, (frame->left + frame->right) / 2, frame->bottom + 36, MIDDLE, text, 64);
+static size_t find_spots(const struct frame *frame, size_t curve, struct spot *spots) {
+    const struct chart *chart = frame->chart;
+    size_t count = 0;
+    for (size_t level = 0; level < chart->row_length; level++) {
+        size_t point = curve * chart->row_length + level;
+        struct spread y = spread_at(chart, point, frame->measure);
+        double x = chart->x.count ? axis_place(&frame->places, level)
+                                  : scale_place(&frame->across,
+                                                spread_at(chart, point, chart->x_measure).value);
+        if (!isnan(x + y.value))
+            spots[count++] =
+                (struct spot){x, scale_place(&frame->up, y.value), scale_place(&frame->up, y.least),
+                              scale_place(&frame->up, y.most), level};
+    }
+    return count;
 }
 
-static double level_value(const struct chart_axis *axis, size_t level) {
-    return strtod(axis->levels[level], NULL);
+static const char *colour_of(size_t curve) {
+    return colours[curve % COUNT_OF(colours)];
 }
 
-static void draw_series(const struct frame *frame, size_t series, const struct scale *across,
-                        const struct scale *up) {
-    const struct chart_axis *x = &frame->chart->x;
-    for (int markers = 0; markers <= (x->level_count <= 40); markers++) {
-        bool joined = false;
-        fputs("<path d=\"", frame->out);
-        for (size_t i = 0; i < x->level_count; i++) {
-            double value = value_at(frame, i, series);
-            if (!isnan(value))
-                fprintf(frame->out, "%c%.1f %.1f%s", joined && !markers ? 'L' : 'M',
-                        x->to_scale ? scale_place(across, level_value(x, i))
-                                    : slot_middle(x, i, frame->left, frame->right),
-                        scale_place(up, value), markers ? pens[series].marker : "");
-            joined = !isnan(value);
+static void end_line(FILE *out, size_t curve) {
+    fprintf(out, "\" fill=\"none\" stroke=\"%s\" stroke-width=\"1.8\" stroke-dasharray=\"%s\"/>\n",
+            colour_of(curve), dashes[curve % COUNT_OF(dashes)]);
+}
+
+static void draw_marker(FILE *out, size_t curve, double x, double y) {
+    fprintf(out, "<path d=\"M%.1f %.1f%s\" fill=\"%s\"/>\n", x, y,
+            markers[curve % COUNT_OF(markers)], colour_of(curve));
+}
+
+/* Points that no line joins get a bar each. */
+static void draw_band(FILE *out, size_t curve, const struct spot *spots, size_t count,
+                      bool joined) {
+    bool wide = false;
+    for (size_t i = 0; i < count; i++) {
+        wide |= spots[i].low > spots[i].high;
+        if (!joined && spots[i].low > spots[i].high)
+            svg_line(out, spots[i].x, spots[i].low, spots[i].x, spots[i].high, colour_of(curve));
+    }
+    if (!joined || !wide)
+        return;
+    fputs("<polygon points=\"", out);
+    for (size_t i = 0; i < count; i++)
+        fprintf(out, "%.1f,%.1f ", spots[i].x, spots[i].low);
+    for (size_t i = count; i--;)
+        fprintf(out, "%.1f,%.1f ", spots[i].x, spots[i].high);
+    fprintf(out, "\" fill=\"%s\" fill-opacity=\"0.18\"/>\n", colour_of(curve));
+}
+
+/* Words have no order, so no line joins their points. */
+static void draw_curve(const struct frame *frame, size_t curve) {
+    const struct chart *chart = frame->chart;
+    struct spot spots[MOST_LEVELS];
+    size_t count = find_spots(frame, curve, spots);
+    bool joined =
+        count > 1 && (chart->x.count ? chart->x.numeric : chart->curves[curve].along.numeric);
+    draw_band(frame->out, curve, spots, count, joined);
+    for (size_t i = 0; joined && i < count; i++)
+        fprintf(frame->out, "%s%.1f %.1f", i ? "L" : "<path d=\"M", spots[i].x, spots[i].y);
+    if (joined)
+        end_line(frame->out, curve);
+    for (size_t i = 0; (!joined || count <= MOST_MARKED) && i < count; i++)
+        draw_marker(frame->out, curve, spots[i].x, spots[i].y);
+}
+
+/* Writes the flag's value beside each point where that covers no marker and no other value. */
+static void label_points(const struct frame *frame) {
+    const struct chart *chart = frame->chart;
+    struct box {
+        double x, y, width;
+    } taken[2 * MOST_CURVES * MOST_MARKED];
+    struct spot spots[MOST_LEVELS];
+    size_t boxes = 0;
+    for (size_t curve = 0; curve < chart->row_count; curve++)
+        for (size_t i = find_spots(frame, curve, spots); i--;)
+            taken[boxes++] = (struct box){spots[i].x, spots[i].y, 6};
+    for (size_t curve = 0; curve < chart->row_count; curve++) {
+        const struct chart_axis *along = &chart->curves[curve].along;
+        for (size_t i = along->count > 1 ? find_spots(frame, curve, spots) : 0; i--;) {
+            const char *text = along->levels[spots[i].level].text;
+            double width = 5.5 * (double)strlen(text);
+            for (int corner = 0; corner < 4; corner++) {
+                struct box box = {spots[i].x + (corner % 2 ? 1 : -1) * (width / 2 + 2),
+                                  spots[i].y + (corner == 1 || corner == 2 ? 10 : -10), width};
+                bool free = box.x - width / 2 > frame->left && box.y + 4 < frame->bottom &&
+                            box.x + width / 2 < frame->right + MARGIN;
+                for (size_t k = 0; free && k < boxes; k++)
+                    free = fabs(taken[k].y - box.y) > 9 ||
+                           fabs(taken[k].x - box.x) > (taken[k].width + width) / 2 + 2;
+                if (!free)
+                    continue;
+                char style[64];
+                snprintf(style, sizeof style, MIDDLE " font-size=\"9\" fill=\"%s\"",
+                         colour_of(curve));
+                svg_text(frame->out, box.x, box.y + 3, style, text, 72);
+                taken[boxes++] = box;
+                break;
+            }
         }
-        if (markers)
-            fprintf(frame->out, "\" fill=\"%s\"/>\n", pens[series].colour);
-        else
-            fprintf(frame->out,
-                    "\" fill=\"none\" stroke=\"%s\" stroke-width=\"2\" stroke-dasharray=\"%s\"/>\n",
-                    pens[series].colour, pens[series].dashes);
     }
 }
 
-/* Returns where the next key starts. */
-static double draw_key(const struct frame *frame, size_t series, double x) {
-    const char *label = frame->panel->series[series].label;
-    double y = frame->top - 14;
-    fprintf(frame->out,
-            "<path d=\"M%.1f %.1fh28\" stroke=\"%s\" stroke-width=\"2\" stroke-dasharray=\"%s\"/>\n"
-            "<path d=\"M%.1f %.1f%s\" fill=\"%s\"/>\n",
-            x, y, pens[series].colour, pens[series].dashes, x + 14, y, pens[series].marker,
-            pens[series].colour);
-    svg_text(frame->out, x + 33, y + 4, "", label, 40);
-    return x + 46 + GLYPH * (double)strlen(label);
-}
-
-static bool has_series(const struct frame *frame, size_t series) {
-    for (size_t i = 0; i < frame->chart->point_count; i++)
-        if (!isnan(value_at(frame, i, series)))
-            return true;
-    return false;
-}
-
-static void draw_lines(const struct frame *frame) {
-    const struct chart_axis *x = &frame->chart->x;
-    bool logarithmic = wants_logarithm(frame);
-    struct scale up = scale_for(logarithmic ? frame->least : fmin(frame->least, 0),
-                                fmax(frame->most, 0), logarithmic, true);
-    struct scale across = {0};
+static void draw_curves(struct frame *frame) {
+    const struct chart *chart = frame->chart;
     struct tick tick;
-    up.from = frame->bottom;
-    up.to = frame->top;
-    for (int i = 0; scale_tick(&up, i, &tick); i++) {
+    frame->up = scale_of(chart, frame->measure, true, frame->bottom - 6, frame->top);
+    for (int i = 0; scale_tick(&frame->up, i, &tick); i++) {
         svg_line(frame->out, frame->left, tick.place, frame->right, tick.place, GRID_COLOUR);
         mark_y(frame, tick.place, tick.text);
     }
-    if (x->to_scale) {
-        across = scale_for(level_value(x, 0), level_value(x, x->level_count - 1), false, false);
-        across.from = frame->left + 12;
-        across.to = frame->right - 12;
-        for (int i = 0; scale_tick(&across, i, &tick); i++)
-            mark_x(frame, tick.place, tick.text);
+    name_y(frame, frame->left - 58, label_of(chart, frame->measure, &frame->up).text);
+    if (chart->x.count) {
+        frame->places = axis_places_for(&chart->x, true, frame->left, frame->right);
+        axis_draw(&frame->places, frame->bottom, true, frame->out);
     } else {
-        mark_x_levels(frame);
+        frame->across = scale_of(chart, chart->x_measure, false, frame->left + 8, frame->right - 8);
+        for (int i = 0; scale_tick(&frame->across, i, &tick); i++)
+            svg_x_tick(frame->out, tick.place, frame->bottom, tick.text);
+        svg_text(frame->out, (frame->left + frame->right) / 2, frame->bottom + 36, MIDDLE,
+                 label_of(chart, chart->x_measure, &frame->across).text, 64);
     }
-    label_x(frame, x->to_scale || !x->numeric ? "" : " (not to scale)");
-    label_unit(frame, frame->left - 58);
-    double key = frame->left;
-    for (size_t series = 0; series < MOST_SERIES; series++) {
-        if (has_series(frame, series)) {
-            draw_series(frame, series, &across, &up);
-            key = draw_key(frame, series, key);
-        }
-    }
+    for (size_t curve = 0; curve < chart->row_count; curve++)
+        draw_curve(frame, curve);
+    if (!chart->x.count && chart->row_length <= MOST_MARKED)
+        label_points(frame);
 }
 
 static void fill_box(FILE *out, double x, double y, double width, double height, double share) {
@@ -219,7 +234,7 @@ static void fill_box(FILE *out, double x, double y, double width, double height,
     fputs("\"/>\n", out);
 }
 
-static void draw_colour_bar(const struct frame *frame, struct scale scale) {
+static void draw_colour_bar(const struct frame *frame, struct chart_scale scale) {
     enum { SHADES = 48 };
     double x = frame->right + 12, height = (frame->bottom - frame->top) / SHADES;
     struct tick tick;
@@ -229,91 +244,111 @@ static void draw_colour_bar(const struct frame *frame, struct scale scale) {
     scale.to = frame->top;
     for (int i = 0; scale_tick(&scale, i, &tick); i++) {
         svg_line(frame->out, x + 14, tick.place, x + 18, tick.place, TEXT_COLOUR);
-        svg_text(frame->out, x + 21, tick.place + 4, "", tick.text, 8);
+        svg_text(frame->out, x + 21, tick.place + 4, "", tick.text, 10);
     }
-    label_unit(frame, x + 80);
 }
 
 static void draw_heat(const struct frame *frame) {
-    const struct chart_axis *x = &frame->chart->x, *y = &frame->chart->y;
-    struct scale colours = scale_for(frame->least, frame->most, wants_logarithm(frame), false);
-    double width = (frame->right - frame->left) / (double)x->level_count;
-    double height = (frame->bottom - frame->top) / (double)y->level_count;
-    colours.to = 1;
+    const struct chart *chart = frame->chart;
+    struct chart_scale shades = scale_of(chart, frame->measure, false, 0, 1);
+    struct axis_places places = axis_places_for(&chart->x, false, frame->left, frame->right);
+    double height = FRAME_HEIGHT / (double)chart->row_count;
+    svg_text(frame->out, frame->left, frame->top - 8, "font-weight=\"bold\"",
+             label_of(chart, frame->measure, &shades).text, 64);
     fputs("<g shape-rendering=\"crispEdges\">\n", frame->out);
-    for (size_t i = 0; i < frame->chart->point_count; i++) {
-        size_t column = i % x->level_count, row = i / x->level_count;
-        if (!isnan(value_at(frame, i, 0)))
-            fill_box(frame->out, frame->left + (double)column * width,
-                     frame->bottom - (double)(row + 1) * height, width, height,
-                     scale_place(&colours, value_at(frame, i, 0)));
+    for (size_t i = 0; i < chart->row_count * chart->row_length; i++) {
+        size_t column = i % chart->row_length, row = i / chart->row_length;
+        double value = spread_at(chart, i, frame->measure).value;
+        if (!isnan(value))
+            fill_box(frame->out, frame->left + (double)column * places.slot,
+                     frame->bottom - (double)(row + 1) * height, places.slot, height,
+                     scale_place(&shades, value));
     }
-    draw_colour_bar(frame, colours);
+    draw_colour_bar(frame, shades);
     fputs("</g>\n", frame->out);
-    mark_x_levels(frame);
-    label_x(frame, "");
-    for (size_t i = 0; i < y->level_count; i += (size_t)ceil(16 / height))
-        mark_y(frame, slot_middle(y, i, frame->bottom, frame->top),
-               level_label(y, i, is_numbered(frame->chart, y)).text);
+    axis_draw(&places, frame->bottom, false, frame->out);
+    /* Counted from the last level, which may be "off". */
+    for (size_t i = 0; i < chart->y.count; i += (size_t)ceil(16 / height))
+        mark_y(frame, frame->top + ((double)i + 0.5) * height,
+               chart->y.levels[chart->y.count - 1 - i].text);
     char name[48];
-    snprintf(name, sizeof name, "--%s", y->name);
-    svg_vertical_text(frame->out, frame->left - 58, (frame->top + frame->bottom) / 2, name);
+    snprintf(name, sizeof name, "--%s", chart->y.name);
+    name_y(frame, frame->left - 20 - axis_widest_label(&chart->y), name);
 }
 
-static void draw_panel(struct frame *frame, size_t index) {
-    size_t column = index % 2, row = index / 2;
-    bool heat = frame->chart->y.level_count;
-    double x = (double)column * PANEL_WIDTH, y = TITLE_HEIGHT + (double)row * PANEL_HEIGHT;
-    frame->left = x + 90;
-    frame->right = x + PANEL_WIDTH - (heat ? 112 : 20);
-    frame->top = y + (heat ? 32 : 52);
-    frame->bottom = y + PANEL_HEIGHT - 54;
-    svg_text(frame->out, frame->left, y + 20, "font-size=\"14\" font-weight=\"bold\"",
-             frame->panel->title, 48);
-    (heat ? draw_heat : draw_lines)(frame);
-    svg_line(frame->out, frame->left, frame->top, frame->left, frame->bottom, TEXT_COLOUR);
-    svg_line(frame->out, frame->left, frame->bottom, frame->right, frame->bottom, TEXT_COLOUR);
-}
-
-/* Lists the numbered levels from `y` down, unless `out` is NULL. Returns where the list ends. */
-static size_t list_levels(const struct chart *chart, size_t y, FILE *out) {
-    const struct chart_axis *axes[] = {&chart->x, &chart->y};
-    for (size_t which = 0; which < COUNT_OF(axes); which++) {
-        const struct chart_axis *axis = axes[which];
-        size_t count = is_numbered(chart, axis) ? axis->level_count : 0;
-        for (size_t i = 0; i < count; i++, y += LINE_HEIGHT) {
-            char text[256];
-            snprintf(text, sizeof text, "--%s #%zu: %s", axis->name, i + 1, level_text(axis, i));
-            if (out)
-                svg_text(out, 16, (double)y + 8, "", text, 2 * PANEL_WIDTH / GLYPH);
-        }
+/* Draws the title, the caption and the legend, unless `out` is NULL. Returns their height. */
+static double draw_head(const struct chart *chart, double width, FILE *out) {
+    size_t most = (size_t)((width - 2 * MARGIN) / GLYPH_WIDTH);
+    double x = width, y = 26;
+    if (out)
+        svg_text(out, MARGIN, y, "font-size=\"15\" font-weight=\"bold\"", chart->title, most);
+    for (const char *rest = chart->caption; *rest; rest += strspn(rest, " ")) {
+        char line[sizeof chart->caption];
+        size_t length = strlen(rest);
+        for (size_t end = most; length > most && end; end--)
+            length = rest[end] == ' ' ? end : length;
+        snprintf(line, sizeof line, "%.*s", (int)length, rest);
+        y += LINE_HEIGHT;
+        if (out)
+            svg_text(out, MARGIN, y, "", line, most);
+        rest += length;
     }
-    return y;
+    for (size_t i = 0; !chart->y.count && chart->row_count > 1 && i < chart->row_count; i++) {
+        const char *label = chart->curves[i].label;
+        double length = KEY_WIDTH + GLYPH_WIDTH * (double)strlen(label);
+        if (x + length > width - MARGIN) {
+            x = MARGIN;
+            y += LINE_HEIGHT + (i ? 0 : 8);
+        }
+        if (out) {
+            fprintf(out, "<path d=\"M%.1f %.1fh28", x, y - 4);
+            end_line(out, i);
+            draw_marker(out, i, x + 14, y - 4);
+            svg_text(out, x + KEY_WIDTH, y, "", label, most - KEY_WIDTH / GLYPH_WIDTH);
+        }
+        x += length + MARGIN;
+    }
+    return y + 4;
+}
+
+static bool has_values(const struct chart *chart, size_t measure) {
+    struct spread range = range_of(chart, measure, false);
+    return range.least <= range.most;
 }
 
 void chart_draw(const struct chart *chart, FILE *out) {
-    size_t count = 0;
-    for (size_t i = 0; i < chart->panel_count; i++) {
-        struct frame frame = frame_for(chart, &chart->panels[i], out);
-        count += frame.least <= frame.most;
+    struct measure_list panels = {0};
+    for (size_t i = 0; i < chart->panels.count; i++)
+        if (has_values(chart, chart->panels.at[i]) &&
+            (chart->x.count || has_values(chart, chart->x_measure)))
+            panels.at[panels.count++] = chart->panels.at[i];
+    double slant = axis_slant(&chart->x, FRAME_WIDTH);
+    double left = fmax(fmax(80, slant), 44 + axis_widest_label(&chart->y));
+    double panel_width = left + FRAME_WIDTH + (chart->y.count ? 90 : 24);
+    double panel_height = 28 + FRAME_HEIGHT + 48 + slant;
+    double width = panel_width * (panels.count > 1 ? 2 : 1), head = draw_head(chart, width, NULL);
+    double height = head + fmax(ceil((double)panels.count / 2) * panel_height, 3 * LINE_HEIGHT);
+    fprintf(out,
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%.0f\" height=\"%.0f\" "
+            "viewBox=\"0 0 %.0f %.0f\" font-family=\"sans-serif\" font-size=\"12\" "
+            "fill=\"" TEXT_COLOUR "\">\n<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
+            width, height, width, height);
+    draw_head(chart, width, out);
+    if (!panels.count)
+        svg_text(out, MARGIN, head + 28, "", "The chosen measures have no values.", 64);
+    for (size_t i = 0; i < panels.count; i++) {
+        size_t column = i % 2, row = i / 2;
+        struct frame frame = {.chart = chart, .out = out, .measure = panels.at[i]};
+        frame.left = (double)column * panel_width + left;
+        frame.right = frame.left + FRAME_WIDTH;
+        frame.top = head + (double)row * panel_height + 28;
+        frame.bottom = frame.top + FRAME_HEIGHT;
+        if (chart->y.count)
+            draw_heat(&frame);
+        else
+            draw_curves(&frame);
+        svg_line(out, frame.left, frame.top, frame.left, frame.bottom, TEXT_COLOUR);
+        svg_line(out, frame.left, frame.bottom, frame.right, frame.bottom, TEXT_COLOUR);
     }
-    size_t width = 2 * (size_t)PANEL_WIDTH, foot = TITLE_HEIGHT + (count + 1) / 2 * PANEL_HEIGHT;
-    size_t height = list_levels(chart, foot, NULL);
-    fprintf(
-        out,
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%zu\" height=\"%zu\" "
-        "viewBox=\"0 0 %zu %zu\" font-family=\"sans-serif\" font-size=\"12\" fill=\"" TEXT_COLOUR
-        "\">\n"
-        "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
-        width, height, width, height);
-    svg_text(out, 16, 28, "font-size=\"18\" font-weight=\"bold\"", chart->title,
-             sizeof chart->title);
-    svg_text(out, 16, 48, "", chart->subtitle, 2 * PANEL_WIDTH / GLYPH);
-    for (size_t i = 0, drawn = 0; i < chart->panel_count; i++) {
-        struct frame frame = frame_for(chart, &chart->panels[i], out);
-        if (frame.least <= frame.most)
-            draw_panel(&frame, drawn++);
-    }
-    list_levels(chart, foot, out);
     fputs("</svg>\n", out);
 }

@@ -1,42 +1,35 @@
-/* Charts in SVG: a title, and panels of lines over one axis or of heat maps over two. */
+/* Charts in SVG: a title, a legend, and a panel of curves or a heat map for each measure. */
 #ifndef REPORT_CHART_H
 #define REPORT_CHART_H
 
-#include <stdbool.h>
-#include <stdio.h>
+#include "report/chart_axis.h"
+#include "report/sweep_table.h"
 
-enum { MOST_LEVELS = 1000, MOST_SERIES = 3 };
+enum { MOST_CURVES = 12 };
 
-/* A flag, and the values that it takes. */
-struct chart_axis {
-    const char *name; /* without dashes */
-    char *levels[MOST_LEVELS];
-    size_t level_count;
-    bool numeric;
-    bool to_scale; /* the levels are numbers, and evenly enough spaced for a linear axis */
+/* One measure at one point: its value, and its range over the seeds. NaN where there is none. */
+struct spread {
+    double value, least, most;
 };
 
-/* A heat map has one series. A panel without values is left out. */
-struct panel {
-    const char *title, *unit;
-    double factor;    /* converts a value to that unit */
-    bool logarithmic; /* if its values span a wide range */
-    struct series {
-        size_t measure;    /* which of a point's values */
-        const char *label; /* NULL past the last */
-    } series[MOST_SERIES];
+struct curve {
+    char label[160];
+    struct chart_axis along; /* the values of its own flag, if the x axis is a measure */
 };
 
 struct chart {
-    char title[256], subtitle[256];
-    struct chart_axis x, y; /* `y` has no levels in a chart of lines */
-    const struct panel *panels;
-    size_t panel_count;
+    char title[128], caption[512];
+    const struct measure_info *measures;
+    size_t measure_count;
+    struct measure_list panels; /* one without values is left out */
 
-    /* `measure_count` values for each point, NaN where there is none. The points are ordered by
-     * their level of y, and then of x. */
-    double *values;
-    size_t point_count, measure_count;
+    struct chart_axis x, y; /* `x` has no levels if it is a measure, and `y` only in a heat map */
+    size_t x_measure;
+    struct curve curves[MOST_CURVES];
+
+    /* A row for each curve, or for each level of `y`. Each point has `measure_count` spreads. */
+    size_t row_count, row_length;
+    struct spread *points;
 };
 
 void chart_draw(const struct chart *chart, FILE *out);

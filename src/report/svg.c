@@ -29,21 +29,27 @@ void svg_text(FILE *out, double x, double y, const char *style, const char *text
     fputs("</text>\n", out);
 }
 
-void svg_vertical_text(FILE *out, double x, double y, const char *text) {
+void svg_turned_text(FILE *out, double x, double y, int degrees, const char *anchor,
+                     const char *text, size_t most) {
     char style[96];
-    snprintf(style, sizeof style, "text-anchor=\"middle\" transform=\"rotate(-90 %.1f %.1f)\"", x,
-             y);
-    svg_text(out, x, y, style, text, 48);
+    snprintf(style, sizeof style, "text-anchor=\"%s\" transform=\"rotate(-%d %.1f %.1f)\"", anchor,
+             degrees, x, y);
+    svg_text(out, x, y, style, text, most);
+}
+
+void svg_x_tick(FILE *out, double x, double y, const char *text) {
+    svg_line(out, x, y, x, y + 4, TEXT_COLOUR);
+    svg_text(out, x, y + 17, MIDDLE, text, 72);
 }
 
 void svg_line(FILE *out, double x1, double y1, double x2, double y2, const char *colour) {
     fprintf(out, "<path d=\"M%.1f %.1fL%.1f %.1f\" stroke=\"%s\"/>\n", x1, y1, x2, y2, colour);
 }
 
-struct scale scale_for(double least, double most, bool logarithmic, bool widen) {
-    struct scale scale = {.low = least, .high = most};
+struct chart_scale scale_for(double least, double most, bool logarithmic, bool widen) {
+    struct chart_scale scale = {.low = least, .high = most};
     if (logarithmic) {
-        scale.low = pow(10, floor(log10(least)));
+        scale.low = widen ? pow(10, floor(log10(least))) : least;
         scale.high = widen ? pow(10, ceil(log10(most))) : most;
         return scale;
     }
@@ -59,15 +65,15 @@ struct scale scale_for(double least, double most, bool logarithmic, bool widen) 
     return scale;
 }
 
-double scale_place(const struct scale *scale, double value) {
+double scale_place(const struct chart_scale *scale, double value) {
     double share = scale->step ? (value - scale->low) / (scale->high - scale->low)
                                : log(value / scale->low) / log(scale->high / scale->low);
     return scale->from + share * (scale->to - scale->from);
 }
 
-bool scale_tick(const struct scale *scale, int index, struct tick *tick) {
+bool scale_tick(const struct chart_scale *scale, int index, struct tick *tick) {
     double value = scale->step ? (ceil(scale->low / scale->step - SLACK) + index) * scale->step
-                               : scale->low * pow(10, index);
+                               : pow(10, ceil(log10(scale->low) - SLACK) + index);
     tick->place = scale_place(scale, value);
     snprintf(tick->text, sizeof tick->text, "%g", value + 0.0);
     return value <= scale->high + SLACK * (scale->step ? scale->step : value);

@@ -37,7 +37,7 @@ bool listed_shape(struct listed_scratch *scratch, const struct sample_sampler *s
     struct error reported_by_the_draw;
     struct ranking *kept = sampler_kept(sampler, scratch->workspace, scratch->row,
                                         sampler->step_count, &reported_by_the_draw);
-    *shape = (struct shape){0};
+    *shape = (struct shape){.recorded_log_p = -INFINITY};
     if (!kept)
         return false;
     struct sum mass = {0};
@@ -47,6 +47,7 @@ bool listed_shape(struct listed_scratch *scratch, const struct sample_sampler *s
                            scratch->raw.top.logit));
     shape->mass = sum_value(mass) * exp(-scratch->raw.log_weight);
     shape->entropy = ranking_entropy(kept);
+    shape->recorded_log_p = ranking_log_p(kept, scratch->row->recorded);
     return scratch->workspace->certainty.level == KEPT_SET_KNOWN;
 }
 

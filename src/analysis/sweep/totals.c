@@ -22,14 +22,22 @@ struct outcome outcome_of(const struct sweep_layout *layout, const struct row_re
         .token = draw.token,
         .shape = results.shapes[layout_shape(chain, seed)],
         .log_prob = (double)draw.logit - row->raw.top.logit - row->raw.log_weight,
+        .alone = {NAN, NAN},
+        .recorded = row->recorded != NO_TOKEN,
         .top = draw.token == row->raw.top.token,
         .agrees = draw.token == row->recorded,
         .uncertain = row->uncertain && layout_uncertain(layout, row)[chain->first_draw + seed],
     };
+    if (layout->extras & EXTRAS_ALONE) {
+        const struct alone_result *alone = layout_alone(layout, row) + chain->first_draw;
+        outcome.alone = (struct alone_result){
+            alone[chain->shape_per_seed ? seed : 0].eps_candidates, alone[seed].cpu_ns};
+    }
     if (layout->cost) {
         const struct sweep_chain *without = chain + layout->shown;
         double lost = results.shapes[layout_shape(without, seed)].mass - outcome.shape.mass;
-        outcome.lost_mass = fabs(lost) < MASS_NOISE ? 0 : lost;
+        outcome.lost_mass = lost < MASS_NOISE ? 0 : lost;
+        outcome.gained_mass = -lost < MASS_NOISE ? 0 : -lost;
         int32_t other = results.draws[without->first_draw + seed].token;
         outcome.changed = other != draw.token;
         outcome.uncertain |=
@@ -87,8 +95,9 @@ static uint64_t *totals_bin(const struct totals *totals, size_t shape, size_t bi
 
 double totals_bytes(const struct sweep_layout *layout) {
     size_t shape_size = sizeof(struct shape_total) + bin_count_of(layout) * sizeof(uint64_t);
-    return (double)(layout->shown_shapes * shape_size +
-                    layout->shown_draws * sizeof(struct draw_total));
+    size_t draw_size =
+        sizeof(struct draw_total) + (layout->extras ? sizeof(struct extra_total) : 0);
+    return (double)(layout->shown_shapes * shape_size + layout->shown_draws * draw_size);
 }
 
 bool totals_init(struct totals *totals, const struct sweep_layout *layout, struct error *error) {
@@ -96,12 +105,16 @@ bool totals_init(struct totals *totals, const struct sweep_layout *layout, struc
     totals->shapes = calloc(layout->shown_shapes, sizeof *totals->shapes);
     totals->draws = calloc(layout->shown_draws, sizeof *totals->draws);
     totals->bins = calloc(layout->shown_shapes, totals->bin_count * sizeof *totals->bins);
-    return (totals->shapes && totals->draws && totals->bins) || fail_memory(error);
+    totals->extras = layout->extras ? calloc(layout->shown_draws, sizeof *totals->extras) : NULL;
+    return (totals->shapes && totals->draws && totals->bins &&
+            (totals->extras || !layout->extras)) ||
+           fail_memory(error);
 }
 
 void totals_free(struct totals *totals) {
     free(totals->shapes);
     free(totals->draws);
+    free(totals->extras);
     free(totals->bins);
     *totals = (struct totals){0};
 }
@@ -129,6 +142,15 @@ static void add_draw(struct draw_total *total, const struct draw_total *more) {
     add_exact(&total->negative_log_prob, &more->negative_log_prob);
 }
 
+static void add_extra(struct extra_total *total, const struct extra_total *more) {
+    total->recorded_kept += more->recorded_kept;
+    add_exact(&total->negative_recorded_log_p, &more->negative_recorded_log_p);
+    total->eps_candidates += more->eps_candidates;
+    total->cpu_ns += more->cpu_ns;
+    total->rows_without_eps += more->rows_without_eps;
+    total->rows_without_cpu += more->rows_without_cpu;
+}
+
 void totals_transfer(struct totals *totals, struct shard *shard) {
     for (size_t i = 0; i < totals->layout->shown_shapes; i++) {
         struct shape_total total = totals->shapes[i];
@@ -147,6 +169,12 @@ void totals_transfer(struct totals *totals, struct shard *shard) {
         shard_draw_total(shard, &total);
         if (shard->reading)
             add_draw(&totals->draws[i], &total);
+        if (!totals->extras)
+            continue;
+        struct extra_total extra = totals->extras[i];
+        shard_extra_total(shard, &extra);
+        if (shard->reading)
+            add_extra(&totals->extras[i], &extra);
     }
 }
 
@@ -157,10 +185,23 @@ static void count_shape(struct totals *totals, size_t index, const struct outcom
     total->kept += kept;
     add_term(&total->mass, outcome->shape.mass);
     add_term(&total->entropy, outcome->shape.entropy);
-    add_term(outcome->lost_mass < 0 ? &total->gained : &total->lost, fabs(outcome->lost_mass));
+    add_term(&total->lost, outcome->lost_mass);
+    add_term(&total->gained, outcome->gained_mass);
+    totals->has_gains |= outcome->gained_mass > 0;
     if (outcome->lost_mass > total->most_lost)
         total->most_lost = outcome->lost_mass;
     add_bin(totals_bin(totals, index, bin_of(kept)), KEPT_MASK + 1 + kept);
+}
+
+static void count_extras(struct extra_total *total, const struct outcome *outcome) {
+    if (outcome->shape.recorded_log_p > -INFINITY) {
+        total->recorded_kept++;
+        add_term(&total->negative_recorded_log_p, -outcome->shape.recorded_log_p);
+    }
+    total->eps_candidates += (uint64_t)fmax(outcome->alone.eps_candidates, 0);
+    total->cpu_ns += (uint64_t)fmax(outcome->alone.cpu_ns, 0);
+    total->rows_without_eps += isnan(outcome->alone.eps_candidates) != 0;
+    total->rows_without_cpu += isnan(outcome->alone.cpu_ns) != 0;
 }
 
 void totals_add_row(struct totals *totals, const struct row_results *row) {
@@ -176,10 +217,12 @@ void totals_add_row(struct totals *totals, const struct row_results *row) {
                 count_shape(totals, layout_shape(chain, seed), &outcome);
             totals->mass_unknown |= isnan(outcome.log_prob);
             total->top += outcome.top;
-            total->recorded += row->recorded != NO_TOKEN;
+            total->recorded += outcome.recorded;
             total->agreeing += outcome.agrees;
             total->changed += outcome.changed;
             add_term(&total->negative_log_prob, -outcome.log_prob);
+            if (totals->extras)
+                count_extras(&totals->extras[chain->first_draw + seed], &outcome);
         }
     }
 }
@@ -209,8 +252,19 @@ static void measure_shape(const struct totals *totals, size_t index, double *val
     values[MEASURE_KEPT_MAX] = kept_at(totals, index, rows - 1);
     values[MEASURE_MASS] = mean(value_of(&total->mass), rows);
     values[MEASURE_ENTROPY] = mean(value_of(&total->entropy), rows);
-    values[MEASURE_LOST_MASS] = mean(value_of(&total->lost) - value_of(&total->gained), rows);
+    values[MEASURE_LOST_MASS] = mean(value_of(&total->lost), rows);
+    values[MEASURE_GAINED_MASS] = mean(value_of(&total->gained), rows);
     values[MEASURE_LOST_MASS_MAX] = rows ? total->most_lost : NAN;
+}
+
+static void measure_extras(const struct extra_total *total, uint64_t rows, uint64_t recorded,
+                           double *values) {
+    values[MEASURE_RECORDED_KEPT] = mean((double)total->recorded_kept, recorded);
+    values[MEASURE_RECORDED_LOG_PROB] =
+        mean(0 - value_of(&total->negative_recorded_log_p), total->recorded_kept);
+    values[MEASURE_EPS_CANDIDATES] =
+        mean((double)total->eps_candidates, total->rows_without_eps ? 0 : rows);
+    values[MEASURE_CPU_US] = mean((double)total->cpu_ns / 1e3, total->rows_without_cpu ? 0 : rows);
 }
 
 void totals_measure(const struct totals *totals, size_t index, size_t seed,
@@ -224,7 +278,11 @@ void totals_measure(const struct totals *totals, size_t index, size_t seed,
     values[MEASURE_LOG_PROB] = mean(0 - value_of(&total->negative_log_prob), rows);
     values[MEASURE_CHANGED] = mean((double)total->changed, rows);
     values[MEASURE_AGREEMENT] = mean((double)total->agreeing, total->recorded);
+    if (totals->extras)
+        measure_extras(&totals->extras[chain->first_draw + seed], rows, total->recorded, values);
+    else
+        measure_extras(&(struct extra_total){0}, 0, 0, values);
     if (totals->mass_unknown)
-        values[MEASURE_MASS] = values[MEASURE_LOG_PROB] = values[MEASURE_LOST_MASS] =
-            values[MEASURE_LOST_MASS_MAX] = NAN;
+        values[MEASURE_GAINED_MASS] = values[MEASURE_MASS] = values[MEASURE_LOG_PROB] =
+            values[MEASURE_LOST_MASS] = values[MEASURE_LOST_MASS_MAX] = NAN;
 }

@@ -1,5 +1,6 @@
 #include "analysis/sweep/workers.h"
 
+#include "analysis/sweep/alone.h"
 #include "analysis/sweep/listed_rows.h"
 #include "base/clock.h"
 #include "engine/engine.h"
@@ -27,6 +28,7 @@ struct unshared_chain {
     struct chain *built; /* shared by a chain's seeds, and owned by the first */
     struct sample_sampler *sampler;
     size_t chain, seed;
+    bool alone; /* it only gives the setting's alone_result, and not its draw */
 };
 
 /* The work on one row, in parts that threads take: first the grid's groups, then the samplers.
@@ -42,6 +44,7 @@ struct worker {
     struct workers *workers;
     struct grid_scratch *scratch;
     struct listed_scratch listed;
+    struct sample_workspace *alone;
     struct row_job *job;
     struct task task;
     uint64_t busy_time;
@@ -83,10 +86,19 @@ static bool needs_one_history(const struct workers_setup *setup, size_t chain) {
     return setup->recorded && in_grid(setup, chain, true) && !in_grid(setup, chain, false);
 }
 
+/* Seeds that share a shape share their candidates too, but each has its own time. */
+static size_t alone_seeds(const struct sweep_layout *layout, size_t index) {
+    const struct sweep_chain *chain = &layout->chains[index];
+    if (index >= layout->shown || !(layout->extras & EXTRAS_ALONE))
+        return 0;
+    return layout->extras & EXTRA_CPU_TIME || chain->shape_per_seed ? chain->seed_count : 1;
+}
+
 static size_t most_unshared(const struct workers_setup *setup) {
     size_t count = 0;
     for (size_t i = 0; i < layout_chain_count(setup->layout); i++)
-        count += in_grid(setup, i, false) ? 0 : setup->layout->chains[i].seed_count;
+        count += alone_seeds(setup->layout, i) +
+                 (in_grid(setup, i, false) ? 0 : setup->layout->chains[i].seed_count);
     return count;
 }
 
@@ -114,16 +126,16 @@ static bool make_grid(struct workers *workers, struct error *error) {
     return workers->grid;
 }
 
-static bool add_unshared(struct workers *workers, size_t index, const struct context *context,
-                         struct error *error) {
+static bool add_unshared(struct workers *workers, size_t index, bool alone,
+                         const struct context *context, struct error *error) {
     const struct sweep_layout *layout = workers->layout;
     const struct sweep_chain *chain = &layout->chains[index];
-    for (size_t seed = 0; seed < chain->seed_count; seed++) {
+    for (size_t seed = 0; seed < (alone ? alone_seeds(layout, index) : chain->seed_count); seed++) {
         struct unshared_chain *own = &workers->unshared[workers->unshared_count++];
         uint64_t number = chain->seedless ? 0 : layout->seeds.at[chain->first_seed + seed];
         struct chain *built = seed == 0 ? chain_new(workers->setup.settings[index], context, error)
                                         : own[-(ptrdiff_t)seed].built;
-        *own = (struct unshared_chain){built, NULL, index, seed};
+        *own = (struct unshared_chain){built, NULL, index, seed, alone};
         if (!built || !(own->sampler = sampler_of_chain(built, number, context, error)))
             return index >= layout->shown && fail_in(error, "--cost cannot turn its flag off");
         workers->sequential |= own->sampler->chain->sequential;
@@ -136,7 +148,8 @@ static bool split_histories(struct workers *workers, struct error *error) {
     context.prompt = &workers->history;
     workers->one_history = false;
     for (size_t i = 0; i < layout_chain_count(workers->layout); i++)
-        if (needs_one_history(&workers->setup, i) && !add_unshared(workers, i, &context, error))
+        if (needs_one_history(&workers->setup, i) &&
+            !add_unshared(workers, i, false, &context, error))
             return false;
     return make_grid(workers, error);
 }
@@ -169,6 +182,9 @@ static bool prepare_worker(struct workers *workers, struct worker *worker, struc
     worker->workers = workers;
     worker->job = job;
     worker->failed = SIZE_MAX;
+    if (workers->layout->extras & EXTRAS_ALONE && !worker->alone &&
+        !(worker->alone = workspace_new(context->vocab_size, context->kernel, error)))
+        return false;
     if (job->row->list)
         return listed_scratch_load(&worker->listed, context, job->row, error);
     if (!worker->scratch && !(worker->scratch = grid_scratch_new(context, error)))
@@ -218,6 +234,18 @@ static void run_stateless(struct worker *worker, size_t index) {
     }
 }
 
+static void run_alone(struct worker *worker, const struct unshared_chain *own) {
+    const struct sweep_layout *layout = worker->workers->layout;
+    const struct sweep_chain *chain = &layout->chains[own->chain];
+    const struct row_job *job = worker->job;
+    unsigned extras =
+        own->seed == 0 || chain->shape_per_seed ? layout->extras : layout->extras & EXTRA_CPU_TIME;
+    struct alone_result result =
+        alone_measure(own->sampler, worker->alone, job->row, job->results ? extras : 0);
+    if (job->results)
+        layout_alone(layout, job->results)[chain->first_draw + own->seed] = result;
+}
+
 static void run_unshared(struct worker *worker, const struct unshared_chain *own) {
     const struct sweep_layout *layout = worker->workers->layout;
     const struct sweep_chain *chain = &layout->chains[own->chain];
@@ -264,7 +292,9 @@ static bool take_parts(struct worker *worker, struct raw_row *raw) {
         note_failure(worker, 0, &error);
     for (size_t part;
          !interrupt_signal && (part = job->next_part++) < part_count(workers, job->row);) {
-        if (part >= groups)
+        if (part >= groups && workers->unshared[part - groups].alone)
+            run_alone(worker, &workers->unshared[part - groups]);
+        else if (part >= groups)
             run_unshared(worker, &workers->unshared[part - groups]);
         else if (job->row->list)
             run_stateless(worker, part);
@@ -385,8 +415,10 @@ static bool assign_chains(struct workers *workers, struct error *error) {
         return fail_memory(error);
     for (size_t i = 0; i < layout_chain_count(workers->layout); i++) {
         workers->one_history |= needs_one_history(setup, i);
-        if (!in_grid(setup, i, setup->recorded) &&
-            !add_unshared(workers, i, setup->context_of(setup->owner, setup->settings[i]), error))
+        const struct context *context = setup->context_of(setup->owner, setup->settings[i]);
+        if ((!in_grid(setup, i, setup->recorded) &&
+             !add_unshared(workers, i, false, context, error)) ||
+            !add_unshared(workers, i, true, context, error))
             return false;
     }
     workers->sequential |= workers->one_history;
@@ -423,6 +455,7 @@ void workers_free(struct workers *workers) {
     for (unsigned i = 0; workers->at && i < workers->setup.threads; i++) {
         grid_scratch_free(workers->at[i].scratch);
         listed_scratch_free(&workers->at[i].listed);
+        workspace_free(workers->at[i].alone);
     }
     for (size_t i = 0; workers->stateless && i < layout_chain_count(workers->layout); i++)
         sampler_free(workers->stateless[i]);

@@ -23,8 +23,8 @@ struct merge {
 };
 
 static bool read_flags(struct merge *merge, struct error *error) {
-    static const char *const taken[] = {"merge", "format", "plot",    "rows",
-                                        "vocab", "quiet",  "threads", "timings"};
+    static const char *const taken[] = {"merge", "format", "columns", "plot",    "plot-x", "plot-y",
+                                        "rows",  "vocab",  "quiet",   "threads", "timings"};
     for (size_t i = 0; i < merge->flags->count; i++) {
         size_t known = 0;
         while (known < COUNT_OF(taken) && strcmp(taken[known], merge->flags->at[i].name) != 0)
@@ -113,10 +113,12 @@ bool merge_shards(const struct arguments *arguments, struct error *error) {
     bool ok = read_flags(&merge, error) && read_extents(&merge, &arguments->files, error) &&
               coverage_check(merge.shards, merge.count, merge.first, merge.end, error) &&
               (!path || (vocab = vocab_load(path, error)));
-    merge.output.printer.pieces = vocab ? vocab_pieces(vocab) : NULL;
+    merge.output.pieces = vocab ? vocab_pieces(vocab) : NULL;
     for (size_t i = 0; ok && i < merge.count; i++) {
         ok = add_shard(&merge, &merge.shards[i], error);
         bad_rows += merge.shards[i].extent.bad_rows;
+        merge.output.extent.first = merge.shards[0].extent.first;
+        merge.output.extent.end = merge.shards[i].extent.end;
     }
     ok = ok && sweep_output_close(&merge.output, true, error) &&
          (!bad_rows || fail(error, "the shards skipped %" PRIu64 " bad row%s", bad_rows,

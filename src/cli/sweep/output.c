@@ -1,13 +1,10 @@
 #include "cli/sweep/output.h"
 
-#include "cli/report.h"
-#include "cli/sweep/values.h"
+#include "report/escape.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <strings.h>
 
 static bool open_shard(struct sweep_output *output, const char *path, struct error *error) {
     if (!outfile_open(&output->shard_file, path, SHARD_START, error))
@@ -20,20 +17,48 @@ static bool open_shard(struct sweep_output *output, const char *path, struct err
 
 bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
                        const struct flags *flags, struct error *error) {
-    const char *plot_file = flags_get(flags, "plot"), *shard = flags_get(flags, "partial");
+    const char *shard = flags_get(flags, "partial");
     output->layout = layout;
-    if (plot_file && layout->per_row)
-        return fail(error, "--plot draws the totals, which --per-row replaces");
-    const char *suffix = plot_file ? strrchr(plot_file, '.') : NULL;
-    if (plot_file && !(suffix && strcasecmp(suffix, ".svg") == 0))
-        return fail(error, "--plot writes SVG, and '%s' does not end in .svg", plot_file);
-    return flags_choice(flags, "format", SWEEP_FORMATS, &output->format, error) &&
-           (layout->per_row || totals_init(&output->totals, layout, error)) &&
-           (!plot_file || (plot_init(&output->plot, layout, flag_takes_number, error) &&
-                           outfile_open(&output->plot_file, plot_file, "<", error))) &&
-           (!shard || open_shard(output, shard, error)) &&
-           (shard || !layout->per_row ||
-            printer_begin(&output->printer, layout, output->format, error));
+    measures_describe(layout, output->measures, &output->table);
+    output->table.source = &output->totals;
+    if (flags_get(flags, "plot") && layout->per_row)
+        return fail(error, "--plot draws the totals, so it does not go with --per-row");
+    if (!layout->per_row && !totals_init(&output->totals, layout, error))
+        return false;
+    if (shard)
+        return open_shard(output, shard, error);
+    if (!printer_open(&output->printer, &output->table, flags, error) ||
+        !plot_file_open(&output->plot, &output->table, flags, error))
+        return false;
+    if (layout->per_row)
+        printer_heading(&output->printer, (const char *[]){"row", NULL},
+                        (const char *[]){output->pieces ? "text" : NULL, NULL});
+    return true;
+}
+
+static bool print_row(struct sweep_output *output, const struct row_results *row,
+                      struct error *error) {
+    const struct sweep_layout *layout = output->layout;
+    struct printer *printer = &output->printer;
+    double values[MOST_MEASURES];
+    for (size_t chain = 0; chain < layout->shown; chain++) {
+        for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++) {
+            struct outcome outcome = outcome_of(layout, row, chain, seed);
+            measures_of_outcome(outcome, values);
+            printer_start_line(printer, chain, seed);
+            table_uint(&printer->table, "row", row->number);
+            printer_measures(printer, values);
+            /* Always in quotes, because most tokens start with a space. */
+            if (output->pieces)
+                table_text(&printer->table, "text", token_text(output->pieces, outcome.token),
+                           true);
+            if (printer->table.format == TABLE_JSONL)
+                table_literal(&printer->table, "certain", outcome.uncertain ? "false" : "true");
+            if (!printer_end_line(printer, error))
+                return false;
+        }
+    }
+    return !output->live || printer_show(printer, error);
 }
 
 static bool count_uncertain(struct sweep_output *output, const struct row_results *row,
@@ -42,7 +67,6 @@ static bool count_uncertain(struct sweep_output *output, const struct row_result
     if (!output->uncertain_rows &&
         !(output->uncertain_rows = calloc(layout->shown_draws, sizeof(uint64_t))))
         return fail_memory(error);
-    output->printer.uncertain_rows = output->uncertain_rows;
     for (size_t chain = 0; chain < layout->shown; chain++)
         for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++)
             output->uncertain_rows[layout->chains[chain].first_draw + seed] +=
@@ -65,7 +89,7 @@ bool sweep_output_add_row(struct sweep_output *output, const struct row_results 
         return true;
     }
     if (!output->shard_file.stream)
-        return print_lines(&output->printer, row, NULL, error);
+        return print_row(output, row, error);
     shard_row(&output->shard, output->layout, (struct row_results *)row);
     return outfile_ok(&output->shard_file, error);
 }
@@ -80,24 +104,24 @@ static bool close_shard(struct sweep_output *output, struct error *error) {
 bool sweep_output_close(struct sweep_output *output, bool whole, struct error *error) {
     if (output->shard_file.stream)
         return !whole || close_shard(output, error);
-    if (output->layout->per_row || (!whole && output->extent.end == output->extent.first))
+    if (output->layout->per_row)
+        return !output->printer.terminal.lines || printer_show(&output->printer, error);
+    if (!whole && output->extent.end == output->extent.first)
         return true;
-    bool printed = printer_begin(&output->printer, output->layout, output->format, error) &&
-                   print_lines(&output->printer, NULL, &output->totals, error) &&
-                   (fflush(stdout) == 0 || stdout_ok(error));
-    /* A failed run leaves an old plot alone. But a reader such as head(1) may stop early. */
-    if (!whole || !output->plot_file.stream || (!printed && errno != EPIPE))
-        return printed;
-    plot_fill(&output->plot, &output->totals);
-    chart_draw(&output->plot.chart, output->plot_file.stream);
-    return outfile_finish(&output->plot_file, error) && printed;
+    bool counts_uncertain = output->uncertain_rows || output->printer.table.format == TABLE_JSONL;
+    bool printed = printer_all(&output->printer, counts_uncertain ? "uncertain" : NULL,
+                               output->uncertain_rows, error);
+    output->has_totals = true;
+    snprintf(output->table.caption, sizeof output->table.caption, "%s of %u logits",
+             counted(output->extent.end - output->extent.first, "row").text,
+             output->layout->vocab_size);
+    return whole ? plot_file_finish(&output->plot, printed, error) : printed;
 }
 
 void sweep_output_free(struct sweep_output *output) {
     totals_free(&output->totals);
     free(output->uncertain_rows);
     printer_free(&output->printer);
-    plot_free(&output->plot);
-    outfile_free(&output->plot_file);
+    plot_file_free(&output->plot);
     outfile_free(&output->shard_file);
 }

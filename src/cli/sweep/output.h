@@ -2,26 +2,28 @@
 #ifndef CLI_SWEEP_OUTPUT_H
 #define CLI_SWEEP_OUTPUT_H
 
-#include "cli/flags.h"
-#include "cli/sweep/outfile.h"
+#include "cli/sweep/measures.h"
+#include "cli/sweep/plot_file.h"
 #include "cli/sweep/print.h"
-#include "format/shard.h"
-#include "report/sweep_plot.h"
 
 /* A zeroed one can be freed. */
 struct sweep_output {
     struct sweep_layout *layout;
-    int format;
+    const struct pieces *pieces; /* the caller may set it, to add a column of texts to --per-row */
+    bool live; /* the caller may set it: a terminal is then shown each row's lines at once */
+    struct measure_info measures[MOST_MEASURES];
+    struct sweep_table table;
     struct totals totals;     /* unless the layout is `per_row` */
     uint64_t *uncertain_rows; /* for each setting; NULL until there is one */
     struct printer printer;
-    struct plot plot;
-    struct outfile plot_file, shard_file;
+    bool has_totals; /* they have been printed */
+    struct plot_file plot;
+    struct outfile shard_file;
     struct shard shard;
     struct shard_extent extent; /* the caller fills it, except `layout_hash` */
 };
 
-/* Reads --format, --plot and --partial, and refuses now what could not be done at the end. */
+/* Reads the options of the output, and refuses now what could not be done at the end. */
 bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
                        const struct flags *flags, struct error *error);
 bool sweep_output_add_row(struct sweep_output *output, const struct row_results *row,

@@ -29,7 +29,7 @@ struct expansion {
 
     /* Of the current block. */
     struct axis *axes;
-    size_t axis_count;
+    size_t axis_count, line;
     struct sweep_chain seeds;
     bool seed_given;
     size_t done; /* chains, of all blocks */
@@ -153,6 +153,7 @@ static bool add_chain(struct expansion *state, struct flags *flags, struct error
     if (!ok)
         return false;
     struct sweep_chain chain = state->seeds;
+    chain.line = state->line;
     chain.shape_per_seed = shape_follows_seed(recipe) || shape_follows_seed(&plan->recipes[other]);
     chain.seedless = recipe->settings.engine && recipe->settings.engine->max_seed == 0;
     layout->chains[index] = layout->chains[other] = chain;
@@ -264,8 +265,8 @@ bool plan_make(struct plan *plan, const struct request *request, const struct fl
                const char *cost, const struct ids *stop, struct error *error) {
     struct expansion state = {.plan = plan, .replayed = replayed, .stop = stop};
     bool ok = read_cost(&state.off, cost, error) && allocate_layout(&state, request, error);
-    for (size_t i = 0; ok && i < request->count; i++)
-        ok = expand(&state, &request->at[i], error);
+    for (; ok && state.line < request->count; state.line++)
+        ok = expand(&state, &request->at[state.line], error);
     plan->layout.columns =
         (struct layout_texts){.at = state.columns.at, .count = state.columns.count};
     plan->layout.cells = (struct layout_texts){.at = state.cells.at, .count = state.cells.count};

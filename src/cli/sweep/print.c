@@ -1,56 +1,20 @@
 #include "cli/sweep/print.h"
 
-#include "base/checked.h"
 #include "cli/report.h"
+#include "cli/sweep/columns.h"
 #include "cli/sweep/values.h"
-#include "report/escape.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 /* Readers of JSON round whole numbers from here on. */
 #define JSON_LIMIT (UINT64_C(1) << 53)
 
-struct column {
-    const char *name;
-    bool whole, of_cost;
-};
-
-/* On a good row only the last column can be empty, so awk's default splitting works. */
-static const struct column total_columns[MEASURE_COUNT] = {
-    [MEASURE_ROWS] = {"rows", true, false},
-    [MEASURE_KEPT_MEAN] = {"kept_mean", false, false},
-    [MEASURE_KEPT_MEDIAN] = {"kept_median", false, false},
-    [MEASURE_KEPT_MAX] = {"kept_max", true, false},
-    [MEASURE_MASS] = {"mass", false, false},
-    [MEASURE_ENTROPY] = {"entropy", false, false},
-    [MEASURE_TOP_SHARE] = {"top_share", false, false},
-    [MEASURE_LOG_PROB] = {"log_prob", false, false},
-    [MEASURE_LOST_MASS] = {"lost_mass", false, true},
-    [MEASURE_LOST_MASS_MAX] = {"lost_mass_max", false, true},
-    [MEASURE_CHANGED] = {"changed", false, true},
-    [MEASURE_AGREEMENT] = {"agreement", false, false},
-};
-
-static const struct column row_columns[] = {
-    {"token", true, false},     {"kept", true, false},   {"mass", false, false},
-    {"entropy", false, false},  {"is_top", true, false}, {"log_prob", false, false},
-    {"lost_mass", false, true}, {"changed", true, true}, {"agrees", true, false},
-};
-
-struct column_name {
-    char text[48];
-};
-
-/* An identifier that pandas, SQL and jq take without quotes. */
-static struct column_name name_of(const char *flag) {
-    struct column_name name;
-    snprintf(name.text, sizeof name.text, "%s", strcmp(flag, "as") == 0 ? "engine" : flag);
-    for (char *dash = name.text; (dash = strchr(dash, '-'));)
-        *dash = '_';
-    return name;
-}
+/* At a terminal, this many lines are aligned at a time. */
+enum { BATCH_LINES = 10000 };
 
 static bool is_literal(const char *flag, const char *cell) {
     if (strcmp(flag, "ignore-eos") == 0)
@@ -59,129 +23,134 @@ static bool is_literal(const char *flag, const char *cell) {
 }
 
 static bool make_prefixes(struct printer *printer, struct error *error) {
-    const struct sweep_layout *layout = printer->layout;
+    const struct sweep_layout *layout = printer->results->layout;
     size_t length;
-    struct table_writer table = {.out = open_memstream(&printer->prefixes, &length),
+    struct table_writer table = {.out = open_memstream(&printer->prefix_text, &length),
                                  .format = printer->table.format};
     for (size_t chain = 0; table.out && chain < layout->shown; chain++) {
         for (size_t i = 0; i < layout->columns.count; i++) {
             const char *flag = layout->columns.at[i], *cell = layout_cell(layout, chain, i);
+            struct column_name name = column_of_flag(flag);
             if (!*cell || is_literal(flag, cell))
-                table_literal(&table, name_of(flag).text, *cell ? cell : NULL);
+                table_literal(&table, name.text, *cell ? cell : NULL);
             else
-                table_text(&table, name_of(flag).text, (struct piece){cell, strlen(cell)}, false);
+                table_text(&table, name.text, (struct piece){cell, strlen(cell)}, false);
         }
         table_end_prefix(&table);
     }
-    return (table.out && !(ferror(table.out) | fclose(table.out))) || fail_memory(error);
+    if (!table.out || (ferror(table.out) | fclose(table.out)) ||
+        !(printer->prefixes = calloc(layout->shown + 1, sizeof(char *))))
+        return fail_memory(error);
+    printer->prefixes[0] = printer->prefix_text;
+    for (size_t chain = 1; chain < layout->shown; chain++)
+        printer->prefixes[chain] = strchr(printer->prefixes[chain - 1], 0) + 1;
+    return true;
 }
 
-static void print_heading(struct printer *printer) {
-    const struct sweep_layout *layout = printer->layout;
-    struct table_writer *table = &printer->table;
-    const struct column *columns = layout->per_row ? row_columns : total_columns;
-    size_t count = layout->per_row ? COUNT_OF(row_columns) : MEASURE_COUNT;
-    for (size_t i = 0; i < layout->columns.count; i++)
-        table_heading(table, name_of(layout->columns.at[i]).text);
-    table_heading(table, "seed");
-    if (layout->per_row)
-        table_heading(table, "row");
-    for (size_t i = 0; i < count; i++)
-        if (layout->cost || !columns[i].of_cost)
-            table_heading(table, columns[i].name);
-    if (layout->per_row && printer->pieces)
-        table_heading(table, "text");
-    if (!layout->per_row && printer->uncertain_rows)
-        table_heading(table, "uncertain");
-    table_end_row(table);
-}
-
-bool printer_begin(struct printer *printer, const struct sweep_layout *layout,
-                   enum table_format format, struct error *error) {
-    printer->layout = layout;
-    printer->table = (struct table_writer){.out = stdout, .format = format};
+bool printer_open(struct printer *printer, const struct sweep_table *results,
+                  const struct flags *flags, struct error *error) {
+    const struct sweep_layout *layout = results->layout;
+    int format = TABLE_TSV;
+    bool aligned = !flags_get(flags, "format") && isatty(STDOUT_FILENO);
+    if (!flags_choice(flags, "format", SWEEP_FORMATS, &format, error) ||
+        !columns_printed(results, flags, &printer->columns, error) ||
+        (aligned && !terminal_table_open(&printer->terminal, error)))
+        return false;
+    printer->results = results;
+    printer->table = (struct table_writer){.out = aligned ? printer->terminal.lines : stdout,
+                                           .format = (enum table_format)format};
     for (size_t i = 0; format == TABLE_JSONL && i < layout->seeds.count; i++)
         printer->quote_seeds |= layout->seeds.at[i] >= JSON_LIMIT;
-    if (!make_prefixes(printer, error))
-        return false;
-    print_heading(printer);
-    return true;
+    return make_prefixes(printer, error);
 }
 
 void printer_free(struct printer *printer) {
+    terminal_table_free(&printer->terminal);
+    free(printer->prefix_text);
     free(printer->prefixes);
 }
 
-static void print_seed(struct printer *printer, const struct sweep_chain *chain, size_t seed) {
+void printer_heading(struct printer *printer, const char *const *before, const char *const *after) {
+    const struct sweep_table *results = printer->results;
+    struct table_writer *table = &printer->table;
+    for (size_t i = 0; i < results->layout->columns.count; i++)
+        table_heading(table, column_of_flag(results->layout->columns.at[i]).text);
+    if (!results->pooled)
+        table_heading(table, "seed");
+    while (*before)
+        table_heading(table, *before++);
+    for (size_t i = 0; i < printer->columns.count; i++)
+        table_heading(table, results->measures[printer->columns.at[i]].name);
+    while (*after)
+        table_heading(table, *after++);
+    table_end_row(table);
+}
+
+void printer_start_line(struct printer *printer, size_t index, size_t seed) {
+    const struct sweep_layout *layout = printer->results->layout;
+    const struct sweep_chain *chain = &layout->chains[index];
     char text[24];
+    table_prefix(&printer->table, printer->prefixes[index]);
+    if (seed == ALL_SEEDS)
+        return;
     snprintf(text, sizeof text, printer->quote_seeds ? "\"%" PRIu64 "\"" : "%" PRIu64,
-             printer->layout->seeds.at[chain->first_seed + seed]);
+             layout->seeds.at[chain->first_seed + seed]);
     table_literal(&printer->table, "seed", chain->seedless ? NULL : text);
 }
 
-static void print_values(struct printer *printer, const struct column *columns,
-                         const double *values, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (columns[i].of_cost && !printer->layout->cost)
-            continue;
-        if (columns[i].whole && isfinite(values[i]))
-            table_int(&printer->table, columns[i].name, llround(values[i]));
+/* A value that is not 0 is never shown as 0. */
+static struct phrase rounded(double value, int decimals) {
+    double size = fabs(value);
+    if (size >= 1e9 || (size > 0 && size < pow(10, -decimals) / 2))
+        return phrase_of("%.0e", value);
+    return phrase_of("%.*f", decimals, value + 0.0);
+}
+
+void printer_measures(struct printer *printer, const double *values) {
+    for (size_t i = 0; i < printer->columns.count; i++) {
+        const struct measure_info *measure = &printer->results->measures[printer->columns.at[i]];
+        double value = values[printer->columns.at[i]];
+        if (measure->traits & IS_WHOLE && isfinite(value))
+            table_int(&printer->table, measure->name, llround(value));
+        else if (printer->terminal.lines && isfinite(value))
+            table_literal(&printer->table, measure->name, rounded(value, measure->decimals).text);
         else
-            table_real(&printer->table, columns[i].name, values[i]);
+            table_real(&printer->table, measure->name, value);
     }
 }
 
-static void print_outcome(struct printer *printer, const struct row_results *row,
-                          struct outcome outcome) {
-    if (outcome.uncertain)
-        outcome.shape.mass = outcome.shape.entropy = outcome.lost_mass = NAN;
-    double values[COUNT_OF(row_columns)] = {outcome.token,
-                                            outcome.uncertain ? NAN : (double)outcome.shape.kept,
-                                            outcome.shape.mass,
-                                            outcome.shape.entropy,
-                                            outcome.top,
-                                            outcome.log_prob,
-                                            outcome.lost_mass,
-                                            outcome.changed,
-                                            row->recorded == NO_TOKEN ? NAN
-                                                                      : (float)outcome.agrees};
-    for (size_t i = 1; outcome.token == NO_TOKEN && i < COUNT_OF(values); i++)
-        values[i] = NAN;
-    table_uint(&printer->table, "row", row->number);
-    print_values(printer, row_columns, values, COUNT_OF(values));
-    /* Always in quotes, because most tokens start with a space. */
-    if (printer->pieces)
-        table_text(&printer->table, "text", token_text(printer->pieces, outcome.token), true);
-    if (printer->table.format == TABLE_JSONL)
-        table_literal(&printer->table, "certain", outcome.uncertain ? "false" : "true");
+bool printer_end_line(struct printer *printer, struct error *error) {
+    table_end_row(&printer->table);
+    return ++printer->waiting_lines < BATCH_LINES ? stdout_ok(error) : printer_show(printer, error);
 }
 
-static void print_uncertain_rows(struct printer *printer, size_t setting) {
-    if (printer->uncertain_rows || printer->table.format == TABLE_JSONL)
-        table_uint(&printer->table, "uncertain",
-                   printer->uncertain_rows ? printer->uncertain_rows[setting] : 0);
+bool printer_show(struct printer *printer, struct error *error) {
+    printer->waiting_lines = 0;
+    return (!printer->terminal.lines || terminal_table_show(&printer->terminal, error)) &&
+           stdout_ok(error);
 }
 
-bool print_lines(struct printer *printer, const struct row_results *row,
-                 const struct totals *totals, struct error *error) {
-    const struct sweep_layout *layout = printer->layout;
-    const char *prefix = printer->prefixes;
-    double values[MEASURE_COUNT];
-    for (size_t chain = 0; chain < layout->shown; chain++, prefix += strlen(prefix) + 1) {
-        for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++) {
-            table_prefix(&printer->table, prefix);
-            print_seed(printer, &layout->chains[chain], seed);
-            if (row) {
-                print_outcome(printer, row, outcome_of(layout, row, chain, seed));
-            } else {
-                totals_measure(totals, chain, seed, values);
-                print_values(printer, total_columns, values, MEASURE_COUNT);
-                print_uncertain_rows(printer, layout->chains[chain].first_draw + seed);
-            }
-            table_end_row(&printer->table);
-            if (!stdout_ok(error))
+bool printer_all(struct printer *printer, const char *last_name, const uint64_t *last,
+                 struct error *error) {
+    const struct sweep_table *results = printer->results;
+    const struct sweep_layout *layout = results->layout;
+    double values[MOST_MEASURES];
+    struct winsize window;
+    if (printer->terminal.lines && ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0)
+        printer->terminal.width = window.ws_col;
+    printer->terminal.key_columns = layout->columns.count + !results->pooled;
+    printer_heading(printer, (const char *[]){NULL}, (const char *[]){last_name, NULL});
+    for (size_t chain = 0, line = 0; chain < layout->shown; chain++) {
+        for (size_t i = 0; i < (results->pooled ? 1 : layout->chains[chain].seed_count); i++) {
+            size_t seed = results->pooled ? ALL_SEEDS : i;
+            results->fill(results->source, chain, seed, values);
+            printer_start_line(printer, chain, seed);
+            printer_measures(printer, values);
+            if (last_name)
+                table_uint(&printer->table, last_name, last ? last[line++] : 0);
+            if (!printer_end_line(printer, error))
                 return false;
         }
     }
-    return true;
+    return printer_show(printer, error) && (fflush(stdout) == 0 || stdout_ok(error));
 }

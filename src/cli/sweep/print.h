@@ -1,30 +1,48 @@
-/* A sweep's lines on stdout. */
+/* A sweep's lines on stdout: each has a setting's flags, and then the chosen measures. */
 #ifndef CLI_SWEEP_PRINT_H
 #define CLI_SWEEP_PRINT_H
 
-#include "analysis/sweep/totals.h"
+#include "cli/flags.h"
+#include "report/sweep_table.h"
 #include "report/table.h"
+#include "report/terminal_table.h"
 
 /* In the order of enum table_format. */
 #define SWEEP_FORMATS "tsv|csv|jsonl"
 
-/* Start it zeroed. A zeroed one can be freed. */
+/* Start it zeroed. A zeroed one can be freed. It must not be moved once open. */
 struct printer {
-    const struct pieces *pieces; /* the caller may set it, to add a column of texts to --per-row */
-    const uint64_t *uncertain_rows; /* for each setting; NULL if there are none */
-    const struct sweep_layout *layout;
+    const struct sweep_table *results;
+    struct measure_list columns;
     struct table_writer table;
+    struct terminal_table terminal; /* open if stdout is a terminal and --format is not given */
+    size_t waiting_lines;
     bool quote_seeds;
-    char *prefixes; /* for each chain, its cells before the seed, ended by a NUL */
+    char *prefix_text;     /* for each chain, its cells before the seed, ended by a NUL */
+    const char **prefixes; /* where each starts */
 };
 
-/* Prints the heading line, if the format has one. */
-bool printer_begin(struct printer *printer, const struct sweep_layout *layout,
-                   enum table_format format, struct error *error);
+/* Reads --format and --columns, and prints nothing. `results` must outlive the printer. */
+bool printer_open(struct printer *printer, const struct sweep_table *results,
+                  const struct flags *flags, struct error *error);
 void printer_free(struct printer *printer);
 
-/* Prints a line for each setting: of `row`, or if that is NULL of `totals`. */
-bool print_lines(struct printer *printer, const struct row_results *row,
-                 const struct totals *totals, struct error *error);
+/* Prints the heading and every line of the results. `last_name` may be NULL; else it is a last
+ * column, with a count for each line, or with zeros if `last` is NULL. */
+bool printer_all(struct printer *printer, const char *last_name, const uint64_t *last,
+                 struct error *error);
+
+/* For lines that are printed as they come. `before` and `after` name the caller's own columns on
+ * each side of the measures; each ends with NULL. */
+void printer_heading(struct printer *printer, const char *const *before, const char *const *after);
+
+/* A line is: printer_start_line, the caller's cells (written to `table`), printer_measures, more
+ * cells, and printer_end_line. */
+void printer_start_line(struct printer *printer, size_t chain, size_t seed);
+void printer_measures(struct printer *printer, const double *values);
+bool printer_end_line(struct printer *printer, struct error *error);
+
+/* At a terminal, lines wait to be aligned until this is called. Elsewhere it does nothing. */
+bool printer_show(struct printer *printer, struct error *error);
 
 #endif

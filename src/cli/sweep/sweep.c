@@ -2,14 +2,13 @@
 
 #include "analysis/sweep/workers.h"
 #include "base/checked.h"
-#include "cli/config_files.h"
 #include "cli/pipeline.h"
 #include "cli/report.h"
 #include "cli/sweep/files.h"
 #include "cli/sweep/output.h"
 #include "cli/sweep/plan.h"
 #include "cli/sweep/progress.h"
-#include "cli/text.h"
+#include "cli/sweep/start.h"
 #include "io/interrupt.h"
 
 #include <inttypes.h>
@@ -21,8 +20,7 @@ enum { NAMED_SETTINGS = 5 };
 struct sweep {
     const struct arguments *arguments;
     struct flags reading; /* the flags that are not part of a chain */
-    struct flags base;    /* what --replay and --config brought: one value each */
-    struct words config_warnings;
+    struct base_flags base;
     struct request request;
     struct plan plan;
     struct session session;
@@ -34,6 +32,8 @@ struct sweep {
 static bool check_flags(const struct arguments *arguments, struct error *error) {
     static const char *const clashes[][3] = {
         {"partial", "plot", "give --plot to --merge"},
+        {"partial", "plot-x", "give --plot-x to --merge"},
+        {"partial", "plot-y", "give --plot-y to --merge"},
         {"partial", "format", "give --format to --merge"},
         {"only", "rows", "each chooses the rows"},
     };
@@ -64,27 +64,11 @@ static bool open_session(struct sweep *sweep, struct error *error) {
            session_open(&sweep->session, &sweep->reading, files->at, files->count, false, error);
 }
 
-/* The session's own recipe holds what --replay brought, and nothing else. */
-static bool make_base(struct sweep *sweep, struct error *error) {
-    const struct flags *flags = &sweep->arguments->flags;
-    struct flags varied = {0};
-    bool ok = flags_extend(&sweep->base, &sweep->session.recipe.flags, error);
-    for (size_t i = 0; flags_get(flags, "config") && i < sweep->request.count; i++) {
-        const struct flags *line = &sweep->request.at[i].flags;
-        for (size_t k = 0; ok && k < line->count; k++)
-            ok = flags_get(&varied, line->at[k].name) ||
-                 flags_add(&varied, line->at[k].name, "", error);
-    }
-    ok = ok && config_files_apply(&sweep->base, flags, &varied, &sweep->config_warnings, error);
-    flags_free(&varied);
-    return ok;
-}
-
 static bool make_plan(struct sweep *sweep, struct error *error) {
     const struct flags *flags = &sweep->arguments->flags;
     const struct header *header = sweep->session.header;
-    return make_base(sweep, error) &&
-           plan_make(&sweep->plan, &sweep->request, &sweep->base, flags_get(flags, "cost"),
+    return base_flags_make(&sweep->base, flags, &sweep->request, &sweep->session, error) &&
+           plan_make(&sweep->plan, &sweep->request, &sweep->base.flags, flags_get(flags, "cost"),
                      header ? &header->stop : NULL, error) &&
            (!flags_get(flags, "partial") || !sweep->plan.system_seed ||
             fail(error, "--partial needs --seed, so that every shard uses the same seed"));
@@ -98,64 +82,6 @@ static bool plan_and_open(struct sweep *sweep, struct error *error) {
         header_first |= flags_get(&sweep->request.at[i].flags, "ignore-eos") != NULL;
     return header_first ? open_session(sweep, error) && make_plan(sweep, error)
                         : make_plan(sweep, error) && open_session(sweep, error);
-}
-
-static void announce_flags(const struct flags *flags, bool with_replay) {
-    for (const struct flag *flag = flags->at; flag && flag < flags->at + flags->count; flag++) {
-        bool is_switch = (with_replay && strcmp(flag->name, "replay") == 0) ||
-                         strcmp(flag->name, "ignore-eos") == 0;
-        if (!is_switch && !recipe_takes(flag->name) && strcmp(flag->name, "settings") != 0 &&
-            strcmp(flag->name, "prompt-ids") != 0 && strcmp(flag->name, "cost") != 0)
-            continue;
-        fprintf(stderr, " --%s%s", flag->name, is_switch ? "" : " ");
-        if (!is_switch)
-            text_shell(stderr, flag->value);
-    }
-}
-
-static void announce(const struct sweep *sweep) {
-    bool has_config = flags_get(&sweep->arguments->flags, "config");
-    fputs("sample sweep", stderr);
-    if (has_config)
-        announce_flags(&sweep->base, false);
-    announce_flags(&sweep->arguments->flags, !has_config);
-    if (sweep->plan.system_seed)
-        fprintf(stderr, " --seed %" PRIu64, sweep->plan.system_seed);
-    fputc('\n', stderr);
-}
-
-/* Prints at most one note and one warning for each engine, however many settings use it. */
-static void warn_of_settings(const struct sweep *sweep) {
-    const struct recipe *recipes = sweep->plan.recipes;
-    size_t count = sweep->plan.layout.shown;
-    const struct flags *flags = &sweep->arguments->flags;
-    for (size_t i = 0; i < sweep->config_warnings.count; i++)
-        session_warn(&sweep->session, "%s", sweep->config_warnings.at[i]);
-    for (size_t i = 0; i < flags->count; i++)
-        if (recipe_takes(flags->at[i].name) && !flag_counts(flags, &flags->at[i]))
-            session_warn(&sweep->session,
-                         "--%s %s is overridden by a later one; to try both, list them in one flag",
-                         flags->at[i].name, flags->at[i].value);
-    for (size_t i = 0; i < count; i++)
-        if (!recipes[i].settings.engine &&
-            session_warn_of_chain(&sweep->session, &recipes[i].settings))
-            break;
-    const struct engine *engine;
-    for (size_t kind = 0; (engine = engine_at(kind)); kind++) {
-        bool noted = !engine->note;
-        for (size_t i = 0; i < count; i++) {
-            if (recipes[i].settings.engine != engine)
-                continue;
-            if (!noted)
-                report("note: %s", engine->note);
-            noted = true;
-            const char *caveat = engine->caveat ? engine->caveat(&recipes[i].settings) : NULL;
-            if (caveat)
-                session_warn(&sweep->session, "%s", caveat);
-            if (caveat || session_warn_of_chain(&sweep->session, &recipes[i].settings))
-                break;
-        }
-    }
 }
 
 static const struct context *context_of(const void *session, const struct settings *settings) {
@@ -191,8 +117,10 @@ static bool prepare(struct sweep *sweep, struct error *error) {
         return false;
     layout->per_row = flags_get(flags, "per-row");
     layout->vocab_size = session->header->vocab_size;
-    sweep->output.printer.pieces = flags_get(flags, "vocab") ? session->context.pieces : NULL;
-    if ((flags_get(flags, "partial") && !plan_fingerprint(&sweep->plan, error)) ||
+    sweep->output.pieces = flags_get(flags, "vocab") ? session->context.pieces : NULL;
+    sweep->output.live = !input_is_files(session->input);
+    if (!measures_choose(layout, flags, error) ||
+        (flags_get(flags, "partial") && !plan_fingerprint(&sweep->plan, error)) ||
         !start_workers(sweep, error) || !sweep_output_open(&sweep->output, layout, flags, error))
         return false;
     struct shard_extent *extent = &sweep->output.extent;
@@ -202,10 +130,7 @@ static bool prepare(struct sweep *sweep, struct error *error) {
     extent->context_hash = workers_are_sequential(sweep->workers)
                                ? hash_context(session->context.prompt, session->context.pieces)
                                : 0;
-    if (!session->quiet) {
-        announce(sweep);
-        warn_of_settings(sweep);
-    }
+    announce_sweep(flags, &sweep->base, &sweep->plan, session);
     return true;
 }
 
@@ -304,6 +229,21 @@ static void warn_of_uncertain_rows(const struct sweep *sweep) {
                                       "mass and log_prob are left empty");
 }
 
+static void warn_of_measures(const struct sweep *sweep) {
+    const struct sweep_output *output = &sweep->output;
+    const struct measure_list *columns = &output->printer.columns;
+    if (output->totals.has_gains && measure_list_has(columns, MEASURE_LOST_MASS) &&
+        !measure_list_has(columns, MEASURE_GAINED_MASS))
+        session_warn(&sweep->session, "on some rows more mass is kept with the flag of --cost than "
+                                      "without it; --columns +gained_mass shows how much");
+    bool emulated = false;
+    for (size_t i = 0; i < output->layout->shown; i++)
+        emulated |= sweep->plan.settings[i]->engine != NULL;
+    if (emulated && output->layout->extras & EXTRA_CPU_TIME)
+        session_warn(&sweep->session, "with --as, cpu_us is the time of our copy of the engine's "
+                                      "sampler, not of the engine itself");
+}
+
 static bool sweep_rows(struct sweep *sweep, struct error *error) {
     struct pipeline pipeline = {
         .session = &sweep->session,
@@ -321,6 +261,7 @@ static bool sweep_rows(struct sweep *sweep, struct error *error) {
     if (ok && sweep->output.shard_file.stream)
         hash_next_row(sweep);
     warn_of_uncertain_rows(sweep);
+    warn_of_measures(sweep);
     return ok && (!interrupt_signal || fail(error, "interrupted"));
 }
 
@@ -335,7 +276,7 @@ static bool finish(struct sweep *sweep, bool whole, struct error *error) {
         report("%s", error->text);
     if (!closed)
         report("%s", later.text);
-    else if (!whole && sweep->output.printer.layout && !sweep->plan.layout.per_row)
+    else if (!whole && sweep->output.has_totals)
         report("the totals are of rows %" PRIu64 " to %" PRIu64 " only", extent->first,
                extent->end - 1);
     *error->text = 0;
@@ -354,7 +295,6 @@ enum status sweep_dumps(const struct arguments *arguments, struct error *error) 
     session_close(&sweep.session);
     request_free(&sweep.request);
     flags_free(&sweep.reading);
-    flags_free(&sweep.base);
-    words_free(&sweep.config_warnings);
+    base_flags_free(&sweep.base);
     return ok ? STATUS_OK : STATUS_ERROR;
 }

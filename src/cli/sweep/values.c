@@ -5,6 +5,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,6 +85,13 @@ static bool misordered(struct error *error) {
                        "STEP leads from FIRST to LAST and is 1 if left out");
 }
 
+/* `prefix` is the id of a bias, or empty. */
+static bool add_number(struct walk *walk, const char *prefix, const char *text) {
+    double value = strtod(text, NULL);
+    return words_add(walk->values, walk->error, "%s%s%s", prefix, *prefix && value >= 0 ? "+" : "",
+                     real_text(value).text);
+}
+
 static bool step_decimals(struct walk *walk, const char *prefix, const char *const parts[3],
                           bool stepped) {
     struct decimal numbers[3];
@@ -104,9 +112,35 @@ static bool step_decimals(struct walk *walk, const char *prefix, const char *con
     for (int64_t i = 0; walk->values && i <= span / step; i++) {
         char text[48];
         snprintf(text, sizeof text, "%" PRId64 "e%d", first + i * step, numbers[0].exponent);
-        double value = strtod(text, NULL);
-        if (!words_add(walk->values, walk->error, "%s%s%s", prefix,
-                       *prefix && value >= 0 ? "+" : "", real_text(value).text))
+        if (!add_number(walk, prefix, text))
+            return false;
+    }
+    return true;
+}
+
+/* Values are rounded to 12 digits, so that 1e-5 times 10 is the 1e-4 that one would type. */
+static bool step_by_factor(struct walk *walk, const char *prefix, const char *const parts[3]) {
+    double first, last, factor;
+    if (walk->param == PARAM_SEED)
+        return fail(walk->error, "seeds take a step, not a factor");
+    if (!parse_real(parts[0], &first, walk->error) || !parse_real(parts[1], &last, walk->error) ||
+        !parse_real(parts[2] + 1, &factor, walk->error))
+        return false;
+    double span = log(last / first);
+    if (!isfinite(span))
+        return fail(walk->error, "with a factor, FIRST and LAST must be finite, have the same sign "
+                                 "and not be 0; list 0 by itself, as in 0,1e-5:1e-2:x10");
+    double steps = span / log(factor);
+    if (!(factor > 0 && steps >= 0 && isfinite(steps + factor)))
+        return fail(walk->error,
+                    "its factor does not lead from FIRST to LAST; x10 goes up, and x0.1 "
+                    "goes down");
+    uint64_t count = (uint64_t)(steps + 1e-9) + 1;
+    count_more(walk, count);
+    for (uint64_t i = 0; walk->values && i < count; i++) {
+        char text[48];
+        snprintf(text, sizeof text, "%.12g", first * pow(factor, (double)i));
+        if (!add_number(walk, prefix, text))
             return false;
     }
     return true;
@@ -143,7 +177,9 @@ static bool add_range(struct walk *walk, char *text) {
     while (text && count < 3)
         parts[count++] = trimmed(strsep(&text, ":"));
     if (text)
-        return fail(walk->error, "it is not FIRST:LAST or FIRST:LAST:STEP");
+        return fail(walk->error, "write it as FIRST:LAST, FIRST:LAST:STEP or FIRST:LAST:xFACTOR");
+    if (*parts[2] && strchr("xX*", *parts[2]))
+        return step_by_factor(walk, id, parts);
     return walk->param == PARAM_SEED ? step_seeds(walk, parts, count == 3)
                                      : step_decimals(walk, id, parts, count == 3);
 }

@@ -127,7 +127,8 @@ static bool run_by_reference(struct run *run, const struct member *member) {
     if (!run_reference(run, NULL))
         return false;
     scratch->order[0] = ending_of(run, member);
-    *scratch->order[0] = (struct ending){.last = RANK_LAST, .temperature = ranking->temperature};
+    *scratch->order[0] =
+        (struct ending){.last = ranking->last, .temperature = ranking->temperature};
     find_shapes(scratch, ranking, 1);
     draw_tokens(run, ranking, &member, 1);
     return true;

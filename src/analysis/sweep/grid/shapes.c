@@ -13,6 +13,7 @@ struct survey {
     size_t sums_count;
     uint32_t kept;
     struct sum raw_weight;
+    struct candidate recorded; /* its logit is -inf if it is no candidate */
 };
 
 static int by_temperature(const void *a, const void *b) {
@@ -145,23 +146,28 @@ static void add_band(struct survey *survey, struct span span) {
     add_raw_weight(survey, &band);
 }
 
-static struct shape shape_so_far(struct survey *survey, const struct sums *sums) {
+static struct shape shape_so_far(struct survey *survey, const struct ending *ending) {
+    const struct sums *sums = ending->sums;
     struct ranking *ranking = &survey->ranking;
     ranking->temperature = sums->temperature;
     ranking->rest = (struct mass){sum_value(sums->weight), sum_value(sums->moment), 0};
     ranking->known = REST_MASS;
     double whole = ranking_weight_to(survey->scratch->raw, RANK_LAST);
+    bool kept = survey->recorded.logit > -INFINITY && rank_of(survey->recorded) <= ending->last;
     return (struct shape){survey->kept, fmin(sum_value(survey->raw_weight) / whole, 1),
-                          ranking_entropy(ranking)};
+                          ranking_entropy(ranking),
+                          kept ? ranking_log_p(ranking, survey->recorded.token) : -INFINITY};
 }
 
 void find_shapes(struct grid_scratch *scratch, const struct ranking *ranking, size_t count) {
     double top = row_logit(scratch->row, (uint32_t)ranking->top.token);
+    int32_t recorded = scratch->row->recorded;
     struct survey survey = {.scratch = scratch,
                             .ranking = *ranking,
                             .sums_count = find_temperatures(scratch, count),
                             .kept = 1,
-                            .raw_weight = {exp(top - scratch->raw->top.logit), 0}};
+                            .raw_weight = {exp(top - scratch->raw->top.logit), 0},
+                            .recorded = {recorded, ranking_logit(ranking, recorded)}};
     qsort(scratch->order, count, sizeof(struct ending *), by_cut);
     rank_t done = rank_of(ranking->top);
     for (size_t i = 0; i < count; i++) {
@@ -170,6 +176,6 @@ void find_shapes(struct grid_scratch *scratch, const struct ranking *ranking, si
             add_band(&survey, (struct span){done, ending->last});
             done = ending->last;
         }
-        ending->shape = shape_so_far(&survey, ending->sums);
+        ending->shape = shape_so_far(&survey, ending);
     }
 }
