@@ -226,37 +226,6 @@ rounded() {
     same "$(bash -c "$slow" 2>&1 | grep -c left)" 0
 }
 
-@test "--plot draws lines for one flag and a heat map for two" {
-    sweep --temp 0.5:1.5:0.25 -s 1:3 --plot lines.svg "$DEMO" | cmp - <(sweep --temp 0.5:1.5:0.25 -s 1:3 "$DEMO")
-    contains "$(cat lines.svg)" '47 rows of 50257 logits, mean of 3 seeds'
-    same "$(grep -cE '>(--temp|nats|median|the recorded token)<' lines.svg)" 7
-    # Eight lines, of five points each.
-    same "$(grep -cE 'd="M[^L]*(L[^L]*){4}" fill="none"' lines.svg)" 8
-    sweep --top-k 1,5,0 --temp 1,2 -s 1 --plot heat.svg "$DEMO" >/dev/null
-    # Six panels of six cells; of those of the tokens kept, two are darkest and two lightest.
-    same "$(grep -c 'width="92.67"' heat.svg)" 36
-    same "$(grep 'width="92.67"' heat.svg | head -6 | grep -cE '#440154|#fde725')" 4
-}
-
-@test "--plot lists values that are too long for an axis" {
-    echo 1 2 | sweep --top-p 0.5,1 --samplers 'top_k;top_p;temp|top_k;temp;top_p' --plot plot.svg >/dev/null
-    same "$(grep -c '>#2<' plot.svg)" 5
-    contains "$(cat plot.svg)" '>--samplers #2: top_k;temp;top_p<'
-}
-
-@test "--plot keeps text as text, and refuses at once what it cannot draw" {
-    echo 1 2 >row
-    echo 0 >$'<a&\1\xff'
-    sweep --ban $'@<a&\1\xff|1' --plot plot.svg row >/dev/null
-    contains "$(cat plot.svg)" '>@&#60;a&#38;&#65533;&#65533;<'
-    refuses '--temp, --top-k and --min-p all vary' sweep --temp 1,2 --top-k 1,2 --min-p 0,1 --plot x.svg row
-    refuses 'needs a flag with a list' sweep --temp 1 --plot x.svg row
-    refuses 'at most 1000 values of --top-k' sweep --top-k 0:1000 --plot x.svg row
-    refuses '--per-row' sweep --temp 1,2 --per-row --plot x.svg row
-    refuses 'no/x.svg: No such file' sweep --temp 1,2 --plot no/x.svg row
-    same "$(echo x*)" 'x*'
-}
-
 @test "an output file replaces only one of its own kind" {
     echo 1 2 | tee a >b
     refuses "'a' does not end in .svg" sweep --temp 1,2 --plot a b

@@ -104,6 +104,8 @@ bool columns_plotted(const struct sweep_table *table, const struct flags *flags,
     *choice = (struct plot_choice){.x_flag = NO_COLUMN, .x_measure = NO_COLUMN};
     if (!flags_get(flags, "plot"))
         return !(x || y) || fail(error, "--plot-%c needs --plot FILE.svg", x ? 'x' : 'y');
+    if (table->layout->per_row)
+        return fail(error, "--plot draws the totals, so it does not go with --per-row");
     if (x && !read_x(table, x, choice, error))
         return false;
     if (!y && (flags_get(flags, "columns") || table->layout->chosen.count))

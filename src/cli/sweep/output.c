@@ -21,8 +21,6 @@ bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
     output->layout = layout;
     measures_describe(layout, output->measures, &output->table);
     output->table.source = &output->totals;
-    if (flags_get(flags, "plot") && layout->per_row)
-        return fail(error, "--plot draws the totals, so it does not go with --per-row");
     if (!layout->per_row && !totals_init(&output->totals, layout, error))
         return false;
     if (shard)
