@@ -21,8 +21,8 @@ enum option_set {
 struct option_info {
     const char *name; /* without dashes */
     char letter;      /* or 0 */
-    /* NULL for a switch. "FILE" completes to files, "ENGINE" to the names of --as, and "a|b|c" to
-     * those words. */
+    /* NULL for a switch. "FILE", "PATH" and "DIR" complete to files, "ENGINE" to the names of --as,
+     * and "a|b|c" to those words. */
     const char *argument;
     const char *help;
 };

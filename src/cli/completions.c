@@ -7,7 +7,8 @@
 #include <string.h>
 
 static bool takes_file(const struct option_info *info) {
-    return strncmp(info->argument, "FILE", 4) == 0;
+    return strncmp(info->argument, "FILE", 4) == 0 || strcmp(info->argument, "PATH") == 0 ||
+           strcmp(info->argument, "DIR") == 0;
 }
 
 /* The words that an argument such as "f32|f16" or "E|auto" may be; capitals are placeholders. */

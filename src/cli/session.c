@@ -37,18 +37,17 @@ static void flush_tokens(void *session) {
         ((struct session *)session)->write_errno = errno;
 }
 
-static bool read_rows_flag(struct session *session, const char *text, struct error *error) {
-    char first[32];
+bool parse_rows(const char *text, uint64_t *first, uint64_t *end, struct error *error) {
+    char left[32];
     size_t length = strcspn(text, ":");
-    const char *end = text[length] ? text + length + 1 : NULL;
-    snprintf(first, sizeof first, "%.*s", (int)length, text);
-    if (((length || !end) && !parse_unsigned(first, 0, INT64_MAX, &session->first_row, error)) ||
-        (end && *end && !parse_unsigned(end, 0, INT64_MAX, &session->end_row, error)))
+    const char *right = text[length] ? text + length + 1 : NULL;
+    snprintf(left, sizeof left, "%.*s", (int)length, text);
+    if (((length || !right) && !parse_unsigned(left, 0, INT64_MAX, first, error)) ||
+        (right && *right && !parse_unsigned(right, 0, INT64_MAX, end, error)))
         return fail(error, "--rows: '%s' is not A, A:B, A: or :B, with whole numbers from 0", text);
-    if (!end)
-        session->end_row = session->first_row + 1;
-    return session->first_row < session->end_row ||
-           fail(error, "--rows: %s holds no row; A:B runs from A to B-1", text);
+    if (!right)
+        *end = *first + 1;
+    return *first < *end || fail(error, "--rows: %s holds no row; A:B runs from A to B-1", text);
 }
 
 static int64_t core_count(void) {
@@ -72,7 +71,7 @@ static bool read_flags(struct session *session, const struct flags *flags,
         !flags_integer(flags, "batch", 0, INT32_MAX, &options->batch, error) ||
         !flags_choice(flags, "batch-axis", "0|1", &batch_axis, error) ||
         !flags_integer(flags, "threads", 1, MAX_THREADS, &threads, error) ||
-        (rows && !read_rows_flag(session, rows, error)) ||
+        (rows && !parse_rows(rows, &session->first_row, &session->end_row, error)) ||
         (kernel && strcasecmp(kernel, "reference") != 0 && !kernel_named(kernel, error)))
         return false;
     if (prompt && !ids_read(&session->prompt, prompt, error))
@@ -104,6 +103,7 @@ static bool open_input(struct session *session, struct input_options *options,
             return false;
         options->runner_fd = child_output(session->runner);
     }
+    session->input_options = *options;
     session->input = input_open(options, error);
     session->runner_ended = !session->input && !interrupt_signal;
     if (!session->input)

@@ -10,6 +10,7 @@
 /* It must not be moved once open. A zeroed session may be closed. */
 struct session {
     struct input *input;
+    struct input_options input_options; /* with which `input` was opened */
     const struct header *header;
     const struct vocab *vocab;   /* --vocab's, the input's own, or NULL */
     struct flags flags;          /* from --replay, from --config, and then the user's */
@@ -37,6 +38,9 @@ struct session {
 bool session_open(struct session *session, const struct flags *flags, char *const *files,
                   size_t file_count, bool announce, struct error *error);
 void session_close(struct session *session);
+
+/* Parses the value of --rows. An end that it leaves open keeps its value. */
+bool parse_rows(const char *text, uint64_t *first, uint64_t *end, struct error *error);
 
 /* The step of session_open that fills `flags` and `recipe`. */
 bool session_make_chain(struct session *session, const struct flags *flags, bool announce,

@@ -74,6 +74,7 @@ static bool parse_state(const cJSON *json, struct header *header, struct error *
     return ((!json || cJSON_IsObject(json) || fail(error, "it must be an object")) &&
             parse_count(json, "draws", &state->draws, error) &&
             parse_count(json, "xtc_draws", &state->xtc_draws, error) &&
+            parse_count(json, "other_draws", &state->other_draws, error) &&
             parse_real(json, "mu", &state->mu, error) &&
             parse_real(json, "adaptive_sum", &state->adaptive_sum, error) &&
             parse_real(json, "adaptive_weight", &state->adaptive_weight, error) &&
@@ -105,16 +106,36 @@ static bool parse_size(struct reader *reader, const cJSON *json, struct header *
     return reader_set_vocab_size(reader, size, error);
 }
 
+/* A value that is not a string is ignored, as by a release that did not know the key. */
+static bool copy_string(const cJSON *json, const char *key, char **copy, struct error *error) {
+    const char *text = cJSON_GetStringValue(json_get(json, key));
+    return !text || (*copy = strdup(text)) || fail_memory(error);
+}
+
+static bool has_request(const cJSON *json, const char *name) {
+    for (const cJSON *item = json_items(json, "requests"); item; item = item->next)
+        if (cJSON_IsString(item) && strcmp(item->valuestring, name) == 0)
+            return true;
+    return false;
+}
+
+static bool parse_runner_keys(const cJSON *json, struct header *header, struct error *error) {
+    header->takes_back = has_request(json, "back");
+    header->takes_prompt = has_request(json, "prompt");
+    header->takes_text = has_request(json, "text");
+    if (!json_whole(json_get(json, "max_rows"), JSON_MAX_WHOLE, &header->max_rows))
+        header->max_rows = 0;
+    return copy_string(json, "vocab_path", &header->vocab_path, error);
+}
+
 static bool parse_keys(struct reader *reader, const cJSON *json, struct header *header,
                        struct error *error) {
     uint64_t rows = UINT64_MAX;
-    const char *note = cJSON_GetStringValue(json_get(json, "note"));
     if (!parse_layout(json, header, error) || !parse_size(reader, json, header, error) ||
         !parse_count(json, "rows", &rows, error) ||
-        !parse_count(json, "first_row", &header->first_row, error))
+        !parse_count(json, "first_row", &header->first_row, error) ||
+        !copy_string(json, "note", &header->note, error) || !parse_runner_keys(json, header, error))
         return false;
-    if (note && !(header->note = strdup(note)))
-        return fail_memory(error);
     header->rows = (int64_t)rows;
     header->log_probs = is_true(json, "log_probs");
     header->partial = header->top || is_true(json, "partial");
@@ -194,6 +215,8 @@ static void print_state(struct json_writer *json, const struct sampler_state *st
     json_object(json, "sampler_state");
     json_uint(json, "draws", state->draws);
     json_uint(json, "xtc_draws", state->xtc_draws);
+    if (state->other_draws)
+        json_uint(json, "other_draws", state->other_draws);
     json_digits(json, "mu", state->mu, 17);
     json_digits(json, "adaptive_sum", state->adaptive_sum, 17);
     json_digits(json, "adaptive_weight", state->adaptive_weight, 17);

@@ -87,5 +87,6 @@ void header_free(struct header *header) {
     free(header->args);
     free(header->meta);
     free(header->note);
+    free(header->vocab_path);
     *header = (struct header){0};
 }
