@@ -68,7 +68,7 @@ first_split() {
     run -1 sample diff a b --min-p 0.5 --tolerance kept=0.4
     run -0 sample diff a b --tolerance kl=0.1,logit=1
     run -1 sample diff a b --tolerance kl=0.1,logit=0.1
-    refuses "--tolerance: 'js=1' is not X, logit=X, kl=X or kept=X" diff a b --tolerance js=1
+    refuses "--tolerance: 'js=1' is not X, logit=X, kl=X, kept=X or tv=X" diff a b --tolerance js=1
     refuses '--tolerance: -1 is below 0' diff a b --tolerance -1
 }
 

@@ -5,16 +5,19 @@
 #include "format/vocab.h"
 #include "io/interrupt.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 bool analysis_open(struct analysis *analysis, const struct flags *flags, char *const *files,
                    size_t file_count, bool announce, struct error *error) {
     struct session *session = &analysis->session;
     int format = 0;
-    if (!flags_choice(flags, "format", ANALYSIS_FORMATS, &format, error) ||
+    if (!flags_choice(flags, "format", analysis->formats ? analysis->formats : ANALYSIS_FORMATS,
+                      &format, error) ||
         !session_open(session, flags, files, file_count, announce, error))
         return false;
     analysis->json = format == 1;
+    analysis->svg = format == 2;
     analysis->page = (struct page){.texts = session->vocab ? vocab_pieces(session->vocab) : NULL,
                                    .terminal = isatty(STDOUT_FILENO),
                                    .colour = use_colour(stdout)};
@@ -66,13 +69,27 @@ bool analysis_rows(struct analysis *analysis,
     return ok && status != INPUT_ERROR;
 }
 
-void analysis_warn_of_prompt(const struct analysis *analysis) {
+bool analysis_lacks_prompt(const struct analysis *analysis) {
     const struct session *session = &analysis->session;
-    if (analysis->probes->sampler->chain->reads_history && !session->context.prompt->count &&
-        !flags_get(&session->flags, "prompt-ids"))
-        session_warn(session,
+    return analysis->probes->sampler->chain->reads_history && !session->context.prompt->count &&
+           !flags_get(&session->flags, "prompt-ids");
+}
+
+void analysis_warn_of_prompt(const struct analysis *analysis) {
+    if (analysis_lacks_prompt(analysis))
+        session_warn(&analysis->session,
                      "the prompt is missing: the input has none, and the chain's penalties depend "
                      "on it; if the engine had a prompt, give it with --prompt-ids");
+}
+
+void analysis_warn_of_padding(const struct analysis *analysis, const struct audit *audit) {
+    const struct token_run *run = &audit->last_run;
+    if (audit_ends_in_padding(audit))
+        session_warn(&analysis->session,
+                     "the last %" PRIu64 " tokens are all %d, which may be padding after the end "
+                     "of the text; to leave it out, give the id that ends the text to "
+                     "--stop-token, or use --rows %" PRIu64 ":%" PRIu64,
+                     run->length, run->token, analysis->session.first_row, run->first_row);
 }
 
 enum status analysis_close(struct analysis *analysis, enum status status, struct error *error) {

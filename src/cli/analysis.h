@@ -2,11 +2,12 @@
 #ifndef CLI_ANALYSIS_H
 #define CLI_ANALYSIS_H
 
-#include "analysis/probe.h"
+#include "analysis/check/audit.h"
 #include "cli/session.h"
 #include "report/page.h"
 
 #define ANALYSIS_FORMATS "text|jsonl"
+#define EXPLAIN_FORMATS ANALYSIS_FORMATS "|svg"
 #define ANALYSIS_OPTIONS                                                                           \
     (OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS | OPTIONS_TIMINGS |           \
      OPTIONS_KEEP_GOING)
@@ -16,10 +17,11 @@
 
 /* It must stay where it was opened. Zeroed, it may be closed. */
 struct analysis {
+    const char *formats; /* may be set before it is opened, in place of ANALYSIS_FORMATS */
     struct session session;
     struct probe probes[2]; /* only diff opens the second */
     struct page page;
-    bool json;
+    bool json, svg;
     uint64_t bad_rows;
 };
 
@@ -40,8 +42,13 @@ bool analysis_rows(struct analysis *analysis,
                    bool (*visit)(void *context, const struct row_buffer *slot, struct error *error),
                    void *context, struct error *error);
 
-/* Warns if the chain looks back at earlier tokens, and the prompt is not known. */
+/* Whether the chain looks back at earlier tokens, and the prompt is not known; and a warning if so.
+ */
+bool analysis_lacks_prompt(const struct analysis *analysis);
 void analysis_warn_of_prompt(const struct analysis *analysis);
+
+/* Warns if the audit's tokens end in what looks like padding. */
+void analysis_warn_of_padding(const struct analysis *analysis, const struct audit *audit);
 
 /* Reports the error if `status` is one, and then the timings. Bad rows make the status an error. */
 enum status analysis_close(struct analysis *analysis, enum status status, struct error *error);

@@ -1,6 +1,6 @@
 /* sample explain: shows what each stage does to a row. */
 #include "report/explain.h"
-#include "cli/analysis.h"
+#include "cli/explain_transcript.h"
 
 enum { DEFAULT_LEADING = 8 };
 
@@ -45,6 +45,8 @@ static bool explain_all(struct explain *explain, const struct arguments *argumen
         !flags_integer(flags, "token", 0, MAX_VOCAB_SIZE - 1, &token, error) ||
         !analysis_open(analysis, flags, arguments->files.at, arguments->files.count, true, error))
         return false;
+    if (analysis->svg || flags_get(flags, "unlikely"))
+        return fail(error, "%s needs --transcript", analysis->svg ? "--format svg" : "--unlikely");
     if (token >= context->vocab_size)
         return fail(error, "--token: there is no token %d in a row of %u", (int)token,
                     context->vocab_size);
@@ -54,7 +56,9 @@ static bool explain_all(struct explain *explain, const struct arguments *argumen
 }
 
 static enum status run_explain(const struct arguments *arguments, struct error *error) {
-    struct explain explain = {0};
+    if (flags_get(&arguments->flags, "transcript"))
+        return run_transcript(arguments, error);
+    struct explain explain = {.analysis.formats = EXPLAIN_FORMATS};
     bool ok = explain_all(&explain, arguments, error);
     if (explain.recorded_removed)
         analysis_warn_of_prompt(&explain.analysis);
@@ -65,7 +69,10 @@ static enum status run_explain(const struct arguments *arguments, struct error *
 static const struct option_info options[] = {
     {"token", 0, "ID", "say what removes this token, and what would keep it"},
     {"n-probs", 0, "N", "leading tokens to list (8)"},
-    {"format", 0, ANALYSIS_FORMATS, "a report for people or for programs (text)"},
+    {"transcript", 0, NULL, "print the recorded text, and mark impossible and unlikely tokens"},
+    {"unlikely", 0, "P", "with --transcript, mark tokens below this probability (0.001)"},
+    {"format", 0, EXPLAIN_FORMATS,
+     "a report for people or programs, or a transcript's picture (text)"},
     {0},
 };
 
