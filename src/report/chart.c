@@ -64,7 +64,8 @@ static struct chart_scale scale_of(const struct chart *chart, size_t measure, bo
     struct spread range = range_of(chart, measure, bands);
     bool logarithmic = chart->measures[measure].traits & IS_WIDE && range.least > 0 &&
                        range.most > 30 * range.least;
-    if (range.least == range.most) {
+    if (range.least == range.most ||
+        (bands && !logarithmic && chart->measures[measure].traits & IS_WIDE)) {
         range.least = fmin(range.least, 0);
         range.most = fmax(range.most, 0);
     }
@@ -127,16 +128,11 @@ static void draw_marker(FILE *out, size_t curve, double x, double y) {
             markers[curve % COUNT_OF(markers)], colour_of(curve));
 }
 
-/* Points that no line joins get a bar each. */
-static void draw_band(FILE *out, size_t curve, const struct spot *spots, size_t count,
-                      bool joined) {
+static void draw_band(FILE *out, size_t curve, const struct spot *spots, size_t count) {
     bool wide = false;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         wide |= spots[i].low > spots[i].high;
-        if (!joined && spots[i].low > spots[i].high)
-            svg_line(out, spots[i].x, spots[i].low, spots[i].x, spots[i].high, colour_of(curve));
-    }
-    if (!joined || !wide)
+    if (!wide)
         return;
     fputs("<polygon points=\"", out);
     for (size_t i = 0; i < count; i++)
@@ -146,54 +142,78 @@ static void draw_band(FILE *out, size_t curve, const struct spot *spots, size_t 
     fprintf(out, "\" fill=\"%s\" fill-opacity=\"0.18\"/>\n", colour_of(curve));
 }
 
-/* Words have no order, so no line joins their points. */
+/* Words have no order, so no line joins their points. `--eps auto` is such a word, and comes first.
+ */
 static void draw_curve(const struct frame *frame, size_t curve) {
     const struct chart *chart = frame->chart;
+    const struct chart_axis *axis = chart->x.count ? &chart->x : &chart->curves[curve].along;
     struct spot spots[MOST_LEVELS];
     size_t count = find_spots(frame, curve, spots);
-    bool joined =
-        count > 1 && (chart->x.count ? chart->x.numeric : chart->curves[curve].along.numeric);
-    draw_band(frame->out, curve, spots, count, joined);
-    for (size_t i = 0; joined && i < count; i++)
-        fprintf(frame->out, "%s%.1f %.1f", i ? "L" : "<path d=\"M", spots[i].x, spots[i].y);
-    if (joined)
+    size_t lone = count && axis->levels[spots->level].order == -INFINITY;
+    lone = axis->numeric && count > lone + 1 ? lone : count;
+    for (size_t i = 0; i < lone; i++)
+        if (spots[i].low > spots[i].high)
+            svg_line(frame->out, spots[i].x, spots[i].low, spots[i].x, spots[i].high,
+                     colour_of(curve));
+    draw_band(frame->out, curve, spots + lone, count - lone);
+    for (size_t i = lone; i < count; i++)
+        fprintf(frame->out, "%s%.1f %.1f", i > lone ? "L" : "<path d=\"M", spots[i].x, spots[i].y);
+    if (lone < count)
         end_line(frame->out, curve);
-    for (size_t i = 0; (!joined || count <= MOST_MARKED) && i < count; i++)
+    for (size_t i = 0; i < (count <= MOST_MARKED ? count : lone); i++)
         draw_marker(frame->out, curve, spots[i].x, spots[i].y);
 }
 
-/* Writes the flag's value beside each point where that covers no marker and no other value. */
+/* Where a point's label may go: its middle and its width. */
+struct box {
+    double x, y, width;
+};
+
+static bool is_near(struct box box, double x, double y, double across, double up) {
+    return fabs(box.x - x) < box.width / 2 + across && fabs(box.y - y) < 4 + up;
+}
+
+static bool covers_curve(const struct frame *frame, struct box box) {
+    struct spot spots[MOST_MARKED];
+    for (size_t curve = 0; curve < frame->chart->row_count; curve++) {
+        for (size_t i = find_spots(frame, curve, spots); i--;) {
+            struct spot from = spots[i], to = spots[i ? i - 1 : 0];
+            int steps = (int)hypot(to.x - from.x, to.y - from.y) / 3;
+            if (is_near(box, from.x, from.y, 4, 4))
+                return true;
+            for (int step = 1; step < steps; step++)
+                if (is_near(box, from.x + (to.x - from.x) * step / steps,
+                            from.y + (to.y - from.y) * step / steps, 0, 1))
+                    return true;
+        }
+    }
+    return false;
+}
+
+/* Writes the flag's value beside each point, where there is room. */
 static void label_points(const struct frame *frame) {
-    const struct chart *chart = frame->chart;
-    struct box {
-        double x, y, width;
-    } taken[2 * MOST_CURVES * MOST_MARKED];
-    struct spot spots[MOST_LEVELS];
-    size_t boxes = 0;
-    for (size_t curve = 0; curve < chart->row_count; curve++)
-        for (size_t i = find_spots(frame, curve, spots); i--;)
-            taken[boxes++] = (struct box){spots[i].x, spots[i].y, 6};
-    for (size_t curve = 0; curve < chart->row_count; curve++) {
-        const struct chart_axis *along = &chart->curves[curve].along;
+    struct box taken[MOST_CURVES * MOST_MARKED];
+    struct spot spots[MOST_MARKED];
+    size_t count = 0;
+    for (size_t curve = 0; curve < frame->chart->row_count; curve++) {
+        const struct chart_axis *along = &frame->chart->curves[curve].along;
+        char style[64];
+        snprintf(style, sizeof style, MIDDLE " font-size=\"9\" fill=\"%s\"", colour_of(curve));
         for (size_t i = along->count > 1 ? find_spots(frame, curve, spots) : 0; i--;) {
             const char *text = along->levels[spots[i].level].text;
             double width = 5.5 * (double)strlen(text);
-            for (int corner = 0; corner < 4; corner++) {
+            bool fits = false;
+            for (int corner = 0; !fits && corner < 4; corner++) {
                 struct box box = {spots[i].x + (corner % 2 ? 1 : -1) * (width / 2 + 2),
                                   spots[i].y + (corner == 1 || corner == 2 ? 10 : -10), width};
-                bool free = box.x - width / 2 > frame->left && box.y + 4 < frame->bottom &&
-                            box.x + width / 2 < frame->right + MARGIN;
-                for (size_t k = 0; free && k < boxes; k++)
-                    free = fabs(taken[k].y - box.y) > 9 ||
-                           fabs(taken[k].x - box.x) > (taken[k].width + width) / 2 + 2;
-                if (!free)
-                    continue;
-                char style[64];
-                snprintf(style, sizeof style, MIDDLE " font-size=\"9\" fill=\"%s\"",
-                         colour_of(curve));
-                svg_text(frame->out, box.x, box.y + 3, style, text, 72);
-                taken[boxes++] = box;
-                break;
+                fits = box.x - width / 2 > frame->left && box.y + 4 < frame->bottom &&
+                       box.x + width / 2 < frame->right + MARGIN && !covers_curve(frame, box);
+                for (size_t k = 0; fits && k < count; k++)
+                    fits = !is_near(box, taken[k].x, taken[k].y, taken[k].width / 2 + 3, 6);
+                if (fits) {
+                    svg_text(frame->out, box.x, box.y + 3, style, text, 72);
+                    taken[count++] = box;
+                }
             }
         }
     }

@@ -13,7 +13,7 @@ enum { MOST_MEASURES = 32 };
 enum measure_trait {
     IS_WHOLE = 1,    /* printed as an integer */
     IS_SHARE = 2,    /* from 0 to 1; plotted in percent */
-    IS_WIDE = 4,     /* plotted on a log scale if its values span a wide range */
+    IS_WIDE = 4,     /* plotted from 0, or on a log scale if its values span a wide range */
     IS_OPTIONAL = 8, /* printed only if --columns names it */
     IS_PLOTTED = 16, /* has a panel if neither --plot-y nor --columns chooses */
 };

@@ -1,10 +1,14 @@
 #include "cli/sweep/output.h"
 
+#include "base/clock.h"
 #include "report/escape.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+
+/* At a terminal, the lines of --per-row wait this long, so that they can be aligned together. */
+#define SHOW_EVERY_NS 200000000
 
 static bool open_shard(struct sweep_output *output, const char *path, struct error *error) {
     if (!outfile_open(&output->shard_file, path, SHARD_START, error))
@@ -19,6 +23,7 @@ bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
                        const struct flags *flags, struct error *error) {
     const char *shard = flags_get(flags, "partial");
     output->layout = layout;
+    output->next_show = clock_ns() + SHOW_EVERY_NS;
     measures_describe(layout, output->measures, &output->table);
     output->table.source = &output->totals;
     if (!layout->per_row && !totals_init(&output->totals, layout, error))
@@ -56,7 +61,10 @@ static bool print_row(struct sweep_output *output, const struct row_results *row
                 return false;
         }
     }
-    return !output->live || printer_show(printer, error);
+    if (!printer->terminal.lines || (!output->live && clock_ns() < output->next_show))
+        return true;
+    output->next_show = clock_ns() + SHOW_EVERY_NS;
+    return printer_show(printer, error);
 }
 
 static bool count_uncertain(struct sweep_output *output, const struct row_results *row,

@@ -16,7 +16,8 @@ struct sweep_output {
     struct totals totals;     /* unless the layout is `per_row` */
     uint64_t *uncertain_rows; /* for each setting; NULL until there is one */
     struct printer printer;
-    bool has_totals; /* they have been printed */
+    uint64_t next_show; /* a clock time */
+    bool has_totals;    /* they have been printed */
     struct plot_file plot;
     struct outfile shard_file;
     struct shard shard;
