@@ -133,7 +133,7 @@ static void do_rows(void *argument, unsigned thread) {
 static void run_workers(struct flow *flow, struct worker *workers, struct thread_pool *pool) {
     bool more = true;
     workers[0].flow = flow;
-    for (int row = 0; more && row < ROWS_ALONE; row++)
+    for (int row = 0; more && row < (flow->pipeline->slow_rows ? 1 : ROWS_ALONE); row++)
         more = do_row(&workers[0]);
     unsigned count = more ? flow->pipeline->threads : 1;
     for (unsigned i = 1; i < count; i++) {

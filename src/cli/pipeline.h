@@ -14,6 +14,7 @@ struct pipeline {
     /* With 1, each result is committed before the next row is read, while its slot is still valid.
      */
     unsigned threads;
+    bool slow_rows; /* so the other threads are worth starting after the first row */
 
     /* `thread` is below `threads`; 0 is the caller's. A failure here, or of the input, ends the
      * run after the results of all earlier rows were committed. */

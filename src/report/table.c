@@ -1,6 +1,7 @@
 #include "report/table.h"
 
 #include "base/row.h"
+#include "report/digits.h"
 #include "report/escape.h"
 
 #include <inttypes.h>
@@ -37,7 +38,7 @@ void table_int(struct table_writer *table, const char *key, int64_t value) {
     if (begin_cell(table))
         json_int(&table->json, key, value);
     else
-        fprintf(table->out, "%" PRId64, value);
+        fputs(digits_of_int(value).text, table->out);
 }
 
 void table_uint(struct table_writer *table, const char *key, uint64_t value) {
@@ -51,7 +52,7 @@ void table_real(struct table_writer *table, const char *key, double value) {
     if (begin_cell(table))
         json_real(&table->json, key, value);
     else if (isfinite(value))
-        fprintf(table->out, "%.*g", REAL_DIGITS, value);
+        fputs(digits_of_probability(value).text, table->out);
 }
 
 static bool is_one_of(char byte, const char *set) {

@@ -23,6 +23,9 @@
 /* More tokens than any stage in a grid looks back over, DRY's longest breaker included. */
 #define HISTORY_KEPT (HISTORY_LIMIT + 64)
 
+/* Whether a chain is in the grid. */
+enum sharing { NEVER_SHARED, SHARED_WHILE_RECORDED, ALWAYS_SHARED };
+
 /* A setting that has its own sampler. */
 struct unshared_chain {
     struct chain *built; /* shared by a chain's seeds, and owned by the first */
@@ -60,6 +63,7 @@ struct workers {
     struct thread_pool *threads;
     bool sequential;
 
+    enum sharing *sharing; /* of each chain */
     struct grid *grid;
     struct unshared_chain *unshared;
     size_t unshared_count;
@@ -76,14 +80,14 @@ struct workers {
     struct ids history;
 };
 
-static bool in_grid(const struct workers_setup *setup, size_t chain, bool recorded) {
+static enum sharing sharing_of(const struct workers_setup *setup, size_t chain) {
+    const struct settings *settings = setup->settings[chain];
     const char *kernel = setup->context->kernel;
-    return !setup->settings[chain]->engine && !(kernel && strcasecmp(kernel, "reference") == 0) &&
-           grid_takes(setup->settings[chain], recorded);
-}
-
-static bool needs_one_history(const struct workers_setup *setup, size_t chain) {
-    return setup->recorded && in_grid(setup, chain, true) && !in_grid(setup, chain, false);
+    if (settings->engine || (kernel && strcasecmp(kernel, "reference") == 0))
+        return NEVER_SHARED;
+    if (grid_takes(settings, false))
+        return ALWAYS_SHARED;
+    return setup->recorded && grid_takes(settings, true) ? SHARED_WHILE_RECORDED : NEVER_SHARED;
 }
 
 /* Seeds that share a shape share their candidates too, but each has its own time. */
@@ -94,16 +98,16 @@ static size_t alone_seeds(const struct sweep_layout *layout, size_t index) {
     return layout->extras & EXTRA_CPU_TIME || chain->shape_per_seed ? chain->seed_count : 1;
 }
 
-static size_t most_unshared(const struct workers_setup *setup) {
-    size_t count = 0;
-    for (size_t i = 0; i < layout_chain_count(setup->layout); i++)
-        count += alone_seeds(setup->layout, i) +
-                 (in_grid(setup, i, false) ? 0 : setup->layout->chains[i].seed_count);
-    return count;
+static size_t most_unshared(const struct sweep_layout *layout, size_t index, enum sharing sharing) {
+    return alone_seeds(layout, index) +
+           (sharing == ALWAYS_SHARED ? 0 : layout->chains[index].seed_count);
 }
 
 double workers_bytes(const struct workers_setup *setup) {
-    return (double)most_unshared(setup) * UNSHARED_BYTES;
+    size_t count = 0;
+    for (size_t i = 0; i < layout_chain_count(setup->layout); i++)
+        count += most_unshared(setup->layout, i, sharing_of(setup, i));
+    return (double)count * UNSHARED_BYTES;
 }
 
 static bool make_grid(struct workers *workers, struct error *error) {
@@ -114,7 +118,7 @@ static bool make_grid(struct workers *workers, struct error *error) {
     size_t count = 0;
     for (size_t i = 0; i < layout_chain_count(layout); i++) {
         const struct sweep_chain *chain = &layout->chains[i];
-        if (in_grid(&workers->setup, i, workers->one_history))
+        if (workers->sharing[i] >= (workers->one_history ? SHARED_WHILE_RECORDED : ALWAYS_SHARED))
             chains[count++] = (struct grid_chain){
                 workers->setup.settings[i], layout->seeds.at + chain->first_seed,
                 chain->seed_count,          chain->first_draw,
@@ -148,7 +152,7 @@ static bool split_histories(struct workers *workers, struct error *error) {
     context.prompt = &workers->history;
     workers->one_history = false;
     for (size_t i = 0; i < layout_chain_count(workers->layout); i++)
-        if (needs_one_history(&workers->setup, i) &&
+        if (workers->sharing[i] == SHARED_WHILE_RECORDED &&
             !add_unshared(workers, i, false, &context, error))
             return false;
     return make_grid(workers, error);
@@ -161,7 +165,7 @@ static bool make_stateless(struct workers *workers, struct error *error) {
     bool ok = made || (workers->stateless = calloc(count + 1, sizeof(struct sample_sampler *))) ||
               fail_memory(error);
     for (size_t i = 0; ok && !made && i < count; i++)
-        if (in_grid(&workers->setup, i, false))
+        if (workers->sharing[i] == ALWAYS_SHARED)
             ok = (workers->stateless[i] =
                       sampler_new(workers->setup.settings[i], &workers->context, error));
     pthread_mutex_unlock(&workers->making_stateless);
@@ -408,15 +412,22 @@ unsigned workers_row_threads(const struct workers *workers) {
 static bool assign_chains(struct workers *workers, struct error *error) {
     const struct workers_setup *setup = &workers->setup;
     const struct ids *prompt = workers->context.prompt;
-    workers->unshared = calloc(most_unshared(setup) + 1, sizeof *workers->unshared);
+    size_t count = layout_chain_count(workers->layout), unshared = 0;
+    if (!(workers->sharing = calloc(count + 1, sizeof *workers->sharing)))
+        return fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        workers->sharing[i] = sharing_of(setup, i);
+        unshared += most_unshared(workers->layout, i, workers->sharing[i]);
+    }
+    workers->unshared = calloc(unshared + 1, sizeof *workers->unshared);
     workers->at = calloc(setup->threads, sizeof *workers->at);
     workers->threads = thread_pool_new(setup->threads - 1, error);
     if (!workers->unshared || !workers->at || !workers->threads)
         return fail_memory(error);
-    for (size_t i = 0; i < layout_chain_count(workers->layout); i++) {
-        workers->one_history |= needs_one_history(setup, i);
+    for (size_t i = 0; i < count; i++) {
+        workers->one_history |= workers->sharing[i] == SHARED_WHILE_RECORDED;
         const struct context *context = setup->context_of(setup->owner, setup->settings[i]);
-        if ((!in_grid(setup, i, setup->recorded) &&
+        if ((workers->sharing[i] == NEVER_SHARED &&
              !add_unshared(workers, i, false, context, error)) ||
             !add_unshared(workers, i, true, context, error))
             return false;
@@ -460,6 +471,7 @@ void workers_free(struct workers *workers) {
     for (size_t i = 0; workers->stateless && i < layout_chain_count(workers->layout); i++)
         sampler_free(workers->stateless[i]);
     free(workers->stateless);
+    free(workers->sharing);
     grid_free(workers->grid);
     ids_free(&workers->history);
     free(workers->unshared);

@@ -7,11 +7,10 @@
 
 /* In lower case, and without leading dashes. */
 static struct column_name identifier(const char *text, size_t length) {
-    struct column_name name;
+    struct column_name name = {""};
     size_t dashes = strspn(text, "-") < length ? strspn(text, "-") : 0;
-    snprintf(name.text, sizeof name.text, "%.*s", (int)(length - dashes), text + dashes);
-    for (char *c = name.text; *c; c++)
-        *c = (char)(*c == '-' ? '_' : tolower((unsigned char)*c));
+    for (size_t i = dashes; i < length && i - dashes < sizeof name.text - 1; i++)
+        name.text[i - dashes] = (char)(text[i] == '-' ? '_' : tolower((unsigned char)text[i]));
     return name;
 }
 

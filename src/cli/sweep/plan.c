@@ -12,6 +12,7 @@
 /* A flag's values, and which of them is current. */
 struct axis {
     const char *name;
+    enum param param;
     struct words values;
     size_t place;
 };
@@ -89,10 +90,9 @@ static bool read_ids_file(struct expansion *state, const struct flag *flag, stru
 static bool add_current(struct expansion *state, const struct axis *axis, struct flags *flags,
                         struct error *error) {
     struct flag flag = {axis->name, axis->values.at[axis->place]};
-    enum param param = param_named(flag.name);
-    if (param == PARAM_SEED)
+    if (axis->param == PARAM_SEED)
         return true;
-    if (!param_takes_ids(param) || *flag.value != '@')
+    if (!param_takes_ids(axis->param) || *flag.value != '@')
         return flags_add(flags, flag.name, flag.value, error);
     size_t file = place_among(&state->files, flag.value);
     return (file < state->files.count || read_ids_file(state, &flag, error)) &&
@@ -105,8 +105,12 @@ static bool add_cell(struct expansion *state, const struct recipe *recipe, const
                      struct error *error) {
     struct words *cells = &state->cells;
     enum param param = param_named(name);
-    if (flag_takes_number(name)) {
+    if (param_is_number(param)) {
         double value = recipe->settings.value[param];
+        /* Most cells repeat the one above, and formatting a number is slow. */
+        if (recipe > state->plan->recipes && value != 0 &&
+            value == recipe[-1].settings.value[param])
+            return words_add(cells, error, "%s", cells->at[cells->count - state->columns.count]);
         struct real_text number = real_text(value);
         return words_add(cells, error, "%s",
                          param == PARAM_EPS && value == EPS_AUTO ? "auto" : number.text);
@@ -154,7 +158,8 @@ static bool add_chain(struct expansion *state, struct flags *flags, struct error
         return false;
     struct sweep_chain chain = state->seeds;
     chain.line = state->line;
-    chain.shape_per_seed = shape_follows_seed(recipe) || shape_follows_seed(&plan->recipes[other]);
+    chain.shape_per_seed =
+        shape_follows_seed(recipe) || (layout->cost && shape_follows_seed(&plan->recipes[other]));
     chain.seedless = recipe->settings.engine && recipe->settings.engine->max_seed == 0;
     layout->chains[index] = layout->chains[other] = chain;
     if (!state->seed_given && !chain.seedless)
@@ -195,7 +200,8 @@ static bool make_axes(struct expansion *state, const struct flags *flags, struct
             continue;
         struct axis *axis = &state->axes[state->axis_count++];
         axis->name = flag->name;
-        seeds = param_named(flag->name) == PARAM_SEED ? &axis->values : seeds;
+        axis->param = param_named(flag->name);
+        seeds = axis->param == PARAM_SEED ? &axis->values : seeds;
         if (!(i < state->replayed->count ? words_add(&axis->values, error, "%s", flag->value)
                                          : values_list(flag, &axis->values, error)))
             return false;

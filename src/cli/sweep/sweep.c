@@ -250,6 +250,7 @@ static bool sweep_rows(struct sweep *sweep, struct error *error) {
         .context = sweep,
         .result_size = layout_row_size(&sweep->plan.layout),
         .threads = workers_row_threads(sweep->workers),
+        .slow_rows = true,
         .work = sweep_row,
         .commit = commit_row,
     };
