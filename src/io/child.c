@@ -68,11 +68,11 @@ static pid_t spawn(const char *command, int input, int output, int announce) {
 
 static bool open_pipe(int *read_end, int *write_end) {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
+    if (pipe(ends) != 0)
         return false;
     *read_end = ends[0];
     *write_end = ends[1];
-    return true;
+    return fcntl(ends[0], F_SETFD, FD_CLOEXEC) == 0 && fcntl(ends[1], F_SETFD, FD_CLOEXEC) == 0;
 }
 
 static void release(struct child *child) {
@@ -119,19 +119,32 @@ int child_output(const struct child *child) {
     return child->rows;
 }
 
-bool child_send(struct child *child, int32_t token, struct error *error) {
-    char line[16];
-    size_t length = (size_t)snprintf(line, sizeof line, "%d\n", token);
-    /* A write this short goes into a pipe whole or not at all. */
-    while (child->ids >= 0 && write(child->ids, line, length) < 0) {
+/* `patience` is in milliseconds, or -1 for no limit. */
+static bool send_line(struct child *child, const char *line, int patience, struct error *error) {
+    while (child->ids >= 0 && *line) {
+        ssize_t written = write(child->ids, line, strlen(line));
+        if (written >= 0) {
+            line += written;
+            continue;
+        }
         if (errno != EAGAIN && errno != EPIPE)
             return fail(error, "cannot write to the runner: %s", strerror(errno));
-        /* The runner has stopped reading ids. Close its input, so that it never misses one. */
+        /* If the runner has stopped reading, close its input, so that it never misses a line. */
         struct pollfd room = {.fd = child->ids, .events = POLLOUT};
-        if (errno == EPIPE || interrupt_signal || poll(&room, 1, READ_MS) == 0)
+        if (errno == EPIPE || interrupt_signal || poll(&room, 1, patience) == 0)
             close_once(&child->ids);
     }
     return true;
+}
+
+bool child_send(struct child *child, int32_t token, struct error *error) {
+    char line[16]; /* so short that it goes into a pipe whole or not at all */
+    snprintf(line, sizeof line, "%d\n", token);
+    return send_line(child, line, READ_MS, error);
+}
+
+bool child_request(struct child *child, const char *line, struct error *error) {
+    return send_line(child, line, -1, error);
 }
 
 static bool has_exited(struct child *child) {

@@ -1,0 +1,240 @@
+#include "cli/runner.h"
+
+#include "base/array.h"
+#include "io/child.h"
+#include "io/interrupt.h"
+#include "report/escape.h"
+
+#include <stdlib.h>
+
+#define FIRST_REQUEST "SAMPLE_FIRST_REQUEST"
+#define PROMPT "SAMPLE_PROMPT"
+
+/* Linux starts no program that has a variable or an argument of 128 KiB. */
+enum { LONGEST_VARIABLE = 100000 };
+
+static bool set_variable(const char *name, const char *value, struct error *error) {
+    return (value ? setenv(name, value, 1) : unsetenv(name)) == 0 || fail_memory(error);
+}
+
+bool runner_expect_text(const char *text, struct error *error) {
+    return set_variable(FIRST_REQUEST, "text", error) &&
+           set_variable(PROMPT, strlen(text) <= LONGEST_VARIABLE ? text : NULL, error);
+}
+
+bool runner_expect_ids(struct error *error) {
+    return set_variable(FIRST_REQUEST, "prompt", error);
+}
+
+static bool take_prompt(struct runner *runner, const struct ids *prompt, struct error *error) {
+    runner->prompt.count = 0;
+    runner->session->timings.prompt_tokens = prompt->count;
+    return array_copy(&runner->prompt, prompt, error);
+}
+
+static void start_text(struct runner *runner) {
+    const struct header *header = input_header(runner->session->input);
+    bool waits = (header->takes_prompt || header->takes_text) && !header->prompt.count;
+    runner->state = waits ? RUNNER_WAITING : RUNNER_ROW_DUE;
+    runner->sent.count = 0;
+}
+
+bool runner_open(struct runner *runner, struct session *session, struct error *error) {
+    const char *text = getenv(FIRST_REQUEST) ? getenv(PROMPT) : NULL;
+    *runner = (struct runner){.session = session, .first_input = session->input};
+    start_text(runner);
+    bool ok = take_prompt(runner, session->context.prompt, error);
+    session->context.prompt = session->resumed.prompt = &runner->prompt;
+    return ok && (!text || (runner->text = strdup(text)) || fail_memory(error));
+}
+
+/* `ended` is as for child_stop. */
+static bool stop(struct runner *runner, bool ended, struct error *error) {
+    struct child *child = runner->session->runner;
+    runner->session->runner = NULL;
+    runner->state = RUNNER_ENDED;
+    return !child || child_stop(child, ended, error);
+}
+
+/* After a failed read. If the runner died, that is the better message. */
+static bool blame_runner(struct runner *runner, struct error *error) {
+    stop(runner, !interrupt_signal, error);
+    return false;
+}
+
+static void close_input(struct runner *runner) {
+    if (runner->session->input != runner->first_input)
+        input_close(runner->session->input);
+    runner->session->input = runner->first_input;
+}
+
+/* The rows of each prompt are a stream of their own. Nothing is lost with the old one's buffer,
+ * since a runner writes only when it is asked. */
+static bool read_header(struct runner *runner, struct error *error) {
+    struct session *session = runner->session;
+    close_input(runner);
+    session->input_options.runner_fd = child_output(session->runner);
+    struct input *input = input_open(&session->input_options, error);
+    if (!input)
+        return blame_runner(runner, error);
+    session->input = input;
+    start_text(runner);
+    uint32_t size = input_header(input)->vocab_size;
+    return size == session->header->vocab_size ||
+           fail(error, "the runner's rows held %u logits, but now they hold %u",
+                session->header->vocab_size, size);
+}
+
+static enum input_status read_row(struct runner *runner, struct row_buffer *slot,
+                                  struct error *error) {
+    enum input_status status = interrupt_signal ? INPUT_ERROR
+                                                : input_next(runner->session->input, slot, error);
+    if (status == INPUT_ROW) {
+        runner->rows_read++;
+        runner->state = RUNNER_ROW_READ;
+        return status;
+    }
+    if (interrupt_signal)
+        error_set(error, "interrupted");
+    return stop(runner, !interrupt_signal, error) && !interrupt_signal ? status : INPUT_ERROR;
+}
+
+static bool drop_due_row(struct runner *runner, struct error *error) {
+    struct row_buffer slot = {0};
+    bool ok = runner->state != RUNNER_ROW_DUE || read_row(runner, &slot, error) != INPUT_ERROR;
+    row_buffer_free(&slot);
+    return ok;
+}
+
+static bool restart(struct runner *runner, struct error *error) {
+    struct session *session = runner->session;
+    runner->restarts++;
+    return stop(runner, false, error) &&
+           (session->runner = child_start(session->input_options.runner, error)) &&
+           read_header(runner, error);
+}
+
+/* Leaves the first row of the current prompt due. */
+static bool send_prompt(struct runner *runner, struct error *error) {
+    if (!runner->request)
+        return restart(runner, error);
+    if (!drop_due_row(runner, error) ||
+        (runner->state == RUNNER_ENDED && !(restart(runner, error) && drop_due_row(runner, error))))
+        return false;
+    if (runner->state == RUNNER_ENDED)
+        return fail(error, "the runner ended before it could be given a prompt");
+    return child_request(runner->session->runner, runner->request, error) &&
+           read_header(runner, error) &&
+           (runner->state == RUNNER_ROW_DUE ||
+            fail(error, "the runner's header has no \"prompt\" after it was given one"));
+}
+
+/* One of `text` and `ids` is NULL. */
+static bool request_prompt(struct runner *runner, const char *text, const struct ids *ids,
+                           struct error *error) {
+    size_t length;
+    free(runner->request);
+    runner->request = NULL;
+    FILE *line = open_memstream(&runner->request, &length);
+    if (!line)
+        return fail_memory(error);
+    fputs(text ? "text " : "prompt ", line);
+    if (text)
+        text_json(line, (struct piece){text, strlen(text)});
+    for (size_t i = 0; !text && i < ids->count; i++)
+        fprintf(line, "%s%d", i ? "," : "", ids->at[i]);
+    fputc('\n', line);
+    bool written = !ferror(line);
+    return ((fclose(line) == 0 && written) || fail_memory(error)) && send_prompt(runner, error) &&
+           take_prompt(runner, &input_header(runner->session->input)->prompt, error);
+}
+
+bool runner_set_text(struct runner *runner, const char *text, struct error *error) {
+    const struct session *session = runner->session;
+    if (session->header->takes_text)
+        return request_prompt(runner, text, NULL, error);
+    if (!strstr(session->input_options.runner, PROMPT))
+        return fail(error, "the runner's header announces no \"text\" request, so its command must "
+                           "pass the prompt on, as in: --exec 'runner -p \"$" PROMPT "\"'");
+    if (strlen(text) > LONGEST_VARIABLE)
+        return fail(error, "a prompt in $" PROMPT " is limited to %d bytes", LONGEST_VARIABLE);
+    if (runner->text && strcmp(runner->text, text) == 0)
+        return true;
+    free(runner->text);
+    return ((runner->text = strdup(text)) || fail_memory(error)) &&
+           runner_expect_text(text, error) && restart(runner, error) &&
+           take_prompt(runner, &input_header(session->input)->prompt, error);
+}
+
+static size_t shared_length(const struct ids *ids, const int32_t *tokens, size_t count) {
+    size_t shared = 0;
+    while (shared < count && shared < ids->count && ids->at[shared] == tokens[shared])
+        shared++;
+    return shared;
+}
+
+bool runner_set_ids(struct runner *runner, const struct ids *prompt, struct error *error) {
+    const struct header *header = runner->session->header;
+    if (header->takes_prompt && !request_prompt(runner, NULL, prompt, error))
+        return false;
+    /* Without a prompt in the header, the user's --prompt-ids say what it is. */
+    const struct ids *own =
+        header->takes_prompt || !header->prompt.count ? &runner->prompt : &header->prompt;
+    size_t shared = shared_length(own, prompt->at, prompt->count);
+    if (!own->count)
+        return fail(error, "the runner takes no new prompt, and does not say what its own is; if "
+                           "it is the same, give it as --prompt-ids too");
+    return (shared == prompt->count && shared == own->count) ||
+           fail(error,
+                "the runner %s, and its own differs from id %zu on (it has %zu ids, and %zu are "
+                "wanted); start it with the same prompt",
+                header->takes_prompt ? "changed the prompt" : "takes no new prompt", shared,
+                own->count, prompt->count);
+}
+
+/* Sends the token that follows the first `kept`. */
+static bool send_token(struct runner *runner, size_t kept, int32_t token, struct error *error) {
+    struct child *child = runner->session->runner;
+    char line[48];
+    snprintf(line, sizeof line, "back %zu %d\n", kept, token);
+    bool sent = kept < runner->sent.count ? child_request(child, line, error)
+                                          : child_send(child, token, error);
+    runner->sent.count = kept;
+    runner->state = RUNNER_ROW_DUE;
+    return sent && ids_push(&runner->sent, token, error);
+}
+
+enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_t count,
+                             struct row_buffer *slot, struct error *error) {
+    const struct header *header = input_header(runner->session->input);
+    if (header->max_rows && count >= header->max_rows)
+        return INPUT_END;
+    size_t kept = shared_length(&runner->sent, tokens, count ? count - 1 : 0);
+    bool goes_on = runner->state == RUNNER_ROW_READ && count &&
+                   (kept == runner->sent.count || header->takes_back);
+    if (!goes_on && runner->state != RUNNER_ROW_DUE && !send_prompt(runner, error))
+        return INPUT_ERROR;
+    if (runner->state == RUNNER_WAITING) {
+        error_set(error, "the runner waits for a prompt, and there is none to give it");
+        return INPUT_ERROR;
+    }
+    enum input_status status = goes_on ? INPUT_ROW : read_row(runner, slot, error);
+    for (size_t i = goes_on ? kept : 0; status == INPUT_ROW && i < count; i++)
+        status =
+            send_token(runner, i, tokens[i], error) ? read_row(runner, slot, error) : INPUT_ERROR;
+    slot->row.number = count;
+    slot->row.recorded = NO_TOKEN;
+    return status;
+}
+
+bool runner_close(struct runner *runner, struct error *error) {
+    bool ok = !runner->session || stop(runner, runner->session->runner_ended, error);
+    if (runner->session)
+        close_input(runner);
+    ids_free(&runner->prompt);
+    ids_free(&runner->sent);
+    free(runner->request);
+    free(runner->text);
+    *runner = (struct runner){0};
+    return ok;
+}
