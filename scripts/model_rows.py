@@ -4,6 +4,7 @@ generate() prepares every step's inputs, since each kind of model has its own ca
 It gets a few models wrong, so a short trial first compares it with whole forward passes.
 """
 
+import functools
 import signal
 import sys
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 UNLIMITED = sys.maxsize
 
@@ -96,7 +98,9 @@ class Stop(Exception):
     """Ends generate() from inside a logits processor."""
 
 
-def generate_cached(model: Any, ids: torch.Tensor, mask: torch.Tensor, choose: Choose) -> None:
+def generate_cached(
+    model: Any, ids: torch.Tensor, mask: torch.Tensor, choose: Choose, **inputs: Any
+) -> None:
     """Gives `choose` the raw f32 rows of each step, on the CPU, until it returns None."""
     limit = cache_limit(model)
     restart = None
@@ -119,7 +123,7 @@ def generate_cached(model: Any, ids: torch.Tensor, mask: torch.Tensor, choose: C
     )
     try:
         ids, mask = ids.to(model.device), mask.to(model.device)
-        model.generate(ids, attention_mask=mask, logits_processor=[force_tokens])
+        model.generate(ids, attention_mask=mask, logits_processor=[force_tokens], **inputs)
     except Stop:
         pass
     finally:
@@ -129,11 +133,13 @@ def generate_cached(model: Any, ids: torch.Tensor, mask: torch.Tensor, choose: C
         generate_cached(model, restart, mask, choose)
 
 
-def generate_uncached(model: Any, ids: torch.Tensor, _: torch.Tensor, choose: Choose) -> None:
+def generate_uncached(
+    model: Any, ids: torch.Tensor, _: torch.Tensor, choose: Choose, **given: Any
+) -> None:
     """The same for one sequence with no padding, by a whole forward pass at each step."""
     source = ids = ids.to(model.device)
     if model.config.is_encoder_decoder:
-        ids = source.new_tensor([[start_token(model)]])
+        ids = given.get("decoder_input_ids", source.new_tensor([[start_token(model)]]))
     while True:
         if model.config.is_encoder_decoder:
             inputs = {"input_ids": source, "decoder_input_ids": ids, "use_cache": False}
@@ -177,6 +183,80 @@ def pick_generate(model: Any) -> Generate:
         return generate_cached
     warn("transformers' cache gives wrong rows for this model, so it runs without one, slowly")
     return generate_uncached
+
+
+class Continuation:
+    """The tokens after one prompt. After going back, the rows are those of a fresh run, bit for bit.
+
+    So a cache that cannot be cut is filled again a token at a time: one batch would round otherwise.
+    """
+
+    def __init__(self, model: Any, generate: Callable[..., None], prompt: list[int]) -> None:
+        self.model, self.generate, self.prompt = model, generate, prompt
+        self.tokens: list[int] = []
+        self.cache: Any = None
+
+    def run(self, tokens: list[int], choose: Callable[[torch.Tensor], int | None]) -> None:
+        """Gives `choose` the row after `tokens`, and after each token that it returns.
+
+        All but the last of `tokens` must be the first of `self.tokens`.
+        """
+        if self.generate is generate_uncached:
+            self.resume(tokens, [], choose)
+        elif tokens and self.can_cut() and cut_is_exact(self.model):
+            self.cut_and_resume(tokens, choose)
+        else:
+            self.resume([], tokens, choose)
+
+    def can_cut(self) -> bool:
+        length = len(self.prompt) + len(self.tokens)
+        layers = getattr(getattr(self.cache, "self_attention_cache", self.cache), "layers", [None])
+        return not len(self.prompt) <= cache_limit(self.model) < length and all(
+            type(layer) is DynamicLayer
+            or (type(layer) is DynamicSlidingWindowLayer and length < layer.sliding_window)
+            for layer in layers
+        )
+
+    def cut_and_resume(self, tokens: list[int], choose: Callable[..., int | None]) -> None:
+        self.cache.crop(len(tokens) - 1 - len(self.tokens))
+        self.resume(tokens, [], choose, past_key_values=self.cache)
+
+    def resume(
+        self, given: list[int], forced: list[int], choose: Callable[..., int | None], **inputs: Any
+    ) -> None:
+        """Starts after the `given` tokens, and passes over the rows before the `forced` ones."""
+        self.tokens, self.cache, waiting = list(given), None, iter(forced)
+
+        def step(rows: torch.Tensor) -> torch.Tensor | None:
+            if (token := next(waiting, None)) is None and (token := choose(rows[0])) is None:
+                return None
+            self.tokens.append(token)
+            return torch.tensor([[token]])
+
+        def keep_cache(_model: Any, _inputs: Any, output: Any) -> None:
+            self.cache = getattr(output, "past_key_values", None)
+
+        has_encoder = self.model.config.is_encoder_decoder
+        ids = torch.tensor([self.prompt if has_encoder else self.prompt + given])
+        if has_encoder and given:
+            decoded = [[start_token(self.model), *given]]
+            inputs["decoder_input_ids"] = torch.tensor(decoded, device=self.model.device)
+        with self.model.register_forward_hook(keep_cache):
+            self.generate(self.model, ids, torch.ones_like(ids), step, **inputs)
+
+
+@functools.cache
+def cut_is_exact(model: Any) -> bool:
+    """Whether generate() goes on from a cut cache with the very row that it gave before."""
+    ids = [i * vocab_size(model) // 9 for i in range(3, 7)]
+    rows: list[torch.Tensor] = []
+    trial = Continuation(model, generate_cached, ids[:2])
+    try:
+        trial.resume([], ids[2:], rows.append)
+        trial.cut_and_resume(ids[2:], rows.append)
+    except Exception:  # as in cache_is_right
+        return False
+    return torch.equal(*rows)
 
 
 def warn(message: str) -> None:

@@ -1,6 +1,7 @@
 /* A runner for `sample --exec`: any GGUF that libllama loads. It writes a row of logits to stdout,
- * reads the chosen id from stdin, and so on until its input ends or the context is full. Where
- * llama-completion has a default, this has the same. See sample-runners(7). */
+ * reads the chosen id from stdin, and so on until its input ends or the context is full. It can
+ * also go back, take a new prompt, or score a text. Where llama-completion has a default, this has
+ * the same. See sample-runners(7). */
 #include <cjson/cJSON.h>
 #include <err.h>
 #include <getopt.h>
@@ -18,6 +19,9 @@ static const char usage[] =
     "      --prompt-ids IDS   the prompt as ids, such as 1,2,3\n"
     "      --no-escape        leave \\n, \\t and the like in the prompt as they are\n"
     "      --chat             send the prompt as a user's message\n"
+    "      --system TEXT      a system message, which comes first; implies --chat\n"
+    "      --messages FILE    a JSON file of messages; implies --chat\n"
+    "      --score FILE       write a dump of this text file's tokens\n"
     "  -c, --ctx-size N       tokens of context (default: the model's)\n"
     "  -t, --threads N        (default: 4, or the processors if they are fewer)\n"
     "      --gpu-layers N     (default: all)\n"
@@ -25,8 +29,9 @@ static const char usage[] =
     "  -v, --verbose          show libllama's whole log\n";
 
 struct options {
-    const char *model;
-    char *prompt;
+    const char *model, *score;
+    char *prompt, *system;
+    cJSON *messages; /* or NULL */
     bool prompt_is_ids, escape, chat, verbose;
     struct llama_model_params model_params;
     struct llama_context_params context_params;
@@ -35,6 +40,16 @@ struct options {
 struct tokens {
     llama_token *ids;
     int32_t count;
+};
+
+struct runner {
+    const struct options *options;
+    struct llama_model *model;
+    const struct llama_vocab *vocab;
+    int32_t vocab_size;
+    struct llama_context *context;
+    struct tokens suppressed, prompt;
+    struct tokens sent; /* after the prompt; it has room for a whole context */
 };
 
 static void *allocated(void *memory) {
@@ -61,8 +76,7 @@ static enum llama_flash_attn_type parse_flash_attention(const char *mode) {
     return LLAMA_FLASH_ATTN_TYPE_AUTO;
 }
 
-/* Like llama-completion, drops one last newline. */
-static char *read_prompt(const char *path) {
+static char *read_file(const char *path) {
     FILE *file = fopen(path, "r");
     char *text = NULL;
     size_t capacity = 0;
@@ -71,10 +85,52 @@ static char *read_prompt(const char *path) {
         err(EXIT_FAILURE, "%s", path);
     fclose(file);
     if (length <= 0 || text[length - 1] == '\0')
-        errx(EXIT_FAILURE, "%s: the prompt is empty, or not UTF-8 text", path);
-    if (text[length - 1] == '\n')
-        text[length - 1] = '\0';
+        errx(EXIT_FAILURE, "%s: the file is empty, or not UTF-8 text", path);
     return text;
+}
+
+/* Like llama-completion, drops one last newline. */
+static char *read_prompt(const char *path) {
+    char *text = read_file(path), *last = text + strlen(text) - 1;
+    if (*last == '\n')
+        *last = '\0';
+    return text;
+}
+
+/* As Python reads a text: without a byte order mark, and with one kind of newline. */
+static char *read_text(const char *path) {
+    char *text = read_file(path), *out = text;
+    for (const char *at = text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0); *at; at++)
+        if (*at != '\r')
+            *out++ = *at;
+        else if (at[1] != '\n')
+            *out++ = '\n';
+    *out = '\0';
+    return text;
+}
+
+static const char *string_at(const cJSON *object, const char *key) {
+    return cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(object, key));
+}
+
+/* A list of messages, or a request that has one. */
+static cJSON *read_messages(const char *path) {
+    char *text = read_text(path);
+    cJSON *list = cJSON_ParseWithOpts(text, NULL, true), *root = list;
+    free(text);
+    if (!root)
+        errx(EXIT_FAILURE, "%s is not JSON", path);
+    if (cJSON_IsObject(root)) {
+        list = cJSON_DetachItemFromObjectCaseSensitive(root, "messages");
+        cJSON_Delete(root);
+    }
+    const cJSON *message = cJSON_GetArrayItem(list, 0);
+    while (string_at(message, "role") && string_at(message, "content"))
+        message = message->next;
+    if (!cJSON_IsArray(list) || message)
+        errx(EXIT_FAILURE,
+             "%s must hold a list of messages, each with \"role\" and \"content\" texts", path);
+    return list;
 }
 
 static struct options default_options(void) {
@@ -96,11 +152,15 @@ static struct options default_options(void) {
 static struct options parse_options(int argc, char **argv) {
     static const struct option names[] = {
         {"model", required_argument, NULL, 'm'},
+        {"m", required_argument, NULL, 'm'}, /* else --messages would make it ambiguous */
         {"prompt", required_argument, NULL, 'p'},
         {"file", required_argument, NULL, 'f'},
         {"prompt-ids", required_argument, NULL, 'I'},
         {"no-escape", no_argument, NULL, 'E'},
         {"chat", no_argument, NULL, 'C'},
+        {"system", required_argument, NULL, 'S'},
+        {"messages", required_argument, NULL, 'M'},
+        {"score", required_argument, NULL, 'R'},
         {"ctx-size", required_argument, NULL, 'c'},
         {"threads", required_argument, NULL, 't'},
         {"gpu-layers", required_argument, NULL, 'G'},
@@ -129,6 +189,16 @@ static struct options parse_options(int argc, char **argv) {
         case 'C':
             options.chat = true;
             break;
+        case 'S':
+            options.system = optarg;
+            break;
+        case 'M':
+            cJSON_Delete(options.messages);
+            options.messages = read_messages(optarg);
+            break;
+        case 'R':
+            options.score = optarg;
+            break;
         case 'c':
             context->n_ctx = (uint32_t)parse_number(optarg, 0, INT32_MAX, "a context size");
             break;
@@ -154,6 +224,7 @@ static struct options parse_options(int argc, char **argv) {
         errx(EXIT_FAILURE, "unexpected '%s': a prompt needs -p, and quotes", argv[optind]);
     if (!options.model)
         errx(EXIT_FAILURE, "no model: give -m MODEL.gguf");
+    options.chat |= options.system || options.messages;
     if (options.chat && options.prompt_is_ids)
         errx(EXIT_FAILURE, "--chat needs text: --prompt-ids are used as they are");
     context->n_threads_batch = context->n_threads;
@@ -185,24 +256,43 @@ static void unescape(char *text) {
     *out = '\0';
 }
 
-static char *as_chat(const struct llama_model *model, const char *text) {
-    const char *form = llama_model_chat_template(model, NULL);
-    struct llama_chat_message message = {"user", text};
-    int32_t length = form ? llama_chat_apply_template(form, &message, 1, true, NULL, 0) : -1;
+static char *as_chat(const struct runner *runner, const char *text) {
+    const struct options *options = runner->options;
+    size_t earlier = (size_t)cJSON_GetArraySize(options->messages), count = 0;
+    struct llama_chat_message *messages = allocated(calloc(earlier + 2, sizeof *messages));
+    if (options->system)
+        messages[count++] = (struct llama_chat_message){"system", options->system};
+    for (const cJSON *item = cJSON_GetArrayItem(options->messages, 0); item; item = item->next)
+        messages[count++] =
+            (struct llama_chat_message){string_at(item, "role"), string_at(item, "content")};
+    if (*text || !earlier)
+        messages[count++] = (struct llama_chat_message){"user", text};
+    const char *form = llama_model_chat_template(runner->model, NULL);
+    int32_t length = form ? llama_chat_apply_template(form, messages, count, true, NULL, 0) : -1;
     if (length < 0)
         errx(EXIT_FAILURE, "--chat: the model has no chat template that libllama knows");
     char *chat = allocated(calloc((size_t)length + 1, 1));
-    llama_chat_apply_template(form, &message, 1, true, chat, length);
+    llama_chat_apply_template(form, messages, count, true, chat, length);
+    free(messages);
     return chat;
 }
 
-static struct tokens tokenize(const struct llama_vocab *vocab, const char *text) {
+static struct tokens tokenize(const struct llama_vocab *vocab, const char *text, bool add_bos) {
     int32_t length = (int32_t)strlen(text);
-    int32_t count = -llama_tokenize(vocab, text, length, NULL, 0, true, true);
-    if (count <= 0)
+    int32_t count = -llama_tokenize(vocab, text, length, NULL, 0, add_bos, true);
+    struct tokens tokens = {allocated(calloc((size_t)count + 1, sizeof *tokens.ids)), count};
+    llama_tokenize(vocab, text, length, tokens.ids, count, add_bos, true);
+    return tokens;
+}
+
+static struct tokens encode_prompt(const struct runner *runner, char *text) {
+    if (runner->options->escape)
+        unescape(text);
+    char *chat = runner->options->chat ? as_chat(runner, text) : NULL;
+    struct tokens prompt = tokenize(runner->vocab, chat ? chat : text, true);
+    free(chat);
+    if (prompt.count == 0)
         errx(EXIT_FAILURE, "this model needs a prompt: give -p");
-    struct tokens prompt = {allocated(calloc((size_t)count, sizeof *prompt.ids)), count};
-    llama_tokenize(vocab, text, length, prompt.ids, count, true, true);
     return prompt;
 }
 
@@ -292,23 +382,39 @@ static void add_sampling_flags(cJSON *args, const struct llama_model *model) {
     }
 }
 
-static void write_header(const struct llama_model *model, const char *path, struct tokens prompt) {
-    const struct llama_vocab *vocab = llama_model_get_vocab(model);
+static int32_t max_rows(const struct runner *runner) {
+    return (int32_t)llama_n_ctx(runner->context) - runner->prompt.count;
+}
+
+/* `scored` is the number of rows that follow with their tokens, or 0 for the protocol. */
+static void write_header(const struct runner *runner, int32_t scored) {
+    static const char *const requests[] = {"back", "prompt", "text"};
+    const char *path = runner->options->model, *slash = strrchr(path, '/');
+    struct tokens prompt = runner->prompt;
     cJSON *header = allocated(cJSON_CreateObject());
-    cJSON_AddNumberToObject(header, "vocab_size", llama_vocab_n_tokens(vocab));
-    cJSON_AddItemToObject(header, "prompt",
-                          allocated(cJSON_CreateIntArray(prompt.ids, prompt.count)));
+    cJSON_AddNumberToObject(header, "vocab_size", runner->vocab_size);
+    if (prompt.count)
+        cJSON_AddItemToObject(header, "prompt",
+                              allocated(cJSON_CreateIntArray(prompt.ids, prompt.count)));
     cJSON *stop = allocated(cJSON_AddArrayToObject(header, "stop"));
-    for (llama_token token = 0; token < llama_vocab_n_tokens(vocab); token++)
-        if (llama_vocab_is_eog(vocab, token))
+    for (llama_token token = 0; token < runner->vocab_size; token++)
+        if (llama_vocab_is_eog(runner->vocab, token))
             cJSON_AddItemToArray(stop, allocated(cJSON_CreateNumber(token)));
-    add_sampling_flags(allocated(cJSON_AddArrayToObject(header, "args")), model);
-    const char *slash = strrchr(path, '/');
+    if (scored) {
+        cJSON_AddTrueToObject(header, "tokens");
+        cJSON_AddNumberToObject(header, "rows", scored);
+    } else {
+        add_sampling_flags(allocated(cJSON_AddArrayToObject(header, "args")), runner->model);
+        cJSON_AddItemToObject(header, "requests", allocated(cJSON_CreateStringArray(requests, 3)));
+        cJSON_AddNumberToObject(header, "max_rows", max_rows(runner));
+        cJSON_AddStringToObject(header, "vocab_path", path);
+    }
     cJSON *meta = allocated(cJSON_AddObjectToObject(header, "meta"));
     cJSON_AddStringToObject(meta, "model", slash ? slash + 1 : path);
     cJSON_AddStringToObject(meta, "engine", engine_name());
     char *line = allocated(cJSON_PrintUnformatted(header));
     printf("LOGITS/1 %s\n", line);
+    fflush(stdout); /* now, so that the prompt's time is not taken for loading */
     cJSON_free(line);
     cJSON_Delete(header);
 }
@@ -342,66 +448,174 @@ static void feed(struct llama_context *context, llama_token *ids, int32_t count)
         errx(EXIT_FAILURE, "libllama could not evaluate a token");
 }
 
-static void generate(struct llama_context *context, int32_t vocab_size, uint32_t used,
-                     struct tokens suppressed) {
-    for (;; used++) {
-        float *logits = llama_get_logits_ith(context, -1);
-        for (int32_t i = 0; i < suppressed.count; i++)
-            logits[suppressed.ids[i]] = -INFINITY;
-        fwrite(logits, sizeof(float), (size_t)vocab_size, stdout);
-        if (fflush(stdout) != 0 || ferror(stdout))
-            err(EXIT_FAILURE, "cannot write a row");
-        char line[64];
-        if (!fgets(line, sizeof line, stdin))
-            return;
-        line[strcspn(line, "\r\n")] = '\0';
-        llama_token token = parse_number(line, 0, vocab_size - 1, "an id");
-        if (used + 1 >= llama_n_ctx(context)) {
-            warnx("the context of %u tokens is full", llama_n_ctx(context));
-            return;
-        }
-        feed(context, &token, 1);
+/* Takes the ids. */
+static void set_prompt(struct runner *runner, struct tokens prompt) {
+    free(runner->prompt.ids);
+    runner->prompt = prompt;
+    if (max_rows(runner) <= 0)
+        errx(EXIT_FAILURE, "the prompt has %d tokens, but the context holds %u; see --ctx-size",
+             prompt.count, llama_n_ctx(runner->context));
+}
+
+static void evaluate_prompt(struct runner *runner) {
+    llama_memory_clear(llama_get_memory(runner->context), false);
+    feed(runner->context, runner->prompt.ids, runner->prompt.count);
+    runner->sent.count = 0;
+}
+
+static void evaluate_token(struct runner *runner, llama_token token) {
+    runner->sent.ids[runner->sent.count++] = token;
+    feed(runner->context, &token, 1);
+}
+
+/* A recurrent state cannot be cut, and a sliding window forgets what it has passed. Those are
+ * filled again a token at a time, since one batch would round otherwise than a fresh run. */
+static void go_back(struct runner *runner, int32_t kept) {
+    const struct llama_model *model = runner->model;
+    int32_t window = llama_model_n_swa(model), start = runner->prompt.count;
+    bool can_cut = !llama_model_is_recurrent(model) && !llama_model_is_hybrid(model) &&
+                   (window == 0 || start + runner->sent.count <= window);
+    if (can_cut && llama_memory_seq_rm(llama_get_memory(runner->context), 0, start + kept, -1))
+        runner->sent.count = kept;
+    else
+        evaluate_prompt(runner);
+    while (runner->sent.count < kept)
+        evaluate_token(runner, runner->sent.ids[runner->sent.count]);
+}
+
+/* `token` is the one to record with the row, or NULL. */
+static void write_row(const struct runner *runner, const llama_token *token) {
+    float *logits = llama_get_logits_ith(runner->context, -1);
+    for (int32_t i = 0; i < runner->suppressed.count; i++)
+        logits[runner->suppressed.ids[i]] = -INFINITY;
+    fwrite(logits, sizeof(float), (size_t)runner->vocab_size, stdout);
+    if (token)
+        fwrite(token, sizeof *token, 1, stdout);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        err(EXIT_FAILURE, "cannot write a row");
+}
+
+static void answer_prompt(struct runner *runner, struct tokens prompt) {
+    set_prompt(runner, prompt);
+    write_header(runner, 0);
+    evaluate_prompt(runner);
+    write_row(runner, NULL);
+}
+
+static void answer_text(struct runner *runner, const char *json) {
+    cJSON *text = cJSON_Parse(json);
+    if (!cJSON_IsString(text))
+        errx(EXIT_FAILURE, "the text of a prompt must be a JSON string");
+    answer_prompt(runner, encode_prompt(runner, text->valuestring));
+    cJSON_Delete(text);
+}
+
+/* For the lines `ID` and `back N ID`. False if the context is full. */
+static bool answer_token(struct runner *runner, char *line) {
+    int32_t kept = runner->sent.count;
+    char *space = strncmp(line, "back ", 5) == 0 ? strchr(line + 5, ' ') : NULL;
+    if (!runner->prompt.count)
+        errx(EXIT_FAILURE, "'%.40s' gives no prompt", line);
+    if (space) {
+        *space = '\0';
+        kept = parse_number(line + 5, 0, kept, "a count of tokens");
     }
+    llama_token token = parse_number(space ? space + 1 : line, 0, runner->vocab_size - 1, "an id");
+    if (kept + 1 >= max_rows(runner)) {
+        warnx("the context of %u tokens is full", llama_n_ctx(runner->context));
+        return false;
+    }
+    if (kept < runner->sent.count)
+        go_back(runner, kept);
+    evaluate_token(runner, token);
+    write_row(runner, NULL);
+    return true;
+}
+
+static struct tokens own_prompt(const struct runner *runner) {
+    const struct options *options = runner->options;
+    return options->prompt_is_ids ? parse_ids(runner->vocab, options->prompt)
+                                  : encode_prompt(runner, options->prompt);
+}
+
+static void serve(struct runner *runner) {
+    const char *first = getenv("SAMPLE_FIRST_REQUEST");
+    if (first && (strcmp(first, "prompt") == 0 || strcmp(first, "text") == 0))
+        write_header(runner, 0);
+    else
+        answer_prompt(runner, own_prompt(runner));
+    char *line = NULL;
+    for (size_t capacity = 0; getline(&line, &capacity, stdin) > 0;) {
+        line[strcspn(line, "\r\n")] = '\0';
+        if (strncmp(line, "prompt ", 7) == 0)
+            answer_prompt(runner, parse_ids(runner->vocab, line + 7));
+        else if (strncmp(line, "text ", 5) == 0)
+            answer_text(runner, line + 5);
+        else if (!answer_token(runner, line))
+            break;
+    }
+    free(line);
+}
+
+/* Without a prompt, the text's first token is the prompt. */
+static void score(struct runner *runner) {
+    const struct options *options = runner->options;
+    bool has_prompt = *options->prompt || options->chat;
+    char *text = read_text(options->score);
+    struct tokens tokens = tokenize(runner->vocab, text, !has_prompt);
+    free(text);
+    int32_t first = has_prompt ? 0 : 1, count = tokens.count - first;
+    if (count <= 0)
+        errx(EXIT_FAILURE, "%s has no token to score", options->score);
+    if (has_prompt) {
+        set_prompt(runner, own_prompt(runner));
+    } else {
+        set_prompt(runner, (struct tokens){allocated(malloc(sizeof *tokens.ids)), 1});
+        runner->prompt.ids[0] = tokens.ids[0];
+    }
+    if (count > max_rows(runner))
+        errx(EXIT_FAILURE, "the text has %d tokens to score, but the context has room for %d",
+             count, max_rows(runner));
+    write_header(runner, count);
+    evaluate_prompt(runner);
+    for (int32_t i = first; i < tokens.count; i++) {
+        write_row(runner, &tokens.ids[i]);
+        if (i + 1 < tokens.count)
+            evaluate_token(runner, tokens.ids[i]);
+    }
+    free(tokens.ids);
 }
 
 int main(int argc, char **argv) {
     struct options options = parse_options(argc, argv);
     if (isatty(STDOUT_FILENO))
         errx(EXIT_FAILURE, "the output is binary: run this through sample --exec");
+    if (options.escape && options.system)
+        unescape(options.system);
     if (!options.verbose)
         llama_log_set(log_errors, NULL);
     llama_backend_init();
-    struct llama_model *model = llama_model_load_from_file(options.model, options.model_params);
-    if (!model)
+    struct runner runner = {.options = &options};
+    if (!(runner.model = llama_model_load_from_file(options.model, options.model_params)))
         errx(EXIT_FAILURE, "cannot load %s", options.model);
-    if (llama_model_has_encoder(model))
+    if (llama_model_has_encoder(runner.model))
         errx(EXIT_FAILURE, "%s has an encoder; run_transformers.py runs those", options.model);
-    struct llama_context *context = llama_init_from_model(model, options.context_params);
-    if (!context)
+    if (!(runner.context = llama_init_from_model(runner.model, options.context_params)))
         errx(EXIT_FAILURE, "cannot make the context; a smaller --ctx-size may fit");
+    runner.vocab = llama_model_get_vocab(runner.model);
+    runner.vocab_size = llama_vocab_n_tokens(runner.vocab);
+    runner.suppressed = read_suppressed(options.model, runner.vocab_size);
+    runner.sent.ids = allocated(calloc(llama_n_ctx(runner.context), sizeof *runner.sent.ids));
 
-    if (options.escape)
-        unescape(options.prompt);
-    char *chat = options.chat ? as_chat(model, options.prompt) : NULL;
-    const struct llama_vocab *vocab = llama_model_get_vocab(model);
-    struct tokens prompt = options.prompt_is_ids ? parse_ids(vocab, options.prompt)
-                                                 : tokenize(vocab, chat ? chat : options.prompt);
-    if ((uint32_t)prompt.count >= llama_n_ctx(context))
-        errx(EXIT_FAILURE, "the prompt has %d tokens, but the context holds %u; see --ctx-size",
-             prompt.count, llama_n_ctx(context));
+    (options.score ? score : serve)(&runner);
 
-    struct tokens suppressed = read_suppressed(options.model, llama_vocab_n_tokens(vocab));
-    write_header(model, options.model, prompt);
-    fflush(stdout); /* now, so that the prompt's time is not taken for loading */
-    feed(context, prompt.ids, prompt.count);
-    generate(context, llama_vocab_n_tokens(vocab), (uint32_t)prompt.count, suppressed);
-
-    free(suppressed.ids);
-    free(prompt.ids);
-    free(chat);
+    free(runner.sent.ids);
+    free(runner.suppressed.ids);
+    free(runner.prompt.ids);
     free(options.prompt);
-    llama_free(context);
-    llama_model_free(model);
+    cJSON_Delete(options.messages);
+    llama_free(runner.context);
+    llama_model_free(runner.model);
     llama_backend_free();
     return EXIT_SUCCESS;
 }

@@ -2,12 +2,15 @@
 """A runner for `sample --exec`: any causal or encoder-decoder model that transformers loads.
 
 Writes a row of logits to stdout, reads the chosen id from stdin, and so on until its input ends
-or the model's context is full. See sample-runners(7).
+or the model's context is full. It can also go back, take a new prompt, or score a text.
+See sample-runners(7).
 """
 
 import argparse
+import functools
 import json
 import os
+import struct
 import sys
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -60,12 +63,15 @@ def parse_ids(text: str) -> list[int]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-m", "--model", required=True, help="a hub name or a folder")
+    parser.add_argument("-m", "--model", "--m", required=True, help="a hub name or a folder")
     prompt = parser.add_mutually_exclusive_group()
     prompt.add_argument("-p", "--prompt", default="", help="the text to continue")
     prompt.add_argument("-f", "--file", type=Path, help="a file that holds the prompt")
     prompt.add_argument("--prompt-ids", type=parse_ids, help="the prompt as ids, such as 1,2,3")
     parser.add_argument("--chat", action="store_true", help="send the prompt as a user's message")
+    parser.add_argument("--system", help="a system message, which comes first; implies --chat")
+    parser.add_argument("--messages", type=Path, help="a JSON file of messages; implies --chat")
+    parser.add_argument("--score", type=Path, help="write a dump of this text file's tokens")
     parser.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
     parser.add_argument(
         "--dtype",
@@ -74,6 +80,7 @@ def parse_arguments() -> argparse.Namespace:
         help="of the weights (default: the model's own); rows are always f32",
     )
     arguments = parser.parse_args()
+    arguments.chat |= arguments.system is not None or arguments.messages is not None
     if arguments.chat and arguments.prompt_ids:
         parser.error("--chat needs text: --prompt-ids are used as they are")
     if sys.stdout.isatty():
@@ -88,18 +95,54 @@ def take_stdout() -> BinaryIO:
     return rows
 
 
-def encode_prompt(arguments: argparse.Namespace) -> list[int]:
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(arguments.model)
-    text = arguments.file.read_text("utf-8-sig") if arguments.file else arguments.prompt
-    if arguments.chat:
-        encoded = tokenizer.apply_chat_template(
-            [{"role": "user", "content": text}], add_generation_prompt=True, return_dict=True
-        )
-    else:
-        encoded = tokenizer(text)
-    if not encoded["input_ids"] and tokenizer.bos_token_id is None:
-        raise ValueError("this model needs a prompt: give --prompt")
-    return list(encoded["input_ids"] or [tokenizer.bos_token_id])
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text") from error
+
+
+def read_messages(path: Path) -> list[Any]:
+    """A list of messages, or a request that has one."""
+    try:
+        found = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path} is not JSON: {error}") from error
+    messages = found.get("messages") if isinstance(found, dict) else found
+    if not isinstance(messages, list) or not all(
+        isinstance(message, dict)
+        and all(isinstance(message.get(key), str) for key in ("role", "content"))
+        for message in messages
+    ):
+        raise ValueError(f'{path} must hold a list of messages, each with "role" and "content" texts')
+    return messages
+
+
+class Encoder:
+    """Turns a text into a prompt's ids, as the flags say."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.name, self.chat = arguments.model, arguments.chat
+        self.earlier = read_messages(arguments.messages) if arguments.messages else []
+        self.has_turn = bool(self.earlier)
+        if arguments.system is not None:
+            self.earlier.insert(0, {"role": "system", "content": arguments.system})
+
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        return transformers.AutoTokenizer.from_pretrained(self.name)
+
+    def encode(self, text: str) -> list[int]:
+        if self.chat:
+            asked = [{"role": "user", "content": text}] if text or not self.has_turn else []
+            encoded = self.tokenizer.apply_chat_template(
+                self.earlier + asked, add_generation_prompt=True, return_dict=True
+            )
+        else:
+            encoded = self.tokenizer(text)
+        if not encoded["input_ids"] and self.tokenizer.bos_token_id is None:
+            raise ValueError("this model needs a prompt: give --prompt")
+        return list(encoded["input_ids"] or [self.tokenizer.bos_token_id])
 
 
 def checked_id(text: str, vocab_size: int) -> int:
@@ -134,55 +177,146 @@ def model_flags(settings: dict[str, Any]) -> list[str]:
     return flags + ["--" + key.replace("_", "-") for key in lacked]
 
 
-def write_header(model: Any, name: str, prompt: list[Any], out: BinaryIO) -> None:
-    stop = model.generation_config.eos_token_id
-    header = {
-        "vocab_size": model_rows.vocab_size(model),
-        "prompt": prompt,
-        "stop": [stop] if isinstance(stop, int) else stop or [],
-        "args": model_flags(vars(model.generation_config)),
-        "meta": {"model": name, "transformers": transformers.__version__},
-    }
-    out.write(f"LOGITS/1 {json.dumps(header)}\n".encode())
-    out.flush()  # now, so that the prompt's time is not taken for loading
+def has_encoder(model: Any) -> bool:
+    return bool(model.config.is_encoder_decoder)
+
+
+def rows_that_fit(model: Any, prompt: list[int]) -> int:
+    """How many rows the context has room for after a prompt, which is checked."""
+    for token in prompt:
+        checked_id(str(token), model.get_input_embeddings().weight.shape[0])
+    context = model_rows.context_size(model, "encoder" if has_encoder(model) else "decoder")
+    if len(prompt) > context:
+        raise ValueError(f"the prompt has {len(prompt)} tokens, but the context holds {context}")
+    return model_rows.context_size(model) - (1 if has_encoder(model) else len(prompt)) + 1
+
+
+class Runner:
+    def __init__(self, arguments: argparse.Namespace, encoder: Encoder, out: BinaryIO) -> None:
+        self.name, self.encoder, self.out = arguments.model, encoder, out
+        self.model = model_rows.load_model(self.name, arguments.dtype).to(arguments.device)
+        if model_rows.is_masked_model(self.model.config):
+            raise ValueError(f"{self.name} is a masked model: use dump_logits.py for its rows")
+        self.vocab_size = model_rows.vocab_size(self.model)
+        self.generate = model_rows.pick_generate(self.model)
+        # With an encoder, a header's prompt is not the ids that the model was given.
+        self.requests = ["back", "text"] if has_encoder(self.model) else ["back", "prompt", "text"]
+
+    def write_header(self, prompt: list[int], **keys: Any) -> None:
+        model = self.model
+        stop = model.generation_config.eos_token_id
+        header = {
+            "vocab_size": self.vocab_size,
+            "prompt": [model_rows.start_token(model)] if prompt and has_encoder(model) else prompt,
+            "stop": [stop] if isinstance(stop, int) else stop or [],
+            "meta": {"model": self.name, "transformers": transformers.__version__},
+        }
+        self.out.write(f"LOGITS/1 {json.dumps(header | keys)}\n".encode())
+        self.out.flush()  # now, so that the prompt's time is not taken for loading
+
+    def announce(self, prompt: list[int], max_rows: int = 0) -> None:
+        args = model_flags(vars(self.model.generation_config))
+        keys: dict[str, Any] = {"args": args, "requests": self.requests}
+        if 0 < max_rows < 2**53:
+            keys["max_rows"] = max_rows
+        if config := transformers.utils.cached_file(self.name, "config.json", local_files_only=True):
+            keys["vocab_path"] = str(Path(config).parent)
+        self.write_header(prompt, **keys)
+
+    def write_row(self, row: torch.Tensor) -> None:
+        if len(row) != self.vocab_size:
+            raise ValueError(
+                f"the model gives {len(row)} logits, but its config says {self.vocab_size}"
+            )
+        self.out.write(row.numpy().tobytes())
+
+    def continue_prompt(self, prompt: list[int]) -> str:
+        """Answers ids and `back`. Returns the first other request, or "" at the end."""
+        max_rows = rows_that_fit(self.model, prompt)
+        text = model_rows.Continuation(self.model, self.generate, prompt)
+        line = ""
+
+        def fits(kept: int) -> bool:
+            if kept + 1 == max_rows:
+                model_rows.warn("the model's context is full")
+            return kept + 1 < max_rows
+
+        def exchange(row: torch.Tensor) -> int | None:
+            nonlocal line
+            self.write_row(row)
+            self.out.flush()
+            line = sys.stdin.readline()
+            if not line or line.startswith(("back ", "prompt ", "text ")):
+                return None
+            token, line = checked_id(line.strip(), self.vocab_size), ""
+            return token if fits(len(text.tokens)) else None
+
+        self.announce(prompt, max_rows)
+        text.run([], exchange)
+        while line.startswith("back "):
+            kept, _, word = line.removeprefix("back ").strip().partition(" ")
+            if not kept.isdecimal() or int(kept) > len(text.tokens):
+                raise ValueError(f"{kept!r} is not a count of tokens from 0 to {len(text.tokens)}")
+            token = checked_id(word, self.vocab_size)
+            if not fits(int(kept)):
+                return ""
+            text.run([*text.tokens[: int(kept)], token], exchange)
+        return line
+
+    def requested_prompt(self, line: str) -> list[int]:
+        request, _, value = line.strip().partition(" ")
+        if request == "prompt" and request in self.requests:
+            return [checked_id(word, 2**31) for word in value.split(",")]
+        if request == "text" and value.startswith('"'):
+            return self.encoder.encode(json.loads(value))
+        raise ValueError(f"{line.strip()[:40]!r} gives no prompt that this model can take")
+
+    def serve(self, prompt: list[int]) -> None:
+        """Without a prompt, waits for one."""
+        if not prompt:
+            self.announce([])
+        line = self.continue_prompt(prompt) if prompt else sys.stdin.readline()
+        while line:
+            line = self.continue_prompt(self.requested_prompt(line))
+
+    def score(self, prompt: list[int], tokens: list[int]) -> None:
+        if len(tokens) > (max_rows := rows_that_fit(self.model, prompt)):
+            raise ValueError(
+                f"the text has {len(tokens)} tokens to score, but the context has room for {max_rows}"
+            )
+        text = model_rows.Continuation(self.model, self.generate, prompt)
+
+        def record(row: torch.Tensor) -> int | None:
+            token = checked_id(str(tokens[len(text.tokens)]), self.vocab_size)
+            self.write_row(row)
+            self.out.write(struct.pack("<i", token))
+            return token if len(text.tokens) + 1 < len(tokens) else None
+
+        self.write_header(prompt, tokens=True, rows=len(tokens))
+        text.run([], record)
+        self.out.flush()
 
 
 def run(arguments: argparse.Namespace, out: BinaryIO) -> None:
-    prompt = arguments.prompt_ids or encode_prompt(arguments)
-    model = model_rows.load_model(arguments.model, arguments.dtype).to(arguments.device)
-    if model_rows.is_masked_model(model.config):
-        raise ValueError(f"{arguments.model} is a masked model: use dump_logits.py for its rows")
-    has_encoder = model.config.is_encoder_decoder
-    for token in prompt:
-        checked_id(str(token), model.get_input_embeddings().weight.shape[0])
-    context = model_rows.context_size(model, "encoder" if has_encoder else "decoder")
-    if len(prompt) > context:
-        raise ValueError(f"the prompt has {len(prompt)} tokens, but the context holds {context}")
-    start = [model_rows.start_token(model)] if has_encoder else prompt
-    room = model_rows.context_size(model) - len(start)
-    vocab_size = model_rows.vocab_size(model)
-
-    def exchange(rows: torch.Tensor) -> torch.Tensor | None:
-        nonlocal room
-        row = rows[0]
-        if len(row) != vocab_size:
-            raise ValueError(f"the model gives {len(row)} logits, but its config says {vocab_size}")
-        out.write(row.numpy().tobytes())
-        out.flush()
-        line = sys.stdin.readline()
-        if not line:
-            return None
-        token = checked_id(line.strip(), vocab_size)
-        if room == 0:
-            model_rows.warn("the model's context is full")
-            return None
-        room -= 1
-        return torch.tensor([[token]])
-
-    generate = model_rows.pick_generate(model)
-    write_header(model, arguments.model, start, out)
-    ids = torch.tensor([prompt])
-    generate(model, ids, torch.ones_like(ids), exchange)
+    encoder = Encoder(arguments)
+    text = read_text(arguments.file) if arguments.file else arguments.prompt
+    scored = read_text(arguments.score) if arguments.score else None
+    runner = Runner(arguments, encoder, out)
+    if scored is None:
+        first_request = os.environ.get("SAMPLE_FIRST_REQUEST")
+        if first_request == "text":
+            encoder.tokenizer("")  # downloads it, before the header names its folder
+        waits = first_request in runner.requests
+        runner.serve([] if waits else arguments.prompt_ids or encoder.encode(text))
+        return
+    has_prompt = arguments.prompt_ids or text or arguments.chat
+    tokens = encoder.tokenizer(scored, add_special_tokens=not has_prompt)["input_ids"]
+    if len(tokens) < (1 if has_prompt else 2):
+        raise ValueError(f"{arguments.score} has no token to score")
+    prompt = (arguments.prompt_ids or encoder.encode(text)) if has_prompt else [tokens.pop(0)]
+    if has_encoder(runner.model) and not has_prompt:
+        raise ValueError("this model needs a prompt: give --prompt")
+    runner.score(prompt, tokens)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 #include "cli/runner.h"
 
 #include "base/array.h"
+#include "format/vocab.h"
 #include "io/child.h"
 #include "io/interrupt.h"
 #include "report/escape.h"
@@ -46,6 +47,16 @@ bool runner_open(struct runner *runner, struct session *session, struct error *e
     bool ok = take_prompt(runner, session->context.prompt, error);
     session->context.prompt = session->resumed.prompt = &runner->prompt;
     return ok && (!text || (runner->text = strdup(text)) || fail_memory(error));
+}
+
+bool runner_load_vocab(struct runner *runner, struct error *error) {
+    struct session *session = runner->session;
+    if (session->vocab || !session->header->vocab_path)
+        return true;
+    if (!(session->vocab = session->own_vocab = vocab_load(session->header->vocab_path, error)))
+        return fail_in(error, "there is no --vocab, and the runner's own cannot be read");
+    session->context.pieces = session->resumed.pieces = vocab_pieces(session->vocab);
+    return true;
 }
 
 /* `ended` is as for child_stop. */

@@ -28,6 +28,9 @@ bool runner_expect_ids(struct error *error);
  * `runner` must not be moved. */
 bool runner_open(struct runner *runner, struct session *session, struct error *error);
 
+/* Without --vocab, gives the session the vocabulary that the runner's header names, if any. */
+bool runner_load_vocab(struct runner *runner, struct error *error);
+
 /* Each sets `runner->prompt`. A sampler that was made before has the old prompt. */
 bool runner_set_text(struct runner *runner, const char *text, struct error *error);
 bool runner_set_ids(struct runner *runner, const struct ids *prompt, struct error *error);

@@ -1,9 +1,13 @@
 /* Tells which kind of vocabulary a file holds. */
+#include "base/checked.h"
 #include "format/gguf.h"
 #include "format/vocab/readers.h"
 
+#include <dirent.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <strings.h>
 
 #define MAX_FILE_BYTES ((size_t)256 << 20)
 #define TOO_LARGE "a vocabulary file is limited to 256 MiB"
@@ -66,21 +70,59 @@ bool vocab_read(struct vocab *vocab, struct source *source, struct error *error)
            (vocab_pieces(vocab)->count || fail(error, "it holds no tokens"));
 }
 
-static bool read_path(struct vocab *vocab, const char *path, struct error *error) {
-    struct stat status;
-    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
-        return fail(error, "this is a folder; " GIVE_TOKENIZER);
+/* How good a file of a model's folder is for its texts; 0 if it is of no use. vocab.json comes last
+ * because it lacks the added tokens. */
+static size_t merit_of(const char *name) {
+    static const char *const known[] = {"vocab.json", "tokenizer.bin", ".gguf", "tokenizer.json"};
+    const char *dot = strrchr(name, '.');
+    bool gguf = dot && strcasecmp(dot, ".gguf") == 0;
+    if (*name == '.' || (gguf && (strstr(name, "mmproj") ||
+                                  (strstr(name, "-of-") && !strstr(name, "-00001-of-")))))
+        return 0;
+    size_t merit = COUNT_OF(known);
+    while (merit && strcmp(gguf ? ".gguf" : name, known[merit - 1]) != 0)
+        merit--;
+    return merit;
+}
+
+static bool find_in_folder(DIR *folder, char name[NAME_MAX + 1], struct error *error) {
+    size_t best = 0, count = 0;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        size_t merit = merit_of(entry->d_name);
+        count = merit > best ? 1 : count + (merit == best);
+        if (merit > best)
+            snprintf(name, NAME_MAX + 1, "%s", entry->d_name);
+        best = merit > best ? merit : best;
+    }
+    if (!best)
+        return fail(error, "this folder holds no vocabulary; " GIVE_TOKENIZER);
+    return count == 1 || fail(error, "this folder holds %zu GGUFs; name one of them", count);
+}
+
+static bool read_file(struct vocab *vocab, const char *path, struct error *error) {
     struct source *source = source_open(path, NULL, error);
     bool read = source && vocab_read(vocab, source, error);
     source_close(source);
-    return read;
+    return read || fail_in(error, "%s", path);
+}
+
+static bool read_path(struct vocab *vocab, const char *path, struct error *error) {
+    DIR *folder = opendir(path);
+    if (!folder)
+        return read_file(vocab, path, error);
+    char name[NAME_MAX + 1], file[PATH_MAX + sizeof name];
+    bool found = find_in_folder(folder, name, error);
+    closedir(folder);
+    if (!found)
+        return fail_in(error, "%s", path);
+    snprintf(file, sizeof file, "%s%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/", name);
+    return read_file(vocab, file, error);
 }
 
 struct vocab *vocab_load(const char *path, struct error *error) {
     struct vocab *vocab = vocab_new(error);
     if (vocab && read_path(vocab, path, error))
         return vocab;
-    error_prefix(error, "%s", path);
     vocab_free(vocab);
     return NULL;
 }
