@@ -53,10 +53,11 @@ bool runner_load_vocab(struct runner *runner, struct error *error) {
     struct session *session = runner->session;
     if (session->vocab || !session->header->vocab_path)
         return true;
-    if (!(session->vocab = session->own_vocab = vocab_load(session->header->vocab_path, error)))
-        return fail_in(error, "there is no --vocab, and the runner's own cannot be read");
-    session->context.pieces = session->resumed.pieces = vocab_pieces(session->vocab);
-    return true;
+    if ((session->vocab = session->own_vocab = vocab_load(session->header->vocab_path, error)))
+        session->context.pieces = session->resumed.pieces = vocab_pieces(session->vocab);
+    else
+        session_warn(session, "the runner's vocabulary cannot be read: %s", error->text);
+    return session->vocab || !error_is_memory(error);
 }
 
 /* `ended` is as for child_stop. */

@@ -7,7 +7,8 @@
 
 struct vocab;
 
-/* tokenizer.json, vocab.json, GGUF or llama2.c's tokenizer.bin, told by content. */
+/* tokenizer.json, vocab.json, GGUF or llama2.c's tokenizer.bin, told by content; or a model's
+ * folder that holds one. */
 struct vocab *vocab_load(const char *path, struct error *error);
 
 /* For formats whose rows bring their own texts: an empty vocabulary, and a token for it. */
@@ -20,6 +21,9 @@ const struct pieces *vocab_pieces(const struct vocab *vocab);
 
 /* False for a padding id: one past the vocabulary, or in a gap of it. */
 bool vocab_has(const struct vocab *vocab, int32_t token);
+
+/* Whether it is a control token such as BOS, which tokenizers can leave out of a text. */
+bool vocab_is_special(const struct vocab *vocab, int32_t token);
 
 /* The bytes of `token` in running text; none for an id past the vocabulary. */
 struct piece vocab_piece(const struct vocab *vocab, int32_t token);

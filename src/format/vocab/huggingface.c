@@ -1,4 +1,5 @@
 /* Hugging Face's tokenizer.json, and the bare map of tokens to ids in vocab.json. */
+#include "base/checked.h"
 #include "base/row.h"
 #include "base/utf8.h"
 #include "format/json.h"
@@ -158,7 +159,24 @@ static bool read_added(struct vocab *vocab, const cJSON *added, const struct spe
         if (!name)
             return fail(error, "an added token has no \"content\"");
         if (!read_id(json_get(entry, "id"), name, &token, error) ||
-            !vocab_spell(vocab, token, reveal_nuls(name), spelling, error))
+            !vocab_spell(vocab, token, reveal_nuls(name), spelling, error) ||
+            (cJSON_IsTrue(json_get(entry, "special")) && !vocab_set_special(vocab, token, error)))
+            return false;
+    }
+    return true;
+}
+
+/* vocab.json does not mark its special tokens, so they are told by their names. */
+static bool guess_special(struct vocab *vocab, const cJSON *map, struct error *error) {
+    static const char *const usual[] = {"<s>", "</s>", "<unk>", "<pad>", "<mask>"};
+    for (const cJSON *entry = map->child; entry; entry = entry->next) {
+        const char *name = entry->string;
+        size_t length = strlen(name);
+        bool special =
+            length > 4 && strncmp(name, "<|", 2) == 0 && strcmp(name + length - 2, "|>") == 0;
+        for (size_t i = 0; *name == '<' && i < COUNT_OF(usual); i++)
+            special |= strcmp(name, usual[i]) == 0;
+        if (special && !vocab_set_special(vocab, (uint32_t)entry->valueint, error))
             return false;
     }
     return true;
@@ -170,7 +188,7 @@ static bool read_document(struct vocab *vocab, const cJSON *root, struct error *
     struct spelling spelling = {0};
     if (!cJSON_IsObject(tokens) && !cJSON_IsArray(tokens)) {
         spelling = guess_spelling(root);
-        return read_map(vocab, root, &spelling, error);
+        return read_map(vocab, root, &spelling, error) && guess_special(vocab, root, error);
     }
     return read_decoder(json_get(root, "decoder"), &spelling, error) &&
            (cJSON_IsArray(tokens) ? read_list : read_map)(vocab, tokens, &spelling, error) &&

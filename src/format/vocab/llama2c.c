@@ -3,7 +3,7 @@
 #include "format/vocab/readers.h"
 #include "io/little.h"
 
-enum { FILE_HEAD = 4, TOKEN_HEAD = 8, BOS = 1, LONGEST_LIKELY = 4096 };
+enum { FILE_HEAD = 4, TOKEN_HEAD = 8, BOS = 1, EOS = 2, LONGEST_LIKELY = 4096 };
 
 /* There is no magic number, but no text file opens with two such small numbers. */
 bool vocab_is_llama2c(struct piece start) {
@@ -32,7 +32,8 @@ bool vocab_read_llama2c(struct vocab *vocab, struct piece file, struct error *er
             .byte_fallback = true,
             .opening = piece_starts_with(name, " ") ? OPENING_TRIMMED : OPENING_KEPT,
         };
-        if (!vocab_spell(vocab, token, name, &spelling, error))
+        if (!vocab_spell(vocab, token, name, &spelling, error) ||
+            (token <= EOS && !vocab_set_special(vocab, token, error)))
             return false;
         at += TOKEN_HEAD + length;
     }

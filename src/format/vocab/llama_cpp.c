@@ -124,7 +124,8 @@ static bool spell_tokens(struct vocab *vocab, const struct tokenizer *tokenizer,
         struct spelling literal = {.byte_fallback = type == BYTE, .opening = normal.opening};
         bool silent = type == UNDEFINED || type == UNUSED;
         if (!vocab_spell(vocab, token, silent ? (struct piece){"", 0} : names->at[token],
-                         type == NORMAL ? &normal : &literal, error))
+                         type == NORMAL ? &normal : &literal, error) ||
+            ((type == CONTROL || type == UNKNOWN) && !vocab_set_special(vocab, token, error)))
             return false;
     }
     return true;

@@ -21,7 +21,7 @@ struct table {
 };
 
 struct vocab {
-    struct table running, opening;
+    struct table running, opening, special;
     int32_t opener;
     struct block *newest;
 };
@@ -44,6 +44,7 @@ void vocab_free(struct vocab *vocab) {
     }
     free(vocab->running.pieces.at);
     free(vocab->opening.pieces.at);
+    free(vocab->special.pieces.at);
     free(vocab);
 }
 
@@ -118,6 +119,14 @@ bool vocab_set(struct vocab *vocab, uint32_t token, struct piece piece, struct e
 bool vocab_set_opening(struct vocab *vocab, uint32_t token, struct piece piece,
                        struct error *error) {
     return holds(&vocab->running, token, piece) || put(vocab, &vocab->opening, token, piece, error);
+}
+
+bool vocab_set_special(struct vocab *vocab, uint32_t token, struct error *error) {
+    return put(vocab, &vocab->special, token, (struct piece){"", 0}, error);
+}
+
+bool vocab_is_special(const struct vocab *vocab, int32_t token) {
+    return find(&vocab->special, token) != NULL;
 }
 
 void vocab_set_opener(struct vocab *vocab, int32_t token) {

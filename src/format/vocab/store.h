@@ -8,6 +8,8 @@
 bool vocab_set_opening(struct vocab *vocab, uint32_t token, struct piece piece,
                        struct error *error);
 
+bool vocab_set_special(struct vocab *vocab, uint32_t token, struct error *error);
+
 /* Says that a text also starts after this token. */
 void vocab_set_opener(struct vocab *vocab, int32_t token);
 
