@@ -21,28 +21,31 @@ static void print_tsv_heading(const struct session *session) {
     table_end_row(&table);
 }
 
-void output_begin(struct output *output, const struct session *session, enum output_format format,
-                  bool with_top) {
-    const struct ids *prompt = session->context.prompt;
+bool output_begin(struct output *output, const struct session *session, enum output_format format,
+                  bool with_top, struct error *error) {
     *output = (struct output){.session = session,
                               .format = format,
                               .with_top = with_top,
-                              .stream = {.out = stdout, .terminal = isatty(STDOUT_FILENO)},
-                              .previous = prompt->count ? prompt->at[prompt->count - 1] : NO_TOKEN};
+                              .stream = {.out = stdout, .terminal = isatty(STDOUT_FILENO)}};
+    generated_start(&output->text, session->context.prompt);
+    if (!text_rules_read(&output->rules, session, error))
+        return false;
     if (format == OUTPUT_TSV)
         print_tsv_heading(session);
+    return true;
 }
 
-static void print_text(struct output *output, int32_t token) {
-    static const struct piece replacement = {REPLACEMENT, sizeof REPLACEMENT - 1};
-    struct piece piece = token == NO_TOKEN
-                             ? replacement
-                             : vocab_piece_after(output->session->vocab, output->previous, token);
-    text_stream_write(&output->stream, piece);
-    if (piece.length)
-        output->mid_line = piece.bytes[piece.length - 1] != '\n';
-    if (token != NO_TOKEN)
-        output->previous = token;
+/* Prints the first bytes of the text, if the format is text, and forgets them. */
+static void release_text(struct output *output, size_t count) {
+    struct generated *text = &output->text;
+    if (!count)
+        return;
+    if (output->format == OUTPUT_TEXT) {
+        text_stream_write(&output->stream, (struct piece){text->bytes, count});
+        output->mid_line = text->bytes[count - 1] != '\n';
+    }
+    text->end.length -= count;
+    memmove(text->bytes, text->bytes + count, text->end.length);
 }
 
 static void print_tsv(const struct session *session, const struct sampled_row *row) {
@@ -111,21 +114,28 @@ static void warn_of_padding(struct output *output, const struct sampled_row *row
                  row->number, token, past ? known : (uint32_t)token, past ? "-" : "");
 }
 
-void output_row(struct output *output, const struct sampled_row *row) {
+bool output_row(struct output *output, const struct sampled_row *row, struct error *error) {
     warn_of_padding(output, row);
+    if (output->format == OUTPUT_TEXT || output->rules.stops.count) {
+        if (!generated_add(&output->text, &output->rules, row->choice.token, error))
+            return false;
+        release_text(output, generated_settled(&output->text, &output->rules));
+    }
     if (output->format == OUTPUT_IDS)
         puts(digits_of_int(row->choice.token).text);
-    else if (output->format == OUTPUT_TEXT)
-        print_text(output, row->choice.token);
     else if (output->format == OUTPUT_TSV)
         print_tsv(output->session, row);
-    else
+    else if (output->format == OUTPUT_JSONL)
         print_jsonl(output, row);
+    return true;
 }
 
 /* Text in a pipe is exactly the tokenizer's, so it gets no final newline. One goes to stderr
  * instead, so that the timings start on a new line if both streams go to one place. */
 void output_end(struct output *output) {
+    release_text(output, output->text.end.length);
+    generated_free(&output->text);
+    text_rules_free(&output->rules);
     text_stream_end(&output->stream);
     fflush(stdout);
     if (output->mid_line &&

@@ -1,12 +1,12 @@
-/* Printing a row's token in the four formats of plain sampling. */
+/* Printing a row's token in the formats of plain sampling; output_logits.h has the binary one. */
 #ifndef CLI_OUTPUT_H
 #define CLI_OUTPUT_H
 
-#include "cli/session.h"
+#include "cli/generated.h"
 #include "cli/text.h"
 
-#define OUTPUT_FORMATS "ids|text|tsv|jsonl"
-enum output_format { OUTPUT_IDS, OUTPUT_TEXT, OUTPUT_TSV, OUTPUT_JSONL };
+#define OUTPUT_FORMATS "ids|text|tsv|jsonl|logits"
+enum output_format { OUTPUT_IDS, OUTPUT_TEXT, OUTPUT_TSV, OUTPUT_JSONL, OUTPUT_LOGITS };
 
 struct leading_token {
     int32_t token;
@@ -27,14 +27,16 @@ struct output {
     enum output_format format;
     bool with_top;
     struct text_stream stream;
-    int32_t previous;
+    struct text_rules rules;
+    struct generated text; /* the end of it, which a stop string may yet take back */
     bool mid_line;
     bool warned_of_padding;
 };
 
-void output_begin(struct output *output, const struct session *session, enum output_format format,
-                  bool with_top);
-void output_row(struct output *output, const struct sampled_row *row);
+/* output_end must follow, even if this fails. */
+bool output_begin(struct output *output, const struct session *session, enum output_format format,
+                  bool with_top, struct error *error);
+bool output_row(struct output *output, const struct sampled_row *row, struct error *error);
 void output_end(struct output *output);
 
 #endif

@@ -227,7 +227,7 @@ enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_
     if (!goes_on && runner->state != RUNNER_ROW_DUE && !send_prompt(runner, error))
         return INPUT_ERROR;
     if (runner->state == RUNNER_WAITING) {
-        error_set(error, "the runner waits for a prompt, and there is none to give it");
+        error_set(error, NO_PROMPT_TO_GIVE);
         return INPUT_ERROR;
     }
     enum input_status status = goes_on ? INPUT_ROW : read_row(runner, slot, error);

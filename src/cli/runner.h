@@ -5,6 +5,8 @@
 
 #include "cli/session.h"
 
+#define NO_PROMPT_TO_GIVE "the runner waits for a prompt, and there is none to give it"
+
 /* A zeroed runner may be closed. */
 struct runner {
     struct session *session;

@@ -1,8 +1,10 @@
 /* Plain sampling: a token for each row. */
 #include "sample.h"
 #include "analysis/partial_row.h"
+#include "cli/follow.h"
 #include "cli/help.h"
 #include "cli/output.h"
+#include "cli/output_logits.h"
 #include "cli/pipeline.h"
 #include "cli/record.h"
 #include "cli/report.h"
@@ -16,6 +18,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* Threads help only if a row takes longer to sample than to hand to a thread. Results wait in
  * memory for earlier rows, so they must be small. */
@@ -36,9 +39,14 @@ struct run {
     struct thread_state *threads; /* each is filled when its thread first needs it */
     unsigned thread_count;
     struct output output;
+    struct logits_output logits; /* uses one thread */
+    struct runner runner;
+    struct follow follow;
     struct recording recording;
     struct version_search search;  /* for an answer that could not be read ahead */
     const struct row_buffer *slot; /* the current row, for the recording, which uses one thread */
+    bool kept_is_unknown;        /* of the current row, which is partial */
+    bool chose_to_stop;
     uint64_t printed, bad_rows;
     struct {
         uint64_t rows, first;
@@ -58,7 +66,13 @@ static bool read_flags(struct run *run, const struct flags *flags, struct error 
         return fail(error,
                     "--exec sends every sampled token to the runner, so it cannot take --rows "
                     "or --recorded; -n limits the run");
-    return true;
+    const char *steering = flags_get(flags, "follow") ? "follow" : "send-prompt";
+    if (flags_get(flags, steering) && !flags_get(flags, "exec"))
+        return fail(error, "--%s is for a runner, so it needs --exec", steering);
+    if (flags_get(flags, "send-prompt") && flags_get(flags, "prompt-ids"))
+        return fail(error, "--send-prompt and --prompt-ids both give the prompt; leave one out");
+    return run->format != OUTPUT_LOGITS || !isatty(STDOUT_FILENO) ||
+           fail(error, "--format logits is binary; send it to a file or a pipe");
 }
 
 static bool start_thread(const struct run *run, struct thread_state *state, struct error *error) {
@@ -113,6 +127,18 @@ static bool next_token(const struct thread_state *state, const struct row *row, 
     return (drawn && accepted) || fail(error, "%s", cause.message);
 }
 
+/* Gives --format logits its row, and returns the probability of the token that is followed. */
+static double read_kept(struct run *run, const struct thread_state *state, const struct row *row) {
+    struct sample_sampler *sampler = state->sampler;
+    struct error reported_by_draw;
+    struct ranking *kept =
+        sampler_kept(sampler, state->workspace, row, sampler->step_count, &reported_by_draw);
+    run->kept_is_unknown = state->workspace->certainty.level != KEPT_SET_KNOWN;
+    if (run->logits.writer)
+        logits_output_fill(&run->logits, kept);
+    return kept && run->follow.tokens.count ? ranking_p(kept, row->recorded) : NAN;
+}
+
 static bool work_on_row(void *context, unsigned thread, const struct row_buffer *slot, void *place,
                         struct error *error) {
     struct run *run = context;
@@ -121,8 +147,10 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
     if (!start_thread(run, state, error))
         return false;
     struct row row = slot->row;
+    bool follows = run->follow.tokens.count;
     if (run->session.runner)
-        row.recorded = NO_TOKEN;
+        row.recorded = follows ? run->follow.tokens.at[run->printed] : NO_TOKEN;
+    row.number += run->follow.first_row;
     if (run->recording.writer)
         run->slot = slot;
     version_search_row(&run->search, &row);
@@ -130,7 +158,8 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
     result->missing_mass = missing_if_known(&row, slot->missing_mass);
     if (run->n_probs == 0 || !list_top(run, state, &row, result))
         result->top_count = 0;
-    bool detailed = run->format >= OUTPUT_TSV;
+    bool detailed = run->format == OUTPUT_TSV || run->format == OUTPUT_JSONL;
+    double p = run->logits.writer || (follows && detailed) ? read_kept(run, state, &row) : NAN;
     result->choice.token = NO_TOKEN;
     bool ok = row.list || run->session.header->partial
                   ? sampler_next(state->sampler, state->workspace, &row, detailed, &result->choice,
@@ -139,17 +168,26 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
     if (!ok || result->choice.token == NO_TOKEN) {
         result->choice = (struct choice){.token = NO_TOKEN, .certain = !ok};
         session_blame(slot, &result->problem);
+    } else if (follows) {
+        result->choice.token = row.recorded;
+        result->choice.p = p;
+        result->choice.near_tie = false;
     }
-    return true;
+    if (!run->logits.writer || !run->kept_is_unknown)
+        return true;
+    error_set(error, "--format logits: the partial rows list too few tokens to tell what the chain "
+                     "keeps; a cut such as --top-k must fall inside the list");
+    return session_blame(slot, error);
 }
 
 static bool is_last_token(const struct run *run, int32_t token) {
     const struct ids *stop = &run->session.header->stop;
-    for (size_t i = 0; run->session.runner && i < stop->count; i++)
+    for (size_t i = 0; run->session.runner && !run->follow.tokens.count && i < stop->count; i++)
         if (stop->at[i] == token)
             return true;
     return id_set_has(&run->session.recipe.settings.stop, token) ||
-           (int64_t)run->printed == run->limit;
+           (int64_t)run->printed == run->limit || run->printed == run->follow.tokens.count ||
+           run->output.text.end.stopped;
 }
 
 static bool check_stdout(const struct run *run, struct error *error) {
@@ -163,18 +201,21 @@ static bool check_stdout(const struct run *run, struct error *error) {
 static enum pipeline_step commit_row(void *context, const void *place, struct error *error) {
     struct run *run = context;
     const struct sampled_row *result = place;
-    int32_t token = result->choice.token;
+    bool follows = run->follow.tokens.count;
+    int32_t token = follows ? run->follow.tokens.at[run->printed] : result->choice.token;
     if (run->recording.writer && !recording_add(&run->recording, run->slot, token, error))
         return PIPELINE_FAILED;
-    if (token == NO_TOKEN) {
-        if (!run->session.keep_going || run->session.runner) {
+    if (result->choice.token == NO_TOKEN) {
+        if (!run->session.keep_going || (run->session.runner && !follows)) {
             *error = result->problem;
             return PIPELINE_FAILED;
         }
         run->bad_rows++;
         report("%s", result->problem.text);
     }
-    output_row(&run->output, result);
+    if (!output_row(&run->output, result, error) ||
+        (run->logits.writer && !logits_output_write(&run->logits, error)))
+        return PIPELINE_FAILED;
     run->printed++;
     if (!result->choice.certain) {
         run->uncertain.first = run->uncertain.rows++ ? run->uncertain.first : result->number;
@@ -186,15 +227,28 @@ static enum pipeline_step commit_row(void *context, const void *place, struct er
         fflush(stdout);
     if (!check_stdout(run, error))
         return PIPELINE_FAILED;
-    if (is_last_token(run, token))
+    if ((run->chose_to_stop = is_last_token(run, token)))
         return PIPELINE_DONE;
     return !run->session.runner || child_send(run->session.runner, token, error) ? PIPELINE_MORE
                                                                                  : PIPELINE_FAILED;
 }
 
+static bool prepare_runner(struct run *run, const struct flags *flags, struct error *error) {
+    const char *text = flags_get(flags, "send-prompt");
+    bool needs_vocab =
+        run->format == OUTPUT_TEXT || flags_get(flags, "stop") || flags_get(flags, "hide-special");
+    return runner_open(&run->runner, &run->session, error) &&
+           (!needs_vocab || runner_load_vocab(&run->runner, error)) &&
+           (!text || runner_set_text(&run->runner, text, error)) &&
+           (!run->follow.tokens.count || follow_start(&run->follow, &run->runner, error)) &&
+           (run->runner.state != RUNNER_WAITING || fail(error, NO_PROMPT_TO_GIVE));
+}
+
 static bool prepare(struct run *run, const struct flags *flags, struct error *error) {
     struct session *session = &run->session;
     uint32_t vocab_size = session->header->vocab_size;
+    if (session->runner && !prepare_runner(run, flags, error))
+        return false;
     if (run->format == OUTPUT_TEXT && !session->vocab)
         return fail(error, "--format text needs --vocab");
     run->n_probs = run->n_probs < vocab_size ? run->n_probs : vocab_size;
@@ -206,7 +260,7 @@ static bool prepare(struct run *run, const struct flags *flags, struct error *er
            (!session_lacks_version(session, flags) ||
             session_search_versions(session, &run->search, error)) &&
            (!record_path ||
-            recording_start(&run->recording, session, run->threads[0].sampler, record_path, error));
+            recording_start(&run->recording, session, run->threads[0].sampler, &run->follow, record_path, error));
 }
 
 /* For a compressed file, the input uses the threads to decompress, which gains more. */
@@ -238,14 +292,20 @@ static bool sample_rows(struct run *run, struct error *error) {
         .context = run,
         .result_size =
             sizeof(struct sampled_row) + (size_t)run->n_probs * sizeof(struct leading_token),
-        .threads = sampling_threads(run),
+        .threads = run->format == OUTPUT_LOGITS ? 1 : sampling_threads(run),
         .work = work_on_row,
         .commit = commit_row,
     };
-    output_begin(&run->output, session, run->format, run->n_probs > 0);
-    bool ok = run->limit == 0 ||
-              (session_seek_versions(session, run->threads[0].sampler, &run->search, error) &&
-               pipeline_run(&pipeline, error));
+    uint64_t first_row = run->follow.first_row + (session->first_row > session->next_row ? session->first_row : session->next_row);
+    bool ok = output_begin(&run->output, session, run->format, run->n_probs > 0, error) &&
+              (run->format != OUTPUT_LOGITS ||
+               logits_output_start(&run->logits, session, first_row, error)) &&
+              (run->limit == 0 ||
+               (session_seek_versions(session, run->threads[0].sampler, &run->search, error) &&
+                pipeline_run(&pipeline, error)));
+    if (ok && run->follow.tokens.count && run->limit != 0 && !run->chose_to_stop)
+        ok = fail(error, "--follow: the runner ended after %" PRIu64 " of the %zu rows", run->printed,
+                  run->follow.tokens.count);
     output_end(&run->output);
     fflush(stdout);
     ok = ok && check_stdout(run, error);
@@ -280,6 +340,7 @@ static bool finish_run(struct run *run, bool ok, struct error *error) {
         ok = false;
     }
     session->runner = NULL;
+    runner_close(&run->runner, error);
     *error->text = 0;
     return ok && run->bad_rows == 0;
 }
@@ -287,7 +348,10 @@ static bool finish_run(struct run *run, bool ok, struct error *error) {
 static enum status run_with(const struct flags *flags, const struct arguments *arguments,
                             struct error *error) {
     struct run run = {.format = flags_get(flags, "vocab") ? OUTPUT_TEXT : OUTPUT_IDS, .limit = -1};
+    const char *prompt = flags_get(flags, "send-prompt");
     bool started = read_flags(&run, flags, error) && recording_check_flags(flags, error) &&
+                   follow_read(&run.follow, flags, error) &&
+                   (!prompt || runner_expect_text(prompt, error)) &&
                    session_open(&run.session, flags, arguments->files.at, arguments->files.count,
                                 true, error) &&
                    prepare(&run, flags, error);
@@ -300,6 +364,8 @@ static enum status run_with(const struct flags *flags, const struct arguments *a
         free(run.threads[i].head);
     }
     free(run.threads);
+    logits_output_free(&run.logits);
+    follow_free(&run.follow);
     version_search_close(&run.search);
     session_close(&run.session);
     return ok ? STATUS_OK : STATUS_ERROR;
@@ -321,7 +387,10 @@ static const struct option_info options[] = {
     {"format", 0, OUTPUT_FORMATS, "what to print for a row (ids; text with --vocab)"},
     {"n-probs", 0, "N", "add the first N kept tokens to jsonl"},
     {"n-predict", 'n', "N", "stop after N tokens"},
+    TEXT_RULE_OPTIONS,
     {"exec", 0, "COMMAND", "read rows from a runner, and send it each token"},
+    {"send-prompt", 0, "TEXT", "give the runner this prompt in place of its own"},
+    {"follow", 0, "FILE", "send it the tokens of a dump or a list, not our draws"},
     {"record", 0, "FILE", "save the rows, tokens, prompt and flags"},
     {"top", 0, "N|auto", "record only the N leading tokens, or those that the chain needs"},
     {"note", 0, "TEXT", "record a remark, which info shows"},

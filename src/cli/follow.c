@@ -1,0 +1,117 @@
+#include "cli/follow.h"
+
+#include "base/array.h"
+#include "cli/report.h"
+#include "format/id_list.h"
+#include "io/interrupt.h"
+
+#include <inttypes.h>
+#include <sys/stat.h>
+
+static void pass_on_warning(void *wanted, const char *text) {
+    if (*(bool *)wanted)
+        report("warning: --follow: %s", text);
+}
+
+static bool read_dump(struct follow *follow, struct input *input, struct error *error) {
+    const struct header *header = input_header(input);
+    if (header->invented_ids)
+        return fail(error, "the server gave texts and no ids, so no model can follow them");
+    follow->is_dump = true;
+    follow->first_row = header->first_row;
+    input_warn_of_prompts(input);
+    struct row_buffer slot = {0};
+    enum input_status status = INPUT_ROW;
+    while (!interrupt_signal && (status = input_next_mapped(input, &slot, error)) == INPUT_ROW &&
+           ids_push(&follow->tokens, slot.row.recorded, error))
+        continue;
+    row_buffer_free(&slot);
+    return status == INPUT_END && array_copy(&follow->prompt, &header->prompt, error);
+}
+
+/* A list of ids can also be read as rows, but then they have no recorded tokens. */
+static bool read_file(struct follow *follow, char *path, bool can_reread, bool quiet,
+                      struct error *error) {
+    bool warns = false;
+    struct input_options options = {
+        .files = &path, .file_count = 1, .batch = -1, .hooks = {&warns, NULL, pass_on_warning}};
+    struct error as_dump;
+    struct input *input = input_open(&options, &as_dump);
+    if (input && input_header(input)->tokens) {
+        warns = !quiet;
+        bool ok = read_dump(follow, input, error);
+        input_close(input);
+        return ok;
+    }
+    bool native = input && strcmp(input_header(input)->format, "native") == 0;
+    if (input)
+        error_set(&as_dump, "%s: its rows have no recorded tokens", path);
+    input_close(input);
+    if (native)
+        return fail(error, "%s", as_dump.text);
+    if (!can_reread)
+        return fail(error, "%s; for a list of ids in a pipe, write @%s", as_dump.text, path);
+    return recorded_load(&follow->tokens, path, error) ||
+           fail_in(error, "%s; nor is it a list of ids", as_dump.text);
+}
+
+static bool read_tokens(struct follow *follow, const char *source, bool quiet,
+                        struct error *error) {
+    struct stat status;
+    bool exists = stat(source, &status) == 0;
+    bool typed = source[strspn(source, "0123456789,;[] \t\r\n-")] == '\0' && strcmp(source, "-");
+    if (!exists && (*source == '@' || typed))
+        return ids_read(&follow->tokens, source, error);
+    if (!exists && strcmp(source, "-") != 0)
+        return recorded_load(&follow->tokens, source, error); /* says why it cannot be opened */
+    return read_file(follow, (char *)source, exists && S_ISREG(status.st_mode), quiet, error);
+}
+
+/* A recording that a bad row ended has no token for that row. */
+static bool check_tokens(struct follow *follow, bool quiet, struct error *error) {
+    struct ids *tokens = &follow->tokens;
+    if (tokens->count > 1 && tokens->at[tokens->count - 1] == NO_TOKEN) {
+        tokens->count--;
+        pass_on_warning(&(bool){!quiet}, "the last row has no token, so it is left out");
+    }
+    for (size_t i = 0; i < tokens->count; i++)
+        if (tokens->at[i] == NO_TOKEN)
+            return fail(error, "row %" PRIu64 " has no recorded token", follow->first_row + i);
+    return tokens->count || fail(error, "there is no token to follow");
+}
+
+bool follow_read(struct follow *follow, const struct flags *flags, struct error *error) {
+    const char *source = flags_get(flags, "follow");
+    bool quiet = flags_get(flags, "quiet");
+    if (!source)
+        return true;
+    if (!read_tokens(follow, source, quiet, error) || !check_tokens(follow, quiet, error))
+        return fail_in(error, "--follow");
+    return !(follow->prompt.count || flags_get(flags, "prompt-ids")) || runner_expect_ids(error);
+}
+
+static bool check_ids(const struct ids *ids, uint32_t vocab_size, struct error *error) {
+    for (size_t i = 0; i < ids->count; i++)
+        if ((uint32_t)ids->at[i] >= vocab_size)
+            return fail(error, "there is no token %d in the runner's rows of %u", ids->at[i],
+                        vocab_size);
+    return true;
+}
+
+bool follow_start(const struct follow *follow, struct runner *runner, struct error *error) {
+    const struct session *session = runner->session;
+    const struct ids *prompt =
+        flags_get(&session->flags, "prompt-ids") ? &session->prompt : &follow->prompt;
+    uint32_t size = session->header->vocab_size;
+    bool has_text = flags_get(&session->flags, "send-prompt");
+    if (follow->is_dump && !prompt->count && !has_text)
+        session_warn(session, "--follow: the dump has no prompt, so the runner keeps its own");
+    return (check_ids(&follow->tokens, size, error) && check_ids(prompt, size, error) &&
+            (has_text || !prompt->count || runner_set_ids(runner, prompt, error))) ||
+           fail_in(error, "--follow");
+}
+
+void follow_free(struct follow *follow) {
+    ids_free(&follow->prompt);
+    ids_free(&follow->tokens);
+}
