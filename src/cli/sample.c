@@ -134,7 +134,7 @@ static double read_kept(struct run *run, const struct thread_state *state, const
     struct ranking *kept =
         sampler_kept(sampler, state->workspace, row, sampler->step_count, &reported_by_draw);
     run->kept_is_unknown = state->workspace->certainty.level != KEPT_SET_KNOWN;
-    if (run->logits.writer)
+    if (run->format == OUTPUT_LOGITS)
         logits_output_fill(&run->logits, kept);
     return kept && run->follow.tokens.count ? ranking_p(kept, row->recorded) : NAN;
 }
@@ -159,7 +159,7 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
     if (run->n_probs == 0 || !list_top(run, state, &row, result))
         result->top_count = 0;
     bool detailed = run->format == OUTPUT_TSV || run->format == OUTPUT_JSONL;
-    double p = run->logits.writer || (follows && detailed) ? read_kept(run, state, &row) : NAN;
+    double p = run->format == OUTPUT_LOGITS || (follows && detailed) ? read_kept(run, state, &row) : NAN;
     result->choice.token = NO_TOKEN;
     bool ok = row.list || run->session.header->partial
                   ? sampler_next(state->sampler, state->workspace, &row, detailed, &result->choice,
@@ -173,7 +173,7 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
         result->choice.p = p;
         result->choice.near_tie = false;
     }
-    if (!run->logits.writer || !run->kept_is_unknown)
+    if (run->format != OUTPUT_LOGITS || !run->kept_is_unknown)
         return true;
     error_set(error, "--format logits: the partial rows list too few tokens to tell what the chain "
                      "keeps; a cut such as --top-k must fall inside the list");
@@ -213,9 +213,10 @@ static enum pipeline_step commit_row(void *context, const void *place, struct er
         run->bad_rows++;
         report("%s", result->problem.text);
     }
-    if (!output_row(&run->output, result, error) ||
-        (run->logits.writer && !logits_output_write(&run->logits, error)))
+    if (!output_row(&run->output, result, error))
         return PIPELINE_FAILED;
+    if (run->format == OUTPUT_LOGITS)
+        fwrite(run->logits.logits, sizeof(float), run->logits.size, stdout);
     run->printed++;
     if (!result->choice.certain) {
         run->uncertain.first = run->uncertain.rows++ ? run->uncertain.first : result->number;
@@ -356,6 +357,10 @@ static enum status run_with(const struct flags *flags, const struct arguments *a
                                 true, error) &&
                    prepare(&run, flags, error);
     bool ok = finish_run(&run, started && sample_rows(&run, error), error);
+    for (unsigned i = 0; i < run.thread_count; i++) {
+        const struct sample_workspace *workspace = run.threads[i].workspace;
+        timings_add_fallbacks(&run.session.timings, workspace ? workspace->fallbacks : 0);
+    }
     if (started || interrupt_signal)
         timings_print(&run.session.timings);
     for (unsigned i = 0; i < run.thread_count; i++) {
@@ -364,7 +369,7 @@ static enum status run_with(const struct flags *flags, const struct arguments *a
         free(run.threads[i].head);
     }
     free(run.threads);
-    logits_output_free(&run.logits);
+    free(run.logits.logits);
     follow_free(&run.follow);
     version_search_close(&run.search);
     session_close(&run.session);

@@ -145,6 +145,76 @@ prompt_of() {
     done
 }
 
+# goes_back SIZE COUNT RUNNER...: after COUNT tokens, requests give the bytes of fresh runs. SIZE is
+# that of the vocabulary.
+goes_back() {
+    local row=$((4 * $1)) last=$((9 + $2)) runner=("${@:3}")
+    {
+        printf '%s\n' 5 6 'back 1 7' $(seq 10 $last)
+        printf '%s\n' "back $2 3" 'back 3 4' 8 'text "a\\ndog"' 5 'back 0 6' 'prompt 1,9' 7
+    } | "${runner[@]}" -p 'the cat' >steered
+    {
+        printf '5\n6\n' | "${runner[@]}" -p 'the cat'
+        { printf '5\n7\n' && seq 10 $last; } | "${runner[@]}" -p 'the cat' | tail -c $((row * ($2 + 1)))
+        { printf '5\n7\n' && seq 10 $((last - 2)) && echo 3; } | "${runner[@]}" -p 'the cat' | tail -c $row
+        printf '%s\n' 5 7 10 4 8 | "${runner[@]}" -p 'the cat' | tail -c $((row * 2))
+        echo 5 | "${runner[@]}" -p 'a\ndog'
+        echo 6 | "${runner[@]}" -p 'a\ndog' | tail -c $row
+        echo 7 | "${runner[@]}" --prompt-ids 1,9
+    } >fresh
+    [ "$(wc -c <fresh)" -gt $((row * ($2 + 12))) ]
+    cmp steered fresh
+}
+
+# bats test_tags=no-cli
+@test "run_llama goes back and takes prompts with the bytes of a fresh run, whatever its cache" {
+    size=$(run_llama -m "$TINY" </dev/null | head -n 1 | cut -d ' ' -f 2- | jq .vocab_size)
+    python "$BATS_TEST_DIRNAME/cache_ggufs.py"
+    for model in "$TINY" window.gguf recurrent.gguf; do
+        for attention in on off; do
+            goes_back "$size" 4 run_llama -t 1 -m "$model" --flash-attn $attention
+            goes_back "$size" 300 run_llama -t 1 -m "$model" --flash-attn $attention
+        done
+    done
+    goes_back 49152 4 run_llama -t 1 -c 256 -m "$(real_gguf)"
+}
+
+@test "run_llama refuses bad requests and files" {
+    for case in 'back 1 5:from 0 to 0' 'back 0:is not an id' 'text 5:JSON string' 'prompt ,:list of ids'; do
+        run -1 bash -c "echo '${case%:*}' | run_llama -m '$TINY' >/dev/null"
+        contains "$output" "${case#*:}"
+    done
+    echo '[{"role":"user"}]' >messages
+    refuses "list of messages" --exec "run_llama -m '$TINY' --messages messages"
+    repeat 300 a >long
+    refuses "the context has room for 255" --exec "run_llama -m '$TINY' -c 256 --score long"
+}
+
+@test "both runners score a text, take messages, and follow each other" {
+    llama="run_llama -t 1 -c 256 -m $(real_gguf)"
+    python="run_transformers.py -m HuggingFaceTB/SmolLM2-135M-Instruct --dtype float32"
+    printf '\xef\xbb\xbfThe tide\\n was\r\nout.\r\n' >text
+    echo '[{"role":"user","content":"Hi"},{"role":"assistant","content":"Hello"}]' >messages
+    chat=(--system 'Be brief.' --messages messages -p 'Go on')
+    $llama "${chat[@]}" --score text >llama.logits
+    $python "${chat[@]}" --score text >python.logits
+    same "$(prompt_of cat llama.logits)" "$(prompt_of cat python.logits)"
+    # No prompt is given to this runner, and the model has no BOS to start from.
+    sample -q --follow python.logits --record followed.logits --format text --exec "$llama" >printed
+    cmp printed <(printf 'The tide\\n was\nout.\n')
+    cmp <(tail -n +2 followed.logits) <(tail -n +2 llama.logits)
+    same "$(tokens --temp 0 followed.logits)" "$(tokens --temp 0 python.logits)"
+}
+
+@test "--send-prompt, --stop and --hide-special need no --vocab with our runners" {
+    ask=(-q --temp 0 -n 30 --format text --send-prompt 'Answer in one word: what is the capital of France?')
+    llama="run_llama -t 1 -c 256 --chat -m $(real_gguf)"
+    whole=$(sample "${ask[@]}" --exec "$llama")
+    same "$(sample "${ask[@]}" --hide-special --exec "$llama")<|im_end|>" "$whole"
+    same "$(sample -q --temp 0 -n 9 --format text --send-prompt 'One, two, three,' --stop ', six' \
+        --exec 'run_transformers.py -m openai-community/gpt2')" ' four, five'
+}
+
 @test "a model that does not load is reported" {
     refuses "cannot load absent.gguf" --exec "run_llama -m absent.gguf"
 }

@@ -21,6 +21,7 @@ import transformers
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).parents[2] / "scripts"))
 import dump_logits  # noqa: E402
+import model_rows  # noqa: E402
 import run_transformers  # noqa: E402
 
 VOCAB = 32
@@ -38,6 +39,7 @@ BART = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1}
 # name: (model type, config, how many rows fit in the context)
 MODELS = {
     "llama": ("llama", LLAMA, 13),
+    "mistral": ("mistral", LLAMA | {"sliding_window": 10}, 13),
     "gpt2": ("gpt2", {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 16}, 13),
     "rwkv": ("rwkv", SHAPE | {"context_length": 8}, ALL_ROWS),
     "mamba": ("mamba", SHAPE, ALL_ROWS),
@@ -84,7 +86,10 @@ def letter_tokenizer():
     letters = tokenizers.models.WordLevel({word: i for i, word in enumerate(words)}, "<unk>")
     tokenizer = tokenizers.Tokenizer(letters)
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>")
+    template = "{% for m in messages %}{{ m.role[0] }} {{ m.content }} {% endfor %}"
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, pad_token="<pad>", chat_template=template
+    )
 
 
 def whole_pass(model, prompt, tokens):
@@ -101,20 +106,26 @@ def whole_pass(model, prompt, tokens):
     return model(**inputs, use_cache=False).logits[0, -1].numpy()
 
 
-def run(script, *arguments):
-    """The header, the floats after it, and the messages."""
+def converse(script, lines, *arguments):
+    """The output for these lines of input, and the messages."""
     out, messages = io.BytesIO(), io.StringIO()
     with (
         mock.patch("sys.argv", ["script", *arguments]),
-        mock.patch("sys.stdin", io.StringIO("".join(f"{token}\n" for token in SENT))),
+        mock.patch("sys.stdin", io.StringIO("".join(f"{line}\n" for line in lines))),
         mock.patch("transformers.AutoTokenizer.from_pretrained", return_value=letter_tokenizer()),
         contextlib.redirect_stdout(messages),
         contextlib.redirect_stderr(messages),
     ):
         script.run(script.parse_arguments(), out)
-    line, _, rows = out.getvalue().partition(b"\n")
+    return out.getvalue(), messages.getvalue()
+
+
+def run(script, *arguments):
+    """The header, the floats after it, and the messages."""
+    output, messages = converse(script, SENT, *arguments)
+    line, _, rows = output.partition(b"\n")
     header = json.loads(line.removeprefix(b"LOGITS/1"))
-    return header, np.frombuffer(rows, "<f4"), messages.getvalue()
+    return header, np.frombuffer(rows, "<f4"), messages
 
 
 def assert_rows(model, prompt, tokens, rows):
@@ -134,6 +145,59 @@ class Runner(unittest.TestCase):
                 assert_rows(model, PROMPT, SENT, rows.reshape(count, VOCAB))
                 self.assertEqual("context is full" in said, count < ALL_ROWS)
                 self.assertEqual("without one" in said, name in ("roberta", "xlnet"))
+
+    def test_going_back_and_new_prompts_give_the_bytes_of_fresh_runs(self):
+        for name in MODELS:
+            with self.subTest(name):
+                path = build(name)[1]
+
+                def answer(lines, prompt="c g a e", path=path):
+                    return converse(run_transformers, lines, "-m", path, "-p", prompt)[0]
+
+                # The first two requests stay within LongRoPE's length and the sliding window.
+                lines = [5, 6, "back 1 7", 8, "back 0 9", *SENT[:8], "back 8 4", "back 2 3", 6]
+                size = 4 * VOCAB
+                expected = answer([5, 6]) + answer([5, 7, 8])[-2 * size :]
+                expected += answer([9, *SENT[:8]])[-9 * size :]
+                expected += answer([9, *SENT[:7], 4])[-size:]
+                expected += answer([9, SENT[0], 3, 6])[-2 * size :]
+                lines += ['text "z y"', 4, 5, "back 1 6"]
+                expected += answer([4, 5], "z y") + answer([4, 6], "z y")[-size:]
+                if name != "bart":
+                    lines += ["prompt 3,4", 9]
+                    expected += answer([9], "a b")
+                self.assertEqual(answer(lines), expected)
+
+    def test_going_back_costs_one_evaluation_if_the_cache_can_be_cut(self):
+        for name, cost in {"gpt2": 1, "llama": 1, "mistral": 1, "bart": 1, "mamba": 4}.items():
+            with self.subTest(name):
+                model = build(name)[0]
+                text = model_rows.Continuation(model, model_rows.generate_cached, PROMPT)
+                text.run([5, 6, 7], lambda _: None)
+                text.run([5, 6, 8], lambda _: None)  # includes the trial
+                calls = []
+                model.register_forward_hook(lambda *_, calls=calls: calls.append(1))
+                text.run([5, 6, 9], lambda _: None)
+                self.assertEqual(len(calls), cost)
+
+    def test_a_text_is_scored(self):
+        model, path = build("llama")
+        file = Path(FOLDER.name, "text")
+        file.write_bytes(b"\xef\xbb\xbfc g\r\na e\r\n")
+        for flags, prompt, tokens in ([], [5], [9, 3, 7]), (["-p", "z"], [28], [5, 9, 3, 7]):
+            header, floats, _ = run(run_transformers, "-m", path, "--score", str(file), *flags)
+            rows = floats.reshape(header["rows"], VOCAB + 1)
+            self.assertEqual(header["prompt"], prompt)
+            self.assertEqual(rows[:, -1].view("<i4").tolist(), tokens)
+            assert_rows(model, prompt, tokens, rows[:, :-1])
+
+    def test_messages_come_between_the_system_message_and_the_prompt(self):
+        path, file = build("llama")[1], Path(FOLDER.name, "messages")
+        turns = [{"role": "user", "content": "b"}, {"role": "assistant", "content": "c"}]
+        file.write_text(json.dumps({"messages": turns}))
+        for flags, letters in ([], "ubac"), (["--system", "x", "-p", "d"], "sxubacud"):
+            header, _, _ = run(run_transformers, "--m", path, "--messages", str(file), *flags)
+            self.assertEqual(header["prompt"], [3 + ord(c) - ord("a") for c in letters])
 
     def test_half_precision_keeps_the_cache(self):
         _, path = build("llama")
@@ -179,6 +243,29 @@ class Refusals(unittest.TestCase):
             "17 tokens, but the context holds 16", run_transformers, "-m", path, "-p", "a " * 17
         )
         self.refuses("room for 16 rows", dump_logits, "--model", path, "--prompt=a", "--rows=17")
+
+    def test_bad_requests(self):
+        command = ["-m", build("llama")[1], "-p", "a"]
+        for line, message in {
+            "back 2 5": "from 0 to 1",
+            "back 0": "is not an id",
+            "prompt 1,32": "'32' is not an id",
+            "text 5": "gives no prompt",
+        }.items():
+            with self.assertRaisesRegex(ValueError, message):
+                converse(run_transformers, [4, line], *command)
+
+    def test_bad_files(self):
+        command, file = [run_transformers, "-m", build("llama")[1]], Path(FOLDER.name, "bad")
+        for flag, content, message in (
+            ("--score", b"a", "no token to score"),
+            ("--score", b"a " * 18, "17 tokens to score, but the context has room for 16"),
+            ("--score", b"\xff\xfea\0", "not UTF-8"),
+            ("--messages", b"[", "not JSON"),
+            ("--messages", b'[{"role":"user"}]', "list of messages"),
+        ):
+            file.write_bytes(content)
+            self.refuses(message, *command, flag, str(file))
 
     def test_prompt_id_past_the_vocabulary(self):
         _, path = build("llama")
