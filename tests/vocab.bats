@@ -248,3 +248,34 @@ UNMARK='{"type":"Replace","pattern":{"String":"▁"},"content":" "},{"type":"Byt
         contains "$(printf '<%s>' "$@")" "<$word>"
     done
 }
+
+@test "a model's folder gives its best vocabulary" {
+    mkdir model
+    rows_for 0 >rows
+    refuses 'model: this folder holds no vocabulary' --vocab model rows
+    echo '{"map":0}' >model/vocab.json
+    same "$(text model 0)" map
+    tokenizer_bin bin >model/tokenizer.bin
+    same "$(text model/ 0)" bin
+    gguf gpt2 1:first >model/a-00001-of-00002.gguf
+    touch model/{a-00002-of-00002,mmproj-a,._a}.gguf
+    same "$(text model 0)" first
+    gguf gpt2 1:other >model/b.GGUF
+    refuses 'holds 2 GGUFs' --vocab model rows
+    (cd model && tokenizer '{"type":"ByteLevel"}' '{"json":0}')
+    same "$(text model 0)" json
+    refuses 'is also an input' --vocab model --record model/tokenizer.json rows
+}
+
+@test "each kind of vocabulary tells its special tokens" {
+    shown() { rows_for "${@:2}" | sample -q --temp 0 --hide-special --vocab "$1"; }
+    tokenizer '{"type":"ByteLevel"}' '{"a":0,"<|b|>":1}' \
+        '{"id":2,"content":"<c>","special":true},{"id":3,"content":"<d>","special":false}'
+    same "$(shown tokenizer.json 0 1 2 3)" 'a<|b|><d>'
+    gguf gpt2 1:a '2:<u>' '3:<c>' '4:<d>' >model.gguf
+    same "$(shown model.gguf 0 1 2 3)" 'a<d>'
+    tokenizer_bin '<unk>' '<s>' '</s>' a >tokenizer.bin
+    same "$(shown tokenizer.bin 0 1 3 2)" a
+    echo "$SENTENCEPIECE" >vocab.json
+    same "$(shown vocab.json 0 1 0 1)" 'Hi Hi'
+}
