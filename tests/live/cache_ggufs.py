@@ -9,9 +9,10 @@ import numpy as np
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).parents[2] / "scripts"))
 import tiny_gguf  # noqa: E402
-from tiny_gguf import HEADS, HIDDEN, LAYERS, WIDTH  # noqa: E402
+from tiny_gguf import HEADS, HIDDEN, WIDTH  # noqa: E402
 
 STATE, RANK, KERNEL, INNER = 16, 4, 4, 2 * WIDTH
+LAYERS = tiny_gguf.LAYERS = 6  # Gemma 3 has five layers with a window, and then one without
 RANDOM = np.random.default_rng(0)
 
 
