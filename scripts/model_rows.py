@@ -195,6 +195,7 @@ class Continuation:
         self.model, self.generate, self.prompt = model, generate, prompt
         self.tokens: list[int] = []
         self.cache: Any = None
+        self.cache_name = "cache"  # older versions of transformers say past_key_values
 
     def run(self, tokens: list[int], choose: Callable[[torch.Tensor], int | None]) -> None:
         """Gives `choose` the row after `tokens`, and after each token that it returns.
@@ -219,7 +220,7 @@ class Continuation:
 
     def cut_and_resume(self, tokens: list[int], choose: Callable[..., int | None]) -> None:
         self.cache.crop(len(tokens) - 1 - len(self.tokens))
-        self.resume(tokens, [], choose, past_key_values=self.cache)
+        self.resume(tokens, [], choose, **{self.cache_name: self.cache})
 
     def resume(
         self, given: list[int], forced: list[int], choose: Callable[..., int | None], **inputs: Any
@@ -234,13 +235,14 @@ class Continuation:
             return torch.tensor([[token]])
 
         def keep_cache(_model: Any, _inputs: Any, output: Any) -> None:
-            self.cache = getattr(output, "past_key_values", None)
+            self.cache_name = "cache" if "cache" in output else "past_key_values"
+            self.cache = output.get(self.cache_name)
 
         has_encoder = self.model.config.is_encoder_decoder
         ids = torch.tensor([self.prompt if has_encoder else self.prompt + given])
         if has_encoder and given:
-            decoded = [[start_token(self.model), *given]]
-            inputs["decoder_input_ids"] = torch.tensor(decoded, device=self.model.device)
+            so_far = torch.tensor([[start_token(self.model), *given]], device=self.model.device)
+            inputs |= {"decoder_input_ids": so_far, "decoder_attention_mask": torch.ones_like(so_far)}
         with self.model.register_forward_hook(keep_cache):
             self.generate(self.model, ids, torch.ones_like(ids), step, **inputs)
 
