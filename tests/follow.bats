@@ -94,7 +94,7 @@ key_of() {
 @test "--follow goes past a bad row only with --keep-going, and records the token followed" {
     runner='printf "1 2\n1 nan\n2 1\n"'
     refuses 'row 1: token 1 is NaN' --follow 0,1,0 --exec "$runner"
-    same "$(exits 2 tokens --follow 0,1,0 --keep-going --record b.logits --exec "$runner")" '0 -1 0'
+    same "$(exits 2 sample -q --follow 0,1,0 --keep-going --record b.logits --exec "$runner" | xargs)" '0 -1 0'
     same "$(tokens --follow b.logits --exec 'yes 1 2')" '0 1 0'
 }
 

@@ -78,12 +78,13 @@ floats() {
 }
 
 @test "the softmax of --format logits is the chain's distribution, for every engine" {
-    dump=(-q -s 1 --rows 3:7 "$ROOT/data/gpt2.logits.zst")
+    dump=(-q --rows 3:7 "$ROOT/data/gpt2.logits.zst")
     for chain in '--top-p 0.9 --temp 0.7 --repeat-penalty 1.3' '--mirostat 2' '--adaptive-target 0.3 --min-p 0.05' \
         '--top-k 9 --xtc-probability 0.5 --dynatemp-range 0.5' '--as llama.cpp' '--as ollama' '--as llama2.c' \
         '--as gemma.cpp --top-k 9 --temp 0.7' '--as transformers --temp 0.7' '--as vllm@0.35 --top-p 0.8 --temp 0.7' \
         '--as sglang --top-k 9 --temp 0.7' '--as mlx-lm --min-p 0.1 --temp 0.7'; do
         read -ra flags <<<"$chain"
+        [[ $chain == *gemma* ]] || flags+=(-s 1)
         sample "${dump[@]}" "${flags[@]}" --format jsonl --n-probs 3 >before
         sample "${dump[@]}" "${flags[@]}" --format logits | sample -q --format jsonl --n-probs 3 >after
         jq -ne --slurpfile a before --slurpfile b after '($a | length) == 4 and

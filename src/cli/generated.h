@@ -5,8 +5,9 @@
 #include "cli/session.h"
 
 #define TEXT_RULE_OPTIONS                                                                          \
-    {"stop", 0, "TEXT", "end the text before this string; may be repeated"},                       \
-        {"hide-special", 0, NULL, "leave special tokens out of the text"}
+    {"stop", 0, "TEXT", "end the text before this string; may be repeated"}, {                     \
+        "hide-special", 0, NULL, "leave special tokens out of the text"                            \
+    }
 
 struct text_rules {
     const struct vocab *vocab;

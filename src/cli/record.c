@@ -32,7 +32,8 @@ bool recording_check_flags(const struct flags *flags, struct error *error) {
 }
 
 bool recording_start(struct recording *recording, struct session *session,
-                     struct sample_sampler *sampler, const struct follow *follow, const char *path, struct error *error) {
+                     struct sample_sampler *sampler, const struct follow *follow, const char *path,
+                     struct error *error) {
     /* A replay gives the same tokens only from the same history. So if the input's own tokens are
      * the history, those are stored. */
     *recording = (struct recording){
@@ -55,6 +56,8 @@ bool recording_start(struct recording *recording, struct session *session,
         header.tokens = true;
         header.args = args.at;
         header.arg_count = follow->tokens.count ? 0 : args.count; /* no chain drew those tokens */
+        if (!recording->keeps_input_tokens)
+            header.unreplayable = NULL;
         header.first_row += follow->first_row;
         enum writer_mode mode = input_is_stored(session->input) ? WRITER_RECORD : WRITER_LIVE;
         bool ok = top_start(&recording->top, session, sampler, true, &header, error);

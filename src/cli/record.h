@@ -19,8 +19,8 @@ bool recording_check_flags(const struct flags *flags, struct error *error);
 
 /* Goes to the first of --rows, as session_seek does, and opens the file. */
 bool recording_start(struct recording *recording, struct session *session,
-                     struct sample_sampler *sampler, const struct follow *follow,
- const char *path, struct error *error);
+                     struct sample_sampler *sampler, const struct follow *follow, const char *path,
+                     struct error *error);
 
 bool recording_add(struct recording *recording, const struct row_buffer *buffer, int32_t token,
                    struct error *error);

@@ -99,8 +99,8 @@ static bool read_header(struct runner *runner, struct error *error) {
 
 static enum input_status read_row(struct runner *runner, struct row_buffer *slot,
                                   struct error *error) {
-    enum input_status status = interrupt_signal ? INPUT_ERROR
-                                                : input_next(runner->session->input, slot, error);
+    enum input_status status =
+        interrupt_signal ? INPUT_ERROR : input_next(runner->session->input, slot, error);
     if (status == INPUT_ROW) {
         runner->rows_read++;
         runner->state = RUNNER_ROW_READ;

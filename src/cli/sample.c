@@ -45,7 +45,7 @@ struct run {
     struct recording recording;
     struct version_search search;  /* for an answer that could not be read ahead */
     const struct row_buffer *slot; /* the current row, for the recording, which uses one thread */
-    bool kept_is_unknown;        /* of the current row, which is partial */
+    bool kept_is_unknown;          /* of the current row, which is partial */
     bool chose_to_stop;
     uint64_t printed, bad_rows;
     struct {
@@ -159,7 +159,8 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
     if (run->n_probs == 0 || !list_top(run, state, &row, result))
         result->top_count = 0;
     bool detailed = run->format == OUTPUT_TSV || run->format == OUTPUT_JSONL;
-    double p = run->format == OUTPUT_LOGITS || (follows && detailed) ? read_kept(run, state, &row) : NAN;
+    double p =
+        run->format == OUTPUT_LOGITS || (follows && detailed) ? read_kept(run, state, &row) : NAN;
     result->choice.token = NO_TOKEN;
     bool ok = row.list || run->session.header->partial
                   ? sampler_next(state->sampler, state->workspace, &row, detailed, &result->choice,
@@ -260,8 +261,8 @@ static bool prepare(struct run *run, const struct flags *flags, struct error *er
     return start_thread(run, run->threads, error) &&
            (!session_lacks_version(session, flags) ||
             session_search_versions(session, &run->search, error)) &&
-           (!record_path ||
-            recording_start(&run->recording, session, run->threads[0].sampler, &run->follow, record_path, error));
+           (!record_path || recording_start(&run->recording, session, run->threads[0].sampler,
+                                            &run->follow, record_path, error));
 }
 
 /* For a compressed file, the input uses the threads to decompress, which gains more. */
@@ -297,7 +298,9 @@ static bool sample_rows(struct run *run, struct error *error) {
         .work = work_on_row,
         .commit = commit_row,
     };
-    uint64_t first_row = run->follow.first_row + (session->first_row > session->next_row ? session->first_row : session->next_row);
+    uint64_t first_row =
+        run->follow.first_row +
+        (session->first_row > session->next_row ? session->first_row : session->next_row);
     bool ok = output_begin(&run->output, session, run->format, run->n_probs > 0, error) &&
               (run->format != OUTPUT_LOGITS ||
                logits_output_start(&run->logits, session, first_row, error)) &&
@@ -305,8 +308,8 @@ static bool sample_rows(struct run *run, struct error *error) {
                (session_seek_versions(session, run->threads[0].sampler, &run->search, error) &&
                 pipeline_run(&pipeline, error)));
     if (ok && run->follow.tokens.count && run->limit != 0 && !run->chose_to_stop)
-        ok = fail(error, "--follow: the runner ended after %" PRIu64 " of the %zu rows", run->printed,
-                  run->follow.tokens.count);
+        ok = fail(error, "--follow: the runner ended after %" PRIu64 " of the %zu rows",
+                  run->printed, run->follow.tokens.count);
     output_end(&run->output);
     fflush(stdout);
     ok = ok && check_stdout(run, error);

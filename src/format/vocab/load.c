@@ -76,8 +76,8 @@ static size_t merit_of(const char *name) {
     static const char *const known[] = {"vocab.json", "tokenizer.bin", ".gguf", "tokenizer.json"};
     const char *dot = strrchr(name, '.');
     bool gguf = dot && strcasecmp(dot, ".gguf") == 0;
-    if (*name == '.' || (gguf && (strstr(name, "mmproj") ||
-                                  (strstr(name, "-of-") && !strstr(name, "-00001-of-")))))
+    if (*name == '.' ||
+        (gguf && (strstr(name, "mmproj") || (strstr(name, "-of-") && !strstr(name, "-00001-of-")))))
         return 0;
     size_t merit = COUNT_OF(known);
     while (merit && strcmp(gguf ? ".gguf" : name, known[merit - 1]) != 0)
