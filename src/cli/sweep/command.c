@@ -1,11 +1,33 @@
 /* `sample sweep`: its options, and the choice between its jobs. */
+#include "base/checked.h"
+#include "cli/generated.h"
 #include "cli/sweep/merge.h"
 #include "cli/sweep/print.h"
 #include "cli/sweep/sweep.h"
+#include "cli/sweep/texts/merge.h"
+#include "cli/sweep/texts/sweep.h"
+#include "format/text_shard.h"
+
+static bool merge(const struct arguments *arguments, struct error *error) {
+    for (size_t i = 0; i < arguments->files.count; i++)
+        if (is_text_shard(arguments->files.at[i]))
+            return merge_text_shards(arguments, error);
+    return merge_shards(arguments, error);
+}
 
 static enum status run_sweep(const struct arguments *arguments, struct error *error) {
+    static const char *const of_texts[] = {"prompts", "n-predict", "per-text", "stop",
+                                           "hide-special"};
     if (flags_get(&arguments->flags, "merge"))
-        return merge_shards(arguments, error) ? STATUS_OK : STATUS_ERROR;
+        return merge(arguments, error) ? STATUS_OK : STATUS_ERROR;
+    if (flags_get(&arguments->flags, "exec"))
+        return sweep_texts(arguments, error) ? STATUS_OK : STATUS_ERROR;
+    for (size_t i = 0; i < COUNT_OF(of_texts); i++) {
+        if (flags_get(&arguments->flags, of_texts[i])) {
+            error_set(error, "--%s is for a sweep of whole texts, which needs --exec", of_texts[i]);
+            return STATUS_ERROR;
+        }
+    }
     return sweep_dumps(arguments, error);
 }
 
@@ -21,6 +43,11 @@ static const struct option_info options[] = {
     {"partial", 0, "FILE", "write a shard for --merge in place of the lines"},
     {"only", 0, "FILE", "only the rows that this one of the files holds"},
     {"merge", 0, NULL, "join the shards that are named as files"},
+    {"exec", 0, "COMMAND", "write whole texts with this runner; see sample-sweep-texts(7)"},
+    {"prompts", 0, "FILE", "prompts for the runner, one a line; --rows chooses among them"},
+    {"n-predict", 'n', "N", "end each text after N tokens"},
+    {"per-text", 0, NULL, "a line for each setting, seed and prompt, with its text"},
+    TEXT_RULE_OPTIONS,
     {0},
 };
 

@@ -1,0 +1,163 @@
+/* The tokens from each position are sorted once, which brings equal n-grams together for every n.
+ * So self-BLEU needs no comparison of each text with each other one. */
+#include "analysis/texts/ngrams.h"
+
+#include "base/array.h"
+#include "base/row.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* In place of a count of no matches: smoothing method 1 of Chen and Cherry (2014), as in NLTK. */
+#define NO_MATCHES 0.1
+
+enum { ZIPF_RANKS = 5000 };
+
+struct gram {
+    int32_t tokens[LONGEST_NGRAM]; /* NO_TOKEN past the end of its text */
+    uint32_t text;
+};
+
+struct text_counts {
+    size_t length;
+    size_t matches[LONGEST_NGRAM];
+    size_t current; /* how often it has the n-gram that is being counted */
+};
+
+bool corpus_add(struct corpus *corpus, const int32_t *tokens, size_t count, struct error *error) {
+    if (!array_grow(&corpus->tokens, count + 1, error))
+        return false;
+    for (size_t i = 0; i <= count; i++)
+        corpus->tokens.at[corpus->tokens.count++] = i < count ? tokens[i] : NO_TOKEN;
+    corpus->texts++;
+    return true;
+}
+
+static int by_tokens(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(int32_t[LONGEST_NGRAM]));
+}
+
+static int by_falling_count(const void *a, const void *b) {
+    size_t left = *(const size_t *)a, right = *(const size_t *)b;
+    return (left < right) - (left > right);
+}
+
+static void list_grams(const struct corpus *corpus, struct gram *grams, struct text_counts *texts) {
+    uint32_t text = 0;
+    for (size_t i = 0; i < corpus->tokens.count; i++) {
+        const int32_t *next = &corpus->tokens.at[i];
+        if (*next == NO_TOKEN) {
+            text++;
+            continue;
+        }
+        for (size_t n = 0; n < LONGEST_NGRAM; n++, next += *next != NO_TOKEN)
+            grams->tokens[n] = *next;
+        grams++->text = text;
+        texts[text].length++;
+    }
+}
+
+/* For the places of one n-gram. BLEU clips a text's count to the most that one other text has. */
+static void add_matches(const struct gram *grams, size_t count, size_t n,
+                        struct text_counts *texts) {
+    const struct text_counts *leader = NULL;
+    size_t most = 0, second = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct text_counts *text = &texts[grams[i].text];
+        if (++text->current > most) {
+            second = text == leader ? second : most;
+            most = text->current;
+            leader = text;
+        } else if (text->current > second) {
+            second = text->current;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct text_counts *text = &texts[grams[i].text];
+        text->matches[n] += text == leader && text->current ? second : text->current;
+        text->current = 0;
+    }
+}
+
+/* The closest length among the other texts, and of two the shorter. */
+static double reference_length(const struct text_counts *texts, size_t count,
+                               const struct text_counts *text) {
+    double closest = INFINITY, length = (double)text->length - 0.25;
+    for (const struct text_counts *other = texts; other < texts + count; other++)
+        if (other != text && fabs((double)other->length - length) < fabs(closest - length))
+            closest = (double)other->length;
+    return closest;
+}
+
+static double self_bleu(const struct text_counts *texts, size_t count) {
+    double sum = 0;
+    for (const struct text_counts *text = texts; text < texts + count; text++) {
+        if (!text->matches[0])
+            continue;
+        double length = (double)text->length;
+        double log_bleu = fmin(0, 1 - reference_length(texts, count, text) / length);
+        for (size_t n = 0; n < LONGEST_NGRAM; n++)
+            log_bleu +=
+                log(fmax((double)text->matches[n], NO_MATCHES) / fmax(length - (double)n, 1)) /
+                LONGEST_NGRAM;
+        sum += exp(log_bleu);
+    }
+    return count > 1 ? sum / (double)count : NAN;
+}
+
+/* Minus the least-squares slope of ln frequency on ln rank. */
+static double zipf_coefficient(size_t *frequencies, size_t count) {
+    qsort(frequencies, count, sizeof *frequencies, by_falling_count);
+    count = count < ZIPF_RANKS ? count : ZIPF_RANKS;
+    double mean = 0, covariance = 0, variance = 0;
+    for (size_t rank = 1; rank <= count; rank++)
+        mean += log((double)rank) / (double)count;
+    for (size_t rank = 1; rank <= count; rank++) {
+        double x = log((double)rank) - mean;
+        covariance += x * log((double)*frequencies / (double)frequencies[rank - 1]);
+        variance += x * x;
+    }
+    return count > 1 ? covariance / variance : NAN;
+}
+
+bool corpus_measure(const struct corpus *corpus, struct corpus_measures *measures,
+                    struct error *error) {
+    size_t count = corpus->tokens.count - corpus->texts;
+    struct gram *grams = calloc(count + 1, sizeof *grams);
+    size_t *frequencies = calloc(count + 1, sizeof *frequencies);
+    struct text_counts *texts = calloc(corpus->texts + 1, sizeof *texts);
+    bool ok = (grams && frequencies && texts) || fail_memory(error);
+    *measures = (struct corpus_measures){.tokens = count};
+    if (ok) {
+        list_grams(corpus, grams, texts);
+        qsort(grams, count, sizeof *grams, by_tokens);
+        for (size_t n = 0; n < LONGEST_NGRAM; n++) {
+            for (size_t first = 0, end = 0; first < count; first = end) {
+                while (end < count && memcmp(grams[first].tokens, grams[end].tokens,
+                                             (n + 1) * sizeof(int32_t)) == 0)
+                    end++;
+                if (grams[first].tokens[n] == NO_TOKEN)
+                    continue;
+                if (n == 0)
+                    frequencies[measures->distinct[0]] = end - first;
+                measures->distinct[n]++;
+                add_matches(grams + first, end - first, n, texts);
+            }
+        }
+        measures->self_bleu = self_bleu(texts, corpus->texts);
+        measures->zipf = zipf_coefficient(frequencies, measures->distinct[0]);
+    }
+    free(grams);
+    free(frequencies);
+    free(texts);
+    return ok;
+}
+
+bool ends_in_repetition(const int32_t *tokens, size_t count) {
+    for (size_t phrase = 2; 3 * phrase <= count; phrase++) {
+        const int32_t *first = tokens + count - 3 * phrase;
+        if (memcmp(first, first + phrase, 2 * phrase * sizeof *tokens) == 0)
+            return true;
+    }
+    return false;
+}

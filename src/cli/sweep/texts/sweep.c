@@ -1,0 +1,350 @@
+#include "cli/sweep/texts/sweep.h"
+
+#include "analysis/texts/tree.h"
+#include "base/checked.h"
+#include "base/clock.h"
+#include "cli/generated.h"
+#include "cli/report.h"
+#include "cli/runner.h"
+#include "cli/sweep/progress.h"
+#include "cli/sweep/start.h"
+#include "cli/sweep/texts/output.h"
+#include "cli/sweep/texts/repeat.h"
+#include "format/fnv.h"
+#include "format/prompts.h"
+#include "io/child.h"
+#include "io/interrupt.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Roughly what a text takes while it is written: its sampler, and for each token its id, its bytes
+ * and the sampler's history. */
+enum { SAMPLER_BYTES = 6000, TOKEN_BYTES = 16 };
+
+struct sweep {
+    const struct flags *flags;
+    struct flags reading; /* those that are not part of a chain */
+    struct request request;
+    struct base_flags base;
+    struct plan plan;
+    struct prompts prompts; /* without --prompts, `count` is 1 and `text` NULL */
+    uint64_t end;           /* one past the last prompt to run */
+    struct session session;
+    struct runner runner;
+    struct text_rules rules;
+    struct chain **chains;
+    struct generated *words; /* of each text */
+    struct text_tree tree;
+    struct text_output output;
+    struct progress progress;
+    uint64_t texts, tokens, row_time;
+};
+
+static bool check_flags(const struct arguments *arguments, struct error *error) {
+    static const char *const clashes[][3] = {
+        {"exec", "per-row", "--per-text gives a line for each text"},
+        {"exec", "cost", "list the flag's values, and compare the lines"},
+        {"exec", "only", "--rows chooses among the prompts"},
+        {"exec", "recorded", "the runner gets every sampled token"},
+        {"exec", "keep-going", "a text cannot go on after a bad row"},
+        {"prompts", "prompt-ids", "the runner reports each prompt's ids"},
+        {"partial", "plot", "give it to --merge"},
+        {"partial", "plot-x", "give it to --merge"},
+        {"partial", "plot-y", "give it to --merge"},
+        {"partial", "format", "give it to --merge"},
+        {"partial", "columns", "give it to --merge"},
+    };
+    const struct flags *flags = &arguments->flags;
+    for (size_t i = 0; i < COUNT_OF(clashes); i++)
+        if (flags_get(flags, clashes[i][0]) && flags_get(flags, clashes[i][1]))
+            return fail(error, "--%s does not go with --%s: %s", clashes[i][1], clashes[i][0],
+                        clashes[i][2]);
+    size_t piped = 0, files = 0;
+    for (const struct flag *flag = flags->at; flag < flags->at + flags->count; flag++) {
+        bool prompts = strcmp(flag->name, "prompts") == 0;
+        files += prompts;
+        piped += strcmp(flag->value, "-") == 0 && (prompts || strcmp(flag->name, "settings") == 0 ||
+                                                   strcmp(flag->name, "config") == 0);
+    }
+    if (piped > 1)
+        return fail(error, "only one of --prompts, --settings and --config can be standard input");
+    if (files > 1)
+        return fail(error, "--prompts takes one file; join several with cat, and give --prompts -");
+    return !arguments->files.count ||
+           fail(error, "--exec reads no dump, such as %s; a file of prompts goes after --prompts",
+                arguments->files.at[0]);
+}
+
+static bool open_prompts(struct sweep *sweep, struct error *error) {
+    const char *path = flags_get(sweep->flags, "prompts"), *rows = flags_get(sweep->flags, "rows");
+    struct prompts *prompts = &sweep->prompts;
+    uint64_t first = 0, end = UINT64_MAX;
+    prompts->count = 1;
+    if (rows && !parse_rows(rows, &first, &end, error))
+        return false;
+    if (path && !prompts_open(prompts, path, first, end, error))
+        return fail_in(error, "--prompts");
+    if (first >= prompts->count)
+        return fail(error,
+                    "--rows %s: with --exec it chooses prompts, and the last is number %" PRIu64,
+                    rows, prompts->count - 1);
+    sweep->end = end < prompts->count ? end : prompts->count;
+    sweep->output.extent = (struct shard_extent){
+        .first = first, .end = first, .input_ended = sweep->end == prompts->count};
+    return !path || (prompts_next(prompts, error) && runner_expect_text(prompts->text, error));
+}
+
+static bool start_runner(struct sweep *sweep, struct error *error) {
+    struct session *session = &sweep->session;
+    bool ok = true;
+    for (const struct flag *flag = sweep->flags->at;
+         ok && flag < sweep->flags->at + sweep->flags->count; flag++)
+        if (!recipe_takes(flag->name) && strcmp(flag->name, "config") != 0)
+            ok = flags_add(&sweep->reading, flag->name, flag->value, error);
+    ok = ok && session_open(session, &sweep->reading, NULL, 0, false, error);
+    if (!ok && session->runner) {
+        child_stop(session->runner, session->runner_ended, error);
+        session->runner = NULL;
+    }
+    return ok && runner_open(&sweep->runner, session, error);
+}
+
+static bool make_plan(struct sweep *sweep, struct error *error) {
+    const struct header *header = sweep->session.header;
+    struct sweep_layout *layout = sweep->output.layout = &sweep->plan.layout;
+    if (!base_flags_make(&sweep->base, sweep->flags, &sweep->request, &sweep->session, error) ||
+        !plan_make(&sweep->plan, &sweep->request, &sweep->base.flags, NULL,
+                   header ? &header->stop : NULL, error))
+        return false;
+    if (flags_get(sweep->flags, "partial") && sweep->plan.system_seed)
+        return fail(error, "--partial needs --seed, so that every shard uses the same seed");
+    layout->per_row = flags_get(sweep->flags, "per-text");
+    double tokens = (double)sweep->output.head.limit;
+    double prompts = (double)(sweep->end - sweep->output.extent.first);
+    return fits_in_memory(request_bytes(&sweep->request) +
+                              (double)layout->draws * (SAMPLER_BYTES + tokens * TOKEN_BYTES) +
+                              (layout->per_row ? 0 : text_totals_bytes(layout, prompts, tokens)),
+                          error) &&
+           text_output_open(&sweep->output, sweep->flags, error);
+}
+
+/* A model is slow to load, so the settings are checked first unless they depend on its header. */
+static bool plan_and_start(struct sweep *sweep, struct error *error) {
+    bool header_first = flags_get(sweep->flags, "replay") || flags_get(sweep->flags, "config");
+    for (size_t i = 0; i < sweep->request.count; i++)
+        header_first |= flags_get(&sweep->request.at[i].flags, "ignore-eos") != NULL;
+    return header_first ? start_runner(sweep, error) && make_plan(sweep, error)
+                        : make_plan(sweep, error) && start_runner(sweep, error);
+}
+
+static bool needs_vocab(const struct sweep *sweep) {
+    bool needs = sweep->plan.layout.per_row || flags_get(sweep->flags, "stop") ||
+                 flags_get(sweep->flags, "hide-special");
+    for (size_t i = 0; i < sweep->plan.layout.shown; i++)
+        needs |= settings_stage_on(sweep->plan.settings[i], STAGE_DRY);
+    return needs;
+}
+
+static uint64_t seed_of(const struct sweep *sweep, const struct swept_text *text) {
+    const struct sweep_layout *layout = &sweep->plan.layout;
+    return layout->seeds.at[layout->chains[text->chain].first_seed + text->seed];
+}
+
+static bool make_samplers(struct sweep *sweep, struct error *error) {
+    const struct sweep_layout *layout = &sweep->plan.layout;
+    const struct context *context = &sweep->session.context;
+    struct text_tree *tree = &sweep->tree;
+    tree->texts = sweep->output.texts;
+    tree->samplers = calloc(layout->draws, sizeof(struct sample_sampler *));
+    sweep->words = calloc(layout->draws, sizeof *sweep->words);
+    sweep->chains = calloc(layout->shown, sizeof(struct chain *));
+    if (!tree->samplers || !sweep->words || !sweep->chains)
+        return fail_memory(error);
+    for (size_t chain = 0; chain < layout->shown; chain++) {
+        if (!(sweep->chains[chain] = chain_new(sweep->plan.settings[chain], context, error)))
+            return false;
+        for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++, tree->count++) {
+            struct swept_text *text = &tree->texts[tree->count];
+            *text = (struct swept_text){.chain = chain, .seed = seed};
+            if (!(tree->samplers[tree->count] =
+                      sampler_of_chain(sweep->chains[chain], seed_of(sweep, text), context, error)))
+                return false;
+        }
+    }
+    return (tree->workspace = session_workspace(&sweep->session, error)) &&
+           (tree->raw = ranking_new(context->vocab_size, context->kernel, error));
+}
+
+static bool set_prompt(struct sweep *sweep, struct error *error) {
+    return !sweep->prompts.text || runner_set_text(&sweep->runner, sweep->prompts.text, error);
+}
+
+static bool prepare(struct sweep *sweep, const struct arguments *arguments, struct error *error) {
+    struct session *session = &sweep->session;
+    struct sweep_layout *layout = &sweep->plan.layout;
+    int64_t limit = -1;
+    if (!check_flags(arguments, error) ||
+        !flags_integer(sweep->flags, "n-predict", -2, INT64_MAX, &limit, error))
+        return false;
+    if (limit == 0)
+        return fail(error, "-n 0 leaves no text to measure");
+    sweep->output.head.limit = limit < 0 ? 0 : (uint64_t)limit;
+    sweep->tree.limit = limit < 0 ? SIZE_MAX : (size_t)limit;
+    if (!request_read(&sweep->request, sweep->flags, error) || !open_prompts(sweep, error) ||
+        !plan_and_start(sweep, error) ||
+        (needs_vocab(sweep) && !runner_load_vocab(&sweep->runner, error)) ||
+        !text_rules_read(&sweep->rules, session, error) || !make_samplers(sweep, error) ||
+        !plan_fingerprint(&sweep->plan, error))
+        return false;
+    layout->vocab_size = session->header->vocab_size;
+    layout->fingerprint = hash_run_options(layout->fingerprint ^ sweep->prompts.hash, session);
+    sweep->output.head.has_words = session->vocab;
+    if (!set_prompt(sweep, error))
+        return fail_in(error, "prompt %" PRIu64, sweep->output.extent.first);
+    announce_sweep(sweep->flags, &sweep->base, &sweep->plan, session);
+    if (layout->per_row && !session->vocab)
+        session_warn(session, "the lines have no text, because there is no --vocab");
+    return true;
+}
+
+static enum input_status next_row(void *context, const struct ids *tokens, struct row_buffer *slot,
+                                  struct error *error) {
+    struct sweep *sweep = context;
+    struct timings *timings = &sweep->session.timings;
+    uint64_t start = clock_ns();
+    enum input_status status = runner_row(&sweep->runner, tokens->at, tokens->count, slot, error);
+    sweep->row_time = clock_ns();
+    if (status == INPUT_ROW)
+        timings_add_row(timings, sweep->row_time - start, 0);
+    return status;
+}
+
+static bool add_token(void *context, size_t index, int32_t token, bool *stopped,
+                      struct error *error) {
+    struct sweep *sweep = context;
+    uint64_t now = clock_ns();
+    sweep->session.timings.sample += now - sweep->row_time;
+    sweep->row_time = now;
+    sweep->tokens++;
+    bool ok = generated_add(&sweep->words[index], &sweep->rules, token, error);
+    *stopped = sweep->words[index].end.stopped;
+    return ok && (!interrupt_signal || fail(error, "interrupted"));
+}
+
+static struct piece piece_of(const char *text) {
+    return (struct piece){text ? text : "", text ? strlen(text) : 0};
+}
+
+static bool add_text(void *context, size_t index, struct error *error) {
+    struct sweep *sweep = context;
+    struct swept_text *text = &sweep->tree.texts[index];
+    const struct generated *words = &sweep->words[index];
+    struct text_strings strings = {0};
+    char *command = NULL;
+    if (sweep->plan.layout.per_row) {
+        if (!(command = repeat_command(&sweep->session, &sweep->plan.recipes[text->chain],
+                                       sweep->tree.samplers[index]->settings.seed,
+                                       sweep->prompts.text, error)))
+            return false;
+        strings = (struct text_strings){
+            {words->bytes, words->end.length}, piece_of(sweep->prompts.text), piece_of(command)};
+    }
+    bool ok = text_output_add(&sweep->output, text, &strings, error);
+    free(command);
+    progress_show(&sweep->progress, ++sweep->texts);
+    return ok;
+}
+
+static bool run_prompt(struct sweep *sweep, uint64_t number, struct error *error) {
+    const struct text_tree *tree = &sweep->tree;
+    const struct ids *prompt = &sweep->runner.prompt;
+    if (number > sweep->output.extent.first &&
+        !(prompts_next(&sweep->prompts, error) && set_prompt(sweep, error)))
+        return false;
+    for (size_t i = 0; i < tree->count; i++) {
+        generated_start(&sweep->words[i], prompt);
+        if (!sampler_reset(tree->samplers[i], prompt_seed(seed_of(sweep, &tree->texts[i]), number),
+                           prompt, NULL, error))
+            return false;
+    }
+    return text_tree_walk(tree, error) && text_output_end_prompt(&sweep->output, error);
+}
+
+static bool run_prompts(struct sweep *sweep, struct error *error) {
+    const struct text_output *output = &sweep->output;
+    bool ok = true;
+    if (!sweep->session.quiet && progress_is_possible() &&
+        !(output->layout->per_row && !output->shard_file.stream && isatty(STDOUT_FILENO))) {
+        sweep->progress = progress_start((sweep->end - output->extent.first) * sweep->tree.count);
+        sweep->progress.unit = "texts";
+    }
+    for (uint64_t number = output->extent.first; ok && number < sweep->end; number++)
+        ok = run_prompt(sweep, number, error) ||
+             (sweep->prompts.text && !ferror(stdout) && fail_in(error, "prompt %" PRIu64, number));
+    progress_clear(&sweep->progress);
+    return ok;
+}
+
+/* Reports every failure, each as it comes, so that the timings can be last. */
+static bool finish(struct sweep *sweep, bool whole, struct error *error) {
+    const struct shard_extent *extent = &sweep->output.extent;
+    uint64_t rows = sweep->runner.rows_read, restarts = sweep->runner.restarts;
+    struct error later;
+    timings_stop(&sweep->session.timings);
+    bool closed = text_output_close(&sweep->output, whole, &later);
+    if (!whole && !interrupt_signal)
+        report("%s", error->text);
+    if (!closed)
+        report("%s", later.text);
+    else if (!whole && sweep->output.totals.prompts)
+        report("the totals are of prompts %" PRIu64 " to %" PRIu64 " only", extent->first,
+               extent->end - 1);
+    if (whole && !sweep->session.quiet)
+        report("%s of %s in all took %s of the model%s", counted(sweep->texts, "text").text,
+               counted(sweep->tokens, "token").text, counted(rows, "evaluation").text,
+               restarts
+                   ? phrase_of(", and %s of the runner", counted(restarts + 1, "start").text).text
+                   : "");
+    if (!runner_close(&sweep->runner, &later)) {
+        report("%s", later.text);
+        closed = false;
+    }
+    timings_print(&sweep->session.timings);
+    *error->text = 0;
+    return whole && closed;
+}
+
+static void free_sweep(struct sweep *sweep) {
+    struct error unreported;
+    for (size_t i = 0; i < sweep->tree.count; i++) {
+        sampler_free(sweep->tree.samplers[i]);
+        generated_free(&sweep->words[i]);
+    }
+    for (size_t i = 0; sweep->chains && i < sweep->plan.layout.shown; i++)
+        chain_free(sweep->chains[i]);
+    free(sweep->tree.samplers);
+    free(sweep->words);
+    free(sweep->chains);
+    ranking_free(sweep->tree.raw);
+    text_output_free(&sweep->output);
+    text_rules_free(&sweep->rules);
+    runner_close(&sweep->runner, &unreported);
+    session_close(&sweep->session);
+    prompts_free(&sweep->prompts);
+    plan_free(&sweep->plan);
+    base_flags_free(&sweep->base);
+    request_free(&sweep->request);
+    flags_free(&sweep->reading);
+}
+
+bool sweep_texts(const struct arguments *arguments, struct error *error) {
+    struct sweep sweep = {
+        .flags = &arguments->flags,
+        .tree = {.context = &sweep, .row = next_row, .extended = add_token, .finished = add_text}};
+    bool ok =
+        prepare(&sweep, arguments, error) && finish(&sweep, run_prompts(&sweep, error), error);
+    free_sweep(&sweep);
+    return ok;
+}

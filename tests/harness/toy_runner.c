@@ -1,0 +1,98 @@
+/* A runner with no model, whose row is a hash of the whole text so far. Token t reads as the letter
+ * 'a' + t, and the last token is the stop id.
+ *
+ *     toy_runner [-p PROMPT] [-l LOG] [-c ROWS] [-d ROWS] [-w ROWS] [-o]
+ *
+ * -l appends each prefix that it evaluates to a file; -c limits the rows of a text; after so many
+ * rows in all, -d exits with 3 and -w waits for ever; -o announces no requests, as older runners.
+ */
+#include "base/hash.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { VOCAB_SIZE = 12, MOST_TOKENS = 4096 };
+
+static int tokens[MOST_TOKENS];
+static size_t count, prompt_length;
+static long context, last_row = -1, waits;
+static bool older;
+static FILE *log_file;
+
+static void write_header(const char *prompt) {
+    printf("LOGITS/1 {\"vocab_size\":%d,\"stop\":[%d],\"args\":[\"--top-k\",\"3\"],\"prompt\":[",
+           VOCAB_SIZE, VOCAB_SIZE - 1);
+    for (count = 0; prompt[count] && count < MOST_TOKENS / 2; count++)
+        printf("%s%d", count ? "," : "",
+               tokens[count] = (unsigned char)prompt[count] % (VOCAB_SIZE - 1));
+    prompt_length = count;
+    printf("]");
+    if (!older)
+        printf(",\"requests\":[\"back\",\"text\"],\"max_rows\":%ld", context);
+    printf("}\n");
+    fflush(stdout);
+}
+
+static void write_row(void) {
+    uint64_t hash = 0;
+    while (last_row == 0 && waits)
+        pause();
+    if (last_row-- == 0)
+        exit(3);
+    for (size_t i = 0; i < count; i++) {
+        hash = draw_split(hash, (uint64_t)tokens[i]);
+        if (log_file)
+            fprintf(log_file, "%d%s", tokens[i], i + 1 == count ? "\n" : " ");
+    }
+    for (int token = 0; token < VOCAB_SIZE; token++) {
+        float logit = (float)(draw_split(hash, 100 + (uint64_t)token) % 1024) / 256;
+        logit -= token == VOCAB_SIZE - 1 ? 1 : 0;
+        fwrite(&logit, sizeof logit, 1, stdout);
+    }
+    fflush(log_file);
+    fflush(stdout);
+}
+
+/* A JSON string, with only the escapes that the tests need. */
+static char *unquote(char *string) {
+    char *out = string;
+    for (const char *in = string + 1; *in != '"'; in++)
+        *out++ = (char)(*in != '\\' ? *in : *++in == 'n' ? '\n' : *in == 't' ? '\t' : *in);
+    *out = 0;
+    return string;
+}
+
+static bool obey(char *line) {
+    if (!older && strncmp(line, "text ", 5) == 0) {
+        write_header(unquote(line + 5));
+        return true;
+    }
+    if (!older && strncmp(line, "back ", 5) == 0)
+        count = prompt_length + strtoul(line + 5, &line, 10);
+    tokens[count++] = (int)strtol(line, NULL, 10);
+    return count < MOST_TOKENS && (!context || count - prompt_length < (size_t)context);
+}
+
+int main(int argc, char **argv) {
+    const char *prompt = "own";
+    for (int option; (option = getopt(argc, argv, "p:l:c:d:w:o")) != -1;) {
+        prompt = option == 'p' ? optarg : prompt;
+        log_file = option == 'l' ? fopen(optarg, "a") : log_file;
+        context = option == 'c' ? strtol(optarg, NULL, 10) : context;
+        last_row = option == 'd' || option == 'w' ? strtol(optarg, NULL, 10) : last_row;
+        waits |= option == 'w';
+        older |= option == 'o';
+    }
+    bool gets_prompt = !older && getenv("SAMPLE_FIRST_REQUEST");
+    write_header(gets_prompt ? "" : prompt);
+    if (!gets_prompt)
+        write_row();
+    char *line = NULL;
+    for (size_t capacity = 0; getline(&line, &capacity, stdin) > 0 && obey(line);)
+        write_row();
+    free(line);
+    return 0;
+}
