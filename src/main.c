@@ -68,6 +68,8 @@ static enum status run(const struct arguments *arguments, struct error *error) {
         puts("sample " VERSION);
         return STATUS_OK;
     }
+    if (arguments->command->runs_program)
+        return arguments->command->run(arguments, error);
     bool needs_stdin =
         !arguments->files.count && !flags_get(flags, "exec") && !flags_get(flags, "completions");
     if (needs_stdin && isatty(STDIN_FILENO)) {
@@ -83,11 +85,14 @@ static enum status run(const struct arguments *arguments, struct error *error) {
 int main(int argc, char **argv) {
     setvbuf(stderr, NULL, _IOLBF, 0);
     hold_descriptors();
-    catch_signals();
     struct error error = {.text = ""};
     struct arguments arguments;
     enum status status = STATUS_ERROR;
-    if (arguments_parse(&arguments, argc, argv, &error)) {
+    bool parsed = arguments_parse(&arguments, argc, argv, &error);
+    /* A program that we become must find the signals as our caller left them. */
+    if (!parsed || !arguments.command->runs_program)
+        catch_signals();
+    if (parsed) {
         /* Aligned reports need the widths of characters. Plain sampling saves the time. */
         if (*arguments.command->name)
             setlocale(LC_CTYPE, "");
@@ -99,7 +104,7 @@ int main(int argc, char **argv) {
         status = STATUS_ERROR;
     if (interrupt_signal)
         raise(interrupt_signal);
-    if (status == STATUS_ERROR && *error.text)
+    if (status >= STATUS_ERROR && *error.text)
         report("%s", error.text);
     return (int)status;
 }

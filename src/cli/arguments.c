@@ -152,6 +152,8 @@ static bool parse(const struct command *command, int argc, char **argv, struct f
     int next = 1;
     for (; next < argc; next = optind) {
         char *word = argv[next];
+        if (command->runs_program && *word != '-')
+            break;
         if (!check_name(&list, word, error))
             return false;
         int code = getopt_long(argc, argv, letters, longs, NULL);
@@ -188,7 +190,7 @@ static bool check_first_file(const char *file, struct error *error) {
 
 bool arguments_parse(struct arguments *arguments, int argc, char **argv, struct error *error) {
     const char *slash = strrchr(argv[0], '/');
-    *arguments = (struct arguments){.program = slash ? slash + 1 : argv[0]};
+    *arguments = (struct arguments){.invoked = argv[0], .program = slash ? slash + 1 : argv[0]};
     for (size_t i = 1; argc > 1 && (arguments->command = command_at(i)); i++)
         if (strcmp(argv[1], arguments->command->name) == 0)
             return parse(arguments->command, argc - 1, argv + 1, &arguments->flags,

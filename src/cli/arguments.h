@@ -5,6 +5,7 @@
 #include "cli/command.h"
 
 struct arguments {
+    const char *invoked; /* argv[0] */
     const char *program; /* the name that we were run by */
     const struct command *command;
     struct flags flags;

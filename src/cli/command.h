@@ -5,7 +5,13 @@
 
 #include "cli/flags.h"
 
-enum status { STATUS_OK, STATUS_DIFFERENT, STATUS_ERROR };
+enum status {
+    STATUS_OK,
+    STATUS_DIFFERENT,
+    STATUS_ERROR,
+    STATUS_CANNOT_RUN = 126, /* these two are wrap's, as a shell has them */
+    STATUS_NOT_FOUND = 127
+};
 
 /* The shared options come in sets, and a command names those that it takes. */
 enum option_set {
@@ -35,13 +41,14 @@ struct command {
     const char *summary;
     unsigned sets;
     const struct option_info *options; /* its own, ended by one without a name */
+    bool runs_program; /* its first word that is no option starts a command line, and not a file */
 
     /* On STATUS_ERROR, main prints the error unless it is empty. main also flushes stdout. */
     enum status (*run)(const struct arguments *arguments, struct error *error);
 };
 
 extern const struct command command_sample, command_explain, command_check, command_diff,
-    command_sweep, command_pack, command_info;
+    command_sweep, command_pack, command_info, command_wrap;
 
 /* NULL past the last. The first is plain sampling. */
 const struct command *command_at(size_t index);

@@ -48,6 +48,14 @@ static void print_ids(const char *label, const struct ids *ids) {
     putchar('\n');
 }
 
+static void print_text(const char *label, const char *lead, const char *text) {
+    if (!text)
+        return;
+    printf(LABEL "%s", label, lead);
+    text_visible(stdout, (struct piece){text, strlen(text)});
+    putchar('\n');
+}
+
 static void print_header(const struct header *header) {
     printf(LABEL "%s%s%s\n", "format", header->format, header->planes ? ", byte planes" : "",
            header->compressed ? ", zstd" : "");
@@ -62,16 +70,12 @@ static void print_header(const struct header *header) {
     }
     if (header->arg_count)
         putchar('\n');
-    if (header->note) {
-        printf(LABEL, "note");
-        text_visible(stdout, (struct piece){header->note, strlen(header->note)});
-        putchar('\n');
-    }
-    if (header->meta) {
-        printf(LABEL, "meta");
-        text_visible(stdout, (struct piece){header->meta, strlen(header->meta)});
-        putchar('\n');
-    }
+    char from[64];
+    snprintf(from, sizeof from, "not from row %" PRIu64 " on: ", header->unreplayable_from);
+    print_text("replay", from, header->unreplayable);
+    print_text("model", "", header->model && *header->model ? header->model : NULL);
+    print_text("note", "", header->note);
+    print_text("meta", "", header->meta);
 }
 
 static struct json_writer begin_line(const char *type, const struct pieces *texts) {
@@ -96,6 +100,12 @@ static void print_header_json(const struct header *header) {
     for (size_t i = 0; i < header->arg_count; i++)
         json_string(&json, NULL, header->args[i]);
     json_end(&json);
+    if (header->model)
+        json_string(&json, "model", header->model);
+    if (header->unreplayable) {
+        json_string(&json, "unreplayable", header->unreplayable);
+        json_uint(&json, "unreplayable_from", header->unreplayable_from);
+    }
     if (header->note)
         json_string(&json, "note", header->note);
     if (header->meta)

@@ -14,6 +14,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MAX_THREADS 1024
@@ -114,6 +115,26 @@ static bool open_input(struct session *session, struct input_options *options,
     return true;
 }
 
+/* A recording names its model, whose file may be gone, or be another model's by now. */
+static void load_model_vocab(struct session *session) {
+    const struct header *header = session->header;
+    struct stat status;
+    struct error problem;
+    if (session->own_vocab || header->vocab || !header->model ||
+        stat(header->model, &status) != 0 || !S_ISREG(status.st_mode))
+        return;
+    struct vocab *vocab = vocab_load(header->model, &problem);
+    if (vocab && vocab_pieces(vocab)->count <= header->vocab_size) {
+        session->own_vocab = vocab;
+        return;
+    }
+    if (vocab) {
+        error_set(&problem, "%s has more tokens than a row", header->model);
+        vocab_free(vocab);
+    }
+    session_warn(session, "no token texts from the dump's model: %s", problem.text);
+}
+
 static bool make_context(struct session *session, struct error *error) {
     const struct header *header = session->header;
     const struct ids *prompt =
@@ -126,6 +147,7 @@ static bool make_context(struct session *session, struct error *error) {
     if (session->own_vocab && header->invented_ids)
         return fail(error, "--vocab: the server gave no ids, so no vocabulary fits these rows; "
                            "they bring their own texts, for --format text");
+    load_model_vocab(session);
     session->vocab = session->own_vocab ? session->own_vocab : header->vocab;
     session->context.vocab_size = header->vocab_size;
     session->context.prompt = prompt;

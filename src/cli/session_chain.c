@@ -94,9 +94,26 @@ static bool warn_of_fresh_state(const struct session *session, const struct sett
     return true;
 }
 
+static bool is_replayable(const struct session *session) {
+    return !session->header->unreplayable || session->end_row <= session->header->unreplayable_from;
+}
+
+static bool read_replay_flags(const struct session *session, struct flags *flags,
+                              struct error *error) {
+    const struct header *header = session->header;
+    if (is_replayable(session))
+        return read_recorded_flags(header, flags, error);
+    if (header->unreplayable_from <= header->first_row)
+        return fail(error, "--replay: this dump cannot be replayed: %s", header->unreplayable);
+    return fail(error,
+                "--replay: this dump cannot be replayed from row %" PRIu64
+                " on: %s; --rows :%" PRIu64 " takes the rows before",
+                header->unreplayable_from, header->unreplayable, header->unreplayable_from);
+}
+
 bool session_typed_flags(const struct session *session, const struct flags *given,
                          struct flags *flags, struct error *error) {
-    return (!flags_get(given, "replay") || read_recorded_flags(session->header, flags, error)) &&
+    return (!flags_get(given, "replay") || read_replay_flags(session, flags, error)) &&
            flags_extend(flags, given, error);
 }
 
@@ -104,13 +121,16 @@ bool session_make_chain(struct session *session, const struct flags *flags, bool
                         struct error *error) {
     bool replay = flags_get(flags, "replay");
     struct words warnings = {0};
-    bool ok = (!replay || read_recorded_flags(session->header, &session->flags, error)) &&
+    bool ok = (!replay || read_replay_flags(session, &session->flags, error)) &&
               config_files_apply(&session->flags, flags, NULL, &warnings, error) &&
               flags_extend(&session->flags, flags, error);
     if (ok && !recipe_build(&session->recipe, &session->flags,
                             session->header ? &session->header->stop : NULL, error))
         ok = (replay || flags_get(flags, "config")) &&
              fail_in(error, "with the flags that --%s brought", replay ? "replay" : "config");
+    if (ok && replay && session->header->model && session->header->note &&
+        !settings_given(&session->recipe.settings, PARAM_SEED))
+        session_warn(session, "the recorded flags have no seed: %s", session->header->note);
     ok = ok && settings_choose_seed(&session->recipe.settings, error) &&
          (!announce || announce_run(session, error));
     for (size_t i = 0; ok && i < warnings.count; i++)
@@ -155,6 +175,9 @@ bool session_warn_of_chain(const struct session *session, const struct settings 
                        settings->value[PARAM_REPEAT_PENALTY] != 1;
     bool lacks_breakers = settings_stage_on(settings, STAGE_DRY) && !session->vocab &&
                           !settings_given(settings, PARAM_DRY_BREAKER);
+    if (!is_replayable(session))
+        session_warn(session, "from row %" PRIu64 " on, the recorded tokens may fit no chain: %s",
+                     session->header->unreplayable_from, session->header->unreplayable);
     if (settings_use_history(settings))
         input_warn_of_prompts(session->input);
     if (lacks_signs)

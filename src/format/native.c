@@ -57,6 +57,11 @@ static bool read_header(struct reader *reader, struct header *header, struct err
     uint64_t first = native->part.vocab_size      ? native->first + native->seen
                      : reader->stream->vocab_size ? reader->first_number
                                                   : header->first_row;
+    bool later = native->part.vocab_size || reader->stream->vocab_size;
+    if (later && reader->options->replay &&
+        (header->unreplayable || (header->model && !header->first_row)))
+        return fail(error, "--replay: another recorded sequence starts here, with a chain of its "
+                           "own; give each dump a run of its own");
     if (header->first_row && header->first_row != first)
         reader_warn(reader, WARN_RENUMBERED,
                     "rows cut out at %" PRIu64 " are numbered from %" PRIu64

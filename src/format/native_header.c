@@ -142,7 +142,11 @@ static bool parse_keys(struct reader *reader, const cJSON *json, struct header *
     header->size_unknown |= header->partial && !header->top;
     header->texts = header->top && is_true(json, "texts");
     header->invented_ids = header->top && is_true(json, "invented_ids");
-    return parse_args(json_get(json, "args"), header, error) &&
+    if (!json_whole(json_get(json, "unreplayable_from"), JSON_MAX_WHOLE, &header->unreplayable_from))
+        header->unreplayable_from = 0;
+    return copy_string(json, "model", &header->model, error) &&
+           copy_string(json, "unreplayable", &header->unreplayable, error) &&
+           parse_args(json_get(json, "args"), header, error) &&
            parse_state(json_get(json, "sampler_state"), header, error) &&
            parse_ids(json, "prompt", header->vocab_size, &header->prompt, error) &&
            parse_ids(json, "stop", header->vocab_size, &header->stop, error);
@@ -197,17 +201,23 @@ bool native_header_parse(struct reader *reader, struct bytes text, struct header
     return ok && (!has_meta || copy_meta(text, header, error));
 }
 
-/* cJSON keeps bytes that are not UTF-8, which a DRY breaker may hold. */
-static bool print_args(struct json_writer *json, const struct header *header, struct error *error) {
-    cJSON *list =
-        cJSON_CreateStringArray((const char *const *)header->args, (int)header->arg_count);
-    char *text = list ? cJSON_PrintUnformatted(list) : NULL;
-    cJSON_Delete(list);
-    if (!text)
-        return fail_memory(error);
-    json_raw(json, "args", text);
-    free(text);
-    return true;
+/* Unlike json_string, this keeps bytes that are not UTF-8, which a path or a DRY breaker may hold. */
+static void print_bytes(struct json_writer *json, const char *key, const char *text) {
+    json_raw(json, key, "\"");
+    for (; *text; text++)
+        fprintf(json->out,
+                (unsigned char)*text < ' '    ? "\\u%04x"
+                : *text == '"' || *text == '\\' ? "\\%c"
+                                              : "%c",
+                (unsigned char)*text);
+    fputc('"', json->out);
+}
+
+static void print_args(struct json_writer *json, const struct header *header) {
+    json_array(json, "args");
+    for (size_t i = 0; i < header->arg_count; i++)
+        print_bytes(json, NULL, header->args[i]);
+    json_end(json);
 }
 
 /* With 17 digits, a double reads back exactly. */
@@ -224,7 +234,7 @@ static void print_state(struct json_writer *json, const struct sampler_state *st
     json_end(json);
 }
 
-bool native_header_print(FILE *out, const struct header *header, struct error *error) {
+void native_header_print(FILE *out, const struct header *header) {
     struct json_writer members = {.out = out, .depth = 1}, *json = &members;
     json_string(json, "dtype", dtype_name(header->dtype));
     if (header->planes || header->top)
@@ -247,13 +257,18 @@ bool native_header_print(FILE *out, const struct header *header, struct error *e
         json_ids(json, "prompt", &header->prompt);
     if (header->stop.count)
         json_ids(json, "stop", &header->stop);
-    if (header->arg_count && !print_args(json, header, error))
-        return false;
+    if (header->arg_count)
+        print_args(json, header);
+    if (header->model)
+        print_bytes(json, "model", header->model);
+    if (header->unreplayable) {
+        json_string(json, "unreplayable", header->unreplayable);
+        json_uint(json, "unreplayable_from", header->unreplayable_from);
+    }
     if (header->has_state)
         print_state(json, &header->state);
     if (header->note)
         json_string(json, "note", header->note);
     if (header->meta)
         json_raw(json, "meta", header->meta);
-    return true;
 }

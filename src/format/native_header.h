@@ -11,6 +11,6 @@ bool native_header_parse(struct reader *reader, struct bytes text, struct header
                          struct error *error);
 
 /* Prints the members after `vocab_size` and `rows`, with no braces. */
-bool native_header_print(FILE *out, const struct header *header, struct error *error);
+void native_header_print(FILE *out, const struct header *header);
 
 #endif

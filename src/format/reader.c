@@ -87,6 +87,8 @@ void header_free(struct header *header) {
     free(header->args);
     free(header->meta);
     free(header->note);
+    free(header->model);
+    free(header->unreplayable);
     free(header->vocab_path);
     *header = (struct header){0};
 }

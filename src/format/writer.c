@@ -51,10 +51,10 @@ static bool write_header(struct writer *writer, const struct header *header, str
     FILE *out = open_memstream(&text, &length);
     if (!out)
         return fail_memory(error);
-    bool ok = native_header_print(out, header, error);
+    native_header_print(out, header);
     fputc('}', out);
     fprintf(out, "%*s\n", (int)(LEAD - 1 - ftell(out) % LEAD), "");
-    ok = !ferror(out) && ok;
+    bool ok = !ferror(out);
     ok = (fclose(out) == 0 && ok) || fail_memory(error);
     struct bytes rest = {(unsigned char *)text, length};
     if (ok && (LEAD + length > MAX_HEADER_BYTES || !json_fits(rest)))

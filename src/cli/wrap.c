@@ -1,0 +1,145 @@
+/* sample wrap: becomes a program of llama.cpp, with the library of src/preload loaded into it. */
+#include "cli/arguments.h"
+#include "cli/top.h"
+#include "cli/wrap_watcher.h"
+#include "preload/shared.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define LIBRARY "libsample-wrap.so"
+
+static bool find_ourselves(const char *name, char *found) {
+    char path[PATH_MAX];
+    if (realpath("/proc/self/exe", found) || (strchr(name, '/') && realpath(name, found)))
+        return true;
+    for (const char *rest = getenv("PATH"); rest; rest = strchr(rest, ':'), rest += rest != NULL) {
+        int length = (int)strcspn(rest, ":");
+        snprintf(path, sizeof path, "%.*s/%s", length ? length : 1, length ? rest : ".", name);
+        if (access(path, X_OK) == 0)
+            return realpath(path, found);
+    }
+    return false;
+}
+
+/* The library is beside the program in build/, and in ../lib/NAME once installed. */
+static bool find_library(const char *invoked, char *library, struct error *error) {
+    char folder[PATH_MAX], path[2 * PATH_MAX + sizeof LIBRARY + 16];
+    if (!find_ourselves(invoked, folder))
+        return fail(error, "cannot find this program's folder, which leads to " LIBRARY);
+    char *name = strrchr(folder, '/');
+    *name++ = 0;
+    snprintf(path, sizeof path, "%s/" LIBRARY, folder);
+    if (realpath(path, library))
+        return true;
+    snprintf(path, sizeof path, "%s/../lib/%s/" LIBRARY, folder, name);
+    return realpath(path, library) ||
+           fail(error, "%s: %s; `make install` puts it there", path, strerror(errno));
+}
+
+static bool set(const char *name, const char *value, struct error *error) {
+    return (value ? setenv(name, value, 1) : unsetenv(name)) == 0 || fail_memory(error);
+}
+
+static bool append_to(const char *name, const char *item, struct error *error) {
+    const char *old = getenv(name) ? getenv(name) : "";
+    struct words value = {0};
+    bool ok = words_add(&value, error, "%s%s%s", old, *old ? ":" : "", item) &&
+              set(name, value.at[0], error);
+    words_free(&value);
+    return ok;
+}
+
+/* LD_PRELOAD cannot hold a blank, but a folder in LD_LIBRARY_PATH can. */
+static bool preload(char *library, struct error *error) {
+    if (strpbrk(library, ":;$"))
+        return fail(error, "%s cannot be preloaded, as its path has one of :;$", library);
+    if (!strchr(library, ' '))
+        return append_to("LD_PRELOAD", library, error);
+    *strrchr(library, '/') = 0;
+    return append_to("LD_LIBRARY_PATH", library, error) && append_to("LD_PRELOAD", LIBRARY, error);
+}
+
+/* Makes the folder, with its parents, and finds the highest number of a dump in it. */
+static bool open_folder(const char *given, char *folder, unsigned *last, struct error *error) {
+    char path[PATH_MAX];
+    for (size_t end = 1; end <= strlen(given) && end < sizeof path; end++) {
+        snprintf(path, sizeof path, "%.*s", (int)end, given);
+        if ((!given[end] || given[end] == '/') && mkdir(path, 0700) != 0 && access(path, F_OK) != 0)
+            break;
+    }
+    DIR *listing = realpath(given, folder) ? opendir(folder) : NULL;
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        const char *mark = strstr(entry->d_name, "Z-");
+        char *end;
+        unsigned long number = mark ? strtoul(mark + 2, &end, 10) : 0;
+        if (number > *last && number < INT_MAX && strncmp(end, ".logits", 7) == 0)
+            *last = (unsigned)number;
+    }
+    return (listing && closedir(listing) == 0 && access(folder, W_OK | X_OK) == 0) ||
+           fail(error, "--record: cannot write into the folder '%s': %s", given, strerror(errno));
+}
+
+static bool prepare(const struct arguments *arguments, struct error *error) {
+    const struct flags *flags = &arguments->flags;
+    const char *record = flags_get(flags, "record"), *fast = flags_get(flags, "fast");
+    struct tally tally = {.records = record, .fast = fast, .quiet = flags_get(flags, "quiet")};
+    char library[PATH_MAX], folder[PATH_MAX] = "", tally_path[PATH_MAX], count[16], pid[24];
+    unsigned last = 0;
+    struct top top;
+    if (!arguments->files.count)
+        return fail(error, "no program to run; for example: sample wrap --record runs -- "
+                           "llama-server -m model.gguf");
+    if (!record && (!fast || flags_get(flags, "top")))
+        return fail(error, fast ? "--top is for --record DIR" : "give --record DIR, --fast or both");
+#ifdef __APPLE__
+    return fail(error, "wrap needs LD_PRELOAD, which macOS lacks; see sample-runners(7)");
+#endif
+    if (!top_read_flags(&top, flags, error) || !find_library(arguments->invoked, library, error) ||
+        (record && !open_folder(record, folder, &last, error)))
+        return false;
+    tally.last_number = last;
+    snprintf(count, sizeof count, "%u", top.count);
+    snprintf(pid, sizeof pid, "%ld", (long)getpid());
+    return preload(library, error) && set(ENV_RECORD, record ? folder : NULL, error) &&
+           set(ENV_TOP, top.automatic ? "auto" : count, error) &&
+           set(ENV_FAST, fast ? "1" : NULL, error) && set(ENV_PID, pid, error) &&
+           watcher_start(&tally, folder, tally_path, error) && set(ENV_TALLY, tally_path, error);
+}
+
+/* The engine takes over this process, so its exit status and its signals are its own. */
+static enum status run_wrap(const struct arguments *arguments, struct error *error) {
+    struct words words = arguments->files;
+    char **argv = calloc(words.count + 1, sizeof *argv);
+    enum status status = STATUS_ERROR;
+    if (argv ? prepare(arguments, error) : fail_memory(error)) {
+        memcpy(argv, words.at, words.count * sizeof *argv);
+        execvp(argv[0], argv);
+        status = errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
+        error_set(error, "cannot run %s: %s", argv[0], strerror(errno));
+        struct tally *tally = tally_map(getenv(ENV_TALLY));
+        if (tally)
+            tally->reported = true;
+    }
+    free(argv);
+    return status;
+}
+
+static const struct option_info options[] = {
+    {"record", 0, "DIR", "write a dump of each generated sequence into this folder"},
+    {"top", 0, "N|auto", "keep only each row's N leading tokens, or those that a replay needs"},
+    {"fast", 0, NULL, "take over the slow cuts, such as top-p at --top-k 0"},
+    {0},
+};
+
+const struct command command_wrap = {
+    .name = "wrap",
+    .usage = "[OPTION]... [--] PROGRAM [ARGUMENT]...",
+    .summary = "record a program of llama.cpp as it runs, or speed up its sampler",
+    .options = options,
+    .runs_program = true,
+    .run = run_wrap,
+};

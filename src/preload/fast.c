@@ -1,0 +1,145 @@
+#include "preload/fast.h"
+
+#include "engine/parts/emulator.h"
+#include "preload/chain.h"
+#include "preload/process.h"
+#include "preload/version.h"
+
+/* The engine repeats our work on the first rows of a process, and on the first row of a chain. */
+enum { PROCESS_CHECKS = 4, CHAIN_CHECKS = 1 };
+
+/* The engine's top-k uses a heap up to here, which is as fast as taking the row out of its array.
+ * On fewer tokens than LEAST_SIZE it is fast at everything. */
+enum { HEAP_LIMIT = 128, LEAST_SIZE = 256 };
+
+static bool is_cut(const struct member *member) {
+    return member->kind >= KIND_TOP_K && member->kind <= KIND_MIN_P;
+}
+
+/* Stages that leave every token in its place. */
+static bool keeps_row(const struct member *member) {
+    return member->idle || !is_cut(member);
+}
+
+static void plan(struct shortcut *shortcut, const struct members *members) {
+    const struct member *at = members->at;
+    size_t first = 0, end = 0;
+    while (first < members->count && keeps_row(&at[first]))
+        first++;
+    /* The array must end up sorted, so the run ends with the last cut that leaves it so. */
+    bool sorted = false;
+    for (size_t i = first; i < members->count && (at[i].idle || is_cut(&at[i])); i++) {
+        if (!at[i].idle && at[i].kind != KIND_MIN_P)
+            sorted = at[i].kind != KIND_TYPICAL;
+        end = sorted && !at[i].idle ? i + 1 : end;
+    }
+    /* A cut leaves p in the array, which we do not. A later draw sets it again. */
+    enum kind last = end ? at[members->count - 1].kind : KIND_UNKNOWN;
+    bool gains = end && (at[first].kind == KIND_TOP_P ||
+                         (at[first].kind == KIND_TOP_K && at[first].value[0] > HEAP_LIMIT));
+    shortcut->planned = true;
+    shortcut->first = first;
+    shortcut->end = gains && last >= KIND_GREEDY ? end : first;
+}
+
+void shortcut_start(struct shortcut *shortcut, const struct watched_chain *chain) {
+    if (!shortcut->planned && !chain->incomplete)
+        plan(shortcut, &chain->members);
+    shortcut->taken = shortcut->done = false;
+    shortcut->left = LEFT_NO_GAIN;
+}
+
+void shortcut_finish(const struct shortcut *shortcut) {
+    ++*(shortcut->taken ? &process.tally->taken : &process.tally->left[shortcut->left]);
+}
+
+static bool build(struct shortcut *shortcut, const struct members *members, size_t size) {
+    struct words flags = {0};
+    struct error ignored;
+    shortcut->vocab_size = size;
+    bool ok = members_flags(members->at + shortcut->first, shortcut->end - shortcut->first,
+                            version_name(), false, &flags, &ignored) &&
+              config_of_flags(&shortcut->config, &flags, (uint32_t)size, &ignored) &&
+              !sample_sampler_new(&shortcut->sampler, shortcut->config, NULL);
+    words_free(&flags);
+    return ok;
+}
+
+/* NULL if the array is not a good whole row. */
+static const struct candidate *cut(const struct shortcut *shortcut, const struct token_array *array,
+                                   uint32_t *count) {
+    static struct floats logits;
+    static struct sample_workspace *workspace;
+    struct error ignored;
+    if (array->size != shortcut->vocab_size || !row_of_array(array, &logits))
+        return NULL;
+    struct row row = row_of_floats(&logits, NO_TOKEN);
+    if (!workspace || workspace->size != row.size) {
+        workspace_free(workspace);
+        workspace = workspace_new(row.size, NULL, &ignored);
+    }
+    return workspace ? emulator_list(shortcut->sampler, workspace, &row, count, &ignored) : NULL;
+}
+
+/* Leaves the engine's own result in the array. */
+static void check(struct shortcut *shortcut, const struct members *members,
+                  struct token_array *array, const struct candidate *ours, uint32_t count) {
+    for (size_t i = shortcut->first; i < shortcut->end; i++)
+        real()->sampler_apply(members->at[i].sampler, array);
+    bool same = array->sorted && array->size == count;
+    for (uint32_t i = 0; same && i < count; i++)
+        same = array->data[i].id == ours[i].token && array->data[i].logit == ours[i].logit;
+    shortcut->checks++;
+    shortcut->left = LEFT_CHECKED;
+    if (!same && !atomic_exchange(&process.tally->differed, true))
+        wrap_say("--fast steps aside: the engine kept other tokens than %s would", version_name());
+}
+
+static bool run(struct shortcut *shortcut, const struct members *members,
+                struct token_array *array) {
+    static unsigned process_checks;
+    uint32_t count;
+    if (array->size < LEAST_SIZE)
+        return false;
+    shortcut->left = !version_name()             ? LEFT_VERSION
+                     : process.tally->differed ? LEFT_DIFFERED
+                                               : LEFT_ROW;
+    if (shortcut->left != LEFT_ROW)
+        return false;
+    if (!shortcut->sampler && !build(shortcut, members, array->size)) {
+        shortcut->end = shortcut->first;
+        return false;
+    }
+    const struct candidate *kept = cut(shortcut, array, &count);
+    if (!kept)
+        return false;
+    if (process_checks < PROCESS_CHECKS || shortcut->checks < CHAIN_CHECKS) {
+        process_checks++;
+        check(shortcut, members, array, kept, count);
+        return true;
+    }
+    for (uint32_t i = 0; i < count; i++)
+        array->data[i] = (struct token_data){kept[i].token, kept[i].logit, 0};
+    array->size = count;
+    array->sorted = shortcut->taken = true;
+    return true;
+}
+
+bool shortcut_stage(struct shortcut *shortcut, const struct members *members, sampler_p sampler,
+                    struct token_array *array) {
+    for (size_t i = shortcut->first; i < shortcut->end; i++)
+        if (members->at[i].sampler == sampler)
+            return i == shortcut->first ? (shortcut->done = run(shortcut, members, array))
+                                        : shortcut->done;
+    return false;
+}
+
+void shortcut_share(struct shortcut *to, const struct shortcut *from) {
+    to->checks = from->checks;
+}
+
+void shortcut_free(struct shortcut *shortcut) {
+    sample_sampler_free(shortcut->sampler);
+    sample_config_free(shortcut->config);
+    *shortcut = (struct shortcut){0};
+}

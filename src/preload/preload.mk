@@ -1,0 +1,46 @@
+# The library that `sample wrap` preloads. It borrows a few functions from the program's files, and
+# the linker drops the rest of those, so that it needs only libc and libm.
+PRELOAD = libsample-wrap.so
+BORROWED = src/cli/flags.c src/cli/shorten.c src/cli/top.c src/report/escape.c src/report/json.c \
+           $(addprefix src/format/,listed.c narrow.c native_header.c native_rows.c planes.c row_buffer.c)
+
+# A sanitizer's runtime must be loaded first, so a preloaded library cannot have one.
+SANITIZERS    = $(filter -fsanitize% -fno-sanitize%,$(CFLAGS) $(LDFLAGS))
+PLAIN_FLAGS   = $(filter-out $(SANITIZERS),$(CFLAGS) $(SHARED_LDFLAGS))
+PRELOAD_BUILD = $(BUILD)$(if $(SANITIZERS),/plain)
+PRELOAD_OBJECTS = $(patsubst %.c,$(PRELOAD_BUILD)/%.o,$(wildcard src/preload/*.c) $(BORROWED)) \
+                  $(CORE:$(BUILD)/%=$(PRELOAD_BUILD)/%)
+
+$(PRELOAD_OBJECTS): REQUIRED += -ffunction-sections -fdata-sections
+$(PRELOAD_BUILD)/src/preload/%.o: REQUIRED += -fexceptions
+$(PRELOAD_BUILD)/src/preload/symbols.o: override CFLAGS += -O2 -foptimize-sibling-calls
+
+$(BUILD)/sample: $(BUILD)/src/preload/shared.o
+
+$(BUILD)/plain/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(REQUIRED) $(OWN_SLOTS) $(ISA_$(*F)) $(CPPFLAGS) $(filter-out $(SANITIZERS),$(CFLAGS)) \
+	    -MMD -MP -c -o $@ $<
+
+$(BUILD)/$(PRELOAD): $(PRELOAD_OBJECTS) src/preload/exports.map
+	$(CC) $(PLAIN_FLAGS) -shared -pthread -o $@ $(PRELOAD_OBJECTS) -ldl -lm \
+	    -Wl,--gc-sections,-z,defs,-Bsymbolic-functions,--version-script=src/preload/exports.map
+
+# The program looks for it beside itself, and then here.
+PRELOAD_DIR = $(DESTDIR)$(BINDIR)/../lib/$(NAME)
+
+install-preload: all
+	install -d "$(DESTDIR)$(BINDIR)" "$(PRELOAD_DIR)"
+	install -m 755 $(BUILD)/$(PRELOAD) "$(PRELOAD_DIR)"
+
+uninstall-preload:
+	rm -f "$(PRELOAD_DIR)/$(PRELOAD)"
+	[ ! -d "$(PRELOAD_DIR)" ] || rmdir "$(PRELOAD_DIR)"
+
+ifeq ($(MACOS),)
+all: $(BUILD)/$(PRELOAD)
+install: install-preload
+uninstall: uninstall-preload
+endif
+
+.PHONY: install-preload uninstall-preload
