@@ -6,7 +6,7 @@
 
 static const struct command *const commands[] = {
     &command_sample, &command_explain, &command_check, &command_diff,
-    &command_sweep,  &command_pack,    &command_info, &command_wrap,
+    &command_sweep,  &command_pack,    &command_info,  &command_wrap,
 };
 
 static const char input[] = "Input", chain[] = "Chain", general[] = "General";

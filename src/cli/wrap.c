@@ -6,6 +6,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -94,7 +95,8 @@ static bool prepare(const struct arguments *arguments, struct error *error) {
         return fail(error, "no program to run; for example: sample wrap --record runs -- "
                            "llama-server -m model.gguf");
     if (!record && (!fast || flags_get(flags, "top")))
-        return fail(error, fast ? "--top is for --record DIR" : "give --record DIR, --fast or both");
+        return fail(error,
+                    fast ? "--top is for --record DIR" : "give --record DIR, --fast or both");
 #ifdef __APPLE__
     return fail(error, "wrap needs LD_PRELOAD, which macOS lacks; see sample-runners(7)");
 #endif

@@ -1,5 +1,6 @@
-/* A process that waits for the wrapped engine to end, however it ends. It cuts off a row that a kill
- * left unfinished, prints the last lines if the engine did not, and removes the tally's file. */
+/* A process that waits for the wrapped engine to end, however it ends. It cuts off a row that a
+ * kill left unfinished, prints the last lines if the engine did not, and removes the tally's file.
+ */
 #ifndef CLI_WRAP_WATCHER_H
 #define CLI_WRAP_WATCHER_H
 

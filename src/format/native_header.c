@@ -142,7 +142,8 @@ static bool parse_keys(struct reader *reader, const cJSON *json, struct header *
     header->size_unknown |= header->partial && !header->top;
     header->texts = header->top && is_true(json, "texts");
     header->invented_ids = header->top && is_true(json, "invented_ids");
-    if (!json_whole(json_get(json, "unreplayable_from"), JSON_MAX_WHOLE, &header->unreplayable_from))
+    if (!json_whole(json_get(json, "unreplayable_from"), JSON_MAX_WHOLE,
+                    &header->unreplayable_from))
         header->unreplayable_from = 0;
     return copy_string(json, "model", &header->model, error) &&
            copy_string(json, "unreplayable", &header->unreplayable, error) &&
@@ -201,14 +202,15 @@ bool native_header_parse(struct reader *reader, struct bytes text, struct header
     return ok && (!has_meta || copy_meta(text, header, error));
 }
 
-/* Unlike json_string, this keeps bytes that are not UTF-8, which a path or a DRY breaker may hold. */
+/* Unlike json_string, this keeps bytes that are not UTF-8, which a path or a DRY breaker may hold.
+ */
 static void print_bytes(struct json_writer *json, const char *key, const char *text) {
     json_raw(json, key, "\"");
     for (; *text; text++)
         fprintf(json->out,
-                (unsigned char)*text < ' '    ? "\\u%04x"
+                (unsigned char)*text < ' '      ? "\\u%04x"
                 : *text == '"' || *text == '\\' ? "\\%c"
-                                              : "%c",
+                                                : "%c",
                 (unsigned char)*text);
     fputc('"', json->out);
 }

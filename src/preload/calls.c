@@ -1,5 +1,5 @@
-/* llama.cpp's calls that draw and accept tokens. Nothing is held while a real one runs, since it may
- * throw an exception. */
+/* llama.cpp's calls that draw and accept tokens. Nothing is held while a real one runs, since it
+ * may throw an exception. */
 #include "preload/chain.h"
 #include "preload/model.h"
 #include "preload/process.h"

@@ -96,8 +96,9 @@ typedef struct llama_sampler *sampler_p;
     LINE(const void *, get_model, (const void *context))                                           \
     LINE(int32_t, vocab_n_tokens, (const void *vocab))                                             \
     LINE(bool, vocab_is_eog, (const void *vocab, int32_t token))                                   \
-    LINE(int32_t, token_to_piece,                                                                  \
-         (const void *vocab, int32_t token, char *text, int32_t room, int32_t strip, bool special))
+    LINE(                                                                                          \
+        int32_t, token_to_piece,                                                                   \
+        (const void *vocab, int32_t token, char *text, int32_t room, int32_t strip, bool special))
 
 #define AS_PROTOTYPE(type, name, parameters)                                                       \
     __attribute__((visibility("default"))) type llama_##name parameters;

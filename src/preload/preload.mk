@@ -1,7 +1,7 @@
 # The library that `sample wrap` preloads. It borrows a few functions from the program's files, and
 # the linker drops the rest of those, so that it needs only libc and libm.
 PRELOAD = libsample-wrap.so
-BORROWED = src/cli/flags.c src/cli/shorten.c src/cli/top.c src/report/escape.c src/report/json.c \
+BORROWED = src/cli/flags.c src/cli/shorten.c src/cli/top.c src/io/mapping.c src/report/escape.c src/report/json.c \
            $(addprefix src/format/,listed.c narrow.c native_header.c native_rows.c planes.c row_buffer.c)
 
 # A sanitizer's runtime must be loaded first, so a preloaded library cannot have one.
@@ -11,6 +11,7 @@ PRELOAD_BUILD = $(BUILD)$(if $(SANITIZERS),/plain)
 PRELOAD_OBJECTS = $(patsubst %.c,$(PRELOAD_BUILD)/%.o,$(wildcard src/preload/*.c) $(BORROWED)) \
                   $(CORE:$(BUILD)/%=$(PRELOAD_BUILD)/%)
 
+$(PRELOAD_OBJECTS): src/preload/preload.mk
 $(PRELOAD_OBJECTS): REQUIRED += -ffunction-sections -fdata-sections
 $(PRELOAD_BUILD)/src/preload/%.o: REQUIRED += -fexceptions
 $(PRELOAD_BUILD)/src/preload/symbols.o: override CFLAGS += -O2 -foptimize-sibling-calls

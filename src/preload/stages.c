@@ -9,12 +9,12 @@
 #include <unistd.h>
 
 static const char *const names[] = {
-    [KIND_BIAS] = "logit_bias",  [KIND_PENALTIES] = "penalties",
-    [KIND_DRY] = "dry",          [KIND_TOP_N_SIGMA] = "top_n_sigma",
-    [KIND_TOP_K] = "top_k",      [KIND_TYPICAL] = "typ_p",
-    [KIND_TOP_P] = "top_p",      [KIND_MIN_P] = "min_p",
-    [KIND_XTC] = "xtc",          [KIND_TEMPERATURE] = "temperature",
-    [KIND_GREEDY] = "greedy",    [KIND_DIST] = "dist",
+    [KIND_BIAS] = "logit_bias",   [KIND_PENALTIES] = "penalties",
+    [KIND_DRY] = "dry",           [KIND_TOP_N_SIGMA] = "top_n_sigma",
+    [KIND_TOP_K] = "top_k",       [KIND_TYPICAL] = "typ_p",
+    [KIND_TOP_P] = "top_p",       [KIND_MIN_P] = "min_p",
+    [KIND_XTC] = "xtc",           [KIND_TEMPERATURE] = "temperature",
+    [KIND_GREEDY] = "greedy",     [KIND_DIST] = "dist",
     [KIND_MIROSTAT] = "mirostat", [KIND_ADAPTIVE] = "adaptive_p"};
 
 bool add_number(struct words *flags, const char *name, double value, struct error *error) {

@@ -32,7 +32,7 @@ struct member {
     float value[3];
     size_t min_keep;
     uint32_t seed;
-    bool hides_seed; /* it chose one at random, and llama_sampler_get_seed does not give it */
+    bool hides_seed;    /* it chose one at random, and llama_sampler_get_seed does not give it */
     struct words flags; /* names and values in turn, without --min-keep and --seed */
 };
 
