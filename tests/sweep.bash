@@ -20,6 +20,14 @@ swept() {
     column_of "$1" <<<"$printed"
 }
 
+# p is 1/2, 1/4, 1/8, 1/8.
+export HALVES='0 -0.6931471805599453 -1.3862943611198906 -1.3862943611198906'
+
+# rounded NAME ARGUMENT...: to six decimals.
+rounded() {
+    swept "$@" | awk '{ for (i = 1; i <= NF; i++) $i = sprintf("%.6f", $i) + 0 } 1'
+}
+
 # random_rows COUNT WIDTH SEED: text rows with many ties.
 random_rows() {
     awk -v rows="$1" -v width="$2" -v state="$3" 'BEGIN {

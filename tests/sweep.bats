@@ -3,14 +3,6 @@
 load common
 load sweep
 
-# p is 1/2, 1/4, 1/8, 1/8.
-HALVES='0 -0.6931471805599453 -1.3862943611198906 -1.3862943611198906'
-
-# rounded NAME ARGUMENT...: to six decimals.
-rounded() {
-    swept "$@" | awk '{ for (i = 1; i <= NF; i++) $i = sprintf("%.6f", $i) + 0 } 1'
-}
-
 @test "lists and ranges, stepped in decimal" {
     echo 1 2 >row
     same "$(swept temp --temp 0.2:1.4:0.1 row)" '0.2 0.3 0.4 0.5 0.6 0.7 0.8 0.9 1 1.1 1.2 1.3 1.4'
@@ -25,6 +17,24 @@ rounded() {
     same "$(swept kept_max --ban '|0' --allow '0,1|1' row)" '2 1 1 1'
     same "$(swept samplers --samplers 'top_p,temp|temp;top_p' row)" 'top_p,temp temp;top_p'
     same "$(swept engine --as llama.cpp,OLLAMA row)" 'llama.cpp ollama'
+}
+
+@test "ranges by a factor" {
+    echo 1 2 >row
+    same "$(swept eps --eps 0,1e-5:1e-2:x10 row)" '0 1e-05 0.0001 0.001 0.01'
+    same "$(swept min_p --min-p '0.3:3e-7: X0.1' row)" '0.3 0.03 0.003 0.0003 3e-05 3e-06 3e-07'
+    same "$(swept top_k --top-k '1:100:*3,5:5:x2' row)" '1 3 9 27 81 5'
+    same "$(swept temp --temp 1:1.331:x1.1 row)" '1 1.1 1.21 1.331'
+    same "$(swept logit_bias -l 0-1:-4:x2 row)" '0-1 0-2 0-4'
+    refuses 'list 0 by itself' sweep --eps 0:1:x10 row
+    refuses 'the same sign' sweep --temp 1:inf:x10 row
+    local factor
+    for factor in 0.1 1 0 -2 inf; do
+        refuses 'its factor does not lead' sweep --temp 1:2:x$factor row
+    done
+    refuses "'' is not a number" sweep --temp 1:2:x row
+    refuses 'seeds take a step' sweep -s 1:8:x2 row
+    refuses 'ten million' sweep --temp 1e-300:1:x1.000000000000001 row
 }
 
 @test "the last flag turns fastest, and the seed faster still" {
@@ -57,7 +67,7 @@ rounded() {
     refuses '10000001 settings, and the limit is ten million' sweep -s 0:10000000 never
     refuses 'ten million' sweep -s 0:18446744073709551615 --temp 0:1:1e-17 never
     repeat 3 '--top-k 1:2000' >lines
-    refuses 'lines: line 3: that makes 12000000' sweep -s 1:2000 --settings lines never
+    refuses 'lines: line 3: these flags make 12000000' sweep -s 1:2000 --settings lines never
 }
 
 @test "the measures of a row whose probabilities are known" {
@@ -118,6 +128,21 @@ rounded() {
         paste <(sample -q --top-k 64 --top-p 0.99 -s 5 "$DEMO") <(sample -q --top-p 0.99 -s 5 "$DEMO") |
             awk '{ n += $1 != $2 } END { if (n) printf "%.10g", n / NR }'
     )"
+}
+
+@test "a flag that keeps more mass loses none" {
+    printf '%s\n' "$HALVES" '0 0 0 0' >rows
+    local flags=(--top-p 0.4 --min-keep 3 --cost min-keep --columns +gained_mass rows)
+    same "$(swept lost_mass "${flags[@]}") $(rounded gained_mass "${flags[@]}")" '0 0.3125'
+    same "$(swept lost_mass --per-row "${flags[@]}")" '0 0'
+    same "$(rounded gained_mass --per-row "${flags[@]}")" '0.375 0.25'
+    contains "$(sample sweep "${flags[@]:0:6}" rows 2>&1)" '--columns +gained_mass'
+    # A penalty that loses on one row and gains on the other: the two do not cancel.
+    flags=(--min-p 0.4 --presence-penalty 1.5 --prompt-ids 1 --cost presence-penalty --columns all)
+    printf '%s\n' '0 0 -inf' '-inf 0 -1.5' >rows
+    sweep "${flags[@]}" --per-row rows >lines
+    [[ $(column_of lost_mass <lines) == '0.'*' 0' && $(column_of gained_mass <lines) == '0 0.'* ]]
+    [[ $(swept lost_mass "${flags[@]}" rows) == 0.* && $(swept gained_mass "${flags[@]}" rows) == 0.* ]]
 }
 
 @test "a settings file as people type it" {

@@ -75,7 +75,7 @@ limited() {
     echo 1 2 >row
     local line
     for line in '--temp 1' '' '# note' "\\" "--temp 1 # $(printf '%9999s' x)"; do
-        refuses 'standard input: it is past the limit' sweep --settings - row < <(yes -- "$line")
+        refuses 'standard input: the file is past the limit' sweep --settings - row < <(yes -- "$line")
     done
     refuses 'not plain text' sweep --settings /dev/zero row
 }

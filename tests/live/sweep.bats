@@ -30,6 +30,8 @@ END
     echo 0 >$'<a&\1\xff'
     echo 1 2 | sweep --ban $'@<a&\1\xff|1' --plot 3.svg >/dev/null
     echo 1 | sweep --temp 1,2 --top-k 1,2 --plot 4.svg >/dev/null
+    printf -- '--top-p 0.5,0.9\n--top-k 0,5\n--temp 0\n' | sweep --settings - -s 1:3 --plot 5.svg "$DEMO" >/dev/null
+    sweep --top-k 0:8 --temp 0:2:0.25 --rows :3 --plot 6.svg "$DEMO" >/dev/null
     local plot
     for plot in ?.svg; do
         same "$(grep -cE '(nan|inf)[ "<]' "$plot")" 0

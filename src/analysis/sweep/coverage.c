@@ -16,11 +16,12 @@ static bool check_neighbours(const struct shard_entry *left, const struct shard_
                              struct error *error) {
     const struct shard_extent *a = &left->extent, *b = &right->extent;
     if (a->first == b->first && a->first_hash != b->first_hash)
-        return fail(error,
-                    "mismatched shard: %s and %s both start at row %" PRIu64 ", but of "
-                    "different dumps; to shard by file, name all files and choose one with "
-                    "--only",
-                    left->path, right->path, a->first);
+        return fail(
+            error,
+            "mismatched shard: %s and %s both start at row %" PRIu64 ", but of "
+            "different dumps; to shard by file, give each shard all the files and choose one with "
+            "--only",
+            left->path, right->path, a->first);
     if (b->first < a->end)
         return fail(error, "repeated shard: %s and %s both hold " ROWS, left->path, right->path,
                     b->first, (a->end < b->end ? a->end : b->end) - 1);
@@ -35,7 +36,7 @@ static bool check_neighbours(const struct shard_entry *left, const struct shard_
     if (b->context_hash && a->input_first != b->input_first)
         return fail(error,
                     "mismatched shard: these settings depend on earlier rows, and %s was run "
-                    "without them; name all files and choose one with --only",
+                    "without them; give each shard all the files and choose one with --only",
                     right->path);
     return a->context_hash == b->context_hash ||
            fail(error, "mismatched shard: %s and %s were run with another prompt or vocabulary",
@@ -62,7 +63,8 @@ static bool check_ends(const struct shard_extent *head, const struct shard_exten
                     tail->end, head->first, tail->end);
     return tail->input_first == head->input_first ||
            fail(error,
-                "the shards are of separate files, so a missing last shard cannot be detected; if "
+                "the shards come from separate files, so a missing last shard cannot be detected; "
+                "if "
                 "these are all, give --rows %" PRIu64 ":%" PRIu64,
                 head->first, tail->end);
 }
@@ -71,10 +73,11 @@ bool coverage_check(struct shard_entry *shards, size_t count, uint64_t first, ui
                     struct error *error) {
     for (size_t i = 1; i < count; i++)
         if (shards[i].extent.layout_hash != shards->extent.layout_hash)
-            return fail(error,
-                        "mismatched shard: %s and %s were run with other settings, seeds or "
-                        "options, or on another kind of dump",
-                        shards->path, shards[i].path);
+            return fail(
+                error,
+                "mismatched shard: %s and %s were run with other settings, seeds, columns or "
+                "options, or on another kind of dump",
+                shards->path, shards[i].path);
     qsort(shards, count, sizeof *shards, by_rows);
     for (size_t i = 1; i < count; i++)
         if (!check_neighbours(&shards[i - 1], &shards[i], error))

@@ -76,7 +76,7 @@ bool files_choose(const struct words *files, const char *only, struct flags *fla
     char rows[48];
     snprintf(rows, sizeof rows, "%" PRIu64 ":%" PRIu64, start, start + count);
     return count ? flags_add(flags, "rows", rows, error)
-                 : fail(error, "--only: %s holds no row", only);
+                 : fail(error, "--only: %s has no rows", only);
 }
 
 uint64_t files_total(const struct words *files, const struct flags *flags) {

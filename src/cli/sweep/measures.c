@@ -107,7 +107,7 @@ void measures_describe(const struct sweep_layout *layout,
         if (layout->cost)
             measures[i].needs = NULL;
         if (measures_of(layout)[i].extra & ~layout->extras)
-            measures[i].needs = "shards that were run with it in --columns";
+            measures[i].needs = "shards that were run with it in their --columns";
     }
 }
 

@@ -40,7 +40,8 @@ static bool read_flags(struct merge *merge, struct error *error) {
            (colon && parse_unsigned(first, 0, INT64_MAX, &merge->first, error) &&
             (!colon[1] ||
              parse_unsigned(colon + 1, merge->first + 1, INT64_MAX, &merge->end, error))) ||
-           fail(error, "--rows: '%s' is not A:B, A: or :B, with whole numbers and A below B", rows);
+           fail(error, "--rows: write '%s' as A:B, A: or :B, with whole numbers and A below B",
+                rows);
 }
 
 static FILE *open_shard(const struct shard_entry *entry, struct error *error) {

@@ -85,8 +85,8 @@ bool sweep_output_add_row(struct sweep_output *output, const struct row_results 
     if (output->shard_file.stream && (row->uncertain || isnan(row->raw.log_weight)))
         return fail(error,
                     "--partial: %s row %" PRIu64
-                    " is not known, because only leading tokens are listed, and a shard cannot "
-                    "record that; run the sweep in one piece",
+                    " is not known, because the row lists only its top tokens, and a shard cannot "
+                    "record that; run the sweep without shards",
                     row->uncertain ? "a setting's result in" : "the missing mass of", row->number);
     if (row->uncertain && !count_uncertain(output, row, error))
         return false;

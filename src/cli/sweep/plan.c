@@ -250,7 +250,8 @@ static bool allocate_layout(struct expansion *state, const struct request *reque
             return false;
     for (size_t i = 0; i < state->off.count; i++)
         if (place_among(&state->columns, state->off.at[i].name) == state->columns.count)
-            return fail(error, "--cost %s: no setting has that flag; give --%s the values to try",
+            return fail(error,
+                        "--cost %s: no setting has that flag; add --%s with the values to try",
                         state->off.at[i].name, state->off.at[i].name);
     layout->cost = state->off.count;
     layout->shown = request->chains;

@@ -57,10 +57,11 @@ static bool count_block(struct request *request, const struct flags *flags, stru
         seeds *= param_named(flags->at[i].name) == PARAM_SEED ? (double)count : 1;
     }
     if (settings + (double)request->settings > MOST_SETTINGS)
-        return fail(error,
-                    "that makes %.10g settings, and the limit is ten million; take larger steps or "
-                    "fewer seeds",
-                    settings + (double)request->settings);
+        return fail(
+            error,
+            "these flags make %.10g settings, and the limit is ten million; take larger steps or "
+            "fewer seeds",
+            settings + (double)request->settings);
     request->settings += (uint64_t)settings;
     request->chains += (uint64_t)(settings / seeds);
     return fits_in_memory(request_bytes(request), error);
@@ -93,7 +94,7 @@ static bool read_line(struct reading *reading, struct error *error) {
         int c = *rest->at == '\r' ? '\n' : *rest->at;
         *rest = (struct bytes){rest->at + taken, rest->count - taken};
         if (length == LONGEST_LINE)
-            return fail(error, "it is longer than 1 MiB");
+            return fail(error, "the line is longer than 1 MiB");
         reading->lines += c == '\n';
         if (c != '\n')
             reading->text[length++] = (char)c;
@@ -137,7 +138,7 @@ static bool read_whole(struct source *source, struct bytes *all, struct error *e
             lines += all->at[seen] == '\n';
         }
         if (lines > MOST_SETTINGS || seen > LARGEST_FILE)
-            return fail(error, "it is past the limit of ten million lines or 256 MiB");
+            return fail(error, "the file is past the limit of ten million lines or 256 MiB");
         if (seen <= want)
             return true;
     }

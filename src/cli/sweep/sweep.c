@@ -35,7 +35,7 @@ static bool check_flags(const struct arguments *arguments, struct error *error) 
         {"partial", "plot-x", "give --plot-x to --merge"},
         {"partial", "plot-y", "give --plot-y to --merge"},
         {"partial", "format", "give --format to --merge"},
-        {"only", "rows", "each chooses the rows"},
+        {"only", "rows", "both choose the rows, so give only one"},
     };
     const struct flags *flags = &arguments->flags;
     int format;
@@ -221,8 +221,8 @@ static void warn_of_uncertain_rows(const struct sweep *sweep) {
                                        counted(output->uncertain_rows[i], "row").text, i + 1);
     if (count)
         session_warn(&sweep->session,
-                     "only leading tokens are listed, so %zu of %s %s uncertain rows: %s%s", count,
-                     counted(settings, "setting").text, count == 1 ? "has" : "have", named,
+                     "the rows list only their top tokens, so %zu of %s %s uncertain rows: %s%s",
+                     count, counted(settings, "setting").text, count == 1 ? "has" : "have", named,
                      count > NAMED_SETTINGS ? ", ..." : "");
     if (output->totals.mass_unknown)
         session_warn(&sweep->session, "a row does not give the mass of its unlisted tokens, so "
@@ -236,6 +236,14 @@ static void warn_of_measures(const struct sweep *sweep) {
         !measure_list_has(columns, MEASURE_GAINED_MASS))
         session_warn(&sweep->session, "on some rows more mass is kept with the flag of --cost than "
                                       "without it; --columns +gained_mass shows how much");
+    bool recorded = output->totals.draws && output->totals.draws->recorded;
+    if (!recorded &&
+        (measure_list_has(columns, MEASURE_RECORDED_KEPT) ||
+         measure_list_has(columns, MEASURE_RECORDED_LOG_PROB)) &&
+        !output->layout->per_row)
+        session_warn(&sweep->session,
+                     "no row has a recorded token, so recorded_kept and recorded_log_prob are "
+                     "empty; give the text's token ids with --recorded");
     bool emulated = false;
     for (size_t i = 0; i < output->layout->shown; i++)
         emulated |= sweep->plan.settings[i]->engine != NULL;

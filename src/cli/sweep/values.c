@@ -168,7 +168,8 @@ static bool add_range(struct walk *walk, char *text) {
     if (walk->param == PARAM_LOGIT_BIAS) {
         size_t length = strspn(text, "0123456789");
         if (length == 0 || length >= sizeof id || (text[length] != '+' && text[length] != '-'))
-            return fail(walk->error, "it is not an id and a signed range, such as 13-2:2:0.5");
+            return fail(walk->error,
+                        "write an id and then a range with a sign, such as 13-2:2:0.5");
         memcpy(id, text, length);
         text += length;
     }
