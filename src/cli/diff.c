@@ -82,6 +82,8 @@ static bool read_flags(struct diff *diff, const struct flags *flags, struct erro
 static void choose_measures(struct diff *diff) {
     const double *tolerance = diff->summary.tolerance;
     struct measures *measures = &diff->measures;
+    measures->scored_ids =
+        diff->sides.shared_ids.logits ? diff->sides.shared_ids.shared : MAX_VOCAB_SIZE;
     measures->all_rounding = tolerance[METRIC_LOGIT] == 0;
     measures->tv = diff->sides.analysis.json || measures->log_p || diff->worst.most ||
                    tolerance[METRIC_TV] < INFINITY;

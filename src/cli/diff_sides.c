@@ -85,6 +85,10 @@ static bool open_second_dump(struct sides *sides, const struct arguments *argume
     if (!ok || !share_ids(sides, files, error))
         return false;
     const struct header *a = sides->inputs[0]->header, *b = sides->inputs[1]->header;
+    if (a->vocab_size != b->vocab_size && (a->partial || b->partial) &&
+        flags_get(&arguments->flags, "shared-ids"))
+        return fail(error, "--shared-ids needs full rows, but %s lists only leading tokens",
+                    files[!a->partial]);
     if (a->vocab_size != b->vocab_size && a->partial != b->partial)
         return fail(error,
                     "%s lists only leading tokens, so the size of its rows is a guess; give "

@@ -7,6 +7,9 @@
 /* One block in so many is kept out of a contrast's tail. */
 #define HEAD_SHARE 32
 
+/* Between rows whose tops are further apart, a difference in float says too little. */
+#define MAX_TAIL_SHIFT 1e5
+
 const struct kernel *ranking_kernel(const struct ranking *ranking) {
     return ranking->kernel;
 }
@@ -81,15 +84,47 @@ double ranking_variation(struct ranking *a, struct ranking *b, const double *tot
     return a->kernel->variation(pair.sides, pair.scales, totals);
 }
 
-struct contrast ranking_split_contrast(struct ranking *a, struct ranking *b,
-                                       struct contrast_tail *tail) {
-    bool as_loaded =
-        a->last == RANK_LAST && b->last == RANK_LAST && a->temperature == 1 && b->temperature == 1;
-    float split = as_loaded
-                      ? rank_logit(ranking_reach_of_blocks(a, 1 + a->block_count / HEAD_SHARE))
-                      : -INFINITY;
+/* The first ranking's leading blocks are never in the tail, and there is no tail after a cut or a
+ * temperature. */
+static struct contrast split_contrast(struct ranking *a, struct ranking *b,
+                                      struct contrast_tail *tail) {
+    bool has_tail = a->last == RANK_LAST && b->last == RANK_LAST && a->temperature == 1 &&
+                    b->temperature == 1 &&
+                    fabs((double)a->top.logit - b->top.logit) < MAX_TAIL_SHIFT;
+    float split = has_tail ? rank_logit(ranking_reach_of_blocks(a, 1 + a->block_count / HEAD_SHARE))
+                           : -INFINITY;
     struct pair_selection pair = select_pair(a, b);
     return a->kernel->split_contrast(pair.sides, pair.scales, split, tail);
+}
+
+/* Let W, M and R be the sums of w, w d and w (exp(-d) - 1 + d). The second row's total is
+ * V = W - M + R, and KL = M / W + ln(V / W). The error of each of the tail's sums is multiplied by
+ * the derivative of KL by that sum. Those by W and M go to 0 as the rows come closer. */
+struct contrast_estimate ranking_estimate_contrast(struct ranking *a, struct ranking *b) {
+    struct contrast_tail tail;
+    struct contrast sums = split_contrast(a, b, &tail);
+    sums.weights[0] += tail.weight;
+    sums.weights[1] += tail.weight - tail.moment + tail.curvature;
+    sums.moment += tail.moment;
+
+    double shift = (double)a->top.logit - b->top.logit;
+    double size = fmin(fmax(sums.most, -sums.least), TAIL_REACH);
+    double slip = tail_difference_error(shift, size);
+    size += slip;
+    double weight_error = TAIL_ERROR * tail.weight + ESTIMATE_FLOOR;
+    /* By the Cauchy-Schwarz inequality, since d^2 <= 3 (exp(-d) - 1 + d) within TAIL_REACH. */
+    double absolute_moment = sqrt(3 * tail.weight * tail.curvature);
+    double moment_error = TAIL_ERROR * absolute_moment + ESTIMATE_FLOOR * size + tail.weight * slip;
+    double curvature_error =
+        TAIL_ERROR * tail.curvature + ESTIMATE_FLOOR * size +
+        (absolute_moment + tail.weight * slip) * slip * exp(fmin(size, 2 * TAIL_REACH));
+    double w = sums.weights[0], v = sums.weights[1];
+    double kl_error =
+        (fabs(w / v - 1 - sums.moment / w) * weight_error + fabs(1 - w / v) * moment_error +
+         w / v * curvature_error + moment_error * moment_error / v) /
+        w;
+    return (struct contrast_estimate){sums, kl_error,
+                                      tail.has_low_logit ? -INFINITY : TAIL_LEAST_LOGIT};
 }
 
 /* Stores a total that is already known, which saves a pass. Subtracting the top's 1 loses the

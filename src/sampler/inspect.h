@@ -39,10 +39,14 @@ uint32_t ranking_count_shared(struct ranking *a, struct ranking *b);
 struct contrast ranking_contrast(struct ranking *a, struct ranking *b);
 double ranking_variation(struct ranking *a, struct ranking *b, const double *totals);
 
-/* The kernel's split_contrast. The first ranking's leading blocks are never in the tail, and there
- * is no tail after a cut or a temperature. */
-struct contrast ranking_split_contrast(struct ranking *a, struct ranking *b,
-                                       struct contrast_tail *tail);
+struct contrast_estimate {
+    struct contrast sums; /* the count, the least and the most are exact */
+    double kl_error;      /* a bound on what float adds to the error of the KL divergence */
+    double logit_floor;   /* no shared token is below it in the first ranking; may be -inf */
+};
+
+/* ranking_contrast, with most of the sums in float. */
+struct contrast_estimate ranking_estimate_contrast(struct ranking *a, struct ranking *b);
 
 /* For two rankings of one row, as it came, whose next step is top-p: weighs it once for both. */
 void ranking_weigh_twins(struct ranking *a, struct ranking *b);

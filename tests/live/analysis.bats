@@ -17,6 +17,7 @@ figures() {
     figures explain "$XLMR" '--top-p 0.95 --min-p 0.05 --temp 0.8'
     figures explain "$GPT2" '--top-n-sigma 5 --top-k 300 --typical 0.9 --eta-cutoff 0.003'
     figures explain "$GPT2" '--epsilon-cutoff 0.001 --temp 1.3'
+    figures transcript "$GPT2" '--top-k 10'
 }
 
 @test "check's figures and p-values are scipy's" {
@@ -37,6 +38,7 @@ figures() {
         sample pack -q "$dump" --rows :32 --to-dtype bf16 -o narrow.logits
         sample pack -q narrow.logits --to-dtype f32 -o rounded.logits
         figures diff "$dump" '--top-p 0.95 --temp 0.8' rounded.logits
+        figures details "$dump" '' rounded.logits
     done
     figures vs "$GPT2" '--top-p 0.95 --temp 0.8' '--top-p 0.9 --temp 1.1'
 }

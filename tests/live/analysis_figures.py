@@ -1,6 +1,7 @@
-"""analysis_figures.py explain|check|infer|diff|vs DUMP CHAIN [OTHER]: the figures, against scipy's.
+"""analysis_figures.py WHAT DUMP CHAIN [OTHER]: the figures, against scipy's.
 
-CHAIN is in the default order. OTHER is a second dump for diff, and more flags for vs.
+WHAT is a key of FIGURES. CHAIN is in the default order. OTHER is a second dump for diff and
+details, and more flags for vs.
 """
 
 import sys
@@ -9,7 +10,7 @@ from itertools import accumulate
 import numpy as np
 from analysis_rules import Ranked, read_dump, sample, steps_of
 from scipy.optimize import brentq
-from scipy.special import logsumexp, rel_entr, softmax
+from scipy.special import log_softmax, logsumexp, rel_entr, softmax
 from scipy.stats import chi2, entropy
 
 
@@ -183,13 +184,14 @@ def differences(pairs):
             {
                 "logit": np.ptp(a.logits - b.logits) / 2,
                 "kl": rel_entr(a.p, b.p).sum(),
+                "tv": 1 - np.minimum(measured[0].p[places[0]], measured[1].p[places[1]]).sum(),
                 "kept": [len(side.tokens) for side in kept],
                 "overlap": shared / len(np.union1d(kept[0].tokens, kept[1].tokens)),
                 "top": [{"token": side.tokens[0]} for side in measured],
             }
         )
     summary = {"top_agreement": np.mean([row["top"][0] == row["top"][1] for row in found])}
-    for key, worst in ("logit", max), ("kl", max), ("overlap", min):
+    for key, worst in ("logit", max), ("kl", max), ("tv", max), ("overlap", min):
         values = [row[key] for row in found]
         summary[key] = {"mean": np.mean(values), "worst": worst(values)}
     return [*found, summary]
@@ -199,6 +201,42 @@ def diff(rows, _, steps, __):
     others = read_dump(sys.argv[4])[0]
     ranked = (list(map(Ranked.of, pair)) for pair in zip(rows, others, strict=False))
     return differences((pair, [side.after(steps) for side in pair]) for pair in ranked)
+
+
+def details(rows, tokens, *_):
+    """What --stats and --worst 3 add to the summary."""
+    others = read_dump(sys.argv[4])[0][: len(rows)]
+    logs = [log_softmax(side.astype(np.float64), axis=1) for side in (rows, others)]
+    a, b = map(np.exp, logs)
+    kl = rel_entr(a, b).sum(axis=1)
+    scores = np.array([side[np.arange(len(rows)), tokens[: len(rows)]] for side in logs])
+
+    def worst(row):
+        leading = {int(tokens[row])}.union(*(Ranked.of(x[row]).tokens[:5] for x in (rows, others)))
+        order = sorted(leading, key=lambda token: (-a[row, token], -b[row, token], token))
+        return {
+            "row": row,
+            "kl": kl[row],
+            "tv": np.abs(a[row] - b[row]).sum() / 2,
+            "leading": [{"token": t, "p": [a[row, t], b[row, t]]} for t in order],
+        } | ({"before": list(tokens[row - 16 : row])} if row >= 16 else {})
+
+    summary = {
+        "kl_percentiles": {f"{q:g}": np.percentile(kl, q) for q in (10, 25, 50, 75, 90, 99, 99.9)},
+        "perplexity": list(np.exp(-scores.mean(axis=1))),
+        "worst_rows": [worst(row) for row in np.argsort(-kl, kind="stable")[:3]],
+    }
+    return [*({"log_p": list(pair)} for pair in scores.T), summary]
+
+
+def transcript(rows, tokens, steps, _):
+    for row, token in zip(rows, tokens, strict=False):
+        ranked = Ranked.of(row)
+        yield {
+            "raw_p": softmax(row.astype(np.float64))[token],
+            "rank": np.flatnonzero(ranked.tokens == token)[0] + 1,
+            "possible": int(token in ranked.after(steps).tokens),
+        }
 
 
 def vs(rows, _, steps, __):
@@ -213,14 +251,21 @@ FIGURES = {
     "check": (check, 200),
     "infer": (infer, 200),
     "diff": (diff, 32),
+    "details": (details, 32),
     "vs": (vs, 32),
+    "transcript": (transcript, 100),
 }
 
 
 def main():
     what, dump, chain, *other = sys.argv[1:]
     figures, count = FIGURES[what]
-    command = {"infer": ["check", "--infer"], "vs": ["diff", "--vs"]}.get(what, [what])
+    command = {
+        "infer": ["check", "--infer"],
+        "vs": ["diff", "--vs"],
+        "details": ["diff", "--stats", "--worst", "3"],
+        "transcript": ["explain", "--transcript"],
+    }.get(what, [what])
     _, found = sample(command[0], dump, *command[1:], *other, *chain.split(), "--rows", f":{count}")
     rows, tokens = read_dump(dump)
     expected = figures(rows[:count], tokens, steps_of(chain), found)

@@ -181,20 +181,21 @@ struct ranking *compared_ranking(const struct probe *sides, size_t side) {
 
 double compared_log_p(const struct probe *sides, size_t side, struct ranking *ranking,
                       int32_t token) {
-    if (!ranking || token == NO_TOKEN)
+    if (!ranking)
         return NAN;
     return are_chains(sides) ? ranking_log_p(ranking, token)
                              : raw_log_p(sides[side].row, ranking, token);
 }
 
 /* A dump without recorded tokens is scored on the other's. */
-static void score_recorded(const struct probe *sides, const struct pair *pair,
+static void score_recorded(const struct probe *sides, const struct pair *pair, uint32_t scored_ids,
                            struct difference *difference) {
     const int32_t *recorded = difference->recorded;
-    for (size_t side = 0; side < 2; side++)
-        difference->log_p[side] =
-            compared_log_p(sides, side, pair->rankings[side],
-                           recorded[recorded[side] == NO_TOKEN ? 1 - side : side]);
+    for (size_t side = 0; side < 2; side++) {
+        int32_t token = recorded[recorded[side] == NO_TOKEN ? 1 - side : side];
+        if ((uint32_t)token < scored_ids)
+            difference->log_p[side] = compared_log_p(sides, side, pair->rankings[side], token);
+    }
 }
 
 static bool compare_rows(const struct probe *sides, struct measures measures,
@@ -206,7 +207,7 @@ static bool compare_rows(const struct probe *sides, struct measures measures,
     bool partial = row_has_unlisted(sides[0].row) || row_has_unlisted(sides[1].row);
     bool comparable = !partial || lists_are_comparable(sides);
     if (measures.log_p)
-        score_recorded(sides, &pair, difference);
+        score_recorded(sides, &pair, measures.scored_ids, difference);
     measures.rough_kl &= !sides[0].row->list && !sides[1].row->list;
     measures.tv &= !partial;
     difference->distance = comparable ? measure(sides, &pair, measures) : unknown_distance;
@@ -303,7 +304,7 @@ static bool compare_chains(const struct probe *sides, struct measures measures,
         return false;
     difference->kept_unknown = difference->split.unknown = !knows_both(sides);
     if (measures.log_p && !difference->kept_unknown)
-        score_recorded(sides, &pair, difference);
+        score_recorded(sides, &pair, measures.scored_ids, difference);
     measures.rough_kl = false;
     struct distance *distance = &difference->distance;
     *distance = (difference->kept_unknown ? measure_sure_tokens : measure)(sides, &pair, measures);

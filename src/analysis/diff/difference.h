@@ -46,6 +46,7 @@ struct measures {
     bool all_rounding; /* the logit difference includes all of it */
     bool rough_kl;     /* KL is needed only as the text report prints it */
     bool tv, log_p;
+    uint32_t scored_ids; /* a recorded token from this id on gets no log_p */
 };
 
 /* Two probes that have the same row are compared as two chains. On failure, `bad` is the side that

@@ -6,9 +6,6 @@
 /* By so much the sums in double may differ when they are added in another order. */
 #define ORDER_ERROR 4e-15
 
-/* More than raising the tail's weights to exp(-ESTIMATE_RANGE) can add to their sum. */
-#define TAIL_FLOOR (1e-26 * MAX_VOCAB_SIZE)
-
 /* Hoeffding's lemma gives an upper bound, which hides rounding where the rows agree. */
 static double within_bounds(double kl, const struct contrast *contrast) {
     double half_range = (contrast->most - contrast->least) / 2;
@@ -24,35 +21,6 @@ double contrast_kl(const struct contrast *contrast) {
     return within_bounds(plain_kl(contrast), contrast);
 }
 
-/* Let W, M and R be the sums of w, w d and w (exp(-d) - 1 + d). The second row's total is
- * V = W - M + R, and KL = M / W + ln(V / W). The error of each of the tail's sums is multiplied by
- * the derivative of KL by that sum. Those by W and M go to 0 as the rows come closer. */
-struct contrast_estimate estimate_contrast(struct ranking *const *pair) {
-    struct contrast_tail tail;
-    struct contrast sums = ranking_split_contrast(pair[0], pair[1], &tail);
-    sums.weights[0] += tail.weight;
-    sums.weights[1] += tail.weight - tail.moment + tail.curvature;
-    sums.moment += tail.moment;
-
-    double shift = (double)ranking_top(pair[0]).logit - ranking_top(pair[1]).logit;
-    double size = fmin(fmax(sums.most, -sums.least), TAIL_REACH);
-    double slip = tail_difference_error(shift, size);
-    size += slip;
-    double weight_error = TAIL_ERROR * tail.weight + TAIL_FLOOR;
-    /* By the Cauchy-Schwarz inequality, since d^2 <= 3 (exp(-d) - 1 + d) within TAIL_REACH. */
-    double absolute_moment = sqrt(3 * tail.weight * tail.curvature);
-    double moment_error = TAIL_ERROR * absolute_moment + TAIL_FLOOR * size + tail.weight * slip;
-    double curvature_error = TAIL_ERROR * tail.curvature + TAIL_FLOOR * size +
-                             (absolute_moment + tail.weight * slip) * slip * exp(size);
-    double w = sums.weights[0], v = sums.weights[1];
-    double kl_error =
-        (fabs(w / v - 1 - sums.moment / w) * weight_error + fabs(1 - w / v) * moment_error +
-         w / v * curvature_error + moment_error * moment_error / v) /
-        w;
-    return (struct contrast_estimate){sums, kl_error,
-                                      tail.has_low_logit ? -INFINITY : TAIL_LEAST_LOGIT};
-}
-
 static bool have_same_digits(double a, double b) {
     char first[32], second[32];
     snprintf(first, sizeof first, "%.*g", KL_DIGITS, a);
@@ -61,7 +29,7 @@ static bool have_same_digits(double a, double b) {
 }
 
 struct contrast_estimate contrast_for_text(struct ranking *const *pair) {
-    struct contrast_estimate estimate = estimate_contrast(pair);
+    struct contrast_estimate estimate = ranking_estimate_contrast(pair[0], pair[1]);
     const struct contrast *sums = &estimate.sums;
     double kl = plain_kl(sums), doubt = estimate.kl_error + ORDER_ERROR;
     /* A NaN fails the first test. */

@@ -13,16 +13,6 @@
 /* Of the second from the first, over the tokens that they share, which must be at least one. */
 double contrast_kl(const struct contrast *contrast);
 
-/* ranking_contrast, with most of the sums in float, and a bound on the error that this gives to its
- * KL. The count, the least and the most are exact. */
-struct contrast_estimate {
-    struct contrast sums;
-    double kl_error;
-    double logit_floor; /* no shared token is below it in the first ranking; may be -inf */
-};
-
-struct contrast_estimate estimate_contrast(struct ranking *const *pair);
-
 /* ranking_contrast, or an estimate whose KL has the same first KL_DIGITS digits. */
 struct contrast_estimate contrast_for_text(struct ranking *const *pair);
 

@@ -34,6 +34,18 @@ static void measure(const struct probe *probe, struct transcript_token *entry) {
         entry->rank = ranking_count_to(raw, ranking_rank(raw, entry->token));
 }
 
+/* The audit finds the tokens that are surely removed. On a partial row, the others need not be
+ * kept. */
+static bool may_be_removed(const struct probe *probe) {
+    struct error reported_by_audit;
+    const struct row *row = probe->row;
+    if (!row->list || row->recorded == NO_TOKEN)
+        return false;
+    struct ranking *kept = probe_kept(probe, probe->sampler->step_count, &reported_by_audit);
+    return !kept ||
+           kept_membership(row, kept, &probe->workspace->certainty, row->recorded) != IS_KEPT;
+}
+
 bool transcript_add(struct transcript *transcript, struct error *error) {
     struct audit *audit = &transcript->audit;
     const struct row *row = audit->probe->row;
@@ -50,8 +62,10 @@ bool transcript_add(struct transcript *transcript, struct error *error) {
     if (entry->token != NO_TOKEN)
         measure(audit->probe, entry);
     uint64_t judged = audit->tokens;
+    bool in_doubt = may_be_removed(audit->probe);
     bool ok = audit_row(audit, &entry->removal, error);
-    entry->judged = ok && audit->tokens > judged;
+    entry->judged =
+        ok && audit->tokens > judged && (!in_doubt || entry->removal.fate != TOKEN_KEPT);
     const struct chain *chain = audit->probe->sampler->chain;
     if (!transcript->cause && (entry->token == NO_TOKEN || !ok) &&
         (chain->reads_history || chain->learner))
