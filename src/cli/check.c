@@ -1,18 +1,33 @@
-/* sample check: tests whether recorded tokens came from a chain. */
+/* sample check: tests whether recorded tokens, or processed rows, came from a chain. */
 #include "report/check.h"
 #include "base/array.h"
 #include "cli/analysis.h"
+#include "cli/check_input.h"
 #include "cli/session_version.h"
+#include "cli/text.h"
+#include "report/check_rows.h"
+#include "report/check_suspects.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 struct check {
     struct analysis analysis;
-    struct audit audit;
+    struct check_input input;
+    int64_t sequence; /* at hand, or NO_SEQUENCE */
+
+    struct audit audit;         /* without --processed */
+    struct row_audit row_audit; /* with it */
+    struct suspects suspects;   /* none without --suspects */
+    char *shared_flags;
     struct version_search search;
-    bool any_version;    /* the input names none, so the report is on the one that fits */
+    bool any_version; /* the input names none, so the report is on the one that fits */
+
+    bool stopped; /* by `fatal`, an error that --keep-going does not pass over */
+    struct error fatal;
+
     int64_t most_listed; /* -1 for all */
+    uint64_t listed;
     struct aligned_table listing;
     struct {
         struct impossible *at; /* held back, since a later row may show that the lists are bad */
@@ -27,12 +42,17 @@ static void list_impossible(struct check *check, const struct impossible *found)
         impossible_add(&check->listing, check->audit.probe->settings, found);
 }
 
-static bool check_row(void *context, const struct row_buffer *buffer, struct error *error) {
+static bool check_token(void *context, const struct row_buffer *buffer, struct error *error) {
     struct check *check = context;
     struct audit *audit = &check->audit;
-    struct impossible found = {.row = buffer->row.number, .token = buffer->row.recorded};
-    version_search_row(&check->search, &buffer->row);
-    if (!audit_row(audit, &found.removal, error) || !row_buffer_intact(buffer, error))
+    const struct row *row = &buffer->row;
+    struct impossible found = {.sequence = check->sequence, .row = row->number, .token = row->recorded};
+    version_search_row(&check->search, row);
+    bool good = audit_row(audit, &found.removal, error);
+    if (good && check->suspects.count && !row->list)
+        suspects_add_token(&check->suspects, row);
+    if (!suspects_accept(&check->suspects, row->recorded, error) || !good ||
+        !row_buffer_intact(buffer, error))
         return false;
     if (found.removal.fate == TOKEN_KEPT || audit->impossible > (uint64_t)check->most_listed)
         return true;
@@ -45,40 +65,179 @@ static bool check_row(void *context, const struct row_buffer *buffer, struct err
     return true;
 }
 
-static bool prepare(struct check *check, const struct arguments *arguments, struct error *error) {
-    const struct flags *flags = &arguments->flags;
-    struct analysis *analysis = &check->analysis;
-    if (!flags_integer(flags, "list", -1, INT64_MAX, &check->most_listed, error) ||
-        !analysis_open(analysis, flags, arguments->files.at, arguments->files.count, false, error))
+static bool judge_processed(struct check *check, const struct row_buffer *buffer,
+                            struct error *error) {
+    const struct analysis *analysis = &check->analysis;
+    const struct probe *probe = analysis->probes;
+    struct row_finding finding;
+    if (probe->row->list)
+        return fail(error, "--processed needs full rows, and this one lists only its leading tokens");
+    if (!probe_kept(probe, 0, error))
         return false;
-    /* Where no usable token was recorded, the history follows a drawn one. */
-    struct settings *settings = &analysis->session.recipe.settings;
-    if (!settings_given(settings, PARAM_SEED))
-        settings->seed = DEFAULT_SEED;
-    if (!analysis_start(analysis, error) ||
+    if (!row_audit_add(&check->row_audit, &check->input.buffer.row, &finding, error))
+        return fail_in(error, "its processed row");
+    if (check->suspects.count)
+        suspects_add_processed(&check->suspects, &check->row_audit.processed, probe->row);
+    if (!row_buffer_intact(buffer, error))
+        return false;
+    if (!(finding.difference.kind || finding.wrong_draw) ||
+        ++check->listed > (uint64_t)check->most_listed)
+        return true;
+    if (analysis->json)
+        row_finding_print_json(analysis->page.texts, check->sequence, probe->row, &finding);
+    else
+        row_finding_add(&check->listing, probe->settings, check->sequence, probe->row, &finding);
+    return true;
+}
+
+static bool check_processed(void *context, const struct row_buffer *buffer, struct error *error) {
+    struct check *check = context;
+    if (!check_input_processed(&check->input, buffer->row.number, &check->fatal)) {
+        check->stopped = true;
+        check->analysis.session.end_row = 0;
+        return true;
+    }
+    bool good = judge_processed(check, buffer, error);
+    int32_t token = buffer->row.recorded;
+    token = token == NO_TOKEN ? check->input.buffer.row.recorded : token;
+    return row_audit_accept(&check->row_audit, token, error) &&
+           suspects_accept(&check->suspects, token, error) && good;
+}
+
+/* The claim's flags that are lists, which every suspect has too. */
+static bool find_shared_flags(struct check *check, struct error *error) {
+    const struct flags *flags = &check->analysis.session.recipe.flags;
+    size_t length;
+    FILE *out = open_memstream(&check->shared_flags, &length);
+    for (const struct flag *flag = flags->at; out && flag && flag < flags->at + flags->count; flag++) {
+        enum param param = param_named(flag->name);
+        if (strcmp(flag->name, "ignore-eos") == 0) {
+            fputs(" --ignore-eos", out);
+        } else if (param != PARAM_COUNT && param_info(param)->adds_up) {
+            fprintf(out, " --%s ", flag->name);
+            text_shell(out, flag->value);
+        }
+    }
+    return (out && fclose(out) == 0) || fail_memory(error);
+}
+
+static bool prepare_suspects(struct check *check, struct error *error) {
+    const struct session *session = &check->analysis.session;
+    const struct probe *probe = check->analysis.probes;
+    return chain_can_be_bounded(probe->sampler->chain, session_audit_input(session), "--suspects",
+                                error) &&
+           suspects_open(&check->suspects, &session->recipe.settings, probe->context,
+                         !check->input.processed, error) &&
+           find_shared_flags(check, error);
+}
+
+/* The tokens of a dump may be those of another sampler than the one under test, so the draw is
+ * tested only on tokens that were given for it. */
+static bool prepare_processed(struct check *check, const struct flags *flags, struct error *error) {
+    struct analysis *analysis = &check->analysis;
+    if (flags_get(flags, "infer"))
+        return fail(error, "--infer works on tokens, so leave out --processed, or use --suspects");
+    if (flags_get(flags, "seed"))
+        session_warn(&analysis->session, "with --processed, the seed is not tested");
+    row_findings_begin(&check->listing, &analysis->page);
+    return chain_can_be_bounded(analysis->probes->sampler->chain,
+                                session_audit_input(&analysis->session), "--processed", error) &&
+           row_audit_init(&check->row_audit, analysis->probes,
+                          strcmp(input_header(check->input.processed)->format, "text") == 0,
+                          flags_get(flags, "recorded") || check->input.size, error);
+}
+
+static bool prepare_tokens(struct check *check, const struct flags *flags, struct error *error) {
+    struct analysis *analysis = &check->analysis;
+    if (!check->suspects.count &&
         !session_search_versions(&analysis->session, &check->search, error))
         return false;
     check->any_version = session_lacks_version(&analysis->session, flags);
     audit_init(&check->audit, analysis->probes, flags_get(flags, "infer"),
                session_audit_input(&analysis->session));
-    const struct engine *engine = settings->engine;
+    const struct engine *engine = analysis->probes->settings->engine;
     if (check->audit.seeded && engine && engine->note)
         session_warn(&analysis->session, "%s", engine->note);
     impossible_begin(&check->listing, &analysis->page);
     return true;
 }
 
+static bool prepare(struct check *check, const struct arguments *arguments, struct error *error) {
+    const struct flags *flags = &arguments->flags;
+    struct analysis *analysis = &check->analysis;
+    struct flags opening = {0};
+    bool ok = flags_integer(flags, "list", -1, INT64_MAX, &check->most_listed, error) &&
+              check_input_plan(&check->input, flags, &opening, error) &&
+              analysis_open(analysis, &opening, arguments->files.at, arguments->files.count, false,
+                            error) &&
+              check_input_open(&check->input, &analysis->session, error);
+    flags_free(&opening);
+    if (!ok)
+        return false;
+    /* Where no usable token was recorded, the history follows a drawn one. */
+    struct settings *settings = &analysis->session.recipe.settings;
+    if (!settings_given(settings, PARAM_SEED))
+        settings->seed = DEFAULT_SEED;
+    return analysis_start(analysis, error) &&
+           (!flags_get(flags, "suspects") || prepare_suspects(check, error)) &&
+           (check->input.processed ? prepare_processed : prepare_tokens)(check, flags, error);
+}
+
+/* Goes to the first of --rows. Suspects and processed rows need the tokens before it, as they were
+ * recorded. */
+static bool seek(struct check *check, struct error *error) {
+    struct session *session = &check->analysis.session;
+    struct probe *probe = check->analysis.probes;
+    if (!(check->input.processed || check->suspects.count) || !probe->sampler->chain->reads_history)
+        return session_seek_versions(session, probe->sampler, &check->search, error);
+    struct row_buffer buffer = {0};
+    bool ok = true;
+    while (ok && session->next_row < session->first_row) {
+        struct choice unused;
+        const struct row *row = &buffer.row;
+        ok = session_next(session, &buffer, error) == INPUT_ROW &&
+             suspects_accept(&check->suspects, row->recorded, error) &&
+             (check->input.processed
+                  ? row_audit_accept(&check->row_audit, row->recorded, error)
+                  : sampler_next(probe->sampler, probe->workspace, row, false, &unused, error) ||
+                        session->keep_going || session_blame(&buffer, error));
+    }
+    row_buffer_free(&buffer);
+    return ok;
+}
+
+static bool check_sequence(struct check *check, uint64_t sequence, struct error *error) {
+    struct check_input *input = &check->input;
+    struct analysis *analysis = &check->analysis;
+    if (input->size) {
+        check->sequence = (int64_t)sequence;
+        if (!check_input_choose(input, sequence, error) ||
+            (sequence > input->first &&
+             !(sampler_reset(analysis->probes->sampler, DEFAULT_SEED, &input->prompt, NULL, error) &&
+               suspects_restart(&check->suspects, &input->prompt, error))))
+            return false;
+        if (analysis->session.end_row <= analysis->session.first_row)
+            return true;
+    }
+    bool ok = seek(check, error) &&
+              analysis_rows(analysis, input->processed ? check_processed : check_token, check, error);
+    if (check->stopped)
+        *error = check->fatal;
+    if (!ok && !check->stopped && input->size > 1)
+        return fail_in(error, "sequence %" PRIu64, sequence);
+    return ok && !check->stopped && check_input_end(input, error);
+}
+
 /* An honest engine fails too when the input does not say all that the engine saw. */
-static void warn_of_input(const struct check *check, const struct audit *audit) {
+static void warn_of_input(const struct check *check, const struct audit *audit, bool failed) {
     const struct session *session = &check->analysis.session;
     const struct token_run *run = &audit->last_run;
-    bool failed = audit->verdict == VERDICT_FAILED;
     if (failed || audit->infers)
         analysis_warn_of_prompt(&check->analysis);
     if (failed && audit->unrecorded && settings_use_history(audit->probe->settings))
         session_warn(session, "the chain depends on earlier tokens, and some rows have no recorded "
                               "token: the rows after them may have had another history");
-    if (failed && audit_ends_in_padding(audit))
+    if (failed && !check->input.size && audit_ends_in_padding(audit))
         session_warn(session,
                      "the last %" PRIu64 " tokens are all %d, which may be padding after the end "
                      "of the text; to leave it out, give the id that ends the text to "
@@ -86,12 +245,52 @@ static void warn_of_input(const struct check *check, const struct audit *audit) 
                      run->length, run->token, session->first_row, run->first_row);
 }
 
-static enum status check_all(struct check *check, struct error *error) {
-    struct analysis *analysis = &check->analysis;
+/* What the summary is about. `audit` is a zeroed one with --processed. */
+struct outcome_of_check {
+    const struct audit *audit;
+    const char *version;
+    enum verdict verdict;
+};
+
+static bool print_json(struct check *check, struct outcome_of_check outcome, struct error *error) {
+    const struct analysis *analysis = &check->analysis;
+    const struct check_input *input = &check->input;
+    struct json_writer json = json_begin(stdout, analysis->page.texts);
+    json_string(&json, "type", "summary");
+    if (outcome.verdict == VERDICT_CANNOT_TELL)
+        json_null(&json, "ok");
+    else
+        json_bool(&json, "ok", outcome.verdict == VERDICT_OK);
+    if (input->processed)
+        row_audit_print_json(&json, &check->row_audit, analysis->bad_rows);
+    else
+        audit_print_json(&json, outcome.audit, analysis->bad_rows, outcome.version);
+    if (input->size) {
+        json_uint(&json, "sequences", input->end - input->first);
+        json_uint(&json, "padding", input->left_out);
+    }
+    bool ok = !check->suspects.count ||
+              suspects_print_json(&json, &check->suspects, check->shared_flags, error);
+    json_end(&json);
+    return ok;
+}
+
+static void print_text(struct check *check, struct outcome_of_check outcome) {
+    struct page *page = &check->analysis.page;
+    const struct check_input *input = &check->input;
+    if (input->processed)
+        row_audit_print(page, &check->row_audit);
+    else
+        audit_print(page, outcome.audit, outcome.version);
+    if (input->size)
+        batch_print(input->end - input->first, input->left_out,
+                    check->analysis.session.recipe.settings.stop.count);
+    if (check->suspects.count)
+        suspects_print(page, &check->suspects, outcome.verdict, check->shared_flags);
+}
+
+static struct outcome_of_check finish_tokens(struct check *check) {
     struct audit *audit = &check->audit;
-    bool ok =
-        session_seek_versions(&analysis->session, audit->probe->sampler, &check->search, error) &&
-        analysis_rows(analysis, check_row, check, error);
     struct tried_version *found = version_search_result(&check->search);
     bool adopted = found && check->any_version;
     if (adopted) {
@@ -99,41 +298,63 @@ static enum status check_all(struct check *check, struct error *error) {
         check->held.count = 0;
     }
     audit_finish(audit);
-    const char *version = found && !audit->bad_lists && (adopted || audit->mismatches)
-                              ? found->settings.engine->name
-                              : NULL;
     for (size_t i = 0; !audit->bad_lists && i < check->held.count; i++)
         list_impossible(check, &check->held.at[i]);
+    bool names = found && !audit->bad_lists && (adopted || audit->mismatches);
+    return (struct outcome_of_check){audit, names ? found->settings.engine->name : NULL,
+                                     check->suspects.outbid ? VERDICT_FAILED : audit->verdict};
+}
+
+static enum status check_all(struct check *check, struct error *error) {
+    bool ok = true, processed = check->input.processed;
+    for (uint64_t sequence = check->input.first; ok && sequence < check->input.end; sequence++)
+        ok = check_sequence(check, sequence, error);
+    struct outcome_of_check outcome = {&check->audit, NULL, row_audit_verdict(&check->row_audit)};
+    if (!processed)
+        outcome = finish_tokens(check);
+    if (check->suspects.count)
+        suspects_finish(&check->suspects);
     aligned_end(&check->listing);
-    if (ok && audit->tokens + audit_unjudged(audit) == 0)
-        ok = fail(error, "no row has a recorded token to check; give the engine's ids with "
-                         "--recorded FILE");
-    if (!ok)
+    if (ok && !processed && outcome.audit->tokens + audit_unjudged(outcome.audit) == 0)
+        ok = check->input.size
+                 ? fail(error, "no row is left to check: all may be padding, or outside --rows; give "
+                               "the id that ends a text with --stop-token")
+                 : fail(error, "no row has a recorded token to check; give the engine's ids with "
+                               "--recorded FILE");
+    if (!ok || (check->analysis.json && !print_json(check, outcome, error)))
         return STATUS_ERROR;
-    if (analysis->json)
-        audit_print_json(analysis->page.texts, audit, analysis->bad_rows, version);
-    else
-        audit_print(&analysis->page, audit, version);
-    warn_of_input(check, audit);
-    if (audit->verdict != VERDICT_CANNOT_TELL)
-        return audit->verdict == VERDICT_FAILED ? STATUS_DIFFERENT : STATUS_OK;
-    (void)fail(error, "cannot tell: no row could be judged; the report says why");
+    if (!check->analysis.json)
+        print_text(check, outcome);
+    warn_of_input(check, outcome.audit, outcome.verdict == VERDICT_FAILED);
+    if (outcome.verdict != VERDICT_CANNOT_TELL)
+        return outcome.verdict == VERDICT_FAILED ? STATUS_DIFFERENT : STATUS_OK;
+    (void)fail(error, "cannot tell: %s could be judged; the report says why",
+               check->row_audit.rows ? "not every row" : "no row");
     return STATUS_ERROR;
 }
 
 static enum status run_check(const struct arguments *arguments, struct error *error) {
-    struct check check = {.most_listed = -1};
+    struct check check = {.most_listed = -1, .sequence = NO_SEQUENCE};
     enum status status =
         prepare(&check, arguments, error) ? check_all(&check, error) : STATUS_ERROR;
     audit_free(&check.audit);
+    row_audit_free(&check.row_audit);
+    suspects_close(&check.suspects);
     version_search_close(&check.search);
+    check_input_close(&check.input);
+    free(check.shared_flags);
     free(check.held.at);
     return analysis_close(&check.analysis, status, error);
 }
 
 static const struct option_info options[] = {
+    {"processed", 0, "FILE", "the rows after the engine's chain, to compare with ours"},
+    {"processed-tensor", 0, "NAME", "the tensor to read from that file"},
+    {"suspects", 0, NULL, "try the usual mistakes, and name those that fit"},
+    {"sequences", 0, "FILE", "a batch's prompts and tokens, for --batch all"},
+    {"skip-padding", 0, "ID", "leave this id out of the start of their prompts"},
     {"infer", 0, NULL, "estimate the temperature, top-k, top-p and min-p"},
-    {"list", 0, "N", "impossible tokens to list (-1: all)"},
+    {"list", 0, "N", "impossible tokens or differing rows to list (-1: all)"},
     {"format", 0, ANALYSIS_FORMATS, "a report for people or for programs (text)"},
     {0},
 };

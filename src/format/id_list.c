@@ -8,12 +8,13 @@
 
 #define COLUMNS "a table of several columns; keep only that of the ids, with `cut`"
 
-enum use { AS_SET, AS_SEQUENCE, AS_RECORDED };
+enum use { AS_SET, AS_SEQUENCE, AS_RECORDED, AS_BATCH };
 
 struct id_file {
     enum use use;
     struct source *source;
     struct id_set ids;
+    size_t length; /* of each sequence of a batch; 0 or 1 if there is only one */
 };
 
 /* `value` is what the file said, for the message. */
@@ -44,10 +45,15 @@ static bool find_column(const struct id_file *file, const struct lines *lines, s
 
 static bool push_list(struct id_file *file, const struct lines *lines, struct error *error) {
     size_t first;
-    if (file->use != AS_SET && lines->group_lists > 1 && lines->numbers.count > 1)
+    if (file->use != AS_SET && file->use != AS_BATCH && lines->group_lists > 1 && lines->numbers.count > 1)
         return fail(error, "the brackets hold a batch of several sequences; keep only one");
     if (!find_column(file, lines, &first, error))
         return false;
+    size_t length = lines->numbers.count - first;
+    if (file->use == AS_BATCH && file->length && length != file->length)
+        return fail(error, "a sequence of %zu ids follows one of %zu; keep the padding, so that all "
+                    "have one length", length, file->length);
+    file->length = length;
     for (size_t i = first; i < lines->numbers.count; i++)
         if (!push(file, lines->ranges.at[i], lines->numbers.at[i], error))
             return false;
@@ -130,7 +136,11 @@ static bool load_npy(struct id_file *file, struct error *error) {
         count *= header.shape.sizes[i];
         long_axes += header.shape.sizes[i] != 1;
     }
-    if (long_axes > 1)
+    if (file->use == AS_BATCH && header.shape.axes == 2 && header.fortran && long_axes > 1)
+        return fail(error, "the array is in Fortran order; save it after numpy.ascontiguousarray");
+    if (file->use == AS_BATCH && header.shape.axes == 2)
+        file->length = header.shape.sizes[1];
+    else if (long_axes > 1)
         return fail(error, "the shape %s holds a batch; save one sequence",
                     shape_text(&header.shape).text);
     return load_binary(file, type, error) &&
@@ -167,7 +177,7 @@ static bool is_mask(const struct id_set *ids) {
 }
 
 /* The caller frees `*ids`, even after an error. */
-static bool load(struct id_set *ids, const char *path, enum use use, struct error *error) {
+static bool load(struct id_set *ids, size_t *length, const char *path, enum use use, struct error *error) {
     bool is_stdin = use == AS_RECORDED && strcmp(path, "-") == 0;
     struct id_file file = {.use = use,
                            .source = is_stdin ? source_from_fd(STDIN_FILENO, NULL, error)
@@ -175,7 +185,9 @@ static bool load(struct id_set *ids, const char *path, enum use use, struct erro
     bool ok = file.source && load_any(&file, error);
     source_close(file.source);
     *ids = file.ids;
-    if (ok && use == AS_RECORDED && !ids->count)
+    if (length)
+        *length = file.length > 1 ? file.length : ids->count;
+    if (ok && (use == AS_RECORDED || use == AS_BATCH) && !ids->count)
         ok = fail(error, "holds no ids");
     if (ok && use == AS_SET && is_mask(ids))
         ok = fail(error, MASK_ADVICE);
@@ -186,7 +198,7 @@ bool id_set_read(struct id_set *set, const char *argument, struct error *error) 
     if (*argument != '@')
         return id_set_parse(set, argument, error);
     struct id_set more;
-    bool ok = load(&more, argument + 1, AS_SET, error);
+    bool ok = load(&more, NULL, argument + 1, AS_SET, error);
     for (size_t i = 0; ok && i < more.count; i++)
         ok = id_set_push(set, more.at[i], error);
     id_set_free(&more);
@@ -195,7 +207,7 @@ bool id_set_read(struct id_set *set, const char *argument, struct error *error) 
 
 bool ids_read(struct ids *sequence, const char *argument, struct error *error) {
     struct id_set ranges = {0};
-    bool ok = (*argument == '@' ? load(&ranges, argument + 1, AS_SEQUENCE, error)
+    bool ok = (*argument == '@' ? load(&ranges, NULL, argument + 1, AS_SEQUENCE, error)
                                 : id_set_parse(&ranges, argument, error)) &&
               ids_push_ranges(sequence, &ranges, error);
     id_set_free(&ranges);
@@ -204,7 +216,15 @@ bool ids_read(struct ids *sequence, const char *argument, struct error *error) {
 
 bool recorded_load(struct ids *ids, const char *path, struct error *error) {
     struct id_set ranges;
-    bool ok = load(&ranges, path, AS_RECORDED, error) && ids_push_ranges(ids, &ranges, error);
+    bool ok = load(&ranges, NULL, path, AS_RECORDED, error) && ids_push_ranges(ids, &ranges, error);
+    id_set_free(&ranges);
+    return ok;
+}
+
+bool batch_ids_load(struct ids *ids, size_t *length, const char *path, struct error *error) {
+    struct id_set ranges;
+    bool ok = load(&ranges, length, path, AS_BATCH, error) && ids_push_ranges(ids, &ranges, error);
+    ok = ok && (ids->count == ranges.count || fail(error, "%s: holds a range of ids", path));
     id_set_free(&ranges);
     return ok;
 }

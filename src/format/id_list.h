@@ -12,4 +12,7 @@ bool ids_read(struct ids *sequence, const char *argument, struct error *error);
 /* An id for each row, or NO_TOKEN. "-" is standard input. */
 bool recorded_load(struct ids *ids, const char *path, struct error *error);
 
+/* The sequences of a batch, one after another. Each has `*length` ids. */
+bool batch_ids_load(struct ids *ids, size_t *length, const char *path, struct error *error);
+
 #endif

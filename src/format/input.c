@@ -19,6 +19,7 @@ struct input {
     size_t opened;   /* files */
     uint64_t number; /* of the next row */
     struct ids recorded;
+    const struct ids *sequence; /* the recorded tokens that input_restart gave, or NULL */
     bool stored, serial, mapped, prompts_matter;
     enum input_status last; /* after the end or an error, every call returns it again */
     struct error error;
@@ -73,6 +74,9 @@ static bool open_format(struct reader *reader, struct error *error) {
         return fail(error, "--tensor chooses within safetensors, but this is %s", format->name);
     if ((options->batch > 0 || options->batch_axis) && !format->has_batches)
         return fail(error, "--batch chooses within a batch, but %s input has none", format->name);
+    if (options->batch_size > 1 && !format->has_batches)
+        return fail(error, "--sequences holds a batch of %" PRIu64 ", but %s input has only one sequence",
+                    options->batch_size, format->name);
     if (!(reader->state = calloc(1, format->state_size + 1)))
         return fail_memory(error);
     reader->header.format = format->name;
@@ -154,6 +158,21 @@ struct input *input_open(const struct input_options *options, struct error *erro
     return NULL;
 }
 
+bool input_restart(struct input *input, struct batch_choice choice, struct error *error) {
+    struct input_options *options = &input->stream.options;
+    options->batch = choice.size > 1 ? (int64_t)choice.index : -1;
+    options->batch_size = choice.size;
+    options->has_batch_axis = choice.axis >= 0;
+    options->batch_axis = choice.axis > 0;
+    input->sequence = choice.recorded;
+    input->opened = 0;
+    input->number = input->header.first_row;
+    input->prompts_matter = false;
+    input->last = open_next_file(input, &input->error) ? INPUT_ROW : INPUT_ERROR;
+    *error = input->error;
+    return input->last == INPUT_ROW;
+}
+
 const struct header *input_header(const struct input *input) {
     return &input->header;
 }
@@ -213,16 +232,17 @@ static void inspect_list(struct reader *reader, const struct row *row) {
 
 static bool finish_row(struct input *input, struct row_buffer *slot, struct error *error) {
     struct row *row = &slot->row;
-    const char *recorded = input->stream.options.recorded;
+    const char *path = input->stream.options.recorded;
+    const struct ids *recorded = path ? &input->recorded : input->sequence;
     uint64_t index = input->number - input->header.first_row;
-    if (recorded && index >= input->recorded.count)
-        return fail(error, "--recorded %s has only %zu ids; write -1 for a row that has none",
-                    recorded, input->recorded.count);
+    if (path && index >= recorded->count)
+        return fail(error, "--recorded %s has only %zu ids; write -1 for a row that has none", path,
+                    recorded->count);
+    int32_t token = !recorded ? row->recorded : index < recorded->count ? recorded->at[index] : NO_TOKEN;
     /* The list lies in the row's own buffer, and holds the logit of the token that is replaced. */
-    if (recorded && row->list && row->recorded != input->recorded.at[index])
+    if (row->list && row->recorded != token)
         ((struct top_list *)row->list)->recorded_logit = NAN;
-    if (recorded)
-        row->recorded = input->recorded.at[index];
+    row->recorded = token;
     if (row->recorded < NO_TOKEN || row->recorded >= (int32_t)row->size)
         return fail(error, "its recorded token, %d, is not among its %u", row->recorded, row->size);
     (row->list ? inspect_list : reader_inspect)(&input->reader, row);

@@ -32,6 +32,7 @@ struct input_options {
     unsigned batch_axis;  /* --batch-axis: 0 for [batch, steps, V], 1 for [steps, batch, V] */
     unsigned threads;     /* how many may decompress; 0 and 1 start none */
     bool replay;          /* the recorded flags are wanted, even if they follow the rows */
+    uint64_t batch_size;  /* if not 0, the batch is the axis of this size */
     struct input_hooks hooks;
 };
 
@@ -97,6 +98,16 @@ enum input_status input_next_mapped(struct input *input, struct row_buffer *buff
 /* Passes over the rows before row `number`, without reading or decompressing them where the file
  * allows. Reaching the end is no error. */
 bool input_skip_to(struct input *input, uint64_t number, struct error *error);
+
+/* One sequence of a batch whose size is known. */
+struct batch_choice {
+    uint64_t index, size;
+    int axis;                   /* --batch-axis, or -1 to find it by the size */
+    const struct ids *recorded; /* its tokens, which must outlive its rows; or NULL */
+};
+
+/* Goes back to the first row, to read that sequence. Only for an input that is stored. */
+bool input_restart(struct input *input, struct batch_choice choice, struct error *error);
 
 /* The number of the next row; at the end, one past the last. */
 uint64_t input_position(const struct input *input);

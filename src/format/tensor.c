@@ -54,6 +54,13 @@ static bool find_batch_axis(struct reader *reader, const struct tensor *tensor, 
         *axis = tensor->shape.axes == 2 && (tensor->one_step || options->batch >= 0) ? 0 : -1;
     } else if (options->has_batch_axis) {
         *axis = options->batch_axis != 0;
+    } else if (options->batch_size) {
+        *axis = sizes[1] == options->batch_size;
+        if (*axis && sizes[0] == sizes[1] && sizes[0] > 1)
+            reader_warn(reader, WARN_AXIS,
+                        "the shape %s is read as [steps, batch, V], as generate() gives; for "
+                        "[batch, steps, V], add --batch-axis 0",
+                        shape.text);
     } else {
         *axis = sizes[0] != 1 && sizes[1] == 1 && !tensor->one_step;
         if (sizes[0] > 1 && sizes[1] > 1 && options->batch < 0)
@@ -71,6 +78,9 @@ static bool find_batch_axis(struct reader *reader, const struct tensor *tensor, 
     uint64_t size = *axis < 0 ? 1 : sizes[*axis];
     if (!size)
         return fail(error, "the shape %s holds an empty batch", shape.text);
+    if (options->batch_size && size != options->batch_size)
+        return fail(error, "the shape %s does not hold a batch of %" PRIu64 ", as --sequences does",
+                    shape.text, options->batch_size);
     if (options->batch < 0 ? size > 1 : (uint64_t)options->batch >= size)
         return fail(error,
                     "the shape %s holds a batch of %" PRIu64 "; choose --batch 0 to %" PRIu64,

@@ -49,14 +49,22 @@ static const struct {
                       "unlikely tokens come too seldom: a lower temperature, or a tighter cut"},
 };
 
+void place_add(struct aligned_table *table, int64_t sequence, uint64_t row) {
+    if (sequence == NO_SEQUENCE)
+        aligned_skip(table);
+    else
+        aligned_add(table, "%" PRId64, sequence);
+    aligned_add(table, "%" PRIu64, row);
+}
+
 void impossible_begin(struct aligned_table *table, struct page *page) {
-    aligned_begin(table, page, "rlll", "row|impossible token|removed by|which needs");
+    aligned_begin(table, page, "rrlll", "sequence|row|impossible token|removed by|which needs");
 }
 
 void impossible_add(struct aligned_table *table, const struct settings *settings,
                     const struct impossible *found) {
     const struct removal *removal = &found->removal;
-    aligned_add(table, "%" PRIu64, found->row);
+    place_add(table, found->sequence, found->row);
     aligned_token(table, found->token);
     aligned_add(table, "%s%s", removal_name(removal, settings), removal->tied ? ", in a tie" : "");
     aligned_add(table, "%s", limit_phrase(table->page, removal->limit).text);
@@ -66,8 +74,7 @@ static struct phrase p_phrase(double max_log_e) {
     return max_log_e < MOST_LOG_E ? phrase_of("%.2g", exp(-max_log_e)) : phrase_of("<1e-99");
 }
 
-static void print_tests(struct page *page, const struct audit *audit) {
-    const struct e_process *process = &audit->process;
+void tests_print(struct page *page, const struct e_process *process) {
     struct aligned_table table;
     aligned_begin(&table, page, "lrrrb", "test|seen|expected|p|");
     for (enum test test = 0; test < TEST_COUNT; test++) {
@@ -111,17 +118,17 @@ static void print_possibility(struct page *page, const struct audit *audit) {
     puts(".");
 }
 
-static const char *likely_cause(const struct audit *audit) {
-    const struct test_state *states = audit->process.tests;
-    if (audit->process.rows > 0 && sum_value(states[TEST_OUTSIDE].seen) == 0 &&
-        sum_value(states[TEST_TOP].seen) == (double)audit->process.rows)
+static const char *likely_cause(const struct e_process *process) {
+    const struct test_state *states = process->tests;
+    if (process->rows > 0 && sum_value(states[TEST_OUTSIDE].seen) == 0 &&
+        sum_value(states[TEST_TOP].seen) == (double)process->rows)
         return "every token is the top one: the engine is greedy";
     const char *cause = NULL;
     double worst = -1;
     for (enum test test = 0; test < TEST_COUNT; test++) {
         bool high = sum_value(states[test].seen) > sum_value(states[test].mean);
         const char *meaning = high ? tests[test].high : tests[test].low;
-        if (meaning && audit->process.runs[test] && states[test].max_log_e > worst) {
+        if (meaning && process->runs[test] && states[test].max_log_e > worst) {
             worst = states[test].max_log_e;
             cause = meaning;
         }
@@ -129,22 +136,20 @@ static const char *likely_cause(const struct audit *audit) {
     return cause;
 }
 
-static void print_distribution(struct page *page, const struct audit *audit) {
-    const struct e_process *process = &audit->process;
-    const char *which = audit->impossible ? "other tokens" : "tokens";
+void tests_print_verdict(struct page *page, const struct e_process *process, const char *which, const char *of) {
     bool failed = is_significant(process->max_log_e);
     if (process->rows + process->outside_rows == 0)
         return;
     page_mark(page, failed);
     bool weak = process->max_log_e > -log(WEAK_LEVEL);
-    printf("The %s %s the chain's distribution: p %s%s.\n", which,
+    printf("The %s %s %s: p %s%s.\n", which,
            failed ? "do not fit"
            : weak ? "barely fit"
-                  : "fit",
+                  : "fit", of,
            process->max_log_e < MOST_LOG_E ? "= " : "", p_phrase(process->max_log_e).text);
     double last = sum_value(process->tests[TEST_LAST].mean);
     if (failed)
-        printf("      Above all, %s.\n", likely_cause(audit));
+        printf("      Above all, %s.\n", likely_cause(process));
     else if (weak)
         puts("      More rows would settle it.");
     else if (sum_value(process->tests[TEST_LAST].seen) == 0 && last > 0.05 &&
@@ -290,7 +295,7 @@ static void print_unjudged(const struct audit *audit) {
 }
 
 void audit_print(struct page *page, const struct audit *audit, const char *version) {
-    print_tests(page, audit);
+    tests_print(page, &audit->process);
     if (audit->infers && !audit->bad_lists)
         print_inference(page, &audit->inference);
     page_paragraph(page);
@@ -298,7 +303,7 @@ void audit_print(struct page *page, const struct audit *audit, const char *versi
         puts("?     Cannot tell whether the tokens came from the chain.");
     } else {
         print_possibility(page, audit);
-        print_distribution(page, audit);
+        tests_print_verdict(page, &audit->process, audit->impossible ? "other tokens" : "tokens", "the chain's distribution");
         if (audit->seeded)
             print_comparison(page, audit);
         if (version)
@@ -309,4 +314,13 @@ void audit_print(struct page *page, const struct audit *audit, const char *versi
     print_unjudged(audit);
     if (audit->unrecorded)
         printf("      %s had no recorded token.\n", counted(audit->unrecorded, "row").text);
+}
+
+void batch_print(uint64_t sequences, uint64_t left_out, bool knows_stop) {
+    printf("      That covers %s", counted(sequences, "sequence").text);
+    if (left_out)
+        printf(knows_stop ? ", without %s of padding"
+                          : ", without %s that may be padding: --stop-token would tell",
+               counted(left_out, "row").text);
+    puts(".");
 }

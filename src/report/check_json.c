@@ -2,11 +2,17 @@
 
 #include <math.h>
 
+void place_print_json(struct json_writer *json, int64_t sequence, uint64_t row) {
+    if (sequence != NO_SEQUENCE)
+        json_int(json, "sequence", sequence);
+    json_uint(json, "row", row);
+}
+
 void impossible_print_json(const struct pieces *texts, const struct impossible *found) {
     const struct removal *removal = &found->removal;
     struct json_writer json = json_begin(stdout, texts);
     json_string(&json, "type", "impossible");
-    json_uint(&json, "row", found->row);
+    place_print_json(&json, found->sequence, found->row);
     json_token(&json, found->token);
     json_string(&json, "stage", removal_name(removal, NULL));
     json_limit(&json, removal->limit);
@@ -20,7 +26,7 @@ static void print_p(struct json_writer *json, double max_log_e) {
     json_measure(json, "log10_p", -max_log_e / M_LN10);
 }
 
-static void print_tests(const struct audit *audit, struct json_writer *json) {
+void tests_print_json(struct json_writer *json, const struct e_process *process) {
     static const char *const keys[TEST_COUNT] = {
         [TEST_TOP] = "top",
         [TEST_RANK] = "rank",
@@ -34,16 +40,18 @@ static void print_tests(const struct audit *audit, struct json_writer *json) {
         [TEST_XTC] = "xtc",
         [TEST_OUTSIDE] = "outside",
     };
+    json_uint(json, "tested", process->rows);
+    print_p(json, process->max_log_e);
     json_object(json, "tests");
     for (enum test test = 0; test < TEST_COUNT; test++) {
-        if (!audit->process.runs[test])
+        if (!process->runs[test])
             continue;
-        const struct test_state *state = &audit->process.tests[test];
+        const struct test_state *state = &process->tests[test];
         json_object(json, keys[test]);
         json_measure(json, "seen", sum_value(state->seen));
         json_measure(json, "expected", sum_value(state->mean));
         if (test == TEST_OUTSIDE)
-            json_measure(json, "expected_most", sum_value(audit->process.outside_most));
+            json_measure(json, "expected_most", sum_value(process->outside_most));
         print_p(json, state->max_log_e);
         json_end(json);
     }
@@ -119,37 +127,28 @@ static void print_unjudged(struct json_writer *json, const struct audit *audit) 
     json_end(json);
 }
 
-void audit_print_json(const struct pieces *texts, const struct audit *audit, uint64_t bad_rows,
+void audit_print_json(struct json_writer *json, const struct audit *audit, uint64_t bad_rows,
                       const char *version) {
-    struct json_writer json = json_begin(stdout, texts);
-    json_string(&json, "type", "summary");
-    if (audit->verdict == VERDICT_CANNOT_TELL)
-        json_null(&json, "ok");
-    else
-        json_bool(&json, "ok", audit->verdict == VERDICT_OK);
-    json_uint(&json, "tokens", audit->tokens);
-    json_uint(&json, "unrecorded", audit->unrecorded);
-    json_uint(&json, "unlisted", audit->unlisted);
-    json_uint(&json, "bad_rows", bad_rows);
-    json_uint(&json, "impossible", audit->impossible);
-    json_uint(&json, "tested", audit->process.rows);
-    print_p(&json, audit->process.max_log_e);
-    print_tests(audit, &json);
+    json_uint(json, "tokens", audit->tokens);
+    json_uint(json, "unrecorded", audit->unrecorded);
+    json_uint(json, "unlisted", audit->unlisted);
+    json_uint(json, "bad_rows", bad_rows);
+    json_uint(json, "impossible", audit->impossible);
+    tests_print_json(json, &audit->process);
     if (audit->seeded)
-        json_uint(&json, "mismatches", audit->mismatches);
+        json_uint(json, "mismatches", audit->mismatches);
     if (audit->near_ties)
-        json_uint(&json, "near_ties", audit->near_ties);
+        json_uint(json, "near_ties", audit->near_ties);
     if (audit->seeded && (audit->input.partial || audit->near_ties))
-        json_uint(&json, "compared", audit->tokens - audit->uncompared);
+        json_uint(json, "compared", audit->tokens - audit->uncompared);
     if (audit->mismatches)
-        print_mismatch(&audit->first_mismatch, &json);
+        print_mismatch(&audit->first_mismatch, json);
     if (version)
-        json_string(&json, "matching_version", version);
+        json_string(json, "matching_version", version);
     if (audit->infers)
-        print_inference(&json, &audit->inference);
+        print_inference(json, &audit->inference);
     if (audit->input.partial || audit_unjudged(audit))
-        json_uint(&json, "unjudged", audit_unjudged(audit));
+        json_uint(json, "unjudged", audit_unjudged(audit));
     if (audit_unjudged(audit))
-        print_unjudged(&json, audit);
-    json_end(&json);
+        print_unjudged(json, audit);
 }

@@ -1,0 +1,340 @@
+#include "analysis/check/processed.h"
+
+#include "sampler/inspect.h"
+#include "sampler/rules.h"
+
+#include <stdlib.h>
+
+/* A float32 probability underflows 87 nats below 1, and the top's may be 17 nats below 1. */
+#define UNDERFLOW_NATS 70
+
+/* A least value this far below the top that several tokens share stands for "dropped", as
+ * log(p + 1e-10) gives. */
+#define CLAMP_NATS 13
+
+/* The error of a float32 exponential, logarithm and division, in nats, with room to spare. */
+#define SOFTMAX_ERROR 1e-5
+
+/* Probabilities that were saved in half precision may add up to this. */
+#define MOST_TOTAL 1.02
+
+/* Tokens further below the top are too rare to mislead a test of the draw. */
+#define LIKELY_NATS 12
+
+/* The relative error of a dynamic temperature, which comes from a float32 entropy. */
+#define DYNAMIC_ERROR 0.02
+
+bool processed_init(struct processed *processed, uint32_t vocab_size, struct error *error) {
+    *processed = (struct processed){.kept = calloc(vocab_size, sizeof *processed->kept),
+                                    .is_kept = calloc(vocab_size, sizeof(bool)),
+                                    .missing = calloc(vocab_size, sizeof(struct candidate)),
+                                    .extra = calloc(vocab_size, sizeof(struct candidate))};
+    return (processed->kept && processed->is_kept && processed->missing && processed->extra) ||
+           fail_memory(error);
+}
+
+void processed_free(struct processed *processed) {
+    free(processed->kept);
+    free(processed->is_kept);
+    free(processed->missing);
+    free(processed->extra);
+}
+
+/* Narrows a set of types, a bit for each, to those that hold the value. */
+static unsigned types_holding(unsigned types, float value) {
+    uint32_t bits = float_bits(value);
+    return types & ~((bits & 0xFFFF ? 1U << DTYPE_BF16 : 0) | (bits & 0x1FFF ? 1U << DTYPE_F16 : 0));
+}
+
+static enum dtype narrowest(unsigned types) {
+    return types >> DTYPE_BF16 & 1 ? DTYPE_BF16 : types >> DTYPE_F16 & 1 ? DTYPE_F16 : DTYPE_F32;
+}
+
+enum dtype row_precision(const struct row *row) {
+    unsigned types = ~0U;
+    for (uint32_t token = 0; token < row->size && narrowest(types) != DTYPE_F32; token++)
+        types = types_holding(types, row_logit(row, token));
+    return narrowest(types);
+}
+
+/* How the values of a row were rounded when they were saved. */
+struct saving {
+    enum dtype type;
+    int decimals, digits; /* the most that a printed value shows; 0 if it was not printed */
+};
+
+/* Past these, a float32 does not show how many it had. Fewer are taken for trailing zeros. */
+enum { LEAST_DECIMALS = 2, MOST_DECIMALS = 12, LEAST_DIGITS = 3, MOST_DIGITS = 8 };
+
+static bool has_decimals(double value, double decimals) {
+    double scale = pow(10, decimals);
+    return fabs(rint(value * scale) / scale - value) <= FLT_EPSILON * fabs(value);
+}
+
+static void note_printed(struct saving *saving, double value) {
+    while (saving->decimals < MOST_DECIMALS && !has_decimals(value, saving->decimals))
+        saving->decimals++;
+    while (value != 0 && saving->digits < MOST_DIGITS &&
+           !has_decimals(value, saving->digits - 1 - floor(log10(fabs(value)))))
+        saving->digits++;
+}
+
+/* Half of the step between two saved values near this one. */
+static double saving_error(struct saving saving, double value) {
+    int exponent;
+    frexp(value, &exponent);
+    double error = value == 0 ? 0 : ldexp(rounding_of(saving.type), exponent - 1);
+    /* Few values may fit bf16 by chance, although they were saved as f16. */
+    if (saving.type != DTYPE_F32)
+        error = fmax(error, 0x1p-25);
+    if (saving.decimals)
+        error += fmax(pow(10, -saving.decimals),
+                      pow(10, floor(log10(fabs(value))) + 1 - saving.digits)) / 2;
+    return error;
+}
+
+struct survey {
+    float top, least;
+    uint32_t at_least; /* how many tokens have the least value */
+    double sum;
+};
+
+static bool survey_row(const struct row *row, struct survey *survey, struct error *error) {
+    *survey = (struct survey){.top = -INFINITY, .least = INFINITY};
+    for (uint32_t token = 0; token < row->size; token++) {
+        float value = row_logit(row, token);
+        if (!(value < INFINITY))
+            return row_is_bad(row, error);
+        survey->top = value > survey->top ? value : survey->top;
+        survey->at_least = value < survey->least ? 1 : survey->at_least + (value == survey->least);
+        survey->least = value < survey->least ? value : survey->least;
+        survey->sum += value > 0 ? value : 0;
+    }
+    return survey->top > -INFINITY || row_is_bad(row, error);
+}
+
+/* Lists the tokens above `dropped`, with their values as they were saved. */
+static struct saving list_kept(struct processed *processed, const struct row *row, double dropped,
+                               bool printed) {
+    struct saving saving = {.decimals = printed ? LEAST_DECIMALS : 0, .digits = LEAST_DIGITS};
+    unsigned types = ~0U;
+    processed->count = 0;
+    for (uint32_t token = 0; token < row->size; token++) {
+        float value = row_logit(row, token);
+        if (!(processed->is_kept[token] = value > dropped))
+            continue;
+        processed->kept[processed->count++] = (struct processed_token){(int32_t)token, 0, value};
+        types = types_holding(types, value);
+        if (printed)
+            note_printed(&saving, value);
+    }
+    saving.type = processed->precision = narrowest(types);
+    return saving;
+}
+
+bool processed_read(struct processed *processed, const struct row *row, bool printed,
+                    bool as_logits, struct error *error) {
+    struct survey survey;
+    if (!survey_row(row, &survey, error))
+        return false;
+    double top = survey.top, least = survey.least;
+    bool linear = processed->probabilities =
+        !as_logits && least >= 0 && top > 0 && (survey.sum < MOST_TOTAL || least == 0 || top == 1);
+    bool clamped = !linear && survey.at_least > 1 && least < top - CLAMP_NATS;
+    double dropped = linear ? top * exp(-UNDERFLOW_NATS)
+                            : fmax(nextafter(top - UNDERFLOW_NATS, -INFINITY), clamped ? least : -INFINITY);
+    struct saving saving = list_kept(processed, row, dropped, printed);
+    double unseen = dropped + saving_error(saving, dropped);
+    processed->floor = linear ? log(unseen / top) : unseen - top;
+    processed->total = linear ? survey.sum : 1;
+    processed->worst_error = 0;
+    for (uint32_t i = 0; i < processed->count; i++) {
+        struct processed_token *kept = &processed->kept[i];
+        double value = kept->log_weight, off = saving_error(saving, value);
+        kept->log_weight = linear ? log(value / top) : value - top;
+        if (linear)
+            off = -log1p(-fmin(off / value, 1));
+        else if (dropped == least)
+            off -= log1p(-fmin(exp(processed->floor - kept->log_weight), 1));
+        kept->error = (float)off;
+        if (kept->log_weight > -LIKELY_NATS && off > processed->worst_error)
+            processed->worst_error = off;
+    }
+    return true;
+}
+
+void processed_load(struct processed *processed, struct ranking *ranking) {
+    for (uint32_t i = 0; i < processed->count; i++)
+        processed->extra[i] =
+            (struct candidate){processed->kept[i].token, (float)processed->kept[i].log_weight};
+    ranking_load_list(ranking, processed->extra, processed->count);
+}
+
+/* What the results so far leave unexplained. */
+struct comparison {
+    struct processed *processed;
+    const struct variant *variant;
+    const struct row *row;
+    bool greedy, started, weights_fit;
+    uint32_t missing, extra; /* the lengths of those lists; `logit` holds a log weight */
+    uint32_t unweighed;      /* tokens that no result had when the weights were last compared */
+    struct difference difference;
+};
+
+static double our_log_weight(const struct ranking *kept, int32_t token) {
+    return ((double)ranking_logit(kept, token) - ranking_top(kept).logit) /
+           ranking_temperature(kept);
+}
+
+/* How far the other sampler's log weight may be from ours, before it was saved. */
+static double arithmetic_error(const struct comparison *comparison, const struct ranking *kept,
+                               int32_t token, double ours) {
+    const struct variant *variant = comparison->variant;
+    double raw = fabsf(row_logit(comparison->row, (uint32_t)token));
+    /* An engine's ranking holds logits that were divided by the temperature already. */
+    const double *value = variant->sampler->settings.value;
+    double temperature = ranking_temperature(kept), size = fabsf(ranking_logit(kept, token));
+    double scale = value[PARAM_TEMP] > 0 ? fmin(temperature, value[PARAM_TEMP]) : temperature;
+    return SOFTMAX_ERROR +
+           variant_logit_error(variant, fmax(size / temperature, raw / scale) - ours + 1) -
+           (value[PARAM_DYNATEMP_RANGE] > 0 ? DYNAMIC_ERROR * ours : 0);
+}
+
+/* Looks among the first tokens for two that rounding has given one weight. */
+static bool has_merged(const struct processed *processed, const struct ranking *kept) {
+    uint32_t count = processed->count < 256 ? processed->count : 256;
+    for (const struct processed_token *a = processed->kept; a < processed->kept + count; a++)
+        for (const struct processed_token *b = processed->kept; b < a; b++) {
+            if (a->log_weight != b->log_weight)
+                continue;
+            double gap = fabs(our_log_weight(kept, a->token) - our_log_weight(kept, b->token));
+            if (isfinite(gap) && gap > 1e-3 + a->error + b->error)
+                return true;
+        }
+    return false;
+}
+
+/* The weights fit if one constant, added to all of ours, brings each within its error. */
+static void compare_weights(struct comparison *comparison, const struct ranking *kept) {
+    const struct processed *processed = comparison->processed;
+    double low = -INFINITY, high = INFINITY, shallowest = -INFINITY, deepest = 0;
+    const struct processed_token *lowest = NULL, *highest = NULL;
+    for (uint32_t i = 0; i < processed->count; i++) {
+        const struct processed_token *theirs = &processed->kept[i];
+        double ours = our_log_weight(kept, theirs->token);
+        if (ours == -INFINITY)
+            continue;
+        double error = theirs->error + arithmetic_error(comparison, kept, theirs->token, ours);
+        double shift = theirs->log_weight - ours;
+        if (shift - error > low) {
+            low = shift - error;
+            highest = theirs;
+        }
+        if (shift + error < high) {
+            high = shift + error;
+            lowest = theirs;
+        }
+        shallowest = ours > shallowest ? ours : shallowest;
+        deepest = ours < deepest ? ours : deepest;
+    }
+    struct difference *difference = &comparison->difference;
+    comparison->weights_fit = low <= high;
+    difference->exact_weights =
+        low <= high && deepest < shallowest && processed->precision == DTYPE_F32;
+    difference->merged = comparison->variant->arithmetic != DTYPE_F32 && has_merged(processed, kept);
+    if (low > high && lowest && highest)
+        difference->token = (fabs(low) > fabs(high) ? highest : lowest)->token;
+}
+
+static bool is_tied(const struct comparison *comparison, const struct result *result,
+                    int32_t token) {
+    float logit = row_logit(comparison->row, (uint32_t)token);
+    return result->tie_low <= logit && logit <= result->tie_high;
+}
+
+static void start_lists(struct comparison *comparison, struct ranking *kept) {
+    struct processed *processed = comparison->processed;
+    for (uint32_t i = 0; i < processed->count; i++)
+        if (!comparison->greedy || processed->kept[i].log_weight == 0)
+            processed->extra[comparison->extra++] =
+                (struct candidate){processed->kept[i].token, (float)processed->kept[i].log_weight};
+    if (!comparison->greedy)
+        comparison->missing = ranking_gather(kept, RANK_LAST, processed->missing);
+    comparison->started = true;
+}
+
+/* A greedy sampler need not cut its row, so only the top of the row is compared. */
+static bool add_result(void *context, const struct result *result) {
+    struct comparison *comparison = context;
+    struct processed *processed = comparison->processed;
+    struct ranking *kept = result->kept;
+    if (!comparison->started)
+        start_lists(comparison, kept);
+    uint32_t left = 0, swapped = 0;
+    for (uint32_t i = 0; i < comparison->extra; i++) {
+        int32_t token = processed->extra[i].token;
+        if (ranking_logit(kept, token) > -INFINITY)
+            continue;
+        if (is_tied(comparison, result, token))
+            swapped++;
+        else
+            processed->extra[left++] = processed->extra[i];
+    }
+    comparison->extra = comparison->greedy && left < comparison->extra ? 0 : left;
+    left = 0;
+    for (uint32_t i = 0; !result->none_sure && i < comparison->missing; i++) {
+        int32_t token = processed->missing[i].token;
+        if (processed->is_kept[token])
+            continue;
+        double ours = our_log_weight(kept, token);
+        if (ours > processed->floor + 1 &&
+            ours > processed->floor + 2 * arithmetic_error(comparison, kept, token, ours) &&
+            !(swapped && is_tied(comparison, result, token)))
+            processed->missing[left++] = (struct candidate){token, (float)ours};
+    }
+    comparison->missing = left;
+    if (!comparison->weights_fit || comparison->unweighed)
+        compare_weights(comparison, kept);
+    comparison->unweighed = comparison->extra;
+    return comparison->missing || comparison->extra || !comparison->weights_fit;
+}
+
+static int32_t likeliest(const struct candidate *tokens, uint32_t count) {
+    const struct candidate *best = tokens;
+    for (uint32_t i = 1; i < count; i++)
+        best = tokens[i].logit > best->logit ? &tokens[i] : best;
+    return best->token;
+}
+
+static struct difference compare_case(struct comparison comparison,
+                                      struct sample_workspace *workspace) {
+    struct difference *difference = &comparison.difference;
+    if (!variant_results(comparison.variant, workspace, comparison.row, add_result, &comparison)) {
+        difference->kind = DIFFERENCE_UNKNOWN;
+    } else if (comparison.extra) {
+        difference->kind = DIFFERENCE_EXTRA;
+        difference->token = likeliest(comparison.processed->extra, comparison.extra);
+    } else if (comparison.missing) {
+        difference->kind = DIFFERENCE_MISSING;
+        difference->token = likeliest(comparison.processed->missing, comparison.missing);
+    } else if (!comparison.weights_fit) {
+        difference->kind = DIFFERENCE_WEIGHT;
+    }
+    return *difference;
+}
+
+struct difference processed_compare(struct processed *processed, const struct variant *variant,
+                                    struct sample_workspace *workspace, const struct row *row) {
+    double *xtc = &variant->sampler->settings.value[PARAM_XTC_PROBABILITY], chance = *xtc, cases[2];
+    struct comparison start = {.processed = processed, .variant = variant, .row = row, .greedy = settings_are_greedy(&variant->sampler->settings)};
+    struct difference found = {0};
+    size_t count = variant_xtc_cases(variant, cases);
+    for (size_t i = 0; i < count && (i == 0 || found.kind > DIFFERENCE_UNKNOWN); i++) {
+        *xtc = cases[i];
+        struct difference difference = compare_case(start, workspace);
+        if (i == 0 || difference.kind <= DIFFERENCE_UNKNOWN)
+            found = difference;
+    }
+    *xtc = chance;
+    return found;
+}

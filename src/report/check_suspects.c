@@ -1,0 +1,198 @@
+#include "report/check_suspects.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* The text names so many suspects; JSON has them all. */
+enum { MOST_SHOWN = 5 };
+
+/* A text that starts with a space follows the name of the suspect's stage or engine. */
+static const struct {
+    const char *key, *text;
+    bool needs_words; /* no flags can say it */
+} mistakes[MISTAKE_COUNT] = {
+    [MISTAKE_IGNORED] = {"ignored", " is ignored", false},
+    [MISTAKE_NO_RENORMALISING] = {"no_renormalising",
+                                  "no renormalising after top_k, or top_p runs before it", false},
+    [MISTAKE_ORDER] = {"order", "the stages run in another order", false},
+    [MISTAKE_ONE_MORE] = {"one_more", " keeps one token too many", false},
+    [MISTAKE_ONE_FEWER] = {"one_fewer", " keeps one token too few", false},
+    [MISTAKE_ALWAYS_DIVIDES] = {"always_divides",
+                                "the repeat penalty divides negative logits too, which raises them",
+                                true},
+    [MISTAKE_REPEAT_INVERTED] = {"repeat_inverted",
+                                 "the repeat penalty has the wrong sign: it favours repeats", false},
+    [MISTAKE_PENALTY_ADDED] = {"penalty_added",
+                               "a penalty has the wrong sign: it is added, not subtracted", false},
+    [MISTAKE_REPEAT_EACH] = {"repeat_each", "the repeat penalty is applied for each occurrence", true},
+    [MISTAKE_PRESENCE_EACH] = {"presence_each", "the presence penalty is applied for each occurrence",
+                               false},
+    [MISTAKE_FREQUENCY_ONCE] = {"frequency_once", "the frequency penalty is applied only once", false},
+    [MISTAKE_WINDOW] = {"window", "the penalties look back over another number of tokens", false},
+    [MISTAKE_NO_PROMPT] = {"no_prompt", "the prompt is left out of the history", true},
+    [MISTAKE_TEMP_TWICE] = {"temp_twice", "the temperature is applied twice", false},
+    [MISTAKE_TEMP_INVERTED] = {"temp_inverted", "the logits are multiplied by the temperature", false},
+    [MISTAKE_GREEDY] = {"greedy", "the draw is greedy", false},
+    [MISTAKE_LEFTOVER] = {"leftover",
+                          "no renormalising before the draw: the last kept token gets the cut mass",
+                          true},
+    [MISTAKE_ENGINE] = {"engine", " has these rules", false},
+    [MISTAKE_ENGINE_DEFAULTS] = {"engine_defaults", " has these rules, with its own defaults", false},
+    [MISTAKE_F16] = {"f16", "the arithmetic is in f16", true},
+    [MISTAKE_BF16] = {"bf16", "the arithmetic is in bf16", true},
+};
+
+static bool is_engine(const struct suspect *suspect) {
+    return suspect->mistake == MISTAKE_ENGINE || suspect->mistake == MISTAKE_ENGINE_DEFAULTS;
+}
+
+static bool has_flags(const struct suspect *suspect) {
+    return !mistakes[suspect->mistake].needs_words && !suspect->variant.quirk;
+}
+
+static struct phrase description(const struct suspect *suspect) {
+    const char *text = mistakes[suspect->mistake].text;
+    if (suspect->mistake == MISTAKE_ORDER && suspect->stage != STAGE_COUNT) {
+        const struct settings *settings = &suspect->settings;
+        size_t place = 0;
+        while (settings->order[place] != suspect->stage)
+            place++;
+        bool last = place + 1 == settings->order_count;
+        return phrase_of("another order: %s runs %s%s", stage_name(suspect->stage),
+                         last ? "last" : "before ", last ? "" : stage_name(settings->order[place + 1]));
+    }
+    if (*text != ' ')
+        return phrase_of("%s", text);
+    return phrase_of("%s%s", is_engine(suspect) ? suspect->settings.engine->name
+                                                : stage_name(suspect->stage), text);
+}
+
+/* Each flag follows a space. Those that have their default value are left out. */
+static void write_flags(FILE *out, const struct settings *settings, const char *shared_flags) {
+    struct settings usual;
+    settings_init(&usual);
+    if ((usual.engine = settings->engine)) {
+        settings->engine->preset(&usual);
+        fprintf(out, " --as %s", settings->engine->name);
+    }
+    for (enum param param = 0; param < PARAM_COUNT; param++) {
+        double value = settings->value[param];
+        if (param == PARAM_EPS && value == EPS_AUTO && usual.value[param] != value)
+            fputs(" --eps auto", out);
+        else if (param_is_number(param) && value != usual.value[param])
+            fprintf(out, " --%s %.10g", param_info(param)->name, value);
+    }
+    fputs(shared_flags, out);
+    enum stage steps[STAGE_COUNT], usual_steps[STAGE_COUNT];
+    struct settings reordered = *settings;
+    memcpy(reordered.order, usual.order, sizeof usual.order);
+    reordered.order_count = usual.order_count;
+    size_t count = settings_steps(settings, steps);
+    if (count == settings_steps(&reordered, usual_steps) &&
+        memcmp(steps, usual_steps, count * sizeof *steps) == 0)
+        return;
+    const char *joint = "";
+    fputs(" --samplers '", out);
+    for (size_t i = 0; i < count; i++) {
+        if (stage_info(steps[i])->place != PLACE_LISTED)
+            continue;
+        fprintf(out, "%s%s", joint, stage_name(steps[i]));
+        joint = ";";
+    }
+    fputc('\'', out);
+}
+
+/* An engine that agrees with a claim that passed is no mistake. */
+static void print_not_ruled_out(const struct suspects *suspects) {
+    size_t count = 0;
+    for (size_t i = 0; i < suspects->fitting; i++) {
+        const struct suspect *suspect = suspects->at[i];
+        if (is_engine(suspect) || suspect->mistake == MISTAKE_F16 || suspect->mistake == MISTAKE_BF16)
+            continue;
+        if (count++ == 0)
+            puts("      These rows would not show the following mistakes:");
+        if (count <= MOST_SHOWN)
+            printf("        %s\n", description(suspect).text);
+    }
+    if (count > MOST_SHOWN)
+        printf("        and %zu more\n", count - MOST_SHOWN);
+    if (count == 0)
+        puts("      These rows rule out each usual mistake that is larger than rounding.");
+}
+
+void suspects_print(struct page *page, const struct suspects *suspects, enum verdict verdict,
+                    const char *shared_flags) {
+    if (verdict == VERDICT_CANNOT_TELL)
+        return;
+    if (suspects->outbid) {
+        page_mark(page, true);
+        puts("Another chain makes the tokens far likelier than the claimed one does.");
+    }
+    if (suspects->lost_history)
+        puts("      The search stopped at a row with no recorded token, which the history needs.");
+    if (verdict == VERDICT_OK) {
+        print_not_ruled_out(suspects);
+        return;
+    }
+    page_paragraph(page);
+    if (suspects->claim_fits) {
+        puts("The claimed chain fits, if ties and rounding are allowed for. Look at the draw, and at\n"
+             "the tokens that were recorded.");
+        return;
+    }
+    if (suspects->fitting == 0)
+        printf("None of the %zu usual mistakes fits. There may be two at once, or a flag may have\n"
+               "another value.\n", suspects->count - 1);
+    else if (suspects->fitting == 1)
+        printf("Of %zu suspects, one fits:\n", suspects->count - 1);
+    else
+        printf("Of %zu suspects, %zu fit. The simplest is first; more rows may tell them apart:\n",
+               suspects->count - 1, suspects->fitting);
+    for (size_t i = 0; i < suspects->fitting && i < MOST_SHOWN; i++) {
+        const struct suspect *suspect = suspects->at[i];
+        page_say(page, i ? TONE_PLAIN : TONE_STRONG, "  %s", description(suspect).text);
+        if (has_flags(suspect)) {
+            fputs("\n      sample", stdout);
+            write_flags(stdout, &suspect->settings, shared_flags);
+        }
+        putchar('\n');
+    }
+    if (suspects->fitting > MOST_SHOWN)
+        printf("  and %zu more, which --format jsonl lists\n", suspects->fitting - MOST_SHOWN);
+}
+
+static bool print_flags_json(struct json_writer *json, const struct suspect *suspect,
+                             const char *shared_flags, struct error *error) {
+    char *text = NULL;
+    size_t length = 0;
+    FILE *out = open_memstream(&text, &length);
+    if (!out)
+        return fail_memory(error);
+    write_flags(out, &suspect->settings, shared_flags);
+    bool ok = fclose(out) == 0;
+    json_string(json, "flags", ok && has_flags(suspect) ? text + (length > 0) : NULL);
+    free(text);
+    return ok || fail_memory(error);
+}
+
+bool suspects_print_json(struct json_writer *json, const struct suspects *suspects,
+                         const char *shared_flags, struct error *error) {
+    bool ok = true;
+    json_object(json, "suspects");
+    json_uint(json, "tried", suspects->count - 1);
+    json_uint(json, "rows", suspects->rows);
+    json_bool(json, "claim_fits", suspects->claim_fits);
+    json_array(json, "fitting");
+    for (size_t i = 0; ok && i < suspects->fitting; i++) {
+        const struct suspect *suspect = suspects->at[i];
+        json_object(json, NULL);
+        json_string(json, "mistake", mistakes[suspect->mistake].key);
+        json_string(json, "stage", suspect->stage == STAGE_COUNT ? NULL : stage_name(suspect->stage));
+        json_string(json, "text", description(suspect).text);
+        ok = print_flags_json(json, suspect, shared_flags, error);
+        json_end(json);
+    }
+    json_end(json);
+    json_end(json);
+    return ok;
+}
