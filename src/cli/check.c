@@ -46,7 +46,8 @@ static bool check_token(void *context, const struct row_buffer *buffer, struct e
     struct check *check = context;
     struct audit *audit = &check->audit;
     const struct row *row = &buffer->row;
-    struct impossible found = {.sequence = check->sequence, .row = row->number, .token = row->recorded};
+    struct impossible found = {
+        .sequence = check->sequence, .row = row->number, .token = row->recorded};
     version_search_row(&check->search, row);
     bool good = audit_row(audit, &found.removal, error);
     if (good && check->suspects.count && !row->list)
@@ -71,7 +72,8 @@ static bool judge_processed(struct check *check, const struct row_buffer *buffer
     const struct probe *probe = analysis->probes;
     struct row_finding finding;
     if (probe->row->list)
-        return fail(error, "--processed needs full rows, and this one lists only its leading tokens");
+        return fail(error,
+                    "--processed needs full rows, and this one lists only its leading tokens");
     if (!probe_kept(probe, 0, error))
         return false;
     if (!row_audit_add(&check->row_audit, &check->input.buffer.row, &finding, error))
@@ -109,7 +111,8 @@ static bool find_shared_flags(struct check *check, struct error *error) {
     const struct flags *flags = &check->analysis.session.recipe.flags;
     size_t length;
     FILE *out = open_memstream(&check->shared_flags, &length);
-    for (const struct flag *flag = flags->at; out && flag && flag < flags->at + flags->count; flag++) {
+    for (const struct flag *flag = flags->at; out && flag && flag < flags->at + flags->count;
+         flag++) {
         enum param param = param_named(flag->name);
         if (strcmp(flag->name, "ignore-eos") == 0) {
             fputs(" --ignore-eos", out);
@@ -213,14 +216,16 @@ static bool check_sequence(struct check *check, uint64_t sequence, struct error 
         check->sequence = (int64_t)sequence;
         if (!check_input_choose(input, sequence, error) ||
             (sequence > input->first &&
-             !(sampler_reset(analysis->probes->sampler, DEFAULT_SEED, &input->prompt, NULL, error) &&
+             !(sampler_reset(analysis->probes->sampler, DEFAULT_SEED, &input->prompt, NULL,
+                             error) &&
                suspects_restart(&check->suspects, &input->prompt, error))))
             return false;
         if (analysis->session.end_row <= analysis->session.first_row)
             return true;
     }
-    bool ok = seek(check, error) &&
-              analysis_rows(analysis, input->processed ? check_processed : check_token, check, error);
+    bool ok =
+        seek(check, error) &&
+        analysis_rows(analysis, input->processed ? check_processed : check_token, check, error);
     if (check->stopped)
         *error = check->fatal;
     if (!ok && !check->stopped && input->size > 1)
@@ -317,8 +322,9 @@ static enum status check_all(struct check *check, struct error *error) {
     aligned_end(&check->listing);
     if (ok && !processed && outcome.audit->tokens + audit_unjudged(outcome.audit) == 0)
         ok = check->input.size
-                 ? fail(error, "no row is left to check: all may be padding, or outside --rows; give "
-                               "the id that ends a text with --stop-token")
+                 ? fail(error,
+                        "no row is left to check: all may be padding, or outside --rows; give "
+                        "the id that ends a text with --stop-token")
                  : fail(error, "no row has a recorded token to check; give the engine's ids with "
                                "--recorded FILE");
     if (!ok || (check->analysis.json && !print_json(check, outcome, error)))

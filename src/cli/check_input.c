@@ -53,7 +53,8 @@ static bool open_processed(struct check_input *input, const char *path, struct e
     int axis = -1, dtype = -1;
     struct input_options options = {.files = &input->path,
                                     .file_count = 1,
-                                    .vocab_size = flags_get(flags, "vocab-size") ? raw->vocab_size : 0,
+                                    .vocab_size =
+                                        flags_get(flags, "vocab-size") ? raw->vocab_size : 0,
                                     .tensor = flags_get(flags, "processed-tensor"),
                                     .batch = -1};
     if (!(input->path = strdup(path)))
@@ -111,7 +112,8 @@ static bool open_batch(struct check_input *input, struct error *error) {
         return fail(error, "--processed has %" PRIu64 " steps, but the raw rows have %" PRIu64,
                     processed_steps, input->steps);
     if (input->steps > input->length)
-        return fail(error, "--sequences has %zu ids a sequence, but the rows have %" PRIu64 " steps",
+        return fail(error,
+                    "--sequences has %zu ids a sequence, but the rows have %" PRIu64 " steps",
                     input->length, input->steps);
     for (size_t i = 0; i < input->table.count; i++)
         if (input->table.at[i] >= (int32_t)session->header->vocab_size)
@@ -147,7 +149,8 @@ static uint64_t text_length(const struct check_input *input) {
     for (uint64_t i = 0; i < input->steps; i++)
         if (id_set_has(stop, tokens[i]))
             return i + 1;
-    while (!stop->count && input->size > 1 && length && tokens[length - 1] == tokens[input->steps - 1])
+    while (!stop->count && input->size > 1 && length &&
+           tokens[length - 1] == tokens[input->steps - 1])
         length--;
     return length;
 }
@@ -173,14 +176,17 @@ static uint64_t processed_number(const struct check_input *input, uint64_t numbe
 bool check_input_processed(struct check_input *input, uint64_t number, struct error *error) {
     uint64_t wanted = processed_number(input, number);
     if (input_position(input->processed) > wanted)
-        return fail(error, "--processed: %s starts after row %" PRIu64 "; choose its rows with --rows",
+        return fail(error,
+                    "--processed: %s starts after row %" PRIu64 "; choose its rows with --rows",
                     input->path, number);
     enum input_status status = input_skip_to(input->processed, wanted, error)
                                    ? input_next(input->processed, &input->buffer, error)
                                    : INPUT_ERROR;
     if (status == INPUT_END)
-        return fail(error, "--processed: %s ends before row %" PRIu64 "; if the raw rows include "
-                    "the prompt's, they are out of step", input->path, number);
+        return fail(error,
+                    "--processed: %s ends before row %" PRIu64 "; if the raw rows include "
+                    "the prompt's, they are out of step",
+                    input->path, number);
     if (status == INPUT_ROW && input->buffer.row.list)
         return fail(error, "--processed: row %" PRIu64 " lists only its leading tokens", number);
     return status == INPUT_ROW || fail_in(error, "--processed");
@@ -191,7 +197,9 @@ bool check_input_end(struct check_input *input, struct error *error) {
         return true;
     enum input_status status = input_next(input->processed, &input->buffer, error);
     if (status == INPUT_ROW)
-        return fail(error, "--processed: %s has more rows than the raw input, so they may be out "
-                    "of step; to compare the first ones, give --rows", input->path);
+        return fail(error,
+                    "--processed: %s has more rows than the raw input, so they may be out "
+                    "of step; to compare the first ones, give --rows",
+                    input->path);
     return status == INPUT_END || fail_in(error, "--processed");
 }

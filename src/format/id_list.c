@@ -45,14 +45,17 @@ static bool find_column(const struct id_file *file, const struct lines *lines, s
 
 static bool push_list(struct id_file *file, const struct lines *lines, struct error *error) {
     size_t first;
-    if (file->use != AS_SET && file->use != AS_BATCH && lines->group_lists > 1 && lines->numbers.count > 1)
+    if (file->use != AS_SET && file->use != AS_BATCH && lines->group_lists > 1 &&
+        lines->numbers.count > 1)
         return fail(error, "the brackets hold a batch of several sequences; keep only one");
     if (!find_column(file, lines, &first, error))
         return false;
     size_t length = lines->numbers.count - first;
     if (file->use == AS_BATCH && file->length && length != file->length)
-        return fail(error, "a sequence of %zu ids follows one of %zu; keep the padding, so that all "
-                    "have one length", length, file->length);
+        return fail(error,
+                    "a sequence of %zu ids follows one of %zu; keep the padding, so that all "
+                    "have one length",
+                    length, file->length);
     file->length = length;
     for (size_t i = first; i < lines->numbers.count; i++)
         if (!push(file, lines->ranges.at[i], lines->numbers.at[i], error))
@@ -177,7 +180,8 @@ static bool is_mask(const struct id_set *ids) {
 }
 
 /* The caller frees `*ids`, even after an error. */
-static bool load(struct id_set *ids, size_t *length, const char *path, enum use use, struct error *error) {
+static bool load(struct id_set *ids, size_t *length, const char *path, enum use use,
+                 struct error *error) {
     bool is_stdin = use == AS_RECORDED && strcmp(path, "-") == 0;
     struct id_file file = {.use = use,
                            .source = is_stdin ? source_from_fd(STDIN_FILENO, NULL, error)

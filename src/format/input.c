@@ -75,7 +75,8 @@ static bool open_format(struct reader *reader, struct error *error) {
     if ((options->batch > 0 || options->batch_axis) && !format->has_batches)
         return fail(error, "--batch chooses within a batch, but %s input has none", format->name);
     if (options->batch_size > 1 && !format->has_batches)
-        return fail(error, "--sequences holds a batch of %" PRIu64 ", but %s input has only one sequence",
+        return fail(error,
+                    "--sequences holds a batch of %" PRIu64 ", but %s input has only one sequence",
                     options->batch_size, format->name);
     if (!(reader->state = calloc(1, format->state_size + 1)))
         return fail_memory(error);
@@ -238,7 +239,9 @@ static bool finish_row(struct input *input, struct row_buffer *slot, struct erro
     if (path && index >= recorded->count)
         return fail(error, "--recorded %s has only %zu ids; write -1 for a row that has none", path,
                     recorded->count);
-    int32_t token = !recorded ? row->recorded : index < recorded->count ? recorded->at[index] : NO_TOKEN;
+    int32_t token = !recorded                 ? row->recorded
+                    : index < recorded->count ? recorded->at[index]
+                                              : NO_TOKEN;
     /* The list lies in the row's own buffer, and holds the logit of the token that is replaced. */
     if (row->list && row->recorded != token)
         ((struct top_list *)row->list)->recorded_logit = NAN;

@@ -136,7 +136,8 @@ static const char *likely_cause(const struct e_process *process) {
     return cause;
 }
 
-void tests_print_verdict(struct page *page, const struct e_process *process, const char *which, const char *of) {
+void tests_print_verdict(struct page *page, const struct e_process *process, const char *which,
+                         const char *of) {
     bool failed = is_significant(process->max_log_e);
     if (process->rows + process->outside_rows == 0)
         return;
@@ -145,8 +146,8 @@ void tests_print_verdict(struct page *page, const struct e_process *process, con
     printf("The %s %s %s: p %s%s.\n", which,
            failed ? "do not fit"
            : weak ? "barely fit"
-                  : "fit", of,
-           process->max_log_e < MOST_LOG_E ? "= " : "", p_phrase(process->max_log_e).text);
+                  : "fit",
+           of, process->max_log_e < MOST_LOG_E ? "= " : "", p_phrase(process->max_log_e).text);
     double last = sum_value(process->tests[TEST_LAST].mean);
     if (failed)
         printf("      Above all, %s.\n", likely_cause(process));
@@ -303,7 +304,8 @@ void audit_print(struct page *page, const struct audit *audit, const char *versi
         puts("?     Cannot tell whether the tokens came from the chain.");
     } else {
         print_possibility(page, audit);
-        tests_print_verdict(page, &audit->process, audit->impossible ? "other tokens" : "tokens", "the chain's distribution");
+        tests_print_verdict(page, &audit->process, audit->impossible ? "other tokens" : "tokens",
+                            "the chain's distribution");
         if (audit->seeded)
             print_comparison(page, audit);
         if (version)

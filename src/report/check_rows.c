@@ -22,7 +22,8 @@ void row_finding_add(struct aligned_table *table, const struct settings *setting
         aligned_add(table, "%" PRIu32, finding->chain_kept);
         aligned_token(table, finding->difference.token);
         if (kind == DIFFERENCE_EXTRA && finding->removal.fate == TOKEN_REMOVED)
-            aligned_add(table, "is kept, but %s removes it", removal_name(&finding->removal, settings));
+            aligned_add(table, "is kept, but %s removes it",
+                        removal_name(&finding->removal, settings));
         else if (kind == DIFFERENCE_EXTRA)
             aligned_add(table, "is kept, but its raw logit is -inf");
         else if (kind == DIFFERENCE_MISSING)
@@ -46,8 +47,10 @@ void row_finding_print_json(const struct pieces *texts, int64_t sequence, const 
         struct json_writer json = json_begin(stdout, texts);
         json_string(&json, "type", "difference");
         place_print_json(&json, sequence, row->number);
-        json_string(&json, "kind", kind == DIFFERENCE_EXTRA     ? "extra"
-                                   : kind == DIFFERENCE_MISSING ? "missing" : "probability");
+        json_string(&json, "kind",
+                    kind == DIFFERENCE_EXTRA     ? "extra"
+                    : kind == DIFFERENCE_MISSING ? "missing"
+                                                 : "probability");
         json_token(&json, finding->difference.token);
         json_string(&json, "stage", removal_name(&finding->removal, NULL));
         json_measure(&json, "p", finding->p);
@@ -105,7 +108,8 @@ void row_audit_print(struct page *page, const struct row_audit *audit) {
                    reasons[doubt]);
     if (audit->short_rows)
         printf("      In %s the probabilities add up to less than 1, as little as %.3g: they were\n"
-               "      not renormalised after a cut. That is right only if the draw divides by their sum.\n",
+               "      not renormalised after a cut. That is right only if the draw divides by "
+               "their sum.\n",
                counted(audit->short_rows, "row").text, audit->least_total);
     print_draws(page, audit);
 }

@@ -21,23 +21,28 @@ static const struct {
                                 "the repeat penalty divides negative logits too, which raises them",
                                 true},
     [MISTAKE_REPEAT_INVERTED] = {"repeat_inverted",
-                                 "the repeat penalty has the wrong sign: it favours repeats", false},
+                                 "the repeat penalty has the wrong sign: it favours repeats",
+                                 false},
     [MISTAKE_PENALTY_ADDED] = {"penalty_added",
                                "a penalty has the wrong sign: it is added, not subtracted", false},
-    [MISTAKE_REPEAT_EACH] = {"repeat_each", "the repeat penalty is applied for each occurrence", true},
-    [MISTAKE_PRESENCE_EACH] = {"presence_each", "the presence penalty is applied for each occurrence",
-                               false},
-    [MISTAKE_FREQUENCY_ONCE] = {"frequency_once", "the frequency penalty is applied only once", false},
+    [MISTAKE_REPEAT_EACH] = {"repeat_each", "the repeat penalty is applied for each occurrence",
+                             true},
+    [MISTAKE_PRESENCE_EACH] = {"presence_each",
+                               "the presence penalty is applied for each occurrence", false},
+    [MISTAKE_FREQUENCY_ONCE] = {"frequency_once", "the frequency penalty is applied only once",
+                                false},
     [MISTAKE_WINDOW] = {"window", "the penalties look back over another number of tokens", false},
     [MISTAKE_NO_PROMPT] = {"no_prompt", "the prompt is left out of the history", true},
     [MISTAKE_TEMP_TWICE] = {"temp_twice", "the temperature is applied twice", false},
-    [MISTAKE_TEMP_INVERTED] = {"temp_inverted", "the logits are multiplied by the temperature", false},
+    [MISTAKE_TEMP_INVERTED] = {"temp_inverted", "the logits are multiplied by the temperature",
+                               false},
     [MISTAKE_GREEDY] = {"greedy", "the draw is greedy", false},
     [MISTAKE_LEFTOVER] = {"leftover",
                           "no renormalising before the draw: the last kept token gets the cut mass",
                           true},
     [MISTAKE_ENGINE] = {"engine", " has these rules", false},
-    [MISTAKE_ENGINE_DEFAULTS] = {"engine_defaults", " has these rules, with its own defaults", false},
+    [MISTAKE_ENGINE_DEFAULTS] = {"engine_defaults", " has these rules, with its own defaults",
+                                 false},
     [MISTAKE_F16] = {"f16", "the arithmetic is in f16", true},
     [MISTAKE_BF16] = {"bf16", "the arithmetic is in bf16", true},
 };
@@ -59,12 +64,14 @@ static struct phrase description(const struct suspect *suspect) {
             place++;
         bool last = place + 1 == settings->order_count;
         return phrase_of("another order: %s runs %s%s", stage_name(suspect->stage),
-                         last ? "last" : "before ", last ? "" : stage_name(settings->order[place + 1]));
+                         last ? "last" : "before ",
+                         last ? "" : stage_name(settings->order[place + 1]));
     }
     if (*text != ' ')
         return phrase_of("%s", text);
-    return phrase_of("%s%s", is_engine(suspect) ? suspect->settings.engine->name
-                                                : stage_name(suspect->stage), text);
+    return phrase_of(
+        "%s%s", is_engine(suspect) ? suspect->settings.engine->name : stage_name(suspect->stage),
+        text);
 }
 
 /* Each flag follows a space. Those that have their default value are left out. */
@@ -107,7 +114,8 @@ static void print_not_ruled_out(const struct suspects *suspects) {
     size_t count = 0;
     for (size_t i = 0; i < suspects->fitting; i++) {
         const struct suspect *suspect = suspects->at[i];
-        if (is_engine(suspect) || suspect->mistake == MISTAKE_F16 || suspect->mistake == MISTAKE_BF16)
+        if (is_engine(suspect) || suspect->mistake == MISTAKE_F16 ||
+            suspect->mistake == MISTAKE_BF16)
             continue;
         if (count++ == 0)
             puts("      These rows would not show the following mistakes:");
@@ -136,13 +144,15 @@ void suspects_print(struct page *page, const struct suspects *suspects, enum ver
     }
     page_paragraph(page);
     if (suspects->claim_fits) {
-        puts("The claimed chain fits, if ties and rounding are allowed for. Look at the draw, and at\n"
+        puts("The claimed chain fits, if ties and rounding are allowed for. Look at the draw, and "
+             "at\n"
              "the tokens that were recorded.");
         return;
     }
     if (suspects->fitting == 0)
         printf("None of the %zu usual mistakes fits. There may be two at once, or a flag may have\n"
-               "another value.\n", suspects->count - 1);
+               "another value.\n",
+               suspects->count - 1);
     else if (suspects->fitting == 1)
         printf("Of %zu suspects, one fits:\n", suspects->count - 1);
     else
@@ -187,7 +197,8 @@ bool suspects_print_json(struct json_writer *json, const struct suspects *suspec
         const struct suspect *suspect = suspects->at[i];
         json_object(json, NULL);
         json_string(json, "mistake", mistakes[suspect->mistake].key);
-        json_string(json, "stage", suspect->stage == STAGE_COUNT ? NULL : stage_name(suspect->stage));
+        json_string(json, "stage",
+                    suspect->stage == STAGE_COUNT ? NULL : stage_name(suspect->stage));
         json_string(json, "text", description(suspect).text);
         ok = print_flags_json(json, suspect, shared_flags, error);
         json_end(json);

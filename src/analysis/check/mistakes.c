@@ -27,7 +27,8 @@ struct lister {
 
 static struct suspect *add(struct lister *lister, enum mistake mistake, enum stage stage) {
     struct suspects *suspects = lister->suspects;
-    struct suspect *suspect = array_grow(suspects, 1, lister->error) ? malloc(sizeof *suspect) : NULL;
+    struct suspect *suspect =
+        array_grow(suspects, 1, lister->error) ? malloc(sizeof *suspect) : NULL;
     if (suspect)
         suspects->at[suspects->count++] = suspect;
     else
@@ -216,7 +217,8 @@ static void add_engines(struct lister *lister) {
     const struct engine *engine;
     for (size_t i = 0; (engine = engine_at(i)); i++) {
         struct settings plain = *claim, preset = *claim;
-        if (engine != engine_bare(engine) || (claim->engine && engine == engine_bare(claim->engine)) ||
+        if (engine != engine_bare(engine) ||
+            (claim->engine && engine == engine_bare(claim->engine)) ||
             !take_engine(&plain, engine, false))
             continue;
         struct suspect *suspect = add(lister, MISTAKE_ENGINE, STAGE_COUNT);

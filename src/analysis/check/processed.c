@@ -43,7 +43,8 @@ void processed_free(struct processed *processed) {
 /* Narrows a set of types, a bit for each, to those that hold the value. */
 static unsigned types_holding(unsigned types, float value) {
     uint32_t bits = float_bits(value);
-    return types & ~((bits & 0xFFFF ? 1U << DTYPE_BF16 : 0) | (bits & 0x1FFF ? 1U << DTYPE_F16 : 0));
+    return types &
+           ~((bits & 0xFFFF ? 1U << DTYPE_BF16 : 0) | (bits & 0x1FFF ? 1U << DTYPE_F16 : 0));
 }
 
 static enum dtype narrowest(unsigned types) {
@@ -89,7 +90,8 @@ static double saving_error(struct saving saving, double value) {
         error = fmax(error, 0x1p-25);
     if (saving.decimals)
         error += fmax(pow(10, -saving.decimals),
-                      pow(10, floor(log10(fabs(value))) + 1 - saving.digits)) / 2;
+                      pow(10, floor(log10(fabs(value))) + 1 - saving.digits)) /
+                 2;
     return error;
 }
 
@@ -141,8 +143,9 @@ bool processed_read(struct processed *processed, const struct row *row, bool pri
     bool linear = processed->probabilities =
         !as_logits && least >= 0 && top > 0 && (survey.sum < MOST_TOTAL || least == 0 || top == 1);
     bool clamped = !linear && survey.at_least > 1 && least < top - CLAMP_NATS;
-    double dropped = linear ? top * exp(-UNDERFLOW_NATS)
-                            : fmax(nextafter(top - UNDERFLOW_NATS, -INFINITY), clamped ? least : -INFINITY);
+    double dropped =
+        linear ? top * exp(-UNDERFLOW_NATS)
+               : fmax(nextafter(top - UNDERFLOW_NATS, -INFINITY), clamped ? least : -INFINITY);
     struct saving saving = list_kept(processed, row, dropped, printed);
     double unseen = dropped + saving_error(saving, dropped);
     processed->floor = linear ? log(unseen / top) : unseen - top;
@@ -241,7 +244,8 @@ static void compare_weights(struct comparison *comparison, const struct ranking 
     comparison->weights_fit = low <= high;
     difference->exact_weights =
         low <= high && deepest < shallowest && processed->precision == DTYPE_F32;
-    difference->merged = comparison->variant->arithmetic != DTYPE_F32 && has_merged(processed, kept);
+    difference->merged =
+        comparison->variant->arithmetic != DTYPE_F32 && has_merged(processed, kept);
     if (low > high && lowest && highest)
         difference->token = (fabs(low) > fabs(high) ? highest : lowest)->token;
 }
@@ -326,7 +330,10 @@ static struct difference compare_case(struct comparison comparison,
 struct difference processed_compare(struct processed *processed, const struct variant *variant,
                                     struct sample_workspace *workspace, const struct row *row) {
     double *xtc = &variant->sampler->settings.value[PARAM_XTC_PROBABILITY], chance = *xtc, cases[2];
-    struct comparison start = {.processed = processed, .variant = variant, .row = row, .greedy = settings_are_greedy(&variant->sampler->settings)};
+    struct comparison start = {.processed = processed,
+                               .variant = variant,
+                               .row = row,
+                               .greedy = settings_are_greedy(&variant->sampler->settings)};
     struct difference found = {0};
     size_t count = variant_xtc_cases(variant, cases);
     for (size_t i = 0; i < count && (i == 0 || found.kind > DIFFERENCE_UNKNOWN); i++) {

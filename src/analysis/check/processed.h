@@ -6,7 +6,7 @@
 
 struct processed_token {
     int32_t token;
-    float error;   /* how far saving may have moved `log_weight` */
+    float error;       /* how far saving may have moved `log_weight` */
     double log_weight; /* 0 for the top */
 };
 
@@ -17,9 +17,9 @@ struct processed {
     bool *is_kept; /* by token */
     double floor;  /* a token with a lower log_weight may show as dropped */
     bool probabilities;
-    double total;          /* of the probabilities; 1 for logits */
-    double worst_error;    /* of the tokens that are likely enough to be drawn */
-    enum dtype precision;  /* the narrowest type that holds every value */
+    double total;         /* of the probabilities; 1 for logits */
+    double worst_error;   /* of the tokens that are likely enough to be drawn */
+    enum dtype precision; /* the narrowest type that holds every value */
 
     struct candidate *missing, *extra; /* scratch */
 };

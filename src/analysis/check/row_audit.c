@@ -14,11 +14,14 @@
 bool chain_can_be_bounded(const struct chain *chain, struct audit_input input, const char *what,
                           struct error *error) {
     if (input.partial)
-        return fail(error, "cannot tell: %s needs full rows, and these list only their leading tokens",
+        return fail(error,
+                    "cannot tell: %s needs full rows, and these list only their leading tokens",
                     what);
     if (chain->learner)
-        return fail(error, "cannot tell: %s does not work with %s, whose state depends on the other "
-                    "sampler's rounding in every earlier row", what, chain->learner->name);
+        return fail(error,
+                    "cannot tell: %s does not work with %s, whose state depends on the other "
+                    "sampler's rounding in every earlier row",
+                    what, chain->learner->name);
     return !(chain->needs_raw_logits && input.log_probs) ||
            fail(error, "cannot tell: the repeat penalty needs raw logits, not log-probabilities");
 }
@@ -111,8 +114,8 @@ static bool test_draw(struct row_audit *audit) {
     return true;
 }
 
-bool row_audit_add(struct row_audit *audit, const struct row *processed, struct row_finding *finding,
-                   struct error *error) {
+bool row_audit_add(struct row_audit *audit, const struct row *processed,
+                   struct row_finding *finding, struct error *error) {
     struct difference *difference = &finding->difference;
     *finding = (struct row_finding){0};
     if (audit->lost_history) {

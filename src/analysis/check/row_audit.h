@@ -48,8 +48,8 @@ void row_audit_free(struct row_audit *audit);
 
 /* Judges the processed form of the probe's row, which must be a good one. Fails if the processed
  * row is bad. The sampler does not move on. */
-bool row_audit_add(struct row_audit *audit, const struct row *processed, struct row_finding *finding,
-                   struct error *error);
+bool row_audit_add(struct row_audit *audit, const struct row *processed,
+                   struct row_finding *finding, struct error *error);
 
 /* Moves the sampler past a row with this token, or with NO_TOKEN. */
 bool row_audit_accept(struct row_audit *audit, int32_t token, struct error *error);

@@ -175,7 +175,8 @@ static struct scores score_case(const struct suspects *suspects, const struct su
     if (kept && suspect->mistake == MISTAKE_LEFTOVER)
         give_leftover(suspects, kept, suspect, row);
     if (kept)
-        scores = e_process_scores(&suspect->process, kept, e_process_last_token(kept), row->recorded);
+        scores =
+            e_process_scores(&suspect->process, kept, e_process_last_token(kept), row->recorded);
     struct token_search search = {&rounded, 0};
     if (scores.p == 0)
         variant_results(&variant, suspects->workspace, &rounded, find_token, &search);

@@ -9,7 +9,8 @@ enum { FLOAT_ROUNDINGS = 16, HALF_ROUNDINGS = 3 };
 /* Roundings of an exponential and of the division by the total. */
 enum { FLOAT_SOFTMAX_ROUNDINGS = 64, HALF_SOFTMAX_ROUNDINGS = 4 };
 
-/* An entropy weighs each error in p by -ln p, which is about this for the terms that a sum loses. */
+/* An entropy weighs each error in p by -ln p, which is about this for the terms that a sum loses.
+ */
 #define ENTROPY_GAIN 20
 
 /* With fewer candidates, every term of a sum is taken to cost a whole rounding. */
@@ -54,7 +55,8 @@ static void edit_with_quirk(const struct pass *pass, int32_t token, logit_rule *
     double *repeat = &walk->value[PARAM_REPEAT_PENALTY], given = *repeat;
     if (walk->variant->quirk == QUIRK_EACH_OCCURRENCE)
         *repeat = fmin(pow(given, fmax(times, 1)), FLT_MAX);
-    else if (walk->variant->quirk == QUIRK_ALWAYS_DIVIDES && ranking_logit(pass->ranking, token) < 0)
+    else if (walk->variant->quirk == QUIRK_ALWAYS_DIVIDES &&
+             ranking_logit(pass->ranking, token) < 0)
         *repeat = 1 / given;
     walk->plain_edit(pass, token, rule, times);
     *repeat = given;
@@ -130,10 +132,9 @@ static struct slack slack_of(const struct walk *walk, struct ranking *input) {
         slack.sum =
             unit * ranking_count_to(input, large) + 1 - ranking_weight_to(input, large) / total;
     }
-    slack.sum = 2 * slack.sum +
-                rounding_of(variant->arithmetic) * (variant->arithmetic == DTYPE_F32
-                                                        ? FLOAT_SOFTMAX_ROUNDINGS
-                                                        : HALF_SOFTMAX_ROUNDINGS);
+    slack.sum = 2 * slack.sum + rounding_of(variant->arithmetic) * (variant->arithmetic == DTYPE_F32
+                                                                        ? FLOAT_SOFTMAX_ROUNDINGS
+                                                                        : HALF_SOFTMAX_ROUNDINGS);
     return slack;
 }
 
