@@ -32,6 +32,10 @@ build_newest_llama() (
     # The benchmark compiles the sampler again, optimised for this CPU.
     mkdir "$deps/llama-newest/source"
     cp "$work"/llama.cpp/src/*.h "$work/llama.cpp/src/llama-sampler.cpp" "$deps/llama-newest/source"
+    # The tests of `sample wrap` run the Python binding on that library.
+    "$deps/venv/bin/pip" install -q --target "$deps/llama-newest/python" diskcache==5.6.4
+    tar -xzf "$work"/*.tar.gz -C "$deps/llama-newest/python" --strip-components=1 \
+        "llama_cpp_python-$newest/llama_cpp"
     touch "$deps/llama-newest/$newest"
 )
 

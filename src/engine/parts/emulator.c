@@ -118,6 +118,19 @@ struct ranking *emulator_kept(const struct sample_sampler *sampler,
     return ranking;
 }
 
+const struct candidate *emulator_list(const struct sample_sampler *sampler,
+                                      struct sample_workspace *workspace, const struct row *row,
+                                      uint32_t *count, struct error *error) {
+    struct emulator emulator = {.sampler = sampler, .error = error};
+    if (!start_row(&emulator, workspace, row, sampler->step_count) ||
+        !run_steps(&emulator, sampler->step_count))
+        return NULL;
+    candidates_list(&emulator.array);
+    candidates_settle(&emulator.array);
+    *count = emulator.array.count;
+    return emulator.array.items;
+}
+
 uint32_t emulator_top_k(const struct emulator *emulator) {
     double k = emulator->sampler->settings.value[PARAM_TOP_K];
     return k > 0 && k < emulator->array.count ? (uint32_t)k : emulator->array.count;

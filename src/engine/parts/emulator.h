@@ -44,6 +44,12 @@ struct ranking *emulator_kept(const struct sample_sampler *sampler,
                               struct sample_workspace *workspace, const struct row *row,
                               size_t steps, struct error *error);
 
+/* The candidates that all the steps leave of a full row, in the engine's order. They last until the
+ * workspace's next use. NULL for a bad row. */
+const struct candidate *emulator_list(const struct sample_sampler *sampler,
+                                      struct sample_workspace *workspace, const struct row *row,
+                                      uint32_t *count, struct error *error);
+
 /* A flag's value as engines hold it. */
 static inline float setting_value(const struct settings *settings, enum param param) {
     return (float)settings->value[param];
