@@ -33,8 +33,10 @@ def vocabulary(tokenizer: str) -> list[tuple[str, int]]:
     ]
 
 
-def add_vocabulary(writer: gguf.GGUFWriter, tokenizer: str) -> int:
-    texts, kinds = zip(*vocabulary(tokenizer), strict=True)
+def add_vocabulary(writer: gguf.GGUFWriter, tokenizer: str, size: int = 0) -> int:
+    tokens = vocabulary(tokenizer)
+    tokens += [(f"<{token}>", gguf.TokenType.NORMAL) for token in range(len(tokens), size)]
+    texts, kinds = zip(*tokens, strict=True)
     writer.add_tokenizer_model(tokenizer)
     if tokenizer == "gemma4":
         writer.add_token_merges([f"{SPACE} a"])
@@ -96,6 +98,7 @@ def main() -> None:
     parser.add_argument("output", help="the file to write")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--tokenizer", choices=["llama", "t5", "bert", "gemma4"], default="llama")
+    parser.add_argument("--vocab-size", type=int, default=0, help="add tokens up to this many")
     parser.add_argument("--vocab-only", action="store_true", help="leave the weights out")
     parser.add_argument(
         "--sampling",
@@ -108,7 +111,7 @@ def main() -> None:
 
     writer = gguf.GGUFWriter(arguments.output, "llama")
     add_shape(writer)
-    vocab_size = add_vocabulary(writer, arguments.tokenizer)
+    vocab_size = add_vocabulary(writer, arguments.tokenizer, arguments.vocab_size)
     for setting in arguments.sampling:
         add_sampling(writer, setting)
     if not arguments.vocab_only:

@@ -11,6 +11,7 @@ import partial_rows
 import plot
 import processes
 import sampling
+import text_sweep
 from bench import Bench
 
 SECTIONS = {
@@ -31,6 +32,7 @@ SECTIONS = {
         processes.reading,
         processes.analysis,
         processes.sweep,
+        text_sweep.texts,
     )
 }
 
