@@ -9,7 +9,9 @@ $(BUILD)/%.o: %.cc
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 -Isrc -Wall -Wextra $(CPPFLAGS) $(CFLAGS) -O3 -MMD -MP -c -o $@ $<
 
-$(BUILD)/timer: $(TIMER) $(OBJECTS)
+$(BUILD)/timer $(BUILD)/timer-newest: $(OBJECTS) $(BUILD)/src/preload/shared.o
+
+$(BUILD)/timer: $(TIMER)
 	$(CXX) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS) -L$(DEPS)/conda/lib \
 	    -Wl,-rpath,$(DEPS)/conda/lib -Wl,--allow-shlib-undefined -lllama -lhwy_contrib -lhwy
 
@@ -25,7 +27,7 @@ $(BUILD)/newest/llama_peer.o: scripts/bench/llama_peer.c
 	$(CC) $(REQUIRED) $(CFLAGS) -O3 -march=native -DNEWEST_LLAMA -isystem $(NEWEST)/include \
 	    -MMD -MP -c -o $@ $<
 
-$(BUILD)/timer-newest: $(filter-out %/llama_peer.o,$(TIMER)) $(OBJECTS) \
+$(BUILD)/timer-newest: $(filter-out %/llama_peer.o,$(TIMER)) \
                        $(BUILD)/newest/llama_peer.o $(BUILD)/newest/sampler.o
 	$(CXX) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS) -L$(NEWEST)/lib -L$(DEPS)/conda/lib \
 	    -Wl,-rpath,$(NEWEST)/lib:$(DEPS)/conda/lib -Wl,--allow-shlib-undefined \
