@@ -53,12 +53,12 @@ write_chains() {
     while read -r line; do
         # shellcheck disable=SC2086
         paste ids <(sample -q $line --n-probs 40 "${flags[@]}") <(sweep $line --per-row --columns all "${flags[@]}")
-    done <chains >all
+    done <chains >triples
     same "$(jq -Rr 'split("\t") | map(fromjson) | . as [$id, $alone, $swept]
         | ([$alone.top[] | select(.token == $id).p][0]) as $p
         | if $p == null then $swept.recorded_kept == 0 and $swept.recorded_log_prob == null
           else $swept.recorded_kept == 1 and (($p | log) - $swept.recorded_log_prob | fabs) < 1e-5 end
-        | "\(.) \($swept.recorded_kept)"' all | sort -u | xargs)" 'true 0 true 1'
+        | "\(.) \($swept.recorded_kept)"' triples | sort -u | xargs)" 'true 0 true 1'
 }
 
 @test "the candidates that pass --eps, by hand" {

@@ -119,5 +119,6 @@ bool terminal_table_show(struct terminal_table *table, struct error *error) {
         for (const char *at = lines; at < end;)
             at = print_line(table, at, first, last);
     }
+    table->length = 0; /* musl changes it only at a write */
     return fseek(table->lines, 0, SEEK_SET) == 0 || fail_memory(error);
 }
