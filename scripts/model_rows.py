@@ -186,9 +186,9 @@ def pick_generate(model: Any) -> Generate:
 
 
 class Continuation:
-    """The tokens after one prompt. After going back, the rows are those of a fresh run, bit for bit.
+    """The tokens after one prompt, with a way to go back that changes no bit of a row.
 
-    So a cache that cannot be cut is filled again a token at a time: one batch would round otherwise.
+    A cache that cannot be cut is filled again a token at a time, as a batch would round otherwise.
     """
 
     def __init__(self, model: Any, generate: Callable[..., None], prompt: list[int]) -> None:
@@ -242,7 +242,10 @@ class Continuation:
         ids = torch.tensor([self.prompt if has_encoder else self.prompt + given])
         if has_encoder and given:
             so_far = torch.tensor([[start_token(self.model), *given]], device=self.model.device)
-            inputs |= {"decoder_input_ids": so_far, "decoder_attention_mask": torch.ones_like(so_far)}
+            inputs |= {
+                "decoder_input_ids": so_far,
+                "decoder_attention_mask": torch.ones_like(so_far),
+            }
         with self.model.register_forward_hook(keep_cache):
             self.generate(self.model, ids, torch.ones_like(ids), step, **inputs)
 

@@ -114,7 +114,9 @@ def read_messages(path: Path) -> list[Any]:
         and all(isinstance(message.get(key), str) for key in ("role", "content"))
         for message in messages
     ):
-        raise ValueError(f'{path} must hold a list of messages, each with "role" and "content" texts')
+        raise ValueError(
+            f'{path} must hold a list of messages, each with "role" and "content" texts'
+        )
     return messages
 
 
@@ -219,7 +221,9 @@ class Runner:
         keys: dict[str, Any] = {"args": args, "requests": self.requests}
         if 0 < max_rows < 2**53:
             keys["max_rows"] = max_rows
-        if config := transformers.utils.cached_file(self.name, "config.json", local_files_only=True):
+        if config := transformers.utils.cached_file(
+            self.name, "config.json", local_files_only=True
+        ):
             keys["vocab_path"] = str(Path(config).parent)
         self.write_header(prompt, **keys)
 
@@ -282,7 +286,8 @@ class Runner:
     def score(self, prompt: list[int], tokens: list[int]) -> None:
         if len(tokens) > (max_rows := rows_that_fit(self.model, prompt)):
             raise ValueError(
-                f"the text has {len(tokens)} tokens to score, but the context has room for {max_rows}"
+                f"the text has {len(tokens)} tokens to score, "
+                f"but the context has room for {max_rows}"
             )
         text = model_rows.Continuation(self.model, self.generate, prompt)
 

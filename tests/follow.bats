@@ -103,6 +103,8 @@ key_of() {
     echo 1 2 | sample pack -q -o bare.logits
     printf '1\n-1\n2\n' >gap
     echo 0.5 1.5 >rows
+    cat a.logits a.logits >two.logits
+    refuses 'follow one at a time' --follow two.logits --exec "$(steered)"
     refuses 'needs --exec' --follow a.logits a.logits
     refuses 'no recorded tokens' --follow bare.logits --exec "$(steered)"
     refuses 'nor is it a list of ids' --follow rows --exec "$(steered)"

@@ -4,7 +4,7 @@
 load common
 
 setup_words() {
-    echo '{"a":0,"b":1,"ab":2,"c\nd":3,"<|end|>":4,"é":5,"\\":6}' >vocab.json
+    printf %s '{"a":0,"b":1,"ab":2,"c\nd":3,"<|end|>":4,"é":5,"\\":6}' >vocab.json
 }
 
 # say IDS ARGUMENT...: samples rows whose greatest logits are those ids.
@@ -94,9 +94,9 @@ floats() {
 }
 
 @test "--format logits of partial rows is the full rows', or is refused" {
-    dump=$ROOT/data/gpt2.logits.zst
-    sample pack -q --top 20 --rows 0:3 -o top.logits "$dump"
-    cmp <(sample -q --top-k 5 --format logits top.logits) <(sample -q --top-k 5 --rows 0:3 --format logits "$dump")
+    real=$ROOT/data/gpt2.logits.zst
+    sample pack -q --top 20 --rows 0:3 -o top.logits "$real"
+    cmp <(sample -q --top-k 5 --format logits top.logits) <(sample -q --top-k 5 --rows 0:3 --format logits "$real")
     refuses 'row 0: --format logits: the partial rows list too few' --top-k 30 --format logits top.logits
 }
 

@@ -8,8 +8,15 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-static void pass_on_warning(void *wanted, const char *text) {
-    if (*(bool *)wanted)
+struct warnings {
+    bool shown, second_prompt;
+};
+
+static void take_warning(void *context, const char *text) {
+    struct warnings *warnings = context;
+    if (strstr(text, "with a prompt of its own"))
+        warnings->second_prompt = true;
+    else if (warnings->shown)
         report("warning: --follow: %s", text);
 }
 
@@ -32,16 +39,17 @@ static bool read_dump(struct follow *follow, struct input *input, struct error *
 /* A list of ids can also be read as rows, but then they have no recorded tokens. */
 static bool read_file(struct follow *follow, char *path, bool can_reread, bool quiet,
                       struct error *error) {
-    bool warns = false;
+    struct warnings warnings = {0};
     struct input_options options = {
-        .files = &path, .file_count = 1, .batch = -1, .hooks = {&warns, NULL, pass_on_warning}};
+        .files = &path, .file_count = 1, .batch = -1, .hooks = {&warnings, NULL, take_warning}};
     struct error as_dump;
     struct input *input = input_open(&options, &as_dump);
     if (input && input_header(input)->tokens) {
-        warns = !quiet;
+        warnings.shown = !quiet;
         bool ok = read_dump(follow, input, error);
         input_close(input);
-        return ok;
+        return ok && (!warnings.second_prompt ||
+                      fail(error, "%s holds more than one text; follow one at a time", path));
     }
     bool native = input && strcmp(input_header(input)->format, "native") == 0;
     if (input)
@@ -72,7 +80,8 @@ static bool check_tokens(struct follow *follow, bool quiet, struct error *error)
     struct ids *tokens = &follow->tokens;
     if (tokens->count > 1 && tokens->at[tokens->count - 1] == NO_TOKEN) {
         tokens->count--;
-        pass_on_warning(&(bool){!quiet}, "the last row has no token, so it is left out");
+        if (!quiet)
+            report("warning: --follow: the last row has no token, so it is left out");
     }
     for (size_t i = 0; i < tokens->count; i++)
         if (tokens->at[i] == NO_TOKEN)

@@ -173,6 +173,7 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
         result->choice.token = row.recorded;
         result->choice.p = p;
         result->choice.near_tie = false;
+        result->choice.certain |= !detailed;
     }
     if (run->format != OUTPUT_LOGITS || !run->kept_is_unknown)
         return true;

@@ -191,16 +191,16 @@ goes_back() {
 }
 
 @test "both runners score a text, take messages, and follow each other" {
-    llama="run_llama -t 1 -c 256 -m $(real_gguf)"
+    gguf="run_llama -t 1 -c 256 -m $(real_gguf)"
     python="run_transformers.py -m HuggingFaceTB/SmolLM2-135M-Instruct --dtype float32"
     printf '\xef\xbb\xbfThe tide\\n was\r\nout.\r\n' >text
     echo '[{"role":"user","content":"Hi"},{"role":"assistant","content":"Hello"}]' >messages
     chat=(--system 'Be brief.' --messages messages -p 'Go on')
-    $llama "${chat[@]}" --score text >llama.logits
+    $gguf "${chat[@]}" --score text >llama.logits
     $python "${chat[@]}" --score text >python.logits
     same "$(prompt_of cat llama.logits)" "$(prompt_of cat python.logits)"
     # No prompt is given to this runner, and the model has no BOS to start from.
-    sample -q --follow python.logits --record followed.logits --format text --exec "$llama" >printed
+    sample -q --follow python.logits --record followed.logits --format text --exec "$gguf" >printed
     cmp printed <(printf 'The tide\\n was\nout.\n')
     cmp <(tail -n +2 followed.logits) <(tail -n +2 llama.logits)
     same "$(tokens --temp 0 followed.logits)" "$(tokens --temp 0 python.logits)"
@@ -208,9 +208,9 @@ goes_back() {
 
 @test "--send-prompt, --stop and --hide-special need no --vocab with our runners" {
     ask=(-q --temp 0 -n 30 --format text --send-prompt 'Answer in one word: what is the capital of France?')
-    llama="run_llama -t 1 -c 256 --chat -m $(real_gguf)"
-    whole=$(sample "${ask[@]}" --exec "$llama")
-    same "$(sample "${ask[@]}" --hide-special --exec "$llama")<|im_end|>" "$whole"
+    gguf="run_llama -t 1 -c 256 --chat -m $(real_gguf)"
+    whole=$(sample "${ask[@]}" --exec "$gguf")
+    same "$(sample "${ask[@]}" --hide-special --exec "$gguf")<|im_end|>" "$whole"
     same "$(sample -q --temp 0 -n 9 --format text --send-prompt 'One, two, three,' --stop ', six' \
         --exec 'run_transformers.py -m openai-community/gpt2')" ' four, five'
 }
