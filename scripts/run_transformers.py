@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 
 import torch
 import transformers
+from transformers.utils.hub import cached_file
 
 sys.dont_write_bytecode = True  # `make uninstall` would leave __pycache__ behind
 import model_rows  # noqa: E402
@@ -221,9 +222,7 @@ class Runner:
         keys: dict[str, Any] = {"args": args, "requests": self.requests}
         if 0 < max_rows < 2**53:
             keys["max_rows"] = max_rows
-        if config := transformers.utils.cached_file(
-            self.name, "config.json", local_files_only=True
-        ):
+        if config := cached_file(self.name, "config.json", local_files_only=True):
             keys["vocab_path"] = str(Path(config).parent)
         self.write_header(prompt, **keys)
 

@@ -57,6 +57,18 @@ floats() {
     same "$(say 0,4,1 --stop '<|end|>')" a
 }
 
+@test "the vocabulary that a runner names gives text, and changes no token" {
+    echo '{"a":0,":":1}' >vocab.json
+    echo 'LOGITS/1 {"vocab_size":2,"vocab_path":"vocab.json"}' >stream
+    for _ in $(seq 12); do printf '\0\0\0\0\0\0\0\x40'; done >>stream
+    dry=(--temp 0 --dry-multiplier 3)
+    ids=$(tokens "${dry[@]}" --exec 'cat stream')
+    [ "$ids" != "$(tokens "${dry[@]}" --vocab vocab.json --format ids --exec 'cat stream')" ]
+    same "$(sample -q "${dry[@]}" --format text --record run --top 2 --exec 'cat stream')" "$(tr -d ' ' <<<"$ids" | tr 01 a:)"
+    same "$(tokens --replay --format ids run)" "$ids"
+    refuses 'needs --vocab' --format text stream
+}
+
 @test "--stop and --hide-special need a vocabulary, and --stop a text" {
     setup_words
     echo 1 2 >rows

@@ -67,7 +67,8 @@ static bool read_tokens(struct follow *follow, const char *source, bool quiet,
                         struct error *error) {
     struct stat status;
     bool exists = stat(source, &status) == 0;
-    bool typed = source[strspn(source, "0123456789,;[] \t\r\n-")] == '\0' && strcmp(source, "-");
+    bool typed =
+        source[strspn(source, "0123456789,;[] \t\r\n-")] == '\0' && strcmp(source, "-") != 0;
     if (!exists && (*source == '@' || typed))
         return ids_read(&follow->tokens, source, error);
     if (!exists && strcmp(source, "-") != 0)

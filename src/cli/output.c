@@ -81,7 +81,8 @@ static void print_top(struct json_writer *json, const struct sampled_row *row) {
 
 static void print_jsonl(const struct output *output, const struct sampled_row *row) {
     const struct session *session = output->session;
-    struct json_writer json = json_begin(stdout, session->context.pieces);
+    struct json_writer json =
+        json_begin(stdout, session->vocab ? vocab_pieces(session->vocab) : NULL);
     json_raw(&json, "row", digits_of_int((int64_t)row->number).text);
     json_raw(&json, "token", digits_of_int(row->choice.token).text);
     print_probability(&json, "p", row->choice.p);

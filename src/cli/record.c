@@ -61,6 +61,7 @@ bool recording_start(struct recording *recording, struct session *session,
         header.first_row += follow->first_row;
         enum writer_mode mode = input_is_stored(session->input) ? WRITER_RECORD : WRITER_LIVE;
         bool ok = top_start(&recording->top, session, sampler, true, &header, error);
+        header.texts &= session->context.pieces != NULL; /* else a replay's DRY would differ */
         header.planes = header.compressed || header.top;
         recording->writer = ok ? writer_open(path, &header, mode, error) : NULL;
     }

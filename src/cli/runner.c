@@ -53,9 +53,7 @@ bool runner_load_vocab(struct runner *runner, struct error *error) {
     struct session *session = runner->session;
     if (session->vocab || !session->header->vocab_path)
         return true;
-    if ((session->vocab = session->own_vocab = vocab_load(session->header->vocab_path, error)))
-        session->context.pieces = session->resumed.pieces = vocab_pieces(session->vocab);
-    else
+    if (!(session->vocab = session->own_vocab = vocab_load(session->header->vocab_path, error)))
         session_warn(session, "the runner's vocabulary cannot be read: %s", error->text);
     return session->vocab || !error_is_memory(error);
 }

@@ -30,7 +30,8 @@ bool runner_expect_ids(struct error *error);
  * `runner` must not be moved. */
 bool runner_open(struct runner *runner, struct session *session, struct error *error);
 
-/* Without --vocab, gives the session the vocabulary that the runner's header names, if any. */
+/* Without --vocab, gives the session the vocabulary that the runner's header names, if any.
+ * It is for text only: the context gets no pieces, so that DRY gives the same tokens either way. */
 bool runner_load_vocab(struct runner *runner, struct error *error);
 
 /* Each sets `runner->prompt`. A sampler that was made before has the old prompt. */
