@@ -69,3 +69,7 @@ print(logit_sample.Sampler(3, temp=0).sample(array.array("f", [1, 3, 2])))')" 1
     done >examples.txt
     passes generate.py
 }
+
+@test "record() leaves generate() as it is, and its dumps replay or say why not" {
+    passes record.py
+}

@@ -6,7 +6,8 @@ token = sampler.sample(row)
 
 from ._core import version as _version
 from ._generate import LogitsProcessor, for_generate
+from ._record import Recording, record
 from ._sampler import Sampler
 
-__all__ = ["LogitsProcessor", "Sampler", "for_generate"]
+__all__ = ["LogitsProcessor", "Recording", "Sampler", "for_generate", "record"]
 __version__ = _version()

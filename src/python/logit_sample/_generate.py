@@ -52,7 +52,8 @@ class LogitsProcessor:
 
     def __init__(self, *, attention_mask: Any = None, **settings: Any) -> None:
         self.samplers: list[Sampler] = []
-        self._settings = settings
+        self.prompts: list[list[int]] = []
+        self.settings = settings
         self._attention_mask = attention_mask
         self._ids: Any = None
 
@@ -82,8 +83,9 @@ class LogitsProcessor:
         # The mask of an encoder-decoder model is not that of these ids.
         if mask is not None and mask.shape[1] == input_ids.shape[1]:
             mask = mask.repeat_interleave(len(prompts) // len(mask), 0).to(input_ids.device)
-            prompts = [ids[real != 0] for ids, real in zip(input_ids, mask)]
-        first = Sampler(rows.shape[1], **self._settings)
+            prompts = [ids[real != 0].tolist() for ids, real in zip(input_ids, mask)]
+        self.prompts = prompts
+        first = Sampler(rows.shape[1], **self.settings)
         self.samplers = [first.clone() for _ in prompts]
         for i, (sampler, prompt) in enumerate(zip(self.samplers, prompts)):
             sampler.reset(prompt, seed=(first.seed + i) % 2**64)

@@ -7,25 +7,11 @@ import torch
 import transformers
 from command_line import tokens
 from logit_sample import LogitsProcessor, for_generate
+from tiny_model import BATCH, IDS, ONE, tiny_model
 
 SETTINGS = dict(seed=5, top_p=0.95, temp=0.8, presence_penalty=1.5)
 FLAGS = ["--top-p", 0.95, "--temp", 0.8, "--presence-penalty", 1.5]
 OUTPUT = dict(max_new_tokens=20, output_logits=True, return_dict_in_generate=True)
-BATCH = dict(
-    input_ids=torch.tensor([[0, 0, 5, 6], [1, 2, 1, 2]]),
-    attention_mask=torch.tensor([[0, 0, 1, 1], [1, 1, 1, 1]]),
-)
-ONE = dict(input_ids=BATCH["input_ids"][1:])
-IDS = dict(vocab_size=12, bos_token_id=None, eos_token_id=None, pad_token_id=0)
-
-
-def tiny_model(**generation):
-    torch.manual_seed(1)
-    config = transformers.GPT2Config(n_embd=16, n_layer=1, n_head=2, initializer_range=0.2, **IDS)
-    model = transformers.GPT2LMHeadModel(config).eval()
-    for name, value in generation.items():
-        setattr(model.generation_config, name, value)
-    return model
 
 
 class Generate(unittest.TestCase):
