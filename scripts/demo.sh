@@ -3,4 +3,6 @@
 set -eu
 cd "$(dirname "$0")/.."
 scripts/packages.sh gcc libc6-dev make libcjson-dev libzstd-dev
-make -s -j"$(nproc)" demo
+jobs=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+make=$(command -v gmake || echo make)
+"$make" -s -j"$jobs" demo

@@ -1,6 +1,6 @@
 #!/bin/bash
-# Lints all code and pages, and compiles the C with gcc and clang, warnings as errors.
-# Needs what .ci/run installs.
+# Lints all code and pages, and compiles the C with clang, warnings as errors. .ci/run does the same
+# with gcc in its first build. Needs what that installs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 deps=${SAMPLE_DEPS:-$HOME/.cache/sample}
@@ -37,9 +37,9 @@ files '*.[1357]' | xargs mandoc -Tlint -Wwarning
 "$deps/venv/bin/ruff" check -q scripts src tests
 "$deps/venv/bin/ruff" format -q --check scripts src tests
 "$deps/venv/bin/mypy" --strict --ignore-missing-imports scripts src/python
+# Unlike gcc's, clang's warnings do not depend on the optimiser.
+make -s -j"$jobs" CC=clang BUILD=build-clang CFLAGS='-O0 -Werror' all harnesses runner build-clang/timer
 for compiler in gcc clang; do
-    make -s -j"$jobs" CC=$compiler BUILD=build-$compiler CFLAGS='-O2 -Werror' \
-        all harnesses runner build-$compiler/timer
     $compiler -std=c11 -Wall -Wextra -Wshadow -Werror -fsyntax-only -Isrc \
         -isystem "$python_headers" src/python/*.c
 done

@@ -3,5 +3,6 @@
 set -eu
 cd "$(dirname "$0")/.."
 scripts/packages.sh gcc libc6-dev make libcjson-dev libzstd-dev bats zstd jq parallel procps
-jobs=$(nproc)
-BATS_NUMBER_OF_PARALLEL_JOBS=$jobs BATS_NO_PARALLELIZE_WITHIN_FILE=1 make -s -j"$jobs" test
+jobs=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+make=$(command -v gmake || echo make)
+BATS_NUMBER_OF_PARALLEL_JOBS=$jobs BATS_NO_PARALLELIZE_WITHIN_FILE=1 "$make" -s -j"$jobs" test

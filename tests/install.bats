@@ -54,3 +54,35 @@ completes() {
     same "$(completes --top-p '')" ''
     same "$(completes --vocab ro)" rows.logits
 }
+
+# without_apt COMMAND...: runs it with only the programs that are linked into ./tools.
+without_apt() {
+    PATH=$PWD/tools CC=cc PKG_CONFIG=pkg-config CPPFLAGS='' "$@"
+}
+
+# bats test_tags=no-cli
+@test "without apt, packages that are there pass, and those that are missing are named" {
+    local program packages=("$ROOT/scripts/packages.sh" gcc make libcjson-dev libzstd-dev jq)
+    mkdir tools
+    for program in cc make jq tr sort xargs echo; do
+        ln -s "$(type -P $program)" tools
+    done
+    run -0 without_apt "${packages[@]}"
+    same "$output" ''
+    run -1 without_apt "${packages[@]}" bats
+    contains "$output" $'Debian calls them: bats\nWith Homebrew: brew install bats-core'
+    rm tools/cc
+    run -1 without_apt "${packages[@]}"
+    contains "$output" 'Debian calls them: gcc libcjson-dev libzstd-dev'
+    contains "$output" 'brew install cjson pkgconf zstd'
+    contains "$output" 'xcode-select --install'
+}
+
+# bats test_tags=no-cli
+@test "the build takes the flags of cJSON and zstd from pkg-config" {
+    printf '#!/bin/sh\necho "got$*" | tr -d " -"\n' >pkg-config
+    chmod +x pkg-config
+    run -0 env MAKEFLAGS= make -n -C "$ROOT" BUILD="$PWD" PKG_CONFIG="$PWD/pkg-config" "$PWD/sample"
+    contains "${lines[*]}" gotcflagslibcjsonlibzstd
+    contains "${lines[*]}" gotlibslibcjsonlibzstd
+}

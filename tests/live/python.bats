@@ -64,7 +64,7 @@ print(logit_sample.Sampler(3, temp=0).sample(array.array("f", [1, 3, 2])))')" 1
 
 @test "generate() gives the command line's tokens, and the manual's examples hold" {
     local example
-    for example in numpy AutoTokenizer; do
+    for example in numpy AutoTokenizer recording; do
         awk -v with=$example -f "$ROOT/tests/library/example.awk" "$ROOT/man/sample-python.3"
     done >examples.txt
     passes generate.py

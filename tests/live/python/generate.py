@@ -1,6 +1,8 @@
 """logit_sample inside transformers' generate(), and the examples in examples.txt."""
 
 import doctest
+import glob
+import subprocess
 import unittest
 
 import torch
@@ -73,7 +75,10 @@ class Generate(unittest.TestCase):
     def test_the_manual(self):
         failed, tried = doctest.testfile("examples.txt", module_relative=False)
         self.assertEqual(failed, 0)
-        self.assertGreater(tried, 12)
+        self.assertGreater(tried, 17)
+        (dump,) = glob.glob("runs/*0002*")
+        text = subprocess.check_output(["sample", "--replay", "--format", "text", dump], text=True)
+        self.assertEqual(text, "TEXT")
 
 
 unittest.main()
