@@ -7,6 +7,7 @@ cd "$(dirname "$0")/.."
 deps=${SAMPLE_DEPS:-$HOME/.cache/sample}
 sources=$deps/sources
 jobs=$(nproc)
+level=-O0
 
 # cJSON's source comes from where apt gets its package; apt's own settings stay as they are.
 # zstd's comes as one file, in the source of its Python package.
@@ -54,7 +55,7 @@ build() {
 cross_build() {
     local zig
     zig=$("$deps/venv/bin/python" -c 'import ziglang; print(ziglang.__path__[0])')/zig
-    CC="$zig cc -target $1 -g0 -fno-sanitize=undefined" AR="$zig ar" level=-O0 build
+    CC="$zig cc -target $1 -g0 -fno-sanitize=undefined" AR="$zig ar" build
 }
 
 mkdir -p "$deps"

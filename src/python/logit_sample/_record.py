@@ -47,7 +47,12 @@ class Recording:
 class _Hooks(threading.local):
     """Each hook gets the model's own method first. A thread has its own attributes."""
 
-    NAMES = ("generate", "_get_logits_processor", "_get_stopping_criteria", "_get_candidate_generator")
+    NAMES = (
+        "generate",
+        "_get_logits_processor",
+        "_get_stopping_criteria",
+        "_get_candidate_generator",
+    )
 
     def __init__(self, recording: Recording, model: Any) -> None:
         self.recording, self.model = recording, model

@@ -75,7 +75,8 @@ class Call:
                 self._no_seed = "the draws were not on the CPU"
             elif self._do_sample:
                 self._position = find_position(self._vocab_size)
-                self._no_seed = "" if self._position else "call torch.manual_seed just before"
+                if not self._position:
+                    self._no_seed = "torch's generator has had other uses since torch.manual_seed"
         if self._waiting:
             # A later row replaces an earlier one: the model's own comes after a draft's.
             for i, (prefix, row) in enumerate(zip(self._ids.numpy(), self._rows)):

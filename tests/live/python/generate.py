@@ -78,7 +78,7 @@ class Generate(unittest.TestCase):
         self.assertGreater(tried, 17)
         (dump,) = glob.glob("runs/*0002*")
         text = subprocess.check_output(["sample", "--replay", "--format", "text", dump], text=True)
-        self.assertEqual(text, "TEXT")
+        self.assertEqual(text.rstrip(), " high in the country after the")
 
 
 unittest.main()

@@ -26,7 +26,9 @@ CHAINS = [
     dict(do_sample=True, top_k=7, min_p=0.1, typical_p=0.9, sequence_bias=[[[4], 1.5]]),
     dict(do_sample=True, epsilon_cutoff=0.03, eta_cutoff=0.05, renormalize_logits=True),
     dict(do_sample=True, top_h=0.8, suppress_tokens=[0, 9], no_repeat_ngram_size=2),
-    dict(do_sample=True, bad_words_ids=[[7], [2, 5], [6, 8]], eos_token_id=[3, 4], min_new_tokens=4),
+    dict(
+        do_sample=True, bad_words_ids=[[7], [2, 5], [6, 8]], eos_token_id=[3, 4], min_new_tokens=4
+    ),
     dict(do_sample=True, eos_token_id=3, min_length=9, num_return_sequences=3),
     dict(do_sample=True, top_k=0, logits_processor=[logits_process.MinPLogitsWarper(0.3)]),
 ]
@@ -64,7 +66,7 @@ class Record(unittest.TestCase):
         self.assertTrue(torch.get_rng_state().equal(state))
         ours = [str(w.message) for w in caught if "logit_sample" in str(w.message)]
         self.assertEqual(len(ours), len(says), ours)
-        for part, text in zip(says, ours):
+        for part, text in zip(says, ours, strict=True):
             self.assertIn(part, text)
         return output, recording.paths
 
@@ -137,7 +139,7 @@ class Record(unittest.TestCase):
         _, paths = self.generate(
             ONE, do_sample=True, stopping_criteria=[draw_once], says=["meanwhile"]
         )
-        with self.assertWarnsRegex(RuntimeWarning, "seed is unknown: call torch.manual_seed"):  # noqa: SIM117
+        with self.assertWarnsRegex(RuntimeWarning, "other uses since"):  # noqa: SIM117
             with record(self.model, self.folder) as recording:
                 self.model.generate(**ONE, do_sample=True, **OUTPUT)
         for path in paths + recording.paths:
@@ -184,7 +186,7 @@ class Record(unittest.TestCase):
             with self.subTest(settings):
                 output, paths = self.generate(inputs, says=[cause], **settings)
                 self.assertEqual(len(paths), len(output.sequences))
-                for path, ids in zip(paths, output.sequences.tolist()):
+                for path, ids in zip(paths, output.sequences.tolist(), strict=True):
                     header, rows, tokens = read(path)
                     self.assertEqual(tokens, ids[4 : 4 + len(tokens)])
                     self.assertTrue(len(tokens) == 12 or tokens[-1] == 3)
