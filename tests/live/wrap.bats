@@ -1,0 +1,101 @@
+#!/usr/bin/env bats
+# sample wrap round llama.cpp's stock programs, and round llama-cpp-python with the newest build.
+load ../common
+load rows
+
+setup_file() {
+    export PATH="$DEPS/venv/bin:$DEPS/conda/bin:$PATH" TINY=$BATS_FILE_TMPDIR/tiny.gguf
+    # The server refuses its own text if that is not UTF-8, and this tokenizer has no bytes.
+    python "$ROOT/scripts/tiny_gguf.py" --tokenizer bert "$TINY"
+}
+
+serve() {
+    python "$BATS_TEST_DIRNAME/wrap_server.py" "$@" -m "$TINY"
+}
+
+fixed() {
+    jq -c 'select(.fixed)' "$1"
+}
+
+# Each dump, replayed, gives the tokens of one answer, and passes the check.
+dumps_replay() {
+    local dump
+    same "$(for dump in "$1"/*; do tokens --replay "$dump"; done | sort)" \
+        "$(jq -r '.tokens | join(" ")' "$2" | sort)"
+    for dump in "$1"/*; do
+        sample check -q --replay "$dump" >/dev/null
+    done
+}
+
+# took LOG: how many tokens --fast took.
+took() {
+    grep -aoP 'sample: --fast took \K[0-9]+' "$1"
+}
+
+@test "llama-server: every dump replays, and fixed seeds give the bare server's answers" {
+    serve llama-server >bare 2>log
+    serve sample wrap --record whole -- llama-server >recorded 2>log
+    contains "$(cat log)" 'sample: recorded 768 tokens in 32 dumps'
+    same "$(fixed recorded)" "$(fixed bare)"
+    dumps_replay whole recorded
+    same "$(sample info whole/*0007* | grep -o 'llama.cpp@[^ ]*')" llama.cpp@2026-05
+
+    serve sample wrap --fast -- llama-server >fast 2>log
+    same "$(fixed fast)" "$(fixed bare)"
+    (($(took log) > 400))
+
+    serve sample wrap --fast --record short --top auto -- llama-server >both 2>log
+    same "$(fixed both)" "$(fixed bare)"
+    dumps_replay short both
+    (($(cat short/* | wc -c) * 2 < $(cat whole/* | wc -c)))
+}
+
+@test "llama-server: a grammar changes no answer, and its dumps are not convicted" {
+    export EXTRA='{"grammar": "root ::= [a-z ]{99}"}'
+    serve llama-server >bare 2>log
+    serve sample wrap --fast --record runs -- llama-server >wrapped 2>log
+    same "$(fixed wrapped)" "$(fixed bare)"
+    (($(took log) > 400))
+    for dump in runs/*; do
+        refuses 'a grammar refused the token' check --replay "$dump"
+    done
+    same "$(for dump in runs/*; do
+        sample info --format jsonl "$dump" | jq -rs 'map(.recorded | numbers)[:24] | join(" ")'
+    done | sort)" "$(jq -r '.tokens | join(" ")' wrapped | sort)"
+}
+
+@test "llama-server: speculative decoding replays, and the draft is left out" {
+    local draft=(-md "$TINY" --spec-type draft-simple --spec-draft-p-min 0 --spec-draft-n-max 3)
+    serve llama-server "${draft[@]}" >bare 2>log
+    serve sample wrap --fast --record runs -- llama-server "${draft[@]}" >wrapped 2>log
+    contains "$(cat log)" 'draft acceptance'
+    same "$(fixed wrapped)" "$(fixed bare)"
+    dumps_replay runs wrapped
+}
+
+@test "llama-completion and llama-cli: the dump gives the text" {
+    local flags=(-m "$TINY" -t 1 -n 30 --top-k 0 --ignore-eos -p 'the cat')
+    sample wrap --fast --record runs -- llama-completion "${flags[@]}" -no-cnv -s 3 </dev/null >text
+    same "$(sample -q --replay --format text runs/*0001* | LC_ALL=C tr -cd ' -~')" \
+        "$(llama_completion "${flags[@]}" -no-cnv -s 3 --no-display-prompt | LC_ALL=C tr -cd ' -~')"
+    sample wrap --fast --record runs -- llama-cli "${flags[@]}" -st --skip-chat-parsing </dev/null >text 2>log
+    same "$(took log)" 26
+    contains "$(sample check --replay runs/*0002*)" 'gives every recorded token'
+}
+
+@test "sampling on the backend is reported" {
+    sample wrap --record runs -- llama-completion -m "$TINY" -t 1 -n 5 -p the -no-cnv \
+        --backend-sampling </dev/null >text 2>log
+    contains "$(cat log)" 'sample: no token was seen: the engine sampled on its backend'
+}
+
+@test "llama-cpp-python, with the newest build" {
+    export LLAMA_CPP_LIB_PATH=$DEPS/llama-newest/lib PYTHONPATH=$DEPS/llama-newest/python
+    python "$BATS_TEST_DIRNAME/wrap_python.py" "$TINY" >bare
+    sample wrap --fast --record runs python "$BATS_TEST_DIRNAME/wrap_python.py" "$TINY" >wrapped 2>log
+    same "$(cat wrapped)" "$(cat bare)"
+    same "$(took log)" 35
+    same "$(for dump in runs/*000[1-4].*; do tokens --replay "$dump"; done)" "$(head -4 bare)"
+    contains "$(sample info runs/*0001*)" $'prompt    1,297,319\nstop      2\nflags     --as llama.cpp@2026-12'
+    refuses 'a stage that is not known' check --replay runs/*0005*
+}
