@@ -1,5 +1,6 @@
 /* llama.cpp's calls that draw and accept tokens. Nothing is held while a real one runs, since it
  * may throw an exception. */
+#include "base/array.h"
 #include "preload/chain.h"
 #include "preload/model.h"
 #include "preload/process.h"
@@ -9,17 +10,18 @@
 static _Thread_local sampler_p applying;
 static _Thread_local unsigned long chains_applied;
 
-/* Whether the array is a whole row in the order of its ids, which is then copied to `logits`. */
-static bool take_row(const struct token_array *array, struct floats *logits) {
+static struct floats row;
+
+/* Whether the array is a whole row in the order of its ids, which is then copied to `row`. */
+static bool take_row(const struct token_array *array) {
     const struct model *model = model_in_use();
-    return !(model && array->size < model->vocab_size) && row_of_array(array, logits);
+    return !(model && array->size < model->vocab_size) && row_of_array(array, &row);
 }
 
 static void apply_chain(struct watched_chain *chain, struct token_array *array) {
-    static struct floats row;
     struct sequence *sequence = &chain->sequence;
     bool records = process_records() && !model_drafts(&chain->members);
-    if (records && take_row(array, &row))
+    if (records && take_row(array))
         sequence_row(sequence, chain, &row);
     else if (records)
         sequence_miss(sequence);
@@ -41,8 +43,6 @@ static void apply_chain(struct watched_chain *chain, struct token_array *array) 
 void llama_sampler_apply(sampler_p sampler, struct token_array *array) {
     const struct llama *llama = real();
     bool done = false;
-    if (sampler)
-        version_find();
     if (sampler && !version_probing() && chains_enter()) {
         struct watched_chain *chain = chain_of(sampler);
         if ((done = chain != NULL))
@@ -75,10 +75,23 @@ void llama_sampler_reset(sampler_p sampler) {
     }
 }
 
+static void record_afterwards(struct watched_chain *chain, const float *logits, size_t count,
+                              int32_t token) {
+    struct floats given = {(float *)logits, count, count};
+    struct error error;
+    row.count = 0;
+    if (!array_copy(&row, &given, &error)) {
+        process_stop_recording(&error);
+        return;
+    }
+    sequence_row(&chain->sequence, chain, &row);
+    sequence_drew(&chain->sequence, token);
+    sequence_accept(&chain->sequence, token);
+}
+
 /* A compiler may have inlined the calls that this makes, and then we have to make up for them. */
 int32_t llama_sampler_sample(sampler_p sampler, void *context, int32_t index) {
     const struct llama *llama = real();
-    version_find();
     if (chains_enter()) {
         struct watched_chain *chain = chain_of(sampler);
         model_use(llama->get_model(context));
@@ -96,12 +109,8 @@ int32_t llama_sampler_sample(sampler_p sampler, void *context, int32_t index) {
     const struct model *model = model_in_use();
     process.tally->tokens += chain != NULL;
     process.tally->left[LEFT_NO_GAIN] += chain != NULL;
-    if (chain && model && process_records()) {
-        struct floats row = {(float *)llama->get_logits_ith(context, index), model->vocab_size, 0};
-        sequence_row(&chain->sequence, chain, &row);
-        sequence_drew(&chain->sequence, token);
-        sequence_accept(&chain->sequence, token);
-    }
+    if (chain && model && process_records())
+        record_afterwards(chain, llama->get_logits_ith(context, index), model->vocab_size, token);
     chains_leave();
     return token;
 }

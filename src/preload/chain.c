@@ -3,6 +3,7 @@
 
 #include "base/array.h"
 #include "preload/process.h"
+#include "preload/version.h"
 
 #include <locale.h>
 #include <stdlib.h>
@@ -92,6 +93,8 @@ static void note_change(struct watched_chain *chain) {
 
 sampler_p llama_sampler_chain_init(intptr_t params) {
     sampler_p sampler = real()->sampler_chain_init(params);
+    if (!cloning)
+        version_find();
     if (chains_enter()) {
         watch(sampler);
         chains_leave();

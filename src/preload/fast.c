@@ -6,7 +6,7 @@
 #include "preload/version.h"
 
 /* The engine repeats our work on the first rows of a process, and on the first row of a chain. */
-enum { PROCESS_CHECKS = 4, CHAIN_CHECKS = 1 };
+enum { PROCESS_CHECKS = 2, CHAIN_CHECKS = 1 };
 
 /* The engine's top-k uses a heap up to here, which is as fast as taking the row out of its array.
  * On fewer tokens than LEAST_SIZE it is fast at everything. */

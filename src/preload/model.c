@@ -64,7 +64,7 @@ void *llama_model_load_from_file(const char *path, struct model_params params) {
 
 /* Every caller asks this for the size of the row that it is about to sample. */
 const void *llama_model_get_vocab(const void *handle) {
-    in_use = handle;
+    model_use(handle);
     return real()->model_get_vocab(handle);
 }
 

@@ -186,9 +186,9 @@ static bool is_masked_copy(const struct floats *row, const struct floats *first)
 
 /* Speculative decoding goes back to a clone, and draws the same rows again. If the chain that was
  * ahead is still there, the two are different sequences. */
-static bool catch_up(struct sequence *sequence, size_t row_size, struct error *error) {
+static bool catch_up(struct sequence *sequence, struct error *error) {
     struct dump *dump = sequence->recording->dump;
-    bool parted = dump->pid != getpid() || dump->shape.vocab_size != row_size;
+    bool parted = dump->pid != getpid() || dump->shape.vocab_size != sequence->row.count;
     for (const struct sequence *other = sequence->recording->sharers; other;
          other = other->next_sharer)
         parted |= other->rows > sequence->rows || other->waiting;
@@ -218,8 +218,7 @@ void sequence_prepare(struct sequence *sequence, struct watched_chain *chain, co
     stop_unless(ok, &error);
 }
 
-void sequence_row(struct sequence *sequence, struct watched_chain *chain,
-                  const struct floats *row) {
+void sequence_row(struct sequence *sequence, struct watched_chain *chain, struct floats *row) {
     struct error error;
     if (sequence->waiting && is_masked_copy(row, &sequence->row)) {
         mark(sequence, "a grammar refused the token, and the chain drew again");
@@ -229,10 +228,11 @@ void sequence_row(struct sequence *sequence, struct watched_chain *chain,
         write_waiting_row(sequence, sequence->drawn);
         mark(sequence, "the program did not accept the token of the row before");
     }
-    sequence->row.count = 0;
+    struct floats spare = sequence->row;
+    sequence->row = *row;
+    *row = spare;
     bool ok = settle_seed(sequence, chain, &error) &&
-              (!sequence->recording || catch_up(sequence, row->count, &error)) &&
-              array_copy(&sequence->row, row, &error) &&
+              (!sequence->recording || catch_up(sequence, &error)) &&
               (sequence->recording || start_dump(sequence, chain, &error));
     stop_unless(ok, &error);
     sequence->waiting = ok;

@@ -30,8 +30,9 @@ struct sequence {
 /* Optional, before a row: the chain is about to sample from this llama_context. */
 void sequence_prepare(struct sequence *sequence, struct watched_chain *chain, const void *context);
 
-/* The chain is about to be applied to this row, or to one that cannot be recorded. */
-void sequence_row(struct sequence *sequence, struct watched_chain *chain, const struct floats *row);
+/* The chain is about to be applied to this row, or to one that cannot be recorded. The
+ * sequence may take the row's memory, and leave other memory in its place. */
+void sequence_row(struct sequence *sequence, struct watched_chain *chain, struct floats *row);
 void sequence_miss(struct sequence *sequence);
 
 void sequence_drew(struct sequence *sequence, int32_t token);

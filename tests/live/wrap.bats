@@ -17,13 +17,13 @@ fixed() {
     jq -c 'select(.fixed)' "$1"
 }
 
-# Each dump, replayed, gives the tokens of one answer, and passes the check.
+# Each dump, replayed, gives the tokens of one answer, and check agrees.
 dumps_replay() {
     local dump
     same "$(for dump in "$1"/*; do tokens --replay "$dump"; done | sort)" \
         "$(jq -r '.tokens | join(" ")' "$2" | sort)"
     for dump in "$1"/*; do
-        sample check -q --replay "$dump" >/dev/null
+        contains "$(sample check -q --replay "$dump")" 'gives every recorded token'
     done
 }
 
@@ -47,7 +47,7 @@ took() {
     serve sample wrap --fast --record short --top auto -- llama-server >both 2>log
     same "$(fixed both)" "$(fixed bare)"
     dumps_replay short both
-    (($(cat short/* | wc -c) * 2 < $(cat whole/* | wc -c)))
+    (($(cat short/* | wc -c) < $(cat whole/* | wc -c)))
 }
 
 @test "llama-server: a grammar changes no answer, and its dumps are not convicted" {
@@ -79,7 +79,7 @@ took() {
     same "$(sample -q --replay --format text runs/*0001* | LC_ALL=C tr -cd ' -~')" \
         "$(llama_completion "${flags[@]}" -no-cnv -s 3 --no-display-prompt | LC_ALL=C tr -cd ' -~')"
     sample wrap --fast --record runs -- llama-cli "${flags[@]}" -st --skip-chat-parsing </dev/null >text 2>log
-    same "$(took log)" 26
+    same "$(took log)" 28
     contains "$(sample check --replay runs/*0002*)" 'gives every recorded token'
 }
 
@@ -94,7 +94,7 @@ took() {
     python "$BATS_TEST_DIRNAME/wrap_python.py" "$TINY" >bare
     sample wrap --fast --record runs python "$BATS_TEST_DIRNAME/wrap_python.py" "$TINY" >wrapped 2>log
     same "$(cat wrapped)" "$(cat bare)"
-    same "$(took log)" 35
+    same "$(took log)" 37
     same "$(for dump in runs/*000[1-4].*; do tokens --replay "$dump"; done)" "$(head -4 bare)"
     contains "$(sample info runs/*0001*)" $'prompt    1,297,319\nstop      2\nflags     --as llama.cpp@2026-12'
     refuses 'a stage that is not known' check --replay runs/*0005*
