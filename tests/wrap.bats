@@ -16,7 +16,7 @@ wrapped() {
 
 # recorded DUMP...: the tokens that they hold, one a line.
 recorded() {
-    sample info --format jsonl "$@" | jq '.recorded | numbers'
+    sample info --format jsonl "$@" | jq 'select(.type == "row").recorded'
 }
 
 replays() {
@@ -152,6 +152,9 @@ replays() {
     contains "$(cat log)" 'File too large'
     same "$(cat out)" "$(cat bare)"
     same "$(sample -q --replay limited/*)" "$(head -2 bare)"
+    TMPDIR=missing wrapped --record alone engine seed=1 draw=9
+    contains "$(cat log)" 'no report at the end'
+    same "$(sample -q --replay alone/*)" "$(head -9 bare)"
     wrapped --record lost sh -c 'rmdir lost; engine seed=1 draw=9 reset; engine draw=1'
     same "$(grep -c 'recording stops' log) $(wc -l <out)" '1 10'
 }

@@ -175,7 +175,7 @@ bool session_warn_of_chain(const struct session *session, const struct settings 
                        settings->value[PARAM_REPEAT_PENALTY] != 1;
     bool lacks_breakers = settings_stage_on(settings, STAGE_DRY) && !session->vocab &&
                           !settings_given(settings, PARAM_DRY_BREAKER);
-    if (!is_replayable(session))
+    if (!is_replayable(session) && (settings->given || settings->engine))
         session_warn(session, "from row %" PRIu64 " on, the recorded tokens may fit no chain: %s",
                      session->header->unreplayable_from, session->header->unreplayable);
     if (settings_use_history(settings))

@@ -106,10 +106,14 @@ static bool prepare(const struct arguments *arguments, struct error *error) {
     tally.last_number = last;
     snprintf(count, sizeof count, "%u", top.count);
     snprintf(pid, sizeof pid, "%ld", (long)getpid());
-    return preload(library, error) && set(ENV_RECORD, record ? folder : NULL, error) &&
-           set(ENV_TOP, top.automatic ? "auto" : count, error) &&
-           set(ENV_FAST, fast ? "1" : NULL, error) && set(ENV_PID, pid, error) &&
-           watcher_start(&tally, folder, tally_path, error) && set(ENV_TALLY, tally_path, error);
+    if (!preload(library, error) || !set(ENV_RECORD, record ? folder : NULL, error) ||
+        !set(ENV_TOP, top.automatic ? "auto" : count, error) ||
+        !set(ENV_FAST, fast ? "1" : NULL, error) || !set(ENV_PID, pid, error))
+        return false;
+    bool watched = watcher_start(&tally, folder, tally_path, error);
+    if (!watched)
+        wrap_say("warning: there will be no report at the end: %s", error->text);
+    return set(ENV_TALLY, watched ? tally_path : NULL, error);
 }
 
 /* The engine takes over this process, so its exit status and its signals are its own. */

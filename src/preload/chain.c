@@ -11,11 +11,12 @@
 static struct watched_chain *chains;
 static struct members loose; /* in no chain yet */
 static locale_t plain, callers;
-static _Thread_local bool cloning;
+static _Thread_local bool cloning, entered;
 
 bool chains_enter(void) {
-    if (cloning)
+    if (cloning || entered)
         return false;
+    entered = true;
     process_lock();
     plain = plain ? plain : newlocale(LC_ALL_MASK, "C", (locale_t)0);
     callers = uselocale(plain);
@@ -25,6 +26,7 @@ bool chains_enter(void) {
 void chains_leave(void) {
     uselocale(callers);
     process_unlock();
+    entered = false;
 }
 
 struct watched_chain *chain_of(sampler_p sampler) {
@@ -93,7 +95,7 @@ static void note_change(struct watched_chain *chain) {
 
 sampler_p llama_sampler_chain_init(intptr_t params) {
     sampler_p sampler = real()->sampler_chain_init(params);
-    if (!cloning)
+    if (!cloning && !entered)
         version_find();
     if (chains_enter()) {
         watch(sampler);

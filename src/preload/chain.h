@@ -15,7 +15,8 @@ struct watched_chain {
 };
 
 /* Takes the lock, and the "C" locale for numbers. False, with neither, while the engine clones a
- * sampler: the calls that it makes then are not noted. */
+ * sampler: the calls that it makes then are not noted. False too in a signal handler that
+ * interrupted us. */
 bool chains_enter(void);
 void chains_leave(void);
 

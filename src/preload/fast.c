@@ -65,22 +65,6 @@ static bool build(struct shortcut *shortcut, const struct members *members, size
     return ok;
 }
 
-static const struct candidate *list_kept(const struct sample_sampler *sampler,
-                                         struct sample_workspace *workspace, const struct row *row,
-                                         uint32_t *count, struct error *error) {
-    struct emulator emulator = {.sampler = sampler, .error = error, .row = row};
-    if (!candidates_load(&emulator.array, workspace, row, error))
-        return NULL;
-    for (size_t i = 0; i < sampler->step_count; i++) {
-        emulator.stage = sampler->steps[i];
-        emulator.next_stage = i + 1 < sampler->step_count ? sampler->steps[i + 1] : STAGE_COUNT;
-        sampler->settings.engine->rules[emulator.stage](&emulator);
-    }
-    candidates_settle(&emulator.array);
-    *count = emulator.array.count;
-    return emulator.array.items;
-}
-
 /* NULL if the array is not a good whole row. */
 static const struct candidate *cut(const struct shortcut *shortcut, const struct token_array *array,
                                    uint32_t *count) {
@@ -94,7 +78,7 @@ static const struct candidate *cut(const struct shortcut *shortcut, const struct
         workspace_free(workspace);
         workspace = workspace_new(row.size, NULL, &ignored);
     }
-    return workspace ? list_kept(shortcut->sampler, workspace, &row, count, &ignored) : NULL;
+    return workspace ? emulator_list(shortcut->sampler, workspace, &row, count, &ignored) : NULL;
 }
 
 /* Leaves the engine's own result in the array. */

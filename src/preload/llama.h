@@ -35,6 +35,7 @@ struct batch {
     float *embeddings;
     int32_t *positions, *sequence_counts, **sequences;
     int8_t *outputs;
+    void *more[4]; /* passes on the fields of other versions */
 };
 
 /* llama_model_params changes with the version. It is passed in memory, so a larger struct passes

@@ -76,24 +76,26 @@ static int name_object(struct dl_phdr_info *info, size_t size, void *context) {
 }
 
 /* RTLD_NEXT misses a library that was opened with RTLD_LOCAL. Its handle is never closed. */
-static void *find_library(void) {
-    if (real_dlsym()(RTLD_NEXT, symbols->name))
+static void *library_of(const struct symbol *symbol) {
+    if (real_dlsym()(RTLD_NEXT, symbol->name))
         return RTLD_NEXT;
     struct object_search search;
     for (size_t i = 1; search.skip = i, dl_iterate_phdr(name_object, &search); i++) {
         void *handle = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
-        void *found = handle ? real_dlsym()(handle, symbols->name) : NULL;
-        if (found && found != address_of_ours(symbols))
+        void *found = handle ? real_dlsym()(handle, symbol->name) : NULL;
+        if (found && found != address_of_ours(symbol))
             return handle;
         if (handle)
             dlclose(handle);
     }
-    return RTLD_NEXT;
+    return NULL;
 }
 
 static void find_functions(void) {
-    void *library = find_library();
-    for (size_t i = 0; i < COUNT_OF(symbols); i++) {
+    void *library = NULL;
+    for (const struct symbol *symbol = symbols; !library && symbol->ours; symbol++)
+        library = library_of(symbol);
+    for (size_t i = 0; library && i < COUNT_OF(symbols); i++) {
         void *found = real_dlsym()(library, symbols[i].name);
         memcpy((char *)&functions + symbols[i].offset, (void *)&found, sizeof found);
     }

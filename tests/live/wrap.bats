@@ -60,7 +60,7 @@ took() {
         refuses 'a grammar refused the token' check --replay "$dump"
     done
     same "$(for dump in runs/*; do
-        sample info --format jsonl "$dump" | jq -rs 'map(.recorded | numbers)[:24] | join(" ")'
+        sample info --format jsonl "$dump" | jq -rs 'map(select(.type == "row").recorded) | join(" ")'
     done | sort)" "$(jq -r '.tokens | join(" ")' wrapped | sort)"
 }
 

@@ -111,7 +111,8 @@ void llama_sampler_free(sampler_p sampler) {
 }
 
 static int by_logit(const void *a, const void *b) {
-    float left = ((const struct token_data *)a)->logit, right = ((const struct token_data *)b)->logit;
+    float left = ((const struct token_data *)a)->logit,
+          right = ((const struct token_data *)b)->logit;
     return (left < right) - (left > right);
 }
 
