@@ -29,6 +29,7 @@ write_chains() {
 @test "the optional measures change no other" {
     write_chains
     sweep --settings chains -s 1,2 --rows :6 "$DEMO" >usual
+    same "$(wc -l <usual)" 21
     sweep --settings chains -s 1,2 --rows :6 --columns all "$DEMO" |
         cut -f "-$(head -1 usual | wc -w)" | cmp - usual
 }

@@ -59,6 +59,7 @@ points() {
 
 @test "a band runs from the lowest seed to the highest" {
     plot --temp 1,2 -s 1:4 --plot-y log_prob
+    same "$(points)" 2
     # How far the mean is from the lowest to the highest, at the first point.
     same "$(echo "$(curves) $(sed -n 's/^<polygon points="\([^"]*\)".*/\1/p' plot.svg | tr , ' ')" |
         awk '{ printf "%.1f", ($2 - $6) / ($12 - $6) }')" "$(column_of log_prob <table | awk '{
