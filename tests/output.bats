@@ -36,6 +36,7 @@ floats() {
         run=(-q -s "$seed" --vocab vocab.json --ban 3-6 rows)
         repeat 30 '0 0 0 0 0 0 0' >rows
         whole=$(sample "${run[@]}")
+        [ "${#whole}" -ge 30 ]
         stop=${whole:seed+4:seed % 6 + 2}
         same "[$(sample "${run[@]}" --stop "$stop")]" "[${whole%%"$stop"*}]"
     done
