@@ -56,8 +56,9 @@ static inline floats or_minus_inf(floats a, unsigned bits) {
 static inline floats drop_below(floats a, floats low) {
     return or_minus_inf(a, at_least(a, low));
 }
-static inline void compress(const float *block, int32_t first, uint64_t bits, int32_t *tokens,
-                            float *logits) {
+static inline void compress(const float *block, int32_t first, uint64_t bits, bool dense,
+                            int32_t *tokens, float *logits) {
+    (void)dense;
     __m512i ids =
         _mm512_add_epi32(_mm512_set1_epi32(first),
                          _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));

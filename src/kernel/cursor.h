@@ -52,10 +52,14 @@ INLINE struct threshold threshold_of(rank_t rank) {
                               UINT64_MAX >> (BLOCK - 1 - token % BLOCK)};
 }
 
+/* The least logit that ranks at or before the threshold, in any block but its own. */
+INLINE float least_logit(struct threshold threshold, uint32_t block) {
+    return block < threshold.block ? threshold.logit : threshold.above;
+}
+
 /* A bit for each token of the block that ranks at or before the threshold. */
 INLINE uint64_t bits_through(const float *logits, uint32_t block, struct threshold threshold) {
-    uint64_t bits =
-        bits_at_least(logits, block < threshold.block ? threshold.logit : threshold.above);
+    uint64_t bits = bits_at_least(logits, least_logit(threshold, block));
     if (block == threshold.block)
         bits |= bits_at_least(logits, threshold.logit) & threshold.ties;
     return bits;
@@ -73,6 +77,13 @@ INLINE void cursor_init(struct cursor *cursor, const struct blocks *blocks, stru
     cursor->blocks = *blocks;
     cursor->after = threshold_of(span.after);
     cursor->last = threshold_of(span.last);
+}
+
+/* False if the selected tokens of the block are just those from its least_logit up. */
+INLINE bool needs_bits(const struct cursor *cursor, const struct selection *selection,
+                       uint32_t block) {
+    return selection->span.after || block == cursor->last.block ||
+           cursor->blocks.flags[block] & BLOCK_MASKED;
 }
 
 /* Points `logits` at the block, and returns a bit for each of its live tokens in the span. */

@@ -44,8 +44,12 @@ enum filter { TAKE_ALL, TAKE_FROM_LOW, TAKE_BITS };
 
 INLINE void approximate_block(struct approximation *approximation, enum method method,
                               const float *logits, enum filter filter, float low, uint64_t bits) {
+    /* Two sums for the block, so that additions seldom wait for each other. Adding to -0 is free.
+     */
+    floats weights[2] = {splat_floats(-0.0F), splat_floats(-0.0F)}, moments = splat_floats(0);
     UNROLL for (int i = 0; i < BLOCK; i += LANES) {
-        floats values = load_at(logits, DTYPE_F32, i);
+        floats values;
+        memcpy(&values, logits + i, sizeof values);
         if (filter == TAKE_FROM_LOW)
             values = drop_below(values, splat_floats(low));
         if (filter == TAKE_BITS)
@@ -54,10 +58,13 @@ INLINE void approximate_block(struct approximation *approximation, enum method m
         floats weight = method == LINEAR_WEIGHT
                             ? linear_weight(logit_minus_max, approximation->log2_scale)
                             : polynomial_weight(logit_minus_max, approximation->log2_scale);
-        approximation->weight += weight;
+        weights[i / LANES % 2] += weight;
         if (method == POLYNOMIAL_MOMENT)
-            approximation->moment = fma_floats(weight, logit_minus_max, approximation->moment);
+            moments = fma_floats(weight, logit_minus_max, moments);
     }
+    approximation->weight += weights[0] + weights[1];
+    if (method == POLYNOMIAL_MOMENT)
+        approximation->moment += moments;
 }
 
 INLINE struct mass approximate_sums(const struct selection *selection, struct scale scale,
@@ -73,8 +80,7 @@ INLINE struct mass approximate_sums(const struct selection *selection, struct sc
         approximation.weight = approximation.moment = splat_floats(0);
         for (uint32_t n = first; n < first + LANES && n < selection->count; n++) {
             uint32_t block = selection->list[n];
-            if (selection->span.after || block == cursor.last.block ||
-                cursor.blocks.flags[block] & BLOCK_MASKED) {
+            if (needs_bits(&cursor, selection, block)) {
                 uint64_t bits = cursor_seek(&cursor, block);
                 approximate_block(&approximation, method, cursor.logits, TAKE_BITS, 0, bits);
                 continue;
@@ -84,8 +90,7 @@ INLINE struct mass approximate_sums(const struct selection *selection, struct sc
                 approximate_block(&approximation, method, logits, TAKE_ALL, 0, 0);
             else
                 approximate_block(&approximation, method, logits, TAKE_FROM_LOW,
-                                  block < cursor.last.block ? cursor.last.logit : cursor.last.above,
-                                  0);
+                                  least_logit(cursor.last, block), 0);
         }
         weights = add_widened(weights, approximation.weight);
         if (method == POLYNOMIAL_MOMENT)

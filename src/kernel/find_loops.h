@@ -1,10 +1,28 @@
 /* Counting and finding. A part of loops.h. */
 
-static uint32_t count_at_least(const float *values, uint32_t count, float low) {
+/* A count for each lane. A comparison of vectors gives -1 in the lanes where it holds. */
+typedef int32_t counts __attribute__((vector_size(sizeof(floats))));
+
+INLINE counts block_counts(const float *block, float low) {
+    counts sum = {0};
+    UNROLL for (int i = 0; i < BLOCK; i += LANES) {
+        sum -= (counts)(load_at(block, DTYPE_F32, i) >= splat_floats(low));
+    }
+    return sum;
+}
+
+INLINE uint32_t count_sum(counts lanes) {
     uint32_t total = 0;
-    for (size_t block = 0; block < count; block++)
-        total += __builtin_popcountll(bits_at_least(values + block * BLOCK, low));
+    for (int i = 0; i < LANES; i++)
+        total += (uint32_t)lanes[i];
     return total;
+}
+
+static uint32_t count_at_least(const float *values, uint32_t count, float low) {
+    counts lanes = {0};
+    for (size_t block = 0; block < count; block++)
+        lanes += block_counts(values + block * BLOCK, low);
+    return count_sum(lanes);
 }
 
 static uint32_t find(const float *values, const uint32_t *list, uint32_t count, float low,
@@ -16,9 +34,9 @@ static uint32_t find(const float *values, const uint32_t *list, uint32_t count, 
         if (high < INFINITY)
             bits &= ~bits_at_least(values + first, high);
         int found = __builtin_popcountll(bits);
-        if (found == BLOCK) {
-            for (uint32_t i = 0; i < BLOCK; i++)
-                next[i] = first + i;
+        if (found > BLOCK / 8) {
+            float unused[2 * BLOCK];
+            compress(values + first, (int32_t)first, bits, true, (int32_t *)next, unused);
         } else {
             UNROLL for (int i = 0; i < BRANCHLESS_BITS; i++) {
                 next[i] = first + next_lane(&bits);
@@ -67,9 +85,16 @@ static uint32_t count(const struct selection *selection) {
     struct cursor cursor;
     cursor_init(&cursor, selection->blocks, selection->span);
     uint32_t total = 0;
-    for (uint32_t n = 0; n < selection->count; n++)
-        total += __builtin_popcountll(cursor_seek(&cursor, selection->list[n]));
-    return total;
+    counts lanes = {0};
+    for (uint32_t n = 0; n < selection->count; n++) {
+        uint32_t block = selection->list[n];
+        if (needs_bits(&cursor, selection, block))
+            total += __builtin_popcountll(cursor_seek(&cursor, block));
+        else
+            lanes += block_counts(block_logits(&cursor.blocks, block, cursor.buffer),
+                                  least_logit(cursor.last, block));
+    }
+    return total + count_sum(lanes);
 }
 
 static uint32_t gather(const struct selection *selection, int32_t *tokens, float *logits) {
@@ -79,7 +104,8 @@ static uint32_t gather(const struct selection *selection, int32_t *tokens, float
     for (uint32_t n = 0; n < selection->count; n++) {
         uint32_t block = selection->list[n];
         uint64_t bits = cursor_seek(&cursor, block);
-        compress(cursor.logits, (int32_t)(block * BLOCK), bits, tokens + total, logits + total);
+        compress(cursor.logits, (int32_t)(block * BLOCK), bits, total > n + n / 2, tokens + total,
+                 logits + total);
         total += __builtin_popcountll(bits);
     }
     return total;

@@ -17,8 +17,9 @@
  *   or_minus_inf(a, bits)      a, with -inf in the lanes whose bit is clear
  *   or_zero(a, bits)           the same for doubles, with 0
  *   drop_below(a, low)         a, with -inf in the lanes that are below `low`
- *   compress(block, first, bits, tokens, logits)
- *                              writes the ids and logits of the set bits, and may write past them
+ *   compress(block, first, bits, dense, tokens, logits)
+ *                              writes the ids and logits of the set bits, and may write past them;
+ *                              `dense` is a hint that there are more than one or two
  *   exp2_doubles(y)            2^y for y from -800 to 0, within a relative 1e-14
  */
 #include "base/hash.h"

@@ -104,16 +104,25 @@ INLINE void try_block(struct search *search, const struct adaptive *adaptive, ui
         run_block(search, adaptive, block, hash);
 }
 
-/* Where many blocks may hold the winner, the kernel bounds the scores of all at once. */
+/* Where many blocks may hold the winner, the kernel bounds the scores of all at once. The block
+ * with the highest bound goes first, so that few others reach its score. */
 static void try_all_blocks(struct search *search) {
     struct ranking *ranking = search->ranking;
     const struct kernel *kernel = ranking->kernel;
+    float *bounds = ranking->score_bounds, *peaks = ranking->score_peaks;
     kernel->score_bounds(ranking->blocks.maxima, ranking->group_count, search->scale,
-                         search->draw.blocks, ranking->score_bounds);
-    /* 64 blocks at a time, so that later ones are compared with a higher best score. */
+                         search->draw.blocks, bounds);
+    kernel->scan(bounds, DTYPE_F32, ranking->group_count, peaks);
+    uint32_t first = ranking_first_greatest(peaks, ranking->group_count);
+    uint32_t lead = first * BLOCK;
+    while (bounds[lead] < peaks[first])
+        lead++;
+    try_block(search, NULL, lead);
+    bounds[lead] = -INFINITY;
     for (uint32_t group = 0; group < ranking->group_count; group++) {
-        uint32_t count = kernel->find(ranking->score_bounds, &group, 1,
-                                      (float)(search->best - MARGIN), INFINITY, ranking->list);
+        float low = (float)(search->best - MARGIN);
+        uint32_t count =
+            peaks[group] < low ? 0 : kernel->find(bounds, &group, 1, low, INFINITY, ranking->list);
         for (uint32_t i = 0; i < count; i++)
             try_block(search, NULL, ranking->list[i]);
     }

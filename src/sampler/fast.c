@@ -1,6 +1,7 @@
 #include "sampler/fast.h"
 
 #include "base/sum.h"
+#include "sampler/sorted.h"
 
 /* An amount that is subtracted scales with the temperature, and so does its error. */
 static void edit(const struct pass *pass, int32_t token, logit_rule *rule, double argument) {
@@ -70,11 +71,16 @@ static double rescored_p(const struct pass *pass, const struct stage_info *stage
     return exp(stage->rescore(pass, exp(ranking_log_p(ranking, token)))) / sum_value(sum);
 }
 
+/* A row that falls back has a list too, which gives the reference's own total. */
 static double feedback(const struct pass *pass, const struct stage_info *learner, int32_t drawn) {
     struct ranking *ranking = pass->ranking;
     int32_t recorded = pass->row->recorded;
-    double log_p =
-        ranking_log_p(ranking, ranking_logit(ranking, recorded) > -INFINITY ? recorded : drawn);
+    int32_t token = ranking_logit(ranking, recorded) > -INFINITY ? recorded : drawn;
+    if (pass->list) {
+        double offset = (double)ranking_logit(ranking, token) - ranking->top.logit;
+        return learner->feedback(offset / ranking->temperature - sorted_log_total(pass->list));
+    }
+    double log_p = ranking_log_p(ranking, token);
     double error = ranking->slack * (1 + fabs(log_p)) + ranking_total_error(ranking);
     double result = learner->feedback(log_p - error);
     ranking->needs_reference |= result != learner->feedback(log_p + error) ||

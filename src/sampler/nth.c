@@ -9,9 +9,9 @@
 
 enum {
     FEW = 256,               /* up to this count, block maxima place the cut well */
-    SAMPLES = 2048,          /* past it, so many tokens are looked at */
+    SAMPLES = 1024,          /* past it, so many tokens are looked at */
     SHORT_SORT = 64,         /* up to this length, insertion sort beats radix sort */
-    SMALL_ROW = 4 * SAMPLES, /* a shorter row is not worth sampling */
+    SMALL_ROW = 8 * SAMPLES, /* a shorter row is not worth sampling */
     USUAL_RANGE = 64         /* real logits lie within this of their top */
 };
 
@@ -62,30 +62,53 @@ rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count) {
         (struct candidate){(int32_t)(ranking->list[count - 1] * BLOCK + BLOCK - 1), tied});
 }
 
-static rank_t nth_sampled(struct ranking *ranking, const rank_t *samples, double place) {
-    if (place < 1)
-        return 0;
-    if (place > SAMPLES)
-        return RANK_LAST;
-    memcpy(ranking->keys, samples, SAMPLES * sizeof *samples);
-    rank_t rank = select_crossing(ranking->keys, NULL, SAMPLES, (uint64_t)place).key;
-    return rank < RANK_LAST ? rank : RANK_LAST;
+/* One token from each of SAMPLES equal parts of the row. */
+static uint32_t sampled_token(const struct ranking *ranking, uint32_t i) {
+    uint64_t first = (uint64_t)i * ranking->size / SAMPLES;
+    return (uint32_t)(first + ((draw_mix(i) >> 32) * (ranking->size / SAMPLES) >> 32));
 }
 
-/* A span that very likely holds the `count`-th candidate: 2.5 standard deviations either side
- * of where a sample of the row puts it. */
-static struct span likely_span(struct ranking *ranking, uint32_t count) {
-    rank_t *samples = ranking->shares;
-    uint32_t stride = ranking->size / SAMPLES;
-    for (uint32_t i = 0; i < SAMPLES; i++) {
-        uint64_t first = (uint64_t)i * ranking->size / SAMPLES;
-        int32_t token = (int32_t)(first + ((draw_mix(i) >> 32) * stride >> 32));
-        samples[i] = rank_of((struct candidate){token, ranking_logit(ranking, token)});
+/* The rank of the sample at about that place, from 1. The bisection over logit_order keeps fewer
+ * than `place` samples at or above `scarce`, and at least so many at or above `plenty`. */
+static rank_t nth_sampled(const struct ranking *ranking, const float *samples, double place) {
+    if (place < 1)
+        return 0;
+    uint32_t wanted = (uint32_t)place, before = 0;
+    uint32_t scarce = logit_order(ranking->top.logit) - 1, plenty = logit_order(-INFINITY);
+    while (plenty - scarce > 1) {
+        uint32_t probe = scarce + (plenty - scarce) / 2;
+        uint32_t reached =
+            ranking->kernel->count_at_least(samples, SAMPLES / BLOCK, logit_from_order(probe));
+        if (reached == wanted)
+            return rank_through(logit_from_order(probe));
+        if (reached > wanted) {
+            plenty = probe;
+        } else {
+            scarce = probe;
+            before = reached;
+        }
     }
-    double share = (double)count / ranking->size;
-    double margin = 2.5 * sqrt(SAMPLES * share * (1 - share)) + 2;
-    return (struct span){nth_sampled(ranking, samples, SAMPLES * share - margin),
-                         nth_sampled(ranking, samples, SAMPLES * share + margin)};
+    float tied = logit_from_order(plenty);
+    for (uint32_t i = 0; tied > -INFINITY && i < SAMPLES; i++)
+        if ((before += samples[i] == tied) == wanted)
+            return rank_of((struct candidate){(int32_t)sampled_token(ranking, i), tied});
+    return RANK_LAST;
+}
+
+/* A short span that very likely holds the `count`-th candidate. A sample of the row gives one end.
+ * An exact count says how far that is off, and the other end goes 2.5 standard deviations further.
+ * `counted` gets that count: through `after` if it is below `count`, and else through `last`. */
+static struct span likely_span(struct ranking *ranking, uint32_t count, uint32_t *counted) {
+    _Alignas(64) float samples[SAMPLES];
+    for (uint32_t i = 0; i < SAMPLES; i++)
+        samples[i] = ranking_candidate_logit(ranking, sampled_token(ranking, i));
+    double per_token = (double)SAMPLES / ranking->size, place = count * per_token;
+    rank_t guess = nth_sampled(ranking, samples, place);
+    *counted = ranking_count_to(ranking, guess);
+    double off = fabs((double)count - *counted) * per_token;
+    off += 2.5 * sqrt(off) + 2;
+    return *counted < count ? (struct span){guess, nth_sampled(ranking, samples, place + off)}
+                            : (struct span){nth_sampled(ranking, samples, place - off), guess};
 }
 
 static uint32_t collect_ranks(struct ranking *ranking, struct span span) {
@@ -100,22 +123,24 @@ rank_t ranking_cut_at_count(struct ranking *ranking, uint32_t count) {
         return rank_of(ranking->top);
     if (count >= ranking->size)
         return RANK_LAST;
+    uint32_t counted = 0;
     struct span span = count <= FEW || ranking->size < SMALL_ROW
                            ? (struct span){0, ranking_reach_of_blocks(ranking, count)}
-                           : likely_span(ranking, count);
-    uint32_t before = ranking_count_to(ranking, span.after);
-    if (before >= count) {
-        span = (struct span){0, span.after};
-        before = 0;
-    }
+                           : likely_span(ranking, count, &counted);
     for (;;) {
         uint32_t within = collect_ranks(ranking, span);
-        if (before + within >= count)
+        uint32_t before = counted < count ? counted : counted - within;
+        if (before >= count) {
+            span = (struct span){0, span.after};
+            counted = 0;
+        } else if (before + within >= count) {
             return select_crossing(ranking->keys, NULL, within, count - before).key;
-        if (span.last >= ranking->last)
+        } else if (span.last >= ranking->last) {
             return RANK_LAST;
-        span = (struct span){span.last, RANK_LAST};
-        before += within;
+        } else {
+            span = (struct span){span.last, RANK_LAST};
+            counted = before + within;
+        }
     }
 }
 
@@ -155,10 +180,14 @@ static void sort_ranks(rank_t *ranks, uint32_t count, rank_t *spare) {
     }
 }
 
-uint32_t ranking_sort_to(struct ranking *ranking, rank_t rank) {
-    uint32_t count = collect_ranks(ranking, (struct span){0, rank});
+uint32_t ranking_sort_span(struct ranking *ranking, struct span span) {
+    uint32_t count = collect_ranks(ranking, span);
     sort_ranks(ranking->keys, count, ranking->shares);
     return count;
+}
+
+uint32_t ranking_sort_to(struct ranking *ranking, rank_t rank) {
+    return ranking_sort_span(ranking, (struct span){0, rank});
 }
 
 uint32_t ranking_sort_head(struct ranking *ranking, uint32_t count) {

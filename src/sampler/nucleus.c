@@ -4,7 +4,7 @@
 #include "sampler/rules.h"
 
 /* Blocks weighed between two tests of whether the sum is already large enough. */
-#define STRETCH 256
+#define STRETCH 128
 
 /* A list with more than one block in so many gets the linear estimate first. Shorter ones hold most
  * of the weight of a real row, and cost little. */
@@ -15,6 +15,9 @@
 
 /* A prefix that weighs this many times the most that top-p keeps is surely too long. */
 #define SURELY_PAST 1.01
+
+/* With a greater mass, a sum seldom gets that far. */
+#define EARLY_STOP_MASS 0.75
 
 /* A token this many nats below the top is under every --eps that a double can hold. */
 #define BELOW_ANY_EPS 1000
@@ -104,6 +107,22 @@ static bool tighten(struct nucleus *nucleus, struct ranking *ranking) {
     return true;
 }
 
+/* If the candidates before this one fill most blocks, the total will be needed too. Knowing it
+ * first lets their sum stop early. */
+static struct bounds weigh_before(struct nucleus *nucleus, struct ranking *ranking,
+                                  struct candidate candidate) {
+    struct span span = {0, rank_of(candidate) - 1};
+    struct selection before = ranking_select(ranking, span);
+    if (before.count > ranking->block_count / 2 && nucleus->mass <= EARLY_STOP_MASS &&
+        tighten(nucleus, ranking)) {
+        while (tighten(nucleus, ranking))
+            continue;
+        before = ranking_select(ranking, span);
+    }
+    return weigh_blocks(nucleus, ranking, before,
+                        SURELY_PAST * nucleus->mass * nucleus->total.most);
+}
+
 enum place { INSIDE, OUTSIDE, UNSURE };
 
 static enum place place_of(struct nucleus *nucleus, struct ranking *ranking,
@@ -111,9 +130,7 @@ static enum place place_of(struct nucleus *nucleus, struct ranking *ranking,
     double log_weight = (candidate.logit - nucleus->scale.top) / nucleus->temperature;
     struct bounds *total = &nucleus->total, before = {0, 0};
     if (nucleus->mass < 1)
-        before = weigh_blocks(nucleus, ranking,
-                              ranking_select(ranking, (struct span){0, rank_of(candidate) - 1}),
-                              SURELY_PAST * nucleus->mass * total->most);
+        before = weigh_before(nucleus, ranking, candidate);
     total->least = fmax(total->least, before.least + exp(log_weight));
     /* The candidate is inside if the total weight is above `needed` and at most `allowed`. */
     double share = nucleus->mass * NEARLY;

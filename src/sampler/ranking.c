@@ -32,6 +32,7 @@ static void lay_out(struct ranking *ranking, struct arena *arena) {
     ranking->no_flags = carve(arena, groups, sizeof(uint8_t));
     ranking->groups = carve(arena, groups + BLOCK, sizeof(uint32_t));
     ranking->score_bounds = carve(arena, blocks, sizeof(float));
+    ranking->score_peaks = carve(arena, groups, sizeof(float));
     ranking->list = carve(arena, blocks + BLOCK, sizeof(uint32_t));
     ranking->blocks.live = carve(arena, blocks, sizeof(uint64_t));
     ranking->used = carve(arena, blocks, sizeof(uint32_t));
@@ -74,7 +75,7 @@ void ranking_free(struct ranking *ranking) {
     free(ranking);
 }
 
-static uint32_t first_greatest(const float *values, uint32_t count) {
+uint32_t ranking_first_greatest(const float *values, uint32_t count) {
     float greatest = values[0];
     for (uint32_t i = 1; i < count; i++)
         greatest = values[i] > greatest ? values[i] : greatest;
@@ -92,7 +93,7 @@ static uint32_t top_block(struct ranking *ranking) {
         size_t group = ranking->used[i] / BLOCK;
         ranking->kernel->scan(maxima + group * BLOCK, DTYPE_F32, 1, ranking->peaks + group);
     }
-    uint32_t group = first_greatest(ranking->peaks, ranking->group_count);
+    uint32_t group = ranking_first_greatest(ranking->peaks, ranking->group_count);
     uint32_t block = group * BLOCK;
     while (maxima[block] < ranking->peaks[group])
         block++;
@@ -260,15 +261,8 @@ struct candidate ranking_top(const struct ranking *ranking) {
 }
 
 float ranking_logit(const struct ranking *ranking, int32_t token) {
-    const struct blocks *blocks = &ranking->blocks;
-    uint32_t place = (uint32_t)token;
-    if (place >= ranking->size)
-        return -INFINITY;
-    if (blocks->flags[place / BLOCK] & BLOCK_MASKED &&
-        !(blocks->live[place / BLOCK] >> place % BLOCK & 1))
-        return -INFINITY;
-    float logit = ranking_stored(ranking, place);
-    return rank_of((struct candidate){token, logit}) <= ranking->last ? logit : -INFINITY;
+    return (uint32_t)token < ranking->size ? ranking_candidate_logit(ranking, (uint32_t)token)
+                                           : -INFINITY;
 }
 
 /* Removes the blocks after that of `last` whose maximum only ties with it: they hold no token of

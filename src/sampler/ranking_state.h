@@ -4,6 +4,8 @@
 
 #include "sampler/ranking.h"
 
+#include <math.h>
+
 /* sample-internals(7) derives the bounds of the fast path. */
 
 /* The relative error of a ratio of two sums: KERNEL_ERROR twice, and the reference's own. */
@@ -62,9 +64,9 @@ struct ranking {
     uint8_t *no_flags;
     uint32_t *groups;
 
-    /* Scratch: two arrays by block, and the rest as long as the padded row. */
+    /* Scratch: two arrays by block, one by group, and the rest as long as the padded row. */
     uint32_t *list;
-    float *score_bounds;
+    float *score_bounds, *score_peaks;
     int32_t *tokens;
     float *logits;
     uint64_t *keys;
@@ -94,6 +96,19 @@ static inline float ranking_stored(const struct ranking *ranking, uint32_t token
                : dtype_load(blocks->row, blocks->dtype, token);
 }
 
+/* ranking_logit, for a token that is within the row. */
+static inline float ranking_candidate_logit(const struct ranking *ranking, uint32_t token) {
+    const struct blocks *blocks = &ranking->blocks;
+    if (blocks->flags[token / BLOCK] & BLOCK_MASKED &&
+        !(blocks->live[token / BLOCK] >> token % BLOCK & 1))
+        return -INFINITY;
+    float logit = ranking_stored(ranking, token);
+    return rank_of((struct candidate){(int32_t)token, logit}) <= ranking->last ? logit : -INFINITY;
+}
+
+/* The index of the first greatest of `count` values, at least one. */
+uint32_t ranking_first_greatest(const float *values, uint32_t count);
+
 /* The blocks that may hold candidates of the span, in `list`. */
 struct selection ranking_select(struct ranking *ranking, struct span span);
 
@@ -115,6 +130,7 @@ rank_t ranking_last_to(struct ranking *ranking, rank_t rank);
 /* Puts the ranks of the first `count` candidates in `keys`, in order, and returns how many. */
 uint32_t ranking_sort_head(struct ranking *ranking, uint32_t count);
 uint32_t ranking_sort_to(struct ranking *ranking, rank_t rank); /* those up to a rank */
+uint32_t ranking_sort_span(struct ranking *ranking, struct span span);
 
 /* A rank that at least `count` blocks, and not many more, have a candidate at or before. */
 rank_t ranking_reach_of_blocks(struct ranking *ranking, uint32_t count);

@@ -60,8 +60,8 @@ static void step(const struct pass *pass, const struct stage_info *stage) {
 
 bool reference_run(struct pass *pass, struct sample_workspace *workspace, size_t steps,
                    struct error *error) {
-    if (!workspace->sorted && !(workspace->sorted = sorted_new(workspace->size)))
-        return fail_memory(error);
+    if (!workspace_sorted(workspace, error))
+        return false;
     struct sorted *list = pass->list = workspace->sorted;
     pass->edit = edit;
     if (!load(pass, steps > 0))

@@ -8,7 +8,8 @@
 enum effort {
     EFFORT_APPROXIMATE, /* long sums are estimated in float */
     EFFORT_EXACT,
-    EFFORT_REFERENCE,
+    EFFORT_REFERENCE, /* the reference's rules, on as much of the ranking as they read */
+    EFFORT_FULL_SORT, /* the plain reference */
 };
 
 struct request {
@@ -20,7 +21,7 @@ struct request {
 };
 
 /* With an `outcome` it draws. Without, it leaves the candidates in the workspace's ranking. A draw
- * by the reference leaves that ranking alone. */
+ * that starts at EFFORT_REFERENCE leaves that ranking alone. */
 bool chain_run(const struct sample_sampler *sampler, struct sample_workspace *workspace,
                const struct row *row, struct request request, struct outcome *outcome,
                struct error *error);

@@ -45,8 +45,12 @@ void sorted_sort(struct sorted *list) {
 
 void sorted_keep(struct sorted *list, uint32_t first, uint32_t end) {
     end = end > first ? end : first + 1;
-    list->count = (end < list->count ? end : list->count) - first;
-    memmove(list->at, list->at + first, list->count * sizeof *list->at);
+    end = end < list->count ? end : list->count;
+    list->count = end - first;
+    if (list->lazy)
+        lazy_keep(list->lazy, first, end);
+    else
+        memmove(list->at, list->at + first, list->count * sizeof *list->at);
 }
 
 void sorted_to_ranking(const struct sorted *list, struct ranking *ranking) {
@@ -54,8 +58,16 @@ void sorted_to_ranking(const struct sorted *list, struct ranking *ranking) {
     ranking_set_temperature(ranking, list->temperature);
 }
 
+void sorted_from_ranking(struct sorted *list) {
+    lazy_start(list->lazy);
+    list->count = list->lazy->count;
+    list->temperature = ranking_temperature(list->lazy->ranking);
+}
+
 /* The top's weight of 1 is left out, so that a small sum of the others keeps its precision. */
 static double rest_weight(const struct sorted *list) {
+    if (list->lazy && lazy_weigh(list->lazy, LAZY_REST))
+        return list->lazy->rest;
     struct sum sum = {0};
     for (uint32_t i = 1; i < list->count; i++)
         sum_add(&sum, exp(sorted_log_weight(list, i)));
@@ -71,6 +83,8 @@ double sorted_log_total(const struct sorted *list) {
 }
 
 double sorted_mean(const struct sorted *list) {
+    if (list->lazy && lazy_weigh(list->lazy, LAZY_MOMENT))
+        return list->lazy->moment / sorted_total(list);
     struct sum sum = {0};
     for (uint32_t i = 0; i < list->count; i++)
         sum_add(&sum, exp(sorted_log_weight(list, i)) * sorted_logit_minus_max(list, i));
@@ -78,10 +92,25 @@ double sorted_mean(const struct sorted *list) {
 }
 
 double sorted_entropy(const struct sorted *list) {
-    return sorted_log_total(list) - sorted_mean(list) / list->temperature;
+    double mean = sorted_mean(list); /* first, since a lazy list then has the total too */
+    return sorted_log_total(list) - mean / list->temperature;
+}
+
+double sorted_deviations(const struct sorted *list, double centre, bool squared) {
+    double result;
+    if (list->lazy && lazy_deviations(list->lazy, centre, squared, &result))
+        return result;
+    struct sum sum = {0};
+    for (uint32_t i = 0; i < list->count; i++) {
+        double off = sorted_logit_minus_max(list, i) - centre;
+        sum_add(&sum, squared ? off * off : off);
+    }
+    return sum_value(sum);
 }
 
 uint32_t sorted_count_from(const struct sorted *list, double bound) {
+    if (list->lazy)
+        return lazy_count_from(list->lazy, bound);
     uint32_t count = 0;
     while (count < list->count && sorted_log_weight(list, count) >= bound)
         count++;

@@ -3,7 +3,7 @@
 #ifndef SAMPLER_SORTED_H
 #define SAMPLER_SORTED_H
 
-#include "sampler/ranking.h"
+#include "sampler/lazy.h"
 
 /* What is known of the tokens that a partial row does not list. See partial.h. */
 struct unlisted {
@@ -19,6 +19,10 @@ struct sorted {
     uint32_t *places; /* by token: its index in `at`, if that entry names it */
     double *scratch;  /* two for each token */
     bool edited;
+
+    /* NULL, except where a row falls back. `at` is then filled only as far as the functions below
+     * have been asked, so a rule must read it through them. */
+    struct lazy *lazy;
 
     /* For a partial row. */
     struct unlisted unlisted;
@@ -41,8 +45,18 @@ void sorted_keep(struct sorted *list, uint32_t first, uint32_t end);
 
 void sorted_to_ranking(const struct sorted *list, struct ranking *ranking);
 
+/* Makes a lazy list show its ranking as that is now. */
+void sorted_from_ranking(struct sorted *list);
+
+/* `at`, for reading its first `count` candidates. */
+static inline const struct candidate *sorted_head(const struct sorted *list, uint32_t count) {
+    if (list->lazy && count > list->lazy->ready)
+        lazy_sort(list->lazy, count);
+    return list->at;
+}
+
 static inline double sorted_logit_minus_max(const struct sorted *list, uint32_t place) {
-    return (double)list->at[place].logit - list->at[0].logit;
+    return (double)sorted_head(list, place + 1)[place].logit - list->at[0].logit;
 }
 
 /* A candidate's weight is exp((logit - top) / temperature), so the top's is 1. */
@@ -54,6 +68,9 @@ double sorted_total(const struct sorted *list); /* of the weights */
 double sorted_log_total(const struct sorted *list);
 double sorted_mean(const struct sorted *list); /* of logit - top, under p */
 double sorted_entropy(const struct sorted *list);
+
+/* The sum of logit - top - centre, or of its square. Without the square, `centre` must be 0. */
+double sorted_deviations(const struct sorted *list, double centre, bool squared);
 
 /* How many candidates have ln(weight) >= bound, and how many have ln(p) >= bound. */
 uint32_t sorted_count_from(const struct sorted *list, double bound);

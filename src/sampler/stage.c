@@ -47,12 +47,20 @@ const struct param_info *param_info(enum param param) {
     return &params[param - table[stage].first_param];
 }
 
+static bool is_same(const char *name, const char *other) {
+    return other && *name == *other && strcmp(name, other) == 0;
+}
+
+/* A sweep asks this for every flag of every chain, so it avoids the search in param_info. */
 enum param param_named(const char *name) {
     enum param param = 0;
-    for (; param < PARAM_COUNT; param++) {
-        const struct param_info *info = param_info(param);
-        if (strcmp(name, info->name) == 0 || (info->alias && strcmp(name, info->alias) == 0))
-            break;
+    for (enum stage stage = 0; stage <= STAGE_COUNT; stage++) {
+        const struct param_info *info =
+            stage < STAGE_COUNT ? table[stage].info->params : general_params;
+        enum param end = stage < STAGE_COUNT ? table[stage + 1].first_param : PARAM_COUNT;
+        for (; param < end; param++, info++)
+            if (is_same(name, info->name) || is_same(name, info->alias))
+                return param;
     }
-    return param;
+    return PARAM_COUNT;
 }

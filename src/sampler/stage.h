@@ -61,7 +61,9 @@ struct stage_info {
     enum stage_place place;
     enum stage_effect effect;
     bool reads_history;
-    bool splits_ties; /* it cuts at a position, which may fall between equal logits */
+    bool splits_ties;      /* it cuts at a position, which may fall between equal logits */
+    bool reads_whole_list; /* so a row that falls back tries its fast rule first; KEEPS_PREFIX only
+                            */
     const struct param_info *params; /* those of its line in the table, in that order */
     bool (*is_on)(const struct settings *settings);
 

@@ -36,6 +36,7 @@ struct sample_workspace {
 
     /* Each is one allocation, made when it is first needed. */
     struct sorted *sorted;
+    struct ranking *spare; /* for a draw that must leave `ranking` alone */
     void *engine_scratch;
 };
 
@@ -43,5 +44,11 @@ struct sample_workspace {
 struct sample_workspace *workspace_new(uint32_t vocab_size, const char *kernel,
                                        struct error *error);
 void workspace_free(struct sample_workspace *workspace); /* NULL too */
+
+/* Makes `sorted`, unless it is there. */
+bool workspace_sorted(struct sample_workspace *workspace, struct error *error);
+
+/* Makes `spare`, unless it is there. */
+struct ranking *workspace_spare(struct sample_workspace *workspace, struct error *error);
 
 #endif

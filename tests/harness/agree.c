@@ -2,6 +2,8 @@
  * count, probability and candidates, and call the same rows bad for the same reason. */
 #include "random_chain.h"
 
+#include "sampler/run.h"
+
 #include <inttypes.h>
 
 enum { LONGEST = 70000, MOST_SAMPLERS = 8 };
@@ -49,6 +51,24 @@ static void describe(const struct trial *trial, const struct sample_sampler *sam
     putchar('\n');
 }
 
+/* Few rows fall back, so some are sent there. What a learner is taught must be the same too. */
+static bool fallback_agrees(const struct trial *trial, const struct sample_sampler *sampler,
+                            struct sample_workspace *slow, struct sample_workspace *fast) {
+    struct request request = {EFFORT_REFERENCE, sampler->step_count, .detail = true};
+    struct answer answers[2] = {0};
+    struct outcome outcomes[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        answers[i].good = chain_run(sampler, i ? fast : slow, &trial->row, request, &outcomes[i],
+                                    &answers[i].error);
+        answers[i].choice = outcomes[i].choice;
+    }
+    if (same(&answers[1], &answers[0], true) && outcomes[0].feedback == outcomes[1].feedback)
+        return true;
+    describe(trial, sampler, &answers[0], "reference");
+    describe(trial, sampler, &answers[1], "fallback");
+    return false;
+}
+
 /* Each kernel runs twice: with detail, and without, when it may take short cuts. */
 static bool compare(struct trial *trial, struct totals *totals) {
     struct error error;
@@ -75,6 +95,9 @@ static bool compare(struct trial *trial, struct totals *totals) {
         size_t steps = one_in(&trial->random, 2)
                            ? viewable
                            : random_below(&trial->random, (uint32_t)viewable + 1);
+        agreed = !one_in(&trial->random, 4) ||
+                 fallback_agrees(trial, reference, slow,
+                                 workspaces[random_below(&trial->random, (uint32_t)count / 2)]);
         struct answer truth = ask(reference, slow, &trial->row, true, steps);
         totals->bad_rows += !truth.good;
         totals->rows += count;

@@ -2,6 +2,7 @@
 #include "random.h"
 
 #include "sampler/ranking_state.h"
+#include "sampler/sorted.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,6 +29,23 @@ static uint32_t sort_row(const struct row *row) {
 
 static bool near(double value, long double truth, double error) {
     return fabsl(value - truth) <= error * fabsl(truth) + 1e-150L;
+}
+
+/* A lazy list must give the plain list's values to the last bit. */
+static bool lazy_agrees(struct ranking *ranking, uint32_t count, uint32_t place) {
+    struct lazy lazy = {.ranking = ranking, .at = found};
+    struct sorted plain = {.at = sorted, .count = count, .temperature = ranking->temperature};
+    struct sorted list = {.at = found, .lazy = &lazy};
+    sorted_from_ranking(&list);
+    double bound = sorted_log_weight(&plain, place),
+           mean = sorted_deviations(&plain, 0, false) / count;
+    return sorted_log_total(&list) == sorted_log_total(&plain) &&
+           sorted_mean(&list) == sorted_mean(&plain) &&
+           sorted_deviations(&list, 0, false) / count == mean &&
+           sorted_deviations(&list, mean, true) == sorted_deviations(&plain, mean, true) &&
+           sorted_count_from(&list, bound) == sorted_count_from(&plain, bound) &&
+           sorted_log_weight(&list, place / 7) == sorted_log_weight(&plain, place / 7) &&
+           by_rank(&sorted_head(&list, place + 1)[place], &sorted[place]) == 0;
 }
 
 /* The name of the first question that is answered wrongly, or NULL. */
@@ -73,7 +91,7 @@ static const char *wrong_answer(struct ranking *ranking, uint32_t count, uint32_
     for (uint32_t i = 0; i <= place; i++)
         if (by_rank(&found[i], &sorted[i]) != 0)
             return "head";
-    return NULL;
+    return lazy_agrees(ranking, count, place) ? NULL : "lazy list";
 }
 
 static bool check_kernels(struct random *random, const struct row *row) {

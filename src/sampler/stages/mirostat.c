@@ -42,7 +42,7 @@ static void reference(const struct pass *pass) {
     sorted_keep(list, 0,
                 pass->value[PARAM_MIROSTAT] == 2
                     ? sorted_count_from_log_p(list, least_log_p(pass))
-                    : zipf_count(pass, list->at, head, list->temperature));
+                    : zipf_count(pass, sorted_head(list, head), head, list->temperature));
 }
 
 /* On confident rows mu grows without end, until the cut drops only a negligible mass. A first try

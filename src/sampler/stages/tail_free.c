@@ -126,6 +126,7 @@ const struct stage_info tail_free_stage = {
     .place = PLACE_LISTED,
     .effect = KEEPS_PREFIX,
     .splits_ties = true,
+    .reads_whole_list = true,
     .params = params,
     .is_on = is_on,
     .reference = reference,

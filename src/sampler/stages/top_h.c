@@ -38,7 +38,7 @@ static uint32_t keeps(const struct pass *pass, const struct candidate *head, uin
 static void reference(const struct pass *pass) {
     struct sorted *list = pass->list;
     uint32_t count = list->count < HEAD ? list->count : HEAD;
-    sorted_keep(list, 0, keeps(pass, list->at, count, list->temperature));
+    sorted_keep(list, 0, keeps(pass, sorted_head(list, count), count, list->temperature));
 }
 
 static void fast(const struct pass *pass) {

@@ -1,5 +1,4 @@
 /* Top-n-sigma keeps the logits within some standard deviations of the top. */
-#include "base/sum.h"
 #include "sampler/fast.h"
 #include "sampler/partial.h"
 
@@ -9,15 +8,9 @@ static bool is_on(const struct settings *settings) {
 
 static void reference(const struct pass *pass) {
     struct sorted *list = pass->list;
-    struct sum sum = {0}, squares = {0};
-    for (uint32_t i = 0; i < list->count; i++)
-        sum_add(&sum, sorted_logit_minus_max(list, i));
-    double mean = sum_value(sum) / list->count;
-    for (uint32_t i = 0; i < list->count; i++) {
-        double off = sorted_logit_minus_max(list, i) - mean;
-        sum_add(&squares, off * off);
-    }
-    double reach = pass->value[PARAM_TOP_N_SIGMA] * sqrt(sum_value(squares) / list->count) / NEARLY;
+    double mean = sorted_deviations(list, 0, false) / list->count;
+    double variance = sorted_deviations(list, mean, true) / list->count;
+    double reach = pass->value[PARAM_TOP_N_SIGMA] * sqrt(variance) / NEARLY;
     uint32_t end = 0;
     while (end < list->count && -sorted_logit_minus_max(list, end) <= reach)
         end++;

@@ -1,45 +1,38 @@
 /* Locally typical sampling keeps the tokens whose surprise is nearest to the entropy. That
  * distance, |-ln p - H|, is a logit's distance from the mean under p, over the temperature. */
-#include "base/checked.h"
 #include "base/sum.h"
 #include "sampler/fast.h"
 #include "sampler/partial.h"
-
-#include <stdlib.h>
-
-struct typicality {
-    double distance, weight;
-};
 
 static bool is_on(const struct settings *settings) {
     return settings->value[PARAM_TYPICAL] < 1;
 }
 
-static int by_distance(const void *a, const void *b) {
-    return ORDER(((const struct typicality *)a)->distance,
-                 ((const struct typicality *)b)->distance);
+/* Infinite past either end of the list. */
+static double distance(const struct sorted *list, int64_t place, double mean) {
+    return place < 0 || place >= list->count
+               ? INFINITY
+               : fabs(sorted_logit_minus_max(list, (uint32_t)place) - mean);
 }
 
+/* The kept places start empty at the mean, and grow by the nearer of their two neighbours. */
 static void reference(const struct pass *pass) {
     struct sorted *list = pass->list;
-    struct typicality *order = (struct typicality *)list->scratch;
     double mean = sorted_mean(list);
     double target = pass->value[PARAM_TYPICAL] * NEARLY * sorted_total(list);
-    for (uint32_t i = 0; i < list->count; i++)
-        order[i] = (struct typicality){fabs(sorted_logit_minus_max(list, i) - mean),
-                                       exp(sorted_log_weight(list, i))};
-    qsort(order, list->count, sizeof *order, by_distance);
-    struct sum sum = {0};
-    uint32_t taken = 0;
-    do
-        sum_add(&sum, order[taken++].weight);
-    while (taken < list->count && (sum_value(sum) < target || taken < pass_min_keep(pass)));
-    double radius = order[taken - 1].distance;
-    uint32_t first = 0, end = list->count;
-    while (fabs(sorted_logit_minus_max(list, first) - mean) > radius)
+    uint32_t first = 0;
+    while (first < list->count && sorted_logit_minus_max(list, first) > mean)
         first++;
-    while (fabs(sorted_logit_minus_max(list, end - 1) - mean) > radius)
-        end--;
+    uint32_t end = first;
+    struct sum sum = {0};
+    for (double radius = 0; end - first < list->count;) {
+        double above = distance(list, (int64_t)first - 1, mean), below = distance(list, end, mean);
+        bool enough = end > first && sum_value(sum) >= target && end - first >= pass_min_keep(pass);
+        if (enough && fmin(above, below) > radius)
+            break;
+        radius = fmin(above, below);
+        sum_add(&sum, exp(sorted_log_weight(list, above <= below ? --first : end++)));
+    }
     sorted_keep(list, first, end);
 }
 
