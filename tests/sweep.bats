@@ -130,19 +130,11 @@ load sweep
     )"
 }
 
-@test "a flag that keeps more mass loses none" {
+@test "a flag that keeps more mass has a negative loss" {
     printf '%s\n' "$HALVES" '0 0 0 0' >rows
-    local flags=(--top-p 0.4 --min-keep 3 --cost min-keep --columns +gained_mass rows)
-    same "$(swept lost_mass "${flags[@]}") $(rounded gained_mass "${flags[@]}")" '0 0.3125'
-    same "$(swept lost_mass --per-row "${flags[@]}")" '0 0'
-    same "$(rounded gained_mass --per-row "${flags[@]}")" '0.375 0.25'
-    contains "$(sample sweep "${flags[@]:0:6}" rows 2>&1)" '--columns +gained_mass'
-    # A penalty that loses on one row and gains on the other: the two do not cancel.
-    flags=(--min-p 0.4 --presence-penalty 1.5 --prompt-ids 1 --cost presence-penalty --columns all)
-    printf '%s\n' '0 0 -inf' '-inf 0 -1.5' >rows
-    sweep "${flags[@]}" --per-row rows >lines
-    [[ $(column_of lost_mass <lines) == '0.'*' 0' && $(column_of gained_mass <lines) == '0 0.'* ]]
-    [[ $(swept lost_mass "${flags[@]}" rows) == 0.* && $(swept gained_mass "${flags[@]}" rows) == 0.* ]]
+    local flags=(--top-p 0.4 --min-keep 3 --cost min-keep rows)
+    same "$(rounded lost_mass "${flags[@]}")" -0.3125
+    same "$(rounded lost_mass --per-row "${flags[@]}")" '-0.375 -0.25'
 }
 
 @test "a settings file as people type it" {

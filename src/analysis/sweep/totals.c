@@ -36,8 +36,7 @@ struct outcome outcome_of(const struct sweep_layout *layout, const struct row_re
     if (layout->cost) {
         const struct sweep_chain *without = chain + layout->shown;
         double lost = results.shapes[layout_shape(without, seed)].mass - outcome.shape.mass;
-        outcome.lost_mass = lost < MASS_NOISE ? 0 : lost;
-        outcome.gained_mass = -lost < MASS_NOISE ? 0 : -lost;
+        outcome.lost_mass = fabs(lost) < MASS_NOISE ? 0 : lost;
         int32_t other = results.draws[without->first_draw + seed].token;
         outcome.changed = other != draw.token;
         outcome.uncertain |=
@@ -185,9 +184,7 @@ static void count_shape(struct totals *totals, size_t index, const struct outcom
     total->kept += kept;
     add_term(&total->mass, outcome->shape.mass);
     add_term(&total->entropy, outcome->shape.entropy);
-    add_term(&total->lost, outcome->lost_mass);
-    add_term(&total->gained, outcome->gained_mass);
-    totals->has_gains |= outcome->gained_mass > 0;
+    add_term(outcome->lost_mass < 0 ? &total->gained : &total->lost, fabs(outcome->lost_mass));
     if (outcome->lost_mass > total->most_lost)
         total->most_lost = outcome->lost_mass;
     add_bin(totals_bin(totals, index, bin_of(kept)), KEPT_MASK + 1 + kept);
@@ -252,8 +249,7 @@ static void measure_shape(const struct totals *totals, size_t index, double *val
     values[MEASURE_KEPT_MAX] = kept_at(totals, index, rows - 1);
     values[MEASURE_MASS] = mean(value_of(&total->mass), rows);
     values[MEASURE_ENTROPY] = mean(value_of(&total->entropy), rows);
-    values[MEASURE_LOST_MASS] = mean(value_of(&total->lost), rows);
-    values[MEASURE_GAINED_MASS] = mean(value_of(&total->gained), rows);
+    values[MEASURE_LOST_MASS] = mean(value_of(&total->lost) - value_of(&total->gained), rows);
     values[MEASURE_LOST_MASS_MAX] = rows ? total->most_lost : NAN;
 }
 
@@ -283,6 +279,6 @@ void totals_measure(const struct totals *totals, size_t index, size_t seed,
     else
         measure_extras(&(struct extra_total){0}, 0, 0, values);
     if (totals->mass_unknown)
-        values[MEASURE_GAINED_MASS] = values[MEASURE_MASS] = values[MEASURE_LOG_PROB] =
-            values[MEASURE_LOST_MASS] = values[MEASURE_LOST_MASS_MAX] = NAN;
+        values[MEASURE_MASS] = values[MEASURE_LOG_PROB] = values[MEASURE_LOST_MASS] =
+            values[MEASURE_LOST_MASS_MAX] = NAN;
 }

@@ -11,8 +11,8 @@ struct outcome {
     struct shape shape;
     struct alone_result alone; /* NaN unless the layout has it */
     double log_prob;
-    double lost_mass, gained_mass; /* against the flags of --cost turned off; one of them is 0 */
-    bool recorded;                 /* the row has a recorded token */
+    double lost_mass; /* against the flags of --cost turned off; negative for a gain */
+    bool recorded;    /* the row has a recorded token */
     bool top, agrees, changed;
     bool uncertain; /* a full row might have given another token or shape */
 };
@@ -26,7 +26,6 @@ struct totals {
     struct shape_total *shapes;
     struct draw_total *draws;
     struct extra_total *extras; /* one for each draw, if the layout has any */
-    bool has_gains;    /* on some row, a flag of --cost keeps more mass than is kept without it */
     bool mass_unknown; /* of a partial row, so there is no mean of a mass or a log-probability */
 
     /* For each shape, a histogram of the tokens kept: counts below 128 have a bin each, and each
@@ -49,7 +48,6 @@ enum measure {
     MEASURE_LOST_MASS_MAX,
     MEASURE_CHANGED,
     MEASURE_AGREEMENT,
-    MEASURE_GAINED_MASS,
     MEASURE_RECORDED_KEPT,
     MEASURE_RECORDED_LOG_PROB,
     MEASURE_EPS_CANDIDATES,

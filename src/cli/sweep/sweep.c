@@ -232,10 +232,6 @@ static void warn_of_uncertain_rows(const struct sweep *sweep) {
 static void warn_of_measures(const struct sweep *sweep) {
     const struct sweep_output *output = &sweep->output;
     const struct measure_list *columns = &output->printer.columns;
-    if (output->totals.has_gains && measure_list_has(columns, MEASURE_LOST_MASS) &&
-        !measure_list_has(columns, MEASURE_GAINED_MASS))
-        session_warn(&sweep->session, "on some rows more mass is kept with the flag of --cost than "
-                                      "without it; --columns +gained_mass shows how much");
     bool recorded = output->totals.draws && output->totals.draws->recorded;
     if (!recorded &&
         (measure_list_has(columns, MEASURE_RECORDED_KEPT) ||
