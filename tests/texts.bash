@@ -3,7 +3,7 @@ export PATH=$BUILD/harness:$PATH
 
 setup() {
     cd "$BATS_TEST_TMPDIR" || return
-    echo '{"a":0,"b":1,"c":2,"d":3,"e":4,"fg":5,"h":6," ":7,"\"":8,"=":9,"\n":10,"<|end|>":11}' >vocab.json
+    printf %s '{"a":0,"b":1,"c":2,"d":3,"e":4,"fg":5,"h":6," ":7,"\"":8,"=":9,"\n":10,"<|end|>":11}' >vocab.json
     printf '%s\n' one two 'and three' >prompts
 }
 

@@ -6,7 +6,7 @@ load texts
 
 GRID=(-n 12 --top-p '0.7,0.9,1' --temp '0.8,1' --seed 1:2)
 
-# Each line's command prints the line's text, and its tokens.
+# commands_repeat LINES: each line's command prints the line's text, and its tokens.
 commands_repeat() {
     jq -r '.command + "; echo; " + .command + " --format ids | xargs"' "$1" >script
     bash script 2>/dev/null >alone
@@ -104,7 +104,8 @@ END
 
 @test "prompts as people save them" {
     each_text --exec toy_runner --prompts prompts -n 3 -s 1 >clean
-    printf '\xef\xbb\xbfone\r\n\r\n \t\r\ntwo\r\nand three' >windows
+    same "$(jq -r .prompt_text clean)" "$(cat prompts)"
+    printf '\xef\xbb\xbfone\r\n\r\n \t\r\ntwo \t\r\nand three' >windows
     printf 'one\rtwo\rand three\r' >old-mac
     printf '%s\n' '{"prompt": "one", "id": 1}' '{"text": "two"}' '"and three"' >objects
     printf '"%s"\n' one two 'and three' >strings.JSONL
@@ -169,6 +170,8 @@ END
     TERM=xterm script -qec "sample sweep --exec '$runner' -n 2 --temp 0,0.01" screen </dev/null >/dev/null
     grep -aqE '% 0:0[0-9] left \[#+\.*\] [12] of 2 texts' screen
     grep -aqE 'temp +texts +length' screen
+    script -qec 'sample sweep -q --exec toy_runner -n 3 --per-text --vocab vocab.json' screen </dev/null >/dev/null
+    grep -aqE ' end +text' screen
 }
 
 @test "--plot draws the measures that are asked for" {
@@ -184,7 +187,7 @@ END
     ! grep -qaE '__[at]san_init' "$BUILD/sample" || skip 'the sanitizers keep freed memory'
     peak() {
         seq -f "%0200.0f" "$1" | command time -f %M -o peak sample sweep -q --exec toy_runner --prompts - \
-            -n 1 -s 1:20 --format jsonl | jq -e ".texts == $1 * 20" >/dev/null && cat peak
+            -n 1 -s 1:20 --format jsonl | grep -q "\"texts\":$(($1 * 20))," && cat peak
     }
     local few many
     few=$(peak 500) many=$(peak 5000)

@@ -91,13 +91,12 @@ static bool add_line(struct reading *reading, struct bytes line, struct error *e
     if (line.count >= 3 && memcmp(line.at, "\xEF\xBB\xBF", 3) == 0)
         line = (struct bytes){line.at + 3, line.count - 3};
     const char *text = (const char *)line.at;
-    size_t blanks = 0;
-    while (blanks < line.count && (text[blanks] == ' ' || text[blanks] == '\t'))
-        blanks++;
-    if (blanks == line.count)
+    while (line.count && (text[line.count - 1] == ' ' || text[line.count - 1] == '\t'))
+        line.count--;
+    if (!line.count)
         return true;
-    reading->json |=
-        !reading->prompts->count && text[blanks] == '{' && memchr(text, '"', line.count);
+    reading->json |= !reading->prompts->count && text[strspn(text, " \t")] == '{' &&
+                     memchr(text, '"', line.count);
     return check_text(text, line.count, error) &&
            (reading->json ? add_json(reading, line, error)
                           : add_prompt(reading, text, line.count, error));

@@ -138,7 +138,9 @@ def compare(printed: Line, expected: Line, tolerance: float) -> int:
 
 def main() -> None:
     lines, totals = ([*map(json.loads, Path(p).read_text().splitlines())] for p in sys.argv[1:3])
-    surprise, tolerance = (model_surprise(sys.argv[3]), 1e-3) if sys.argv[3:] else (toy_surprise, 1e-9)
+    surprise, tolerance = (
+        (model_surprise(sys.argv[3]), 1e-3) if sys.argv[3:] else (toy_surprise, 1e-9)
+    )
     checked = 0
     for line in lines:
         line["surprise"] = surprise(line)

@@ -51,8 +51,9 @@ last_repeats() {
     ln -s "$ROOT/data" "$ROOT/scripts" .
     sed -n '/^\.SH EXAMPLE/,/^\.EE/p' "$ROOT/man/sample-sweep-texts.7" |
         sed "1,/^\.EX/d; \$d; s/\\\\-/-/g; s/\\\\(aq/'/g; s/\\\\e/\\\\/; s/ <<END/ --format jsonl&/" >example
-    bash -e example | tee totals
-    jq -se '. as [$greedy, $pure, $top_k, $nucleus] | length == 4 and
+    bash -e example >totals
+    same "$(wc -l <totals)" 4
+    jq -se '. as [$greedy, $pure, $top_k, $nucleus] |
         $greedy.perplexity < $top_k.perplexity and $top_k.perplexity < $nucleus.perplexity and
         $nucleus.perplexity < $pure.perplexity and
         all(.[1:][]; .rep_4 < $greedy.rep_4 and .repetition < $greedy.repetition and .zipf < $greedy.zipf)' totals

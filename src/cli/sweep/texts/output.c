@@ -88,10 +88,11 @@ static bool print_text(struct text_output *output, const struct swept_text *text
     if (!text_means_add(&means, text, error))
         return false;
     fill_values(&means, values);
-    if (!output->has_heading)
-        printer_heading(
-            printer, (const char *[]){"prompt", "run_seed", NULL},
-            (const char *[]){"end", "tokens", output->head.has_words ? "text" : NULL, NULL});
+    bool has_words = output->head.has_words, has_ids = !(has_words && printer->terminal.lines);
+    if (!output->has_begun)
+        printer_heading(printer, (const char *[]){"prompt", "run_seed", NULL},
+                        (const char *[]){"end", has_ids ? "tokens" : "text",
+                                         has_ids && has_words ? "text" : NULL, NULL});
     printer_start_line(printer, text->chain, text->seed);
     table_uint(table, "prompt", output->extent.end);
     char seed[24];
@@ -102,8 +103,9 @@ static bool print_text(struct text_output *output, const struct swept_text *text
     printer_measures(printer, values + TEXTS_LENGTH);
     const char *ending = endings[text->ending];
     table_text(table, "end", (struct piece){ending, strlen(ending)}, false);
-    print_tokens(table, &text->tokens);
-    if (output->head.has_words)
+    if (has_ids)
+        print_tokens(table, &text->tokens);
+    if (has_words)
         table_text(table, "text", strings->words, true);
     if (table->format == TABLE_JSONL) {
         table_text(table, "prompt_text", strings->prompt, true);
@@ -115,7 +117,7 @@ static bool print_text(struct text_output *output, const struct swept_text *text
 
 static bool store_text(struct text_output *output, struct swept_text *text,
                        struct text_strings *strings, struct error *error) {
-    if (!output->has_heading) {
+    if (!output->has_begun) {
         output->shard.file = output->shard_file.stream;
         text_shard_begin(&output->shard, output->layout, &output->head);
         output->extent.layout_hash = output->shard.hash;
@@ -129,7 +131,7 @@ bool text_output_add(struct text_output *output, struct swept_text *text,
     bool ok = output->shard_file.stream
                   ? store_text(output, text, strings, error)
                   : !output->layout->per_row || print_text(output, text, strings, error);
-    output->has_heading = true;
+    output->has_begun = true;
     return ok;
 }
 

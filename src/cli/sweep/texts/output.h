@@ -21,10 +21,10 @@ struct text_output {
     struct plot_file plot;
     struct outfile shard_file;
     struct shard shard;
-    bool has_heading;
+    bool has_begun; /* the heading, or the start of the shard, is written */
 };
 
-/* Refuses now what could not be done at the end. It prints nothing, and does not look at `head`. */
+/* Refuses now what could not be done at the end. It prints nothing. */
 bool text_output_open(struct text_output *output, const struct flags *flags, struct error *error);
 
 /* For each of `texts`, once it is finished. Only --per-text needs the strings. */

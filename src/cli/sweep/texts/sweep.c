@@ -16,12 +16,16 @@
 #include "io/interrupt.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 /* Roughly what a text takes while it is written: its sampler, and for each token its id, its bytes
  * and the sampler's history. */
 enum { SAMPLER_BYTES = 6000, TOKEN_BYTES = 16 };
+
+/* A greater -n is seldom reached, so the check of memory counts no more. */
+enum { USUAL_TOKENS = 1024 };
 
 struct sweep {
     const struct flags *flags;
@@ -121,7 +125,7 @@ static bool make_plan(struct sweep *sweep, struct error *error) {
     if (flags_get(sweep->flags, "partial") && sweep->plan.system_seed)
         return fail(error, "--partial needs --seed, so that every shard uses the same seed");
     layout->per_row = flags_get(sweep->flags, "per-text");
-    double tokens = (double)sweep->output.head.limit;
+    double tokens = fmin((double)sweep->output.head.limit, USUAL_TOKENS);
     double prompts = (double)(sweep->end - sweep->output.extent.first);
     return fits_in_memory(request_bytes(&sweep->request) +
                               (double)layout->draws * (SAMPLER_BYTES + tokens * TOKEN_BYTES) +
