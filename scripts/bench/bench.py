@@ -32,6 +32,7 @@ class Timing:
     floor: float
     floor_median: float
     floor_p99: float
+    fallbacks: float  # a count of rows
 
 
 @dataclass

@@ -11,6 +11,7 @@ import partial_rows
 import plot
 import processes
 import sampling
+import suspects
 import text_sweep
 from bench import Bench
 
@@ -25,12 +26,14 @@ SECTIONS = {
         sampling.other_rows,
         sampling.worst_cases,
         sampling.stages,
+        sampling.fallback,
         sampling.highway,
         sampling.engines,
         library.library,
         partial_rows.partial,
         processes.reading,
         processes.analysis,
+        suspects.suspects,
         processes.sweep,
         text_sweep.texts,
     )

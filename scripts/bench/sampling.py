@@ -126,6 +126,28 @@ def eps(bench: Bench) -> None:
     table("--eps, real rows; x floor", ["chain", *values], lines)
 
 
+def fallback(bench: Bench) -> None:
+    """A temperature below 1e-200, or top-h after a dynamic one, sends each row to the reference."""
+    forced = [f"{flags} --temp 1e-250" for flags in (HEADLINE, "--typical 0.9", "--top-n-sigma 1")]
+    forced.append("--dynatemp-range 0.5 --top-h 0.4 --samplers 'temperature;top_h'")
+    ordinary, *timings = bench.time(wide_rows(), [HEADLINE, *forced], "none", WIDE_ROWS)
+    lines = [
+        [
+            flags,
+            f"{t.fallbacks:.0f}",
+            figure(t.ours),
+            figure(t.ours / t.floor),
+            bench.at_most(f"fallback, {flags}", t.ours / ordinary.ours, 100),
+        ]
+        for flags, t in zip(forced, timings, strict=True)
+    ]
+    heading = ["chain", "rows", "ours", "x floor", "x an ordinary row"]
+    table(f"Rows that fall back on the reference, of {WIDE_ROWS} real ones", heading, lines)
+    usual = [*(chain[1] for chain in CHAINS), *STAGES, *OTHER_STAGES]
+    count = sum(t.fallbacks for t in bench.time(wide_rows(), usual, "none", 4 * WIDE_ROWS))
+    print(f"Under the usual chains and each stage: {count:.0f} of {len(usual) * 4 * WIDE_ROWS}")
+
+
 def python_peers(bench: Bench, rows: Path | None = None) -> None:
     """onnxruntime-genai has no min-p, so these chains have none."""
     rows = rows or wide_rows()

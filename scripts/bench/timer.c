@@ -2,7 +2,8 @@
  *
  * For each FLAGS, a chain, times our sampler, a peer and the floor on the same rows, in turn, each
  * with the row already in cache. Prints a line a chain: the mean, median and 99th percentile, in
- * microseconds, of each of the three. ROWS is a dump or SHAPE:SIZE; KERNEL a name or `best`; PEER
+ * microseconds, of each of the three; and how many of our rows fell back on the reference.
+ * ROWS is a dump or SHAPE:SIZE; KERNEL a name or `best`; PEER
  * `llama`, `highway`, `mask:SHARE` or `none`. */
 #include "peers.h"
 #include "rows.h"
@@ -12,6 +13,7 @@
 #include "cli/arguments.h"
 #include "cli/recipe.h"
 #include "format/narrow.h"
+#include "sampler/workspace.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,11 +113,12 @@ static void time_chain(const struct contest *contest, const char *line) {
     /* The first calls touch each contestant's scratch pages, and are timed again. */
     for (uint64_t call = 0; call < CONTESTANTS; call++)
         time_call(contest, ours, peer, contest->calls + call, 0);
+    contest->workspace->fallbacks = 0;
     for (uint64_t call = 0; call < contest->calls; call++)
         time_call(contest, ours, peer, call, call);
     for (int who = 0; who < CONTESTANTS; who++)
         print_figures(contest->times[who], contest->calls);
-    puts(line);
+    printf("%llu\t%s\n", (unsigned long long)contest->workspace->fallbacks, line);
     if (peer)
         peer->free(peer);
     sampler_free(ours);
