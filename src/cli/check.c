@@ -142,12 +142,14 @@ static bool prepare_processed(struct check *check, const struct flags *flags, st
         return fail(error, "--infer works on tokens, so leave out --processed, or use --suspects");
     if (flags_get(flags, "seed"))
         session_warn(&analysis->session, "with --processed, the seed is not tested");
+    struct row_audit_input input = {
+        .raw_printed = strcmp(analysis->session.header->format, "text") == 0,
+        .processed_printed = strcmp(input_header(check->input.processed)->format, "text") == 0,
+        .tests_draw = flags_get(flags, "recorded") || check->input.size};
     row_findings_begin(&check->listing, &analysis->page);
     return chain_can_be_bounded(analysis->probes->sampler->chain,
                                 session_audit_input(&analysis->session), "--processed", error) &&
-           row_audit_init(&check->row_audit, analysis->probes,
-                          strcmp(input_header(check->input.processed)->format, "text") == 0,
-                          flags_get(flags, "recorded") || check->input.size, error);
+           row_audit_init(&check->row_audit, analysis->probes, input, error);
 }
 
 static bool prepare_tokens(struct check *check, const struct flags *flags, struct error *error) {

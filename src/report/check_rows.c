@@ -84,8 +84,8 @@ static void print_draws(struct page *page, const struct row_audit *audit) {
 void row_audit_print(struct page *page, const struct row_audit *audit) {
     static const char *const reasons[ROW_DOUBTS] = {
         [ROW_LOST_HISTORY] = "the chain needs the earlier tokens; give them with --recorded",
-        [ROW_HALF_LOGITS] = "the raw logits are in half precision, and\n      their rounding could "
-                            "explain the difference; save them as float32",
+        [ROW_ROUNDED_LOGITS] = "the raw logits may have been rounded when they were saved,\n      "
+                               "which could explain the difference",
         [ROW_TOO_CLOSE] = "the chain's own result is too close to call",
     };
     if (is_significant(audit->process.max_log_e))
@@ -117,7 +117,7 @@ void row_audit_print(struct page *page, const struct row_audit *audit) {
 void row_audit_print_json(struct json_writer *json, const struct row_audit *audit,
                           uint64_t bad_rows) {
     static const char *const reasons[ROW_DOUBTS] = {[ROW_LOST_HISTORY] = "lost_state",
-                                                    [ROW_HALF_LOGITS] = "half_logits",
+                                                    [ROW_ROUNDED_LOGITS] = "rounded_logits",
                                                     [ROW_TOO_CLOSE] = "too_close"};
     json_uint(json, "rows", audit->rows);
     json_uint(json, "differing", audit->differing);

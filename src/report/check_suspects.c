@@ -40,9 +40,8 @@ static const struct {
     [MISTAKE_LEFTOVER] = {"leftover",
                           "no renormalising before the draw: the last kept token gets the cut mass",
                           true},
-    [MISTAKE_ENGINE] = {"engine", " has these rules", false},
-    [MISTAKE_ENGINE_DEFAULTS] = {"engine_defaults", " has these rules, with its own defaults",
-                                 false},
+    [MISTAKE_ENGINE] = {"engine", "the order and rules of", false},
+    [MISTAKE_ENGINE_DEFAULTS] = {"engine_defaults", "the order, rules and defaults of", false},
     [MISTAKE_F16] = {"f16", "the arithmetic is in f16", true},
     [MISTAKE_BF16] = {"bf16", "the arithmetic is in bf16", true},
 };
@@ -62,10 +61,9 @@ static struct phrase description(const struct suspect *suspect) {
         size_t place = 0;
         while (settings->order[place] != suspect->stage)
             place++;
-        bool last = place + 1 == settings->order_count;
-        return phrase_of("another order: %s runs %s%s", stage_name(suspect->stage),
-                         last ? "last" : "before ",
-                         last ? "" : stage_name(settings->order[place + 1]));
+        return phrase_of("another order: %s runs %s %s", stage_name(suspect->stage),
+                         suspect->moved_later ? "after" : "before",
+                         stage_name(settings->order[suspect->moved_later ? place - 1 : place + 1]));
     }
     if (*text != ' ')
         return phrase_of("%s", text);
@@ -74,8 +72,9 @@ static struct phrase description(const struct suspect *suspect) {
         text);
 }
 
-/* Each flag follows a space. Those that have their default value are left out. */
-static void write_flags(FILE *out, const struct settings *settings, const char *shared_flags) {
+/* Each flag follows a space. Default values are left out, except those of the stage at fault. */
+static void write_flags(FILE *out, const struct suspect *suspect, const char *shared_flags) {
+    const struct settings *settings = &suspect->settings;
     struct settings usual;
     settings_init(&usual);
     if ((usual.engine = settings->engine)) {
@@ -86,7 +85,10 @@ static void write_flags(FILE *out, const struct settings *settings, const char *
         double value = settings->value[param];
         if (param == PARAM_EPS && value == EPS_AUTO && usual.value[param] != value)
             fputs(" --eps auto", out);
-        else if (param_is_number(param) && value != usual.value[param])
+        else if (param_is_number(param) &&
+                 (value != usual.value[param] ||
+                  (settings_given(settings, param) && param_stage(param) == suspect->stage &&
+                   suspect->stage != STAGE_COUNT)))
             fprintf(out, " --%s %.10g", param_info(param)->name, value);
     }
     fputs(shared_flags, out);
@@ -130,7 +132,7 @@ static void print_not_ruled_out(const struct suspects *suspects) {
 
 void suspects_print(struct page *page, const struct suspects *suspects, enum verdict verdict,
                     const char *shared_flags) {
-    if (verdict == VERDICT_CANNOT_TELL)
+    if (verdict == VERDICT_CANNOT_TELL && (suspects->claim_fits || suspects->fitting == 0))
         return;
     if (suspects->outbid) {
         page_mark(page, true);
@@ -162,8 +164,8 @@ void suspects_print(struct page *page, const struct suspects *suspects, enum ver
         const struct suspect *suspect = suspects->at[i];
         page_say(page, i ? TONE_PLAIN : TONE_STRONG, "  %s", description(suspect).text);
         if (has_flags(suspect)) {
-            fputs("\n      sample", stdout);
-            write_flags(stdout, &suspect->settings, shared_flags);
+            fputs("\n      as with", stdout);
+            write_flags(stdout, suspect, shared_flags);
         }
         putchar('\n');
     }
@@ -178,7 +180,7 @@ static bool print_flags_json(struct json_writer *json, const struct suspect *sus
     FILE *out = open_memstream(&text, &length);
     if (!out)
         return fail_memory(error);
-    write_flags(out, &suspect->settings, shared_flags);
+    write_flags(out, suspect, shared_flags);
     bool ok = fclose(out) == 0;
     json_string(json, "flags", ok && has_flags(suspect) ? text + (length > 0) : NULL);
     free(text);

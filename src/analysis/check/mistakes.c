@@ -146,6 +146,8 @@ static void add_order(struct lister *lister, enum mistake mistake, const enum st
     }
     struct suspect *suspect = add(lister, mistake, moved);
     suspect->cost = moves;
+    suspect->moved_later =
+        moved != STAGE_COUNT && place_in(order, moved) > place_in(lister->listed, moved);
     suspect->settings.engine = NULL;
     suspect->settings.order_count = lister->count;
     memcpy(suspect->settings.order, order, lister->count * sizeof *order);

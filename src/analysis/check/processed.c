@@ -24,6 +24,9 @@
 /* The relative error of a dynamic temperature, which comes from a float32 entropy. */
 #define DYNAMIC_ERROR 0.02
 
+/* Fewer weights might agree to float32 by chance. */
+enum { ENOUGH_WEIGHTS = 5 };
+
 bool processed_init(struct processed *processed, uint32_t vocab_size, struct error *error) {
     *processed = (struct processed){.kept = calloc(vocab_size, sizeof *processed->kept),
                                     .is_kept = calloc(vocab_size, sizeof(bool)),
@@ -199,7 +202,9 @@ static double arithmetic_error(const struct comparison *comparison, const struct
     double temperature = ranking_temperature(kept), size = fabsf(ranking_logit(kept, token));
     double scale = value[PARAM_TEMP] > 0 ? fmin(temperature, value[PARAM_TEMP]) : temperature;
     return SOFTMAX_ERROR +
-           variant_logit_error(variant, fmax(size / temperature, raw / scale) - ours + 1) -
+           variant_logit_error(variant,
+                               fmax(size / temperature * scale, raw) + (1 - ours) * scale) /
+               scale -
            (value[PARAM_DYNATEMP_RANGE] > 0 ? DYNAMIC_ERROR * ours : 0);
 }
 
@@ -221,6 +226,7 @@ static bool has_merged(const struct processed *processed, const struct ranking *
 static void compare_weights(struct comparison *comparison, const struct ranking *kept) {
     const struct processed *processed = comparison->processed;
     double low = -INFINITY, high = INFINITY, shallowest = -INFINITY, deepest = 0;
+    uint32_t shared = 0;
     const struct processed_token *lowest = NULL, *highest = NULL;
     for (uint32_t i = 0; i < processed->count; i++) {
         const struct processed_token *theirs = &processed->kept[i];
@@ -237,13 +243,14 @@ static void compare_weights(struct comparison *comparison, const struct ranking 
             high = shift + error;
             lowest = theirs;
         }
+        shared++;
         shallowest = ours > shallowest ? ours : shallowest;
         deepest = ours < deepest ? ours : deepest;
     }
     struct difference *difference = &comparison->difference;
     comparison->weights_fit = low <= high;
-    difference->exact_weights =
-        low <= high && deepest < shallowest && processed->precision == DTYPE_F32;
+    difference->exact_weights = low <= high && shared >= ENOUGH_WEIGHTS && deepest < shallowest &&
+                                processed->precision == DTYPE_F32;
     difference->merged =
         comparison->variant->arithmetic != DTYPE_F32 && has_merged(processed, kept);
     if (low > high && lowest && highest)
@@ -267,7 +274,6 @@ static void start_lists(struct comparison *comparison, struct ranking *kept) {
     comparison->started = true;
 }
 
-/* A greedy sampler need not cut its row, so only the top of the row is compared. */
 static bool add_result(void *context, const struct result *result) {
     struct comparison *comparison = context;
     struct processed *processed = comparison->processed;
@@ -330,10 +336,8 @@ static struct difference compare_case(struct comparison comparison,
 struct difference processed_compare(struct processed *processed, const struct variant *variant,
                                     struct sample_workspace *workspace, const struct row *row) {
     double *xtc = &variant->sampler->settings.value[PARAM_XTC_PROBABILITY], chance = *xtc, cases[2];
-    struct comparison start = {.processed = processed,
-                               .variant = variant,
-                               .row = row,
-                               .greedy = settings_are_greedy(&variant->sampler->settings)};
+    struct comparison start = {
+        .processed = processed, .variant = variant, .row = row, .greedy = variant->top_only};
     struct difference found = {0};
     size_t count = variant_xtc_cases(variant, cases);
     for (size_t i = 0; i < count && (i == 0 || found.kind > DIFFERENCE_UNKNOWN); i++) {

@@ -44,7 +44,7 @@ struct difference {
         DIFFERENCE_WEIGHT,
     } kind;
     int32_t token;      /* the likeliest such token, or the one whose weight is furthest off */
-    bool exact_weights; /* two different weights or more agree to float32 */
+    bool exact_weights; /* several weights, not all equal, agree to float32 */
     bool merged;        /* two tokens have one weight in the processed row, but not in ours */
 };
 

@@ -26,10 +26,9 @@ bool chain_can_be_bounded(const struct chain *chain, struct audit_input input, c
            fail(error, "cannot tell: the repeat penalty needs raw logits, not log-probabilities");
 }
 
-bool row_audit_init(struct row_audit *audit, struct probe *probe, bool printed, bool tests_draw,
+bool row_audit_init(struct row_audit *audit, struct probe *probe, struct row_audit_input input,
                     struct error *error) {
-    *audit = (struct row_audit){
-        .probe = probe, .printed = printed, .tests_draw = tests_draw, .least_total = 1};
+    *audit = (struct row_audit){.probe = probe, .input = input, .least_total = 1};
     for (enum test test = 0; test < TEST_XTC; test++)
         audit->process.runs[test] = true;
     return processed_init(&audit->processed, probe->context->vocab_size, error);
@@ -41,32 +40,36 @@ void row_audit_free(struct row_audit *audit) {
 
 static struct difference compare(struct row_audit *audit, enum dtype arithmetic) {
     const struct probe *probe = audit->probe;
-    struct variant claim = {.sampler = probe->sampler, .arithmetic = arithmetic};
+    struct variant claim = {.sampler = probe->sampler,
+                            .top_only = settings_are_greedy(probe->settings),
+                            .arithmetic = arithmetic};
     return processed_compare(&audit->processed, &claim, probe->workspace, probe->row);
 }
 
 /* A row with no negative value may be logits all the same. */
 static bool read_and_compare(struct row_audit *audit, const struct row *row,
                              struct difference *difference, struct error *error) {
-    if (!processed_read(&audit->processed, row, audit->printed, false, error))
+    if (!processed_read(&audit->processed, row, audit->input.processed_printed, false, error))
         return false;
     *difference = compare(audit, DTYPE_F32);
     if (difference->kind == DIFFERENCE_NONE || !audit->processed.probabilities)
         return true;
-    if (!processed_read(&audit->processed, row, audit->printed, true, error))
+    if (!processed_read(&audit->processed, row, audit->input.processed_printed, true, error))
         return false;
     struct difference as_logits = compare(audit, DTYPE_F32);
     if (as_logits.kind != DIFFERENCE_NONE)
-        return processed_read(&audit->processed, row, audit->printed, false, error);
+        return processed_read(&audit->processed, row, audit->input.processed_printed, false, error);
     *difference = as_logits;
     return true;
 }
 
-/* Raw logits in half precision are the model's own, or were rounded when they were saved. Weights
- * that agree to float32 prove the first. */
-static bool may_be_rounded_logits(struct row_audit *audit, struct difference difference) {
+/* Raw logits in half precision or in text are the model's own, or were rounded when they were
+ * saved. Weights that agree to float32 prove the first. */
+static bool may_be_rounded_logits(struct row_audit *audit) {
     enum dtype precision = row_precision(audit->probe->row);
-    return precision != DTYPE_F32 && !difference.exact_weights &&
+    if (precision == DTYPE_F32 && audit->input.raw_printed)
+        precision = DTYPE_F16;
+    return precision != DTYPE_F32 && !audit->raw_is_exact &&
            compare(audit, precision).kind <= DIFFERENCE_UNKNOWN;
 }
 
@@ -124,15 +127,16 @@ bool row_audit_add(struct row_audit *audit, const struct row *processed,
     }
     if (!read_and_compare(audit, processed, difference, error))
         return false;
-    if (audit->tests_draw && audit->probe->row->recorded != NO_TOKEN)
+    if (audit->input.tests_draw && audit->probe->row->recorded != NO_TOKEN)
         audit->wrong_draws += finding->wrong_draw = !test_draw(audit);
     if (audit->processed.total < SHORT_TOTAL && audit->processed.floor < -10) {
         audit->short_rows++;
         audit->least_total = fmin(audit->least_total, audit->processed.total);
     }
+    audit->raw_is_exact |= difference->exact_weights;
     bool unknown = difference->kind == DIFFERENCE_UNKNOWN;
-    if (unknown || (difference->kind && may_be_rounded_logits(audit, *difference))) {
-        audit->doubts[unknown ? ROW_TOO_CLOSE : ROW_HALF_LOGITS]++;
+    if (unknown || (difference->kind && may_be_rounded_logits(audit))) {
+        audit->doubts[unknown ? ROW_TOO_CLOSE : ROW_ROUNDED_LOGITS]++;
         difference->kind = DIFFERENCE_NONE;
         return true;
     }
@@ -150,5 +154,5 @@ bool row_audit_accept(struct row_audit *audit, int32_t token, struct error *erro
 enum verdict row_audit_verdict(const struct row_audit *audit) {
     if (audit->differing || audit->wrong_draws || is_significant(audit->process.max_log_e))
         return VERDICT_FAILED;
-    return audit->rows && !audit->doubts[ROW_HALF_LOGITS] ? VERDICT_OK : VERDICT_CANNOT_TELL;
+    return audit->rows && !audit->doubts[ROW_ROUNDED_LOGITS] ? VERDICT_OK : VERDICT_CANNOT_TELL;
 }

@@ -7,8 +7,8 @@
 
 /* Why a processed row could not be judged. */
 enum row_doubt {
-    ROW_LOST_HISTORY, /* an earlier row has no recorded token */
-    ROW_HALF_LOGITS,  /* it fits if the raw row was rounded after the sampler saw it */
+    ROW_LOST_HISTORY,   /* an earlier row has no recorded token */
+    ROW_ROUNDED_LOGITS, /* it fits if the raw row was rounded after the sampler saw it */
     ROW_TOO_CLOSE,
     ROW_DOUBTS
 };
@@ -23,11 +23,16 @@ struct row_finding {
     struct removal removal;
 };
 
+struct row_audit_input {
+    bool raw_printed, processed_printed; /* the rows come from text */
+    bool tests_draw;
+};
+
 struct row_audit {
     struct probe *probe;
     struct processed processed; /* the latest row */
-    bool printed;               /* the processed rows come from text */
-    bool tests_draw;
+    struct row_audit_input input;
+    bool raw_is_exact; /* some row has shown that the raw logits are those that the sampler saw */
     bool lost_history;
 
     uint64_t rows, differing, doubts[ROW_DOUBTS]; /* `rows` were judged */
@@ -42,7 +47,7 @@ bool chain_can_be_bounded(const struct chain *chain, struct audit_input input, c
                           struct error *error);
 
 /* A zeroed one may be freed. */
-bool row_audit_init(struct row_audit *audit, struct probe *probe, bool printed, bool tests_draw,
+bool row_audit_init(struct row_audit *audit, struct probe *probe, struct row_audit_input input,
                     struct error *error);
 void row_audit_free(struct row_audit *audit);
 

@@ -36,6 +36,8 @@ bool suspects_open(struct suspects *suspects, const struct settings *claim,
         struct context own = *context;
         own.prompt = prompt_of(suspect, context->prompt);
         suspect->settings.seed = 1;
+        suspect->variant.top_only =
+            settings_are_greedy(claim) && settings_are_greedy(&suspect->settings);
         if (!(suspect->variant.sampler = sampler_new(&suspect->settings, &own, error))) {
             if (i == 0 || error_is_memory(error))
                 return false;

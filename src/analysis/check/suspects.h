@@ -35,6 +35,7 @@ enum mistake {
 struct suspect {
     enum mistake mistake;
     enum stage stage;         /* that the mistake is about, or STAGE_COUNT */
+    bool moved_later;         /* that stage, in another order */
     struct settings settings; /* a shallow copy of the claim's, changed */
     struct variant variant;
     double cost; /* about the number of changes to the claim */

@@ -6,6 +6,9 @@
  * form. Half precision is only ever a suspect, so it gets few. */
 enum { FLOAT_ROUNDINGS = 16, HALF_ROUNDINGS = 3 };
 
+/* A row may have been shifted since the sampler saw it, as log-probabilities are. */
+#define HIDDEN_MAGNITUDE 32
+
 /* Roundings of an exponential and of the division by the total. */
 enum { FLOAT_SOFTMAX_ROUNDINGS = 64, HALF_SOFTMAX_ROUNDINGS = 4 };
 
@@ -38,8 +41,9 @@ struct slack {
 };
 
 double variant_logit_error(const struct variant *variant, double magnitude) {
-    return (variant->arithmetic == DTYPE_F32 ? FLOAT_ROUNDINGS : HALF_ROUNDINGS) *
-           rounding_of(variant->arithmetic) * magnitude;
+    return rounding_of(variant->arithmetic) *
+           (variant->arithmetic == DTYPE_F32 ? FLOAT_ROUNDINGS * (magnitude + HIDDEN_MAGNITUDE)
+                                             : HALF_ROUNDINGS * magnitude);
 }
 
 size_t variant_xtc_cases(const struct variant *variant, double cases[2]) {

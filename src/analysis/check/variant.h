@@ -17,6 +17,7 @@ enum quirk {
 struct variant {
     struct sample_sampler *sampler; /* its numbers change during a call, and are put back */
     bool own_rules;                 /* run our stages, even if the sampler is an engine's */
+    bool top_only;                  /* a sampler that is asked to be greedy need not cut its row */
     enum quirk quirk;
     enum stage stage;
     enum dtype arithmetic; /* the type in which the other sampler rounds */
