@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
-from bench import Bench, figure, output, race, table, wide_rows
+from bench import Bench, figure, output, median_ms, table, wide_rows
 
 ROWS = 16
 Row = npt.NDArray[np.float32]
@@ -44,7 +44,7 @@ def search(bench: Bench, raw: Path, after: Path, flags: list[str]) -> tuple[floa
             raise RuntimeError(f"{command} failed")
         printed[:] = done.stdout.splitlines()
 
-    return race(3, run)[0], json.loads(printed[-1])["suspects"]["tried"]
+    return median_ms(3, run)[0], json.loads(printed[-1])["suspects"]["tried"]
 
 
 def suspects(bench: Bench) -> None:

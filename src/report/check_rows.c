@@ -84,8 +84,7 @@ static void print_draws(struct page *page, const struct row_audit *audit) {
 void row_audit_print(struct page *page, const struct row_audit *audit) {
     static const char *const reasons[ROW_DOUBTS] = {
         [ROW_LOST_HISTORY] = "the chain needs the earlier tokens; give them with --recorded",
-        [ROW_ROUNDED_LOGITS] = "the raw logits may have been rounded when they were saved,\n      "
-                               "which could explain the difference",
+        [ROW_ROUNDED_LOGITS] = "rounding of the saved raw logits could explain the difference",
         [ROW_TOO_CLOSE] = "the chain's own result is too close to call",
     };
     if (is_significant(audit->process.max_log_e))

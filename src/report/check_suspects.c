@@ -6,7 +6,7 @@
 /* The text names so many suspects; JSON has them all. */
 enum { MOST_SHOWN = 5 };
 
-/* A text that starts with a space follows the name of the suspect's stage or engine. */
+/* A text that starts with a space follows the name of the suspect's stage. */
 static const struct {
     const char *key, *text;
     bool needs_words; /* no flags can say it */
@@ -65,11 +65,9 @@ static struct phrase description(const struct suspect *suspect) {
                          suspect->moved_later ? "after" : "before",
                          stage_name(settings->order[suspect->moved_later ? place - 1 : place + 1]));
     }
-    if (*text != ' ')
-        return phrase_of("%s", text);
-    return phrase_of(
-        "%s%s", is_engine(suspect) ? suspect->settings.engine->name : stage_name(suspect->stage),
-        text);
+    if (is_engine(suspect))
+        return phrase_of("%s %s", text, suspect->settings.engine->name);
+    return phrase_of("%s%s", *text == ' ' ? stage_name(suspect->stage) : "", text);
 }
 
 /* Each flag follows a space. Default values are left out, except those of the stage at fault. */
@@ -164,7 +162,7 @@ void suspects_print(struct page *page, const struct suspects *suspects, enum ver
         const struct suspect *suspect = suspects->at[i];
         page_say(page, i ? TONE_PLAIN : TONE_STRONG, "  %s", description(suspect).text);
         if (has_flags(suspect)) {
-            fputs("\n      as with", stdout);
+            fputs("\n      flags:", stdout);
             write_flags(stdout, suspect, shared_flags);
         }
         putchar('\n');

@@ -85,9 +85,8 @@ static void note_printed(struct saving *saving, double value) {
 
 /* Half of the step between two saved values near this one. */
 static double saving_error(struct saving saving, double value) {
-    int exponent;
-    frexp(value, &exponent);
-    double error = value == 0 ? 0 : ldexp(rounding_of(saving.type), exponent - 1);
+    double power_of_two = float_from_bits(float_bits((float)value) & 0x7F800000);
+    double error = rounding_of(saving.type) * power_of_two;
     /* Few values may fit bf16 by chance, although they were saved as f16. */
     if (saving.type != DTYPE_F32)
         error = fmax(error, 0x1p-25);
@@ -187,35 +186,55 @@ struct comparison {
     struct difference difference;
 };
 
-static double our_log_weight(const struct ranking *kept, int32_t token) {
-    return ((double)ranking_logit(kept, token) - ranking_top(kept).logit) /
-           ranking_temperature(kept);
+/* Gives a result's log weights and their errors. It is made once, since a row may keep every token.
+ */
+struct weigher {
+    const struct ranking *kept;
+    const struct row *raw;
+    double top, inverse_temperature;
+    double fixed, per_nat, per_logit, per_raw_logit; /* the terms of the error */
+};
+
+/* An engine's ranking holds logits that were divided by the temperature already. */
+static struct weigher weigher_of(const struct comparison *comparison, const struct ranking *kept) {
+    const struct variant *variant = comparison->variant;
+    const double *value = variant->sampler->settings.value;
+    double temperature = ranking_temperature(kept);
+    double divisor = value[PARAM_TEMP] > 0 ? fmin(temperature, value[PARAM_TEMP]) : temperature;
+    double least = variant_logit_error(variant, 0), slope = variant_logit_error(variant, 1) - least;
+    return (struct weigher){.kept = kept,
+                            .raw = comparison->row,
+                            .top = ranking_top(kept).logit,
+                            .inverse_temperature = 1 / temperature,
+                            .fixed = SOFTMAX_ERROR + least / divisor + slope,
+                            .per_nat =
+                                slope + (value[PARAM_DYNATEMP_RANGE] > 0 ? DYNAMIC_ERROR : 0),
+                            .per_logit = slope / temperature,
+                            .per_raw_logit = slope / divisor};
 }
 
-/* How far the other sampler's log weight may be from ours, before it was saved. */
-static double arithmetic_error(const struct comparison *comparison, const struct ranking *kept,
-                               int32_t token, double ours) {
-    const struct variant *variant = comparison->variant;
-    double raw = fabsf(row_logit(comparison->row, (uint32_t)token));
-    /* An engine's ranking holds logits that were divided by the temperature already. */
-    const double *value = variant->sampler->settings.value;
-    double temperature = ranking_temperature(kept), size = fabsf(ranking_logit(kept, token));
-    double scale = value[PARAM_TEMP] > 0 ? fmin(temperature, value[PARAM_TEMP]) : temperature;
-    return SOFTMAX_ERROR +
-           variant_logit_error(variant,
-                               fmax(size / temperature * scale, raw) + (1 - ours) * scale) /
-               scale -
-           (value[PARAM_DYNATEMP_RANGE] > 0 ? DYNAMIC_ERROR * ours : 0);
+/* A log weight of ours, and how far the other sampler's may be from it before it is saved. */
+struct log_weight {
+    double value, error;
+};
+
+static inline struct log_weight weigh(const struct weigher *weigher, int32_t token) {
+    double logit = ranking_logit(weigher->kept, token);
+    double value = (logit - weigher->top) * weigher->inverse_temperature;
+    double own = weigher->per_logit * fabs(logit);
+    double raw = weigher->per_raw_logit * fabsf(row_logit(weigher->raw, (uint32_t)token));
+    return (struct log_weight){value,
+                               weigher->fixed + (own > raw ? own : raw) - weigher->per_nat * value};
 }
 
 /* Looks among the first tokens for two that rounding has given one weight. */
-static bool has_merged(const struct processed *processed, const struct ranking *kept) {
+static bool has_merged(const struct processed *processed, const struct weigher *weigher) {
     uint32_t count = processed->count < 256 ? processed->count : 256;
     for (const struct processed_token *a = processed->kept; a < processed->kept + count; a++)
         for (const struct processed_token *b = processed->kept; b < a; b++) {
             if (a->log_weight != b->log_weight)
                 continue;
-            double gap = fabs(our_log_weight(kept, a->token) - our_log_weight(kept, b->token));
+            double gap = fabs(weigh(weigher, a->token).value - weigh(weigher, b->token).value);
             if (isfinite(gap) && gap > 1e-3 + a->error + b->error)
                 return true;
         }
@@ -223,17 +242,18 @@ static bool has_merged(const struct processed *processed, const struct ranking *
 }
 
 /* The weights fit if one constant, added to all of ours, brings each within its error. */
-static void compare_weights(struct comparison *comparison, const struct ranking *kept) {
+static void compare_weights(struct comparison *comparison, const struct weigher *weigher) {
     const struct processed *processed = comparison->processed;
     double low = -INFINITY, high = INFINITY, shallowest = -INFINITY, deepest = 0;
     uint32_t shared = 0;
     const struct processed_token *lowest = NULL, *highest = NULL;
     for (uint32_t i = 0; i < processed->count; i++) {
         const struct processed_token *theirs = &processed->kept[i];
-        double ours = our_log_weight(kept, theirs->token);
+        struct log_weight weight = weigh(weigher, theirs->token);
+        double ours = weight.value;
         if (ours == -INFINITY)
             continue;
-        double error = theirs->error + arithmetic_error(comparison, kept, theirs->token, ours);
+        double error = theirs->error + weight.error;
         double shift = theirs->log_weight - ours;
         if (shift - error > low) {
             low = shift - error;
@@ -252,7 +272,7 @@ static void compare_weights(struct comparison *comparison, const struct ranking 
     difference->exact_weights = low <= high && shared >= ENOUGH_WEIGHTS && deepest < shallowest &&
                                 processed->precision == DTYPE_F32;
     difference->merged =
-        comparison->variant->arithmetic != DTYPE_F32 && has_merged(processed, kept);
+        comparison->variant->arithmetic != DTYPE_F32 && has_merged(processed, weigher);
     if (low > high && lowest && highest)
         difference->token = (fabs(low) > fabs(high) ? highest : lowest)->token;
 }
@@ -265,11 +285,14 @@ static bool is_tied(const struct comparison *comparison, const struct result *re
 
 static void start_lists(struct comparison *comparison, struct ranking *kept) {
     struct processed *processed = comparison->processed;
-    for (uint32_t i = 0; i < processed->count; i++)
-        if (!comparison->greedy || processed->kept[i].log_weight == 0)
-            processed->extra[comparison->extra++] =
-                (struct candidate){processed->kept[i].token, (float)processed->kept[i].log_weight};
-    if (!comparison->greedy)
+    uint32_t count = 0;
+    bool keeps_all = !comparison->greedy && ranking_count(kept) == comparison->row->size;
+    for (const struct processed_token *at = processed->kept;
+         !keeps_all && at < processed->kept + processed->count; at++)
+        if (comparison->greedy ? at->log_weight == 0 : ranking_logit(kept, at->token) == -INFINITY)
+            processed->extra[count++] = (struct candidate){at->token, (float)at->log_weight};
+    comparison->extra = count;
+    if (!comparison->greedy && processed->count < comparison->row->size)
         comparison->missing = ranking_gather(kept, RANK_LAST, processed->missing);
     comparison->started = true;
 }
@@ -278,6 +301,7 @@ static bool add_result(void *context, const struct result *result) {
     struct comparison *comparison = context;
     struct processed *processed = comparison->processed;
     struct ranking *kept = result->kept;
+    struct weigher weigher = weigher_of(comparison, kept);
     if (!comparison->started)
         start_lists(comparison, kept);
     uint32_t left = 0, swapped = 0;
@@ -296,15 +320,14 @@ static bool add_result(void *context, const struct result *result) {
         int32_t token = processed->missing[i].token;
         if (processed->is_kept[token])
             continue;
-        double ours = our_log_weight(kept, token);
-        if (ours > processed->floor + 1 &&
-            ours > processed->floor + 2 * arithmetic_error(comparison, kept, token, ours) &&
+        struct log_weight ours = weigh(&weigher, token);
+        if (ours.value > processed->floor + fmax(1, 2 * ours.error) &&
             !(swapped && is_tied(comparison, result, token)))
-            processed->missing[left++] = (struct candidate){token, (float)ours};
+            processed->missing[left++] = (struct candidate){token, (float)ours.value};
     }
     comparison->missing = left;
     if (!comparison->weights_fit || comparison->unweighed)
-        compare_weights(comparison, kept);
+        compare_weights(comparison, &weigher);
     comparison->unweighed = comparison->extra;
     return comparison->missing || comparison->extra || !comparison->weights_fit;
 }

@@ -94,7 +94,8 @@ void suspects_add_processed(struct suspects *suspects, struct processed *process
     suspects->rows++;
     for (size_t i = 0; i < suspects->count; i++) {
         struct suspect *suspect = suspects->at[i];
-        if (suspect->ruled_out)
+        bool widens_claim = suspect->variant.arithmetic != DTYPE_F32;
+        if (suspect->ruled_out || (widens_claim && !suspects->at[0]->ruled_out))
             continue;
         struct difference difference =
             processed_compare(processed, &suspect->variant, suspects->workspace, row);
