@@ -55,12 +55,12 @@ R='1.0001 3.0001 0.0001 2.0001'
 @test "a cut within float32 rounding of its edge may fall on either side" {
     # The first token has p = 0.7310586, and the second 0.3678794 times that.
     local row
-    for row in '1 -inf' '1 0'; do
-        same "$(rows '1.0001 0.0001' "$row" --top-p 0.7310586)" true
-        same "$(rows '1.0001 0.0001' "$row" --min-p 0.3678794)" true
+    for row in '2 -inf' '2 1'; do
+        same "$(rows '2.0001 1.0001' "$row" --top-p 0.7310586)" true
+        same "$(rows '2.0001 1.0001' "$row" --min-p 0.3678794)" true
     done
-    same "$(rows '1.0001 0.0001' '1 0' --top-p 0.73)" 'extra 1 false'
-    same "$(rows '1.0001 0.0001' '1 -inf' --top-p 0.732)" 'missing 1 false'
+    same "$(rows '2.0001 1.0001' '2 1' --top-p 0.73)" 'extra 1 false'
+    same "$(rows '2.0001 1.0001' '2 -inf' --top-p 0.732)" 'missing 1 false'
 }
 
 @test "underflow, a greedy sampler's whole row and XTC's coin are no faults" {
