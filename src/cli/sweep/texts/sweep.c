@@ -143,12 +143,9 @@ static bool plan_and_start(struct sweep *sweep, struct error *error) {
                         : make_plan(sweep, error) && start_runner(sweep, error);
 }
 
-static bool needs_vocab(const struct sweep *sweep) {
-    bool needs = sweep->plan.layout.per_row || flags_get(sweep->flags, "stop") ||
-                 flags_get(sweep->flags, "hide-special");
-    for (size_t i = 0; i < sweep->plan.layout.shown; i++)
-        needs |= settings_stage_on(sweep->plan.settings[i], STAGE_DRY);
-    return needs;
+static bool needs_vocab(const struct flags *flags) {
+    return flags_get(flags, "per-text") || flags_get(flags, "stop") ||
+           flags_get(flags, "hide-special");
 }
 
 static uint64_t seed_of(const struct sweep *sweep, const struct swept_text *text) {
@@ -198,7 +195,7 @@ static bool prepare(struct sweep *sweep, const struct arguments *arguments, stru
     sweep->tree.limit = limit < 0 ? SIZE_MAX : (size_t)limit;
     if (!request_read(&sweep->request, sweep->flags, error) || !open_prompts(sweep, error) ||
         !plan_and_start(sweep, error) ||
-        (needs_vocab(sweep) && !runner_load_vocab(&sweep->runner, error)) ||
+        (needs_vocab(sweep->flags) && !runner_load_vocab(&sweep->runner, error)) ||
         !text_rules_read(&sweep->rules, session, error) || !make_samplers(sweep, error) ||
         !plan_fingerprint(&sweep->plan, error))
         return false;
