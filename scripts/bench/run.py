@@ -13,6 +13,7 @@ import processes
 import sampling
 import suspects
 import text_sweep
+import wrap
 from bench import Bench
 
 SECTIONS = {
@@ -30,6 +31,7 @@ SECTIONS = {
         sampling.highway,
         sampling.engines,
         library.library,
+        wrap.wrap,
         partial_rows.partial,
         processes.reading,
         processes.analysis,
