@@ -1,0 +1,84 @@
+#!/usr/bin/env bats
+# The commands after "% " in sample-recipes(7), on real engines. A real model's figures depend on the
+# CPU, so these tests check what each recipe concludes, and not its output line by line.
+load ../common
+load rows
+
+setup_file() {
+    make -s -C "$ROOT" BUILD="$BUILD" runner
+    mkdir "$BATS_FILE_TMPDIR/bin"
+    printf '#!/bin/sh\nexec "%s" -t 1 "$@"\n' "$BUILD/run_llama" >"$BATS_FILE_TMPDIR/bin/run_llama"
+    chmod +x "$BATS_FILE_TMPDIR/bin/run_llama"
+    GGUF=$(real_gguf)
+    export GGUF LLAMA_ARG_THREADS=1 OMP_NUM_THREADS=1
+}
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    PATH=$BATS_FILE_TMPDIR/bin:$DEPS/venv/bin:$PATH:$DEPS/conda/bin
+}
+
+teardown() {
+    [ -z "${server-}" ] || kill "$server" || true
+    no_unchecked_failures
+}
+
+# section HEADING: that part of the page.
+section() {
+    awk -v heading=".SH $1" '/^\.SH/ { inside = $0 == heading } inside' "$ROOT/man/sample-recipes.7"
+}
+
+# recipe HEADING: writes its commands to step1, step2 and step3. It may not have more.
+recipe() {
+    section "$1" | sed 's/^% /$ /' | awk -v expected=/dev/null -f "$ROOT/tests/examples.awk" |
+        awk '/^status=/ { step++; next } { print >("step" step) }'
+    [ -s step1 ] && [ ! -e step4 ]
+}
+
+@test "recipe: a quantised model is worse" {
+    recipe 'A QUANTISED MODEL IS WORSE'
+    ln -s "$GGUF" f16.gguf
+    bash step1
+    [ -s f16.logits ]
+    llama-quantize f16.gguf q4.gguf Q4_0 1 >quantize.log 2>&1
+    bash step2
+    run -1 bash step3
+    [[ $output =~ $'\nRow '[0-9]+': KL '[^$'\n']*$'\nafter '(...\ )?'"' ]]
+    [[ $output =~ 'Perplexity on 40 recorded tokens: A '[0-9.]+', B '[0-9.]+' (+' ]]
+    [[ $output =~ 'recorded token '+'100%' ]]
+    # The models are not the same, and yet far closer than rows of different texts are.
+    exits 1 sample diff f16.logits q4.logits --format jsonl | tail -n 1 |
+        jq -e '.kl.mean > 0.02 and .kl.mean < 0.6 and .prompts_differ_at == null'
+}
+
+ask_server() {
+    curl -sf --unix-socket server.sock "http://localhost/$1" "${@:2}"
+}
+
+@test "recipe: a server gave a weird token" {
+    recipe 'A SERVER GAVE A WEIRD TOKEN'
+    cp "$GGUF" model.gguf
+    LLAMA_ARG_HOST=server.sock bash -c "exec $(cat step1)" >server.log 2>&1 3>&- &
+    server=$!
+    until ask_server health; do
+        kill -0 "$server"
+        sleep 0.1
+    done
+    ask_server v1/chat/completions -d '{"messages": [{"role": "user", "content": "Count from 1 to 10, with commas."}],
+        "max_tokens": 24, "ignore_eos": true, "seed": 2, "repeat_penalty": 1.8, "verbose": true, "return_tokens": true}' >answer.json
+    kill "$server"
+    wait "$server"
+    server=
+
+    run -0 bash step2
+    contains "$output" '24 tokens: 0 impossible'
+    [[ $output != *'Cannot tell'* ]]
+    contains "$output" "$(jq -r '.choices[0].message.content[:2]' answer.json)"
+    bash step3
+    (($(wc -c <bug.logits.zst) < 2000))
+
+    rm -r model.gguf runs
+    run -0 sample explain --replay bug.logits.zst
+    contains "$output" '--repeat-penalty 1.8'
+    [[ $output =~ $(jq '.__verbose.tokens[19]' answer.json)' "'[^$'\n']*'<- drawn, recorded' ]]
+}
