@@ -82,7 +82,7 @@ static struct phrase unjudged_phrase(const struct transcript *transcript) {
 }
 
 static void print_totals(struct page *page, const struct transcript *transcript) {
-    const char *cause = "the rows do not hold enough of the model's logits";
+    const char *cause = "the rows say too little; see sample-check(1)";
     for (size_t i = 0; i < transcript->count; i++)
         cause = transcript->at[i].cause ? cause_texts[transcript->at[i].cause] : cause;
     page_paragraph(page);

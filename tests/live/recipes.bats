@@ -65,7 +65,7 @@ ask_server() {
         sleep 0.1
     done
     ask_server v1/chat/completions -d '{"messages": [{"role": "user", "content": "Count from 1 to 10, with commas."}],
-        "max_tokens": 24, "ignore_eos": true, "seed": 2, "repeat_penalty": 1.8, "verbose": true, "return_tokens": true}' >answer.json
+        "max_tokens": 24, "ignore_eos": true, "seed": 2, "repeat_penalty": 1.8, "logprobs": true}' >answer.json
     kill "$server"
     wait "$server"
     server=
@@ -80,5 +80,5 @@ ask_server() {
     rm -r model.gguf runs
     run -0 sample explain --replay bug.logits.zst
     contains "$output" '--repeat-penalty 1.8'
-    [[ $output =~ $(jq '.__verbose.tokens[19]' answer.json)' "'[^$'\n']*'<- drawn, recorded' ]]
+    [[ $output =~ $(jq '.choices[0].logprobs.content[19].id' answer.json)' "'[^$'\n']*'<- drawn, recorded' ]]
 }
