@@ -51,6 +51,19 @@ recipe() {
         jq -e '.kl.mean > 0.02 and .kl.mean < 0.6 and .prompts_differ_at == null'
 }
 
+@test "recipe: is my own sampler right?" {
+    recipe 'IS MY OWN SAMPLER RIGHT?'
+    section 'IS MY OWN SAMPLER RIGHT?' | sed -n '/^import /,/^\.EE/p' | sed '$d' >generate.py
+    # Python is slow to start, so a program that does not work at all is found first.
+    same "$(tokens <<<0)" 0
+    bash step1
+    run -1 bash step2
+    contains "$output" 'processed rows differ from the chain'
+    contains "$output" 'flags: --as transformers --top-p 0.9 --temp 0.8'
+    run -0 bash step3
+    contains "$output" 'No processed row differs from the chain'
+}
+
 ask_server() {
     curl -sf --unix-socket server.sock "http://localhost/$1" "${@:2}"
 }
