@@ -77,6 +77,7 @@ void difference_print_json(const struct pieces *texts, const struct difference *
     json_unknown(&json, (struct doubtful_key[]){{"ok", verdict == ROW_UNDECIDED},
                                                 {"logit", isnan(distance->logit)},
                                                 {"kl", isnan(distance->kl)},
+                                                {"tv", isnan(distance->tv)},
                                                 {"kept", kept},
                                                 {"shared", kept},
                                                 {"overlap", kept},
