@@ -2,7 +2,7 @@
 
 #include "base/array.h"
 #include "format/listed.h"
-#include "sampler/ranking.h"
+#include "sampler/ranking_state.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -70,9 +70,14 @@ static bool list_head(struct shortener *self, const struct row *row, uint32_t co
     if (found > count) {
         struct candidate largest = self->head.at[count];
         ranking_drop_before(self->ranking, rank_of(largest));
+        if (self->rough)
+            ranking_estimate_total(self->ranking);
         double weight = ranking_weight_to(self->ranking, RANK_LAST);
-        list->rest_low = log_mass_low(largest.logit, weight);
-        list->rest_high = log_mass_high(largest.logit, weight);
+        /* The weight is at least 1, so the extra tenth covers ESTIMATE_FLOOR. */
+        double off = self->rough ? 1.1 * ESTIMATE_ERROR * weight : 0;
+        ranking_forget_estimate(self->ranking);
+        list->rest_low = log_mass_low(largest.logit, weight - off);
+        list->rest_high = log_mass_high(largest.logit, weight + off);
     }
     return true;
 }

@@ -6,6 +6,7 @@
 
 /* Start it zeroed. */
 struct shortener {
+    bool rough; /* bounds the rest from a sum in float, which is faster but less tight */
     struct row_buffer result;
     struct ranking *ranking;
     struct {

@@ -46,7 +46,8 @@ static bool set(const char *name, const char *value, struct error *error) {
 }
 
 static bool append_to(const char *name, const char *item, struct error *error) {
-    const char *old = getenv(name) ? getenv(name) : "";
+    const char *old = getenv(name);
+    old = old ? old : "";
     struct words value = {0};
     bool ok = words_add(&value, error, "%s%s%s", old, *old ? ":" : "", item) &&
               set(name, value.at[0], error);

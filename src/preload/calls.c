@@ -108,7 +108,7 @@ int32_t llama_sampler_sample(sampler_p sampler, void *context, int32_t index) {
     struct watched_chain *chain = chain_of(sampler);
     const struct model *model = model_in_use();
     process.tally->tokens += chain != NULL;
-    process.tally->left[LEFT_NO_GAIN] += chain != NULL;
+    process.tally->left[LEFT_INLINED] += chain != NULL;
     if (chain && model && process_records())
         record_afterwards(chain, llama->get_logits_ith(context, index), model->vocab_size, token);
     chains_leave();

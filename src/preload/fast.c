@@ -46,7 +46,8 @@ void shortcut_start(struct shortcut *shortcut, const struct watched_chain *chain
     if (!shortcut->planned && !chain->incomplete)
         plan(shortcut, &chain->members);
     shortcut->taken = shortcut->done = false;
-    shortcut->left = LEFT_NO_GAIN;
+    shortcut->left =
+        shortcut->first < shortcut->end ? LEFT_INLINED : LEFT_NO_GAIN; /* until `run` */
 }
 
 void shortcut_finish(const struct shortcut *shortcut) {
@@ -99,9 +100,8 @@ static bool run(struct shortcut *shortcut, const struct members *members,
                 struct token_array *array) {
     static unsigned process_checks;
     uint32_t count;
-    if (array->size < LEAST_SIZE)
-        return false;
-    shortcut->left = !version_name()           ? LEFT_VERSION
+    shortcut->left = array->size < LEAST_SIZE  ? LEFT_NO_GAIN
+                     : !version_name()         ? LEFT_VERSION
                      : process.tally->differed ? LEFT_DIFFERED
                                                : LEFT_ROW;
     if (shortcut->left != LEFT_ROW)

@@ -25,7 +25,7 @@ $(BUILD)/plain/%.o: %.c Makefile
 
 $(BUILD)/$(PRELOAD): $(PRELOAD_OBJECTS) src/preload/exports.map
 	$(CC) $(PLAIN_FLAGS) -shared -pthread -o $@ $(PRELOAD_OBJECTS) -ldl -lm \
-	    -Wl,--gc-sections,-z,defs,-Bsymbolic-functions,--version-script=src/preload/exports.map
+	    -Wl,--gc-sections,-z,defs,-Bsymbolic,--version-script=src/preload/exports.map
 
 # The program looks for it beside itself, and then here.
 PRELOAD_DIR = $(DESTDIR)$(BINDIR)/../lib/$(NAME)

@@ -75,6 +75,7 @@ static struct top *top_for(const struct sequence *sequence, struct error *error)
     }
     top.replay = sequence->replay;
     top.automatic = top.replay != NULL;
+    top.shortener.rough = !top.automatic;
     top.count = process.top_auto ? TOP_WITHOUT_CHAIN : process.top;
     if (top.automatic && !top.workspace)
         top.workspace = workspace_new((uint32_t)size, NULL, error);

@@ -76,12 +76,13 @@ static void report_recording(const struct tally *tally) {
 }
 
 static void report_fast(const struct tally *tally) {
-    static const char *const reasons[LEFT_COUNT] = {[LEFT_NO_GAIN] = "where we would be no faster",
-                                                    [LEFT_CHECKED] = "to check our results",
-                                                    [LEFT_ROW] = "with unusual rows",
-                                                    [LEFT_VERSION] =
-                                                        "since its version is not known",
-                                                    [LEFT_DIFFERED] = "after our results differed"};
+    static const char *const reasons[LEFT_COUNT] = {
+        [LEFT_NO_GAIN] = "where we would be no faster",
+        [LEFT_CHECKED] = "to check our results",
+        [LEFT_ROW] = "with unusual rows",
+        [LEFT_INLINED] = "in calls that its compiler has inlined",
+        [LEFT_VERSION] = "since its version is not known",
+        [LEFT_DIFFERED] = "after our results differed"};
     char list[400] = "";
     for (size_t i = 0, used = 0; i < LEFT_COUNT; i++, used = strlen(list))
         if (tally->left[i])

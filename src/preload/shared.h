@@ -16,7 +16,15 @@
 #define ENV_PID "SAMPLE_WRAP_PID" /* of the process that `sample wrap` became */
 
 /* Why --fast left a token to the engine. */
-enum left { LEFT_NO_GAIN, LEFT_CHECKED, LEFT_ROW, LEFT_VERSION, LEFT_DIFFERED, LEFT_COUNT };
+enum left {
+    LEFT_NO_GAIN,
+    LEFT_CHECKED,
+    LEFT_ROW,
+    LEFT_INLINED,
+    LEFT_VERSION,
+    LEFT_DIFFERED,
+    LEFT_COUNT
+};
 
 enum { MAX_WRITERS = 32 };
 enum { WRITE_NONE, WRITE_CLAIMED, WRITE_BEGUN };

@@ -83,6 +83,22 @@ took() {
     contains "$(sample check --replay runs/*0002*)" 'gives every recorded token'
 }
 
+# rest_bounds DUMP: those of its first row.
+rest_bounds() {
+    od -An -tf8 -j $(($(head -n 1 "$1" | wc -c) + 16)) -N 16 "$1"
+}
+
+@test "--top N bounds the unlisted mass of a long row, and the bounds are true" {
+    python "$ROOT/scripts/tiny_gguf.py" --vocab-size 20000 wide.gguf
+    local run=(llama-completion -m wide.gguf -t 1 -n 1 -p the -no-cnv)
+    sample wrap --record whole "${run[@]}" </dev/null >text 2>log
+    sample wrap --record short --top 256 "${run[@]}" </dev/null >text 2>log
+    rm wide.gguf # or the pack would start with texts
+    sample pack -q --top 256 -o - whole/* | zstd -dc >exact
+    paste <(rest_bounds short/*) <(rest_bounds exact) |
+        awk '{ exit !($1 < $3 && $3 < $4 && $4 < $2 && $2 - $1 < 5e-5) } END { if (!NR) exit 1 }'
+}
+
 @test "sampling on the backend is reported" {
     sample wrap --record runs -- llama-completion -m "$TINY" -t 1 -n 5 -p the -no-cnv \
         --backend-sampling </dev/null >text 2>log
@@ -98,4 +114,6 @@ took() {
     same "$(for dump in runs/*000[1-4].*; do tokens --replay "$dump"; done)" "$(head -4 bare)"
     contains "$(sample info runs/*0001*)" $'prompt    1,297,319\nstop      2\nflags     --as llama.cpp@2026-12'
     refuses 'a stage that is not known' check --replay runs/*0005*
+    contains "$(sample info runs/*0006*)" 'rows      6 '
+    contains "$(sample check --replay runs/*0006*)" 'gives every recorded token'
 }

@@ -14,3 +14,15 @@ for settings in (
     {"logits_processor": llama_cpp.LogitsProcessorList([lambda _, logits: -logits])},
 ):
     print(*itertools.islice(model.generate([1, 297, 319], **settings), 20))
+
+# As the newest server does under speculative decoding: save the chain, draw, and go back.
+chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
+llama_cpp.llama_sampler_chain_add(chain, llama_cpp.llama_sampler_init_xtc(0.5, 0.01, 0, 2**32 - 1))
+llama_cpp.llama_sampler_chain_add(chain, llama_cpp.llama_sampler_init_dist(2**32 - 1))
+for _ in range(5):
+    llama_cpp.llama_sampler_sample(chain, model.ctx, -1)
+    saved = llama_cpp.llama_sampler_clone(chain)
+    llama_cpp.llama_sampler_sample(chain, model.ctx, -1)
+    llama_cpp.llama_sampler_copy(saved, chain)
+    llama_cpp.llama_sampler_free(saved)
+llama_cpp.llama_sampler_sample(chain, model.ctx, -1)

@@ -10,6 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+/* NOLINTBEGIN(misc-no-recursion): a chain passes each call on to its members */
+
 enum kind { CHAIN, TOP_P, MIN_P, DIST, NOVEL };
 
 struct state {
@@ -27,7 +29,8 @@ static struct state *state_of(sampler_p sampler) {
 }
 
 static bool has_fault(const char *name) {
-    return getenv("MOCK_FAULT") && strcmp(getenv("MOCK_FAULT"), name) == 0;
+    const char *fault = getenv("MOCK_FAULT");
+    return fault && strcmp(fault, name) == 0;
 }
 
 static void reset(struct state *state) {
@@ -178,6 +181,8 @@ static void apply(struct state *state, struct token_array *array) {
 void llama_sampler_apply(sampler_p sampler, struct token_array *array) {
     apply(state_of(sampler), array);
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 /* The model: row `index` is made up, and has no ties. Token 2 ends a text. */
 
