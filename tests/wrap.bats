@@ -4,7 +4,6 @@ load common
 
 setup() {
     [ "$(uname)" != Darwin ] || skip 'macOS has no LD_PRELOAD'
-    [ -z "${STATIC-}" ] || skip 'the library is built for another C library than the shell and its tools'
     cd "$BATS_TEST_TMPDIR" || return
     PATH=$BUILD/wrap:$PATH
 }

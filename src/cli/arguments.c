@@ -157,6 +157,12 @@ static bool parse(const struct command *command, int argc, char **argv, struct f
         if (!check_name(&list, word, error))
             return false;
         int code = getopt_long(argc, argv, letters, longs, NULL);
+        /* musl's getopt stops at a lone dash. */
+        if (code == -1 && strcmp(word, "-") == 0) {
+            code = 1;
+            optarg = word;
+            optind = next + 1;
+        }
         if (code == '?')
             return unknown_option(&list, word, error);
         if (code == ':')
