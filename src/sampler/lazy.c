@@ -119,8 +119,8 @@ static struct sums add_collected(struct ranking *ranking, uint32_t count, struct
     return sums;
 }
 
-/* Ends both sums with the kernel's sums for the span. */
-static void finish(struct lazy *lazy, struct sums sums, struct span span) {
+/* Ends both sums with the kernel's sums for the span, and returns the span's weight. */
+static double finish(struct lazy *lazy, struct sums sums, struct span span) {
     struct scale scale = ranking_scale(lazy->ranking);
     struct selection selection = ranking_select(lazy->ranking, span);
     struct mass tail = lazy->ranking->kernel->moments(&selection, scale);
@@ -134,6 +134,7 @@ static void finish(struct lazy *lazy, struct sums sums, struct span span) {
     if (lazy->known == LAZY_REST &&
         rounds_alike(lazy, sum_at(sums, MOMENT), tail.moment, moment_error, &lazy->moment))
         lazy->known = LAZY_MOMENT;
+    return tail.weight;
 }
 
 /* Only libm gives the reference's weights, and it is slow. So it gets the leading candidates, until
@@ -165,10 +166,11 @@ bool lazy_weigh(struct lazy *lazy, enum lazy_sums wanted) {
                           : fabs(sums.rounded[MOMENT]) / (depth * ranking->temperature);
         excess = head > 0 ? tail / (tail_shares[tries] * head) : INFINITY;
         if (remaining && excess < 1) {
-            finish(lazy, sums, (struct span){band.last, end});
+            total = sums.rounded[REST] + finish(lazy, sums, (struct span){band.last, end});
             if (lazy->known >= wanted)
                 return true;
             tries++;
+            excess *= tail_shares[0] / tail_shares[1];
         }
     }
     sums = add_collected(ranking, ranking_collect(ranking, (struct span){band.last, end}), sums);

@@ -154,7 +154,7 @@ static void start_row(struct ranking *ranking, const void *logits, enum dtype dt
     ranking->holds_list = list;
     ranking->last = RANK_LAST;
     ranking->temperature = 1;
-    ranking->needs_reference = false;
+    ranking->needs_reference = ranking->needs_exact_temperature = false;
     ranking->slack = SUM_ERROR;
     ranking->temperature_error = 0;
     ranking->least_log_p = -INFINITY;

@@ -40,6 +40,7 @@ struct ranking {
     bool needs_reference;
     double slack;             /* SUM_ERROR, and more after a dynamic temperature */
     double temperature_error; /* the relative error of a dynamic temperature */
+    bool needs_exact_temperature; /* a rule allows no such error, so better sums cannot help */
 
     double least_log_p; /* a token less likely than this might have been cut; see mirostat.c */
 
@@ -104,6 +105,12 @@ static inline float ranking_candidate_logit(const struct ranking *ranking, uint3
         return -INFINITY;
     float logit = ranking_stored(ranking, token);
     return rank_of((struct candidate){(int32_t)token, logit}) <= ranking->last ? logit : -INFINITY;
+}
+
+/* For a rule that has no bound for the error of a dynamic temperature. */
+static inline void ranking_require_exact_temperature(struct ranking *ranking) {
+    if (ranking->temperature_error > 0)
+        ranking->needs_reference = ranking->needs_exact_temperature = true;
 }
 
 /* The index of the first greatest of `count` values, at least one. */

@@ -98,6 +98,8 @@ bool chain_run(const struct sample_sampler *sampler, struct sample_workspace *wo
             return false;
         if (!pass.ranking->needs_reference)
             break;
+        if (effort == EFFORT_APPROXIMATE && pass.ranking->needs_exact_temperature)
+            effort = EFFORT_EXACT;
     }
     if (effort == EFFORT_FULL_SORT && !run_reference(&pass, workspace, request, outcome, error))
         return false;

@@ -71,7 +71,7 @@ static double head_curvature(struct ranking *ranking, rank_t end, uint32_t *coun
  * The head grows until the cut is the same at both ends of that range. */
 static void fast(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
-    ranking->needs_reference |= ranking->temperature_error > 0;
+    ranking_require_exact_temperature(ranking);
     for (uint32_t asked = FIRST_HEAD;; asked *= GROWTH) {
         /* Any head of at least that length will do, and the block maxima give one cheaply. */
         rank_t end = asked <= ranking->block_count / 2 ? ranking_reach_of_blocks(ranking, asked)

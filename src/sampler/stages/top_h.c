@@ -45,7 +45,7 @@ static void fast(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
     struct candidate head[HEAD];
     uint32_t count = ranking_head(ranking, HEAD, head);
-    ranking->needs_reference |= ranking->temperature_error > 0;
+    ranking_require_exact_temperature(ranking);
     ranking_keep_to(ranking, rank_of(head[keeps(pass, head, count, ranking->temperature) - 1]));
 }
 
