@@ -34,3 +34,15 @@ like_reference() {
 @test "the neon kernel gives the reference's tokens and counts" {
     like_reference neon
 }
+
+@test "rows that fall back are counted, and get the reference's tokens" {
+    local dump=$ROOT/data/gpt2.logits.zst threads
+    set -- -q -s 9 --dynatemp-range 0.5 --top-h 0.4 --samplers 'temperature;top_h' "$dump"
+    sample "$@" --kernel reference >expected
+    same "$(wc -l <expected)" 47
+    for threads in 1 2; do
+        sample "$@" -j "$threads" --timings json 2>timings | diff - expected
+        same "$(jq .fallback_rows timings)" 47
+    done
+    same "$(sample -q -s 9 --top-p 0.9 --timings json "$dump" 2>&1 >/dev/null | jq .fallback_rows)" 0
+}

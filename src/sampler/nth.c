@@ -2,7 +2,6 @@
  */
 #include "sampler/draw.h"
 #include "sampler/ranking_state.h"
-#include "sampler/select.h"
 
 #include <float.h>
 #include <math.h>
@@ -68,31 +67,38 @@ static uint32_t sampled_token(const struct ranking *ranking, uint32_t i) {
     return (uint32_t)(first + ((draw_mix(i) >> 32) * (ranking->size / SAMPLES) >> 32));
 }
 
-/* The rank of the sample at about that place, from 1. The bisection over logit_order keeps fewer
- * than `place` samples at or above `scarce`, and at least so many at or above `plenty`. */
-static rank_t nth_sampled(const struct ranking *ranking, const float *samples, double place) {
-    if (place < 1)
-        return 0;
-    uint32_t wanted = (uint32_t)place, before = 0;
-    uint32_t scarce = logit_order(ranking->top.logit) - 1, plenty = logit_order(-INFINITY);
+/* The index of the value at `place` in falling order, from 1, with ties in the order of their
+ * indexes. The values lie in `span`, and have room for padding to a whole block. */
+static uint32_t nth_value(const struct ranking *ranking, float *values, uint32_t count,
+                          struct span span, uint32_t place) {
+    uint32_t blocks = (count + BLOCK - 1) / BLOCK, before = 0;
+    for (uint32_t i = count; i < blocks * BLOCK; i++)
+        values[i] = -INFINITY;
+    /* A bisection over logit_order: fewer than `place` values reach `scarce`, and enough `plenty`.
+     */
+    uint32_t scarce = logit_order(span.after ? rank_logit(span.after) : ranking->top.logit) - 1;
+    uint32_t plenty = (uint32_t)(span.last >> 32);
     while (plenty - scarce > 1) {
         uint32_t probe = scarce + (plenty - scarce) / 2;
-        uint32_t reached =
-            ranking->kernel->count_at_least(samples, SAMPLES / BLOCK, logit_from_order(probe));
-        if (reached == wanted)
-            return rank_through(logit_from_order(probe));
-        if (reached > wanted) {
-            plenty = probe;
-        } else {
-            scarce = probe;
-            before = reached;
-        }
+        uint32_t reached = ranking->kernel->count_at_least(values, blocks, logit_from_order(probe));
+        plenty = reached < place ? plenty : probe;
+        scarce = reached < place ? probe : scarce;
+        before = reached < place ? reached : before;
     }
     float tied = logit_from_order(plenty);
-    for (uint32_t i = 0; tied > -INFINITY && i < SAMPLES; i++)
-        if ((before += samples[i] == tied) == wanted)
-            return rank_of((struct candidate){(int32_t)sampled_token(ranking, i), tied});
-    return RANK_LAST;
+    uint32_t index = 0;
+    while (values[index] != tied || ++before < place)
+        index++;
+    return index;
+}
+
+static rank_t nth_sampled(const struct ranking *ranking, float *samples, double place) {
+    if (place < 1)
+        return 0;
+    if (place > ranking->kernel->count_at_least(samples, SAMPLES / BLOCK, -FLT_MAX))
+        return RANK_LAST;
+    uint32_t i = nth_value(ranking, samples, SAMPLES, ranking_window(ranking), (uint32_t)place);
+    return rank_of((struct candidate){(int32_t)sampled_token(ranking, i), samples[i]});
 }
 
 /* A short span that very likely holds the `count`-th candidate. A sample of the row gives one end.
@@ -128,13 +134,14 @@ rank_t ranking_cut_at_count(struct ranking *ranking, uint32_t count) {
                            ? (struct span){0, ranking_reach_of_blocks(ranking, count)}
                            : likely_span(ranking, count, &counted);
     for (;;) {
-        uint32_t within = collect_ranks(ranking, span);
+        uint32_t within = ranking_collect(ranking, span);
         uint32_t before = counted < count ? counted : counted - within;
         if (before >= count) {
             span = (struct span){0, span.after};
             counted = 0;
         } else if (before + within >= count) {
-            return select_crossing(ranking->keys, NULL, within, count - before).key;
+            uint32_t i = nth_value(ranking, ranking->logits, within, span, count - before);
+            return rank_of((struct candidate){ranking->tokens[i], ranking->logits[i]});
         } else if (span.last >= ranking->last) {
             return RANK_LAST;
         } else {

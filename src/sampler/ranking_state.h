@@ -38,8 +38,8 @@ struct ranking {
     /* The fast path gives the reference's answer or none: a comparison that falls within the
      * error of its operands sets `needs_reference`, and the row then goes to the reference. */
     bool needs_reference;
-    double slack;             /* SUM_ERROR, and more after a dynamic temperature */
-    double temperature_error; /* the relative error of a dynamic temperature */
+    double slack;                 /* SUM_ERROR, and more after a dynamic temperature */
+    double temperature_error;     /* the relative error of a dynamic temperature */
     bool needs_exact_temperature; /* a rule allows no such error, so better sums cannot help */
 
     double least_log_p; /* a token less likely than this might have been cut; see mirostat.c */
