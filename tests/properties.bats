@@ -25,6 +25,11 @@ harness() {
     [[ ${lines[0]} =~ ^portable:\ 1[0-9]{3}\ pairs\ agree$ ]]
 }
 
+@test "every kernel's KL divergence in float is within its error bound" {
+    run -0 harness contrast_estimate 1000
+    [[ ${lines[0]} =~ ^portable:\ [1-9][0-9]{2}\ estimates ]]
+}
+
 @test "the draw follows the softmax, and rows and seeds are independent" {
     harness fair_draw
 }
