@@ -12,7 +12,8 @@ holds() {
     same "$("$BUILD/library/calls" "$1")" ok
 }
 
-not_sanitized() {
+needs_plain_library() {
+    [ -z "${STATIC-}" ] || skip 'the library was built for another libc than that of cc'
     [ -z "${SANITIZED-}" ] || skip 'a sanitized library needs its runtime, and has its data'
 }
 
@@ -27,7 +28,7 @@ example_works() {
 
 # bats test_tags=no-cli
 @test "the example of sample(3) works in C and C++, with the shared and the static library" {
-    not_sanitized
+    needs_plain_library
     local libraries
     libraries=$(pkg-config --libs sample)
     example_works cc -std=c99
@@ -40,7 +41,7 @@ example_works() {
 
 # bats test_tags=no-cli
 @test "both libraries export the header's functions and nothing else, and the page has them all" {
-    not_sanitized
+    needs_plain_library
     local declared name
     declared=$(grep -oE '\bsample_[a-z_]+\(' "$PREFIX/include/sample.h" | tr -d '(' | sort -u)
     same "$(nm -Dj --defined-only "$PREFIX/lib/libsample.so" | sort)" "$declared"
@@ -52,7 +53,7 @@ example_works() {
 
 # bats test_tags=no-cli
 @test "the library needs only libc and libm, has no writable data, and does no input or output" {
-    not_sanitized
+    needs_plain_library
     same "$(readelf -d "$PREFIX/lib/libsample.so" | awk '/NEEDED|SONAME/ { print $NF }' | sort | xargs)" \
         '[libc.so.6] [libm.so.6] [libsample.so.1]'
     same "$(size -A "$PREFIX/lib/libsample.a" |
@@ -152,6 +153,7 @@ with_each_chain() {
 
 # bats test_tags=no-cli
 @test "a locale with a decimal comma changes nothing" {
+    [ -z "${STATIC-}" ] || skip 'musl has no such locale'
     printf '%s\n' LC_NUMERIC 'decimal_point ","' 'thousands_sep ""' 'grouping -1' 'END LC_NUMERIC' >source
     # It warns of the categories that are left out.
     localedef -c -i ./source ./comma 2>log || true

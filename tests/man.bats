@@ -27,3 +27,9 @@ examples_hold() {
     examples_hold README.md "$ROOT/README.md"
     grep -q '^# line' expected
 }
+
+@test "the README's pictures are what the script draws" {
+    "$ROOT/scripts/pictures.sh" .
+    cmp sample-transcript.svg "$ROOT/man/sample-transcript.svg"
+    cmp sample-sweep.svg "$ROOT/man/sample-sweep.svg"
+}

@@ -102,7 +102,9 @@ unchanged() {
     sample pack rows -o store/link
     same "$(readlink store/link) $(facts '.[-1].rows' target)" '../target 4'
     ln -s loop loop
-    refuses 'loop: Too many levels' pack rows -o loop
+    local words='Too many levels'
+    [ -z "${STATIC-}" ] || words='Symbolic link loop'
+    refuses "loop: $words" pack rows -o loop
 }
 
 @test "a run that stores no row leaves the old file alone" {

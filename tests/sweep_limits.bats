@@ -61,6 +61,7 @@ limited() {
 
 @test "so is one that its control group, or one above that, has no room for" {
     [ -z "${SANITIZED-}" ] || skip 'the sanitizers must be loaded first'
+    [ -z "${STATIC-}" ] || skip 'nothing can be preloaded into a static program'
     cc -D_GNU_SOURCE -shared -fPIC -o fake.so "$ROOT/tests/sweep/fake_cgroups.c" -ldl
     local refusal='its control group allows 20 MB' v1=memory.limit_in_bytes
     contains "$(limited 0::/ memory.max=20000000)" "$refusal"
