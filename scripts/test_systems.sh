@@ -65,7 +65,7 @@ for system; do
     macos) cross_build aarch64-macos ;;
     freebsd) cross_build x86_64-freebsd ;;
     musl)
-        CC=musl-gcc AR=ar level=-O1 build LDFLAGS=-static
+        CC=musl-gcc AR=ar level=-O2 build LDFLAGS=-static
         STATIC=1 BUILD=$PWD/build-musl bats tests
         ;;
     *) echo "$0: unknown system '$system'" >&2 && exit 2 ;;

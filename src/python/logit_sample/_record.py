@@ -57,18 +57,18 @@ class _Hooks(threading.local):
     def __init__(self, recording: Recording, model: Any) -> None:
         self.recording, self.model = recording, model
         self.call: Call | None = None
-        self.custom = False
+        self.keywords: dict[str, Any] | None = None  # of the generate() that is running
 
     def generate(self, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        outer = self.call, self.custom  # a model may be its own assistant
-        self.call, self.custom = None, keywords.get("custom_generate") is not None
+        outer = self.call, self.keywords  # a model may be its own assistant
+        self.call, self.keywords = None, keywords
         before = len(self.recording.paths)
         try:
             result = method(*arguments, **keywords)
             self.recording._guarded(self._finish, result, None if outer[0] else before)
             return result
         finally:
-            self.call, self.custom = outer
+            self.call, self.keywords = outer
 
     def _get_logits_processor(self, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
         processors = method(*arguments, **keywords)
@@ -100,7 +100,7 @@ class _Hooks(threading.local):
 
         watched = Watched(processors)
         inputs = keywords.get("model_kwargs") or {}
-        self.call = call = Call(self.recording, self.model, config, watched, inputs, self.custom)
+        self.call = call = Call(self.recording, self.model, config, watched, inputs, self.keywords)
         return watched
 
     def _watch_criteria(self, criteria: Any) -> Any:
@@ -149,8 +149,8 @@ def record(
     `top` keeps only so many leading tokens of each row. generate() returns what it would without
     us. If the recording fails, it stops with one RuntimeWarning.
     """
-    if top is not None and operator.index(top) < 1:
-        raise ValueError(f"top must be at least 1, not {top}")
+    if top is not None and (isinstance(top, str) or operator.index(top) < 1):
+        raise ValueError(f"top must be a number of tokens, at least 1, not {top!r}")
     # A pipeline, PEFT and torch.compile each hold the model that generates.
     holder = model if hasattr(model, "modules") else getattr(model, "model", None)
     parts = holder.modules() if hasattr(holder, "modules") else ()

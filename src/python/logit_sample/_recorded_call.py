@@ -36,8 +36,11 @@ class Call:
         config: Any,
         processors: list[Any],
         inputs: dict[str, Any],
-        custom: bool,
+        keywords: dict[str, Any] | None,
     ) -> None:
+        """`keywords` are those of generate(), or None if it was not called through our hook."""
+        self._sees_result = keywords is not None
+        custom = keywords and keywords.get("custom_generate")
         self._recording, self._processors = recording, processors
         self._model_name = str(getattr(model, "name_or_path", ""))
         self._do_sample, self._beams = bool(config.do_sample), config.num_beams or 1
@@ -63,6 +66,8 @@ class Call:
             self._processors.append(lambda input_ids, scores: scores)
 
     def see_rows(self, ids: Any, scores: Any) -> None:
+        if self._method and not self._sees_result:
+            raise ValueError(f"for {self._method}, look up model.generate inside the block")
         self._ids = ids.to("cpu", copy=True)
         self._rows = scores.detach().to("cpu", torch.float32, copy=True).numpy()
         if self._prompts is None:

@@ -280,6 +280,14 @@ class Record(unittest.TestCase):
             with record(self.model, self.folder):
                 self.model.generate(**ONE, custom_generate=lambda model, ids, **more: ids)
 
+    def test_a_method_that_was_looked_up_before_the_block(self):
+        generate = self.model.generate
+        with record(self.model, self.folder) as recording:
+            output = generate(**ONE, **OUTPUT)
+            with self.assertWarnsRegex(RuntimeWarning, "inside the block"):
+                generate(**ONE, num_beams=2, **OUTPUT)
+        self.check_dumps(output, recording.paths, [[1, 2, 1, 2]])
+
     def test_bad_arguments(self):
         with self.assertRaisesRegex(TypeError, "no transformers model"), record("gpt2", "runs"):
             pass
