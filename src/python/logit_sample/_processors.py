@@ -113,7 +113,7 @@ class Chain:
             return all(len(tokens) == 1 for tokens in biases)
         if name == "RepetitionPenaltyLogitsProcessor":
             settings["repeat_penalty"] = processor.penalty
-            skip = getattr(processor, "prompt_ignore_length", None)
+            skip: Any = getattr(processor, "prompt_ignore_length", None)
             skip = int(skip[index]) if hasattr(skip, "dim") else skip or 0
             seen = set(self._in_vocabulary(self._ids[skip:]))
             return skip <= len(self._ids) and seen == set(self.prompt)

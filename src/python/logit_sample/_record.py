@@ -77,7 +77,7 @@ class _Hooks(threading.local):
 
     def _get_stopping_criteria(self, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
         criteria = method(*arguments, **keywords)
-        watched = self.call and self.recording._guarded(self._watch_criteria, criteria)
+        watched = self.call and self.recording._guarded(self._watch, self.call, criteria)
         return criteria if watched is None else watched
 
     def _get_candidate_generator(self, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -103,9 +103,8 @@ class _Hooks(threading.local):
         self.call = call = Call(self.recording, self.model, config, watched, inputs, self.keywords)
         return watched
 
-    def _watch_criteria(self, criteria: Any) -> Any:
-        call, guarded = self.call, self.recording._guarded
-        assert call
+    def _watch(self, call: Call, criteria: Any) -> Any:
+        guarded = self.recording._guarded
         # Only then does generate() pad a sequence that has ended.
         pads = any(hasattr(criterion, "eos_token_id") for criterion in criteria)
 
@@ -152,7 +151,7 @@ def record(
     if top is not None and (isinstance(top, str) or operator.index(top) < 1):
         raise ValueError(f"top must be a number of tokens, at least 1, not {top!r}")
     # A pipeline, PEFT and torch.compile each hold the model that generates.
-    holder = model if hasattr(model, "modules") else getattr(model, "model", None)
+    holder: Any = model if hasattr(model, "modules") else getattr(model, "model", None)
     parts = holder.modules() if hasattr(holder, "modules") else ()
     models = [part for part in parts if hasattr(type(part), "_get_logits_processor")]
     if not models:
