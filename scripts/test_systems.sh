@@ -1,6 +1,6 @@
 #!/bin/bash
 # test_systems.sh macos|freebsd|musl...: builds for other systems than this one, in build-SYSTEM.
-# For macOS and FreeBSD it only compiles and links, with zig. The static musl build also runs the
+# For macOS and FreeBSD it only compiles and links, with zig. The static musl build also runs most
 # tests. Needs what .ci/run installs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -8,6 +8,10 @@ deps=${SAMPLE_DEPS:-$HOME/.cache/sample}
 sources=$deps/sources
 jobs=$(nproc)
 level=-O0
+
+# The first two preload our library into this system's programs, which have glibc. The others are
+# slow or test no compiled code, and the frozen tests check the same arithmetic.
+not_on_musl='wrap.*|man|properties|sweep_tokens|stages|partial_rows|helpers|install'
 
 # cJSON's source comes from where apt gets its package; apt's own settings stay as they are.
 # zstd's comes as one file, in the source of its Python package.
@@ -65,8 +69,10 @@ for system; do
     macos) cross_build aarch64-macos ;;
     freebsd) cross_build x86_64-freebsd ;;
     musl)
+        # At -O1, gcc 12 drops the rounding to bf16 from tests/harness/engine_trials.c.
         CC=musl-gcc AR=ar level=-O2 build LDFLAGS=-static
-        STATIC=1 BUILD=$PWD/build-musl bats tests
+        # shellcheck disable=SC2046 # a list of files
+        STATIC=1 BUILD=$PWD/build-musl bats $(printf '%s\n' tests/*.bats | grep -vE "/($not_on_musl)\.bats")
         ;;
     *) echo "$0: unknown system '$system'" >&2 && exit 2 ;;
     esac
