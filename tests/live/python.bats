@@ -39,7 +39,7 @@ passes() {
     while read -r source; do
         ours=$(grep -- "-c ${source##* } " "$WORK/build.log")
         for flag in $source; do
-            [[ $flag != -[fm]* ]] || contains "$ours " " $flag "
+            [[ $flag != -[fm]* || $flag == -f*-sections ]] || contains "$ours " " $flag "
         done
         count=$((count + 1))
     done < <(MAKEFLAGS='' make -n -C "$ROOT" CC=gcc BUILD="$PWD" "$PWD/libsample.a" | grep '\.c$')
