@@ -95,9 +95,9 @@ static bool compare(struct trial *trial, struct totals *totals) {
         size_t steps = one_in(&trial->random, 2)
                            ? viewable
                            : random_below(&trial->random, (uint32_t)viewable + 1);
-        agreed = !one_in(&trial->random, 4) ||
-                 fallback_agrees(trial, reference, slow,
-                                 workspaces[random_below(&trial->random, (uint32_t)count / 2)]);
+        for (size_t i = 0; i < count && agreed; i += 2)
+            agreed = !one_in(&trial->random, 8) ||
+                     fallback_agrees(trial, reference, slow, workspaces[i / 2]);
         struct answer truth = ask(reference, slow, &trial->row, true, steps);
         totals->bad_rows += !truth.good;
         totals->rows += count;
