@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
-from bench import Bench, figure, output, median_ms, table, wide_rows
+
+from bench import Bench, figure, median_ms, output, table, wide_rows
 
 ROWS = 16
 Row = npt.NDArray[np.float32]
@@ -49,7 +50,9 @@ def search(bench: Bench, raw: Path, after: Path, flags: list[str]) -> tuple[floa
 
 def suspects(bench: Bench) -> None:
     raw, after = bench.scratch / "suspects.logits", bench.scratch / "processed.npy"
-    output(bench.sample, "pack", "-q", "--rows", f":{ROWS}", "--layout", "rows", "-o", raw, wide_rows())
+    output(
+        bench.sample, "pack", "-q", "--rows", f":{ROWS}", "--layout", "rows", "-o", raw, wide_rows()
+    )
     with raw.open("rb") as file:
         size = json.loads(file.readline().removeprefix(b"LOGITS/1"))["vocab_size"]
         rows = np.frombuffer(file.read(), "<f4").reshape(ROWS, -1)[:, :size]
@@ -61,6 +64,8 @@ def suspects(bench: Bench) -> None:
         np.save(after, made)
         flags = f"--top-k {top_k} --top-p {top_p} --min-p {min_p} --temp {TEMPERATURE}".split()
         ms, tried = search(bench, raw, after, flags)
-        lines.append([name, str(tried), bench.at_most(f"suspects, {name}", ms, 1000), figure(numpy_ms)])
+        lines.append(
+            [name, str(tried), bench.at_most(f"suspects, {name}", ms, 1000), figure(numpy_ms)]
+        )
     title = f"check --processed --suspects on {ROWS} real rows of {size:,}; milliseconds"
     table(title, ["case", "suspects", "the search", "numpy, one chain"], lines)

@@ -238,40 +238,35 @@ static bool check_sequence(struct check *check, uint64_t sequence, struct error 
 /* An honest engine fails too when the input does not say all that the engine saw. */
 static void warn_of_input(const struct check *check, const struct audit *audit, bool failed) {
     const struct session *session = &check->analysis.session;
-    const struct token_run *run = &audit->last_run;
     if (failed || audit->infers)
         analysis_warn_of_prompt(&check->analysis);
     if (failed && audit->unrecorded && settings_use_history(audit->probe->settings))
         session_warn(session, "the chain depends on earlier tokens, and some rows have no recorded "
                               "token: the rows after them may have had another history");
-    if (failed && !check->input.size && audit_ends_in_padding(audit))
-        session_warn(session,
-                     "the last %" PRIu64 " tokens are all %d, which may be padding after the end "
-                     "of the text; to leave it out, give the id that ends the text to "
-                     "--stop-token, or use --rows %" PRIu64 ":%" PRIu64,
-                     run->length, run->token, session->first_row, run->first_row);
+    if (failed && !check->input.size)
+        analysis_warn_of_padding(&check->analysis, audit);
 }
 
-/* What the summary is about. `audit` is a zeroed one with --processed. */
-struct outcome_of_check {
+/* `audit` is a zeroed one with --processed. */
+struct summary {
     const struct audit *audit;
     const char *version;
     enum verdict verdict;
 };
 
-static bool print_json(struct check *check, struct outcome_of_check outcome, struct error *error) {
+static bool print_json(struct check *check, struct summary summary, struct error *error) {
     const struct analysis *analysis = &check->analysis;
     const struct check_input *input = &check->input;
     struct json_writer json = json_begin(stdout, analysis->page.texts);
     json_string(&json, "type", "summary");
-    if (outcome.verdict == VERDICT_CANNOT_TELL)
+    if (summary.verdict == VERDICT_CANNOT_TELL)
         json_null(&json, "ok");
     else
-        json_bool(&json, "ok", outcome.verdict == VERDICT_OK);
+        json_bool(&json, "ok", summary.verdict == VERDICT_OK);
     if (input->processed)
         row_audit_print_json(&json, &check->row_audit, analysis->bad_rows);
     else
-        audit_print_json(&json, outcome.audit, analysis->bad_rows, outcome.version);
+        audit_print_json(&json, summary.audit, analysis->bad_rows, summary.version);
     if (input->size) {
         json_uint(&json, "sequences", input->end - input->first);
         json_uint(&json, "padding", input->left_out);
@@ -282,21 +277,21 @@ static bool print_json(struct check *check, struct outcome_of_check outcome, str
     return ok;
 }
 
-static void print_text(struct check *check, struct outcome_of_check outcome) {
+static void print_text(struct check *check, struct summary summary) {
     struct page *page = &check->analysis.page;
     const struct check_input *input = &check->input;
     if (input->processed)
         row_audit_print(page, &check->row_audit);
     else
-        audit_print(page, outcome.audit, outcome.version);
+        audit_print(page, summary.audit, summary.version);
     if (input->size)
         batch_print(input->end - input->first, input->left_out,
                     check->analysis.session.recipe.settings.stop.count);
     if (check->suspects.count)
-        suspects_print(page, &check->suspects, outcome.verdict, check->shared_flags);
+        suspects_print(page, &check->suspects, summary.verdict, check->shared_flags);
 }
 
-static struct outcome_of_check finish_tokens(struct check *check) {
+static struct summary finish_tokens(struct check *check) {
     struct audit *audit = &check->audit;
     struct tried_version *found = version_search_result(&check->search);
     bool adopted = found && check->any_version;
@@ -308,34 +303,34 @@ static struct outcome_of_check finish_tokens(struct check *check) {
     for (size_t i = 0; !audit->bad_lists && i < check->held.count; i++)
         list_impossible(check, &check->held.at[i]);
     bool names = found && !audit->bad_lists && (adopted || audit->mismatches);
-    return (struct outcome_of_check){audit, names ? found->settings.engine->name : NULL,
-                                     check->suspects.outbid ? VERDICT_FAILED : audit->verdict};
+    return (struct summary){audit, names ? found->settings.engine->name : NULL,
+                            check->suspects.outbid ? VERDICT_FAILED : audit->verdict};
 }
 
 static enum status check_all(struct check *check, struct error *error) {
     bool ok = true, processed = check->input.processed;
     for (uint64_t sequence = check->input.first; ok && sequence < check->input.end; sequence++)
         ok = check_sequence(check, sequence, error);
-    struct outcome_of_check outcome = {&check->audit, NULL, row_audit_verdict(&check->row_audit)};
+    struct summary summary = {&check->audit, NULL, row_audit_verdict(&check->row_audit)};
     if (!processed)
-        outcome = finish_tokens(check);
+        summary = finish_tokens(check);
     if (check->suspects.count)
         suspects_finish(&check->suspects);
     aligned_end(&check->listing);
-    if (ok && !processed && outcome.audit->tokens + audit_unjudged(outcome.audit) == 0)
+    if (ok && !processed && summary.audit->tokens + audit_unjudged(summary.audit) == 0)
         ok = check->input.size
                  ? fail(error,
                         "no row is left to check: all may be padding, or outside --rows; give "
                         "the id that ends a text with --stop-token")
                  : fail(error, "no row has a recorded token to check; give the engine's ids with "
                                "--recorded FILE");
-    if (!ok || (check->analysis.json && !print_json(check, outcome, error)))
+    if (!ok || (check->analysis.json && !print_json(check, summary, error)))
         return STATUS_ERROR;
     if (!check->analysis.json)
-        print_text(check, outcome);
-    warn_of_input(check, outcome.audit, outcome.verdict == VERDICT_FAILED);
-    if (outcome.verdict != VERDICT_CANNOT_TELL)
-        return outcome.verdict == VERDICT_FAILED ? STATUS_DIFFERENT : STATUS_OK;
+        print_text(check, summary);
+    warn_of_input(check, summary.audit, summary.verdict == VERDICT_FAILED);
+    if (summary.verdict != VERDICT_CANNOT_TELL)
+        return summary.verdict == VERDICT_FAILED ? STATUS_DIFFERENT : STATUS_OK;
     (void)fail(error, "cannot tell: %s could be judged; the report says why",
                check->row_audit.rows ? "not every row" : "no row");
     return STATUS_ERROR;

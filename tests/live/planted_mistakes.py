@@ -145,8 +145,25 @@ def random_steps(peer):
     }
     order = {
         "numpy": ["penalties", *generator.permutation(["top_k", "top_p", "min_p", "temperature"])],
-        "transformers": "penalties temperature top_k top_p min_p typ_p epsilon eta".split(),
-        "llama.cpp": "penalties top_n_sigma top_k typ_p top_p min_p temperature".split(),
+        "transformers": [
+            "penalties",
+            "temperature",
+            "top_k",
+            "top_p",
+            "min_p",
+            "typ_p",
+            "epsilon",
+            "eta",
+        ],
+        "llama.cpp": [
+            "penalties",
+            "top_n_sigma",
+            "top_k",
+            "typ_p",
+            "top_p",
+            "min_p",
+            "temperature",
+        ],
     }[peer]
     rare = "typ_p", "epsilon", "eta", "top_n_sigma"
     on = [stage for stage in order if generator.random() < (0.1 if stage in rare else 0.6)]
@@ -160,12 +177,16 @@ def honest_run(dump, peer, sampler):
     steps = random_steps(peer)
     processed, tokens = zip(*generate(rows, prompt, lambda *x: sampler(steps, *x)), strict=True)
     np.save("raw.npy", rows)
-    np.save("processed.npy", pick(np.array, np.array, bf16, np.float16)(as_saved(np.array(processed))))
+    np.save(
+        "processed.npy", pick(np.array, np.array, bf16, np.float16)(as_saved(np.array(processed)))
+    )
     flags = ["--samplers", ";".join(stage for stage, _ in steps)]
     if peer == "transformers":
         flags = pick([*flags, "--repeat-last-n", -1], ["--as", peer, "--top-k", 0])
     if peer == "llama.cpp":
-        flags = pick([], ["--as", peer, *"--top-k 0 --top-p 1 --min-p 0 --temp 1".split()])
+        flags = pick(
+            [], ["--as", peer, *["--top-k", "0", "--top-p", "1", "--min-p", "0", "--temp", "1"]]
+        )
     flags += flags_of(steps)
     return flags, check("raw.npy", prompt, tokens, "--processed", "processed.npy", *flags)
 

@@ -27,8 +27,10 @@ struct lister {
 
 static struct suspect *add(struct lister *lister, enum mistake mistake, enum stage stage) {
     struct suspects *suspects = lister->suspects;
-    struct suspect *suspect =
-        array_grow(suspects, 1, lister->error) ? malloc(sizeof *suspect) : NULL;
+    struct suspect *suspect = array_reserve(&suspects->at, &suspects->capacity, suspects->count + 1,
+                                            sizeof(struct suspect *), lister->error)
+                                  ? malloc(sizeof *suspect)
+                                  : NULL;
     if (suspect)
         suspects->at[suspects->count++] = suspect;
     else

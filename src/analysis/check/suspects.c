@@ -203,6 +203,7 @@ static void add_token(const struct suspects *suspects, struct suspect *suspect,
     if (scores->p > 0)
         e_process_add(&suspect->process, scores, NULL, row->recorded);
     suspect->log_likelihood += log(scores->p > 0 ? scores->p : edge_p);
+    suspect->needed_edge |= scores->p == 0;
     suspect->shows_rounding = true;
     suspect->ruled_out =
         suspect->log_likelihood == -INFINITY || is_significant(suspect->process.max_log_e);
@@ -217,7 +218,7 @@ void suspects_add_token(struct suspects *suspects, const struct row *row) {
         struct suspect *suspect = suspects->at[i];
         if (!suspect->ruled_out)
             add_token(suspects, suspect, row);
-        if (!suspect->ruled_out)
+        if (!suspect->ruled_out && !suspect->needed_edge)
             best = fmax(best, suspect->log_likelihood);
     }
     double least = best - log(OUTBID_RATIO * (double)suspects->count);

@@ -43,6 +43,7 @@ struct suspect {
     bool ruled_out;
     bool shows_rounding;   /* some processed row has the marks of its half precision */
     double log_likelihood; /* of the tokens; 0 with processed rows */
+    bool needed_edge;      /* for some token, so `log_likelihood` is only an upper bound */
     struct e_process process;
 };
 

@@ -29,7 +29,6 @@ struct walk {
     struct span cuts[STAGE_COUNT];
     result_visitor *visit;
     void *context;
-    bool done;
 };
 
 /* What rounding may do to the input of a cut. */
@@ -220,18 +219,17 @@ static struct span move_ends(struct ranking *input, struct span span, double err
     return moved;
 }
 
-static bool walk_from(struct walk *walk, size_t step, bool none_sure) {
+/* A place where a cut may fall, which the walk has yet to try. */
+struct branch {
+    size_t step;
+    struct span cut;
+    bool none_sure;
+};
+
+/* Adds the extreme places of a step's cut, the narrowest last. The ranking holds its input. */
+static bool add_branches(struct walk *walk, size_t step, bool none_sure, struct branch *branches,
+                         size_t *count) {
     struct ranking *ranking = walk->pass.ranking;
-    size_t steps = walk->variant->sampler->step_count;
-    while (step < steps && !is_cut(walk, step))
-        step++;
-    if (!rewind_to(walk, step))
-        return false;
-    if (step == steps) {
-        walk->done =
-            !walk->visit(walk->context, &(struct result){ranking, none_sure, INFINITY, -INFINITY});
-        return true;
-    }
     struct slack slack = slack_of(walk, ranking);
     struct span spans[2]; /* the narrowest and the widest */
     for (int i = 0; i < 2; i++) {
@@ -247,21 +245,34 @@ static bool walk_from(struct walk *walk, size_t step, bool none_sure) {
         }
     }
     /* Each end moves on its own. */
-    struct span choices[4];
-    size_t count = 0;
-    for (int i = 0; i < 4; i++) {
+    for (int i = 4; i--;) {
         struct span span = {spans[i / 2].after, spans[i % 2].last};
         bool repeats = (i / 2 && spans[0].after == spans[1].after) ||
                        (i % 2 && spans[0].last == spans[1].last);
         if (!repeats && count_in(ranking, span))
-            choices[count++] = span;
-    }
-    for (size_t i = 0; i < count && !walk->done; i++) {
-        walk->cuts[step] = choices[i];
-        if (!walk_from(walk, step + 1, none_sure))
-            return false;
+            branches[(*count)++] = (struct branch){step, span, none_sure};
     }
     return true;
+}
+
+/* A depth-first search through the cuts. */
+static bool walk_own_rules(struct walk *walk) {
+    struct branch branches[4 * STAGE_COUNT];
+    struct result result = {walk->pass.ranking, false, INFINITY, -INFINITY};
+    size_t steps = walk->variant->sampler->step_count, count = 0;
+    for (size_t step = 0;; step++) {
+        while (step < steps && !is_cut(walk, step))
+            step++;
+        if (!rewind_to(walk, step) ||
+            (step < steps && !add_branches(walk, step, result.none_sure, branches, &count)))
+            return false;
+        if ((step == steps && !walk->visit(walk->context, &result)) || count == 0)
+            return true;
+        struct branch branch = branches[--count];
+        step = branch.step;
+        walk->cuts[step] = branch.cut;
+        result.none_sure = branch.none_sure;
+    }
 }
 
 static bool uses_engine(const struct variant *variant) {
@@ -286,7 +297,7 @@ static bool walk_engine(struct walk *walk, struct sample_workspace *workspace) {
     struct slack slack = slack_of(walk, walk->pass.ranking);
     slack.nats = slack.logit / (temperature > 0 ? fmin(temperature, 1) : 1);
     memcpy(given, walk->value, sizeof given);
-    for (size_t i = 0; i < 3 && !walk->done; i++) {
+    for (size_t i = 0; i < 3; i++) {
         for (size_t step = 0; step < sampler->step_count; step++) {
             nudge(walk->value, sampler->steps[step], slack, directions[i]);
             double k = walk->value[PARAM_TOP_K];
@@ -300,7 +311,8 @@ static bool walk_engine(struct walk *walk, struct sample_workspace *workspace) {
         double last = row_logit(walk->pass.row, (uint32_t)ranking_bottom(kept).token);
         struct result result = {kept, false, saturated(last - slack.logit),
                                 saturated(last + slack.logit)};
-        walk->done = !walk->visit(walk->context, &result);
+        if (!walk->visit(walk->context, &result))
+            break;
     }
     return true;
 }
@@ -326,5 +338,5 @@ bool variant_results(const struct variant *variant, struct sample_workspace *wor
     struct walk walk = start_walk(variant, workspace, row);
     walk.visit = visit;
     walk.context = context;
-    return uses_engine(variant) ? walk_engine(&walk, workspace) : walk_from(&walk, 0, false);
+    return uses_engine(variant) ? walk_engine(&walk, workspace) : walk_own_rules(&walk);
 }
