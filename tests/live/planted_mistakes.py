@@ -5,14 +5,18 @@
     planted_mistakes.py DUMP numpy|transformers|LIBLLAMA RUNS      an honest sampler
 
 For each mistake it counts the runs that fail, that list it as a suspect, and that list it first.
+SEED in the environment gives other runs.
 """
 
+import json
+import os
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from analysis_rules import read_dump, sample
+from analysis_rules import read_dump
 from own_samplers import WINDOW, InLibllama, bf16, flags_of, in_numpy, in_transformers, softmax
 
 ROWS = 16
@@ -40,7 +44,7 @@ MISTAKES = {
     "bf16": ([K, P, T], [K, P, T], "bf16", "bf16"),
 }
 
-generator = np.random.default_rng(2026)
+generator = np.random.default_rng(int(os.environ.get("SEED", "2026")))
 
 
 def pick(*choices):
@@ -76,7 +80,9 @@ def check(source, prompt, tokens, *flags):
     Path("ids").write_text(" ".join(map(str, tokens)))
     prompt_ids = ",".join(map(str, prompt))
     arguments = "--recorded", "ids", "--prompt-ids", prompt_ids, "--list", 3
-    return sample("check", source, *arguments, *flags)[1]
+    command = ["sample", "check", source, *arguments, *flags, "--format", "jsonl", "-q"]
+    done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=False)
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def some_rows(dump):
@@ -184,9 +190,10 @@ def honest_run(dump, peer, sampler):
     if peer == "transformers":
         flags = pick([*flags, "--repeat-last-n", -1], ["--as", peer, "--top-k", 0])
     if peer == "llama.cpp":
-        flags = pick(
-            [], ["--as", peer, *["--top-k", "0", "--top-p", "1", "--min-p", "0", "--temp", "1"]]
-        )
+        as_engine = ["--as", peer, "--top-k", 0, "--top-p", 1, "--min-p", 0, "--temp", 1]
+        flags = pick([], as_engine)
+        # Its typical sampling is not the textbook's once a probability is 0: see sample-engines(7).
+        flags = as_engine if "typ_p" in dict(steps) else flags
     flags += flags_of(steps)
     return flags, check("raw.npy", prompt, tokens, "--processed", "processed.npy", *flags)
 
@@ -195,14 +202,14 @@ def honest(dump, name, runs):
     samplers = {"numpy": in_numpy, "transformers": in_transformers}
     peer = name if name in samplers else "llama.cpp"
     sampler = samplers.get(name) or InLibllama(name)
-    passed = 0
+    verdicts = Counter()
     for _ in range(runs):
         flags, lines = honest_run(dump, peer, sampler)
-        passed += lines[-1]["ok"] is True
+        verdicts[lines[-1]["ok"]] += 1
         if not lines[-1]["ok"]:
             print(*flags, lines[0], flush=True)
-    print(f"honest {peer}: {passed} of {runs} pass")
-    return passed == runs
+    print(f"honest {peer}: {verdicts[True]} pass, {verdicts[False]} fail, of {runs}")
+    return verdicts[True] == runs
 
 
 def main(dump, what, runs):

@@ -224,13 +224,16 @@ struct branch {
     size_t step;
     struct span cut;
     bool none_sure;
+    bool splits_tie; /* this cut or an earlier one */
 };
 
-/* Adds the extreme places of a step's cut, the narrowest last. The ranking holds its input. */
-static bool add_branches(struct walk *walk, size_t step, bool none_sure, struct branch *branches,
-                         size_t *count) {
+/* Adds the extreme places of a step's cut, the narrowest last. The ranking holds its input. A later
+ * typical sampling does not grow with its input, so the exact place is added too. */
+static bool add_branches(struct walk *walk, size_t step, struct branch parent,
+                         struct branch *branches, size_t *count) {
     struct ranking *ranking = walk->pass.ranking;
     struct slack slack = slack_of(walk, ranking);
+    bool none_sure = parent.none_sure;
     struct span spans[2]; /* the narrowest and the widest */
     for (int i = 0; i < 2; i++) {
         struct span found;
@@ -244,34 +247,48 @@ static bool add_branches(struct walk *walk, size_t step, bool none_sure, struct 
             none_sure = true;
         }
     }
+    struct span exact;
+    if (spans[0].after != spans[1].after || spans[0].last != spans[1].last) {
+        if (!find_cut(walk, step, slack, 0, &exact))
+            return false;
+        bool splits =
+            count_in(ranking, (struct span){exact.last, rank_through(rank_logit(exact.last))});
+        branches[(*count)++] = (struct branch){step, exact, none_sure, parent.splits_tie || splits};
+    }
     /* Each end moves on its own. */
     for (int i = 4; i--;) {
         struct span span = {spans[i / 2].after, spans[i % 2].last};
         bool repeats = (i / 2 && spans[0].after == spans[1].after) ||
                        (i % 2 && spans[0].last == spans[1].last);
         if (!repeats && count_in(ranking, span))
-            branches[(*count)++] = (struct branch){step, span, none_sure};
+            branches[(*count)++] = (struct branch){step, span, none_sure, parent.splits_tie};
     }
     return true;
 }
 
+static bool visit_result(const struct walk *walk, struct branch branch) {
+    struct result result = {walk->pass.ranking, branch.none_sure, INFINITY, -INFINITY};
+    if (branch.splits_tie)
+        result.tie_low = result.tie_high =
+            row_logit(walk->pass.row, (uint32_t)ranking_bottom(result.kept).token);
+    return walk->visit(walk->context, &result);
+}
+
 /* A depth-first search through the cuts. */
 static bool walk_own_rules(struct walk *walk) {
-    struct branch branches[4 * STAGE_COUNT];
-    struct result result = {walk->pass.ranking, false, INFINITY, -INFINITY};
+    struct branch branches[5 * STAGE_COUNT], branch = {0};
     size_t steps = walk->variant->sampler->step_count, count = 0;
     for (size_t step = 0;; step++) {
         while (step < steps && !is_cut(walk, step))
             step++;
         if (!rewind_to(walk, step) ||
-            (step < steps && !add_branches(walk, step, result.none_sure, branches, &count)))
+            (step < steps && !add_branches(walk, step, branch, branches, &count)))
             return false;
-        if ((step == steps && !walk->visit(walk->context, &result)) || count == 0)
+        if ((step == steps && !visit_result(walk, branch)) || count == 0)
             return true;
-        struct branch branch = branches[--count];
+        branch = branches[--count];
         step = branch.step;
         walk->cuts[step] = branch.cut;
-        result.none_sure = branch.none_sure;
     }
 }
 

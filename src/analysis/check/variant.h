@@ -28,8 +28,8 @@ struct result {
     struct ranking *kept;
     bool none_sure; /* it may also have dropped any of these tokens for a tied one */
 
-    /* An engine's rules order ties in one way. The tokens whose raw logit is in this range tie with
-     * its last one. For our own rules the range is empty. */
+    /* If a cut has split a tie in one way, the tokens whose raw logit is in this range tie with the
+     * last one kept. Otherwise the range is empty. */
     float tie_low, tie_high;
 };
 
