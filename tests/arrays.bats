@@ -128,15 +128,15 @@ RANKED='[[700,9,40],[5,6,70000]]'
 
 @test "a header of integers earns a warning, and --skip-bytes passes over it" {
     { printf MINE && integers 4 2 3 && floats -1 5 2 7 -3 0; } >own
-    contains "$(warnings --vocab-size 3 own)" "pass over it with --skip-bytes"
-    contains "$(warnings --vocab-size 6 --dtype bf16 own)" "pass over it with --skip-bytes"
+    contains "$(warnings --vocab-size 3 own)" "skip it with --skip-bytes"
+    contains "$(warnings --vocab-size 6 --dtype bf16 own)" "skip it with --skip-bytes"
     flags=(--temp 0 --vocab-size 3 --skip-bytes 12)
     same "$(tokens "${flags[@]}" own <(zstd -c own) - < <(cat own))$(warnings "${flags[@]}" own)" '1 0 1 0 1 0'
     same "$(tokens "${flags[@]}" --rows 1: own)" 0
     same "$(facts '.[-1].rows' "${flags[@]:2}" own)" 2
     same "$({ echo 'two rows' && tail -c 24 own; } | tokens --temp 0 --vocab-size 3 --skip-bytes 9)" '1 0'
     same "$(printf '9 0 1 2' | tokens --temp 0 --skip-bytes 2)" 2
-    refuses "leaves nothing of its 36 bytes" --vocab-size 3 --skip-bytes 99 own
+    refuses "skips all of its 36 bytes" --vocab-size 3 --skip-bytes 99 own
     refuses "give --vocab-size" --skip-bytes 12 own
 }
 

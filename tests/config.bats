@@ -155,7 +155,7 @@ PARAMETER repeat_penalty 1.1'
     rejects 'logit-bias is on' "$(llama_log 'logit-bias -> top-k' | sed 's/mirostat = 0,/& adaptive_target = -1,/')"
     contains "$(chain "$(llama_log 'logit-bias -> top-k')")" '--samplers top_k --top-k 3'
     rejects 'several runs' "$(llama_log top-k; llama_log top-p)"
-    rejects 'not whole' "$(llama_log top-k | head -n 4)"
+    rejects 'incomplete' "$(llama_log top-k | head -n 4)"
 }
 
 @test "a command line, as it is pasted" {

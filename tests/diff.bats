@@ -150,10 +150,10 @@ first_split() {
     echo '1 2 3' >b
     printf '%s\n' '1 nan 0 2' "$R" >c
     refuses 'diff compares two dumps, or two chains with --vs' diff a
-    refuses 'a has 4 logits a row and b has 3' diff a b
+    refuses 'a has 4 logits in each row and b has 3' diff a b
     echo '{"completion_probabilities": [{"id": 1, "token": "a", "logprob": -0.44019,
         "top_logprobs": [{"id": 1, "token": "a", "logprob": -0.44019}]}]}' >top.json
-    refuses 'give --vocab-size 4, as a has' diff a top.json
+    refuses 'give --vocab-size 4 to match a' diff a top.json
     run -0 sample diff a top.json --vocab-size 4
     refuses 'only one of the dumps can be standard input' diff - - </dev/null
     refuses '--vs: --top-p: 95 is above 1' diff a --vs '--top-p 95'

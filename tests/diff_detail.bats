@@ -86,7 +86,7 @@ four_rows() {
     echo "$R" >a
     echo '1 3 0 2.5' >cut.txt
     echo '1 3 0 2.5 9 nan' >wide
-    refuses '--shared-ids compares those that both have' diff a wide
+    refuses 'add --shared-ids to compare the ids that both have' diff a wide
     for chain in --top-k=2 --as=llama.cpp; do
         same "$(summary . a wide --shared-ids $chain)" "$(summary . a cut.txt $chain)"
         same "$(summary . wide a --shared-ids $chain)" "$(summary . cut.txt a $chain)"

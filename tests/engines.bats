@@ -135,8 +135,8 @@ warning() {
     contains "$(warning --as llama2.c --top-p 1 --eps 0.1)" '--eps has no effect'
     contains "$(warning --as gemma.cpp --temp 0.5)" '--temp has no effect'
     contains "$(warning --as vllm --temp 0.001)" 'raises a --temp'
-    contains "$(warning --as vllm -l 1-inf)" 'within -100 and 100'
-    contains "$(warning --as vllm)" 'not its seeds'
+    contains "$(warning --as vllm -l 1-inf)" 'to the range -100 to 100'
+    contains "$(warning --as vllm)" 'a seed draws different ones'
     same "$(warning --as llama.cpp --mirostat 2 --temp 0.5 --top-k 0)" ''
 }
 

@@ -66,9 +66,9 @@ key_of() {
 @test "an older runner is followed only with the same prompt" {
     record_a
     same "$(tokens --follow a.logits --exec "$(older 4,5)")" "$drawn"
-    refuses 'its own differs from id 1 on' --follow a.logits --record b --exec "$(older 4,6)"
+    refuses 'differs from the wanted one at position 1' --follow a.logits --record b --exec "$(older 4,6)"
     refuses 'it has 3 ids, and 2 are wanted' --follow a.logits --exec "$(older 4,5,6)"
-    refuses 'does not say what its own is' --follow a.logits --exec "$(mock 'header; count')"
+    refuses 'does not report its own' --follow a.logits --exec "$(mock 'header; count')"
     same "$(tokens --follow a.logits --prompt-ids 4,5 --exec "$(mock 'header; count')")" "$drawn"
     [ ! -e b ]
 }
@@ -107,11 +107,11 @@ key_of() {
     refuses 'follow one at a time' --follow two.logits --exec "$(steered)"
     refuses 'needs --exec' --follow a.logits a.logits
     refuses 'no recorded tokens' --follow bare.logits --exec "$(steered)"
-    refuses 'nor is it a list of ids' --follow rows --exec "$(steered)"
+    refuses 'it is not a list of ids either' --follow rows --exec "$(steered)"
     refuses 'write @' --follow <(echo 1 2) --exec "$(steered)"
     refuses 'No such file' --follow absent --exec "$(steered)"
     refuses 'row 1 has no recorded token' --follow gap --exec "$(steered)"
-    refuses "no token 8 in the runner's rows of 8" --follow 1,8 --exec "$(steered)"
+    refuses "no token 8: the runner's rows have 8 logits" --follow 1,8 --exec "$(steered)"
     refuses 'ended after 1 of the 3 rows' --follow 1,1,1 --exec 'echo 1 2'
     cp a.logits before
     refuses 'is also an input' --follow a.logits --record a.logits --exec "$(steered)"
@@ -128,6 +128,6 @@ key_of() {
 @test "an older runner gets --send-prompt only through its command, and never as code" {
     same "$(tokens --send-prompt '$(touch run) "' --exec 'printf %s "$SAMPLE_PROMPT" >got; echo 0 99')" 1
     same "$(cat got)" '$(touch run) "'
-    refuses 'must pass the prompt on' --send-prompt a --exec "$(older 1)"
+    refuses 'must pass the prompt to it' --send-prompt a --exec "$(older 1)"
     refuses 'exited with status 3' --send-prompt a --exec "$(mock 'header \"requests\":[\"text\"]; read -r; exit 3')"
 }

@@ -107,7 +107,7 @@ load dumps
         "${text[*]:5:3} ${text[*]:13:3}"
     rows='.[1:-1] | map([.top, (.entropy * 10 | round)])'
     same "$(facts "$rows" --rows :2 "$DUMPS/llama.kld")" "$(facts "$rows" --rows 4: "$DUMPS/llama-results.gguf")"
-    contains "$(warnings "$DUMPS/llama.kld")" "more than 16 below the top"
+    contains "$(warnings "$DUMPS/llama.kld")" "below the top minus 16"
 }
 
 @test "llama-server's answers give its tokens, texts and missing mass" {

@@ -58,7 +58,7 @@ even_rows() {
     refused 'at most 2' sglang --repeat-penalty 2.5
     refused 1e30 sglang --logit-bias 1-inf
     refused 'has no ban_sequence' sglang --ban-sequence 1,2
-    refused 'less than the size' mlx-lm --temp 1 --top-k 5
+    refused 'below the size' mlx-lm --temp 1 --top-k 5
     refused '0 to 0.5' mlx-lm --temp 1 --xtc-probability 1 --xtc-threshold 0.6
     refused 'has no min_tokens' mlx-lm --min-tokens 1
     seq -s ' ' 2000 >rows

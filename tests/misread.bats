@@ -129,7 +129,7 @@ picks() {
     picks 2 'shape: (1, 3)\n1 2 3\n'
     picks 2 '(1, 3)\n[[1. 2. 3.]]\n'
     rejects "'NA' is not a number" 'NA NA\n1 2\n'
-    warns "line 1 is taken for a title" '50% 30%\n1 2\n'
+    warns "line 1 is read as a title" '50% 30%\n1 2\n'
 }
 
 @test "pairs of an id and a value are not rows" {

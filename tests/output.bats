@@ -110,7 +110,7 @@ floats() {
     real=$ROOT/data/gpt2.logits.zst
     sample pack -q --top 20 --rows 0:3 -o top.logits "$real"
     cmp <(sample -q --top-k 5 --format logits top.logits) <(sample -q --top-k 5 --rows 0:3 --format logits "$real")
-    refuses 'row 0: --format logits: the partial rows list too few' --top-k 30 --format logits top.logits
+    refuses 'row 0: --format logits: the rows list too few' --top-k 30 --format logits top.logits
 }
 
 @test "--format logits keeps the place of a bad row, and is refused at a terminal" {

@@ -53,7 +53,7 @@ REAL=$ROOT/data/gpt2.logits.zst
     same "$(bits bf16 '1.00390625 1.01171875 1.00391 -inf nan')" " 3f80 3f82 3f81 ff80 7fc0"
     refuses "token 1's logit, 65520, is too large for f16" pack --to-dtype f16 -o no <<<'1 65520'
     refuses "every logit is too low for f16" pack --to-dtype f16 -o no <<<'-1e9 -1e9'
-    refuses "f32 follows f16; choose one with --to-dtype" pack -o no "$DUMPS"/rows-{f16,f32}.npy
+    refuses "this row is f32, but earlier rows are f16; choose one type with --to-dtype" pack -o no "$DUMPS"/rows-{f16,f32}.npy
     [ ! -e no ]
 }
 
@@ -75,7 +75,7 @@ REAL=$ROOT/data/gpt2.logits.zst
 @test "what a cut cannot keep earns a warning" {
     cut() { sample pack "$DUMPS/rows.txt" -o cut.zst "$@" 2>&1; }
     contains "$(cut --rows 3)" "give the run's flags and seed, or --recorded"
-    contains "$(cut "$DUMPS/rows-planes.logits")" "from row 12 on are not kept"
+    contains "$(cut "$DUMPS/rows-planes.logits")" "from row 12 on are not stored"
     contains "$(cut --rows 3:4 --top-k 3)" "give the run's flags and seed"
     same "$(facts '.[0].prompt' cut.zst)" "[]"
     contains "$(warnings cut.zst cut.zst)" "cut out at 3 are numbered from 4 here"

@@ -26,7 +26,7 @@ load sweep
     same "$(swept top_k --top-k '1:100:*3,5:5:x2' row)" '1 3 9 27 81 5'
     same "$(swept temp --temp 1:1.331:x1.1 row)" '1 1.1 1.21 1.331'
     same "$(swept logit_bias -l 0-1:-4:x2 row)" '0-1 0-2 0-4'
-    refuses 'list 0 by itself' sweep --eps 0:1:x10 row
+    refuses 'list 0 separately' sweep --eps 0:1:x10 row
     refuses 'the same sign' sweep --temp 1:inf:x10 row
     local factor
     for factor in 0.1 1 0 -2 inf; do
@@ -247,8 +247,8 @@ load sweep
     echo 1 2 | tee a >b
     refuses "'a' does not end in .svg" sweep --temp 1,2 --plot a b
     ln -s a link.svg
-    refuses 'link.svg is a file of another kind' sweep --temp 1,2 --plot link.svg a
-    refuses 'a is a file of another kind' sweep -s 1 --partial a b
+    refuses 'link.svg exists and is a different kind of file' sweep --temp 1,2 --plot link.svg a
+    refuses 'a exists and is a different kind of file' sweep -s 1 --partial a b
     cmp a b
     sweep --temp 1,2 --plot plot.svg a >/dev/null
     sweep --top-k 1,2 --plot plot.svg a >/dev/null
@@ -280,5 +280,5 @@ load sweep
     echo 1 2 >row
     contains "$(sample sweep --top-p 0.5 --top-p 0.9 row 2>&1)" 'warning: --top-p 0.5 is overridden'
     same "$(swept seed -s 1 --as gemma.cpp,llama.cpp row)" ' 1'
-    refuses '--cost cannot turn its flag off: --top-k' sweep --as gemma.cpp --top-k 1,2 --cost top-k row
+    refuses '--cost cannot run this setting without the flag: --top-k' sweep --as gemma.cpp --top-k 1,2 --cost top-k row
 }

@@ -105,7 +105,7 @@ write_chains() {
     sweep --settings chains -s 1 --rows :3 --columns "$EXACT" -j 3 "$DEMO" | cmp - single
     refuses 'cpu_us needs shards that were run with it' sweep --merge --columns cpu_us a b
     sweep "${flags[@]}" --per-row --columns kept --rows 7: --partial b rows
-    refuses 'other settings, seeds, columns' sweep --merge a b
+    refuses 'different settings, seeds, columns' sweep --merge a b
 }
 
 @test "a stored shard of each layout opens" {

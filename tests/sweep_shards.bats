@@ -44,9 +44,9 @@ shards() {
         sweep "${GRID[@]}" --only ./$file --partial - a b c >$file.sweep
     done
     sweep --merge ./*.sweep | cmp - <(sweep "${GRID[@]}" a b c)
-    refuses 'missing shard: none holds the rows from 14 on' sweep --merge a.sweep b.sweep
-    refuses 'c is not among the files' sweep --only c a b
-    refuses 'a is more than once among' sweep --only a a a
+    refuses 'missing shard: no shard holds the rows from 14 on' sweep --merge a.sweep b.sweep
+    refuses 'c is not one of the input files' sweep --only c a b
+    refuses 'a is listed more than once in' sweep --only a a a
 }
 
 @test "files cut by sample pack are shards by themselves" {
@@ -63,13 +63,13 @@ shards() {
 
 @test "a missing or repeated shard is refused" {
     shards "$DEMO" :10 10:30 25:30 30:
-    refuses 'missing shard: none holds rows 0 to 9' sweep --merge 10:30 30:
-    refuses 'missing shard: none holds rows 10 to 29, between :10 and 30:' sweep --merge :10 30:
-    refuses 'missing shard: none holds the rows from 30 on' sweep --merge :10 10:30
-    refuses 'missing shard: none holds rows 47 to 49' sweep --merge --rows :50 :10 10:30 30:
+    refuses 'missing shard: no shard holds rows 0 to 9' sweep --merge 10:30 30:
+    refuses 'missing shard: no shard holds rows 10 to 29, between :10 and 30:' sweep --merge :10 30:
+    refuses 'missing shard: no shard holds the rows from 30 on' sweep --merge :10 10:30
+    refuses 'missing shard: no shard holds rows 47 to 49' sweep --merge --rows :50 :10 10:30 30:
     refuses 'repeated shard: :10 and :10 both hold rows 0 to 9' sweep --merge :10 10:30 30: :10
     refuses 'repeated shard: 10:30 and 25:30 both hold rows 25 to 29' sweep --merge :10 10:30 25:30 30:
-    refuses 'a shard cannot be cut' sweep --merge --rows 11:30 10:30
+    refuses 'cannot use only a part of a shard' sweep --merge --rows 11:30 10:30
     sweep --merge --rows 10:30 10:30 | cmp - <(sweep "${GRID[@]}" --rows 10:30 "$DEMO")
 }
 
@@ -82,17 +82,17 @@ shards() {
     local change
     for change in --seed=1:4 --temp=0.7,1.31 --per-row --cost=temp; do
         sweep "${GRID[@]}" $change --rows 5: --partial 5: rows
-        refuses 'mismatched shard: :5 and 5: were run with other settings' sweep --merge :5 5:
+        refuses 'mismatched shard: :5 and 5: were run with different settings' sweep --merge :5 5:
     done
     shards others 5: :6
     refuses 'different dumps, which differ in row 5' sweep --merge :5 5:
     refuses 'both start at row 0, but of different dumps' sweep --merge :5 :6
     sweep -s 1 --repeat-penalty 2 --prompt-ids 1 --rows :5 --partial a rows
     sweep -s 1 --repeat-penalty 2 --prompt-ids 2 --rows 5: --partial b rows
-    refuses 'another prompt' sweep --merge a b
+    refuses 'different prompts' sweep --merge a b
     echo 2 >ids
     shards rows 5:
-    refuses 'were run with other settings' sweep --merge :5 5:
+    refuses 'were run with different settings' sweep --merge :5 5:
 }
 
 @test "what is no whole shard is refused" {
@@ -105,7 +105,7 @@ shards() {
     refuses 'changed: this shard is cut off or damaged' sweep --merge changed
     refuses 'this is not a shard' sweep --merge "$DEMO"
     refuses 'needs the files' sweep --merge </dev/null
-    refuses '--temp does not go with --merge' sweep --merge --temp 1 0:
+    refuses '--temp cannot be used with --merge' sweep --merge --temp 1 0:
     refuses '--partial needs --seed' sweep --temp 1,2 --partial x "$DEMO"
     refuses 'give --plot to --merge' sweep -s 1 --plot y --partial x "$DEMO"
 }
@@ -155,7 +155,7 @@ recipe() {
     exec 7>&-
     wait $scheduler || code=$?
     same $code 1
-    refuses 'missing shard: none holds rows 24 to 35' sweep --merge part-*.sweep
+    refuses 'missing shard: no shard holds rows 24 to 35' sweep --merge part-*.sweep
 
     rm pid-* dump-3
     ln -s "$DEMO" dump-3

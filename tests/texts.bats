@@ -124,13 +124,13 @@ END
     bad 'holds no prompt' --prompts /dev/null
     bad "a table's heading" --prompts prompts.csv
     bad 'the last is number 2' --prompts prompts --rows 3:
-    bad 'goes after --prompts' prompts
+    bad 'give it with --prompts' prompts
     bad 'standard input' --prompts - --settings -
     bad '--per-text gives' --per-row
     bad --top-p --top-p 0.5,7
     bad nonsense --columns nonsense
     bad 'needs --seed' --partial shard
-    bad 'another kind' --prompts prompts --partial vocab.json -s 1
+    bad 'different kind' --prompts prompts --partial vocab.json -s 1
     bad 'no text' -n 0
     [ ! -e started ]
     refuses 'needs --exec' sweep --prompts prompts vocab.json
@@ -180,7 +180,7 @@ END
     contains "$(cat plot.svg)" 'Self-BLEU-4'
     contains "$(cat plot.svg)" 'Perplexity'
     contains "$(cat plot.svg)" '3 prompts, texts of up to 20 tokens'
-    refuses 'which --per-text replaces' sweep --exec toy_runner --per-text --plot plot.svg
+    refuses 'cannot be used with --per-text' sweep --exec toy_runner --per-text --plot plot.svg
 }
 
 @test "memory does not grow with the prompts" {

@@ -40,7 +40,7 @@ RUN=(--exec toy_runner --prompts prompts -n 12 --seed 1:2 --vocab vocab.json)
     refuses 'cut off or damaged' sweep --merge 0 other 2
     echo 1 2 | texts -s 1 --partial other
     refuses 'not a shard of texts' sweep --merge other 0
-    refuses 'give it when the shards are run' sweep --merge 0 1 2 --per-text
+    refuses 'give it when you run the shards' sweep --merge 0 1 2 --per-text
 }
 
 @test "GNU parallel runs the shards, and resumes after a runner dies" {

@@ -52,8 +52,8 @@ rejects() {
         reads "$text"
         reads "$text" --vocab-size 3
     done
-    contains "$(printf 'Table 1\n1 2\n' | warnings)" "line 1 is taken for a title"
-    contains "$(printf ',0,1\n0,3,4\n' | warnings)" "the first column numbers the rows"
+    contains "$(printf 'Table 1\n1 2\n' | warnings)" "line 1 is read as a title"
+    contains "$(printf ',0,1\n0,3,4\n' | warnings)" "the first column holds row numbers"
     contains "$(printf '0,1,2\n3,4,5\n' | warnings)" "line 1 counts 0, 1, 2"
 }
 

@@ -57,7 +57,7 @@ dump() {
 @test "--vs warns that several files are one stream" {
     echo "$R" | tee a >b
     run -0 --separate-stderr sample diff a b --vs '--seed 2'
-    contains "$stderr" 'the 2 files are read as one stream'
+    contains "$stderr" 'the 2 files are read as one input'
     run -0 --separate-stderr sample diff a --vs '--seed 2'
     same "$stderr" ''
 }
@@ -93,7 +93,7 @@ dump() {
     run -1 sample diff --vs '--temp 0.5' <<<"$R"
     [[ $output == *'KL divergence'* && $output != *shared* ]]
     run -0 --separate-stderr sample diff <(echo "$R") - --tolerance kl=0.01 <<<'1 3 -inf 2'
-    contains "$stderr" 'over shared tokens only'
+    contains "$stderr" 'only the tokens that both dumps have'
 }
 
 @test "B gets a seed that its engine takes" {

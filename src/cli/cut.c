@@ -63,13 +63,14 @@ static void take_state(struct cut *cut) {
                              : !moved && session->header->has_state;
     if (cut->has_state && !isfinite(cut->state.mu + cut->state.adaptive_sum)) {
         cut->has_state = false;
-        session_warn(session, "the sampler's state at the cut is not finite and cannot be stored, "
-                              "so the cut may give other tokens than the whole run");
+        session_warn(session,
+                     "the sampler's state at the first selected row is not finite and cannot be "
+                     "stored, so the new dump may give different tokens than the whole run");
     }
     if (sampler &&
         (sampler->history_unknown || sampler->now.state_unknown || sampler->now.generator_unknown))
-        session_warn(session, "partial rows before the cut leave the sampler's state uncertain, "
-                              "and the cut will not show that");
+        session_warn(session, "the sampler's state is uncertain, because rows before the selected "
+                              "ones list only their top tokens; the new dump does not record this");
 }
 
 bool cut_seek(struct cut *cut, struct error *error) {
@@ -82,11 +83,14 @@ bool cut_seek(struct cut *cut, struct error *error) {
         return false;
     trim_history(cut, 0);
     if (cut->has_gaps)
-        session_warn(session,
-                     "rows before the cut have no recorded token, so penalties and DRY will "
-                     "lack them; give the run's flags and seed, or --recorded");
+        session_warn(
+            session,
+            "rows before the selected ones have no recorded token, so the history for penalties "
+            "and DRY is incomplete; give the run's flags and seed, or --recorded");
     if (cut->too_long)
-        session_warn(session, "only the last %zu tokens before the cut are kept", MAX_HISTORY);
+        session_warn(session,
+                     "only the last %zu tokens before the selected rows are kept as history",
+                     MAX_HISTORY);
     take_state(cut);
     return true;
 }

@@ -240,8 +240,8 @@ static enum status diff_all(struct diff *diff, struct error *error) {
     warn_of_rows_left_out(diff, wanted);
     if (!summary->chains && summary->one_sided.rows)
         session_warn(&analysis->session,
-                     "logit difference and KL are over shared tokens only; in %s, one dump has "
-                     "tokens that the other lacks",
+                     "the logit difference and KL cover only the tokens that both dumps have; in "
+                     "%s, one dump has tokens that the other lacks",
                      counted(summary->one_sided.rows, "row").text);
     if (diff_summary_undecided(summary)) {
         error_set(error, "cannot tell: no row lists enough tokens for this comparison");
@@ -261,15 +261,15 @@ static enum status run_diff(const struct arguments *arguments, struct error *err
 }
 
 static const struct option_info options[] = {
-    {"vs", 0, "FLAGS", "compare the chain with itself plus these flags, on one dump"},
-    {"tolerance", 0, "[MEASURE=]X", "exit 0 unless a row's logit, kl, kept or tv is above X"},
+    {"vs", 0, "FLAGS", "on one dump, compare the chain without and with these flags"},
+    {"tolerance", 0, "[MEASURE=]X", "allow differences up to X; MEASURE is logit, kl, kept or tv"},
     {"stats", 0, NULL, "add perplexities, percentiles of KL and the total variation"},
-    {"worst", 0, "N", "show the N rows that differ most, with their leading tokens"},
-    {"by", 0, METRIC_NAMES, "the measure for --worst (kl; with --vs, tv)"},
-    {"n-probs", 0, "N", "leading tokens of each side for --worst (5)"},
-    {"shared-ids", 0, NULL, "compare rows of two widths over the ids that both have"},
-    {"list", 0, "N", "differing rows to list in text (5; -1: all)"},
-    {"format", 0, ANALYSIS_FORMATS, "a report for people or for programs (text)"},
+    {"worst", 0, "N", "show the N rows that differ most, with their top tokens"},
+    {"by", 0, METRIC_NAMES, "the measure for --worst (default: kl, or tv with --vs)"},
+    {"n-probs", 0, "N", "with --worst, list the top N tokens of each side (default: 5)"},
+    {"shared-ids", 0, NULL, "if vocabulary sizes differ, compare the ids that both have"},
+    {"list", 0, "N", "list up to N differing rows in text (default: 5; -1: all)"},
+    {"format", 0, ANALYSIS_FORMATS, "the format of the report (default: text)"},
     {0},
 };
 

@@ -6,7 +6,8 @@
 
 static bool check_files(const struct words *files, struct error *error) {
     if (files->count != 2)
-        return fail(error, "diff compares two dumps, or two chains with --vs 'FLAGS'; it got %s",
+        return fail(error,
+                    "diff compares two dumps, or two chains with --vs 'FLAGS', but it was given %s",
                     counted(files->count, "file").text);
     return strcmp(files->at[0], "-") != 0 || strcmp(files->at[1], "-") != 0 ||
            fail(error, "only one of the dumps can be standard input");
@@ -87,17 +88,17 @@ static bool open_second_dump(struct sides *sides, const struct arguments *argume
     const struct header *a = sides->inputs[0]->header, *b = sides->inputs[1]->header;
     if (a->vocab_size != b->vocab_size && (a->partial || b->partial) &&
         flags_get(&arguments->flags, "shared-ids"))
-        return fail(error, "--shared-ids needs full rows, but %s lists only leading tokens",
+        return fail(error, "--shared-ids needs full rows, but %s lists only the top tokens",
                     files[!a->partial]);
     if (a->vocab_size != b->vocab_size && a->partial != b->partial)
         return fail(error,
-                    "%s lists only leading tokens, so the size of its rows is a guess; give "
-                    "--vocab-size %u, as %s has",
+                    "%s lists only the top tokens, so its vocabulary size is a guess; give "
+                    "--vocab-size %u to match %s",
                     files[b->partial], (a->partial ? b : a)->vocab_size, files[a->partial]);
     if (a->vocab_size != b->vocab_size && !flags_get(&arguments->flags, "shared-ids"))
         return fail(error,
-                    "%s has %u logits a row and %s has %u; if their ids mean the same tokens, "
-                    "--shared-ids compares those that both have",
+                    "%s has %u logits in each row and %s has %u; if the same id means the same "
+                    "token in both, add --shared-ids to compare the ids that both have",
                     files[0], a->vocab_size, files[1], b->vocab_size);
     if (a->vocab_size != b->vocab_size && !share_width(sides, files, error))
         return false;
@@ -178,7 +179,7 @@ bool sides_open(struct sides *sides, const struct arguments *arguments, struct e
         return false;
     if (vs && files->count > 1)
         session_warn(session,
-                     "with --vs, the %zu files are read as one stream, and A and B are the two "
+                     "with --vs, the %zu files are read as one input, and A and B are the two "
                      "chains; to compare two dumps, leave out --vs",
                      files->count);
     if (!flags_get(&session->flags, "seed"))
@@ -198,8 +199,8 @@ bool sides_seek(struct sides *sides, uint64_t early, struct error *error) {
     bool sequential = samplers[0]->chain->sequential || samplers[1]->chain->sequential;
     if (sequential && sides->inputs[0]->next_row < common &&
         sides->inputs[0]->header->vocab_size < sides->shared_ids.width)
-        return fail(error, "--shared-ids: this chain has a history, and A starts before B; give "
-                           "the wider dump first");
+        return fail(error, "--shared-ids: this chain depends on earlier tokens, and A starts "
+                           "before B; give the dump with the larger vocabulary first");
     for (size_t i = 0; i < sides->input_count; i++) {
         struct session *input = sides->inputs[i];
         input->first_row = sequential || wanted - common < early ? common : wanted - early;

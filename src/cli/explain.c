@@ -67,12 +67,12 @@ static enum status run_explain(const struct arguments *arguments, struct error *
 }
 
 static const struct option_info options[] = {
-    {"token", 0, "ID", "say what removes this token, and what would keep it"},
-    {"n-probs", 0, "N", "leading tokens to list (8)"},
+    {"token", 0, "ID", "show which stage removes this token, and what would keep it"},
+    {"n-probs", 0, "N", "list the top N tokens (default: 8)"},
     {"transcript", 0, NULL, "print the recorded text, and mark impossible and unlikely tokens"},
-    {"unlikely", 0, "P", "with --transcript, mark tokens below this probability (0.001)"},
+    {"unlikely", 0, "P", "with --transcript, mark tokens with p < P (default: 0.001)"},
     {"format", 0, EXPLAIN_FORMATS,
-     "a report for people or programs, or a transcript's picture (text)"},
+     "the format of the report (default: text); svg draws a transcript"},
     {0},
 };
 

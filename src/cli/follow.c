@@ -23,7 +23,7 @@ static void take_warning(void *context, const char *text) {
 static bool read_dump(struct follow *follow, struct input *input, struct error *error) {
     const struct header *header = input_header(input);
     if (header->invented_ids)
-        return fail(error, "the server gave texts and no ids, so no model can follow them");
+        return fail(error, "the server gave token texts but no ids, and the runner needs ids");
     follow->is_dump = true;
     follow->first_row = header->first_row;
     input_warn_of_prompts(input);
@@ -60,7 +60,7 @@ static bool read_file(struct follow *follow, char *path, bool can_reread, bool q
     if (!can_reread)
         return fail(error, "%s; for a list of ids in a pipe, write @%s", as_dump.text, path);
     return recorded_load(&follow->tokens, path, error) ||
-           fail_in(error, "%s; nor is it a list of ids", as_dump.text);
+           fail_in(error, "%s; it is not a list of ids either", as_dump.text);
 }
 
 static bool read_tokens(struct follow *follow, const char *source, bool quiet,
@@ -103,7 +103,7 @@ bool follow_read(struct follow *follow, const struct flags *flags, struct error 
 static bool check_ids(const struct ids *ids, uint32_t vocab_size, struct error *error) {
     for (size_t i = 0; i < ids->count; i++)
         if ((uint32_t)ids->at[i] >= vocab_size)
-            return fail(error, "there is no token %d in the runner's rows of %u", ids->at[i],
+            return fail(error, "there is no token %d: the runner's rows have %u logits", ids->at[i],
                         vocab_size);
     return true;
 }

@@ -109,10 +109,11 @@ static void warn_of_padding(struct output *output, const struct sampled_row *row
     output->warned_of_padding = true;
     uint32_t known = vocab_pieces(session->vocab)->count;
     bool past = (uint32_t)token >= known;
-    session_warn(session,
-                 "row %" PRIu64 ": token %d is padding, which the vocabulary has no text for; "
-                 "--ban %u%s keeps it from being drawn",
-                 row->number, token, past ? known : (uint32_t)token, past ? "-" : "");
+    session_warn(
+        session,
+        "row %" PRIu64
+        ": token %d is padding and has no text in the vocabulary; add --ban %u%s to exclude it",
+        row->number, token, past ? known : (uint32_t)token, past ? "-" : "");
 }
 
 bool output_row(struct output *output, const struct sampled_row *row, struct error *error) {

@@ -42,7 +42,9 @@ static void warn_of_new_flags(const struct session *session, const struct flags 
             flags_get(flags, "replay")
                 ? "these flags change the recorded ones"
                 : "these flags replace all the recorded ones (--replay would keep the others)",
-            session->header->tokens ? ", and will stand beside tokens that they did not draw" : "");
+            session->header->tokens
+                ? ", but the dump keeps its tokens, which were not drawn with these flags"
+                : "");
 }
 
 static bool is_repeatable(const struct settings *settings) {
@@ -68,8 +70,8 @@ static bool choose_chain(struct pack *pack, struct error *error) {
         cut->sampler = sampler_new(&pack->recorded.settings,
                                    session_context(session, &pack->recorded.settings), error);
     if (!cut->sampler && cuts)
-        session_warn(session, "the recorded flags cannot be run (--replay says why), so the cut "
-                              "may give other tokens than the whole dump");
+        session_warn(session, "the recorded flags cannot be run (--replay says why), so the new "
+                              "dump may give different tokens than the whole dump");
     cut->repeatable = is_repeatable(&pack->recorded.settings);
     return true;
 }
@@ -105,8 +107,9 @@ static const struct row_buffer *round_row(struct pack *pack, struct error *error
         return &pack->buffer;
     if (row->list) {
         if (!pack->told_of_rounding)
-            session_warn(&pack->session, "--to-dtype: partial rows are not rounded, since the "
-                                         "bounds on their unlisted mass would no longer hold");
+            session_warn(&pack->session,
+                         "--to-dtype: rows that list only their top tokens are not rounded, "
+                         "because the bounds on their unlisted mass would become wrong");
         pack->told_of_rounding = true;
         return &pack->buffer;
     }
@@ -123,16 +126,17 @@ static bool store_row(struct pack *pack, struct error *error) {
     const struct row *row = &pack->buffer.row;
     enum dtype dtype = pack->header.dtype;
     if (pack->dtype < 0 && !row->list && row->dtype != dtype && dtype != DTYPE_F32) {
-        error_set(error, "%s follows %s; choose one with --to-dtype", dtype_name(row->dtype),
-                  dtype_name(dtype));
+        error_set(error, "this row is %s, but earlier rows are %s; choose one type with --to-dtype",
+                  dtype_name(row->dtype), dtype_name(dtype));
         return session_blame(&pack->buffer, error);
     }
     if (row->recorded != NO_TOKEN && !pack->header.tokens && !pack->tokens_lost) {
         pack->tokens_lost = true;
-        session_warn(&pack->session,
-                     "the first rows have no recorded tokens, so those from row "
-                     "%" PRIu64 " on are not kept",
-                     row->number);
+        session_warn(
+            &pack->session,
+            "the first rows have no recorded tokens, so the recorded tokens from row %" PRIu64
+            " on are not stored",
+            row->number);
     }
     int32_t token = pack->header.tokens ? row->recorded : NO_TOKEN;
     const struct row_buffer *stored = round_row(pack, error);
@@ -178,18 +182,18 @@ static enum status run_pack(const struct arguments *arguments, struct error *err
 }
 
 static const struct option_info options[] = {
-    {"output", 'o', "FILE", "the dump to write: zstd, unless the name ends in .logits"},
+    {"output", 'o', "FILE", "the dump to write; zstd-compressed unless it ends in .logits"},
     {"to-dtype", 0, DTYPES, "round the logits to this type"},
-    {"layout", 0, LAYOUTS, "how to store a row (whichever packs smaller)"},
-    {"top", 0, "N|auto", "keep only the N leading tokens of a row, or those that the chain needs"},
-    {"note", 0, "TEXT", "store a remark, which info shows"},
+    {"layout", 0, LAYOUTS, "how to store a row (default: the one that compresses better)"},
+    {"top", 0, "N|auto", "keep only each row's top N tokens (auto: those the chain needs)"},
+    {"note", 0, "TEXT", "store a note, which `sample info` shows"},
     {0},
 };
 
 const struct command command_pack = {
     .name = "pack",
     .usage = "-o FILE [OPTION]... [FILE]...",
-    .summary = "write any input, or some of its rows, as a native dump",
+    .summary = "convert any input, or some of its rows, to sample's own dump format",
     .sets = OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS,
     .options = options,
     .run = run_pack,

@@ -77,10 +77,10 @@ bool recording_add(struct recording *recording, const struct row_buffer *buffer,
         recording->told_of_tokens = true;
         session_warn(recording->session, "--record: %s",
                      recording->keeps_input_tokens
-                         ? "the input's own tokens are this chain's history, so the recording "
-                           "keeps them, and not the tokens printed"
-                         : "the recording holds the tokens printed, and not the input's own; "
-                           "`sample pack` keeps those");
+                         ? "the chain uses the input's recorded tokens as its history, so the "
+                           "recording keeps them, not the printed tokens"
+                         : "the recording holds the printed tokens, not the input's recorded "
+                           "tokens; to keep those, use `sample pack`");
     }
     token = has_own && recording->keeps_input_tokens ? buffer->row.recorded : token;
     return (buffer = top_row(&recording->top, buffer, token, error)) &&

@@ -164,8 +164,9 @@ bool runner_set_text(struct runner *runner, const char *text, struct error *erro
     if (session->header->takes_text)
         return request_prompt(runner, text, NULL, error);
     if (!strstr(session->input_options.runner, PROMPT))
-        return fail(error, "the runner's header announces no \"text\" request, so its command must "
-                           "pass the prompt on, as in: --exec 'runner -p \"$" PROMPT "\"'");
+        return fail(error,
+                    "the runner's header does not offer the \"text\" request, so its command must "
+                    "pass the prompt to it, as in: --exec 'runner -p \"$" PROMPT "\"'");
     if (strlen(text) > LONGEST_VARIABLE)
         return fail(error, "a prompt in $" PROMPT " is limited to %d bytes", LONGEST_VARIABLE);
     if (runner->text && strcmp(runner->text, text) == 0)
@@ -192,14 +193,14 @@ bool runner_set_ids(struct runner *runner, const struct ids *prompt, struct erro
         header->takes_prompt || !header->prompt.count ? &runner->prompt : &header->prompt;
     size_t shared = shared_length(own, prompt->at, prompt->count);
     if (!own->count)
-        return fail(error, "the runner takes no new prompt, and does not say what its own is; if "
-                           "it is the same, give it as --prompt-ids too");
+        return fail(error, "the runner does not accept a new prompt, and does not report its own; "
+                           "if its prompt is the right one, also give it with --prompt-ids");
     return (shared == prompt->count && shared == own->count) ||
            fail(error,
-                "the runner %s, and its own differs from id %zu on (it has %zu ids, and %zu are "
-                "wanted); start it with the same prompt",
-                header->takes_prompt ? "changed the prompt" : "takes no new prompt", shared,
-                own->count, prompt->count);
+                "the runner %s, and its prompt differs from the wanted one at position %zu (it has "
+                "%zu ids, and %zu are wanted); start it with the same prompt",
+                header->takes_prompt ? "changed the prompt" : "does not accept a new prompt",
+                shared, own->count, prompt->count);
 }
 
 /* Sends the token that follows the first `kept`. */

@@ -63,9 +63,8 @@ static bool read_flags(struct run *run, const struct flags *flags, struct error 
     if (run->n_probs > 0 && run->format != OUTPUT_JSONL)
         return fail(error, "--n-probs needs --format jsonl");
     if (flags_get(flags, "exec") && (flags_get(flags, "rows") || flags_get(flags, "recorded")))
-        return fail(error,
-                    "--exec sends every sampled token to the runner, so it cannot take --rows "
-                    "or --recorded; -n limits the run");
+        return fail(error, "--exec sends every sampled token to the runner, so it cannot take "
+                           "--rows or --recorded; use -n to limit the run");
     const char *steering = flags_get(flags, "follow") ? "follow" : "send-prompt";
     if (flags_get(flags, steering) && !flags_get(flags, "exec"))
         return fail(error, "--%s is for a runner, so it needs --exec", steering);
@@ -177,8 +176,8 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
     }
     if (run->format != OUTPUT_LOGITS || !run->kept_is_unknown)
         return true;
-    error_set(error, "--format logits: the partial rows list too few tokens to tell what the chain "
-                     "keeps; a cut such as --top-k must fall inside the list");
+    error_set(error, "--format logits: the rows list too few tokens to tell what the chain keeps; "
+                     "a stage such as --top-k must remove all the unlisted tokens");
     return session_blame(slot, error);
 }
 
@@ -281,8 +280,8 @@ static void warn_of_uncertain_rows(const struct run *run) {
     double missing = run->uncertain.most_missing;
     session_warn(
         &run->session,
-        "%" PRIu64 " of %s %s uncertain, the first being row %" PRIu64 ": only the leading "
-        "tokens are listed%s, so full rows might give other results",
+        "%" PRIu64 " of %s %s uncertain, the first being row %" PRIu64
+        ": only the top tokens are listed%s, so full rows might give different results",
         run->uncertain.rows, counted(run->printed, "row").text,
         run->uncertain.rows == 1 ? "is" : "are", run->uncertain.first,
         missing > 0 ? phrase_of(" (up to %.3g%% of the mass is missing)", 100 * missing).text : "");
@@ -319,7 +318,7 @@ static bool sample_rows(struct run *run, struct error *error) {
     if (run->near_ties)
         session_warn(session,
                      "%" PRIu64 " of %s %s near a tie, the first being row %" PRIu64
-                     ": on a GPU the engine may give another token there",
+                     ": on a GPU the engine may choose a different token there",
                      run->near_ties, counted(run->printed, "row").text,
                      run->near_ties == 1 ? "is" : "are", run->first_near_tie);
     const struct tried_version *found = version_search_result(&run->search);
@@ -393,16 +392,17 @@ static enum status run_sample(const struct arguments *arguments, struct error *e
 }
 
 static const struct option_info options[] = {
-    {"format", 0, OUTPUT_FORMATS, "what to print for a row (ids; text with --vocab)"},
-    {"n-probs", 0, "N", "add the first N kept tokens to jsonl"},
+    {"format", 0, OUTPUT_FORMATS,
+     "what to print for each row (default: ids, or text with --vocab)"},
+    {"n-probs", 0, "N", "with --format jsonl, also list the first N kept tokens"},
     {"n-predict", 'n', "N", "stop after N tokens"},
     TEXT_RULE_OPTIONS,
-    {"exec", 0, "COMMAND", "read rows from a runner, and send it each token"},
+    {"exec", 0, "COMMAND", "start a model runner, read its rows and send it each token"},
     {"send-prompt", 0, "TEXT", "give the runner this prompt in place of its own"},
-    {"follow", 0, "FILE", "send it the tokens of a dump or a list, not our draws"},
-    {"record", 0, "FILE", "save the rows, tokens, prompt and flags"},
-    {"top", 0, "N|auto", "record only the N leading tokens, or those that the chain needs"},
-    {"note", 0, "TEXT", "record a remark, which info shows"},
+    {"follow", 0, "FILE", "send the runner the tokens in this dump or list, not sampled ones"},
+    {"record", 0, "FILE", "save the rows, tokens, prompt and flags as a dump"},
+    {"top", 0, "N|auto", "record only each row's top N tokens (auto: those the chain needs)"},
+    {"note", 0, "TEXT", "record a note, which `sample info` shows"},
     {"completions", 0, "bash|zsh|fish", "print a shell's completion script"},
     {0},
 };
@@ -410,7 +410,7 @@ static const struct option_info options[] = {
 const struct command command_sample = {
     .name = "",
     .usage = "[OPTION]... [FILE]...",
-    .summary = "print a token for each row of logits",
+    .summary = "sample a token from each row of logits",
     .sets = OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS | OPTIONS_TIMINGS |
             OPTIONS_KEEP_GOING,
     .options = options,

@@ -32,8 +32,8 @@ bool top_start(struct top *top, struct session *session, const struct sample_sam
     if (!top->automatic)
         return true;
     if (!sampler)
-        return fail(error, "--top auto lists what a chain needs, and the input names none that "
-                           "can be run; give the chain's flags and seed, or --top N");
+        return fail(error, "--top auto needs a sampler chain, and the input records none that can "
+                           "be run; give the chain's flags and seed, or --top N");
     top->any_seed = !repeatable;
     return (top->workspace = session_workspace(session, error)) &&
            (top->replay = sampler_clone(sampler, error));

@@ -76,8 +76,8 @@ static bool set_engine(struct settings *settings, const char *name, struct error
         return fail(error, "--as: '%s': %s has no versions; give the name alone", name, bare->name);
     for (const struct engine *version = bare->versions; version->name; version++)
         list_name(names, sizeof names, strchr(version->name, '@') + 1);
-    return fail(error, "--as: '%s' is not a version that we have compared with; for %s we have %s",
-                name, bare->name, names);
+    return fail(error, "--as: '%s' is not a known version; the known versions of %s are %s", name,
+                bare->name, names);
 }
 
 static bool set_sequence(struct settings *settings, const char *letters, struct error *error) {

@@ -108,7 +108,9 @@ static bool seed_generator(void *generator, uint64_t seed, const struct sampler_
                            uint32_t vocab_size, struct error *error) {
     (void)vocab_size;
     if (seed < 1 || seed > INT32_MAX)
-        return fail(error, "--seed: llama2.c takes 1 to 2147483647 (for 0 it reads the clock)");
+        return fail(
+            error,
+            "--seed: llama2.c takes 1 to 2147483647 (with 0 it takes a seed from the clock)");
     *(uint64_t *)generator = seed;
     for (uint64_t i = 0; i < state->draws; i++)
         next_uniform(generator);
@@ -123,7 +125,7 @@ static void preset(struct settings *settings) {
 
 static const char *caveat(const struct settings *settings) {
     return settings_given(settings, PARAM_EPS) && !has_nucleus(settings)
-               ? "--eps has no effect: llama2.c has a floor only while top-p is on"
+               ? "--eps has no effect: llama2.c applies this cutoff only when top-p is on"
                : NULL;
 }
 

@@ -328,7 +328,7 @@ static bool seed_generator(void *generator, uint64_t seed, const struct sampler_
                            uint32_t vocab_size, struct error *error) {
     (void)vocab_size;
     if (state->draws > MAX_SKIPPED_DRAWS)
-        return fail(error, "the stored position of the generator is too far to reach");
+        return fail(error, "the stored position of the random generator is too large to skip to");
     *(struct threefry *)generator = (struct threefry){{(uint32_t)(seed >> 32), (uint32_t)seed}};
     for (uint64_t i = 0; i < state->draws; i++)
         threefry_split(generator);
@@ -351,7 +351,7 @@ static bool check(const struct settings *settings, uint32_t vocab_size, struct e
     if (!is_drawing(settings))
         return true;
     if (value[PARAM_TOP_K] >= vocab_size)
-        return fail(error, "--top-k: mlx-lm takes less than the size of the vocabulary, %u",
+        return fail(error, "--top-k: mlx-lm takes only values below the size of the vocabulary, %u",
                     vocab_size);
     if (value[PARAM_MIN_P] > 0 && (value[PARAM_MIN_KEEP] < 1 || value[PARAM_MIN_KEEP] > vocab_size))
         return fail(error, "--min-keep: mlx-lm takes 1 to the size of the vocabulary, %u",
@@ -365,7 +365,8 @@ static const char *caveat(const struct settings *settings) {
     for (enum stage stage = 0; stage < STAGE_COUNT && !is_drawing(settings); stage++)
         if (stage_info(stage)->effect != EDITS_LOGITS && stage != STAGE_TEMPERATURE &&
             settings_stage_on(settings, stage) && !settings_given(settings, PARAM_TEMP))
-            return "mlx-lm is greedy without --temp, and then runs no cut";
+            return "mlx-lm is greedy without --temp, and then ignores the stages that remove "
+                   "tokens";
     return settings->value[PARAM_MIN_KEEP] > 1 && settings->value[PARAM_MIN_P] == 0
                ? "--min-keep has no effect: in mlx-lm it only limits --min-p"
                : NULL;

@@ -196,7 +196,7 @@ static bool seed_generator(void *generator, uint64_t seed, const struct sampler_
         return fail(error, "the stored size of the batch is too large");
     uint64_t words = 2 * state->draws * vocab_size;
     if (words > MAX_SKIPPED_WORDS)
-        return fail(error, "the stored position of the generator is too far to reach");
+        return fail(error, "the stored position of the random generator is too large to skip to");
     mt19937_seed(generator, (uint32_t)seed);
     mt19937_skip(generator, words);
     return true;
@@ -205,7 +205,7 @@ static bool seed_generator(void *generator, uint64_t seed, const struct sampler_
 static bool check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
     (void)vocab_size;
     if (settings->value[PARAM_TOP_K] < 0)
-        return fail(error, "--top-k: transformers takes no negative value; 0 turns it off");
+        return fail(error, "--top-k: transformers does not take a negative value; 0 turns it off");
     return settings->value[PARAM_TYPICAL] > 0 ||
            fail(error, "--typical: transformers takes only values above 0");
 }

@@ -73,7 +73,7 @@ static bool check(const struct settings *settings, uint32_t vocab_size, struct e
     if (value[PARAM_TEMP] > 2)
         return fail(error, "--temp: vLLM takes 0 to 2");
     if (value[PARAM_TOP_K] < -1)
-        return fail(error, "--top-k: vLLM takes no value below -1");
+        return fail(error, "--top-k: vLLM does not take a value below -1");
     return torch_check_request(settings, "vLLM", error);
 }
 
@@ -101,7 +101,7 @@ static const char *caveat(const struct settings *settings) {
         return "vLLM raises a --temp below 0.01 to 0.01";
     for (size_t i = 0; i < settings->biases.count; i++)
         if (fabs(settings->biases.at[i].amount) > MAX_BIAS)
-            return "vLLM holds a --logit-bias within -100 and 100; --ban masks a token";
+            return "vLLM clamps --logit-bias to the range -100 to 100; use --ban to remove a token";
     return NULL;
 }
 
@@ -139,9 +139,8 @@ const struct engine vllm_engine = {
     .versions = versions,
     SHARED_FIELDS,
     .max_seed = UINT64_MAX,
-    .note =
-        "--as vllm has vLLM's order and rules, but our draw: its kept sets match, not its seeds; "
-        "--as vllm@0.35 has its draw",
+    .note = "--as vllm keeps the same tokens as vLLM, but a seed draws different ones; use --as "
+            "vllm@0.35 to match vLLM's seeds too",
     .kept = emulator_kept,
     .rules = {TORCH_RULES, [STAGE_PENALTIES] = penalties, [STAGE_MIN_P] = min_p,
               [STAGE_TOP_K] = top_k, [STAGE_TOP_P] = top_p},

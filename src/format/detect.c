@@ -49,8 +49,8 @@ static enum probe ask(const struct format *format, const struct head *head) {
 static bool refuse_unknown(const struct reader *reader, struct bytes bytes, struct error *error) {
     if (!bytes.count)
         return fail(error, reader->options->runner ? "it ended without writing a row" : "is empty");
-    return fail(error, "not a known format; if it is bare rows of numbers, give --vocab-size (and "
-                       "--dtype, unless they are f32)");
+    return fail(error, "not a known format; if it is rows of numbers with no header, give "
+                       "--vocab-size (and --dtype, unless they are f32)");
 }
 
 /* Sets `reader->format` to the first of the formats that claims the bytes, or to NULL. */
@@ -102,15 +102,15 @@ static bool skip_own_header(struct reader *reader, struct error *error) {
         !source_peek(reader->source, 1, &rest, error))
         return false;
     if (!rest.count)
-        return fail(error, "--skip-bytes %" PRIu64 " leaves nothing of its %" PRIu64 " bytes",
-                    count, done);
+        return fail(error, "--skip-bytes %" PRIu64 " skips all of its %" PRIu64 " bytes", count,
+                    done);
     if (!find_any_format(reader, error))
         return false;
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (reader->format == known[i])
             return fail(error,
-                        "--skip-bytes is for bare rows and text, but %s input follows; read it "
-                        "with: tail -c +%" PRIu64 " FILE | sample",
+                        "--skip-bytes is for text and for rows with no header, but %s input "
+                        "follows; read it with: tail -c +%" PRIu64 " FILE | sample",
                         known[i]->name, count + 1);
     return true;
 }
@@ -133,6 +133,6 @@ bool detect_format(struct reader *reader, struct error *error) {
         return false;
     const struct format *format = reader->format;
     return !reader_wants_ids(reader) || format->has_tensors || format == &npy_format ||
-           fail(error, "--ids goes with top values in npy or safetensors, but this is %s",
+           fail(error, "--ids is for top values in npy or safetensors, but this is %s",
                 format->name);
 }

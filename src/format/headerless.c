@@ -57,12 +57,12 @@ static bool starts_with_integers(const struct row *row) {
 static void inspect(struct reader *reader, const struct row *row) {
     if (starts_with_integers(row))
         reader_warn(reader, WARN_MAGNITUDE,
-                    "its first bytes look like integers, not logits; if they are a header, pass "
-                    "over it with --skip-bytes");
+                    "its first bytes look like integers, not logits; if they are a header, skip it "
+                    "with --skip-bytes");
     else if (looks_misread(row))
         reader_warn(reader, WARN_MAGNITUDE,
-                    "as %s its first logits are absurdly large; is --dtype right? A header "
-                    "needs --skip-bytes, and bare f64 is not read: save it with numpy.save",
+                    "as %s its first logits are far too large; is --dtype right? Skip a header "
+                    "with --skip-bytes. Raw f64 cannot be read: save it with numpy.save",
                     dtype_name(row->dtype));
 }
 

@@ -66,7 +66,7 @@ static bool is_title(struct lines *lines, const struct list *list) {
                          .tokens = list->names_token && words == 2 && !numbers,
                          .hash = list->hash};
     if (lines->reader && !numeric && (numbers || isdigit((unsigned char)list->word[0])))
-        reader_warn(lines->reader, WARN_TITLE, "line %" PRIu64 " is taken for a title, not a row",
+        reader_warn(lines->reader, WARN_TITLE, "line %" PRIu64 " is read as a title, not a row",
                     lines->list_line);
     return true;
 }
@@ -128,7 +128,8 @@ static void accept_list(struct lines *lines, const struct list *list) {
         return;
     if (lines->first)
         reader_warn(lines->reader, WARN_COLUMNS,
-                    "by its heading, the first column numbers the rows; it is not read as logits");
+                    "the heading says that the first column holds row numbers, so it is not read "
+                    "as logits");
     else if ((list->separator || list->indented) && lines->integers == lines->numbers.count &&
              lines->numbers.count > 2 && counts_columns(lines))
         reader_warn(lines->reader, WARN_COLUMNS,

@@ -36,8 +36,8 @@ static bool open_perplexity(struct reader *reader, struct error *error) {
         if (!ids_push(&header->prompt, self->tokens.at[i], error))
             return false;
     reader_warn(reader, WARN_LOSSY,
-                "llama-perplexity keeps 16 bits of each log-probability, and "
-                "raises all that lie more than 16 below the top to that floor");
+                "llama-perplexity keeps 16 bits of each log-probability, and raises every value "
+                "below the top minus 16 to that limit");
     return true;
 }
 

@@ -150,11 +150,11 @@ static void follow_stream(struct reader *reader, uint64_t rows) {
     if (listed && cJSON_IsTrue(json_get(fields, "stop")) &&
         json_whole(json_get(fields, "tokens_predicted"), JSON_MAX_WHOLE, &predicted) &&
         listed < predicted)
-        reader_warn(
-            reader, WARN_GAP,
-            "the server drew %" PRIu64 " tokens but lists %" PRIu64
-            ", as it does when one is part of a character; rows after a gap are out of step",
-            predicted, listed);
+        reader_warn(reader, WARN_GAP,
+                    "the server drew %" PRIu64 " tokens but lists %" PRIu64
+                    " (this happens when a token is only part of a character); the rows after a "
+                    "gap are not aligned with the tokens",
+                    predicted, listed);
     bool goes_on = cJSON_IsFalse(json_get(fields, "stop")) ||
                    (finish ? cJSON_IsNull(finish) : json_get(meta, "id") != NULL);
     self->streamed_rows = goes_on ? listed : 0;

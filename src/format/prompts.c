@@ -124,7 +124,7 @@ bool prompts_open(struct prompts *prompts, const char *path, uint64_t first, uin
     bool piped = strcmp(path, "-") == 0;
     if (has_suffix(path, ".csv") || has_suffix(path, ".tsv"))
         return fail(error,
-                    "%s: a table's heading, quotes and other columns would be taken for prompts; "
+                    "%s: a table's heading, quotes and other columns would be read as prompts; "
                     "save the prompts alone, as plain text or JSON lines",
                     path);
     *prompts = (struct prompts){.hash = HASH_START, .chosen = tmpfile()};

@@ -23,7 +23,8 @@ bool is_text_shard(const char *path) {
 bool text_shard_check(FILE *file, struct shard_extent *extent, struct error *error) {
     char magic[sizeof MAGIC] = "";
     if (!fgets(magic, sizeof magic, file) || strncmp(magic, KIND, sizeof KIND - 1) != 0)
-        return fail(error, "this is not a shard of texts, as another of the files is");
+        return fail(error, "this is not a shard of texts, but another of the files is; merge only "
+                           "shards of one sweep");
     if (strcmp(magic, MAGIC) != 0)
         return fail(error, "this shard was written by another version of the program");
     return shard_check(file, extent, error);

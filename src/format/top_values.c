@@ -39,7 +39,7 @@ static bool read_ids(struct top_values *top, const char *path, struct tensor *id
         !source_starts_with(top->id_file, NPY_MAGIC, &is_npy, error))
         return false;
     if (!is_npy)
-        return fail(error, ids->offset ? "it has fewer arrays than the values have"
+        return fail(error, ids->offset ? "it has fewer arrays than the file of values"
                                        : "not an .npy; save the ids with numpy.save");
     if (!npy_read_header(top->id_file, &header, error) || !npy_id_type(&header, &type, error))
         return false;
@@ -56,7 +56,9 @@ bool top_values_read_ids(struct reader *reader, struct top_values *top, struct t
                          struct error *error) {
     const char *path = reader->options->ids;
     if (reader->options->file_count > 1)
-        return fail(error, "--ids %s can go with only one file of values; pack each pair first",
+        return fail(error,
+                    "--ids %s can be used with only one file of values; first convert each pair "
+                    "with `sample pack`",
                     path);
     return read_ids(top, path, ids, error) || fail_in(error, "--ids %s", path);
 }

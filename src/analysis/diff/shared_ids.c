@@ -24,7 +24,7 @@ bool shared_ids_apply(const struct shared_ids *ids, size_t side, struct row *row
     if (row->list)
         return fail(error,
                     "--shared-ids needs full rows, but row %" PRIu64
-                    " of %c lists only its leading tokens",
+                    " of %c lists only its top tokens",
                     row->number, "AB"[side]);
     float *logits = ids->logits + side * ids->width;
     for (uint32_t token = 0; token < ids->shared; token++)

@@ -26,7 +26,7 @@ static bool check_neighbours(const struct shard_entry *left, const struct shard_
         return fail(error, "repeated shard: %s and %s both hold " ROWS, left->path, right->path,
                     b->first, (a->end < b->end ? a->end : b->end) - 1);
     if (b->first > a->end)
-        return fail(error, "missing shard: none holds " ROWS ", between %s and %s", a->end,
+        return fail(error, "missing shard: no shard holds " ROWS ", between %s and %s", a->end,
                     b->first - 1, left->path, right->path);
     if (a->input_ended ? b->first != b->input_first : a->next_hash != b->first_hash)
         return fail(error,
@@ -36,30 +36,33 @@ static bool check_neighbours(const struct shard_entry *left, const struct shard_
     if (b->context_hash && a->input_first != b->input_first)
         return fail(error,
                     "mismatched shard: these settings depend on earlier rows, and %s was run "
-                    "without them; give each shard all the files and choose one with --only",
+                    "without those rows; give each shard all the files and choose one with --only",
                     right->path);
     return a->context_hash == b->context_hash ||
-           fail(error, "mismatched shard: %s and %s were run with another prompt or vocabulary",
+           fail(error,
+                "mismatched shard: %s and %s were run with different prompts or vocabularies",
                 left->path, right->path);
 }
 
 static bool check_ends(const struct shard_extent *head, const struct shard_extent *tail,
                        uint64_t first, uint64_t end, struct error *error) {
     if (head->first < first || tail->end > end)
-        return fail(error, "--rows: the shards hold " ROWS ", and a shard cannot be cut",
+        return fail(error,
+                    "--rows: the shards hold " ROWS
+                    ", and --merge cannot use only a part of a shard",
                     head->first, tail->end - 1);
     if (head->first > first)
         return fail(error,
-                    "missing shard: none holds " ROWS "; if they are not wanted, give --rows "
+                    "missing shard: no shard holds " ROWS "; if they are not wanted, give --rows "
                     "%" PRIu64 ":",
                     first, head->first - 1, head->first);
     if (end != UINT64_MAX)
         return tail->end == end ||
-               fail(error, "missing shard: none holds " ROWS, tail->end, end - 1);
+               fail(error, "missing shard: no shard holds " ROWS, tail->end, end - 1);
     if (!tail->input_ended)
         return fail(error,
-                    "missing shard: none holds the rows from %" PRIu64 " on; if they are "
-                    "not wanted, give --rows %" PRIu64 ":%" PRIu64,
+                    "missing shard: no shard holds the rows from %" PRIu64
+                    " on; if they are not wanted, give --rows %" PRIu64 ":%" PRIu64,
                     tail->end, head->first, tail->end);
     return tail->input_first == head->input_first ||
            fail(error,
@@ -73,11 +76,10 @@ bool coverage_check(struct shard_entry *shards, size_t count, uint64_t first, ui
                     struct error *error) {
     for (size_t i = 1; i < count; i++)
         if (shards[i].extent.layout_hash != shards->extent.layout_hash)
-            return fail(
-                error,
-                "mismatched shard: %s and %s were run with other settings, seeds, columns or "
-                "options, or on another kind of dump",
-                shards->path, shards[i].path);
+            return fail(error,
+                        "mismatched shard: %s and %s were run with different settings, seeds, "
+                        "columns or options, or on different kinds of dump",
+                        shards->path, shards[i].path);
     qsort(shards, count, sizeof *shards, by_rows);
     for (size_t i = 1; i < count; i++)
         if (!check_neighbours(&shards[i - 1], &shards[i], error))

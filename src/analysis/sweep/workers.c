@@ -141,7 +141,8 @@ static bool add_unshared(struct workers *workers, size_t index, bool alone,
                                         : own[-(ptrdiff_t)seed].built;
         *own = (struct unshared_chain){built, NULL, index, seed, alone};
         if (!built || !(own->sampler = sampler_of_chain(built, number, context, error)))
-            return index >= layout->shown && fail_in(error, "--cost cannot turn its flag off");
+            return index >= layout->shown &&
+                   fail_in(error, "--cost cannot run this setting without the flag");
         workers->sequential |= own->sampler->chain->sequential;
     }
     return true;

@@ -74,7 +74,8 @@ static bool step(struct walk *walk, struct error *error) {
     if (status == INPUT_ERROR)
         return false;
     if (status == INPUT_ROW && walk->slot.row.list)
-        return fail(error, "the runner lists only the leading tokens, and texts need full rows");
+        return fail(error,
+                    "the runner sends only the top tokens, but generating texts needs full rows");
     if (status == INPUT_ROW && !ranking_load(tree->raw, &walk->slot.row, error))
         return fail_in(error, "row %zu", prefix->count);
     double log_sum = status == INPUT_ROW ? log_sum_exp(tree->raw) : 0;

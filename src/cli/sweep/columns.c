@@ -104,7 +104,7 @@ bool columns_plotted(const struct sweep_table *table, const struct flags *flags,
     if (!flags_get(flags, "plot"))
         return !(x || y) || fail(error, "--plot-%c needs --plot FILE.svg", x ? 'x' : 'y');
     if (table->layout->per_row)
-        return fail(error, "--plot draws the totals, so it does not go with --per-row");
+        return fail(error, "--plot draws the totals, so it cannot be used with --per-row");
     if (x && !read_x(table, x, choice, error))
         return false;
     if (!y && (flags_get(flags, "columns") || table->layout->chosen.count))

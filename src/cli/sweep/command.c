@@ -32,21 +32,22 @@ static enum status run_sweep(const struct arguments *arguments, struct error *er
 }
 
 static const struct option_info options[] = {
-    {"settings", 0, "FILE", "settings to try, a line of flags each"},
-    {"format", 0, SWEEP_FORMATS, "how to print the lines (tsv; a table at a terminal)"},
-    {"per-row", 0, NULL, "a line for each setting and row, with its token"},
-    {"cost", 0, "FLAG", "add the mass lost and tokens changed by a flag, such as eps"},
+    {"settings", 0, "FILE", "read the settings to try from a file, one line of flags for each"},
+    {"format", 0, SWEEP_FORMATS, "the output format (default: tsv, or a table in a terminal)"},
+    {"per-row", 0, NULL, "print a line for each setting and row, with its token"},
+    {"cost", 0, "FLAG",
+     "show the mass that a flag, such as eps, removes and the tokens it changes"},
     {"columns", 0, "NAMES", "the measures to print, such as entropy,cpu_us; +NAME adds one"},
     {"plot-x", 0, "NAME", "the flag or measure on the plot's x axis"},
     {"plot-y", 0, "NAMES", "the measures to plot"},
     {"plot", 0, "FILE", "draw the totals as curves or heat maps, in SVG"},
-    {"partial", 0, "FILE", "write a shard for --merge in place of the lines"},
-    {"only", 0, "FILE", "only the rows that this one of the files holds"},
-    {"merge", 0, NULL, "join the shards that are named as files"},
-    {"exec", 0, "COMMAND", "write whole texts with this runner; see sample-sweep-texts(7)"},
-    {"prompts", 0, "FILE", "prompts for the runner, one a line; --rows chooses among them"},
+    {"partial", 0, "FILE", "write a shard file for --merge, and print no results"},
+    {"only", 0, "FILE", "sweep only the rows of this file, which is one of the inputs"},
+    {"merge", 0, NULL, "merge the shard files that are given as arguments"},
+    {"exec", 0, "COMMAND", "generate whole texts with this runner; see sample-sweep-texts(7)"},
+    {"prompts", 0, "FILE", "the runner's prompts, one on each line; --rows selects some"},
     {"n-predict", 'n', "N", "end each text after N tokens"},
-    {"per-text", 0, NULL, "a line for each setting, seed and prompt, with its text"},
+    {"per-text", 0, NULL, "print a line for each setting, seed and prompt, with its text"},
     TEXT_RULE_OPTIONS,
     {0},
 };
@@ -54,7 +55,7 @@ static const struct option_info options[] = {
 const struct command command_sweep = {
     .name = "sweep",
     .usage = "[OPTION]... [FILE]...",
-    .summary = "try lists (0.8,0.9) and ranges (0.2:1.4:0.1) of the chain's flags",
+    .summary = "try many settings, given as lists (0.8,0.9) or ranges (0.2:1.4:0.1)",
     .sets = OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS | OPTIONS_TIMINGS |
             OPTIONS_KEEP_GOING,
     .options = options,

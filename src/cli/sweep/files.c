@@ -56,8 +56,8 @@ static bool find_file(const struct words *files, const char *only, size_t *place
             matches++;
         }
     }
-    return matches == 1 || fail(error, "%s is %s the files to be read", only,
-                                matches ? "more than once among" : "not among");
+    return matches == 1 || fail(error, "%s is %s the input files", only,
+                                matches ? "listed more than once in" : "not one of");
 }
 
 bool files_choose(const struct words *files, const char *only, struct flags *flags,

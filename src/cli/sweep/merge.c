@@ -30,7 +30,7 @@ static bool read_flags(struct merge *merge, struct error *error) {
         while (known < COUNT_OF(taken) && strcmp(taken[known], merge->flags->at[i].name) != 0)
             known++;
         if (known == COUNT_OF(taken))
-            return fail(error, "--%s does not go with --merge: give it when the shards are run",
+            return fail(error, "--%s cannot be used with --merge: give it when you run the shards",
                         merge->flags->at[i].name);
     }
     const char *rows = flags_get(merge->flags, "rows"), *colon = rows ? strchr(rows, ':') : NULL;

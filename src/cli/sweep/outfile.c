@@ -19,10 +19,10 @@ static bool is_another_kind(const char *path, const char *start) {
 
 bool outfile_open(struct outfile *file, const char *path, const char *start, struct error *error) {
     if (is_another_kind(path, start))
-        return fail(
-            error,
-            "%s is a file of another kind, so it was not replaced; remove it, or give another name",
-            path);
+        return fail(error,
+                    "%s exists and is a different kind of file, so it was not replaced; remove it, "
+                    "or give another name",
+                    path);
     file->path = path;
     if (!sink_open(&file->sink, path, error))
         return fail_in(error, "%s", path);

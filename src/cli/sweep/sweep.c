@@ -41,7 +41,7 @@ static bool check_flags(const struct arguments *arguments, struct error *error) 
     int format;
     for (size_t i = 0; i < COUNT_OF(clashes); i++)
         if (flags_get(flags, clashes[i][0]) && flags_get(flags, clashes[i][1]))
-            return fail(error, "--%s does not go with --%s: %s", clashes[i][1], clashes[i][0],
+            return fail(error, "--%s cannot be used with --%s: %s", clashes[i][1], clashes[i][0],
                         clashes[i][2]);
     bool rows_piped = arguments->files.count == 0;
     for (size_t i = 0; i < arguments->files.count; i++)
@@ -244,8 +244,8 @@ static void warn_of_measures(const struct sweep *sweep) {
     for (size_t i = 0; i < output->layout->shown; i++)
         emulated |= sweep->plan.settings[i]->engine != NULL;
     if (emulated && output->layout->extras & EXTRA_CPU_TIME)
-        session_warn(&sweep->session, "with --as, cpu_us is the time of our copy of the engine's "
-                                      "sampler, not of the engine itself");
+        session_warn(&sweep->session, "with --as, cpu_us is the time of sample's emulation of the "
+                                      "engine, not of the engine itself");
 }
 
 static bool sweep_rows(struct sweep *sweep, struct error *error) {

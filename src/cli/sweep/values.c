@@ -129,7 +129,7 @@ static bool step_by_factor(struct walk *walk, const char *prefix, const char *co
     double span = log(last / first);
     if (!isfinite(span))
         return fail(walk->error, "with a factor, FIRST and LAST must be finite, have the same sign "
-                                 "and not be 0; list 0 by itself, as in 0,1e-5:1e-2:x10");
+                                 "and not be 0; list 0 separately, as in 0,1e-5:1e-2:x10");
     double steps = span / log(factor);
     if (!(factor > 0 && steps >= 0 && isfinite(steps + factor)))
         return fail(walk->error,

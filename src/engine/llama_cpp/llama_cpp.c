@@ -87,8 +87,8 @@ static bool seed_generator(void *generator, uint64_t seed, const struct sampler_
     struct llama_cpp_generators *generators = generator;
     if (seed > MAX_SEED)
         return fail(error,
-                    "--seed: llama.cpp takes 0 to %u; a log that shows the next had a random seed, "
-                    "as -1 gives",
+                    "--seed: llama.cpp takes 0 to %u; in its logs, 4294967295 means a random seed, "
+                    "the same as -1",
                     MAX_SEED);
     mt19937_seed(&generators->draw, (uint32_t)seed);
     generators->xtc = generators->draw;

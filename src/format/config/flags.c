@@ -154,7 +154,7 @@ static bool refuse_lacked_keys(const struct reading *reading) {
         for (const struct lacked_key *lacked = lacked_keys; lacked->keys; lacked++)
             if (name_in(lacked->keys, item->string) && !cJSON_IsNull(item) &&
                 !is_off(item, lacked->off))
-                return fail(reading->error, "%s: sample has no %s; remove it to go on without",
+                return fail(reading->error, "%s: sample has no %s; remove this setting to continue",
                             item->string, lacked->what);
     return true;
 }
@@ -194,8 +194,8 @@ static bool add_order(struct reading *reading) {
         return true;
     if (name_in(order->names, "infill"))
         return fail(reading->error, "%s: sample has no infill sampler", item->string);
-    snprintf(text, sizeof text, "%s: llama.cpp has no sampler '%s', and passes over it",
-             item->string, order->unknown);
+    snprintf(text, sizeof text, "%s: llama.cpp has no sampler '%s', and ignores it", item->string,
+             order->unknown);
     if (*order->unknown && !warn(reading, text))
         return false;
     /* Mirostat comes after the temperature, whatever the list says. */

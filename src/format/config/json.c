@@ -147,6 +147,6 @@ bool config_read_json(struct config *config, struct source *source, struct error
             (event == JSON_OPEN && walk.brackets[walk.depth - 1] == '}' &&
              !read_document(config, &walk, &found, error)))
             return false;
-    return found || fail(error, "its JSON has no sampling settings (of servers' answers, only "
-                                "those of llama-server's /completion have them)");
+    return found || fail(error, "its JSON has no sampling settings (the only server answers that "
+                                "have them are from llama-server's /completion)");
 }

@@ -61,8 +61,8 @@ const struct lacked_key lacked_keys[] = {
     {"ban on an encoder's n-grams", "encoder_no_repeat_ngram_size", 0},
     {"penalty that grows with the length", "exponential_decay_length_penalty", NAN},
     {"separate window for this penalty", "presence_context_size frequency_context_size", 20},
-    {"least length that counts the prompt (--min-tokens counts the output)", "min_length", 0},
-    {"ban for the first token alone", "begin_suppress_tokens", NAN},
+    {"minimum length that includes the prompt (--min-tokens counts the output)", "min_length", 0},
+    {"ban for only the first token", "begin_suppress_tokens", NAN},
     {"ban by text (--ban-sequence takes ids)", "bad_words banned_strings", NAN},
     {"forced tokens",
      "forced_bos_token_id forced_eos_token_id forced_decoder_ids force_words_ids constraints "

@@ -117,7 +117,7 @@ bool add_breakers(const struct config_target *target, const cJSON *item, struct 
         is_list(item, error) && (item->child || add_setting(target, item, flag, "none", error));
     for (const cJSON *entry = item->child; ok && entry; entry = entry->next) {
         if (!cJSON_IsString(entry))
-            return fail(error, "%s: its value is not a list of texts", item->string);
+            return fail(error, "%s: its value is not a list of strings", item->string);
         char *text = is_flag_text ? strdup(entry->valuestring) : escape_breaker(entry->valuestring);
         ok = text ? add_setting(target, item, flag, text, error) : fail_memory(error);
         free(text);

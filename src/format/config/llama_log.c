@@ -77,5 +77,5 @@ bool config_read_llama_log(struct config *config, char *text, struct error *erro
     }
     return ok && ((json_get(settings, "repeat_last_n") && json_get(settings, "temp") &&
                    json_get(settings, "mirostat_ent")) ||
-                  fail(error, "its `sampler params` block is not whole"));
+                  fail(error, "its `sampler params` block is incomplete"));
 }

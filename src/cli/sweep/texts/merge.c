@@ -18,7 +18,7 @@ static bool check_flags(const struct flags *flags, struct error *error) {
         while (known < COUNT_OF(taken) && strcmp(taken[known], flags->at[i].name) != 0)
             known++;
         if (known == COUNT_OF(taken))
-            return fail(error, "--%s does not go with --merge: give it when the shards are run",
+            return fail(error, "--%s cannot be used with --merge: give it when you run the shards",
                         flags->at[i].name);
     }
     return true;
@@ -36,8 +36,8 @@ static bool read_extents(const struct words *files, struct shard_entry *shards,
             return fail_in(error, "%s", files->at[i]);
         if (shards[i].extent.layout_hash != shards->extent.layout_hash)
             return fail(error,
-                        "mismatched shard: %s and %s were run with other settings, seeds, options "
-                        "or prompts, or with another --exec",
+                        "mismatched shard: %s and %s were run with different settings, seeds, "
+                        "options, prompts or --exec commands",
                         files->at[0], files->at[i]);
     }
     return true;

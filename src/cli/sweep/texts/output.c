@@ -51,7 +51,7 @@ bool text_output_open(struct text_output *output, const struct flags *flags, str
     if (shard)
         return outfile_open(&output->shard_file, shard, SHARD_START, error);
     if (layout->per_row && flags_get(flags, "plot"))
-        return fail(error, "--plot draws the totals, which --per-text replaces");
+        return fail(error, "--plot draws the totals, so it cannot be used with --per-text");
     output->table = (struct sweep_table){.layout = layout,
                                          .measures = layout->per_row ? own_measures : measures,
                                          .measure_count = layout->per_row ? COUNT_OF(own_measures)

@@ -52,7 +52,7 @@ static bool check_flags(const struct arguments *arguments, struct error *error) 
         {"exec", "cost", "list the flag's values, and compare the lines"},
         {"exec", "only", "--rows chooses among the prompts"},
         {"exec", "recorded", "the runner gets every sampled token"},
-        {"exec", "keep-going", "a text cannot go on after a bad row"},
+        {"exec", "keep-going", "a text cannot continue after a bad row"},
         {"prompts", "prompt-ids", "the runner reports each prompt's ids"},
         {"partial", "plot", "give it to --merge"},
         {"partial", "plot-x", "give it to --merge"},
@@ -63,7 +63,7 @@ static bool check_flags(const struct arguments *arguments, struct error *error) 
     const struct flags *flags = &arguments->flags;
     for (size_t i = 0; i < COUNT_OF(clashes); i++)
         if (flags_get(flags, clashes[i][0]) && flags_get(flags, clashes[i][1]))
-            return fail(error, "--%s does not go with --%s: %s", clashes[i][1], clashes[i][0],
+            return fail(error, "--%s cannot be used with --%s: %s", clashes[i][1], clashes[i][0],
                         clashes[i][2]);
     size_t piped = 0, files = 0;
     for (const struct flag *flag = flags->at; flag < flags->at + flags->count; flag++) {
@@ -76,9 +76,10 @@ static bool check_flags(const struct arguments *arguments, struct error *error) 
         return fail(error, "only one of --prompts, --settings and --config can be standard input");
     if (files > 1)
         return fail(error, "--prompts takes one file; join several with cat, and give --prompts -");
-    return !arguments->files.count ||
-           fail(error, "--exec reads no dump, such as %s; a file of prompts goes after --prompts",
-                arguments->files.at[0]);
+    return !arguments->files.count || fail(error,
+                                           "--exec cannot be used with an input file (%s); if it "
+                                           "holds prompts, give it with --prompts",
+                                           arguments->files.at[0]);
 }
 
 static bool open_prompts(struct sweep *sweep, struct error *error) {
