@@ -5,8 +5,8 @@ load engines/trials
 load engines/llama_versions
 
 @test "a version that we have not compared with is refused, with those that we have" {
-    refuses 'for llama.cpp we have 2026-05' --as llama.cpp@2026-04 <<<'1 2'
-    refuses 'for llama.cpp we have 2026-05' --as llama.cpp@ <<<'1 2'
+    refuses 'the known versions of llama.cpp are 2026-05' --as llama.cpp@2026-04 <<<'1 2'
+    refuses 'the known versions of llama.cpp are 2026-05' --as llama.cpp@ <<<'1 2'
     refuses 'ollama has no versions' --as ollama@2026-05 <<<'1 2'
     refuses "'llama@2026-05' is not one of llama.cpp, ollama" --as llama@2026-05 <<<'1 2'
 }
