@@ -88,7 +88,7 @@ found() {
     contains "${stderr_lines[0]}" "--as $NEWEST"
     same "$(tokens --replay old.json)" "$(tokens --as llama.cpp -s 7 rows)"
     same "$(tokens --replay --as llama.cpp new.json)" "$(tokens --as llama.cpp -s 7 rows)"
-    contains "$(sample --replay < <(cat new.json) 2>&1)" "add --as $NEWEST to get its tokens"
+    contains "$(sample --replay < <(cat new.json) 2>&1)" "add --as $NEWEST to reproduce its tokens"
     [[ $(sample --replay < <(cat old.json) 2>&1) != *'add --as'* ]]
 }
 

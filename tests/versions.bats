@@ -49,7 +49,7 @@ by_month() {
 @test "llama.cpp refuses negative windows from August 2026" {
     for flag in --repeat-last-n --dry-penalty-last-n; do
         same "$(tokens --as llama.cpp@2026-07 $flag -1 <<<'0 9')" 1
-        refuses "$flag: llama.cpp@2026-08 takes no negative window" --as llama.cpp@2026-08 $flag -1 <<<'0 9'
+        refuses "$flag: llama.cpp@2026-08 does not take a negative value" --as llama.cpp@2026-08 $flag -1 <<<'0 9'
     done
 }
 

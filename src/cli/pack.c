@@ -186,7 +186,7 @@ static const struct option_info options[] = {
     {"to-dtype", 0, DTYPES, "round the logits to this type"},
     {"layout", 0, LAYOUTS, "how to store a row (default: the one that compresses better)"},
     {"top", 0, "N|auto", "keep only each row's top N tokens (auto: those the chain needs)"},
-    {"note", 0, "TEXT", "store a note, which `sample info` shows"},
+    {"note", 0, "TEXT", "store a note, which the info command shows"},
     {0},
 };
 

@@ -324,7 +324,8 @@ static bool sample_rows(struct run *run, struct error *error) {
     const struct tried_version *found = version_search_result(&run->search);
     if (found)
         session_warn(session,
-                     "the answer names no version of its engine; add --as %s to get its tokens",
+                     "the server's answer does not give the engine's version; add --as %s to "
+                     "reproduce its tokens",
                      found->settings.engine->name);
     return ok;
 }
@@ -402,7 +403,7 @@ static const struct option_info options[] = {
     {"follow", 0, "FILE", "send the runner the tokens in this dump or list, not sampled ones"},
     {"record", 0, "FILE", "save the rows, tokens, prompt and flags as a dump"},
     {"top", 0, "N|auto", "record only each row's top N tokens (auto: those the chain needs)"},
-    {"note", 0, "TEXT", "record a note, which `sample info` shows"},
+    {"note", 0, "TEXT", "record a note, which the info command shows"},
     {"completions", 0, "bash|zsh|fish", "print a shell's completion script"},
     {0},
 };

@@ -37,7 +37,7 @@ static bool out_of_range(const struct param_info *info, const char *text, double
     if (info->high == 1 && value >= 5 && value <= 100)
         return fail(error, "%s is above 1; for %s%% write %g", text, text, value / 100);
     if (value > info->high)
-        return fail(error, "%s is above %g, the greatest value", text, info->high);
+        return fail(error, "%s is above the maximum, %g", text, info->high);
     return fail(error, "%s is below the least value, %g", text, info->low);
 }
 
@@ -93,7 +93,7 @@ static bool no_such_stage(const char *word, size_t length, struct error *error) 
             snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
                      stage_name(stage));
     }
-    return fail(error, "'%.*s' is not a stage; they are %s", (int)length, word, names);
+    return fail(error, "'%.*s' is not a stage; the stages are %s", (int)length, word, names);
 }
 
 static bool set_order(struct settings *settings, const char *text, struct error *error) {
@@ -125,11 +125,11 @@ static bool set_seed(struct settings *settings, const char *text, struct error *
 }
 
 const struct param_info general_params[] = {
-    {PARAM_MIN_KEEP, "min-keep", "N", "top-p, min-p, typical and XTC leave at least N tokens",
+    {PARAM_MIN_KEEP, "min-keep", "N", "make top-p, min-p, typical and XTC keep at least N tokens",
      .high = INT32_MAX, .whole = true},
-    {PARAM_SAMPLERS, "samplers", "LIST", "the stages in order, such as top_k;temperature",
+    {PARAM_SAMPLERS, "samplers", "LIST", "the stages to run, in order, such as 'top_k;temperature'",
      .parse = set_order},
-    {PARAM_SEED, "seed", "N", "the seed (-1: from the system)", .parse = set_seed},
+    {PARAM_SEED, "seed", "N", "the random seed (-1: take one from the system)", .parse = set_seed},
 };
 
 bool settings_allow(const struct settings *settings, enum param param, struct error *error) {

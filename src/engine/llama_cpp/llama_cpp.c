@@ -117,7 +117,7 @@ static bool check(const struct settings *settings, uint32_t vocab_size, struct e
     static const enum param windows[] = {PARAM_REPEAT_LAST_N, PARAM_DRY_LAST_N};
     for (size_t i = 0; i < COUNT_OF(windows); i++)
         if (llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW) && settings->value[windows[i]] < 0)
-            return fail(error, "--%s: %s takes no negative window; give a number of tokens",
+            return fail(error, "--%s: %s does not take a negative value; give a number of tokens",
                         param_info(windows[i])->name, settings->engine->name);
     return true;
 }

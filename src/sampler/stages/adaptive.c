@@ -42,7 +42,7 @@ static void learn(struct sampler_state *state, const double *value, double feedb
 static const struct param_info params[] = {
     {PARAM_ADAPTIVE_TARGET, "adaptive-target", "P", "favour tokens whose p is near P (-1: off)",
      .initial = -1, .low = -HUGE_VALUE, .high = 1},
-    {PARAM_ADAPTIVE_DECAY, "adaptive-decay", "D", "how slowly that target adapts (0.9)",
+    {PARAM_ADAPTIVE_DECAY, "adaptive-decay", "D", "how slowly that target adapts (default: 0.9)",
      .initial = 0.9, .high = 0.99},
 };
 

@@ -60,7 +60,7 @@ static bool add_sequence(struct settings *settings, const char *text, struct err
 }
 
 static const struct param_info params[] = {
-    {PARAM_BAN_SEQUENCE, "ban-sequence", "IDS", "never these tokens one after another",
+    {PARAM_BAN_SEQUENCE, "ban-sequence", "IDS", "ban this sequence of tokens",
      .parse = add_sequence, .adds_up = true},
 };
 

@@ -88,11 +88,11 @@ static bool add_bias(struct settings *settings, const char *text, struct error *
 }
 
 static const struct param_info params[] = {
-    {PARAM_ALLOW, "allow", "IDS", "only these tokens: 1,5,10-20,300- or @FILE",
+    {PARAM_ALLOW, "allow", "IDS", "allow only these tokens: 1,5,10-20,300- or @FILE",
      .parse = add_allowed, .adds_up = true},
-    {PARAM_BAN, "ban", "IDS", "never these tokens", .parse = add_banned, .adds_up = true},
-    {PARAM_LOGIT_BIAS, "logit-bias", "ID+B|ID-B", "add B to a token's logit", .parse = add_bias,
-     .adds_up = true},
+    {PARAM_BAN, "ban", "IDS", "ban these tokens", .parse = add_banned, .adds_up = true},
+    {PARAM_LOGIT_BIAS, "logit-bias", "ID+B|ID-B", "add B to the logit of token ID, or subtract it",
+     .parse = add_bias, .adds_up = true},
 };
 
 const struct stage_info bias_stage = {

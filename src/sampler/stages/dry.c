@@ -43,7 +43,7 @@ static bool choose_breakers(struct chain *chain, struct error *error) {
     bool given = settings_given(settings, PARAM_DRY_BREAKER);
     if (!chain->pieces)
         return !given || settings->breakers.count == 0 ||
-               fail(error, "--dry-sequence-breaker needs the tokens' texts, as --vocab gives");
+               fail(error, "--dry-sequence-breaker needs the token texts; give --vocab");
     size_t count = given ? settings->breakers.count : COUNT_OF(default_breakers);
     if (!array_grow(&chain->breakers, count, error))
         return false;
@@ -152,16 +152,18 @@ static bool add_breaker(struct settings *settings, const char *text, struct erro
 }
 
 static const struct param_info params[] = {
-    {PARAM_DRY_MULTIPLIER, "dry-multiplier", "M", "penalise tokens that extend a repeat (0: off)",
-     .high = HUGE_VALUE},
-    {PARAM_DRY_BASE, "dry-base", "B", "growth of that penalty with each token repeated (1.75)",
+    {PARAM_DRY_MULTIPLIER, "dry-multiplier", "M",
+     "DRY: penalise tokens that extend a repeat (0: off)", .high = HUGE_VALUE},
+    {PARAM_DRY_BASE, "dry-base", "B", "the penalty's factor for each further token (default: 1.75)",
      .initial = 1.75, .low = 1, .high = HUGE_VALUE},
     {PARAM_DRY_ALLOWED_LENGTH, "dry-allowed-length", "N",
-     "the shortest repeat that is penalised (2)", .initial = 2, .high = INT32_MAX, .whole = true},
-    {PARAM_DRY_LAST_N, "dry-penalty-last-n", "N", "tokens that DRY looks back over (-1: the most)",
-     .initial = -1, .low = -1, .high = HISTORY_LIMIT, .whole = true},
-    {PARAM_DRY_BREAKER, "dry-sequence-breaker", "TEXT", "text that ends a repeat, or none",
-     .parse = add_breaker, .adds_up = true},
+     "the shortest repeat that is penalised (default: 2)", .initial = 2, .high = INT32_MAX,
+     .whole = true},
+    {PARAM_DRY_LAST_N, "dry-penalty-last-n", "N",
+     "DRY looks at the last N tokens (default: -1, the maximum)", .initial = -1, .low = -1,
+     .high = HISTORY_LIMIT, .whole = true},
+    {PARAM_DRY_BREAKER, "dry-sequence-breaker", "TEXT",
+     "a text that ends a repeat; 'none' for no breakers", .parse = add_breaker, .adds_up = true},
 };
 
 const struct stage_info dry_stage = {

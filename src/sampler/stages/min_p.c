@@ -27,7 +27,7 @@ static double limit(struct ranking *input, int32_t token) {
 }
 
 static const struct param_info params[] = {
-    {PARAM_MIN_P, "min-p", "M", "keep tokens with p >= M times the top's", .high = 1,
+    {PARAM_MIN_P, "min-p", "M", "keep tokens with p >= M times the highest p", .high = 1,
      .limit = limit, .keeping = KEPT_UP_TO},
 };
 

@@ -26,9 +26,9 @@ static bool add_stop_ids(struct settings *settings, const char *text, struct err
 }
 
 static const struct param_info params[] = {
-    {PARAM_MIN_TOKENS, "min-tokens", "N", "ban the stop ids for the first N tokens",
+    {PARAM_MIN_TOKENS, "min-tokens", "N", "ban the stop tokens for the first N tokens",
      .high = INT32_MAX, .whole = true},
-    {PARAM_STOP, "stop-token", "IDS", "ids that end a sequence, besides the header's",
+    {PARAM_STOP, "stop-token", "IDS", "more stop tokens, besides those in the input's header",
      .parse = add_stop_ids, .adds_up = true},
 };
 

@@ -102,12 +102,12 @@ static void learn(struct sampler_state *state, const double *value, double feedb
 }
 
 static const struct param_info params[] = {
-    {PARAM_MIROSTAT, "mirostat", "0|1|2", "steer towards a target surprise (0: off)", .high = 2,
-     .whole = true},
-    {PARAM_MIROSTAT_ENT, "mirostat-ent", "TAU", "that target, in bits (5)", .initial = 5,
-     .high = HUGE_VALUE},
-    {PARAM_MIROSTAT_LR, "mirostat-lr", "ETA", "mirostat's learning rate (0.1)", .initial = 0.1,
-     .high = HUGE_VALUE},
+    {PARAM_MIROSTAT, "mirostat", "0|1|2", "mirostat version: aim at a target surprise (0: off)",
+     .high = 2, .whole = true},
+    {PARAM_MIROSTAT_ENT, "mirostat-ent", "TAU", "mirostat's target, in bits (default: 5)",
+     .initial = 5, .high = HUGE_VALUE},
+    {PARAM_MIROSTAT_LR, "mirostat-lr", "ETA", "mirostat's learning rate (default: 0.1)",
+     .initial = 0.1, .high = HUGE_VALUE},
 };
 
 const struct stage_info mirostat_stage = {

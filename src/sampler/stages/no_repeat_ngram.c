@@ -20,8 +20,8 @@ static void edit(const struct pass *pass) {
 }
 
 static const struct param_info params[] = {
-    {PARAM_NO_REPEAT_NGRAM, "no-repeat-ngram", "N",
-     "never the same N tokens in a row twice (0: off)", .high = HISTORY_LIMIT, .whole = true},
+    {PARAM_NO_REPEAT_NGRAM, "no-repeat-ngram", "N", "never repeat a sequence of N tokens (0: off)",
+     .high = HISTORY_LIMIT, .whole = true},
 };
 
 const struct stage_info no_repeat_ngram_stage = {

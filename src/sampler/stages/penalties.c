@@ -41,12 +41,13 @@ static void edit(const struct pass *pass) {
 static const struct param_info params[] = {
     {PARAM_REPEAT_PENALTY, "repeat-penalty", "R", "scale the logits of tokens seen before (1: off)",
      .initial = 1, .low = FLT_MIN, .high = HUGE_VALUE},
-    {PARAM_FREQUENCY_PENALTY, "frequency-penalty", "F", "subtract F for each time a token was seen",
-     .low = -HUGE_VALUE, .high = HUGE_VALUE},
-    {PARAM_PRESENCE_PENALTY, "presence-penalty", "P", "subtract P from each token seen",
-     .low = -HUGE_VALUE, .high = HUGE_VALUE},
+    {PARAM_FREQUENCY_PENALTY, "frequency-penalty", "F",
+     "subtract F from a logit for each time its token was seen", .low = -HUGE_VALUE,
+     .high = HUGE_VALUE},
+    {PARAM_PRESENCE_PENALTY, "presence-penalty", "P",
+     "subtract P from the logit of each token seen before", .low = -HUGE_VALUE, .high = HUGE_VALUE},
     {PARAM_REPEAT_LAST_N, "repeat-last-n", "N",
-     "tokens that the penalties look back over (64; -1: all)", .initial = 64, .low = -1,
+     "the penalties look at the last N tokens (default: 64; -1: all)", .initial = 64, .low = -1,
      .high = HISTORY_LIMIT, .whole = true},
 };
 

@@ -91,11 +91,11 @@ static double limit(struct ranking *input, int32_t token) {
 }
 
 static const struct param_info params[] = {
-    {PARAM_TEMP, "temp", "T", "divide the logits by T (1; 0: greedy)", .initial = 1,
+    {PARAM_TEMP, "temp", "T", "divide the logits by T (default: 1; 0: greedy)", .initial = 1,
      .high = HUGE_VALUE, .alias = "temperature", .limit = limit, .keeping = KEPT_ABOVE},
-    {PARAM_DYNATEMP_RANGE, "dynatemp-range", "D", "let entropy move the temperature by up to D",
-     .high = HUGE_VALUE},
-    {PARAM_DYNATEMP_EXP, "dynatemp-exp", "X", "the power that entropy is raised to (1)",
+    {PARAM_DYNATEMP_RANGE, "dynatemp-range", "D",
+     "change the temperature by up to D, according to the entropy", .high = HUGE_VALUE},
+    {PARAM_DYNATEMP_EXP, "dynatemp-exp", "X", "the exponent of that entropy (default: 1)",
      .initial = 1, .high = HUGE_VALUE},
 };
 

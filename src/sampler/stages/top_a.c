@@ -31,8 +31,8 @@ static double limit(struct ranking *input, int32_t token) {
 }
 
 static const struct param_info params[] = {
-    {PARAM_TOP_A, "top-a", "A", "keep tokens with p >= A times the square of the top's", .high = 1,
-     .limit = limit, .keeping = KEPT_UP_TO},
+    {PARAM_TOP_A, "top-a", "A", "keep tokens with p >= A times the square of the highest p",
+     .high = 1, .limit = limit, .keeping = KEPT_UP_TO},
 };
 
 const struct stage_info top_a_stage = {

@@ -67,10 +67,10 @@ static double mass_before(struct ranking *input, int32_t token) {
 }
 
 static const struct param_info params[] = {
-    {PARAM_TOP_P, "top-p", "P", "keep the likeliest tokens, up to mass P", .initial = 1, .high = 1,
-     .limit = mass_before, .keeping = KEPT_ABOVE},
-    {PARAM_EPS, "eps", "E|auto", "and of those only tokens with p >= E", .high = 1,
-     .limit = ranking_p, .keeping = KEPT_UP_TO},
+    {PARAM_TOP_P, "top-p", "P", "keep the likeliest tokens, up to a total probability of P",
+     .initial = 1, .high = 1, .limit = mass_before, .keeping = KEPT_ABOVE},
+    {PARAM_EPS, "eps", "E|auto", "of the tokens that top-p keeps, keep only those with p >= E",
+     .high = 1, .limit = ranking_p, .keeping = KEPT_UP_TO},
 };
 
 const struct stage_info top_p_stage = {

@@ -58,8 +58,8 @@ static double limit(struct ranking *input, int32_t token) {
 }
 
 static const struct param_info params[] = {
-    {PARAM_TYPICAL, "typical", "P", "keep the most typical tokens, up to mass P", .initial = 1,
-     .high = 1, .alias = "typical-p", .limit = limit, .keeping = KEPT_ABOVE},
+    {PARAM_TYPICAL, "typical", "P", "keep the most typical tokens, up to a total probability of P",
+     .initial = 1, .high = 1, .alias = "typical-p", .limit = limit, .keeping = KEPT_ABOVE},
 };
 
 const struct stage_info typical_stage = {

@@ -56,10 +56,11 @@ static double limit(struct ranking *input, int32_t token) {
 }
 
 static const struct param_info params[] = {
-    {PARAM_XTC_PROBABILITY, "xtc-probability", "X", "chance of dropping the likeliest tokens",
-     .high = 1},
-    {PARAM_XTC_THRESHOLD, "xtc-threshold", "P", "the p from which XTC drops tokens (0.1)",
-     .initial = 0.1, .high = 1, .limit = limit, .keeping = KEPT_ABOVE},
+    {PARAM_XTC_PROBABILITY, "xtc-probability", "X",
+     "XTC: the chance of removing the likeliest tokens", .high = 1},
+    {PARAM_XTC_THRESHOLD, "xtc-threshold", "P",
+     "XTC removes tokens with p >= P, all but one (default: 0.1)", .initial = 0.1, .high = 1,
+     .limit = limit, .keeping = KEPT_ABOVE},
 };
 
 const struct stage_info xtc_stage = {
