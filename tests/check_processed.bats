@@ -251,7 +251,7 @@ batch() {
 }
 
 @test "typical sampling after a split tie passes, with either token of the tie" {
-    # Top-k keeps one of the three tied tokens. Typical keeps it then, but not if top-k keeps none.
+    # Top-k keeps any one of the three tied tokens.
     local tied='3.0001 2.0001 2.0001 2.0001 0.0001' row
     for row in '3 2 -inf -inf -inf' '3 -inf -inf 2 -inf'; do
         same "$(rows "$tied" "$row" --top-k 2 --typical 0.9)" true

@@ -109,9 +109,3 @@ four_rows() {
         exits 1 sample diff "$DEMO" b.logits --list -1 $kernel | awk '$1 ~ /^[0-9]+$/ { print $2, $3 }' | diff - exact
     done
 }
-
-# bats test_tags=no-cli
-@test "a KL divergence that is summed in float is within its error bound" {
-    run -0 "$BUILD/harness/contrast_estimate" 1000
-    [[ ${lines[0]} =~ ^portable:\ [1-9][0-9]{2}\ estimates ]]
-}

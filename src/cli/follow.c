@@ -8,15 +8,8 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-struct warnings {
-    bool shown, second_prompt;
-};
-
-static void take_warning(void *context, const char *text) {
-    struct warnings *warnings = context;
-    if (strstr(text, "with a prompt of its own"))
-        warnings->second_prompt = true;
-    else if (warnings->shown)
+static void take_warning(void *shown, const char *text) {
+    if (*(const bool *)shown)
         report("warning: --follow: %s", text);
 }
 
@@ -26,7 +19,6 @@ static bool read_dump(struct follow *follow, struct input *input, struct error *
         return fail(error, "the server gave token texts but no ids, and the runner needs ids");
     follow->is_dump = true;
     follow->first_row = header->first_row;
-    input_warn_of_prompts(input);
     struct row_buffer slot = {0};
     enum input_status status = INPUT_ROW;
     while (!interrupt_signal && (status = input_next_mapped(input, &slot, error)) == INPUT_ROW &&
@@ -39,17 +31,18 @@ static bool read_dump(struct follow *follow, struct input *input, struct error *
 /* A list of ids can also be read as rows, but then they have no recorded tokens. */
 static bool read_file(struct follow *follow, char *path, bool can_reread, bool quiet,
                       struct error *error) {
-    struct warnings warnings = {0};
+    bool shown = false;
     struct input_options options = {
-        .files = &path, .file_count = 1, .batch = -1, .hooks = {&warnings, NULL, take_warning}};
+        .files = &path, .file_count = 1, .batch = -1, .hooks = {&shown, NULL, take_warning}};
     struct error as_dump;
     struct input *input = input_open(&options, &as_dump);
     if (input && input_header(input)->tokens) {
-        warnings.shown = !quiet;
-        bool ok = read_dump(follow, input, error);
+        shown = !quiet;
+        bool ok = read_dump(follow, input, error) &&
+                  (!input_has_later_prompt(input) ||
+                   fail(error, "%s holds more than one text; follow one at a time", path));
         input_close(input);
-        return ok && (!warnings.second_prompt ||
-                      fail(error, "%s holds more than one text; follow one at a time", path));
+        return ok;
     }
     bool native = input && strcmp(input_header(input)->format, "native") == 0;
     if (input)

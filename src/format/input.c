@@ -20,7 +20,7 @@ struct input {
     uint64_t number; /* of the next row */
     struct ids recorded;
     const struct ids *sequence; /* the recorded tokens that input_restart gave, or NULL */
-    bool stored, serial, mapped, prompts_matter;
+    bool stored, serial, mapped, prompts_matter, later_prompt;
     enum input_status last; /* after the end or an error, every call returns it again */
     struct error error;
 };
@@ -198,13 +198,18 @@ void input_warn_of_prompts(struct input *input) {
     input->prompts_matter = true;
 }
 
-/* A cut that follows on from the rows before it has their tokens as its prompt, which is no loss.
- */
+bool input_has_later_prompt(const struct input *input) {
+    return input->later_prompt;
+}
+
+/* A cut that continues the rows before it has their tokens as its prompt, so nothing is lost. */
 void input_note_prompt(struct reader *reader, const struct header *header, uint64_t row) {
     struct input *input = (struct input *)reader->stream;
     const struct input_hooks *hooks = &reader->options->hooks;
-    if (!input->prompts_matter || !hooks->warn || !header->prompt.count ||
-        (header->first_row && header->first_row == row))
+    if (!header->prompt.count || (header->first_row && header->first_row == row))
+        return;
+    input->later_prompt = true;
+    if (!input->prompts_matter || !hooks->warn)
         return;
     struct error message;
     error_set(&message,

@@ -123,6 +123,9 @@ bool input_is_stored(const struct input *input);
 void input_warn_of_prompts(struct input *input);
 void input_note_prompt(struct reader *reader, const struct header *header, uint64_t row);
 
+/* Whether such a later dump has been read. */
+bool input_has_later_prompt(const struct input *input);
+
 /* For a reader: the header of the stream's first file. */
 const struct header *input_header_of(const struct reader *reader);
 
