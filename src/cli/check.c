@@ -358,7 +358,7 @@ static const struct option_info options[] = {
     {"skip-padding", 0, "ID", "leave this id out of the start of their prompts"},
     {"infer", 0, NULL, "estimate the temperature, top-k, top-p and min-p"},
     {"list", 0, "N", "impossible tokens or differing rows to list (-1: all)"},
-    {"format", 0, ANALYSIS_FORMATS, "a report for people or for programs (text)"},
+    {"format", 0, ANALYSIS_FORMATS, "a report for people or for programs (default: text)"},
     {0},
 };
 

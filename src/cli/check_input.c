@@ -185,7 +185,7 @@ bool check_input_processed(struct check_input *input, uint64_t number, struct er
     if (status == INPUT_END)
         return fail(error,
                     "--processed: %s ends before row %" PRIu64 "; if the raw rows include "
-                    "the prompt's, they are out of step",
+                    "the prompt's, they do not match the tokens",
                     input->path, number);
     if (status == INPUT_ROW && input->buffer.row.list)
         return fail(error, "--processed: row %" PRIu64 " lists only its leading tokens", number);

@@ -16,9 +16,9 @@ static const struct {
     const char *heading;
     struct option_info info;
 } shared[] = {
-    {OPTIONS_INPUT, input, {"vocab-size", 0, "N", "logits a row, for input with no header"}},
-    {OPTIONS_INPUT, input, {"dtype", 0, "f32|f16|bf16", "their type (f32)"}},
-    {OPTIONS_INPUT, input, {"skip-bytes", 0, "N", "bytes to pass over before such rows"}},
+    {OPTIONS_INPUT, input, {"vocab-size", 0, "N", "the logits in a row, for headerless input"}},
+    {OPTIONS_INPUT, input, {"dtype", 0, "f32|f16|bf16", "their type (default: f32)"}},
+    {OPTIONS_INPUT, input, {"skip-bytes", 0, "N", "bytes to skip before such rows"}},
     {OPTIONS_INPUT, input, {"tensor", 0, "NAME", "the tensor to read, where a file has several"}},
     {OPTIONS_INPUT, input, {"ids", 0, "NAME|FILE", "the token ids of a tensor of top values"}},
     {OPTIONS_INPUT, input, {"batch", 0, "I", "the sequence to read, where a tensor has several"}},
@@ -30,7 +30,7 @@ static const struct {
      {"vocab", 0, "PATH", "token texts, from a tokenizer, a GGUF or a model's folder"}},
     {OPTIONS_KEEP_GOING,
      input,
-     {"keep-going", 0, NULL, "go on past bad rows, and exit 2 at the end"}},
+     {"keep-going", 0, NULL, "continue after bad rows, and exit with 2 at the end"}},
     {OPTIONS_CHAIN, chain, {"as", 0, "ENGINE", "sample as that engine does; one of these:"}},
     {OPTIONS_CHAIN, chain, {"replay", 0, NULL, "start from the flags that the dump recorded"}},
     {OPTIONS_CHAIN, chain, {"config", 0, "FILE", "settings from an engine's file, log or command"}},
@@ -42,7 +42,7 @@ static const struct {
     {OPTIONS_CHAIN,
      general,
      {"kernel", 0, "reference|portable|avx2|avx512|neon", "force one implementation"}},
-    {OPTIONS_THREADS, general, {"threads", 'j', "N", "threads to use (all cores)"}},
+    {OPTIONS_THREADS, general, {"threads", 'j', "N", "threads to use (default: all cores)"}},
     {OPTIONS_TIMINGS, general, {"timings", 0, "llama|json|none", "the report on stderr"}},
     {OPTIONS_ALWAYS, general, {"quiet", 'q', NULL, "print only errors on stderr"}},
     {OPTIONS_ALWAYS, general, {"help", 'h', NULL, "print this help"}},

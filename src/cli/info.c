@@ -299,7 +299,7 @@ static enum status run_info(const struct arguments *arguments, struct error *err
 }
 
 static const struct option_info options[] = {
-    {"format", 0, FORMATS, "a report, or an object for the header, each row and the whole (text)"},
+    {"format", 0, FORMATS, "a report for people or for programs (default: text)"},
     {0},
 };
 

@@ -289,7 +289,7 @@ static enum input_status advance(struct input *input, struct error *error) {
     if (input->recorded.count > rows)
         reader_warn(&input->reader, WARN_SPARE_IDS,
                     "%" PRIu64 " rows, but --recorded has %zu ids; "
-                    "if the prompt is among them, they are out of step",
+                    "if they include the prompt, remove it",
                     rows, input->recorded.count);
     return INPUT_END;
 }

@@ -82,7 +82,7 @@ static bool add_json(struct reading *reading, struct bytes line, struct error *e
     const char *text = cJSON_GetStringValue(value ? value : json);
     bool ok = text ? add_prompt(reading, text, strlen(text), error)
                    : fail(error, "in JSON lines, each line is a string, or an object with a string "
-                                 "\"prompt\" or \"text\"");
+                                 "\"prompt\" or \"text\"; convert an array with: jq -c '.[]' FILE");
     cJSON_Delete(json);
     return ok;
 }
