@@ -45,7 +45,8 @@ INLINE bool has_no_nan(const void *values, enum dtype dtype, size_t count, const
 /* Stores the greatest lane of each of LANES vectors, which it overwrites. */
 INLINE void store_maxima(floats *vectors, float *maxima) {
     UNROLL for (int level = 0; level < __builtin_ctz(LANES); level++) {
-        UNROLL for (int i = 0; i < LANES >> (level + 1); i++) {
+        int pairs = LANES >> (level + 1);
+        UNROLL for (int i = 0; i < pairs; i++) {
             vectors[i] = pairwise_max(vectors[2 * i], vectors[2 * i + 1], level);
         }
     }

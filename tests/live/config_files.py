@@ -56,7 +56,9 @@ def write_transformers():
         tokens = result.sequences[0, len(PROMPT) :].tolist()
         Path(f"case{number}/tokens").write_text(" ".join(map(str, tokens)))
         with open(f"case{number}/rows.logits", "wb") as out:
-            run_transformers.write_header(model, "tiny", PROMPT, out)
+            args = run_transformers.model_flags(vars(model.generation_config))
+            header = {"vocab_size": 99, "prompt": PROMPT, "stop": [2], "args": args}
+            out.write(f"LOGITS/1 {json.dumps(header)}\n".encode())
             out.write(torch.cat(result.logits).numpy().tobytes())
     model.generation_config = transformers.GenerationConfig(num_beams=2, **ids)
     model.save_pretrained("beams")
