@@ -102,9 +102,9 @@ unchanged() {
     sample pack rows -o store/link
     same "$(readlink store/link) $(facts '.[-1].rows' target)" '../target 4'
     ln -s loop loop
-    local words='Too many levels'
-    [ -z "${STATIC-}" ] || words='Symbolic link loop'
-    refuses "loop: $words" pack rows -o loop
+    local cause='Too many levels'
+    [ -z "${STATIC-}" ] || cause='Symbolic link loop'
+    refuses "loop: $cause" pack rows -o loop
 }
 
 @test "a run that stores no row leaves the old file alone" {

@@ -53,7 +53,7 @@ load sweep
     refuses '18 digits' sweep --temp 1e-30:1:0.5 never
     refuses "'inf' is not a decimal" sweep --temp 0:inf:1 never
     refuses 'empty item' sweep --temp 0.8, never
-    refuses '--top-p: 1.1 is above 1' sweep --top-p 0.9:1.1:0.1 never
+    refuses '--top-p: 1.1 is above the maximum, 1' sweep --top-p 0.9:1.1:0.1 never
     refuses "--top-k: '1.5' is not a whole" sweep --top-k 1:2:0.5 never
     refuses "--seed: '-1'" sweep -s 1,-1 never
     refuses 'has no eta' sweep --as ollama --eta-cutoff 0.1,0.2 never

@@ -155,7 +155,7 @@ class Refusals(unittest.TestCase):
 
     def test_settings(self):
         for exception, part, settings in [
-            (ValueError, "^top_p: 1.5 is above 1", dict(top_p=1.5)),
+            (ValueError, "^top_p: 1.5 is above the maximum, 1", dict(top_p=1.5)),
             (ValueError, "no setting named 'top_q'", dict(top_q=1)),
             (ValueError, "^engine: ", dict(engine="none")),
             (ValueError, "^kernel: ", dict(kernel="none")),
