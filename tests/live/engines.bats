@@ -33,8 +33,8 @@ real_trials() {
 @test "libllama's tokens at --top-k 0, where min-p may cut inside top-p" {
     local dtype flags
     for dtype in f32 bf16; do
-        peer cut "$(real_rows FacebookAI/xlm-roberta-base 256)" 0 40 $dtype >cut
-        mv cut $dtype
+        peer cut "$(real_rows FacebookAI/xlm-roberta-base 256)" 0 40 $dtype >made
+        mv made $dtype
         for flags in '' '--top-p 0.6' '--min-p 0.002 --temp 3' '--top-p 0.99 --min-keep 300 --temp 9'; do
             echo "$dtype --seed 3 --prompt-ids 1 --top-k 0 $flags"
         done
