@@ -119,18 +119,19 @@ bool session_typed_flags(const struct session *session, const struct flags *give
 
 bool session_make_chain(struct session *session, const struct flags *flags, bool announce,
                         struct error *error) {
+    const struct header *header = session->header;
     bool replay = flags_get(flags, "replay");
     struct words warnings = {0};
     bool ok = (!replay || read_replay_flags(session, &session->flags, error)) &&
               config_files_apply(&session->flags, flags, NULL, &warnings, error) &&
               flags_extend(&session->flags, flags, error);
-    if (ok && !recipe_build(&session->recipe, &session->flags,
-                            session->header ? &session->header->stop : NULL, error))
+    if (ok &&
+        !recipe_build(&session->recipe, &session->flags, header ? &header->stop : NULL, error))
         ok = (replay || flags_get(flags, "config")) &&
              fail_in(error, "with the flags that --%s brought", replay ? "replay" : "config");
-    if (ok && replay && session->header->model && session->header->note &&
+    if (ok && replay && header && header->model && header->note &&
         !settings_given(&session->recipe.settings, PARAM_SEED))
-        session_warn(session, "the recorded flags have no seed: %s", session->header->note);
+        session_warn(session, "the recorded flags have no seed: %s", header->note);
     ok = ok && settings_choose_seed(&session->recipe.settings, error) &&
          (!announce || announce_run(session, error));
     for (size_t i = 0; ok && i < warnings.count; i++)

@@ -23,12 +23,14 @@ for kind in ("tsv", "csv", "jsonl"):
     tables[f"duckdb {kind}"] = duckdb.sql(f"select * from '{stem}.{kind}'").df()
 
 for name, table in tables.items():
-    assert list(table.columns) == list(expected.columns), name
-    for column in expected.columns:
+    # A table gains no column without a flag, so these keys are only in JSON.
+    columns = [key for key in expected if "jsonl" in name or key not in ("certain", "uncertain")]
+    assert list(table.columns) == columns, name
+    for column in columns:
         want, got = expected[column], table[column]
         assert list(want.isna()) == list(got.isna()), (name, column)
         if pd.api.types.is_numeric_dtype(want):
             assert pd.api.types.is_numeric_dtype(got), (name, column)
-            assert (want - got).abs().max() < 1e-9, (name, column)
+            assert (want.astype(float) - got.astype(float)).abs().max() < 1e-9, (name, column)
         else:
             assert list(want.dropna()) == list(got.dropna()), (name, column)
