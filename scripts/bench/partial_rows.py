@@ -48,8 +48,9 @@ def replay(bench: Bench) -> None:
         output(bench.sample, "pack", *chain, "-o", full, *[rows()] * COPIES)
         output(bench.sample, "pack", *chain, "--top", "256", "-o", top, *[rows()] * COPIES)
         output(bench.sample, "pack", *chain, "--top", "256", "-o", one, rows())
-        slow, fast = median_ms(
-            5, *(runner(bench.sample, "-q", "--replay", dump) for dump in (full, top))
+        runs: list[list[Path | str]] = [[full], [top], [full, "-j1"]]
+        slow, fast, alone = median_ms(
+            5, *(runner(bench.sample, "-q", "--replay", *run) for run in runs)
         )
         size = one.stat().st_size / WIDE_ROWS / 1e3
         lines.append(
@@ -60,9 +61,11 @@ def replay(bench: Bench) -> None:
                 figure(slow),
                 figure(fast),
                 bench.at_least(f"--top 256, {name}, replay", slow / fast, 50),
+                figure(alone / fast),
             ]
         )
     heading = ["chain", "kB a row", "% certain", "full pack, ms", "--top 256, ms", "gain"]
+    heading.append("over -j 1")
     table(f"--top 256, and the replay of {COPIES * WIDE_ROWS} real rows", heading, lines)
 
 

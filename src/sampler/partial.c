@@ -107,13 +107,15 @@ void partial_load(const struct pass *pass, bool masked) {
     const struct chain *chain = pass->sampler->chain;
     struct sorted *list = pass->list;
     uint32_t banned_unlisted = masked ? chain->mask.banned : 0;
+    bool bans = masked && chain->mask.count;
+    uint32_t count = 0;
     for (uint32_t i = 0; i < top->count; i++) {
-        bool allowed = !masked || mask_allows(&chain->mask, top->ids[i]);
+        bool allowed = !bans || mask_allows(&chain->mask, top->ids[i]);
         banned_unlisted -= !allowed;
         if (allowed && row_allows(row, (uint32_t)top->ids[i]))
-            list->at[list->count++] = (struct candidate){top->ids[i], top->logits[i]};
+            list->at[count++] = (struct candidate){top->ids[i], top->logits[i]};
     }
-    list->sure = list->count;
+    list->sure = list->count = count;
     list->lost = top->count == 0 || top->after_chain || top->overfull ||
                  (top->shifted && chain->needs_raw_logits && pass->sampler->history.length > 0);
     const struct engine *engine = pass->sampler->settings.engine;
