@@ -108,6 +108,9 @@ picks() {
     picks 0 'Step logits\n2.5 2 0\n'
     warns "seems to number the rows" '     a    b\n0  1.5  2.0\n1  0.5  0.1\n'
     warns "seems to number the rows" '0,1.5,2.0\n1,0.5,0.1\n'
+    warns "seems to number the rows" '     a    b\n0  1.5  2.0\n'
+    warns "seems to number the rows" '     a    b\n5  1.5  2.0\n9  0.5  0.1\n'
+    warns "seems to number the rows" '|    | a | b |\n|---:|--:|--:|\n| 7 | 1.5 | 2.5 |\n'
     warns "line 3 is numbered 2, after 0" 'step,a,b\n0,1,2\n2,1,2\n'
 }
 

@@ -148,7 +148,20 @@ static bool open_text(struct reader *reader, struct error *error) {
            reader_set_vocab_size(reader, lines->numbers.count - lines->first, error);
 }
 
-/* What only two lines together can show. */
+/* pandas prints its index with no heading. The index need not count up, and there may be one row.
+ */
+static bool seems_numbered(const struct lines *lines, bool counts_on) {
+    if (lines->first || lines->bracketed || !lines->integer_first || lines->numbers.count <= 2)
+        return false;
+    float start = lines->numbers.at[0];
+    bool wider = lines->titles && lines->heading.cells + 1 == lines->numbers.count;
+    if (lines->lists == 1)
+        return lines->integers == 1 && (wider || lines->heading.bar_first);
+    return lines->lists == 2 && counts_on && (start == 1 || start == 2) &&
+           (lines->integers == 1 || wider);
+}
+
+/* What a line shows together with the one before it. */
 static void compare_with_last(struct reader *reader, struct text *text) {
     const struct lines *lines = &text->lines;
     float start = lines->numbers.at[0];
@@ -160,10 +173,7 @@ static void compare_with_last(struct reader *reader, struct text *text) {
                     lines->list_line, start, text->last_start);
     if (lines->lists == 2 && is_pair(lines) && text->last_was_pair)
         reader_warn(reader, WARN_COLUMNS, "each row is read as two logits, but " PAIRS);
-    if (lines->lists == 2 && !lines->first && !lines->bracketed && lines->integer_first &&
-        counts_on && (start == 1 || start == 2) && lines->numbers.count > 2 &&
-        (lines->integers == 1 ||
-         (lines->titles && lines->heading.cells + 1 == lines->numbers.count)))
+    if (seems_numbered(lines, counts_on))
         reader_warn(reader, WARN_COLUMNS,
                     "the first column seems to number the rows, but is read as logits; to leave it "
                     "out, add a heading that starts with `row`");
