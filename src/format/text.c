@@ -148,8 +148,7 @@ static bool open_text(struct reader *reader, struct error *error) {
            reader_set_vocab_size(reader, lines->numbers.count - lines->first, error);
 }
 
-/* pandas prints its index with no heading. The index need not count up, and there may be one row.
- */
+/* pandas prints its index with no heading. It need not count up, and may have only one row. */
 static bool seems_numbered(const struct lines *lines, bool counts_on) {
     if (lines->first || lines->bracketed || !lines->integer_first || lines->numbers.count <= 2)
         return false;
