@@ -19,6 +19,7 @@ static const struct {
     {OPTIONS_INPUT, input, {"vocab-size", 0, "N", "the logits in a row, for headerless input"}},
     {OPTIONS_INPUT, input, {"dtype", 0, "f32|f16|bf16", "their type (default: f32)"}},
     {OPTIONS_INPUT, input, {"skip-bytes", 0, "N", "bytes to skip before such rows"}},
+    {OPTIONS_INPUT, input, {"values", 0, "logits|logprobs|probs", "what the rows hold"}},
     {OPTIONS_INPUT, input, {"tensor", 0, "NAME", "the tensor to read, where a file has several"}},
     {OPTIONS_INPUT, input, {"ids", 0, "NAME|FILE", "the token ids of a tensor of top values"}},
     {OPTIONS_INPUT, input, {"batch", 0, "I", "the sequence to read, where a tensor has several"}},
@@ -44,7 +45,7 @@ static const struct {
      {"kernel", 0, "reference|portable|avx2|avx512|neon", "force one implementation"}},
     {OPTIONS_THREADS, general, {"threads", 'j', "N", "threads to use (default: all cores)"}},
     {OPTIONS_TIMINGS, general, {"timings", 0, "llama|json|none", "the report on stderr"}},
-    {OPTIONS_ALWAYS, general, {"quiet", 'q', NULL, "print only errors on stderr"}},
+    {OPTIONS_ALWAYS, general, {"quiet", 'q', NULL, "print only errors and warnings on stderr"}},
     {OPTIONS_ALWAYS, general, {"help", 'h', NULL, "print this help"}},
     {OPTIONS_ALWAYS, general, {"version", 'V', NULL, "print the version"}},
 };

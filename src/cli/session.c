@@ -19,18 +19,35 @@
 
 #define MAX_THREADS 1024
 
+PRINTF_LIKE(2, 0)
+static void report_as(const char *kind, const char *format, va_list arguments) {
+    struct error message;
+    vsnprintf(message.text, sizeof message.text, format, arguments);
+    report("%s: %s", kind, message.text);
+}
+
 void session_warn(const struct session *session, const char *format, ...) {
-    struct error warning;
+    (void)session;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(warning.text, sizeof warning.text, format, arguments);
+    report_as("warning", format, arguments);
     va_end(arguments);
+}
+
+void session_note(const struct session *session, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
     if (!session->quiet)
-        report("warning: %s", warning.text);
+        report_as("note", format, arguments);
+    va_end(arguments);
 }
 
 static void pass_on_warning(void *session, const char *text) {
     session_warn(session, "%s", text);
+}
+
+static void pass_on_note(void *session, const char *text) {
+    session_note(session, "%s", text);
 }
 
 static void flush_tokens(void *session) {
@@ -39,12 +56,15 @@ static void flush_tokens(void *session) {
 }
 
 bool parse_rows(const char *text, uint64_t *first, uint64_t *end, struct error *error) {
-    char left[32];
     size_t length = strcspn(text, ":");
     const char *right = text[length] ? text + length + 1 : NULL;
-    snprintf(left, sizeof left, "%.*s", (int)length, text);
-    if (((length || !right) && !parse_unsigned(left, 0, INT64_MAX, first, error)) ||
-        (right && *right && !parse_unsigned(right, 0, INT64_MAX, end, error)))
+    char *left = strndup(text, length);
+    if (!left)
+        return fail_memory(error);
+    bool ok = ((!length && right) || parse_unsigned(left, 0, INT64_MAX, first, error)) &&
+              (!right || !*right || parse_unsigned(right, 0, INT64_MAX, end, error));
+    free(left);
+    if (!ok)
         return fail(error, "--rows: '%s' is not A, A:B, A: or :B, with whole numbers from 0", text);
     if (!right)
         *end = *first + 1;
@@ -60,30 +80,41 @@ static int64_t core_count(void) {
     return sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-static bool read_flags(struct session *session, const struct flags *flags,
-                       struct input_options *options, struct error *error) {
-    int64_t vocab_size = 0, threads = core_count();
-    int dtype = -1, batch_axis = -1;
-    const char *rows = flags_get(flags, "rows"), *prompt = flags_get(flags, "prompt-ids");
-    const char *kernel = session->context.kernel = flags_get(flags, "kernel");
+bool read_input_flags(const struct flags *flags, struct input_options *options,
+                      struct error *error) {
+    int64_t vocab_size = 0;
+    int dtype = -1, batch_axis = -1, values = -1;
+    options->batch = -1;
     if (!flags_integer(flags, "vocab-size", 1, MAX_VOCAB_SIZE, &vocab_size, error) ||
         !flags_integer(flags, "skip-bytes", 0, INT64_MAX, &options->skip_bytes, error) ||
         !flags_choice(flags, "dtype", "f32|f16|bf16", &dtype, error) ||
+        !flags_choice(flags, "values", "logits|logprobs|probs", &values, error) ||
         !flags_integer(flags, "batch", 0, INT32_MAX, &options->batch, error) ||
-        !flags_choice(flags, "batch-axis", "0|1", &batch_axis, error) ||
+        !flags_choice(flags, "batch-axis", "0|1", &batch_axis, error))
+        return false;
+    options->vocab_size = (uint32_t)vocab_size;
+    options->has_dtype = dtype >= 0;
+    options->dtype = dtype >= 0 ? (enum dtype)dtype : DTYPE_F32;
+    options->values = (enum values)(values + 1);
+    options->has_batch_axis = batch_axis >= 0;
+    options->batch_axis = batch_axis > 0;
+    options->tensor = flags_get(flags, "tensor");
+    options->ids = flags_get(flags, "ids");
+    return true;
+}
+
+static bool read_flags(struct session *session, const struct flags *flags,
+                       struct input_options *options, struct error *error) {
+    int64_t threads = core_count();
+    const char *rows = flags_get(flags, "rows"), *prompt = flags_get(flags, "prompt-ids");
+    const char *kernel = session->context.kernel = flags_get(flags, "kernel");
+    if (!read_input_flags(flags, options, error) ||
         !flags_integer(flags, "threads", 1, MAX_THREADS, &threads, error) ||
         (rows && !parse_rows(rows, &session->first_row, &session->end_row, error)) ||
         (kernel && strcasecmp(kernel, "reference") != 0 && !kernel_named(kernel, error)))
         return false;
     if (prompt && !ids_read(&session->prompt, prompt, error))
         return fail_in(error, "--prompt-ids");
-    options->vocab_size = (uint32_t)vocab_size;
-    options->has_dtype = dtype >= 0;
-    options->dtype = dtype >= 0 ? (enum dtype)dtype : DTYPE_F32;
-    options->has_batch_axis = batch_axis >= 0;
-    options->batch_axis = batch_axis > 0;
-    options->tensor = flags_get(flags, "tensor");
-    options->ids = flags_get(flags, "ids");
     options->replay = flags_get(flags, "replay");
     options->recorded = flags_get(flags, "recorded");
     options->runner = flags_get(flags, "exec");
@@ -168,15 +199,16 @@ bool session_open(struct session *session, const struct flags *flags, char *cons
     *session = (struct session){.end_row = UINT64_MAX,
                                 .quiet = flags_get(flags, "quiet"),
                                 .keep_going = flags_get(flags, "keep-going")};
-    struct input_options options = {.files = files,
-                                    .file_count = file_count,
-                                    .batch = -1,
-                                    .hooks = {session, flush_tokens, pass_on_warning}};
+    struct input_options options = {
+        .files = files,
+        .file_count = file_count,
+        .hooks = {session, flush_tokens, pass_on_warning, pass_on_note}};
     /* Unless the chain depends on the header, refuse a wrong flag before waiting for input. */
     bool header_first = flags_get(flags, "replay") || flags_get(flags, "ignore-eos");
     const char *vocab = flags_get(flags, "vocab");
     if (!timings_start(&session->timings, flags, error) ||
-        !read_flags(session, flags, &options, error) ||
+        !flags_extend(&session->given, flags, error) ||
+        !read_flags(session, &session->given, &options, error) ||
         (!header_first && !session_make_chain(session, flags, announce, error)) ||
         (vocab && !(session->own_vocab = vocab_load(vocab, error))) ||
         !open_input(session, &options, error) ||
@@ -200,6 +232,7 @@ void session_close(struct session *session) {
     recipe_free(&session->recipe);
     recipe_free(&session->state_chain);
     flags_free(&session->flags);
+    flags_free(&session->given);
     ids_free(&session->prompt);
 }
 

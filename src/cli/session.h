@@ -27,6 +27,7 @@ struct session {
     int write_errno; /* of a flush of stdout that failed while we waited for a row */
 
     struct sample_workspace *workspace; /* see session_workspace */
+    struct flags given; /* a copy of the caller's, into which `input_options` points */
     struct vocab *own_vocab;
     struct ids prompt;
     struct sampler_state state; /* of a cut, or zeros */
@@ -38,6 +39,10 @@ struct session {
 bool session_open(struct session *session, const struct flags *flags, char *const *files,
                   size_t file_count, bool announce, struct error *error);
 void session_close(struct session *session);
+
+/* Fills in the options that say how to read a file. Their strings point into `flags`. */
+bool read_input_flags(const struct flags *flags, struct input_options *options,
+                      struct error *error);
 
 /* Parses the value of --rows. An end that it leaves open keeps its value. */
 bool parse_rows(const char *text, uint64_t *first, uint64_t *end, struct error *error);
@@ -85,7 +90,8 @@ bool session_blame(const struct row_buffer *slot, struct error *error);
 /* Warns if the input cannot give a chain all that it needs, and says whether it did. */
 bool session_warn_of_chain(const struct session *session, const struct settings *settings);
 
-/* A warning on stderr, unless --quiet. */
+/* A warning says that a result may be wrong, so it is always printed. --quiet hides a note. */
 void session_warn(const struct session *session, const char *format, ...) PRINTF_LIKE(2, 3);
+void session_note(const struct session *session, const char *format, ...) PRINTF_LIKE(2, 3);
 
 #endif

@@ -14,7 +14,11 @@ struct input_hooks {
     void *context;
     void (*before_wait)(void *context);            /* a read is about to block: flush tokens */
     void (*warn)(void *context, const char *text); /* each kind of warning comes once */
+    void (*note)(void *context, const char *text); /* the same, for what only informs */
 };
+
+/* What --values says the rows hold. */
+enum values { VALUES_UNSAID, VALUES_LOGITS, VALUES_LOGPROBS, VALUES_PROBS };
 
 struct input_options {
     char *const *files; /* "-" is standard input, and so is an empty list */
@@ -25,6 +29,7 @@ struct input_options {
     int64_t skip_bytes;  /* --skip-bytes, or 0 */
     bool has_dtype, has_batch_axis;
     enum dtype dtype;
+    enum values values;
     const char *tensor;   /* --tensor, or NULL */
     const char *ids;      /* --ids: the name of a tensor or of a file, or NULL */
     int64_t batch;        /* --batch, or -1 */

@@ -5,18 +5,30 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-void reader_warn(struct reader *reader, enum warning kind, const char *format, ...) {
-    const struct input_hooks *hooks = &reader->options->hooks;
-    if (!hooks->warn || reader->stream->warned & 1U << kind)
+PRINTF_LIKE(4, 0)
+static void tell(struct reader *reader, void (*hook)(void *, const char *), enum warning kind,
+                 const char *format, va_list arguments) {
+    if (!hook || reader->stream->warned & 1U << kind)
         return;
     reader->stream->warned |= 1U << kind;
     struct error message;
+    vsnprintf(message.text, sizeof message.text, format, arguments);
+    error_prefix(&message, "%s", reader->name);
+    hook(reader->options->hooks.context, message.text);
+}
+
+void reader_warn(struct reader *reader, enum warning kind, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message.text, sizeof message.text, format, arguments);
+    tell(reader, reader->options->hooks.warn, kind, format, arguments);
     va_end(arguments);
-    error_prefix(&message, "%s", reader->name);
-    hooks->warn(hooks->context, message.text);
+}
+
+void reader_note(struct reader *reader, enum warning kind, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    tell(reader, reader->options->hooks.note, kind, format, arguments);
+    va_end(arguments);
 }
 
 /* Real logits leave the loop within a few tokens. */

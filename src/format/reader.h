@@ -101,7 +101,10 @@ enum probe probe_magic(struct bytes bytes, const char *magic);
 /* The bytes after a UTF-8 byte-order mark, if they have one. */
 struct bytes past_mark(struct bytes bytes);
 
+/* A warning says that a result may be wrong; a note only informs. Each kind comes once. */
 void reader_warn(struct reader *reader, enum warning kind, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+void reader_note(struct reader *reader, enum warning kind, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
 /* Warns if the first row of the file looks like probabilities, or like the leading ones. */
