@@ -1,4 +1,4 @@
-/* What a source reads from: a file, a pipe or a zstd decoder. */
+/* What a source reads from: a file, a pipe, a zstd decoder or an event stream. */
 #ifndef IO_DEVICE_H
 #define IO_DEVICE_H
 
@@ -19,6 +19,7 @@ struct file_device {
     struct device device;
     int fd;
     bool owned, ended;
+    bool bounded;            /* other bytes follow ours in the file */
     int64_t size;            /* from `start`; -1 unless a regular file */
     int64_t start;           /* where in the file our offset 0 lies */
     uint64_t position;       /* of the next read of a regular file */
@@ -39,5 +40,8 @@ const void *file_map(struct file_device *file, uint64_t offset, size_t count, si
 /* Decompresses `packed`, which it owns if it succeeds. `file` is packed's, if that has a size. */
 struct device *unzstd_new(struct source *packed, const struct file_device *file, unsigned threads,
                           struct error *error);
+
+/* Gives the data of the events in `lines`, which it owns if it succeeds. */
+struct device *events_new(struct source *lines, struct error *error);
 
 #endif

@@ -34,6 +34,8 @@ static bool read_regular(struct device *device, void *into, size_t room, size_t 
     struct file_device *file = (struct file_device *)device;
     if (interrupt_signal)
         return fail(error, "interrupted");
+    if (file->bounded && room > (uint64_t)file->size - file->position)
+        room = (uint64_t)file->size - file->position;
     if (!file_read_at(file, into, room, file->position, got, error))
         return false;
     file->position += *got;

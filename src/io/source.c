@@ -1,5 +1,6 @@
 #include "io/source.h"
 
+#include "base/array.h"
 #include "io/device.h"
 #include "io/guard.h"
 #include "io/sink.h"
@@ -79,22 +80,29 @@ static bool starts_with_zstd(struct source *source, bool *match, struct error *e
     return source_starts_with(source, skippable ? magic : "\x28\xB5\x2F\xFD", match, error);
 }
 
-bool source_unwrap(struct source *source, unsigned threads, bool *compressed, struct error *error) {
-    if (!starts_with_zstd(source, compressed, error))
-        return false;
-    if (!*compressed)
-        return true;
-    struct source *packed = malloc(sizeof *packed);
-    if (!packed)
+/* Puts a decoder between the source and its bytes. */
+static bool decode(struct source *source, bool events, unsigned threads, struct error *error) {
+    struct source *inner = malloc(sizeof *inner);
+    if (!inner)
         return fail_memory(error);
-    *packed = *source;
-    struct device *device = unzstd_new(packed, packed->file, threads, error);
+    *inner = *source;
+    struct device *device =
+        events ? events_new(inner, error) : unzstd_new(inner, inner->file, threads, error);
     if (!device) {
-        free(packed);
+        free(inner);
         return false;
     }
     *source = (struct source){.device = device, .read_ahead = READ_AHEAD};
     return true;
+}
+
+bool source_unwrap(struct source *source, unsigned threads, bool *compressed, struct error *error) {
+    return starts_with_zstd(source, compressed, error) &&
+           (!*compressed || decode(source, false, threads, error));
+}
+
+bool source_unwrap_events(struct source *source, struct error *error) {
+    return decode(source, true, 0, error);
 }
 
 /* Moves what is held to the start of a buffer of at least `size` bytes. */
@@ -251,7 +259,23 @@ static bool copy_rest(struct source *source, int fd, struct error *error) {
             return fail_in(error, "cannot copy it to a temporary file (see TMPDIR)");
         source_take(source, view.count);
     } while (view.count);
-    return lseek(fd, 0, SEEK_SET) == 0 || fail(error, "%s", strerror(errno));
+    return true;
+}
+
+/* Goes on reading from a copy, in which the source's offset 0 would lie at `start`. */
+static bool attach_copy(struct source *source, int fd, bool owned, int64_t start, uint64_t offset,
+                        int64_t size, struct error *error) {
+    struct file_device *file = file_device_new(fd, owned, NULL, error);
+    if (!file)
+        return false;
+    file->start = start;
+    file->size = size;
+    file->bounded = true;
+    file->position = source->arrived = offset;
+    source->held = (struct bytes){0};
+    source->device->close(source->device);
+    attach_file(source, file);
+    return true;
 }
 
 bool source_spool(struct source *source, struct error *error) {
@@ -265,15 +289,39 @@ bool source_spool(struct source *source, struct error *error) {
         close(fd);
         return false;
     }
-    struct file_device *file = file_device_new(fd, true, NULL, error);
-    if (!file)
-        return false;
-    file->start = -(int64_t)offset;
-    file->size = (int64_t)source->arrived;
-    file->position = source->arrived = offset;
-    source->device->close(source->device);
-    attach_file(source, file);
-    return true;
+    return attach_copy(source, fd, true, -(int64_t)offset, offset, (int64_t)source->arrived, error);
+}
+
+struct spool_part {
+    bool copied;
+    int64_t start, size;
+};
+
+bool source_spool_once(struct source *source, struct spool *spool, size_t number,
+                       struct error *error) {
+    if (source->file)
+        return true;
+    while (spool->parts.count <= number) {
+        if (!array_grow(&spool->parts, 1, error) ||
+            (!spool->parts.count && (spool->fd = open_scratch(error)) < 0))
+            return false;
+        spool->parts.at[spool->parts.count++] = (struct spool_part){0};
+    }
+    struct spool_part *part = &spool->parts.at[number];
+    if (!part->copied) {
+        if ((part->start = lseek(spool->fd, 0, SEEK_END)) < 0)
+            return fail(error, "%s", strerror(errno));
+        if (!(part->copied = copy_rest(source, spool->fd, error)))
+            return false;
+        part->size = (int64_t)source->arrived;
+    }
+    return attach_copy(source, spool->fd, false, part->start, 0, part->size, error);
+}
+
+void spool_close(struct spool *spool) {
+    if (spool->parts.count)
+        close(spool->fd);
+    free(spool->parts.at);
 }
 
 const void *source_map(struct source *source, size_t count, size_t alignment,

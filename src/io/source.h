@@ -32,6 +32,9 @@ void source_close(struct source *source);
 /* If the bytes are zstd, the source gives their content from here on. */
 bool source_unwrap(struct source *source, unsigned threads, bool *compressed, struct error *error);
 
+/* The source gives only the data of an event stream from here on. It then has no size. */
+bool source_unwrap_events(struct source *source, struct error *error);
+
 /* Shows all that is buffered: at least `want` bytes, unless the end comes first. The view lasts
  * until the next call other than source_take. */
 bool source_peek(struct source *source, size_t want, struct bytes *view, struct error *error);
@@ -66,6 +69,21 @@ void source_seek(struct source *source, uint64_t offset);
 
 /* Gives a source a size, by copying the bytes not yet taken to a temporary file if it must. */
 bool source_spool(struct source *source, struct error *error);
+
+/* One temporary file with the content of files that are read many times. Start it zeroed. */
+struct spool {
+    int fd; /* open if there is any part */
+    struct {
+        struct spool_part *at;
+        size_t count, capacity;
+    } parts;
+};
+
+/* source_spool for a source of which nothing was taken, and which is opened many times: only the
+ * first call with a `number` copies it. The spool must outlive the source. */
+bool source_spool_once(struct source *source, struct spool *spool, size_t number,
+                       struct error *error);
+void spool_close(struct spool *spool);
 
 /* Takes `count` bytes without copying them, and a reference to their mapping. NULL, with nothing
  * taken, if they cannot be mapped at a multiple of `alignment`. */
