@@ -16,4 +16,10 @@ static inline uint64_t draw_split(uint64_t key, uint64_t n) {
     return draw_mix(key + (n + 1) * HASH_STEP);
 }
 
+/* The seed of a prompt's run. Prompt 0 has `seed` itself, and the others a hash of both numbers,
+ * from 1 to 2^31 - 1, which every engine takes. */
+static inline uint64_t prompt_seed(uint64_t seed, uint64_t prompt) {
+    return prompt ? 1 + draw_split(draw_mix(seed), prompt) % INT32_MAX : seed;
+}
+
 #endif

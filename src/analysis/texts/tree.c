@@ -1,7 +1,5 @@
 #include "analysis/texts/tree.h"
 
-#include "base/hash.h"
-
 #include <stdlib.h>
 
 /* A text that is not finished. Those with one prefix are neighbours on the stack. */
@@ -17,10 +15,6 @@ struct walk {
     size_t height;
     struct row_buffer slot;
 };
-
-uint64_t prompt_seed(uint64_t seed, uint64_t prompt) {
-    return prompt ? 1 + draw_split(draw_mix(seed), prompt) % INT32_MAX : seed;
-}
 
 /* Both fall, so that the lowest comes off the stack first. */
 static int by_token_and_index(const void *a, const void *b) {

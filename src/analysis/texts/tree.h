@@ -3,6 +3,7 @@
 #ifndef ANALYSIS_TEXTS_TREE_H
 #define ANALYSIS_TEXTS_TREE_H
 
+#include "base/hash.h"
 #include "format/input.h"
 #include "format/swept_text.h"
 #include "sampler/sampler.h"
@@ -26,9 +27,5 @@ struct text_tree {
 };
 
 bool text_tree_walk(const struct text_tree *tree, struct error *error);
-
-/* The seed of a prompt's run. Prompt 0 has `seed` itself, and the others a hash of both numbers,
- * from 1 to 2^31 - 1, which every engine takes. */
-uint64_t prompt_seed(uint64_t seed, uint64_t prompt);
 
 #endif
