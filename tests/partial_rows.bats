@@ -56,7 +56,7 @@ served() {
 }
 
 # shellcheck disable=SC2086 # a chain is many words
-@test "sampling: a certain row is the full row's" {
+@test "sampling: a certain row, and every figure that is given, is the full row's" {
     for chain in "${CHAINS[@]}"; do
         holds sampled @ $chain -s 7 --n-probs 3
     done
@@ -98,6 +98,21 @@ served() {
     same "$(jq -c '[.certain, (.top[0].raw_p * 1000 | round)]' <<<"$output" | xargs)" '[true,700] [false,300] [false,300]'
     run -0 --separate-stderr sample answer --top-k 2 -s 1
     [[ $stderr == *--top-k* && $stderr != *uncertain* ]]
+}
+
+@test "p and kept are empty where the list does not tell them, and raw_p stays" {
+    local dump=$BATS_FILE_TMPDIR/20 flags=(-q -s 1 --rows 2)
+    same "$(sample "${flags[@]}" --format tsv "$dump" | tail -n 1 | cut -f 3,4)" $'\t'
+    same "$(sample "${flags[@]}" --top-k 5 --format tsv "$dump" | cut -f 1-4)" \
+        "$(sample "${flags[@]}" --top-k 5 --format tsv "$BATS_FILE_TMPDIR/full")"
+    same "$(sample "${flags[@]}" --format jsonl --n-probs 1 "$dump" | jq -c '[.p, .kept, .top[0].p, .top[0].raw_p > 0]')" \
+        '[null,null,null,true]'
+}
+
+@test "a list whose probabilities add up to more than 1 gives no probability" {
+    served '1 1:0.9 2:0.8' >answer
+    same "$(sample -q answer --format jsonl --n-probs 1 | jq -c '[.p, .top[0].raw_p]')" '[null,null]'
+    same "$(sample explain -q answer --format jsonl | jq -c '.top[0] | [.p, .raw_p]')" '[null,null]'
 }
 
 @test "a row that lists nothing gives its recorded token, and is not bad" {

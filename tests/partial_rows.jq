@@ -22,7 +22,11 @@ def sureness($sure): if $sure then "sure" else "unsure" end;
 
 def sampled:
   .[1] as $full | .[0]
-  | sureness(.certain), (select(.certain) | mismatches($full; "row \(.row)"));
+  | sureness(.certain), (select(.certain) | mismatches($full; "row \(.row)")),
+    expect(.certain == (.p != null); "row \(.row) p"),
+    expect(.kept == null or .kept == $full.kept; "row \(.row) kept"),
+    (.row as $row | .top[] | .token as $token | ($full.top[] | select(.token == $token)) as $same
+      | .unknown = [select(.p == null) | "p"] | mismatches($same; "row \($row) token \($token)"));
 
 def explained:
   .[1] as $full | .[0] | "row \(.row)" as $row

@@ -10,7 +10,7 @@ at_terminal() {
 
 # escaped TEXT: the override is there, and only as an escape.
 escaped() {
-    [[ $1 != *"$RLO"* ]] && [[ $1 == *'\xe2\x80\xae'* || $1 == *'\u202e'* ]] && return
+    [[ $1 != *"$RLO"* ]] && [[ $1 == *'\xe2\x80\xae'* || $1 == *'\u202e'* || $1 == *'\342\200\256'* ]] && return
     echo "not escaped: $1" >&2
     return 1
 }
@@ -28,7 +28,7 @@ setup() {
 
 @test "messages escape every character that reorders or hides text" {
     for bytes in '\xd8\x9c' '\xe2\x80\x8b' '\xe2\x80\x8f' '\xe2\x80\xa8' '\xe2\x80\xaa' '\xe2\x80\xae' \
-        '\xe2\x81\xa6' '\xe2\x81\xa9' '\xef\xbb\xbf'; do
+        '\xe2\x81\xa6' '\xe2\x81\xa9' '\xef\xbb\xbf' '\n'; do
         refuses "x${bytes}y: No such file" "$(printf 'x%by' "$bytes")"
     done
 }

@@ -79,7 +79,7 @@ found() {
     same "$(found 1 --replay --recorded new run)" $NEWEST
 }
 
-@test "--replay gives a server's tokens from a file, and names the version from a pipe" {
+@test "--replay gives a server's tokens from a file, and from a pipe fails and names the version" {
     answer 8 --as $NEWEST >new.json
     answer 8 --as llama.cpp >old.json
     run -0 --separate-stderr sample --replay new.json
@@ -88,8 +88,8 @@ found() {
     contains "${stderr_lines[0]}" "--as $NEWEST"
     same "$(tokens --replay old.json)" "$(tokens --as llama.cpp -s 7 rows)"
     same "$(tokens --replay --as llama.cpp new.json)" "$(tokens --as llama.cpp -s 7 rows)"
-    contains "$(sample --replay < <(cat new.json) 2>&1)" "add --as $NEWEST to reproduce its tokens"
-    [[ $(sample --replay < <(cat old.json) 2>&1) != *'add --as'* ]]
+    refuses "add --as $NEWEST" -q --replay < <(cat new.json)
+    same "$(tokens --replay < <(cat old.json))" "$(tokens --replay old.json)"
 }
 
 @test "a row whose kept set is unknown leaves later draws certain if every row takes a number" {

@@ -130,14 +130,34 @@ static void getopt_tables(const struct option_list *list, struct option *longs, 
     }
 }
 
+/* A DRY breaker may spell a newline as \n. That spelling keeps a printed command on one line,
+ * which text_shell cannot do for a word that ends with a newline. */
+static bool add_breaker(struct flags *flags, const char *name, const char *text,
+                        struct error *error) {
+    char *spelt = malloc(2 * strlen(text) + 2), *end = spelt;
+    if (!spelt)
+        return fail_memory(error);
+    for (bool escaped = false; *text; escaped = !escaped && *text == '\\', text++)
+        if (*text != '\n')
+            *end++ = *text;
+        else
+            end = stpcpy(end, escaped ? "\\\\n" : "\\n");
+    *end = 0;
+    bool ok = flags_add(flags, name, spelt, error);
+    free(spelt);
+    return ok;
+}
+
 static bool add_flag(const struct option_list *list, int code, struct flags *flags,
                      struct error *error) {
     const struct listed_option *option = list->at;
     while (code >= FIRST_LONG ? option != list->at + (code - FIRST_LONG)
                               : option->info.letter != code)
         option++;
-    return flags_add(flags, option->means ? option->means : option->info.name,
-                     option->info.argument ? optarg : "", error);
+    const char *name = option->means ? option->means : option->info.name;
+    if (param_named(name) == PARAM_DRY_BREAKER)
+        return add_breaker(flags, name, optarg, error);
+    return flags_add(flags, name, option->info.argument ? optarg : "", error);
 }
 
 /* `argv[0]` is skipped, and the other words may be changed. */

@@ -54,7 +54,8 @@ static void print_tsv(const struct session *session, const struct sampled_row *r
     table_literal(&table, "token", digits_of_int(row->choice.token).text);
     table_literal(&table, "p",
                   isfinite(row->choice.p) ? digits_of_probability(row->choice.p).text : NULL);
-    table_literal(&table, "kept", digits_of_int(row->choice.kept).text);
+    table_literal(&table, "kept",
+                  row->kept_is_unknown ? NULL : digits_of_int(row->choice.kept).text);
     if (session->header->partial)
         table_real(&table, "missing_mass", row->missing_mass);
     if (session->vocab)
@@ -86,7 +87,7 @@ static void print_jsonl(const struct output *output, const struct sampled_row *r
     json_raw(&json, "row", digits_of_int((int64_t)row->number).text);
     json_raw(&json, "token", digits_of_int(row->choice.token).text);
     print_probability(&json, "p", row->choice.p);
-    json_raw(&json, "kept", digits_of_int(row->choice.kept).text);
+    json_raw(&json, "kept", row->kept_is_unknown ? "null" : digits_of_int(row->choice.kept).text);
     json_token_text(&json, row->choice.token);
     if (session->header->partial)
         json_real(&json, "missing_mass", row->missing_mass);

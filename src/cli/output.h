@@ -17,6 +17,7 @@ struct sampled_row {
     uint64_t number;
     struct choice choice; /* NO_TOKEN for a bad row, and then `problem` says why */
     struct error problem;
+    bool kept_is_unknown; /* a partial row does not tell what the chain keeps */
     double missing_mass;
     uint32_t top_count;
     struct leading_token top[];

@@ -18,7 +18,9 @@ void report(const char *format, ...) {
     flockfile(stderr);
     fputs("sample: ", stderr);
     struct text_stream stream = {.out = stderr, .terminal = true};
-    text_stream_write(&stream, (struct piece){text, strlen(text)});
+    /* A message is one line, so that no part of a name in it can pass for a command of ours. */
+    for (const char *at = text; *at; at++)
+        text_stream_write(&stream, *at == '\n' ? (struct piece){"\\n", 2} : (struct piece){at, 1});
     text_stream_end(&stream);
     fputc('\n', stderr);
     funlockfile(stderr);

@@ -45,7 +45,6 @@ struct run {
     struct recording recording;
     struct version_search search;  /* for an answer that could not be read ahead */
     const struct row_buffer *slot; /* the current row, for the recording, which uses one thread */
-    bool kept_is_unknown;          /* of the current row, which is partial */
     bool chose_to_stop;
     uint64_t printed, bad_rows;
     struct {
@@ -93,10 +92,11 @@ static bool list_top(const struct run *run, struct thread_state *state, const st
         sampler_kept(sampler, state->workspace, row, sampler->step_count, &result->problem);
     if (!ranking)
         return false;
+    bool known = state->workspace->certainty.level == KEPT_SET_KNOWN;
     result->top_count = ranking_head(ranking, (uint32_t)run->n_probs, state->head);
     for (uint32_t i = 0; i < result->top_count; i++) {
         result->top[i].token = state->head[i].token;
-        result->top[i].p = ranking_p(ranking, state->head[i].token);
+        result->top[i].p = known ? ranking_p(ranking, state->head[i].token) : NAN;
     }
     ranking = sampler_kept(sampler, state->workspace, row, 0, &result->problem);
     double share = listed_share(row);
@@ -127,12 +127,13 @@ static bool next_token(const struct thread_state *state, const struct row *row, 
 }
 
 /* Gives --format logits its row, and returns the probability of the token that is followed. */
-static double read_kept(struct run *run, const struct thread_state *state, const struct row *row) {
+static double read_kept(struct run *run, const struct thread_state *state, const struct row *row,
+                        struct sampled_row *result) {
     struct sample_sampler *sampler = state->sampler;
     struct error reported_by_draw;
     struct ranking *kept =
         sampler_kept(sampler, state->workspace, row, sampler->step_count, &reported_by_draw);
-    run->kept_is_unknown = state->workspace->certainty.level != KEPT_SET_KNOWN;
+    result->kept_is_unknown = state->workspace->certainty.level != KEPT_SET_KNOWN;
     if (run->format == OUTPUT_LOGITS)
         logits_output_fill(&run->logits, kept);
     return kept && run->follow.tokens.count ? ranking_p(kept, row->recorded) : NAN;
@@ -158,13 +159,15 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
     if (run->n_probs == 0 || !list_top(run, state, &row, result))
         result->top_count = 0;
     bool detailed = run->format == OUTPUT_TSV || run->format == OUTPUT_JSONL;
-    double p =
-        run->format == OUTPUT_LOGITS || (follows && detailed) ? read_kept(run, state, &row) : NAN;
+    bool partial = row.list || run->session.header->partial;
+    result->kept_is_unknown = false;
+    double p = run->format == OUTPUT_LOGITS || (detailed && (follows || partial))
+                   ? read_kept(run, state, &row, result)
+                   : NAN;
     result->choice.token = NO_TOKEN;
-    bool ok = row.list || run->session.header->partial
-                  ? sampler_next(state->sampler, state->workspace, &row, detailed, &result->choice,
-                                 &result->problem)
-                  : next_token(state, &row, detailed, &result->choice, &result->problem);
+    bool ok = partial ? sampler_next(state->sampler, state->workspace, &row, detailed,
+                                     &result->choice, &result->problem)
+                      : next_token(state, &row, detailed, &result->choice, &result->problem);
     if (!ok || result->choice.token == NO_TOKEN) {
         result->choice = (struct choice){.token = NO_TOKEN, .certain = !ok};
         session_blame(slot, &result->problem);
@@ -172,9 +175,11 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
         result->choice.token = row.recorded;
         result->choice.p = p;
         result->choice.near_tie = false;
-        result->choice.certain |= !detailed;
+        result->choice.certain = !result->kept_is_unknown;
     }
-    if (run->format != OUTPUT_LOGITS || !run->kept_is_unknown)
+    if (!result->choice.certain)
+        result->choice.p = NAN;
+    if (run->format != OUTPUT_LOGITS || !result->kept_is_unknown)
         return true;
     error_set(error, "--format logits: the rows list too few tokens to tell what the chain keeps; "
                      "a stage such as --top-k must remove all the unlisted tokens");
@@ -322,12 +327,11 @@ static bool sample_rows(struct run *run, struct error *error) {
                      run->near_ties, counted(run->printed, "row").text,
                      run->near_ties == 1 ? "is" : "are", run->first_near_tie);
     const struct tried_version *found = version_search_result(&run->search);
-    if (found)
-        session_warn(session,
-                     "the server's answer does not give the engine's version; add --as %s to "
-                     "reproduce its tokens",
-                     found->settings.engine->name);
-    return ok;
+    return ok && (!found ||
+                  fail(error,
+                       "--replay: these are not the server's tokens, because it ran "
+                       "another version of the engine; add --as %s, or read the answer from a file",
+                       found->settings.engine->name));
 }
 
 /* Reports every failure, each as it comes, so that the timings can be last. */

@@ -16,28 +16,52 @@ static bool needs_escapes(FILE *out, const char *word, size_t length) {
     return false;
 }
 
+static void write_quoted(FILE *out, const char *word, size_t length) {
+    putc('\'', out);
+    for (size_t i = 0; i < length; i++)
+        if (word[i] == '\'')
+            fputs("'\\''", out);
+        else
+            putc(word[i], out);
+    putc('\'', out);
+}
+
+/* printf spells a control character without sending it to the terminal. $'...' would be shorter,
+ * but dash does not have it. */
+static void write_printf(FILE *out, const char *word, size_t length) {
+    fputs("\"$(printf '", out);
+    for (size_t i = 0; i < length;) {
+        struct utf8 character = utf8_next(word + i, length - i);
+        bool is_option = i == 0 && *word == '-';
+        if (strchr("\n\r\t\\", word[i]))
+            write_escaped(out, word + i, 1);
+        else if (is_shown_as_is(out, character) && !strchr("'\"!%", word[i]) && !is_option)
+            fwrite(word + i, 1, character.length, out);
+        else
+            for (size_t k = 0; k < character.length; k++)
+                fprintf(out, "\\%03o", (uint8_t)word[i + k]);
+        i += character.length;
+    }
+    fputs("')\"", out);
+}
+
 void text_shell(FILE *out, const char *word) {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
                                 "0123456789%+,-./:=@_";
-    size_t length = strlen(word);
-    if (length && strspn(word, plain) == length) {
+    size_t length = strlen(word), body = length;
+    /* A shell drops the newlines at the end of $(...), so they are written as they are. */
+    while (body && word[body - 1] == '\n')
+        body--;
+    /* zsh expands =name to the path of a command. */
+    if (length && strspn(word, plain) == length && *word != '=') {
         fputs(word, out);
-        return;
+    } else if (!needs_escapes(out, word, body)) {
+        write_quoted(out, word, length);
+    } else {
+        write_printf(out, word, body);
+        if (body < length)
+            write_quoted(out, word + body, length - body);
     }
-    /* Only $'...' can spell a control character without sending it to the terminal. */
-    bool escapes = needs_escapes(out, word, length);
-    fputs(escapes ? "$'" : "'", out);
-    for (size_t i = 0; i < length;) {
-        struct utf8 character = utf8_next(word + i, length - i);
-        if (word[i] == '\'')
-            fputs(escapes ? "\\'" : "'\\''", out);
-        else if (escapes && (word[i] == '\\' || !is_shown_as_is(out, character)))
-            write_escaped(out, word + i, character.length);
-        else
-            fwrite(word + i, 1, character.length, out);
-        i += character.length;
-    }
-    putc('\'', out);
 }
 
 /* Writes the held bytes, except the start of a character that later bytes may complete. */

@@ -4,7 +4,7 @@
 
 #include "report/escape.h"
 
-/* One word for a POSIX shell, quoted only if it must be. */
+/* One word that sh, bash and zsh all read back as it is. It is quoted only if it must be. */
 void text_shell(FILE *out, const char *word);
 
 /* Running text, a token at a time. A character split over tokens is held until it is whole. */

@@ -67,7 +67,7 @@ void impossible_add(struct aligned_table *table, const struct settings *settings
     place_add(table, found->sequence, found->row);
     aligned_token(table, found->token);
     aligned_add(table, "%s%s", removal_name(removal, settings), removal->tied ? ", in a tie" : "");
-    aligned_add(table, "%s", limit_phrase(table->page, removal->limit).text);
+    aligned_add(table, "%s", limit_phrase(removal->limit).text);
 }
 
 static struct phrase p_phrase(double max_log_e) {
@@ -236,7 +236,7 @@ static void print_inference(struct page *page, const struct inference *inference
         }
         if (fit->unknown || fit->limit.param == PARAM_COUNT)
             continue;
-        aligned_add(&table, "%s", limit_phrase(page, fit->limit).text);
+        aligned_add(&table, "%s", limit_phrase(fit->limit).text);
         aligned_add(&table, "as row %" PRIu64 " needs", fit->row);
     }
     aligned_end(&table);

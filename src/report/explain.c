@@ -67,7 +67,7 @@ static void print_cuts(struct page *page, const struct trace *trace) {
             aligned_add(&table, "tie");
         else
             aligned_add(&table, "%.3g", stage->gap);
-        aligned_add(&table, "%s", limit_phrase(page, stage->dropped.limit).text);
+        aligned_add(&table, "%s", limit_phrase(stage->dropped.limit).text);
     }
     aligned_end(&table);
     for (size_t i = 0; i < trace->stage_count; i++) {

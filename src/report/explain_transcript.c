@@ -63,8 +63,7 @@ static void print_marked(struct page *page, const struct transcript *transcript)
         aligned_add(&table, "%s%s", isnan(entry->p) ? "<=" : "", percent(entry->most_p).text);
         aligned_add(&table, "%s", mark_names[entry->mark]);
         aligned_add(&table, "%s", !is_removed(entry) ? "" : stage ? stage : "?");
-        aligned_add(&table, "%s",
-                    is_removed(entry) ? limit_phrase(page, entry->removal.limit).text : "");
+        aligned_add(&table, "%s", is_removed(entry) ? limit_phrase(entry->removal.limit).text : "");
     }
     aligned_end(&table);
 }

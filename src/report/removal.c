@@ -25,7 +25,7 @@ static double rounded_to_keep(struct limit limit, int digits) {
     return rounded;
 }
 
-struct phrase limit_phrase(const struct page *page, struct limit limit) {
+struct phrase limit_phrase(struct limit limit) {
     if (limit.param == PARAM_COUNT)
         return (struct phrase){""};
     const struct param_info *flag = param_info(limit.param);
@@ -34,11 +34,12 @@ struct phrase limit_phrase(const struct page *page, struct limit limit) {
     if (flag->whole)
         return phrase_of("--%s >= %.0f", flag->name, limit.value);
     if (limit.keeping != KEPT_ABOVE)
-        return phrase_of("--%s %s %.4g", flag->name, limit.keeping == KEPT_FROM ? ">=" : "<=",
-                         page->terminal ? rounded_to_keep(limit, 4) : limit.value);
+        return phrase_of("--%s %s %.4g", flag->name,
+                         limit.keeping == KEPT_FROM ? ">=" : "<=", rounded_to_keep(limit, 4));
     /* A mass needs more digits, because it is often close to the flag's value, or to 1. The flag
      * cannot be above 1, and at 1 it keeps every token. */
-    struct phrase mass = phrase_of("%.*g", limit.value > 0.9999 ? 10 : 6, limit.value);
+    int digits = limit.value > 0.9999 ? 10 : 6;
+    struct phrase mass = phrase_of("%.*g", digits, rounded_to_keep(limit, digits));
     return phrase_of("--%s %s %s", flag->name, strcmp(mass.text, "1") == 0 ? ">=" : ">", mass.text);
 }
 

@@ -12,9 +12,9 @@ void json_measure(struct json_writer *json, const char *key, double value);
  * `settings`, it is the stage's name for people. */
 const char *removal_name(const struct removal *removal, const struct settings *settings);
 
-/* Such as "--top-p > 0.9512"; empty if no flag decides. At a terminal, where people copy the value,
- * it is rounded so that it keeps the token. Scripts get the nearest, as in every release. */
-struct phrase limit_phrase(const struct page *page, struct limit limit);
+/* Such as "--top-p > 0.9512"; empty if no flag decides. The value is rounded so that it keeps the
+ * token. */
+struct phrase limit_phrase(struct limit limit);
 
 /* The members `flag` and `limit`, both null if no flag decides. */
 void json_limit(struct json_writer *json, struct limit limit);

@@ -68,8 +68,18 @@ void table_text(struct table_writer *table, const char *key, struct piece text, 
     for (size_t i = 0; i < text.length; i++)
         quoted |= is_one_of(text.bytes[i], csv ? "\",; " : "\"");
     fputs(quoted ? "\"" : "", table->out);
-    if (csv && text.length && is_one_of(*text.bytes, "=+-@"))
+    /* A spreadsheet may drop spaces and quotes before it looks for the sign of a formula. */
+    size_t sign = 0;
+    while (sign < text.length && is_one_of(text.bytes[sign], " \"'"))
+        sign++;
+    bool is_formula = sign < text.length && is_one_of(text.bytes[sign], "=+-@");
+    if (is_formula && csv) {
         putc('\'', table->out);
+    } else if (is_formula) {
+        text_in_cell(table->out, (struct piece){text.bytes, sign});
+        write_escaped(table->out, text.bytes + sign, 1);
+        text = (struct piece){text.bytes + sign + 1, text.length - sign - 1};
+    }
     text_in_cell(table->out, text);
     fputs(quoted ? "\"" : "", table->out);
 }

@@ -27,8 +27,8 @@ void table_real(struct table_writer *table, const char *key,
                 double value); /* empty if not finite */
 
 /* Text, escaped, and in quotes if it needs them or if `quoted`. TSV is quoted as CSV is, because
- * pandas and DuckDB read it that way. In CSV, text that starts like a formula gets an apostrophe
- * before it, so that spreadsheets show it as text. */
+ * pandas and DuckDB read it that way. Text that starts like a formula stays text in a spreadsheet:
+ * TSV escapes the sign, and CSV puts an apostrophe first. */
 void table_text(struct table_writer *table, const char *key, struct piece text, bool quoted);
 
 /* Does nothing if the row has no cell. */

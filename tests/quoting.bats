@@ -1,0 +1,90 @@
+#!/usr/bin/env bats
+# Users' text stays text in the commands and the tables that we print.
+load common
+
+# shellcheck disable=SC2016,SC1003,SC2088 # nothing here is meant to expand
+TEXTS=($'a\n\'; touch X #' "'; touch X #" '"; touch X #' '$(touch X)' $'\t`touch X`' $'\e[2J\r\a\x7f\x01'7
+    $'\xff\xc3' $'\xe2\x80\xae\xc2\x9b' '=sh' '~' '!!' '-v' $'-v\t%s!"\\c' '*' '{a,b}' 'é \' $'\n' $'a\n\n'
+    $'\\\n' $'\\\\\n' $'\n\'\n')
+
+# in_shells COMMAND EXPECTED: each shell prints just that, and the command is safe on a terminal.
+in_shells() {
+    local shell
+    for shell in dash bash 'zsh -f'; do
+        same "$($shell -c "$1" 2>&1 | od -c)" "$(printf %s "$2" | od -c)"
+    done
+    [ ! -e X ]
+    iconv -f utf-8 -t utf-8 <<<"$1" >/dev/null
+    [[ $1 != *[$'\x01'-$'\x09'$'\x0b'-$'\x1f\x7f']* && $1 != *$'\xc2\x9b'* ]]
+}
+
+@test "the first line on stderr repeats a run with any DRY breaker" {
+    local text line
+    repeat 12 '0 2' >rows
+    local flags=(--vocab vocab.json --format ids --timings none rows)
+    for text in "${TEXTS[@]}"; do
+        # Token 1 is the breaker, so DRY leaves its repeats alone.
+        jq -n --arg text "${text//\\\\/\\}" '{model: {type: "Unigram", vocab: [["q", 0], [$text, 0]]}}' >vocab.json
+        sample --temp 0 --dry-multiplier 3 --dry-sequence-breaker "$text" "${flags[@]}" >ids 2>said
+        [[ $text == $'\xff'* || $text == *' '* ]] || same "$(sort -u ids)" 1
+        line=$(head -n 1 said)
+        [[ $line != *$'\xe2\x80\xae'* ]]
+        in_shells "$line ${flags[*]} 2>&1" "$line"$'\n'"$(cat ids)"$'\n'
+    done
+}
+
+@test "a shell reads back any flag that info prints, and any file name that diff prints" {
+    local text report
+    echo 0 2 >rows
+    for text in "${TEXTS[@]}"; do
+        cp rows "./$text"
+        report=$(sample diff -q -- rows "$text")
+        report=${report#*$'\nB: '}
+        in_shells "printf %s ${report%$'\n\nok'*}" "$text"
+        [[ $text != $'\xff'* ]] || continue
+        jq -nr --arg text "$text" '"LOGITS/1 \({vocab_size: 1, args: ["--x", $text, "END"]})"' >dump
+        report=$(sample info dump)
+        report=${report#*--x }
+        in_shells "printf %s ${report%% END*}" "$text"
+    done
+}
+
+@test "a sweep's command gives its runner any command line, and stops at any string" {
+    local text command
+    echo '{"q":0,"z":1}' >vocab.json
+    for text in "${TEXTS[@]}"; do
+        [[ $text != $'\xff'* ]] || continue
+        local runner="echo 0 2; read -r _; echo 2 0; : <<'END'"$'\n'"$text"$'\nEND\n'
+        command=$(sample sweep -q --temp 0 -s 1 -n 2 --vocab vocab.json --stop "$text" --exec "$runner" \
+            --per-text --format jsonl | jq -r .command)
+        in_shells "$command -q" zq
+        in_shells "sample() { printf '%s|' \"\$@\" | tr '\\n' / | sed 's/.*|--stop|//; s/|--format.*//'; }; $command" \
+            "$(printf '%s|--exec|%s' "$text" "$runner" | tr '\n' /)"
+    done
+}
+
+# cells FORMAT: the text column of a sweep over a token for each row.
+cells() {
+    sample sweep -q --temp 0 -s 1 --per-row --vocab vocab.json --format "$1" rows | tail -n +2 | sed 's/^[^"]*//'
+}
+
+@test "text that starts like a formula is text in TSV and CSV, and can be read back" {
+    local texts=('=1+1' +1 -1 @a '  =1' $'\t=1' $'\r=1' '"=1"' "'=1" 'a=1' '\x3d1') i
+    jq -n '$ARGS.positional | with_entries({key: .value, value: .key})' --args -- "${texts[@]}" >vocab.json
+    awk 'BEGIN { for (r = 0; r < 11; r++) for (i = 0; i < 11; i++) printf "%d%s", (i == r) * 9, i < 10 ? " " : "\n" }' >rows
+    sample -q --temp 0 --vocab vocab.json --format tsv rows | tail -n +2 | cut -f 5 >plain
+    same "$(paste -sd '|' plain)" '\x3d1+1|\x2b1|\x2d1|\x40a|  \x3d1|\t=1|\r=1|"""\x3d1"""|'\''\x3d1|a=1|\\x3d1'
+    mapfile -t printed < <(cells tsv | sed 's/^"//; s/"$//; s/""/"/g')
+    for i in "${!texts[@]}"; do
+        same "$(printf %b "${printed[i]}")" "${texts[i]}"
+        [[ ${printed[i]} != [=+@-]* ]]
+    done
+    same "$(cells csv | sed -n '1p; 5p; 9p; 10p' | paste -sd '|')" "\"'=1+1\"|\"'  =1\"|\"''=1\"|\"a=1\""
+}
+
+@test "a sweep's setting that starts like a formula is text, and a negative number is a number" {
+    echo '{"a":0,"b":1}' >vocab.json
+    printf '%s\n' '--dry-sequence-breaker =1+1 --presence-penalty -1' '--dry-sequence-breaker b' >settings
+    run -0 sample sweep -q --settings settings --dry-multiplier 1 -s 1 --vocab vocab.json <<<"0 2"
+    same "$(tr '\t' '\n' <<<"${lines[1]}" | grep -cxF -e '\x3d1+1' -e -1)" 2
+}
