@@ -407,6 +407,7 @@ static const struct option_info options[] = {
     {"follow", 0, "FILE", "send the runner the tokens in this dump or list, not sampled ones"},
     {"record", 0, "FILE", "save the rows, tokens, prompt and flags as a dump"},
     {"top", 0, "N|auto", "record only each row's top N tokens (auto: those the chain needs)"},
+    {"keep-context", 0, NULL, "with --rows, record the whole prompt and all earlier tokens"},
     {"note", 0, "TEXT", "record a note, which the info command shows"},
     {"completions", 0, "bash|zsh|fish", "print a shell's completion script"},
     {0},
