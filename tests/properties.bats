@@ -34,7 +34,7 @@ harness() {
     harness fair_draw
 }
 
-@test "the search for repeats agrees with a plain loop, and forgets the turns of a loop" {
+@test "the search for repeats agrees with a plain loop, and indexes only the texts that need it" {
     harness repeats 300
 }
 

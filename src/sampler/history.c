@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* What the automaton costs, in steps of a search along the links: for each search, and for each
+ * token when it is built. */
+enum { STEPS_ALLOWED = 128, STEPS_TO_INDEX = 32 };
+
 static uint32_t smaller(uint64_t a, uint32_t b) {
     return a < b ? (uint32_t)a : b;
 }
@@ -13,8 +17,8 @@ static uint32_t larger(uint32_t a, uint32_t b) {
     return a > b ? a : b;
 }
 
-static struct token_link *link_back(const struct history *history, const struct repeats *repeats,
-                                    uint32_t distance) {
+static uint32_t *link_back(const struct history *history, const struct repeats *repeats,
+                           uint32_t distance) {
     return &repeats->links.at[(history->length - 1 - distance) & history->ring_mask];
 }
 
@@ -48,8 +52,7 @@ static bool link_newest(const struct history *history, struct repeats *repeats, 
     if (!latest || !array_grow(&repeats->links, history->ring.count - repeats->links.count, error))
         return false;
     repeats->links.count = history->ring.count;
-    *link_back(history, repeats, 0) =
-        (struct token_link){.earlier = *latest ? (uint32_t)(history->length - *latest) : 0};
+    *link_back(history, repeats, 0) = *latest ? (uint32_t)(history->length - *latest) : 0;
     *latest = history->length;
     return true;
 }
@@ -83,43 +86,71 @@ static bool find_empty_copies(const struct history *history, struct repeats *rep
     return true;
 }
 
-/* Finds earlier copies of the history's last tokens, by the Z algorithm run backwards. It visits
- * only the places where the newest token stood before, since no copy ends elsewhere. Inside the
- * match that reaches furthest back, a length starts from the one already found at the same offset.
- *
- * If two places have a copy of the longest length and the same token after it, the older one can
- * never change a result again. It is unlinked, so a text that loops costs no more as it grows. */
-static bool find_copies(const struct history *history, struct repeats *repeats,
-                        const struct repeat_rule *rule, uint32_t span, struct error *error) {
-    uint32_t mirror = 0, reach = 0, distance = 0;
-    struct token_link *newer = link_back(history, repeats, 0);
-    for (uint32_t step = newer->earlier; step && (distance += step) < span;) {
-        struct token_link *here = link_back(history, repeats, distance);
+static bool links_are_too_slow(const struct repeats *repeats, uint32_t span) {
+    return repeats->debt > (uint64_t)span * STEPS_TO_INDEX;
+}
+
+/* Visits the places where the newest token stood before, since no copy ends elsewhere. It stops
+ * short if that is too slow. */
+static bool search_links(const struct history *history, struct repeats *repeats,
+                         const struct repeat_rule *rule, uint32_t span, struct error *error) {
+    repeats->debt -= smaller(repeats->debt, STEPS_ALLOWED);
+    for (uint32_t distance = 0, step; (step = *link_back(history, repeats, distance)) &&
+                                      (distance += step) < span &&
+                                      !links_are_too_slow(repeats, span);) {
         uint32_t length = 1;
-        if (distance < reach)
-            length = larger(1, smaller(reach - distance,
-                                       link_back(history, repeats, distance - mirror)->match));
         while (length < rule->longest && distance + length < span &&
                history_back(history, length) == history_back(history, distance + length))
             length++;
-        if (distance + length >= reach) {
-            mirror = distance;
-            reach = distance + length;
-        }
-        uint64_t none = 0, *best = &none;
-        if (length >= rule->shortest &&
-            !(best = token_table_add(&repeats->found, history_back(history, distance - 1), error)))
+        repeats->debt += length;
+        if (length < rule->shortest)
+            continue;
+        uint64_t *best =
+            token_table_add(&repeats->found, history_back(history, distance - 1), error);
+        if (!best)
             return false;
-        bool redundant = *best == rule->longest && length == rule->longest;
         *best = larger((uint32_t)*best, length);
-        here->match = redundant ? 0 : length;
-        step = here->earlier;
-        if (redundant)
-            newer->earlier = step ? newer->earlier + step : 0;
-        else
-            newer = here;
     }
     return true;
+}
+
+static uint64_t tokens_not_indexed(const struct history *history, const struct repeats *repeats) {
+    return history->length - repeats->origin - repeats->automaton.length;
+}
+
+static bool search_automaton(const struct history *history, struct repeats *repeats,
+                             const struct repeat_rule *rule, uint32_t span, struct error *error) {
+    struct suffix_automaton *automaton = &repeats->automaton;
+    if (!automaton->length)
+        repeats->origin = history->length - span;
+    for (uint64_t left = tokens_not_indexed(history, repeats); left > 0; left--) {
+        if (!automaton_push(automaton, history_back(history, left - 1), error)) {
+            automaton_free(automaton);
+            return false;
+        }
+    }
+    return automaton_search(automaton, span, larger(rule->shortest, 1), rule->longest,
+                            &repeats->found, error);
+}
+
+/* Finds earlier copies of the history's last tokens. In ordinary text, a search along the links is
+ * short and needs little memory. In a loop, or among few different tokens, it grows with the text.
+ * The automaton takes over once those searches have cost as much as it takes to build. */
+static bool find_copies(const struct history *history, struct repeats *repeats,
+                        const struct repeat_rule *rule, uint32_t span, struct error *error) {
+    /* An automaton cannot forget a token, so it is dropped when half of its text is too old. */
+    if (repeats->automaton.length &&
+        (repeats->automaton.length >= 2 * span || tokens_not_indexed(history, repeats) > span))
+        automaton_free(&repeats->automaton);
+    if (!repeats->automaton.length) {
+        if (!search_links(history, repeats, rule, span, error))
+            return false;
+        if (!links_are_too_slow(repeats, span))
+            return true;
+        repeats->debt = 0;
+        token_table_clear(&repeats->found);
+    }
+    return search_automaton(history, repeats, rule, span, error);
 }
 
 bool history_search(struct history *history, const struct history_plan *plan, struct error *error) {
@@ -128,10 +159,11 @@ bool history_search(struct history *history, const struct history_plan *plan, st
         struct repeats *repeats = &history->repeats[i];
         uint32_t span = smaller(history->length, rule->window);
         token_table_clear(&repeats->found);
-        if (span > 0 &&
-            !((rule->shortest > 0 ||
-               find_empty_copies(history, repeats, span - !rule->follows_nothing, error)) &&
-              (rule->longest == 0 || find_copies(history, repeats, rule, span, error))))
+        if (span == 0)
+            continue;
+        if ((rule->longest > 0 && !find_copies(history, repeats, rule, span, error)) ||
+            (rule->shortest == 0 &&
+             !find_empty_copies(history, repeats, span - !rule->follows_nothing, error)))
             return false;
     }
     return true;
@@ -150,7 +182,10 @@ bool history_copy(struct history *copy, const struct history *history, struct er
     for (size_t i = 0; ok && i < REPEAT_SEARCHES; i++) {
         struct repeats *to = &copy->repeats[i];
         const struct repeats *from = &history->repeats[i];
-        ok = token_table_copy(&to->found, &from->found, error) &&
+        to->debt = from->debt;
+        to->origin = from->origin;
+        ok = automaton_copy(&to->automaton, &from->automaton, error) &&
+             token_table_copy(&to->found, &from->found, error) &&
              token_table_copy(&to->latest, &from->latest, error) &&
              array_copy(&to->links, &from->links, error);
     }
@@ -166,6 +201,7 @@ void history_free(struct history *history) {
         token_table_free(&history->repeats[i].found);
         token_table_free(&history->repeats[i].latest);
         free(history->repeats[i].links.at);
+        automaton_free(&history->repeats[i].automaton);
     }
     *history = (struct history){0};
 }

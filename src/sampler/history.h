@@ -4,7 +4,7 @@
 #define SAMPLER_HISTORY_H
 
 #include "base/ids.h"
-#include "sampler/token_table.h"
+#include "sampler/suffix_automaton.h"
 
 /* A search for the tokens that would extend a repeat: those that followed an earlier copy of the
  * history's last tokens. */
@@ -27,12 +27,14 @@ struct repeats {
     struct token_table found;  /* the result: for each token, its longest copy */
     struct token_table latest; /* the last position of each token of the window */
     struct {
-        struct token_link {
-            uint32_t earlier; /* how far back the same token stood before, or 0 */
-            uint32_t match;   /* the length of the copy that ends here in this search, or 0 */
-        } * at;
+        uint32_t *at; /* how far back the same token stood before, or 0 */
         size_t count, capacity;
-    } links; /* a ring beside the history's */
+    } links;       /* a ring beside the history's */
+    uint64_t debt; /* the steps that searches along the links have taken beyond their allowance */
+
+    /* Empty until the debt is too high. Its text starts after `origin` tokens of the history. */
+    struct suffix_automaton automaton;
+    uint64_t origin;
 };
 
 /* Zeroed is empty. Positions count from 1. */
