@@ -6,6 +6,75 @@
 
 #include <stdlib.h>
 
+/* A node of the trie, for the search of Aho and Corasick (1975). Each byte of the text is looked at
+ * once, however long and however many the stop strings are. */
+struct stop_prefix {
+    uint32_t length;
+    uint32_t first_child, sibling; /* 0 if there is none */
+    uint32_t fallback;             /* the longest shorter prefix that this one ends with */
+    uint32_t stop_length;          /* of the longest stop string that it ends with, or 0 */
+    char last;
+};
+
+static uint32_t child_of(const struct stop_prefix *prefixes, uint32_t prefix, char byte) {
+    uint32_t child = prefixes[prefix].first_child;
+    while (child && prefixes[child].last != byte)
+        child = prefixes[child].sibling;
+    return child;
+}
+
+static uint32_t prefix_after(const struct stop_prefix *prefixes, uint32_t prefix, char byte) {
+    while (prefix && !child_of(prefixes, prefix, byte))
+        prefix = prefixes[prefix].fallback;
+    return child_of(prefixes, prefix, byte);
+}
+
+static void add_prefixes(struct stop_prefix *prefixes, const struct words *stops) {
+    uint32_t count = 1;
+    for (size_t i = 0; i < stops->count; i++) {
+        uint32_t prefix = 0;
+        for (const char *byte = stops->at[i]; *byte; byte++) {
+            struct stop_prefix *parent = &prefixes[prefix];
+            if ((prefix = child_of(prefixes, prefix, *byte)))
+                continue;
+            prefixes[count] = (struct stop_prefix){
+                .length = parent->length + 1, .sibling = parent->first_child, .last = *byte};
+            prefix = parent->first_child = count++;
+        }
+        prefixes[prefix].stop_length = prefixes[prefix].length;
+    }
+}
+
+/* Shorter prefixes come first, since each fallback is found from theirs. `queue` is zeroed. */
+static void add_fallbacks(struct stop_prefix *prefixes, uint32_t *queue) {
+    for (size_t next = 0, count = 1; next < count; next++) {
+        const struct stop_prefix *parent = &prefixes[queue[next]];
+        for (uint32_t i = parent->first_child; i; i = prefixes[i].sibling) {
+            struct stop_prefix *child = &prefixes[i];
+            if (parent->length)
+                child->fallback = prefix_after(prefixes, parent->fallback, child->last);
+            if (!child->stop_length)
+                child->stop_length = prefixes[child->fallback].stop_length;
+            queue[count++] = i;
+        }
+    }
+}
+
+static bool make_trie(struct text_rules *rules, struct error *error) {
+    size_t most = 1;
+    for (size_t i = 0; i < rules->stops.count; i++)
+        most += strlen(rules->stops.at[i]);
+    uint32_t *queue = calloc(most, sizeof *queue);
+    rules->prefixes = calloc(most, sizeof *rules->prefixes);
+    bool ok = queue && rules->prefixes;
+    if (ok) {
+        add_prefixes(rules->prefixes, &rules->stops);
+        add_fallbacks(rules->prefixes, queue);
+    }
+    free(queue);
+    return ok || fail_memory(error);
+}
+
 static void unescape(char *text) {
     static const char letters[] = "nrt\\", meanings[] = "\n\r\t\\";
     char *out = text;
@@ -32,31 +101,46 @@ bool text_rules_read(struct text_rules *rules, const struct session *session, st
     }
     if (rules->stops.count && !session->vocab)
         return fail(error, "--stop looks for a text, so it needs --vocab; --stop-token takes ids");
-    return !rules->hide_special || session->own_vocab ||
-           fail(error, "--hide-special needs --vocab, which says which tokens are special");
+    if (rules->hide_special && !session->own_vocab)
+        return fail(error, "--hide-special needs --vocab, which says which tokens are special");
+    return make_trie(rules, error);
 }
 
 void text_rules_free(struct text_rules *rules) {
     words_free(&rules->stops);
+    free(rules->prefixes);
 }
 
 void generated_start(struct generated *text, const struct ids *prompt) {
+    text->taken = 0;
     text->end =
         (struct text_end){.previous = prompt->count ? prompt->at[prompt->count - 1] : NO_TOKEN};
 }
 
 /* Of the stop strings that end after `old_length`, the one that starts first ends the text. So the
  * result does not depend on the order of the flags. */
-static void find_stop(struct generated *text, const struct words *stops, size_t old_length) {
-    size_t length = text->end.length;
-    for (size_t i = 0; i < stops->count; i++) {
-        size_t size = strlen(stops->at[i]), from = old_length < size ? 0 : old_length - size + 1;
-        const char *found = memmem(text->bytes + from, length - from, stops->at[i], size);
-        if (found && (size_t)(found - text->bytes) < text->end.length) {
-            text->end.length = (size_t)(found - text->bytes);
-            text->end.stopped = true;
+static void find_stop(struct generated *text, const struct stop_prefix *prefixes,
+                      size_t old_length) {
+    struct text_end *end = &text->end;
+    for (size_t at = old_length, length = end->length; at < length; at++) {
+        end->prefix = prefix_after(prefixes, end->prefix, text->bytes[at]);
+        size_t size = prefixes[end->prefix].stop_length;
+        if (size && at + 1 - size < end->length) {
+            end->length = at + 1 - size;
+            end->stopped = true;
         }
     }
+    if (end->stopped)
+        end->prefix = 0;
+}
+
+/* Waits until most of the bytes are taken, so that few are moved for each one that is added. */
+static void drop_taken(struct generated *text) {
+    if (text->taken <= text->end.length / 2)
+        return;
+    text->end.length -= text->taken;
+    memmove(text->bytes, text->bytes + text->taken, text->end.length);
+    text->taken = 0;
 }
 
 bool generated_add(struct generated *text, const struct text_rules *rules, int32_t token,
@@ -66,24 +150,25 @@ bool generated_add(struct generated *text, const struct text_rules *rules, int32
     struct text_end *end = &text->end;
     struct piece piece = token == NO_TOKEN ? (struct piece){REPLACEMENT, sizeof REPLACEMENT - 1}
                                            : vocab_piece_after(rules->vocab, end->previous, token);
+    drop_taken(text);
     if (!array_reserve(&text->bytes, &text->capacity, end->length + piece.length + 1, 1, error))
         return false;
     memcpy(text->bytes + end->length, piece.bytes, piece.length);
     end->length += piece.length;
     end->previous = token == NO_TOKEN ? end->previous : token;
-    find_stop(text, &rules->stops, end->length - piece.length);
+    find_stop(text, rules->prefixes, end->length - piece.length);
     return true;
 }
 
+struct piece generated_take(struct generated *text, const struct text_rules *rules, bool ended) {
+    size_t first = text->taken,
+           held = text->end.prefix ? rules->prefixes[text->end.prefix].length : 0;
+    text->taken = text->end.length - (ended ? 0 : held);
+    return (struct piece){text->bytes ? text->bytes + first : "", text->taken - first};
+}
+
 size_t generated_settled(const struct generated *text, const struct text_rules *rules) {
-    size_t length = text->end.length, held = 0;
-    for (size_t i = 0; !text->end.stopped && i < rules->stops.count; i++) {
-        const char *stop = rules->stops.at[i];
-        for (size_t size = strnlen(stop, length); size > held; size--)
-            if (memcmp(text->bytes + length - size, stop, size) == 0)
-                held = size;
-    }
-    return length - held;
+    return text->end.length - rules->prefixes[text->end.prefix].length;
 }
 
 void generated_free(struct generated *text) {

@@ -12,6 +12,7 @@
 struct text_rules {
     const struct vocab *vocab;
     struct words stops;
+    struct stop_prefix *prefixes; /* of the stop strings, as a trie; the first is the empty one */
     bool hide_special;
 };
 
@@ -19,12 +20,13 @@ struct text_rules {
 bool text_rules_read(struct text_rules *rules, const struct session *session, struct error *error);
 void text_rules_free(struct text_rules *rules);
 
-/* Bytes are only appended, so to put back an earlier `end` goes back to that token. */
 struct generated {
     char *bytes; /* not always UTF-8 */
     size_t capacity;
+    size_t taken; /* the bytes that generated_take has given out */
     struct text_end {
         size_t length;
+        uint32_t prefix;  /* the longest prefix of a stop string that the text ends with */
         int32_t previous; /* the last token that is shown */
         bool stopped;     /* a stop string was found; `length` ends before it */
     } end;
@@ -37,7 +39,9 @@ void generated_start(struct generated *text, const struct ids *prompt);
 bool generated_add(struct generated *text, const struct text_rules *rules, int32_t token,
                    struct error *error);
 
-/* How many bytes can be printed now, because no stop string can begin among them. */
+/* Removes and returns the bytes among which no stop string can begin, or all if the text has
+ * `ended`. They last until the next token is added. */
+struct piece generated_take(struct generated *text, const struct text_rules *rules, bool ended);
 size_t generated_settled(const struct generated *text, const struct text_rules *rules);
 void generated_free(struct generated *text);
 

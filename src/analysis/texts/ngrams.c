@@ -153,11 +153,12 @@ bool corpus_measure(const struct corpus *corpus, struct corpus_measures *measure
     return ok;
 }
 
+/* Compared from the end, the work is n log n at most: two long matches close together would be a
+ * repetition, which ends the search. */
 bool ends_in_repetition(const int32_t *tokens, size_t count) {
-    for (size_t phrase = 2; 3 * phrase <= count; phrase++) {
-        const int32_t *first = tokens + count - 3 * phrase;
-        if (memcmp(first, first + phrase, 2 * phrase * sizeof *tokens) == 0)
-            return true;
-    }
+    for (size_t phrase = 2; 3 * phrase <= count; phrase++)
+        for (size_t back = 1; tokens[count - back] == tokens[count - back - phrase]; back++)
+            if (back == 2 * phrase)
+                return true;
     return false;
 }
