@@ -41,6 +41,21 @@ replays() {
     same "$(recorded new/runs/*0003*)" "$(cat out)"
 }
 
+@test "a wrap inside a wrap does what both ask" {
+    export ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0
+    local run=(engine seed=1 draw=20)
+    wrapped --record one --top 9 --fast "${run[@]}"
+    mv log expected
+    wrapped --record a --top 9 -- sample wrap --fast -- "${run[@]}"
+    cmp log expected
+    cmp a/* one/*
+    wrapped --fast -- sh -c '"$@"; true' sh sample wrap --record b --top 9 -- "${run[@]}"
+    cmp log expected
+    cmp b/* one/*
+    exits 2 wrapped --record a -- sample wrap --record b -- "${run[@]}"
+    same "$(cat log)" "sample: --record: an outer \`sample wrap\` already records into $(realpath a); give --record only once"
+}
+
 @test "--top keeps dumps small, and they replay" {
     wrapped --record whole engine seed=1 draw=40
     for top in 200 auto; do
@@ -70,7 +85,7 @@ replays() {
     for case in 'grammar:a grammar refused the token' 'override:took another token'; do
         rm -rf runs
         reason=${case#*:}
-        wrapped --record runs engine seed=1 draw=5 "${case%%:*}" draw=5
+        wrapped -q --record runs engine seed=1 draw=5 "${case%%:*}" draw=5
         contains "$(cat log)" '11 tokens in 1 dump; 1 cannot be replayed'
         same "$(recorded runs/*)" "$(cat out)"
         contains "$(sample info runs/*)" 'replay    not from row 5 on: '

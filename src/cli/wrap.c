@@ -85,10 +85,18 @@ static bool open_folder(const char *given, char *folder, unsigned *last, struct 
            fail(error, "--record: cannot write into the folder '%s': %s", given, strerror(errno));
 }
 
+/* Under another `sample wrap`, this one takes over that one's options, and reports for both. */
 static bool prepare(const struct arguments *arguments, struct error *error) {
     const struct flags *flags = &arguments->flags;
-    const char *record = flags_get(flags, "record"), *fast = flags_get(flags, "fast");
-    struct tally tally = {.records = record, .fast = fast, .quiet = flags_get(flags, "quiet")};
+    const char *own_record = flags_get(flags, "record"), *outer_record = getenv(ENV_RECORD);
+    const char *record = own_record ? own_record : outer_record;
+    bool fast = flags_get(flags, "fast") || getenv(ENV_FAST);
+    struct tally *outer = tally_map(getenv(ENV_TALLY));
+    struct tally tally = {.records = record,
+                          .fast = fast,
+                          .quiet = flags_get(flags, "quiet") || (outer && outer->quiet)};
+    if (outer)
+        outer->has_inner_wrap = true;
     char library[PATH_MAX], folder[PATH_MAX] = "", tally_path[PATH_MAX], count[16], pid[24];
     unsigned last = 0;
     struct top top;
@@ -104,11 +112,17 @@ static bool prepare(const struct arguments *arguments, struct error *error) {
     if (!top_read_flags(&top, flags, error) || !find_library(arguments->invoked, library, error) ||
         (record && !open_folder(record, folder, &last, error)))
         return false;
+    if (outer_record && strcmp(outer_record, folder) != 0)
+        return fail(
+            error,
+            "--record: an outer `sample wrap` already records into %s; give --record only once",
+            outer_record);
+    bool keeps_top = outer_record && !flags_get(flags, "top");
     tally.last_number = last;
     snprintf(count, sizeof count, "%u", top.count);
     snprintf(pid, sizeof pid, "%ld", (long)getpid());
     if (!preload(library, error) || !set(ENV_RECORD, record ? folder : NULL, error) ||
-        !set(ENV_TOP, top.automatic ? "auto" : count, error) ||
+        (!keeps_top && !set(ENV_TOP, top.automatic ? "auto" : count, error)) ||
         !set(ENV_FAST, fast ? "1" : NULL, error) || !set(ENV_PID, pid, error))
         return false;
     bool watched = watcher_start(&tally, folder, tally_path, error);

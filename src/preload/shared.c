@@ -1,5 +1,8 @@
 #include "preload/shared.h"
 
+#include "base/utf8.h"
+#include "report/invisible.h"
+
 #include <fcntl.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -36,8 +39,13 @@ void wrap_say(const char *format, ...) {
     vsnprintf(line + strlen(line), sizeof line - strlen(line), format, arguments);
     va_end(arguments);
     size_t length = strlen(line);
-    for (size_t i = 0; i < length; i++)
-        line[i] = (unsigned char)line[i] < ' ' ? '?' : line[i];
+    for (size_t i = 0; i < length;) {
+        struct utf8 next = utf8_next(line + i, length - i);
+        if (next.form != UTF8_WHOLE || next.code < ' ' ||
+            (next.code >= 0x7F && next.code <= 0x9F) || is_invisible(next.code))
+            memset(line + i, '?', next.length);
+        i += next.length;
+    }
     line[length++] = '\n';
     struct pollfd out = {.fd = STDERR_FILENO, .events = POLLOUT};
     struct stat status;
@@ -67,8 +75,9 @@ static void report_recording(const struct tally *tally) {
     if (bad)
         snprintf(remark, sizeof remark, "; %lu cannot be replayed, and `sample info` says why",
                  bad);
-    wrap_say("recorded %lu token%s in %lu dump%s%s", rows, plural(rows), dumps, plural(dumps),
-             remark);
+    if (bad || !tally->quiet)
+        wrap_say("recorded %lu token%s in %lu dump%s%s", rows, plural(rows), dumps, plural(dumps),
+                 remark);
     if (tally->unseen_rows || tally->saw_backend)
         wrap_say("some tokens are not recorded: %s",
                  tally->saw_backend ? why_nothing(tally)
@@ -96,10 +105,11 @@ void tally_report(struct tally *tally) {
     if (atomic_exchange(&tally->reported, true))
         return;
     if (!tally->tokens) {
-        wrap_say("no token was seen: %s", why_nothing(tally));
+        if (!tally->has_inner_wrap)
+            wrap_say("no token was seen: %s", why_nothing(tally));
         return;
     }
-    if (tally->records && !tally->quiet && !tally->stopped)
+    if (tally->records && !tally->stopped)
         report_recording(tally);
     if (tally->fast && !tally->quiet)
         report_fast(tally);

@@ -32,7 +32,8 @@ enum { WRITE_NONE, WRITE_CLAIMED, WRITE_BEGUN };
 struct tally {
     bool records, fast, quiet;
     atomic_bool loaded, saw_library, saw_backend, stopped, differed, reported;
-    atomic_uint last_number; /* in a dump's name */
+    atomic_bool has_inner_wrap; /* which counts the tokens of its own program */
+    atomic_uint last_number;    /* in a dump's name */
     atomic_ulong dumps, unreplayable, rows, unseen_rows, tokens, taken, left[LEFT_COUNT];
 
     /* Writes in progress. A kill can cut one short; the file is then cut back to `whole` bytes. */
