@@ -1,7 +1,9 @@
 #include "cli/help.h"
 #include "cli/report.h"
+#include "format/writer.h"
 #include "io/guard.h"
 #include "io/interrupt.h"
+#include "io/outfile.h"
 
 #include <fcntl.h>
 #include <locale.h>
@@ -34,6 +36,19 @@ static void hold_descriptors(void) {
             open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
+/* The runner's own inputs, such as a prompt or a model, are known only as words of its command.
+ * That is a guess, so it protects them from our outputs, but never stops a run by itself. */
+static void guard_runner_files(const char *command) {
+    struct words words = {0};
+    struct error ignored;
+    words_split(&words, command, &ignored);
+    for (size_t i = 0; i < words.count; i++) {
+        const char *word = words.at[i], *value = strchr(word, '=');
+        guard_input(value ? value + 1 : word + (*word == '<'), &ignored);
+    }
+    words_free(&words);
+}
+
 /* Notes the files that the command line names, before any output is opened. A command that is told
  * where to write (pack -o, sweep --partial) does not use standard output unless it is named. */
 static bool guard_files(const struct arguments *arguments, bool reads_stdin, struct error *error) {
@@ -49,13 +64,18 @@ static bool guard_files(const struct arguments *arguments, bool reads_stdin, str
         if (is_config && reads_stdin &&
             (strcmp(flag->value, "-") == 0 || strcmp(flag->value, "/dev/stdin") == 0))
             ok = fail(error, "--config and the rows cannot both come from standard input");
-        else if (is_config || strcmp(flag->name, "settings") == 0)
+        else if (is_config || strcmp(flag->name, "settings") == 0 ||
+                 strcmp(flag->name, "vocab") == 0 || strcmp(flag->name, "recorded") == 0)
             ok = guard_input(flag->value, error);
         else if (*flag->value == '@')
             ok = guard_input(flag->value + 1, error);
     }
-    return ok &&
-           (flags_get(flags, "output") || flags_get(flags, "partial") || guard_output("-", error));
+    const char *pack = flags_get(flags, "output"), *record = flags_get(flags, "record");
+    ok = ok && (pack || flags_get(flags, "partial") || guard_output("-", error));
+    if (flags_get(flags, "exec"))
+        guard_runner_files(flags_get(flags, "exec"));
+    return ok && (!pack || writer_check(pack, WRITER_PACK, error)) &&
+           (!record || writer_check(record, WRITER_RECORD, error));
 }
 
 static enum status run(const struct arguments *arguments, struct error *error) {
@@ -98,13 +118,17 @@ int main(int argc, char **argv) {
             setlocale(LC_CTYPE, "");
         status = run(&arguments, &error);
     }
-    arguments_free(&arguments);
     fflush(stdout);
     if (status != STATUS_ERROR && !stdout_ok(&error))
         status = STATUS_ERROR;
+    if (status >= STATUS_ERROR && *error.text && !interrupt_signal)
+        report("%s", error.text);
+    if (!outfile_settle(status == STATUS_OK && !interrupt_signal, &error)) {
+        report("%s", error.text);
+        status = STATUS_ERROR;
+    }
+    arguments_free(&arguments);
     if (interrupt_signal)
         raise(interrupt_signal);
-    if (status >= STATUS_ERROR && *error.text)
-        report("%s", error.text);
     return (int)status;
 }

@@ -118,7 +118,7 @@ limited() {
     echo '--temp 1,2 --ban @ids.svg' >settings
     cksum shard settings ids.svg >before
     refuses 'is also an input' sweep --settings settings --plot ids.svg row
-    refuses 'is also an input' sweep --temp 1,2 -s 1 --ban '0|@ids.svg' --partial ids.svg row
+    refuses 'is also an input' sweep --temp 1,2 -s 1 --ban '0|@ids.svg' --plot ids.svg row
     refuses 'settings exists' sweep --settings settings -s 1 --partial settings row
     refuses 'shard.svg exists' sweep --merge --plot shard.svg shard
     cksum shard settings ids.svg | cmp - before

@@ -264,7 +264,7 @@ UNMARK='{"type":"Replace","pattern":{"String":"▁"},"content":" "},{"type":"Byt
     refuses 'holds 2 GGUFs' --vocab model rows
     (cd model && tokenizer '{"type":"ByteLevel"}' '{"json":0}')
     same "$(text model 0)" json
-    refuses 'is also an input' --vocab model --record model/tokenizer.json rows
+    refuses 'different kind of file' --vocab model --record model/tokenizer.json rows
 }
 
 @test "each kind of vocabulary tells its special tokens" {

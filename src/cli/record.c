@@ -2,23 +2,10 @@
 
 #include "cli/cut.h"
 #include "format/writer.h"
-#include "io/guard.h"
-
-/* The runner's own inputs, such as a prompt or a model, are known only as words of its command.
- * That is a guess, so it protects them from the recording, but never stops a run by itself. */
-static void guard_runner_files(const char *command) {
-    struct words words = {0};
-    struct error ignored;
-    words_split(&words, command, &ignored);
-    for (size_t i = 0; i < words.count; i++) {
-        const char *word = words.at[i], *value = strchr(word, '=');
-        guard_input(value ? value + 1 : word + (*word == '<'), &ignored);
-    }
-    words_free(&words);
-}
+#include "io/outfile.h"
 
 bool recording_check_flags(const struct flags *flags, struct error *error) {
-    const char *path = flags_get(flags, "record"), *runner = flags_get(flags, "exec");
+    const char *path = flags_get(flags, "record");
     if (path && strcmp(path, "-") == 0)
         return fail(error, "--record: standard output has the tokens; name a file");
     if (!path && (flags_get(flags, "top") || flags_get(flags, "note")))
@@ -26,8 +13,6 @@ bool recording_check_flags(const struct flags *flags, struct error *error) {
                     flags_get(flags, "top")
                         ? "--top is for --record FILE; did you mean --top-k or --top-p?"
                         : "--note is for --record FILE");
-    if (path && runner)
-        guard_runner_files(runner);
     return top_read_flags(&(struct top){0}, flags, error);
 }
 
@@ -38,32 +23,27 @@ bool recording_start(struct recording *recording, struct session *session,
      * the history, those are stored. */
     *recording = (struct recording){
         .session = session,
-        .path = path,
         .keeps_input_tokens = !session->runner && settings_use_history(&session->recipe.settings)};
-    /* Without a history or a generator, the rows before the cut can be skipped unread. */
     struct cut cut = {.session = session,
                       .sampler = sampler,
                       .repeatable = true,
                       .pass_bad_rows = session->keep_going};
     struct words args = {0};
-    size_t length = strlen(path);
     input_warn_of_prompts(session->input);
-    if (top_read_flags(&recording->top, &session->flags, error) &&
-        (sampler->chain->sequential || session_seek(session, NULL, 0, error)) &&
-        cut_seek(&cut, error) && recipe_words(&session->recipe, true, &args, error)) {
+    if (top_read_flags(&recording->top, &session->flags, error) && cut_seek(&cut, error) &&
+        recipe_words(&session->recipe, true, &args, error)) {
         struct header header = cut_header(&cut);
-        header.compressed = length > 4 && strcmp(path + length - 4, ".zst") == 0;
+        header.compressed = name_has_format(path, ".zst");
         header.tokens = true;
         header.args = args.at;
         header.arg_count = follow->tokens.count ? 0 : args.count; /* no chain drew those tokens */
         if (!recording->keeps_input_tokens)
             header.unreplayable = NULL;
         header.first_row += follow->first_row;
-        enum writer_mode mode = input_is_stored(session->input) ? WRITER_RECORD : WRITER_LIVE;
         bool ok = top_start(&recording->top, session, sampler, true, &header, error);
         header.texts &= session->context.pieces != NULL; /* else a replay's DRY would differ */
         header.planes = header.compressed || header.top;
-        recording->writer = ok ? writer_open(path, &header, mode, error) : NULL;
+        recording->writer = ok ? writer_open(path, &header, WRITER_RECORD, error) : NULL;
     }
     words_free(&args);
     cut_free(&cut);
@@ -75,7 +55,7 @@ bool recording_add(struct recording *recording, const struct row_buffer *buffer,
     bool has_own = buffer->row.recorded != NO_TOKEN && !recording->session->runner;
     if (has_own && !recording->told_of_tokens) {
         recording->told_of_tokens = true;
-        session_warn(recording->session, "--record: %s",
+        session_note(recording->session, "--record: %s",
                      recording->keeps_input_tokens
                          ? "the chain uses the input's recorded tokens as its history, so the "
                            "recording keeps them, not the printed tokens"
@@ -93,9 +73,10 @@ bool recording_finish(struct recording *recording, bool whole, struct error *err
     if (!writer)
         return true;
     recording->writer = NULL;
-    if (writer_keeps_old_file(writer, whole))
-        session_warn(recording->session, "--record: %s, so %s is left as it was",
-                     whole ? "there was no row" : "the run did not finish", recording->path);
+    const struct session *session = recording->session;
+    /* A runner is ended before any file is replaced. */
+    if (!session->runner && !input_is_stored(session->input) && !session->runner_ended)
+        writer_note_unread_pipe(writer);
     if (whole)
         return writer_finish(writer, error);
     writer_abandon(writer);

@@ -10,7 +10,6 @@ struct recording {
     struct writer *writer;
     struct top top;
     const struct session *session;
-    const char *path;
     bool keeps_input_tokens, told_of_tokens;
 };
 

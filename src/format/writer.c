@@ -4,7 +4,10 @@
 #include "format/json.h"
 #include "format/native_header.h"
 #include "format/native_texts.h"
+#include "format/npy.h"
 #include "io/enzstd.h"
+#include "io/guard.h"
+#include "io/outfile.h"
 #include "io/sink.h"
 
 #include <errno.h>
@@ -14,11 +17,11 @@
 #include <unistd.h>
 
 /* The header's first LEAD bytes hold the count of rows, and are written again once it is known. */
-enum { LEAD = 64, FRAME_TARGET = 1 << 18, OWN_BLOCK_FROM = 1 << 12 };
+enum { LEAD = 64, NPY_HEADER = 128, FRAME_TARGET = 1 << 18, OWN_BLOCK_FROM = 1 << 12 };
 
 struct writer {
-    char *path;
-    struct sink sink;
+    struct outfile file;
+    bool npy;
     struct enzstd *zstd; /* or NULL */
     enum writer_mode mode;
     struct header shape;       /* what a row's bytes depend on; it holds no lists */
@@ -30,8 +33,24 @@ struct writer {
 
 static bool emit(struct writer *writer, struct bytes bytes, struct frame_plan plan,
                  struct error *error) {
-    return writer->zstd ? enzstd_write(writer->zstd, writer->sink.fd, bytes, plan, error)
-                        : write_all(writer->sink.fd, bytes.at, bytes.count, error);
+    int fd = fileno(writer->file.stream);
+    return writer->zstd ? enzstd_write(writer->zstd, fd, bytes, plan, error)
+                        : write_all(fd, bytes.at, bytes.count, error);
+}
+
+/* Version 1.0: the magic, the version, the length of the rest, and a dictionary padded to a line.
+ */
+static bool write_npy_header(struct writer *writer, struct error *error) {
+    char text[NPY_HEADER];
+    int length = snprintf(text, sizeof text,
+                          NPY_MAGIC "%c%c%c%c{'descr': '<f%zu', 'fortran_order': False, "
+                                    "'shape': (%" PRIu64 ", %u), }",
+                          1, 0, NPY_HEADER - 10, 0, dtype_size(writer->shape.dtype), writer->rows,
+                          writer->shape.vocab_size);
+    memset(text + length, ' ', NPY_HEADER - length);
+    text[NPY_HEADER - 1] = '\n';
+    struct bytes bytes = {(unsigned char *)text, NPY_HEADER};
+    return emit(writer, bytes, (struct frame_plan){.padded = true}, error);
 }
 
 static bool write_lead(struct writer *writer, int64_t rows, struct error *error) {
@@ -71,7 +90,7 @@ static struct writer *writer_new(const struct header *header, enum writer_mode m
         (void)fail_memory(error);
         return NULL;
     }
-    *writer = (struct writer){.sink.fd = -1,
+    *writer = (struct writer){.file.over_rows = mode == WRITER_PACK,
                               .mode = mode,
                               .shape = {.vocab_size = header->vocab_size,
                                         .dtype = header->dtype,
@@ -88,16 +107,43 @@ static struct writer *writer_new(const struct header *header, enum writer_mode m
     return NULL;
 }
 
+bool writer_is_npy(const char *path) {
+    return name_has_format(path, ".npy");
+}
+
+static const char *start_of(const char *path, enum writer_mode mode) {
+    return mode == WRITER_PACK && writer_is_npy(path) ? NPY_MAGIC : "LOGITS/";
+}
+
+bool writer_check(const char *path, enum writer_mode mode, struct error *error) {
+    return ((mode == WRITER_PACK && guard_holds_rows(path)) || guard_not_input(path, error)) &&
+           outfile_check(path, start_of(path, mode), error);
+}
+
+static bool begin(struct writer *writer, const struct header *header, struct error *error) {
+    if (writer->npy)
+        return writer->file.temporary
+                   ? write_npy_header(writer, error)
+                   : fail(error, "a .npy file starts with the number of its rows, so it cannot be "
+                                 "written to a pipe or a device");
+    return write_header(writer, header, error) &&
+           (!header->texts || texts_add_prompt(&writer->texts, &header->prompt, error)) &&
+           texts_append(&writer->texts, &writer->pending, error);
+}
+
 struct writer *writer_open(const char *path, const struct header *header, enum writer_mode mode,
                            struct error *error) {
-    struct writer *writer = writer_new(header, mode, error);
-    if (writer && ((writer->path = strdup(path)) || fail_memory(error)) &&
-        (mode == WRITER_PACK ? sink_open_over_rows : sink_open)(&writer->sink, path, error) &&
-        write_header(writer, header, error) &&
-        (!header->texts || texts_add_prompt(&writer->texts, &header->prompt, error)) &&
-        texts_append(&writer->texts, &writer->pending, error))
-        return writer;
-    error_prefix(error, "%s", path);
+    /* NumPy has no bfloat16, and float32 holds its values exactly. */
+    struct header array = {.vocab_size = header->vocab_size,
+                           .dtype = header->dtype == DTYPE_F16 ? DTYPE_F16 : DTYPE_F32,
+                           .compressed = name_has_format(path, ".zst")};
+    bool npy = writer_is_npy(path);
+    struct writer *writer = writer_new(npy ? &array : header, mode, error);
+    if (writer && outfile_open(&writer->file, path, start_of(path, mode), error)) {
+        writer->npy = npy;
+        if (begin(writer, header, error) || fail_in(error, "%s", path))
+            return writer;
+    }
     writer_abandon(writer);
     return NULL;
 }
@@ -136,6 +182,12 @@ static bool reshape_for(struct writer *writer, const struct row *row, struct err
     bool widens = shape->dtype != DTYPE_F32 && shape->dtype != row->dtype;
     if (!widens && (shape->top || !row->list))
         return true;
+    if (writer->npy)
+        return fail(error,
+                    row->list ? "row %" PRIu64 " lists only its top tokens, and a .npy array needs "
+                                "every logit; write a .logits.zst file"
+                              : "row %" PRIu64 " is wider than f16; give --to-dtype f32",
+                    row->number);
     if (!flush(writer, error))
         return false;
     shape->dtype = widens ? DTYPE_F32 : shape->dtype;
@@ -144,23 +196,19 @@ static bool reshape_for(struct writer *writer, const struct row *row, struct err
     return write_header(writer, shape, error);
 }
 
-static bool write_pending(struct writer *writer, struct error *error) {
-    if (writer->mode == WRITER_PACK)
-        return (writer->pending.count < FRAME_TARGET && !plan_for(&writer->shape).plane) ||
-               flush(writer, error);
-    return flush(writer, error) && ((writer->mode == WRITER_RECORD && writer->sink.replaces) ||
-                                    sink_publish(&writer->sink, error));
-}
-
 bool writer_row(struct writer *writer, const struct row_buffer *buffer, int32_t token,
                 struct error *error) {
     if (!reshape_for(writer, &buffer->row, error) || !append_row(writer, buffer, token, error))
-        return fail_in(error, "%s", writer->path);
+        return fail_in(error, "%s", writer->file.path);
     if (!row_buffer_intact(buffer, error))
         return false;
     writer->rows++;
     writer->first_rows += !writer->reshaped;
-    return write_pending(writer, error) || fail_in(error, "%s", writer->path);
+    bool records = writer->mode == WRITER_RECORD;
+    if (!records && writer->pending.count < FRAME_TARGET && !plan_for(&writer->shape).plane)
+        return true;
+    return (flush(writer, error) || fail_in(error, "%s", writer->file.path)) &&
+           (!records || outfile_keep(&writer->file, error));
 }
 
 static bool packed_size(struct writer *trial, bool planes, const struct row *row, size_t *size,
@@ -182,23 +230,31 @@ bool writer_choose_layout(struct header *header, const struct row *row, struct e
     return ok;
 }
 
-static bool settle_count(struct writer *writer, struct error *error) {
-    if (writer->mode != WRITER_PACK || !writer->sink.temporary)
+static bool write_count(struct writer *writer, struct error *error) {
+    if (writer->mode != WRITER_PACK || !writer->file.temporary)
         return true;
-    if (lseek(writer->sink.fd, 0, SEEK_SET) != 0)
+    if (lseek(fileno(writer->file.stream), 0, SEEK_SET) != 0)
         return fail(error, "%s", strerror(errno));
-    return write_lead(writer, (int64_t)writer->first_rows, error);
+    return writer->npy ? write_npy_header(writer, error)
+                       : write_lead(writer, (int64_t)writer->first_rows, error);
 }
 
 bool writer_keeps_old_file(const struct writer *writer, bool finished) {
-    return writer->sink.replaces && writer->sink.temporary && !(finished && writer->rows);
+    (void)writer, (void)finished;
+    return false;
+}
+
+void writer_note_unread_pipe(struct writer *writer) {
+    writer->file.unread_pipe = true;
 }
 
 bool writer_finish(struct writer *writer, struct error *error) {
-    bool ok = writer_keeps_old_file(writer, true) ||
-              (flush(writer, error) && settle_count(writer, error) &&
-               sink_finish(&writer->sink, error)) ||
-              fail_in(error, "%s", writer->path);
+    struct outfile *file = &writer->file;
+    bool ok = (writer->rows || !outfile_replaces(file) ||
+               fail(error, "there was no row, so %s is left as it was", file->path)) &&
+              ((flush(writer, error) && write_count(writer, error)) ||
+               fail_in(error, "%s", file->path)) &&
+              outfile_finish(file, error);
     writer_abandon(writer);
     return ok;
 }
@@ -206,10 +262,9 @@ bool writer_finish(struct writer *writer, struct error *error) {
 void writer_abandon(struct writer *writer) {
     if (!writer)
         return;
-    sink_free(&writer->sink);
+    outfile_free(&writer->file);
     enzstd_free(writer->zstd);
     free(writer->pending.at);
     texts_writer_free(&writer->texts);
-    free(writer->path);
     free(writer);
 }

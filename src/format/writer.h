@@ -1,23 +1,27 @@
-/* Writes native dumps. */
+/* Writes native dumps and .npy arrays, by the rule of io/outfile.h. */
 #ifndef FORMAT_WRITER_H
 #define FORMAT_WRITER_H
 
 #include "format/input.h"
 
-/* A recording writes each row before writer_row returns, so that it outlives a kill. */
 enum writer_mode {
-    WRITER_PACK,   /* the file appears when it is finished */
-    WRITER_RECORD, /* it appears with its first row, but replaces an old file only when finished */
-    WRITER_LIVE,   /* for rows that cannot be read again: it appears with its first row */
+    WRITER_PACK,   /* the file is kept only if it is finished */
+    WRITER_RECORD, /* each row is written and kept before writer_row returns, to outlive a kill */
 };
 
 struct writer;
+
+/* Whether a pack of this name is an array, which holds only the logits. */
+bool writer_is_npy(const char *path);
+
+/* Refuses, before any work, a name that writer_open would refuse. */
+bool writer_check(const char *path, enum writer_mode mode, struct error *error);
 
 /* Sets `header->planes` if they make this row, a sample of those to come, pack smaller. */
 bool writer_choose_layout(struct header *header, const struct row *row, struct error *error);
 
 /* Stores all of the header but its format, in checksummed zstd if it says `compressed`. With
- * `texts`, its vocab must outlive the writer.
+ * `texts`, its vocab must outlive the writer, as `path` must.
  * "-" is standard output. A pack in a file counts its own rows; a recording does not. */
 struct writer *writer_open(const char *path, const struct header *header, enum writer_mode mode,
                            struct error *error);
@@ -27,10 +31,12 @@ struct writer *writer_open(const char *path, const struct header *header, enum w
 bool writer_row(struct writer *writer, const struct row_buffer *buffer, int32_t token,
                 struct error *error);
 
-/* Whether an old file will stay in place of this one. A dump with no row never replaces a file. */
 bool writer_keeps_old_file(const struct writer *writer, bool finished);
 
-/* Each frees the writer. Abandoning removes a file that has not appeared yet. */
+/* Says that the rows came from a pipe that was not read to its end, so no old file is replaced. */
+void writer_note_unread_pipe(struct writer *writer);
+
+/* Each frees the writer. A dump with no row never replaces a file: finishing it then fails. */
 bool writer_finish(struct writer *writer, struct error *error);
 void writer_abandon(struct writer *writer);
 

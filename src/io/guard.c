@@ -13,6 +13,8 @@
 struct noted_file {
     dev_t device;
     ino_t inode;
+    mode_t mode;
+    gid_t group;
     char *name;
     bool missing, rows;
 };
@@ -63,6 +65,8 @@ static bool note(struct file_list *list, const struct stat *status, struct noted
                  const char *name, struct error *error) {
     file.device = status->st_dev;
     file.inode = status->st_ino;
+    file.mode = status->st_mode;
+    file.group = status->st_gid;
     pthread_mutex_lock(&lock);
     bool ok = check_clash(list, file, name, error) && array_grow(list, 1, error) &&
               ((file.name = strdup(name)) || fail_memory(error));
@@ -99,16 +103,39 @@ bool guard_input_fd(int fd, const char *name, struct error *error) {
            note(&inputs, &status, (struct noted_file){0}, name, error);
 }
 
-bool guard_holds_rows(const char *path) {
+/* A copy of the note on this input; its name is NULL if there is none. */
+static struct noted_file find_input(const char *path) {
     struct stat status;
+    struct noted_file found = {0};
     if (stat(path, &status) != 0)
-        return false;
+        return found;
     pthread_mutex_lock(&lock);
     const struct noted_file *input =
         find(&inputs, (struct noted_file){.device = status.st_dev, .inode = status.st_ino}, path);
-    bool rows = input && input->rows;
+    found = input ? *input : found;
     pthread_mutex_unlock(&lock);
-    return rows;
+    return found;
+}
+
+bool guard_holds_rows(const char *path) {
+    return find_input(path).rows;
+}
+
+bool guard_not_input(const char *path, struct error *error) {
+    const char *input = find_input(path).name;
+    return !input || fail_overwrite(path, input, error);
+}
+
+mode_t guard_widest_mode(gid_t group) {
+    mode_t mode = 0777;
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < inputs.count; i++) {
+        const struct noted_file *input = &inputs.at[i];
+        mode &=
+            S_IRWXU | (input->group == group ? input->mode : mode_for_another_group(input->mode));
+    }
+    pthread_mutex_unlock(&lock);
+    return mode;
 }
 
 /* Outputs may share a device, such as /dev/null. */

@@ -2,12 +2,14 @@
  *
  * Files are compared by device and inode, so links and redirections count. Each call notes a file
  * and fails if it clashes with one noted before, in either order. source_open, source_from_fd and
- * sink_open make these calls themselves: only code that opens a file in another way has to.
+ * outfile_open make these calls themselves: only code that opens a file in another way has to.
  * As a path, "-" is standard input or standard output. Any thread may call. */
 #ifndef IO_GUARD_H
 #define IO_GUARD_H
 
 #include "base/error.h"
+
+#include <sys/stat.h>
 
 /* A file that does not exist passes: opening it will say so. */
 bool guard_input(const char *path, struct error *error);
@@ -18,6 +20,17 @@ bool guard_rows(const char *path, struct error *error);
 
 /* Whether guard_rows has noted this file. */
 bool guard_holds_rows(const char *path);
+
+/* Fails if this file has been noted as an input. It notes nothing. */
+bool guard_not_input(const char *path, struct error *error);
+
+/* The widest mode for a file of `group` that lets nobody use it who may not use every input. */
+mode_t guard_widest_mode(gid_t group);
+
+/* The members of another group get no more than everyone has. */
+static inline mode_t mode_for_another_group(mode_t mode) {
+    return mode & (~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3);
+}
 
 /* Once for each output. The file need not exist yet. */
 bool guard_output(const char *path, struct error *error);

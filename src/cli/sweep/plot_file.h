@@ -3,7 +3,7 @@
 #define CLI_SWEEP_PLOT_FILE_H
 
 #include "cli/flags.h"
-#include "cli/sweep/outfile.h"
+#include "io/outfile.h"
 #include "report/sweep_plot.h"
 
 /* A zeroed one can be freed. */
