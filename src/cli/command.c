@@ -36,6 +36,7 @@ static const struct {
     {OPTIONS_CHAIN, chain, {"replay", 0, NULL, "start from the flags that the dump recorded"}},
     {OPTIONS_CHAIN, chain, {"config", 0, "FILE", "settings from an engine's file, log or command"}},
     {OPTIONS_CHAIN, chain, {"prompt-ids", 0, "IDS", "the prompt, for penalties and DRY"}},
+    {OPTIONS_CHAIN, chain, {"fresh-state", 0, NULL, "start the sampler anew at a cut's first row"}},
     {OPTIONS_CHAIN,
      chain,
      {"sampler-seq", 0, "LETTERS", "--samplers as llama.cpp's letters, such as kpmt"}},

@@ -63,8 +63,11 @@ static bool open_source(struct reader *reader, size_t index, struct error *error
         reader->name = reader->path = options->files[index];
         reader->source = source_open(reader->path, &hooks, error);
     }
+    /* A batch is read once for each sequence, but decompressed only once. */
     return reader->source &&
-           source_unwrap(reader->source, options->threads, &reader->header.compressed, error);
+           source_unwrap(reader->source, options->threads, &reader->header.compressed, error) &&
+           (options->batch_size < 2 ||
+            source_spool_once(reader->source, &reader->stream->spool, 1 + index, error));
 }
 
 static bool open_format(struct reader *reader, struct error *error) {
@@ -128,6 +131,8 @@ static bool start(struct input *input, struct error *error) {
         return false;
     if (options->recorded && !recorded_load(&input->recorded, options->recorded, error))
         return fail_in(error, "--recorded");
+    if (options->recorded)
+        input->stream.options.steps = input->recorded.count;
     if (!open_next_file(input, error))
         return false;
     /* The lists become the stream's, which outlives this file. */
@@ -182,6 +187,10 @@ const struct header *input_header_of(const struct reader *reader) {
     return reader->stream->vocab_size ? &((struct input *)reader->stream)->header : &reader->header;
 }
 
+uint64_t input_recorded_count(const struct input *input) {
+    return input->recorded.count;
+}
+
 uint64_t input_position(const struct input *input) {
     return input->number;
 }
@@ -206,7 +215,8 @@ bool input_has_later_prompt(const struct input *input) {
 void input_note_prompt(struct reader *reader, const struct header *header, uint64_t row) {
     struct input *input = (struct input *)reader->stream;
     const struct input_hooks *hooks = &reader->options->hooks;
-    if (!header->prompt.count || (header->first_row && header->first_row == row))
+    if (!(header->prompt.count || header->omitted) ||
+        (header->first_row && header->first_row == row))
         return;
     input->later_prompt = true;
     if (!input->prompts_matter || !hooks->warn)
@@ -352,5 +362,6 @@ void input_close(struct input *input) {
     header_free(&input->header);
     ids_free(&input->recorded);
     names_free(input->stream.names);
+    spool_close(&input->stream.spool);
     free(input);
 }

@@ -38,6 +38,8 @@ struct input_options {
     unsigned threads;     /* how many may decompress; 0 and 1 start none */
     bool replay;          /* the recorded flags are wanted, even if they follow the rows */
     uint64_t batch_size;  /* if not 0, the batch is the axis of this size */
+    uint64_t steps;       /* if not 0, the steps are the axis of this size; --recorded sets it */
+    bool processed;       /* the rows are those after a chain, for `check --processed` */
     struct input_hooks hooks;
 };
 
@@ -58,7 +60,8 @@ struct header {
     int64_t rows;      /* in the whole stream, or -1 if not known */
     uint64_t first_row;
     struct ids prompt, stop;
-    char **args; /* the recorded flags */
+    uint64_t omitted; /* how many tokens before `prompt` a cut has left out */
+    char **args;      /* the recorded flags */
     size_t arg_count;
     bool has_state;
     struct sampler_state state; /* of the chain of `args`, before the first row of a cut */
@@ -113,6 +116,9 @@ struct batch_choice {
 
 /* Goes back to the first row, to read that sequence. Only for an input that is stored. */
 bool input_restart(struct input *input, struct batch_choice choice, struct error *error);
+
+/* How many ids --recorded has, or 0. */
+uint64_t input_recorded_count(const struct input *input);
 
 /* The number of the next row; at the end, one past the last. */
 uint64_t input_position(const struct input *input);

@@ -39,6 +39,7 @@ struct stream {
     uint32_t vocab_size; /* 0 while the first file is being opened */
     struct names *names; /* token texts that came with the rows, or NULL */
     uint64_t listed_rows;
+    struct spool spool; /* part 0 is the file of --ids, and the files of rows follow */
 };
 
 /* One open file. Formats leave the file's name and the row's number out of their errors. */
