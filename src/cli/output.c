@@ -35,17 +35,13 @@ bool output_begin(struct output *output, const struct session *session, enum out
     return true;
 }
 
-/* Prints the first bytes of the text, if the format is text, and forgets them. */
-static void release_text(struct output *output, size_t count) {
-    struct generated *text = &output->text;
-    if (!count)
-        return;
-    if (output->format == OUTPUT_TEXT) {
-        text_stream_write(&output->stream, (struct piece){text->bytes, count});
-        output->mid_line = text->bytes[count - 1] != '\n';
+/* Prints the bytes that no stop string can take back, if the format is text, and forgets them. */
+static void release_text(struct output *output, bool ended) {
+    struct piece text = generated_take(&output->text, &output->rules, ended);
+    if (text.length && output->format == OUTPUT_TEXT) {
+        text_stream_write(&output->stream, text);
+        output->mid_line = text.bytes[text.length - 1] != '\n';
     }
-    text->end.length -= count;
-    memmove(text->bytes, text->bytes + count, text->end.length);
 }
 
 static void print_tsv(const struct session *session, const struct sampled_row *row) {
@@ -122,7 +118,7 @@ bool output_row(struct output *output, const struct sampled_row *row, struct err
     if (output->format == OUTPUT_TEXT || output->rules.stops.count) {
         if (!generated_add(&output->text, &output->rules, row->choice.token, error))
             return false;
-        release_text(output, generated_settled(&output->text, &output->rules));
+        release_text(output, false);
     }
     if (output->format == OUTPUT_IDS)
         puts(digits_of_int(row->choice.token).text);
@@ -136,7 +132,7 @@ bool output_row(struct output *output, const struct sampled_row *row, struct err
 /* Text in a pipe is exactly the tokenizer's, so it gets no final newline. One goes to stderr
  * instead, so that the timings start on a new line if both streams go to one place. */
 void output_end(struct output *output) {
-    release_text(output, output->text.end.length);
+    release_text(output, true);
     generated_free(&output->text);
     text_rules_free(&output->rules);
     text_stream_end(&output->stream);
