@@ -195,6 +195,11 @@ uint64_t input_position(const struct input *input) {
     return input->number;
 }
 
+uint64_t input_unread(const struct input *input) {
+    const struct source *source = input->reader.source;
+    return source ? source_arrived(source) - source_offset(source) : 0;
+}
+
 bool input_is_files(const struct input *input) {
     return input->stored && !input->serial;
 }

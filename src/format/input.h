@@ -123,6 +123,9 @@ uint64_t input_recorded_count(const struct input *input);
 /* The number of the next row; at the end, one past the last. */
 uint64_t input_position(const struct input *input);
 
+/* How many bytes have been read from the file or pipe, but belong to no row so far. */
+uint64_t input_unread(const struct input *input);
+
 /* Whether the rows come from regular files, so that reading ahead keeps no producer waiting. */
 bool input_is_files(const struct input *input);
 
