@@ -132,7 +132,7 @@ END
     jq -c 'to_entries[] | {index: (.key + 1), token: .value[1], top_tokens: .value}' lists | sed 's/^/data:/' >stream
     for file in whole stream; do
         same "$(rows $file)" "[[7,5,2],[5,8,2]]"
-        contains "$(warnings $file)" "through the server's chain"
+        contains "$(sample $file 2>&1)" "through the server's chain"
     done
 }
 
@@ -161,4 +161,18 @@ END
     completion '{temperature: 0}' | jq -c '{completion_probabilities, stop: false}, {generation_settings, stop: true}' >events
     same "$(tokens --replay events)" 4
     same "$(sed 's/^/data: /' events | tokens --replay)" 4
+}
+
+@test "an event stream may have any field anywhere, data over several lines, and any line end" {
+    two_steps >steps
+    for first in 'id: 1' 'id:{"a": [' id 'retry: 3000' 'event: é {' ': ping [' : 'data:' 'other: field'; do
+        while read -r event; do
+            printf '%s\ndata: %s\n%s\ndata\ndata:%s\n\n' "$first" "${event%%[*}[" "$first" "${event#*[}"
+        done <steps >stream
+        echo 'data: [DONE]' >>stream
+        same "$(rows stream)" "$TWO_ROWS"
+        same "$(tr '\n' '\r' <stream | rows)" "$TWO_ROWS"
+        same "$({ printf '\xef\xbb\xbf' && sed 's/$/\r/' stream; } | rows)" "$TWO_ROWS"
+    done
+    same "$({ repeat 2000 ': waiting' && sed 's/^/data: /' steps; } | rows)" "$TWO_ROWS"
 }

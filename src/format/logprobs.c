@@ -28,20 +28,46 @@ struct logprobs {
     cJSON *request;
 };
 
-/* Past any lines that are comments, in an event stream or elsewhere, or a code block's fence. */
+/* Whether a line holds no answer and no row: it is a comment, a code block's fence, or a field of
+ * an event stream. With a digit, a field of another name may be a row with a label. */
+static bool is_remark(struct bytes line) {
+    size_t name = 0;
+    if (!line.count || (*line.at && strchr(":#/`", *line.at)))
+        return true;
+    if (probe_magic(line, "id:") == PROBE_YES || probe_magic(line, "retry:") == PROBE_YES)
+        return true;
+    while (name < line.count && (isalpha(line.at[name]) || line.at[name] == '-'))
+        name++;
+    for (size_t i = name; i < line.count; i++)
+        if (isdigit(line.at[i]) || line.at[i] == '{' || !isprint(line.at[i]))
+            return false;
+    return name == line.count ? name == 2 && !memcmp(line.at, "id", 2)
+                              : line.at[name] == ':' && probe_magic(line, "event:") != PROBE_YES;
+}
+
 static struct bytes past_remarks(struct bytes bytes) {
-    while (bytes.count && *bytes.at && strchr(":#/`\r\n", *bytes.at)) {
-        const unsigned char *end = memchr(bytes.at, '\n', bytes.count);
-        if (!end)
+    for (size_t length = 0; length < bytes.count;) {
+        if (bytes.at[length] != '\n' && bytes.at[length] != '\r') {
+            length++;
+            continue;
+        }
+        if (!is_remark((struct bytes){bytes.at, length}))
             break;
-        bytes = (struct bytes){end + 1, bytes.count - (size_t)(end + 1 - bytes.at)};
+        bytes = (struct bytes){bytes.at + length + 1, bytes.count - length - 1};
+        length = 0;
     }
     return bytes;
 }
 
 static enum probe probe_logprobs(const struct head *head) {
-    static const char *const starts[] = {"{\"", "[{\"", "data:{", "event:", "error:{", "HTTP/"};
-    struct bytes bytes = past_remarks(past_mark(head->bytes));
+    static const char *const starts[] = {"{\"", "[{\"", "data:{", "error:{", "HTTP/"};
+    struct bytes bytes = past_mark(head->bytes);
+    /* A busy server may send more comments than the head holds. */
+    if (probe_magic(bytes, ": ") == PROBE_YES && !head->vocab_size)
+        return PROBE_YES;
+    bytes = past_remarks(bytes);
+    if (probe_magic(bytes, "event:") != PROBE_NO)
+        return probe_magic(bytes, "event:");
     unsigned char start[8];
     size_t length = 0;
     for (size_t i = 0; i < bytes.count && i < 64; i++) {
@@ -211,12 +237,9 @@ static bool take_settings(struct reader *reader, const cJSON *fields, struct err
 
 /* A stream has its settings in its last event, so it is read twice. An event stream from a pipe is
  * first copied to a file. Errors in the JSON are left for the second reading. */
-static bool look_ahead_for_settings(struct reader *reader, struct error *error) {
+static bool look_ahead_for_settings(struct reader *reader, bool plain, struct error *error) {
     struct source *source = reader->source;
-    struct bytes head;
-    if (!source_peek(source, 1, &head, error))
-        return false;
-    if (source_size(source) < 0 && !reader->header.compressed && head.count && *head.at == '{')
+    if (source_size(source) < 0 && !reader->header.compressed && plain)
         return true;
     if (!source_spool(source, error))
         return false;
@@ -255,8 +278,16 @@ static bool open_logprobs(struct reader *reader, struct error *error) {
     struct stream *stream = reader->stream;
     if (!stream->names && !(stream->names = names_new(error)))
         return false;
+    struct bytes head;
+    if (!source_peek(reader->source, 1, &head, error))
+        return false;
+    source_take(reader->source, head.count - past_mark(head).count);
+    head = past_mark(head);
+    bool plain = head.count && *head.at == '{';
+    if (!plain && !(head.count && *head.at == '[') && !source_unwrap_events(reader->source, error))
+        return false;
     if (options->replay && !options->runner && !stream->vocab_size &&
-        !look_ahead_for_settings(reader, error))
+        !look_ahead_for_settings(reader, plain, error))
         return false;
     self->answer.walk.source = reader->source;
     enum input_status status = find_row(reader, error);
@@ -270,8 +301,10 @@ static bool open_logprobs(struct reader *reader, struct error *error) {
                     "logits: jq -c .KEY FILE | sample");
     describe_rows(reader);
     const struct server_row *row = self->answer.rows.at;
+    /* Rows carry `after_chain`, so reports allow for it. Nothing allows for a temperature. */
     if (row->shape->warning)
-        reader_warn(reader, WARN_AFTER_CHAIN, "%s", row->shape->warning);
+        (row->shape->after_chain ? reader_note : reader_warn)(reader, WARN_AFTER_CHAIN, "%s",
+                                                              row->shape->warning);
     return take_settings(reader, self->answer.fields, error);
 }
 
