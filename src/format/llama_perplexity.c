@@ -1,14 +1,23 @@
 /* The file of llama-perplexity --kl-divergence-base: 16-bit log-probabilities for the second half
- * of each chunk of a text. */
+ * of each chunk of a text. Values more than 16 below the top were raised to that floor. They are
+ * not known, so such a row is partial. */
+#include "base/array.h"
+#include "format/listed.h"
 #include "format/tensor.h"
 #include "io/little.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
 
 enum { HEADER_BYTES = 20, ROW_LEAD = 8 };
 
 struct perplexity {
-    struct ids tokens;
+    struct ids tokens, listed;
+    struct {
+        float *at;
+        size_t count, capacity;
+    } values;
     uint64_t context, chunk_rows, given;
 };
 
@@ -31,13 +40,10 @@ static bool open_perplexity(struct reader *reader, struct error *error) {
         return false;
     self->chunk_rows = self->context - 1 - self->context / 2;
     header->rows = (int64_t)(chunks * self->chunk_rows);
-    header->tokens = header->log_probs = true;
+    header->tokens = header->log_probs = header->partial = true;
     for (size_t i = 0; i <= self->context / 2; i++)
         if (!ids_push(&header->prompt, self->tokens.at[i], error))
             return false;
-    reader_warn(reader, WARN_LOSSY,
-                "llama-perplexity keeps 16 bits of each log-probability, and raises every value "
-                "below the top minus 16 to that limit");
     return true;
 }
 
@@ -53,23 +59,34 @@ static enum input_status next_perplexity(struct reader *reader, struct row_buffe
     if (status == INPUT_END)
         return row_fail(error, "cut off: the header promises %" PRId64 " rows",
                         reader->header.rows);
-    float *logits =
-        status == INPUT_ROW ? row_buffer_logits(slot, DTYPE_F32, slot->row.size, error) : NULL;
-    if (!logits)
+    if (status != INPUT_ROW || !array_grow(&self->listed, size, error) ||
+        !array_grow(&self->values, size, error))
         return INPUT_ERROR;
     float scale = float_from_bits((uint32_t)little_unsigned(view.at, 4));
     float lowest = float_from_bits((uint32_t)little_unsigned(view.at + 4, 4));
-    for (size_t i = 0; i < size; i++)
-        logits[i] =
-            scale * (float)(uint16_t)little_unsigned(view.at + ROW_LEAD + 2 * i, 2) + lowest;
+    bool floored = scale * UINT16_MAX > 15.999F;
+    struct top_list list = {
+        .ids = self->listed.at, .logits = self->values.at, .recorded_logit = NAN};
+    for (size_t i = 0; i < size; i++) {
+        uint16_t steps = (uint16_t)little_unsigned(view.at + ROW_LEAD + 2 * i, 2);
+        self->listed.at[list.count] = (int32_t)i;
+        self->values.at[list.count] = scale * (float)steps + lowest;
+        list.count += steps || !floored;
+    }
+    listed_bound_rest(&list, (struct rounding){.absolute = scale / 2});
     uint64_t chunk = self->given / self->chunk_rows, row = self->given % self->chunk_rows;
-    slot->row.recorded = self->tokens.at[chunk * self->context + self->context / 2 + 1 + row];
+    int32_t token = self->tokens.at[chunk * self->context + self->context / 2 + 1 + row];
     self->given++;
-    return INPUT_ROW;
+    if (chunk && !row) /* each chunk is a text of its own */
+        input_note_prompt(reader, &(struct header){.prompt = self->tokens}, slot->row.number);
+    return listed_fill(slot, &list, token, error) ? INPUT_ROW : INPUT_ERROR;
 }
 
 static void close_perplexity(struct reader *reader) {
-    ids_free(&((struct perplexity *)reader->state)->tokens);
+    struct perplexity *self = reader->state;
+    ids_free(&self->tokens);
+    ids_free(&self->listed);
+    free(self->values.at);
 }
 
 const struct format llama_perplexity_format = {
