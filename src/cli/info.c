@@ -59,8 +59,9 @@ static void print_text(const char *label, const char *lead, const char *text) {
 static void print_header(const struct header *header) {
     printf(LABEL "%s%s%s\n", "format", header->format, header->planes ? ", byte planes" : "",
            header->compressed ? ", zstd" : "");
-    printf(LABEL "%u %s %s%s\n", "row", header->vocab_size, dtype_name(header->dtype),
-           header->log_probs ? "log-probabilities" : "logits",
+    printf(LABEL "%s %s %s%s\n", "row",
+           header->size_unknown ? "an unknown number of" : phrase_of("%u", header->vocab_size).text,
+           dtype_name(header->dtype), header->log_probs ? "log-probabilities" : "logits",
            header->partial ? ", of which only the leading ones are known" : "");
     print_ids("prompt", &header->prompt);
     print_ids("stop", &header->stop);
@@ -91,9 +92,16 @@ static void print_header_json(const struct header *header) {
     json_bool(&json, "compressed", header->compressed);
     json_uint(&json, "vocab_size", header->vocab_size);
     json_string(&json, "dtype", dtype_name(header->dtype));
-    json_string(&json, "layout", header->planes ? "planes" : "rows");
+    json_string(&json, "layout",
+                header->top      ? header->planes ? "top-planes" : "top"
+                : header->planes ? "planes"
+                                 : "rows");
     json_bool(&json, "log_probs", header->log_probs);
     json_bool(&json, "partial", header->partial);
+    if (header->size_unknown)
+        json_bool(&json, "size_unknown", true);
+    if (header->invented_ids)
+        json_bool(&json, "invented_ids", true);
     json_ids(&json, "prompt", &header->prompt);
     json_ids(&json, "stop", &header->stop);
     json_array(&json, "args");
@@ -172,13 +180,17 @@ static void note_good_row(struct info *info, const struct row_buffer *slot,
         json_int(&json, "top", facts.top.token);
     else
         json_null(&json, "top");
-    json_digits(&json, "min", facts.least, FLOAT_DIGITS);
+    json_digits(&json, "min", partial ? NAN : facts.least, FLOAT_DIGITS);
     json_digits(&json, "max", facts.top.logit, FLOAT_DIGITS);
     json_uint(&json, "candidates", facts.candidates);
-    json_real(&json, "entropy", facts.entropy);
+    json_real(&json, "entropy", partial ? NAN : facts.entropy);
     json_token_text(&json, facts.top.token);
-    if (partial)
+    if (partial) {
+        json_bool(&json, "listed_only", true);
+        json_digits(&json, "listed_min", facts.least, FLOAT_DIGITS);
+        json_real(&json, "listed_entropy", facts.entropy);
         json_real(&json, "missing_mass", missing_mass);
+    }
     json_end(&json);
 }
 
@@ -239,7 +251,6 @@ static void print_summary(const struct info *info) {
 }
 
 static void print_summary_json(const struct info *info, bool whole) {
-
     struct json_writer json = begin_line("summary", NULL);
     json_bool(&json, "whole", whole);
     json_uint(&json, "rows", info->rows);
@@ -250,15 +261,17 @@ static void print_summary_json(const struct info *info, bool whole) {
     if (info->listed.count)
         json_uint(&json, "partial_rows", info->listed.count);
     if (info->logits.count) {
-        json_digits(&json, "min", info->logits.least, FLOAT_DIGITS);
+        bool known = !info->listed.count;
+        json_digits(&json, "min", known ? info->logits.least : NAN, FLOAT_DIGITS);
         json_digits(&json, "max", info->logits.most, FLOAT_DIGITS);
-        json_real(&json, "min_entropy", info->entropy.least);
-        json_real(&json, "max_entropy", info->entropy.most);
-        json_real(&json, "mean_entropy", mean(info->entropy));
+        json_real(&json, "min_entropy", known ? info->entropy.least : NAN);
+        json_real(&json, "max_entropy", known ? info->entropy.most : NAN);
+        json_real(&json, "mean_entropy", known ? mean(info->entropy) : NAN);
     }
     if (info->missing_mass.most > 0) {
-        json_real(&json, "max_missing_mass", info->missing_mass.most);
-        json_real(&json, "mean_missing_mass", mean(info->missing_mass));
+        bool known = info->missing_mass.count == info->rows - info->bad_rows;
+        json_real(&json, "max_missing_mass", known ? info->missing_mass.most : NAN);
+        json_real(&json, "mean_missing_mass", known ? mean(info->missing_mass) : NAN);
     }
     json_end(&json);
 }
