@@ -162,3 +162,13 @@ first_split() {
     run -2 sample diff <(repeat 2 "$R") c --keep-going
     contains "$output" 'in 1 row.'
 }
+
+@test "a tolerance for KL does not overlook likely tokens that one side lacks" {
+    echo 5 1 1 >a
+    echo -inf 1 1 >b
+    exits 1 sample diff a b --tolerance kl=0.01
+    exits 1 sample diff b a --tolerance kl=0.01
+    echo -20 1 1 >a
+    contains "$(sample diff -q a b --tolerance kl=0.01)" "over shared tokens only"
+    sample diff a b --tolerance kl=0.01
+}

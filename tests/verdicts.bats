@@ -38,7 +38,7 @@ dump() {
     dump end 0 --rows 2:
     dump start 0 --rows :3
     run -0 --separate-stderr sample diff a end
-    same "$stderr" 'sample: warning: rows 0 to 1 were not compared: only a has them'
+    same "$stderr" 'sample: note: rows 0 to 1 were not compared: only a has them'
     run -0 --separate-stderr sample diff end a --rows 1:
     contains "$stderr" 'rows 1 to 1 were not compared: only a has them'
     run -0 --separate-stderr sample diff a end --rows 2:
@@ -54,7 +54,7 @@ dump() {
     same "$(jq -c '.drawn | map(.token)' <<<"${lines[0]}")" '[2,2]'
 }
 
-@test "--vs warns that several files are one stream" {
+@test "--vs notes that several files are one stream" {
     echo "$R" | tee a >b
     run -0 --separate-stderr sample diff a b --vs '--seed 2'
     contains "$stderr" 'the 2 files are read as one input'
@@ -93,7 +93,7 @@ dump() {
     run -1 sample diff --vs '--temp 0.5' <<<"$R"
     [[ $output == *'KL divergence'* && $output != *shared* ]]
     run -0 --separate-stderr sample diff <(echo "$R") - --tolerance kl=0.01 <<<'1 3 -inf 2'
-    contains "$stderr" 'only the tokens that both dumps have'
+    contains "$output" 'over shared tokens only; the tokens at -inf differ in 1 row.'
 }
 
 @test "B gets a seed that its engine takes" {

@@ -86,8 +86,8 @@ static void choose_measures(struct diff *diff) {
         diff->sides.shared_ids.logits ? diff->sides.shared_ids.shared : MAX_VOCAB_SIZE;
     measures->all_rounding = tolerance[METRIC_LOGIT] == 0;
     measures->tv = diff->sides.analysis.json || measures->log_p || diff->worst.most ||
-                   tolerance[METRIC_TV] < INFINITY;
-    measures->rough_kl = !measures->tv && tolerance[METRIC_KL] == INFINITY;
+                   tolerance[METRIC_TV] < INFINITY || tolerance[METRIC_KL] < INFINITY;
+    measures->rough_kl = !measures->tv;
 }
 
 /* `slots` has one for each side. With --vs, they are the same. */
@@ -170,17 +170,17 @@ static bool no_common_row(const struct sides *sides, struct error *error) {
 }
 
 /* `wanted` is the first of --rows. */
-static void warn_of_rows_left_out(const struct diff *diff, uint64_t wanted) {
+static void note_rows_left_out(const struct diff *diff, uint64_t wanted) {
     const struct sides *sides = &diff->sides;
     for (size_t i = 0; i < sides->input_count; i++) {
         const struct session *input = sides->inputs[i];
         uint64_t first = input->header->first_row > wanted ? input->header->first_row : wanted;
         if (first < input->first_row)
-            session_warn(input,
+            session_note(input,
                          "rows %" PRIu64 " to %" PRIu64 " were not compared: only %s has them",
                          first, input->first_row - 1, sides->names[i].at[0]);
         if (diff->summary.longer[i])
-            session_warn(input, "rows from %" PRIu64 " on were not compared: only %s has them",
+            session_note(input, "rows from %" PRIu64 " on were not compared: only %s has them",
                          input->next_row - 1, sides->names[i].at[0]);
     }
 }
@@ -237,12 +237,7 @@ static enum status diff_all(struct diff *diff, struct error *error) {
         diff_report_print_json(analysis->page.texts, &report);
     else
         diff_report_print(&analysis->page, &report);
-    warn_of_rows_left_out(diff, wanted);
-    if (!summary->chains && summary->one_sided.rows)
-        session_warn(&analysis->session,
-                     "the logit difference and KL cover only the tokens that both dumps have; in "
-                     "%s, one dump has tokens that the other lacks",
-                     counted(summary->one_sided.rows, "row").text);
+    note_rows_left_out(diff, wanted);
     if (diff_summary_undecided(summary)) {
         error_set(error, "cannot tell: no row lists enough tokens for this comparison");
         return STATUS_ERROR;

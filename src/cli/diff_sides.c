@@ -3,12 +3,18 @@
 #include "cli/config_files.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
-static bool check_files(const struct words *files, struct error *error) {
+static bool check_files(const struct words *files, const char *ids, struct error *error) {
     if (files->count != 2)
         return fail(error,
                     "diff compares two dumps, or two chains with --vs 'FLAGS', but it was given %s",
                     counted(files->count, "file").text);
+    if (ids && strcmp(ids, "none") != 0 && access(ids, F_OK) == 0)
+        return fail(error,
+                    "--ids %s holds the ids of only one dump; first convert each with "
+                    "`sample pack --ids`",
+                    ids);
     return strcmp(files->at[0], "-") != 0 || strcmp(files->at[1], "-") != 0 ||
            fail(error, "only one of the dumps can be standard input");
 }
@@ -49,7 +55,7 @@ static void compare_prompts(struct sides *sides, char *const *files) {
         has[side] = at < prompt->count ? phrase_of("has token %d", prompt->at[at])
                                        : phrase_of("has no more tokens");
     }
-    session_warn(sides->inputs[0],
+    session_note(sides->inputs[0],
                  "the prompts differ, so these are rows of different texts: at position %zu (from "
                  "0), %s %s and %s %s",
                  at, files[0], has[0].text, files[1], has[1].text);
@@ -63,7 +69,7 @@ static bool share_width(struct sides *sides, char *const *files, struct error *e
     if (!shared_ids_init(ids, width, sides->inputs[1]->header->vocab_size, error))
         return false;
     session->context.vocab_size = session->resumed.vocab_size = ids->width;
-    session_warn(session, "ids from %u on are left out: only %s has them", ids->shared,
+    session_note(session, "ids from %u on are left out: only %s has them", ids->shared,
                  files[width < ids->width]);
     return true;
 }
@@ -173,12 +179,12 @@ bool sides_open(struct sides *sides, const struct arguments *arguments, struct e
     const char *vs = flags_get(&arguments->flags, "vs");
     struct session *session = sides->inputs[sides->input_count++] = &sides->analysis.session;
     sides->prompts_differ_at = -1;
-    if ((!vs && !check_files(files, error)) ||
+    if ((!vs && !check_files(files, flags_get(&arguments->flags, "ids"), error)) ||
         !analysis_open(&sides->analysis, &arguments->flags, files->at, vs ? files->count : 1, false,
                        error))
         return false;
     if (vs && files->count > 1)
-        session_warn(session,
+        session_note(session,
                      "with --vs, the %zu files are read as one input, and A and B are the two "
                      "chains; to compare two dumps, leave out --vs",
                      files->count);

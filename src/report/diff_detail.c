@@ -47,8 +47,10 @@ static void print_worst_row(struct page *page, const struct worst_row *row) {
     const struct distance *distance = &difference->distance;
     page_paragraph(page);
     page_say(page, TONE_STRONG, "Row %" PRIu64 ":", difference->row);
-    printf(" KL %s, total variation %s, logit %s%s, overlap %s\n",
-           KNOWN_PHRASE("%.3g", distance->kl).text, KNOWN_PHRASE("%.3g", distance->tv).text,
+    printf(" KL %s%s, total variation %s, logit %s%s, overlap %s\n",
+           KNOWN_PHRASE("%.3g", distance->kl).text,
+           distance->listed_only ? " over the listed tokens" : "",
+           KNOWN_PHRASE("%.3g", distance->tv).text,
            distance->listed_only && !isnan(distance->logit) ? ">=" : "",
            KNOWN_PHRASE("%.3g", distance->logit).text,
            percent(difference_overlap(difference)).text);
@@ -79,6 +81,10 @@ static void print_worst_row_json(struct json_writer *json, const struct worst_ro
     json_uint(json, "row", row->difference.row);
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
         json_metric(json, metric_key(metric), metric, metric_value(&row->difference, metric));
+    if (row->difference.distance.one_sided)
+        json_bool(json, "shared_only", true);
+    if (row->difference.distance.listed_only)
+        json_bool(json, "listed_only", true);
     json_array(json, "before");
     for (size_t i = 0; i < row->context.count; i++)
         json_int(json, NULL, row->context.tokens[i]);

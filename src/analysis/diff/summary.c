@@ -51,6 +51,9 @@ static enum row_verdict add_metrics(struct diff_summary *summary,
         in_doubt |= summary->tolerance[metric] < INFINITY &&
                     (isnan(value) || diff_summary_exceeds(summary, metric, value));
     }
+    /* KL leaves out the tokens that only one side has. Pinsker's inequality bounds it with them. */
+    beyond |= distance->one_sided &&
+              diff_summary_exceeds(summary, METRIC_KL, 2 * distance->tv * distance->tv);
     return beyond ? ROW_BEYOND : in_doubt ? ROW_UNDECIDED : ROW_WITHIN;
 }
 
