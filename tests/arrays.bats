@@ -95,7 +95,7 @@ RANKED='[[700,9,40],[5,6,70000]]'
 @test "top values may be a batch, or a series of steps" {
     safetensors 'values F32 2,2,2 1 2 4 3 6 5 7 8' 'ids I32 2,2,2 10 11 12 13 14 15 16 17' >top
     refuses "holds a batch" top
-    same "$(tokens --temp 0 --batch 1 top)" '14 17'
+    same "$(tokens --temp 0 --batch 1 --batch-axis 0 top)" '14 17'
     same "$(tokens --temp 0 --batch 1 --batch-axis 1 top)" '12 17'
     safetensors 'v10 F32 1,3 1 2 3' 'i10 I32 1,3 4 5 6' 'i9 I32 1,2 7 8' 'v9 F32 1,2 2 1' >top
     same "$(ranked top)" '[[7,8],[6,5,4]]'
@@ -106,14 +106,116 @@ RANKED='[[700,9,40],[5,6,70000]]'
     safetensors 'top_logits F32 2 -0.6931472 -1.3862944' 'ids I32 2 3 4' >raw
     same "$(facts '[.[0].log_probs, (.[1].missing_mass * 100 | round)]' named)" '[true,25]'
     same "$(facts '[.[0].log_probs, .[1].missing_mass == 0.25]' raw)" '[false,false]'
-    contains "$(safetensors 'topk_values F32 2 1 2' | warnings)" "give their --ids"
 }
 
-@test "a series with a gap earns a warning" {
+@test "what is named as top values needs ids, or --ids none" {
+    safetensors 'topk_values F32 2 1 2' >top
+    refuses "give their token ids with --ids, or --ids none" top
+    same "$(tokens --temp 0 --ids none top)" 1
+    same "$(safetensors 'stop_logits F32 2 1 2' | tokens --temp 0)" 1
+}
+
+@test "diff refuses one file of ids for two dumps" {
+    npy F32 2 1 2 >values && npy I32 2 3 4 >ids
+    refuses "holds the ids of only one dump" diff --ids ids values values
+}
+
+# The top tokens are 0 1 0 and 1 1 0 by the first axis, and 0 1, 1 1 and 0 0 by the second.
+CUBE='2,3,2 5 2 2 5 5 2 2 5 2 5 5 2'
+
+@test "which of two long axes is the batch is never guessed" {
+    # shellcheck disable=SC2086
+    npy F32 $CUBE >cube
+    safetensors "logits F32 $CUBE" >named
+    for command in '' info explain 'check --temp 0' 'pack -o out' 'diff cube' 'sweep --temp 1,2'; do
+        read -ra words <<<"$command"
+        refuses "add --batch-axis 0 if" "${words[@]}" --batch 0 cube
+        refuses "add --batch-axis 0 if" "${words[@]}" --batch 0 named
+    done
+    printf '5 2\n2 5\n5 2\n' >rows
+    refuses "cube: the shape [2, 3, 2] holds a batch" diff --batch 0 rows cube
+    refuses "--processed: cube: the shape [2, 3, 2] holds a batch" check --batch 0 rows --processed cube
+    same "$(tokens --temp 0 --batch 1 --batch-axis 0 cube)" '1 1 0'
+    same "$(tokens --temp 0 --batch 1 --batch-axis 1 cube)" '1 1'
+}
+
+@test "the number of recorded ids tells the axis, and so does a series with a prompt's rows" {
+    # shellcheck disable=SC2086
+    npy F32 $CUBE >cube
+    same "$(tokens --temp 0 --batch 1 --recorded <(echo 1 1 0) cube)" '1 1 0'
+    same "$(tokens --temp 0 --batch 1 --recorded <(echo 1 1) cube)" '1 1'
+    echo 1 1 >ids
+    sample check --batch 1 --recorded ids cube --processed cube
+    refuses "add --batch-axis" --batch 1 --recorded <(echo 1 1 0 0) cube
+    safetensors "step_0 F32 $CUBE" 'step_1 F32 2,1,2 5 2 2 5' >series
+    same "$(tokens --temp 0 --batch 1 series)" '1 1 0 1'
+    safetensors "step_0 F32 $CUBE" "step_1 F32 $CUBE" >series
+    refuses "add --batch-axis" --batch 1 series
+}
+
+@test "--sequences cannot tell two axes of one size apart" {
+    npy F32 2,2,2 5 2 2 5 5 2 2 5 >square
+    echo '[[0, 0], [1, 1]]' >ids
+    flags=(check square --batch all --sequences ids --temp 0 --stop-token 0)
+    refuses "add --batch-axis" "${flags[@]}"
+    sample "${flags[@]}" --batch-axis 1
+    exits 1 sample "${flags[@]}" --batch-axis 0
+}
+
+@test "a compressed batch gives the report of a plain one" {
+    # shellcheck disable=SC2086
+    npy F32 $CUBE >cube
+    safetensors "logits F32 $CUBE" >named
+    npy F32 3,2 5 2 2 5 5 2 >step0 && npy F32 3,2 2 5 2 5 5 2 >step1
+    zstd -q cube named step0 step1
+    report() { exits 1 sample check -q --batch all --sequences ids --temp 0 --format jsonl "$@"; }
+    for ids in '[[0, 1, 1], [0, 1, 0]]' '[[1, 0], [0, 1], [1, 0]]'; do
+        echo "$ids" >ids
+        same "$(report cube.zst)" "$(report cube)"
+        same "$(report named.zst --processed cube.zst)" "$(report cube --processed cube)"
+    done
+    same "$(report step0.zst step1.zst)" "$(report cube)"
+    head -c -1 cube.zst >torn
+    refuses "cut off" check --sequences ids torn
+}
+
+@test "check passes on what the reader of --processed says, but expects scores there" {
+    printf '5 2\n2 5\n' >rows
+    safetensors 'scores_1 F32 2 5 2' 'scores_3 F32 2 2 5' >gap
+    refuses "give --processed-tensor a name" check rows --processed gap
+    run -0 sample check rows --processed gap --processed-tensor '*'
+    contains "$output" "warning: gap: 'scores_3' is read as the step after"
+    [[ $output != *output_logits* ]]
+}
+
+@test "llama-perplexity's floor is not taken for the value of a token" {
+    # One row: 16 nats in 65535 steps from -16, and two tokens on the floor.
+    { printf _logits_ && integers 4 3 4 1 0 0 1 && floats 0.000244144350 -16 && integers 2 0 65535 0 1; } >base
+    same "$(facts '.[1] | [.top, .recorded, .candidates, .listed_only]' base)" '[1,1,2,true]'
+    echo -40 0 -30 -15.99976 >true
+    sample diff base true --tolerance 0.001
+}
+
+@test "info gives a native dump's layout, and null for what a partial row leaves unknown" {
+    echo 3 2 1 0 >row
+    for layouts in rows:top planes:top-planes; do
+        sample pack -q --layout ${layouts%:*} -o whole row
+        sample pack -q --layout ${layouts%:*} --top 2 -o top row
+        same "$(facts '.[0].layout' whole):$(facts '.[0].layout' top)" $layouts
+    done
+    same "$(facts '.[1] | [.min, .entropy, .listed_min, (.listed_entropy * 100 | round)]' top)" '[null,null,2,58]'
+    same "$(facts '.[2] | [.min, .max, .mean_entropy]' top)" '[null,3,null]'
+    safetensors 'values F32 2 1 2' 'ids I32 2 3 4' >top
+    same "$(facts '.[0].size_unknown' top)" true
+    contains "$(sample info top)" "an unknown number of f32 logits"
+}
+
+@test "a series with a gap is read only if --tensor names it" {
     for names in 'step_1 step_3' 'logits_fp16 logits_fp32' 'seq0_step1 seq1_step0' 's01 s1'; do
         read -r first second <<<"$names"
         safetensors "$second F32 2 1 2" "$first F32 2 2 1" >series
-        contains "$(warnings series)" "'$second' is read as the step after '$first'"
+        refuses "'$second' may not be the step after '$first'" series
+        contains "$(warnings --tensor '*' series)" "'$second' is read as the step after '$first'"
     done
     safetensors "gpt2_10 F32 2 1 2" "gpt2_9 F32 2 2 1" >series
     same "$(tokens --temp 0 series)$(warnings series)" '0 1'

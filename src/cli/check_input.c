@@ -48,25 +48,21 @@ bool check_input_plan(struct check_input *input, const struct flags *given, stru
 
 static bool open_processed(struct check_input *input, const char *path, struct error *error) {
     const struct session *session = input->session;
-    const struct flags *flags = &session->flags;
     const struct header *raw = session->header;
-    int axis = -1, dtype = -1;
     struct input_options options = {.files = &input->path,
                                     .file_count = 1,
-                                    .vocab_size =
-                                        flags_get(flags, "vocab-size") ? raw->vocab_size : 0,
-                                    .tensor = flags_get(flags, "processed-tensor"),
-                                    .batch = -1};
+                                    .processed = true,
+                                    .steps = input_recorded_count(session->input),
+                                    .hooks = session->input_options.hooks};
     if (!(input->path = strdup(path)))
         return fail_memory(error);
-    if (!flags_integer(flags, "batch", 0, INT32_MAX, &options.batch, error) ||
-        !flags_choice(flags, "batch-axis", "0|1", &axis, error) ||
-        !flags_choice(flags, "dtype", "f32|f16|bf16", &dtype, error))
+    if (!read_input_flags(&session->flags, &options, error))
         return false;
-    options.has_batch_axis = axis >= 0;
-    options.batch_axis = axis > 0;
-    options.has_dtype = dtype >= 0;
-    options.dtype = dtype >= 0 ? (enum dtype)dtype : DTYPE_F32;
+    /* These describe only the raw rows. Processed values are taken as they are stored. */
+    options.tensor = flags_get(&session->flags, "processed-tensor");
+    options.ids = NULL;
+    options.skip_bytes = 0;
+    options.values = VALUES_LOGITS;
     if (!(input->processed = input_open(&options, error)))
         return false;
     const struct header *header = input_header(input->processed);

@@ -6,6 +6,7 @@
 #include "format/top_values.h"
 #include "io/little.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -30,6 +31,7 @@ struct safetensors {
     struct entries values, ids;
     struct top_values top;
     size_t current;
+    bool batch_first;
     uint64_t start, end; /* of all the data */
 };
 
@@ -172,16 +174,17 @@ static bool keep_matches(struct entries *entries, const char *pattern) {
     return kept;
 }
 
-static bool choose_values(struct entries *values, const char *pattern, struct error *error) {
+static bool choose_values(struct entries *values, const char *pattern, const char *flag,
+                          struct error *error) {
     qsort(values->at, values->count, sizeof(struct entry), compare_entries);
     if (pattern && !keep_matches(values, pattern))
-        return list_choices(values, "no tensor of floats has that name", "--tensor", error);
+        return list_choices(values, "no tensor of floats has that name", flag, error);
     for (size_t i = 0; !pattern && i < values->count; i++)
         if (fnmatch("*.weight", values->at[i].name, 0) == 0)
             return fail(error, "a model's weights, not its logits; run the model, with "
                                "scripts/dump_logits.py or with --exec and a runner");
     return series_length(values, 0) == values->count ||
-           list_choices(values, "holds several tensors", "--tensor", error);
+           list_choices(values, "holds several tensors", flag, error);
 }
 
 /* Whether a series of integers has the shapes of the values, and no name of something else. */
@@ -251,6 +254,7 @@ static bool plan_step(struct reader *reader, struct safetensors *self, size_t st
                       struct error *error) {
     struct entry *values = &self->values.at[step];
     values->tensor.one_step = self->values.count > 1;
+    values->tensor.batch_first = self->batch_first;
     if (!reader->header.partial)
         return tensor_plan(reader, &values->tensor, error) && check_offsets(values, error);
     if (step == self->ids.count && !add_ids_from_file(reader, self, error))
@@ -260,34 +264,58 @@ static bool plan_step(struct reader *reader, struct safetensors *self, size_t st
            check_offsets(values, error) && (!ids->name || check_offsets(ids, error));
 }
 
-static void warn_of_gap(struct reader *reader, const struct entries *series) {
+/* `chosen`: the user named the series with `flag`. */
+static bool check_series(struct reader *reader, const struct entries *series, bool chosen,
+                         const char *flag, struct error *error) {
     for (size_t i = 1; i < series->count; i++) {
         const struct entry *before = &series->at[i - 1], *entry = &series->at[i];
-        if (!series_follows(before->name, entry->name) ||
-            before->tensor.dtype != entry->tensor.dtype)
-            reader_warn(reader, WARN_GAP,
-                        "'%.80s' is read as the step after '%.80s', across a gap in their numbers "
-                        "or a change of type; if they are not one series, choose with --tensor",
-                        entry->name, before->name);
+        if (series_follows(before->name, entry->name) &&
+            before->tensor.dtype == entry->tensor.dtype)
+            continue;
+        if (!chosen)
+            return fail(error,
+                        "'%.80s' may not be the step after '%.80s': there is a gap in their "
+                        "numbers or a change of type; give %s a name, or a pattern such as '*' "
+                        "for the tensors that are one series",
+                        entry->name, before->name, flag);
+        reader_warn(reader, WARN_GAP,
+                    "'%.80s' is read as the step after '%.80s', across a gap in their numbers "
+                    "or a change of type",
+                    entry->name, before->name);
     }
+    return true;
+}
+
+/* `top_logits` and `topk_values` do, but not `stop_logits`. */
+static bool names_top_values(const char *name) {
+    for (const char *at = name; (at = strcasestr(at, "top")); at++)
+        if ((at == name || !isalpha((unsigned char)at[-1])) && at[3] && strchr("kK_", at[3]))
+            return true;
+    return false;
 }
 
 static bool open_safetensors(struct reader *reader, struct error *error) {
     struct safetensors *self = reader->state;
+    const struct input_options *options = reader->options;
+    const char *tensor_flag = options->processed ? "--processed-tensor" : "--tensor";
     if (!read_entries(reader->source, self, error) ||
-        !choose_values(&self->values, reader->options->tensor, error) ||
-        !choose_ids(self, reader->options->ids, error))
+        !choose_values(&self->values, options->tensor, tensor_flag, error) ||
+        !check_series(reader, &self->values, options->tensor, tensor_flag, error) ||
+        !choose_ids(self, options->ids, error) ||
+        !check_series(reader, &self->ids, options->ids, "--ids", error))
         return false;
     const char *name = self->values.at->name;
-    warn_of_gap(reader, &self->values);
-    warn_of_gap(reader, &self->ids);
     bool in_order = !self->ids.count;
     if (self->ids.count || reader_wants_ids(reader))
         top_values_start(reader, name);
-    else if (!reader->options->ids && (strcasestr(name, "topk") || strcasestr(name, "top_")))
-        reader_warn(reader, WARN_COLUMNS,
-                    "'%.80s' is read as whole rows; if it holds top values, give their --ids",
+    else if (!options->ids && !options->processed && names_top_values(name))
+        return fail(error,
+                    "by its name, '%.80s' may hold only the top values of each row; give their "
+                    "token ids with --ids, or --ids none if the rows are whole",
                     name);
+    for (size_t i = 1; i < self->values.count; i++)
+        self->batch_first |=
+            self->values.at[i].tensor.shape.sizes[1] != self->values.at->tensor.shape.sizes[1];
     uint64_t rows = 0;
     for (size_t i = 0; i < self->values.count; i++) {
         const struct entry *entry = &self->values.at[i];
@@ -297,8 +325,8 @@ static bool open_safetensors(struct reader *reader, struct error *error) {
         rows += entry->tensor.rows;
     }
     reader->header.rows = rows <= JSON_MAX_WHOLE ? (int64_t)rows : -1;
-    if (strncmp(name, "scores", 6) == 0)
-        reader_warn(reader, WARN_AFTER_CHAIN,
+    if (!options->processed && strncmp(name, "scores", 6) == 0)
+        reader_note(reader, WARN_AFTER_CHAIN,
                     "transformers' `scores` have been through its chain "
                     "already; output_logits=True gives the raw rows");
     return in_order || source_spool(reader->source, error);

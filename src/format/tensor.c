@@ -44,7 +44,7 @@ static bool measure(struct tensor *tensor, uint64_t steps[MAX_AXES], struct erro
     return true;
 }
 
-/* Which leading axis is the batch; -1 if none is. */
+/* Which leading axis is the batch; -1 if none is. Of two long ones, it is never guessed. */
 static bool find_batch_axis(struct reader *reader, const struct tensor *tensor, int *axis,
                             struct error *error) {
     const struct input_options *options = reader->options;
@@ -54,26 +54,22 @@ static bool find_batch_axis(struct reader *reader, const struct tensor *tensor, 
         *axis = tensor->shape.axes == 2 && (tensor->one_step || options->batch >= 0) ? 0 : -1;
     } else if (options->has_batch_axis) {
         *axis = options->batch_axis != 0;
-    } else if (options->batch_size) {
+    } else if (sizes[0] < 2 || sizes[1] < 2) {
+        *axis = options->batch_size ? sizes[1] == options->batch_size
+                                    : sizes[0] != 1 && sizes[1] == 1 && !tensor->one_step;
+    } else if (tensor->batch_first) {
+        *axis = 0;
+    } else if (options->batch_size && (sizes[0] != sizes[1] || sizes[0] != options->batch_size)) {
         *axis = sizes[1] == options->batch_size;
-        if (*axis && sizes[0] == sizes[1] && sizes[0] > 1)
-            reader_warn(reader, WARN_AXIS,
-                        "the shape %s is read as [steps, batch, V], as generate() gives; for "
-                        "[batch, steps, V], add --batch-axis 0",
-                        shape.text);
+    } else if (options->file_count < 2 && !tensor->one_step &&
+               (sizes[0] == options->steps) != (sizes[1] == options->steps)) {
+        *axis = sizes[0] == options->steps;
     } else {
-        *axis = sizes[0] != 1 && sizes[1] == 1 && !tensor->one_step;
-        if (sizes[0] > 1 && sizes[1] > 1 && options->batch < 0)
-            return fail(error,
-                        "the shape %s holds a batch; choose --batch 0 to %" PRIu64 " if it is "
-                        "[batch, steps, V], or --batch-axis 1 and --batch 0 to %" PRIu64
-                        " if it is [steps, batch, V]",
-                        shape.text, sizes[0] - 1, sizes[1] - 1);
-        if (sizes[0] > 1 && sizes[1] > 1)
-            reader_warn(reader, WARN_AXIS,
-                        "the shape %s is read as [batch, steps, V]; for "
-                        "[steps, batch, V], as generate() gives, add --batch-axis 1",
-                        shape.text);
+        return fail(error,
+                    "the shape %s holds a batch, on one of two axes; add --batch-axis 0 if it is "
+                    "[batch, steps, V], as from a forward pass, or --batch-axis 1 if it is "
+                    "[steps, batch, V], as from generate()%s",
+                    shape.text, options->batch < 0 ? "; choose a sequence with --batch" : "");
     }
     uint64_t size = *axis < 0 ? 1 : sizes[*axis];
     if (!size)

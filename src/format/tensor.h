@@ -24,8 +24,9 @@ struct tensor {
     enum dtype dtype; /* of its rows */
     unsigned width;   /* 8 for f64, which is rounded to f32 */
     bool big_endian, fortran;
-    bool is_signed; /* for a tensor of ids, which has no dtype */
-    bool one_step;  /* it is one of a series, so two axes are [batch, V] */
+    bool is_signed;   /* for a tensor of ids, which has no dtype */
+    bool one_step;    /* it is one of a series, so two axes are [batch, V] */
+    bool batch_first; /* the second size changes along the series, so it counts steps */
     uint64_t offset;
 
     uint64_t bytes, rows, given;

@@ -26,14 +26,14 @@ void top_values_start(struct reader *reader, const char *name) {
     header->log_probs = names_log_probs(name);
 }
 
-static bool read_ids(struct top_values *top, const char *path, struct tensor *ids,
+static bool read_ids(struct reader *reader, struct top_values *top, struct tensor *ids,
                      struct error *error) {
     struct npy_header header;
     struct integer_type type;
     bool compressed, is_npy;
-    if (!top->id_file &&
-        !((top->id_file = source_open(path, NULL, error)) &&
-          source_unwrap(top->id_file, 0, &compressed, error) && source_spool(top->id_file, error)))
+    if (!top->id_file && !((top->id_file = source_open(reader->options->ids, NULL, error)) &&
+                           source_unwrap(top->id_file, 0, &compressed, error) &&
+                           source_spool_once(top->id_file, &reader->stream->spool, 0, error)))
         return false;
     if (!move_to(top->id_file, ids->offset + ids->bytes, error) ||
         !source_starts_with(top->id_file, NPY_MAGIC, &is_npy, error))
@@ -60,7 +60,7 @@ bool top_values_read_ids(struct reader *reader, struct top_values *top, struct t
                     "--ids %s can be used with only one file of values; first convert each pair "
                     "with `sample pack`",
                     path);
-    return read_ids(top, path, ids, error) || fail_in(error, "--ids %s", path);
+    return read_ids(reader, top, ids, error) || fail_in(error, "--ids %s", path);
 }
 
 bool top_values_plan(struct reader *reader, struct tensor *values, struct tensor *ids,
@@ -69,6 +69,7 @@ bool top_values_plan(struct reader *reader, struct tensor *values, struct tensor
         return fail(error, "the values have the shape %s, but their ids have %s",
                     shape_text(&values->shape).text, shape_text(&ids->shape).text);
     ids->one_step = values->one_step;
+    ids->batch_first = values->batch_first;
     if (reader->options->has_dtype) /* it names the stored type; the rows are f32 */
         reader->header.dtype = values->dtype;
     return tensor_choose_rows(reader, values, error) && tensor_choose_rows(reader, ids, error);
