@@ -131,3 +131,8 @@ key_of() {
     refuses 'must pass the prompt to it' --send-prompt a --exec "$(older 1)"
     refuses 'exited with status 3' --send-prompt a --exec "$(mock 'header \"requests\":[\"text\"]; read -r; exit 3')"
 }
+
+@test "a dump with more rows than can be followed is refused from its header" {
+    header '"tokens":true,"rows":16777217' |
+        refuses 'more than the limit of 2^24 rows' --follow - --exec "$(steered)"
+}

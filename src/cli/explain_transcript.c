@@ -6,6 +6,9 @@
 
 #define DEFAULT_UNLIKELY 0.001
 
+/* A later row can change the marks of earlier ones, so about 150 bytes of each are kept. */
+enum { MOST_ROWS = 1 << 20 };
+
 struct transcription {
     struct analysis analysis;
     struct transcript transcript;
@@ -52,6 +55,24 @@ static bool read_flags(const struct flags *flags, double *unlikely, struct error
            fail(error, "--unlikely: %s is not a probability from 0 to 1", given);
 }
 
+static bool is_in_limit(uint64_t rows, struct error *error) {
+    return rows <= MOST_ROWS ||
+           fail(error, "--transcript shows at most %d rows; choose a part with --rows", MOST_ROWS);
+}
+
+/* Refuses at once if the header tells. Otherwise reading ends one row past the limit. */
+static bool limit_rows(struct session *session, struct error *error) {
+    const struct header *header = session->header;
+    uint64_t first =
+        session->first_row > header->first_row ? session->first_row : header->first_row;
+    if (session->end_row <= first || session->end_row - first <= MOST_ROWS)
+        return true;
+    session->end_row = first + MOST_ROWS + 1;
+    bool may_end_sooner = header->rows < 0 || session->recipe.settings.stop.count;
+    uint64_t end = header->first_row + (uint64_t)header->rows;
+    return may_end_sooner || end <= first || is_in_limit(end - first, error);
+}
+
 static bool prepare(struct transcription *job, const struct arguments *arguments,
                     struct error *error) {
     struct analysis *analysis = &job->analysis;
@@ -63,7 +84,7 @@ static bool prepare(struct transcription *job, const struct arguments *arguments
         return false;
     if (!settings_given(&session->recipe.settings, PARAM_SEED))
         session->recipe.settings.seed = DEFAULT_SEED;
-    if (!analysis_start(analysis, error) ||
+    if (!limit_rows(session, error) || !analysis_start(analysis, error) ||
         (session_lacks_version(session, flags) &&
          !session_search_versions(session, &job->search, error)))
         return false;
@@ -83,6 +104,8 @@ static bool transcribe(struct transcription *job, struct error *error) {
     struct analysis *analysis = &job->analysis;
     struct transcript *transcript = &job->transcript;
     bool ok = analysis_rows(analysis, transcribe_row, job, error);
+    if (!is_in_limit(transcript->count, error))
+        return false;
     transcript_finish(transcript, version_search_result(&job->search));
     if (transcript->recorded == 0)
         return ok && fail(error, "no row has a recorded token to show; give the engine's ids with "
