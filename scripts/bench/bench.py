@@ -47,6 +47,13 @@ class Bench:
     def sample(self) -> str:
         return str(self.build / "sample")
 
+    def python_package(self) -> Path:
+        """A folder with logit_sample in it, built from this source on the first call."""
+        site = self.scratch / "site"
+        if not site.exists():
+            output(sys.executable, "-m", "pip", "install", "-q", "--target", site, SCRIPTS.parent)
+        return site
+
     def time(
         self, rows: Path | str, chains: Sequence[str], peer: str, calls: int, **other: str
     ) -> list[Timing]:

@@ -14,10 +14,8 @@ MEMORY_CHAINS = {
 
 
 def python_calls(bench: Bench) -> None:
-    site = bench.scratch / "site"
-    output(sys.executable, "-m", "pip", "install", "-q", "--target", site, SCRIPTS.parent)
     arguments = CALLS, "calls", bench.build / "client.so", wide_rows()
-    printed = output("env", f"PYTHONPATH={site}", sys.executable, *arguments)
+    printed = output("env", f"PYTHONPATH={bench.python_package()}", sys.executable, *arguments)
     from_c, *from_python, peer = map(float, printed.split())
     lines = [["C", figure(from_c), "", figure(peer / from_c)]]
     for name, time in zip(("numpy", "torch"), from_python, strict=True):

@@ -6,6 +6,7 @@ import re
 import tempfile
 from pathlib import Path
 
+import growth
 import library
 import partial_rows
 import plot
@@ -38,6 +39,7 @@ SECTIONS = {
         suspects.suspects,
         processes.sweep,
         text_sweep.texts,
+        growth.growth,
     )
 }
 
