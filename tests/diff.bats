@@ -169,6 +169,6 @@ first_split() {
     exits 1 sample diff a b --tolerance kl=0.01
     exits 1 sample diff b a --tolerance kl=0.01
     echo -20 1 1 >a
-    contains "$(sample diff -q a b --tolerance kl=0.01)" "over shared tokens only"
+    contains "$(sample diff -q a b --tolerance kl=0.01 2>&1)" "only the tokens that both dumps have"
     sample diff a b --tolerance kl=0.01
 }

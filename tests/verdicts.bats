@@ -93,7 +93,7 @@ dump() {
     run -1 sample diff --vs '--temp 0.5' <<<"$R"
     [[ $output == *'KL divergence'* && $output != *shared* ]]
     run -0 --separate-stderr sample diff <(echo "$R") - --tolerance kl=0.01 <<<'1 3 -inf 2'
-    contains "$output" 'over shared tokens only; the tokens at -inf differ in 1 row.'
+    contains "$stderr" 'only the tokens that both dumps have'
 }
 
 @test "B gets a seed that its engine takes" {

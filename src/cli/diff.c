@@ -238,6 +238,11 @@ static enum status diff_all(struct diff *diff, struct error *error) {
     else
         diff_report_print(&analysis->page, &report);
     note_rows_left_out(diff, wanted);
+    if (!summary->chains && summary->one_sided.rows)
+        session_warn(&analysis->session,
+                     "the logit difference and KL cover only the tokens that both dumps have; in "
+                     "%s, one dump has tokens that the other lacks",
+                     counted(summary->one_sided.rows, "row").text);
     if (diff_summary_undecided(summary)) {
         error_set(error, "cannot tell: no row lists enough tokens for this comparison");
         return STATUS_ERROR;

@@ -60,9 +60,8 @@ static void print_metrics(struct page *page, const struct diff_summary *summary,
                     stats->worst > 0 ? phrase_of("%" PRIu64, stats->worst_row).text : "");
     }
     aligned_end(&table);
-    if (summary->one_sided.rows)
-        printf("Logit difference and KL are over shared tokens only; the %s differ in %s.\n",
-               summary->chains ? "kept sets" : "tokens at -inf",
+    if (summary->chains && summary->one_sided.rows)
+        printf("Logit difference and KL are over shared tokens only; the kept sets differ in %s.\n",
                counted(summary->one_sided.rows, "row").text);
     if (summary->listed_only.rows)
         printf("In %s only the listed tokens could be compared: there the logit difference is "
