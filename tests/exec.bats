@@ -180,3 +180,26 @@ start_stuck() {
         cmp -n "$(wc -c <printed)" printed replayed
     done
 }
+
+@test "a runner that dies in a pipeline is an error, and one that ends there is not" {
+    refuses 'status 7' --exec "($(mock 'header; row 5; read -r; exit 7')) | cat"
+    refuses 'signal 9' --exec "($(mock 'header; row 5; read -r; kill -KILL $$')) | cat | cat"
+    same "$(tokens --temp 0 --exec "($(mock 'header; row 5; read -r')) | cat")" 5
+    same "$(tokens --temp 0 --exec 'yes 0 1 | head -n 2')" '1 1'
+}
+
+@test "a runner that ends before its max_rows is an error, whatever its status" {
+    runner=$(mock 'header \"max_rows\":2; row 5; read -r; [ "$1" ] || row 6')
+    same "$(tokens --temp 0 --exec "$runner")" '5 6'
+    refuses 'ended after 1 rows, but its header has room for 2' --exec "$runner early"
+}
+
+@test "a stray line among the rows is an error" {
+    local stray='row 0; read -r; { echo "a message!!"; row 1; } >both; cat both; while read -r; do row 2; done'
+    run -2 --separate-stderr sample -q --temp 0 -n 5 --exec "$(mock 'header \"requests\":[\"back\"];'"$stray")"
+    same "$output" 0
+    contains "$stderr" 'messages on standard error'
+    refuses 'messages on standard error' -n 2 --exec "$(mock "header; $stray")"
+    refuses 'messages on standard error' --follow 1,1 --vocab-size 8 --exec "$(mock "$stray")"
+    same "$(tokens --temp 0 -n 1 --exec "$(mock '{ header; row 3; row 4; } >both; cat both')")" 3
+}

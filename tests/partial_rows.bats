@@ -153,17 +153,15 @@ served() {
     refuses 'cannot tell' diff a --vs '--top-k 50'
 }
 
-@test "sweep names the uncertain settings, and shards only certain rows" {
+@test "sweep names the uncertain settings, and shards count them" {
     local dump=$BATS_FILE_TMPDIR/5
     run -0 --separate-stderr sample sweep "$dump" --top-k 3,9 -s 1 --rows :8
     contains "$stderr" '1 of 2 settings has uncertain rows: 8 rows in setting 2'
     same "$(awk '{ print $NF }' <<<"$output" | xargs)" 'uncertain 0 8'
-    refuses 'a shard cannot record that' sweep "$dump" --top-k 3,9 -s 1 --partial refused
-    [ ! -e refused ]
     for rows in :5 5:; do
-        sample sweep -q "$dump" --top-k 2,3 -s 1 --rows $rows --partial "shard$rows"
+        sample sweep -q "$dump" --top-k 3,9 -s 1 --rows $rows --partial "shard$rows"
     done
-    same "$(sample sweep --merge shard:5 shard5:)" "$(sample sweep -q "$dump" --top-k 2,3 -s 1)"
+    same "$(sample sweep --merge shard:5 shard5:)" "$(sample sweep -q "$dump" --top-k 3,9 -s 1)"
 }
 
 @test "a partial row leaves later full rows uncertain if the chain looks back" {
@@ -186,5 +184,6 @@ served() {
     same "$(sample explain "${flags[@]}" | jq -c '.stages[0] | [.out, .mass, .unknown[1]]')" '[1,null,"mass"]'
     same "$(sample sweep "${flags[@]}" | jq -c '[.kept_mean, .mass, .log_prob, .uncertain]')" '[1,null,null,0]'
     contains "$(sample info bare)" 'an unknown share of the mass'
-    refuses 'the missing mass of row 0 is not known' sweep bare --top-k 1 -s 1 --partial shard
+    sample sweep -q bare --top-k 1 -s 1 --partial shard
+    same "$(sample sweep --merge shard --format jsonl)" "$(sample sweep "${flags[@]}")"
 }

@@ -42,7 +42,7 @@ random_rows() {
 }
 
 # as_separate_runs SETTINGS ARGUMENT...: each line's tokens and counts are those of plain sampling.
-# A count that is not certain is left out.
+# A count that is not certain is left out, and so is a token that the sweep does not know.
 as_separate_runs() {
     local lines line place=0
     mapfile -t lines <"$1"
@@ -54,7 +54,12 @@ as_separate_runs() {
         [ -s alone.tsv ] || return
         awk -F '\t' -v count=${#lines[@]} -v place=$place '
             NR == 1 { for (i = 1; i <= NF; i++) at[$i] = i; next }
-            (NR - 2) % count == place { print $at["row"] "\t" $at["token"] "\t" $at["kept"] }
+            (NR - 2) % count == place {
+                getline alone <"alone.tsv"
+                split(alone, cell, "\t")
+                token = $at["token"] == "" && cell[3] == "" ? cell[2] : $at["token"]
+                print $at["row"] "\t" token "\t" (cell[3] == "" && $at["token"] == "" ? "" : $at["kept"])
+            }
             ' swept.tsv | diff alone.tsv - || { echo "differs: $line" && return 1; }
         place=$((place + 1))
     done

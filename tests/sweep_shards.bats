@@ -163,3 +163,56 @@ recipe() {
     same "$(echo pid-*)" pid-3
     sweep --merge part-*.sweep | cmp - <(sweep "${GRID[@]}" "$DEMO")
 }
+
+# merged CUTS ARGUMENT...: the shards of those --rows give what a single run gives.
+merged() {
+    local rows mode
+    for mode in --columns=rows,kept_mean,kept_max,mass,entropy,log_prob,agreement,recorded_kept --per-row; do
+        rm -f ./*.part
+        for rows in $1; do sweep "${@:2}" $mode --rows "$rows" --partial "$rows.part"; done
+        sweep "${@:2}" $mode -j 1 >single
+        sweep "${@:2}" $mode -j 3 | cmp - single
+        sweep --merge ./*.part | cmp - single
+    done
+}
+
+@test "rows after a setting's stop token do not count" {
+    random_rows 12 6 5 >rows
+    echo 0 0 0 1 0 0 0 2 0 1 0 0 >ids
+    local flags=(rows --recorded ids -s 1:2 --top-k 3)
+    same "$(swept rows "${flags[@]}" --stop-token '1|2|5')" '4 4 8 8 12 12'
+    same "$(swept rows "${flags[@]}" --stop-token 1 --rows 4:)" '6 6'
+    same "$(sample explain -q rows --recorded ids --stop-token 1 --rows 4: --format jsonl | jq -s 'map(select(.row)) | length')" 6
+    same "$(swept entropy "${flags[@]}" --stop-token 2)" "$(swept entropy "${flags[@]}" --rows :8)"
+    same "$(swept row rows --recorded ids --stop-token '1|2' --rows 2: --per-row)" '2 2 3 3 4 5 6 7'
+    for stops in 1 '1|2' '1|2|5'; do
+        merged ':2 2:4 4:9 9:' "${flags[@]}" --stop-token "$stops"
+    done
+    sed -i '6s/.*/nan nan nan nan nan nan/' rows
+    same "$(swept rows "${flags[@]}" --stop-token 1 -j 3)" '4 4'
+}
+
+@test "what partial rows leave unknown is empty, in shards too, and the rest is the full rows'" {
+    sample pack -q --rows :12 -o full "$DEMO"
+    sample pack -q --top 20 -o short full
+    local mode flags=(--top-k '5,0' --temp '0,1' -s 1:2 --cost top-k)
+    for mode in --per-row --rows=0:; do
+        paste <(sweep "${flags[@]}" $mode --format jsonl short) <(sweep "${flags[@]}" $mode --format jsonl full) >pairs
+        same "$(jq -sc '[range(0; length; 2) as $i | .[$i + 1] as $full | .[$i] | del(.certain, .uncertain)
+            | to_entries[] | select(.value != null and (.value - $full[.key] | fabs) > 1e-4) | .key] | unique' pairs)" '[]'
+    done
+    same "$(sweep "${flags[@]}" --temp 1 -s 1 --format jsonl short | jq -c '[.rows, .kept_mean, .entropy != null, .lost_mass]' | xargs)" \
+        '[12,5,true,null] [12,null,false,null]'
+    merged ':5 5:' short "${flags[@]}"
+    sweep short --top-k 2,5,100 -s 1 --plot-y kept_mean --plot short.svg >/dev/null
+    sweep full --top-k 2,5,100 -s 1 --plot-y kept_mean --plot full.svg >/dev/null
+    same "$(($(grep -o 'm-3.2 0' full.svg | wc -l) - $(grep -o 'm-3.2 0' short.svg | wc -l)))" 1
+}
+
+@test "huge numbers in --rows and in ranges are not cut to fit" {
+    echo 0 2 >row
+    sweep row -s 1 --partial shard
+    refuses --rows sweep --merge shard --rows "$(printf '%035d' 1):"
+    refuses 1e99999999999 sweep row --temp 1:1e99999999999:1
+    refuses 'too small' sweep row --temp 1e-99999999999:2:1
+}

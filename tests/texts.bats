@@ -3,6 +3,7 @@
 # shellcheck disable=SC2016 # the runner's shell expands $SAMPLE_PROMPT
 load common
 load texts
+load mock/runner
 
 GRID=(-n 12 --top-p '0.7,0.9,1' --temp '0.8,1' --seed 1:2)
 
@@ -112,6 +113,40 @@ END
     for file in windows old-mac objects strings.JSONL -; do
         each_text --exec toy_runner --prompts $file -n 3 -s 1 <prompts | cmp - clean
     done
+}
+
+@test "a table or JSON of any name is refused, and --prompts-format settles it" {
+    read_as() { printf %b "$1" | each_text --exec toy_runner -n 1 --prompts - "${@:2}" | jq -sc 'map(.prompt_text)'; }
+    local file
+    for file in '["a","b"]' '\xef\xbb\xbf[\r\n "a",\r\n "b"\r\n]' ' [{"prompt":"a"},\n{"prompt":"b"}]' '"a"\n"b"' \
+        '"a"\n{"prompt":"b"}' 'Prompt\na' 'id,query\n1,a b' 'My set\n"Row no";"Text"\n1;a' '1\ta\n2\tb' '1,a b\n2,"c, d"'; do
+        refuses 'give --prompts-format text' sweep --exec toy_runner --prompts <(printf %b "$file")
+    done
+    refuses 'line 1: in JSON lines' sweep --exec toy_runner --prompts <(printf '{\n"prompt":"a"\n}')
+    same "$(read_as '"a"\r\n"b\\\\n"' --prompts-format jsonl)" '["a","b\\n"]'
+    same "$(read_as '["a"]\n{"b":1}' --prompts-format text)" '["[\"a\"]","{\"b\":1}"]'
+    same "$(read_as '[INST] Hi\nWell, text\n1,000 men')" '["[INST] Hi","Well, text","1,000 men"]'
+    same "$(read_as '"Go."\n"No," he said')" '["\"Go.\"","\"No,\" he said"]'
+}
+
+@test "a runner that dies unseen, or prints a stray line, gives no totals" {
+    fails() {
+        run -2 --separate-stderr texts -n 6 --ignore-eos -s 1:3 --exec "$2"
+        # shellcheck disable=SC2154 # run sets it
+        contains "$stderr" "$1" && same "$output" ''
+    }
+    fails 'status 3' 'toy_runner -d 4 | cat'
+    fails 'status 3' 'toy_runner -o -d 4 | cat'
+    fails 'header has room for 9' 'toy_runner -c 9 -d 4; true'
+    fails 'before its first row' 'toy_runner -d 0; true'
+    # Both settings draw 0 0, and then they part.
+    refuses 'had continued before' sweep -n 4 --temp 0 --logit-bias 1+0,1+2 --exec \
+        'echo 9 0; read -r id; [ -e ran ] && exit; touch ran; echo 9 0; while read -r id; do echo 1 0; done'
+    fails 'messages on standard error' "$(mock 'header \"stop\":[7]; row 0
+        while read -r; do { echo hey; row 1; } >both; cat both; done')"
+    refuses 'messages on standard error' sweep -n 3 --exec 'printf "0 2\n5 5\n"; while read -r id; do printf "2 0\n0 2\n"; done'
+    same "$(texts --exec 'toy_runner -o -c 4 | cat' -n 6 -s 1:3)" "$(texts --exec 'toy_runner -c 4' -n 6 -s 1:3)"
+    same "$(each_text --exec 'yes 0 1' -n 3 --temp 0 | jq -c .tokens)" '[1,1,1]'
 }
 
 @test "bad prompts and flags are refused before the runner starts" {

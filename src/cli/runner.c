@@ -6,10 +6,14 @@
 #include "io/interrupt.h"
 #include "report/escape.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #define FIRST_REQUEST "SAMPLE_FIRST_REQUEST"
 #define PROMPT "SAMPLE_PROMPT"
+#define STRAY_OUTPUT                                                                               \
+    "the runner wrote more than the rows that it was asked for; it must print its messages on "    \
+    "standard error"
 
 /* Linux starts no program that has a variable or an argument of 128 KiB. */
 enum { LONGEST_VARIABLE = 100000 };
@@ -58,12 +62,61 @@ bool runner_load_vocab(struct runner *runner, struct error *error) {
     return session->vocab || !error_is_memory(error);
 }
 
+static bool has_binary_rows(const struct header *header) {
+    return !header->compressed &&
+           (strcmp(header->format, "native") == 0 || strcmp(header->format, "headerless") == 0);
+}
+
+/* Whether more has come than the rows that were read. A row of text may leave its line's end. */
+static bool is_ahead(const struct session *session) {
+    uint64_t unread = input_unread(session->input) + child_unread(session->runner);
+    const struct header *header = input_header(session->input);
+    return has_binary_rows(header) ? unread > 0
+                                   : strcmp(header->format, "text") == 0 && unread > strlen("\r\n");
+}
+
+enum input_status runner_check_answer(const struct session *session, enum input_status status,
+                                      uint64_t number, struct error *error) {
+    const struct header *header = input_header(session->input);
+    bool takes_requests = header->takes_back || header->takes_prompt || header->takes_text;
+    if (status == INPUT_ROW && takes_requests && is_ahead(session))
+        error_set(error, STRAY_OUTPUT);
+    else if (status == INPUT_END && number < header->max_rows)
+        error_set(error,
+                  "the runner's output ended after %" PRIu64
+                  " rows, but its header has room for %" PRIu64,
+                  number, header->max_rows);
+    else
+        return status;
+    return INPUT_ERROR;
+}
+
+/* A stray line shifts every later binary row, and each still looks like a row. It shows as bytes
+ * that are left over and make no whole row. Whole rows may be left by a runner that writes without
+ * waiting for tokens, but in a sweep a runner that reads them must answer each with one row. */
+static bool check_leftovers(struct runner *runner, struct error *error) {
+    struct session *session = runner->session;
+    if (!session->input || interrupt_signal || runner->state == RUNNER_WAITING ||
+        !is_ahead(session))
+        return true;
+    bool answers = runner->steered && child_listens(session->runner);
+    struct row_buffer slot = {0};
+    struct error unreported;
+    child_end_input(session->runner);
+    enum input_status status = input_next(session->input, &slot, &unreported);
+    row_buffer_free(&slot);
+    return status == INPUT_END || (status == INPUT_ROW && !answers) || interrupt_signal ||
+           fail(error, STRAY_OUTPUT);
+}
+
 /* `ended` is as for child_stop. */
 static bool stop(struct runner *runner, bool ended, struct error *error) {
     struct child *child = runner->session->runner;
+    bool row_due = runner->steered && runner->state == RUNNER_ROW_DUE;
+    bool clean = !child || ended || row_due || check_leftovers(runner, error);
     runner->session->runner = NULL;
     runner->state = RUNNER_ENDED;
-    return !child || child_stop(child, ended, error);
+    return (!child || child_stop(child, ended, error)) && clean;
 }
 
 /* After a failed read. If the runner died, that is the better message. */
@@ -95,10 +148,22 @@ static bool read_header(struct runner *runner, struct error *error) {
                 session->header->vocab_size, size);
 }
 
+/* Whether a runner that reads its input wrote a row too many, or bytes after this one. */
+static bool is_out_of_step(const struct session *session) {
+    return (child_lags(session->runner) ||
+            (has_binary_rows(input_header(session->input)) && is_ahead(session))) &&
+           child_listens(session->runner);
+}
+
 static enum input_status read_row(struct runner *runner, struct row_buffer *slot,
                                   struct error *error) {
     enum input_status status =
         interrupt_signal ? INPUT_ERROR : input_next(runner->session->input, slot, error);
+    status = runner_check_answer(runner->session, status, runner->sent.count, error);
+    if (status == INPUT_ROW && is_out_of_step(runner->session)) {
+        error_set(error, STRAY_OUTPUT);
+        status = INPUT_ERROR;
+    }
     if (status == INPUT_ROW) {
         runner->rows_read++;
         runner->state = RUNNER_ROW_READ;
@@ -220,7 +285,8 @@ enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_
     const struct header *header = input_header(runner->session->input);
     if (header->max_rows && count >= header->max_rows)
         return INPUT_END;
-    size_t kept = shared_length(&runner->sent, tokens, count ? count - 1 : 0);
+    runner->steered = true;
+    size_t kept = count ? count - 1 : 0;
     bool goes_on = runner->state == RUNNER_ROW_READ && count &&
                    (kept == runner->sent.count || header->takes_back);
     if (!goes_on && runner->state != RUNNER_ROW_DUE && !send_prompt(runner, error))
@@ -233,6 +299,11 @@ enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_
     for (size_t i = goes_on ? kept : 0; status == INPUT_ROW && i < count; i++)
         status =
             send_token(runner, i, tokens[i], error) ? read_row(runner, slot, error) : INPUT_ERROR;
+    if (status == INPUT_END && (!count || runner->sent.count < count)) {
+        error_set(error, "the runner's output ended %s",
+                  count ? "at tokens that it had continued before" : "before its first row");
+        return INPUT_ERROR;
+    }
     slot->row.number = count;
     slot->row.recorded = NO_TOKEN;
     return status;

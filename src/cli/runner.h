@@ -18,6 +18,7 @@ struct runner {
     char *request;             /* the line that sets the current prompt, or NULL for its own */
     char *text;                /* the prompt in the environment, or NULL */
     struct ids sent;           /* the tokens after the prompt that the runner holds */
+    bool steered;              /* runner_row is in use, so each row must answer its token */
     enum { RUNNER_WAITING, RUNNER_ROW_DUE, RUNNER_ROW_READ, RUNNER_ENDED } state;
 };
 
@@ -38,14 +39,19 @@ bool runner_load_vocab(struct runner *runner, struct error *error);
 bool runner_set_text(struct runner *runner, const char *text, struct error *error);
 bool runner_set_ids(struct runner *runner, const struct ids *prompt, struct error *error);
 
-/* The row that follows the prompt and `tokens`; its number is `count`. It costs one evaluation if
- * the runner has seen all of the tokens but the last. INPUT_END means that this text can go no
- * further, as when the context is full; other texts still can. */
+/* The row that follows the prompt and `tokens`; its number is `count`. Calls come in depth-first
+ * order: all of the tokens but the last must be the start of the previous call's. INPUT_END means
+ * that this text can go no further, as when the context is full; other texts still can. */
 enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_t count,
                              struct row_buffer *slot, struct error *error);
 
-/* Stops the runner, and fails if it died or exited non-zero of itself. session_close must follow,
- * and nothing else may use the session. */
+/* Holds the result of reading row `number` of a text against the runner's header. The output may
+ * not end before max_rows, and a runner that takes requests may not write more than the row. */
+enum input_status runner_check_answer(const struct session *session, enum input_status status,
+                                      uint64_t number, struct error *error);
+
+/* Stops the runner, and fails if it died, exited non-zero of itself, or wrote more than rows.
+ * session_close must follow, and nothing else may use the session. */
 bool runner_close(struct runner *runner, struct error *error);
 
 #endif

@@ -1,6 +1,7 @@
 /* Reads the rows of a session that --rows asks for. */
 #include "cli/session.h"
 
+#include "cli/runner.h"
 #include "io/interrupt.h"
 
 #include <inttypes.h>
@@ -19,6 +20,9 @@ static enum input_status read_row(struct session *session, struct row_buffer *sl
     enum input_status status =
         (mapped ? input_next_mapped : input_next)(session->input, slot, error);
     session->runner_ended = status != INPUT_ROW && !interrupt_signal;
+    if (session->runner)
+        status = runner_check_answer(session, status,
+                                     session->next_row - session->header->first_row, error);
     if (status == INPUT_ROW)
         session->next_row = slot->row.number + 1;
     return status;

@@ -1,10 +1,12 @@
 #include "format/prompts.h"
 
+#include "base/checked.h"
 #include "base/utf8.h"
 #include "format/fnv.h"
 #include "format/json.h"
 #include "io/interrupt.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,10 +16,19 @@
 
 enum { LONGEST_LINE = 1 << 20, MOST_LINES = 10000000, LARGEST_FILE = 1 << 30 };
 
+#define AS_TEXT "; if each line is a prompt as it stands, give --prompts-format text"
+#define TABLE                                                                                      \
+    "a table's heading, quotes and other columns would be read as prompts; save the prompts "      \
+    "alone, as plain text or JSON lines" AS_TEXT
+
+/* A table's heading may follow a title. */
+enum { HEADING_LINES = 3 };
+
 struct reading {
     struct prompts *prompts;
     uint64_t first, end;
-    bool json;
+    enum prompts_format format;
+    uint64_t json_lines, table_lines; /* while the format is open: lines that look like those */
 };
 
 static bool has_suffix(const char *path, const char *suffix) {
@@ -87,6 +98,90 @@ static bool add_json(struct reading *reading, struct bytes line, struct error *e
     return ok;
 }
 
+static bool is_json(struct bytes line) {
+    struct error unreported;
+    cJSON *json = strchr("\"[{", *line.at) ? json_parse(line, &unreported) : NULL;
+    bool valid = json;
+    cJSON_Delete(json);
+    return valid;
+}
+
+static struct bytes past_blanks(struct bytes line, size_t start) {
+    while (start < line.count && isblank(line.at[start]))
+        start++;
+    return (struct bytes){line.at + start, line.count - start};
+}
+
+/* A prompt may start with a bracket too, as in "[INST] Hello". */
+static bool starts_json_array(struct bytes line) {
+    struct bytes rest = past_blanks(line, 1);
+    return *line.at == '[' && (!rest.count || strchr("\"{[", *rest.at) || is_json(line));
+}
+
+static bool names_prompts(const char *cell, size_t length) {
+    static const char *const names[] = {"prompt",   "prompts",     "text",
+                                        "question", "instruction", "input"};
+    size_t quoted = length > 2 && *cell == '"';
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (length - 2 * quoted == strlen(names[i]) &&
+            strncasecmp(cell + quoted, names[i], strlen(names[i])) == 0)
+            return true;
+    return false;
+}
+
+/* Either a cell is a usual name for the prompts, or the first line is all names with no space. */
+static bool is_heading(struct bytes line, bool first) {
+    size_t cells = 0;
+    bool named = false, names = first;
+    for (size_t start = 0, end = 0; end <= line.count; end++) {
+        if (end < line.count && !strchr(",;\t|", line.at[end])) {
+            names &= isalpha(line.at[end]) || strchr("_\"", line.at[end]) ||
+                     (end > start && strchr("0123456789-", line.at[end]));
+            continue;
+        }
+        named |= names_prompts((const char *)line.at + start, end - start);
+        start = end + 1;
+        cells++;
+    }
+    return cells > 1 ? named || names : named && first;
+}
+
+/* Cells with tabs between them, or a number and then a cell of text. */
+static bool is_table_line(struct bytes line) {
+    size_t digits = 0;
+    while (digits < line.count && isdigit(line.at[digits]))
+        digits++;
+    return memchr(line.at, '\t', line.count) ||
+           (digits && digits + 1 < line.count && strchr(",;", line.at[digits]) &&
+            !strchr(" 0123456789", line.at[digits + 1]));
+}
+
+/* For a file whose format is not given. `line` is not blank. */
+static bool judge_line(struct reading *reading, struct bytes line, struct error *error) {
+    uint64_t number = reading->prompts->count;
+    line = past_blanks(line, 0);
+    if (!number && *line.at == '{' && (line.count == 1 || memchr(line.at, '"', line.count))) {
+        reading->format = PROMPTS_JSONL;
+        return true;
+    }
+    if (!number && starts_json_array(line))
+        return fail(error, "this starts a JSON array; convert it with jq -c '.[]' FILE, and give "
+                           "--prompts-format jsonl" AS_TEXT);
+    reading->json_lines += reading->json_lines == number && is_json(line);
+    reading->table_lines += reading->table_lines == number && is_table_line(line);
+    return number >= HEADING_LINES || !is_heading(line, !number) || fail(error, TABLE);
+}
+
+static bool judge_file(const struct reading *reading, struct error *error) {
+    uint64_t count = reading->prompts->count;
+    if (!count)
+        return fail(error, "it holds no prompt");
+    if (reading->json_lines == count)
+        return fail(error, "every line is in quotes or is JSON; if the prompts are JSON strings, "
+                           "give --prompts-format jsonl" AS_TEXT);
+    return count == 1 || reading->table_lines < count || fail(error, TABLE);
+}
+
 static bool add_line(struct reading *reading, struct bytes line, struct error *error) {
     if (line.count >= 3 && memcmp(line.at, "\xEF\xBB\xBF", 3) == 0)
         line = (struct bytes){line.at + 3, line.count - 3};
@@ -95,11 +190,10 @@ static bool add_line(struct reading *reading, struct bytes line, struct error *e
         line.count--;
     if (!line.count)
         return true;
-    reading->json |= !reading->prompts->count && text[strspn(text, " \t")] == '{' &&
-                     memchr(text, '"', line.count);
     return check_text(text, line.count, error) &&
-           (reading->json ? add_json(reading, line, error)
-                          : add_prompt(reading, text, line.count, error));
+           (reading->format != PROMPTS_ANY || judge_line(reading, line, error)) &&
+           (reading->format == PROMPTS_JSONL ? add_json(reading, line, error)
+                                             : add_prompt(reading, text, line.count, error));
 }
 
 static bool read_lines(struct reading *reading, struct source *source, struct error *error) {
@@ -109,7 +203,7 @@ static bool read_lines(struct reading *reading, struct source *source, struct er
         if (!peek_line(source, &line, &taken, error) || !add_line(reading, line, error))
             return fail_in(error, "line %" PRIu64, number);
         if (!taken)
-            return reading->prompts->count || fail(error, "it holds no prompt");
+            return judge_file(reading, error);
         source_take(source, taken);
         if (number > MOST_LINES || source_offset(source) > LARGEST_FILE)
             return fail(error, "it is past the limit of ten million lines or 1 GiB");
@@ -117,16 +211,14 @@ static bool read_lines(struct reading *reading, struct source *source, struct er
     return fail(error, "interrupted");
 }
 
-bool prompts_open(struct prompts *prompts, const char *path, uint64_t first, uint64_t end,
-                  struct error *error) {
-    struct reading reading = {prompts, first, end,
-                              has_suffix(path, ".jsonl") || has_suffix(path, ".json")};
+bool prompts_open(struct prompts *prompts, const char *path, enum prompts_format format,
+                  uint64_t first, uint64_t end, struct error *error) {
+    if (format == PROMPTS_ANY && (has_suffix(path, ".csv") || has_suffix(path, ".tsv")))
+        return fail(error, "%s: " TABLE, path);
+    if (format == PROMPTS_ANY && (has_suffix(path, ".jsonl") || has_suffix(path, ".json")))
+        format = PROMPTS_JSONL;
+    struct reading reading = {.prompts = prompts, .first = first, .end = end, .format = format};
     bool piped = strcmp(path, "-") == 0;
-    if (has_suffix(path, ".csv") || has_suffix(path, ".tsv"))
-        return fail(error,
-                    "%s: a table's heading, quotes and other columns would be read as prompts; "
-                    "save the prompts alone, as plain text or JSON lines",
-                    path);
     *prompts = (struct prompts){.hash = HASH_START, .chosen = tmpfile()};
     if (!prompts->chosen)
         return fail(error, "cannot make a temporary file: %s", strerror(errno));

@@ -7,6 +7,9 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#define PROMPTS_FORMATS "text|jsonl"
+enum prompts_format { PROMPTS_TEXT, PROMPTS_JSONL, PROMPTS_ANY };
+
 /* A zeroed one can be freed. */
 struct prompts {
     uint64_t count, hash; /* of the whole file */
@@ -18,8 +21,8 @@ struct prompts {
 /* Reads and checks the whole file, or standard input for "-", and keeps prompts `first` to `end`
  * - 1.
  */
-bool prompts_open(struct prompts *prompts, const char *path, uint64_t first, uint64_t end,
-                  struct error *error);
+bool prompts_open(struct prompts *prompts, const char *path, enum prompts_format format,
+                  uint64_t first, uint64_t end, struct error *error);
 
 /* Sets `text` to the next of those, which must exist. */
 bool prompts_next(struct prompts *prompts, struct error *error);

@@ -9,6 +9,7 @@
 
 #define MAGIC SHARD_START "1\n"
 #define MAGIC_2 SHARD_START "2\n"
+#define MAGIC_3 SHARD_START "3\n"
 
 enum { MAGIC_SIZE = sizeof MAGIC - 1, MOST_COLUMNS = 256, LONGEST_CELL = 1 << 26 };
 
@@ -98,7 +99,11 @@ static void shard_extras(struct shard *shard, struct sweep_layout *layout) {
 
 void shard_layout(struct shard *shard, struct sweep_layout *layout) {
     char magic[MAGIC_SIZE];
-    memcpy(magic, layout->extras ? MAGIC_2 : MAGIC, MAGIC_SIZE);
+    memcpy(magic,
+           layout->extras & EXTRA_MARKS ? MAGIC_3
+           : layout->extras             ? MAGIC_2
+                                        : MAGIC,
+           MAGIC_SIZE);
     shard->hash = HASH_START;
     shard_bytes(shard, magic, MAGIC_SIZE);
     SHARD_FIELD(shard, layout->fingerprint);
@@ -113,7 +118,7 @@ void shard_layout(struct shard *shard, struct sweep_layout *layout) {
     if (layout->seeds.at)
         shard_bytes(shard, layout->seeds.at, layout->seeds.count * sizeof(uint64_t));
     shard_chains(shard, layout);
-    if (memcmp(magic, MAGIC_2, MAGIC_SIZE) == 0)
+    if (memcmp(magic, MAGIC, MAGIC_SIZE) != 0)
         shard_extras(shard, layout);
     shard->failed |= layout->shown == 0;
     if (!shard->failed)
@@ -139,6 +144,8 @@ void shard_row(struct shard *shard, const struct sweep_layout *layout, struct ro
     shard_bytes(shard, results.draws, layout->draws * sizeof *results.draws);
     shard_bytes(shard, layout_alone(layout, row),
                 layout_alone_count(layout) * sizeof(struct alone_result));
+    if (layout->extras & EXTRA_MARKS)
+        shard_bytes(shard, layout_marks(layout, row), layout->draws);
 }
 
 /* Only the bins in use are stored, each after its index. The index `bin_count` ends the list. */
@@ -180,6 +187,7 @@ static bool check_kind(struct shard *shard, uint64_t *size, struct error *error)
         return fail(error, "this is not a shard; `sample sweep --partial FILE` writes one");
     shard->hash = hash_bytes(HASH_START, magic, MAGIC_SIZE);
     return memcmp(magic, MAGIC, MAGIC_SIZE) == 0 || memcmp(magic, MAGIC_2, MAGIC_SIZE) == 0 ||
+           memcmp(magic, MAGIC_3, MAGIC_SIZE) == 0 ||
            fail(error, "this shard was written by another version of the program");
 }
 

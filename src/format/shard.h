@@ -4,7 +4,11 @@
  *
  * A shard that was given --columns is SWEEP/2. Its layout ends with the `extras`, the names of the
  * columns, and each chain's line. Each draw's total is followed by its `extra_total`. In a row,
- * each shape ends with `recorded_log_p`, and the draws are followed by their `alone_result`s. */
+ * each shape ends with `recorded_log_p`, and the draws are followed by their `alone_result`s.
+ *
+ * A shard of partial rows, or with --stop-token, is SWEEP/3. It is as SWEEP/2, with EXTRA_MARKS
+ * among the `extras`. The totals end with each draw's `mark_total`, and a row ends with a byte of
+ * marks for each draw. */
 #ifndef FORMAT_SHARD_H
 #define FORMAT_SHARD_H
 
@@ -17,7 +21,7 @@
 
 #define SHARD_START "SWEEP/"
 
-/* The next five structs are stored as they lie in memory, so their members may never change. */
+/* The next six structs are stored as they lie in memory, so their members may never change. */
 
 /* A sum in units of 2^-52, low word first. It has room for 2^64 terms of up to 2^130. */
 struct exact {
@@ -42,12 +46,20 @@ struct extra_total {
     uint64_t rows_without_eps, rows_without_cpu;
 };
 
+struct mark_total {
+    uint64_t marks; /* of any row */
+    uint64_t uncertain_rows;
+};
+
+/* A value of `input_ended`: every setting has met its stop token, so no later row counts. */
+enum { INPUT_STOPPED = 2 };
+
 /* Which rows a shard covers, and what is needed to check that shards belong together. */
 struct shard_extent {
     uint64_t first, end;            /* its rows */
     uint64_t input_first;           /* the first row of its input */
     uint64_t first_hash, next_hash; /* of rows `first` and `end` */
-    uint64_t input_ended;           /* there is no row `end` */
+    uint64_t input_ended;           /* 1 if there is no row `end`, or INPUT_STOPPED */
     uint64_t context_hash;          /* 0 unless its results depend on earlier rows */
     uint64_t bad_rows;
     uint64_t layout_hash;

@@ -30,8 +30,23 @@ enum extra {
     EXTRA_RECORDED = 1, /* always computed, but stored only with this */
     EXTRA_EPS_CANDIDATES = 2,
     EXTRA_CPU_TIME = 4,
+    EXTRA_MARKS = 8, /* likewise; it needs EXTRA_RECORDED */
     EXTRAS_ALONE = EXTRA_EPS_CANDIDATES | EXTRA_CPU_TIME,
-    EXTRAS_ALL = EXTRA_RECORDED | EXTRAS_ALONE,
+    EXTRAS_ALL = EXTRA_RECORDED | EXTRAS_ALONE | EXTRA_MARKS,
+};
+
+/* What is special about a draw, as bits. Shards store these values. */
+enum mark {
+    MARK_TOKEN_UNKNOWN = 1, /* a full row might have given another token */
+    MARK_SHAPE_UNKNOWN = 2, /* or another shape */
+    MARK_STOPS = 4,         /* the recorded token ends this setting's text */
+
+    /* Only in an outcome and in totals. */
+    MARK_CHANGE_UNKNOWN = 8, /* the token with or without the flags of --cost is not known */
+    MARK_LOSS_UNKNOWN = 16,  /* likewise the shape */
+    MARK_MASS_UNKNOWN = 32,  /* the row does not give the mass of its unlisted tokens */
+    MARKS_UNCERTAIN =
+        MARK_TOKEN_UNKNOWN | MARK_SHAPE_UNKNOWN | MARK_CHANGE_UNKNOWN | MARK_LOSS_UNKNOWN,
 };
 
 /* Where a row's results go. A draw has its token's raw logit, or is NO_TOKEN for a bad row. */
@@ -88,7 +103,6 @@ struct row_results {
     struct raw_row raw;
 
     /* Shards do not store these. */
-    bool uncertain;       /* for at least one draw: see layout_uncertain */
     uint64_t helper_time; /* nanoseconds that other threads spent on this row */
     bool bad;             /* for at least one setting; `problem` says why */
     struct error problem;
@@ -115,10 +129,10 @@ static inline size_t layout_alone_count(const struct sweep_layout *layout) {
 }
 
 static inline size_t layout_row_size(const struct sweep_layout *layout) {
-    size_t flags = (layout->draws + 7) / 8 * 8; /* so that rows in an array stay aligned */
+    size_t marks = (layout->draws + 7) / 8 * 8; /* so that rows in an array stay aligned */
     return sizeof(struct row_results) + layout->shapes * sizeof(struct shape) +
            layout->draws * sizeof(struct candidate) +
-           layout_alone_count(layout) * sizeof(struct alone_result) + flags;
+           layout_alone_count(layout) * sizeof(struct alone_result) + marks;
 }
 
 static inline struct results layout_results(const struct sweep_layout *layout,
@@ -133,11 +147,10 @@ static inline struct alone_result *layout_alone(const struct sweep_layout *layou
     return (struct alone_result *)(layout_results(layout, row).draws + layout->draws);
 }
 
-/* For each draw, whether a full row might have given another token or shape. It is to be read only
- * if the row is `uncertain`. */
-static inline bool *layout_uncertain(const struct sweep_layout *layout,
-                                     const struct row_results *row) {
-    return (bool *)(layout_alone(layout, row) + layout_alone_count(layout));
+/* For each draw, its bits of enum mark. */
+static inline uint8_t *layout_marks(const struct sweep_layout *layout,
+                                    const struct row_results *row) {
+    return (uint8_t *)(layout_alone(layout, row) + layout_alone_count(layout));
 }
 
 #endif

@@ -10,14 +10,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum {
-    READ_MS = 1000, /* for a runner to make room in a full pipe of ids */
-    EXIT_MS = 2000, /* for it to exit at the end of its input */
-    TERM_MS = 1000, /* for it to obey SIGTERM */
-    KILL_MS = 200,  /* for it to end after SIGKILL */
+    READ_MS = 1000,  /* for a runner to make room in a full pipe of ids */
+    EXIT_MS = 2000,  /* for it to exit at the end of its input */
+    LAST_MS = 30000, /* for it to exit after its output has closed: the status says why */
+    TERM_MS = 1000,  /* for it to obey SIGTERM */
+    KILL_MS = 200,   /* for it to end after SIGKILL */
 };
 
 /* No handler of ours runs on SIGKILL, but our descriptors close. The guard reads the runner's
@@ -28,7 +30,8 @@ struct child {
     pid_t runner; /* also its process group */
     pid_t guard;
     int ids, rows, lifeline; /* our ends of the pipes, or -1 */
-    bool reaped;
+    uint64_t sent;           /* bytes */
+    bool pipeline, reaped;
     int status;
 };
 
@@ -40,6 +43,18 @@ static void close_once(int *fd) {
 
 static bool inherit_as(int fd, int target) {
     return dup2(fd, target) == target && fcntl(target, F_SETFD, 0) == 0;
+}
+
+/* A pipeline's status is that of its last part, unless pipefail is set, which dash lacks. The other
+ * options make bash read a command as dash does. Systems without bash have an sh with pipefail. */
+static void run_shell(const char *command, bool pipeline) {
+    if (!pipeline) {
+        execl("/bin/sh", "sh", "-c", "--", command, (char *)NULL);
+        return;
+    }
+    execlp("bash", "bash", "+B", "-O", "xpg_echo", "-o", "pipefail", "-c", "--", command,
+           (char *)NULL);
+    execl("/bin/sh", "sh", "-o", "pipefail", "-c", "--", command, (char *)NULL);
 }
 
 /* Runs a command in a process group of its own, whose number goes to `announce` unless that is
@@ -62,7 +77,7 @@ static pid_t spawn(const char *command, int input, int output, int announce) {
     if (output < 0)
         close(STDOUT_FILENO);
     if (inherit_as(input, STDIN_FILENO) && (output < 0 || inherit_as(output, STDOUT_FILENO)))
-        execl("/bin/sh", "sh", "-c", "--", command, (char *)NULL);
+        run_shell(command, strchr(command, '|'));
     _exit(127);
 }
 
@@ -107,7 +122,8 @@ struct child *child_start(const char *command, struct error *error) {
         (void)fail_memory(error);
         return NULL;
     }
-    *child = (struct child){.ids = -1, .rows = -1, .lifeline = -1};
+    *child =
+        (struct child){.ids = -1, .rows = -1, .lifeline = -1, .pipeline = strchr(command, '|')};
     signal(SIGCHLD, SIG_DFL); /* if our parent ignored it, the runner's status would be lost */
     if (launch(child, command, error))
         return child;
@@ -125,6 +141,7 @@ static bool send_line(struct child *child, const char *line, int patience, struc
         ssize_t written = write(child->ids, line, strlen(line));
         if (written >= 0) {
             line += written;
+            child->sent += (uint64_t)written;
             continue;
         }
         if (errno != EAGAIN && errno != EPIPE)
@@ -145,6 +162,27 @@ bool child_send(struct child *child, int32_t token, struct error *error) {
 
 bool child_request(struct child *child, const char *line, struct error *error) {
     return send_line(child, line, -1, error);
+}
+
+static uint64_t bytes_in_pipe(int fd) {
+    int count = 0;
+    return ioctl(fd, FIONREAD, &count) == 0 ? (uint64_t)count : 0;
+}
+
+uint64_t child_unread(const struct child *child) {
+    return bytes_in_pipe(child->rows);
+}
+
+bool child_listens(const struct child *child) {
+    return child->ids >= 0 && bytes_in_pipe(child->ids) < child->sent;
+}
+
+bool child_lags(const struct child *child) {
+    return bytes_in_pipe(child->ids) > 0;
+}
+
+void child_end_input(struct child *child) {
+    close_once(&child->ids);
 }
 
 static bool has_exited(struct child *child) {
@@ -181,11 +219,14 @@ static void end_group(struct child *child) {
     await(child, group_is_gone, KILL_MS);
 }
 
-static bool check_status(int status, struct error *error) {
+static bool check_status(const struct child *child, struct error *error) {
+    int status = child->status;
     if (WIFSIGNALED(status))
         return fail(error, "the runner was killed by signal %d (%s)", WTERMSIG(status),
                     strsignal(WTERMSIG(status)));
     int code = WEXITSTATUS(status);
+    if (child->pipeline && code == 128 + SIGPIPE)
+        return true; /* a later part, such as head, chose to read no more */
     if (code > 128 && code < 128 + NSIG)
         return fail(error, "the runner exited with status %d (from a shell, that is signal %d: %s)",
                     code, code - 128, strsignal(code - 128));
@@ -197,10 +238,12 @@ bool child_stop(struct child *child, bool ended, struct error *error) {
     close_once(&child->ids);
     if (!ended)
         close_once(&child->rows);
-    await(child, exited_or_interrupted, EXIT_MS);
+    struct pollfd output = {.fd = child->rows, .events = POLLIN};
+    bool closed = poll(&output, 1, 0) > 0 && output.revents & POLLHUP;
+    await(child, exited_or_interrupted, closed ? LAST_MS : EXIT_MS);
     of_itself = of_itself || (ended && child->reaped);
     end_group(child);
-    bool fine = !of_itself || check_status(child->status, error);
+    bool fine = !of_itself || check_status(child, error);
     release(child);
     return fine;
 }

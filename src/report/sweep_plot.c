@@ -317,19 +317,19 @@ static size_t point_of(const struct plot *plot, size_t chain, size_t seed) {
     return row * chart->row_length + level;
 }
 
-/* Values always widen a point's band, and with `to_mean` they join its mean too. */
+/* Values always widen a point's band, and with `to_mean` they join its mean too. A seed
+ * without a value leaves the point out: the seeds whose draws are known are no fair sample. */
 static void add_to_point(struct plot *plot, size_t point, const double *values, bool to_mean) {
     for (size_t i = 0; i < plot->chart->measure_count; i++) {
         size_t place = point * plot->chart->measure_count + i;
         struct spread *spread = &plot->chart->points[place];
-        if (!isfinite(values[i]))
-            continue;
-        spread->least = fmin(spread->least, values[i]);
-        spread->most = fmax(spread->most, values[i]);
+        double value = isfinite(values[i]) ? values[i] : NAN;
+        spread->least = fmin(spread->least, value);
+        spread->most = fmax(spread->most, value);
         if (to_mean && ++plot->counts[place] == 1)
-            spread->value = values[i];
+            spread->value = value;
         else if (to_mean)
-            spread->value += (values[i] - spread->value) / (double)plot->counts[place];
+            spread->value += (value - spread->value) / (double)plot->counts[place];
     }
 }
 

@@ -56,6 +56,8 @@ static bool check_ends(const struct shard_extent *head, const struct shard_exten
                     "missing shard: no shard holds " ROWS "; if they are not wanted, give --rows "
                     "%" PRIu64 ":",
                     first, head->first - 1, head->first);
+    if (tail->input_ended == INPUT_STOPPED)
+        return true;
     if (end != UINT64_MAX)
         return tail->end == end ||
                fail(error, "missing shard: no shard holds " ROWS, tail->end, end - 1);
@@ -81,8 +83,9 @@ bool coverage_check(struct shard_entry *shards, size_t count, uint64_t first, ui
                         "columns or options, or on different kinds of dump",
                         shards->path, shards[i].path);
     qsort(shards, count, sizeof *shards, by_rows);
-    for (size_t i = 1; i < count; i++)
-        if (!check_neighbours(&shards[i - 1], &shards[i], error))
+    size_t last = 0;
+    for (; last + 1 < count && shards[last].extent.input_ended != INPUT_STOPPED; last++)
+        if (!check_neighbours(&shards[last], &shards[last + 1], error))
             return false;
-    return check_ends(&shards->extent, &shards[count - 1].extent, first, end, error);
+    return check_ends(&shards->extent, &shards[last].extent, first, end, error);
 }

@@ -26,8 +26,10 @@ struct outcome outcome_of(const struct sweep_layout *layout, const struct row_re
         .recorded = row->recorded != NO_TOKEN,
         .top = draw.token == row->raw.top.token,
         .agrees = draw.token == row->recorded,
-        .uncertain = row->uncertain && layout_uncertain(layout, row)[chain->first_draw + seed],
+        .marks = layout_marks(layout, row)[chain->first_draw + seed],
     };
+    if (draw.token != NO_TOKEN && isnan(outcome.log_prob))
+        outcome.marks |= MARK_MASS_UNKNOWN;
     if (layout->extras & EXTRAS_ALONE) {
         const struct alone_result *alone = layout_alone(layout, row) + chain->first_draw;
         outcome.alone = (struct alone_result){
@@ -39,11 +41,31 @@ struct outcome outcome_of(const struct sweep_layout *layout, const struct row_re
         outcome.lost_mass = fabs(lost) < MASS_NOISE ? 0 : lost;
         int32_t other = results.draws[without->first_draw + seed].token;
         outcome.changed = other != draw.token;
-        outcome.uncertain |=
-            row->uncertain && layout_uncertain(layout, row)[without->first_draw + seed];
+        unsigned either = outcome.marks | layout_marks(layout, row)[without->first_draw + seed];
+        outcome.marks |= (either & MARK_TOKEN_UNKNOWN ? MARK_CHANGE_UNKNOWN : 0) |
+                         (either & MARK_SHAPE_UNKNOWN ? MARK_LOSS_UNKNOWN : 0);
         outcome.token = other == NO_TOKEN ? NO_TOKEN : draw.token;
     }
     return outcome;
+}
+
+unsigned measure_doubts(enum measure measure) {
+    static const unsigned doubts[MEASURE_COUNT] = {
+        [MEASURE_KEPT_MEAN] = MARK_SHAPE_UNKNOWN,
+        [MEASURE_KEPT_MEDIAN] = MARK_SHAPE_UNKNOWN,
+        [MEASURE_KEPT_MAX] = MARK_SHAPE_UNKNOWN,
+        [MEASURE_MASS] = MARK_SHAPE_UNKNOWN | MARK_MASS_UNKNOWN,
+        [MEASURE_ENTROPY] = MARK_SHAPE_UNKNOWN,
+        [MEASURE_TOP_SHARE] = MARK_TOKEN_UNKNOWN,
+        [MEASURE_LOG_PROB] = MARK_TOKEN_UNKNOWN | MARK_MASS_UNKNOWN,
+        [MEASURE_LOST_MASS] = MARK_LOSS_UNKNOWN | MARK_MASS_UNKNOWN,
+        [MEASURE_LOST_MASS_MAX] = MARK_LOSS_UNKNOWN | MARK_MASS_UNKNOWN,
+        [MEASURE_CHANGED] = MARK_CHANGE_UNKNOWN,
+        [MEASURE_AGREEMENT] = MARK_TOKEN_UNKNOWN,
+        [MEASURE_RECORDED_KEPT] = MARK_SHAPE_UNKNOWN,
+        [MEASURE_RECORDED_LOG_PROB] = MARK_SHAPE_UNKNOWN,
+    };
+    return doubts[measure];
 }
 
 static void add_word(struct exact *sum, size_t place, uint64_t word) {
@@ -94,13 +116,17 @@ static uint64_t *totals_bin(const struct totals *totals, size_t shape, size_t bi
 
 double totals_bytes(const struct sweep_layout *layout) {
     size_t shape_size = sizeof(struct shape_total) + bin_count_of(layout) * sizeof(uint64_t);
-    size_t draw_size =
-        sizeof(struct draw_total) + (layout->extras ? sizeof(struct extra_total) : 0);
+    size_t draw_size = sizeof(struct draw_total) + sizeof(struct mark_total) +
+                       (layout->extras ? sizeof(struct extra_total) : 0);
     return (double)(layout->shown_shapes * shape_size + layout->shown_draws * draw_size);
 }
 
 bool totals_init(struct totals *totals, const struct sweep_layout *layout, struct error *error) {
     *totals = (struct totals){.layout = layout, .bin_count = bin_count_of(layout)};
+    if (!(totals->marks = calloc(layout->shown_draws, sizeof *totals->marks)))
+        return fail_memory(error);
+    if (layout->per_row)
+        return true;
     totals->shapes = calloc(layout->shown_shapes, sizeof *totals->shapes);
     totals->draws = calloc(layout->shown_draws, sizeof *totals->draws);
     totals->bins = calloc(layout->shown_shapes, totals->bin_count * sizeof *totals->bins);
@@ -114,6 +140,7 @@ void totals_free(struct totals *totals) {
     free(totals->shapes);
     free(totals->draws);
     free(totals->extras);
+    free(totals->marks);
     free(totals->bins);
     *totals = (struct totals){0};
 }
@@ -150,30 +177,51 @@ static void add_extra(struct extra_total *total, const struct extra_total *more)
     total->rows_without_cpu += more->rows_without_cpu;
 }
 
+bool totals_has_stopped(const struct totals *totals, size_t chain) {
+    return totals->marks[totals->layout->chains[chain].first_draw].marks & MARK_STOPS;
+}
+
+static void transfer_shape(struct totals *totals, size_t index, bool adds, struct shard *shard) {
+    struct shape_total total = totals->shapes[index];
+    uint64_t bins[MOST_BINS] = {0};
+    for (size_t bin = 0; !shard->reading && bin < totals->bin_count; bin++)
+        bins[bin] = *totals_bin(totals, index, bin);
+    shard_shape_total(shard, &total, bins, totals->bin_count);
+    if (adds)
+        add_shape(&totals->shapes[index], &total);
+    for (size_t bin = 0; adds && bin < totals->bin_count; bin++)
+        if (bins[bin])
+            add_bin(totals_bin(totals, index, bin), bins[bin]);
+}
+
+/* The marks come last, so until then they say which settings an earlier shard has stopped. */
 void totals_transfer(struct totals *totals, struct shard *shard) {
-    for (size_t i = 0; i < totals->layout->shown_shapes; i++) {
-        struct shape_total total = totals->shapes[i];
-        uint64_t bins[MOST_BINS] = {0};
-        for (size_t bin = 0; !shard->reading && bin < totals->bin_count; bin++)
-            bins[bin] = *totals_bin(totals, i, bin);
-        shard_shape_total(shard, &total, bins, totals->bin_count);
-        if (shard->reading)
-            add_shape(&totals->shapes[i], &total);
-        for (size_t bin = 0; shard->reading && bin < totals->bin_count; bin++)
-            if (bins[bin])
-                add_bin(totals_bin(totals, i, bin), bins[bin]);
+    const struct sweep_layout *layout = totals->layout;
+    for (size_t i = 0; i < layout->shown; i++) {
+        const struct sweep_chain *chain = &layout->chains[i];
+        for (size_t shape = chain->first_shape; shape <= layout_shape(chain, chain->seed_count - 1);
+             shape++)
+            transfer_shape(totals, shape, shard->reading && !totals_has_stopped(totals, i), shard);
     }
-    for (size_t i = 0; i < totals->layout->shown_draws; i++) {
+    for (size_t i = 0; i < layout->shown_draws; i++) {
+        bool adds = shard->reading && !(totals->marks[i].marks & MARK_STOPS);
         struct draw_total total = totals->draws[i];
         shard_draw_total(shard, &total);
-        if (shard->reading)
+        if (adds)
             add_draw(&totals->draws[i], &total);
         if (!totals->extras)
             continue;
         struct extra_total extra = totals->extras[i];
         shard_extra_total(shard, &extra);
-        if (shard->reading)
+        if (adds)
             add_extra(&totals->extras[i], &extra);
+    }
+    for (size_t i = 0; layout->extras & EXTRA_MARKS && i < layout->shown_draws; i++) {
+        struct mark_total *total = &totals->marks[i], more = *total;
+        shard_bytes(shard, &more, sizeof more);
+        if (shard->reading && !(total->marks & MARK_STOPS))
+            *total = (struct mark_total){total->marks | more.marks,
+                                         total->uncertain_rows + more.uncertain_rows};
     }
 }
 
@@ -205,14 +253,20 @@ void totals_add_row(struct totals *totals, const struct row_results *row) {
     const struct sweep_layout *layout = totals->layout;
     for (size_t index = 0; index < layout->shown; index++) {
         const struct sweep_chain *chain = &layout->chains[index];
+        if (totals_has_stopped(totals, index))
+            continue;
         for (size_t seed = 0; seed < chain->seed_count; seed++) {
             struct outcome outcome = outcome_of(layout, row, index, seed);
-            struct draw_total *total = &totals->draws[chain->first_draw + seed];
-            if (outcome.token == NO_TOKEN)
+            if (outcome.marks) {
+                struct mark_total *marks = &totals->marks[chain->first_draw + seed];
+                marks->marks |= outcome.marks;
+                marks->uncertain_rows += (outcome.marks & MARKS_UNCERTAIN) != 0;
+            }
+            if (outcome.token == NO_TOKEN || layout->per_row)
                 continue;
+            struct draw_total *total = &totals->draws[chain->first_draw + seed];
             if (seed == 0 || chain->shape_per_seed)
                 count_shape(totals, layout_shape(chain, seed), &outcome);
-            totals->mass_unknown |= isnan(outcome.log_prob);
             total->top += outcome.top;
             total->recorded += outcome.recorded;
             total->agreeing += outcome.agrees;
@@ -268,7 +322,8 @@ void totals_measure(const struct totals *totals, size_t index, size_t seed,
     const struct sweep_chain *chain = &totals->layout->chains[index];
     const struct draw_total *total = &totals->draws[chain->first_draw + seed];
     uint64_t rows = totals->shapes[layout_shape(chain, seed)].rows;
-    if (seed == 0 || chain->shape_per_seed)
+    const struct mark_total *marks = &totals->marks[chain->first_draw + seed];
+    if (seed == 0 || chain->shape_per_seed || marks[-1].marks)
         measure_shape(totals, layout_shape(chain, seed), values);
     values[MEASURE_TOP_SHARE] = mean((double)total->top, rows);
     values[MEASURE_LOG_PROB] = mean(0 - value_of(&total->negative_log_prob), rows);
@@ -278,7 +333,7 @@ void totals_measure(const struct totals *totals, size_t index, size_t seed,
         measure_extras(&totals->extras[chain->first_draw + seed], rows, total->recorded, values);
     else
         measure_extras(&(struct extra_total){0}, 0, 0, values);
-    if (totals->mass_unknown)
-        values[MEASURE_MASS] = values[MEASURE_LOG_PROB] = values[MEASURE_LOST_MASS] =
-            values[MEASURE_LOST_MASS_MAX] = NAN;
+    for (int i = 0; marks->marks && i < MEASURE_COUNT; i++)
+        if (marks->marks & measure_doubts((enum measure)i))
+            values[i] = NAN;
 }

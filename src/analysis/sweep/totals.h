@@ -14,7 +14,7 @@ struct outcome {
     double lost_mass; /* against the flags of --cost turned off; negative for a gain */
     bool recorded;    /* the row has a recorded token */
     bool top, agrees, changed;
-    bool uncertain; /* a full row might have given another token or shape */
+    unsigned marks; /* bits of enum mark */
 };
 
 struct outcome outcome_of(const struct sweep_layout *layout, const struct row_results *row,
@@ -26,7 +26,7 @@ struct totals {
     struct shape_total *shapes;
     struct draw_total *draws;
     struct extra_total *extras; /* one for each draw, if the layout has any */
-    bool mass_unknown; /* of a partial row, so there is no mean of a mass or a log-probability */
+    struct mark_total *marks;   /* one for each draw */
 
     /* For each shape, a histogram of the tokens kept: counts below 128 have a bin each, and each
      * doubling after that has 64. A bin holds how many rows fell in it, and the greatest count. */
@@ -55,18 +55,26 @@ enum measure {
     MEASURE_COUNT
 };
 
+/* The marks under which a measure is not known. */
+unsigned measure_doubts(enum measure measure);
+
 /* The memory that totals_init takes. */
 double totals_bytes(const struct sweep_layout *layout);
 
 bool totals_init(struct totals *totals, const struct sweep_layout *layout, struct error *error);
 void totals_free(struct totals *totals);
+
+/* With `per_row` in the layout, it only notes the marks. A setting that has stopped takes no row.
+ */
 void totals_add_row(struct totals *totals, const struct row_results *row);
+bool totals_has_stopped(const struct totals *totals, size_t chain);
 
 /* Writes the totals to a shard. If the shard is being read, adds its totals to these. */
 void totals_transfer(struct totals *totals, struct shard *shard);
 
-/* A value is NaN if there is nothing to measure. Call it for a chain's seeds in order, with the
- * same array: values that all the seeds share are set only for seed 0. */
+/* A value is NaN if there is nothing to measure, or if it is not known for some row. Call it for a
+ * chain's seeds in order, with the same array: values that all the seeds share are set only for
+ * seed 0. */
 void totals_measure(const struct totals *totals, size_t chain, size_t seed,
                     double values[MEASURE_COUNT]);
 

@@ -223,7 +223,8 @@ static void run_listed(struct worker *worker, struct sample_sampler *sampler, si
         note_failure(worker, place, &error);
     } else if (row) {
         layout_results(layout, row).draws[place] = draw;
-        layout_uncertain(layout, row)[place] = !certain || !*shape_known;
+        layout_marks(layout, row)[place] =
+            (certain ? 0 : MARK_TOKEN_UNKNOWN) | (*shape_known ? 0 : MARK_SHAPE_UNKNOWN);
     }
 }
 
@@ -270,7 +271,8 @@ static void run_unshared(struct worker *worker, const struct unshared_chain *own
         note_failure(worker, chain->first_draw + own->seed, &error);
     if (ok && row) {
         layout_results(layout, row).draws[chain->first_draw + own->seed] = draw;
-        layout_uncertain(layout, row)[chain->first_draw + own->seed] = !own->sampler->last.certain;
+        layout_marks(layout, row)[chain->first_draw + own->seed] =
+            own->sampler->last.certain ? 0 : MARK_TOKEN_UNKNOWN | MARK_SHAPE_UNKNOWN;
     }
     if (ok && row && (own->seed == 0 || chain->shape_per_seed))
         layout_results(layout, row).shapes[layout_shape(chain, own->seed)] = shape;
@@ -373,20 +375,29 @@ static bool run_row(struct workers *workers, struct worker *worker, struct row_j
            extend_history(&workers->history, recorded, error);
 }
 
+static void mark_stops(const struct workers *workers, const struct row_results *row) {
+    const struct sweep_layout *layout = workers->layout;
+    for (size_t i = 0; layout->extras & EXTRA_MARKS && i < layout->shown; i++) {
+        bool stops = id_set_has(&workers->setup.settings[i]->stop, row->recorded);
+        for (size_t seed = 0; stops && seed < layout->chains[i].seed_count; seed++)
+            layout_marks(layout, row)[layout->chains[i].first_draw + seed] |= MARK_STOPS;
+    }
+}
+
 bool workers_row(struct workers *workers, unsigned thread, const struct row *row,
                  struct row_results *results, struct error *error) {
     const struct sweep_layout *layout = workers->layout;
     struct worker *worker = &workers->at[thread];
     struct results each = layout_results(layout, results);
     memset(each.shapes, 0, layout->shapes * sizeof *each.shapes);
-    memset(layout_uncertain(layout, results), 0, layout->draws);
+    memset(layout_marks(layout, results), 0, layout->draws);
     for (size_t i = 0; i < layout->draws; i++)
         each.draws[i] = (struct candidate){NO_TOKEN, 0};
     if (!run_row(workers, worker, &(struct row_job){.row = row, .results = results}, error))
         return false;
     results->number = row->number;
     results->recorded = row->recorded;
-    results->uncertain = memchr(layout_uncertain(layout, results), true, layout->draws);
+    mark_stops(workers, results);
     if ((results->bad = worker->failed != SIZE_MAX))
         results->problem = worker->problem;
     return true;

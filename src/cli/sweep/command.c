@@ -6,6 +6,7 @@
 #include "cli/sweep/sweep.h"
 #include "cli/sweep/texts/merge.h"
 #include "cli/sweep/texts/sweep.h"
+#include "format/prompts.h"
 #include "format/text_shard.h"
 
 static bool merge(const struct arguments *arguments, struct error *error) {
@@ -16,8 +17,8 @@ static bool merge(const struct arguments *arguments, struct error *error) {
 }
 
 static enum status run_sweep(const struct arguments *arguments, struct error *error) {
-    static const char *const of_texts[] = {"prompts", "n-predict", "per-text", "stop",
-                                           "hide-special"};
+    static const char *const of_texts[] = {"prompts",  "prompts-format", "n-predict",
+                                           "per-text", "stop",           "hide-special"};
     if (flags_get(&arguments->flags, "merge"))
         return merge(arguments, error) ? STATUS_OK : STATUS_ERROR;
     if (flags_get(&arguments->flags, "exec"))
@@ -46,6 +47,7 @@ static const struct option_info options[] = {
     {"merge", 0, NULL, "merge the shard files that are given as arguments"},
     {"exec", 0, "COMMAND", "generate whole texts with this runner; see sample-sweep-texts(7)"},
     {"prompts", 0, "FILE", "the runner's prompts, one on each line; --rows selects some"},
+    {"prompts-format", 0, PROMPTS_FORMATS, "how to read --prompts, if the file does not show it"},
     {"n-predict", 'n', "N", "end each text after N tokens"},
     {"per-text", 0, NULL, "print a line for each setting, seed and prompt, with its text"},
     TEXT_RULE_OPTIONS,

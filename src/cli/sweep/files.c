@@ -18,28 +18,24 @@ static bool is_seekable(const struct header *header) {
 /* With `quickly`, fails if the rows would have to be read. */
 static bool count_rows(char *const *file, const struct flags *flags, bool quickly, uint64_t *first,
                        uint64_t *count, struct error *error) {
-    static const char *const needed[] = {"vocab-size", "dtype", "skip-bytes", "tensor",
-                                         "ids",        "batch", "batch-axis"};
-    struct flags reading = {0};
-    struct session session = {0};
+    struct input_options options = {.files = file, .file_count = 1};
     struct stat status;
     if (strcmp(*file, "-") == 0 || (stat(*file, &status) == 0 && !S_ISREG(status.st_mode)))
         return fail(error, "%s is not a regular file, so its rows cannot be counted", *file);
-    bool ok = flags_add(&reading, "quiet", "", error) && flags_add(&reading, "threads", "1", error);
-    for (size_t i = 0; ok && i < COUNT_OF(needed); i++)
-        if (flags_get(flags, needed[i]))
-            ok = flags_add(&reading, needed[i], flags_get(flags, needed[i]), error);
-    ok = ok && session_open(&session, &reading, file, 1, false, error);
-    if (ok && quickly && session.header->rows >= 0) {
-        *count = (uint64_t)session.header->rows;
-    } else if (ok) {
-        ok = (!quickly || is_seekable(session.header)) &&
-             input_skip_to(session.input, INT64_MAX, error);
-        *count = input_position(session.input) - session.header->first_row;
+    struct input *input =
+        read_input_flags(flags, &options, error) ? input_open(&options, error) : NULL;
+    if (!input)
+        return false;
+    const struct header *header = input_header(input);
+    bool ok = true;
+    *first = header->first_row;
+    if (quickly && header->rows >= 0) {
+        *count = (uint64_t)header->rows;
+    } else {
+        ok = (!quickly || is_seekable(header)) && input_skip_to(input, INT64_MAX, error);
+        *count = input_position(input) - *first;
     }
-    *first = ok ? session.header->first_row : 0;
-    session_close(&session);
-    flags_free(&reading);
+    input_close(input);
     return ok;
 }
 

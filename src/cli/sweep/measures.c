@@ -61,20 +61,26 @@ static const struct dump_measure row_measures[] = {
     {{"cpu_us", NULL, 1, IS_OPTIONAL, NULL}, EXTRA_CPU_TIME},
 };
 
+/* `total` is the measure that adds this value up. */
+static double if_known(struct outcome outcome, enum measure total, double value) {
+    return outcome.marks & measure_doubts(total) ? NAN : value;
+}
+
 void measures_of_outcome(struct outcome outcome, double values[MOST_MEASURES]) {
-    double known = outcome.uncertain ? NAN : 1, recorded = outcome.recorded ? 1 : NAN;
+    double recorded = outcome.recorded ? 1 : NAN;
     const double line[COUNT_OF(row_measures)] = {
-        outcome.token,
-        known * outcome.shape.kept,
-        known * outcome.shape.mass,
-        known * outcome.shape.entropy,
-        outcome.top,
-        outcome.log_prob,
-        known * outcome.lost_mass,
-        outcome.changed,
-        recorded * outcome.agrees,
-        known * recorded * (outcome.shape.recorded_log_p > -INFINITY),
-        known * outcome.shape.recorded_log_p,
+        outcome.marks & MARK_TOKEN_UNKNOWN ? NAN : (double)outcome.token,
+        if_known(outcome, MEASURE_KEPT_MEAN, outcome.shape.kept),
+        if_known(outcome, MEASURE_MASS, outcome.shape.mass),
+        if_known(outcome, MEASURE_ENTROPY, outcome.shape.entropy),
+        if_known(outcome, MEASURE_TOP_SHARE, outcome.top),
+        if_known(outcome, MEASURE_LOG_PROB, outcome.log_prob),
+        if_known(outcome, MEASURE_LOST_MASS, outcome.lost_mass),
+        if_known(outcome, MEASURE_CHANGED, outcome.changed),
+        if_known(outcome, MEASURE_AGREEMENT, recorded * outcome.agrees),
+        if_known(outcome, MEASURE_RECORDED_KEPT,
+                 recorded * (outcome.shape.recorded_log_p > -INFINITY)),
+        if_known(outcome, MEASURE_RECORDED_LOG_PROB, outcome.shape.recorded_log_p),
         outcome.alone.eps_candidates,
         outcome.alone.cpu_ns / 1e3,
     };

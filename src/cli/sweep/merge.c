@@ -2,8 +2,8 @@
 
 #include "analysis/sweep/coverage.h"
 #include "base/checked.h"
-#include "base/number.h"
 #include "cli/recipe.h"
+#include "cli/session.h"
 #include "cli/sweep/output.h"
 #include "cli/sweep/request.h"
 #include "format/vocab.h"
@@ -33,15 +33,8 @@ static bool read_flags(struct merge *merge, struct error *error) {
             return fail(error, "--%s cannot be used with --merge: give it when you run the shards",
                         merge->flags->at[i].name);
     }
-    const char *rows = flags_get(merge->flags, "rows"), *colon = rows ? strchr(rows, ':') : NULL;
-    char first[32];
-    snprintf(first, sizeof first, "0%.*s", colon ? (int)(colon - rows) : 0, colon ? rows : "");
-    return !rows ||
-           (colon && parse_unsigned(first, 0, INT64_MAX, &merge->first, error) &&
-            (!colon[1] ||
-             parse_unsigned(colon + 1, merge->first + 1, INT64_MAX, &merge->end, error))) ||
-           fail(error, "--rows: write '%s' as A:B, A: or :B, with whole numbers and A below B",
-                rows);
+    const char *rows = flags_get(merge->flags, "rows");
+    return !rows || parse_rows(rows, &merge->first, &merge->end, error);
 }
 
 static FILE *open_shard(const struct shard_entry *entry, struct error *error) {
@@ -115,7 +108,7 @@ bool merge_shards(const struct arguments *arguments, struct error *error) {
               coverage_check(merge.shards, merge.count, merge.first, merge.end, error) &&
               (!path || (vocab = vocab_load(path, error)));
     merge.output.pieces = vocab ? vocab_pieces(vocab) : NULL;
-    for (size_t i = 0; ok && i < merge.count; i++) {
+    for (size_t i = 0; ok && i < merge.count && !sweep_output_has_stopped(&merge.output); i++) {
         ok = add_shard(&merge, &merge.shards[i], error);
         bad_rows += merge.shards[i].extent.bad_rows;
         merge.output.extent.first = merge.shards[0].extent.first;

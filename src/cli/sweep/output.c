@@ -5,7 +5,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 /* At a terminal, the lines of --per-row wait this long, so that they can be aligned together. */
 #define SHOW_EVERY_NS 200000000
@@ -26,7 +25,7 @@ bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
     output->next_show = clock_ns() + SHOW_EVERY_NS;
     measures_describe(layout, output->measures, &output->table);
     output->table.source = &output->totals;
-    if (!layout->per_row && !totals_init(&output->totals, layout, error))
+    if (!totals_init(&output->totals, layout, error))
         return false;
     if (shard)
         return open_shard(output, shard, error);
@@ -45,6 +44,8 @@ static bool print_row(struct sweep_output *output, const struct row_results *row
     struct printer *printer = &output->printer;
     double values[MOST_MEASURES];
     for (size_t chain = 0; chain < layout->shown; chain++) {
+        if (totals_has_stopped(&output->totals, chain))
+            continue;
         for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++) {
             struct outcome outcome = outcome_of(layout, row, chain, seed);
             measures_of_outcome(outcome, values);
@@ -52,11 +53,14 @@ static bool print_row(struct sweep_output *output, const struct row_results *row
             table_uint(&printer->table, "row", row->number);
             printer_measures(printer, values);
             /* Always in quotes, because most tokens start with a space. */
-            if (output->pieces)
+            if (output->pieces && outcome.marks & MARK_TOKEN_UNKNOWN)
+                table_literal(&printer->table, "text", NULL);
+            else if (output->pieces)
                 table_text(&printer->table, "text", token_text(output->pieces, outcome.token),
                            true);
             if (printer->table.format == TABLE_JSONL)
-                table_literal(&printer->table, "certain", outcome.uncertain ? "false" : "true");
+                table_literal(&printer->table, "certain",
+                              outcome.marks & MARKS_UNCERTAIN ? "false" : "true");
             if (!printer_end_line(printer, error))
                 return false;
         }
@@ -67,37 +71,38 @@ static bool print_row(struct sweep_output *output, const struct row_results *row
     return printer_show(printer, error);
 }
 
-static bool count_uncertain(struct sweep_output *output, const struct row_results *row,
-                            struct error *error) {
-    const struct sweep_layout *layout = output->layout;
-    if (!output->uncertain_rows &&
-        !(output->uncertain_rows = calloc(layout->shown_draws, sizeof(uint64_t))))
-        return fail_memory(error);
-    for (size_t chain = 0; chain < layout->shown; chain++)
-        for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++)
-            output->uncertain_rows[layout->chains[chain].first_draw + seed] +=
-                outcome_of(layout, row, chain, seed).uncertain;
-    return true;
+/* Only the first file's header says whether rows may be partial. */
+static bool fits_shard(const struct sweep_layout *layout, const struct row_results *row) {
+    bool known = !isnan(row->raw.log_weight);
+    for (size_t i = 0; i < layout->draws; i++)
+        known &= !layout_marks(layout, row)[i];
+    return known || layout->extras & EXTRA_MARKS;
 }
 
 bool sweep_output_add_row(struct sweep_output *output, const struct row_results *row,
                           struct error *error) {
-    if (output->shard_file.stream && (row->uncertain || isnan(row->raw.log_weight)))
+    bool to_shard = output->shard_file.stream, ok = true;
+    if (to_shard && !fits_shard(output->layout, row))
         return fail(error,
-                    "--partial: %s row %" PRIu64
-                    " is not known, because the row lists only its top tokens, and a shard cannot "
-                    "record that; run the sweep without shards",
-                    row->uncertain ? "a setting's result in" : "the missing mass of", row->number);
-    if (row->uncertain && !count_uncertain(output, row, error))
-        return false;
-    if (!output->layout->per_row) {
-        totals_add_row(&output->totals, row);
-        return true;
+                    "--partial: row %" PRIu64
+                    " lists only its top tokens, and a shard that starts with full rows cannot "
+                    "record what that leaves unknown; run the sweep without shards",
+                    row->number);
+    if (output->layout->per_row && to_shard) {
+        shard_row(&output->shard, output->layout, (struct row_results *)row);
+        ok = outfile_ok(&output->shard_file, error);
+    } else if (output->layout->per_row) {
+        ok = print_row(output, row, error);
     }
-    if (!output->shard_file.stream)
-        return print_row(output, row, error);
-    shard_row(&output->shard, output->layout, (struct row_results *)row);
-    return outfile_ok(&output->shard_file, error);
+    totals_add_row(&output->totals, row);
+    return ok;
+}
+
+bool sweep_output_has_stopped(const struct sweep_output *output) {
+    bool stopped = output->layout;
+    for (size_t i = 0; stopped && i < output->layout->shown; i++)
+        stopped = totals_has_stopped(&output->totals, i);
+    return stopped;
 }
 
 static bool close_shard(struct sweep_output *output, struct error *error) {
@@ -114,9 +119,11 @@ bool sweep_output_close(struct sweep_output *output, bool whole, struct error *e
         return !output->printer.terminal.lines || printer_show(&output->printer, error);
     if (!whole && output->extent.end == output->extent.first)
         return true;
-    bool counts_uncertain = output->uncertain_rows || output->printer.table.format == TABLE_JSONL;
-    bool printed = printer_all(&output->printer, counts_uncertain ? "uncertain" : NULL,
-                               output->uncertain_rows, error);
+    bool counts_uncertain = output->printer.table.format == TABLE_JSONL;
+    for (size_t i = 0; i < output->layout->shown_draws; i++)
+        counts_uncertain |= output->totals.marks[i].uncertain_rows > 0;
+    bool printed =
+        printer_all(&output->printer, counts_uncertain ? output->totals.marks : NULL, error);
     output->has_totals = true;
     snprintf(output->table.caption, sizeof output->table.caption, "%s of %u logits",
              counted(output->extent.end - output->extent.first, "row").text,
@@ -126,7 +133,6 @@ bool sweep_output_close(struct sweep_output *output, bool whole, struct error *e
 
 void sweep_output_free(struct sweep_output *output) {
     totals_free(&output->totals);
-    free(output->uncertain_rows);
     printer_free(&output->printer);
     plot_file_free(&output->plot);
     outfile_free(&output->shard_file);

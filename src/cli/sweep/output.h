@@ -13,8 +13,7 @@ struct sweep_output {
     bool live; /* the caller may set it: a terminal is then shown each row's lines at once */
     struct measure_info measures[MOST_MEASURES];
     struct sweep_table table;
-    struct totals totals;     /* unless the layout is `per_row` */
-    uint64_t *uncertain_rows; /* for each setting; NULL until there is one */
+    struct totals totals;
     struct printer printer;
     uint64_t next_show; /* a clock time */
     bool has_totals;    /* they have been printed */
@@ -29,6 +28,9 @@ bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
                        const struct flags *flags, struct error *error);
 bool sweep_output_add_row(struct sweep_output *output, const struct row_results *row,
                           struct error *error);
+
+/* Whether every setting has met its stop token. */
+bool sweep_output_has_stopped(const struct sweep_output *output);
 
 /* If the run is not `whole`, prints the totals so far and writes no file. */
 bool sweep_output_close(struct sweep_output *output, bool whole, struct error *error);

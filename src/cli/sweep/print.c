@@ -130,8 +130,7 @@ bool printer_show(struct printer *printer, struct error *error) {
            stdout_ok(error);
 }
 
-bool printer_all(struct printer *printer, const char *last_name, const uint64_t *last,
-                 struct error *error) {
+bool printer_all(struct printer *printer, const struct mark_total *marks, struct error *error) {
     const struct sweep_table *results = printer->results;
     const struct sweep_layout *layout = results->layout;
     double values[MOST_MEASURES];
@@ -139,15 +138,16 @@ bool printer_all(struct printer *printer, const char *last_name, const uint64_t 
     if (printer->terminal.lines && ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0)
         printer->terminal.width = window.ws_col;
     printer->terminal.key_columns = layout->columns.count + !results->pooled;
-    printer_heading(printer, (const char *[]){NULL}, (const char *[]){last_name, NULL});
+    printer_heading(printer, (const char *[]){NULL},
+                    (const char *[]){marks ? "uncertain" : NULL, NULL});
     for (size_t chain = 0, line = 0; chain < layout->shown; chain++) {
         for (size_t i = 0; i < (results->pooled ? 1 : layout->chains[chain].seed_count); i++) {
             size_t seed = results->pooled ? ALL_SEEDS : i;
             results->fill(results->source, chain, seed, values);
             printer_start_line(printer, chain, seed);
             printer_measures(printer, values);
-            if (last_name)
-                table_uint(&printer->table, last_name, last ? last[line++] : 0);
+            if (marks)
+                table_uint(&printer->table, "uncertain", marks[line++].uncertain_rows);
             if (!printer_end_line(printer, error))
                 return false;
         }

@@ -3,6 +3,7 @@
 #define CLI_SWEEP_PRINT_H
 
 #include "cli/flags.h"
+#include "format/shard.h"
 #include "report/sweep_table.h"
 #include "report/table.h"
 #include "report/terminal_table.h"
@@ -27,10 +28,9 @@ bool printer_open(struct printer *printer, const struct sweep_table *results,
                   const struct flags *flags, struct error *error);
 void printer_free(struct printer *printer);
 
-/* Prints the heading and every line of the results. `last_name` may be NULL; else it is a last
- * column, with a count for each line, or with zeros if `last` is NULL. */
-bool printer_all(struct printer *printer, const char *last_name, const uint64_t *last,
-                 struct error *error);
+/* Prints the heading and every line of the results. Unless `marks` is NULL, a last column counts
+ * each line's uncertain rows. */
+bool printer_all(struct printer *printer, const struct mark_total *marks, struct error *error);
 
 /* For lines that are printed as they come. `before` and `after` name the caller's own columns on
  * each side of the measures; each ends with NULL. */

@@ -60,7 +60,7 @@ static void warn_of_settings(const struct flags *flags, const struct plan *plan,
     size_t count = plan->layout.shown;
     for (size_t i = 0; i < flags->count; i++)
         if (recipe_takes(flags->at[i].name) && !flag_counts(flags, &flags->at[i]))
-            session_warn(session,
+            session_note(session,
                          "--%s %s is overridden by a later one; to try both, list them in one flag",
                          flags->at[i].name, flags->at[i].value);
     for (size_t i = 0; i < count; i++)
@@ -73,7 +73,7 @@ static void warn_of_settings(const struct flags *flags, const struct plan *plan,
             if (recipes[i].settings.engine != engine)
                 continue;
             if (!noted)
-                report("note: %s", engine->note);
+                session_note(session, "%s", engine->note);
             noted = true;
             const char *caveat = engine->caveat ? engine->caveat(&recipes[i].settings) : NULL;
             if (caveat)
@@ -86,9 +86,8 @@ static void warn_of_settings(const struct flags *flags, const struct plan *plan,
 
 void announce_sweep(const struct flags *flags, const struct base_flags *base,
                     const struct plan *plan, const struct session *session) {
-    if (session->quiet)
-        return;
-    announce(flags, base, plan);
+    if (!session->quiet)
+        announce(flags, base, plan);
     for (size_t i = 0; i < base->warnings.count; i++)
         session_warn(session, "%s", base->warnings.at[i]);
     warn_of_settings(flags, plan, session);

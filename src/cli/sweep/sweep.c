@@ -108,6 +108,15 @@ static bool start_workers(struct sweep *sweep, struct error *error) {
     return fits_in_memory(bytes, error) && (sweep->workers = workers_new(&setup, error));
 }
 
+static void choose_marks(struct sweep *sweep) {
+    const struct header *header = sweep->session.header;
+    bool marked = header->partial;
+    for (size_t i = 0; i < sweep->plan.layout.shown; i++)
+        marked |= sweep->plan.settings[i]->stop.count > 0;
+    if (marked)
+        sweep->plan.layout.extras |= EXTRA_MARKS | EXTRA_RECORDED;
+}
+
 static bool prepare(struct sweep *sweep, struct error *error) {
     const struct flags *flags = &sweep->arguments->flags;
     struct session *session = &sweep->session;
@@ -119,8 +128,10 @@ static bool prepare(struct sweep *sweep, struct error *error) {
     layout->vocab_size = session->header->vocab_size;
     sweep->output.pieces = flags_get(flags, "vocab") ? session->context.pieces : NULL;
     sweep->output.live = !input_is_files(session->input);
-    if (!measures_choose(layout, flags, error) ||
-        (flags_get(flags, "partial") && !plan_fingerprint(&sweep->plan, error)) ||
+    if (!measures_choose(layout, flags, error))
+        return false;
+    choose_marks(sweep);
+    if ((flags_get(flags, "partial") && !plan_fingerprint(&sweep->plan, error)) ||
         !start_workers(sweep, error) || !sweep_output_open(&sweep->output, layout, flags, error))
         return false;
     struct shard_extent *extent = &sweep->output.extent;
@@ -166,7 +177,10 @@ static enum pipeline_step commit_row(void *context, const void *results, struct 
     extent->end = row->number + 1;
 
     progress_show(&sweep->progress, extent->end - extent->first);
-    return sweep_output_add_row(&sweep->output, row, error) ? PIPELINE_MORE : PIPELINE_FAILED;
+    if (!sweep_output_add_row(&sweep->output, row, error))
+        return PIPELINE_FAILED;
+    extent->input_ended = sweep_output_has_stopped(&sweep->output) ? INPUT_STOPPED : 0;
+    return extent->input_ended ? PIPELINE_DONE : PIPELINE_MORE;
 }
 
 static void start_progress(struct sweep *sweep) {
@@ -210,26 +224,30 @@ static bool seek(struct sweep *sweep, struct error *error) {
     return ok && session_seek(session, NULL, 0, error);
 }
 
-static void warn_of_uncertain_rows(const struct sweep *sweep) {
-    const struct sweep_output *output = &sweep->output;
+static void note_unknown_values(const struct sweep *sweep) {
+    const struct mark_total *totals = sweep->output.totals.marks;
     size_t settings = sweep->plan.layout.shown_draws, count = 0, length = 0;
+    uint64_t marks = 0;
     char named[NAMED_SETTINGS * sizeof(struct phrase)] = "";
-    for (size_t i = 0; output->uncertain_rows && i < settings; i++)
-        if (output->uncertain_rows[i] && count++ < NAMED_SETTINGS)
+    for (size_t i = 0; i < settings; i++) {
+        marks |= totals[i].marks;
+        if (totals[i].uncertain_rows && count++ < NAMED_SETTINGS)
             length += (size_t)snprintf(named + length, sizeof named - length, "%s%s in setting %zu",
                                        length ? ", " : "",
-                                       counted(output->uncertain_rows[i], "row").text, i + 1);
+                                       counted(totals[i].uncertain_rows, "row").text, i + 1);
+    }
     if (count)
-        session_warn(&sweep->session,
-                     "the rows list only their top tokens, so %zu of %s %s uncertain rows: %s%s",
+        session_note(&sweep->session,
+                     "the rows list only their top tokens, so %zu of %s %s uncertain rows: %s%s; "
+                     "what is not known is left empty",
                      count, counted(settings, "setting").text, count == 1 ? "has" : "have", named,
                      count > NAMED_SETTINGS ? ", ..." : "");
-    if (output->totals.mass_unknown)
-        session_warn(&sweep->session, "a row does not give the mass of its unlisted tokens, so "
+    if (marks & MARK_MASS_UNKNOWN)
+        session_note(&sweep->session, "a row does not give the mass of its unlisted tokens, so "
                                       "mass and log_prob are left empty");
 }
 
-static void warn_of_measures(const struct sweep *sweep) {
+static void note_measures(const struct sweep *sweep) {
     const struct sweep_output *output = &sweep->output;
     const struct measure_list *columns = &output->printer.columns;
     bool recorded = output->totals.draws && output->totals.draws->recorded;
@@ -237,14 +255,14 @@ static void warn_of_measures(const struct sweep *sweep) {
         (measure_list_has(columns, MEASURE_RECORDED_KEPT) ||
          measure_list_has(columns, MEASURE_RECORDED_LOG_PROB)) &&
         !output->layout->per_row)
-        session_warn(&sweep->session,
+        session_note(&sweep->session,
                      "no row has a recorded token, so recorded_kept and recorded_log_prob are "
                      "empty; give the text's token ids with --recorded");
     bool emulated = false;
     for (size_t i = 0; i < output->layout->shown; i++)
         emulated |= sweep->plan.settings[i]->engine != NULL;
     if (emulated && output->layout->extras & EXTRA_CPU_TIME)
-        session_warn(&sweep->session, "with --as, cpu_us is the time of sample's emulation of the "
+        session_note(&sweep->session, "with --as, cpu_us is the time of sample's emulation of the "
                                       "engine, not of the engine itself");
 }
 
@@ -263,10 +281,10 @@ static bool sweep_rows(struct sweep *sweep, struct error *error) {
     start_progress(sweep);
     bool ok = pipeline_run(&pipeline, error);
     progress_clear(&sweep->progress);
-    if (ok && sweep->output.shard_file.stream)
+    if (ok && sweep->output.shard_file.stream && !sweep->output.extent.input_ended)
         hash_next_row(sweep);
-    warn_of_uncertain_rows(sweep);
-    warn_of_measures(sweep);
+    note_unknown_values(sweep);
+    note_measures(sweep);
     return ok && (!interrupt_signal || fail(error, "interrupted"));
 }
 

@@ -153,7 +153,7 @@ bool text_output_close(struct text_output *output, bool whole, struct error *err
              limit ? phrase_of(", texts of up to %s", counted(limit, "token").text).text : "");
     if (!text_totals_finish(&output->totals, error))
         return false;
-    bool printed = printer_all(&output->printer, NULL, NULL, error);
+    bool printed = printer_all(&output->printer, NULL, error);
     return whole ? plot_file_finish(&output->plot, printed, error) : printed;
 }
 

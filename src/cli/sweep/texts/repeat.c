@@ -8,9 +8,9 @@
 
 /* Besides the chain, these decide a text. */
 static bool is_run_option(const struct flag *flag) {
-    static const char *const names[] = {"exec",       "n-predict",    "vocab",
-                                        "stop",       "hide-special", "prompt-ids",
-                                        "vocab-size", "dtype",        "skip-bytes"};
+    static const char *const names[] = {"exec",         "n-predict",  "vocab",      "stop",
+                                        "hide-special", "prompt-ids", "vocab-size", "dtype",
+                                        "values",       "skip-bytes"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (strcmp(flag->name, names[i]) == 0)
             return true;

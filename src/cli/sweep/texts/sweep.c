@@ -87,9 +87,11 @@ static bool open_prompts(struct sweep *sweep, struct error *error) {
     struct prompts *prompts = &sweep->prompts;
     uint64_t first = 0, end = UINT64_MAX;
     prompts->count = 1;
-    if (rows && !parse_rows(rows, &first, &end, error))
+    int format = PROMPTS_ANY;
+    if (!flags_choice(sweep->flags, "prompts-format", PROMPTS_FORMATS, &format, error) ||
+        (rows && !parse_rows(rows, &first, &end, error)))
         return false;
-    if (path && !prompts_open(prompts, path, first, end, error))
+    if (path && !prompts_open(prompts, path, (enum prompts_format)format, first, end, error))
         return fail_in(error, "--prompts");
     if (first >= prompts->count)
         return fail(error,
@@ -207,7 +209,7 @@ static bool prepare(struct sweep *sweep, const struct arguments *arguments, stru
         return fail_in(error, "prompt %" PRIu64, sweep->output.extent.first);
     announce_sweep(sweep->flags, &sweep->base, &sweep->plan, session);
     if (layout->per_row && !session->vocab)
-        session_warn(session, "the lines have no text, because there is no --vocab");
+        session_note(session, "the lines have no text, because there is no --vocab");
     return true;
 }
 
@@ -295,6 +297,10 @@ static bool finish(struct sweep *sweep, bool whole, struct error *error) {
     uint64_t rows = sweep->runner.rows_read, restarts = sweep->runner.restarts;
     struct error later;
     timings_stop(&sweep->session.timings);
+    bool stopped = runner_close(&sweep->runner, &later);
+    if (whole && !stopped)
+        *error = later;
+    whole = whole && stopped;
     bool closed = text_output_close(&sweep->output, whole, &later);
     if (!whole && !interrupt_signal)
         report("%s", error->text);
@@ -309,10 +315,6 @@ static bool finish(struct sweep *sweep, bool whole, struct error *error) {
                restarts
                    ? phrase_of(", and %s of the runner", counted(restarts + 1, "start").text).text
                    : "");
-    if (!runner_close(&sweep->runner, &later)) {
-        report("%s", later.text);
-        closed = false;
-    }
     timings_print(&sweep->session.timings);
     *error->text = 0;
     return whole && closed;
