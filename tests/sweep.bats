@@ -175,7 +175,7 @@ load sweep
 
 @test "users' text stays text in each format" {
     local flags=(--rows 0 -s 1 --vocab "$ROOT/data/gpt2-vocab.json" --dry-sequence-breaker $'=a,"\t\e' "$DEMO")
-    same "$(sweep "${flags[@]}" | tail -1 | cut -f 1)" '"=a,""\t\x1b"'
+    same "$(sweep "${flags[@]}" | tail -1 | cut -f 1)" '"\x3da,""\t\x1b"'
     contains "$(sweep --format csv "${flags[@]}")" $'\n"\'=a,""\\t\\x1b",1,1,'
     same "$(sweep --format jsonl "${flags[@]}" | jq -r .dry_sequence_breaker)" $'=a,"\t\e'
 }
@@ -268,7 +268,7 @@ load sweep
     local vocab=(--vocab "$ROOT/data/gpt2-vocab.json") format
     same "$(sweep --per-row --replay --format jsonl "${vocab[@]}" "$DEMO" | jq -j .text)" \
         "$(sample -q --replay "${vocab[@]}" "$DEMO")"
-    same "$(swept text --per-row --allow '1|28|262' --rows 0 "${vocab[@]}" "$DEMO")" '"""" "=" " the"'
+    same "$(swept text --per-row --allow '1|28|262' --rows 0 "${vocab[@]}" "$DEMO")" '"""" "\x3d" " the"'
     sweep --per-row --replay --partial shard "$DEMO"
     for format in csv jsonl; do
         sweep --merge --format $format "${vocab[@]}" shard |
@@ -278,7 +278,7 @@ load sweep
 
 @test "a flag given twice, and an engine with no seed and no top-k of 0" {
     echo 1 2 >row
-    contains "$(sample sweep --top-p 0.5 --top-p 0.9 row 2>&1)" 'warning: --top-p 0.5 is overridden'
+    contains "$(sample sweep --top-p 0.5 --top-p 0.9 row 2>&1)" 'note: --top-p 0.5 is overridden'
     same "$(swept seed -s 1 --as gemma.cpp,llama.cpp row)" ' 1'
     refuses '--cost cannot run this setting without the flag: --top-k' sweep --as gemma.cpp --top-k 1,2 --cost top-k row
 }

@@ -119,7 +119,7 @@ END
     read_as() { printf %b "$1" | each_text --exec toy_runner -n 1 --prompts - "${@:2}" | jq -sc 'map(.prompt_text)'; }
     local file
     for file in '["a","b"]' '\xef\xbb\xbf[\r\n "a",\r\n "b"\r\n]' ' [{"prompt":"a"},\n{"prompt":"b"}]' '"a"\n"b"' \
-        '"a"\n{"prompt":"b"}' 'Prompt\na' 'id,query\n1,a b' 'My set\n"Row no";"Text"\n1;a' '1\ta\n2\tb' '1,a b\n2,"c, d"'; do
+        '"a"\n{"prompt":"b"}' '# set\n{"prompt":"b"}' 'Prompt\na' 'id,query\n1,a b' 'My set\n"Row no";"Text"\n1;a' '1\ta\n2\tb' '1,a b\n2,"c, d"'; do
         refuses 'give --prompts-format text' sweep --exec toy_runner --prompts <(printf %b "$file")
     done
     refuses 'line 1: in JSON lines' sweep --exec toy_runner --prompts <(printf '{\n"prompt":"a"\n}')

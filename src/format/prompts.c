@@ -21,7 +21,7 @@ enum { LONGEST_LINE = 1 << 20, MOST_LINES = 10000000, LARGEST_FILE = 1 << 30 };
     "a table's heading, quotes and other columns would be read as prompts; save the prompts "      \
     "alone, as plain text or JSON lines" AS_TEXT
 
-/* A table's heading may follow a title. */
+/* A table's heading, or JSON, may follow a title. */
 enum { HEADING_LINES = 3 };
 
 struct reading {
@@ -167,6 +167,9 @@ static bool judge_line(struct reading *reading, struct bytes line, struct error 
     if (!number && starts_json_array(line))
         return fail(error, "this starts a JSON array; convert it with jq -c '.[]' FILE, and give "
                            "--prompts-format jsonl" AS_TEXT);
+    if (number < HEADING_LINES && *line.at == '{' && is_json(line))
+        return fail(error, "this is JSON, but the first line is not an object; for JSON lines, "
+                           "remove any title and give --prompts-format jsonl" AS_TEXT);
     reading->json_lines += reading->json_lines == number && is_json(line);
     reading->table_lines += reading->table_lines == number && is_table_line(line);
     return number >= HEADING_LINES || !is_heading(line, !number) || fail(error, TABLE);

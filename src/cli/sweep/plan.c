@@ -162,6 +162,8 @@ static bool add_chain(struct expansion *state, struct flags *flags, struct error
         shape_follows_seed(recipe) || (layout->cost && shape_follows_seed(&plan->recipes[other]));
     chain.seedless = recipe->settings.engine && recipe->settings.engine->max_seed == 0;
     layout->chains[index] = layout->chains[other] = chain;
+    if (state->seed_given && !chain.seedless)
+        recipe->settings.given |= PARAM_BIT(PARAM_SEED);
     if (!state->seed_given && !chain.seedless)
         plan->system_seed = state->system_seed;
     return true;
