@@ -49,7 +49,7 @@ found() {
 }
 
 @test "each version is tried with its own defaults, and not with a setting that it refuses" {
-    dry=(-s 7 --dry-multiplier 3 --dry-allowed-length 1 --prompt-ids "$(seq 0 199 | awk '{ print $1 * $1 % 13 % 12 * ($1 < 100) }' | paste -sd ,)")
+    dry=(-s 7 --dry-sequence-breaker none --dry-multiplier 3 --dry-allowed-length 1 --prompt-ids "$(seq 0 199 | awk '{ print $1 * $1 % 13 % 12 * ($1 < 100) }' | paste -sd ,)")
     sample -q --as $NEWEST "${dry[@]}" rows >new
     [ "$(tokens --as $NEWEST "${dry[@]}" --dry-penalty-last-n 999 rows)" != "$(xargs <new)" ]
     same "$(found 1 --as llama.cpp "${dry[@]}" --recorded new rows)" $NEWEST
@@ -90,6 +90,11 @@ found() {
     same "$(tokens --replay --as llama.cpp new.json)" "$(tokens --as llama.cpp -s 7 rows)"
     refuses "add --as $NEWEST" -q --replay < <(cat new.json)
     same "$(tokens --replay < <(cat old.json))" "$(tokens --replay old.json)"
+}
+
+@test "reading an answer ahead does not repeat its warnings" {
+    answer 8 --as llama.cpp | jq '.completion_probabilities[1].top_logprobs = []' >gap.json
+    same "$(sample -q --replay gap.json 2>&1 | grep -c 'lists no token')" 1
 }
 
 @test "a row whose kept set is unknown leaves later draws certain if every row takes a number" {

@@ -1,5 +1,7 @@
 #include "cli/session_version.h"
 
+#include "base/checked.h"
+
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -53,7 +55,7 @@ const struct engine *version_of_answer(const struct arguments *arguments) {
         !can_read_twice(arguments))
         return NULL;
     /* The user's chain is left out: the recorded tokens came from the recorded one. */
-    const char *batch = flags_get(&arguments->flags, "batch");
+    static const char *const needed[] = {"batch", "values", "vocab"};
     struct flags flags = {0};
     struct session session = {0};
     struct version_search search = {0};
@@ -61,12 +63,17 @@ const struct engine *version_of_answer(const struct arguments *arguments) {
     struct error unreported;
     bool ok = flags_add(&flags, "replay", "", &unreported) &&
               flags_add(&flags, "quiet", "", &unreported) &&
-              flags_add(&flags, "threads", "1", &unreported) &&
-              (!batch || flags_add(&flags, "batch", batch, &unreported)) &&
-              session_open(&session, &flags, arguments->files.at, arguments->files.count, false,
-                           &unreported) &&
-              session_lacks_version(&session, &flags) &&
-              session_search_versions(&session, &search, &unreported);
+              flags_add(&flags, "silent", "", &unreported) &&
+              flags_add(&flags, "threads", "1", &unreported);
+    for (size_t i = 0; ok && i < COUNT_OF(needed); i++) {
+        const char *value = flags_get(&arguments->flags, needed[i]);
+        ok = !value || flags_add(&flags, needed[i], value, &unreported);
+    }
+    ok = ok &&
+         session_open(&session, &flags, arguments->files.at, arguments->files.count, false,
+                      &unreported) &&
+         session_lacks_version(&session, &flags) &&
+         session_search_versions(&session, &search, &unreported);
     while (ok && search.left && session_next(&session, &buffer, &unreported) == INPUT_ROW)
         version_search_row(&search, &buffer.row);
     const struct tried_version *found = version_search_result(&search);
