@@ -109,3 +109,10 @@ at_terminal() {
     refuses '--unlikely: 5 is not a probability' explain --transcript rows --unlikely 5
     refuses 'it takes no --token' explain --transcript rows --token 1
 }
+
+@test "more rows than a transcript can hold are refused, and --rows chooses fewer" {
+    echo 'LOGITS/1 {"vocab_size":1,"tokens":true,"rows":1048577}' >long.logits
+    truncate -s +$((8 * 1048577)) long.logits
+    refuses 'at most 1048576 rows' explain --transcript --top-k 1 long.logits
+    same "$(transcript --top-k 1 --rows 5:7 --format jsonl long.logits | jq -sc 'map(.row)')" '[5,6]'
+}

@@ -340,16 +340,14 @@ static bool finish_run(struct run *run, bool ok, struct error *error) {
     timings_stop(&session->timings);
     if (!ok && !interrupt_signal)
         report("%s", error->text);
+    if (!runner_close(&run->runner, error)) {
+        report("%s", error->text);
+        ok = false;
+    }
     if (!recording_finish(&run->recording, ok, error)) {
         report("%s", error->text);
         ok = false;
     }
-    if (session->runner && !child_stop(session->runner, session->runner_ended, error)) {
-        report("%s", error->text);
-        ok = false;
-    }
-    session->runner = NULL;
-    runner_close(&run->runner, error);
     *error->text = 0;
     return ok && run->bad_rows == 0;
 }
@@ -357,6 +355,7 @@ static bool finish_run(struct run *run, bool ok, struct error *error) {
 static enum status run_with(const struct flags *flags, const struct arguments *arguments,
                             struct error *error) {
     struct run run = {.format = flags_get(flags, "vocab") ? OUTPUT_TEXT : OUTPUT_IDS, .limit = -1};
+    run.runner.session = &run.session; /* so that it is stopped even if its header is bad */
     const char *prompt = flags_get(flags, "send-prompt");
     bool started = read_flags(&run, flags, error) && recording_check_flags(flags, error) &&
                    follow_read(&run.follow, flags, error) &&
