@@ -77,7 +77,7 @@ at_terminal() {
 
 @test "colour comes only at a terminal, and not under NO_COLOR" {
     contains "$(NO_COLOR='' at_terminal rows --recorded ids)" $'\e[1;38;5;231;48;5;124m [!3 3]\e[0m'
-    same "$(NO_COLOR=1 at_terminal rows --recorded ids | tr -d '\r')" "$(transcript rows --recorded ids 2>&1)"
+    same "$(NO_COLOR=1 at_terminal rows --recorded ids | tr -d '\r')" "$(transcript rows --recorded ids)"
     same "$(transcript rows --recorded ids | tr -d '\033')" "$(transcript rows --recorded ids)"
 }
 

@@ -93,7 +93,7 @@ static bool prepare(struct transcription *job, const struct arguments *arguments
     transcript->unreplayable_from =
         session->header->unreplayable ? session->header->unreplayable_from : UINT64_MAX;
     if (analysis->probes->sampler->step_count == 0 && !flags_get(flags, "replay"))
-        session_warn(session,
+        session_note(session,
                      "no sampling stage is on, so no token is removed; give %sthe engine's flags",
                      session->header->args && !session->header->unreplayable ? "--replay or " : "");
     return session_seek_versions(session, analysis->probes->sampler, &job->search, error);

@@ -355,7 +355,8 @@ static bool finish_run(struct run *run, bool ok, struct error *error) {
 static enum status run_with(const struct flags *flags, const struct arguments *arguments,
                             struct error *error) {
     struct run run = {.format = flags_get(flags, "vocab") ? OUTPUT_TEXT : OUTPUT_IDS, .limit = -1};
-    run.runner.session = &run.session; /* so that it is stopped even if its header is bad */
+    if (flags_get(flags, "exec"))
+        run.runner.session = &run.session; /* so that it is stopped even if its header is bad */
     const char *prompt = flags_get(flags, "send-prompt");
     bool started = read_flags(&run, flags, error) && recording_check_flags(flags, error) &&
                    follow_read(&run.follow, flags, error) &&
