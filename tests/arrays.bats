@@ -12,7 +12,7 @@ integers() {
 }
 
 floats() {
-    sample pack -q --vocab-size $# -o floats.logits <<<"$*" && tail -c $((4 * $#)) floats.logits
+    sample pack -q --values logits --vocab-size $# -o floats.logits <<<"$*" && tail -c $((4 * $#)) floats.logits
 }
 
 # numbers TYPE NUMBER...: TYPE is F32, I16, I32 or I64.
@@ -221,17 +221,19 @@ CUBE='2,3,2 5 2 2 5 5 2 2 5 2 5 5 2'
     same "$(tokens --temp 0 series)$(warnings series)" '0 1'
 }
 
-@test "files that a shell sorted out of the order of their numbers earn a warning" {
+@test "files that a shell sorted out of the order of their numbers are refused" {
     echo 2 1 >step_2
     echo 1 2 >step_10
-    contains "$(warnings step_*)" "step_10 is read before step_2"
+    stops "step_10 comes before step_2" 0 step_*
+    same "$(tokens --temp 0 step_10 ./step_2)" '1 0'
     same "$(tokens --temp 0 step_2 step_10)$(warnings step_2 step_10)" '0 1'
 }
 
-@test "a header of integers earns a warning, and --skip-bytes passes over it" {
+@test "a header of integers is refused, and --skip-bytes passes over it" {
     { printf MINE && integers 4 2 3 && floats -1 5 2 7 -3 0; } >own
-    contains "$(warnings --vocab-size 3 own)" "skip it with --skip-bytes"
-    contains "$(warnings --vocab-size 6 --dtype bf16 own)" "skip it with --skip-bytes"
+    stops "skip it with --skip-bytes" 0 --vocab-size 3 own
+    stops "skip it with --skip-bytes" 0 --vocab-size 6 --dtype bf16 own
+    same "$(tokens --temp 0 --vocab-size 3 --values logits --rows 1: own)" '1 0'
     flags=(--temp 0 --vocab-size 3 --skip-bytes 12)
     same "$(tokens "${flags[@]}" own <(zstd -c own) - < <(cat own))$(warnings "${flags[@]}" own)" '1 0 1 0 1 0'
     same "$(tokens "${flags[@]}" --rows 1: own)" 0
@@ -245,14 +247,16 @@ CUBE='2,3,2 5 2 2 5 5 2 2 5 2 5 5 2'
 @test "--skip-bytes leaves a known header alone" {
     npy F32 3 1 3 2 >row
     same "$(tokens --temp 0 --vocab-size 3 --skip-bytes 12 row)" 1
-    contains "$(warnings --skip-bytes 12 row)" "--skip-bytes is not applied"
+    contains "$(sample --skip-bytes 12 row 2>&1)" "--skip-bytes is not applied"
     refuses "tail -c +4 FILE" --skip-bytes 3 <(printf abc && cat row)
 }
 
-@test "the leading probabilities of a row earn the warning too" {
-    contains "$(warnings <<<'0.5 0.25 0.04')" "sums to 0.79: if these are probabilities"
-    contains "$(npy F32 2 0.5 0.25 | warnings)" "if these are probabilities"
-    contains "$(floats 0.5 0.25 | warnings --vocab-size 2)" "if these are probabilities"
-    contains "$(safetensors 'p F32 2 0.5 0.25' 'ids I32 2 3 4' | warnings)" "if these are probabilities"
+@test "probabilities in an array need --values, which gives top values their mass" {
+    refuses "give --values probs" <(npy F32 2 0.5 0.25)
+    safetensors 'p F32 2 0.5 0.25' 'ids I32 2 3 4' >top
+    refuses "give --values probs" top
+    safetensors 'p F32 2 -1 -2' 'ids I32 2 3 4' >logs
+    local row='.[1] | [.top, (.missing_mass * 100 | round)]'
+    same "$(facts "$row" --values probs top)$(facts "$row" --values logprobs logs)" '[3,25][3,50]'
     same "$(tokens --temp 0 <<<'0 0 0')$(warnings <<<'0 0 0')" 0
 }

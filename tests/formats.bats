@@ -28,20 +28,19 @@ load dumps
     refuses "is a folder" .
 }
 
-@test "a batch needs --batch, and three long axes say how they were read" {
+@test "a batch needs --batch, and three long axes need --batch-axis" {
     expected=$(contents "$DUMPS/rows.txt")
-    refuses "--batch 0 to 1 if it is [batch, steps, V], or --batch-axis 1 and --batch 0 to 11" \
+    refuses "holds a batch" \
         "$DUMPS/batch-first.npy"
     refuses "a batch of 2; choose --batch 0 to 1" "$DUMPS/batch-steps.safetensors"
-    refuses "a batch of 2; choose --batch 0 to 1" "$DUMPS/batch-first.npy" --batch 2
+    refuses "a batch of 2; choose --batch 0 to 1" "$DUMPS/batch-first.npy" --batch 2 --batch-axis 0
     for file in batch-first.npy batch-fortran.npy batch-steps.safetensors; do
-        same "$(contents --batch 1 "$DUMPS/$file")" "$expected"
-        same "$(contents --batch 1 <(cat "$DUMPS/$file"))" "$expected"
+        same "$(contents --batch 1 --batch-axis 0 "$DUMPS/$file")" "$expected"
+        same "$(contents --batch 1 --batch-axis 0 <(cat "$DUMPS/$file"))" "$expected"
     done
     same "$(contents --batch 1 --batch-axis 1 "$DUMPS/batch-second.npy")" "$expected"
     same "$(contents --batch 0 "$DUMPS/rows-steps-1.npy")" "$expected"
     same "$(tokens --temp 0 --batch 5 "$DUMPS/rows-f32.npy")" "$(tokens --temp 0 --rows 5 "$DUMPS/rows.txt")"
-    contains "$(warnings --batch 1 "$DUMPS/batch-second.npy")" "add --batch-axis 1"
     refuses "llama-results input has none" --batch 0 --batch-axis 1 "$DUMPS/llama-results.gguf"
     refuses "text input has none" --batch 1 "$DUMPS/rows.txt"
 }
@@ -100,14 +99,13 @@ load dumps
     refuses "line 5 is not '4: LOGIT'" gap
 }
 
-@test "llama-perplexity's rows are those of the same text in llama-results, and say they are lossy" {
+@test "llama-perplexity's rows are those of the same text in llama-results" {
     read -ra text <<<"$(od -An -td4 -v -w64 -j20 -N64 "$DUMPS/llama.kld")"
     same "$(facts '.[0].prompt | join(" ")' "$DUMPS/llama.kld")" "${text[*]:0:5}"
     same "$(facts '.[1:-1] | map(.recorded) | join(" ")' "$DUMPS/llama.kld")" \
         "${text[*]:5:3} ${text[*]:13:3}"
-    rows='.[1:-1] | map([.top, (.entropy * 10 | round)])'
+    rows='.[1:-1] | map([.top, ((.entropy // .listed_entropy) * 10 | round)])'
     same "$(facts "$rows" --rows :2 "$DUMPS/llama.kld")" "$(facts "$rows" --rows 4: "$DUMPS/llama-results.gguf")"
-    contains "$(warnings "$DUMPS/llama.kld")" "below the top minus 16"
 }
 
 @test "llama-server's answers give its tokens, texts and missing mass" {
@@ -122,7 +120,7 @@ load dumps
         "$(jq -c '.completion_probabilities | map(.top_logprobs
             | (1 - (map(.logprob | exp) | add)) * 1e4 | round)' "$DUMPS/server.json")"
     contains "$(warnings "$DUMPS/server.json")" "of the mass is missing"
-    contains "$(warnings "$DUMPS/server-post.json")" "through the server's chain"
+    contains "$(sample "$DUMPS/server-post.json" 2>&1)" "through the server's chain"
     same "$(facts '.[0].vocab_size' --vocab-size 338 "$DUMPS/server.json")" 338
     refuses "give the model's --vocab-size" --vocab-size 20 "$DUMPS/server.json"
     jq 'del(.completion_probabilities[1])' "$DUMPS/server.json" >gap
@@ -236,13 +234,28 @@ END
     stops "row 1: its recorded token, 19, is not among its 19" 1 "$DUMPS/rows.txt" --recorded <(echo 1 19)
     refuses "1.5, is not a token id" "$DUMPS/rows.txt" --recorded <(echo 1.5)
     refuses "several columns" "$DUMPS/rows.txt" --recorded <(printf 'a b\n1 2\n3 4\n')
-    contains "$(warnings "$DUMPS/rows.txt" --recorded <(seq 0 12))" "12 rows, but --recorded has 13"
+    stops "12 rows, but --recorded has 13" 12 "$DUMPS/rows.txt" --recorded <(seq 0 12)
+    stops "12 rows, but --recorded has 13" 0 "$DUMPS/rows-f32.npy" --recorded <(seq 0 12)
+}
+
+@test "--replay refuses a second recording" {
+    for seed in 1 2; do
+        sample -q -s $seed --prompt-ids $seed --record $seed.logits "$DUMPS/rows.txt" >/dev/null
+    done
+    stops "give each dump a run of its own" 12 --replay 1.logits 2.logits
+    stops "give each dump a run of its own" 12 --replay <(cat 1.logits 2.logits)
+}
+
+@test "check names the file that has too few ids" {
+    echo 1 2 >too-few-ids
+    refuses "--recorded too-few-ids has only 2 ids" check "$DUMPS/rows.txt" --recorded too-few-ids
 }
 
 @test "likely slips are named: a wrong --dtype, a column, llama-debug's prompt, rows as a vocabulary" {
     sample pack "$ROOT/data/gpt2.logits.zst" --rows :1 -o half.logits
     tail -n +2 half.logits | head -c 4000 >half
-    contains "$(warnings --vocab-size 1000 half)" "is --dtype right?"
+    stops "is --dtype right?" 0 --vocab-size 1000 half
+    stops "is --dtype right?" 0 --vocab-size 500 --rows 1 half
     same "$(warnings --vocab-size 1000 --dtype f16 half)$(warnings --vocab-size 19 "$DUMPS/bare.f32")" ""
     cp "$DUMPS/rows-f32.npy" column
     overwrite column 60 '(228, 1)'

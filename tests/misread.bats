@@ -1,4 +1,4 @@
-# Input that could be mistaken for logits or for ids is read rightly, warned of or refused.
+# Input that could be mistaken for logits or for ids is read rightly or refused.
 load common
 load dumps
 
@@ -23,14 +23,9 @@ rejects() {
     stops "$1" 0 typed
 }
 
-# warns PART TEXT [ARGUMENT...]
-warns() {
-    contains "$(printf %b "$2" | warnings "${@:3}")" "$1"
-}
-
-# picks TOKENS TEXT
+# picks TOKENS TEXT [ARGUMENT...]
 picks() {
-    same "$(printf %b "$2" | tokens --temp 0)" "$1"
+    same "$(printf %b "$2" | tokens --temp 0 "${@:3}")" "$1"
 }
 
 @test "a list of ids is read as Python, pandas and people write it" {
@@ -65,6 +60,13 @@ picks() {
     rejects_ids "'eos' is not a token id" 'eos 2\n5\n'
     rejects_ids "'eos_id=2' is not a token id" 'eos_id=2\n5\n'
     rejects_ids "'3-1' is not a token id or a range" '3-1\n5\n'
+    for text in '１２\n5\n' '5\n１２\n' '1２ 5\n' '５，６\n7\n' '٣\n5\n' 'l2\n5\n' 'eos ２\n5\n' '–3\n5\n' \
+        '\xE2\x80\x8B3\n5\n' '[３, 5]'; do
+        rejects_ids "is not a token id" "$text"
+    done
+    for flag in --ban --allow --prompt-ids --stop-token; do
+        refuses "is not a token id" "$flag" '１,2' "$DUMPS/rows.txt"
+    done
     rejects_ids "no token id; it starts with 'none'" 'none yet\n'
     rejects_ids "several columns" 'id,count\n3,10\n4,12\n'
     rejects_ids "several columns" 'row,token,rank\n0,10,1\n'
@@ -95,23 +97,50 @@ picks() {
     same "$(tokens --temp 0 --stop-token @ids.zst row row)" 0
 }
 
-@test "a heading that counts is warned of, whatever its separator" {
-    for text in '0\t1\t2\n9\t0\t0\n' '0;1;2\n9;0;0\n' '0, 1, 2\n9, 0, 0\n' '   0  1  2\n   9  0  0\n'; do
-        warns "line 1 counts 0, 1, 2" "$text"
+@test "a first line that counts is refused, unless it is plainly a row or --values says so" {
+    for text in '0,1,2\n1.5,0.2,0.1\n' '0\t1\t2\n9\t0\t0\n' '0;1;2\r\n9;0;0\r\n' '0 1 2\n9.5 0 0\n' '0,1\n1.5,0.2\n'; do
+        rejects "line 1 counts 0, 1, 2" "$text"
+        stops "give --values logits" 0 <(cat typed)
     done
+    { seq -s, 0 49999 && seq -s, 0.5 50000; } >wide
+    stops "line 1 counts" 0 wide
+    rejects "may be a heading or a row" '   0  1  2\n9  0  0\n'
+    picks '2 0' '0,1,2\n1.5,0.2,0.1\n' --values logits
+    picks 0 '#0,1,2\n1.5,0.2,0.1\n'
+    picks 2 '0,1,2\n'
+    picks '2 0' '0 1 2\n2 1 0\n'
 }
 
-@test "an index column is left out if the heading names it, and warned of if not" {
+@test "an index column is left out if the heading shows it, and else needs --vocab-size" {
     picks '1 0' '\ta\tb\n7\t1.5\t2\n8\t3\t1\n'
     picks 1 '\t0\t1\r\n7\t1.5\t2\r\n'
     picks 0 '\tMy logits\n7\t1\t2\n'
     picks 0 'Step logits\n2.5 2 0\n'
-    warns "seems to number the rows" '     a    b\n0  1.5  2.0\n1  0.5  0.1\n'
-    warns "seems to number the rows" '0,1.5,2.0\n1,0.5,0.1\n'
-    warns "seems to number the rows" '     a    b\n0  1.5  2.0\n'
-    warns "seems to number the rows" '     a    b\n5  1.5  2.0\n9  0.5  0.1\n'
-    warns "seems to number the rows" '|    | a | b |\n|---:|--:|--:|\n| 7 | 1.5 | 2.5 |\n'
-    warns "line 3 is numbered 2, after 0" 'step,a,b\n0,1,2\n2,1,2\n'
+    picks 1 '     a    b\n7  1.5  2.0\n'
+    picks '1 1' 'step,a,b\n0,1,2\n2,1,2\n'
+    for text in '0,1.5,0.2\n1,1.5,0.2\n' '1 3 0.2\n2 3 0\n' '10,1.5,0.2\n20,1.5,0.2\n' 'n,a,b\n4,1.5,0.2\n5,1.5,0.2\n' \
+        'a,b\n7,1.5,0.2\n3,1.5,0.2\n' '0.0e+00 1.5e+00 2.0e-01\n1.0e+00 1.5e+00 2.0e-01\n'; do
+        rejects "if it does, give --vocab-size 2, and if it holds logits, --vocab-size 3" "$text"
+        picks '0 0' "$text" --vocab-size 2
+    done
+    picks '1 1 0' '0,1.5,0.2\n1,1.5,0.2\n2,1.5,0.2\n' --vocab-size 3
+    picks '1 0' '0 5 2\n1 0 0\n'
+    picks '0 0' '2 1.5 0\n3 1 0.5\n'
+    refuses "--vocab-size says 2" --vocab-size 2 <<<'2 1.5 0.5'
+}
+
+@test "a live pipe gets its first token at once, and is refused when the second row shows an index" {
+    mkfifo rows answers
+    "$BUILD/sample" -q --temp 0 <rows >answers 2>message &
+    local reading=$! to from token
+    exec {to}>rows {from}<answers
+    echo 0,1.5,0.2 >&"$to"
+    read -r -t 20 token <&"$from"
+    echo 1,1.5,0.2 >&"$to"
+    exec {to}>&-
+    exits 2 wait "$reading"
+    same "$token$(cat <&"$from")" 1
+    contains "$(cat message)" "may number the rows"
 }
 
 @test "a row that is narrower than its heading is refused" {
@@ -121,7 +150,11 @@ picks() {
     picks 1 'a\t\tb\n1\t\t2\n'
     picks 1 '"a,b",c\n1,2\n'
     picks 1 'Logits, first try, again\n1,2\n'
-    warns "may have an empty cell" '0.5\t\t9.5\n'
+    for text in '1.5\t\t3.5\n' '\t1.5\t3.5\n' '| 1.5 | | 3.5 |\n'; do
+        rejects "a cell may be empty" "$text"
+        picks 1 "$text" --vocab-size 2
+    done
+    picks 1 '\t1.5 3.5\n'
 }
 
 @test "only what cannot be a row is passed over" {
@@ -132,15 +165,19 @@ picks() {
     picks 2 'shape: (1, 3)\n1 2 3\n'
     picks 2 '(1, 3)\n[[1. 2. 3.]]\n'
     rejects "'NA' is not a number" 'NA NA\n1 2\n'
-    warns "line 1 is read as a title" '50% 30%\n1 2\n'
+    for text in '50% 30%\n1 2\n' 'l.5 2\n1 2\n' '１ ２\n1 2\n'; do
+        rejects "may be a heading or a row" "$text"
+    done
+    picks 2 '2026-01-05 12:00\n1 2 3\n'
 }
 
 @test "pairs of an id and a value are not rows" {
     for text in '[(8, -0.3), (4, -1.7)]' '[[812, -0.3], [44, -1.7]]' '-0.3,812\n-1.7,44\n' '[(812, -0.3, 1)]'; do
         rejects "pairs of a token id and its value" "$text"
     done
-    warns "pairs of a token id" '5 -0.3\n44 -1.7\n'
-    warns "may hold token ids" '(tensor([3., 2.]), tensor([700, 1]))'
+    rejects "pairs of a token id" '5 -0.3\n44 -1.7\n'
+    rejects "may hold token ids" '(tensor([3., 2.]), tensor([700, 1]))'
+    picks '0 0' '1 -2\n3 -1\n'
     same "$(printf '812 -0.3\n-1.7 44\n' | tokens --temp 0 --vocab-size 2)" '0 1'
 }
 

@@ -59,7 +59,7 @@ completion() {
 
 @test "a row with an empty list is unknown" {
     { step a -0.511 a -0.511 && step b 0; } >speculative
-    contains "$(warnings speculative)" "row 1 lists no token"
+    contains "$(sample speculative 2>&1)" "row 1 lists no token"
 }
 
 @test "no repeat becomes a row, in any order of keys" {

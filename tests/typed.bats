@@ -48,13 +48,19 @@ rejects() {
         'a,b,c\n1.5,-2,-inf\na,b,c\n0.25,3,1\n' \
         'id,a,b,c\n7,1.5,-2,-inf\n8,0.25,3,1\n' \
         ',0,1,2\n0,1.5,-2,-inf\n1,0.25,3,1\n' \
+        '      0    1    2\n0  1.50 -2.0 -inf\n1  0.25  3.0  1.0\n' \
+        '      a    b    c\n5  1.50 -2.0 -inf\n9  0.25  3.0  1.0\n' \
+        '|    | a | b | c |\n|---:|--:|--:|--:|\n| 0 | 1.5 | -2 | -inf |\n| 1 | 0.25 | 3 | 1 |\n' \
+        '|    | 0 | 1 | 2 |\n|---:|--:|--:|--:|\n| 0 | 1.5 | -2 | -inf |\n| 1 | 0.25 | 3 | 1 |\n' \
+        '| 0 | 1 | 2 |\n| --- | --- | --- |\n| 1.5 | -2 | -inf |\n| 0.25 | 3 | 1 |\n' \
+        '| step | a | b | c |\n|:-|-|-|-|\n| 4 | 1.5 | -2 | -inf |\n| 6 | 0.25 | 3 | 1 |\n' \
+        't0,t1,t2\n1.5,-2,-inf\n0.25,3,1\n' \
         'Step\ta\tb\tc\n7\t1.5\t-2\t-inf\n8\t0.25\t3\t1\n'; do
         reads "$text"
         reads "$text" --vocab-size 3
     done
-    contains "$(printf 'Table 1\n1 2\n' | warnings)" "line 1 is read as a title"
-    contains "$(printf ',0,1\n0,3,4\n' | warnings)" "the first column holds row numbers"
-    contains "$(printf '0,1,2\n3,4,5\n' | warnings)" "line 1 counts 0, 1, 2"
+    contains "$(printf 'Table 1\n1 2\n' | sample 2>&1)" "note: standard input: line 1 is read as a title"
+    contains "$(printf ',0,1\n0,3,4\n' | sample 2>&1)" "note: standard input: the first column holds row numbers"
 }
 
 @test "what could be read two ways is refused by name" {
@@ -95,12 +101,6 @@ rejects() {
     refuses "no row of numbers" --vocab-size 2 <<<'These are some notes that hold no logits at all.'
     same "$(printf 'AAAABBBB' | tokens --vocab-size 2 --temp 0)" 1
     same "$(printf '0A A' | tokens --vocab-size 2 --dtype bf16 --temp 0)" 0
-}
-
-@test "probabilities earn one warning" {
-    same "$(repeat 3 '0.5 0.3 0.2' | warnings | grep -c 'if these are probabilities')" 1
-    same "$(warnings <<<'0.5 0.7 -0.2')" ""
-    same "$(warnings <<<'0.5 0.7 0.2')" ""
 }
 
 @test "the fast reading of decimals rounds as strtod does" {

@@ -2,7 +2,6 @@
 #include "format/reader.h"
 
 #include "base/checked.h"
-#include "format/series.h"
 
 #include <inttypes.h>
 
@@ -94,7 +93,7 @@ static bool skip_own_header(struct reader *reader, struct error *error) {
     if (!find_format(reader, known, COUNT_OF(known), error))
         return false;
     if (reader->format) {
-        reader_warn(reader, WARN_SKIP, "this is %s input, so --skip-bytes is not applied to it",
+        reader_note(reader, WARN_SKIP, "this is %s input, so --skip-bytes is not applied to it",
                     reader->format->name);
         return true;
     }
@@ -115,20 +114,7 @@ static bool skip_own_header(struct reader *reader, struct error *error) {
     return true;
 }
 
-/* A shell sorts step_10 before step_2. */
-static void warn_of_file_order(struct reader *reader) {
-    char *const *files = reader->options->files;
-    for (size_t i = 1; i < reader->options->file_count && reader->path == files[0]; i++)
-        if (series_same(files[i - 1], files[i]) && series_compare(files[i - 1], files[i]) > 0 &&
-            strlen(files[i - 1]) > strlen(files[i]))
-            reader_warn(reader, WARN_FILE_ORDER,
-                        "%.200s is read before %.200s; for the order of their numbers, list the "
-                        "files with `ls -v`",
-                        files[i - 1], files[i]);
-}
-
 bool detect_format(struct reader *reader, struct error *error) {
-    warn_of_file_order(reader);
     if (!(reader->options->skip_bytes ? skip_own_header : find_any_format)(reader, error))
         return false;
     const struct format *format = reader->format;

@@ -54,16 +54,17 @@ static bool starts_with_integers(const struct row *row) {
     return false;
 }
 
-static void inspect(struct reader *reader, const struct row *row) {
+#define IF_RIGHT "; if they are right, give --values logits"
+
+static bool check_first_row(const struct row *row, struct error *error) {
     if (starts_with_integers(row))
-        reader_warn(reader, WARN_MAGNITUDE,
-                    "its first bytes look like integers, not logits; if they are a header, skip it "
-                    "with --skip-bytes");
-    else if (looks_misread(row))
-        reader_warn(reader, WARN_MAGNITUDE,
-                    "as %s its first logits are far too large; is --dtype right? Skip a header "
-                    "with --skip-bytes. Raw f64 cannot be read: save it with numpy.save",
-                    dtype_name(row->dtype));
+        return fail(error, "its first bytes look like integers, not logits; if they are a header, "
+                           "skip it with --skip-bytes" IF_RIGHT);
+    return !looks_misread(row) ||
+           fail(error,
+                "as %s its first logits are far too large; is --dtype right? Skip a header with "
+                "--skip-bytes, and save f64 with numpy.save" IF_RIGHT,
+                dtype_name(row->dtype));
 }
 
 static enum input_status next_headerless(struct reader *reader, struct row_buffer *slot,
@@ -72,8 +73,9 @@ static enum input_status next_headerless(struct reader *reader, struct row_buffe
     enum input_status status =
         row_buffer_read(slot, reader->source, header->dtype, header->vocab_size, error);
     uint64_t read = source_offset(reader->source) - (uint64_t)reader->options->skip_bytes;
-    if (status == INPUT_ROW && read == stride(header))
-        inspect(reader, &slot->row);
+    if (status == INPUT_ROW && read == stride(header) && !reader->options->values &&
+        !check_first_row(&slot->row, error))
+        return INPUT_ERROR;
     if (status == INPUT_ERROR && read % stride(header)) {
         struct error cause = *error;
         error_set(error,
@@ -88,7 +90,8 @@ static bool skip_headerless(struct reader *reader, uint64_t count, uint64_t *don
     (void)error;
     int64_t size = source_size(reader->source);
     uint64_t offset = source_offset(reader->source);
-    if (size < 0 || offset > (uint64_t)size)
+    /* The first row is read even so, since it shows a header or a wrong type. */
+    if (size < 0 || offset > (uint64_t)size || offset == (uint64_t)reader->options->skip_bytes)
         return true;
     uint64_t whole = ((uint64_t)size - offset) / stride(&reader->header);
     *done = count < whole ? count : whole;

@@ -2,7 +2,8 @@
 
 #include "format/id_list.h"
 #include "format/names.h"
-#include "format/reader.h"
+#include "format/series.h"
+#include "format/values.h"
 #include "io/interrupt.h"
 
 #include <errno.h>
@@ -20,7 +21,7 @@ struct input {
     uint64_t number; /* of the next row */
     struct ids recorded;
     const struct ids *sequence; /* the recorded tokens that input_restart gave, or NULL */
-    bool stored, serial, mapped, prompts_matter, later_prompt;
+    bool stored, serial, mapped, prompts_matter, prompts_refused, later_prompt;
     enum input_status last; /* after the end or an error, every call returns it again */
     struct error error;
 };
@@ -45,6 +46,7 @@ static void close_reader(struct reader *reader) {
     if (reader->state && reader->format->close)
         reader->format->close(reader);
     free(reader->state);
+    free(reader->logs.at);
     source_close(reader->source);
     header_free(&reader->header);
     *reader = (struct reader){0};
@@ -90,6 +92,7 @@ static bool open_format(struct reader *reader, struct error *error) {
     if (options->has_dtype && options->dtype != reader->header.dtype)
         return fail(error, "this %s input is read as %s, but --dtype says %s", format->name,
                     dtype_name(reader->header.dtype), dtype_name(options->dtype));
+    values_start(reader);
     return true;
 }
 
@@ -125,6 +128,32 @@ static bool survey_files(struct input *input, struct error *error) {
     return true;
 }
 
+/* A shell sorts step_10 before step_2. That matters less if each file is a text of its own. */
+static bool check_file_order(struct reader *reader, struct error *error) {
+    char *const *files = reader->options->files;
+    for (size_t i = 1; i < reader->options->file_count; i++) {
+        if (!series_same(files[i - 1], files[i]) || series_compare(files[i - 1], files[i]) <= 0 ||
+            strlen(files[i - 1]) <= strlen(files[i]))
+            continue;
+        error_set(error,
+                  "%.200s comes before %.200s; for the order of their numbers, list the files with "
+                  "`ls -v`",
+                  files[i - 1], files[i]);
+        if (!reader->header.prompt.count && !reader->header.tokens)
+            return false;
+        reader_note(reader, WARN_FILE_ORDER, "%s", error->text);
+    }
+    return true;
+}
+
+static bool check_spare_ids(const struct input *input, uint64_t rows, struct error *error) {
+    return input->recorded.count <= rows ||
+           fail(error,
+                "there are %" PRIu64 " rows, but --recorded has %zu ids; give one for each row, "
+                "and leave out the prompt",
+                rows, input->recorded.count);
+}
+
 static bool start(struct input *input, struct error *error) {
     const struct input_options *options = &input->stream.options;
     if (!survey_files(input, error))
@@ -133,7 +162,7 @@ static bool start(struct input *input, struct error *error) {
         return fail_in(error, "--recorded");
     if (options->recorded)
         input->stream.options.steps = input->recorded.count;
-    if (!open_next_file(input, error))
+    if (!open_next_file(input, error) || !check_file_order(&input->reader, error))
         return false;
     /* The lists become the stream's, which outlives this file. */
     struct header *own = &input->reader.header;
@@ -146,9 +175,12 @@ static bool start(struct input *input, struct error *error) {
     input->header.tokens |= options->recorded != NULL;
     if (options->file_count > 1 && !options->runner)
         input->header.rows = -1;
+    input->header.log_probs |= input->reader.values >= VALUES_LOGPROBS;
+    if (input->reader.values == VALUES_PROBS)
+        input->header.dtype = DTYPE_F32;
     input->serial = input->reader.serial;
     input->number = input->header.first_row;
-    return true;
+    return input->header.rows < 0 || check_spare_ids(input, (uint64_t)input->header.rows, error);
 }
 
 struct input *input_open(const struct input_options *options, struct error *error) {
@@ -173,7 +205,7 @@ bool input_restart(struct input *input, struct batch_choice choice, struct error
     input->sequence = choice.recorded;
     input->opened = 0;
     input->number = input->header.first_row;
-    input->prompts_matter = false;
+    input->prompts_matter = input->prompts_refused = false;
     input->last = open_next_file(input, &input->error) ? INPUT_ROW : INPUT_ERROR;
     *error = input->error;
     return input->last == INPUT_ROW;
@@ -212,6 +244,10 @@ void input_warn_of_prompts(struct input *input) {
     input->prompts_matter = true;
 }
 
+void input_refuse_prompts(struct input *input) {
+    input->prompts_refused = true;
+}
+
 bool input_has_later_prompt(const struct input *input) {
     return input->later_prompt;
 }
@@ -224,7 +260,7 @@ void input_note_prompt(struct reader *reader, const struct header *header, uint6
         (header->first_row && header->first_row == row))
         return;
     input->later_prompt = true;
-    if (!input->prompts_matter || !hooks->warn)
+    if (!input->prompts_matter || input->prompts_refused || !hooks->warn)
         return;
     struct error message;
     error_set(&message,
@@ -245,7 +281,7 @@ static void inspect_list(struct reader *reader, const struct row *row) {
                     "log-probabilities of one step",
                     row->number);
     if (!row->list->count)
-        reader_warn(reader, WARN_EMPTY_LIST,
+        reader_note(reader, WARN_EMPTY_LIST,
                     "row %" PRIu64 " lists no token, so it is unknown; speculative decoding "
                     "leaves such rows, and so does a request for no top_logprobs",
                     row->number);
@@ -256,6 +292,14 @@ static bool finish_row(struct input *input, struct row_buffer *slot, struct erro
     const char *path = input->stream.options.recorded;
     const struct ids *recorded = path ? &input->recorded : input->sequence;
     uint64_t index = input->number - input->header.first_row;
+    if (input->later_prompt && input->stream.options.replay)
+        return fail(error, "--replay: another recording has begun, with its own prompt and flags; "
+                           "give each dump a run of its own");
+    if (input->later_prompt && input->prompts_refused)
+        return fail(error,
+                    "a text with a prompt of its own has begun, but the chain has the history "
+                    "of the one before it; give each text a run of its own, or give "
+                    "--prompt-ids to read them as one");
     if (path && index >= recorded->count)
         return fail(error, "--recorded %s has only %zu ids; write -1 for a row that has none", path,
                     recorded->count);
@@ -268,7 +312,10 @@ static bool finish_row(struct input *input, struct row_buffer *slot, struct erro
     row->recorded = token;
     if (row->recorded < NO_TOKEN || row->recorded >= (int32_t)row->size)
         return fail(error, "its recorded token, %d, is not among its %u", row->recorded, row->size);
-    (row->list ? inspect_list : reader_inspect)(&input->reader, row);
+    if (!values_take(&input->reader, slot, error))
+        return false;
+    if (row->list)
+        inspect_list(&input->reader, row);
     input->number++;
     return true;
 }
@@ -301,12 +348,7 @@ static enum input_status advance(struct input *input, struct error *error) {
     if (!options->runner && input->opened < options->file_count)
         return open_next_file(input, error) ? INPUT_ROW : INPUT_ERROR;
     uint64_t rows = input->number - input->header.first_row;
-    if (input->recorded.count > rows)
-        reader_warn(&input->reader, WARN_SPARE_IDS,
-                    "%" PRIu64 " rows, but --recorded has %zu ids; "
-                    "if they include the prompt, remove it",
-                    rows, input->recorded.count);
-    return INPUT_END;
+    return check_spare_ids(input, rows, error) ? INPUT_END : INPUT_ERROR;
 }
 
 static enum input_status last_status(const struct input *input, struct error *error) {

@@ -18,35 +18,40 @@ static bool counts_columns(const struct lines *lines) {
     return lines->numbers.count > (lines->content == CONTENT_LOGITS);
 }
 
-/* Lists of ids have no warnings, so a title must be plainly one: `Table 1`, but not `eos 2`. */
+/* Among ids, a title must be plainly one: `Table 1`, but not `eos 2`. */
 static bool may_hold_ids(const struct list *list) {
     bool capital = isupper((unsigned char)list->word[0]) && islower((unsigned char)list->word[1]);
     const char *equals = strchr(list->word, '='), *value = equals ? equals + 1 : list->word;
-    return !list->starts_with_word || list->trailing > 1 ||
-           (list->words == 1 && isdigit((unsigned char)*value)) ||
+    return !list->starts_with_word || list->trailing > 1 || list->foreign_digit ||
+           list->garbled == list->words || (list->words == 1 && isdigit((unsigned char)*value)) ||
            (list->trailing && (list->last_is_key || (!capital && list->words < 3)));
 }
 
-/* The first byte that has come and ends no line, or 0. Waits for no more than `want` bytes. */
-static int next_byte(const struct lines *lines, size_t want) {
-    struct bytes view = {0};
+/* Whether the next line has begun to come, and starts with a digit or else with `start`. */
+static bool next_line_starts(const struct lines *lines, const char *start) {
+    struct bytes view;
     struct error none;
-    for (size_t i = 0; (i || source_peek(lines->source, want, &view, &none)) && i < view.count; i++)
-        if (!strchr(" \r\n", view.at[i]))
-            return view.at[i];
-    return 0;
+    if (!source_peek(lines->source, 0, &view, &none))
+        return false;
+    for (; view.count && strchr(start ? " |\r\n" : "\r\n", *view.at); view.count--)
+        view.at++;
+    return start ? probe_magic(view, start) == PROBE_YES : view.count && isdigit(*view.at);
 }
 
 static bool is_title(struct lines *lines, const struct list *list) {
     size_t numbers = lines->numbers.count, words = list->words;
     if (lines->lists)
         return words && list->hash == lines->heading.hash;
-    bool blank_corner = list->empty_first || (list->bar_first && list->separator == '\t');
-    bool numeric = lines->integers == numbers && counts_columns(lines) &&
-                   (list->empty_first || (blank_corner && isdigit(next_byte(lines, 2))) ||
-                    (list->starts_with_word && (numbers > 1 || list->separator)));
+    if (lines->titles && !numbers && list->rules == words)
+        return true;
+    bool blank_corner = list->empty_first || list->blank_corner;
+    bool numeric =
+        lines->counts &&
+        (list->empty_first || next_line_starts(lines, "--") || next_line_starts(lines, ":-") ||
+         ((blank_corner || (list->indented && lines->reader)) && next_line_starts(lines, NULL)) ||
+         (list->starts_with_word && (numbers > 1 || list->separator)));
     bool shape = lines->reader && lines->tuple && !lines->depth && !words &&
-                 lines->integers == numbers && next_byte(lines, 0) == '['; /* print(x.shape, x) */
+                 lines->integers == numbers && next_line_starts(lines, "["); /* print(x.shape, x) */
     bool wordy = words > 2 * numbers || (list->starts_with_word && words >= numbers);
     if (!numeric && !shape &&
         (!wordy || list->nulls == words ||
@@ -55,18 +60,20 @@ static bool is_title(struct lines *lines, const struct list *list) {
     if (!lines->titles)
         snprintf(lines->first_title, sizeof lines->first_title, "%s", list->word);
     bool sentence = list->loose_comma && !numeric;
-    lines->heading =
-        (struct heading){.cells = list->separator ? list->cells : numbers + words,
-                         .separator = (char)(sentence ? 0 : list->separator),
-                         .blank_corner = blank_corner,
-                         .bar_first = list->bar_first,
-                         .named = list->names_column,
-                         .index = blank_corner || (list->names_index && numbers + words > 1 &&
-                                                   (numeric || !numbers)),
-                         .tokens = list->names_token && words == 2 && !numbers,
-                         .hash = list->hash};
-    if (lines->reader && !numeric && (numbers || isdigit((unsigned char)list->word[0])))
-        reader_warn(lines->reader, WARN_TITLE, "line %" PRIu64 " is read as a title, not a row",
+    lines->heading = (struct heading){
+        .cells = list->separator ? list->cells : numbers + words,
+        .separator = (char)(sentence ? 0 : list->separator),
+        .garbled = !shape && !list->bar_first && !list->empty_first && list->garbled == words,
+        .indented = list->indented && !list->separator,
+        .blank_corner = blank_corner,
+        .named = list->names_column,
+        .index =
+            blank_corner || (list->names_index && numbers + words > 1 && (numeric || !numbers)),
+        .tokens = list->names_token && words == 2 && !numbers,
+        .hash = list->hash};
+    lines->heading.cells -= list->bar_first && list->separator == '|';
+    if (lines->reader && !numeric && numbers)
+        reader_note(lines->reader, WARN_TITLE, "line %" PRIu64 " is read as a title, not a row",
                     lines->list_line);
     return true;
 }
@@ -87,6 +94,7 @@ static bool refuse_word(const struct lines *lines, const struct list *list, stru
 static bool check_list(const struct lines *lines, const struct list *list, struct error *error) {
     const struct heading *heading = &lines->heading;
     bool logits = lines->content == CONTENT_LOGITS;
+    size_t count = lines->numbers.count;
     if (list->words)
         return refuse_word(lines, list, error);
     if (list->labelled_ids && !logits)
@@ -108,39 +116,35 @@ static bool check_list(const struct lines *lines, const struct list *list, struc
     if (list->empty_cell || (list->empty_first && !lines->bracketed))
         return fail(error, "an empty cell; write %s",
                     logits ? "-inf for a token that cannot be drawn" : "-1 for no token");
-    if (logits && !lines->bracketed && heading->separator &&
-        heading->separator == list->separator &&
-        lines->numbers.count + (list->bar_first && heading->bar_first) < heading->cells)
+    if (!logits || lines->bracketed)
+        return true;
+    if (heading->separator && heading->separator == list->separator && count < heading->cells)
         return fail(error, "the row is narrower than its heading: a cell is empty or missing; "
                            "write -inf there, or start the heading with #");
+    if (!lines->lists && heading->garbled && heading->cells == count)
+        return fail(error, "the line before it may be a heading or a row; start a heading with #, "
+                           "and write a row in plain numbers with no indent");
+    if (!lines->lists && (list->double_bar || (list->blank_corner && list->marks > 1)) &&
+        heading->cells != count && !lines->reader->options->vocab_size)
+        return fail(error,
+                    "a cell may be empty; write -inf there, or give --vocab-size %zu if the "
+                    "gap only aligns the columns",
+                    count);
     return true;
 }
 
+/* pandas prints no name over its index, but indents the heading. */
 static void accept_list(struct lines *lines, const struct list *list) {
-    bool table = !lines->bracketed && lines->numbers.count > 1;
     const struct heading *heading = &lines->heading;
-    if (!lines->lists)
-        lines->indexed = heading->index && lines->numbers.at[0] == floorf(lines->numbers.at[0]) &&
-                         (!heading->blank_corner || heading->cells == lines->numbers.count);
-    lines->first = table && lines->indexed;
+    size_t count = lines->numbers.count;
+    if (!lines->lists++)
+        lines->indexed = lines->numbers.at[0] == floorf(lines->numbers.at[0]) &&
+                         ((heading->index && (!heading->blank_corner || heading->cells == count)) ||
+                          (lines->reader && heading->indented && heading->cells + 1 == count &&
+                           lines->integer_first));
+    lines->first = !lines->bracketed && count > 1 && lines->indexed;
+    lines->separator = list->separator;
     lines->group_lists = lines->depth ? lines->group_lists + 1 : 0;
-    if (lines->lists++ || !lines->reader || !table)
-        return;
-    if (lines->first)
-        reader_warn(lines->reader, WARN_COLUMNS,
-                    "the heading says that the first column holds row numbers, so it is not read "
-                    "as logits");
-    else if ((list->separator || list->indented) && lines->integers == lines->numbers.count &&
-             lines->numbers.count > 2 && counts_columns(lines))
-        reader_warn(lines->reader, WARN_COLUMNS,
-                    "line %" PRIu64 " counts 0, 1, 2 and so on, but is read as logits; if it is a "
-                    "heading, start it with #",
-                    lines->list_line);
-    else if (list->double_bar)
-        reader_warn(lines->reader, WARN_COLUMNS,
-                    "line %" PRIu64 " may have an empty cell, which is not counted as a token; "
-                    "write -inf for a token that cannot be drawn",
-                    lines->list_line);
 }
 
 /* `*is_row` stays false for a blank line, a title, or the words after a closing bracket. */
@@ -152,6 +156,7 @@ static bool judge_list(struct lines *lines, const struct list *list, bool *is_ro
             "'...' stands for numbers that the printout left out; save the array with numpy.save");
     if (!lines->numbers.count && (!list->words || (lines->bracketed && !list->opened)))
         return true;
+    lines->counts = lines->integers == lines->numbers.count && counts_columns(lines);
     if (!is_title(lines, list))
         return (*is_row = check_list(lines, list, error));
     return lines->lists || ++lines->titles <= MAX_TITLES || lines_refuse_titles(lines, error);

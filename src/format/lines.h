@@ -22,8 +22,9 @@ enum content {
 struct heading {
     size_t cells;      /* 0 if there was no title */
     char separator;    /* between its cells, or 0 for spaces */
+    bool garbled;      /* each of its words may be a mistyped number */
+    bool indented;     /* it starts with spaces, as pandas prints it */
     bool blank_corner; /* its first cell is empty */
-    bool bar_first;    /* it starts with a tab or a bar */
     bool named;        /* its first word is a common name of a column */
     bool index;        /* the first column numbers the lines */
     bool tokens;       /* each line is a token and its value */
@@ -33,7 +34,7 @@ struct heading {
 /* Set the first three fields, and zero the rest. */
 struct lines {
     struct source *source;
-    struct reader *reader; /* for warnings; may be NULL */
+    struct reader *reader; /* for notes; may be NULL */
     enum content content;
 
     /* The latest list. */
@@ -45,7 +46,9 @@ struct lines {
     size_t first;         /* 1 if the first number is the line's index, else 0 */
     uint64_t list_line;   /* where it began, from 1 */
     size_t integers;      /* how many of its numbers are nothing but digits */
+    char separator;       /* between its cells, or 0 for spaces */
     bool integer_first, bracketed, tuple;
+    bool counts;  /* it may be a heading that counts 0, 1, 2 */
     bool grouped; /* its last two ids may be one, as in 50,256 */
 
     struct heading heading;

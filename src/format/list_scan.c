@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/checked.h"
+#include "base/utf8.h"
 #include "format/decimal.h"
 
 #include <ctype.h>
@@ -76,7 +77,8 @@ static void note_gap(struct list *list, size_t items, bool has_point) {
     list->indented |= !items && list->spaces > 1;
     list->bar_first |= !items && list->bars;
     list->empty_cell |= items && marks > 1;
-    list->double_bar |= items && list->bars > 1;
+    list->blank_corner |= !items && list->bars > (list->separator == '|');
+    list->double_bar |= items && list->bars > 1 && !marks;
     if (items && list->commas && !list->spaces)
         list->tight_comma |= !(has_point && list->last_had_point);
     list->loose_comma |= items && list->commas && list->spaces;
@@ -85,6 +87,23 @@ static void note_gap(struct list *list, size_t items, bool has_point) {
     list->plain_gap |= items && !list->semicolons;
     list->commas = list->semicolons = list->bars = list->spaces = 0;
     list->has_point |= list->last_had_point = has_point;
+}
+
+/* Digits with at most one letter, as in l.5, 50% or 1O, unless they are a name such as t0. */
+static bool is_garbled(struct list *list, struct bytes word, bool ids) {
+    /* Arabic, Persian, Devanagari, Bengali, Thai and full-width */
+    static const uint32_t zeros[] = {0x660, 0x6F0, 0x966, 0x9E6, 0xE50, 0xFF10};
+    size_t letters = 0, digits = 0;
+    for (size_t at = 0; at < word.count;) {
+        struct utf8 next = utf8_next((const char *)word.at + at, word.count - at);
+        letters += isalpha(word.at[at]) != 0;
+        digits += isdigit(word.at[at]) != 0;
+        for (size_t i = 0; next.form == UTF8_WHOLE && i < COUNT_OF(zeros); i++)
+            list->foreign_digit |= next.code - zeros[i] < 10;
+        at += next.length;
+    }
+    return (digits || list->foreign_digit) && letters < 2 &&
+           (ids || !isalpha(*word.at) || memchr(word.at, '.', word.count));
 }
 
 static void note_word(struct lines *lines, struct list *list, struct bytes word, size_t items) {
@@ -100,6 +119,8 @@ static void note_word(struct lines *lines, struct list *list, struct bytes word,
     }
     list->elided |= word_in(word, "... \u2026 ", false);
     list->nulls += word_in(word, "null None NA N/A <NA> ", false);
+    list->garbled += is_garbled(list, word, lines->content != CONTENT_LOGITS);
+    list->rules += strchr(":-=+", *word.at) && strchr(":-=+", word.at[word.count - 1]);
     list->starts_with_word |= !items;
     list->last_is_key = strchr(":=", word.at[word.count - 1]);
     lines->has_fields |= lines->depth && (list->last_is_key || memchr(word.at, '=', word.count));

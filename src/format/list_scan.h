@@ -9,10 +9,12 @@ enum { SHOWN = 40 }; /* bytes of a word, in a message */
 /* What is known of the list being read. */
 struct list {
     size_t words;         /* that are not numbers */
+    size_t garbled;       /* those of them that may be a mistyped number */
+    size_t rules;         /* those that are a rule under a heading, such as ---: */
     size_t nulls;         /* those of them that stand for a missing number */
     char word[SHOWN + 1]; /* the first of them */
     uint64_t hash;        /* of all of them */
-    bool starts_with_word, names_column, names_index, names_token, elided;
+    bool starts_with_word, names_column, names_index, names_token, elided, foreign_digit;
     bool last_names_ids, last_names_shape, last_is_key; /* of the latest word */
     size_t trailing;                                    /* numbers since then */
     bool labelled_ids; /* the label before its bracket names something other than logits */
@@ -22,7 +24,7 @@ struct list {
     size_t marks, cells; /* how many of that one there are; cells up to the latest item */
     size_t quote_items;  /* since the latest quote */
     bool quoted, last_had_point, has_point, indented, bar_first;
-    bool empty_first, empty_cell, double_bar;
+    bool empty_first, empty_cell, blank_corner, double_bar;
     bool tight_comma, loose_comma, other_gap, quoted_comma, semicolon_gap, plain_gap;
 
     bool in_scalar; /* inside np.float32(...) */

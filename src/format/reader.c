@@ -31,24 +31,6 @@ void reader_note(struct reader *reader, enum warning kind, const char *format, .
     va_end(arguments);
 }
 
-/* Real logits leave the loop within a few tokens. */
-void reader_inspect(struct reader *reader, const struct row *row) {
-    if (reader->inspected)
-        return;
-    reader->inspected = true;
-    double sum = 0;
-    for (uint32_t token = 0; token < row->size; token++) {
-        float value = row_logit(row, token);
-        if (!(value >= 0 && (sum += value) < 1.02))
-            return;
-    }
-    if (row->size > 1 && sum > 0)
-        reader_warn(reader, WARN_PROBABILITIES,
-                    "row %" PRIu64 " has no negative value and sums to %.2g: if these are "
-                    "probabilities, not logits, take their logarithm first",
-                    row->number, sum);
-}
-
 bool reader_wants_ids(const struct reader *reader) {
     return reader->options->ids && strcmp(reader->options->ids, "none") != 0;
 }

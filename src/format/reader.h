@@ -15,7 +15,7 @@
 
 enum warning {
     WARN_STALLED,
-    WARN_PROBABILITIES,
+    WARN_VALUES,
     WARN_TITLE,
     WARN_COLUMNS,
     WARN_LOSSY,
@@ -24,9 +24,7 @@ enum warning {
     WARN_EMPTY_LIST,
     WARN_SERVER_SEED,
     WARN_AXIS,
-    WARN_SPARE_IDS,
     WARN_GAP,
-    WARN_MAGNITUDE,
     WARN_RENUMBERED,
     WARN_SKIP,
     WARN_FILE_ORDER,
@@ -55,7 +53,13 @@ struct reader {
     uint64_t row_offset;   /* where the row being read began */
     uint64_t first_number; /* of its first row, if it follows another file */
     bool serial;           /* reading a row changes `header.vocab` */
-    bool inspected;
+
+    enum values values; /* what is to be done with its rows */
+    bool seen_logits;   /* a row has shown that they are no probabilities */
+    struct {
+        float *at;
+        size_t count, capacity;
+    } logs; /* room for the logarithms of a row */
 };
 
 /* The first bytes of a file. */
@@ -107,9 +111,6 @@ void reader_warn(struct reader *reader, enum warning kind, const char *format, .
     PRINTF_LIKE(3, 4);
 void reader_note(struct reader *reader, enum warning kind, const char *format, ...)
     PRINTF_LIKE(3, 4);
-
-/* Warns if the first row of the file looks like probabilities, or like the leading ones. */
-void reader_inspect(struct reader *reader, const struct row *row);
 
 /* Whether --ids names a tensor or a file. */
 bool reader_wants_ids(const struct reader *reader);

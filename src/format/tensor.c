@@ -201,8 +201,6 @@ enum input_status tensor_next(struct reader *reader, struct tensor *tensor, stru
     if (status == INPUT_END)
         return row_fail(error, "cut off: the shape %s promises more",
                         shape_text(&tensor->shape).text);
-    if (status == INPUT_ROW)
-        reader_inspect(reader, &slot->row);
     return status;
 }
 

@@ -6,6 +6,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <strings.h>
 
 /* These two take the number of the first line of data. */
@@ -19,13 +20,25 @@
     "these look like pairs of a token id and its value; save the values and the ids as two "       \
     "arrays with numpy.save, and give --ids. If they are rows of two logits, give --vocab-size 2"
 
+/* A line of more numbers may not fit a pipe, so its start must do as a sign that it is coming. */
+enum { WIDE_ROW = 256 };
+
+/* What a list shows of whether all of it is logits. */
+struct look {
+    size_t count, integers, fractions;
+    float start, end;
+    bool integer_first, counts;
+};
+
 struct text {
     struct lines lines;
-    bool pending; /* the first row, read to learn its length */
     uint64_t first_line;
-    float last_start; /* the first number of the line before */
-    size_t last_integers;
-    bool last_was_pair;
+    struct look first_look;
+    float *first_row; /* read to learn its length, and not yet given */
+    size_t skipped;   /* 1 if the first column numbers the rows, else 0 */
+    bool ahead;       /* the second list has been read, with this result */
+    enum input_status status;
+    struct error error;
 };
 
 static bool is_control(unsigned char byte) {
@@ -88,10 +101,11 @@ static enum probe probe_text(const struct head *head) {
 }
 
 /* Looks only at what has come, so that a live producer is not kept waiting. */
-static bool more_numbers_wait(struct source *source) {
+static bool more_numbers_wait(const struct lines *lines, bool part_counts) {
     struct bytes view;
     struct error none;
-    return source_peek(source, 0, &view, &none) && has_numeric_line(view, true);
+    return source_peek(lines->source, 0, &view, &none) && has_numeric_line(view, part_counts) &&
+           (!lines->depth || memchr(view.at, ']', view.count) || memchr(view.at, ')', view.count));
 }
 
 /* Whether a later field of the object being read holds ids, as in the printout of torch.topk. */
@@ -108,32 +122,80 @@ static bool ids_follow(const struct lines *lines) {
     return false;
 }
 
-/* An integer and a number of another kind, in either order. */
-static bool is_pair(const struct lines *lines) {
+static struct look look_at(const struct lines *lines) {
     const float *at = lines->numbers.at;
-    return lines->numbers.count == 2 && lines->integers == 1 && !lines->first &&
-           isfinite(at[0] + at[1]) && !lines->reader->options->vocab_size;
+    size_t count = lines->numbers.count, fractions = 0;
+    for (size_t i = 0; i < count; i++)
+        fractions += at[i] > floorf(at[i]);
+    return (struct look){count,         lines->integers,      fractions,    at[0],
+                         at[count - 1], lines->integer_first, lines->counts};
 }
 
 /* Refuses text in which a list is one token, not a row. Real logits are seldom 100 apart. */
-static bool check_first_list(const struct lines *lines, struct error *error) {
-    const float *at = lines->numbers.at;
-    size_t count = lines->numbers.count;
-    bool more =
-        count <= 2 && !lines->reader->options->vocab_size && more_numbers_wait(lines->source);
+static bool check_first_list(const struct lines *lines, struct look look, struct error *error) {
     if (ids_follow(lines))
         return fail(error, PRINTOUT_ADVICE);
-    if (lines->heading.tokens && count - lines->first <= 2)
+    if (lines->heading.tokens && look.count - lines->first <= 2)
         return fail(error, TOKEN_A_LINE, lines->list_line);
-    bool mixed = (count == 2 || (count == 3 && lines->integer_first && at[0] > at[1] + 100)) &&
-                 lines->integers && lines->integers < count &&
-                 isfinite(at[0] + at[1] + at[count - 1]);
-    if ((mixed && lines->tuple && lines->depth && !lines->reader->options->vocab_size) ||
-        (is_pair(lines) && more && at[!lines->integer_first] - at[lines->integer_first] > 100))
+    if (lines->reader->options->vocab_size)
+        return true;
+    bool mixed = (look.count == 2 || (look.count == 3 && look.integer_first &&
+                                      look.start > lines->numbers.at[1] + 100)) &&
+                 look.integers && look.integers < look.count && isfinite(look.start + look.end);
+    if (mixed && lines->tuple && lines->depth)
         return fail(error, "line %" PRIu64 ": " PAIRS, lines->list_line);
-    return count > 1 || !more || fail(error, ONE_A_LINE, lines->list_line);
+    return look.count > 1 || !more_numbers_wait(lines, true) ||
+           fail(error, ONE_A_LINE, lines->list_line);
 }
 
+/* Whether the first column seems to number the rows. `b` is the second list, or zeros. */
+static bool seems_numbered(const struct lines *lines, struct look a, struct look b) {
+    bool wider = lines->heading.cells + 1 == a.count, counts_on = b.start == a.start + 1;
+    bool lone = a.integer_first && a.integers == 1 && a.fractions;
+    if (lone && wider && (lines->heading.separator || a.start <= 1))
+        return true;
+    if (!a.integer_first || !b.integer_first) /* numpy.savetxt writes 0 as 0.000e+00 */
+        return !a.start && counts_on && a.fractions + b.fractions == 2 * (a.count - 1);
+    if (lone && b.integers == 1 && lines->separator && b.start > a.start)
+        return true;
+    return counts_on && (wider || (lone && b.integers == 1) ||
+                         (a.start <= 1 && (a.fractions || (b.fractions && lines->separator))));
+}
+
+/* Refuses a first list that the second, `b`, shows to be a heading, or to have an index or ids. */
+static bool check_table(struct text *text, struct look b, struct error *error) {
+    const struct lines *lines = &text->lines;
+    const struct input_options *options = lines->reader->options;
+    struct look a = text->first_look;
+    if (lines->bracketed && b.count && !a.integers && b.integers == b.count &&
+        b.start + b.end > 100 && !options->values)
+        return fail(error,
+                    "line %" PRIu64 " has large integers after fractions, so it may hold "
+                    "token ids; save those apart and give --ids, or give --values logits",
+                    lines->list_line);
+    if (a.counts && b.count && !lines->bracketed && !lines->titles && !options->values &&
+        (b.fractions || b.count > a.count || (a.count > 2 && lines->separator)))
+        return fail(error,
+                    "line %" PRIu64 " counts 0, 1, 2 and so on; if it is a heading, start it "
+                    "with #, and if it is a row, give --values logits",
+                    text->first_line);
+    if (text->skipped || options->vocab_size == a.count)
+        return true;
+    if (a.count == 2 && b.count == 2 && a.integers == 1 && b.integers == 1 && a.fractions &&
+        a.integer_first == b.integer_first &&
+        (a.integer_first ? a.start != b.start : a.end != b.end))
+        return fail(error, "line %" PRIu64 ": " PAIRS, text->first_line);
+    if (a.count < 3 || lines->bracketed || !seems_numbered(lines, a, b))
+        return true;
+    text->skipped = 1;
+    return options->vocab_size ||
+           fail(error,
+                "the first column may number the rows; if it does, give --vocab-size %zu, "
+                "and if it holds logits, --vocab-size %zu",
+                a.count - 1, a.count);
+}
+
+/* Reads the second list too if it has come, so that no token is drawn from a misread first one. */
 static bool open_text(struct reader *reader, struct error *error) {
     struct text *text = reader->state;
     struct lines *lines = &text->lines;
@@ -142,73 +204,59 @@ static bool open_text(struct reader *reader, struct error *error) {
     if (status == INPUT_END)
         return lines->titles || lines->has_fields ? lines_refuse_titles(lines, error)
                                                   : fail(error, "text with no row of numbers");
-    text->pending = true;
-    text->first_line = lines->list_line;
-    return status == INPUT_ROW && check_first_list(lines, error) &&
-           reader_set_vocab_size(reader, lines->numbers.count - lines->first, error);
-}
-
-/* pandas prints its index with no heading. It need not count up, and may have only one row. */
-static bool seems_numbered(const struct lines *lines, bool counts_on) {
-    if (lines->first || lines->bracketed || !lines->integer_first || lines->numbers.count <= 2)
+    if (status != INPUT_ROW || !check_first_list(lines, text->first_look = look_at(lines), error))
         return false;
-    float start = lines->numbers.at[0];
-    bool wider = lines->titles && lines->heading.cells + 1 == lines->numbers.count;
-    if (lines->lists == 1)
-        return lines->integers == 1 && (wider || lines->heading.bar_first);
-    return lines->lists == 2 && counts_on && (start == 1 || start == 2) &&
-           (lines->integers == 1 || wider);
-}
-
-/* What a line shows together with the one before it. */
-static void compare_with_last(struct reader *reader, struct text *text) {
-    const struct lines *lines = &text->lines;
-    float start = lines->numbers.at[0];
-    bool counts_on = start == text->last_start + 1;
-    if (lines->lists > 1 && lines->first && !counts_on)
-        reader_warn(reader, WARN_GAP,
-                    "line %" PRIu64 " is numbered %.0f, after %.0f; the rows are read as one "
-                    "series with no gap",
-                    lines->list_line, start, text->last_start);
-    if (lines->lists == 2 && is_pair(lines) && text->last_was_pair)
-        reader_warn(reader, WARN_COLUMNS, "each row is read as two logits, but " PAIRS);
-    if (seems_numbered(lines, counts_on))
-        reader_warn(reader, WARN_COLUMNS,
-                    "the first column seems to number the rows, but is read as logits; to leave it "
-                    "out, add a heading that starts with `row`");
-    if (lines->lists > 1 && lines->bracketed && lines->integers == lines->numbers.count &&
-        !text->last_integers && start + lines->numbers.at[lines->numbers.count - 1] > 100)
-        reader_warn(reader, WARN_COLUMNS,
-                    "line %" PRIu64 " has a list of large integers after one of fractions; it is "
-                    "read as logits, but may hold token ids",
-                    lines->list_line);
-    text->last_start = start;
-    text->last_integers = lines->integers;
-    text->last_was_pair = is_pair(lines);
+    struct look first = text->first_look, second = {0};
+    text->first_line = lines->list_line;
+    text->skipped = lines->first;
+    text->first_row = lines->numbers.at;
+    memset(&lines->numbers, 0, sizeof lines->numbers);
+    bool bracketed = lines->bracketed,
+         plain = first.start != floorf(first.start) && first.count > 2;
+    text->ahead = !reader->options->runner && (bracketed || !plain) &&
+                  more_numbers_wait(lines, first.count > WIDE_ROW);
+    if (text->ahead && (text->status = lines_next(lines, &text->error)) == INPUT_ROW)
+        second = look_at(lines);
+    lines->bracketed |= bracketed;
+    if (!check_table(text, second, error))
+        return false;
+    if (text->skipped)
+        reader_note(reader, WARN_COLUMNS, "the first column holds row numbers, so it is left out");
+    return reader_set_vocab_size(reader, first.count - text->skipped, error);
 }
 
 static enum input_status next_text(struct reader *reader, struct row_buffer *slot,
                                    struct error *error) {
     struct text *text = reader->state;
     struct lines *lines = &text->lines;
-    uint32_t size = reader->header.vocab_size;
-    enum input_status status = text->pending ? INPUT_ROW : lines_next(lines, error);
-    text->pending = false;
+    size_t width = text->first_look.count;
+    if (text->first_row) {
+        enum input_status status = row_buffer_copy(slot, text->first_row + text->skipped, error);
+        free(text->first_row);
+        text->first_row = NULL;
+        return status;
+    }
+    enum input_status status = text->ahead ? text->status : lines_next(lines, &text->error);
+    text->ahead = false;
+    if (status == INPUT_ERROR)
+        *error = text->error;
     if (status != INPUT_ROW)
         return status;
-    size_t count = lines->numbers.count - lines->first;
-    if (count != size)
+    if (lines->lists == 2 && !check_table(text, look_at(lines), error))
+        return INPUT_ERROR;
+    if (lines->numbers.count != width)
         return row_fail(
-            error, "ragged rows: line %" PRIu64 " has %zu numbers, but line %" PRIu64 " has %u",
-            lines->list_line, count, text->first_line, size);
-    if (size == 1 && lines->lists > 1 && !reader->options->vocab_size)
+            error, "ragged rows: line %" PRIu64 " has %zu numbers, but line %" PRIu64 " has %zu",
+            lines->list_line, lines->numbers.count, text->first_line, width);
+    if (reader->header.vocab_size == 1 && !reader->options->vocab_size)
         return row_fail(error, ONE_A_LINE, text->first_line);
-    compare_with_last(reader, text);
-    return row_buffer_copy(slot, lines->numbers.at + lines->first, error);
+    return row_buffer_copy(slot, lines->numbers.at + text->skipped, error);
 }
 
 static void close_text(struct reader *reader) {
-    lines_free(&((struct text *)reader->state)->lines);
+    struct text *text = reader->state;
+    free(text->first_row);
+    lines_free(&text->lines);
 }
 
 const struct format text_format = {
