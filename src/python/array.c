@@ -76,7 +76,7 @@ static bool read_shape(struct array *array, PyObject *tensor, const char *name) 
 
 static bool open_tensor(struct array *array, PyObject *tensor, const char *name) {
     if (!PyObject_HasAttr((PyObject *)Py_TYPE(tensor), attributes[DATA_PTR])) {
-        PyErr_Format(PyExc_TypeError, "the %s must be a numpy array or a torch tensor, not %s",
+        PyErr_Format(PyExc_TypeError, "the %s must be an array of numpy, torch or MLX, not %s",
                      name, Py_TYPE(tensor)->tp_name);
         return false;
     }
@@ -105,34 +105,41 @@ static int buffer_element(const Py_buffer *view) {
     return ELEMENT_OTHER;
 }
 
-/* numpy has no buffer format for the types of ml_dtypes, so they are known by name. */
-static int extension_element(PyObject *object) {
+/* No buffer format stands for bfloat16, so it is known by name: that of the dtype's class in
+ * ml_dtypes, where str() is slow, and that of the dtype in MLX. */
+static bool is_bfloat16(PyObject *object) {
     PyObject *dtype = PyObject_GetAttr(object, attributes[DTYPE]);
     PyObject *type = dtype ? PyObject_GetAttrString(dtype, "type") : NULL;
-    bool bfloat16 =
-        type && PyType_Check(type) && strstr(((PyTypeObject *)type)->tp_name, "bfloat16");
+    PyErr_Clear();
+    PyObject *text = dtype && !type ? PyObject_Str(dtype) : NULL;
+    const char *name = text ? PyUnicode_AsUTF8(text) : NULL;
+    if (type && PyType_Check(type))
+        name = ((PyTypeObject *)type)->tp_name;
+    bool found = name && strstr(name, "bfloat16");
+    Py_XDECREF(text);
     Py_XDECREF(type);
     Py_XDECREF(dtype);
     PyErr_Clear();
-    return bfloat16 ? SAMPLE_BF16 : ELEMENT_OTHER;
+    return found;
 }
 
 static bool open_buffer(struct array *array, PyObject *object, const char *name) {
     Py_buffer *view = &array->view;
-    if (PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO) == 0) {
-        array->element = buffer_element(view);
-    } else {
+    if (PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO) != 0) {
         PyErr_Clear();
         if (PyObject_GetBuffer(object, view, PyBUF_STRIDES) != 0)
             return false;
-        array->element = view->itemsize == 2 ? extension_element(object) : ELEMENT_OTHER;
     }
+    array->element = buffer_element(view);
+    if (array->element == ELEMENT_OTHER && view->itemsize == 2 && is_bfloat16(object))
+        array->element = SAMPLE_BF16;
     if (!has_one_row(view->ndim, view->ndim ? view->shape[0] : 0, name))
         return false;
     array->data = view->buf;
     array->count = (size_t)view->shape[view->ndim - 1];
     return PyBuffer_IsContiguous(view, 'C') ||
-           refuse(PyExc_ValueError, name, "is not contiguous; use numpy.ascontiguousarray");
+           refuse(PyExc_ValueError, name,
+                  "is not contiguous; use numpy.ascontiguousarray or mlx.core.contiguous");
 }
 
 bool array_open(struct array *array, PyObject *object, bool is_mask) {

@@ -1,23 +1,46 @@
 /* logit_sample._core: the calls of sample.h, with its objects in capsules. */
 #include "python/array.h"
 
+#include "base/hash.h"
+#include "base/row.h"
+
 #include <pthread.h>
 
 /* Calls on a sampler run without the GIL, so it has a lock of its own. */
 struct sequence {
     sample_sampler *sampler;
-    PyObject *config; /* which must outlive the sampler */
+    PyObject *config;     /* which must outlive the sampler */
+    bool rows_are_logits; /* the caller said so */
     pthread_mutex_t lock;
 };
 
+/* Each call holds this for reading, and fork() for writing. So a child never inherits a sampler
+ * that another thread has locked or half changed. */
+static pthread_rwlock_t calls = PTHREAD_RWLOCK_INITIALIZER;
+
+static void before_fork(void) {
+    pthread_rwlock_wrlock(&calls);
+}
+
+static void after_fork_in_parent(void) {
+    pthread_rwlock_unlock(&calls);
+}
+
+/* The child's thread has another id, so it cannot unlock. */
+static void after_fork_in_child(void) {
+    pthread_rwlock_init(&calls, NULL);
+}
+
 static PyThreadState *enter(struct sequence *sequence) {
     PyThreadState *thread = PyEval_SaveThread();
+    pthread_rwlock_rdlock(&calls);
     pthread_mutex_lock(&sequence->lock);
     return thread;
 }
 
 static void leave(struct sequence *sequence, PyThreadState *thread) {
     pthread_mutex_unlock(&sequence->lock);
+    pthread_rwlock_unlock(&calls);
     PyEval_RestoreThread(thread);
 }
 
@@ -130,7 +153,7 @@ static void free_sequence(PyObject *capsule) {
     PyMem_Free(sequence);
 }
 
-static PyObject *wrap_sampler(sample_sampler *sampler, PyObject *config) {
+static PyObject *wrap_sampler(sample_sampler *sampler, PyObject *config, bool rows_are_logits) {
     struct sequence *sequence = PyMem_Malloc(sizeof *sequence);
     PyObject *capsule = sequence ? PyCapsule_New(sequence, "sampler", free_sequence) : NULL;
     if (!capsule) {
@@ -139,18 +162,21 @@ static PyObject *wrap_sampler(sample_sampler *sampler, PyObject *config) {
         return PyErr_NoMemory();
     }
     Py_INCREF(config);
-    *sequence = (struct sequence){sampler, config, PTHREAD_MUTEX_INITIALIZER};
+    *sequence = (struct sequence){sampler, config, rows_are_logits, PTHREAD_MUTEX_INITIALIZER};
     return capsule;
 }
 
-static PyObject *new_sampler(PyObject *Py_UNUSED(module), PyObject *object) {
+static PyObject *new_sampler(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *object;
+    int rows_are_logits = false;
     sample_config *config;
     sample_sampler *sampler;
     sample_error error;
-    if (!to_config(object, &config) ||
+    if (!PyArg_ParseTuple(arguments, "O|p", &object, &rows_are_logits) ||
+        !to_config(object, &config) ||
         !succeeded(sample_sampler_new(&sampler, config, &error), &error))
         return NULL;
-    return wrap_sampler(sampler, object);
+    return wrap_sampler(sampler, object, rows_are_logits);
 }
 
 static PyObject *clone_sampler(PyObject *Py_UNUSED(module), PyObject *object) {
@@ -162,7 +188,9 @@ static PyObject *clone_sampler(PyObject *Py_UNUSED(module), PyObject *object) {
     PyThreadState *thread = enter(sequence);
     sample_status status = sample_sampler_clone(&copy, sequence->sampler, &error);
     leave(sequence, thread);
-    return succeeded(status, &error) ? wrap_sampler(copy, sequence->config) : NULL;
+    return succeeded(status, &error)
+               ? wrap_sampler(copy, sequence->config, sequence->rows_are_logits)
+               : NULL;
 }
 
 static PyObject *seed_of(PyObject *Py_UNUSED(module), PyObject *object) {
@@ -173,6 +201,13 @@ static PyObject *seed_of(PyObject *Py_UNUSED(module), PyObject *object) {
     uint64_t seed = sample_seed(sequence->sampler);
     leave(sequence, thread);
     return PyLong_FromUnsignedLongLong(seed);
+}
+
+static PyObject *sequence_seed(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    uint64_t seed, number;
+    if (!PyArg_ParseTuple(arguments, "O&O&", to_unsigned, &seed, to_unsigned, &number))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(prompt_seed(seed, number));
 }
 
 static PyObject *reset(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -232,13 +267,51 @@ struct call {
 
 typedef PyObject *row_action(struct call *call, PyObject *last);
 
+/* Real logits leave the loop within a few tokens. A short row must sum to 1; a long one may have
+ * lost mass to a cut. Whole numbers, such as 0 1, are logits. */
+static bool may_be_logits(const struct array *array) {
+    struct row row = {.logits = array->data, .dtype = (enum dtype)array->element};
+    if (array->count < 2 || array->count > MAX_VOCAB_SIZE ||
+        (uintptr_t)array->data % dtype_size(row.dtype))
+        return true;
+    double sum = 0;
+    bool whole = true;
+    for (uint32_t token = 0; token < array->count; token++) {
+        float value = row_logit(&row, token);
+        if (!(value >= 0 && (sum += value) < 1.02))
+            return true;
+        whole &= value == 0 || value == 1;
+    }
+    if (whole || (sum < 0.98 && array->count < 100))
+        return true;
+    PyErr_SetString(PyExc_ValueError,
+                    "the row looks like probabilities: pass their logarithms, or give the Sampler "
+                    "values=\"logits\" if they are logits");
+    return false;
+}
+
+/* A bitmask may be for a slightly larger, padded vocabulary. A longer array is something else. */
+static bool may_be_bitmask(size_t count, size_t vocab_size) {
+    size_t needed = (vocab_size + 31) / 32;
+    if (count <= needed || (count < vocab_size && count <= needed + needed / 16 + 1))
+        return true;
+    PyErr_Format(PyExc_ValueError,
+                 "the mask has %zu elements, but a bitmask for %zu tokens has %zu: it takes a bit "
+                 "for each token, not an element for each token or a list of ids",
+                 count, vocab_size, needed);
+    return false;
+}
+
 static PyObject *with_row(row_action *action, PyObject *arguments) {
     struct call call = {.row = SAMPLE_ROW_INIT};
     struct array logits = {0}, words = {0};
     PyObject *row, *mask, *last, *result = NULL;
     if (PyArg_ParseTuple(arguments, "O&O&OOO", to_sequence, &call.sequence, to_workspace,
                          &call.workspace, &row, &mask, &last) &&
-        array_open(&logits, row, false) && (mask == Py_None || array_open(&words, mask, true))) {
+        array_open(&logits, row, false) &&
+        (call.sequence->rows_are_logits || may_be_logits(&logits)) &&
+        (mask == Py_None ||
+         (array_open(&words, mask, true) && may_be_bitmask(words.count, logits.count)))) {
         call.row.logits = logits.data;
         call.row.count = logits.count;
         call.row.dtype = logits.element;
@@ -322,9 +395,10 @@ static PyMethodDef methods[] = {
     {"config_set", config_set, METH_VARARGS, NULL},
     {"config_set_text", config_set_text, METH_VARARGS, NULL},
     {"workspace_new", new_workspace, METH_O, NULL},
-    {"sampler_new", new_sampler, METH_O, NULL},
+    {"sampler_new", new_sampler, METH_VARARGS, NULL},
     {"clone", clone_sampler, METH_O, NULL},
     {"seed", seed_of, METH_O, NULL},
+    {"sequence_seed", sequence_seed, METH_VARARGS, NULL},
     {"reset", reset, METH_VARARGS, NULL},
     {"accept", accept_token, METH_VARARGS, NULL},
     {"seek", seek, METH_VARARGS, NULL},
@@ -344,5 +418,7 @@ static struct PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void) {
+    if (pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0)
+        return PyErr_NoMemory();
     return array_init() ? PyModule_Create(&definition) : NULL;
 }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import json
 import math
@@ -39,17 +41,32 @@ def _partial_row(row: Any, token: int, count: int, flags: int) -> bytes:
     return b"".join([head, row[ids].tobytes(), ids.tobytes()])
 
 
-def new_files(folder: str) -> Iterator[str]:
+class _Folder:
     """Creates empty files for the user alone, named and numbered as `sample wrap` does."""
-    found = (re.search(r"Z-(\d+)\.logits", name) for name in os.listdir(folder))
-    for number in itertools.count(1 + max((int(m[1]) for m in found if m), default=0)):
-        now = time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())
-        path = os.path.join(folder, f"{now}-{number:04}.logits")
-        try:
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-        except FileExistsError:
-            continue
-        yield path
+
+    def __init__(self, path: str) -> None:
+        self._path, self._last, self._numbers = path, "", itertools.count(1)
+
+    def __iter__(self) -> _Folder:
+        return self
+
+    def __next__(self) -> str:
+        # A listing takes time, so it is repeated only if the folder may have been emptied.
+        if not os.path.exists(self._last):
+            found = (re.search(r"Z-(\d+)\.logits", name) for name in os.listdir(self._path))
+            self._numbers = itertools.count(1 + max((int(m[1]) for m in found if m), default=0))
+        while True:
+            now = time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())
+            path = os.path.join(self._path, f"{now}-{next(self._numbers):04}.logits")
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+                self._last = path
+                return path
+
+
+@functools.lru_cache(maxsize=256)
+def new_files(folder: str) -> Iterator[str]:
+    return _Folder(folder)
 
 
 class Dump:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ._generate import LogitsProcessor
 from ._sampler import Sampler
-from ._settings import flag_name, flag_values
+from ._settings import flag_name, flag_values, uses_breakers
 
 # In the order of --as transformers: the class, its attribute, and our setting.
 _WARPERS = {
@@ -44,10 +44,10 @@ class Chain:
 
     def read(self, processors: list[Any], index: int, do_sample: bool) -> None:
         """`index` is the sequence's place in the batch. Raises NoFlags."""
-        if [type(processor) for processor in processors[:1]] == [LogitsProcessor]:
-            self._read_ours(processors, index)
-        else:
-            self._read_transformers(processors, index, do_sample)
+        if ours := find_ours(processors):
+            self._read_ours(processors[processors.index(ours) :], index)
+            return
+        self._read_transformers(processors, index, do_sample)
         try:
             Sampler(self._vocab_size, **{"stop_token": self._stop or None, **self.settings})
         except ValueError as error:
@@ -57,7 +57,7 @@ class Chain:
         return [
             word
             for name, value in self.settings.items()
-            for text in flag_values(flag_name(name), value)
+            for text in flag_values(flag_name(name), value, self._vocab_size)
             for word in (f"--{flag_name(name)}", text)
         ]
 
@@ -73,14 +73,14 @@ class Chain:
         """It leaves one token, which the cuts of transformers after it cannot remove."""
         ours = processors[0]
         for processor in processors[1:]:
-            if _name(processor) not in _WARPERS:
+            if _name(processor) not in (*_WARPERS, "LogitNormalization"):
                 raise NoFlags(f"sample has no flag for {type(processor).__name__}")
         if ours.prompts[index] != self.prompt:
             raise NoFlags("the LogitsProcessor has another history than this prompt")
         self.settings = {**ours.settings, "seed": ours.samplers[index].seed}
-        if self.settings.pop("texts", None) is not None and "dry_multiplier" in self.settings:
+        if self.settings.pop("texts", None) is not None and uses_breakers(self.settings):
             raise NoFlags("DRY was given token texts")
-        for name in ("kernel", "prompt"):
+        for name in ("kernel", "values"):
             self.settings.pop(name, None)
 
     def _read_transformers(self, processors: list[Any], index: int, do_sample: bool) -> None:
@@ -148,6 +148,10 @@ class Chain:
 
     def _in_vocabulary(self, tokens: list[int]) -> list[int]:
         return [token for token in tokens if 0 <= token < self._vocab_size]
+
+
+def find_ours(processors: list[Any]) -> LogitsProcessor | None:
+    return next((each for each in processors if type(each) is LogitsProcessor), None)
 
 
 def _name(processor: Any) -> str:

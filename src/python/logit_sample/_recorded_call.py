@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from ._dump import Dump, new_files
-from ._processors import Chain, NoFlags
+from ._processors import Chain, NoFlags, find_ours
 from ._torch_generator import Position, find_position
 
 if TYPE_CHECKING:
@@ -42,8 +42,10 @@ class Call:
         self._sees_result = keywords is not None
         custom = keywords and keywords.get("custom_generate")
         self._recording, self._processors = recording, processors
+        self._ours = find_ours(processors)
         self._model_name = str(getattr(model, "name_or_path", ""))
-        self._do_sample, self._beams = bool(config.do_sample), config.num_beams or 1
+        self._do_sample = bool(config.do_sample) and not self._ours  # whether torch draws
+        self._beams = config.num_beams or 1
         stop = config._eos_token_tensor
         self._stop: list[int] = [] if stop is None else stop.flatten().tolist()
         decoder = "decoder_" if model.config.is_encoder_decoder else ""
@@ -73,7 +75,6 @@ class Call:
         if self._prompts is None:
             self._prompts = self._ids
             self._vocab_size = scores.shape[1]
-            os.makedirs(self._recording.folder, 0o700, exist_ok=True)
             if self._method:
                 self._waiting = tempfile.TemporaryFile(dir=self._recording.folder)  # noqa: SIM115
             elif self._do_sample and scores.device.type != "cpu":
@@ -94,6 +95,8 @@ class Call:
         ids = ids.cpu()
         if self._ids is None or not self._ids.equal(ids[:, :-1]):
             raise ValueError("this model does not add one token for each row")
+        if self._ours:  # the rows that our chain saw, so that it alone replays them
+            self._rows = self._ours._rows.detach().float().numpy()
         if self._live is None:
             self._live = {i: self._open(i, i, len(ids)) for i in range(len(ids))}
         in_step = not self._position or self._position.follow(self._rows.size)

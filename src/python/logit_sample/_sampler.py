@@ -3,11 +3,11 @@ from __future__ import annotations
 import functools
 import operator
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, SupportsIndex
 
 from . import _core
-from ._settings import flag_name, flag_values, in_keywords
+from ._settings import flag_name, flag_values, in_keywords, uses_breakers
 
 
 class _PerThread(threading.local):
@@ -29,9 +29,10 @@ class Sampler:
     `settings` are the flags of sample(1), with underscores: top_p=0.95, ban=[1, 2],
     logit_bias={13: -2.5}. --as is `engine` or `as_`. `prompt` is the ids that come before the first
     row. `texts` is the text of each token, in which DRY looks for its sequence breakers.
+    A row that looks like probabilities is refused, unless `values` is "logits".
 
-    A row is a numpy array or a CPU torch tensor of float32, float16 or bfloat16, of shape [V] or
-    [1, V]. A mask is one of int32 or uint32, where bit t % 32 of word t // 32 allows token t.
+    A row is an array of numpy, torch (on the CPU) or MLX: float32, float16 or bfloat16, of shape
+    [V] or [1, V]. A mask is one of int32 or uint32: bit t % 32 of word t // 32 allows token t.
     Neither is copied or changed. A call that raises an exception adds nothing to the sequence.
     """
 
@@ -42,8 +43,13 @@ class Sampler:
         prompt: Iterable[SupportsIndex] | None = None,
         texts: Iterable[bytes | str] | None = None,
         kernel: str | None = None,
+        values: str | None = None,
         **settings: Any,
     ) -> None:
+        if values not in (None, "logits", "logprobs"):
+            raise ValueError('values: give "logits" or "logprobs"; take the log of probabilities')
+        if isinstance(texts, (str, Mapping)):
+            raise TypeError("texts: it takes a list with the text of each token, in order of id")
         self._vocab_size = operator.index(vocab_size)
         self._config = _core.config_new(vocab_size)
         try:
@@ -51,17 +57,22 @@ class Sampler:
                 self._set(keyword, value)
             for token, text in enumerate(() if texts is None else texts):
                 _core.config_set_text(self._config, token, text)
-            self._sampler = _core.sampler_new(self._config)
+            self._sampler = _core.sampler_new(self._config, values is not None)
             self._thread = _shared_by_samplers(self._vocab_size, kernel)
         except ValueError as error:
             raise ValueError(in_keywords(str(error))) from None
+        if texts is None and uses_breakers(settings):
+            raise ValueError(
+                "DRY needs the token texts to find its sequence breakers: give texts (or tokenizer,"
+                " inside generate()), or dry_sequence_breaker=[] for no breakers"
+            )
         if prompt is not None:
             self.reset(prompt, seed=self.seed)
 
     def _set(self, keyword: str, value: Any) -> None:
         flag = flag_name(keyword)
         try:
-            texts = flag_values(flag, value)
+            texts = flag_values(flag, value, self._vocab_size)
         except TypeError as error:
             raise TypeError(f"{keyword}: {error}") from None
         for text in texts:

@@ -24,11 +24,28 @@ def in_keywords(message: str) -> str:
     return re.sub(r"(?<![\w'])--([a-z][a-z-]*)", keyword, message)
 
 
+def uses_breakers(settings: Mapping[str, Any]) -> bool:
+    """Whether DRY is on and has sequence breakers. The settings must be valid."""
+    on = (
+        float(settings.get("dry_multiplier") or 0)
+        and str(settings.get("dry_penalty_last_n")) != "0"
+    )
+    return bool(on) and settings.get("dry_sequence_breaker") not in ([], (), "none")
+
+
 def id_list(tokens: Iterable[Any]) -> str:
     return ",".join(str(operator.index(token)) for token in tokens)
 
 
-def flag_values(flag: str, value: Any) -> list[str]:
+def _is_mask(items: list[Any], vocab_size: int) -> bool:
+    """Whether these are a 0 or 1 for each token, or the words of a bitmask, and not ids."""
+    flags, words = sum(item in (0, 1) for item in items), (vocab_size + 31) // 32
+    if flags == len(items):
+        return flags > 2 and flags >= min(vocab_size, 16)
+    return len(items) == words >= 16 and flags > words / 2
+
+
+def flag_values(flag: str, value: Any, vocab_size: int) -> list[str]:
     """The text for each time that the flag would be given on the command line."""
     if hasattr(value, "tolist") and getattr(value, "ndim", 0) > 0:
         value = value.tolist()
@@ -46,6 +63,8 @@ def flag_values(flag: str, value: Any) -> list[str]:
         items = list(value)
         if any(isinstance(item, bool) for item in items):
             raise TypeError("it takes token ids, not a boolean for each token")
+        if _is_mask(items, vocab_size):
+            raise ValueError(f"--{flag}: this is a mask; give the ids, as numpy.flatnonzero does")
         return [id_list(items)]
     if flag == "ban-sequence":
         items = list(value)

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import struct
 import subprocess
@@ -10,7 +11,9 @@ import tempfile
 import threading
 import unittest
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import torch
 import transformers
@@ -122,6 +125,13 @@ class Record(unittest.TestCase):
             output = self.model.generate(**arguments, **OUTPUT)
         self.check_dumps(output, recording.paths, [[5, 6], [1, 2, 1, 2]])
 
+    def test_our_own_sampler_after_the_models_processors(self):
+        self.model = tiny_model(repetition_penalty=3.0, forced_eos_token_id=9)
+        with record(self.model, self.folder) as recording:
+            output = self.model.generate(**for_generate(BATCH, typical_p=0.9), **OUTPUT)
+        for path, ids in zip(recording.paths, output.sequences.tolist(), strict=True):
+            self.replays(path, ids[4:])
+
     def test_later_calls_after_one_seed(self):
         torch.manual_seed(3)
         self.model.generate(**BATCH, do_sample=True, **OUTPUT)
@@ -224,22 +234,67 @@ class Record(unittest.TestCase):
         modes = [os.stat(path).st_mode & 0o777 for path in [self.folder, *paths]]
         self.assertEqual(modes, [0o700] + [0o600] * 4)
 
-    def test_a_full_disk_leaves_whole_rows_and_one_warning(self):
-        size = os.path.getsize(self.generate(ONE)[1][0])
-        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (size - 60, limits[1]))
-        try:
-            _, (path,) = self.generate(ONE, says=["recording has stopped: OSError"])
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        self.assertEqual(len(read(path)[2]), 10)
+    def test_no_file_is_replaced_and_the_folder_is_listed_once(self):
+        with mock.patch("time.strftime", return_value="Z"):
+            self.generate(ONE)
+            taken = self.folder / "Z-0002.logits"
+            taken.write_text("mine")
+            with mock.patch("os.listdir", side_effect=AssertionError):
+                self.assertEqual(self.generate(ONE)[1], [f"{self.folder}/Z-0003.logits"])
+            self.assertEqual(taken.read_text(), "mine")
+            shutil.rmtree(self.folder)
+            self.assertEqual(self.generate(ONE)[1], [f"{self.folder}/Z-0001.logits"])
 
-    def test_no_folder_is_no_error_even_if_warnings_are(self):
+    def test_a_full_disk_leaves_whole_rows_and_fails_the_block_at_its_end(self):
+        output, (path,) = self.generate(ONE)
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        with self.assertRaises(OSError), record(self.model, self.folder) as recording:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(path) - 60, limits[1]))
+            try:
+                with warnings.catch_warnings(), mock.patch("sys.stderr"):
+                    warnings.simplefilter("error", RuntimeWarning)
+                    made = self.model.generate(**ONE, **OUTPUT)
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+            self.model.generate(**ONE, **OUTPUT)
+        self.assertTrue(made.sequences.equal(output.sequences))
+        self.assertEqual([len(read(path)[2]) for path in recording.paths], [10, 12])
+
+    def test_no_folder_fails_before_the_block(self):
         self.folder.parent.write_text("")
-        self.assertEqual(self.generate(ONE, says=["recording has stopped"])[1], [])
-        with warnings.catch_warnings(), record(self.model, self.folder):
-            warnings.simplefilter("error", RuntimeWarning)
-            self.assertEqual(self.model.generate(**ONE, max_new_tokens=2).shape, (1, 6))
+        with self.assertRaises(OSError), record(self.model, self.folder):
+            self.fail()
+
+    def test_blocks_overlap_and_leave_in_any_order(self):
+        before = set(vars(self.model))
+        for first in 0, 1:
+            folders = [self.folder / f"{first}{name}" for name in "ab"]
+            blocks = [record(self.model, folder) for folder in folders]
+            recordings = [block.__enter__() for block in blocks]
+            generate = self.model.generate
+            for leaving in first, 1 - first:
+                torch.manual_seed(1)
+                self.model.generate(**ONE, do_sample=True, **OUTPUT)
+                blocks[leaving].__exit__(None, None, None)
+            self.assertEqual(set(vars(self.model)), before)
+            generate(**ONE, **OUTPUT)
+            self.assertEqual([len(os.listdir(folders[i])) for i in (first, 1 - first)], [1, 2])
+            for path in recordings[0].paths + recordings[1].paths:
+                self.replays(path, read(path)[2])
+
+    def test_a_thread_with_a_block_of_its_own_records_only_there(self):
+        together = threading.Barrier(2, timeout=60)
+
+        def work(name, inputs):
+            with record(self.model, self.folder / name) as recording:
+                together.wait()
+                self.model.generate(**inputs, **OUTPUT)
+                together.wait()
+            return len(recording.paths)
+
+        with ThreadPoolExecutor(2) as pool:
+            self.assertEqual(list(pool.map(work, "ab", [ONE, BATCH])), [1, 2])
+        self.assertNotIn("generate", vars(self.model))
 
     def test_a_killed_process_leaves_its_rows(self):
         def kill(module, arguments):
@@ -277,15 +332,19 @@ class Record(unittest.TestCase):
 
     def test_a_loop_that_we_cannot_see(self):
         with self.assertWarnsRegex(RuntimeWarning, "nothing was recorded"):  # noqa: SIM117
-            with record(self.model, self.folder):
+            with (
+                self.assertRaisesRegex(ValueError, "loop of its own"),
+                record(self.model, self.folder),
+            ):
                 self.model.generate(**ONE, custom_generate=lambda model, ids, **more: ids)
 
     def test_a_method_that_was_looked_up_before_the_block(self):
         generate = self.model.generate
-        with record(self.model, self.folder) as recording:
-            output = generate(**ONE, **OUTPUT)
+        refused = self.assertRaisesRegex(ValueError, "inside the block")
+        with refused, record(self.model, self.folder) as recording:
             with self.assertWarnsRegex(RuntimeWarning, "inside the block"):
                 generate(**ONE, num_beams=2, **OUTPUT)
+            output = generate(**ONE, **OUTPUT)
         self.check_dumps(output, recording.paths, [[1, 2, 1, 2]])
 
     def test_bad_arguments(self):

@@ -1,8 +1,11 @@
 """logit_sample.Sampler"""
 
 import copy
+import ctypes
+import importlib.util
 import json
 import os
+import signal
 import sys
 import threading
 import unittest
@@ -42,11 +45,31 @@ class Tokens(unittest.TestCase):
                 sampler = Sampler(SIZE, seed=5, top_p=0.95, min_p=0.05, temp=0.8)
                 self.assertEqual(run(sampler, kind), expected)
 
+    def test_bfloat16_as_mlx_has_it(self):
+        """Its buffer has 2-byte items, and only the dtype's text tells what they are."""
+        rows = ROWS.bfloat16()
+        kind = type("Array", (ctypes.c_uint16 * SIZE,), dict(dtype="mlx.core.bfloat16"))
+        kinds = [[kind(*row.view(torch.uint16).tolist()) for row in rows]]
+        if importlib.util.find_spec("mlx"):
+            mx = importlib.import_module("mlx.core")
+            kinds.append(mx.array(ROWS.numpy()).astype(mx.bfloat16))
+        for kind in kinds:
+            self.assertEqual(run(Sampler(SIZE, seed=5), kind), tokens(rows, "--seed", 5))
+
+    def test_rows_near_probabilities_are_logits(self):
+        for row in [0, 1], [0, 0], [0.1, 0.2], [0.5, 0.6], [1.5, -0.5]:
+            row = torch.tensor(row).float()
+            self.assertAlmostEqual(Sampler(2).top(row)[0][1], float(row.softmax(0).max()), 6)
+        row = torch.tensor([0.97, 0.01, 0.01, 0.01])
+        sampler = Sampler(4, values="logits").clone()
+        self.assertAlmostEqual(sampler.top(row, 1)[0][1], float(row.softmax(0)[0]), 6)
+
     def test_settings(self):
         cases = {
             "--as llama.cpp --top-k 3": dict(top_k=np.int64(3), as_="llama.cpp"),
             "--as transformers": dict(engine="transformers", top_p=None),
             "--allow 100-699 --ban 228,428": dict(allow=range(100, 700), ban={228, 428}),
+            "--ban 0,1,28": dict(ban=[0, 0, 1, 28]),
             "--ban 28,228": dict(ban=torch.tensor([28, 228])),
             "--ban 28,600-": dict(ban="28,600-", kernel="reference"),
             "-l 28+1.5 -l 228-inf": dict(logit_bias={28: 1.5, "228": -np.inf}),
@@ -82,7 +105,8 @@ class Tokens(unittest.TestCase):
         words = np.packbits(bits, bitorder="little").view(np.int32)
         expected = tokens(ROWS, "--seed", 5, "--allow", "100-999")
         tensor = torch.from_numpy(words)
-        for mask in words, words.view(np.uint32), tensor[None], tensor.view(torch.uint32):
+        padded = np.pad(words, (0, 2))
+        for mask in words, words.view(np.uint32), tensor[None], tensor.view(torch.uint32), padded:
             self.assertEqual(run(Sampler(SIZE, seed=5), mask=mask), expected)
 
     def test_draw_clone_seek_and_reset(self):
@@ -141,6 +165,12 @@ class Refusals(unittest.TestCase):
             (ValueError, "token 0 is NaN", row * np.nan),
             (TypeError, "mask must be int32", row, row > 0),
             (TypeError, "mask must be int32", row, words.long().numpy()),
+            (ValueError, "a bit for each token", row, np.ones(SIZE, "i4")),
+            (ValueError, "a bit for each token", row, (row > 0).int()[:1000]),
+            (ValueError, "list of ids", row, np.arange(100, dtype="u4")),
+            (ValueError, "probabilities", row.softmax(0)),
+            (ValueError, "probabilities", row.softmax(0).bfloat16()),
+            (ValueError, "probabilities", row.softmax(0).clamp(max=0.01).half().numpy()),
             (ValueError, "32 words", row, words[1:]),
             (ValueError, "no data", row, words[:0]),
             (ValueError, "no candidate", row, words),
@@ -165,6 +195,14 @@ class Refusals(unittest.TestCase):
             (TypeError, "^temp: ", dict(temp=[1, 2])),
             (TypeError, "^ban: ", dict(ban=[1.5])),
             (TypeError, "boolean", dict(allow=ROWS[0] > 0)),
+            (ValueError, "^allow: this is a mask", dict(allow=np.ones(SIZE, "i4"))),
+            (ValueError, "^allow: this is a mask", dict(allow=[0] * 32 + [16])),
+            (ValueError, "^ban: this is a mask", dict(ban=(ROWS[0] > 0).long())),
+            (ValueError, "^ban: this is a mask", dict(ban=(ROWS[0] > 0).float())),
+            (ValueError, "^stop_token: this is a mask", dict(stop_token=bytes(SIZE))),
+            (ValueError, "sequence breakers", dict(dry_multiplier=0.8)),
+            (TypeError, "^texts: ", dict(texts={"b": 1, "a": 0})),
+            (ValueError, "^values: ", dict(values="probs")),
         ]:
             with self.subTest(part), self.assertRaisesRegex(exception, part):
                 Sampler(SIZE, **settings)
@@ -179,6 +217,24 @@ class Resources(unittest.TestCase):
         with ThreadPoolExecutor(4) as pool:
             drawn = sum(pool.map(run, [shared] * 4, [rows] * 4), [])
         self.assertEqual(sorted(drawn), sorted(run(alone, rows.repeat(4, 1))))
+
+    def test_a_child_samples_after_a_fork_in_the_middle_of_a_call(self):
+        sampler, row, done = Sampler(2**18, top_p=0.9), torch.randn(2**18).numpy(), []
+
+        def keep_sampling():
+            while not done:
+                sampler.sample(row)
+
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(keep_sampling)
+            try:
+                for _ in range(10):
+                    if (child := os.fork()) == 0:
+                        signal.alarm(10)
+                        os._exit(sampler.sample(row) < 0)
+                    self.assertEqual(os.waitpid(child, 0)[1], 0)
+            finally:
+                done.append(True)
 
     def test_the_gil_is_released(self):
         """With so long an interval, the other thread runs only if a call lets it."""
