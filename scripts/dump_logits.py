@@ -166,5 +166,11 @@ def run(arguments: argparse.Namespace, out: BinaryIO) -> None:
     (write_masked if masked else write_causal)(model, tokenizer, prompts, Dump(out, header))
 
 
+def main() -> None:
+    arguments = parse_arguments()
+    with model_rows.take_stdout() as out:
+        run(arguments, out)
+
+
 if __name__ == "__main__":
-    model_rows.run_script(lambda: run(parse_arguments(), sys.stdout.buffer))
+    model_rows.run_script(main)

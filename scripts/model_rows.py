@@ -5,11 +5,12 @@ It gets a few models wrong, so a short trial first compares it with whole forwar
 """
 
 import functools
+import os
 import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 import transformers
@@ -262,6 +263,13 @@ def cut_is_exact(model: Any) -> bool:
     except Exception:  # as in cache_is_right
         return False
     return torch.equal(*rows)
+
+
+def take_stdout() -> BinaryIO:
+    """Keeps stdout for rows, and sends whatever else is printed to stderr."""
+    rows = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    return rows
 
 
 def warn(message: str) -> None:

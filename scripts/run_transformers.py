@@ -89,13 +89,6 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def take_stdout() -> BinaryIO:
-    """Keeps stdout for rows, and sends whatever else is printed to stderr."""
-    rows = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    return rows
-
-
 def read_text(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
@@ -324,7 +317,7 @@ def run(arguments: argparse.Namespace, out: BinaryIO) -> None:
 
 
 def main() -> None:
-    run(parse_arguments(), take_stdout())
+    run(parse_arguments(), model_rows.take_stdout())
     # Unloading torch takes seconds, which sample would wait for.
     sys.stderr.flush()
     os._exit(0)
