@@ -103,7 +103,7 @@ start_stuck() {
 
 @test "a runner that never reads its input causes no deadlock" {
     # More ids than a pipe holds.
-    run -0 timeout 20 sample -q -n 50000 --exec 'yes 0 1'
+    run -0 timeout 20 sample -q -n 50000 --exec 'yes 0 2'
     same "${#lines[@]}" 50000
 }
 

@@ -311,7 +311,7 @@ enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_
 
 bool runner_close(struct runner *runner, struct error *error) {
     bool ok = !runner->session || stop(runner, runner->session->runner_ended, error);
-    if (runner->session)
+    if (runner->first_input)
         close_input(runner);
     ids_free(&runner->prompt);
     ids_free(&runner->sent);
