@@ -124,3 +124,10 @@ traced() {
     same "$(sample explain -s 1 2>&1 >/dev/null <<<"$R")" 'sample --seed 1'
     same "$(sample explain -q --timings json 2>&1 >/dev/null <<<"$R" | jq .sample_runs)" 1
 }
+
+@test "a limit is rounded so that it keeps its token, also in a pipe" {
+    # Token 1 has exp(-1) = 0.367879 of the top token's p.
+    contains "$(sample explain -q --min-p 0.5 <<<'3 2')" '--min-p <= 0.3678'
+    # Here token 0 has a mass of 0.8807971.
+    contains "$(sample explain -q --top-p 0.5 <<<'3 1')" '--top-p > 0.880798'
+}

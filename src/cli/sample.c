@@ -344,6 +344,7 @@ static bool finish_run(struct run *run, bool ok, struct error *error) {
         report("%s", error->text);
         ok = false;
     }
+    session->runner_ended |= flags_get(&session->flags, "exec") != NULL;
     if (!recording_finish(&run->recording, ok, error)) {
         report("%s", error->text);
         ok = false;
