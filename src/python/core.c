@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/row.h"
 
+#include <math.h>
 #include <pthread.h>
 
 /* Calls on a sampler run without the GIL, so it has a lock of its own. */
@@ -11,6 +12,7 @@ struct sequence {
     sample_sampler *sampler;
     PyObject *config;     /* which must outlive the sampler */
     bool rows_are_logits; /* the caller said so */
+    bool seen_logits;     /* used under the GIL */
     pthread_mutex_t lock;
 };
 
@@ -162,7 +164,8 @@ static PyObject *wrap_sampler(sample_sampler *sampler, PyObject *config, bool ro
         return PyErr_NoMemory();
     }
     Py_INCREF(config);
-    *sequence = (struct sequence){sampler, config, rows_are_logits, PTHREAD_MUTEX_INITIALIZER};
+    *sequence =
+        (struct sequence){sampler, config, rows_are_logits, false, PTHREAD_MUTEX_INITIALIZER};
     return capsule;
 }
 
@@ -267,9 +270,9 @@ struct call {
 
 typedef PyObject *row_action(struct call *call, PyObject *last);
 
-/* Real logits leave the loop within a few tokens. A short row must sum to 1; a long one may have
- * lost mass to a cut. Whole numbers, such as 0 1, are logits. */
-static bool may_be_logits(const struct array *array) {
+/* Real logits leave the loop within a few tokens. Whole numbers, such as 0 1, are logits. A short
+ * row that follows real logits may be small by chance, so then only a sum of 1 counts. */
+static bool may_be_logits(const struct array *array, bool *seen_logits) {
     struct row row = {.logits = array->data, .dtype = (enum dtype)array->element};
     if (array->count < 2 || array->count > MAX_VOCAB_SIZE ||
         (uintptr_t)array->data % dtype_size(row.dtype))
@@ -278,11 +281,13 @@ static bool may_be_logits(const struct array *array) {
     bool whole = true;
     for (uint32_t token = 0; token < array->count; token++) {
         float value = row_logit(&row, token);
-        if (!(value >= 0 && (sum += value) < 1.02))
+        if (!(value >= 0 && (sum += value) < 1.02)) {
+            *seen_logits = true;
             return true;
+        }
         whole &= value == 0 || value == 1;
     }
-    if (whole || (sum < 0.98 && array->count < 100))
+    if (whole || (*seen_logits && array->count < 100 && fabs(sum - 1) > 1e-6))
         return true;
     PyErr_SetString(PyExc_ValueError,
                     "the row looks like probabilities: pass their logarithms, or give the Sampler "
@@ -309,7 +314,7 @@ static PyObject *with_row(row_action *action, PyObject *arguments) {
     if (PyArg_ParseTuple(arguments, "O&O&OOO", to_sequence, &call.sequence, to_workspace,
                          &call.workspace, &row, &mask, &last) &&
         array_open(&logits, row, false) &&
-        (call.sequence->rows_are_logits || may_be_logits(&logits)) &&
+        (call.sequence->rows_are_logits || may_be_logits(&logits, &call.sequence->seen_logits)) &&
         (mask == Py_None ||
          (array_open(&words, mask, true) && may_be_bitmask(words.count, logits.count)))) {
         call.row.logits = logits.data;

@@ -61,6 +61,8 @@ class Sampler:
             self._thread = _shared_by_samplers(self._vocab_size, kernel)
         except ValueError as error:
             raise ValueError(in_keywords(str(error))) from None
+        if values == "logprobs" and float(settings.get("repeat_penalty") or 1) != 1:
+            raise ValueError("repeat_penalty needs logits: log-probabilities have lost their signs")
         if texts is None and uses_breakers(settings):
             raise ValueError(
                 "DRY needs the token texts to find its sequence breakers: give texts (or tokenizer,"

@@ -57,9 +57,12 @@ class Tokens(unittest.TestCase):
             self.assertEqual(run(Sampler(SIZE, seed=5), kind), tokens(rows, "--seed", 5))
 
     def test_rows_near_probabilities_are_logits(self):
-        for row in [0, 1], [0, 0], [0.1, 0.2], [0.5, 0.6], [1.5, -0.5]:
+        sampler = Sampler(2)
+        self.assertRaisesRegex(ValueError, "probabilities", sampler.top, torch.tensor([0.1, 0.2]))
+        for row in [0, 1], [0, 0], [0.5, 0.6], [1.5, -0.5], [0.1, 0.2]:
             row = torch.tensor(row).float()
-            self.assertAlmostEqual(Sampler(2).top(row)[0][1], float(row.softmax(0).max()), 6)
+            self.assertAlmostEqual(sampler.top(row)[0][1], float(row.softmax(0).max()), 6)
+        self.assertRaisesRegex(ValueError, "probabilities", sampler.top, torch.tensor([0.3, 0.7]))
         row = torch.tensor([0.97, 0.01, 0.01, 0.01])
         sampler = Sampler(4, values="logits").clone()
         self.assertAlmostEqual(sampler.top(row, 1)[0][1], float(row.softmax(0)[0]), 6)
@@ -203,6 +206,7 @@ class Refusals(unittest.TestCase):
             (ValueError, "sequence breakers", dict(dry_multiplier=0.8)),
             (TypeError, "^texts: ", dict(texts={"b": 1, "a": 0})),
             (ValueError, "^values: ", dict(values="probs")),
+            (ValueError, "needs logits", dict(values="logprobs", repeat_penalty=1.1)),
         ]:
             with self.subTest(part), self.assertRaisesRegex(exception, part):
                 Sampler(SIZE, **settings)
