@@ -53,7 +53,7 @@ keeps() {
     refuses 'llama2.c takes 1 to' --as llama2.c -s 0 <<<"$R"
     refuses 'llama2.c takes 1 to' --as llama2.c -s 2147483648 <<<"$R"
     refuses 'gemma.cpp takes 1 to' --as gemma.cpp --top-k 0 <<<"$R"
-    refuses 'vocabulary, 4' --as gemma.cpp --top-k 5 <<<"$R"
+    refuses 'vocabulary, 4' --as gemma.cpp --top-k 5 --prompt-ids 0 <<<"$R"
     refuses 'transformers takes' --as transformers --typical 0 <<<"$R"
     refuses '--top-k: transformers' --as transformers --top-k -1 <<<"$R"
     refuses '--top-k: vLLM' --as vllm --top-k -2 <<<"$R"
@@ -112,8 +112,8 @@ keeps() {
 
 @test "gemma.cpp's temperature has no effect, and its stream follows the position" {
     repeat 60 "$R" >rows
-    plain=$(tokens --as gemma.cpp --top-k 4 rows)
-    same "$(tokens --as gemma.cpp --top-k 4 --temp 0.1 rows)" "$plain"
+    plain=$(tokens --as gemma.cpp --top-k 4 --prompt-ids 0 rows)
+    same "$(tokens --as gemma.cpp --top-k 4 --prompt-ids 0 --temp 0.1 rows)" "$plain"
     same "$(tokens --as gemma.cpp --top-k 4 --prompt-ids 0,0 -n 59 rows)" "${plain#* }"
 }
 
@@ -147,8 +147,8 @@ warning() {
         same "$(tokens --as "$engine" -s 3 --rows 20: rows)" \
             "$(tokens --as "$engine" -s 3 rows | cut -d ' ' -f 21-)"
     done
-    same "$(tokens --as gemma.cpp --top-k 5 --rows 20: rows)" \
-        "$(tokens --as gemma.cpp --top-k 5 rows | cut -d ' ' -f 21-)"
+    same "$(tokens --as gemma.cpp --top-k 5 --prompt-ids 0 --rows 20: rows)" \
+        "$(tokens --as gemma.cpp --top-k 5 --prompt-ids 0 rows | cut -d ' ' -f 21-)"
 }
 
 @test "history and mirostat follow the recorded tokens" {

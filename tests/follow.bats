@@ -57,6 +57,8 @@ key_of() {
 @test "a cut is followed under its own row numbers" {
     record_a
     sample pack -q --rows 3:6 -o cut.logits a.logits
+    refuses 'made with --keep-context' --follow cut.logits --exec "$(steered)"
+    sample pack -q --keep-context --rows 3:6 -o cut.logits a.logits
     sample -q --follow cut.logits --record b.logits --format tsv --exec "$(steered)" >out
     same "$(cut -f 1 out | xargs)" 'row 3 4 5'
     same "$(key_of b.logits first_row)" 3
@@ -133,6 +135,7 @@ key_of() {
 }
 
 @test "a dump with more rows than can be followed is refused from its header" {
-    header '"tokens":true,"rows":16777217' |
-        refuses 'more than the limit of 2^24 rows' --follow - --exec "$(steered)"
+    echo 'LOGITS/1 {"vocab_size":1,"tokens":true,"rows":16777217}' >long.logits
+    truncate -s +$((8 * 16777217)) long.logits
+    refuses 'more than the limit of 2^24 rows' --follow long.logits --exec "$(steered)"
 }

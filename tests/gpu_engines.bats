@@ -65,14 +65,12 @@ even_rows() {
     refused 'at most 1024' vllm@0.35 --allow 0-1024
 }
 
-@test "the draws of vLLM and SGLang move with the prompt's length, and warn without it" {
+@test "the draws of vLLM and SGLang move with the prompt's length" {
     even_rows
     for engine in vllm@0.35 sglang; do
-        sample -s 5 --as $engine rows >unknown 2>warnings
-        grep -q "prompt's length" warnings
-        sample -s 5 --as $engine --prompt-ids 0,0,0 rows >known 2>warnings
-        run -1 grep "prompt's length" warnings
-        same "$(head -n 10 known)" "$(tail -n 10 unknown)"
+        sample -q -s 5 --as $engine --prompt-ids 0 rows >one
+        sample -q -s 5 --as $engine --prompt-ids 0,0,0 rows >three
+        same "$(head -n 10 three)" "$(tail -n 10 one)"
     done
 }
 

@@ -68,15 +68,16 @@ REAL=$ROOT/data/gpt2.logits.zst
     done
     sample pack "$REAL" --rows 30 -o one.zst
     same "$(tokens --replay one.zst)" "$(tokens --replay --rows 30 "$REAL")"
+    sample pack "$REAL" --rows 30 --keep-context -o one.zst
     same "$(contents --repeat-penalty 2 one.zst)" "$(contents --repeat-penalty 2 --rows 30 "$REAL")"
     same "$(facts '.[0] | [.stop, .args, .meta]' one.zst)" "$(facts '.[0] | [.stop, .args, .meta]' "$REAL")"
 }
 
-@test "what a cut cannot keep earns a warning" {
+@test "pack says what it cannot keep" {
     cut() { sample pack "$DUMPS/rows.txt" -o cut.zst "$@" 2>&1; }
-    contains "$(cut --rows 3)" "give the run's flags and seed, or --recorded"
-    contains "$(cut "$DUMPS/rows-planes.logits")" "from row 12 on are not stored"
-    contains "$(cut --rows 3:4 --top-k 3)" "give the run's flags and seed"
+    refuses "row 12: this row has a recorded token" pack -o cut.zst "$DUMPS"/rows{.txt,-planes.logits}
+    same "$(cut --rows 3:4 --top-k 3)" ""
+    refuses "another recorded sequence starts here" --replay cut.zst cut.zst
     same "$(facts '.[0].prompt' cut.zst)" "[]"
     contains "$(warnings cut.zst cut.zst)" "cut out at 3 are numbered from 4 here"
     contains "$(cat cut.zst cut.zst | warnings)" "cut out at 3 are numbered from 4 here"
@@ -92,7 +93,7 @@ REAL=$ROOT/data/gpt2.logits.zst
 }
 
 @test "a pack that fails leaves the old file, and nothing else" {
-    mkdir folder && echo old >folder/out.zst
+    mkdir folder && sample pack -o old.zst <<<"2 1" && cp old.zst folder/out.zst
     refuses "ragged" pack -o folder/out.zst <<<$'1 2\n3 4 5'
     refuses "has rows 0 to 11" pack -o folder/out.zst --rows 12 "$DUMPS/rows-f32.npy"
     (ulimit -f 100 && refuses "out.zst: File too large" pack -o folder/out.zst "$REAL")
@@ -103,7 +104,8 @@ REAL=$ROOT/data/gpt2.logits.zst
     until compgen -G 'folder/*.part-*'; do sleep 0.01; done
     kill $! && { wait $! || code=$?; }
     exec {rows}>&-
-    same "$code $(ls folder) $(cat folder/out.zst)" "143 out.zst old"
+    same "$code $(ls folder)" "143 out.zst"
+    cmp old.zst folder/out.zst
 }
 
 @test "a full disk, a closed pipe and a missing folder are errors" {
@@ -119,7 +121,7 @@ REAL=$ROOT/data/gpt2.logits.zst
 }
 
 @test "a pack keeps the mode and the links of the file that it replaces" {
-    echo old >target && chmod 640 target && ln -s target link
+    sample pack -o target <<<"2 1" && chmod 640 target && ln -s target link
     sample pack -o link "$DUMPS/rows.txt"
     same "$(readlink link) $(stat -c %a target) $(facts '.[-1].rows' target)" "target 640 12"
 }

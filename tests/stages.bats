@@ -150,7 +150,8 @@ chances() {
 
 @test "DRY penalises the token that would extend a repeat" {
     # 0 1 2 has been followed by 3: a repeat of three, one past the allowed two, costs 1 x 2^1.
-    chances '3189 3189 3189 432' '0 0 0 0' --prompt-ids 0,1,2,3,0,1,2 --dry-multiplier 1 --dry-base 2
+    chances '3189 3189 3189 432' '0 0 0 0' --prompt-ids 0,1,2,3,0,1,2 --dry-multiplier 1 --dry-base 2 \
+        --dry-sequence-breaker none
 }
 
 @test "temperature counts where it stands in the chain" {
@@ -215,7 +216,8 @@ chances() {
 
 @test "--rows gives the whole run's tokens, with history too" {
     local flags all
-    for flags in '--top-p 0.9' '--repeat-penalty 1.5 --dry-multiplier 1' '--mirostat 2' '--adaptive-target 0.2'; do
+    for flags in '--top-p 0.9' '--repeat-penalty 1.5 --dry-multiplier 1 --dry-sequence-breaker none' \
+        '--mirostat 2' '--adaptive-target 0.2'; do
         repeat 30 '2 1 0.5 0 -1' >rows
         # shellcheck disable=SC2086
         {

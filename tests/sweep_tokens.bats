@@ -12,7 +12,7 @@ random_settings() {
             "repeat-penalty:1.5 presence-penalty:2 repeat-last-n:3:-1 dry-multiplier:3 dry-allowed-length:1 " \
             "mirostat:1:2 samplers:temp,xtc,min_p,top_p,dry,penalties,top_k,typ_p,eta,top_n_sigma", flags, " ")
         while (count--) {
-            line = "--seed " below(3)
+            line = "--dry-sequence-breaker none --seed " below(3)
             for (i = 1; i <= n; i++) {
                 choices = split(flags[i], part, ":") - 1
                 if (below(i <= 4 ? 2 : 6) == 0)
@@ -61,13 +61,13 @@ random_settings() {
     printf '%s\n' '--as gemma.cpp --top-k 9' '--top-p 0.6 -s 1' '--as vllm -s 4 --repeat-penalty 2' \
         '--as llama.cpp -s 4 --mirostat 2' '--as llama.cpp -s 4 --xtc-probability 0.5 --repeat-penalty 2' \
         '--adaptive-target 0.1 -s 4' >>settings
-    as_separate_runs settings rows
+    as_separate_runs settings --prompt-ids 0 rows
     as_separate_runs settings --rows 11:15 rows
 }
 
 @test "real rows, and each format" {
     printf -- '-s 3 %s\n' '--top-p 0.9' '--top-p 0.9 --temp 2' '--temp 1.5' '--typical 0.5' \
-        '--dry-multiplier 2 --dry-allowed-length 1 --repeat-penalty 1.3' >settings
+        '--dry-sequence-breaker none --dry-multiplier 2 --dry-allowed-length 1 --repeat-penalty 1.3' >settings
     as_separate_runs settings --vocab "$ROOT/data/gpt2-vocab.json" "$DEMO" "$DEMO"
     local dump
     printf -- '-s 3 %s\n' '--top-p 0.9' '--temp 3 --presence-penalty 1' >settings

@@ -30,7 +30,8 @@ by_month() {
     same "$(by_month sure)" 'bare 0 2 0 2 1 0,@2026-08 0 0 2 1 0 0'
     # Token 1 continues a repeat from more than 64 tokens ago.
     echo 0 1 0 0 -1 >row
-    same "$(by_month --temp 0 --dry-multiplier 9 --prompt-ids "2,3,1,$(repeat 70 4 | paste -sd ,),2,3" \
+    same "$(by_month --temp 0 --dry-multiplier 9 --dry-sequence-breaker none \
+        --prompt-ids "2,3,1,$(repeat 70 4 | paste -sd ,),2,3" \
         row)" 'bare 0,@2026-08 1'
     echo 1 9 1 >row
     same "$(by_month --repeat-penalty 2e-38 --prompt-ids 1 --temp 0 --samplers penalties,temp row)" \

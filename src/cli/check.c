@@ -183,6 +183,7 @@ static bool prepare(struct check *check, const struct arguments *arguments, stru
     struct settings *settings = &analysis->session.recipe.settings;
     if (!settings_given(settings, PARAM_SEED))
         settings->seed = DEFAULT_SEED;
+    session_allow_lacks(&analysis->session);
     return analysis_start(analysis, error) &&
            (!flags_get(flags, "suspects") || prepare_suspects(check, error)) &&
            (check->input.processed ? prepare_processed : prepare_tokens)(check, flags, error);

@@ -1,18 +1,32 @@
 #include "cli/cut.h"
 
+#include "base/array.h"
+
+#include <inttypes.h>
 #include <math.h>
 
 /* Half of what a header may hold, and eight times the longest window of any stage. */
 #define MAX_HISTORY ((size_t)1 << 20)
 
-static void trim_history(struct cut *cut, size_t slack) {
+static bool drops_context(const struct session *session) {
+    return flags_get(&session->flags, "rows") && !flags_get(&session->flags, "keep-context");
+}
+
+static void keep_last(struct cut *cut, size_t count) {
     struct ids *history = &cut->history;
-    if (history->count <= MAX_HISTORY + slack)
+    if (history->count <= count)
         return;
-    memmove(history->at, history->at + history->count - MAX_HISTORY,
-            MAX_HISTORY * sizeof *history->at);
-    history->count = MAX_HISTORY;
-    cut->too_long = true;
+    memmove(history->at, history->at + history->count - count, count * sizeof *history->at);
+    cut->omitted += history->count - count;
+    history->count = count;
+}
+
+/* The history can only start after rows whose tokens are not known. */
+static void add_unknown_rows(struct cut *cut, uint64_t count) {
+    if (count)
+        keep_last(cut, 0);
+    cut->omitted += count;
+    cut->state.generated += count;
 }
 
 /* A bad row adds its recorded token or nothing, as under --keep-going. */
@@ -27,19 +41,24 @@ static bool add_row(struct cut *cut, const struct row_buffer *buffer, struct err
             return session_blame(buffer, error);
         choice.token = NO_TOKEN;
     }
-    cut->has_gaps |= token == NO_TOKEN && !draws;
+    add_unknown_rows(cut, token == NO_TOKEN && !draws);
     token = draws ? choice.token : token;
-    cut->generated += token != NO_TOKEN;
-    trim_history(cut, MAX_HISTORY);
+    cut->state.generated += token != NO_TOKEN;
+    if (cut->history.count > 2 * MAX_HISTORY)
+        keep_last(cut, MAX_HISTORY);
     return row_buffer_intact(buffer, error) &&
            (token == NO_TOKEN || ids_push(&cut->history, token, error));
 }
 
 static bool read_earlier_rows(struct cut *cut, struct error *error) {
     struct session *session = cut->session;
-    if (!(cut->sampler && cut->repeatable) && !session->header->tokens) {
-        cut->has_gaps = session->first_row > session->next_row;
-        return session_seek(session, NULL, 0, error);
+    bool has_tokens = session->header->tokens || (cut->sampler && cut->repeatable);
+    if (!(cut->sampler && cut->sampler->chain->sequential) &&
+        (drops_context(session) || !has_tokens)) {
+        uint64_t start = session->next_row;
+        bool ok = session_seek(session, NULL, 0, error);
+        add_unknown_rows(cut, session->next_row - start);
+        return ok;
     }
     struct row_buffer buffer = {0};
     bool ok = !cut->sampler || session_workspace(session, error);
@@ -50,57 +69,70 @@ static bool read_earlier_rows(struct cut *cut, struct error *error) {
     return ok;
 }
 
-/* Our own draw depends only on the row's number, so most chains have no state but the history. */
-static void take_state(struct cut *cut) {
+static bool take_state(struct cut *cut, struct error *error) {
     const struct session *session = cut->session;
     const struct sample_sampler *sampler = cut->sampler;
-    bool moved = session->next_row > session->header->first_row;
-    uint64_t generated = session->state.generated + cut->generated;
-    cut->state = sampler ? sampler->now.state : session->state;
-    cut->state.generated = generated;
-    cut->has_state = sampler ? (moved || session->header->has_state) &&
-                                   (sampler->settings.engine || sampler->chain->learner)
-                             : !moved && session->header->has_state;
-    if (cut->has_state && !isfinite(cut->state.mu + cut->state.adaptive_sum)) {
-        cut->has_state = false;
-        session_warn(session,
-                     "the sampler's state at the first selected row is not finite and cannot be "
-                     "stored, so the new dump may give different tokens than the whole run");
+    uint64_t generated = cut->state.generated;
+    cut->has_state = session->header->has_state || session->next_row > session->header->first_row;
+    cut->state = session->header->state;
+    if (sampler) {
+        cut->state = sampler->now.state;
+        cut->state.history_unknown = sampler->history_unknown;
+        cut->state.state_unknown = sampler->now.state_unknown;
+        cut->state.generator_unknown = sampler->now.generator_unknown;
     }
-    if (sampler &&
-        (sampler->history_unknown || sampler->now.state_unknown || sampler->now.generator_unknown))
-        session_warn(session, "the sampler's state is uncertain, because rows before the selected "
-                              "ones list only their top tokens; the new dump does not record this");
+    cut->state.generated = generated;
+    return isfinite(cut->state.mu + cut->state.adaptive_sum) ||
+           fail(error, "--rows: the sampler's state at the first of them is not finite and cannot "
+                       "be stored; start at an earlier row");
+}
+
+static bool choose_history(struct cut *cut, struct error *error) {
+    const struct session *session = cut->session;
+    keep_last(cut, MAX_HISTORY);
+    uint64_t length = cut->omitted + cut->history.count;
+    uint64_t needed =
+        cut->sampler ? chain_history_needed(cut->sampler->chain, length, cut->state.generated) : 0;
+    if (needed > cut->history.count)
+        return fail(error, "--rows: the chain needs %" PRIu64 " earlier tokens, %s", needed,
+                    needed > MAX_HISTORY
+                        ? "which is past the limit of 2^20"
+                        : "and the input does not have them; give the run's --seed, or --recorded");
+    if (!drops_context(session))
+        return cut->omitted == session->context.omitted || cut->history.count == MAX_HISTORY ||
+               fail(error, "--keep-context: earlier rows have no recorded token; give the run's "
+                           "flags and --seed, or --recorded");
+    keep_last(cut, needed);
+    if (needed)
+        session_warn(session,
+                     "the cut holds the last %" PRIu64 " of the %" PRIu64
+                     " tokens before it, which its "
+                     "chain needs; whoever gets the file can read them",
+                     needed, length);
+    if (session->header->note && !flags_get(&session->flags, "note"))
+        session_note(session, "the cut leaves out the input's note; --note stores one");
+    return true;
 }
 
 bool cut_seek(struct cut *cut, struct error *error) {
-    const struct session *session = cut->session;
-    const struct ids *prompt = session->context.prompt;
-    for (size_t i = 0; i < prompt->count; i++)
-        if (!ids_push(&cut->history, prompt->at[i], error))
-            return false;
-    if (!read_earlier_rows(cut, error))
-        return false;
-    trim_history(cut, 0);
-    if (cut->has_gaps)
-        session_warn(
-            session,
-            "rows before the selected ones have no recorded token, so the history for penalties "
-            "and DRY is incomplete; give the run's flags and seed, or --recorded");
-    if (cut->too_long)
-        session_warn(session,
-                     "only the last %zu tokens before the selected rows are kept as history",
-                     MAX_HISTORY);
-    take_state(cut);
-    return true;
+    const struct context *context = &cut->session->context;
+    cut->omitted = context->omitted;
+    cut->state.generated = context->generated;
+    return array_copy(&cut->history, context->prompt, error) && read_earlier_rows(cut, error) &&
+           choose_history(cut, error) && take_state(cut, error);
 }
 
 struct header cut_header(const struct cut *cut) {
     struct header header = *cut->session->header;
     header.first_row = cut->session->next_row;
     header.prompt = cut->history;
+    header.omitted = cut->omitted;
     header.has_state = cut->has_state;
     header.state = cut->state;
+    if (drops_context(cut->session)) {
+        header.meta = header.note = NULL;
+        header.model = header.model ? "" : NULL; /* it still marks a sequence of its own */
+    }
     return header;
 }
 

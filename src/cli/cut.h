@@ -1,5 +1,5 @@
 /* What a dump that starts in mid-run (pack or --record, with --rows) must hold of the rows before
- * it, so that it gives the tokens of the whole run. */
+ * it, so that it gives the tokens of the whole run. People pass cuts on, so it holds no more. */
 #ifndef CLI_CUT_H
 #define CLI_CUT_H
 
@@ -12,13 +12,13 @@ struct cut {
     bool repeatable; /* its tokens are those of the run, and not of a new random seed */
     bool pass_bad_rows;
 
-    struct ids history; /* the prompt, and then the tokens of the earlier rows */
-    uint64_t generated; /* how many tokens the earlier rows added */
+    struct ids history; /* the last of the prompt and the tokens of the earlier rows */
+    uint64_t omitted;   /* how many tokens came before those */
     struct sampler_state state;
-    bool has_state, too_long, has_gaps;
+    bool has_state;
 };
 
-/* Goes to the first of --rows, and warns of any history or state that is lost. */
+/* Goes to the first of --rows. Fails if the chain needs earlier tokens that are not known. */
 bool cut_seek(struct cut *cut, struct error *error);
 
 /* The input's header, changed to start at the cut. It borrows from the input and from `cut`. */

@@ -27,6 +27,7 @@ static bool read_dump(struct follow *follow, struct input *input, struct error *
         return false;
     follow->is_dump = true;
     follow->first_row = header->first_row;
+    follow->omitted = header->omitted;
     struct row_buffer slot = {0};
     enum input_status status = INPUT_ROW;
     while (!interrupt_signal && (status = input_next_mapped(input, &slot, error)) == INPUT_ROW &&
@@ -114,6 +115,12 @@ bool follow_start(const struct follow *follow, struct runner *runner, struct err
         flags_get(&session->flags, "prompt-ids") ? &session->prompt : &follow->prompt;
     uint32_t size = session->header->vocab_size;
     bool has_text = flags_get(&session->flags, "send-prompt");
+    if (follow->omitted && prompt == &follow->prompt && !has_text)
+        return fail(error,
+                    "--follow: this cut leaves out %" PRIu64
+                    " earlier tokens, which the runner needs; use the whole dump or a cut made "
+                    "with --keep-context, or give them to --prompt-ids",
+                    follow->omitted);
     if (follow->is_dump && !prompt->count && !has_text)
         session_note(session, "--follow: the dump has no prompt, so the runner keeps its own");
     return (check_ids(&follow->tokens, size, error) && check_ids(prompt, size, error) &&

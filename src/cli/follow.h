@@ -7,6 +7,7 @@
 /* Zeroed, it follows nothing. */
 struct follow {
     struct ids prompt, tokens;
+    uint64_t omitted;   /* tokens before the prompt, which a cut has left out */
     uint64_t first_row; /* of a dump that was cut from a longer one */
     bool is_dump;
 };

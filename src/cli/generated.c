@@ -89,6 +89,7 @@ static void unescape(char *text) {
 bool text_rules_read(struct text_rules *rules, const struct session *session, struct error *error) {
     const struct flags *flags = &session->flags;
     *rules = (struct text_rules){.vocab = session->vocab,
+                                 .mid_text = session->context.omitted,
                                  .hide_special = flags_get(flags, "hide-special")};
     for (const struct flag *flag = flags->at; flag < flags->at + flags->count; flag++) {
         if (strcmp(flag->name, "stop") != 0)
@@ -149,7 +150,9 @@ bool generated_add(struct generated *text, const struct text_rules *rules, int32
         return true;
     struct text_end *end = &text->end;
     struct piece piece = token == NO_TOKEN ? (struct piece){REPLACEMENT, sizeof REPLACEMENT - 1}
-                                           : vocab_piece_after(rules->vocab, end->previous, token);
+                         : end->previous == NO_TOKEN && rules->mid_text
+                             ? vocab_piece(rules->vocab, token)
+                             : vocab_piece_after(rules->vocab, end->previous, token);
     drop_taken(text);
     if (!array_reserve(&text->bytes, &text->capacity, end->length + piece.length + 1, 1, error))
         return false;
@@ -165,10 +168,6 @@ struct piece generated_take(struct generated *text, const struct text_rules *rul
            held = text->end.prefix ? rules->prefixes[text->end.prefix].length : 0;
     text->taken = text->end.length - (ended ? 0 : held);
     return (struct piece){text->bytes ? text->bytes + first : "", text->taken - first};
-}
-
-size_t generated_settled(const struct generated *text, const struct text_rules *rules) {
-    return text->end.length - rules->prefixes[text->end.prefix].length;
 }
 
 void generated_free(struct generated *text) {

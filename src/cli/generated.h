@@ -13,6 +13,7 @@ struct text_rules {
     const struct vocab *vocab;
     struct words stops;
     struct stop_prefix *prefixes; /* of the stop strings, as a trie; the first is the empty one */
+    bool mid_text;                /* a cut has left out the tokens before the first */
     bool hide_special;
 };
 
@@ -42,7 +43,6 @@ bool generated_add(struct generated *text, const struct text_rules *rules, int32
 /* Removes and returns the bytes among which no stop string can begin, or all if the text has
  * `ended`. They last until the next token is added. */
 struct piece generated_take(struct generated *text, const struct text_rules *rules, bool ended);
-size_t generated_settled(const struct generated *text, const struct text_rules *rules);
 void generated_free(struct generated *text);
 
 #endif

@@ -64,6 +64,8 @@ static void print_header(const struct header *header) {
            dtype_name(header->dtype), header->log_probs ? "log-probabilities" : "logits",
            header->partial ? ", of which only the leading ones are known" : "");
     print_ids("prompt", &header->prompt);
+    if (header->omitted)
+        printf(LABEL "%" PRIu64 " earlier tokens\n", "omitted", header->omitted);
     print_ids("stop", &header->stop);
     for (size_t i = 0; i < header->arg_count; i++) {
         printf(i ? "%s" : LABEL, i ? " " : "flags");
@@ -103,6 +105,8 @@ static void print_header_json(const struct header *header) {
     if (header->invented_ids)
         json_bool(&json, "invented_ids", true);
     json_ids(&json, "prompt", &header->prompt);
+    if (header->omitted)
+        json_uint(&json, "omitted", header->omitted);
     json_ids(&json, "stop", &header->stop);
     json_array(&json, "args");
     for (size_t i = 0; i < header->arg_count; i++)

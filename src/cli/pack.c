@@ -5,8 +5,6 @@
 #include "format/reader.h"
 #include "format/writer.h"
 
-#include <inttypes.h>
-
 #define DTYPES "f32|f16|bf16"
 #define LAYOUTS "rows|planes"
 
@@ -18,7 +16,7 @@ struct pack {
     struct recipe recorded; /* else the input's chain, if the cut or --top auto needs it */
     struct cut cut;
     struct top top;
-    bool tokens_lost, told_of_rounding;
+    bool told_of_rounding;
     struct row_buffer buffer, rounded;
     struct header header; /* of the output; it owns nothing */
     struct writer *writer;
@@ -32,12 +30,12 @@ static bool read_flags(struct pack *pack, const struct flags *flags, struct erro
            top_read_flags(&pack->top, flags, error);
 }
 
-static void warn_of_new_flags(const struct session *session, const struct flags *flags) {
+static void note_new_flags(const struct session *session, const struct flags *flags) {
     bool given = false;
     for (size_t i = 0; i < flags->count; i++)
         given |= recipe_takes(flags->at[i].name) || strcmp(flags->at[i].name, "config") == 0;
     if (given && session->header->arg_count)
-        session_warn(
+        session_note(
             session, "%s%s",
             flags_get(flags, "replay")
                 ? "these flags change the recorded ones"
@@ -63,16 +61,14 @@ static bool choose_chain(struct pack *pack, struct error *error) {
         return (cut->sampler = session_sampler(session, error)) &&
                recipe_words(&session->recipe, true, &pack->args, error);
     }
-    bool cuts = session->first_row > session->header->first_row;
-    if (!session->header->arg_count || !(cuts || pack->top.automatic))
+    if (!session->header->arg_count || !(flags_get(&session->flags, "rows") || pack->top.automatic))
         return true;
-    if (session_recorded_chain(session, &pack->recorded))
-        cut->sampler = sampler_new(&pack->recorded.settings,
-                                   session_context(session, &pack->recorded.settings), error);
-    if (!cut->sampler && cuts)
-        session_warn(session, "the recorded flags cannot be run (--replay says why), so the new "
-                              "dump may give different tokens than the whole dump");
-    cut->repeatable = is_repeatable(&pack->recorded.settings);
+    struct settings *recorded = &pack->recorded.settings;
+    if (!session_recorded_chain(session, &pack->recorded, error) ||
+        !(cut->sampler = sampler_new(recorded, session_context(session, recorded), error)))
+        return fail_in(
+            error, "the recorded flags cannot be run (add to them with --replay, or give others)");
+    cut->repeatable = is_repeatable(recorded);
     return true;
 }
 
@@ -107,7 +103,7 @@ static const struct row_buffer *round_row(struct pack *pack, struct error *error
         return &pack->buffer;
     if (row->list) {
         if (!pack->told_of_rounding)
-            session_warn(&pack->session,
+            session_note(&pack->session,
                          "--to-dtype: rows that list only their top tokens are not rounded, "
                          "because the bounds on their unlisted mass would become wrong");
         pack->told_of_rounding = true;
@@ -130,15 +126,12 @@ static bool store_row(struct pack *pack, struct error *error) {
                   dtype_name(row->dtype), dtype_name(dtype));
         return session_blame(&pack->buffer, error);
     }
-    if (row->recorded != NO_TOKEN && !pack->header.tokens && !pack->tokens_lost) {
-        pack->tokens_lost = true;
-        session_warn(
-            &pack->session,
-            "the first rows have no recorded tokens, so the recorded tokens from row %" PRIu64
-            " on are not stored",
-            row->number);
+    if (row->recorded != NO_TOKEN && !pack->header.tokens) {
+        error_set(error, "this row has a recorded token, but earlier rows have none; pack them "
+                         "apart, or give all the tokens to --recorded");
+        return session_blame(&pack->buffer, error);
     }
-    int32_t token = pack->header.tokens ? row->recorded : NO_TOKEN;
+    int32_t token = row->recorded;
     const struct row_buffer *stored = round_row(pack, error);
     return stored && (stored = top_row(&pack->top, stored, token, error)) &&
            writer_row(pack->writer, stored, token, error);
@@ -168,7 +161,7 @@ static enum status run_pack(const struct arguments *arguments, struct error *err
               session_open(&pack.session, &arguments->flags, arguments->files.at,
                            arguments->files.count, false, error);
     if (ok)
-        warn_of_new_flags(&pack.session, &arguments->flags);
+        note_new_flags(&pack.session, &arguments->flags);
     ok = ok && choose_chain(&pack, error) && pack_rows(&pack, error);
     row_buffer_free(&pack.buffer);
     row_buffer_free(&pack.rounded);
@@ -186,6 +179,8 @@ static const struct option_info options[] = {
     {"to-dtype", 0, DTYPES, "round the logits to this type"},
     {"layout", 0, LAYOUTS, "how to store a row (default: the one that compresses better)"},
     {"top", 0, "N|auto", "keep only each row's top N tokens (auto: those the chain needs)"},
+    {"keep-context", 0, NULL,
+     "with --rows, keep the whole prompt, the earlier tokens and the model"},
     {"note", 0, "TEXT", "store a note, which the info command shows"},
     {0},
 };

@@ -14,7 +14,6 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define MAX_THREADS 1024
@@ -27,10 +26,10 @@ static void report_as(const char *kind, const char *format, va_list arguments) {
 }
 
 void session_warn(const struct session *session, const char *format, ...) {
-    (void)session;
     va_list arguments;
     va_start(arguments, format);
-    report_as("warning", format, arguments);
+    if (!session->silent)
+        report_as("warning", format, arguments);
     va_end(arguments);
 }
 
@@ -146,58 +145,11 @@ static bool open_input(struct session *session, struct input_options *options,
     return true;
 }
 
-/* A recording names its model, whose file may be gone, or be another model's by now. */
-static void load_model_vocab(struct session *session) {
-    const struct header *header = session->header;
-    struct stat status;
-    struct error problem;
-    if (session->own_vocab || header->vocab || !header->model ||
-        stat(header->model, &status) != 0 || !S_ISREG(status.st_mode))
-        return;
-    struct vocab *vocab = vocab_load(header->model, &problem);
-    if (vocab && vocab_pieces(vocab)->count <= header->vocab_size) {
-        session->own_vocab = vocab;
-        return;
-    }
-    if (vocab) {
-        error_set(&problem, "%s has more tokens than a row", header->model);
-        vocab_free(vocab);
-    }
-    session_warn(session, "no token texts from the dump's model: %s", problem.text);
-}
-
-static bool make_context(struct session *session, struct error *error) {
-    const struct header *header = session->header;
-    const struct ids *prompt =
-        flags_get(&session->flags, "prompt-ids") ? &session->prompt : &header->prompt;
-    for (size_t i = 0; i < prompt->count; i++)
-        if (prompt->at[i] >= (int32_t)header->vocab_size)
-            return fail(error, "%s: there is no token %d in a row of %u",
-                        prompt == &header->prompt ? "the input's prompt" : "--prompt-ids",
-                        prompt->at[i], header->vocab_size);
-    if (session->own_vocab && header->invented_ids)
-        return fail(error, "--vocab: the server gave no ids, so no vocabulary fits these rows; "
-                           "they bring their own texts, for --format text");
-    load_model_vocab(session);
-    session->vocab = session->own_vocab ? session->own_vocab : header->vocab;
-    session->context.vocab_size = header->vocab_size;
-    session->context.prompt = prompt;
-    session->context.stop = &header->stop;
-    session->context.pieces = session->vocab ? vocab_pieces(session->vocab) : NULL;
-    session->timings.prompt_tokens = prompt->count;
-    session->state = header->state;
-    if (prompt != &header->prompt)
-        session->state.generated = 0;
-    session->resumed = session->context;
-    if (header->has_state && session_recorded_chain(session, &session->state_chain))
-        session->resumed.state = &session->state;
-    return true;
-}
-
 bool session_open(struct session *session, const struct flags *flags, char *const *files,
                   size_t file_count, bool announce, struct error *error) {
     *session = (struct session){.end_row = UINT64_MAX,
                                 .quiet = flags_get(flags, "quiet"),
+                                .silent = flags_get(flags, "silent"),
                                 .keep_going = flags_get(flags, "keep-going")};
     struct input_options options = {
         .files = files,
@@ -214,7 +166,7 @@ bool session_open(struct session *session, const struct flags *flags, char *cons
         !open_input(session, &options, error) ||
         !(header_first ? session_make_chain(session, flags, announce, error)
                        : recipe_ban_stop_ids(&session->recipe, &session->header->stop, error)) ||
-        !make_context(session, error))
+        !session_make_context(session, error))
         return false;
     session_warn_of_chain(session, &session->recipe.settings);
     return true;
@@ -230,7 +182,7 @@ void session_close(struct session *session) {
         vocab_free(session->own_vocab);
     workspace_free(session->workspace);
     recipe_free(&session->recipe);
-    recipe_free(&session->state_chain);
+    recipe_free(&session->recorded);
     flags_free(&session->flags);
     flags_free(&session->given);
     ids_free(&session->prompt);

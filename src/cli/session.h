@@ -21,6 +21,7 @@ struct session {
     uint64_t next_row;
     unsigned threads;
     bool quiet, keep_going;
+    bool silent; /* no warnings either: it reads ahead of a session that will give them */
 
     struct child *runner; /* --exec */
     bool runner_ended;
@@ -30,9 +31,9 @@ struct session {
     struct flags given; /* a copy of the caller's, into which `input_options` points */
     struct vocab *own_vocab;
     struct ids prompt;
-    struct sampler_state state; /* of a cut, or zeros */
-    struct recipe state_chain;  /* the chain that it belongs to */
-    struct context resumed;     /* `context` with the state, if that chain could be built */
+    bool has_recorded;
+    struct recipe recorded; /* the chain that the header names, if it can be built */
+    struct context resumed; /* `context` for that chain */
 };
 
 /* Opens the files as one stream. With `announce`, says on stderr which flags repeat the run. */
@@ -55,9 +56,15 @@ bool session_make_chain(struct session *session, const struct flags *flags, bool
 bool session_typed_flags(const struct session *session, const struct flags *given,
                          struct flags *flags, struct error *error);
 
-/* The chain that the input's header names; false if it names none that this release can build.
- * The caller frees `recipe` either way. */
-bool session_recorded_chain(const struct session *session, struct recipe *recipe);
+/* The step of session_open that fills `vocab` and the contexts. */
+bool session_make_context(struct session *session, struct error *error);
+
+/* The chain that the input's header names. The caller frees `recipe`, even if it fails. */
+bool session_recorded_chain(const struct session *session, struct recipe *recipe,
+                            struct error *error);
+
+/* For check, whose verdicts allow for what the input lacks: a warning replaces the refusal. */
+void session_allow_lacks(struct session *session);
 
 /* The context for a sampler with these settings. It has the state that a cut stored if they are the
  * recorded ones, with any seed. */
@@ -87,7 +94,7 @@ enum input_status session_next_mapped(struct session *session, struct row_buffer
  * because its file shrank. */
 bool session_blame(const struct row_buffer *slot, struct error *error);
 
-/* Warns if the input cannot give a chain all that it needs, and says whether it did. */
+/* Warns of likely slips in a chain, and says whether a flag of it has no effect. */
 bool session_warn_of_chain(const struct session *session, const struct settings *settings);
 
 /* A warning says that a result may be wrong, so it is always printed. --quiet hides a note. */

@@ -11,9 +11,11 @@
 static bool announce_run(const struct session *session, struct error *error) {
     struct words words = {0};
     const char *prompt = flags_get(&session->flags, "prompt-ids");
-    bool ok = (!prompt || (words_add(&words, error, "--prompt-ids") &&
-                           words_add(&words, error, "%s", prompt))) &&
-              recipe_words(&session->recipe, false, &words, error);
+    bool ok =
+        (!prompt ||
+         (words_add(&words, error, "--prompt-ids") && words_add(&words, error, "%s", prompt))) &&
+        (!flags_get(&session->flags, "fresh-state") || words_add(&words, error, "--fresh-state")) &&
+        recipe_words(&session->recipe, false, &words, error);
     if (ok && !session->quiet) {
         fputs("sample", stderr);
         for (size_t i = 0; i < words.count; i++) {
@@ -49,49 +51,13 @@ static bool read_recorded_flags(const struct header *header, struct flags *flags
     return true;
 }
 
-bool session_recorded_chain(const struct session *session, struct recipe *recipe) {
+bool session_recorded_chain(const struct session *session, struct recipe *recipe,
+                            struct error *error) {
     struct flags flags = {0};
-    struct error unreported;
-    bool ok = read_recorded_flags(session->header, &flags, &unreported) &&
-              recipe_build(recipe, &flags, &session->header->stop, &unreported);
+    bool ok = read_recorded_flags(session->header, &flags, error) &&
+              recipe_build(recipe, &flags, &session->header->stop, error);
     flags_free(&flags);
     return ok;
-}
-
-static bool is_same_chain(const struct settings *a, const struct settings *b) {
-    enum stage a_steps[STAGE_COUNT], b_steps[STAGE_COUNT];
-    size_t count = settings_steps(a, a_steps);
-    for (enum param param = 0; param < PARAM_COUNT; param++)
-        if (a->value[param] != b->value[param])
-            return false;
-    /* Without --min-tokens, --stop-token only ends the run. */
-    struct settings lists = *a;
-    if (!settings_stage_on(a, STAGE_MIN_TOKENS))
-        lists.stop = b->stop;
-    return a->engine == b->engine && count == settings_steps(b, b_steps) &&
-           memcmp(a_steps, b_steps, count * sizeof *a_steps) == 0 &&
-           settings_compare_lists(&lists, b) == 0;
-}
-
-const struct context *session_context(const struct session *session,
-                                      const struct settings *settings) {
-    return session->resumed.state && is_same_chain(settings, &session->state_chain.settings)
-               ? &session->resumed
-               : &session->context;
-}
-
-static bool warn_of_fresh_state(const struct session *session, const struct settings *settings) {
-    bool has_state = settings->engine;
-    for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
-        has_state |= stage_info(stage)->learn && settings_stage_on(settings, stage);
-    if (!session->header->has_state || !has_state || session_context(session, settings)->state)
-        return false;
-    session_warn(
-        session,
-        "the cut holds the state of another chain, so this one starts afresh at row %" PRIu64
-        ", and its tokens may differ from those for the whole dump",
-        session->header->first_row);
-    return true;
 }
 
 static bool is_replayable(const struct session *session) {
@@ -163,7 +129,7 @@ static bool warn_of_idle_flag(const struct session *session, const struct settin
         if (settings_given(settings, pairs[i].detail) &&
             settings->value[pairs[i].detail] != detail->initial &&
             !settings_given(settings, pairs[i].main_flag) && !acts) {
-            session_warn(session, "--%s does nothing without --%s", detail->name,
+            session_note(session, "--%s does nothing without --%s", detail->name,
                          param_info(pairs[i].main_flag)->name);
             return true;
         }
@@ -172,29 +138,10 @@ static bool warn_of_idle_flag(const struct session *session, const struct settin
 }
 
 bool session_warn_of_chain(const struct session *session, const struct settings *settings) {
-    bool lacks_signs = session->header->log_probs && settings_stage_on(settings, STAGE_PENALTIES) &&
-                       settings->value[PARAM_REPEAT_PENALTY] != 1;
-    bool lacks_breakers = settings_stage_on(settings, STAGE_DRY) && !session->vocab &&
-                          !settings_given(settings, PARAM_DRY_BREAKER);
     if (!is_replayable(session) && (settings->given || settings->engine))
         session_warn(session, "from row %" PRIu64 " on, the recorded tokens may fit no chain: %s",
                      session->header->unreplayable_from, session->header->unreplayable);
     if (settings_use_history(settings))
         input_warn_of_prompts(session->input);
-    if (lacks_signs)
-        session_warn(session, "--repeat-penalty depends on the sign of a logit, and these rows are "
-                              "log-probabilities: the engine's tokens will differ");
-    if (lacks_breakers)
-        session_warn(session, "DRY has no sequence breakers without --vocab; give it, or "
-                              "--dry-sequence-breaker none");
-    bool lacks_prompt = settings->engine && settings->engine->counts_prompt &&
-                        settings->value[PARAM_TEMP] != 0 && session->context.prompt->count == 0;
-    if (lacks_prompt)
-        session_warn(session,
-                     "the draw of %s depends on the prompt's length, which is taken as 1; give "
-                     "--prompt-ids",
-                     settings->engine->name);
-    bool starts_afresh = warn_of_fresh_state(session, settings);
-    return warn_of_idle_flag(session, settings) || starts_afresh || lacks_signs || lacks_breakers ||
-           lacks_prompt;
+    return warn_of_idle_flag(session, settings);
 }

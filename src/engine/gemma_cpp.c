@@ -89,7 +89,7 @@ static void softmax(struct candidates *array, float factor) {
 /* Each position in the sequence has a stream of its own. An unknown prompt counts as one token. */
 static void choose(struct emulator *emulator, struct choice *choice) {
     struct candidates *array = &emulator->array;
-    uint64_t prompt = emulator->sampler->history.prompt_length;
+    uint64_t prompt = emulator->sampler->prompt_length;
     uint64_t bits =
         aes_counter_first(emulator->progress->generator, (prompt ? prompt : 1) + array->row.number);
     softmax(array, inverse_temperature(emulator));
@@ -133,6 +133,7 @@ const struct engine gemma_cpp_engine = {
     .rules = {[STAGE_BIAS] = mask, [STAGE_TOP_K] = top_k, [STAGE_TEMPERATURE] = temperature},
     .choose = choose,
     .check = check,
+    .counts_prompt = true,
     .caveat = caveat,
     .temperature = real_temperature,
     .generator_size = sizeof(struct aes_counter),

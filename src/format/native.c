@@ -59,7 +59,8 @@ static bool read_header(struct reader *reader, struct header *header, struct err
                                                   : header->first_row;
     bool later = native->part.vocab_size || reader->stream->vocab_size;
     if (later && reader->options->replay &&
-        (header->unreplayable || (header->model && !header->first_row)))
+        (header->unreplayable ||
+         (header->first_row ? header->first_row != first : header->model != NULL)))
         return fail(error, "--replay: another recorded sequence starts here, with a chain of its "
                            "own; give each dump a run of its own");
     if (header->first_row && header->first_row != first)

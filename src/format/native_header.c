@@ -68,9 +68,16 @@ static bool parse_real(const cJSON *json, const char *key, double *value, struct
     return isfinite(*value) || fail(error, "\"%s\" must be a finite number", key);
 }
 
+static bool is_true(const cJSON *json, const char *key) {
+    return cJSON_IsTrue(json_get(json, key));
+}
+
 static bool parse_state(const cJSON *json, struct header *header, struct error *error) {
     struct sampler_state *state = &header->state;
     header->has_state = json != NULL;
+    state->history_unknown = is_true(json, "history_unknown");
+    state->state_unknown = is_true(json, "state_unknown");
+    state->generator_unknown = is_true(json, "generator_unknown");
     return ((!json || cJSON_IsObject(json) || fail(error, "it must be an object")) &&
             parse_count(json, "draws", &state->draws, error) &&
             parse_count(json, "xtc_draws", &state->xtc_draws, error) &&
@@ -80,10 +87,6 @@ static bool parse_state(const cJSON *json, struct header *header, struct error *
             parse_real(json, "adaptive_weight", &state->adaptive_weight, error) &&
             parse_count(json, "generated", &state->generated, error)) ||
            fail_in(error, "\"sampler_state\"");
-}
-
-static bool is_true(const cJSON *json, const char *key) {
-    return cJSON_IsTrue(json_get(json, key));
 }
 
 /* A size that was only a guess gives way to --vocab-size, or to that of the earlier rows. */
@@ -134,6 +137,7 @@ static bool parse_keys(struct reader *reader, const cJSON *json, struct header *
     if (!parse_layout(json, header, error) || !parse_size(reader, json, header, error) ||
         !parse_count(json, "rows", &rows, error) ||
         !parse_count(json, "first_row", &header->first_row, error) ||
+        !parse_count(json, "omitted", &header->omitted, error) ||
         !copy_string(json, "note", &header->note, error) || !parse_runner_keys(json, header, error))
         return false;
     header->rows = (int64_t)rows;
@@ -233,6 +237,12 @@ static void print_state(struct json_writer *json, const struct sampler_state *st
     json_digits(json, "adaptive_sum", state->adaptive_sum, 17);
     json_digits(json, "adaptive_weight", state->adaptive_weight, 17);
     json_uint(json, "generated", state->generated);
+    if (state->history_unknown)
+        json_bool(json, "history_unknown", true);
+    if (state->state_unknown)
+        json_bool(json, "state_unknown", true);
+    if (state->generator_unknown)
+        json_bool(json, "generator_unknown", true);
     json_end(json);
 }
 
@@ -255,6 +265,8 @@ void native_header_print(FILE *out, const struct header *header) {
         json_bool(json, "invented_ids", true);
     if (header->first_row)
         json_uint(json, "first_row", header->first_row);
+    if (header->omitted)
+        json_uint(json, "omitted", header->omitted);
     if (header->prompt.count)
         json_ids(json, "prompt", &header->prompt);
     if (header->stop.count)

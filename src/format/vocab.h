@@ -11,6 +11,10 @@ struct vocab;
  * folder that holds one. */
 struct vocab *vocab_load(const char *path, struct error *error);
 
+/* For a path that an input names, which may be any file of this machine. NULL unless it is surely a
+ * vocabulary for rows of that size. There is no reason, since that could quote the file. */
+struct vocab *vocab_load_named(const char *path, uint32_t vocab_size);
+
 /* For formats whose rows bring their own texts: an empty vocabulary, and a token for it. */
 struct vocab *vocab_new(struct error *error);
 bool vocab_set(struct vocab *vocab, uint32_t token, struct piece piece, struct error *error);

@@ -68,6 +68,7 @@ struct sample_sampler *sampler_clone(const struct sample_sampler *sampler, struc
     }
     clone->settings = sampler->settings;
     clone->history_unknown = sampler->history_unknown;
+    clone->prompt_length = sampler->prompt_length;
     clone->position = sampler->position;
     clone->last = sampler->last;
     copy_progress(&clone->now, &sampler->now, generator_size(sampler->chain));
@@ -99,6 +100,10 @@ static bool is_possible(const struct sampler_state *state) {
            isfinite(state->adaptive_sum) && isfinite(state->adaptive_weight);
 }
 
+static uint64_t less(uint64_t total, uint64_t part) {
+    return total > part ? total - part : 0;
+}
+
 bool sampler_reset(struct sample_sampler *sampler, uint64_t seed, const struct ids *prompt,
                    const struct sampler_state *state, struct error *error) {
     const struct chain *chain = sampler->chain;
@@ -111,6 +116,8 @@ bool sampler_reset(struct sample_sampler *sampler, uint64_t seed, const struct i
     else if (chain->learner)
         (engine && engine->start ? engine->start : chain->learner->start)(&first.state,
                                                                           sampler->settings.value);
+    first.state_unknown = first.state.state_unknown;
+    first.generator_unknown = first.state.generator_unknown;
     sampler->last.token = NO_TOKEN;
     if (engine && engine->seed &&
         !engine->seed(first.generator, seed, &first.state, chain->vocab_size, error))
@@ -118,10 +125,9 @@ bool sampler_reset(struct sample_sampler *sampler, uint64_t seed, const struct i
     copy_progress(&sampler->now, &first, generator_size(chain));
     sampler->settings.seed = seed;
     history_free(&sampler->history);
-    sampler->history.prompt_length =
-        prompt->count -
-        (first.state.generated < prompt->count ? first.state.generated : prompt->count);
-    sampler->history_unknown = false;
+    sampler->history.prompt_length = less(prompt->count, chain->generated);
+    sampler->prompt_length = less(chain->omitted + prompt->count, chain->generated);
+    sampler->history_unknown = first.state.history_unknown;
     sampler->position = 0;
     for (size_t i = 0; i < prompt->count; i++)
         if (!push(sampler, prompt->at[i], error))

@@ -33,8 +33,9 @@ struct sample_sampler {
     size_t step_count;
 
     struct history history;
-    bool history_unknown; /* it holds a token that was not certain */
-    uint64_t position;    /* the next row's number, for the public interface */
+    bool history_unknown;   /* it holds a token that was not certain */
+    uint64_t prompt_length; /* with the tokens that a cut has left out */
+    uint64_t position;      /* the next row's number, for the public interface */
 
     /* A draw leaves the sampler as it is. What it would change waits for the accept. */
     struct draw_state now, drawn;

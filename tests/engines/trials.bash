@@ -10,6 +10,8 @@ answer() {
     # In a shell of its own, since bats slows down every command that it traces.
     # shellcheck disable=SC2016
     bash -c 'while read -ra trial; do
+        [[ ${trial[*]} != *--dry-multiplier* || "$* ${trial[*]}" == *--vocab* ]] ||
+            trial+=(--dry-sequence-breaker none)
         printed=$(sample -q -j 1 --as "$@" "${trial[@]}") || exit
         echo "${printed//$'"'\n'"'/ }"
     done' answer "$@" <trials

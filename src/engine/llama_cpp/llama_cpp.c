@@ -119,7 +119,10 @@ static bool check(const struct settings *settings, uint32_t vocab_size, struct e
         if (llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW) && settings->value[windows[i]] < 0)
             return fail(error, "--%s: %s does not take a negative value; give a number of tokens",
                         param_info(windows[i])->name, settings->engine->name);
-    return true;
+    return !llama_cpp_has(settings, LLAMA_CPP_GREEDY_ENDING) || settings->breakers.count <= 64 ||
+           fail(error,
+                "--dry-sequence-breaker: %s uses only the first 64 distinct ones; give those",
+                settings->engine->name);
 }
 
 static bool mirostat_ignores_a_flag(const struct settings *settings) {
@@ -144,8 +147,6 @@ static const char *caveat(const struct settings *settings) {
         return "llama.cpp ignores --adaptive-target unless --samplers lists adaptive_p";
     if (settings->value[PARAM_XTC_PROBABILITY] > 0 && settings->value[PARAM_XTC_THRESHOLD] > 0.5)
         return "llama.cpp turns XTC off at an --xtc-threshold above 0.5";
-    if (llama_cpp_has(settings, LLAMA_CPP_GREEDY_ENDING) && settings->breakers.count > 64)
-        return "llama.cpp uses only the first 64 distinct DRY breakers, but all are used here";
     return NULL;
 }
 

@@ -8,11 +8,12 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #define MAX_FILE_BYTES ((size_t)256 << 20)
 #define TOO_LARGE "a vocabulary file is limited to 256 MiB"
 
-enum { GLANCE = 4096, SHOWN = 12 };
+enum { GLANCE = 4096, SHOWN = 12, FILE_PATH_SIZE = PATH_MAX + NAME_MAX + 1 };
 
 static struct piece piece_of(struct bytes bytes) {
     return (struct piece){(const char *)bytes.at, bytes.count};
@@ -99,6 +100,37 @@ static bool find_in_folder(DIR *folder, char name[NAME_MAX + 1], struct error *e
     return count == 1 || fail(error, "this folder holds %zu GGUFs; name one of them", count);
 }
 
+static bool ends_with(const char *text, const char *end) {
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+/* A GGUF lists the padding ids too. Other files leave them out, and Gemma's has an id too many. */
+static bool fits(const struct vocab *vocab, uint32_t size, bool gguf) {
+    uint32_t count = vocab_pieces(vocab)->count, known = 0;
+    for (uint32_t token = 0; token < count; token++)
+        known += vocab_has(vocab, (int32_t)token);
+    return gguf ? count == size : known >= size - size / 16 && count <= size + size / 1024;
+}
+
+/* A GGUF may have any name, as ollama's do. Other JSON can pass for a vocab.json, so there the name
+ * must say what the file is. */
+static bool read_named_file(struct vocab *vocab, const char *path, uint32_t size,
+                            struct error *error) {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || !status.st_size)
+        return false;
+    struct source *source = source_open(path, NULL, error);
+    struct bytes view;
+    bool ok = source && source_peek(source, GLANCE, &view, error);
+    bool gguf = ok && piece_starts_with(piece_of(view), GGUF_MAGIC);
+    ok = ok &&
+         (gguf || ends_with(path, "tokenizer.json") || ends_with(path, "vocab.json") ||
+          ends_with(path, "tokenizer.bin")) &&
+         vocab_read(vocab, source, error) && fits(vocab, size, gguf);
+    source_close(source);
+    return ok;
+}
+
 static bool read_file(struct vocab *vocab, const char *path, struct error *error) {
     struct source *source = source_open(path, NULL, error);
     bool read = source && vocab_read(vocab, source, error);
@@ -106,22 +138,34 @@ static bool read_file(struct vocab *vocab, const char *path, struct error *error
     return read || fail_in(error, "%s", path);
 }
 
-static bool read_path(struct vocab *vocab, const char *path, struct error *error) {
+/* `path` itself or, for a folder, its best file, whose path is put in `file`. NULL on an error. */
+static const char *find_file(const char *path, char file[FILE_PATH_SIZE], struct error *error) {
     DIR *folder = opendir(path);
     if (!folder)
-        return read_file(vocab, path, error);
-    char name[NAME_MAX + 1], file[PATH_MAX + sizeof name];
-    bool found = find_in_folder(folder, name, error);
+        return path;
+    char name[NAME_MAX + 1];
+    bool found = find_in_folder(folder, name, error) || fail_in(error, "%s", path);
     closedir(folder);
     if (!found)
-        return fail_in(error, "%s", path);
-    snprintf(file, sizeof file, "%s%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/", name);
-    return read_file(vocab, file, error);
+        return NULL;
+    snprintf(file, FILE_PATH_SIZE, "%s%s%s", path, ends_with(path, "/") ? "" : "/", name);
+    return file;
 }
 
 struct vocab *vocab_load(const char *path, struct error *error) {
-    struct vocab *vocab = vocab_new(error);
-    if (vocab && read_path(vocab, path, error))
+    char file[FILE_PATH_SIZE];
+    struct vocab *vocab = (path = find_file(path, file, error)) ? vocab_new(error) : NULL;
+    if (!vocab || read_file(vocab, path, error))
+        return vocab;
+    vocab_free(vocab);
+    return NULL;
+}
+
+struct vocab *vocab_load_named(const char *path, uint32_t vocab_size) {
+    char file[FILE_PATH_SIZE];
+    struct error secret;
+    struct vocab *vocab = (path = find_file(path, file, &secret)) ? vocab_new(&secret) : NULL;
+    if (!vocab || read_named_file(vocab, path, vocab_size, &secret))
         return vocab;
     vocab_free(vocab);
     return NULL;

@@ -16,7 +16,7 @@ static bool prepare(struct chain *chain, const struct context *context, struct e
     const struct ids *all = &chain->settings->sequences;
     (void)context, (void)error;
     for (size_t first = 0; first < all->count; first += length_of(all->at + first) + 1)
-        chain_look_back(chain, length_of(all->at + first));
+        chain_look_back(chain, length_of(all->at + first) - 1);
     return true;
 }
 
