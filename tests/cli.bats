@@ -62,7 +62,7 @@ R='1 3 0 2'
     refuses 'did you mean --top-k?' -top-k 4
     refuses 'did you mean --seed?' -seed 4
     refuses 'did you mean --repeat-penalty?' --repetition-penalty=1.1
-    refuses 'did you mean --keep-going?' --keep
+    refuses 'did you mean --keep-going?' --keep-g
     refuses 'unknown option --zzzzzz; --help lists them' --zzzzzz
     refuses "--to-dtype is an option of \`sample pack\`" --to-dtype f16
     refuses "did you mean \`sample info\`?" inof

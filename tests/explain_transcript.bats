@@ -61,7 +61,7 @@ at_terminal() {
     same "$(marked 'cannot tell' rows --recorded ids "${chain[@]}")" '[1]'
     contains "$(transcript rows --recorded ids "${chain[@]}")" 'the chain depends on a prompt'
     same "$(marked 'cannot tell' rows rows --recorded ids "${chain[@]}" --prompt-ids 2)" '[1]'
-    same "$(marked 'cannot tell' rows --recorded ids --top-k 1 --dry-multiplier 1 --prompt-ids 2 --rows :2)" '[1]'
+    refuses '--dry-sequence-breaker none' explain --transcript rows --recorded ids --dry-multiplier 1
 
     sample pack -q rows --recorded ids -o plain.logits
     { head -n 1 plain.logits | sed 's/{/{"unreplayable":"a grammar","unreplayable_from":2,/' && tail -n +2 plain.logits; } >grammar.logits

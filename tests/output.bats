@@ -63,8 +63,9 @@ floats() {
     echo 'LOGITS/1 {"vocab_size":2,"vocab_path":"vocab.json"}' >stream
     for _ in $(seq 12); do printf '\0\0\0\0\0\0\0\x40'; done >>stream
     dry=(--temp 0 --dry-multiplier 3)
+    refuses 'no sequence breakers' "${dry[@]}" --format text --exec 'cat stream'
+    dry+=(--dry-sequence-breaker none)
     ids=$(tokens "${dry[@]}" --exec 'cat stream')
-    [ "$ids" != "$(tokens "${dry[@]}" --vocab vocab.json --format ids --exec 'cat stream')" ]
     same "$(sample -q "${dry[@]}" --format text --record run --top 2 --exec 'cat stream')" "$(tr -d ' ' <<<"$ids" | tr 01 a:)"
     same "$(tokens --replay --format ids run)" "$ids"
     refuses 'needs --vocab' --format text stream

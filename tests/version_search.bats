@@ -93,8 +93,8 @@ found() {
 }
 
 @test "reading an answer ahead does not repeat its warnings" {
-    answer 8 --as llama.cpp | jq '.completion_probabilities[1].top_logprobs = []' >gap.json
-    same "$(sample -q --replay gap.json 2>&1 | grep -c 'lists no token')" 1
+    answer 8 --as llama.cpp | jq '.completion_probabilities[1].top_logprobs[].logprob = -0.1' >overfull.json
+    same "$(sample -q --replay overfull.json 2>&1 | grep -c 'more than all the mass')" 1
 }
 
 @test "a row whose kept set is unknown leaves later draws certain if every row takes a number" {

@@ -32,9 +32,6 @@ static enum doubt_cause find_doubt(const struct analysis *analysis, size_t file_
     const struct chain *chain = analysis->probes->sampler->chain;
     if (analysis_lacks_prompt(analysis))
         return CAUSE_NO_PROMPT;
-    if (settings_stage_on(settings, STAGE_DRY) && !session->vocab &&
-        !settings_given(settings, PARAM_DRY_BREAKER))
-        return CAUSE_NO_BREAKERS;
     bool lacks_state = chain->learner && session->header->first_row > 0 &&
                        !session_context(session, settings)->state;
     /* Each file may be a text of its own. */

@@ -10,7 +10,6 @@ static const char *const mark_names[MARK_COUNT] = {NULL, "unlikely", "cannot tel
 static const char *const cause_texts[CAUSE_COUNT] = {
     [CAUSE_UNREPLAYABLE] = "the dump says that it cannot be replayed",
     [CAUSE_NO_PROMPT] = "the chain depends on a prompt, and the input has none",
-    [CAUSE_NO_BREAKERS] = "DRY has no sequence breakers without --vocab",
     [CAUSE_LOST_HISTORY] = "the chain depends on earlier tokens or state that the input lacks",
 };
 
