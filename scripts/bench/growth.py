@@ -30,10 +30,10 @@ def rows_file(folder: Path, rows: np.typing.ArrayLike) -> str:
 
 def batch(folder: Path, sequences: int) -> list[str]:
     rows = np.random.default_rng(1).normal(size=(sequences, 16, 4096)).astype("f4")
-    np.save(folder / "ids.npy", rows.argmax(axis=-1))
+    np.save(folder / "ids.npy", np.pad(rows.argmax(axis=-1), ((0, 0), (1, 0))))  # with a prompt
     output("zstd", "-q", "--rm", rows_file(folder, rows))
     flags = ["--batch", "all", "--batch-axis", "0", "--temp", "0"]
-    return ["check", *flags, "--recorded", f"{folder}/ids.npy", f"{folder}/rows.npy.zst"]
+    return ["check", *flags, "--sequences", f"{folder}/ids.npy", f"{folder}/rows.npy.zst"]
 
 
 def loop(base: float, slips: float = 0) -> Job:
