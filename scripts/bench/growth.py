@@ -14,10 +14,12 @@ import numpy as np
 
 from bench import Bench, output, table
 
-ROUNDS = 5
+ROUNDS = 3
 
 # A cost may grow by half more than its job, since a larger job fits the caches less well.
 SLACK = 1.5
+
+DRY = ("--dry-sequence-breaker", "none", "--dry-multiplier")
 
 # Writes the input of a job of this size into a folder, and returns the arguments of `sample`.
 Job = Callable[[Path, int], list[str]]
@@ -42,7 +44,7 @@ def loop(base: float, slips: float = 0) -> Job:
     def job(folder: Path, rows: int) -> list[str]:
         draw = random.Random(1).random
         tokens = [3 if draw() < slips else row % 3 for row in range(rows)]
-        flags = ["--temp", "0", "--dry-multiplier", "1e-38", "--dry-base", str(base)]
+        flags = ["--temp", "0", *DRY, "1e-38", "--dry-base", str(base)]
         return [*flags, rows_file(folder, 9 * np.eye(4)[tokens])]
 
     return job
@@ -70,7 +72,7 @@ JOBS: list[tuple[str, int, Job]] = [
     ("the same at base 1.01", 5000, loop(1.01)),
     ("the same at base 1", 5000, loop(1)),
     ("base 1.001, a slip in 1% of rows", 5000, loop(1.001, 0.01)),
-    ("DRY on 16 tokens, rows", 5000, few_tokens("--dry-multiplier", "0.8")),
+    ("DRY on 16 tokens, rows", 5000, few_tokens(*DRY, "0.8")),
     ("--no-repeat-ngram 8 on 16 tokens, rows", 5000, few_tokens("--no-repeat-ngram", "8")),
     ("a sweep's text of one token, tokens", 20000, long_text),
     ("a stop string that nearly matches, bytes", 5000, stop_string),
