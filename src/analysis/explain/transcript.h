@@ -18,7 +18,6 @@ enum doubt_cause {
     CAUSE_NONE,
     CAUSE_UNREPLAYABLE, /* the dump says so */
     CAUSE_NO_PROMPT,
-    CAUSE_NO_BREAKERS,
     CAUSE_LOST_HISTORY,
     CAUSE_COUNT
 };
