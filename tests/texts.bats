@@ -32,7 +32,7 @@ commands_repeat() {
 @test "each text is that of a separate run, whatever state its sampler keeps" {
     cat >settings <<'END'
 --top-p 0.8,0.9
---repeat-penalty 1.5 --dry-multiplier 1 --dry-allowed-length 1
+--repeat-penalty 1.5 --dry-multiplier 1 --dry-allowed-length 1 --dry-sequence-breaker none
 --mirostat 2 --mirostat-ent 1
 --xtc-probability 0.5 --stop-token 3
 --min-tokens 5 --stop-token 3 --no-repeat-ngram 2

@@ -57,9 +57,12 @@ bool runner_load_vocab(struct runner *runner, struct error *error) {
     struct session *session = runner->session;
     if (session->vocab || !session->header->vocab_path)
         return true;
-    if (!(session->vocab = session->own_vocab = vocab_load(session->header->vocab_path, error)))
-        session_warn(session, "the runner's vocabulary cannot be read: %s", error->text);
-    return session->vocab || !error_is_memory(error);
+    session->vocab = session->own_vocab =
+        vocab_load_named(session->header->vocab_path, session->header->vocab_size);
+    if (!session->vocab)
+        session_note(session, "the runner's vocab_path is not surely its vocabulary; give --vocab");
+    (void)error;
+    return true;
 }
 
 static bool has_binary_rows(const struct header *header) {
