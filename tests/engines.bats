@@ -14,8 +14,8 @@ keeps() {
 @test "ties at the edge of top-k fall as each engine leaves them" {
     same "$(keeps '2 5 2 2 0' --as transformers --top-k 2)" '1 0 2 3'
     same "$(keeps '2 5 2 2 0' --as vllm --top-k 2)" '1 0 2 3'
-    same "$(keeps '2 5 2 2 0' --as gemma.cpp --top-k 2)" '1 3'
-    same "$(keeps '-3 -1 -3 -3 -5' --as gemma.cpp --top-k 2)" '1 0'
+    same "$(keeps '2 5 2 2 0' --as gemma.cpp --prompt-ids 0 --top-k 2)" '1 3'
+    same "$(keeps '-3 -1 -3 -3 -5' --as gemma.cpp --prompt-ids 0 --top-k 2)" '1 0'
 }
 
 @test "engines order min-p and top-p differently" {
@@ -100,7 +100,7 @@ keeps() {
     for engine in "${SEEDED[@]}" gemma.cpp; do
         same "$(tokens --as "$engine" <<<'-3')" 0
     done
-    same "$(keeps '-inf 1 -inf 0' --as gemma.cpp --top-k 4)" '1 3'
+    same "$(keeps '-inf 1 -inf 0' --as gemma.cpp --prompt-ids 0 --top-k 4)" '1 3'
 }
 
 @test "llama2.c's floor cuts into the nucleus, but never cuts the top" {

@@ -20,11 +20,11 @@ load dumps
 @test "a recording says whose tokens it holds" {
     repeat 3 '9 0 0' >rows
     echo 2 2 1 >ids
-    contains "$(warnings --temp 0 --recorded ids --record dump rows)" 'holds the printed tokens'
+    contains "$(sample --temp 0 --recorded ids --record dump rows 2>&1)" 'holds the printed tokens'
     same "$(facts '[.[1:-1][].recorded]' dump)" '[0,0,0]'
-    contains "$(warnings --temp 0 --presence-penalty 1 --recorded ids --record dump rows)" 'keeps them'
+    contains "$(sample --temp 0 --presence-penalty 1 --recorded ids --record dump rows 2>&1)" 'keeps them'
     same "$(facts '[.[1:-1][].recorded]' dump)" '[2,2,1]'
-    contains "$(warnings --temp 0 --record again rows dump)" 'holds the printed tokens'
+    contains "$(sample --temp 0 --record again rows dump 2>&1)" 'holds the printed tokens'
 }
 
 @test "meta keeps its numbers and strings through info, pack and --record" {
