@@ -202,6 +202,12 @@ stays_beside() {
     stays_beside 0 -n 1 < <(cat old)
     stays_beside '0 0' --rows :2 <(cat old)
     stays_beside 0 --stop-token 0 < <(cat old)
+    refuses 'the new output is in old.part-' pack --rows :1 -o old < <(cat old)
+    cmp old ../before/old
+    same "$(facts '.[-1].rows' old.part-*)" 1
+    rm old.part-*
+    sample pack -o old < <(cat rows)
+    cp old ../before
     mv old ../target && ln -s ../target old
     stays_beside 1 --exec 'echo 1 2; exit 3'
 

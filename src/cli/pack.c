@@ -5,6 +5,8 @@
 #include "format/reader.h"
 #include "format/writer.h"
 
+#include <strings.h>
+
 #define DTYPES "f32|f16|bf16"
 #define LAYOUTS "rows|planes"
 
@@ -75,7 +77,7 @@ static bool choose_chain(struct pack *pack, struct error *error) {
 static bool open_output(struct pack *pack, bool has_row, struct error *error) {
     const char *suffix = strrchr(pack->path, '.');
     struct header *header = &pack->header;
-    header->compressed = !suffix || strcmp(suffix, ".logits") != 0;
+    header->compressed = !suffix || strcasecmp(suffix, ".logits") != 0;
     if (!top_start(&pack->top, &pack->session, pack->cut.sampler, pack->cut.repeatable, header,
                    error))
         return false;
@@ -147,8 +149,8 @@ static bool pack_rows(struct pack *pack, struct error *error) {
         return false;
     while (status == INPUT_ROW && store_row(pack, error))
         status = session_next(&pack->session, &pack->buffer, error);
-    if (status == INPUT_END && writer_keeps_old_file(pack->writer, true))
-        session_warn(&pack->session, "the input has no row, so %s is left as it was", pack->path);
+    if (!input_is_stored(pack->session.input) && !pack->session.runner_ended)
+        writer_note_unread_pipe(pack->writer);
     if (status == INPUT_END)
         return writer_finish(pack->writer, error);
     writer_abandon(pack->writer);
@@ -175,7 +177,7 @@ static enum status run_pack(const struct arguments *arguments, struct error *err
 }
 
 static const struct option_info options[] = {
-    {"output", 'o', "FILE", "the dump to write; zstd-compressed unless it ends in .logits"},
+    {"output", 'o', "FILE", "a .npy array, or a dump (compressed unless it ends in .logits)"},
     {"to-dtype", 0, DTYPES, "round the logits to this type"},
     {"layout", 0, LAYOUTS, "how to store a row (default: the one that compresses better)"},
     {"top", 0, "N|auto", "keep only each row's top N tokens (auto: those the chain needs)"},

@@ -107,12 +107,12 @@ static struct writer *writer_new(const struct header *header, enum writer_mode m
     return NULL;
 }
 
-bool writer_is_npy(const char *path) {
+static bool is_npy(const char *path) {
     return name_has_format(path, ".npy");
 }
 
 static const char *start_of(const char *path, enum writer_mode mode) {
-    return mode == WRITER_PACK && writer_is_npy(path) ? NPY_MAGIC : "LOGITS/";
+    return mode == WRITER_PACK && is_npy(path) ? NPY_MAGIC : "LOGITS/";
 }
 
 bool writer_check(const char *path, enum writer_mode mode, struct error *error) {
@@ -137,7 +137,7 @@ struct writer *writer_open(const char *path, const struct header *header, enum w
     struct header array = {.vocab_size = header->vocab_size,
                            .dtype = header->dtype == DTYPE_F16 ? DTYPE_F16 : DTYPE_F32,
                            .compressed = name_has_format(path, ".zst")};
-    bool npy = writer_is_npy(path);
+    bool npy = is_npy(path);
     struct writer *writer = writer_new(npy ? &array : header, mode, error);
     if (writer && outfile_open(&writer->file, path, start_of(path, mode), error)) {
         writer->npy = npy;
@@ -237,11 +237,6 @@ static bool write_count(struct writer *writer, struct error *error) {
         return fail(error, "%s", strerror(errno));
     return writer->npy ? write_npy_header(writer, error)
                        : write_lead(writer, (int64_t)writer->first_rows, error);
-}
-
-bool writer_keeps_old_file(const struct writer *writer, bool finished) {
-    (void)writer, (void)finished;
-    return false;
 }
 
 void writer_note_unread_pipe(struct writer *writer) {

@@ -11,9 +11,6 @@ enum writer_mode {
 
 struct writer;
 
-/* Whether a pack of this name is an array, which holds only the logits. */
-bool writer_is_npy(const char *path);
-
 /* Refuses, before any work, a name that writer_open would refuse. */
 bool writer_check(const char *path, enum writer_mode mode, struct error *error);
 
@@ -30,8 +27,6 @@ struct writer *writer_open(const char *path, const struct header *header, enum w
  * Nothing is written of a row whose file has shrunk. */
 bool writer_row(struct writer *writer, const struct row_buffer *buffer, int32_t token,
                 struct error *error);
-
-bool writer_keeps_old_file(const struct writer *writer, bool finished);
 
 /* Says that the rows came from a pipe that was not read to its end, so no old file is replaced. */
 void writer_note_unread_pipe(struct writer *writer);
