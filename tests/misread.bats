@@ -124,6 +124,8 @@ picks() {
         picks '0 0' "$text" --vocab-size 2
     done
     picks '1 1 0' '0,1.5,0.2\n1,1.5,0.2\n2,1.5,0.2\n' --vocab-size 3
+    rejects "a column after the first" 'a,b,step\n1.5,0.2,7\n'
+    picks 2 'a,b,step\n1.5,0.2,7\n' --values logits
     picks '1 0' '0 5 2\n1 0 0\n'
     picks '0 0' '2 1.5 0\n3 1 0.5\n'
     refuses "--vocab-size says 2" --vocab-size 2 <<<'2 1.5 0.5'

@@ -70,6 +70,7 @@ static bool is_title(struct lines *lines, const struct list *list) {
         .index =
             blank_corner || (list->names_index && numbers + words > 1 && (numeric || !numbers)),
         .tokens = list->names_token && words == 2 && !numbers,
+        .later_ids = list->names_later_ids,
         .hash = list->hash};
     lines->heading.cells -= list->bar_first && list->separator == '|';
     if (lines->reader && !numeric && numbers)
@@ -121,6 +122,10 @@ static bool check_list(const struct lines *lines, const struct list *list, struc
     if (heading->separator && heading->separator == list->separator && count < heading->cells)
         return fail(error, "the row is narrower than its heading: a cell is empty or missing; "
                            "write -inf there, or start the heading with #");
+    if (!lines->lists && heading->later_ids && heading->separator && heading->cells == count &&
+        !heading->tokens && !lines->reader->options->values)
+        return fail(error, "by its heading, a column after the first holds row numbers or ids; "
+                           "remove it, or give --values logits");
     if (!lines->lists && heading->garbled && heading->cells == count)
         return fail(error, "the line before it may be a heading or a row; start a heading with #, "
                            "and write a row in plain numbers with no indent");

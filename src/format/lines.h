@@ -27,6 +27,7 @@ struct heading {
     bool blank_corner; /* its first cell is empty */
     bool named;        /* its first word is a common name of a column */
     bool index;        /* the first column numbers the lines */
+    bool later_ids;    /* a later column is named as one of row numbers or of ids */
     bool tokens;       /* each line is a token and its value */
     uint64_t hash;     /* to know it when it comes again */
 };

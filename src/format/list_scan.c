@@ -108,9 +108,10 @@ static bool is_garbled(struct list *list, struct bytes word, bool ids) {
 
 static void note_word(struct lines *lines, struct list *list, struct bytes word, size_t items) {
     bool token = word_in(word, "id token token_id ", false);
+    bool index = word_in(word, "row step index idx id position pos ", false);
+    list->names_later_ids |= items && (index || token);
     if (!items) {
-        list->names_index = list->names_column =
-            word_in(word, "row step index idx id position pos ", false);
+        list->names_index = list->names_column = index;
         list->names_token = token;
     } else if (lines->content != CONTENT_LOGITS) {
         /* The first column is an index in `id,token` and `row,choice`, but not in `id,count`. */

@@ -14,7 +14,8 @@ struct list {
     size_t nulls;         /* those of them that stand for a missing number */
     char word[SHOWN + 1]; /* the first of them */
     uint64_t hash;        /* of all of them */
-    bool starts_with_word, names_column, names_index, names_token, elided, foreign_digit;
+    bool starts_with_word, names_column, names_index, names_token, names_later_ids, elided,
+        foreign_digit;
     bool last_names_ids, last_names_shape, last_is_key; /* of the latest word */
     size_t trailing;                                    /* numbers since then */
     bool labelled_ids; /* the label before its bracket names something other than logits */

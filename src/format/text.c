@@ -167,6 +167,8 @@ static bool check_table(struct text *text, struct look b, struct error *error) {
     const struct lines *lines = &text->lines;
     const struct input_options *options = lines->reader->options;
     struct look a = text->first_look;
+    if (options->runner) /* its lines answer our tokens, so they are no table */
+        return true;
     if (lines->bracketed && b.count && !a.integers && b.integers == b.count &&
         b.start + b.end > 100 && !options->values)
         return fail(error,
