@@ -53,16 +53,13 @@ bool runner_open(struct runner *runner, struct session *session, struct error *e
     return ok && (!text || (runner->text = strdup(text)) || fail_memory(error));
 }
 
-bool runner_load_vocab(struct runner *runner, struct error *error) {
-    struct session *session = runner->session;
+void runner_load_vocab(struct session *session) {
     if (session->vocab || !session->header->vocab_path)
-        return true;
+        return;
     session->vocab = session->own_vocab =
         vocab_load_named(session->header->vocab_path, session->header->vocab_size);
     if (!session->vocab)
         session_note(session, "the runner's vocab_path is not surely its vocabulary; give --vocab");
-    (void)error;
-    return true;
 }
 
 static bool has_binary_rows(const struct header *header) {

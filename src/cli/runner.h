@@ -33,7 +33,7 @@ bool runner_open(struct runner *runner, struct session *session, struct error *e
 
 /* Without --vocab, gives the session the vocabulary that the runner's header names, if any.
  * It is for text only: the context gets no pieces, so that DRY gives the same tokens either way. */
-bool runner_load_vocab(struct runner *runner, struct error *error);
+void runner_load_vocab(struct session *session);
 
 /* Each sets `runner->prompt`. A sampler that was made before has the old prompt. */
 bool runner_set_text(struct runner *runner, const char *text, struct error *error);

@@ -244,8 +244,9 @@ static bool prepare_runner(struct run *run, const struct flags *flags, struct er
     const char *text = flags_get(flags, "send-prompt");
     bool needs_vocab =
         run->format == OUTPUT_TEXT || flags_get(flags, "stop") || flags_get(flags, "hide-special");
+    if (needs_vocab)
+        runner_load_vocab(&run->session);
     return runner_open(&run->runner, &run->session, error) &&
-           (!needs_vocab || runner_load_vocab(&run->runner, error)) &&
            (!text || runner_set_text(&run->runner, text, error)) &&
            (!run->follow.tokens.count || follow_start(&run->follow, &run->runner, error)) &&
            (run->runner.state != RUNNER_WAITING || fail(error, NO_PROMPT_TO_GIVE));

@@ -197,9 +197,11 @@ static bool prepare(struct sweep *sweep, const struct arguments *arguments, stru
     sweep->output.head.limit = limit < 0 ? 0 : (uint64_t)limit;
     sweep->tree.limit = limit < 0 ? SIZE_MAX : (size_t)limit;
     if (!request_read(&sweep->request, sweep->flags, error) || !open_prompts(sweep, error) ||
-        !plan_and_start(sweep, error) ||
-        (needs_vocab(sweep->flags) && !runner_load_vocab(&sweep->runner, error)) ||
-        !text_rules_read(&sweep->rules, session, error) || !make_samplers(sweep, error) ||
+        !plan_and_start(sweep, error))
+        return false;
+    if (needs_vocab(sweep->flags))
+        runner_load_vocab(&sweep->session);
+    if (!text_rules_read(&sweep->rules, session, error) || !make_samplers(sweep, error) ||
         !plan_fingerprint(&sweep->plan, error))
         return false;
     layout->vocab_size = session->header->vocab_size;
