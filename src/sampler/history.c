@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What the automaton costs, in steps of a search along the links: for each search, and for each
- * token when it is built. */
+/* In steps along the links: what one search may take, and what all of them may take beyond that,
+ * for each token of the window, before an automaton is built. */
 enum { STEPS_ALLOWED = 128, STEPS_TO_INDEX = 32 };
 
 static uint32_t smaller(uint64_t a, uint32_t b) {
@@ -94,7 +94,8 @@ static bool links_are_too_slow(const struct repeats *repeats, uint32_t span) {
  * short if that is too slow. */
 static bool search_links(const struct history *history, struct repeats *repeats,
                          const struct repeat_rule *rule, uint32_t span, struct error *error) {
-    repeats->debt -= smaller(repeats->debt, STEPS_ALLOWED);
+    /* A row has a logit for each different token, so a step for each adds little to its cost. */
+    repeats->debt -= smaller(repeats->debt, STEPS_ALLOWED + (uint32_t)repeats->latest.count);
     for (uint32_t distance = 0, step; (step = *link_back(history, repeats, distance)) &&
                                       (distance += step) < span &&
                                       !links_are_too_slow(repeats, span);) {
@@ -135,7 +136,7 @@ static bool search_automaton(const struct history *history, struct repeats *repe
 
 /* Finds earlier copies of the history's last tokens. In ordinary text, a search along the links is
  * short and needs little memory. In a loop, or among few different tokens, it grows with the text.
- * The automaton takes over once those searches have cost as much as it takes to build. */
+ * The automaton takes over once those searches have cost too much. */
 static bool find_copies(const struct history *history, struct repeats *repeats,
                         const struct repeat_rule *rule, uint32_t span, struct error *error) {
     /* An automaton cannot forget a token, so it is dropped when half of its text is too old. */
