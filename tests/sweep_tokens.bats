@@ -62,13 +62,13 @@ random_settings() {
         '--as llama.cpp -s 4 --mirostat 2' '--as llama.cpp -s 4 --xtc-probability 0.5 --repeat-penalty 2' \
         '--adaptive-target 0.1 -s 4' >>settings
     as_separate_runs settings --prompt-ids 0 rows
-    as_separate_runs settings --rows 11:15 rows
+    as_separate_runs settings --prompt-ids 0 --rows 11:15 rows
 }
 
 @test "real rows, and each format" {
     printf -- '-s 3 %s\n' '--top-p 0.9' '--top-p 0.9 --temp 2' '--temp 1.5' '--typical 0.5' \
         '--dry-sequence-breaker none --dry-multiplier 2 --dry-allowed-length 1 --repeat-penalty 1.3' >settings
-    as_separate_runs settings --vocab "$ROOT/data/gpt2-vocab.json" "$DEMO" "$DEMO"
+    as_separate_runs settings --prompt-ids 25 --vocab "$ROOT/data/gpt2-vocab.json" "$DEMO" "$DEMO"
     local dump
     printf -- '-s 3 %s\n' '--top-p 0.9' '--temp 3 --presence-penalty 1' >settings
     for dump in "$ROOT"/tests/dumps/*; do
