@@ -110,7 +110,8 @@ llama_log() {
     local expected='--as llama.cpp --top-k 40 --top-p 0.95 --min-p 0 --temp 0.7 --seed 7'
     same "$(chain "$(answer)")" "$expected"
     same "$(chain "$(printf 'data: %s\n\n' '{"content": "a", "id_slot": -1}' "$(answer)")")" "$expected"
-    contains "$(chain "$(answer)" --dry-multiplier 1)" '--dry-penalty-last-n 512'
+    contains "$(chain "$(answer)" --dry-multiplier 1 --dry-sequence-breaker none)" \
+        '--dry-penalty-last-n 512'
     contains "$(chain "$(answer '{ignore_eos: true, logit_bias: [{token: 2, bias: null}]}')")" '--logit-bias 2-inf'
     rejects 'give --adaptive-target' "$(answer '{samplers: ["adaptive_p"]}')"
     rejects 'different settings' "$(answer; answer '{top_k: 2}')"
