@@ -77,14 +77,14 @@ R='1.0001 3.0001 0.0001 2.0001'
     local type flags=(--rows :40 --top-p 0.9 --temp 0.7)
     sample -q "$ROWS" "${flags[@]}" --format logits >after
     for type in f16 bf16; do
-        sample pack -q after --to-dtype $type -o "after.$type"
-        sample check "$ROWS" --processed "after.$type" "${flags[@]}"
-        sample pack -q "$ROWS" --to-dtype $type -o "raw.$type"
-        run -2 sample check "raw.$type" --processed after "${flags[@]}"
+        sample pack -q after --to-dtype $type -o "after-$type"
+        sample check "$ROWS" --processed "after-$type" "${flags[@]}"
+        sample pack -q "$ROWS" --to-dtype $type -o "raw-$type"
+        run -2 sample check "raw-$type" --processed after "${flags[@]}"
         contains "$output" 'rounding of the saved raw logits could explain the difference'
     done
-    sample -q raw.bf16 "${flags[@]}" --top-p 0.901 --format logits >after
-    run -1 sample check raw.bf16 --processed after "${flags[@]}" --top-p 0.89
+    sample -q raw-bf16 "${flags[@]}" --top-p 0.901 --format logits >after
+    run -1 sample check raw-bf16 --processed after "${flags[@]}" --top-p 0.89
 }
 
 @test "probabilities that were not renormalised get a remark" {

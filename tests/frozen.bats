@@ -16,15 +16,25 @@ unchanged() {
     [ ! -s found ] || { cat found && false; }
 }
 
+# These transcripts read two dumps with the same prompt as one text, which takes --prompt-ids.
+as_one_text() {
+    # shellcheck disable=SC2317 # the transcript calls it
+    sample() {
+        [[ $* != *'f32.logits.zst ties.logits.zst'* || $* == *--prompt-ids* ]] ||
+            set -- "$@" --prompt-ids 3,70,141,3,199,10,3,199,10,3,199
+        command sample "$@" ${KERNEL:+--kernel "$KERNEL"}
+    }
+    export -f sample
+}
+
 @test "frozen: the tokens of every stage and order" {
+    as_one_text
     unchanged stages
 }
 
 @test "frozen: the same tokens from the reference" {
-    # shellcheck disable=SC2317 # the transcript calls it
-    sample() { command sample "$@" --kernel reference; }
-    export -f sample
-    unchanged stages
+    as_one_text
+    KERNEL=reference unchanged stages
 }
 
 @test "frozen: the tokens of every engine" {

@@ -18,7 +18,7 @@ CHAINS=(
 
 setup_file() {
     cd "$BATS_FILE_TMPDIR" || return
-    sample pack -q "$ROOT/data/gpt2.logits.zst" --rows :10 -o full
+    sample pack -q "$ROOT/data/gpt2.logits.zst" --rows :10 --keep-context -o full
     sample pack -q full --to-dtype bf16 -o rounded
     for length in "${LENGTHS[@]}"; do
         sample pack -q full --top "$length" -o "$length"

@@ -24,8 +24,8 @@ dump() {
 
 @test "the prompt of a cut dump, or of a dump that has none, does not differ" {
     dump a 0,1,2
-    dump cut 0,1,2 --rows 2:
-    dump other 0,3,2 --rows 2:
+    dump cut 0,1,2 --rows 2: --keep-context
+    dump other 0,3,2 --rows 2: --keep-context
     run -0 sample diff cut a
     [[ $output == *agree* && $output != *prompts* ]]
     run -0 sample diff a <(repeat 4 "$R")

@@ -67,16 +67,16 @@ replays() {
 }
 
 @test "the model's file gives the texts while it is there" {
-    jq -n '[range(1000) | {key: "<\(.)>", value: .}] | from_entries' >model.json
+    jq -n '[range(1000) | {key: "<\(.)>", value: .}] | from_entries' >vocab.json
     wrapped --record runs engine draw=3
     local text
     text=$(sed 's/.*/<&>/' out | tr -d '\n')
     sample pack -q -o packed runs/*
     same "$(cd / && sample -q --replay --format text "$OLDPWD/packed")" "$text"
-    mv model.json moved.json
+    mv vocab.json moved.json
     refuses 'needs --vocab' --replay --format text packed
     same "$(sample -q --replay --vocab moved.json packed)" "$text"
-    echo garbage >model.json
+    echo garbage >vocab.json
     contains "$(sample --replay packed 2>&1)" "no token texts from the dump's model"
 }
 

@@ -116,6 +116,9 @@ static bool choose_history(struct cut *cut, struct error *error) {
 
 bool cut_seek(struct cut *cut, struct error *error) {
     const struct context *context = &cut->session->context;
+    /* The new dump has one prompt, so a later one would be lost. */
+    if (!flags_get(&cut->session->flags, "prompt-ids"))
+        input_refuse_prompts(cut->session->input);
     cut->omitted = context->omitted;
     cut->state.generated = context->generated;
     return array_copy(&cut->history, context->prompt, error) && read_earlier_rows(cut, error) &&

@@ -140,7 +140,6 @@ static bool store_row(struct pack *pack, struct error *error) {
 }
 
 static bool pack_rows(struct pack *pack, struct error *error) {
-    input_warn_of_prompts(pack->session.input);
     if (!cut_seek(&pack->cut, error))
         return false;
     pack->header = cut_header(&pack->cut);

@@ -29,7 +29,6 @@ bool recording_start(struct recording *recording, struct session *session,
                       .repeatable = true,
                       .pass_bad_rows = session->keep_going};
     struct words args = {0};
-    input_warn_of_prompts(session->input);
     if (top_read_flags(&recording->top, &session->flags, error) && cut_seek(&cut, error) &&
         recipe_words(&session->recipe, true, &args, error)) {
         struct header header = cut_header(&cut);

@@ -141,7 +141,7 @@ bool session_warn_of_chain(const struct session *session, const struct settings 
     if (!is_replayable(session) && (settings->given || settings->engine))
         session_warn(session, "from row %" PRIu64 " on, the recorded tokens may fit no chain: %s",
                      session->header->unreplayable_from, session->header->unreplayable);
-    if (settings_use_history(settings))
-        input_warn_of_prompts(session->input);
+    if (settings_use_history(settings) && !flags_get(&session->flags, "prompt-ids"))
+        input_refuse_prompts(session->input);
     return warn_of_idle_flag(session, settings);
 }

@@ -21,7 +21,7 @@ struct input {
     uint64_t number; /* of the next row */
     struct ids recorded;
     const struct ids *sequence; /* the recorded tokens that input_restart gave, or NULL */
-    bool stored, serial, mapped, prompts_matter, later_prompt;
+    bool stored, serial, mapped, prompts_refused, later_prompt;
     enum input_status last; /* after the end or an error, every call returns it again */
     struct error error;
 };
@@ -205,7 +205,7 @@ bool input_restart(struct input *input, struct batch_choice choice, struct error
     input->sequence = choice.recorded;
     input->opened = 0;
     input->number = input->header.first_row;
-    input->prompts_matter = false;
+    input->prompts_refused = false;
     input->last = open_next_file(input, &input->error) ? INPUT_ROW : INPUT_ERROR;
     *error = input->error;
     return input->last == INPUT_ROW;
@@ -240,8 +240,8 @@ bool input_is_stored(const struct input *input) {
     return input->stored;
 }
 
-void input_warn_of_prompts(struct input *input) {
-    input->prompts_matter = true;
+void input_refuse_prompts(struct input *input) {
+    input->prompts_refused = true;
 }
 
 bool input_has_later_prompt(const struct input *input) {
@@ -250,21 +250,9 @@ bool input_has_later_prompt(const struct input *input) {
 
 /* A cut that continues the rows before it has their tokens as its prompt, so nothing is lost. */
 void input_note_prompt(struct reader *reader, const struct header *header, uint64_t row) {
-    struct input *input = (struct input *)reader->stream;
-    const struct input_hooks *hooks = &reader->options->hooks;
-    if (!(header->prompt.count || header->omitted) ||
-        (header->first_row && header->first_row == row))
-        return;
-    input->later_prompt = true;
-    if (!input->prompts_matter || !hooks->warn)
-        return;
-    struct error message;
-    error_set(&message,
-              "%s: row %" PRIu64 " starts a dump with a prompt of its own, which is ignored: its "
-              "history is the earlier dump's prompt and tokens; give each dump a run of its own",
-              reader->name, row);
-    input->prompts_matter = false;
-    hooks->warn(hooks->context, message.text);
+    if ((header->prompt.count || header->omitted) &&
+        !(header->first_row && header->first_row == row))
+        ((struct input *)reader->stream)->later_prompt = true;
 }
 
 static void inspect_list(struct reader *reader, const struct row *row) {
@@ -291,6 +279,11 @@ static bool finish_row(struct input *input, struct row_buffer *slot, struct erro
     if (input->later_prompt && input->stream.options.replay)
         return fail(error, "--replay: another recording has begun, with its own prompt and flags; "
                            "give each dump a run of its own");
+    if (input->later_prompt && input->prompts_refused)
+        return fail(error,
+                    "a text with a prompt of its own has begun, but the chain has the history "
+                    "of the one before it; give each text a run of its own, or give "
+                    "--prompt-ids to read them as one");
     if (path && index >= recorded->count)
         return fail(error, "--recorded %s has only %zu ids; write -1 for a row that has none", path,
                     recorded->count);

@@ -132,9 +132,9 @@ bool input_is_files(const struct input *input);
 /* Whether the rows could be read again, as those of a pipe or a runner cannot. */
 bool input_is_stored(const struct input *input);
 
-/* Only the first dump's prompt is used. After this call, a later dump that has one gets a warning.
+/* Only the first dump's prompt is used. After this call, a later dump that has one is an error.
  * A reader calls input_note_prompt for a header that follows rows of its own file. */
-void input_warn_of_prompts(struct input *input);
+void input_refuse_prompts(struct input *input);
 void input_note_prompt(struct reader *reader, const struct header *header, uint64_t row);
 
 /* Whether such a later dump has been read. */

@@ -122,7 +122,7 @@ static void act(const char *action, long number) {
 
 int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
-    model = llama_model_load_from_file("model.json", (struct model_params){0});
+    model = llama_model_load_from_file("vocab.json", (struct model_params){0});
     chain = new_chain(RANDOM_SEED, false);
     for (int i = 1; i < argc; i++)
         act(argv[i], strchr(argv[i], '=') ? strtol(strchr(argv[i], '=') + 1, NULL, 10) : 0);
