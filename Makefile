@@ -140,8 +140,8 @@ TARBALL = sample-$(VERSION).tar.gz
 
 dist:
 	tar -czf $(TARBALL) --transform 's,^,sample-$(VERSION)/,S' --sort=name --owner=0 --group=0 \
-	    --exclude=__pycache__ --exclude='*.egg-info' Makefile README.md LICENSE src man tests data scripts \
-	    .ci .clang-format .clang-tidy .gitignore pyproject.toml
+	    --exclude=__pycache__ --exclude='*.egg-info' Makefile README.md CHANGELOG.md LICENSE src \
+	    man tests data scripts .ci .clang-format .clang-tidy .gitignore pyproject.toml
 
 clean:
 	rm -rf $(BUILD)
