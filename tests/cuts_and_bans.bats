@@ -128,7 +128,7 @@ kept() {
 
 @test "a sweep gives the tokens of separate runs, whole and in shards" {
     random_rows 30 100 1 >rows
-    sample -q -s 2 --ban 5-20 --record run rows >/dev/null # a recorded stop would end a setting
+    sample -q -s 2 --ban 0-20 --record run rows >/dev/null # a recorded stop would end a setting
     printf '%s\n' "${CHAINS[@]}" '--top-p 0.1 --min-keep 2' '--min-tokens 30 --stop-token 5-20' \
         '--dynatemp-range 0.5 --dynatemp-exp 1e4' >settings
     for input in rows run; do

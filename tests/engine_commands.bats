@@ -20,7 +20,7 @@ load sweep
         'llama.cpp --mirostat 2 --top-k 1 --repeat-penalty 9 --dynatemp-range 0.7' \
         'llama.cpp --xtc-probability 1 --xtc-threshold 0.6' \
         'llama.cpp --repeat-penalty 9 --repeat-last-n -1' 'ollama --temp 0' 'ollama --temp 1e-9' \
-        'llama2.c --top-p 0' 'llama2.c --temp 0' 'gemma.cpp --top-k 9 --temp 0.01' \
+        'llama2.c --top-p 0' 'llama2.c --temp 0' 'gemma.cpp --top-k 9 --temp 0.01 --prompt-ids 1' \
         'transformers --epsilon-cutoff 1 --eta-cutoff 1' 'transformers --temp 0 --typical 0.1' \
         'transformers --temp 0 --top-h 0.1' 'vllm --temp 0.001' 'vllm --temp 0 --top-k 3'; do
         [[ $chain == gemma* ]] || chain+=' -s 1'

@@ -54,7 +54,7 @@ shards() {
     sample pack -q --rows 20: -o b "$DEMO"
     for file in a b; do
         sweep "${GRID[@]}" --partial $file.sweep $file
-        sweep -s 1 --mirostat 2 --partial $file.learner $file
+        sweep -s 1 --mirostat 2 --fresh-state --partial $file.learner $file
     done
     sweep --merge --rows :47 a.sweep b.sweep | cmp - <(sweep "${GRID[@]}" a b)
     refuses 'if these are all, give --rows 0:47' sweep --merge a.sweep b.sweep
@@ -121,7 +121,7 @@ shards() {
 
 @test "a shard does not decompress the rows before its own" {
     zstd -qdc "$DEMO" >once
-    cat once once once once | sample pack -q -o dump
+    cat once once once once | sample pack -q --prompt-ids 1 -o dump
     cp dump damaged
     printf 'not what was here' | dd of=damaged bs=1 seek=900000 conv=notrunc status=none
     refuses 'damaged: row' sweep -s 1 damaged

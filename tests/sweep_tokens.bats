@@ -73,7 +73,7 @@ random_settings() {
     printf -- '-s 3 %s\n' '--top-p 0.9' '--temp 3 --presence-penalty 1' >settings
     for dump in "$ROOT"/tests/dumps/*; do
         sample -q "$dump" >plain 2>/dev/null && [ -s plain ] || continue
-        as_separate_runs settings "$dump"
+        as_separate_runs settings --prompt-ids 1 "$dump"
         echo "$dump" >>swept
     done
     (($(wc -l <swept) >= 10))

@@ -6,7 +6,7 @@ setup_file() {
     cd "$BATS_FILE_TMPDIR" || return
     zstd -qdc "$ROOT/data/gpt2.logits.zst" >once
     cat once once once >plain
-    sample pack -q -o packed.zst plain
+    sample pack -q -o packed.zst --prompt-ids 1 plain
 }
 
 # alike STATUS ARGUMENT...
@@ -33,7 +33,7 @@ alike() {
 
 @test "details, history and an early end" {
     alike 0 --format jsonl --n-probs 3 --typical 0.8 "$BATS_FILE_TMPDIR/plain"
-    alike 0 --repeat-penalty 1.3 --mirostat 2 "$BATS_FILE_TMPDIR/plain"
+    alike 0 --repeat-penalty 1.3 --mirostat 2 --prompt-ids 1 "$BATS_FILE_TMPDIR/plain"
     alike 0 --rows 20:130 -n 57 "$BATS_FILE_TMPDIR/plain"
     same "$(wc -l <out1)" 57
 }
