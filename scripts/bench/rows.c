@@ -75,16 +75,16 @@ static bool read_dump(struct rows *rows, const char *path, struct error *error) 
         input_open(&(struct input_options){.files = files, .file_count = 1, .batch = -1}, error);
     if (!input)
         return false;
-    struct row_buffer slot = {0};
+    struct row_buffer buffer = {0};
     enum input_status status =
         allocate(rows, input_header(input)->vocab_size, MOST_ROWS, error) ? INPUT_ROW : INPUT_ERROR;
     while (status == INPUT_ROW && rows->count < MOST_ROWS &&
-           (status = input_next(input, &slot, error)) == INPUT_ROW) {
+           (status = input_next(input, &buffer, error)) == INPUT_ROW) {
         for (uint32_t token = 0; token < rows->size; token++)
-            rows->logits[rows->count * rows->size + token] = row_logit(&slot.row, token);
-        rows->tokens[rows->count++] = slot.row.recorded == NO_TOKEN ? 0 : slot.row.recorded;
+            rows->logits[rows->count * rows->size + token] = row_logit(&buffer.row, token);
+        rows->tokens[rows->count++] = buffer.row.recorded == NO_TOKEN ? 0 : buffer.row.recorded;
     }
-    row_buffer_free(&slot);
+    row_buffer_free(&buffer);
     input_close(input);
     return status != INPUT_ERROR && (rows->count || fail(error, "%s has no rows", path));
 }

@@ -55,7 +55,7 @@ static void print_figures(double *times, size_t count) {
 }
 
 static void time_call(const struct contest *contest, struct sample_sampler *ours, struct peer *peer,
-                      uint64_t call, size_t slot) {
+                      uint64_t call, size_t buffer) {
     uint32_t size = contest->rows.size;
     struct row row = {.logits = contest->narrow,
                       .dtype = contest->dtype,
@@ -82,7 +82,7 @@ static void time_call(const struct contest *contest, struct sample_sampler *ours
             floor_pass(contest->wide, size);
         else if (peer)
             peer->sample(peer, contest->wide);
-        contest->times[who][slot] = (double)(clock_ns() - start) / 1e3;
+        contest->times[who][buffer] = (double)(clock_ns() - start) / 1e3;
     }
 }
 
@@ -98,18 +98,18 @@ static struct peer *peer_named(const char *name, const struct settings *settings
 static void time_chain(const struct contest *contest, const char *line) {
     struct error error;
     struct flags flags = {0};
-    struct recipe recipe;
+    struct config config;
     struct ids prompt = {0};
     for (uint32_t i = 0; i < PROMPT_LENGTH; i++)
         require(ids_push(&prompt, contest->rows.tokens[i % contest->rows.count], &error), &error);
     require(arguments_parse_line(&flags, line, &error) &&
-                recipe_build(&recipe, &flags, NULL, &error),
+                config_build(&config, &flags, NULL, &error),
             &error);
     struct context context = {
         .vocab_size = contest->rows.size, .prompt = &prompt, .kernel = contest->kernel};
-    struct sample_sampler *ours = sampler_new(&recipe.settings, &context, &error);
+    struct sample_sampler *ours = sampler_new(&config.settings, &context, &error);
     require(ours, &error);
-    struct peer *peer = peer_named(contest->peer_name, &recipe.settings, &context);
+    struct peer *peer = peer_named(contest->peer_name, &config.settings, &context);
     /* The first calls touch each contestant's scratch pages, and are timed again. */
     for (uint64_t call = 0; call < CONTESTANTS; call++)
         time_call(contest, ours, peer, contest->calls + call, 0);
@@ -122,7 +122,7 @@ static void time_chain(const struct contest *contest, const char *line) {
     if (peer)
         peer->free(peer);
     sampler_free(ours);
-    recipe_free(&recipe);
+    config_free(&config);
     flags_free(&flags);
     ids_free(&prompt);
 }

@@ -2,46 +2,49 @@
 
 #include <math.h>
 
-bool probe_open(struct probe *probe, const struct settings *settings, const struct context *context,
-                struct error *error) {
-    *probe = (struct probe){.sampler = sampler_new(settings, context, error), .context = context};
-    if (!probe->sampler)
+bool inspector_open(struct inspector *inspector, const struct settings *settings,
+                    const struct context *context, struct error *error) {
+    *inspector =
+        (struct inspector){.sampler = sampler_new(settings, context, error), .context = context};
+    if (!inspector->sampler)
         return false;
-    probe->settings = &probe->sampler->settings;
-    return (probe->workspace = workspace_new(context->vocab_size, context->kernel, error));
+    inspector->settings = &inspector->sampler->settings;
+    return (inspector->workspace = workspace_new(context->vocab_size, context->kernel, error));
 }
 
-void probe_close(struct probe *probe) {
-    sampler_free(probe->sampler);
-    workspace_free(probe->workspace);
+void inspector_close(struct inspector *inspector) {
+    sampler_free(inspector->sampler);
+    workspace_free(inspector->workspace);
 }
 
-struct ranking *probe_kept(const struct probe *probe, size_t steps, struct error *error) {
-    return sampler_kept(probe->sampler, probe->workspace, probe->row, steps, error);
+struct ranking *inspector_kept(const struct inspector *inspector, size_t steps,
+                               struct error *error) {
+    return sampler_kept(inspector->sampler, inspector->workspace, inspector->row, steps, error);
 }
 
-struct ranking *probe_resume(const struct probe *probe, size_t done, size_t steps,
-                             struct error *error) {
-    return sampler_resume(probe->sampler, probe->workspace, probe->row, done, steps, error);
+struct ranking *inspector_resume(const struct inspector *inspector, size_t done, size_t steps,
+                                 struct error *error) {
+    return sampler_resume(inspector->sampler, inspector->workspace, inspector->row, done, steps,
+                          error);
 }
 
-struct ranking *probe_kept_if(struct probe *probe, enum param param, double value, size_t steps,
-                              struct error *error) {
-    double given = probe->settings->value[param];
-    probe->settings->value[param] = value;
-    struct ranking *ranking = probe_kept(probe, steps, error);
-    probe->settings->value[param] = given;
+struct ranking *inspector_kept_if(struct inspector *inspector, enum param param, double value,
+                                  size_t steps, struct error *error) {
+    double given = inspector->settings->value[param];
+    inspector->settings->value[param] = value;
+    struct ranking *ranking = inspector_kept(inspector, steps, error);
+    inspector->settings->value[param] = given;
     return ranking;
 }
 
 /* The bounds on the weight of the unlisted tokens must be this close, as a share of the total. */
 #define LIMIT_TOLERANCE 1e-4
 
-struct limit probe_full_limit(const struct probe *probe, struct ranking *input,
-                              struct limit limit) {
-    const struct certainty *certainty = &probe->workspace->certainty;
-    if (probe_knows_kept(probe) || limit.param == PARAM_COUNT || limit.param == PARAM_TOP_K ||
-        limit.param == PARAM_MIN_P || limit.param == PARAM_TEMP)
+struct limit inspector_full_limit(const struct inspector *inspector, struct ranking *input,
+                                  struct limit limit) {
+    const struct certainty *certainty = &inspector->workspace->certainty;
+    if (inspector_knows_kept(inspector) || limit.param == PARAM_COUNT ||
+        limit.param == PARAM_TOP_K || limit.param == PARAM_MIN_P || limit.param == PARAM_TEMP)
         return limit;
     double listed = ranking_weight_to(input, RANK_LAST);
     double least = ranking_weight_to(input, certainty->sure) + certainty->unlisted_least;
@@ -52,70 +55,74 @@ struct limit probe_full_limit(const struct probe *probe, struct ranking *input,
     return limit;
 }
 
-struct limit probe_stage_limit(const struct probe *probe, enum stage stage, struct ranking *input,
-                               int32_t token) {
-    struct limit limit = stage_limit(probe->settings, stage, input, token);
+struct limit inspector_stage_limit(const struct inspector *inspector, enum stage stage,
+                                   struct ranking *input, int32_t token) {
+    struct limit limit = stage_limit(inspector->settings, stage, input, token);
     /* Which of --top-p and --eps is the nearer depends on the total too. */
-    if (!probe_knows_kept(probe) && stage == STAGE_TOP_P && probe->settings->value[PARAM_EPS] > 0)
+    if (!inspector_knows_kept(inspector) && stage == STAGE_TOP_P &&
+        inspector->settings->value[PARAM_EPS] > 0)
         return (struct limit){.param = PARAM_TOP_P, .value = NAN};
-    return probe_full_limit(probe, input, limit);
+    return inspector_full_limit(inspector, input, limit);
 }
 
-bool probe_set(struct probe *probe, enum param param, double value, struct error *error) {
-    const struct engine *engine = probe->settings->engine;
-    probe->settings->value[param] = value;
-    probe->sampler->step_count = settings_steps(probe->settings, probe->sampler->steps);
-    return !engine || !engine->check || engine->check(probe->settings, probe->row->size, error);
+bool inspector_set(struct inspector *inspector, enum param param, double value,
+                   struct error *error) {
+    const struct engine *engine = inspector->settings->engine;
+    inspector->settings->value[param] = value;
+    inspector->sampler->step_count = settings_steps(inspector->settings, inspector->sampler->steps);
+    return !engine || !engine->check ||
+           engine->check(inspector->settings, inspector->row->size, error);
 }
 
-bool probe_next(const struct probe *probe, bool detail, struct choice *choice,
-                struct error *error) {
-    return sampler_next(probe->sampler, probe->workspace, probe->row, detail, choice, error);
+bool inspector_next(const struct inspector *inspector, bool detail, struct choice *choice,
+                    struct error *error) {
+    return sampler_next(inspector->sampler, inspector->workspace, inspector->row, detail, choice,
+                        error);
 }
 
-void probe_skip_bad_row(const struct probe *probe) {
+void inspector_skip_bad_row(const struct inspector *inspector) {
     struct choice unused;
     struct error known;
-    probe_next(probe, false, &unused, &known);
+    inspector_next(inspector, false, &unused, &known);
 }
 
-size_t probe_step_of(const struct probe *probe, enum stage stage) {
+size_t inspector_step_of(const struct inspector *inspector, enum stage stage) {
     size_t step = 0;
-    while (step < probe->sampler->step_count && probe->sampler->steps[step] != stage)
+    while (step < inspector->sampler->step_count && inspector->sampler->steps[step] != stage)
         step++;
     return step;
 }
 
-static bool describe(const struct probe *probe, int32_t token, struct candidate last_kept,
+static bool describe(const struct inspector *inspector, int32_t token, struct candidate last_kept,
                      struct removal *removal, struct error *error) {
-    struct ranking *input = probe_kept(probe, removal->step, error);
+    struct ranking *input = inspector_kept(inspector, removal->step, error);
     if (!input)
         return false;
     removal->fate = TOKEN_REMOVED;
-    removal->stage = probe->sampler->steps[removal->step];
-    removal->limit = probe_stage_limit(probe, removal->stage, input, token);
+    removal->stage = inspector->sampler->steps[removal->step];
+    removal->limit = inspector_stage_limit(inspector, removal->stage, input, token);
     removal->tied = !stage_is(removal->stage, TRAIT_MASKS) &&
                     ranking_logit(input, token) == ranking_logit(input, last_kept.token);
     return true;
 }
 
-bool probe_removal(const struct probe *probe, int32_t token, struct removal *removal,
-                   struct error *error) {
+bool inspector_removal(const struct inspector *inspector, int32_t token, struct removal *removal,
+                       struct error *error) {
     *removal = (struct removal){.limit.param = PARAM_COUNT};
-    if (row_logit(probe->row, (uint32_t)token) == -INFINITY) {
+    if (row_logit(inspector->row, (uint32_t)token) == -INFINITY) {
         removal->fate = TOKEN_ABSENT;
-        removal->doubt = row_has_unlisted(probe->row) ? DOUBT_FATE : DOUBT_NONE;
+        removal->doubt = row_has_unlisted(inspector->row) ? DOUBT_FATE : DOUBT_NONE;
         return true;
     }
-    for (; removal->step < probe->sampler->step_count; removal->step++) {
-        struct ranking *output = probe_kept(probe, removal->step + 1, error);
-        if (!probe_row_is_good(probe, output))
+    for (; removal->step < inspector->sampler->step_count; removal->step++) {
+        struct ranking *output = inspector_kept(inspector, removal->step + 1, error);
+        if (!inspector_row_is_good(inspector, output))
             return false;
-        const struct certainty *certainty = &probe->workspace->certainty;
-        enum membership membership = kept_membership(probe->row, output, certainty, token);
+        const struct certainty *certainty = &inspector->workspace->certainty;
+        enum membership membership = kept_membership(inspector->row, output, certainty, token);
         if (membership == IS_DROPPED) {
             removal->doubt = removal->doubt ? DOUBT_STAGE : DOUBT_NONE;
-            return describe(probe, token, ranking_bottom(output), removal, error);
+            return describe(inspector, token, ranking_bottom(output), removal, error);
         }
         removal->doubt = membership == MAY_BE_KEPT ? DOUBT_FATE : DOUBT_NONE;
     }

@@ -29,13 +29,13 @@ bool analysis_open(struct analysis *analysis, const struct flags *flags, char *c
 
 bool analysis_start(struct analysis *analysis, struct error *error) {
     const struct session *session = &analysis->session;
-    return probe_open(analysis->probes, &session->recipe.settings,
-                      session_context(session, &session->recipe.settings), error);
+    return inspector_open(analysis->inspectors, &session->config.settings,
+                          session_context(session, &session->config.settings), error);
 }
 
-bool analysis_bad_row(struct analysis *analysis, const struct row_buffer *slot,
+bool analysis_bad_row(struct analysis *analysis, const struct row_buffer *buffer,
                       struct error *error) {
-    session_blame(slot, error);
+    session_blame(buffer, error);
     if (!analysis->session.keep_going)
         return false;
     analysis->bad_rows++;
@@ -44,34 +44,35 @@ bool analysis_bad_row(struct analysis *analysis, const struct row_buffer *slot,
 }
 
 bool analysis_rows(struct analysis *analysis,
-                   bool (*visit)(void *context, const struct row_buffer *slot, struct error *error),
+                   bool (*visit)(void *context, const struct row_buffer *buffer,
+                                 struct error *error),
                    void *context, struct error *error) {
     struct session *session = &analysis->session;
-    struct row_buffer slot = {0};
+    struct row_buffer buffer = {0};
     enum input_status status = INPUT_ERROR;
-    bool ok = session_seek(session, &analysis->probes->sampler, 1, error), stopped = false;
-    analysis->probes->row = &slot.row;
+    bool ok = session_seek(session, &analysis->inspectors->sampler, 1, error), stopped = false;
+    analysis->inspectors->row = &buffer.row;
     for (uint64_t asked = clock_ns();
-         ok && !stopped && (status = session_next(session, &slot, error)) == INPUT_ROW;) {
-        row_buffer_fetch(&slot);
+         ok && !stopped && (status = session_next(session, &buffer, error)) == INPUT_ROW;) {
+        row_buffer_fetch(&buffer);
         uint64_t arrived = clock_ns();
-        bool good = visit(context, &slot, error);
+        bool good = visit(context, &buffer, error);
         ok = (good ||
-              (row_buffer_intact(&slot, error) && analysis_bad_row(analysis, &slot, error))) &&
+              (row_buffer_intact(&buffer, error) && analysis_bad_row(analysis, &buffer, error))) &&
              stdout_ok(error);
-        stopped = id_set_has(&session->recipe.settings.stop, slot.row.recorded);
+        stopped = id_set_has(&session->config.settings.stop, buffer.row.recorded);
         uint64_t done = clock_ns();
         timings_add_row(&session->timings, arrived - asked, done - arrived);
         asked = done;
     }
-    analysis->probes->row = NULL;
-    row_buffer_free(&slot);
+    analysis->inspectors->row = NULL;
+    row_buffer_free(&buffer);
     return ok && status != INPUT_ERROR;
 }
 
 bool analysis_lacks_prompt(const struct analysis *analysis) {
     const struct session *session = &analysis->session;
-    return analysis->probes->sampler->chain->reads_history && !session->context.prompt->count &&
+    return analysis->inspectors->sampler->chain->reads_history && !session->context.prompt->count &&
            !flags_get(&session->flags, "prompt-ids");
 }
 
@@ -99,10 +100,10 @@ enum status analysis_close(struct analysis *analysis, enum status status, struct
     if (status == STATUS_ERROR && !interrupt_signal)
         report("%s", error->text);
     *error->text = 0;
-    if (analysis->probes->sampler)
+    if (analysis->inspectors->sampler)
         timings_print(&analysis->session.timings);
-    probe_close(&analysis->probes[0]);
-    probe_close(&analysis->probes[1]);
+    inspector_close(&analysis->inspectors[0]);
+    inspector_close(&analysis->inspectors[1]);
     session_close(&analysis->session);
     return analysis->bad_rows ? STATUS_ERROR : status;
 }

@@ -19,7 +19,7 @@
 struct analysis {
     const char *formats; /* may be set before it is opened, in place of ANALYSIS_FORMATS */
     struct session session;
-    struct probe probes[2]; /* only diff opens the second */
+    struct inspector inspectors[2]; /* only diff opens the second */
     struct page page;
     bool json, svg;
     uint64_t bad_rows;
@@ -32,14 +32,15 @@ bool analysis_open(struct analysis *analysis, const struct flags *flags, char *c
 bool analysis_start(struct analysis *analysis, struct error *error);
 
 /* For a row that a sampler refused. Fails, unless --keep-going lets the run continue. */
-bool analysis_bad_row(struct analysis *analysis, const struct row_buffer *slot,
+bool analysis_bad_row(struct analysis *analysis, const struct row_buffer *buffer,
                       struct error *error);
 
 /* Gives each of --rows to the first probe and calls `visit`, up to a recorded --stop-token.
  * `visit` fails for a bad row. It must move the sampler to the next row either way, and must call
  * row_buffer_intact before it prints. */
 bool analysis_rows(struct analysis *analysis,
-                   bool (*visit)(void *context, const struct row_buffer *slot, struct error *error),
+                   bool (*visit)(void *context, const struct row_buffer *buffer,
+                                 struct error *error),
                    void *context, struct error *error);
 
 /* Whether the chain looks back at earlier tokens, and the prompt is not known; and a warning if so.

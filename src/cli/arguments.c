@@ -243,7 +243,7 @@ static bool parse_chain(struct flags *flags, char *const *words, size_t count, b
     if (ok && others.count)
         ok = fail(error, "'%s' is not a flag", others.at[0]);
     for (size_t i = first; ok && i < flags->count; i++)
-        if (!recipe_takes(flags->at[i].name) &&
+        if (!config_takes(flags->at[i].name) &&
             !(takes_config && !strcmp(flags->at[i].name, "config")))
             ok = fail(error, "--%s is not a flag of the chain", flags->at[i].name);
     words_free(&argv);

@@ -39,7 +39,7 @@ static void list_impossible(struct check *check, const struct impossible *found)
     if (check->analysis.json)
         impossible_print_json(check->analysis.page.texts, found);
     else
-        impossible_add(&check->listing, check->audit.probe->settings, found);
+        impossible_add(&check->listing, check->audit.inspector->settings, found);
 }
 
 static bool check_token(void *context, const struct row_buffer *buffer, struct error *error) {
@@ -69,26 +69,27 @@ static bool check_token(void *context, const struct row_buffer *buffer, struct e
 static bool judge_processed(struct check *check, const struct row_buffer *buffer,
                             struct error *error) {
     const struct analysis *analysis = &check->analysis;
-    const struct probe *probe = analysis->probes;
+    const struct inspector *inspector = analysis->inspectors;
     struct row_finding finding;
-    if (probe->row->list)
+    if (inspector->row->list)
         return fail(error,
                     "--processed needs full rows, and this one lists only its leading tokens");
-    if (!probe_kept(probe, 0, error))
+    if (!inspector_kept(inspector, 0, error))
         return false;
     if (!row_audit_add(&check->row_audit, &check->input.buffer.row, &finding, error))
         return fail_in(error, "its processed row");
     if (check->suspects.count)
-        suspects_add_processed(&check->suspects, &check->row_audit.processed, probe->row);
+        suspects_add_processed(&check->suspects, &check->row_audit.processed, inspector->row);
     if (!row_buffer_intact(buffer, error))
         return false;
     if (!(finding.difference.kind || finding.wrong_draw) ||
         ++check->listed > (uint64_t)check->most_listed)
         return true;
     if (analysis->json)
-        row_finding_print_json(analysis->page.texts, check->sequence, probe->row, &finding);
+        row_finding_print_json(analysis->page.texts, check->sequence, inspector->row, &finding);
     else
-        row_finding_add(&check->listing, probe->settings, check->sequence, probe->row, &finding);
+        row_finding_add(&check->listing, inspector->settings, check->sequence, inspector->row,
+                        &finding);
     return true;
 }
 
@@ -108,7 +109,7 @@ static bool check_processed(void *context, const struct row_buffer *buffer, stru
 
 /* The claim's flags that are lists, which every suspect has too. */
 static bool find_shared_flags(struct check *check, struct error *error) {
-    const struct flags *flags = &check->analysis.session.recipe.flags;
+    const struct flags *flags = &check->analysis.session.config.flags;
     size_t length;
     FILE *out = open_memstream(&check->shared_flags, &length);
     for (const struct flag *flag = flags->at; out && flag && flag < flags->at + flags->count;
@@ -126,10 +127,10 @@ static bool find_shared_flags(struct check *check, struct error *error) {
 
 static bool prepare_suspects(struct check *check, struct error *error) {
     const struct session *session = &check->analysis.session;
-    const struct probe *probe = check->analysis.probes;
-    return chain_can_be_bounded(probe->sampler->chain, session_audit_input(session), "--suspects",
-                                error) &&
-           suspects_open(&check->suspects, &session->recipe.settings, probe->context,
+    const struct inspector *inspector = check->analysis.inspectors;
+    return chain_can_be_bounded(inspector->sampler->chain, session_audit_input(session),
+                                "--suspects", error) &&
+           suspects_open(&check->suspects, &session->config.settings, inspector->context,
                          !check->input.processed, error) &&
            find_shared_flags(check, error);
 }
@@ -147,9 +148,9 @@ static bool prepare_processed(struct check *check, const struct flags *flags, st
         .processed_printed = strcmp(input_header(check->input.processed)->format, "text") == 0,
         .tests_draw = flags_get(flags, "recorded") || check->input.size};
     row_findings_begin(&check->listing, &analysis->page);
-    return chain_can_be_bounded(analysis->probes->sampler->chain,
+    return chain_can_be_bounded(analysis->inspectors->sampler->chain,
                                 session_audit_input(&analysis->session), "--processed", error) &&
-           row_audit_init(&check->row_audit, analysis->probes, input, error);
+           row_audit_init(&check->row_audit, analysis->inspectors, input, error);
 }
 
 static bool prepare_tokens(struct check *check, const struct flags *flags, struct error *error) {
@@ -158,9 +159,9 @@ static bool prepare_tokens(struct check *check, const struct flags *flags, struc
         !session_search_versions(&analysis->session, &check->search, error))
         return false;
     check->any_version = session_lacks_version(&analysis->session, flags);
-    audit_init(&check->audit, analysis->probes, flags_get(flags, "infer"),
+    audit_init(&check->audit, analysis->inspectors, flags_get(flags, "infer"),
                session_audit_input(&analysis->session));
-    const struct engine *engine = analysis->probes->settings->engine;
+    const struct engine *engine = analysis->inspectors->settings->engine;
     if (check->audit.seeded && engine && engine->note)
         session_warn(&analysis->session, "%s", engine->note);
     impossible_begin(&check->listing, &analysis->page);
@@ -180,7 +181,7 @@ static bool prepare(struct check *check, const struct arguments *arguments, stru
     if (!ok)
         return false;
     /* Where no usable token was recorded, the history follows a drawn one. */
-    struct settings *settings = &analysis->session.recipe.settings;
+    struct settings *settings = &analysis->session.config.settings;
     if (!settings_given(settings, PARAM_SEED))
         settings->seed = DEFAULT_SEED;
     session_allow_lacks(&analysis->session);
@@ -193,9 +194,10 @@ static bool prepare(struct check *check, const struct arguments *arguments, stru
  * recorded. */
 static bool seek(struct check *check, struct error *error) {
     struct session *session = &check->analysis.session;
-    struct probe *probe = check->analysis.probes;
-    if (!(check->input.processed || check->suspects.count) || !probe->sampler->chain->reads_history)
-        return session_seek_versions(session, probe->sampler, &check->search, error);
+    struct inspector *inspector = check->analysis.inspectors;
+    if (!(check->input.processed || check->suspects.count) ||
+        !inspector->sampler->chain->reads_history)
+        return session_seek_versions(session, inspector->sampler, &check->search, error);
     struct row_buffer buffer = {0};
     bool ok = true;
     while (ok && session->next_row < session->first_row) {
@@ -203,10 +205,10 @@ static bool seek(struct check *check, struct error *error) {
         const struct row *row = &buffer.row;
         ok = session_next(session, &buffer, error) == INPUT_ROW &&
              suspects_accept(&check->suspects, row->recorded, error) &&
-             (check->input.processed
-                  ? row_audit_accept(&check->row_audit, row->recorded, error)
-                  : sampler_next(probe->sampler, probe->workspace, row, false, &unused, error) ||
-                        session->keep_going || session_blame(&buffer, error));
+             (check->input.processed ? row_audit_accept(&check->row_audit, row->recorded, error)
+                                     : sampler_next(inspector->sampler, inspector->workspace, row,
+                                                    false, &unused, error) ||
+                                           session->keep_going || session_blame(&buffer, error));
     }
     row_buffer_free(&buffer);
     return ok;
@@ -219,7 +221,7 @@ static bool check_sequence(struct check *check, uint64_t sequence, struct error 
         check->sequence = (int64_t)sequence;
         if (!check_input_choose(input, sequence, error) ||
             (sequence > input->first &&
-             !(sampler_reset(analysis->probes->sampler, DEFAULT_SEED, &input->prompt, NULL,
+             !(sampler_reset(analysis->inspectors->sampler, DEFAULT_SEED, &input->prompt, NULL,
                              error) &&
                suspects_restart(&check->suspects, &input->prompt, error))))
             return false;
@@ -241,7 +243,7 @@ static void warn_of_input(const struct check *check, const struct audit *audit, 
     const struct session *session = &check->analysis.session;
     if (failed || audit->infers)
         analysis_warn_of_prompt(&check->analysis);
-    if (failed && audit->unrecorded && settings_use_history(audit->probe->settings))
+    if (failed && audit->unrecorded && settings_use_history(audit->inspector->settings))
         session_warn(session, "the chain depends on earlier tokens, and some rows have no recorded "
                               "token: the rows after them may have had another history");
     if (failed && !check->input.size)
@@ -287,7 +289,7 @@ static void print_text(struct check *check, struct summary summary) {
         audit_print(page, summary.audit, summary.version);
     if (input->size)
         batch_print(input->end - input->first, input->left_out,
-                    check->analysis.session.recipe.settings.stop.count);
+                    check->analysis.session.config.settings.stop.count);
     if (check->suspects.count)
         suspects_print(page, &check->suspects, summary.verdict, check->shared_flags);
 }

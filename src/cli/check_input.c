@@ -98,7 +98,7 @@ static void point_at(struct check_input *input, uint64_t sequence) {
 static bool open_batch(struct check_input *input, struct error *error) {
     struct session *session = input->session;
     uint64_t processed_steps = 0;
-    if (input->size > 1 && settings_given(&session->recipe.settings, PARAM_SEED))
+    if (input->size > 1 && settings_given(&session->config.settings, PARAM_SEED))
         return fail(error, "--seed: the sequences of a batch share a generator, so their draws "
                            "cannot be repeated; leave it out");
     if (!count_steps(input, session->input, &input->steps, error) ||
@@ -139,7 +139,7 @@ void check_input_close(struct check_input *input) {
 /* A text ends with its first stop id. If no stop id is known, the last id and its repeats may be
  * padding, which was not sampled. A lone sequence has no padding. */
 static uint64_t text_length(const struct check_input *input) {
-    const struct id_set *stop = &input->session->recipe.settings.stop;
+    const struct id_set *stop = &input->session->config.settings.stop;
     const int32_t *tokens = input->tokens.at;
     uint64_t length = input->steps;
     for (uint64_t i = 0; i < input->steps; i++)

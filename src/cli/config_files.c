@@ -67,7 +67,7 @@ static bool choose_engine(struct reading *reading, const char *own, const struct
            flags_add(&reading->flags, "as", own, error);
 }
 
-static bool translate(struct reading *reading, const struct config *config,
+static bool translate(struct reading *reading, const struct config_file *file,
                       const struct flags *chain, const struct flags *given,
                       const struct flags *varied, struct error *error) {
     struct flag_names overridden = {""};
@@ -75,7 +75,7 @@ static bool translate(struct reading *reading, const struct config *config,
     struct flag_names others = overridden;
     add_names(&others, chain);
     add_names(&others, varied);
-    const char *own = config_engine(config);
+    const char *own = config_file_engine(file);
     if (!choose_engine(reading, own, chain, given, error))
         return false;
     const struct engine *engine = reading->checked.engine;
@@ -89,7 +89,7 @@ static bool translate(struct reading *reading, const struct config *config,
                                    .context = reading,
                                    .add = add_flag,
                                    .warn = add_warning};
-    return config_flags(config, &target, error);
+    return config_file_flags(file, &target, error);
 }
 
 static bool replace_flags(struct flags *chain, const struct flags *newer, struct error *error) {
@@ -115,17 +115,17 @@ bool config_files_apply(struct flags *chain, const struct flags *given, const st
         const char *path = given->at[i].value;
         bool piped = strcmp(path, "-") == 0;
         struct reading reading = {.name = piped ? "standard input" : path, .warnings = warnings};
-        struct config config = {0};
+        struct config_file file = {0};
         settings_init(&reading.checked);
         struct source *source =
             piped ? source_from_fd(STDIN_FILENO, NULL, error) : source_open(path, NULL, error);
-        ok = (source && config_read(&config, source, error) &&
-              translate(&reading, &config, chain, given, varied, error) &&
+        ok = (source && config_file_read(&file, source, error) &&
+              translate(&reading, &file, chain, given, varied, error) &&
               replace_flags(chain, &reading.flags, error)) ||
              fail_in(error, "--config: %s", reading.name);
         if (source)
             source_close(source);
-        cJSON_Delete(config.settings);
+        cJSON_Delete(file.settings);
         settings_free(&reading.checked);
         flags_free(&reading.flags);
     }

@@ -12,97 +12,98 @@ static bool drops_context(const struct session *session) {
     return flags_get(&session->flags, "rows") && !flags_get(&session->flags, "keep-context");
 }
 
-static void keep_last(struct cut *cut, size_t count) {
-    struct ids *history = &cut->history;
+static void keep_last(struct slice *slice, size_t count) {
+    struct ids *history = &slice->history;
     if (history->count <= count)
         return;
     memmove(history->at, history->at + history->count - count, count * sizeof *history->at);
-    cut->omitted += history->count - count;
+    slice->omitted += history->count - count;
     history->count = count;
 }
 
 /* The history can only start after rows whose tokens are not known. */
-static void add_unknown_rows(struct cut *cut, uint64_t count) {
+static void add_unknown_rows(struct slice *slice, uint64_t count) {
     if (count)
-        keep_last(cut, 0);
-    cut->omitted += count;
-    cut->state.generated += count;
+        keep_last(slice, 0);
+    slice->omitted += count;
+    slice->state.generated += count;
 }
 
 /* A bad row adds its recorded token or nothing, as under --keep-going. */
-static bool add_row(struct cut *cut, const struct row_buffer *buffer, struct error *error) {
-    struct sample_sampler *sampler = cut->sampler;
+static bool add_row(struct slice *slice, const struct row_buffer *buffer, struct error *error) {
+    struct sample_sampler *sampler = slice->sampler;
     struct choice choice = {.token = NO_TOKEN};
     int32_t token = buffer->row.recorded;
-    bool draws = token == NO_TOKEN && sampler && cut->repeatable;
+    bool draws = token == NO_TOKEN && sampler && slice->repeatable;
     if (sampler && (sampler->chain->sequential || draws) &&
-        !sampler_next(sampler, cut->session->workspace, &buffer->row, false, &choice, error)) {
-        if (!cut->pass_bad_rows)
+        !sampler_next(sampler, slice->session->workspace, &buffer->row, false, &choice, error)) {
+        if (!slice->pass_bad_rows)
             return session_blame(buffer, error);
         choice.token = NO_TOKEN;
     }
-    add_unknown_rows(cut, token == NO_TOKEN && !draws);
+    add_unknown_rows(slice, token == NO_TOKEN && !draws);
     token = draws ? choice.token : token;
-    cut->state.generated += token != NO_TOKEN;
-    if (cut->history.count > 2 * MAX_HISTORY)
-        keep_last(cut, MAX_HISTORY);
+    slice->state.generated += token != NO_TOKEN;
+    if (slice->history.count > 2 * MAX_HISTORY)
+        keep_last(slice, MAX_HISTORY);
     return row_buffer_intact(buffer, error) &&
-           (token == NO_TOKEN || ids_push(&cut->history, token, error));
+           (token == NO_TOKEN || ids_push(&slice->history, token, error));
 }
 
-static bool read_earlier_rows(struct cut *cut, struct error *error) {
-    struct session *session = cut->session;
-    bool has_tokens = session->header->tokens || (cut->sampler && cut->repeatable);
-    if (!(cut->sampler && cut->sampler->chain->sequential) &&
+static bool read_earlier_rows(struct slice *slice, struct error *error) {
+    struct session *session = slice->session;
+    bool has_tokens = session->header->tokens || (slice->sampler && slice->repeatable);
+    if (!(slice->sampler && slice->sampler->chain->sequential) &&
         (drops_context(session) || !has_tokens)) {
         uint64_t start = session->next_row;
         bool ok = session_seek(session, NULL, 0, error);
-        add_unknown_rows(cut, session->next_row - start);
+        add_unknown_rows(slice, session->next_row - start);
         return ok;
     }
     struct row_buffer buffer = {0};
-    bool ok = !cut->sampler || session_workspace(session, error);
+    bool ok = !slice->sampler || session_workspace(session, error);
     while (ok && session->next_row < session->first_row)
         ok = session_next_mapped(session, &buffer, error) == INPUT_ROW &&
-             add_row(cut, &buffer, error);
+             add_row(slice, &buffer, error);
     row_buffer_free(&buffer);
     return ok;
 }
 
-static bool take_state(struct cut *cut, struct error *error) {
-    const struct session *session = cut->session;
-    const struct sample_sampler *sampler = cut->sampler;
-    uint64_t generated = cut->state.generated;
-    cut->has_state = session->header->has_state || session->next_row > session->header->first_row;
-    cut->state = session->header->state;
+static bool take_state(struct slice *slice, struct error *error) {
+    const struct session *session = slice->session;
+    const struct sample_sampler *sampler = slice->sampler;
+    uint64_t generated = slice->state.generated;
+    slice->has_state = session->header->has_state || session->next_row > session->header->first_row;
+    slice->state = session->header->state;
     if (sampler) {
-        cut->state = sampler->now.state;
-        cut->state.history_unknown = sampler->history_unknown;
-        cut->state.state_unknown = sampler->now.state_unknown;
-        cut->state.generator_unknown = sampler->now.generator_unknown;
+        slice->state = sampler->now.state;
+        slice->state.history_unknown = sampler->history_unknown;
+        slice->state.state_unknown = sampler->now.state_unknown;
+        slice->state.generator_unknown = sampler->now.generator_unknown;
     }
-    cut->state.generated = generated;
-    return isfinite(cut->state.mu + cut->state.adaptive_sum) ||
+    slice->state.generated = generated;
+    return isfinite(slice->state.mu + slice->state.adaptive_sum) ||
            fail(error, "--rows: the sampler's state at the first of them is not finite and cannot "
                        "be stored; start at an earlier row");
 }
 
-static bool choose_history(struct cut *cut, struct error *error) {
-    const struct session *session = cut->session;
-    keep_last(cut, MAX_HISTORY);
-    uint64_t length = cut->omitted + cut->history.count;
+static bool choose_history(struct slice *slice, struct error *error) {
+    const struct session *session = slice->session;
+    keep_last(slice, MAX_HISTORY);
+    uint64_t length = slice->omitted + slice->history.count;
     uint64_t needed =
-        cut->sampler ? chain_history_needed(cut->sampler->chain, length, cut->state.generated) : 0;
-    if (needed > cut->history.count)
+        slice->sampler ? chain_history_needed(slice->sampler->chain, length, slice->state.generated)
+                       : 0;
+    if (needed > slice->history.count)
         return fail(error, "--rows: the chain needs %" PRIu64 " earlier tokens, %s", needed,
                     needed > MAX_HISTORY
                         ? "which is past the limit of 2^20"
                         : "and the input does not have them; give the run's --seed, or --recorded");
     if (!drops_context(session))
-        return cut->omitted == session->context.omitted || cut->history.count == MAX_HISTORY ||
+        return slice->omitted == session->context.omitted || slice->history.count == MAX_HISTORY ||
                fail(error, "--keep-context: earlier rows have no recorded token; give the run's "
                            "flags and --seed, or --recorded");
-    keep_last(cut, needed);
+    keep_last(slice, needed);
     if (needed)
         session_warn(session,
                      "the cut holds the last %" PRIu64 " of the %" PRIu64
@@ -114,31 +115,31 @@ static bool choose_history(struct cut *cut, struct error *error) {
     return true;
 }
 
-bool cut_seek(struct cut *cut, struct error *error) {
-    const struct context *context = &cut->session->context;
+bool slice_seek(struct slice *slice, struct error *error) {
+    const struct context *context = &slice->session->context;
     /* The new dump has one prompt, so a later one would be lost. */
-    if (!flags_get(&cut->session->flags, "prompt-ids"))
-        input_refuse_prompts(cut->session->input);
-    cut->omitted = context->omitted;
-    cut->state.generated = context->generated;
-    return array_copy(&cut->history, context->prompt, error) && read_earlier_rows(cut, error) &&
-           choose_history(cut, error) && take_state(cut, error);
+    if (!flags_get(&slice->session->flags, "prompt-ids"))
+        input_refuse_prompts(slice->session->input);
+    slice->omitted = context->omitted;
+    slice->state.generated = context->generated;
+    return array_copy(&slice->history, context->prompt, error) && read_earlier_rows(slice, error) &&
+           choose_history(slice, error) && take_state(slice, error);
 }
 
-struct header cut_header(const struct cut *cut) {
-    struct header header = *cut->session->header;
-    header.first_row = cut->session->next_row;
-    header.prompt = cut->history;
-    header.omitted = cut->omitted;
-    header.has_state = cut->has_state;
-    header.state = cut->state;
-    if (drops_context(cut->session)) {
+struct header slice_header(const struct slice *slice) {
+    struct header header = *slice->session->header;
+    header.first_row = slice->session->next_row;
+    header.prompt = slice->history;
+    header.omitted = slice->omitted;
+    header.has_state = slice->has_state;
+    header.state = slice->state;
+    if (drops_context(slice->session)) {
         header.meta = header.note = NULL;
         header.model = header.model ? "" : NULL; /* it still marks a sequence of its own */
     }
     return header;
 }
 
-void cut_free(struct cut *cut) {
-    ids_free(&cut->history);
+void slice_free(struct slice *slice) {
+    ids_free(&slice->history);
 }

@@ -6,7 +6,7 @@
 #include "cli/session.h"
 
 /* Set the first four, and zero the rest. */
-struct cut {
+struct slice {
     struct session *session;
     struct sample_sampler *sampler; /* of the chain that the dump will name, or NULL */
     bool repeatable; /* its tokens are those of the run, and not of a new random seed */
@@ -19,11 +19,11 @@ struct cut {
 };
 
 /* Goes to the first of --rows. Fails if the chain needs earlier tokens that are not known. */
-bool cut_seek(struct cut *cut, struct error *error);
+bool slice_seek(struct slice *slice, struct error *error);
 
 /* The input's header, changed to start at the cut. It borrows from the input and from `cut`. */
-struct header cut_header(const struct cut *cut);
+struct header slice_header(const struct slice *slice);
 
-void cut_free(struct cut *cut);
+void slice_free(struct slice *slice);
 
 #endif

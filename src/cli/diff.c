@@ -98,13 +98,13 @@ static bool compare(struct diff *diff, const struct row_buffer *const *slots, bo
     struct difference difference;
     size_t bad;
     for (size_t side = 0; side < 2; side++)
-        analysis->probes[side].row = &slots[side]->row;
-    if (wanted && !compare_sides(analysis->probes, diff->measures, &difference, &bad, error))
+        analysis->inspectors[side].row = &slots[side]->row;
+    if (wanted && !compare_sides(analysis->inspectors, diff->measures, &difference, &bad, error))
         return analysis_bad_row(analysis, slots[bad], error);
     bool is_worst = wanted && worst_rows_want(&diff->worst, &difference);
-    if (is_worst && !worst_rows_add(&diff->worst, analysis->probes, &difference, error))
+    if (is_worst && !worst_rows_add(&diff->worst, analysis->inspectors, &difference, error))
         return false;
-    if (!draw_both(analysis->probes, wanted && !is_worst, &difference, &bad, error))
+    if (!draw_both(analysis->inspectors, wanted && !is_worst, &difference, &bad, error))
         return analysis_bad_row(analysis, slots[bad], error);
     if (wanted && diff->measures.log_p && !diff_stats_add(&diff->stats, &difference, error))
         return false;
@@ -137,7 +137,7 @@ static bool compare_all(struct diff *diff, struct row_buffer *slots, struct erro
         for (size_t i = 0; i < count; i++) {
             row_buffer_fetch(&slots[i]);
             stopped |= wanted &&
-                       id_set_has(&sides->inputs[0]->recipe.settings.stop, slots[i].row.recorded);
+                       id_set_has(&sides->inputs[0]->config.settings.stop, slots[i].row.recorded);
         }
         uint64_t arrived = clock_ns();
         for (size_t i = 0; i < count; i++)

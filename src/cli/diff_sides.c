@@ -82,7 +82,7 @@ static bool open_second_dump(struct sides *sides, const struct arguments *argume
     bool ok = true;
     for (size_t i = 0; ok && i < arguments->flags.count; i++) {
         const struct flag *flag = &arguments->flags.at[i];
-        if (!recipe_takes(flag->name) && strcmp(flag->name, "replay") != 0 &&
+        if (!config_takes(flag->name) && strcmp(flag->name, "replay") != 0 &&
             strcmp(flag->name, "config") != 0 && strcmp(flag->name, "vocab") != 0)
             ok = flags_add(&flags, flag->name, flag->value, error);
     }
@@ -112,26 +112,27 @@ static bool open_second_dump(struct sides *sides, const struct arguments *argume
     return words_add(&sides->names[0], error, "%s", files[0]) &&
            words_add(&sides->names[1], error, "%s", files[1]) &&
            analysis_start(&sides->analysis, error) &&
-           probe_open(&sides->analysis.probes[1], &sides->inputs[0]->recipe.settings,
-                      session_context(sides->inputs[0], &sides->inputs[0]->recipe.settings), error);
+           inspector_open(&sides->analysis.inspectors[1], &sides->inputs[0]->config.settings,
+                          session_context(sides->inputs[0], &sides->inputs[0]->config.settings),
+                          error);
 }
 
 /* Without a seed of its own, B takes A's. If B's engine refuses that seed, B takes one in its
  * range: engines have different generators, so equal seeds would not give equal tokens anyway. */
-static bool open_second_probe(struct sides *sides, bool own_seed, struct error *error) {
+static bool open_second_inspector(struct sides *sides, bool own_seed, struct error *error) {
     struct settings *settings = &sides->second_chain.settings;
     const struct session *session = sides->inputs[0];
-    struct probe *probe = &sides->analysis.probes[1];
+    struct inspector *inspector = &sides->analysis.inspectors[1];
     if (own_seed)
         return settings_choose_seed(settings, error) &&
-               probe_open(probe, settings, session_context(session, settings), error);
-    settings->seed = session->recipe.settings.seed;
-    if (probe_open(probe, settings, session_context(session, settings), error))
+               inspector_open(inspector, settings, session_context(session, settings), error);
+    settings->seed = session->config.settings.seed;
+    if (inspector_open(inspector, settings, session_context(session, settings), error))
         return true;
     if (!settings->engine || !settings->engine->max_seed)
         return false;
     settings->seed = 1 + settings->seed % settings->engine->max_seed;
-    return probe_open(probe, settings, session_context(session, settings), error);
+    return inspector_open(inspector, settings, session_context(session, settings), error);
 }
 
 /* B starts from A's flags. A --config of its own takes the place of A's, but not of a typed --as.
@@ -145,7 +146,7 @@ static bool second_flags(const struct session *session, const struct flags *type
               arguments_parse_line(&own, line, error);
     bool has_config = flags_get(&own, "config");
     ok = ok && (has_config ? session_typed_flags(session, typed, &start, error)
-                           : flags_extend(&start, &session->recipe.flags, error));
+                           : flags_extend(&start, &session->config.flags, error));
     for (size_t i = 0; ok && i < start.count; i++)
         if (param_named(start.at[i].name) != PARAM_SEED)
             ok = flags_add(flags, start.at[i].name, start.at[i].value, error);
@@ -165,13 +166,13 @@ static bool open_second_chain(struct sides *sides, const struct flags *typed, co
     const struct session *session = sides->inputs[0];
     struct flags flags = {0};
     bool ok = second_flags(session, typed, line, &flags, error) &&
-              recipe_build(&sides->second_chain, &flags, &session->header->stop, error) &&
-              open_second_probe(sides, flags_get(&flags, "seed"), error);
+              config_build(&sides->second_chain, &flags, &session->header->stop, error) &&
+              open_second_inspector(sides, flags_get(&flags, "seed"), error);
     flags_free(&flags);
     if (!ok)
         return fail_in(error, "--vs");
-    return recipe_words(&session->recipe, false, &sides->names[0], error) &&
-           recipe_words(&sides->second_chain, false, &sides->names[1], error);
+    return config_words(&session->config, false, &sides->names[0], error) &&
+           config_words(&sides->second_chain, false, &sides->names[1], error);
 }
 
 bool sides_open(struct sides *sides, const struct arguments *arguments, struct error *error) {
@@ -189,15 +190,15 @@ bool sides_open(struct sides *sides, const struct arguments *arguments, struct e
                      "chains; to compare two dumps, leave out --vs",
                      files->count);
     if (!flags_get(&session->flags, "seed"))
-        session->recipe.settings.seed = DEFAULT_SEED;
+        session->config.settings.seed = DEFAULT_SEED;
     return vs ? analysis_start(&sides->analysis, error) &&
                     open_second_chain(sides, &arguments->flags, vs, error)
               : open_second_dump(sides, arguments, error);
 }
 
 bool sides_seek(struct sides *sides, uint64_t early, struct error *error) {
-    struct sample_sampler *samplers[] = {sides->analysis.probes[0].sampler,
-                                         sides->analysis.probes[1].sampler};
+    struct sample_sampler *samplers[] = {sides->analysis.inspectors[0].sampler,
+                                         sides->analysis.inspectors[1].sampler};
     uint64_t wanted = sides->inputs[0]->first_row, common = 0;
     for (size_t i = 0; i < sides->input_count; i++)
         common = sides->inputs[i]->next_row > common ? sides->inputs[i]->next_row : common;
@@ -236,7 +237,7 @@ bool sides_match_ids(struct sides *sides, size_t input, struct row *row, struct 
 
 enum status sides_close(struct sides *sides, enum status status, struct error *error) {
     status = analysis_close(&sides->analysis, status, error);
-    recipe_free(&sides->second_chain);
+    config_free(&sides->second_chain);
     session_close(&sides->second_dump);
     shared_ids_free(&sides->shared_ids);
     token_map_free(&sides->token_map);

@@ -10,7 +10,7 @@
 struct sides {
     struct analysis analysis;   /* A's input, and the probes of both sides */
     struct session second_dump; /* without --vs */
-    struct recipe second_chain; /* with --vs */
+    struct config second_chain; /* with --vs */
     struct session *inputs[2];
     size_t input_count;
     struct words names[2]; /* a file, or a chain's flags */

@@ -10,14 +10,14 @@ struct explain {
     bool recorded_removed; /* in some row */
 };
 
-static bool explain_row(void *context, const struct row_buffer *slot, struct error *error) {
+static bool explain_row(void *context, const struct row_buffer *buffer, struct error *error) {
     struct explain *explain = context;
     struct analysis *analysis = &explain->analysis;
     struct page *page = &analysis->page;
     struct trace trace;
-    if (!trace_row(&explain->tracer, analysis->probes, &trace, error)) {
-        struct bad_row bad = bad_row_of(&slot->row);
-        if (!row_buffer_intact(slot, error))
+    if (!trace_row(&explain->tracer, analysis->inspectors, &trace, error)) {
+        struct bad_row bad = bad_row_of(&buffer->row);
+        if (!row_buffer_intact(buffer, error))
             return false;
         if (analysis->json)
             bad_row_print_json(&bad, error->text);
@@ -25,13 +25,14 @@ static bool explain_row(void *context, const struct row_buffer *slot, struct err
             bad_row_print(page, &bad);
         return false;
     }
-    if (!row_buffer_intact(slot, error))
+    if (!row_buffer_intact(buffer, error))
         return false;
     explain->recorded_removed |= trace.recorded.removal.fate == TOKEN_REMOVED;
     if (analysis->json)
         trace_print_json(page->texts, &trace);
     else
-        trace_print(page, &trace, slot->row.list && slot->row.size_unknown ? 0 : slot->row.size);
+        trace_print(page, &trace,
+                    buffer->row.list && buffer->row.size_unknown ? 0 : buffer->row.size);
     return true;
 }
 

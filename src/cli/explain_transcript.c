@@ -28,8 +28,8 @@ static bool transcribe_row(void *context, const struct row_buffer *buffer, struc
 /* What the engine may have seen, and the input does not have. */
 static enum doubt_cause find_doubt(const struct analysis *analysis, size_t file_count) {
     const struct session *session = &analysis->session;
-    const struct settings *settings = &session->recipe.settings;
-    const struct chain *chain = analysis->probes->sampler->chain;
+    const struct settings *settings = &session->config.settings;
+    const struct chain *chain = analysis->inspectors->sampler->chain;
     if (analysis_lacks_prompt(analysis))
         return CAUSE_NO_PROMPT;
     bool lacks_state = chain->learner && session->header->first_row > 0 &&
@@ -65,7 +65,7 @@ static bool limit_rows(struct session *session, struct error *error) {
     if (session->end_row <= first || session->end_row - first <= MOST_ROWS)
         return true;
     session->end_row = first + MOST_ROWS + 1;
-    bool may_end_sooner = header->rows < 0 || session->recipe.settings.stop.count;
+    bool may_end_sooner = header->rows < 0 || session->config.settings.stop.count;
     uint64_t end = header->first_row + (uint64_t)header->rows;
     return may_end_sooner || end <= first || is_in_limit(end - first, error);
 }
@@ -79,21 +79,21 @@ static bool prepare(struct transcription *job, const struct arguments *arguments
     if (!read_flags(flags, &transcript->unlikely, error) ||
         !analysis_open(analysis, flags, arguments->files.at, arguments->files.count, false, error))
         return false;
-    if (!settings_given(&session->recipe.settings, PARAM_SEED))
-        session->recipe.settings.seed = DEFAULT_SEED;
+    if (!settings_given(&session->config.settings, PARAM_SEED))
+        session->config.settings.seed = DEFAULT_SEED;
     if (!limit_rows(session, error) || !analysis_start(analysis, error) ||
         (session_lacks_version(session, flags) &&
          !session_search_versions(session, &job->search, error)))
         return false;
-    audit_init(&transcript->audit, analysis->probes, false, session_audit_input(session));
+    audit_init(&transcript->audit, analysis->inspectors, false, session_audit_input(session));
     transcript->cause = find_doubt(analysis, arguments->files.count);
     transcript->unreplayable_from =
         session->header->unreplayable ? session->header->unreplayable_from : UINT64_MAX;
-    if (analysis->probes->sampler->step_count == 0 && !flags_get(flags, "replay"))
+    if (analysis->inspectors->sampler->step_count == 0 && !flags_get(flags, "replay"))
         session_note(session,
                      "no sampling stage is on, so no token is removed; give %sthe engine's flags",
                      session->header->args && !session->header->unreplayable ? "--replay or " : "");
-    return session_seek_versions(session, analysis->probes->sampler, &job->search, error);
+    return session_seek_versions(session, analysis->inspectors->sampler, &job->search, error);
 }
 
 /* After an error in the input, it prints the rows before it. */

@@ -28,13 +28,13 @@ static bool read_dump(struct follow *follow, struct input *input, struct error *
     follow->is_dump = true;
     follow->first_row = header->first_row;
     follow->omitted = header->omitted;
-    struct row_buffer slot = {0};
+    struct row_buffer buffer = {0};
     enum input_status status = INPUT_ROW;
-    while (!interrupt_signal && (status = input_next_mapped(input, &slot, error)) == INPUT_ROW &&
+    while (!interrupt_signal && (status = input_next_mapped(input, &buffer, error)) == INPUT_ROW &&
            can_follow((int64_t)follow->tokens.count + 1, error) &&
-           ids_push(&follow->tokens, slot.row.recorded, error))
+           ids_push(&follow->tokens, buffer.row.recorded, error))
         continue;
-    row_buffer_free(&slot);
+    row_buffer_free(&buffer);
     return status == INPUT_END && array_copy(&follow->prompt, &header->prompt, error);
 }
 

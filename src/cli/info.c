@@ -168,10 +168,10 @@ static struct json_writer begin_row(const struct info *info, const struct row *r
     return json;
 }
 
-static void note_good_row(struct info *info, const struct row_buffer *slot,
+static void note_good_row(struct info *info, const struct row_buffer *buffer,
                           struct row_facts facts) {
-    bool partial = row_has_unlisted(&slot->row);
-    double missing_mass = missing_if_known(&slot->row, slot->missing_mass);
+    bool partial = row_has_unlisted(&buffer->row);
+    double missing_mass = missing_if_known(&buffer->row, buffer->missing_mass);
     widen(&info->logits, facts.least);
     widen(&info->logits, facts.top.logit);
     widen(&info->entropy, facts.entropy);
@@ -179,7 +179,7 @@ static void note_good_row(struct info *info, const struct row_buffer *slot,
     widen(&info->missing_mass, missing_mass);
     if (!info->jsonl)
         return;
-    struct json_writer json = begin_row(info, &slot->row);
+    struct json_writer json = begin_row(info, &buffer->row);
     if (facts.candidates)
         json_int(&json, "top", facts.top.token);
     else
@@ -209,20 +209,20 @@ static void note_bad_row(struct info *info, const struct row *row, const char *p
     }
 }
 
-static bool note_row(struct info *info, const struct row_buffer *slot, struct error *error) {
+static bool note_row(struct info *info, const struct row_buffer *buffer, struct error *error) {
     struct error problem;
     struct ranking *ranking = info->ranking;
-    if (slot->row.list)
-        note_good_row(info, slot, list_facts(slot->row.list));
-    else if (ranking_load(ranking, &slot->row, &problem))
-        note_good_row(info, slot,
-                      (struct row_facts){ranking_top(ranking), least_finite(&slot->row),
+    if (buffer->row.list)
+        note_good_row(info, buffer, list_facts(buffer->row.list));
+    else if (ranking_load(ranking, &buffer->row, &problem))
+        note_good_row(info, buffer,
+                      (struct row_facts){ranking_top(ranking), least_finite(&buffer->row),
                                          ranking_count(ranking), ranking_entropy(ranking)});
     else
-        note_bad_row(info, &slot->row, problem.text);
+        note_bad_row(info, &buffer->row, problem.text);
     if (!info->rows++)
-        info->first_row = slot->row.number;
-    info->recorded += slot->row.recorded != NO_TOKEN;
+        info->first_row = buffer->row.number;
+    info->recorded += buffer->row.recorded != NO_TOKEN;
     return stdout_ok(error);
 }
 
@@ -286,12 +286,12 @@ static bool describe(struct info *info, struct error *error) {
     if (!(info->ranking = ranking_new(session->header->vocab_size, session->context.kernel, error)))
         return false;
     (info->jsonl ? print_header_json : print_header)(session->header);
-    struct row_buffer slot = {0};
+    struct row_buffer buffer = {0};
     enum input_status status = session_seek(session, NULL, 0, error) ? INPUT_ROW : INPUT_ERROR;
-    while (status == INPUT_ROW && (status = session_next(session, &slot, error)) == INPUT_ROW)
-        if (!note_row(info, &slot, error))
+    while (status == INPUT_ROW && (status = session_next(session, &buffer, error)) == INPUT_ROW)
+        if (!note_row(info, &buffer, error))
             status = INPUT_ERROR;
-    row_buffer_free(&slot);
+    row_buffer_free(&buffer);
     if (info->jsonl)
         print_summary_json(info, status == INPUT_END);
     else

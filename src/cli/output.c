@@ -88,7 +88,7 @@ static void print_jsonl(const struct output *output, const struct sampled_row *r
     if (session->header->partial)
         json_real(&json, "missing_mass", row->missing_mass);
     json_bool(&json, "certain", row->choice.certain);
-    if (session->recipe.settings.engine && session->recipe.settings.engine->on_gpu)
+    if (session->config.settings.engine && session->config.settings.engine->on_gpu)
         json_bool(&json, "near_tie", row->choice.near_tie);
     if (row->choice.token == NO_TOKEN)
         json_string(&json, "error", row->problem.text);

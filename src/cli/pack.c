@@ -15,9 +15,9 @@ struct pack {
     const char *path;
     int dtype, layout;      /* -1 if not given */
     struct words args;      /* the chain's flags, if the command line has any */
-    struct recipe recorded; /* else the input's chain, if the cut or --top auto needs it */
-    struct cut cut;
-    struct top top;
+    struct config recorded; /* else the input's chain, if the cut or --top auto needs it */
+    struct slice slice;
+    struct top_n_recorder top;
     bool told_of_rounding;
     struct row_buffer buffer, rounded;
     struct header header; /* of the output; it owns nothing */
@@ -35,7 +35,7 @@ static bool read_flags(struct pack *pack, const struct flags *flags, struct erro
 static void note_new_flags(const struct session *session, const struct flags *flags) {
     bool given = false;
     for (size_t i = 0; i < flags->count; i++)
-        given |= recipe_takes(flags->at[i].name) || strcmp(flags->at[i].name, "config") == 0;
+        given |= config_takes(flags->at[i].name) || strcmp(flags->at[i].name, "config") == 0;
     if (given && session->header->arg_count)
         session_note(
             session, "%s%s",
@@ -56,21 +56,21 @@ static bool is_repeatable(const struct settings *settings) {
  * command line, or else the input's own. */
 static bool choose_chain(struct pack *pack, struct error *error) {
     struct session *session = &pack->session;
-    struct cut *cut = &pack->cut;
-    *cut = (struct cut){.session = session, .pass_bad_rows = true};
-    if (session->recipe.flags.count) {
-        cut->repeatable = is_repeatable(&session->recipe.settings);
-        return (cut->sampler = session_sampler(session, error)) &&
-               recipe_words(&session->recipe, true, &pack->args, error);
+    struct slice *slice = &pack->slice;
+    *slice = (struct slice){.session = session, .pass_bad_rows = true};
+    if (session->config.flags.count) {
+        slice->repeatable = is_repeatable(&session->config.settings);
+        return (slice->sampler = session_sampler(session, error)) &&
+               config_words(&session->config, true, &pack->args, error);
     }
     if (!session->header->arg_count || !(flags_get(&session->flags, "rows") || pack->top.automatic))
         return true;
     struct settings *recorded = &pack->recorded.settings;
     if (!session_recorded_chain(session, &pack->recorded, error) ||
-        !(cut->sampler = sampler_new(recorded, session_context(session, recorded), error)))
+        !(slice->sampler = sampler_new(recorded, session_context(session, recorded), error)))
         return fail_in(
             error, "the recorded flags cannot be run (add to them with --replay, or give others)");
-    cut->repeatable = is_repeatable(recorded);
+    slice->repeatable = is_repeatable(recorded);
     return true;
 }
 
@@ -78,7 +78,7 @@ static bool open_output(struct pack *pack, bool has_row, struct error *error) {
     const char *suffix = strrchr(pack->path, '.');
     struct header *header = &pack->header;
     header->compressed = !suffix || strcasecmp(suffix, ".logits") != 0;
-    if (!top_start(&pack->top, &pack->session, pack->cut.sampler, pack->cut.repeatable, header,
+    if (!top_start(&pack->top, &pack->session, pack->slice.sampler, pack->slice.repeatable, header,
                    error))
         return false;
     header->planes = pack->layout < 0 ? header->top : pack->layout == 1;
@@ -86,7 +86,7 @@ static bool open_output(struct pack *pack, bool has_row, struct error *error) {
         header->dtype = pack->buffer.row.dtype;
     else if (pack->dtype >= 0)
         header->dtype = (enum dtype)pack->dtype;
-    if (pack->session.recipe.flags.count) {
+    if (pack->session.config.flags.count) {
         header->args = pack->args.at;
         header->arg_count = pack->args.count;
     }
@@ -140,9 +140,9 @@ static bool store_row(struct pack *pack, struct error *error) {
 }
 
 static bool pack_rows(struct pack *pack, struct error *error) {
-    if (!cut_seek(&pack->cut, error))
+    if (!slice_seek(&pack->slice, error))
         return false;
-    pack->header = cut_header(&pack->cut);
+    pack->header = slice_header(&pack->slice);
     enum input_status status = session_next(&pack->session, &pack->buffer, error);
     if (status == INPUT_ERROR || !open_output(pack, status == INPUT_ROW, error))
         return false;
@@ -167,9 +167,9 @@ static enum status run_pack(const struct arguments *arguments, struct error *err
     row_buffer_free(&pack.buffer);
     row_buffer_free(&pack.rounded);
     top_free(&pack.top);
-    sampler_free(pack.cut.sampler);
-    cut_free(&pack.cut);
-    recipe_free(&pack.recorded);
+    sampler_free(pack.slice.sampler);
+    slice_free(&pack.slice);
+    config_free(&pack.recorded);
     words_free(&pack.args);
     session_close(&pack.session);
     return ok ? STATUS_OK : STATUS_ERROR;

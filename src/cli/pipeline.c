@@ -42,7 +42,7 @@ struct worker {
     struct flow *flow;
     unsigned number;
     struct task task;
-    struct row_buffer slot;
+    struct row_buffer buffer;
 };
 
 static void *result_of(const struct flow *flow, uint64_t ticket) {
@@ -101,18 +101,19 @@ static bool do_row(struct worker *worker) {
     uint64_t ticket = flow->taken++;
     struct entry *entry = &flow->entries[ticket % flow->ring];
     entry->asked = clock_ns();
-    enum input_status status = session_next_mapped(pipeline->session, &worker->slot, &entry->error);
+    enum input_status status =
+        session_next_mapped(pipeline->session, &worker->buffer, &entry->error);
     flow->exhausted = status != INPUT_ROW;
     pthread_mutex_unlock(&flow->reading);
 
     if (status == INPUT_ROW && pipeline->threads <= MOST_COPYING_THREADS)
-        row_buffer_fetch(&worker->slot);
+        row_buffer_fetch(&worker->buffer);
     entry->arrived = clock_ns();
     bool worked =
-        status == INPUT_ROW && pipeline->work(pipeline->context, worker->number, &worker->slot,
+        status == INPUT_ROW && pipeline->work(pipeline->context, worker->number, &worker->buffer,
                                               result_of(flow, ticket), &entry->error);
     entry->worked = clock_ns();
-    if (status == INPUT_ROW && !row_buffer_intact(&worker->slot, &entry->error))
+    if (status == INPUT_ROW && !row_buffer_intact(&worker->buffer, &entry->error))
         worked = false;
 
     pthread_mutex_lock(&flow->committing);
@@ -127,7 +128,7 @@ static void do_rows(void *argument, unsigned thread) {
     (void)thread;
     while (do_row(worker))
         continue;
-    row_buffer_free(&worker->slot);
+    row_buffer_free(&worker->buffer);
 }
 
 static void run_workers(struct flow *flow, struct worker *workers, struct thread_pool *pool) {

@@ -18,7 +18,7 @@ struct pipeline {
 
     /* `thread` is below `threads`; 0 is the caller's. A failure here, or of the input, ends the
      * run after the results of all earlier rows were committed. */
-    bool (*work)(void *context, unsigned thread, const struct row_buffer *slot, void *result,
+    bool (*work)(void *context, unsigned thread, const struct row_buffer *buffer, void *result,
                  struct error *error);
 
     /* One at a time, on any of the threads. */

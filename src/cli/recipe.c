@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-bool recipe_takes(const char *name) {
+bool config_takes(const char *name) {
     return settings_take(name) || strcmp(name, "ignore-eos") == 0;
 }
 
@@ -30,7 +30,7 @@ static char *ranges_text(const struct id_set *set, struct error *error) {
 }
 
 /* A sequence is short, and a dump cannot take it from the settings, so the flag keeps its ids. */
-static bool apply_file(struct recipe *recipe, const struct flag *flag, struct error *error) {
+static bool apply_file(struct config *config, const struct flag *flag, struct error *error) {
     enum param param = param_named(flag->name);
     struct id_set ids = {0};
     bool ok = (id_set_read(&ids, flag->value, error) &&
@@ -38,61 +38,61 @@ static bool apply_file(struct recipe *recipe, const struct flag *flag, struct er
                 fail(error, "'%s' lists no token", flag->value))) ||
               fail_in(error, "--%s", flag->name);
     char *text = ok ? ranges_text(&ids, error) : NULL;
-    ok = text && settings_set(&recipe->settings, param, text, error) &&
-         flags_add(&recipe->flags, flag->name, param == PARAM_BAN_SEQUENCE ? text : flag->value,
+    ok = text && settings_set(&config->settings, param, text, error) &&
+         flags_add(&config->flags, flag->name, param == PARAM_BAN_SEQUENCE ? text : flag->value,
                    error);
     free(text);
     id_set_free(&ids);
     return ok;
 }
 
-static bool ban_stop_ids(struct recipe *recipe, const struct ids *stop, struct error *error) {
+static bool ban_stop_ids(struct config *config, const struct ids *stop, struct error *error) {
     if (stop && stop->count == 0)
         return fail(error, "--ignore-eos: the input names no stop ids; give them to --ban");
     for (size_t i = 0; stop && i < stop->count; i++) {
         char bias[32];
         snprintf(bias, sizeof bias, "%d-inf", stop->at[i]);
-        if (!settings_set(&recipe->settings, PARAM_LOGIT_BIAS, bias, error))
+        if (!settings_set(&config->settings, PARAM_LOGIT_BIAS, bias, error))
             return fail_in(error, "--ignore-eos");
     }
     return true;
 }
 
-bool recipe_ban_stop_ids(struct recipe *recipe, const struct ids *stop, struct error *error) {
-    return !flags_get(&recipe->flags, "ignore-eos") || ban_stop_ids(recipe, stop, error);
+bool config_ban_stop_ids(struct config *config, const struct ids *stop, struct error *error) {
+    return !flags_get(&config->flags, "ignore-eos") || ban_stop_ids(config, stop, error);
 }
 
-static bool apply(struct recipe *recipe, const struct flag *flag, const struct ids *stop,
+static bool apply(struct config *config, const struct flag *flag, const struct ids *stop,
                   struct error *error) {
     if (param_takes_ids(param_named(flag->name)) && *flag->value == '@')
-        return apply_file(recipe, flag, error);
+        return apply_file(config, flag, error);
     bool ok = strcmp(flag->name, "ignore-eos") == 0
-                  ? ban_stop_ids(recipe, stop, error)
+                  ? ban_stop_ids(config, stop, error)
                   : strcmp(flag->name, "as") == 0 ||
-                        settings_apply(&recipe->settings, flag->name, flag->value, error);
-    return ok && flags_add(&recipe->flags, flag->name, flag->value, error);
+                        settings_apply(&config->settings, flag->name, flag->value, error);
+    return ok && flags_add(&config->flags, flag->name, flag->value, error);
 }
 
-bool recipe_build(struct recipe *recipe, const struct flags *flags, const struct ids *stop,
+bool config_build(struct config *config, const struct flags *flags, const struct ids *stop,
                   struct error *error) {
-    *recipe = (struct recipe){0};
-    settings_init(&recipe->settings);
+    *config = (struct config){0};
+    settings_init(&config->settings);
     const char *engine = flags_get(flags, "as");
-    if (engine && !settings_apply(&recipe->settings, "as", engine, error))
+    if (engine && !settings_apply(&config->settings, "as", engine, error))
         return false;
     for (size_t i = 0; i < flags->count; i++)
-        if (recipe_takes(flags->at[i].name) && !apply(recipe, &flags->at[i], stop, error))
+        if (config_takes(flags->at[i].name) && !apply(config, &flags->at[i], stop, error))
             return false;
-    return settings_check(&recipe->settings, error);
+    return settings_check(&config->settings, error);
 }
 
-void recipe_free(struct recipe *recipe) {
-    settings_free(&recipe->settings);
-    flags_free(&recipe->flags);
+void config_free(struct config *config) {
+    settings_free(&config->settings);
+    flags_free(&config->flags);
 }
 
-static bool takes_seed(const struct recipe *recipe) {
-    return !recipe->settings.engine || recipe->settings.engine->max_seed > 0;
+static bool takes_seed(const struct config *config) {
+    return !config->settings.engine || config->settings.engine->max_seed > 0;
 }
 
 static bool add_ranges(struct words *words, enum param param, const struct id_set *set,
@@ -106,13 +106,13 @@ static bool add_ranges(struct words *words, enum param param, const struct id_se
     return ok;
 }
 
-bool recipe_words(const struct recipe *recipe, bool stored, struct words *words,
+bool config_words(const struct config *config, bool stored, struct words *words,
                   struct error *error) {
-    const struct settings *settings = &recipe->settings;
-    for (size_t i = 0; i < recipe->flags.count; i++) {
-        const struct flag *flag = &recipe->flags.at[i];
+    const struct settings *settings = &config->settings;
+    for (size_t i = 0; i < config->flags.count; i++) {
+        const struct flag *flag = &config->flags.at[i];
         enum param param = param_named(flag->name);
-        if (param == PARAM_SEED || param == PARAM_STOP || !flag_counts(&recipe->flags, flag) ||
+        if (param == PARAM_SEED || param == PARAM_STOP || !flag_counts(&config->flags, flag) ||
             (stored && (param == PARAM_ALLOW || param == PARAM_BAN)))
             continue;
         if (!words_add(words, error, "--%s", flag->name))
@@ -127,6 +127,6 @@ bool recipe_words(const struct recipe *recipe, bool stored, struct words *words,
     if (settings_stage_on(settings, STAGE_MIN_TOKENS) &&
         !add_ranges(words, PARAM_STOP, &settings->stop, error))
         return false;
-    return !takes_seed(recipe) || (words_add(words, error, "--seed") &&
+    return !takes_seed(config) || (words_add(words, error, "--seed") &&
                                    words_add(words, error, "%" PRIu64, settings->seed));
 }

@@ -13,7 +13,7 @@ bool recording_check_flags(const struct flags *flags, struct error *error) {
                     flags_get(flags, "top")
                         ? "--top is for --record FILE; did you mean --top-k or --top-p?"
                         : "--note is for --record FILE");
-    return top_read_flags(&(struct top){0}, flags, error);
+    return top_read_flags(&(struct top_n_recorder){0}, flags, error);
 }
 
 bool recording_start(struct recording *recording, struct session *session,
@@ -23,15 +23,15 @@ bool recording_start(struct recording *recording, struct session *session,
      * the history, those are stored. */
     *recording = (struct recording){
         .session = session,
-        .keeps_input_tokens = !session->runner && settings_use_history(&session->recipe.settings)};
-    struct cut cut = {.session = session,
-                      .sampler = sampler,
-                      .repeatable = true,
-                      .pass_bad_rows = session->keep_going};
+        .keeps_input_tokens = !session->runner && settings_use_history(&session->config.settings)};
+    struct slice slice = {.session = session,
+                          .sampler = sampler,
+                          .repeatable = true,
+                          .pass_bad_rows = session->keep_going};
     struct words args = {0};
-    if (top_read_flags(&recording->top, &session->flags, error) && cut_seek(&cut, error) &&
-        recipe_words(&session->recipe, true, &args, error)) {
-        struct header header = cut_header(&cut);
+    if (top_read_flags(&recording->top, &session->flags, error) && slice_seek(&slice, error) &&
+        config_words(&session->config, true, &args, error)) {
+        struct header header = slice_header(&slice);
         header.compressed = name_has_format(path, ".zst");
         header.tokens = true;
         header.args = args.at;
@@ -45,7 +45,7 @@ bool recording_start(struct recording *recording, struct session *session,
         recording->writer = ok ? writer_open(path, &header, WRITER_RECORD, error) : NULL;
     }
     words_free(&args);
-    cut_free(&cut);
+    slice_free(&slice);
     return recording->writer;
 }
 

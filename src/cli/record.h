@@ -8,7 +8,7 @@
 /* Zeroed, it records nothing, and may be finished. */
 struct recording {
     struct writer *writer;
-    struct top top;
+    struct top_n_recorder top;
     const struct session *session;
     bool keeps_input_tokens, told_of_tokens;
 };

@@ -100,11 +100,11 @@ static bool check_leftovers(struct runner *runner, struct error *error) {
         !is_ahead(session))
         return true;
     bool answers = runner->steered && child_listens(session->runner);
-    struct row_buffer slot = {0};
+    struct row_buffer buffer = {0};
     struct error unreported;
     child_end_input(session->runner);
-    enum input_status status = input_next(session->input, &slot, &unreported);
-    row_buffer_free(&slot);
+    enum input_status status = input_next(session->input, &buffer, &unreported);
+    row_buffer_free(&buffer);
     return status == INPUT_END || (status == INPUT_ROW && !answers) || interrupt_signal ||
            fail(error, STRAY_OUTPUT);
 }
@@ -155,10 +155,10 @@ static bool is_out_of_step(const struct session *session) {
            child_listens(session->runner);
 }
 
-static enum input_status read_row(struct runner *runner, struct row_buffer *slot,
+static enum input_status read_row(struct runner *runner, struct row_buffer *buffer,
                                   struct error *error) {
     enum input_status status =
-        interrupt_signal ? INPUT_ERROR : input_next(runner->session->input, slot, error);
+        interrupt_signal ? INPUT_ERROR : input_next(runner->session->input, buffer, error);
     status = runner_check_answer(runner->session, status, runner->sent.count, error);
     if (status == INPUT_ROW && is_out_of_step(runner->session)) {
         error_set(error, STRAY_OUTPUT);
@@ -175,9 +175,9 @@ static enum input_status read_row(struct runner *runner, struct row_buffer *slot
 }
 
 static bool drop_due_row(struct runner *runner, struct error *error) {
-    struct row_buffer slot = {0};
-    bool ok = runner->state != RUNNER_ROW_DUE || read_row(runner, &slot, error) != INPUT_ERROR;
-    row_buffer_free(&slot);
+    struct row_buffer buffer = {0};
+    bool ok = runner->state != RUNNER_ROW_DUE || read_row(runner, &buffer, error) != INPUT_ERROR;
+    row_buffer_free(&buffer);
     return ok;
 }
 
@@ -281,7 +281,7 @@ static bool send_token(struct runner *runner, size_t kept, int32_t token, struct
 }
 
 enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_t count,
-                             struct row_buffer *slot, struct error *error) {
+                             struct row_buffer *buffer, struct error *error) {
     const struct header *header = input_header(runner->session->input);
     if (header->max_rows && count >= header->max_rows)
         return INPUT_END;
@@ -295,17 +295,17 @@ enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_
         error_set(error, NO_PROMPT_TO_GIVE);
         return INPUT_ERROR;
     }
-    enum input_status status = goes_on ? INPUT_ROW : read_row(runner, slot, error);
+    enum input_status status = goes_on ? INPUT_ROW : read_row(runner, buffer, error);
     for (size_t i = goes_on ? kept : 0; status == INPUT_ROW && i < count; i++)
         status =
-            send_token(runner, i, tokens[i], error) ? read_row(runner, slot, error) : INPUT_ERROR;
+            send_token(runner, i, tokens[i], error) ? read_row(runner, buffer, error) : INPUT_ERROR;
     if (status == INPUT_END && (!count || runner->sent.count < count)) {
         error_set(error, "the runner's output ended %s",
                   count ? "at tokens that it had continued before" : "before its first row");
         return INPUT_ERROR;
     }
-    slot->row.number = count;
-    slot->row.recorded = NO_TOKEN;
+    buffer->row.number = count;
+    buffer->row.recorded = NO_TOKEN;
     return status;
 }
 

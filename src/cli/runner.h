@@ -43,7 +43,7 @@ bool runner_set_ids(struct runner *runner, const struct ids *prompt, struct erro
  * order: all of the tokens but the last must be the start of the previous call's. INPUT_END means
  * that this text can go no further, as when the context is full; other texts still can. */
 enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_t count,
-                             struct row_buffer *slot, struct error *error);
+                             struct row_buffer *buffer, struct error *error);
 
 /* Holds the result of reading row `number` of a text against the runner's header. The output may
  * not end before max_rows, and a runner that takes requests may not write more than the row. */

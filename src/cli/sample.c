@@ -43,8 +43,8 @@ struct run {
     struct runner runner;
     struct follow follow;
     struct recording recording;
-    struct version_search search;  /* for an answer that could not be read ahead */
-    const struct row_buffer *slot; /* the current row, for the recording, which uses one thread */
+    struct version_search search;    /* for an answer that could not be read ahead */
+    const struct row_buffer *buffer; /* the current row, for the recording, which uses one thread */
     bool chose_to_stop;
     uint64_t printed, bad_rows;
     struct {
@@ -139,23 +139,23 @@ static double read_kept(struct run *run, const struct thread_state *state, const
     return kept && run->follow.tokens.count ? ranking_p(kept, row->recorded) : NAN;
 }
 
-static bool work_on_row(void *context, unsigned thread, const struct row_buffer *slot, void *place,
-                        struct error *error) {
+static bool work_on_row(void *context, unsigned thread, const struct row_buffer *buffer,
+                        void *place, struct error *error) {
     struct run *run = context;
     struct thread_state *state = &run->threads[thread];
     struct sampled_row *result = place;
     if (!start_thread(run, state, error))
         return false;
-    struct row row = slot->row;
+    struct row row = buffer->row;
     bool follows = run->follow.tokens.count;
     if (run->session.runner)
         row.recorded = follows ? run->follow.tokens.at[run->printed] : NO_TOKEN;
     row.number += run->follow.first_row;
     if (run->recording.writer)
-        run->slot = slot;
+        run->buffer = buffer;
     version_search_row(&run->search, &row);
     result->number = row.number;
-    result->missing_mass = missing_if_known(&row, slot->missing_mass);
+    result->missing_mass = missing_if_known(&row, buffer->missing_mass);
     if (run->n_probs == 0 || !list_top(run, state, &row, result))
         result->top_count = 0;
     bool detailed = run->format == OUTPUT_TSV || run->format == OUTPUT_JSONL;
@@ -170,7 +170,7 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
                       : next_token(state, &row, detailed, &result->choice, &result->problem);
     if (!ok || result->choice.token == NO_TOKEN) {
         result->choice = (struct choice){.token = NO_TOKEN, .certain = !ok};
-        session_blame(slot, &result->problem);
+        session_blame(buffer, &result->problem);
     } else if (follows) {
         result->choice.token = row.recorded;
         result->choice.p = p;
@@ -183,7 +183,7 @@ static bool work_on_row(void *context, unsigned thread, const struct row_buffer 
         return true;
     error_set(error, "--format logits: the rows list too few tokens to tell what the chain keeps; "
                      "a stage such as --top-k must remove all the unlisted tokens");
-    return session_blame(slot, error);
+    return session_blame(buffer, error);
 }
 
 static bool is_last_token(const struct run *run, int32_t token) {
@@ -191,7 +191,7 @@ static bool is_last_token(const struct run *run, int32_t token) {
     for (size_t i = 0; run->session.runner && !run->follow.tokens.count && i < stop->count; i++)
         if (stop->at[i] == token)
             return true;
-    return id_set_has(&run->session.recipe.settings.stop, token) ||
+    return id_set_has(&run->session.config.settings.stop, token) ||
            (int64_t)run->printed == run->limit || run->printed == run->follow.tokens.count ||
            run->output.text.end.stopped;
 }
@@ -209,7 +209,7 @@ static enum pipeline_step commit_row(void *context, const void *place, struct er
     const struct sampled_row *result = place;
     bool follows = run->follow.tokens.count;
     int32_t token = follows ? run->follow.tokens.at[run->printed] : result->choice.token;
-    if (run->recording.writer && !recording_add(&run->recording, run->slot, token, error))
+    if (run->recording.writer && !recording_add(&run->recording, run->buffer, token, error))
         return PIPELINE_FAILED;
     if (result->choice.token == NO_TOKEN) {
         if (!run->session.keep_going || (run->session.runner && !follows)) {

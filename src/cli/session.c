@@ -165,10 +165,10 @@ bool session_open(struct session *session, const struct flags *flags, char *cons
         (vocab && !(session->own_vocab = vocab_load(vocab, error))) ||
         !open_input(session, &options, error) ||
         !(header_first ? session_make_chain(session, flags, announce, error)
-                       : recipe_ban_stop_ids(&session->recipe, &session->header->stop, error)) ||
+                       : config_ban_stop_ids(&session->config, &session->header->stop, error)) ||
         !session_make_context(session, error))
         return false;
-    session_warn_of_chain(session, &session->recipe.settings);
+    session_warn_of_chain(session, &session->config.settings);
     return true;
 }
 
@@ -181,8 +181,8 @@ void session_close(struct session *session) {
     if (session->own_vocab)
         vocab_free(session->own_vocab);
     workspace_free(session->workspace);
-    recipe_free(&session->recipe);
-    recipe_free(&session->recorded);
+    config_free(&session->config);
+    config_free(&session->recorded);
     flags_free(&session->flags);
     flags_free(&session->given);
     ids_free(&session->prompt);
@@ -196,6 +196,6 @@ struct sample_workspace *session_workspace(struct session *session, struct error
 }
 
 struct sample_sampler *session_sampler(const struct session *session, struct error *error) {
-    return sampler_new(&session->recipe.settings,
-                       session_context(session, &session->recipe.settings), error);
+    return sampler_new(&session->config.settings,
+                       session_context(session, &session->config.settings), error);
 }

@@ -14,7 +14,7 @@ struct session {
     const struct header *header;
     const struct vocab *vocab;   /* --vocab's, the input's own, or NULL */
     struct flags flags;          /* from --replay, from --config, and then the user's */
-    struct recipe recipe;        /* of those, with a seed */
+    struct config config;        /* of those, with a seed */
     struct context context;      /* without the state of a cut: see session_context */
     struct timings timings;      /* with the load time; the command adds its rows and prints them */
     uint64_t first_row, end_row; /* --rows, or 0 and UINT64_MAX */
@@ -32,7 +32,7 @@ struct session {
     struct vocab *own_vocab;
     struct ids prompt;
     bool has_recorded;
-    struct recipe recorded; /* the chain that the header names, if it can be built */
+    struct config recorded; /* the chain that the header names, if it can be built */
     struct context resumed; /* `context` for that chain */
 };
 
@@ -60,7 +60,7 @@ bool session_typed_flags(const struct session *session, const struct flags *give
 bool session_make_context(struct session *session, struct error *error);
 
 /* The chain that the input's header names. The caller frees `recipe`, even if it fails. */
-bool session_recorded_chain(const struct session *session, struct recipe *recipe,
+bool session_recorded_chain(const struct session *session, struct config *config,
                             struct error *error);
 
 /* For check, whose verdicts allow for what the input lacks: a warning replaces the refusal. */
@@ -83,16 +83,16 @@ bool session_seek(struct session *session, struct sample_sampler *const *sampler
                   struct error *error);
 
 /* The next of --rows. It is an error that there is none at all, and so is an interrupt. */
-enum input_status session_next(struct session *session, struct row_buffer *slot,
+enum input_status session_next(struct session *session, struct row_buffer *buffer,
                                struct error *error);
 
 /* The same, with the speed and the duty of input_next_mapped. */
-enum input_status session_next_mapped(struct session *session, struct row_buffer *slot,
+enum input_status session_next_mapped(struct session *session, struct row_buffer *buffer,
                                       struct error *error);
 
 /* Always fails: puts the file and the row before a sampler's error, unless the row was only bad
  * because its file shrank. */
-bool session_blame(const struct row_buffer *slot, struct error *error);
+bool session_blame(const struct row_buffer *buffer, struct error *error);
 
 /* Warns of likely slips in a chain, and says whether a flag of it has no effect. */
 bool session_warn_of_chain(const struct session *session, const struct settings *settings);

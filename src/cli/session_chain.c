@@ -15,7 +15,7 @@ static bool announce_run(const struct session *session, struct error *error) {
         (!prompt ||
          (words_add(&words, error, "--prompt-ids") && words_add(&words, error, "%s", prompt))) &&
         (!flags_get(&session->flags, "fresh-state") || words_add(&words, error, "--fresh-state")) &&
-        recipe_words(&session->recipe, false, &words, error);
+        config_words(&session->config, false, &words, error);
     if (ok && !session->quiet) {
         fputs("sample", stderr);
         for (size_t i = 0; i < words.count; i++) {
@@ -24,11 +24,11 @@ static bool announce_run(const struct session *session, struct error *error) {
         }
         fputc('\n', stderr);
     }
-    const struct engine *engine = session->recipe.settings.engine;
+    const struct engine *engine = session->config.settings.engine;
     if (engine && engine->note && !session->quiet)
         report("note: %s", engine->note);
     const char *caveat =
-        engine && engine->caveat ? engine->caveat(&session->recipe.settings) : NULL;
+        engine && engine->caveat ? engine->caveat(&session->config.settings) : NULL;
     if (caveat)
         session_warn(session, "%s", caveat);
     words_free(&words);
@@ -51,11 +51,11 @@ static bool read_recorded_flags(const struct header *header, struct flags *flags
     return true;
 }
 
-bool session_recorded_chain(const struct session *session, struct recipe *recipe,
+bool session_recorded_chain(const struct session *session, struct config *config,
                             struct error *error) {
     struct flags flags = {0};
     bool ok = read_recorded_flags(session->header, &flags, error) &&
-              recipe_build(recipe, &flags, &session->header->stop, error);
+              config_build(config, &flags, &session->header->stop, error);
     flags_free(&flags);
     return ok;
 }
@@ -92,13 +92,13 @@ bool session_make_chain(struct session *session, const struct flags *flags, bool
               config_files_apply(&session->flags, flags, NULL, &warnings, error) &&
               flags_extend(&session->flags, flags, error);
     if (ok &&
-        !recipe_build(&session->recipe, &session->flags, header ? &header->stop : NULL, error))
+        !config_build(&session->config, &session->flags, header ? &header->stop : NULL, error))
         ok = (replay || flags_get(flags, "config")) &&
              fail_in(error, "with the flags that --%s brought", replay ? "replay" : "config");
     if (ok && replay && header && header->model && header->note &&
-        !settings_given(&session->recipe.settings, PARAM_SEED))
+        !settings_given(&session->config.settings, PARAM_SEED))
         session_warn(session, "the recorded flags have no seed: %s", header->note);
-    ok = ok && settings_choose_seed(&session->recipe.settings, error) &&
+    ok = ok && settings_choose_seed(&session->config.settings, error) &&
          (!announce || announce_run(session, error));
     for (size_t i = 0; ok && i < warnings.count; i++)
         session_warn(session, "%s", warnings.at[i]);

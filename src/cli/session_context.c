@@ -89,7 +89,7 @@ const struct context *session_context(const struct session *session,
 }
 
 void session_allow_lacks(struct session *session) {
-    const struct settings *settings = &session->recipe.settings;
+    const struct settings *settings = &session->config.settings;
     struct error lack;
     if (!context_suffices(session_context(session, settings), settings, &lack))
         session_warn(session, "%s", lack.text);

@@ -6,38 +6,38 @@
 
 #include <inttypes.h>
 
-bool session_blame(const struct row_buffer *slot, struct error *error) {
-    return row_buffer_intact(slot, error) &&
-           fail_in(error, "%s: row %" PRIu64, slot->file, slot->row.number);
+bool session_blame(const struct row_buffer *buffer, struct error *error) {
+    return row_buffer_intact(buffer, error) &&
+           fail_in(error, "%s: row %" PRIu64, buffer->file, buffer->row.number);
 }
 
-static enum input_status read_row(struct session *session, struct row_buffer *slot, bool mapped,
+static enum input_status read_row(struct session *session, struct row_buffer *buffer, bool mapped,
                                   struct error *error) {
     if (interrupt_signal) {
         error_set(error, "interrupted");
         return INPUT_ERROR;
     }
     enum input_status status =
-        (mapped ? input_next_mapped : input_next)(session->input, slot, error);
+        (mapped ? input_next_mapped : input_next)(session->input, buffer, error);
     session->runner_ended = status != INPUT_ROW && !interrupt_signal;
     if (session->runner)
         status = runner_check_answer(session, status,
                                      session->next_row - session->header->first_row, error);
     if (status == INPUT_ROW)
-        session->next_row = slot->row.number + 1;
+        session->next_row = buffer->row.number + 1;
     return status;
 }
 
 static bool feed(const struct session *session, struct sample_sampler *const *samplers,
-                 size_t count, const struct row_buffer *slot, struct error *error) {
+                 size_t count, const struct row_buffer *buffer, struct error *error) {
     for (size_t i = 0; i < count; i++) {
         struct choice choice;
         if (samplers[i]->chain->sequential &&
-            !sampler_next(samplers[i], session->workspace, &slot->row, false, &choice, error) &&
+            !sampler_next(samplers[i], session->workspace, &buffer->row, false, &choice, error) &&
             !session->keep_going)
-            return session_blame(slot, error);
+            return session_blame(buffer, error);
     }
-    return row_buffer_intact(slot, error);
+    return row_buffer_intact(buffer, error);
 }
 
 bool session_seek(struct session *session, struct sample_sampler *const *samplers, size_t count,
@@ -53,27 +53,27 @@ bool session_seek(struct session *session, struct sample_sampler *const *sampler
     }
     if (!session_workspace(session, error))
         return false;
-    struct row_buffer slot = {0};
+    struct row_buffer buffer = {0};
     enum input_status status = INPUT_ROW;
     while (session->next_row < session->first_row &&
-           (status = read_row(session, &slot, true, error)) == INPUT_ROW) {
-        if (!feed(session, samplers, count, &slot, error)) {
+           (status = read_row(session, &buffer, true, error)) == INPUT_ROW) {
+        if (!feed(session, samplers, count, &buffer, error)) {
             status = INPUT_ERROR;
             break;
         }
     }
-    row_buffer_free(&slot);
+    row_buffer_free(&buffer);
     return status != INPUT_ERROR;
 }
 
-static enum input_status next_row(struct session *session, struct row_buffer *slot, bool mapped,
+static enum input_status next_row(struct session *session, struct row_buffer *buffer, bool mapped,
                                   struct error *error) {
     const struct header *header = session->header;
     const char *rows = flags_get(&session->flags, "rows");
     bool none_yet =
         session->next_row <= session->first_row || session->next_row == header->first_row;
     enum input_status status =
-        session->next_row < session->end_row ? read_row(session, slot, mapped, error) : INPUT_END;
+        session->next_row < session->end_row ? read_row(session, buffer, mapped, error) : INPUT_END;
     if (status != INPUT_END || !none_yet || !rows)
         return status;
     if (header->rows > 0)
@@ -88,12 +88,12 @@ static enum input_status next_row(struct session *session, struct row_buffer *sl
     return INPUT_ERROR;
 }
 
-enum input_status session_next(struct session *session, struct row_buffer *slot,
+enum input_status session_next(struct session *session, struct row_buffer *buffer,
                                struct error *error) {
-    return next_row(session, slot, false, error);
+    return next_row(session, buffer, false, error);
 }
 
-enum input_status session_next_mapped(struct session *session, struct row_buffer *slot,
+enum input_status session_next_mapped(struct session *session, struct row_buffer *buffer,
                                       struct error *error) {
-    return next_row(session, slot, true, error);
+    return next_row(session, buffer, true, error);
 }

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 bool session_lacks_version(const struct session *session, const struct flags *flags) {
-    const struct engine *engine = session->recipe.settings.engine;
+    const struct engine *engine = session->config.settings.engine;
     return flags_get(flags, "replay") && !flags_get(flags, "as") && engine &&
            engine == engine_bare(engine) && session->header->log_probs;
 }
@@ -18,7 +18,7 @@ struct audit_input session_audit_input(const struct session *session) {
 
 bool session_search_versions(const struct session *session, struct version_search *search,
                              struct error *error) {
-    const struct settings *settings = &session->recipe.settings;
+    const struct settings *settings = &session->config.settings;
     return version_search_open(search, settings, session_context(session, settings),
                                flags_get(&session->flags, "infer"), session_audit_input(session),
                                error);
@@ -34,7 +34,7 @@ bool session_seek_versions(struct session *session, struct sample_sampler *sampl
     if (search->count > 0)
         samplers[count++] = search->given.sampler;
     for (size_t i = 0; i < search->count; i++)
-        samplers[count++] = search->tried[i].probe.sampler;
+        samplers[count++] = search->tried[i].inspector.sampler;
     bool ok = session_seek(session, samplers, count, error);
     free(samplers);
     return ok;

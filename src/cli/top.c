@@ -10,11 +10,11 @@ enum {
     HALVINGS = 3,        /* after doubling, so that a list is at most an eighth too long */
 };
 
-bool top_read_flags(struct top *top, const struct flags *flags, struct error *error) {
+bool top_read_flags(struct top_n_recorder *top, const struct flags *flags, struct error *error) {
     const char *text = flags_get(flags, "top");
     uint64_t count = 0;
-    *top = (struct top){.automatic = text && strcasecmp(text, "auto") == 0,
-                        .note = flags_get(flags, "note")};
+    *top = (struct top_n_recorder){.automatic = text && strcasecmp(text, "auto") == 0,
+                                   .note = flags_get(flags, "note")};
     if (text && !top->automatic && !parse_unsigned(text, 1, MAX_VOCAB_SIZE, &count, error))
         return fail(error, "--top: '%s' is not auto or a whole number from 1 to %u", text,
                     MAX_VOCAB_SIZE);
@@ -22,8 +22,9 @@ bool top_read_flags(struct top *top, const struct flags *flags, struct error *er
     return true;
 }
 
-bool top_start(struct top *top, struct session *session, const struct sample_sampler *sampler,
-               bool repeatable, struct header *header, struct error *error) {
+bool top_start(struct top_n_recorder *top, struct session *session,
+               const struct sample_sampler *sampler, bool repeatable, struct header *header,
+               struct error *error) {
     header->top = header->partial |= top->count || top->automatic;
     header->vocab = header->top ? session->vocab : NULL;
     header->texts = header->vocab != NULL;
@@ -40,7 +41,8 @@ bool top_start(struct top *top, struct session *session, const struct sample_sam
 }
 
 /* Whether a replay is certain of this row, and stays so for the rows after it. */
-static bool is_certain(const struct top *top, struct row row, int32_t token, bool detail) {
+static bool is_certain(const struct top_n_recorder *top, struct row row, int32_t token,
+                       bool detail) {
     const struct draw_state *now = &top->replay->now, *drawn = &top->replay->drawn;
     struct choice choice;
     struct error ignored;
@@ -53,7 +55,7 @@ static bool is_certain(const struct top *top, struct row row, int32_t token, boo
 
 /* A search for the shortest list that is enough. */
 struct search {
-    struct top *top;
+    struct top_n_recorder *top;
     const struct row_buffer *buffer;
     int32_t token;
     bool detail;
@@ -81,8 +83,9 @@ static bool find_count(struct search *search, uint32_t most, struct error *error
 }
 
 /* A list of more than a third of the tokens would save little beside the whole row. */
-static const struct row_buffer *shorten_for_replay(struct top *top, const struct row_buffer *buffer,
-                                                   int32_t token, struct error *error) {
+static const struct row_buffer *shorten_for_replay(struct top_n_recorder *top,
+                                                   const struct row_buffer *buffer, int32_t token,
+                                                   struct error *error) {
     uint32_t size = buffer->row.size, most = size / 3 > AUTO_LEAST ? size / 3 : AUTO_LEAST;
     struct search detailed = {.top = top, .buffer = buffer, .token = token, .detail = true};
     struct search plain = {.top = top, .buffer = buffer, .token = token};
@@ -95,8 +98,8 @@ static const struct row_buffer *shorten_for_replay(struct top *top, const struct
     return count ? shorten(&top->shortener, buffer, count, token, error) : buffer;
 }
 
-const struct row_buffer *top_row(struct top *top, const struct row_buffer *buffer, int32_t token,
-                                 struct error *error) {
+const struct row_buffer *top_row(struct top_n_recorder *top, const struct row_buffer *buffer,
+                                 int32_t token, struct error *error) {
     if (!top->automatic)
         return top->count ? shorten(&top->shortener, buffer, top->count, token, error) : buffer;
     if (!(buffer = shorten_for_replay(top, buffer, token, error)))
@@ -109,8 +112,8 @@ const struct row_buffer *top_row(struct top *top, const struct row_buffer *buffe
     return buffer;
 }
 
-void top_free(struct top *top) {
+void top_free(struct top_n_recorder *top) {
     shortener_free(&top->shortener);
     sampler_free(top->replay);
-    *top = (struct top){0};
+    *top = (struct top_n_recorder){0};
 }

@@ -99,7 +99,7 @@ static bool prepare(const struct arguments *arguments, struct error *error) {
         outer->has_inner_wrap = true;
     char library[PATH_MAX], folder[PATH_MAX] = "", tally_path[PATH_MAX], count[16], pid[24];
     unsigned last = 0;
-    struct top top;
+    struct top_n_recorder top;
     if (!arguments->files.count)
         return fail(error, "no program to run; for example: sample wrap --record runs -- "
                            "llama-server -m model.gguf");

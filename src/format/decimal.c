@@ -51,7 +51,7 @@ static void respell(struct bytes word, char *text) {
     for (size_t i = 0; i < word.count;) {
         size_t k = word.at[i] < 0x80 ? COUNT_OF(spellings) : 0;
         struct bytes rest = {word.at + i, word.count - i};
-        while (k < COUNT_OF(spellings) && probe_magic(rest, spellings[k][0]) != PROBE_YES)
+        while (k < COUNT_OF(spellings) && match_magic(rest, spellings[k][0]) != MATCH_YES)
             k++;
         if (k < COUNT_OF(spellings)) {
             text = stpcpy(text, spellings[k][1]);

@@ -14,16 +14,16 @@ static const struct format *const formats[] = {
 
 enum { HEAD_BYTES = 4096 };
 
-enum probe probe_magic(struct bytes bytes, const char *magic) {
+enum match match_magic(struct bytes bytes, const char *magic) {
     size_t length = strlen(magic);
     size_t shown = bytes.count < length ? bytes.count : length;
     if (shown && memcmp(bytes.at, magic, shown) != 0)
-        return PROBE_NO;
-    return shown == length ? PROBE_YES : PROBE_MORE;
+        return MATCH_NO;
+    return shown == length ? MATCH_YES : MATCH_MORE;
 }
 
 struct bytes past_mark(struct bytes bytes) {
-    bool marked = probe_magic(bytes, BYTE_ORDER_MARK) == PROBE_YES;
+    bool marked = match_magic(bytes, BYTE_ORDER_MARK) == MATCH_YES;
     return marked ? (struct bytes){bytes.at + 3, bytes.count - 3} : bytes;
 }
 
@@ -39,10 +39,10 @@ static bool may_be_whole_row(const struct input_options *options, struct bytes b
     return bytes.at[bytes.count - 1] != '\n';
 }
 
-static enum probe ask(const struct format *format, const struct head *head) {
-    enum probe answer =
-        format->magic ? probe_magic(head->bytes, format->magic) : format->probe(head);
-    return answer == PROBE_MORE && head->final ? PROBE_NO : answer;
+static enum match ask(const struct format *format, const struct head *head) {
+    enum match answer =
+        format->magic ? match_magic(head->bytes, format->magic) : format->match(head);
+    return answer == MATCH_MORE && head->final ? MATCH_NO : answer;
 }
 
 static bool refuse_unknown(const struct reader *reader, struct bytes bytes, struct error *error) {
@@ -66,12 +66,12 @@ static bool find_format(struct reader *reader, const struct format *const *candi
             head.bytes.count = HEAD_BYTES;
         head.final = head.bytes.count < want || head.bytes.count == HEAD_BYTES ||
                      may_be_whole_row(reader->options, head.bytes);
-        enum probe answer = PROBE_NO;
-        for (size_t i = 0; answer == PROBE_NO && i < count; i++)
+        enum match answer = MATCH_NO;
+        for (size_t i = 0; answer == MATCH_NO && i < count; i++)
             answer = ask(reader->format = candidates[i], &head);
-        if (answer == PROBE_NO)
+        if (answer == MATCH_NO)
             reader->format = NULL;
-        if (answer != PROBE_MORE)
+        if (answer != MATCH_MORE)
             return true;
     }
 }

@@ -61,8 +61,8 @@ static const struct {
 
 /* ASCII in UTF-16, with or without its mark. As 16-bit logits these would all be subnormal. */
 static bool is_utf16(struct bytes bytes) {
-    bool big = probe_magic(bytes, "\xFE\xFF") == PROBE_YES;
-    size_t first = big || probe_magic(bytes, "\xFF\xFE") == PROBE_YES ? 2 : 0, i = first;
+    bool big = match_magic(bytes, "\xFE\xFF") == MATCH_YES;
+    size_t first = big || match_magic(bytes, "\xFF\xFE") == MATCH_YES ? 2 : 0, i = first;
     while (i + 1 < bytes.count && i < 32 && !bytes.at[i + !big] && bytes.at[i + big] >= '\t' &&
            bytes.at[i + big] <= '~')
         i += 2;
@@ -84,8 +84,8 @@ const char *foreign_advice(const struct head *head) {
     return is_utf16(bytes) ? UTF16 : NULL;
 }
 
-static enum probe probe_foreign(const struct head *head) {
-    return foreign_advice(head) ? PROBE_YES : PROBE_NO;
+static enum match match_foreign(const struct head *head) {
+    return foreign_advice(head) ? MATCH_YES : MATCH_NO;
 }
 
 static bool refuse(struct reader *reader, struct error *error) {
@@ -96,7 +96,7 @@ static bool refuse(struct reader *reader, struct error *error) {
 
 const struct format foreign_format = {
     .name = "foreign",
-    .probe = probe_foreign,
+    .match = match_foreign,
     .has_tensors = true,
     .has_batches = true,
     .open = refuse,

@@ -11,8 +11,8 @@ static size_t stride(const struct header *header) {
     return header->vocab_size * dtype_size(header->dtype);
 }
 
-static enum probe probe_headerless(const struct head *head) {
-    return !head->vocab_size ? PROBE_NO : head->final ? PROBE_YES : PROBE_MORE;
+static enum match match_headerless(const struct head *head) {
+    return !head->vocab_size ? MATCH_NO : head->final ? MATCH_YES : MATCH_MORE;
 }
 
 static bool open_headerless(struct reader *reader, struct error *error) {
@@ -101,7 +101,7 @@ static bool skip_headerless(struct reader *reader, uint64_t count, uint64_t *don
 
 const struct format headerless_format = {
     .name = "headerless",
-    .probe = probe_headerless,
+    .match = match_headerless,
     .open = open_headerless,
     .next = next_headerless,
     .skip = skip_headerless,

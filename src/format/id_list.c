@@ -160,7 +160,7 @@ static bool load_any(struct id_file *file, struct error *error) {
     const char *advice = foreign_advice(&head);
     if (advice)
         return fail(error, "%s", advice);
-    if (probe_magic(head.bytes, NPY_MAGIC) == PROBE_YES)
+    if (match_magic(head.bytes, NPY_MAGIC) == MATCH_YES)
         return load_npy(file, error);
     /* The top byte of an int32 id is zero, or 0xFF for -1. */
     bool binary = head.bytes.count >= 4 && (head.bytes.at[3] == 0 || head.bytes.at[3] == 0xFF);

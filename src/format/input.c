@@ -271,8 +271,8 @@ static void inspect_list(struct reader *reader, const struct row *row) {
                     row->number);
 }
 
-static bool finish_row(struct input *input, struct row_buffer *slot, struct error *error) {
-    struct row *row = &slot->row;
+static bool finish_row(struct input *input, struct row_buffer *buffer, struct error *error) {
+    struct row *row = &buffer->row;
     const char *path = input->stream.options.recorded;
     const struct ids *recorded = path ? &input->recorded : input->sequence;
     uint64_t index = input->number - input->header.first_row;
@@ -296,7 +296,7 @@ static bool finish_row(struct input *input, struct row_buffer *slot, struct erro
     row->recorded = token;
     if (row->recorded < NO_TOKEN || row->recorded >= (int32_t)row->size)
         return fail(error, "its recorded token, %d, is not among its %u", row->recorded, row->size);
-    if (!values_take(&input->reader, slot, error))
+    if (!values_take(&input->reader, buffer, error))
         return false;
     if (row->list)
         inspect_list(&input->reader, row);
@@ -308,19 +308,19 @@ static bool name_row(const struct input *input, struct error *error) {
     return fail_in(error, "%s: row %" PRIu64, input->reader.name, input->number);
 }
 
-static enum input_status read_row(struct input *input, struct row_buffer *slot,
+static enum input_status read_row(struct input *input, struct row_buffer *buffer,
                                   struct error *error) {
     struct reader *reader = &input->reader;
-    slot->row = (struct row){.size = input->header.vocab_size,
-                             .number = input->number,
-                             .recorded = NO_TOKEN,
-                             .size_unknown = input->header.size_unknown};
-    slot->file = reader->name;
-    slot->missing_mass = 0;
+    buffer->row = (struct row){.size = input->header.vocab_size,
+                               .number = input->number,
+                               .recorded = NO_TOKEN,
+                               .size_unknown = input->header.size_unknown};
+    buffer->file = reader->name;
+    buffer->missing_mass = 0;
     reader->row_offset = source_offset(reader->source);
     source_copy_rows(reader->source, !input->mapped);
-    enum input_status status = reader->format->next(reader, slot, error);
-    if (status == INPUT_END || (status == INPUT_ROW && finish_row(input, slot, error)))
+    enum input_status status = reader->format->next(reader, buffer, error);
+    if (status == INPUT_END || (status == INPUT_ROW && finish_row(input, buffer, error)))
         return status;
     name_row(input, error);
     return INPUT_ERROR;
@@ -341,11 +341,11 @@ static enum input_status last_status(const struct input *input, struct error *er
     return input->last;
 }
 
-static enum input_status next_row(struct input *input, struct row_buffer *slot, bool mapped,
+static enum input_status next_row(struct input *input, struct row_buffer *buffer, bool mapped,
                                   struct error *error) {
     input->mapped = mapped;
     while (input->last == INPUT_ROW) {
-        enum input_status status = read_row(input, slot, &input->error);
+        enum input_status status = read_row(input, buffer, &input->error);
         if (status == INPUT_ROW)
             return status;
         input->last = status == INPUT_END ? advance(input, &input->error) : status;
@@ -353,13 +353,13 @@ static enum input_status next_row(struct input *input, struct row_buffer *slot, 
     return last_status(input, error);
 }
 
-enum input_status input_next(struct input *input, struct row_buffer *slot, struct error *error) {
-    return next_row(input, slot, false, error);
+enum input_status input_next(struct input *input, struct row_buffer *buffer, struct error *error) {
+    return next_row(input, buffer, false, error);
 }
 
-enum input_status input_next_mapped(struct input *input, struct row_buffer *slot,
+enum input_status input_next_mapped(struct input *input, struct row_buffer *buffer,
                                     struct error *error) {
-    return next_row(input, slot, true, error);
+    return next_row(input, buffer, true, error);
 }
 
 static enum input_status skip_rows(struct input *input, uint64_t number, struct row_buffer *scratch,

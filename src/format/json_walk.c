@@ -36,7 +36,7 @@ static bool peek_value(struct source *source, struct bytes *value, struct error 
 }
 
 static bool starts_with(struct bytes text, size_t at, const char *word) {
-    return probe_magic((struct bytes){text.at + at, text.count - at}, word) == PROBE_YES;
+    return match_magic((struct bytes){text.at + at, text.count - at}, word) == MATCH_YES;
 }
 
 /* Parses a copy in which what cJSON cannot take is replaced by something no longer. */

@@ -35,7 +35,7 @@ static bool next_line_starts(const struct lines *lines, const char *start) {
         return false;
     for (; view.count && strchr(start ? " |\r\n" : "\r\n", *view.at); view.count--)
         view.at++;
-    return start ? probe_magic(view, start) == PROBE_YES : view.count && isdigit(*view.at);
+    return start ? match_magic(view, start) == MATCH_YES : view.count && isdigit(*view.at);
 }
 
 static bool is_title(struct lines *lines, const struct list *list) {

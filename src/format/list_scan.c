@@ -26,8 +26,8 @@ static size_t wide_space(const unsigned char *at, size_t count) {
     struct bytes bytes = {at, count};
     if (*at < 0xC2)
         return 0;
-    return probe_magic(bytes, "\u00A0") == PROBE_YES          ? 2
-           : probe_magic(bytes, BYTE_ORDER_MARK) == PROBE_YES ? 3
+    return match_magic(bytes, "\u00A0") == MATCH_YES          ? 2
+           : match_magic(bytes, BYTE_ORDER_MARK) == MATCH_YES ? 3
                                                               : 0;
 }
 

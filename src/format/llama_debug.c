@@ -44,10 +44,10 @@ static bool load_prompt(struct reader *reader, const char *suffix, struct error 
     return true;
 }
 
-static enum probe probe_listing(const struct head *head) {
+static enum match match_listing(const struct head *head) {
     struct bytes bytes = past_mark(head->bytes);
-    enum probe answer = probe_magic(bytes, "0: ");
-    return answer == PROBE_YES && memchr(bytes.at, 0, bytes.count) ? PROBE_NO : answer;
+    enum match answer = match_magic(bytes, "0: ");
+    return answer == MATCH_YES && memchr(bytes.at, 0, bytes.count) ? MATCH_NO : answer;
 }
 
 /* Shows the next line that is not blank, without the spaces round it; none at the end. */
@@ -80,11 +80,11 @@ static bool read_listing(struct reader *reader, struct error *error) {
         if (!peek_line(reader, &line, error) || !array_grow(&self->row, 1, error))
             return false;
         struct bytes text = past_mark(line);
-        if (!line.count || (self->row.count && probe_magic(text, "0: ") == PROBE_YES))
+        if (!line.count || (self->row.count && match_magic(text, "0: ") == MATCH_YES))
             break;
         char label[24];
         size_t length = (size_t)snprintf(label, sizeof label, "%zu: ", self->row.count);
-        if (probe_magic(text, label) != PROBE_YES ||
+        if (match_magic(text, label) != MATCH_YES ||
             !decimal_parse((struct bytes){text.at + length, text.count - length},
                            &self->row.at[self->row.count]))
             return fail(error,
@@ -121,14 +121,14 @@ static void close_listing(struct reader *reader) {
     free(((struct debug *)reader->state)->row.at);
 }
 
-static enum probe probe_binary(const struct head *head) {
+static enum match match_binary(const struct head *head) {
     char path[PATH_MAX];
     if (head->size <= 0 || !find_prompt(head->path, ".bin", path))
-        return PROBE_NO;
+        return MATCH_NO;
     /* Anyone might give a dump of many rows and its tokens such names. */
     bool one_row = head->vocab_size ? head->size == head->vocab_size * (int64_t)sizeof(float)
                                     : strstr(head->path, "llamacpp-") != NULL;
-    return one_row ? PROBE_YES : PROBE_NO;
+    return one_row ? MATCH_YES : MATCH_NO;
 }
 
 static bool open_binary(struct reader *reader, struct error *error) {
@@ -147,7 +147,7 @@ static enum input_status next_binary(struct reader *reader, struct row_buffer *s
 
 const struct format llama_listing_format = {
     .name = "llama-debug",
-    .probe = probe_listing,
+    .match = match_listing,
     .state_size = sizeof(struct debug),
     .open = open_listing,
     .next = next_listing,
@@ -156,7 +156,7 @@ const struct format llama_listing_format = {
 
 const struct format llama_debug_format = {
     .name = "llama-debug",
-    .probe = probe_binary,
+    .match = match_binary,
     .open = open_binary,
     .next = next_binary,
 };

@@ -34,7 +34,7 @@ static bool is_remark(struct bytes line) {
     size_t name = 0;
     if (!line.count || (*line.at && strchr(":#/`", *line.at)))
         return true;
-    if (probe_magic(line, "id:") == PROBE_YES || probe_magic(line, "retry:") == PROBE_YES)
+    if (match_magic(line, "id:") == MATCH_YES || match_magic(line, "retry:") == MATCH_YES)
         return true;
     while (name < line.count && (isalpha(line.at[name]) || line.at[name] == '-'))
         name++;
@@ -42,7 +42,7 @@ static bool is_remark(struct bytes line) {
         if (isdigit(line.at[i]) || line.at[i] == '{' || !isprint(line.at[i]))
             return false;
     return name == line.count ? name == 2 && !memcmp(line.at, "id", 2)
-                              : line.at[name] == ':' && probe_magic(line, "event:") != PROBE_YES;
+                              : line.at[name] == ':' && match_magic(line, "event:") != MATCH_YES;
 }
 
 static struct bytes past_remarks(struct bytes bytes) {
@@ -59,26 +59,26 @@ static struct bytes past_remarks(struct bytes bytes) {
     return bytes;
 }
 
-static enum probe probe_logprobs(const struct head *head) {
+static enum match match_logprobs(const struct head *head) {
     static const char *const starts[] = {"{\"", "[{\"", "data:{", "error:{", "HTTP/"};
     struct bytes bytes = past_mark(head->bytes);
     /* A busy server may send more comments than the head holds. */
-    if (probe_magic(bytes, ": ") == PROBE_YES && !head->vocab_size)
-        return PROBE_YES;
+    if (match_magic(bytes, ": ") == MATCH_YES && !head->vocab_size)
+        return MATCH_YES;
     bytes = past_remarks(bytes);
-    if (probe_magic(bytes, "event:") != PROBE_NO)
-        return probe_magic(bytes, "event:");
+    if (match_magic(bytes, "event:") != MATCH_NO)
+        return match_magic(bytes, "event:");
     unsigned char start[8];
     size_t length = 0;
     for (size_t i = 0; i < bytes.count && i < 64; i++) {
         if (!isspace(bytes.at[i]) && (bytes.at[i] < ' ' || (i < 12 && bytes.at[i] > '~')))
-            return PROBE_NO;
+            return MATCH_NO;
         if (!isspace(bytes.at[i]) && length < sizeof start)
             start[length++] = bytes.at[i];
     }
-    enum probe answer = PROBE_NO;
-    for (size_t i = 0; answer == PROBE_NO && i < COUNT_OF(starts); i++)
-        answer = probe_magic((struct bytes){start, length}, starts[i]);
+    enum match answer = MATCH_NO;
+    for (size_t i = 0; answer == MATCH_NO && i < COUNT_OF(starts); i++)
+        answer = match_magic((struct bytes){start, length}, starts[i]);
     return answer;
 }
 
@@ -329,7 +329,7 @@ static void close_logprobs(struct reader *reader) {
 
 const struct format logprobs_format = {
     .name = "top-logprobs",
-    .probe = probe_logprobs,
+    .match = match_logprobs,
     .has_batches = true,
     .state_size = sizeof(struct logprobs),
     .open = open_logprobs,

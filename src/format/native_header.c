@@ -62,7 +62,7 @@ static bool parse_layout(const cJSON *json, struct header *header, struct error 
     return !tokens || cJSON_IsBool(tokens) || fail(error, "\"tokens\" must be true or false");
 }
 
-static bool parse_real(const cJSON *json, const char *key, double *value, struct error *error) {
+static bool parse_real_key(const cJSON *json, const char *key, double *value, struct error *error) {
     const cJSON *item = json_get(json, key);
     *value = item ? cJSON_GetNumberValue(item) : 0;
     return isfinite(*value) || fail(error, "\"%s\" must be a finite number", key);
@@ -82,9 +82,9 @@ static bool parse_state(const cJSON *json, struct header *header, struct error *
             parse_count(json, "draws", &state->draws, error) &&
             parse_count(json, "xtc_draws", &state->xtc_draws, error) &&
             parse_count(json, "other_draws", &state->other_draws, error) &&
-            parse_real(json, "mu", &state->mu, error) &&
-            parse_real(json, "adaptive_sum", &state->adaptive_sum, error) &&
-            parse_real(json, "adaptive_weight", &state->adaptive_weight, error) &&
+            parse_real_key(json, "mu", &state->mu, error) &&
+            parse_real_key(json, "adaptive_sum", &state->adaptive_sum, error) &&
+            parse_real_key(json, "adaptive_weight", &state->adaptive_weight, error) &&
             parse_count(json, "generated", &state->generated, error)) ||
            fail_in(error, "\"sampler_state\"");
 }

@@ -35,7 +35,7 @@ static bool parse_descr(const char *at, struct npy_header *header, struct error 
                                               "numpy.stack(rows).astype('float32') in its place");
 }
 
-static bool parse_shape(const char *at, struct shape *shape, struct error *error) {
+static bool parse_shape(const char *at, struct tensor_shape *shape, struct error *error) {
     if (*at++ != '(')
         return fail(error, MALFORMED);
     while (isdigit((unsigned char)*(at += strspn(at, " ,L")))) {

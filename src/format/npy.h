@@ -11,7 +11,7 @@ struct npy_header {
     char kind; /* NumPy's letter: f, i, u, V and so on */
     unsigned width;
     bool big_endian, fortran;
-    struct shape shape;
+    struct tensor_shape shape;
 };
 
 /* Leaves the source at the data. */

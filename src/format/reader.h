@@ -71,12 +71,12 @@ struct head {
     int64_t size; /* as source_size */
 };
 
-enum probe { PROBE_NO, PROBE_YES, PROBE_MORE };
+enum match { MATCH_NO, MATCH_YES, MATCH_MORE };
 
 struct format {
     const char *name;
     const char *magic; /* or NULL, and `probe` decides */
-    enum probe (*probe)(const struct head *head);
+    enum match (*match)(const struct head *head);
     bool has_tensors, has_batches; /* whether --tensor and --batch mean anything */
     size_t state_size;
     bool (*open)(struct reader *reader, struct error *error);
@@ -101,7 +101,7 @@ bool detect_format(struct reader *reader, struct error *error);
 const char *foreign_advice(const struct head *head);
 
 /* Whether the bytes begin with `magic`, or yet may. */
-enum probe probe_magic(struct bytes bytes, const char *magic);
+enum match match_magic(struct bytes bytes, const char *magic);
 
 /* The bytes after a UTF-8 byte-order mark, if they have one. */
 struct bytes past_mark(struct bytes bytes);

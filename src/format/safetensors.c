@@ -36,14 +36,14 @@ struct safetensors {
 };
 
 /* There is no magic number: only a length, and then JSON. */
-static enum probe probe_safetensors(const struct head *head) {
+static enum match match_safetensors(const struct head *head) {
     struct bytes bytes = head->bytes;
     if (bytes.count < 10)
-        return PROBE_MORE;
+        return MATCH_MORE;
     bool plausible = !head->vocab_size || little_unsigned(bytes.at, 8) <= UINT32_MAX;
     return plausible && bytes.at[8] == '{' && bytes.at[9] && strchr("\" \n}", bytes.at[9])
-               ? PROBE_YES
-               : PROBE_NO;
+               ? MATCH_YES
+               : MATCH_NO;
 }
 
 static bool parse_dtype(const char *name, struct tensor *tensor) {
@@ -65,7 +65,7 @@ static bool parse_integer_dtype(const char *name, struct tensor *tensor) {
     return tensor->width;
 }
 
-static bool parse_shape(const cJSON *list, struct shape *shape) {
+static bool parse_shape(const cJSON *list, struct tensor_shape *shape) {
     const cJSON *size = cJSON_IsArray(list) ? list->child : NULL;
     for (; size && shape->axes < MAX_AXES; size = size->next)
         if (!json_whole(size, JSON_MAX_WHOLE, &shape->sizes[shape->axes++]))
@@ -374,7 +374,7 @@ static void close_safetensors(struct reader *reader) {
 
 const struct format safetensors_format = {
     .name = "safetensors",
-    .probe = probe_safetensors,
+    .match = match_safetensors,
     .has_tensors = true,
     .has_batches = true,
     .state_size = sizeof(struct safetensors),

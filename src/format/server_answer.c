@@ -32,7 +32,7 @@ static bool add_to_lists(struct server_answer *answer, struct answer_level *leve
     }
     bool ok = level->is_row ? server_tokens_add(&answer->tokens, server_entry(item), error)
                             : add_entries(answer, item, error);
-    struct span *list = &answer->lists.at[answer->lists.count - 1];
+    struct index_range *list = &answer->lists.at[answer->lists.count - 1];
     list->count = answer->tokens.count - list->first;
     return ok;
 }
@@ -40,12 +40,12 @@ static bool add_to_lists(struct server_answer *answer, struct answer_level *leve
 /* Item by item, since a list of a whole vocabulary is too large for cJSON. */
 static bool read_array(struct server_answer *answer, struct answer_level *level,
                        enum server_key kind, struct error *error) {
-    struct span *span = kind == KEY_LISTS    ? &level->lists
-                        : kind == KEY_CHOSEN ? &level->chosen
-                                             : &level->chosen_values;
+    struct index_range *span = kind == KEY_LISTS    ? &level->lists
+                               : kind == KEY_CHOSEN ? &level->chosen
+                                                    : &level->chosen_values;
     enum json_event event;
     char byte;
-    *span = (struct span){kind == KEY_LISTS ? answer->lists.count : answer->tokens.count, 0};
+    *span = (struct index_range){kind == KEY_LISTS ? answer->lists.count : answer->tokens.count, 0};
     if (!json_walk_next(&answer->walk, &event, error))
         return false;
     while (json_walk_peek(&answer->walk, &byte, error)) {
@@ -138,8 +138,8 @@ static void on_open(struct server_answer *answer) {
     }
 }
 
-static bool add_row(struct server_answer *answer, unsigned depth, struct span list, size_t chosen,
-                    struct error *error) {
+static bool add_row(struct server_answer *answer, unsigned depth, struct index_range list,
+                    size_t chosen, struct error *error) {
     struct server_row row = {answer->levels[depth].shape, list, chosen, UNKNOWN_CHOICE, false};
     for (unsigned i = 0; i <= depth; i++)
         row.verbose |= strcmp(answer->levels[i].key, "__verbose") == 0;
@@ -154,7 +154,8 @@ static bool add_single_row(struct server_answer *answer, unsigned depth, struct 
     const struct answer_level *level = &answer->levels[depth];
     const cJSON *inner = json_get(level->fields, "token");
     struct server_entry entry = server_entry(cJSON_IsObject(inner) ? inner : level->fields);
-    struct span list = level->lists.count ? answer->lists.at[level->lists.first] : (struct span){0};
+    struct index_range list =
+        level->lists.count ? answer->lists.at[level->lists.first] : (struct index_range){0};
     bool has_value = entry.log_prob || entry.prob;
     bool chosen = (entry.text && (list.count || has_value || inner)) || (entry.id && has_value);
     if (!chosen)
@@ -166,7 +167,7 @@ static bool add_single_row(struct server_answer *answer, unsigned depth, struct 
 static bool add_parallel_rows(struct server_answer *answer, unsigned depth, struct error *error) {
     const struct answer_level *level = &answer->levels[depth];
     for (size_t i = 0; i < level->lists.count; i++) {
-        struct span list = answer->lists.at[level->lists.first + i];
+        struct index_range list = answer->lists.at[level->lists.first + i];
         size_t chosen = i < level->chosen.count ? level->chosen.first + i : NO_ENTRY;
         struct server_token *token = chosen == NO_ENTRY ? NULL : &answer->tokens.at[chosen];
         if (token && i < level->chosen_values.count) {

@@ -10,13 +10,13 @@
 #define NO_ENTRY SIZE_MAX
 
 /* Indices into an answer's tokens, or into its lists. */
-struct span {
+struct index_range {
     size_t first, count;
 };
 
 struct server_row {
     const struct server_shape *shape;
-    struct span list;
+    struct index_range list;
     size_t chosen;  /* or NO_ENTRY */
     int64_t choice; /* which of several completions it is part of */
     bool verbose;   /* it is in llama-server's "__verbose" */
@@ -29,7 +29,7 @@ struct answer_level {
     size_t first_row, children;
     const struct server_shape *shape; /* if it has lists */
     bool is_row;                      /* it has one list, and not one for each row */
-    struct span lists, chosen, chosen_values;
+    struct index_range lists, chosen, chosen_values;
 };
 
 /* Zero all but `walk.source`. */
@@ -38,7 +38,7 @@ struct server_answer {
     struct answer_level levels[JSON_MAX_DEPTH];
     struct server_tokens tokens;
     struct {
-        struct span *at;
+        struct index_range *at;
         size_t count, capacity;
     } lists;
     struct {

@@ -38,14 +38,14 @@ bool server_flags(const cJSON *settings, struct header *header, struct error *er
         cJSON_IsTrue(json_get(settings, "post_sampling_probs")))
         return true;
     struct flag_list list = {.header = header};
-    struct config config = {CONFIG_LLAMA_ANSWER, (cJSON *)settings};
+    struct config_file config = {CONFIG_LLAMA_ANSWER, (cJSON *)settings};
     struct config_target target = {.engine = "llama.cpp",
                                    .others = "",
                                    .overridden = "",
                                    .for_header = true,
                                    .context = &list,
                                    .add = add_flag};
-    if (add_flag(&list, "as", target.engine, error) && config_flags(&config, &target, error))
+    if (add_flag(&list, "as", target.engine, error) && config_file_flags(&config, &target, error))
         return true;
     /* The rows can be read without the flags. */
     while (header->arg_count)

@@ -143,7 +143,7 @@ void shard_row(struct shard *shard, const struct sweep_layout *layout, struct ro
     }
     shard_bytes(shard, results.draws, layout->draws * sizeof *results.draws);
     shard_bytes(shard, layout_alone(layout, row),
-                layout_alone_count(layout) * sizeof(struct alone_result));
+                layout_alone_count(layout) * sizeof(struct isolated_cost));
     if (layout->extras & EXTRA_MARKS)
         shard_bytes(shard, layout_marks(layout, row), layout->draws);
 }

@@ -21,7 +21,7 @@ struct shape {
 };
 
 /* What a setting gave on a row when it was run alone. NaN is a value that is not known. */
-struct alone_result {
+struct isolated_cost {
     double eps_candidates, cpu_ns;
 };
 
@@ -132,7 +132,7 @@ static inline size_t layout_row_size(const struct sweep_layout *layout) {
     size_t marks = (layout->draws + 7) / 8 * 8; /* so that rows in an array stay aligned */
     return sizeof(struct row_results) + layout->shapes * sizeof(struct shape) +
            layout->draws * sizeof(struct candidate) +
-           layout_alone_count(layout) * sizeof(struct alone_result) + marks;
+           layout_alone_count(layout) * sizeof(struct isolated_cost) + marks;
 }
 
 static inline struct results layout_results(const struct sweep_layout *layout,
@@ -142,9 +142,9 @@ static inline struct results layout_results(const struct sweep_layout *layout,
 }
 
 /* One for each draw, up to layout_alone_count. */
-static inline struct alone_result *layout_alone(const struct sweep_layout *layout,
-                                                const struct row_results *row) {
-    return (struct alone_result *)(layout_results(layout, row).draws + layout->draws);
+static inline struct isolated_cost *layout_alone(const struct sweep_layout *layout,
+                                                 const struct row_results *row) {
+    return (struct isolated_cost *)(layout_results(layout, row).draws + layout->draws);
 }
 
 /* For each draw, its bits of enum mark. */

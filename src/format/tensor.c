@@ -9,7 +9,7 @@
 
 #define MAX_TENSOR_BYTES ((uint64_t)1 << 48)
 
-struct shape_text shape_text(const struct shape *shape) {
+struct shape_text shape_text(const struct tensor_shape *shape) {
     struct shape_text result = {"["};
     char *end = result.text + 1;
     for (unsigned i = 0; i < shape->axes; i++)
@@ -18,7 +18,7 @@ struct shape_text shape_text(const struct shape *shape) {
     return result;
 }
 
-bool shape_equal(const struct shape *a, const struct shape *b) {
+bool shape_equal(const struct tensor_shape *a, const struct tensor_shape *b) {
     return a->axes == b->axes && memcmp(a->sizes, b->sizes, a->axes * sizeof *a->sizes) == 0;
 }
 
@@ -30,7 +30,7 @@ int64_t integer_load(const unsigned char *at, struct integer_type type) {
 }
 
 static bool measure(struct tensor *tensor, uint64_t steps[MAX_AXES], struct error *error) {
-    const struct shape *shape = &tensor->shape;
+    const struct tensor_shape *shape = &tensor->shape;
     uint64_t count = 1;
     for (unsigned i = 0; i < shape->axes; i++) {
         unsigned axis = tensor->fortran ? i : shape->axes - 1 - i;
@@ -85,7 +85,7 @@ static bool find_batch_axis(struct reader *reader, const struct tensor *tensor, 
 }
 
 bool tensor_choose_rows(struct reader *reader, struct tensor *tensor, struct error *error) {
-    const struct shape *shape = &tensor->shape;
+    const struct tensor_shape *shape = &tensor->shape;
     uint64_t steps[MAX_AXES] = {0};
     int batch;
     if (!shape->axes || shape->axes > 3)

@@ -6,7 +6,7 @@
 
 enum { MAX_AXES = 4 };
 
-struct shape {
+struct tensor_shape {
     unsigned axes;
     uint64_t sizes[MAX_AXES];
 };
@@ -20,7 +20,7 @@ int64_t integer_load(const unsigned char *at, struct integer_type type);
 
 /* The format sets the first group of fields, and tensor_plan the second. */
 struct tensor {
-    struct shape shape;
+    struct tensor_shape shape;
     enum dtype dtype; /* of its rows */
     unsigned width;   /* 8 for f64, which is rounded to f32 */
     bool big_endian, fortran;
@@ -40,8 +40,8 @@ struct shape_text {
     char text[24 * MAX_AXES];
 };
 
-struct shape_text shape_text(const struct shape *shape);
-bool shape_equal(const struct shape *a, const struct shape *b);
+struct shape_text shape_text(const struct tensor_shape *shape);
+bool shape_equal(const struct tensor_shape *a, const struct tensor_shape *b);
 
 /* Chooses the rows, by --batch if need be. */
 bool tensor_choose_rows(struct reader *reader, struct tensor *tensor, struct error *error);

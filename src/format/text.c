@@ -88,16 +88,16 @@ static bool is_prose(struct bytes bytes, bool final) {
 }
 
 /* With --vocab-size the other reading is bare rows, a few of which may well be printable. */
-static enum probe probe_text(const struct head *head) {
+static enum match match_text(const struct head *head) {
     struct bytes bytes = past_mark(head->bytes);
     for (size_t i = 0; i < bytes.count; i++)
         if (is_control(bytes.at[i]))
-            return PROBE_NO;
+            return MATCH_NO;
     if (!bytes.count || foreign_advice(head))
-        return PROBE_NO;
+        return MATCH_NO;
     if (has_numeric_line(bytes, head->final) || is_prose(bytes, head->final))
-        return PROBE_YES;
-    return !head->vocab_size && (head->final || bytes.count >= 8) ? PROBE_YES : PROBE_MORE;
+        return MATCH_YES;
+    return !head->vocab_size && (head->final || bytes.count >= 8) ? MATCH_YES : MATCH_MORE;
 }
 
 /* Looks only at what has come, so that a live producer is not kept waiting. */
@@ -263,7 +263,7 @@ static void close_text(struct reader *reader) {
 
 const struct format text_format = {
     .name = "text",
-    .probe = probe_text,
+    .match = match_text,
     .state_size = sizeof(struct text),
     .open = open_text,
     .next = next_text,

@@ -66,28 +66,29 @@ INLINE uint64_t bits_through(const float *logits, uint32_t block, struct thresho
 }
 
 /* Reads a selection block by block. */
-struct cursor {
+struct block_cursor {
     struct blocks blocks;
     struct threshold after, last;
     const float *logits;
     _Alignas(64) float buffer[BLOCK];
 };
 
-INLINE void cursor_init(struct cursor *cursor, const struct blocks *blocks, struct span span) {
+INLINE void cursor_init(struct block_cursor *cursor, const struct blocks *blocks,
+                        struct span span) {
     cursor->blocks = *blocks;
     cursor->after = threshold_of(span.after);
     cursor->last = threshold_of(span.last);
 }
 
 /* False if the selected tokens of the block are just those from its least_logit up. */
-INLINE bool needs_bits(const struct cursor *cursor, const struct selection *selection,
+INLINE bool needs_bits(const struct block_cursor *cursor, const struct selection *selection,
                        uint32_t block) {
     return selection->span.after || block == cursor->last.block ||
            cursor->blocks.flags[block] & BLOCK_MASKED;
 }
 
 /* Points `logits` at the block, and returns a bit for each of its live tokens in the span. */
-INLINE uint64_t cursor_seek(struct cursor *cursor, uint32_t block) {
+INLINE uint64_t cursor_seek(struct block_cursor *cursor, uint32_t block) {
     cursor->logits = block_logits(&cursor->blocks, block, cursor->buffer);
     uint64_t bits =
         bits_through(cursor->logits, block, cursor->last) & block_live(&cursor->blocks, block);

@@ -69,7 +69,7 @@ INLINE void approximate_block(struct approximation *approximation, enum method m
 
 INLINE struct mass approximate_sums(const struct selection *selection, struct scale scale,
                                     enum method method) {
-    struct cursor cursor;
+    struct block_cursor cursor;
     cursor_init(&cursor, selection->blocks, selection->span);
     struct approximation approximation = {
         .top = splat_floats((float)scale.top),

@@ -76,13 +76,13 @@ static void rescan(const struct blocks *shared, const uint32_t *list, uint32_t c
 }
 
 static uint64_t members(const struct blocks *blocks, uint32_t block, struct span span) {
-    struct cursor cursor;
+    struct block_cursor cursor;
     cursor_init(&cursor, blocks, span);
     return cursor_seek(&cursor, block);
 }
 
 static uint32_t count(const struct selection *selection) {
-    struct cursor cursor;
+    struct block_cursor cursor;
     cursor_init(&cursor, selection->blocks, selection->span);
     uint32_t total = 0;
     counts lanes = {0};
@@ -98,7 +98,7 @@ static uint32_t count(const struct selection *selection) {
 }
 
 static uint32_t gather(const struct selection *selection, int32_t *tokens, float *logits) {
-    struct cursor cursor;
+    struct block_cursor cursor;
     cursor_init(&cursor, selection->blocks, selection->span);
     uint32_t total = 0;
     for (uint32_t n = 0; n < selection->count; n++) {

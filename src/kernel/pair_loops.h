@@ -2,7 +2,7 @@
 #include "kernel/contrast_tail.h"
 
 static uint32_t count_shared(const struct selection *pair) {
-    struct cursor a, b;
+    struct block_cursor a, b;
     cursor_init(&a, pair[0].blocks, pair[0].span);
     cursor_init(&b, pair[1].blocks, pair[1].span);
     uint32_t total = 0;
@@ -17,7 +17,7 @@ struct pair_scale {
     doubles tops[2], log2_scales[2];
 };
 
-INLINE struct pair_scale pair_begin(struct cursor *cursors, const struct selection *pair,
+INLINE struct pair_scale pair_begin(struct block_cursor *cursors, const struct selection *pair,
                                     const struct scale *scales) {
     struct pair_scale scale;
     for (int side = 0; side < 2; side++) {
@@ -47,7 +47,8 @@ struct contrast_sums {
     struct sum weights[2], moment;
 };
 
-INLINE struct contrast_lanes contrast_begin(struct cursor *cursors, const struct selection *pair,
+INLINE struct contrast_lanes contrast_begin(struct block_cursor *cursors,
+                                            const struct selection *pair,
                                             const struct scale *scales) {
     return (struct contrast_lanes){.scale = pair_begin(cursors, pair, scales),
                                    .most = splat_doubles(-INFINITY),
@@ -55,8 +56,8 @@ INLINE struct contrast_lanes contrast_begin(struct cursor *cursors, const struct
 }
 
 /* Without `weighs`, it finds only the least and the greatest difference. */
-INLINE void contrast_block(struct contrast_lanes *lanes, const struct cursor *cursors, bool weighs,
-                           bool whole, uint64_t bits) {
+INLINE void contrast_block(struct contrast_lanes *lanes, const struct block_cursor *cursors,
+                           bool weighs, bool whole, uint64_t bits) {
     UNROLL_SOME for (int i = 0; i < BLOCK; i += DOUBLE_LANES) {
         doubles first = log2_weights(&lanes->scale, 0, cursors[0].logits + i);
         doubles second = log2_weights(&lanes->scale, 1, cursors[1].logits + i);
@@ -82,7 +83,7 @@ INLINE void contrast_block(struct contrast_lanes *lanes, const struct cursor *cu
     }
 }
 
-INLINE void contrast_bits(struct contrast_lanes *lanes, const struct cursor *cursors,
+INLINE void contrast_bits(struct contrast_lanes *lanes, const struct block_cursor *cursors,
                           uint64_t bits) {
     if (bits == UINT64_MAX)
         contrast_block(lanes, cursors, true, true, bits);
@@ -120,12 +121,12 @@ INLINE struct contrast contrast_end(const struct contrast_sums *sums,
     };
 }
 
-INLINE uint64_t seek_both(struct cursor *cursors, uint32_t block) {
+INLINE uint64_t seek_both(struct block_cursor *cursors, uint32_t block) {
     return cursor_seek(&cursors[0], block) & cursor_seek(&cursors[1], block);
 }
 
 static struct contrast contrast(const struct selection *pair, const struct scale *scales) {
-    struct cursor cursors[2];
+    struct block_cursor cursors[2];
     struct contrast_lanes lanes = contrast_begin(cursors, pair, scales);
     struct contrast_sums sums = {0};
     for (uint32_t n = 0; n < pair->count; n++) {
@@ -140,7 +141,7 @@ static struct contrast contrast(const struct selection *pair, const struct scale
 
 static double variation(const struct selection *pair, const struct scale *scales,
                         const double *totals) {
-    struct cursor cursors[2];
+    struct block_cursor cursors[2];
     struct pair_scale scale = pair_begin(cursors, pair, scales);
     const doubles inverses[] = {splat_doubles(1 / totals[0]), splat_doubles(1 / totals[1])};
     doubles lanes = splat_doubles(0);
@@ -180,12 +181,12 @@ INLINE floats curvature_of(floats d, bool is_short) {
     return series * (d * d);
 }
 
-INLINE floats difference_at(const struct cursor *cursors, int i, float shift) {
+INLINE floats difference_at(const struct block_cursor *cursors, int i, float shift) {
     return load_at(cursors[0].logits, DTYPE_F32, i) - load_at(cursors[1].logits, DTYPE_F32, i) -
            splat_floats(shift);
 }
 
-INLINE void add_tail_block(struct tail_lanes *lanes, const struct cursor *cursors, float top,
+INLINE void add_tail_block(struct tail_lanes *lanes, const struct block_cursor *cursors, float top,
                            float shift, bool is_short) {
     _Pragma("GCC unroll 2") for (int i = 0; i < BLOCK; i += LANES) {
         floats logit_minus_max = load_at(cursors[0].logits, DTYPE_F32, i) - splat_floats(top);
@@ -211,7 +212,7 @@ struct block_range {
 };
 
 /* Also points the cursors at the block. The extremes mean nothing if the first row has a -inf. */
-INLINE struct block_range range_of(struct cursor *cursors, uint32_t block, float shift) {
+INLINE struct block_range range_of(struct block_cursor *cursors, uint32_t block, float shift) {
     for (int side = 0; side < 2; side++)
         cursors[side].logits = block_logits(&cursors[side].blocks, block, cursors[side].buffer);
     const floats none = splat_floats(-INFINITY);
@@ -230,7 +231,7 @@ INLINE struct block_range range_of(struct cursor *cursors, uint32_t block, float
 
 static struct contrast split_contrast(const struct selection *pair, const struct scale *scales,
                                       float split, struct contrast_tail *tail) {
-    struct cursor cursors[2];
+    struct block_cursor cursors[2];
     struct contrast_lanes lanes = contrast_begin(cursors, pair, scales);
     struct contrast_sums sums = {0};
     struct tail_lanes tail_lanes = {0};

@@ -77,7 +77,7 @@ INLINE struct mass precise_sums(const struct selection *selection, struct scale 
                                           splat_doubles(scale.inverse_temperature * M_LOG2E)};
     _Alignas(64) float packed[BLOCK + SPARSE_MAX] = {0};
     int packed_count = 0;
-    struct cursor cursor;
+    struct block_cursor cursor;
     cursor_init(&cursor, selection->blocks, selection->span);
     for (uint32_t n = 0; n < selection->count; n++) {
         uint64_t bits = cursor_seek(&cursor, selection->list[n]);

@@ -16,7 +16,7 @@ static _Thread_local const void *in_use;
 static struct {
     const void *context; /* NULL if the tokens are not known */
     struct ids tokens;
-} input;
+} decoded;
 
 static struct model *find(const void *handle) {
     for (size_t i = 0; i < models.count; i++)
@@ -86,14 +86,14 @@ void llama_model_free(void *handle) {
 static void note_input(const void *context, const struct batch *batch) {
     struct error ignored;
     bool known = batch->tokens && batch->positions && batch->count > 0 &&
-                 (batch->positions[0] == 0 || context == input.context);
+                 (batch->positions[0] == 0 || context == decoded.context);
     for (int32_t i = 0; known && i < batch->count; i++) {
-        known = (size_t)batch->positions[i] <= input.tokens.count &&
+        known = (size_t)batch->positions[i] <= decoded.tokens.count &&
                 (!batch->sequences || batch->sequences[i][0] == 0);
-        input.tokens.count = known ? (size_t)batch->positions[i] : 0;
-        known = known && ids_push(&input.tokens, batch->tokens[i], &ignored);
+        decoded.tokens.count = known ? (size_t)batch->positions[i] : 0;
+        known = known && ids_push(&decoded.tokens, batch->tokens[i], &ignored);
     }
-    input.context = known ? context : NULL;
+    decoded.context = known ? context : NULL;
 }
 
 int32_t llama_decode(void *context, struct batch batch) {
@@ -106,7 +106,7 @@ int32_t llama_decode(void *context, struct batch batch) {
 }
 
 const struct ids *model_input(const void *context) {
-    return context == input.context ? &input.tokens : NULL;
+    return context == decoded.context ? &decoded.tokens : NULL;
 }
 
 bool model_give_texts(const struct model *model, sample_config *config) {

@@ -14,7 +14,7 @@
 /* For a chain that cannot be run, --top auto lists this many. */
 enum { TOP_WITHOUT_CHAIN = 256 };
 
-struct recording {
+struct dump_writer {
     struct dump *dump;
     struct sequence *sharers;
     sample_config *config; /* of the flags in the header */
@@ -25,14 +25,14 @@ static void stop_unless(bool ok, const struct error *error) {
         process_stop_recording(error);
 }
 
-static void join(struct sequence *sequence, struct recording *recording) {
+static void join(struct sequence *sequence, struct dump_writer *recording) {
     sequence->recording = recording;
     sequence->next_sharer = recording->sharers;
     recording->sharers = sequence;
 }
 
 static void leave(struct sequence *sequence) {
-    struct recording *recording = sequence->recording;
+    struct dump_writer *recording = sequence->recording;
     sample_sampler_free(sequence->replay);
     sequence->replay = NULL;
     sequence->recording = NULL;
@@ -64,13 +64,13 @@ static void mark(struct sequence *sequence, const char *reason) {
 }
 
 /* The scratch memory of --top, which all sequences with rows of one size share. */
-static struct top *top_for(const struct sequence *sequence, struct error *error) {
-    static struct top top;
+static struct top_n_recorder *top_for(const struct sequence *sequence, struct error *error) {
+    static struct top_n_recorder top;
     static size_t size;
     if (size != sequence->row.count) {
         shortener_free(&top.shortener);
         workspace_free(top.workspace);
-        top = (struct top){0};
+        top = (struct top_n_recorder){0};
         size = sequence->row.count;
     }
     top.replay = sequence->replay;
@@ -91,7 +91,7 @@ static void write_waiting_row(struct sequence *sequence, int32_t token) {
     token = (size_t)token < sequence->row.count ? token : NO_TOKEN;
     struct dump *dump = sequence->recording->dump;
     struct row_buffer whole = {.row = row_of_floats(&sequence->row, token)};
-    struct top *top = top_for(sequence, &error);
+    struct top_n_recorder *top = top_for(sequence, &error);
     const struct row_buffer *stored = top ? top_row(top, &whole, token, &error) : NULL;
     stop_unless(stored && dump_row(dump, stored, token, &error), &error);
     sequence->rows = dump->rows;
@@ -145,7 +145,7 @@ static bool describe(struct sequence *sequence, const struct watched_chain *chai
 
 static bool start_dump(struct sequence *sequence, const struct watched_chain *chain,
                        struct error *error) {
-    struct recording *recording = calloc(1, sizeof *recording);
+    struct dump_writer *recording = calloc(1, sizeof *recording);
     if (!recording)
         return fail_memory(error);
     join(sequence, recording);

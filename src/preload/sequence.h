@@ -15,7 +15,7 @@ struct sequence {
     const char *disorder; /* why the chain's state cannot be known from its flags, or NULL */
 
     /* A clone shares the dump, and may be behind it. */
-    struct recording *recording;
+    struct dump_writer *recording;
     struct sequence *next_sharer;
     uint64_t rows;
     int64_t size;

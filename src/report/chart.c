@@ -280,8 +280,8 @@ static void draw_heat(const struct frame *frame) {
         size_t column = i % chart->row_length, row = i / chart->row_length;
         double value = spread_at(chart, i, frame->measure).value;
         if (!isnan(value))
-            fill_box(frame->out, frame->left + (double)column * places.slot,
-                     frame->bottom - (double)(row + 1) * height, places.slot, height,
+            fill_box(frame->out, frame->left + (double)column * places.buffer,
+                     frame->bottom - (double)(row + 1) * height, places.buffer, height,
                      scale_place(&shades, value));
     }
     draw_colour_bar(frame, shades);

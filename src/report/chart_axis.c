@@ -68,25 +68,25 @@ struct axis_places axis_places_for(const struct chart_axis *axis, bool to_scale,
                        unevenness(axis, positive, places.end, true) < fmin(linear, MOST_UNEVEN);
     if (!to_scale || !(logarithmic || linear <= MOST_UNEVEN)) {
         places.first = places.end = axis->count;
-        places.slot = (to - from) / (double)axis->count;
+        places.buffer = (to - from) / (double)axis->count;
         return places;
     }
     places.first = logarithmic ? positive : places.first;
-    places.slot = (to - from) / fmin((double)axis->count, 8);
+    places.buffer = (to - from) / fmin((double)axis->count, 8);
     places.scale =
         scale_for(levels[places.first].order, levels[places.end - 1].order, false, false);
     places.scale.step = logarithmic ? 0 : places.scale.step;
     size_t after = axis->count - places.end;
-    places.scale.from = from + (places.first ? ((double)places.first + 0.5) * places.slot : 12);
-    places.scale.to = to - (after ? ((double)after + 0.5) * places.slot : 12);
+    places.scale.from = from + (places.first ? ((double)places.first + 0.5) * places.buffer : 12);
+    places.scale.to = to - (after ? ((double)after + 0.5) * places.buffer : 12);
     return places;
 }
 
 double axis_place(const struct axis_places *places, size_t level) {
     if (level < places->first)
-        return places->from + ((double)level + 0.5) * places->slot;
+        return places->from + ((double)level + 0.5) * places->buffer;
     if (level >= places->end)
-        return places->to - ((double)(places->axis->count - level) - 0.5) * places->slot;
+        return places->to - ((double)(places->axis->count - level) - 0.5) * places->buffer;
     return scale_place(&places->scale, places->axis->levels[level].order);
 }
 

@@ -31,7 +31,7 @@ struct axis_places {
     const struct chart_axis *axis;
     size_t first, end;
     struct chart_scale scale;
-    double from, to, slot;
+    double from, to, buffer;
 };
 
 /* Without `to_scale`, every level has a slot. */

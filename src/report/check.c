@@ -110,7 +110,7 @@ static void print_possibility(struct page *page, const struct audit *audit) {
         if (audit->removed_by[stage] == 0)
             continue;
         printf("%s %" PRIu64 " by %s", joint, audit->removed_by[stage],
-               stage_display_name(audit->probe->settings, stage));
+               stage_display_name(audit->inspector->settings, stage));
         joint = ",";
     }
     if (audit->absent)
@@ -159,7 +159,7 @@ void tests_print_verdict(struct page *page, const struct e_process *process, con
 }
 
 static void print_comparison(struct page *page, const struct audit *audit) {
-    const struct settings *settings = audit->probe->settings;
+    const struct settings *settings = audit->inspector->settings;
     const struct mismatch *first = &audit->first_mismatch;
     if (audit->near_ties)
         printf("      Cannot tell in %s where seed %" PRIu64 " gives another token: the draw is\n"

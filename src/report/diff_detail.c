@@ -59,7 +59,7 @@ static void print_worst_row(struct page *page, const struct worst_row *row) {
     same_paragraph.started = false;
     struct aligned_table table;
     aligned_begin(&table, &same_paragraph, "lrsrsl", "token|A||B||");
-    for (const struct leading_token *at = row->leading; at < row->leading + row->count; at++) {
+    for (const struct likely_token *at = row->leading; at < row->leading + row->count; at++) {
         aligned_token(&table, at->token);
         for (size_t side = 0; side < 2; side++) {
             aligned_add(&table, "%s", percent(at->p[side]).text);
@@ -92,7 +92,7 @@ static void print_worst_row_json(struct json_writer *json, const struct worst_ro
     if (json->texts)
         json_piece(json, "text_before", join_texts(json->texts, &row->context, room, sizeof room));
     json_array(json, "leading");
-    for (const struct leading_token *at = row->leading; at < row->leading + row->count; at++) {
+    for (const struct likely_token *at = row->leading; at < row->leading + row->count; at++) {
         json_object(json, NULL);
         json_token(json, at->token);
         json_pair(json, "p", at->p);

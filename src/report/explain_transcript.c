@@ -54,7 +54,7 @@ static void print_marked(struct page *page, const struct transcript *transcript)
         const struct transcript_token *entry = &transcript->at[i];
         if (!entry->mark)
             continue;
-        const char *stage = remover(entry, transcript->audit.probe->settings);
+        const char *stage = remover(entry, transcript->audit.inspector->settings);
         table.tone = entry->mark == MARK_IMPOSSIBLE ? TONE_BAD : TONE_PLAIN;
         aligned_add(&table, "%" PRIu64, entry->row);
         aligned_token(&table, entry->token);

@@ -28,11 +28,11 @@ static const double tail_shares[TRIES] = {4e-4, 2e-5};
  * each term then waits for all of the last one's work. */
 typedef double pair __attribute__((vector_size(2 * sizeof(double))));
 
-struct sums {
+struct sum_pair {
     pair rounded, lost;
 };
 
-static inline void sums_add(struct sums *sums, pair terms) {
+static inline void sums_add(struct sum_pair *sums, pair terms) {
     pair total = sums->rounded + terms;
     pair taken = total - sums->rounded;
     sums->lost += (sums->rounded - (total - taken)) + (terms - taken);
@@ -41,7 +41,7 @@ static inline void sums_add(struct sums *sums, pair terms) {
 
 enum { REST, MOMENT };
 
-static struct sum sum_at(struct sums sums, int lane) {
+static struct sum sum_at(struct sum_pair sums, int lane) {
     return (struct sum){sums.rounded[lane], sums.lost[lane]};
 }
 
@@ -106,7 +106,8 @@ static bool rounds_alike(const struct lazy *lazy, struct sum sum, double tail, d
 }
 
 /* Adds the `count` candidates that were just collected. */
-static struct sums add_collected(struct ranking *ranking, uint32_t count, struct sums sums) {
+static struct sum_pair add_collected(struct ranking *ranking, uint32_t count,
+                                     struct sum_pair sums) {
     const float *logits = ranking->logits;
     double *weights = ranking->weights, top = ranking->top.logit,
            temperature = ranking->temperature;
@@ -120,7 +121,7 @@ static struct sums add_collected(struct ranking *ranking, uint32_t count, struct
 }
 
 /* Ends both sums with the kernel's sums for the span, and returns the span's weight. */
-static double finish(struct lazy *lazy, struct sums sums, struct span span) {
+static double finish(struct lazy *lazy, struct sum_pair sums, struct span span) {
     struct scale scale = ranking_scale(lazy->ranking);
     struct selection selection = ranking_select(lazy->ranking, span);
     struct mass tail = lazy->ranking->kernel->moments(&selection, scale);
@@ -149,7 +150,7 @@ bool lazy_weigh(struct lazy *lazy, enum lazy_sums wanted) {
     ranking_forget_estimate(ranking);
     rank_t end = ranking_at_offset(ranking, -UNDERFLOW_DEPTH * ranking->temperature);
     end = end < ranking->last ? end : ranking->last;
-    struct sums sums = {0};
+    struct sum_pair sums = {0};
     struct span band = {0, rank_of(ranking->top)};
     double depth = 0, excess = INFINITY; /* the tail's share, over the one that is aimed at */
     for (uint32_t remaining = lazy->count - 1, tries = 0;
@@ -185,7 +186,7 @@ bool lazy_deviations(const struct lazy *lazy, double centre, bool squared, doubl
     ranking_collect(ranking, ranking_window(ranking));
     const float *logits = ranking->logits;
     double top = ranking->top.logit;
-    struct sums sums = {0};
+    struct sum_pair sums = {0};
     for (uint32_t i = 0; i < lazy->count; i += 2) {
         pair off = {logits[i] - top - centre,
                     i + 1 < lazy->count ? logits[i + 1] - top - centre : 0};

@@ -17,14 +17,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char *const engines[] = {"", "llama.cpp", "ollama", "transformers", "vllm"};
     struct memory_file file = memory_file(data, size);
     struct error error = {0};
-    struct config config;
+    struct config_file config;
     struct source *source = source_open(file.path, NULL, &error);
     REQUIRE(source);
-    bool ok = config_read(&config, source, &error);
+    bool ok = config_file_read(&config, source, &error);
     for (size_t i = 0; ok && i < COUNT_OF(engines); i++) {
         struct config_target target = {
             .engine = engines[i], .others = "", .overridden = "", .add = check_flag};
-        config_flags(&config, &target, &error);
+        config_file_flags(&config, &target, &error);
     }
     cJSON_Delete(config.settings);
     source_close(source);

@@ -253,7 +253,7 @@ static void vllm_bans(struct dice *dice, uint32_t size) {
 }
 
 /* After a + come stages that the engine's plain set leaves out. */
-static const struct engine {
+static const struct trial_engine {
     const char *name;
     void (*flags)(struct dice *dice, uint32_t size);
 } engines[] = {{"llama.cpp", llama_cpp},
@@ -267,7 +267,7 @@ static const struct engine {
                {"transformers+top-h", transformers_top_h},
                {"vllm+bans", vllm_bans}};
 
-static void print_trial(const struct engine *engine, struct dice *dice, const char *path,
+static void print_trial(const struct trial_engine *engine, struct dice *dice, const char *path,
                         uint32_t size) {
     printf("%s", path);
     seed_and_prompt(dice, size, engine->flags != gemma_cpp);
@@ -280,7 +280,7 @@ static uint32_t number(const char *text) {
 }
 
 int main(int argc, char **argv) {
-    const struct engine *engine = engines;
+    const struct trial_engine *engine = engines;
     while (argc > 1 && engine < engines + COUNT_OF(engines) && strcmp(engine->name, argv[1]) != 0)
         engine++;
     if (argc < 3 || argc % 3 != 0 || engine == engines + COUNT_OF(engines)) {

@@ -10,38 +10,39 @@ enum { LONG_RUN = 4 };
 /* A higher bound on the chance of a token outside the sure ones says nothing of use. */
 #define USEFUL_CHANCE 0.999
 
-void audit_init(struct audit *audit, struct probe *probe, bool infers, struct audit_input input) {
-    *audit = (struct audit){.probe = probe,
+void audit_init(struct audit *audit, struct inspector *inspector, bool infers,
+                struct audit_input input) {
+    *audit = (struct audit){.inspector = inspector,
                             .input = input,
-                            .seeded = settings_given(probe->settings, PARAM_SEED),
+                            .seeded = settings_given(inspector->settings, PARAM_SEED),
                             .infers = infers};
     bool *runs = audit->process.runs;
     for (enum test test = 0; test < TEST_XTC; test++)
         runs[test] = true;
-    runs[TEST_XTC] = probe_step_of(probe, STAGE_XTC) < probe->sampler->step_count;
+    runs[TEST_XTC] = inspector_step_of(inspector, STAGE_XTC) < inspector->sampler->step_count;
     runs[TEST_OUTSIDE] = input.partial;
-    inference_init(&audit->inference, probe);
+    inference_init(&audit->inference, inspector);
 }
 
 void audit_free(struct audit *audit) {
-    sure_set_free(&audit->sets[0]);
-    sure_set_free(&audit->sets[1]);
-    nudged_row_free(&audit->nudged);
+    certain_tokens_free(&audit->sets[0]);
+    certain_tokens_free(&audit->sets[1]);
+    perturbed_row_free(&audit->perturbed);
 }
 
 /* TEST_LAST looks at the last token that top-p keeps, if top-p is on. Using a later cut would
  * weaken the test of top-p. */
 static bool score_chain(const struct audit *audit, struct scores *scores, struct error *error) {
-    const struct probe *probe = audit->probe;
-    size_t top_p = probe_step_of(probe, STAGE_TOP_P), all = probe->sampler->step_count;
+    const struct inspector *inspector = audit->inspector;
+    size_t top_p = inspector_step_of(inspector, STAGE_TOP_P), all = inspector->sampler->step_count;
     size_t steps = top_p < all ? top_p + 1 : all;
-    struct ranking *kept = probe_kept(probe, steps, error);
+    struct ranking *kept = inspector_kept(inspector, steps, error);
     if (!kept)
         return false;
-    int32_t last = probe_knows_kept(probe) ? e_process_last_token(kept) : NO_TOKEN;
-    if (steps < all && !(kept = probe_resume(probe, steps, all, error)))
+    int32_t last = inspector_knows_kept(inspector) ? e_process_last_token(kept) : NO_TOKEN;
+    if (steps < all && !(kept = inspector_resume(inspector, steps, all, error)))
         return false;
-    *scores = e_process_scores(&audit->process, kept, last, probe->row->recorded);
+    *scores = e_process_scores(&audit->process, kept, last, inspector->row->recorded);
     return true;
 }
 
@@ -49,7 +50,7 @@ static bool score_chain(const struct audit *audit, struct scores *scores, struct
 static bool score(const struct audit *audit, struct scores *scores, struct error *error) {
     if (!audit->process.runs[TEST_XTC])
         return score_chain(audit, scores, error);
-    double *xtc = &audit->probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
+    double *xtc = &audit->inspector->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
     struct scores cases[2];
     bool ok = true;
     for (int applied = 0; ok && applied < 2; applied++) {
@@ -73,19 +74,20 @@ struct finding {
 
 /* Finds the sure tokens without XTC and with it; one set serves if only one case can occur. Returns
  * how many sets there are, or 0 for a bad row. */
-static int find_sure_sets(struct audit *audit, struct finding *finding, struct error *error) {
-    struct probe *probe = audit->probe;
-    double *xtc = &probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
+static int find_certain_tokens(struct audit *audit, struct finding *finding, struct error *error) {
+    struct inspector *inspector = audit->inspector;
+    double *xtc = &inspector->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
     int count = audit->process.runs[TEST_XTC] && chance < 1 ? 2 : 1;
     bool ok = true;
     finding->judged = finding->impossible = true;
     for (int i = 0; ok && finding->judged && i < count; i++) {
-        struct sure_set *set = &audit->sets[i];
+        struct certain_tokens *set = &audit->sets[i];
         *xtc = count == 2 ? i : chance;
-        ok = sure_set_find(set, probe, &audit->nudged, error);
+        ok = certain_tokens_find(set, inspector, &audit->perturbed, error);
         finding->judged = ok && set->level != SURE_OF_NOTHING;
         finding->on_edge |= set->on_edge;
-        finding->impossible &= finding->judged && sure_set_rules_out(set, probe, &audit->nudged);
+        finding->impossible &=
+            finding->judged && certain_tokens_rules_out(set, inspector, &audit->perturbed);
     }
     *xtc = chance;
     return ok ? count : 0;
@@ -93,29 +95,29 @@ static int find_sure_sets(struct audit *audit, struct finding *finding, struct e
 
 /* With XTC in doubt, the tokens that are sure in both cases have the same weights in both. */
 static bool judge_partial(struct audit *audit, struct finding *finding, struct error *error) {
-    const struct probe *probe = audit->probe;
-    struct sure_set *set = audit->sets;
+    const struct inspector *inspector = audit->inspector;
+    struct certain_tokens *set = audit->sets;
     struct outside *outside = &finding->outside;
-    int count = find_sure_sets(audit, finding, error);
+    int count = find_certain_tokens(audit, finding, error);
     if (count == 0 || !finding->judged)
         return count > 0;
     if (set->level == SURE_OF_ALL && set[count - 1].level == SURE_OF_ALL)
         return score(audit, &finding->scores, error);
-    bool can_refute = set->tokens.count < probe->row->list->count || set->on_edge;
+    bool can_refute = set->tokens.count < inspector->row->list->count || set->on_edge;
     if (count == 2)
-        sure_sets_intersect(&set[0], &set[1]);
-    sure_set_outside(set, &outside->least, &outside->most);
+        certain_tokens_intersect(&set[0], &set[1]);
+    certain_tokens_outside(set, &outside->least, &outside->most);
     if (count == 2) {
-        double chance = probe->settings->value[PARAM_XTC_PROBABILITY], least, most;
-        sure_set_outside(&set[1], &least, &most);
+        double chance = inspector->settings->value[PARAM_XTC_PROBABILITY], least, most;
+        certain_tokens_outside(&set[1], &least, &most);
         outside->least += chance * (least - outside->least);
         outside->most += chance * (most - outside->most);
     }
     if (set->sure > 0) {
-        struct ranking *ranking = probe->workspace->ranking;
-        sure_set_load(set, ranking);
+        struct ranking *ranking = inspector->workspace->ranking;
+        certain_tokens_load(set, ranking);
         finding->scores =
-            e_process_scores(&audit->process, ranking, NO_TOKEN, probe->row->recorded);
+            e_process_scores(&audit->process, ranking, NO_TOKEN, inspector->row->recorded);
     }
     outside->seen = finding->scores.p == 0;
     finding->has_outside = outside->least > 0 || outside->most < USEFUL_CHANCE;
@@ -131,7 +133,7 @@ static double log_add(double a, double b) {
  * one of the list's places, so the list is one shorter where the token is outside it. From the
  * first such row on, the longer lists lose their last entry too. */
 static bool judge_at_one_length(struct audit *audit, struct finding *finding, struct error *error) {
-    const struct row *given = audit->probe->row;
+    const struct row *given = audit->inspector->row;
     struct row row = *given;
     struct top_list list = *given->list;
     if (is_recorded_unlisted(given) && (!audit->shortest || list.count < audit->shortest))
@@ -143,39 +145,39 @@ static bool judge_at_one_length(struct audit *audit, struct finding *finding, st
         list.recorded_logit = list.ids[list.count] == row.recorded ? last : list.recorded_logit;
     }
     row.list = &list;
-    audit->probe->row = &row;
+    audit->inspector->row = &row;
     bool ok = judge_partial(audit, finding, error);
-    audit->probe->row = given;
+    audit->inspector->row = given;
     return ok;
 }
 
 /* What an unlisted token would need is not known, but its best case shows which stage drops it. */
 static bool find_removal(struct audit *audit, struct removal *removal, struct error *error) {
-    struct probe probe = *audit->probe;
-    const struct top_list *list = probe.row->list;
-    int32_t token = probe.row->recorded;
-    if (is_recorded_absent(probe.row)) {
+    struct inspector inspector = *audit->inspector;
+    const struct top_list *list = inspector.row->list;
+    int32_t token = inspector.row->recorded;
+    if (is_recorded_absent(inspector.row)) {
         *removal = (struct removal){.fate = TOKEN_ABSENT, .limit.param = PARAM_COUNT};
         return true;
     }
-    bool unlisted = is_recorded_unlisted(probe.row);
+    bool unlisted = is_recorded_unlisted(inspector.row);
     if (unlisted)
-        probe.row = row_nudged(&audit->nudged, probe.row, token, -1);
-    if (!probe_removal(&probe, token, removal, error))
+        inspector.row = row_perturbed(&audit->perturbed, inspector.row, token, -1);
+    if (!inspector_removal(&inspector, token, removal, error))
         return false;
     if (!list || removal->fate != TOKEN_REMOVED)
         return true;
-    struct ranking *input = probe_kept(&probe, removal->step, error);
+    struct ranking *input = inspector_kept(&inspector, removal->step, error);
     if (!input)
         return false;
-    if (unlisted || !is_place_known(&probe, input, token))
+    if (unlisted || !is_place_known(&inspector, input, token))
         removal->limit.value = NAN;
     return true;
 }
 
 static bool add_impossible(struct audit *audit, struct removal *removal, struct error *error) {
-    struct probe *probe = audit->probe;
-    double *xtc = &probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
+    struct inspector *inspector = audit->inspector;
+    double *xtc = &inspector->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
     *xtc = floor(chance); /* XTC is the cause only if it applies to every row */
     bool ok = find_removal(audit, removal, error);
     *xtc = chance;
@@ -194,34 +196,34 @@ static void extend_run(struct token_run *run, const struct row *row, bool imposs
 }
 
 static void add_unjudged(struct audit *audit) {
-    const struct probe *probe = audit->probe;
-    if (probe->row->list->count == 0) {
+    const struct inspector *inspector = audit->inspector;
+    if (inspector->row->list->count == 0) {
         audit->unjudged[UNJUDGED_NO_LIST]++;
-    } else if (probe->sampler->history_unknown || probe->sampler->now.state_unknown) {
+    } else if (inspector->sampler->history_unknown || inspector->sampler->now.state_unknown) {
         audit->unjudged[UNJUDGED_LOST_STATE]++;
     } else {
-        uint32_t needed = list_length_needed(probe);
+        uint32_t needed = list_length_needed(inspector);
         needed = needed ? needed : UINT32_MAX;
         audit->length_needed = needed > audit->length_needed ? needed : audit->length_needed;
         audit->unjudged[UNJUDGED_SHORT_LIST]++;
     }
 }
 
-static bool is_near_cut(const struct probe *probe) {
+static bool is_near_cut(const struct inspector *inspector) {
     struct error ignored;
-    return probe->settings->engine && probe->settings->engine->on_gpu &&
-           probe_kept(probe, probe->sampler->step_count, &ignored) &&
-           probe->workspace->certainty.gpu_may_keep_recorded;
+    return inspector->settings->engine && inspector->settings->engine->on_gpu &&
+           inspector_kept(inspector, inspector->sampler->step_count, &ignored) &&
+           inspector->workspace->certainty.gpu_may_keep_recorded;
 }
 
 static bool add_token(struct audit *audit, struct finding *finding, struct removal *removal,
                       struct error *error) {
-    const struct probe *probe = audit->probe;
-    const struct row *row = probe->row;
+    const struct inspector *inspector = audit->inspector;
+    const struct row *row = inspector->row;
     const struct top_list *list = row->list;
-    bool bad_list = list && list_faults_add(&audit->list_faults, probe->sampler, row);
+    bool bad_list = list && list_faults_add(&audit->list_faults, inspector->sampler, row);
     audit->unlisted += is_recorded_unlisted(row);
-    if (bad_list || (probe->sampler->chain->needs_raw_logits &&
+    if (bad_list || (inspector->sampler->chain->needs_raw_logits &&
                      (list ? list->shifted : audit->input.log_probs))) {
         audit->unjudged[bad_list ? UNJUDGED_BAD_LIST : UNJUDGED_LOG_PROBS]++;
         inference_skip(&audit->inference);
@@ -234,14 +236,14 @@ static bool add_token(struct audit *audit, struct finding *finding, struct remov
         finding->judged = true;
         finding->impossible = finding->scores.p == 0;
     }
-    if (finding->impossible && is_near_cut(probe)) {
+    if (finding->impossible && is_near_cut(inspector)) {
         finding->judged = false;
         audit->unjudged[UNJUDGED_NEAR_CUT]++;
         inference_skip(&audit->inference);
         return true;
     }
     if ((finding->impossible && !add_impossible(audit, removal, error)) ||
-        (audit->infers && !inference_add(&audit->inference, probe, error)))
+        (audit->infers && !inference_add(&audit->inference, inspector, error)))
         return false;
     if (!finding->judged) {
         add_unjudged(audit);
@@ -268,49 +270,51 @@ static double margin_of(const struct settings *settings, const struct mismatch *
 /* `p` is the recorded token's. The drawn token's costs time, so a sampler that is not sequential
  * is asked for it afterwards, in the one row that needs it. */
 static bool compare_with_seed(struct audit *audit, double p, struct error *error) {
-    const struct probe *probe = audit->probe;
-    const struct row *row = probe->row;
-    bool first = audit->mismatches == 0, sequential = probe->sampler->chain->sequential;
+    const struct inspector *inspector = audit->inspector;
+    const struct row *row = inspector->row;
+    bool first = audit->mismatches == 0, sequential = inspector->sampler->chain->sequential;
     if (first && audit->process.runs[TEST_XTC]) {
-        struct ranking *kept = probe_kept(probe, probe->sampler->step_count, error);
+        struct ranking *kept = inspector_kept(inspector, inspector->sampler->step_count, error);
         p = kept ? exp(ranking_log_p(kept, row->recorded)) : 0;
     }
     struct choice choice;
-    if (!probe_next(probe, first && sequential, &choice, error))
+    if (!inspector_next(inspector, first && sequential, &choice, error))
         return false;
     bool excused = choice.near_tie && choice.token != row->recorded;
     audit->near_ties += excused;
     audit->uncompared += excused || !choice.certain;
     if (excused || !choice.certain || choice.token == row->recorded || audit->mismatches++)
         return true;
-    if (!sequential && !probe_next(probe, true, &choice, error))
+    if (!sequential && !inspector_next(inspector, true, &choice, error))
         return false;
     struct mismatch *mismatch = &audit->first_mismatch;
     *mismatch = (struct mismatch){row->number, row->recorded, choice.token, p, choice.p, 0};
-    mismatch->margin = margin_of(probe->settings, mismatch);
+    mismatch->margin = margin_of(inspector->settings, mismatch);
     return true;
 }
 
 /* The token that the seed surely gives on this row, or NO_TOKEN. The sampler does not move on. */
-static int32_t certain_draw(const struct probe *probe, const struct row *row) {
+static int32_t certain_draw(const struct inspector *inspector, const struct row *row) {
     struct choice choice;
     struct error ignored;
-    bool drawn = sampler_draw(probe->sampler, probe->workspace, row, false, &choice, &ignored);
+    bool drawn =
+        sampler_draw(inspector->sampler, inspector->workspace, row, false, &choice, &ignored);
     return drawn && choice.certain ? choice.token : NO_TOKEN;
 }
 
 static void describe_partial_mismatch(struct audit *audit, int32_t drawn, bool impossible) {
-    const struct probe *probe = audit->probe;
+    const struct inspector *inspector = audit->inspector;
     struct mismatch *mismatch = &audit->first_mismatch;
     struct error ignored;
-    struct ranking *kept = probe_kept(probe, probe->sampler->step_count, &ignored);
-    *mismatch = (struct mismatch){probe->row->number, probe->row->recorded, drawn, NAN, NAN, NAN};
+    struct ranking *kept = inspector_kept(inspector, inspector->sampler->step_count, &ignored);
+    *mismatch =
+        (struct mismatch){inspector->row->number, inspector->row->recorded, drawn, NAN, NAN, NAN};
     if (!kept)
         return;
     mismatch->recorded_p = ranking_p(kept, mismatch->recorded);
     mismatch->drawn_p = ranking_p(kept, drawn);
-    mismatch->margin = margin_of(probe->settings, mismatch);
-    if (probe_knows_kept(probe))
+    mismatch->margin = margin_of(inspector->settings, mismatch);
+    if (inspector_knows_kept(inspector))
         return;
     mismatch->margin = mismatch->recorded_p > 0 || impossible ? mismatch->margin : NAN;
     mismatch->recorded_p = impossible ? 0 : NAN;
@@ -320,59 +324,62 @@ static void describe_partial_mismatch(struct audit *audit, int32_t drawn, bool i
 /* A mismatch counts only if neither rounding nor a tie can explain it. An engine's walk depends on
  * every kept token, so there any edge in doubt can. */
 static void compare_partial_with_seed(struct audit *audit, const struct finding *finding) {
-    const struct probe *probe = audit->probe;
-    const struct row *row = probe->row;
+    const struct inspector *inspector = audit->inspector;
+    const struct row *row = inspector->row;
     int32_t token = row->recorded;
-    int32_t drawn = audit->input.invented_ids ? NO_TOKEN : certain_draw(probe, row);
+    int32_t drawn = audit->input.invented_ids ? NO_TOKEN : certain_draw(inspector, row);
     if (drawn == token)
         return;
     bool certain = drawn != NO_TOKEN;
     for (int direction = -1; certain && !finding->impossible && direction <= 1; direction += 2)
-        certain = !(finding->on_edge && probe->settings->engine && row->list->shifted) &&
-                  certain_draw(probe, row_nudged(&audit->nudged, row, token, direction)) == drawn;
+        certain = !(finding->on_edge && inspector->settings->engine && row->list->shifted) &&
+                  certain_draw(inspector,
+                               row_perturbed(&audit->perturbed, row, token, direction)) == drawn;
     if (!certain)
         audit->uncompared++;
     else if (audit->mismatches++ == 0)
         describe_partial_mismatch(audit, drawn, finding->impossible);
 }
 
-static bool move_on(const struct probe *probe, struct error *error) {
+static bool move_on(const struct inspector *inspector, struct error *error) {
     struct choice unused;
-    return sampler_next(probe->sampler, probe->workspace, probe->row, false, &unused, error);
+    return sampler_next(inspector->sampler, inspector->workspace, inspector->row, false, &unused,
+                        error);
 }
 
 bool audit_row(struct audit *audit, struct removal *removal, struct error *error) {
-    const struct probe *probe = audit->probe;
+    const struct inspector *inspector = audit->inspector;
     struct finding finding = {0};
     removal->fate = TOKEN_KEPT;
-    if (probe->row->recorded == NO_TOKEN) {
+    if (inspector->row->recorded == NO_TOKEN) {
         audit->unrecorded++;
-        return move_on(probe, error);
+        return move_on(inspector, error);
     }
     if (!add_token(audit, &finding, removal, error)) {
-        probe_skip_bad_row(probe);
+        inspector_skip_bad_row(inspector);
         return false;
     }
     if (audit->seeded && finding.judged) {
-        if (!probe->row->list)
+        if (!inspector->row->list)
             return compare_with_seed(audit, finding.scores.p, error);
         compare_partial_with_seed(audit, &finding);
     }
-    return !(audit->seeded || settings_use_history(probe->settings)) || move_on(probe, error);
+    return !(audit->seeded || settings_use_history(inspector->settings)) ||
+           move_on(inspector, error);
 }
 
 void audit_finish(struct audit *audit) {
     bool failed =
         audit->impossible || audit->mismatches || is_significant(audit->process.max_log_e);
     audit->verdict = failed ? VERDICT_FAILED : VERDICT_OK;
-    audit->bad_lists = list_faults_finish(&audit->list_faults, audit->probe->sampler, failed);
+    audit->bad_lists = list_faults_finish(&audit->list_faults, audit->inspector->sampler, failed);
     if (audit->bad_lists) {
         audit->unjudged[UNJUDGED_BAD_LIST] += audit->tokens;
         audit->tokens = audit->impossible = audit->mismatches = audit->uncompared = 0;
         struct e_process empty = {0};
         memcpy(empty.runs, audit->process.runs, sizeof empty.runs);
         audit->process = empty;
-        inference_init(&audit->inference, audit->probe);
+        inference_init(&audit->inference, audit->inspector);
     }
     if (audit->tokens == 0)
         audit->verdict = VERDICT_CANNOT_TELL;

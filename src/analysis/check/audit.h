@@ -43,7 +43,7 @@ struct audit_input {
 enum verdict { VERDICT_OK, VERDICT_FAILED, VERDICT_CANNOT_TELL };
 
 struct audit {
-    struct probe *probe;
+    struct inspector *inspector;
     struct audit_input input;
     bool seeded, infers;
 
@@ -64,11 +64,12 @@ struct audit {
     bool bad_lists; /* this and the verdict are set by audit_finish */
     enum verdict verdict;
 
-    struct sure_set sets[2]; /* of the row at hand, without XTC and with it */
-    struct nudged_row nudged;
+    struct certain_tokens sets[2]; /* of the row at hand, without XTC and with it */
+    struct perturbed_row perturbed;
 };
 
-void audit_init(struct audit *audit, struct probe *probe, bool infers, struct audit_input input);
+void audit_init(struct audit *audit, struct inspector *inspector, bool infers,
+                struct audit_input input);
 void audit_free(struct audit *audit); /* a zeroed one too */
 
 /* Adds the probe's row, and moves the sampler to the next, even after a bad one. The fate in

@@ -24,13 +24,14 @@ struct inference {
     const char *no_fit_reason; /* what in the chain rules out an estimate of temperature, or NULL */
 };
 
-void inference_init(struct inference *inference, const struct probe *probe);
-bool inference_add(struct inference *inference, const struct probe *probe, struct error *error);
+void inference_init(struct inference *inference, const struct inspector *inspector);
+bool inference_add(struct inference *inference, const struct inspector *inspector,
+                   struct error *error);
 
 /* For a row of which nothing can be used. */
 void inference_skip(struct inference *inference);
 
 /* Whether a candidate of the probe's last ranking surely has the same place in the full row's. */
-bool is_place_known(const struct probe *probe, struct ranking *input, int32_t token);
+bool is_place_known(const struct inspector *inspector, struct ranking *input, int32_t token);
 
 #endif

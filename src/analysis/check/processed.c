@@ -183,7 +183,7 @@ struct comparison {
     bool greedy, started, weights_fit;
     uint32_t missing, extra; /* the lengths of those lists; `logit` holds a log weight */
     uint32_t unweighed;      /* tokens that no result had when the weights were last compared */
-    struct difference difference;
+    struct row_mismatch difference;
 };
 
 /* Gives a result's log weights and their errors. It is made once, since a row may keep every token.
@@ -267,7 +267,7 @@ static void compare_weights(struct comparison *comparison, const struct weigher 
         shallowest = ours > shallowest ? ours : shallowest;
         deepest = ours < deepest ? ours : deepest;
     }
-    struct difference *difference = &comparison->difference;
+    struct row_mismatch *difference = &comparison->difference;
     comparison->weights_fit = low <= high;
     difference->exact_weights = low <= high && shared >= ENOUGH_WEIGHTS && deepest < shallowest &&
                                 processed->precision == DTYPE_F32;
@@ -339,9 +339,9 @@ static int32_t likeliest(const struct candidate *tokens, uint32_t count) {
     return best->token;
 }
 
-static struct difference compare_case(struct comparison comparison,
-                                      struct sample_workspace *workspace) {
-    struct difference *difference = &comparison.difference;
+static struct row_mismatch compare_case(struct comparison comparison,
+                                        struct sample_workspace *workspace) {
+    struct row_mismatch *difference = &comparison.difference;
     if (!variant_results(comparison.variant, workspace, comparison.row, add_result, &comparison)) {
         difference->kind = DIFFERENCE_UNKNOWN;
     } else if (comparison.extra) {
@@ -356,16 +356,16 @@ static struct difference compare_case(struct comparison comparison,
     return *difference;
 }
 
-struct difference processed_compare(struct processed *processed, const struct variant *variant,
-                                    struct sample_workspace *workspace, const struct row *row) {
+struct row_mismatch processed_compare(struct processed *processed, const struct variant *variant,
+                                      struct sample_workspace *workspace, const struct row *row) {
     double *xtc = &variant->sampler->settings.value[PARAM_XTC_PROBABILITY], chance = *xtc, cases[2];
     struct comparison start = {
         .processed = processed, .variant = variant, .row = row, .greedy = variant->top_only};
-    struct difference found = {0};
+    struct row_mismatch found = {0};
     size_t count = variant_xtc_cases(variant, cases);
     for (size_t i = 0; i < count && (i == 0 || found.kind > DIFFERENCE_UNKNOWN); i++) {
         *xtc = cases[i];
-        struct difference difference = compare_case(start, workspace);
+        struct row_mismatch difference = compare_case(start, workspace);
         if (i == 0 || difference.kind <= DIFFERENCE_UNKNOWN)
             found = difference;
     }

@@ -35,7 +35,7 @@ bool processed_read(struct processed *processed, const struct row *row, bool pri
 /* The narrowest type that holds every logit of a full row. */
 enum dtype row_precision(const struct row *row);
 
-struct difference {
+struct row_mismatch {
     enum difference_kind {
         DIFFERENCE_NONE,
         DIFFERENCE_UNKNOWN, /* the variant cannot tell what it keeps */
@@ -49,8 +49,8 @@ struct difference {
 };
 
 /* `row` is the raw row. */
-struct difference processed_compare(struct processed *processed, const struct variant *variant,
-                                    struct sample_workspace *workspace, const struct row *row);
+struct row_mismatch processed_compare(struct processed *processed, const struct variant *variant,
+                                      struct sample_workspace *workspace, const struct row *row);
 
 /* Makes the processed row's tokens the candidates. */
 void processed_load(struct processed *processed, struct ranking *ranking);

@@ -26,29 +26,29 @@ bool chain_can_be_bounded(const struct chain *chain, struct audit_input input, c
            fail(error, "cannot tell: the repeat penalty needs raw logits, not log-probabilities");
 }
 
-bool row_audit_init(struct row_audit *audit, struct probe *probe, struct row_audit_input input,
-                    struct error *error) {
-    *audit = (struct row_audit){.probe = probe, .input = input, .least_total = 1};
+bool row_audit_init(struct row_audit *audit, struct inspector *inspector,
+                    struct row_audit_input input, struct error *error) {
+    *audit = (struct row_audit){.inspector = inspector, .input = input, .least_total = 1};
     for (enum test test = 0; test < TEST_XTC; test++)
         audit->process.runs[test] = true;
-    return processed_init(&audit->processed, probe->context->vocab_size, error);
+    return processed_init(&audit->processed, inspector->context->vocab_size, error);
 }
 
 void row_audit_free(struct row_audit *audit) {
     processed_free(&audit->processed);
 }
 
-static struct difference compare(struct row_audit *audit, enum dtype arithmetic) {
-    const struct probe *probe = audit->probe;
-    struct variant claim = {.sampler = probe->sampler,
-                            .top_only = settings_are_greedy(probe->settings),
+static struct row_mismatch compare(struct row_audit *audit, enum dtype arithmetic) {
+    const struct inspector *inspector = audit->inspector;
+    struct variant claim = {.sampler = inspector->sampler,
+                            .top_only = settings_are_greedy(inspector->settings),
                             .arithmetic = arithmetic};
-    return processed_compare(&audit->processed, &claim, probe->workspace, probe->row);
+    return processed_compare(&audit->processed, &claim, inspector->workspace, inspector->row);
 }
 
 /* A row with no negative value may be logits all the same. */
 static bool read_and_compare(struct row_audit *audit, const struct row *row,
-                             struct difference *difference, struct error *error) {
+                             struct row_mismatch *difference, struct error *error) {
     if (!processed_read(&audit->processed, row, audit->input.processed_printed, false, error))
         return false;
     *difference = compare(audit, DTYPE_F32);
@@ -56,7 +56,7 @@ static bool read_and_compare(struct row_audit *audit, const struct row *row,
         return true;
     if (!processed_read(&audit->processed, row, audit->input.processed_printed, true, error))
         return false;
-    struct difference as_logits = compare(audit, DTYPE_F32);
+    struct row_mismatch as_logits = compare(audit, DTYPE_F32);
     if (as_logits.kind != DIFFERENCE_NONE)
         return processed_read(&audit->processed, row, audit->input.processed_printed, false, error);
     *difference = as_logits;
@@ -66,7 +66,7 @@ static bool read_and_compare(struct row_audit *audit, const struct row *row,
 /* Raw logits in half precision or in text are the model's own, or were rounded when they were
  * saved. Weights that agree to float32 prove the first. */
 static bool may_be_rounded_logits(struct row_audit *audit) {
-    enum dtype precision = row_precision(audit->probe->row);
+    enum dtype precision = row_precision(audit->inspector->row);
     if (precision == DTYPE_F32 && audit->input.raw_printed)
         precision = DTYPE_F16;
     return precision != DTYPE_F32 && !audit->raw_is_exact &&
@@ -74,12 +74,12 @@ static bool may_be_rounded_logits(struct row_audit *audit) {
 }
 
 static bool describe(struct row_audit *audit, struct row_finding *finding, struct error *error) {
-    const struct probe *probe = audit->probe;
+    const struct inspector *inspector = audit->inspector;
     int32_t token = finding->difference.token;
-    double *xtc = &probe->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
+    double *xtc = &inspector->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
     *xtc = floor(chance);
-    struct ranking *kept = probe_removal(probe, token, &finding->removal, error)
-                               ? probe_kept(probe, probe->sampler->step_count, error)
+    struct ranking *kept = inspector_removal(inspector, token, &finding->removal, error)
+                               ? inspector_kept(inspector, inspector->sampler->step_count, error)
                                : NULL;
     *xtc = chance;
     if (!kept)
@@ -94,20 +94,20 @@ static bool describe(struct row_audit *audit, struct row_finding *finding, struc
 
 /* Returns false if the recorded token cannot be drawn from the processed row. */
 static bool test_draw(struct row_audit *audit) {
-    const struct probe *probe = audit->probe;
+    const struct inspector *inspector = audit->inspector;
     struct processed *processed = &audit->processed;
-    struct ranking *ranking = probe->workspace->ranking;
-    int32_t token = probe->row->recorded;
+    struct ranking *ranking = inspector->workspace->ranking;
+    int32_t token = inspector->row->recorded;
     audit->tokens++;
     if (!processed->is_kept[token]) {
         struct error unused;
         if (processed->floor < -NEVER_DRAWN_NATS)
             return false;
-        ranking = probe_kept(probe, probe->sampler->step_count, &unused);
+        ranking = inspector_kept(inspector, inspector->sampler->step_count, &unused);
         return ranking && ranking_logit(ranking, token) > -INFINITY;
     }
     processed_load(processed, ranking);
-    if (settings_are_greedy(probe->settings))
+    if (settings_are_greedy(inspector->settings))
         return ranking_logit(ranking, token) == ranking_top(ranking).logit;
     if (processed->worst_error <= MOST_DRAW_ERROR) {
         struct scores scores =
@@ -119,7 +119,7 @@ static bool test_draw(struct row_audit *audit) {
 
 bool row_audit_add(struct row_audit *audit, const struct row *processed,
                    struct row_finding *finding, struct error *error) {
-    struct difference *difference = &finding->difference;
+    struct row_mismatch *difference = &finding->difference;
     *finding = (struct row_finding){0};
     if (audit->lost_history) {
         audit->doubts[ROW_LOST_HISTORY]++;
@@ -127,7 +127,7 @@ bool row_audit_add(struct row_audit *audit, const struct row *processed,
     }
     if (!read_and_compare(audit, processed, difference, error))
         return false;
-    if (audit->input.tests_draw && audit->probe->row->recorded != NO_TOKEN)
+    if (audit->input.tests_draw && audit->inspector->row->recorded != NO_TOKEN)
         audit->wrong_draws += finding->wrong_draw = !test_draw(audit);
     if (audit->processed.total < SHORT_TOTAL && audit->processed.floor < -10) {
         audit->short_rows++;
@@ -146,7 +146,7 @@ bool row_audit_add(struct row_audit *audit, const struct row *processed,
 }
 
 bool row_audit_accept(struct row_audit *audit, int32_t token, struct error *error) {
-    struct sample_sampler *sampler = audit->probe->sampler;
+    struct sample_sampler *sampler = audit->inspector->sampler;
     audit->lost_history |= token == NO_TOKEN && sampler->chain->reads_history;
     return token == NO_TOKEN || sampler_accept(sampler, token, true, error);
 }

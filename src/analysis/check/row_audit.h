@@ -14,7 +14,7 @@ enum row_doubt {
 };
 
 struct row_finding {
-    struct difference difference;
+    struct row_mismatch difference;
     bool wrong_draw; /* the recorded token cannot be drawn from the processed row */
 
     /* The rest is set only for a row that differs. */
@@ -29,7 +29,7 @@ struct row_audit_input {
 };
 
 struct row_audit {
-    struct probe *probe;
+    struct inspector *inspector;
     struct processed processed; /* the latest row */
     struct row_audit_input input;
     bool raw_is_exact; /* some row has shown that the raw logits are those that the sampler saw */
@@ -47,8 +47,8 @@ bool chain_can_be_bounded(const struct chain *chain, struct audit_input input, c
                           struct error *error);
 
 /* A zeroed one may be freed. */
-bool row_audit_init(struct row_audit *audit, struct probe *probe, struct row_audit_input input,
-                    struct error *error);
+bool row_audit_init(struct row_audit *audit, struct inspector *inspector,
+                    struct row_audit_input input, struct error *error);
 void row_audit_free(struct row_audit *audit);
 
 /* Judges the processed form of the probe's row, which must be a good one. Fails if the processed

@@ -7,12 +7,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-bool nudged_row_reserve(struct nudged_row *nudged, const struct row *row, struct error *error) {
-    return array_grow(&nudged->memory, 2 * ((size_t)row->list->count + 1), error);
+bool perturbed_row_reserve(struct perturbed_row *perturbed, const struct row *row,
+                           struct error *error) {
+    return array_grow(&perturbed->memory, 2 * ((size_t)row->list->count + 1), error);
 }
 
-void nudged_row_free(struct nudged_row *nudged) {
-    free(nudged->memory.at);
+void perturbed_row_free(struct perturbed_row *perturbed) {
+    free(perturbed->memory.at);
 }
 
 static int by_rank(const void *a, const void *b) {
@@ -39,15 +40,15 @@ static double log_less(double whole, double part) {
 
 /* In the token's favour, those before it go down and those after it go up, which leaves the least
  * mass before it. The token itself moves furthest, so it passes any that it may be tied with. */
-const struct row *row_nudged(struct nudged_row *nudged, const struct row *row, int32_t token,
-                             int direction) {
+const struct row *row_perturbed(struct perturbed_row *perturbed, const struct row *row,
+                                int32_t token, int direction) {
     const struct top_list *list = row->list;
-    struct candidate *entries = nudged->memory.at;
+    struct candidate *entries = perturbed->memory.at;
     struct list_rounding rounding = list_rounding(list);
     float own = row_logit(row, (uint32_t)token);
     bool sorted = true;
     uint32_t count = list->count;
-    nudged->list = *list;
+    perturbed->list = *list;
     for (uint32_t i = 0; i < count; i++) {
         float logit = list->logits[i];
         int steps = list->ids[i] == token ? 3 : logit > own ? -1 : 1;
@@ -57,8 +58,8 @@ const struct row *row_nudged(struct nudged_row *nudged, const struct row *row, i
     if (own == -INFINITY) {
         own = unlisted_logit(list, direction);
         entries[count++] = (struct candidate){token, own};
-        nudged->list.rest_low = log_less(list->rest_low, own);
-        nudged->list.rest_high = log_less(list->rest_high, own);
+        perturbed->list.rest_low = log_less(list->rest_low, own);
+        perturbed->list.rest_high = log_less(list->rest_high, own);
     }
     for (uint32_t i = 1; i < count; i++)
         sorted &= by_rank(&entries[i - 1], &entries[i]) < 0;
@@ -70,71 +71,72 @@ const struct row *row_nudged(struct nudged_row *nudged, const struct row *row, i
         ids[i] = entries[i].token;
         logits[i] = entries[i].logit;
     }
-    nudged->list.count = count;
-    nudged->list.ids = ids;
-    nudged->list.logits = logits;
-    nudged->row = *row;
-    nudged->row.list = &nudged->list;
-    return &nudged->row;
+    perturbed->list.count = count;
+    perturbed->list.ids = ids;
+    perturbed->list.logits = logits;
+    perturbed->row = *row;
+    perturbed->row.list = &perturbed->list;
+    return &perturbed->row;
 }
 
-static enum membership when_nudged(const struct probe *probe, struct nudged_row *nudged,
-                                   int32_t token, int direction, size_t steps) {
+static enum membership when_perturbed(const struct inspector *inspector,
+                                      struct perturbed_row *perturbed, int32_t token, int direction,
+                                      size_t steps) {
     struct error ignored;
     struct ranking *kept =
-        sampler_kept(probe->sampler, probe->workspace,
-                     row_nudged(nudged, probe->row, token, direction), steps, &ignored);
-    return kept ? listed_membership(kept, &probe->workspace->certainty, token) : MAY_BE_KEPT;
+        sampler_kept(inspector->sampler, inspector->workspace,
+                     row_perturbed(perturbed, inspector->row, token, direction), steps, &ignored);
+    return kept ? listed_membership(kept, &inspector->workspace->certainty, token) : MAY_BE_KEPT;
 }
 
 /* Where some unlisted tokens may be kept, only a ban rules one of them out. */
-bool sure_set_rules_out(const struct sure_set *set, const struct probe *probe,
-                        struct nudged_row *nudged) {
-    const struct sample_sampler *sampler = probe->sampler;
-    int32_t token = probe->row->recorded;
+bool certain_tokens_rules_out(const struct certain_tokens *set, const struct inspector *inspector,
+                              struct perturbed_row *perturbed) {
+    const struct sample_sampler *sampler = inspector->sampler;
+    int32_t token = inspector->row->recorded;
     for (size_t i = 0; i < set->tokens.count; i++)
         if (set->tokens.at[i].token == token)
             return false;
-    if (is_recorded_absent(probe->row))
+    if (is_recorded_absent(inspector->row))
         return true;
     size_t steps = sampler->step_count;
-    if (set->keeps_unlisted && is_recorded_unlisted(probe->row))
+    if (set->keeps_unlisted && is_recorded_unlisted(inspector->row))
         for (steps = 0;
              steps < sampler->step_count && stage_is(sampler->steps[steps], TRAIT_ADJUSTS);)
             steps++;
-    return steps > 0 && when_nudged(probe, nudged, token, 1, steps) == IS_DROPPED &&
-           when_nudged(probe, nudged, token, -1, steps) == IS_DROPPED;
+    return steps > 0 && when_perturbed(inspector, perturbed, token, 1, steps) == IS_DROPPED &&
+           when_perturbed(inspector, perturbed, token, -1, steps) == IS_DROPPED;
 }
 
 /* The last listed token may have tied with an unlisted one, which the cut kept in its place. */
-static bool is_on_edge(const struct sure_set *set, const struct probe *probe,
-                       struct nudged_row *nudged, int32_t token) {
-    const struct top_list *list = probe->row->list;
-    if (!set->keeps_unlisted && row_has_unlisted(probe->row) &&
-        row_logit(probe->row, (uint32_t)token) == list->logits[list->count - 1])
+static bool is_on_edge(const struct certain_tokens *set, const struct inspector *inspector,
+                       struct perturbed_row *perturbed, int32_t token) {
+    const struct top_list *list = inspector->row->list;
+    if (!set->keeps_unlisted && row_has_unlisted(inspector->row) &&
+        row_logit(inspector->row, (uint32_t)token) == list->logits[list->count - 1])
         return true;
-    return list->shifted &&
-           when_nudged(probe, nudged, token, -1, probe->sampler->step_count) != IS_KEPT;
+    return list->shifted && when_perturbed(inspector, perturbed, token, -1,
+                                           inspector->sampler->step_count) != IS_KEPT;
 }
 
-static double weight_of(const struct sure_set *set, size_t from, size_t to) {
+static double weight_of(const struct certain_tokens *set, size_t from, size_t to) {
     double weight = 0, top = set->tokens.at->logit;
     for (size_t i = from; i < to; i++)
         weight += exp((set->tokens.at[i].logit - top) / set->temperature);
     return weight;
 }
 
-bool sure_set_find(struct sure_set *set, const struct probe *probe, struct nudged_row *nudged,
-                   struct error *error) {
-    const struct top_list *list = probe->row->list;
-    struct ranking *kept = probe_kept(probe, probe->sampler->step_count, error);
-    struct certainty certainty = probe->workspace->certainty;
-    *set = (struct sure_set){.level = SURE_OF_NOTHING, .tokens = set->tokens};
+bool certain_tokens_find(struct certain_tokens *set, const struct inspector *inspector,
+                         struct perturbed_row *perturbed, struct error *error) {
+    const struct top_list *list = inspector->row->list;
+    struct ranking *kept = inspector_kept(inspector, inspector->sampler->step_count, error);
+    struct certainty certainty = inspector->workspace->certainty;
+    *set = (struct certain_tokens){.level = SURE_OF_NOTHING, .tokens = set->tokens};
     set->tokens.count = 0;
     if (certainty.level == KEPT_SET_UNKNOWN)
         return true;
     if (!kept || !array_grow(&set->tokens, list->count, error) ||
-        !nudged_row_reserve(nudged, probe->row, error))
+        !perturbed_row_reserve(perturbed, inspector->row, error))
         return false;
     bool known = certainty.level == KEPT_SET_KNOWN;
     const struct candidate *tokens = set->tokens.at;
@@ -143,7 +145,7 @@ bool sure_set_find(struct sure_set *set, const struct probe *probe, struct nudge
     set->tokens.count = count;
     set->temperature = ranking_temperature(kept);
     set->keeps_unlisted = !known && certainty.unlisted_logit > -INFINITY;
-    while (sure > 0 && is_on_edge(set, probe, nudged, tokens[sure - 1].token)) {
+    while (sure > 0 && is_on_edge(set, inspector, perturbed, tokens[sure - 1].token)) {
         set->on_edge = true;
         for (float edge = tokens[sure - 1].logit; sure > 0 && tokens[sure - 1].logit == edge;)
             sure--;
@@ -160,12 +162,12 @@ bool sure_set_find(struct sure_set *set, const struct probe *probe, struct nudge
     return true;
 }
 
-void sure_set_free(struct sure_set *set) {
+void certain_tokens_free(struct certain_tokens *set) {
     free(set->tokens.at);
 }
 
 /* Moves the sure tokens outside these places to the others. They are still surely kept. */
-static void narrow(struct sure_set *set, uint32_t first, uint32_t count) {
+static void narrow(struct certain_tokens *set, uint32_t first, uint32_t count) {
     struct candidate *tokens = set->tokens.at;
     double moved = weight_of(set, 0, first) + weight_of(set, first + count, set->sure);
     double scale =
@@ -178,7 +180,7 @@ static void narrow(struct sure_set *set, uint32_t first, uint32_t count) {
 }
 
 /* XTC drops the leading tokens, so the shared ones are a run that starts where `b` does. */
-void sure_sets_intersect(struct sure_set *a, struct sure_set *b) {
+void certain_tokens_intersect(struct certain_tokens *a, struct certain_tokens *b) {
     uint32_t first = 0, count = 0;
     while (first < a->sure && a->tokens.at[first].token != b->tokens.at->token)
         first++;
@@ -189,23 +191,23 @@ void sure_sets_intersect(struct sure_set *a, struct sure_set *b) {
     narrow(b, 0, count);
 }
 
-void sure_set_outside(const struct sure_set *set, double *least, double *most) {
+void certain_tokens_outside(const struct certain_tokens *set, double *least, double *most) {
     double inside = weight_of(set, 0, set->sure);
     *least = set->sure ? 1 - inside / (inside + set->others_least) : 0;
     *most = set->sure ? 1 - inside / (inside + set->others_most) : 1;
 }
 
-void sure_set_load(const struct sure_set *set, struct ranking *ranking) {
+void certain_tokens_load(const struct certain_tokens *set, struct ranking *ranking) {
     ranking_load_list(ranking, set->tokens.at, set->sure);
     ranking_set_temperature(ranking, set->temperature);
 }
 
-uint32_t list_length_needed(const struct probe *probe) {
-    const struct certainty *certainty = &probe->workspace->certainty;
+uint32_t list_length_needed(const struct inspector *inspector) {
+    const struct certainty *certainty = &inspector->workspace->certainty;
     struct error ignored;
     uint32_t enough = 0;
-    for (size_t steps = 1; steps <= probe->sampler->step_count; steps++) {
-        if (!probe_kept(probe, steps, &ignored) || certainty->level != KEPT_SET_BOUNDED)
+    for (size_t steps = 1; steps <= inspector->sampler->step_count; steps++) {
+        if (!inspector_kept(inspector, steps, &ignored) || certainty->level != KEPT_SET_BOUNDED)
             break;
         enough = certainty->enough;
     }

@@ -10,7 +10,7 @@
 #include "analysis/probe.h"
 
 /* Zeroed, it may be filled or freed. */
-struct sure_set {
+struct certain_tokens {
     enum {
         SURE_OF_ALL,  /* the chain keeps these tokens and no others */
         SURE_OF_SOME, /* it keeps the first `sure` of them, and maybe others */
@@ -28,7 +28,7 @@ struct sure_set {
 };
 
 /* Memory for a nudged copy of a row. Zeroed, it may be used or freed. */
-struct nudged_row {
+struct perturbed_row {
     struct row row;
     struct top_list list;
     struct {
@@ -38,34 +38,35 @@ struct nudged_row {
 };
 
 /* For the probe's row. Fails only for a bad row. */
-bool sure_set_find(struct sure_set *set, const struct probe *probe, struct nudged_row *nudged,
-                   struct error *error);
-void sure_set_free(struct sure_set *set);
+bool certain_tokens_find(struct certain_tokens *set, const struct inspector *inspector,
+                         struct perturbed_row *perturbed, struct error *error);
+void certain_tokens_free(struct certain_tokens *set);
 
 /* Leaves as sure only the tokens that are sure in both sets, with the same ratios of weights. */
-void sure_sets_intersect(struct sure_set *a, struct sure_set *b);
+void certain_tokens_intersect(struct certain_tokens *a, struct certain_tokens *b);
 
 /* Bounds on the chance that a token is not a sure one. */
-void sure_set_outside(const struct sure_set *set, double *least, double *most);
+void certain_tokens_outside(const struct certain_tokens *set, double *least, double *most);
 
 /* Makes the sure tokens, at least one, the candidates of the ranking. */
-void sure_set_load(const struct sure_set *set, struct ranking *ranking);
+void certain_tokens_load(const struct certain_tokens *set, struct ranking *ranking);
 
 /* Whether the chain drops the recorded token from every full row that the probe's row may stand
  * for. */
-bool sure_set_rules_out(const struct sure_set *set, const struct probe *probe,
-                        struct nudged_row *nudged);
+bool certain_tokens_rules_out(const struct certain_tokens *set, const struct inspector *inspector,
+                              struct perturbed_row *perturbed);
 
 /* Makes room for copies of this row. */
-bool nudged_row_reserve(struct nudged_row *nudged, const struct row *row, struct error *error);
-void nudged_row_free(struct nudged_row *nudged);
+bool perturbed_row_reserve(struct perturbed_row *perturbed, const struct row *row,
+                           struct error *error);
+void perturbed_row_free(struct perturbed_row *perturbed);
 
 /* A copy of the row that favours the token (direction 1) or the others (-1). An unlisted token is
  * added to the end of the list, which is the best place that it can have. */
-const struct row *row_nudged(struct nudged_row *nudged, const struct row *row, int32_t token,
-                             int direction);
+const struct row *row_perturbed(struct perturbed_row *perturbed, const struct row *row,
+                                int32_t token, int direction);
 
 /* A length of list at which the chain's cuts would be known on the probe's row, or 0. */
-uint32_t list_length_needed(const struct probe *probe);
+uint32_t list_length_needed(const struct inspector *inspector);
 
 #endif

@@ -97,7 +97,7 @@ void suspects_add_processed(struct suspects *suspects, struct processed *process
         bool widens_claim = suspect->variant.arithmetic != DTYPE_F32;
         if (suspect->ruled_out || (widens_claim && !suspects->at[0]->ruled_out))
             continue;
-        struct difference difference =
+        struct row_mismatch difference =
             processed_compare(processed, &suspect->variant, suspects->workspace, row);
         suspect->ruled_out = difference.kind > (i == 0 ? DIFFERENCE_UNKNOWN : DIFFERENCE_NONE);
         suspect->shows_rounding |=

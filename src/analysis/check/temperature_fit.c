@@ -63,7 +63,7 @@ static void guess_again(struct temperature_fit *fit) {
 }
 
 /* A row's leading tokens. The engine surely kept the first `count`. */
-struct head {
+struct fit_head {
     const struct kernel *kernel;
     uint32_t size, count;
     struct hidden_tail tail;
@@ -71,7 +71,7 @@ struct head {
     _Alignas(64) double weights[HEAD];
 };
 
-static void weigh_head(struct head *head, uint32_t count, double temperature) {
+static void weigh_head(struct fit_head *head, uint32_t count, double temperature) {
     struct scale scale = {head->logits[0], 1 / temperature};
     head->kernel->weights(head->logits, count, scale, head->weights);
 }
@@ -87,7 +87,7 @@ static double tail_most(struct hidden_tail tail, double temperature) {
 
 /* Shortens the head to the mass that earlier tokens reached, at the ranking's temperature. Then
  * extends the reach to the token of this rank. A hidden tail counts so that both come out small. */
-static void trim_by_mass(struct head *head, struct mass_reach *reach, struct ranking *row,
+static void trim_by_mass(struct fit_head *head, struct mass_reach *reach, struct ranking *row,
                          rank_t rank) {
     double own = ranking_weight_to(row, rank - 1), whole = 0, most = INFINITY;
     double temperature = ranking_temperature(row), hidden = tail_most(head->tail, temperature);
@@ -106,7 +106,8 @@ static void trim_by_mass(struct head *head, struct mass_reach *reach, struct ran
     head->count = count;
 }
 
-static void add_likelihood(struct temperature_fit *fit, struct head *head, double logit_minus_max) {
+static void add_likelihood(struct temperature_fit *fit, struct fit_head *head,
+                           double logit_minus_max) {
     for (int i = 0; i < NODES; i++) {
         if (fit->used_rows == 0)
             fit->temperatures[i] = temperature_at(node(i));
@@ -128,7 +129,7 @@ void temperature_fit_add(struct temperature_fit *fit, struct ranking *row, struc
     if (seen >= FIRST_GUESS && (seen & (seen - 1)) == 0)
         guess_again(fit);
     struct candidate leaders[HEAD];
-    struct head head = {
+    struct fit_head head = {
         .kernel = ranking_kernel(row), .size = ranking_head(row, HEAD, leaders), .tail = tail};
     double top = leaders->logit;
     for (uint32_t i = 0; i < head.size; i++) {

@@ -12,9 +12,9 @@ static bool start_version(struct tried_version *version, const struct engine *en
     *version = (struct tried_version){.settings = *settings};
     if (settings_set_engine(&version->settings, engine, &refusal) &&
         settings_check(&version->settings, &refusal) &&
-        probe_open(&version->probe, &version->settings, context, &refusal))
+        inspector_open(&version->inspector, &version->settings, context, &refusal))
         return true;
-    probe_close(&version->probe);
+    inspector_close(&version->inspector);
     return false;
 }
 
@@ -29,13 +29,13 @@ bool version_search_open(struct version_search *search, const struct settings *s
         return true;
     if (!(search->tried = calloc(others, sizeof *search->tried)))
         return fail_memory(error);
-    if (!probe_open(&search->given, settings, context, error))
+    if (!inspector_open(&search->given, settings, context, error))
         return false;
     for (size_t i = 0; i < others; i++) {
         struct tried_version *version = &search->tried[search->count];
         if (!start_version(version, engine_other_version(settings->engine, i), settings, context))
             continue;
-        audit_init(&version->audit, &version->probe, infers, input);
+        audit_init(&version->audit, &version->inspector, infers, input);
         search->left = ++search->count;
     }
     return true;
@@ -44,19 +44,20 @@ bool version_search_open(struct version_search *search, const struct settings *s
 void version_search_close(struct version_search *search) {
     for (size_t i = 0; i < search->count; i++) {
         audit_free(&search->tried[i].audit);
-        probe_close(&search->tried[i].probe);
+        inspector_close(&search->tried[i].inspector);
     }
-    probe_close(&search->given);
+    inspector_close(&search->given);
     free(search->tried);
 }
 
 /* Whole rows of raw logits need only the draw, which is much quicker than an audit. */
-static enum outcome try_draw(const struct probe *probe) {
+static enum outcome try_draw(const struct inspector *inspector) {
     struct choice choice;
     struct error bad_row;
-    if (!probe_next(probe, false, &choice, &bad_row) || probe->row->recorded == NO_TOKEN)
+    if (!inspector_next(inspector, false, &choice, &bad_row) ||
+        inspector->row->recorded == NO_TOKEN)
         return NOT_SURE;
-    if (choice.token == probe->row->recorded)
+    if (choice.token == inspector->row->recorded)
         return GIVES_TOKEN;
     return choice.near_tie ? NOT_SURE : GIVES_ANOTHER;
 }
@@ -81,10 +82,10 @@ void version_search_row(struct version_search *search, const struct row *row) {
         struct tried_version *version = &search->tried[i];
         if (version->ruled_out)
             continue;
-        version->probe.row = row;
+        version->inspector.row = row;
         enum outcome outcome = version->audit.input.partial || version->audit.input.log_probs
                                    ? try_audit(&version->audit)
-                                   : try_draw(&version->probe);
+                                   : try_draw(&version->inspector);
         version->does_better |= missed && outcome == GIVES_TOKEN;
         version->ruled_out = outcome == GIVES_ANOTHER;
         search->left -= version->ruled_out;

@@ -7,7 +7,7 @@
 
 struct tried_version {
     struct settings settings; /* a shallow copy of those given, with this version's defaults */
-    struct probe probe;
+    struct inspector inspector;
     struct audit audit; /* kept up only if the rows are partial or log-probabilities */
     bool ruled_out;
     bool does_better; /* it surely gave a recorded token that the given version did not give */
@@ -15,7 +15,7 @@ struct tried_version {
 
 /* Zeroed, it tries nothing, and may be closed. */
 struct version_search {
-    struct probe given;
+    struct inspector given;
     struct tried_version *tried; /* newest first */
     size_t count, left;
 };

@@ -24,12 +24,12 @@ struct pair {
 static const struct distance unknown_distance = {
     .logit = NAN, .kl = NAN, .tv = NAN, .tops = {NO_TOKEN, NO_TOKEN}, .listed_only = true};
 
-static bool are_chains(const struct probe *sides) {
+static bool are_chains(const struct inspector *sides) {
     return sides[0].row == sides[1].row;
 }
 
-static bool knows_both(const struct probe *sides) {
-    return probe_knows_kept(&sides[0]) && probe_knows_kept(&sides[1]);
+static bool knows_both(const struct inspector *sides) {
+    return inspector_knows_kept(&sides[0]) && inspector_knows_kept(&sides[1]);
 }
 
 double difference_overlap(const struct difference *difference) {
@@ -41,27 +41,27 @@ double difference_overlap(const struct difference *difference) {
 
 /* Two of our chains that start with top-p on one row need the same softmax total. That is most of
  * their work, so it is computed once. */
-static bool pair_on_one_total(const struct probe *sides, const size_t *steps, struct pair *pair,
+static bool pair_on_one_total(const struct inspector *sides, const size_t *steps, struct pair *pair,
                               struct error *error) {
     for (size_t side = 0; side < 2; side++)
         if (sides[side].settings->engine || sides->row->list || sides[side].row != sides->row ||
             steps[side] == 0 || sides[side].sampler->steps[0] != STAGE_TOP_P)
             return false;
     for (size_t side = 0; side < 2; side++)
-        if (!(pair->rankings[side] = probe_kept(&sides[side], 0, error)))
+        if (!(pair->rankings[side] = inspector_kept(&sides[side], 0, error)))
             return false;
     ranking_weigh_twins(pair->rankings[0], pair->rankings[1]);
-    return probe_resume(&sides[0], 0, steps[0], error) &&
-           probe_resume(&sides[1], 0, steps[1], error);
+    return inspector_resume(&sides[0], 0, steps[0], error) &&
+           inspector_resume(&sides[1], 0, steps[1], error);
 }
 
-static bool pair_after(const struct probe *sides, const size_t *steps, struct pair *pair,
+static bool pair_after(const struct inspector *sides, const size_t *steps, struct pair *pair,
                        size_t *bad, struct error *error) {
     if (pair_on_one_total(sides, steps, pair, error))
         return true;
     for (*bad = 0; *bad < 2; ++*bad)
-        if (!probe_row_is_good(&sides[*bad],
-                               pair->rankings[*bad] = probe_kept(&sides[*bad], steps[*bad], error)))
+        if (!inspector_row_is_good(&sides[*bad], pair->rankings[*bad] = inspector_kept(
+                                                     &sides[*bad], steps[*bad], error)))
             return false;
     return true;
 }
@@ -117,7 +117,7 @@ static void allow_for_large_logits(const struct pair *pair, const struct row *ro
 }
 
 /* Also counts the pair. */
-static struct distance measure(const struct probe *sides, struct pair *pair,
+static struct distance measure(const struct inspector *sides, struct pair *pair,
                                struct measures measures) {
     uint32_t vocab_size = sides->row->size;
     struct contrast_estimate found = {.logit_floor = -INFINITY};
@@ -159,27 +159,27 @@ static void note_kept(const struct pair *pair, struct difference *difference) {
     difference->shared = pair->shared;
 }
 
-static bool can_drop(const struct probe *side, size_t step) {
+static bool can_drop(const struct inspector *side, size_t step) {
     return stage_can_drop(side->settings, side->sampler->steps[step]);
 }
 
 /* The first step from this one on that can drop a token, or the number of steps. */
-static size_t next_cut(const struct probe *side, size_t step) {
+static size_t next_cut(const struct inspector *side, size_t step) {
     while (step < side->sampler->step_count && !can_drop(side, step))
         step++;
     return step;
 }
 
-struct ranking *compared_ranking(const struct probe *sides, size_t side) {
-    const struct probe *probe = &sides[side];
+struct ranking *compared_ranking(const struct inspector *sides, size_t side) {
+    const struct inspector *inspector = &sides[side];
     struct error only_partial;
     if (!are_chains(sides))
-        return probe_kept(probe, 0, &only_partial);
-    struct ranking *kept = probe_kept(probe, probe->sampler->step_count, &only_partial);
-    return probe_knows_kept(probe) ? kept : NULL;
+        return inspector_kept(inspector, 0, &only_partial);
+    struct ranking *kept = inspector_kept(inspector, inspector->sampler->step_count, &only_partial);
+    return inspector_knows_kept(inspector) ? kept : NULL;
 }
 
-double compared_log_p(const struct probe *sides, size_t side, struct ranking *ranking,
+double compared_log_p(const struct inspector *sides, size_t side, struct ranking *ranking,
                       int32_t token) {
     if (!ranking)
         return NAN;
@@ -188,8 +188,8 @@ double compared_log_p(const struct probe *sides, size_t side, struct ranking *ra
 }
 
 /* A dump without recorded tokens is scored on the other's. */
-static void score_recorded(const struct probe *sides, const struct pair *pair, uint32_t scored_ids,
-                           struct difference *difference) {
+static void score_recorded(const struct inspector *sides, const struct pair *pair,
+                           uint32_t scored_ids, struct difference *difference) {
     const int32_t *recorded = difference->recorded;
     for (size_t side = 0; side < 2; side++) {
         int32_t token = recorded[recorded[side] == NO_TOKEN ? 1 - side : side];
@@ -198,7 +198,7 @@ static void score_recorded(const struct probe *sides, const struct pair *pair, u
     }
 }
 
-static bool compare_rows(const struct probe *sides, struct measures measures,
+static bool compare_rows(const struct inspector *sides, struct measures measures,
                          struct difference *difference, size_t *bad, struct error *error) {
     size_t steps = sides->sampler->step_count;
     struct pair pair;
@@ -216,8 +216,8 @@ static bool compare_rows(const struct probe *sides, struct measures measures,
         !lists_bound_distance(sides, pair.rankings, pair.contrast, &difference->distance, error))
         return false;
     for (*bad = 0; *bad < 2; ++*bad)
-        if (!probe_row_is_good(&sides[*bad],
-                               pair.rankings[*bad] = probe_resume(&sides[*bad], 0, steps, error)))
+        if (!inspector_row_is_good(&sides[*bad], pair.rankings[*bad] = inspector_resume(
+                                                     &sides[*bad], 0, steps, error)))
             return false;
     if ((difference->kept_unknown = !knows_both(sides)))
         return true;
@@ -229,14 +229,14 @@ static bool compare_rows(const struct probe *sides, struct measures measures,
 
 /* Moves each side past its next cut. One side waits while the other makes a cut that it does not
  * have. So stages of one kind are compared with each other, if the two orders allow it. */
-static bool advance(const struct probe *sides, size_t *steps, enum stage *stages) {
+static bool advance(const struct inspector *sides, size_t *steps, enum stage *stages) {
     size_t cuts[2];
     bool lone[2];
     for (size_t side = 0; side < 2; side++) {
         const struct sample_sampler *own = sides[side].sampler, *other = sides[1 - side].sampler;
         cuts[side] = next_cut(&sides[side], steps[side]);
         stages[side] = cuts[side] < own->step_count ? own->steps[cuts[side]] : STAGE_COUNT;
-        size_t twin = probe_step_of(&sides[1 - side], stages[side]);
+        size_t twin = inspector_step_of(&sides[1 - side], stages[side]);
         lone[side] =
             stages[side] != STAGE_COUNT && (twin == other->step_count || twin < steps[1 - side] ||
                                             !can_drop(&sides[1 - side], twin));
@@ -252,7 +252,7 @@ static bool advance(const struct probe *sides, size_t *steps, enum stage *stages
 
 /* `final` is what the whole chains keep. No stage is named if no cut explains the difference, as
  * when an engine's division by the temperature overflows. */
-static bool find_split(const struct probe *sides, const struct pair *final, struct split *split,
+static bool find_split(const struct inspector *sides, const struct pair *final, struct split *split,
                        size_t *bad, struct error *error) {
     size_t steps[2] = {0};
     struct pair pair = *final;
@@ -276,7 +276,7 @@ static bool find_split(const struct probe *sides, const struct pair *final, stru
 }
 
 /* For two chains on a partial row, of which one at least may keep tokens that are not known. */
-static struct distance measure_sure_tokens(const struct probe *sides, struct pair *pair,
+static struct distance measure_sure_tokens(const struct inspector *sides, struct pair *pair,
                                            struct measures measures) {
     for (size_t side = 0; side < 2; side++)
         if (!pair->rankings[side] ||
@@ -285,7 +285,7 @@ static struct distance measure_sure_tokens(const struct probe *sides, struct pai
             return unknown_distance;
     uint32_t one_sided = lists_count_one_sided(sides, pair->rankings);
     for (size_t side = 0; side < 2; side++)
-        if (!probe_knows_kept(&sides[side]))
+        if (!inspector_knows_kept(&sides[side]))
             ranking_keep_to(pair->rankings[side], sides[side].workspace->certainty.sure);
     struct distance distance = measure(sides, pair, measures);
     distance.logit = pair->shared ? distance.logit : NAN;
@@ -296,7 +296,7 @@ static struct distance measure_sure_tokens(const struct probe *sides, struct pai
     return distance;
 }
 
-static bool compare_chains(const struct probe *sides, struct measures measures,
+static bool compare_chains(const struct inspector *sides, struct measures measures,
                            struct difference *difference, size_t *bad, struct error *error) {
     size_t steps[] = {sides[0].sampler->step_count, sides[1].sampler->step_count};
     struct pair pair;
@@ -321,14 +321,14 @@ static bool compare_chains(const struct probe *sides, struct measures measures,
 }
 
 /* Both sides follow A's history. Otherwise one different token would change all later rows. */
-bool draw_both(const struct probe *sides, bool compared, struct difference *difference, size_t *bad,
-               struct error *error) {
+bool draw_both(const struct inspector *sides, bool compared, struct difference *difference,
+               size_t *bad, struct error *error) {
     /* After two rows are compared, each workspace holds what its whole chain keeps. */
     bool resumes = compared && !are_chains(sides);
     struct row followed = *sides[1].row;
     struct choice choices[2];
     for (*bad = 0; *bad < 2; ++*bad) {
-        const struct probe *side = &sides[*bad];
+        const struct inspector *side = &sides[*bad];
         const struct row *row = *bad ? &followed : sides->row;
         struct choice *choice = &choices[*bad];
         if (!(resumes && !row->list
@@ -344,7 +344,7 @@ bool draw_both(const struct probe *sides, bool compared, struct difference *diff
     return true;
 }
 
-bool compare_sides(const struct probe *sides, struct measures measures,
+bool compare_sides(const struct inspector *sides, struct measures measures,
                    struct difference *difference, size_t *bad, struct error *error) {
     *difference = (struct difference){.row = sides->row->number,
                                       .drawn = {NO_TOKEN, NO_TOKEN},
@@ -353,7 +353,7 @@ bool compare_sides(const struct probe *sides, struct measures measures,
     if ((are_chains(sides) ? compare_chains : compare_rows)(sides, measures, difference, bad,
                                                             error))
         return true;
-    probe_skip_bad_row(&sides[0]);
-    probe_skip_bad_row(&sides[1]);
+    inspector_skip_bad_row(&sides[0]);
+    inspector_skip_bad_row(&sides[1]);
     return false;
 }

@@ -51,20 +51,20 @@ struct measures {
 
 /* Two probes that have the same row are compared as two chains. On failure, `bad` is the side that
  * refused its row, and both samplers have moved past it. */
-bool compare_sides(const struct probe *sides, struct measures measures,
+bool compare_sides(const struct inspector *sides, struct measures measures,
                    struct difference *difference, size_t *bad, struct error *error);
 
 /* Draws on both sides, and moves both samplers to the next row. `compared` says that compare_sides
  * was the last to use the workspaces. */
-bool draw_both(const struct probe *sides, bool compared, struct difference *difference, size_t *bad,
-               struct error *error);
+bool draw_both(const struct inspector *sides, bool compared, struct difference *difference,
+               size_t *bad, struct error *error);
 
 /* What compare_sides measures on one side of a good row: the row itself for two dumps, and what the
  * chain keeps for two chains. NULL if a partial row does not tell. */
-struct ranking *compared_ranking(const struct probe *sides, size_t side);
+struct ranking *compared_ranking(const struct inspector *sides, size_t side);
 
 /* A token's log-probability in that ranking, or NaN. */
-double compared_log_p(const struct probe *sides, size_t side, struct ranking *ranking,
+double compared_log_p(const struct inspector *sides, size_t side, struct ranking *ranking,
                       int32_t token);
 
 #endif

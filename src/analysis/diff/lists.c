@@ -5,7 +5,7 @@
 /* The error of a stored mass, as a logarithm. */
 #define MASS_ROUNDING 1e-4
 
-bool lists_are_comparable(const struct probe *sides) {
+bool lists_are_comparable(const struct inspector *sides) {
     const struct top_list *a = sides[0].row->list, *b = sides[1].row->list;
     return (!a || a->count) && (!b || b->count) && (a && a->after_chain) == (b && b->after_chain);
 }
@@ -55,7 +55,7 @@ static bool find_overhang(const struct row *row, struct ranking *own, struct ran
     return true;
 }
 
-bool lists_bound_distance(const struct probe *sides, struct ranking *const *raw,
+bool lists_bound_distance(const struct inspector *sides, struct ranking *const *raw,
                           struct contrast shared, struct distance *distance, struct error *error) {
     /* reach[0] is at most the greatest A - B in the full rows, and reach[1] the greatest B - A. */
     double tops = (double)ranking_top(raw[0]).logit - ranking_top(raw[1]).logit;
@@ -93,11 +93,11 @@ bool lists_bound_distance(const struct probe *sides, struct ranking *const *raw,
     return true;
 }
 
-uint32_t lists_count_one_sided(const struct probe *sides, struct ranking *const *kept) {
+uint32_t lists_count_one_sided(const struct inspector *sides, struct ranking *const *kept) {
     const struct row *row = sides->row;
     const struct certainty *a = &sides[0].workspace->certainty, *b = &sides[1].workspace->certainty;
-    uint32_t count = (a->unlisted_least > 0 && probe_knows_kept(&sides[1])) ||
-                     (b->unlisted_least > 0 && probe_knows_kept(&sides[0]));
+    uint32_t count = (a->unlisted_least > 0 && inspector_knows_kept(&sides[1])) ||
+                     (b->unlisted_least > 0 && inspector_knows_kept(&sides[0]));
 
     for (uint32_t i = 0; i < row->list->count; i++) {
         enum membership first = listed_membership(kept[0], a, row->list->ids[i]);

@@ -36,7 +36,7 @@ static void add_token(struct worst_row *row, int32_t token) {
 }
 
 static int by_falling_p(const void *a, const void *b) {
-    const struct leading_token *first = a, *second = b;
+    const struct likely_token *first = a, *second = b;
     for (size_t side = 0; side < 2; side++) {
         double x = fmax(first->p[side], 0), y = fmax(second->p[side], 0);
         if (x != y)
@@ -45,7 +45,7 @@ static int by_falling_p(const void *a, const void *b) {
     return first->token - second->token;
 }
 
-static void find_leading(struct worst_row *row, const struct probe *sides, uint32_t leading) {
+static void find_leading(struct worst_row *row, const struct inspector *sides, uint32_t leading) {
     struct ranking *rankings[2];
     for (size_t side = 0; side < 2; side++) {
         struct candidate head[MAX_LEADING];
@@ -56,13 +56,13 @@ static void find_leading(struct worst_row *row, const struct probe *sides, uint3
             add_token(row, head[i].token);
         add_token(row, sides[side].row->recorded);
     }
-    for (struct leading_token *at = row->leading; at < row->leading + row->count; at++)
+    for (struct likely_token *at = row->leading; at < row->leading + row->count; at++)
         for (size_t side = 0; side < 2; side++)
             at->p[side] = exp(compared_log_p(sides, side, rankings[side], at->token));
     qsort(row->leading, row->count, sizeof *row->leading, by_falling_p);
 }
 
-bool worst_rows_add(struct worst_rows *worst, const struct probe *sides,
+bool worst_rows_add(struct worst_rows *worst, const struct inspector *sides,
                     const struct difference *difference, struct error *error) {
     if (worst->count == worst->most)
         free(worst->at[--worst->count]);

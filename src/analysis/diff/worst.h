@@ -13,7 +13,7 @@ struct row_context {
     bool is_cut; /* the text has earlier tokens */
 };
 
-struct leading_token {
+struct likely_token {
     int32_t token;
     double p[2]; /* NaN if a partial row does not tell */
 };
@@ -22,7 +22,7 @@ struct worst_row {
     struct difference difference;
     struct row_context context;
     size_t count;
-    struct leading_token leading[]; /* of either side, and the recorded ones; by falling p */
+    struct likely_token leading[]; /* of either side, and the recorded ones; by falling p */
 };
 
 /* The caller sets the first group of members, and zeroes the rest. */
@@ -42,7 +42,7 @@ void worst_rows_follow(struct worst_rows *worst, int32_t token);
 bool worst_rows_want(const struct worst_rows *worst, const struct difference *difference);
 
 /* For a row that is wanted, before the samplers move on. It uses the probes' workspaces. */
-bool worst_rows_add(struct worst_rows *worst, const struct probe *sides,
+bool worst_rows_add(struct worst_rows *worst, const struct inspector *sides,
                     const struct difference *difference, struct error *error);
 
 void worst_rows_free(struct worst_rows *worst);

@@ -25,39 +25,39 @@ static int grid_power(struct limit limit) {
 }
 
 /* A multiple that should keep the token. */
-static double loose_multiple(const struct probe *probe, struct limit limit, double unit) {
+static double loose_multiple(const struct inspector *inspector, struct limit limit, double unit) {
     if (limit.keeping == KEPT_UP_TO)
         return 0;
     if (param_info(limit.param)->whole)
-        return probe->row->size;
+        return inspector->row->size;
     return round(
         fmin(limit.keeping == KEPT_FROM ? 2 * limit.value : 1, param_info(limit.param)->high) /
         unit);
 }
 
 /* Tries the guess and its neighbour, and then bisects. Gives NaN if a partial row cannot tell. */
-static bool search(struct probe *probe, int32_t token, struct obstacle *obstacle,
+static bool search(struct inspector *inspector, int32_t token, struct obstacle *obstacle,
                    struct error *error) {
     struct limit limit = obstacle->removal.limit;
     obstacle->keep_threshold = NAN;
     if (isnan(limit.value))
         return true;
     int power = grid_power(limit);
-    double unit = grid_value(1, power), given = probe->settings->value[limit.param] / unit;
+    double unit = grid_value(1, power), given = inspector->settings->value[limit.param] / unit;
     bool falls = limit.keeping == KEPT_UP_TO;
-    double keeps = loose_multiple(probe, limit, unit);
+    double keeps = loose_multiple(inspector, limit, unit);
     double drops = falls ? fmin(ceil(given), 1e6) : floor(given);
     double guess = falls ? floor(limit.value / unit) : ceil(limit.value / unit);
     for (int trials = 0; fabs(keeps - drops) > 1; trials++) {
         double trial = trials == 0 ? guess : guess + ((keeps == guess) == falls ? 1 : -1);
         if (trials > 1 || trial <= fmin(keeps, drops) || trial >= fmax(keeps, drops))
             trial = floor((keeps + drops) / 2);
-        struct ranking *output = probe_kept_if(probe, limit.param, grid_value(trial, power),
-                                               obstacle->removal.step + 1, error);
-        if (!probe_row_is_good(probe, output))
+        struct ranking *output = inspector_kept_if(inspector, limit.param, grid_value(trial, power),
+                                                   obstacle->removal.step + 1, error);
+        if (!inspector_row_is_good(inspector, output))
             return false;
         enum membership membership =
-            kept_membership(probe->row, output, &probe->workspace->certainty, token);
+            kept_membership(inspector->row, output, &inspector->workspace->certainty, token);
         if (membership == MAY_BE_KEPT)
             return true;
         *(membership == IS_KEPT ? &keeps : &drops) = trial;
@@ -67,23 +67,23 @@ static bool search(struct probe *probe, int32_t token, struct obstacle *obstacle
 }
 
 /* Top-p and --eps are one stage, so --eps is lifted during the search for top-p. */
-static bool find_threshold(struct probe *probe, int32_t token, struct obstacle *obstacle,
+static bool find_threshold(struct inspector *inspector, int32_t token, struct obstacle *obstacle,
                            struct error *error) {
-    double *value = probe->settings->value, eps = value[PARAM_EPS];
+    double *value = inspector->settings->value, eps = value[PARAM_EPS];
     if (obstacle->removal.limit.param == PARAM_TOP_P && eps > 0)
         value[PARAM_EPS] = EPS_AUTO;
-    bool ok = search(probe, token, obstacle, error);
+    bool ok = search(inspector, token, obstacle, error);
     value[PARAM_EPS] = eps;
     return ok;
 }
 
 /* Applies one threshold after another, until the whole chain keeps the token. If a flag removes it
  * a second time, its threshold becomes the value that removes nothing, and after that NaN. */
-static bool find_thresholds(struct probe *probe, int32_t token, struct obstacles *obstacles,
+static bool find_thresholds(struct inspector *inspector, int32_t token, struct obstacles *obstacles,
                             struct error *error) {
     for (;;) {
         struct removal removal;
-        if (!probe_removal(probe, token, &removal, error))
+        if (!inspector_removal(inspector, token, &removal, error))
             return false;
         if ((obstacles->incomplete = removal.doubt) || removal.fate == TOKEN_KEPT)
             return true;
@@ -95,32 +95,33 @@ static bool find_thresholds(struct probe *probe, int32_t token, struct obstacles
         bool first = obstacle == obstacles->at + obstacles->count;
         if (first)
             obstacles->at[obstacles->count++] = (struct obstacle){.removal = removal};
-        double loosest = param == PARAM_COUNT ? NAN : param_keeping_all(probe->settings, param);
-        if (isnan(loosest) || probe->settings->value[param] == loosest) {
+        double loosest = param == PARAM_COUNT ? NAN : param_keeping_all(inspector->settings, param);
+        if (isnan(loosest) || inspector->settings->value[param] == loosest) {
             obstacle->keep_threshold = NAN;
             obstacles->count = (size_t)(obstacle - obstacles->at) + 1;
             return true;
         }
         obstacle->keep_threshold = loosest;
-        if (first && param != PARAM_TEMP && !find_threshold(probe, token, obstacle, error))
+        if (first && param != PARAM_TEMP && !find_threshold(inspector, token, obstacle, error))
             return false;
         if ((obstacles->incomplete = isnan(obstacle->keep_threshold)))
             return true;
-        if (!probe_set(probe, param, obstacle->keep_threshold, error))
+        if (!inspector_set(inspector, param, obstacle->keep_threshold, error))
             return false;
     }
 }
 
 /* For a last obstacle that is --temp 0. Other temperatures than its threshold need not keep the
  * token, since a cut may follow. So this tries a very low one, and the highest that vLLM takes. */
-static void try_any_temperature(struct probe *probe, int32_t token, struct obstacles *obstacles) {
+static void try_any_temperature(struct inspector *inspector, int32_t token,
+                                struct obstacles *obstacles) {
     struct obstacle *obstacle = &obstacles->at[obstacles->count - 1];
     static const double extremes[] = {1e-6, 2};
     for (size_t i = 0; i < COUNT_OF(extremes); i++) {
         struct removal removal;
         struct error refusal;
-        if (!probe_set(probe, PARAM_TEMP, extremes[i], &refusal) ||
-            !probe_removal(probe, token, &removal, &refusal) ||
+        if (!inspector_set(inspector, PARAM_TEMP, extremes[i], &refusal) ||
+            !inspector_removal(inspector, token, &removal, &refusal) ||
             (obstacles->incomplete = removal.doubt == DOUBT_FATE) || removal.fate != TOKEN_KEPT)
             return;
     }
@@ -128,15 +129,15 @@ static void try_any_temperature(struct probe *probe, int32_t token, struct obsta
     obstacle->keep_threshold = NAN;
 }
 
-bool find_obstacles(struct probe *probe, int32_t token, struct obstacles *obstacles,
+bool find_obstacles(struct inspector *inspector, int32_t token, struct obstacles *obstacles,
                     struct error *error) {
-    const struct sample_sampler given = *probe->sampler;
+    const struct sample_sampler given = *inspector->sampler;
     obstacles->count = 0;
-    bool ok = find_thresholds(probe, token, obstacles, error);
+    bool ok = find_thresholds(inspector, token, obstacles, error);
     struct obstacle *last = obstacles->count ? &obstacles->at[obstacles->count - 1] : NULL;
     if (ok && last && !obstacles->incomplete && last->removal.limit.param == PARAM_TEMP &&
         given.settings.value[PARAM_TEMP] == 0)
-        try_any_temperature(probe, token, obstacles);
-    *probe->sampler = given;
+        try_any_temperature(inspector, token, obstacles);
+    *inspector->sampler = given;
     return ok;
 }

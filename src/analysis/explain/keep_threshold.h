@@ -18,7 +18,7 @@ struct obstacles {
 };
 
 /* Leaves the probe as it was. */
-bool find_obstacles(struct probe *probe, int32_t token, struct obstacles *obstacles,
+bool find_obstacles(struct inspector *inspector, int32_t token, struct obstacles *obstacles,
                     struct error *error);
 
 #endif

@@ -148,11 +148,11 @@ static void find_cut(struct tracer *tracer, size_t step, struct listing input,
         (struct cut_edge){.token = dropped.token, .tied = trace->gap == 0 ? dropped.ties : 0};
 }
 
-static bool measure_cut(const struct probe *probe, size_t step, struct stage_trace *trace,
+static bool measure_cut(const struct inspector *inspector, size_t step, struct stage_trace *trace,
                         struct error *error) {
     if (trace->dropped.token == NO_TOKEN)
         return true;
-    struct ranking *input = probe_kept(probe, step, error);
+    struct ranking *input = inspector_kept(inspector, step, error);
     if (!input)
         return false;
     int32_t kept = trace->kept.token, dropped = trace->dropped.token;
@@ -161,27 +161,28 @@ static bool measure_cut(const struct probe *probe, size_t step, struct stage_tra
         kept = rank_candidate(ranking_nth(input, trace->out.least)).token;
         dropped = rank_candidate(ranking_nth(input, trace->out.least + 1)).token;
     }
-    trace->dropped.limit = probe_stage_limit(probe, trace->stage, input, dropped);
-    trace->kept.limit =
-        probe_full_limit(probe, input, ranking_limit(input, trace->dropped.limit.param, kept));
+    trace->dropped.limit = inspector_stage_limit(inspector, trace->stage, input, dropped);
+    trace->kept.limit = inspector_full_limit(
+        inspector, input, ranking_limit(input, trace->dropped.limit.param, kept));
     if (trace->dropped.limit.param != PARAM_COUNT && isnan(trace->dropped.limit.value))
         trace->kept.limit = trace->dropped.limit;
     return true;
 }
 
-static bool measure_eps(const struct tracer *tracer, struct probe *probe, size_t step,
+static bool measure_eps(const struct tracer *tracer, struct inspector *inspector, size_t step,
                         struct candidate *room, struct stage_trace *trace, struct error *error) {
-    if (!stage_has_eps(probe->settings, trace->stage) ||
-        probe->settings->value[PARAM_EPS] == EPS_AUTO)
+    if (!stage_has_eps(inspector->settings, trace->stage) ||
+        inspector->settings->value[PARAM_EPS] == EPS_AUTO)
         return true;
-    struct ranking *nucleus = probe_kept_if(probe, PARAM_EPS, EPS_AUTO, step + 1, error);
-    if (!probe_row_is_good(probe, nucleus))
+    struct ranking *nucleus = inspector_kept_if(inspector, PARAM_EPS, EPS_AUTO, step + 1, error);
+    if (!inspector_row_is_good(inspector, nucleus))
         return false;
-    if ((trace->eps_unknown = !trace->out.exact || !probe_knows_kept(probe))) {
+    if ((trace->eps_unknown = !trace->out.exact || !inspector_knows_kept(inspector))) {
         trace->eps_mass = NAN;
         return true;
     }
-    struct listing whole = list(nucleus, probe->workspace->certainty, room), lost = {.at = room};
+    struct listing whole = list(nucleus, inspector->workspace->certainty, room),
+                   lost = {.at = room};
     for (uint32_t i = 0; i < whole.count; i++)
         if (tracer->removed_at[whole.at[i].token])
             lost.at[lost.count++] = whole.at[i];
@@ -200,22 +201,22 @@ static void forget_removals(struct tracer *tracer, const struct row *row) {
 }
 
 /* Leaves the final candidates in `listing`. */
-static bool trace_stages(struct tracer *tracer, struct probe *probe, struct listing *listing,
-                         struct trace *trace, struct error *error) {
+static bool trace_stages(struct tracer *tracer, struct inspector *inspector,
+                         struct listing *listing, struct trace *trace, struct error *error) {
     struct candidate *room = tracer->after;
     double mass = 1;
-    forget_removals(tracer, probe->row);
+    forget_removals(tracer, inspector->row);
     for (size_t step = 0; step < trace->stage_count; step++) {
-        struct ranking *ranking = probe_kept(probe, step + 1, error);
-        if (!probe_row_is_good(probe, ranking))
+        struct ranking *ranking = inspector_kept(inspector, step + 1, error);
+        if (!inspector_row_is_good(inspector, ranking))
             return false;
         struct listing input = *listing;
-        *listing = list(ranking, probe->workspace->certainty, room);
+        *listing = list(ranking, inspector->workspace->certainty, room);
         room = input.at;
-        enum stage kind = probe->sampler->steps[step];
+        enum stage kind = inspector->sampler->steps[step];
         bool known = is_known(&input) && is_known(listing);
         bool may_drop =
-            known ? listing->count != input.count : stage_can_drop(probe->settings, kind);
+            known ? listing->count != input.count : stage_can_drop(inspector->settings, kind);
         if (may_drop)
             mass = is_known(listing) ? raw_mass(tracer, *listing) : NAN;
         struct stage_trace *stage = &trace->stages[step];
@@ -231,8 +232,8 @@ static bool trace_stages(struct tracer *tracer, struct probe *probe, struct list
                                       .dropped.token = NO_TOKEN};
         if (listing->certainty.level != KEPT_SET_UNKNOWN)
             find_cut(tracer, step, input, *listing, stage);
-        if (!measure_cut(probe, step, stage, error) ||
-            !measure_eps(tracer, probe, step, room, stage, error))
+        if (!measure_cut(inspector, step, stage, error) ||
+            !measure_eps(tracer, inspector, step, room, stage, error))
             return false;
     }
     return true;
@@ -325,27 +326,28 @@ static struct token_trace trace_named(const struct tracer *tracer, const struct 
     return traced;
 }
 
-static bool trace_before_draw(struct tracer *tracer, struct probe *probe, struct listing *listing,
-                              struct trace *trace, struct error *error) {
-    const struct row *row = probe->row;
+static bool trace_before_draw(struct tracer *tracer, struct inspector *inspector,
+                              struct listing *listing, struct trace *trace, struct error *error) {
+    const struct row *row = inspector->row;
     bool empty = row->list && !row->list->count;
     if (!empty && !ranking_load(tracer->raw, row, error))
         return false;
-    if (row->list && !probe_row_is_good(probe, probe_kept(probe, 0, error)))
+    if (row->list && !inspector_row_is_good(inspector, inspector_kept(inspector, 0, error)))
         return false;
     tracer->listed_share = listed_share(row);
-    *listing = list(tracer->raw, row->list ? probe->workspace->certainty : (struct certainty){0},
-                    tracer->before);
+    *listing =
+        list(tracer->raw, row->list ? inspector->workspace->certainty : (struct certainty){0},
+             tracer->before);
     trace->candidates = count_of(listing);
     if (row->list)
         trace->candidates.least = row->list->count;
     trace->entropy = listing->entropy;
-    if (!trace_stages(tracer, probe, listing, trace, error) ||
+    if (!trace_stages(tracer, inspector, listing, trace, error) ||
         (tracer->asked != NO_TOKEN &&
-         !find_obstacles(probe, tracer->asked, &trace->obstacles, error)))
+         !find_obstacles(inspector, tracer->asked, &trace->obstacles, error)))
         return false;
-    struct ranking *kept = probe_kept(probe, trace->stage_count, error);
-    if (!probe_row_is_good(probe, kept))
+    struct ranking *kept = inspector_kept(inspector, trace->stage_count, error);
+    if (!inspector_row_is_good(inspector, kept))
         return false;
     trace->kept_known = is_known(listing);
     trace->enough = listing->certainty.enough;
@@ -354,26 +356,27 @@ static bool trace_before_draw(struct tracer *tracer, struct probe *probe, struct
     return true;
 }
 
-bool trace_row(struct tracer *tracer, struct probe *probe, struct trace *trace,
+bool trace_row(struct tracer *tracer, struct inspector *inspector, struct trace *trace,
                struct error *error) {
 
-    *trace = (struct trace){.settings = probe->settings,
-                            .row = probe->row->number,
-                            .partial = row_has_unlisted(probe->row),
-                            .stage_count = probe->sampler->step_count,
+    *trace = (struct trace){.settings = inspector->settings,
+                            .row = inspector->row->number,
+                            .partial = row_has_unlisted(inspector->row),
+                            .stage_count = inspector->sampler->step_count,
                             .tokens = tracer->tokens};
     struct listing final;
-    if (!trace_before_draw(tracer, probe, &final, trace, error)) {
-        probe_skip_bad_row(probe);
+    if (!trace_before_draw(tracer, inspector, &final, trace, error)) {
+        inspector_skip_bad_row(inspector);
         return false;
     }
     struct choice choice;
-    if (!sampler_next(probe->sampler, probe->workspace, probe->row, false, &choice, error))
+    if (!sampler_next(inspector->sampler, inspector->workspace, inspector->row, false, &choice,
+                      error))
         return false;
     trace->draw_certain = choice.certain;
-    trace->drawn = trace_named(tracer, probe->row, trace, &final, choice.token);
-    trace->recorded = trace_named(tracer, probe->row, trace, &final, probe->row->recorded);
-    trace->asked = trace_named(tracer, probe->row, trace, &final, tracer->asked);
+    trace->drawn = trace_named(tracer, inspector->row, trace, &final, choice.token);
+    trace->recorded = trace_named(tracer, inspector->row, trace, &final, inspector->row->recorded);
+    trace->asked = trace_named(tracer, inspector->row, trace, &final, tracer->asked);
     qsort(trace->tokens, trace->token_count, sizeof *trace->tokens, by_rank);
     return true;
 }

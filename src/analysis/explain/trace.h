@@ -71,7 +71,7 @@ bool tracer_init(struct tracer *tracer, const struct context *context, uint32_t 
 void tracer_free(struct tracer *tracer);
 
 /* Moves the sampler to the next row, even after a bad one. The trace lasts until the next call. */
-bool trace_row(struct tracer *tracer, struct probe *probe, struct trace *trace,
+bool trace_row(struct tracer *tracer, struct inspector *inspector, struct trace *trace,
                struct error *error);
 
 #endif

@@ -22,11 +22,12 @@ static void measure_listed(const struct row *row, struct transcript_token *entry
         isnan(entry->p) ? share * exp(logit - list->logits[0]) / list_weight(list) : entry->p;
 }
 
-static void measure(const struct probe *probe, struct transcript_token *entry) {
+static void measure(const struct inspector *inspector, struct transcript_token *entry) {
     struct error reported_by_audit;
-    struct ranking *raw = probe->row->list ? NULL : probe_kept(probe, 0, &reported_by_audit);
-    if (probe->row->list)
-        measure_listed(probe->row, entry);
+    struct ranking *raw =
+        inspector->row->list ? NULL : inspector_kept(inspector, 0, &reported_by_audit);
+    if (inspector->row->list)
+        measure_listed(inspector->row, entry);
     if (!raw)
         return;
     entry->p = entry->most_p = ranking_p(raw, entry->token);
@@ -36,19 +37,20 @@ static void measure(const struct probe *probe, struct transcript_token *entry) {
 
 /* The audit finds the tokens that are surely removed. On a partial row, the others need not be
  * kept. */
-static bool may_be_removed(const struct probe *probe) {
+static bool may_be_removed(const struct inspector *inspector) {
     struct error reported_by_audit;
-    const struct row *row = probe->row;
+    const struct row *row = inspector->row;
     if (!row->list || row->recorded == NO_TOKEN)
         return false;
-    struct ranking *kept = probe_kept(probe, probe->sampler->step_count, &reported_by_audit);
+    struct ranking *kept =
+        inspector_kept(inspector, inspector->sampler->step_count, &reported_by_audit);
     return !kept ||
-           kept_membership(row, kept, &probe->workspace->certainty, row->recorded) != IS_KEPT;
+           kept_membership(row, kept, &inspector->workspace->certainty, row->recorded) != IS_KEPT;
 }
 
 bool transcript_add(struct transcript *transcript, struct error *error) {
     struct audit *audit = &transcript->audit;
-    const struct row *row = audit->probe->row;
+    const struct row *row = audit->inspector->row;
     if (!array_grow(transcript, 1, error))
         return false;
     struct transcript_token *entry = &transcript->at[transcript->count++];
@@ -60,13 +62,13 @@ bool transcript_add(struct transcript *transcript, struct error *error) {
                                                     ? CAUSE_UNREPLAYABLE
                                                     : transcript->cause};
     if (entry->token != NO_TOKEN)
-        measure(audit->probe, entry);
+        measure(audit->inspector, entry);
     uint64_t judged = audit->tokens;
-    bool in_doubt = may_be_removed(audit->probe);
+    bool in_doubt = may_be_removed(audit->inspector);
     bool ok = audit_row(audit, &entry->removal, error);
     entry->judged =
         ok && audit->tokens > judged && (!in_doubt || entry->removal.fate != TOKEN_KEPT);
-    const struct chain *chain = audit->probe->sampler->chain;
+    const struct chain *chain = audit->inspector->sampler->chain;
     if (!transcript->cause && (entry->token == NO_TOKEN || !ok) &&
         (chain->reads_history || chain->learner))
         transcript->cause = CAUSE_LOST_HISTORY;

@@ -46,10 +46,10 @@ static double eps_candidates(const struct sample_sampler *sampler,
     return isnan(eps) ? NAN : count_kept(&changed, workspace, row, step + 1);
 }
 
-struct alone_result alone_measure(struct sample_sampler *sampler,
-                                  struct sample_workspace *workspace, const struct row *row,
-                                  unsigned extras) {
-    struct alone_result result = {NAN, NAN};
+struct isolated_cost alone_measure(struct sample_sampler *sampler,
+                                   struct sample_workspace *workspace, const struct row *row,
+                                   unsigned extras) {
+    struct isolated_cost result = {NAN, NAN};
     struct choice choice;
     struct error unreported; /* the setting's draw in the sweep reports it */
     if (extras & EXTRA_EPS_CANDIDATES)

@@ -7,8 +7,8 @@
 #include "sampler/sampler.h"
 
 /* Measures the `extras` on a row, and moves the sampler past it. A bad row gives NaN. */
-struct alone_result alone_measure(struct sample_sampler *sampler,
-                                  struct sample_workspace *workspace, const struct row *row,
-                                  unsigned extras);
+struct isolated_cost alone_measure(struct sample_sampler *sampler,
+                                   struct sample_workspace *workspace, const struct row *row,
+                                   unsigned extras);
 
 #endif

@@ -13,12 +13,12 @@
 /* Two masses that differ by less than this differ only by rounding. */
 #define MASS_NOISE 1e-13
 
-struct outcome outcome_of(const struct sweep_layout *layout, const struct row_results *row,
-                          size_t index, size_t seed) {
+struct setting_result outcome_of(const struct sweep_layout *layout, const struct row_results *row,
+                                 size_t index, size_t seed) {
     struct results results = layout_results(layout, row);
     const struct sweep_chain *chain = &layout->chains[index];
     struct candidate draw = results.draws[chain->first_draw + seed];
-    struct outcome outcome = {
+    struct setting_result outcome = {
         .token = draw.token,
         .shape = results.shapes[layout_shape(chain, seed)],
         .log_prob = (double)draw.logit - row->raw.top.logit - row->raw.log_weight,
@@ -31,8 +31,8 @@ struct outcome outcome_of(const struct sweep_layout *layout, const struct row_re
     if (draw.token != NO_TOKEN && isnan(outcome.log_prob))
         outcome.marks |= MARK_MASS_UNKNOWN;
     if (layout->extras & EXTRAS_ALONE) {
-        const struct alone_result *alone = layout_alone(layout, row) + chain->first_draw;
-        outcome.alone = (struct alone_result){
+        const struct isolated_cost *alone = layout_alone(layout, row) + chain->first_draw;
+        outcome.alone = (struct isolated_cost){
             alone[chain->shape_per_seed ? seed : 0].eps_candidates, alone[seed].cpu_ns};
     }
     if (layout->cost) {
@@ -225,7 +225,7 @@ void totals_transfer(struct totals *totals, struct shard *shard) {
     }
 }
 
-static void count_shape(struct totals *totals, size_t index, const struct outcome *outcome) {
+static void count_shape(struct totals *totals, size_t index, const struct setting_result *outcome) {
     struct shape_total *total = &totals->shapes[index];
     uint32_t kept = outcome->shape.kept;
     total->rows++;
@@ -238,7 +238,7 @@ static void count_shape(struct totals *totals, size_t index, const struct outcom
     add_bin(totals_bin(totals, index, bin_of(kept)), KEPT_MASK + 1 + kept);
 }
 
-static void count_extras(struct extra_total *total, const struct outcome *outcome) {
+static void count_extras(struct extra_total *total, const struct setting_result *outcome) {
     if (outcome->shape.recorded_log_p > -INFINITY) {
         total->recorded_kept++;
         add_term(&total->negative_recorded_log_p, -outcome->shape.recorded_log_p);
@@ -256,7 +256,7 @@ void totals_add_row(struct totals *totals, const struct row_results *row) {
         if (totals_has_stopped(totals, index))
             continue;
         for (size_t seed = 0; seed < chain->seed_count; seed++) {
-            struct outcome outcome = outcome_of(layout, row, index, seed);
+            struct setting_result outcome = outcome_of(layout, row, index, seed);
             if (outcome.marks) {
                 struct mark_total *marks = &totals->marks[chain->first_draw + seed];
                 marks->marks |= outcome.marks;

@@ -6,10 +6,10 @@
 #include "format/shard.h"
 
 /* What one setting did on one row. */
-struct outcome {
+struct setting_result {
     int32_t token; /* NO_TOKEN if the row is bad for this setting; then the rest means nothing */
     struct shape shape;
-    struct alone_result alone; /* NaN unless the layout has it */
+    struct isolated_cost alone; /* NaN unless the layout has it */
     double log_prob;
     double lost_mass; /* against the flags of --cost turned off; negative for a gain */
     bool recorded;    /* the row has a recorded token */
@@ -17,8 +17,8 @@ struct outcome {
     unsigned marks; /* bits of enum mark */
 };
 
-struct outcome outcome_of(const struct sweep_layout *layout, const struct row_results *row,
-                          size_t index, size_t seed);
+struct setting_result outcome_of(const struct sweep_layout *layout, const struct row_results *row,
+                                 size_t index, size_t seed);
 
 /* A zeroed one can be freed. */
 struct totals {

@@ -246,7 +246,7 @@ static void run_alone(struct worker *worker, const struct unshared_chain *own) {
     const struct row_job *job = worker->job;
     unsigned extras =
         own->seed == 0 || chain->shape_per_seed ? layout->extras : layout->extras & EXTRA_CPU_TIME;
-    struct alone_result result =
+    struct isolated_cost result =
         alone_measure(own->sampler, worker->alone, job->row, job->results ? extras : 0);
     if (job->results)
         layout_alone(layout, job->results)[chain->first_draw + own->seed] = result;

@@ -13,7 +13,7 @@ struct walk {
     const struct text_tree *tree;
     struct open_text *stack;
     size_t height;
-    struct row_buffer slot;
+    struct row_buffer buffer;
 };
 
 /* Both fall, so that the lowest comes off the stack first. */
@@ -40,7 +40,7 @@ static bool extend(struct walk *walk, struct open_text *open, double log_sum, st
     const struct text_tree *tree = walk->tree;
     struct sample_sampler *sampler = tree->samplers[open->index];
     struct swept_text *text = &tree->texts[open->index];
-    const struct row *row = &walk->slot.row;
+    const struct row *row = &walk->buffer.row;
     struct choice choice;
     bool stopped;
     if (!sampler_next(sampler, tree->workspace, row, false, &choice, error))
@@ -64,13 +64,13 @@ static bool step(struct walk *walk, struct error *error) {
     while (!stack[first].starts_branch)
         first--;
     const struct ids *prefix = &tree->texts[stack[first].index].tokens;
-    enum input_status status = tree->row(tree->context, prefix, &walk->slot, error);
+    enum input_status status = tree->row(tree->context, prefix, &walk->buffer, error);
     if (status == INPUT_ERROR)
         return false;
-    if (status == INPUT_ROW && walk->slot.row.list)
+    if (status == INPUT_ROW && walk->buffer.row.list)
         return fail(error,
                     "the runner sends only the top tokens, but generating texts needs full rows");
-    if (status == INPUT_ROW && !ranking_load(tree->raw, &walk->slot.row, error))
+    if (status == INPUT_ROW && !ranking_load(tree->raw, &walk->buffer.row, error))
         return fail_in(error, "row %zu", prefix->count);
     double log_sum = status == INPUT_ROW ? log_sum_exp(tree->raw) : 0;
     for (size_t i = walk->height; i-- > first;)
@@ -96,7 +96,7 @@ bool text_tree_walk(const struct text_tree *tree, struct error *error) {
     }
     while (ok && walk.height)
         ok = step(&walk, error);
-    row_buffer_free(&walk.slot);
+    row_buffer_free(&walk.buffer);
     free(walk.stack);
     return ok;
 }

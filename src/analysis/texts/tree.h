@@ -18,7 +18,7 @@ struct text_tree {
 
     void *context;
     /* The row after these tokens. It is asked for once, and INPUT_END ends the texts there. */
-    enum input_status (*row)(void *context, const struct ids *tokens, struct row_buffer *slot,
+    enum input_status (*row)(void *context, const struct ids *tokens, struct row_buffer *buffer,
                              struct error *error);
     /* Text `index` has a new token. Sets `stopped` if that completes a stop string. */
     bool (*extended)(void *context, size_t index, int32_t token, bool *stopped,

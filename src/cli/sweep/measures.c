@@ -62,11 +62,11 @@ static const struct dump_measure row_measures[] = {
 };
 
 /* `total` is the measure that adds this value up. */
-static double if_known(struct outcome outcome, enum measure total, double value) {
+static double if_known(struct setting_result outcome, enum measure total, double value) {
     return outcome.marks & measure_doubts(total) ? NAN : value;
 }
 
-void measures_of_outcome(struct outcome outcome, double values[MOST_MEASURES]) {
+void measures_of_outcome(struct setting_result outcome, double values[MOST_MEASURES]) {
     double recorded = outcome.recorded ? 1 : NAN;
     const double line[COUNT_OF(row_measures)] = {
         outcome.marks & MARK_TOKEN_UNKNOWN ? NAN : (double)outcome.token,

@@ -14,6 +14,6 @@ void measures_describe(const struct sweep_layout *layout,
 /* Sets the layout's `extras` and `chosen` from --columns and the plot's flags. */
 bool measures_choose(struct sweep_layout *layout, const struct flags *flags, struct error *error);
 
-void measures_of_outcome(struct outcome outcome, double values[MOST_MEASURES]);
+void measures_of_outcome(struct setting_result outcome, double values[MOST_MEASURES]);
 
 #endif

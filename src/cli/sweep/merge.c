@@ -86,7 +86,7 @@ static bool add_shard(struct merge *merge, const struct shard_entry *entry, stru
     shard_layout(&shard, first ? &merge->layout : &other);
     layout_free(&other);
     for (size_t i = 0; i < merge->layout.columns.count; i++)
-        shard.failed |= !recipe_takes(merge->layout.columns.at[i]);
+        shard.failed |= !config_takes(merge->layout.columns.at[i]);
     if (first && !shard.failed)
         ok = fits_in_memory(totals_bytes(&merge->layout), error) &&
              sweep_output_open(&merge->output, &merge->layout, merge->flags, error);

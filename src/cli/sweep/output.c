@@ -47,7 +47,7 @@ static bool print_row(struct sweep_output *output, const struct row_results *row
         if (totals_has_stopped(&output->totals, chain))
             continue;
         for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++) {
-            struct outcome outcome = outcome_of(layout, row, chain, seed);
+            struct setting_result outcome = outcome_of(layout, row, chain, seed);
             measures_of_outcome(outcome, values);
             printer_start_line(printer, chain, seed);
             table_uint(&printer->table, "row", row->number);

@@ -74,16 +74,16 @@ static bool add_columns(struct words *columns, const struct flags *flags, struct
 }
 
 static bool read_ids_file(struct expansion *state, const struct flag *flag, struct error *error) {
-    struct recipe recipe = {0};
+    struct config config = {0};
     struct words words = {0};
     /* The words are the flag and its ids (left out if the list is empty), then --seed and a seed.
      */
-    bool ok = recipe_build(&recipe, &(struct flags){(struct flag *)flag, 1, 1}, NULL, error) &&
-              recipe_words(&recipe, true, &words, error) &&
+    bool ok = config_build(&config, &(struct flags){(struct flag *)flag, 1, 1}, NULL, error) &&
+              config_words(&config, true, &words, error) &&
               words_add(&state->files, error, "%s", flag->value) &&
               words_add(&state->contents, error, "%s", words.count > 2 ? words.at[1] : "");
     words_free(&words);
-    recipe_free(&recipe);
+    config_free(&config);
     return ok;
 }
 
@@ -101,25 +101,25 @@ static bool add_current(struct expansion *state, const struct axis *axis, struct
 
 /* A number's cell has its value even if the flag was not given. Repeated flags are joined by
  * commas. */
-static bool add_cell(struct expansion *state, const struct recipe *recipe, const char *name,
+static bool add_cell(struct expansion *state, const struct config *config, const char *name,
                      struct error *error) {
     struct words *cells = &state->cells;
     enum param param = param_named(name);
     if (param_is_number(param)) {
-        double value = recipe->settings.value[param];
+        double value = config->settings.value[param];
         /* Most cells repeat the one above, and formatting a number is slow. */
-        if (recipe > state->plan->recipes && value != 0 &&
-            value == recipe[-1].settings.value[param])
+        if (config > state->plan->configs && value != 0 &&
+            value == config[-1].settings.value[param])
             return words_add(cells, error, "%s", cells->at[cells->count - state->columns.count]);
         struct real_text number = real_text(value);
         return words_add(cells, error, "%s",
                          param == PARAM_EPS && value == EPS_AUTO ? "auto" : number.text);
     }
     if (strcmp(name, "ignore-eos") == 0)
-        return words_add(cells, error, "%s", flags_get(&recipe->flags, name) ? "true" : "false");
+        return words_add(cells, error, "%s", flags_get(&config->flags, name) ? "true" : "false");
     if (strcmp(name, "as") == 0)
         return words_add(cells, error, "%s",
-                         recipe->settings.engine ? recipe->settings.engine->name : "");
+                         config->settings.engine ? config->settings.engine->name : "");
     bool ok = words_add(cells, error, "%s", "");
     for (const struct axis *axis = state->axes; ok && axis < state->axes + state->axis_count;
          axis++) {
@@ -134,36 +134,36 @@ static bool add_cell(struct expansion *state, const struct recipe *recipe, const
     return ok;
 }
 
-static bool shape_follows_seed(const struct recipe *recipe) {
-    return settings_use_history(&recipe->settings) ||
-           settings_stage_on(&recipe->settings, STAGE_XTC);
+static bool shape_follows_seed(const struct config *config) {
+    return settings_use_history(&config->settings) ||
+           settings_stage_on(&config->settings, STAGE_XTC);
 }
 
 static bool add_chain(struct expansion *state, struct flags *flags, struct error *error) {
     struct plan *plan = state->plan;
     struct sweep_layout *layout = &plan->layout;
     size_t index = state->done++, other = layout->cost ? index + layout->shown : index;
-    struct recipe *recipe = &plan->recipes[index];
+    struct config *config = &plan->configs[index];
     bool ok = !interrupt_signal || fail(error, "interrupted");
     for (size_t i = 0; ok && i < state->axis_count; i++)
         ok = add_current(state, &state->axes[i], flags, error);
-    ok = ok && recipe_build(recipe, flags, state->stop, error);
+    ok = ok && config_build(config, flags, state->stop, error);
     if (ok && layout->cost)
         ok = flags_extend(flags, &state->off, error) &&
-             (recipe_build(&plan->recipes[other], flags, state->stop, error) ||
+             (config_build(&plan->configs[other], flags, state->stop, error) ||
               fail_in(error, "--cost"));
     for (size_t i = 0; ok && i < state->columns.count; i++)
-        ok = add_cell(state, recipe, state->columns.at[i], error);
+        ok = add_cell(state, config, state->columns.at[i], error);
     if (!ok)
         return false;
     struct sweep_chain chain = state->seeds;
     chain.line = state->line;
     chain.shape_per_seed =
-        shape_follows_seed(recipe) || (layout->cost && shape_follows_seed(&plan->recipes[other]));
-    chain.seedless = recipe->settings.engine && recipe->settings.engine->max_seed == 0;
+        shape_follows_seed(config) || (layout->cost && shape_follows_seed(&plan->configs[other]));
+    chain.seedless = config->settings.engine && config->settings.engine->max_seed == 0;
     layout->chains[index] = layout->chains[other] = chain;
     if (state->seed_given && !chain.seedless)
-        recipe->settings.given |= PARAM_BIT(PARAM_SEED);
+        config->settings.given |= PARAM_BIT(PARAM_SEED);
     if (!state->seed_given && !chain.seedless)
         plan->system_seed = state->system_seed;
     return true;
@@ -238,10 +238,10 @@ static bool expand(struct expansion *state, const struct block *block, struct er
     return ok || fail_in_block(block, error);
 }
 
-static bool allocate_layout(struct expansion *state, const struct request *request,
+static bool allocate_layout(struct expansion *state, const struct sweep_request *request,
                             struct error *error) {
     struct sweep_layout *layout = &state->plan->layout;
-    struct recipe blank = {0};
+    struct config blank = {0};
     if (!settings_choose_seed(&blank.settings, error) ||
         !add_columns(&state->columns, state->replayed, error))
         return false;
@@ -261,16 +261,16 @@ static bool allocate_layout(struct expansion *state, const struct request *reque
     if (!fits_in_memory(request_bytes(request) * (1 + layout->cost), error))
         return false;
     layout->chains = calloc(count, sizeof *layout->chains);
-    state->plan->recipes = calloc(count, sizeof *state->plan->recipes);
+    state->plan->configs = calloc(count, sizeof *state->plan->configs);
     state->plan->settings = calloc(count, sizeof(struct settings *));
-    if (!layout->chains || !state->plan->recipes || !state->plan->settings)
+    if (!layout->chains || !state->plan->configs || !state->plan->settings)
         return fail_memory(error);
     for (size_t i = 0; i < count; i++)
-        state->plan->settings[i] = &state->plan->recipes[i].settings;
+        state->plan->settings[i] = &state->plan->configs[i].settings;
     return true;
 }
 
-bool plan_make(struct plan *plan, const struct request *request, const struct flags *replayed,
+bool plan_make(struct plan *plan, const struct sweep_request *request, const struct flags *replayed,
                const char *cost, const struct ids *stop, struct error *error) {
     struct expansion state = {.plan = plan, .replayed = replayed, .stop = stop};
     bool ok = read_cost(&state.off, cost, error) && allocate_layout(&state, request, error);
@@ -288,9 +288,9 @@ bool plan_make(struct plan *plan, const struct request *request, const struct fl
 }
 
 void plan_free(struct plan *plan) {
-    for (size_t i = 0; plan->recipes && i < layout_chain_count(&plan->layout); i++)
-        recipe_free(&plan->recipes[i]);
-    free(plan->recipes);
+    for (size_t i = 0; plan->configs && i < layout_chain_count(&plan->layout); i++)
+        config_free(&plan->configs[i]);
+    free(plan->configs);
     free(plan->settings);
     layout_free(&plan->layout);
     *plan = (struct plan){0};
@@ -301,7 +301,7 @@ bool plan_fingerprint(struct plan *plan, struct error *error) {
     uint64_t hash = HASH_START;
     for (size_t i = 0; ok && i < layout_chain_count(&plan->layout); i++) {
         struct words words = {0};
-        ok = recipe_words(&plan->recipes[i], true, &words, error);
+        ok = config_words(&plan->configs[i], true, &words, error);
         for (size_t word = 0; word < words.count; word++)
             hash = hash_bytes(hash, words.at[word], strlen(words.at[word]) + 1);
         words_free(&words);

@@ -10,14 +10,14 @@
 /* A zeroed one can be freed. */
 struct plan {
     struct sweep_layout layout;       /* the caller sets `per_row` and `vocab_size` */
-    struct recipe *recipes;           /* one for each of the layout's chains */
+    struct config *configs;           /* one for each of the layout's chains */
     const struct settings **settings; /* of each recipe */
     uint64_t system_seed;             /* the random seed, or 0 if no setting uses it */
 };
 
 /* `replayed` goes before each block's flags. `cost` is --cost or NULL; `stop` as in recipe_build.
  */
-bool plan_make(struct plan *plan, const struct request *request, const struct flags *replayed,
+bool plan_make(struct plan *plan, const struct sweep_request *request, const struct flags *replayed,
                const char *cost, const struct ids *stop, struct error *error);
 void plan_free(struct plan *plan);
 

@@ -20,7 +20,7 @@ enum { LONGEST_LINE = 1 << 20, LARGEST_FILE = 256 << 20 };
 enum { CHAIN_BYTES = 1280, SEED_BYTES = 48 };
 
 struct reading {
-    struct request *request;
+    struct sweep_request *request;
     const struct flags *common;
     const char *path;
     struct bytes rest; /* of the file */
@@ -32,7 +32,7 @@ bool fail_in_block(const struct block *block, struct error *error) {
     return block->file && fail_in(error, "%s: line %zu", block->file, block->line);
 }
 
-double request_bytes(const struct request *request) {
+double request_bytes(const struct sweep_request *request) {
     return (double)(request->chains * CHAIN_BYTES + request->settings * SEED_BYTES);
 }
 
@@ -47,7 +47,8 @@ bool fits_in_memory(double bytes, struct error *error) {
                 bytes / 1e6, limit.set_by, limit.bytes / 1e6);
 }
 
-static bool count_block(struct request *request, const struct flags *flags, struct error *error) {
+static bool count_block(struct sweep_request *request, const struct flags *flags,
+                        struct error *error) {
     double settings = 1, seeds = 1;
     for (size_t i = 0; i < flags->count; i++) {
         uint64_t count = 1;
@@ -68,7 +69,7 @@ static bool count_block(struct request *request, const struct flags *flags, stru
 }
 
 /* A line may start with the program's name, as the first line of a run's report does. */
-static bool add_block(struct request *request, const struct flags *common, struct block place,
+static bool add_block(struct sweep_request *request, const struct flags *common, struct block place,
                       const struct words *words, struct error *error) {
     if (!array_grow(request, 1, error))
         return false;
@@ -144,7 +145,7 @@ static bool read_whole(struct source *source, struct bytes *all, struct error *e
     }
 }
 
-static bool read_file(struct request *request, const struct flags *common, const char *path,
+static bool read_file(struct sweep_request *request, const struct flags *common, const char *path,
                       struct error *error) {
     bool piped = strcmp(path, "-") == 0;
     struct reading reading = {.request = request,
@@ -162,12 +163,12 @@ static bool read_file(struct request *request, const struct flags *common, const
     return ok;
 }
 
-bool request_read(struct request *request, const struct flags *flags, struct error *error) {
+bool request_read(struct sweep_request *request, const struct flags *flags, struct error *error) {
     struct flags common = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < flags->count; i++) {
         uint64_t count;
-        if (recipe_takes(flags->at[i].name))
+        if (config_takes(flags->at[i].name))
             ok = values_count(&flags->at[i], &count, error) &&
                  flags_add(&common, flags->at[i].name, flags->at[i].value, error);
     }
@@ -179,9 +180,9 @@ bool request_read(struct request *request, const struct flags *flags, struct err
     return ok;
 }
 
-void request_free(struct request *request) {
+void request_free(struct sweep_request *request) {
     for (size_t i = 0; i < request->count; i++)
         flags_free(&request->at[i].flags);
     free(request->at);
-    *request = (struct request){0};
+    *request = (struct sweep_request){0};
 }

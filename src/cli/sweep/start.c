@@ -8,10 +8,10 @@
 
 /* The session's own recipe holds what --replay brought, and nothing else. */
 bool base_flags_make(struct base_flags *base, const struct flags *flags,
-                     const struct request *request, const struct session *session,
+                     const struct sweep_request *request, const struct session *session,
                      struct error *error) {
     struct flags varied = {0};
-    bool ok = flags_extend(&base->flags, &session->recipe.flags, error);
+    bool ok = flags_extend(&base->flags, &session->config.flags, error);
     for (size_t i = 0; flags_get(flags, "config") && i < request->count; i++) {
         const struct flags *line = &request->at[i].flags;
         for (size_t k = 0; ok && k < line->count; k++)
@@ -32,7 +32,7 @@ static void announce_flags(const struct flags *flags, bool with_replay) {
     for (const struct flag *flag = flags->at; flag && flag < flags->at + flags->count; flag++) {
         bool is_switch = (with_replay && strcmp(flag->name, "replay") == 0) ||
                          strcmp(flag->name, "ignore-eos") == 0;
-        if (!is_switch && !recipe_takes(flag->name) && strcmp(flag->name, "settings") != 0 &&
+        if (!is_switch && !config_takes(flag->name) && strcmp(flag->name, "settings") != 0 &&
             strcmp(flag->name, "prompt-ids") != 0 && strcmp(flag->name, "cost") != 0)
             continue;
         fprintf(stderr, " --%s%s", flag->name, is_switch ? "" : " ");
@@ -56,29 +56,29 @@ static void announce(const struct flags *flags, const struct base_flags *base,
 /* Prints at most one note and one warning for each engine, however many settings use it. */
 static void warn_of_settings(const struct flags *flags, const struct plan *plan,
                              const struct session *session) {
-    const struct recipe *recipes = plan->recipes;
+    const struct config *configs = plan->configs;
     size_t count = plan->layout.shown;
     for (size_t i = 0; i < flags->count; i++)
-        if (recipe_takes(flags->at[i].name) && !flag_counts(flags, &flags->at[i]))
+        if (config_takes(flags->at[i].name) && !flag_counts(flags, &flags->at[i]))
             session_note(session,
                          "--%s %s is overridden by a later one; to try both, list them in one flag",
                          flags->at[i].name, flags->at[i].value);
     for (size_t i = 0; i < count; i++)
-        if (!recipes[i].settings.engine && session_warn_of_chain(session, &recipes[i].settings))
+        if (!configs[i].settings.engine && session_warn_of_chain(session, &configs[i].settings))
             break;
     const struct engine *engine;
     for (size_t kind = 0; (engine = engine_at(kind)); kind++) {
         bool noted = !engine->note;
         for (size_t i = 0; i < count; i++) {
-            if (recipes[i].settings.engine != engine)
+            if (configs[i].settings.engine != engine)
                 continue;
             if (!noted)
                 session_note(session, "%s", engine->note);
             noted = true;
-            const char *caveat = engine->caveat ? engine->caveat(&recipes[i].settings) : NULL;
+            const char *caveat = engine->caveat ? engine->caveat(&configs[i].settings) : NULL;
             if (caveat)
                 session_warn(session, "%s", caveat);
-            if (caveat || session_warn_of_chain(session, &recipes[i].settings))
+            if (caveat || session_warn_of_chain(session, &configs[i].settings))
                 break;
         }
     }

@@ -13,7 +13,7 @@ struct base_flags {
 
 /* The session may still be zeroed, unless there is --replay or --config. */
 bool base_flags_make(struct base_flags *base, const struct flags *flags,
-                     const struct request *request, const struct session *session,
+                     const struct sweep_request *request, const struct session *session,
                      struct error *error);
 void base_flags_free(struct base_flags *base);
 

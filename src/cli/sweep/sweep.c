@@ -21,7 +21,7 @@ struct sweep {
     const struct arguments *arguments;
     struct flags reading; /* the flags that are not part of a chain */
     struct base_flags base;
-    struct request request;
+    struct sweep_request request;
     struct plan plan;
     struct session session;
     struct workers *workers;
@@ -57,7 +57,7 @@ static bool open_session(struct sweep *sweep, struct error *error) {
     const struct words *files = &sweep->arguments->files;
     const char *only = flags_get(flags, "only");
     for (size_t i = 0; i < flags->count; i++)
-        if (!recipe_takes(flags->at[i].name) && strcmp(flags->at[i].name, "config") != 0 &&
+        if (!config_takes(flags->at[i].name) && strcmp(flags->at[i].name, "config") != 0 &&
             !flags_add(&sweep->reading, flags->at[i].name, flags->at[i].value, error))
             return false;
     return (!only || files_choose(files, only, &sweep->reading, error)) &&
@@ -145,18 +145,18 @@ static bool prepare(struct sweep *sweep, struct error *error) {
     return true;
 }
 
-static bool sweep_row(void *context, unsigned thread, const struct row_buffer *slot, void *results,
-                      struct error *error) {
+static bool sweep_row(void *context, unsigned thread, const struct row_buffer *buffer,
+                      void *results, struct error *error) {
     struct sweep *sweep = context;
     struct sweep_output *output = &sweep->output;
     struct row_results *row = results;
-    if (output->shard_file.stream && slot->row.number == output->extent.first)
-        output->extent.first_hash = hash_row(&slot->row);
-    if (!workers_row(sweep->workers, thread, &slot->row, row, error))
+    if (output->shard_file.stream && buffer->row.number == output->extent.first)
+        output->extent.first_hash = hash_row(&buffer->row);
+    if (!workers_row(sweep->workers, thread, &buffer->row, row, error))
         return false;
 
     if (row->bad)
-        session_blame(slot, &row->problem);
+        session_blame(buffer, &row->problem);
     return true;
 }
 
@@ -202,25 +202,25 @@ static void start_progress(struct sweep *sweep) {
  * shard can follow. */
 static void hash_next_row(struct sweep *sweep) {
     struct shard_extent *extent = &sweep->output.extent;
-    struct row_buffer slot = {0};
+    struct row_buffer buffer = {0};
     struct error unreported;
-    enum input_status status = input_next(sweep->session.input, &slot, &unreported);
+    enum input_status status = input_next(sweep->session.input, &buffer, &unreported);
     extent->input_ended = status == INPUT_END;
-    extent->next_hash = status == INPUT_ROW ? hash_row(&slot.row) : 0;
-    row_buffer_free(&slot);
+    extent->next_hash = status == INPUT_ROW ? hash_row(&buffer.row) : 0;
+    row_buffer_free(&buffer);
 }
 
 /* Goes to the first of --rows. Settings that depend on earlier rows are run over them. */
 static bool seek(struct sweep *sweep, struct error *error) {
     struct session *session = &sweep->session;
-    struct row_buffer slot = {0};
+    struct row_buffer buffer = {0};
     bool ok = true;
     while (ok && workers_are_sequential(sweep->workers) && session->next_row < session->first_row)
-        ok = session_next_mapped(session, &slot, error) == INPUT_ROW &&
-             (workers_skip_row(sweep->workers, &slot.row, session->keep_going, error)
-                  ? row_buffer_intact(&slot, error)
-                  : session_blame(&slot, error));
-    row_buffer_free(&slot);
+        ok = session_next_mapped(session, &buffer, error) == INPUT_ROW &&
+             (workers_skip_row(sweep->workers, &buffer.row, session->keep_going, error)
+                  ? row_buffer_intact(&buffer, error)
+                  : session_blame(&buffer, error));
+    row_buffer_free(&buffer);
     return ok && session_seek(session, NULL, 0, error);
 }
 

@@ -134,13 +134,13 @@ void llama_cpp_softmax(struct emulator *emulator) {
 }
 
 /* Top-p's running sum over the sorted candidates. `total` is summed in their unsorted order. */
-struct nucleus {
+struct top_p_sum {
     float top, total, goal, mass;
     uint32_t count, min_keep;
 };
 
 /* Adds candidates until the mass reaches the goal (true) or the count reaches `end` (false). */
-static bool grow(struct nucleus *nucleus, const struct candidate *sorted, uint32_t end) {
+static bool grow(struct top_p_sum *nucleus, const struct candidate *sorted, uint32_t end) {
     while (nucleus->count < end) {
         nucleus->mass += weight_of(sorted[nucleus->count++].logit, nucleus->top) / nucleus->total;
         if (nucleus->mass >= nucleus->goal && nucleus->count >= nucleus->min_keep)
@@ -175,7 +175,7 @@ static uint32_t count_that_matters(struct emulator *emulator, float top) {
 /* Whether top-p surely keeps `count` candidates, judged by the first `head` of the row. A float sum
  * cannot fall when a term is added anywhere, so the head's sum in any order is a lower bound on the
  * total: each addition loses at most 2^-24 of it. A greater total can only make top-p keep more. */
-static bool surely_keeps(struct candidates *array, struct nucleus nucleus, uint32_t count,
+static bool surely_keeps(struct candidates *array, struct top_p_sum nucleus, uint32_t count,
                          uint32_t head) {
     const struct candidate *ranked = candidates_rank(array, head);
     double weight = 0;
@@ -185,7 +185,7 @@ static bool surely_keeps(struct candidates *array, struct nucleus nucleus, uint3
     return !grow(&nucleus, ranked, count - 1);
 }
 
-static void grow_in_row(struct candidates *array, struct nucleus *nucleus, uint32_t limit) {
+static void grow_in_row(struct candidates *array, struct top_p_sum *nucleus, uint32_t limit) {
     for (uint32_t head = limit, tries = 0; tries < 3 && head <= array->size / 16; tries++) {
         if (surely_keeps(array, *nucleus, limit, head)) {
             nucleus->count = limit;
@@ -204,14 +204,14 @@ static void grow_in_row(struct candidates *array, struct nucleus *nucleus, uint3
     }
 }
 
-static void top_p_of_row(struct emulator *emulator, struct nucleus *nucleus) {
+static void top_p_of_row(struct emulator *emulator, struct top_p_sum *nucleus) {
     struct candidates *array = &emulator->array;
     grow_in_row(array, nucleus, count_that_matters(emulator, nucleus->top));
     bool one_try = array->size > SHORT_LIST && nucleus->count <= FIRST_TRY;
     candidates_list_ranked(array, nucleus->count, order_row, one_try ? FIRST_TRY : array->size);
 }
 
-static void top_p_of_list(struct emulator *emulator, struct nucleus *nucleus) {
+static void top_p_of_list(struct emulator *emulator, struct top_p_sum *nucleus) {
     struct candidates *array = &emulator->array;
     nucleus->total = listed_total(emulator);
     if (emulator->sorted || array->count <= SHORT_LIST) {
@@ -231,9 +231,9 @@ static void top_p_of_list(struct emulator *emulator, struct nucleus *nucleus) {
 }
 
 void llama_cpp_top_p(struct emulator *emulator) {
-    struct nucleus nucleus = {.top = llama_cpp_top(emulator),
-                              .goal = flag_value(emulator, PARAM_TOP_P),
-                              .min_keep = llama_cpp_min_keep(emulator)};
+    struct top_p_sum nucleus = {.top = llama_cpp_top(emulator),
+                                .goal = flag_value(emulator, PARAM_TOP_P),
+                                .min_keep = llama_cpp_min_keep(emulator)};
     if (emulator->top_p_keeps) {
         nucleus.goal = 0;
         nucleus.min_keep = emulator->top_p_keeps;

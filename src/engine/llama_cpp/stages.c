@@ -48,7 +48,7 @@ void llama_cpp_dry(struct emulator *emulator) {
     bool repeats = emulator->sampler->history.repeats[REPEATS_DRY].found.count > 0;
     if (repeats)
         candidates_open(&emulator->array);
-    emulator->sorted &= !dry_edit(&pass, dry_logit);
+    emulator->sorted &= !dry_penalize(&pass, dry_logit);
     if (repeats)
         close_or_list(&emulator->array);
 }

@@ -48,7 +48,7 @@ bool candidates_load(struct candidates *array, struct sample_workspace *workspac
               calloc(room, 3 * sizeof(struct candidate) + 3 * sizeof(float))))
         return fail_memory(error);
     struct candidate *lists = workspace->engine_scratch;
-    float *floats = (float *)(lists + 3 * room);
+    float *values = (float *)(lists + 3 * room);
     *array = (struct candidates){.size = workspace->size,
                                  .count = workspace->size,
                                  .ranking = workspace->ranking,
@@ -56,9 +56,9 @@ bool candidates_load(struct candidates *array, struct sample_workspace *workspac
                                  .list = lists,
                                  .ranked = lists + room,
                                  .spare = lists + 2 * room,
-                                 .logits = floats,
-                                 .weights = floats + room,
-                                 .places = (uint32_t *)(floats + 2 * room)};
+                                 .logits = values,
+                                 .weights = values + room,
+                                 .places = (uint32_t *)(values + 2 * room)};
     if (!ranking_load(array->ranking, row, error))
         return false;
     /* Engines apply a grammar's mask by writing -inf into the row. */

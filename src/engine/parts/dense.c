@@ -7,7 +7,7 @@ typedef int32_t flags __attribute__((vector_size(16)));
 typedef uint32_t words __attribute__((vector_size(16)));
 typedef uint64_t halves __attribute__((vector_size(16)));
 
-enum { LANES = 4, STRIDE = 4 * LANES, BLOCK = 32 };
+enum { LANES = 4, STRIDE = 4 * LANES, SUM_BLOCK = 32 };
 
 static inline floats load(const float *values) {
     floats vector;
@@ -114,7 +114,7 @@ static inline floats estimate_exp(floats x) {
 static inline float block_total(const float *logits, float top, const struct binade *binade) {
     floats total = {0};
     flags unsure = {0};
-    for (int i = 0; i < BLOCK; i += LANES) {
+    for (int i = 0; i < SUM_BLOCK; i += LANES) {
         floats x = load(logits + i) - top;
         flags counts = x >= binade->least;
         floats units = (floats)((flags)(estimate_exp(x) * binade->scale) & counts);
@@ -131,7 +131,7 @@ struct running_sum dense_running_sum(const float *logits, uint32_t count, float 
     float sum = 0;
     struct binade binade = binade_of(sum, top, divisor);
     for (uint32_t token = 0; (token = skip_strides(logits, token, count, binade.bar)) < count;) {
-        uint32_t end = token + BLOCK;
+        uint32_t end = token + SUM_BLOCK;
         if (end <= count && binade.unit > 0) {
             float after = sum + block_total(logits + token, top, &binade);
             if (after < binade.ceiling && after <= limit) {

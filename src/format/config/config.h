@@ -14,15 +14,15 @@ enum config_kind {
     CONFIG_TRANSFORMERS
 };
 
-struct config {
+struct config_file {
     enum config_kind kind;
     cJSON *settings; /* an object, which the caller deletes; a number in it may be a string */
 };
 
-bool config_read(struct config *config, struct source *source, struct error *error);
+bool config_file_read(struct config_file *config, struct source *source, struct error *error);
 
 /* The engine of --as that gives the tokens of the file's own program, or NULL if several fit. */
-const char *config_engine(const struct config *config);
+const char *config_file_engine(const struct config_file *config);
 
 /* Where the flags go, and what else is known of the chain. */
 struct config_target {
@@ -45,7 +45,7 @@ struct config_target {
 };
 
 /* Gives `add` each flag but --as. No value names a file. An error names the file's key. */
-bool config_flags(const struct config *config, const struct config_target *target,
-                  struct error *error);
+bool config_file_flags(const struct config_file *config, const struct config_target *target,
+                       struct error *error);
 
 #endif

@@ -38,7 +38,7 @@ static const struct {
     {CONFIG_TRANSFORMERS, "vllm sglang", "this engine", "do_sample"},
 };
 
-const char *config_engine(const struct config *config) {
+const char *config_file_engine(const struct config_file *config) {
     return config->kind == CONFIG_REQUEST        ? NULL
            : config->kind == CONFIG_TRANSFORMERS ? "transformers"
                                                  : "llama.cpp";
@@ -342,9 +342,9 @@ static bool add_flags(const struct reading *reading) {
            add_ignore_eos(reading);
 }
 
-bool config_flags(const struct config *config, const struct config_target *target,
-                  struct error *error) {
-    const char *own = config_engine(config);
+bool config_file_flags(const struct config_file *config, const struct config_target *target,
+                       struct error *error) {
+    const char *own = config_file_engine(config);
     struct reading reading = {.kind = config->kind,
                               .settings = cJSON_Duplicate(config->settings, true),
                               .target = target,

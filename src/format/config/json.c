@@ -121,7 +121,7 @@ static bool gives_settings(const struct document *document) {
 }
 
 /* Of several documents, such as a stream's events, those with settings must agree. */
-static bool read_document(struct config *config, struct json_walk *walk, bool *found,
+static bool read_document(struct config_file *config, struct json_walk *walk, bool *found,
                           struct error *error) {
     struct document document = {.settings = cJSON_CreateObject()};
     bool ok = document.settings ? read_members(walk, &document, error) : fail_memory(error);
@@ -131,7 +131,7 @@ static bool read_document(struct config *config, struct json_walk *walk, bool *f
         ok = !*found || cJSON_Compare(config->settings, document.settings, true) ||
              fail(error, "it holds several requests or answers with different settings; keep one");
         cJSON *earlier = config->settings;
-        *config = (struct config){kind_of(&document), document.settings};
+        *config = (struct config_file){kind_of(&document), document.settings};
         document.settings = earlier;
         *found = true;
     }
@@ -139,7 +139,7 @@ static bool read_document(struct config *config, struct json_walk *walk, bool *f
     return ok;
 }
 
-bool config_read_json(struct config *config, struct source *source, struct error *error) {
+bool config_read_json(struct config_file *config, struct source *source, struct error *error) {
     struct json_walk walk = {.source = source};
     bool found = false;
     for (enum json_event event = JSON_OPEN; event != JSON_END;)

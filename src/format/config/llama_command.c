@@ -139,7 +139,7 @@ static bool read_flag(struct shell *shell, cJSON *settings, struct error *error)
 
 /* Before the program's name come a prompt, variables and wrappers such as `docker run`. A line that
  * starts with a flag is taken for more arguments. */
-static bool read_word(struct shell *shell, struct config *config, bool *found,
+static bool read_word(struct shell *shell, struct config_file *config, bool *found,
                       struct error *error) {
     static const char top_k[] = "LLAMA_ARG_TOP_K=";
     const char *word = shell->word;
@@ -158,7 +158,7 @@ static bool read_word(struct shell *shell, struct config *config, bool *found,
            fail(error, "it holds several commands of llama.cpp; keep one");
 }
 
-bool config_read_llama_command(struct config *config, const char *text, bool *found,
+bool config_read_llama_command(struct config_file *config, const char *text, bool *found,
                                struct error *error) {
     struct shell shell = {.rest = text, .word = calloc(strlen(text) + 1, 1)};
     bool ok = shell.word || fail_memory(error);

@@ -60,7 +60,7 @@ static char *after(char *line, const char *label) {
     return found ? found + strlen(label) + strspn(found + strlen(label), " \t") : NULL;
 }
 
-bool config_read_llama_log(struct config *config, char *text, struct error *error) {
+bool config_read_llama_log(struct config_file *config, char *text, struct error *error) {
     cJSON *settings = config->settings;
     bool is_recent = strstr(text, "adaptive_target = "), in_block = false, ok = true;
     config->kind = CONFIG_LLAMA_COMPLETION;

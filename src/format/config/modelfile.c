@@ -60,7 +60,7 @@ static const char *take_value(const char **text, const char **start) {
     }
 }
 
-bool config_read_modelfile(struct config *config, char *text, struct error *error) {
+bool config_read_modelfile(struct config_file *config, char *text, struct error *error) {
     config->kind = CONFIG_OLLAMA;
     for (const char *rest = text; *(rest = skip_comments(rest));) {
         struct name name = take_name(&rest);

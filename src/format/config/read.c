@@ -76,7 +76,7 @@ static bool is_json(struct bytes text, size_t at) {
     return begins(text, at, "{") || begins(text, at, "data:") || begins(text, at, "HTTP/");
 }
 
-static bool read_text(struct config *config, char *text, struct error *error) {
+static bool read_text(struct config_file *config, char *text, struct error *error) {
     text += strspn(text, " \t\n");
     if (!*text)
         return fail(error, "it is empty");
@@ -93,9 +93,9 @@ static bool read_text(struct config *config, char *text, struct error *error) {
                                 "`sampler params`; see sample-config(5)");
 }
 
-bool config_read(struct config *config, struct source *source, struct error *error) {
+bool config_file_read(struct config_file *config, struct source *source, struct error *error) {
     struct bytes all;
-    *config = (struct config){0};
+    *config = (struct config_file){0};
     if (!peek_whole(source, &all, error))
         return false;
     if (!(config->settings = cJSON_CreateObject()))

@@ -6,17 +6,17 @@
 #include "format/config/config.h"
 
 /* A generation_config.json, a request or an answer. */
-bool config_read_json(struct config *config, struct source *source, struct error *error);
+bool config_read_json(struct config_file *config, struct source *source, struct error *error);
 
 /* A Modelfile, or what `ollama show --parameters` prints. */
 bool is_modelfile(const char *text);
-bool config_read_modelfile(struct config *config, char *text, struct error *error);
+bool config_read_modelfile(struct config_file *config, char *text, struct error *error);
 
 bool is_llama_log(const char *text);
-bool config_read_llama_log(struct config *config, char *text, struct error *error);
+bool config_read_llama_log(struct config_file *config, char *text, struct error *error);
 
 /* `*found` says whether the text has a command of llama.cpp at all. */
-bool config_read_llama_command(struct config *config, const char *text, bool *found,
+bool config_read_llama_command(struct config_file *config, const char *text, bool *found,
                                struct error *error);
 
 #endif

@@ -13,7 +13,7 @@
 #define MAX_FILE_BYTES ((size_t)256 << 20)
 #define TOO_LARGE "a vocabulary file is limited to 256 MiB"
 
-enum { GLANCE = 4096, SHOWN = 12, FILE_PATH_SIZE = PATH_MAX + NAME_MAX + 1 };
+enum { GLANCE = 4096, SHOWN_BYTES = 12, FILE_PATH_SIZE = PATH_MAX + NAME_MAX + 1 };
 
 static struct piece piece_of(struct bytes bytes) {
     return (struct piece){(const char *)bytes.at, bytes.count};
@@ -44,7 +44,7 @@ static bool refuse(struct piece start, struct error *error) {
     if (start.length > 2 && start.bytes[0] == '\n' && start.bytes[2] == '\n' &&
         memchr(start.bytes, '\0', start.length))
         return fail(error, "SentencePiece's own .model files are not read; " GIVE_TOKENIZER);
-    int shown = start.length < SHOWN ? (int)start.length : SHOWN;
+    int shown = start.length < SHOWN_BYTES ? (int)start.length : SHOWN_BYTES;
     for (int i = 0; i < shown; i++)
         if (start.bytes[i] == '\n' || start.bytes[i] == '\r')
             shown = i;

@@ -111,7 +111,7 @@ static bool find_breakers(struct sample_sampler *sampler, int32_t token, struct 
     return true;
 }
 
-bool dry_edit(const struct pass *pass, logit_rule *rule) {
+bool dry_penalize(const struct pass *pass, logit_rule *rule) {
     const struct history *history = &pass->sampler->history;
     const struct repeat_rule *search = &pass->sampler->chain->plan.rules[REPEATS_DRY];
     const struct token_table *found = &history->repeats[REPEATS_DRY].found;
@@ -135,7 +135,7 @@ static float dry_logit(const struct pass *pass, float logit, double exponent, do
 }
 
 static void edit(const struct pass *pass) {
-    dry_edit(pass, dry_logit);
+    dry_penalize(pass, dry_logit);
 }
 
 static bool add_breaker(struct settings *settings, const char *text, struct error *error) {

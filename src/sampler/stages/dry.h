@@ -6,6 +6,6 @@
 
 /* Applies the rule to each token that would extend a repeat, with the power of the base as its
  * argument. False if the history since the last breaker is too short to search. */
-bool dry_edit(const struct pass *pass, logit_rule *rule);
+bool dry_penalize(const struct pass *pass, logit_rule *rule);
 
 #endif

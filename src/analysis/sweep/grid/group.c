@@ -11,7 +11,7 @@ struct run {
     struct error *error;
 };
 
-static void switch_to(struct run *run, const struct member *member) {
+static void switch_to(struct run *run, const struct group_member *member) {
     run->sampler.settings = member->settings;
     run->sampler.step_count = member->step_count;
     memcpy(run->sampler.steps, member->steps, sizeof member->steps);
@@ -23,7 +23,7 @@ static bool run_reference(struct run *run, struct outcome *outcome) {
                      run->error);
 }
 
-static struct ending *ending_of(const struct run *run, const struct member *member) {
+static struct ending *ending_of(const struct run *run, const struct group_member *member) {
     return &run->scratch->endings[member - run->group->members];
 }
 
@@ -45,7 +45,7 @@ static size_t find_endings(struct run *run, const struct ranking *prefix) {
     before[group->members->prefix] = *prefix;
     struct pass pass = fast_pass(&run->sampler, run->scratch->row, NULL);
     size_t sure = 0;
-    for (const struct member *member = group->members; member < group->members + group->count;
+    for (const struct group_member *member = group->members; member < group->members + group->count;
          member++) {
         switch_to(run, member);
         for (size_t step = member->shared; step < member->step_count; step++) {
@@ -64,7 +64,7 @@ static size_t find_endings(struct run *run, const struct ranking *prefix) {
     return sure;
 }
 
-static int32_t ask_reference(struct run *run, const struct member *member, uint64_t seed) {
+static int32_t ask_reference(struct run *run, const struct group_member *member, uint64_t seed) {
     struct outcome outcome = {.choice.token = NO_TOKEN};
     switch_to(run, member);
     run->sampler.settings.seed = seed;
@@ -72,7 +72,7 @@ static int32_t ask_reference(struct run *run, const struct member *member, uint6
     return outcome.choice.token;
 }
 
-static void settle(struct run *run, const struct member *member, size_t seed,
+static void settle(struct run *run, const struct group_member *member, size_t seed,
                    struct frontier *frontier) {
     const struct grid_chain *chain = &member->chain;
     const struct ending *ending = ending_of(run, member);
@@ -87,7 +87,7 @@ static void settle(struct run *run, const struct member *member, size_t seed,
 
 /* For members that have the same seeds. Those that need the reference are passed over. */
 static void draw_tokens(struct run *run, const struct ranking *ranking,
-                        const struct member *const *members, size_t count) {
+                        const struct group_member *const *members, size_t count) {
     rank_t top = rank_of(ranking->top), last = top;
     double hottest = 0;
     for (size_t i = 0; i < count; i++) {
@@ -111,7 +111,7 @@ static void draw_tokens(struct run *run, const struct ranking *ranking,
 }
 
 static void draw_for_all(struct run *run, const struct ranking *ranking) {
-    const struct member *const *members = run->group->by_seeds;
+    const struct group_member *const *members = run->group->by_seeds;
     for (size_t first = 0, end = 1; first < run->group->count; first = end++) {
         while (end < run->group->count && same_seeds(&members[first]->chain, &members[end]->chain))
             end++;
@@ -120,7 +120,7 @@ static void draw_for_all(struct run *run, const struct ranking *ranking) {
 }
 
 /* This overwrites the prefix's ranking. */
-static bool run_by_reference(struct run *run, const struct member *member) {
+static bool run_by_reference(struct run *run, const struct group_member *member) {
     struct grid_scratch *scratch = run->scratch;
     const struct ranking *ranking = scratch->workspace->ranking;
     switch_to(run, member);

@@ -20,20 +20,20 @@ static bool reshapes(enum stage stage) {
            stage_info(stage)->effect != SETS_TEMPERATURE;
 }
 
-static void add_member(struct grid *grid, const struct grid_chain *chain, bool struck) {
+static void add_member(struct grid *grid, const struct grid_chain *chain, bool xtc_applied) {
     double chance = chain->settings->value[PARAM_XTC_PROBABILITY];
-    struct member *member = &grid->members[grid->member_count++];
-    *member = (struct member){.chain = *chain,
-                              .settings = *chain->settings,
-                              .coin_from = struck ? 0 : chance,
-                              .coin_to = struck ? chance : 1};
-    member->settings.value[PARAM_XTC_PROBABILITY] = struck;
+    struct group_member *member = &grid->members[grid->member_count++];
+    *member = (struct group_member){.chain = *chain,
+                                    .settings = *chain->settings,
+                                    .coin_from = xtc_applied ? 0 : chance,
+                                    .coin_to = xtc_applied ? chance : 1};
+    member->settings.value[PARAM_XTC_PROBABILITY] = xtc_applied;
     member->step_count = settings_steps(&member->settings, member->steps);
     for (size_t i = 0; i < member->step_count; i++)
         member->prefix = reshapes(member->steps[i]) ? i + 1 : member->prefix;
 }
 
-static int compare_step(const struct member *a, const struct member *b, size_t step) {
+static int compare_step(const struct group_member *a, const struct group_member *b, size_t step) {
     if (step >= a->step_count || step >= b->step_count)
         return ORDER(a->step_count, b->step_count);
     enum stage stage = a->steps[step];
@@ -50,7 +50,7 @@ static int compare_step(const struct member *a, const struct member *b, size_t s
                : 0;
 }
 
-static size_t shared_steps(const struct member *a, const struct member *b) {
+static size_t shared_steps(const struct group_member *a, const struct group_member *b) {
     size_t step = 0;
     while (step < a->step_count && compare_step(a, b, step) == 0)
         step++;
@@ -58,7 +58,7 @@ static size_t shared_steps(const struct member *a, const struct member *b) {
 }
 
 static int by_steps(const void *left, const void *right) {
-    const struct member *a = left, *b = right;
+    const struct group_member *a = left, *b = right;
     int order = a->prefix != b->prefix ? ORDER(a->prefix, b->prefix)
                                        : compare_step(a, b, shared_steps(a, b));
     return order ? order : ORDER(a->chain.first_draw, b->chain.first_draw);
@@ -75,14 +75,14 @@ bool same_seeds(const struct grid_chain *a, const struct grid_chain *b) {
 }
 
 static int by_seeds(const void *left, const void *right) {
-    const struct member *const *a = left, *const *b = right;
+    const struct group_member *const *a = left, *const *b = right;
     return compare_seeds(&(*a)->chain, &(*b)->chain);
 }
 
 static void form_groups(struct grid *grid) {
     qsort(grid->members, grid->member_count, sizeof *grid->members, by_steps);
     for (size_t i = 0; i < grid->member_count; i++) {
-        struct member *member = &grid->members[i];
+        struct group_member *member = &grid->members[i];
         member->shared = i ? shared_steps(member - 1, member) : 0;
         if (i == 0 || member->prefix != member[-1].prefix || member->shared < member->prefix) {
             grid->groups[grid->group_count++] =
@@ -97,7 +97,7 @@ static void form_groups(struct grid *grid) {
 static bool fill(struct grid *grid, const struct grid_chain *chains, size_t count,
                  const struct context *context, struct error *error) {
     grid->members = calloc(2 * count + 1, sizeof *grid->members);
-    grid->by_seeds = calloc(2 * count + 1, sizeof(struct member *));
+    grid->by_seeds = calloc(2 * count + 1, sizeof(struct group_member *));
     grid->groups = calloc(2 * count + 1, sizeof *grid->groups);
     if (!grid->members || !grid->by_seeds || !grid->groups)
         return fail_memory(error);
@@ -111,7 +111,7 @@ static bool fill(struct grid *grid, const struct grid_chain *chains, size_t coun
     form_groups(grid);
     for (size_t i = 0; i < grid->group_count; i++) {
         struct prefix_group *group = &grid->groups[i];
-        qsort(group->by_seeds, group->count, sizeof(struct member *), by_seeds);
+        qsort(group->by_seeds, group->count, sizeof(struct group_member *), by_seeds);
         grid->largest = group->count > grid->largest ? group->count : grid->largest;
         if (!(group->sampler = sampler_new(&group->members->settings, context, error)))
             return false;

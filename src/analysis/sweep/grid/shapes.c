@@ -33,7 +33,7 @@ static size_t find_temperatures(struct grid_scratch *scratch, size_t count) {
     for (size_t i = 0; i < count; i++) {
         struct ending *ending = scratch->order[i];
         if (i == 0 || ending->temperature != scratch->sums[sums - 1].temperature)
-            scratch->sums[sums++] = (struct sums){.temperature = ending->temperature};
+            scratch->sums[sums++] = (struct shape_sums){.temperature = ending->temperature};
         ending->sums = &scratch->sums[sums - 1];
         if (ending->last > ending->sums->last)
             ending->sums->last = ending->last;
@@ -74,7 +74,7 @@ static const struct digest *digest_of(struct survey *survey, struct band *band) 
     size_t reaching = 0;
     double hottest = 0;
     for (size_t i = 0; i < survey->sums_count; i++) {
-        const struct sums *sums = &survey->scratch->sums[i];
+        const struct shape_sums *sums = &survey->scratch->sums[i];
         reaching += sums->last >= band->span.last;
         hottest = sums->last >= band->span.last ? sums->temperature : hottest;
     }
@@ -100,7 +100,7 @@ static struct mass weigh_directly(struct ranking *ranking, const struct band *ba
 static void weigh_band(struct survey *survey, struct band *band) {
     const struct digest *digest = digest_of(survey, band);
     for (size_t i = 0; i < survey->sums_count; i++) {
-        struct sums *sums = &survey->scratch->sums[i];
+        struct shape_sums *sums = &survey->scratch->sums[i];
         if (sums->last < band->span.last)
             continue;
         survey->ranking.temperature = sums->temperature;
@@ -147,7 +147,7 @@ static void add_band(struct survey *survey, struct span span) {
 }
 
 static struct shape shape_so_far(struct survey *survey, const struct ending *ending) {
-    const struct sums *sums = ending->sums;
+    const struct shape_sums *sums = ending->sums;
     struct ranking *ranking = &survey->ranking;
     ranking->temperature = sums->temperature;
     ranking->rest = (struct mass){sum_value(sums->weight), sum_value(sums->moment), 0};

@@ -12,7 +12,7 @@
 /* A chain whose kept set does not depend on the seed. A chain with XTC becomes two members: XTC
  * always acts in one and never in the other. Each serves the seeds whose coin is from `coin_from`
  * to below `coin_to`. */
-struct member {
+struct group_member {
     struct grid_chain chain;
     struct settings settings; /* its lists are the chain's */
     double coin_from, coin_to;
@@ -22,15 +22,15 @@ struct member {
 };
 
 struct prefix_group {
-    const struct member *members;
-    const struct member **by_seeds; /* the same, with equal lists of seeds together */
+    const struct group_member *members;
+    const struct group_member **by_seeds; /* the same, with equal lists of seeds together */
     size_t count;
     struct sample_sampler *sampler; /* holds the prefix's biases and history */
 };
 
 struct grid {
-    struct member *members;
-    const struct member **by_seeds;
+    struct group_member *members;
+    const struct group_member **by_seeds;
     struct prefix_group *groups;
     size_t member_count, group_count, largest;
 };
@@ -40,12 +40,12 @@ struct ending {
     rank_t last;
     double temperature;
     bool needs_reference;
-    struct sums *sums;
+    struct shape_sums *sums;
     struct shape shape;
 };
 
 /* The sums at one temperature, of the candidates after the top that have been weighed so far. */
-struct sums {
+struct shape_sums {
     double temperature;
     rank_t last; /* the latest cut of an ending at this temperature */
     struct sum weight, moment;
@@ -65,7 +65,7 @@ struct grid_scratch {
 
     /* Room for a group. */
     struct ending *endings, **order;
-    struct sums *sums;
+    struct shape_sums *sums;
     size_t room;
 };
 

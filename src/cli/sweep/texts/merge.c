@@ -24,8 +24,8 @@ static bool check_flags(const struct flags *flags, struct error *error) {
     return true;
 }
 
-static bool read_extents(const struct words *files, struct shard_entry *shards,
-                         struct error *error) {
+static bool read_text_extents(const struct words *files, struct shard_entry *shards,
+                              struct error *error) {
     for (size_t i = 0; i < files->count; i++) {
         FILE *file = fopen(shards[i].path = files->at[i], "r");
         bool whole = file ? text_shard_check(file, &shards[i].extent, error)
@@ -64,15 +64,15 @@ static bool add_prompt(struct text_output *output, struct shard *shard, struct e
 }
 
 /* All shards have the same layout, so only the first one's is kept. */
-static bool add_shard(struct text_output *output, const struct shard_entry *entry,
-                      const struct flags *flags, struct error *error) {
+static bool add_text_shard(struct text_output *output, const struct shard_entry *entry,
+                           const struct flags *flags, struct error *error) {
     struct shard shard = {.file = fopen(entry->path, "r"), .reading = true};
     struct sweep_layout other = {0}, *layout = output->texts ? &other : output->layout;
     if (!shard.file)
         return fail(error, "%s: %s", entry->path, strerror(errno));
     text_shard_begin(&shard, layout, &output->head);
     for (size_t i = 0; i < layout->columns.count; i++)
-        shard.failed |= !recipe_takes(layout->columns.at[i]);
+        shard.failed |= !config_takes(layout->columns.at[i]);
     layout_free(&other);
     bool ok = shard.failed || output->texts ||
               (fits_in_memory(text_totals_bytes(layout, 1, 1), error) &&
@@ -95,10 +95,10 @@ bool merge_text_shards(const struct arguments *arguments, struct error *error) {
     struct shard_entry *shards = calloc(count, sizeof *shards);
     bool ok = (shards || fail_memory(error)) && check_flags(flags, error) &&
               (!rows || parse_rows(rows, &first, &end, error)) &&
-              read_extents(&arguments->files, shards, error) &&
+              read_text_extents(&arguments->files, shards, error) &&
               coverage_check(shards, count, first, end, error);
     for (size_t i = 0; ok && i < count; i++)
-        ok = add_shard(&output, &shards[i], flags, error);
+        ok = add_text_shard(&output, &shards[i], flags, error);
     ok = ok && text_output_close(&output, true, error);
     text_output_free(&output);
     layout_free(&layout);

@@ -35,15 +35,15 @@ static void write_flag(FILE *out, const char *name, const char *value) {
     text_shell(out, value);
 }
 
-char *repeat_command(const struct session *session, const struct recipe *recipe, uint64_t seed,
+char *repeat_command(const struct session *session, const struct config *config, uint64_t seed,
                      const char *prompt, struct error *error) {
-    struct recipe seeded = *recipe;
+    struct config seeded = *config;
     struct words words = {0};
     char *command = NULL;
     size_t length;
     seeded.settings.seed = seed;
     FILE *out =
-        recipe_words(&seeded, false, &words, error) ? open_memstream(&command, &length) : NULL;
+        config_words(&seeded, false, &words, error) ? open_memstream(&command, &length) : NULL;
     if (out) {
         fputs("sample", out);
         for (size_t i = 0; i < words.count; i++) {
@@ -51,10 +51,10 @@ char *repeat_command(const struct session *session, const struct recipe *recipe,
             text_shell(out, words.at[i]);
         }
         /* recipe_words leaves these out where they change no token. */
-        for (size_t i = 0; i < recipe->flags.count; i++)
-            if (param_named(recipe->flags.at[i].name) == PARAM_STOP &&
-                !settings_stage_on(&recipe->settings, STAGE_MIN_TOKENS))
-                write_flag(out, recipe->flags.at[i].name, recipe->flags.at[i].value);
+        for (size_t i = 0; i < config->flags.count; i++)
+            if (param_named(config->flags.at[i].name) == PARAM_STOP &&
+                !settings_stage_on(&config->settings, STAGE_MIN_TOKENS))
+                write_flag(out, config->flags.at[i].name, config->flags.at[i].value);
         for (size_t i = 0; i < session->flags.count; i++)
             if (is_run_option(&session->flags.at[i]))
                 write_flag(out, session->flags.at[i].name, session->flags.at[i].value);

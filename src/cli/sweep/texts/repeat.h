@@ -5,7 +5,7 @@
 #include "cli/session.h"
 
 /* `prompt` is NULL for the runner's own. The caller frees the result, which is NULL on failure. */
-char *repeat_command(const struct session *session, const struct recipe *recipe, uint64_t seed,
+char *repeat_command(const struct session *session, const struct config *config, uint64_t seed,
                      const char *prompt, struct error *error);
 
 /* Adds to a hash the session's options that such a command has. */

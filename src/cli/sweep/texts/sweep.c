@@ -30,7 +30,7 @@ enum { USUAL_TOKENS = 1024 };
 struct sweep {
     const struct flags *flags;
     struct flags reading; /* those that are not part of a chain */
-    struct request request;
+    struct sweep_request request;
     struct base_flags base;
     struct plan plan;
     struct prompts prompts; /* without --prompts, `count` is 1 and `text` NULL */
@@ -108,7 +108,7 @@ static bool start_runner(struct sweep *sweep, struct error *error) {
     bool ok = true;
     for (const struct flag *flag = sweep->flags->at;
          ok && flag < sweep->flags->at + sweep->flags->count; flag++)
-        if (!recipe_takes(flag->name) && strcmp(flag->name, "config") != 0)
+        if (!config_takes(flag->name) && strcmp(flag->name, "config") != 0)
             ok = flags_add(&sweep->reading, flag->name, flag->value, error);
     ok = ok && session_open(session, &sweep->reading, NULL, 0, false, error);
     if (!ok && session->runner) {
@@ -215,12 +215,12 @@ static bool prepare(struct sweep *sweep, const struct arguments *arguments, stru
     return true;
 }
 
-static enum input_status next_row(void *context, const struct ids *tokens, struct row_buffer *slot,
-                                  struct error *error) {
+static enum input_status next_row(void *context, const struct ids *tokens,
+                                  struct row_buffer *buffer, struct error *error) {
     struct sweep *sweep = context;
     struct timings *timings = &sweep->session.timings;
     uint64_t start = clock_ns();
-    enum input_status status = runner_row(&sweep->runner, tokens->at, tokens->count, slot, error);
+    enum input_status status = runner_row(&sweep->runner, tokens->at, tokens->count, buffer, error);
     sweep->row_time = clock_ns();
     if (status == INPUT_ROW)
         timings_add_row(timings, sweep->row_time - start, 0);
@@ -250,7 +250,7 @@ static bool add_text(void *context, size_t index, struct error *error) {
     struct text_strings strings = {0};
     char *command = NULL;
     if (sweep->plan.layout.per_row) {
-        if (!(command = repeat_command(&sweep->session, &sweep->plan.recipes[text->chain],
+        if (!(command = repeat_command(&sweep->session, &sweep->plan.configs[text->chain],
                                        sweep->tree.samplers[index]->settings.seed,
                                        sweep->prompts.text, error)))
             return false;
