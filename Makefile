@@ -33,7 +33,7 @@ OWN_SLOTS = $(call gcc_only,-fstack-reuse=none)
 
 # Only these objects are built for an instruction set; dispatch.c asks the CPU before using one.
 MACHINE := $(shell $(CC) -dumpmachine)
-KERNELS  = src/kernel/avx2.c src/kernel/avx512.c src/kernel/neon.c
+KERNELS  = src/lib/kernel/avx2.c src/lib/kernel/avx512.c src/lib/kernel/neon.c
 NATIVE   = $(if $(filter x86_64%,$(MACHINE)),%/avx2.c %/avx512.c) \
            $(if $(filter aarch64% arm64%,$(MACHINE)),%/neon.c)
 ISA_avx2   = -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt $(INTERLEAVE)
@@ -42,11 +42,11 @@ ISA_avx512 = $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 # Unlike clang, gcc for x86 leaves the long chains of an exponential one after another.
 INTERLEAVE = $(call gcc_only,-fschedule-insns -fsched-pressure)
 
-SOURCES := $(filter-out $(KERNELS) src/python/% src/preload/%,$(wildcard src/*/*.c src/*/*/*.c src/*/*/*/*.c)) \
+SOURCES := $(filter-out $(KERNELS) src/python/% src/preload/%,$(wildcard src/*/*.c src/*/*/*.c)) \
            $(filter $(NATIVE),$(wildcard $(KERNELS)))
 objects  = $(patsubst %.c,$(BUILD)/%.o,$(filter $(1),$(SOURCES)))
-CORE     = $(call objects,src/base/% src/kernel/% src/sampler/% src/engine/% src/api/%)
-OBJECTS  = $(call objects,%)
+CORE     = $(call objects,src/lib/%)
+READERS  = $(CORE) $(call objects,src/dump/% src/input/%)
 
 HARNESSES = $(patsubst tests/harness/%.c,$(BUILD)/harness/%,$(wildcard tests/harness/*.c))
 
@@ -69,7 +69,7 @@ $(BUILD)/libsample.a: $(CORE)
 	$(if $(MACOS),,$(OBJCOPY) --localize-hidden $(BUILD)/libsample.o)
 	rm -f $@ && $(AR) rcs $@ $(BUILD)/libsample.o
 
-$(BUILD)/sample: $(BUILD)/src/main.o $(OBJECTS)
+$(BUILD)/sample: $(call objects,%)
 	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS)
 
 $(BUILD)/%.o: %.c Makefile
@@ -77,7 +77,7 @@ $(BUILD)/%.o: %.c Makefile
 	$(CC) $(REQUIRED) $(OWN_SLOTS) $(ISA_$(*F)) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 # The samplers need only libc, so their harnesses cross-build without cJSON and zstd.
-$(BUILD)/libcore.a: $(CORE) $(call objects,src/analysis/sweep/grid/%)
+$(BUILD)/libcore.a: $(CORE) $(call objects,src/sweep/grid.c)
 	rm -f $@ && $(AR) rcs $@ $^
 
 $(BUILD)/harness/%: $(BUILD)/tests/harness/%.o $(BUILD)/libcore.a
@@ -149,5 +149,7 @@ clean:
 .PHONY: all harnesses test demo install uninstall dist clean
 .SECONDARY:
 
--include $(wildcard src/*/*.mk tests/*/*.mk scripts/*/*.mk)
--include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d $(BUILD)/*/*/*/*/*.d)
+include src/preload/preload.mk scripts/runner/runner.mk scripts/bench/bench.mk \
+        tests/fuzz/fuzz.mk tests/library/library.mk tests/simde/simde.mk \
+        tests/vocab/vocab.mk tests/wrap/wrap.mk
+-include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d)

@@ -9,7 +9,7 @@ $(BUILD)/%.o: %.cc
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 -Isrc -Wall -Wextra $(CPPFLAGS) $(CFLAGS) -O3 -MMD -MP -c -o $@ $<
 
-$(BUILD)/timer $(BUILD)/timer-newest: $(OBJECTS) $(BUILD)/src/preload/shared.o
+$(BUILD)/timer $(BUILD)/timer-newest: $(filter-out %/main.o,$(call objects,%)) $(BUILD)/src/preload/shared.o
 
 $(BUILD)/timer: $(TIMER)
 	$(CXX) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS) -L$(DEPS)/conda/lib \

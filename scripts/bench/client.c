@@ -1,5 +1,5 @@
 /* A C client of libsample, which python_calls.py loads. */
-#include "base/clock.h"
+#include "lib/base.h"
 #include "sample.h"
 
 #include <stdio.h>

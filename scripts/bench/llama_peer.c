@@ -1,6 +1,6 @@
 #include "peers.h"
 
-#include "sampler/rules.h"
+#include "lib/rules.h"
 
 #include <llama.h>
 #include <math.h>

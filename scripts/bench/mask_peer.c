@@ -1,9 +1,9 @@
 /* Our own sampler as a peer, with a random mask given in each call, as a grammar would give one. */
 #include "peers.h"
 
-#include "base/hash.h"
+#include "lib/base.h"
+#include "lib/sampler.h"
 #include "sample.h"
-#include "sampler/sampler.h"
 
 #include <stdlib.h>
 

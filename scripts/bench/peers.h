@@ -2,7 +2,7 @@
 #ifndef BENCH_PEERS_H
 #define BENCH_PEERS_H
 
-#include "sampler/chain.h"
+#include "lib/sampler.h"
 
 struct peer {
     int32_t (*sample)(struct peer *peer, const float *logits);

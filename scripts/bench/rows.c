@@ -1,9 +1,8 @@
 #include "rows.h"
 
-#include "base/checked.h"
-#include "base/number.h"
-#include "format/input.h"
-#include "sampler/draw.h"
+#include "input/input.h"
+#include "lib/base.h"
+#include "lib/rules.h"
 
 #include <stdlib.h>
 

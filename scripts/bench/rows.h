@@ -2,7 +2,7 @@
 #ifndef BENCH_ROWS_H
 #define BENCH_ROWS_H
 
-#include "base/error.h"
+#include "lib/base.h"
 
 #include <stddef.h>
 #include <stdint.h>

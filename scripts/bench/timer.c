@@ -8,12 +8,10 @@
 #include "peers.h"
 #include "rows.h"
 
-#include "base/clock.h"
-#include "base/number.h"
-#include "cli/arguments.h"
-#include "cli/recipe.h"
-#include "format/narrow.h"
-#include "sampler/workspace.h"
+#include "cli/cli.h"
+#include "dump/dump.h"
+#include "lib/base.h"
+#include "lib/sampler.h"
 
 #include <stdio.h>
 #include <stdlib.h>

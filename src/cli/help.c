@@ -1,7 +1,8 @@
-#include "cli/help.h"
+/* --help, and the shells' completions. */
+#include "cli/cli.h"
+#include "cli/print.h"
 
-#include "engine/engine.h"
-
+#include <ctype.h>
 #include <string.h>
 
 enum { HELP_COLUMN = 30 };
@@ -62,4 +63,186 @@ void help_print(const struct arguments *arguments) {
     }
     const char *name = arguments->command->name;
     printf("\nThe manual: man %s%s%s\n", arguments->program, *name ? "-" : "", name);
+}
+
+/* Completion scripts for bash, zsh and fish, made from the tables of options. */
+
+static bool takes_file(const struct option_info *info) {
+    return strncmp(info->argument, "FILE", 4) == 0 || strcmp(info->argument, "PATH") == 0 ||
+           strcmp(info->argument, "DIR") == 0;
+}
+
+/* The words that an argument such as "f32|f16" or "E|auto" may be; capitals are placeholders. */
+static void print_choices(const struct option_info *info) {
+    for (size_t i = 0; strcmp(info->argument, "ENGINE") == 0 && engine_at(i); i++)
+        printf("%s%s", i ? " " : "", engine_at(i)->name);
+    const char *separator = "";
+    for (const char *word = info->argument; *word;) {
+        int length = (int)strcspn(word, "|");
+        if (!isupper((unsigned char)*word)) {
+            printf("%s%.*s", separator, length, word);
+            separator = " ";
+        }
+        word += length + (word[length] == '|');
+    }
+}
+
+static void print_command_names(void) {
+    for (size_t i = 1; command_at(i); i++)
+        printf("%s%s", i > 1 ? " " : "", command_at(i)->name);
+}
+
+/* Plain sampling goes last, as the branch of a `case` that matches anything. */
+static void each_command(void (*print)(const struct command *, const struct option_list *,
+                                       const char *),
+                         const char *program) {
+    struct option_list list;
+    for (size_t i = 1;; i++) {
+        const struct command *command = command_at(i) ? command_at(i) : command_at(0);
+        command_options(command, &list);
+        print(command, &list, program);
+        if (!command_at(i))
+            return;
+    }
+}
+
+static void bash_command(const struct command *command, const struct option_list *list,
+                         const char *program) {
+    (void)program;
+    printf("    %s)\n        case $3 in\n", *command->name ? command->name : "*");
+    for (const struct listed_option *option = list->at; option < list->at + list->count; option++) {
+        const struct option_info *info = &option->info;
+        if (!info->argument || takes_file(info))
+            continue;
+        printf("        --%s%s%.1s) values='", info->name, info->letter ? "|-" : "", &info->letter);
+        print_choices(info);
+        puts("' ;;");
+    }
+    printf("        esac\n        flags='");
+    for (size_t i = 0; i < list->count; i++)
+        printf("%s--%s", i ? " " : "", list->at[i].info.name);
+    puts("' ;;");
+}
+
+static void bash_script(const char *program) {
+    /* bash splits --flag=value into three words. */
+    puts("_logit_sample() {\n    local flags values=FILES\n"
+         "    [[ $3 != = ]] || set -- \"$1\" \"$2\" \"${COMP_WORDS[COMP_CWORD - 2]}\"\n"
+         "    case ${COMP_WORDS[1]} in");
+    each_command(bash_command, program);
+    printf("    esac\n"
+           "    if [[ $values != FILES ]]; then\n"
+           "        mapfile -t COMPREPLY < <(compgen -W \"$values\" -- \"$2\")\n"
+           "    elif [[ $2 == -* ]]; then\n"
+           "        mapfile -t COMPREPLY < <(compgen -W \"$flags\" -- \"$2\")\n"
+           "    else\n"
+           "        mapfile -t COMPREPLY < <(compgen -f -- \"$2\"\n"
+           "            ((COMP_CWORD == 1)) && compgen -W '");
+    print_command_names();
+    printf("' -- \"$2\")\n    fi\n}\ncomplete -o filenames -F _logit_sample ");
+    text_shell(stdout, program);
+    putchar('\n');
+}
+
+/* Inside single quotes. `special` are the characters that take a backslash there. */
+static void print_help_text(const char *text, const char *special, const char *quote) {
+    for (; *text; text++) {
+        if (*text == '\'')
+            fputs(quote, stdout);
+        else
+            printf("%s%c", strchr(special, *text) ? "\\" : "", *text);
+    }
+}
+
+static void zsh_option(const struct option_info *info, bool by_letter) {
+    if (by_letter)
+        printf("        '*-%c%s[", info->letter, info->argument ? "+" : "");
+    else
+        printf("        '*--%s%s[", info->name, info->argument ? "=" : "");
+    print_help_text(info->help, "[]:\\", "'\\''");
+    putchar(']');
+    if (info->argument && takes_file(info)) {
+        fputs(":file:_files", stdout);
+    } else if (info->argument) {
+        fputs(":value:(", stdout);
+        print_choices(info);
+        putchar(')');
+    }
+    puts("' \\");
+}
+
+static void zsh_command(const struct command *command, const struct option_list *list,
+                        const char *program) {
+    (void)program;
+    if (*command->name) {
+        printf("%s)\n    shift words && ((CURRENT--))\n", command->name);
+    } else {
+        printf("*)\n    ((CURRENT == 2)) && compadd ");
+        print_command_names();
+        putchar('\n');
+    }
+    puts("    _arguments -s \\");
+    for (size_t i = 0; i < list->count; i++) {
+        zsh_option(&list->at[i].info, false);
+        if (list->at[i].info.letter)
+            zsh_option(&list->at[i].info, true);
+    }
+    puts("        '*:file:_files' ;;");
+}
+
+static void zsh_script(const char *program) {
+    printf("#compdef %s\ncase ${${words[1,CURRENT-1]}[2]} in\n", program);
+    each_command(zsh_command, program);
+    puts("esac");
+}
+
+static void fish_start(const char *program) {
+    fputs("complete -c ", stdout);
+    text_shell(stdout, program);
+}
+
+static void fish_end(const char *help) {
+    fputs(" -d '", stdout);
+    print_help_text(help, "\\", "\\'");
+    puts("'");
+}
+
+static void fish_command(const struct command *command, const struct option_list *list,
+                         const char *program) {
+    if (*command->name) {
+        fish_start(program);
+        printf(" -n __fish_use_subcommand -a %s", command->name);
+        fish_end(command->summary);
+    }
+    for (size_t i = 0; i < list->count; i++) {
+        const struct option_info *info = &list->at[i].info;
+        fish_start(program);
+        printf(" -n '%s__fish_seen_subcommand_from %s", *command->name ? "" : "not ",
+               command->name);
+        if (!*command->name)
+            print_command_names();
+        printf("' -l %s%s%.1s", info->name, info->letter ? " -s " : "", &info->letter);
+        if (info->argument && takes_file(info)) {
+            fputs(" -r", stdout);
+        } else if (info->argument) {
+            fputs(" -x -a '", stdout);
+            print_choices(info);
+            putchar('\'');
+        }
+        fish_end(info->help);
+    }
+}
+
+bool help_completions(const struct arguments *arguments, struct error *error) {
+    enum { BASH, ZSH, FISH };
+    int shell = BASH;
+    if (!flags_choice(&arguments->flags, "completions", "bash|zsh|fish", &shell, error))
+        return false;
+    if (shell == BASH)
+        bash_script(arguments->program);
+    else if (shell == ZSH)
+        zsh_script(arguments->program);
+    else
+        each_command(fish_command, arguments->program);
+    return true;
 }

@@ -1,7 +1,6 @@
-#include "cli/pipeline.h"
-
-#include "base/clock.h"
-#include "io/threads.h"
+/* Works on rows in several threads. */
+#include "cli/cli.h"
+#include "input/source.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,9 +1,44 @@
-/* Steers a session's runner to any prompt and any tokens after it. It uses the requests that the
- * runner's header announces, and starts the runner again where one is lacking. */
+/* Model runners, and the text that they write. */
 #ifndef CLI_RUNNER_H
 #define CLI_RUNNER_H
 
-#include "cli/session.h"
+#include "cli/cli.h"
+
+#include <stdint.h>
+
+/* A model runner: rows come from its stdout, and chosen ids go to its stdin. */
+
+struct child;
+
+/* Runs `command` with /bin/sh, or a pipeline with bash, so that it fails if any part does. */
+struct child *child_start(const char *command, struct error *error);
+
+/* The descriptor that its rows arrive on. */
+int child_output(const struct child *child);
+
+/* Writes a decimal and a newline. It is no error if the runner has stopped reading: its output
+ * will end. SIGPIPE must be ignored. */
+bool child_send(struct child *child, int32_t token, struct error *error);
+
+/* The same for a line of any length, with its newline. It waits for the runner to read it. */
+bool child_request(struct child *child, const char *line, struct error *error);
+
+/* How many bytes of its output wait in the pipe. */
+uint64_t child_unread(const struct child *child);
+
+/* Whether it has read any of its input, and whether it has left any unread. */
+bool child_listens(const struct child *child);
+bool child_lags(const struct child *child);
+
+/* Tells it that no more lines will come. */
+void child_end_input(struct child *child);
+
+/* Leaves nothing of the runner running, and frees `child`. `ended` says that its output ended
+ * before we chose to stop. Fails, with the status, if it died or exited non-zero of itself. */
+bool child_stop(struct child *child, bool ended, struct error *error);
+
+/* Steers a session's runner to any prompt and any tokens after it. It uses the requests that the
+ * runner's header announces, and starts the runner again where one is lacking. */
 
 #define NO_PROMPT_TO_GIVE "the runner waits for a prompt, and there is none to give it"
 
@@ -53,5 +88,65 @@ enum input_status runner_check_answer(const struct session *session, enum input_
 /* Stops the runner, and fails if it died, exited non-zero of itself, or wrote more than rows.
  * session_close must follow, and nothing else may use the session. */
 bool runner_close(struct runner *runner, struct error *error);
+
+/* --follow: the prompt and the tokens that a runner is given in place of our draws. */
+
+/* Zeroed, it follows nothing. */
+struct follow {
+    struct ids prompt, tokens;
+    uint64_t omitted;   /* tokens before the prompt, which a cut has left out */
+    uint64_t first_row; /* of a dump that was cut from a longer one */
+    bool is_dump;
+};
+
+/* Reads the dump or the list that --follow names, if any, before the runner is started. */
+bool follow_read(struct follow *follow, const struct flags *flags, struct error *error);
+
+/* Gives the runner its prompt, and checks that its rows have every id. */
+bool follow_start(const struct follow *follow, struct runner *runner, struct error *error);
+void follow_free(struct follow *follow);
+
+/* The text that sampled tokens make, under --stop and --hide-special. */
+
+#define TEXT_RULE_OPTIONS                                                                          \
+    {"stop", 0, "TEXT", "end the text before this string; may be repeated"}, {                     \
+        "hide-special", 0, NULL, "leave special tokens out of the text"                            \
+    }
+
+struct text_rules {
+    const struct vocab *vocab;
+    struct words stops;
+    struct stop_prefix *prefixes; /* of the stop strings, as a trie; the first is the empty one */
+    bool mid_text;                /* a cut has left out the tokens before the first */
+    bool hide_special;
+};
+
+/* Fails if a flag needs a vocabulary that the session lacks. Free the rules either way. */
+bool text_rules_read(struct text_rules *rules, const struct session *session, struct error *error);
+void text_rules_free(struct text_rules *rules);
+
+struct generated {
+    char *bytes; /* not always UTF-8 */
+    size_t capacity;
+    size_t taken; /* the bytes that generated_take has given out */
+    struct text_end {
+        size_t length;
+        uint32_t prefix;  /* the longest prefix of a stop string that the text ends with */
+        int32_t previous; /* the last token that is shown */
+        bool stopped;     /* a stop string was found; `length` ends before it */
+    } end;
+};
+
+/* Makes the text empty. It must be zeroed before its first use. */
+void generated_start(struct generated *text, const struct ids *prompt);
+
+/* NO_TOKEN adds U+FFFD. Without a vocabulary, the text stays empty. */
+bool generated_add(struct generated *text, const struct text_rules *rules, int32_t token,
+                   struct error *error);
+
+/* Removes and returns the bytes among which no stop string can begin, or all if the text has
+ * `ended`. They last until the next token is added. */
+struct piece generated_take(struct generated *text, const struct text_rules *rules, bool ended);
+void generated_free(struct generated *text);
 
 #endif

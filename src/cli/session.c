@@ -1,20 +1,171 @@
-#include "cli/session.h"
-
-#include "base/clock.h"
-#include "base/number.h"
-#include "cli/report.h"
-#include "format/id_list.h"
-#include "format/vocab.h"
-#include "io/child.h"
-#include "io/interrupt.h"
-#include "kernel/kernel.h"
+#include "cli/print.h"
+#include "cli/runner.h"
+#include "input/source.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <sched.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
+
+bool timings_start(struct timings *timings, const struct flags *flags, struct error *error) {
+    *timings = (struct timings){.start = clock_ns()};
+    int style = flags_get(flags, "quiet") ? TIMINGS_NONE : TIMINGS_LLAMA;
+    bool ok = flags_choice(flags, "timings", "llama|json|none", &style, error);
+    timings->style = style;
+    return ok;
+}
+
+void timings_add_row(struct timings *timings, uint64_t read, uint64_t sample) {
+    *(timings->rows++ ? &timings->eval : &timings->prompt_eval) += read;
+    timings->sample += sample;
+}
+
+void timings_add_fallbacks(struct timings *timings, uint64_t rows) {
+    timings->counts_fallbacks = true;
+    timings->fallbacks += rows;
+}
+
+void timings_stop(struct timings *timings) {
+    timings->total = clock_ns() - timings->start;
+}
+
+static double ms(uint64_t nanoseconds) {
+    return (double)nanoseconds / 1e6;
+}
+
+static void print_rate(const char *name, uint64_t time, uint64_t count, const char *unit) {
+    fprintf(stderr,
+            "llama_print_timings: %11s time = %10.2f ms / %5" PRIu64
+            " %-6s (%8.2f ms per token, %8.2f tokens per second)\n",
+            name, ms(time), count, unit, count ? ms(time) / (double)count : 0,
+            time ? 1e3 * (double)count / ms(time) : 0);
+}
+
+void timings_print(const struct timings *timings) {
+    uint64_t total = timings->total ? timings->total : clock_ns() - timings->start;
+    uint64_t prompt = timings->prompt_tokens ? timings->prompt_tokens : 1;
+    uint64_t runs = timings->rows ? timings->rows - 1 : 0;
+    if (timings->style == TIMINGS_JSON) {
+        struct json_writer json = json_begin(stderr, NULL);
+        json_decimals(&json, "load_ms", ms(timings->load), 6);
+        json_decimals(&json, "sample_ms", ms(timings->sample), 6);
+        json_uint(&json, "sample_runs", timings->rows);
+        json_decimals(&json, "prompt_eval_ms", ms(timings->prompt_eval), 6);
+        json_uint(&json, "prompt_tokens", prompt);
+        json_decimals(&json, "eval_ms", ms(timings->eval), 6);
+        json_uint(&json, "eval_runs", runs);
+        json_decimals(&json, "total_ms", ms(total), 6);
+        json_uint(&json, "total_tokens", prompt + runs);
+        if (timings->counts_fallbacks)
+            json_uint(&json, "fallback_rows", timings->fallbacks);
+        json_end(&json);
+    }
+    if (timings->style != TIMINGS_LLAMA)
+        return;
+    fprintf(stderr, "llama_print_timings:        load time = %10.2f ms\n", ms(timings->load));
+    print_rate("sample", timings->sample, timings->rows, "runs");
+    print_rate("prompt eval", timings->prompt_eval, prompt, "tokens");
+    print_rate("eval", timings->eval, runs, "runs");
+    fprintf(stderr, "llama_print_timings:       total time = %10.2f ms / %5" PRIu64 " tokens\n",
+            ms(total), prompt + runs);
+}
+
+/* What a session's input tells a chain before the first row, and what it lacks. */
+
+static bool choose_vocab(struct session *session, struct error *error) {
+    const struct header *header = session->header;
+    if (session->own_vocab && header->invented_ids)
+        return fail(error, "--vocab: the server gave no ids, so no vocabulary fits these rows; "
+                           "they bring their own texts, for --format text");
+    if (!session->own_vocab && !header->vocab && header->model &&
+        access(header->model, F_OK) == 0 &&
+        !(session->own_vocab = vocab_load_named(header->model, header->vocab_size)))
+        session_note(session, "no token texts from the dump's model: that file is not surely its "
+                              "vocabulary; give --vocab");
+    session->vocab = session->own_vocab ? session->own_vocab : header->vocab;
+    return true;
+}
+
+/* Partial rows need no signs: a result that depends on them is marked as uncertain. */
+static unsigned find_lacks(const struct session *session) {
+    const struct header *header = session->header;
+    bool has_signs =
+        !header->log_probs || header->partial || session->input_options.values == VALUES_LOGITS;
+    bool has_prompt = flags_get(&session->flags, "prompt-ids") ||
+                      (session->runner && (header->takes_prompt || header->takes_text));
+    bool has_state =
+        !header->has_state || !header->first_row || flags_get(&session->flags, "fresh-state");
+    return (has_signs ? 0 : LACKS_SIGNS) | (session->vocab ? 0 : LACKS_TEXTS) |
+           (has_prompt ? 0 : LACKS_PROMPT) | (has_state ? 0 : LACKS_STATE);
+}
+
+bool session_make_context(struct session *session, struct error *error) {
+    const struct header *header = session->header;
+    const struct ids *prompt =
+        flags_get(&session->flags, "prompt-ids") ? &session->prompt : &header->prompt;
+    for (size_t i = 0; i < prompt->count; i++)
+        if (prompt->at[i] >= (int32_t)header->vocab_size)
+            return fail(error, "%s: there is no token %d in a row of %u",
+                        prompt == &header->prompt ? "the input's prompt" : "--prompt-ids",
+                        prompt->at[i], header->vocab_size);
+    if (!choose_vocab(session, error))
+        return false;
+    struct context *context = &session->context;
+    context->vocab_size = header->vocab_size;
+    context->prompt = prompt;
+    context->stop = &header->stop;
+    context->pieces = session->vocab ? vocab_pieces(session->vocab) : NULL;
+    context->omitted = prompt == &header->prompt ? header->omitted : 0;
+    /* --prompt-ids of the right length gives back the history that a cut left out. */
+    if (context->omitted + prompt->count == header->omitted + header->prompt.count)
+        context->generated = header->state.generated;
+    context->lacks = find_lacks(session);
+    session->timings.prompt_tokens = prompt->count;
+
+    /* The recorded chain ran on just this input, but it may have had --vocab. */
+    struct error unreported;
+    session->has_recorded =
+        header->args && session_recorded_chain(session, &session->recorded, &unreported);
+    session->resumed = *context;
+    session->resumed.lacks &= LACKS_TEXTS;
+    if (header->has_state && !flags_get(&session->flags, "fresh-state"))
+        session->resumed.state = &header->state;
+    return true;
+}
+
+static bool is_same_chain(const struct settings *a, const struct settings *b) {
+    enum stage a_steps[STAGE_COUNT], b_steps[STAGE_COUNT];
+    size_t count = settings_steps(a, a_steps);
+    for (enum param param = 0; param < PARAM_COUNT; param++)
+        if (a->value[param] != b->value[param])
+            return false;
+    /* Without --min-tokens, --stop-token only ends the run. */
+    struct settings lists = *a;
+    if (!settings_stage_on(a, STAGE_MIN_TOKENS))
+        lists.stop = b->stop;
+    return a->engine == b->engine && count == settings_steps(b, b_steps) &&
+           memcmp(a_steps, b_steps, count * sizeof *a_steps) == 0 &&
+           settings_compare_lists(&lists, b) == 0;
+}
+
+const struct context *session_context(const struct session *session,
+                                      const struct settings *settings) {
+    return session->has_recorded && is_same_chain(settings, &session->recorded.settings)
+               ? &session->resumed
+               : &session->context;
+}
+
+void session_allow_lacks(struct session *session) {
+    const struct settings *settings = &session->config.settings;
+    struct error lack;
+    if (!context_suffices(session_context(session, settings), settings, &lack))
+        session_warn(session, "%s", lack.text);
+    session->context.lacks = session->resumed.lacks = 0;
+}
 
 #define MAX_THREADS 1024
 
@@ -198,4 +349,98 @@ struct sample_workspace *session_workspace(struct session *session, struct error
 struct sample_sampler *session_sampler(const struct session *session, struct error *error) {
     return sampler_new(&session->config.settings,
                        session_context(session, &session->config.settings), error);
+}
+
+/* Reads the rows of a session that --rows asks for. */
+
+bool session_blame(const struct row_buffer *buffer, struct error *error) {
+    return row_buffer_intact(buffer, error) &&
+           fail_in(error, "%s: row %" PRIu64, buffer->file, buffer->row.number);
+}
+
+static enum input_status read_row(struct session *session, struct row_buffer *buffer, bool mapped,
+                                  struct error *error) {
+    if (interrupt_signal) {
+        error_set(error, "interrupted");
+        return INPUT_ERROR;
+    }
+    enum input_status status =
+        (mapped ? input_next_mapped : input_next)(session->input, buffer, error);
+    session->runner_ended = status != INPUT_ROW && !interrupt_signal;
+    if (session->runner)
+        status = runner_check_answer(session, status,
+                                     session->next_row - session->header->first_row, error);
+    if (status == INPUT_ROW)
+        session->next_row = buffer->row.number + 1;
+    return status;
+}
+
+static bool feed(const struct session *session, struct sample_sampler *const *samplers,
+                 size_t count, const struct row_buffer *buffer, struct error *error) {
+    for (size_t i = 0; i < count; i++) {
+        struct choice choice;
+        if (samplers[i]->chain->sequential &&
+            !sampler_next(samplers[i], session->workspace, &buffer->row, false, &choice, error) &&
+            !session->keep_going)
+            return session_blame(buffer, error);
+    }
+    return row_buffer_intact(buffer, error);
+}
+
+bool session_seek(struct session *session, struct sample_sampler *const *samplers, size_t count,
+                  struct error *error) {
+    bool sequential = false;
+    for (size_t i = 0; i < count; i++)
+        sequential |= samplers[i]->chain->sequential;
+    if (session->next_row >= session->first_row)
+        return true;
+    if (!sequential) {
+        session->next_row = session->first_row;
+        return input_skip_to(session->input, session->first_row, error);
+    }
+    if (!session_workspace(session, error))
+        return false;
+    struct row_buffer buffer = {0};
+    enum input_status status = INPUT_ROW;
+    while (session->next_row < session->first_row &&
+           (status = read_row(session, &buffer, true, error)) == INPUT_ROW) {
+        if (!feed(session, samplers, count, &buffer, error)) {
+            status = INPUT_ERROR;
+            break;
+        }
+    }
+    row_buffer_free(&buffer);
+    return status != INPUT_ERROR;
+}
+
+static enum input_status next_row(struct session *session, struct row_buffer *buffer, bool mapped,
+                                  struct error *error) {
+    const struct header *header = session->header;
+    const char *rows = flags_get(&session->flags, "rows");
+    bool none_yet =
+        session->next_row <= session->first_row || session->next_row == header->first_row;
+    enum input_status status =
+        session->next_row < session->end_row ? read_row(session, buffer, mapped, error) : INPUT_END;
+    if (status != INPUT_END || !none_yet || !rows)
+        return status;
+    if (header->rows > 0)
+        error_set(error, "--rows %s: the input has rows %" PRIu64 " to %" PRIu64, rows,
+                  header->first_row, header->first_row + (uint64_t)header->rows - 1);
+    else if (session->end_row <= header->first_row)
+        error_set(error, "--rows %s: the input has no such row; its first is row %" PRIu64, rows,
+                  header->first_row);
+    else
+        error_set(error, "--rows %s: the input has no such row; it ends before row %" PRIu64, rows,
+                  input_position(session->input));
+    return INPUT_ERROR;
+}
+
+enum input_status session_next(struct session *session, struct row_buffer *buffer,
+                               struct error *error) {
+    return next_row(session, buffer, false, error);
+}
+
+enum input_status session_next_mapped(struct session *session, struct row_buffer *buffer,
+                                      struct error *error) {
+    return next_row(session, buffer, true, error);
 }

@@ -1,8 +1,8 @@
 # The library that `sample wrap` preloads. It borrows a few functions from the program's files, and
 # the linker drops the rest of those, so that it needs only libc and libm.
 PRELOAD = libsample-wrap.so
-BORROWED = src/cli/flags.c src/cli/shorten.c src/cli/top.c src/io/mapping.c src/report/escape.c src/report/json.c \
-           $(addprefix src/format/,listed.c narrow.c native_header.c native_rows.c planes.c row_buffer.c)
+BORROWED = src/cli/options.c src/cli/top.c $(wildcard src/dump/*.c) \
+           $(addprefix src/input/,source.c native.c row_buffer.c)
 
 # A sanitizer's runtime must be loaded first, so a preloaded library cannot have one.
 SANITIZERS    = $(filter -fsanitize% -fno-sanitize%,$(CFLAGS) $(LDFLAGS))

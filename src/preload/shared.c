@@ -1,7 +1,5 @@
 #include "preload/shared.h"
-
-#include "base/utf8.h"
-#include "report/invisible.h"
+#include "dump/json.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -3,7 +3,7 @@
 #ifndef PRELOAD_SHARED_H
 #define PRELOAD_SHARED_H
 
-#include "base/error.h"
+#include "lib/base.h"
 
 #include <limits.h>
 #include <stdatomic.h>

@@ -1,10 +1,10 @@
-#include "preload/stages.h"
-
-#include "base/array.h"
+/* llama.cpp's stages, as their constructors were called. */
+#include "preload/preload.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -178,4 +178,200 @@ bool members_settle_seed(struct members *members, struct error *error) {
                             : real()->sampler_init_adaptive_p(value[0], value[1], seed));
     }
     return true;
+}
+
+/* llama.cpp's constructors of stages. Each notes what it made, for the chain that will take it. */
+
+/* The flags are names with their values, up to a NULL name. */
+struct number {
+    const char *name;
+    double value;
+};
+
+#define NUMBERS(...) ((const struct number[]){__VA_ARGS__, {0}})
+
+static sampler_p made(sampler_p sampler, struct member member, const struct number *numbers) {
+    struct error ignored;
+    if (!sampler || !chains_enter()) {
+        words_free(&member.flags);
+        return sampler;
+    }
+    member.sampler = sampler;
+    for (; numbers && numbers->name; numbers++)
+        if (!add_number(&member.flags, numbers->name, numbers->value, &ignored))
+            member.kind = KIND_UNKNOWN;
+    chains_note_member(member);
+    chains_leave();
+    return sampler;
+}
+
+sampler_p llama_sampler_init_greedy(void) {
+    return made(real()->sampler_init_greedy(), (struct member){.kind = KIND_GREEDY}, NULL);
+}
+
+sampler_p llama_sampler_init_dist(uint32_t seed) {
+    return made(real()->sampler_init_dist(seed), (struct member){.kind = KIND_DIST}, NULL);
+}
+
+sampler_p llama_sampler_init_top_k(int32_t k) {
+    return made(real()->sampler_init_top_k(k),
+                (struct member){.kind = KIND_TOP_K, .idle = k <= 0, .value = {(float)k}},
+                NUMBERS({"top-k", k}));
+}
+
+sampler_p llama_sampler_init_top_p(float p, size_t keep) {
+    return made(real()->sampler_init_top_p(p, keep),
+                (struct member){.kind = KIND_TOP_P, .idle = p >= 1, .min_keep = keep},
+                NUMBERS({"top-p", p}));
+}
+
+sampler_p llama_sampler_init_min_p(float p, size_t keep) {
+    return made(real()->sampler_init_min_p(p, keep),
+                (struct member){.kind = KIND_MIN_P, .idle = p <= 0, .min_keep = keep},
+                NUMBERS({"min-p", p}));
+}
+
+sampler_p llama_sampler_init_typical(float p, size_t keep) {
+    return made(real()->sampler_init_typical(p, keep),
+                (struct member){.kind = KIND_TYPICAL, .idle = p >= 1, .min_keep = keep},
+                NUMBERS({"typical", p}));
+}
+
+sampler_p llama_sampler_init_top_n_sigma(float n) {
+    return made(real()->sampler_init_top_n_sigma(n),
+                (struct member){.kind = KIND_TOP_N_SIGMA, .idle = n <= 0},
+                NUMBERS({"top-n-sigma", n}));
+}
+
+static sampler_p made_temperature(sampler_p sampler, float t, float range, float exponent) {
+    struct member member = {
+        .kind = KIND_TEMPERATURE, .idle = t == 1 && range <= 0, .value = {t, range}};
+    return made(sampler, member,
+                range > 0
+                    ? NUMBERS({"temp", t}, {"dynatemp-range", range}, {"dynatemp-exp", exponent})
+                    : NUMBERS({"temp", t < 0 ? 0 : t}));
+}
+
+sampler_p llama_sampler_init_temp(float t) {
+    return made_temperature(real()->sampler_init_temp(t), t, 0, 0);
+}
+
+sampler_p llama_sampler_init_temp_ext(float t, float range, float exponent) {
+    return made_temperature(real()->sampler_init_temp_ext(t, range, exponent), t, range, exponent);
+}
+
+sampler_p llama_sampler_init_xtc(float p, float threshold, size_t keep, uint32_t seed) {
+    return made(real()->sampler_init_xtc(p, threshold, keep, seed),
+                (struct member){.kind = KIND_XTC,
+                                .idle = p <= 0 || threshold > 0.5F,
+                                .value = {p, threshold},
+                                .min_keep = keep,
+                                .seed = seed,
+                                .hides_seed = seed == RANDOM_SEED},
+                NUMBERS({"xtc-probability", p}, {"xtc-threshold", threshold}));
+}
+
+sampler_p llama_sampler_init_mirostat(int32_t size, uint32_t seed, float tau, float eta,
+                                      int32_t m) {
+    return made(real()->sampler_init_mirostat(size, seed, tau, eta, m),
+                (struct member){.kind = m == 100 ? KIND_MIROSTAT : KIND_UNKNOWN},
+                NUMBERS({"mirostat", 1}, {"mirostat-ent", tau}, {"mirostat-lr", eta}));
+}
+
+sampler_p llama_sampler_init_mirostat_v2(uint32_t seed, float tau, float eta) {
+    return made(real()->sampler_init_mirostat_v2(seed, tau, eta),
+                (struct member){.kind = KIND_MIROSTAT},
+                NUMBERS({"mirostat", 2}, {"mirostat-ent", tau}, {"mirostat-lr", eta}));
+}
+
+sampler_p llama_sampler_init_adaptive_p(float target, float decay, uint32_t seed) {
+    return made(real()->sampler_init_adaptive_p(target, decay, seed),
+                (struct member){.kind = KIND_ADAPTIVE,
+                                .value = {target, decay},
+                                .seed = seed,
+                                .hides_seed = seed == RANDOM_SEED},
+                NUMBERS({"adaptive-target", target < 0 ? -1 : target},
+                        {"adaptive-decay", fminf(fmaxf(decay, 0), 0.99F)}));
+}
+
+sampler_p llama_sampler_init_logit_bias(int32_t size, int32_t count,
+                                        const struct logit_bias *biases) {
+    struct member member = {.kind = KIND_BIAS, .idle = count <= 0};
+    struct error ignored;
+    if (chains_enter()) {
+        for (int32_t i = 0; i < count; i++)
+            if (!words_add(&member.flags, &ignored, "--logit-bias") ||
+                !words_add(&member.flags, &ignored, "%d%+.9g", biases[i].token, biases[i].bias))
+                member.kind = KIND_UNKNOWN;
+        chains_leave();
+    }
+    return made(real()->sampler_init_logit_bias(size, count, biases), member, NULL);
+}
+
+/* Since early 2026, a stage that its settings turn off is named with a question mark. */
+static bool is_off(sampler_p sampler) {
+    bool off = *real()->sampler_name(sampler) == '?';
+    real()->sampler_free(sampler);
+    return off;
+}
+
+/* The order of the next two constructors' integers is told by calling them with ones that are safe
+ * in both orders, and that turn the stage off in only one. */
+static bool can_tell_order(void) {
+    return is_off(real()->sampler_init_top_k(0));
+}
+
+sampler_p llama_sampler_init_penalties ANY_ARGUMENTS {
+    struct member member = {0};
+    int32_t window = 0;
+    if (chains_enter()) {
+        member.kind = can_tell_order() ? KIND_PENALTIES : KIND_UNKNOWN;
+        bool size_first =
+            member.kind && is_off(real()->sampler_init_penalties(1, 0, 0, 0, 0, 0, 2, 0, 0));
+        window = (int32_t)(size_first ? b : a);
+        member.idle = member.kind && (window <= 0 || (x == 1 && y == 0 && z == 0));
+        chains_leave();
+    }
+    return made(real()->sampler_init_penalties(a, b, c, d, e, f, x, y, z), member,
+                NUMBERS({"repeat-last-n", window}, {"repeat-penalty", x}, {"frequency-penalty", y},
+                        {"presence-penalty", z}));
+}
+
+/* The flag reads C's escapes, and takes "none" for the end of the list so far. */
+static bool add_breaker(struct words *flags, const char *text) {
+    char escaped[4 * BREAKER_BYTES + 1] = "", *end = escaped;
+    struct error ignored;
+    for (size_t i = 0; text[i] && i < BREAKER_BYTES; i++) {
+        unsigned char byte = (unsigned char)text[i];
+        bool plain = byte >= ' ' && byte <= '~' && byte != '\\' && strcmp(text, "none") != 0;
+        end += snprintf(end, 5, plain ? "%c" : "\\x%02x", byte);
+    }
+    return words_add(flags, &ignored, "--dry-sequence-breaker") &&
+           words_add(flags, &ignored, "%s", *text ? escaped : "none");
+}
+
+sampler_p llama_sampler_init_dry ANY_ARGUMENTS {
+    struct member member = {0};
+    int32_t allowed = 0, window = 0;
+    if (chains_enter()) {
+        member.kind = can_tell_order() ? KIND_DRY : KIND_UNKNOWN;
+        bool has_context =
+            member.kind && is_off(real()->sampler_init_dry(a, 1, 1, 0, 0, 0, 1, 2, 0));
+        allowed = (int32_t)(has_context ? c : b);
+        window = (int32_t)(has_context ? d : c);
+        if (has_context && (window == -1 || window > (int32_t)b))
+            window = (int32_t)b;
+        member.idle = member.kind && (x == 0 || y < 1 || window <= 0);
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        const char *const *breakers = (const char *const *)(has_context ? e : d);
+        size_t count = member.kind && !member.idle && breakers ? (size_t)(has_context ? f : e) : 0;
+        bool ok = add_breaker(&member.flags, "") && count <= 64; /* newer builds drop the rest */
+        for (size_t i = 0; ok && i < count; i++)
+            ok = !breakers[i] || !*breakers[i] || add_breaker(&member.flags, breakers[i]);
+        member.kind = ok ? member.kind : KIND_UNKNOWN;
+        chains_leave();
+    }
+    return made(real()->sampler_init_dry(a, b, c, d, e, f, x, y, z), member,
+                NUMBERS({"dry-multiplier", x}, {"dry-base", y}, {"dry-allowed-length", allowed},
+                        {"dry-penalty-last-n", window}));
 }

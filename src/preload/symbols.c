@@ -1,7 +1,5 @@
 /* Finds llama.cpp's own functions, and hands ours to programs that look them up with dlsym. */
-#include "base/checked.h"
-#include "preload/llama.h"
-#include "preload/process.h"
+#include "preload/preload.h"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -1,7 +1,5 @@
-#include "preload/version.h"
-
-#include "engine/llama_cpp/llama_cpp.h"
-#include "preload/chain.h"
+#include "lib/engines/engines.h"
+#include "preload/preload.h"
 
 #include <pthread.h>
 

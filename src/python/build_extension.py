@@ -9,7 +9,7 @@ from pathlib import Path
 from setuptools import Extension
 from setuptools.command.build_ext import build_ext
 
-FOLDERS = ["base", "kernel", "sampler", "engine", "api", "python"]
+FOLDERS = ["lib", "python"]
 
 # These come after Python's own flags and $CFLAGS, so they win. Tokens depend on rounding.
 FLAGS = "-std=c11 -O2 -g0 -fno-wrapv -fvisibility=hidden"

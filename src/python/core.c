@@ -1,8 +1,7 @@
 /* logit_sample._core: the calls of sample.h, with its objects in capsules. */
 #include "python/array.h"
 
-#include "base/hash.h"
-#include "base/row.h"
+#include "lib/base.h"
 
 #include <math.h>
 #include <pthread.h>

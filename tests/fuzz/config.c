@@ -1,8 +1,8 @@
 /* Any bytes as a file for --config, under each engine that has rules of its own. */
 #include "fuzz.h"
 
-#include "base/checked.h"
-#include "format/config/config.h"
+#include "input/config.h"
+#include "lib/base.h"
 
 #include <string.h>
 

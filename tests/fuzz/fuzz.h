@@ -2,7 +2,7 @@
 #ifndef TESTS_FUZZ_H
 #define TESTS_FUZZ_H
 
-#include "io/sink.h"
+#include "cli/write.h"
 
 #include <stdint.h>
 #include <stdio.h>

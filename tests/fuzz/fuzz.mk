@@ -14,8 +14,7 @@ FUZZ_FORMATS_llama    = llama-debug llama-results llama-perplexity
 FUZZ_FORMATS_logprobs = top-logprobs
 FUZZ_TARGETS = native zstd text arrays llama logprobs ids vocab config
 
-FUZZ_OBJECTS = $(patsubst %.c,$(FUZZ)/%.o,$(filter src/base/% src/io/% src/format/% \
-               src/report/json.c src/report/escape.c,$(SOURCES)))
+FUZZ_OBJECTS = $(patsubst %.c,$(FUZZ)/%.o,$(filter src/lib/base.c src/dump/% src/input/%,$(SOURCES)))
 FUZZ_LINK    = $(FUZZ_CC) $(REQUIRED) $(FUZZ_CFLAGS) -fsanitize=fuzzer -o $@ $(filter-out %.h,$^) \
                $(LDLIBS)
 # A zstd frame may ask for a window of 2 GiB, which is never touched.

@@ -1,9 +1,9 @@
 /* Any bytes as a list of ids: in a flag, in @FILE, and as --recorded. */
 #include "fuzz.h"
 
-#include "format/id_list.h"
+#include "input/input.h"
 
-#include "base/row.h"
+#include "lib/base.h"
 
 /* Spelling out a long range only takes time. */
 static bool is_small(const struct id_set *set) {

@@ -2,8 +2,7 @@
  * FORMATS, a list of names or "zstd", keeps a target's time on its own parsers. */
 #include "fuzz.h"
 
-#include "format/input.h"
-#include "format/vocab.h"
+#include "input/input.h"
 
 #include <fcntl.h>
 #include <math.h>

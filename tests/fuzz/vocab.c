@@ -1,8 +1,8 @@
 /* Any bytes as a vocabulary. Every text that it gives must be readable memory. */
 #include "fuzz.h"
 
-#include "base/row.h"
-#include "format/vocab.h"
+#include "input/input.h"
+#include "lib/base.h"
 
 static void touch(struct piece piece) {
     static volatile char last;

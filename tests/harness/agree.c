@@ -2,7 +2,7 @@
  * count, probability and candidates, and call the same rows bad for the same reason. */
 #include "random_chain.h"
 
-#include "sampler/run.h"
+#include "lib/rules.h"
 
 #include <inttypes.h>
 

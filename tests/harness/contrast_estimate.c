@@ -2,7 +2,7 @@
  * float is within its error bound of the one in double, and the other figures are the same. */
 #include "random.h"
 
-#include "sampler/inspect.h"
+#include "lib/sampler.h"
 
 #include <stdio.h>
 #include <stdlib.h>

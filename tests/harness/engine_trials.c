@@ -5,9 +5,8 @@
  * Writes COUNT dumps of 25 made-up rows to the current folder, with a trial on each, and adds
  * TRIALS trials on each DUMP. Only whole numbers go into a logit, so every machine gets the same.
  * tests/engines holds engines' answers to these trials: any change here makes them worthless. */
-#include "base/checked.h"
-#include "base/dtype.h"
-#include "sampler/draw.h"
+#include "lib/base.h"
+#include "lib/rules.h"
 
 #include <stdio.h>
 #include <stdlib.h>

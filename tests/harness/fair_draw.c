@@ -2,7 +2,7 @@
  * blocks, from row to row and from seed to seed, and that one row's says nothing of the next. */
 #include "random.h"
 
-#include "sampler/sampler.h"
+#include "lib/sampler.h"
 
 #include <stdio.h>
 

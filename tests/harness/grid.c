@@ -3,10 +3,10 @@
  */
 #include "random.h"
 
-#include "analysis/sweep/grid/grid.h"
-#include "base/number.h"
-#include "sampler/ranking.h"
-#include "sampler/rules.h"
+#include "lib/base.h"
+#include "lib/rules.h"
+#include "lib/sampler.h"
+#include "sweep/grid.h"
 
 #include <inttypes.h>
 #include <stdio.h>

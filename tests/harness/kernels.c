@@ -1,8 +1,7 @@
 /* kernels CASES: each kernel's loops, through a ranking, against sorting and long double. */
 #include "random.h"
 
-#include "sampler/ranking_state.h"
-#include "sampler/sorted.h"
+#include "lib/rules.h"
 
 #include <stdio.h>
 #include <stdlib.h>

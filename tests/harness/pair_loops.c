@@ -1,7 +1,7 @@
 /* pair_loops CASES: each kernel's loops over two rows, against a plain loop in long double. */
 #include "random.h"
 
-#include "sampler/inspect.h"
+#include "lib/sampler.h"
 
 #include <stdio.h>
 #include <stdlib.h>

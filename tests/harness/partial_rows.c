@@ -3,8 +3,7 @@
  * the full row. */
 #include "random_chain.h"
 
-#include "engine/engine.h"
-#include "sampler/inspect.h"
+#include "lib/sampler.h"
 
 #include <inttypes.h>
 

@@ -2,9 +2,8 @@
 #ifndef HARNESS_RANDOM_H
 #define HARNESS_RANDOM_H
 
-#include "base/checked.h"
-#include "base/row.h"
-#include "sampler/draw.h"
+#include "lib/base.h"
+#include "lib/rules.h"
 
 #include <float.h>
 #ifdef __GLIBC__

@@ -4,9 +4,9 @@
 
 #include "random.h"
 
-#include "base/number.h"
-#include "sampler/rules.h"
-#include "sampler/sampler.h"
+#include "lib/base.h"
+#include "lib/rules.h"
+#include "lib/sampler.h"
 
 #include <stdio.h>
 #include <stdlib.h>

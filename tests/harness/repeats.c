@@ -2,7 +2,7 @@
  * that are slow to search along the links must get an automaton, and ordinary ones must not. */
 #include "random.h"
 
-#include "sampler/history.h"
+#include "lib/sampler.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Checks dense_running_sum, bit for bit, against the loop that it stands for. */
-#include "engine/parts/dense.h"
-#include "sampler/draw.h"
+#include "lib/engines/engines.h"
+#include "lib/rules.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 /* stage_table: every entry of the stage table is complete, and every engine has a rule for each
  * stage whose flags it takes. Prints the name of each flag. */
-#include "engine/engine.h"
+#include "lib/sampler.h"
 
 #include <stdio.h>
 

@@ -6,7 +6,7 @@
  * -l appends each prefix that it evaluates to a file; -c limits the rows of a text; after so many
  * rows in all, -d exits with 3 and -w waits for ever; -o announces no requests, as older runners.
  */
-#include "base/hash.h"
+#include "lib/base.h"
 
 #include <stdbool.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 /* decode VOCAB [pieces]: the vocabulary readers without the rows, so that tests can afford every
  * token. Each line of ids on stdin becomes a line of text in hex; or each token's raw bytes do. */
-#include "base/row.h"
-#include "cli/text.h"
-#include "format/vocab.h"
+#include "cli/print.h"
+#include "input/input.h"
+#include "lib/base.h"
 
 #include <err.h>
 #include <stdlib.h>

@@ -1,8 +1,7 @@
 # What tests/live/vocab.bats compares: our vocabulary readers, and libllama's.
 vocab-tools: $(BUILD)/vocab/decode $(BUILD)/vocab/llama_pieces
 
-$(BUILD)/vocab/decode: $(BUILD)/tests/vocab/decode.o \
-                       $(call objects,src/base/% src/io/% src/format/% src/report/escape.c src/report/json.c src/cli/text.c)
+$(BUILD)/vocab/decode: $(BUILD)/tests/vocab/decode.o $(READERS) $(call objects,src/cli/print.c)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS)
 

@@ -2,8 +2,7 @@
  * and MOCK_FAULT=top-p changes top-p for rows that are as long as the model's. */
 #include "mock_llama.h"
 
-#include "engine/parts/discrete.h"
-#include "engine/parts/mt19937.h"
+#include "lib/engines/engines.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 # The mock of llama.cpp for tests/wrap.bats: a program with its library, and one with it built in.
-MOCK_LLAMA = tests/wrap/mock_llama.c src/engine/parts/mt19937.c
+MOCK_LLAMA = tests/wrap/mock_llama.c src/lib/engines/arithmetic.c
 MOCK_CC    = $(CC) $(REQUIRED) $(CPPFLAGS) $(PLAIN_FLAGS)
 
 ifeq ($(MACOS),)

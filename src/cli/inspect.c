@@ -1,0 +1,335 @@
+/* What explain, check and diff ask of a chain. */
+#include "cli/inspect.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Bounds on a row's mass that differ by less than this share of it count as one value. */
+#define MASS_TOLERANCE 1e-4
+
+double list_weight(const struct top_list *list) {
+    double weight = 0;
+    for (uint32_t i = list->count; i--;)
+        weight += exp((double)list->logits[i] - list->logits[0]);
+    return weight;
+}
+
+double listed_share(const struct row *row) {
+    const struct top_list *list = row->list;
+    if (!list)
+        return 1;
+    if (!list->count || list->after_chain || list->rest_high == INFINITY)
+        return NAN;
+    double top = list->logits[0], listed = list_weight(list);
+    double least = listed + exp(list->rest_low - top), most = listed + exp(list->rest_high - top);
+    /* Log-probabilities have a mass of 1, however coarsely they are stored. */
+    if (list->shifted)
+        return listed / fmin(fmax(exp(-top), least), most);
+    return most <= least * (1 + MASS_TOLERANCE) ? 2 * listed / (least + most) : NAN;
+}
+
+enum membership listed_membership(const struct ranking *kept, const struct certainty *certainty,
+                                  int32_t token) {
+    if (certainty->level == KEPT_SET_UNKNOWN)
+        return MAY_BE_KEPT;
+    struct candidate candidate = {token, ranking_logit(kept, token)};
+    if (candidate.logit == -INFINITY)
+        return IS_DROPPED;
+    return certainty->level == KEPT_SET_KNOWN || rank_of(candidate) <= certainty->sure
+               ? IS_KEPT
+               : MAY_BE_KEPT;
+}
+
+enum membership kept_membership(const struct row *row, const struct ranking *kept,
+                                const struct certainty *certainty, int32_t token) {
+    bool keeps_unlisted =
+        certainty->level == KEPT_SET_BOUNDED && certainty->unlisted_logit > -INFINITY;
+    return keeps_unlisted && row_logit(row, (uint32_t)token) == -INFINITY
+               ? MAY_BE_KEPT
+               : listed_membership(kept, certainty, token);
+}
+
+bool stage_is(enum stage stage, enum stage_trait trait) {
+    const struct stage_info *info = stage_info(stage);
+    bool inferred = stage == STAGE_TOP_K || stage == STAGE_TOP_P || stage == STAGE_MIN_P ||
+                    info->effect == SETS_TEMPERATURE;
+    bool adjusts = info->effect == EDITS_LOGITS, masks = adjusts && info->place == PLACE_FIRST;
+    switch (trait) {
+    case TRAIT_ADJUSTS:
+        return adjusts;
+    case TRAIT_MASKS:
+        return masks;
+    case TRAIT_KEEPS_ALL:
+        return (adjusts && !masks) || info->effect == RESCORES;
+    case TRAIT_BY_POSITION:
+        return info->splits_ties;
+    case TRAIT_DROPS_TOP:
+        return info->effect == DROPS_PREFIX;
+    case TRAIT_CUTS_TAIL:
+        return info->effect == KEEPS_PREFIX && !inferred;
+    default:
+        return inferred;
+    }
+}
+
+bool stage_is_dynamic(const struct settings *settings, enum stage stage) {
+    return stage == STAGE_TEMPERATURE && settings->value[PARAM_DYNATEMP_RANGE] > 0;
+}
+
+bool stage_can_drop(const struct settings *settings, enum stage stage) {
+    if (stage == STAGE_TEMPERATURE)
+        return settings->value[PARAM_TEMP] < 1e-5 || stage_is_dynamic(settings, stage);
+    return !stage_is(stage, TRAIT_KEEPS_ALL);
+}
+
+double param_keeping_all(const struct settings *settings, enum param param) {
+    if (param == PARAM_TEMP)
+        return 1 + ceil(settings->value[PARAM_DYNATEMP_RANGE]);
+    return param == PARAM_XTC_THRESHOLD ? 1 : param_info(param)->initial;
+}
+
+double stage_distance(enum stage stage, float logit, double mean_logit) {
+    if (stage_info(stage)->effect == KEEPS_MIDDLE)
+        return fabs(logit - mean_logit);
+    return stage_is(stage, TRAIT_DROPS_TOP) ? logit : -logit;
+}
+
+bool stage_spares(const struct settings *settings, enum stage stage, struct ranking *input,
+                  int32_t token) {
+    double least = settings->value[PARAM_MIN_KEEP];
+    return least > 1 && (stage == STAGE_TOP_P || stage == STAGE_MIN_P) &&
+           ranking_count_to(input, ranking_rank(input, token)) <= least;
+}
+
+bool stage_has_eps(const struct settings *settings, enum stage stage) {
+    return stage == STAGE_TOP_P && settings->value[PARAM_EPS] != 0;
+}
+
+struct limit stage_limit(const struct settings *settings, enum stage stage, struct ranking *input,
+                         int32_t token) {
+    struct limit limit = ranking_limit(input, stage_param(stage), token);
+    /* An engine drops tokens at a temperature above 0 when their logits overflow float32. */
+    if (stage == STAGE_TEMPERATURE && settings->engine && settings->value[PARAM_TEMP] > 0 &&
+        !stage_is_dynamic(settings, stage))
+        limit.value = fmaxf(fabsf(ranking_top(input).logit), fabsf(ranking_logit(input, token))) /
+                      (double)FLT_MAX;
+    double eps = settings->value[PARAM_EPS], mass = settings->value[PARAM_TOP_P];
+    if (stage != STAGE_TOP_P || eps <= 0 || (mass < 1 && limit.value >= mass))
+        return limit;
+    struct limit floor = ranking_limit(input, PARAM_EPS, token);
+    return floor.value < eps || mass == 1 ? floor : limit;
+}
+
+const char *stage_display_name(const struct settings *settings, enum stage stage) {
+    bool allow = settings->allow.count, ban = settings->ban.count, bias = settings->biases.count;
+    if (stage != STAGE_BIAS || !(allow || ban))
+        return stage_name(stage);
+    if (allow + ban + bias > 1)
+        return "masks";
+    return allow ? "allow" : "ban";
+}
+
+const char *masking_flag(const struct settings *settings, enum stage stage, int32_t token) {
+    enum param param = stage_info(stage)->params->param;
+    if (stage == STAGE_BIAS) {
+        bool allowed = settings->allow.count == 0 || id_set_has(&settings->allow, token);
+        param = id_set_has(&settings->ban, token) ? PARAM_BAN
+                : allowed                         ? PARAM_LOGIT_BIAS
+                                                  : PARAM_ALLOW;
+    }
+    return param_info(param)->name;
+}
+
+bool inspector_open(struct inspector *inspector, const struct settings *settings,
+                    const struct context *context, struct error *error) {
+    *inspector =
+        (struct inspector){.sampler = sampler_new(settings, context, error), .context = context};
+    if (!inspector->sampler)
+        return false;
+    inspector->settings = &inspector->sampler->settings;
+    return (inspector->workspace = workspace_new(context->vocab_size, context->kernel, error));
+}
+
+void inspector_close(struct inspector *inspector) {
+    sampler_free(inspector->sampler);
+    workspace_free(inspector->workspace);
+}
+
+struct ranking *inspector_kept(const struct inspector *inspector, size_t steps,
+                               struct error *error) {
+    return sampler_kept(inspector->sampler, inspector->workspace, inspector->row, steps, error);
+}
+
+struct ranking *inspector_resume(const struct inspector *inspector, size_t done, size_t steps,
+                                 struct error *error) {
+    return sampler_resume(inspector->sampler, inspector->workspace, inspector->row, done, steps,
+                          error);
+}
+
+struct ranking *inspector_kept_if(struct inspector *inspector, enum param param, double value,
+                                  size_t steps, struct error *error) {
+    double given = inspector->settings->value[param];
+    inspector->settings->value[param] = value;
+    struct ranking *ranking = inspector_kept(inspector, steps, error);
+    inspector->settings->value[param] = given;
+    return ranking;
+}
+
+/* The bounds on the weight of the unlisted tokens must be this close, as a share of the total. */
+#define LIMIT_TOLERANCE 1e-4
+
+struct limit inspector_full_limit(const struct inspector *inspector, struct ranking *input,
+                                  struct limit limit) {
+    const struct certainty *certainty = &inspector->workspace->certainty;
+    if (inspector_knows_kept(inspector) || limit.param == PARAM_COUNT ||
+        limit.param == PARAM_TOP_K || limit.param == PARAM_MIN_P || limit.param == PARAM_TEMP)
+        return limit;
+    double listed = ranking_weight_to(input, RANK_LAST);
+    double least = ranking_weight_to(input, certainty->sure) + certainty->unlisted_least;
+    double most = listed + certainty->unlisted_most;
+    bool is_share = limit.param == PARAM_TOP_P;
+    limit.value *=
+        is_share && most <= least * (1 + LIMIT_TOLERANCE) ? 2 * listed / (least + most) : NAN;
+    return limit;
+}
+
+struct limit inspector_stage_limit(const struct inspector *inspector, enum stage stage,
+                                   struct ranking *input, int32_t token) {
+    struct limit limit = stage_limit(inspector->settings, stage, input, token);
+    /* Which of --top-p and --eps is the nearer depends on the total too. */
+    if (!inspector_knows_kept(inspector) && stage == STAGE_TOP_P &&
+        inspector->settings->value[PARAM_EPS] > 0)
+        return (struct limit){.param = PARAM_TOP_P, .value = NAN};
+    return inspector_full_limit(inspector, input, limit);
+}
+
+bool inspector_set(struct inspector *inspector, enum param param, double value,
+                   struct error *error) {
+    const struct engine *engine = inspector->settings->engine;
+    inspector->settings->value[param] = value;
+    inspector->sampler->step_count = settings_steps(inspector->settings, inspector->sampler->steps);
+    return !engine || !engine->check ||
+           engine->check(inspector->settings, inspector->row->size, error);
+}
+
+bool inspector_next(const struct inspector *inspector, bool detail, struct choice *choice,
+                    struct error *error) {
+    return sampler_next(inspector->sampler, inspector->workspace, inspector->row, detail, choice,
+                        error);
+}
+
+void inspector_skip_bad_row(const struct inspector *inspector) {
+    struct choice unused;
+    struct error known;
+    inspector_next(inspector, false, &unused, &known);
+}
+
+size_t inspector_step_of(const struct inspector *inspector, enum stage stage) {
+    size_t step = 0;
+    while (step < inspector->sampler->step_count && inspector->sampler->steps[step] != stage)
+        step++;
+    return step;
+}
+
+static bool describe(const struct inspector *inspector, int32_t token, struct candidate last_kept,
+                     struct removal *removal, struct error *error) {
+    struct ranking *input = inspector_kept(inspector, removal->step, error);
+    if (!input)
+        return false;
+    removal->fate = TOKEN_REMOVED;
+    removal->stage = inspector->sampler->steps[removal->step];
+    removal->limit = inspector_stage_limit(inspector, removal->stage, input, token);
+    removal->tied = !stage_is(removal->stage, TRAIT_MASKS) &&
+                    ranking_logit(input, token) == ranking_logit(input, last_kept.token);
+    return true;
+}
+
+bool inspector_removal(const struct inspector *inspector, int32_t token, struct removal *removal,
+                       struct error *error) {
+    *removal = (struct removal){.limit.param = PARAM_COUNT};
+    if (row_logit(inspector->row, (uint32_t)token) == -INFINITY) {
+        removal->fate = TOKEN_ABSENT;
+        removal->doubt = row_has_unlisted(inspector->row) ? DOUBT_FATE : DOUBT_NONE;
+        return true;
+    }
+    for (; removal->step < inspector->sampler->step_count; removal->step++) {
+        struct ranking *output = inspector_kept(inspector, removal->step + 1, error);
+        if (!inspector_row_is_good(inspector, output))
+            return false;
+        const struct certainty *certainty = &inspector->workspace->certainty;
+        enum membership membership = kept_membership(inspector->row, output, certainty, token);
+        if (membership == IS_DROPPED) {
+            removal->doubt = removal->doubt ? DOUBT_STAGE : DOUBT_NONE;
+            return describe(inspector, token, ranking_bottom(output), removal, error);
+        }
+        removal->doubt = membership == MAY_BE_KEPT ? DOUBT_FATE : DOUBT_NONE;
+    }
+    return true;
+}
+
+/* The relative error of a limit. */
+#define LIMIT_ERROR 1e-13
+
+void json_measure(struct json_writer *json, const char *key, double value) {
+    json_digits(json, key, value + 0.0, 12);
+}
+
+const char *removal_name(const struct removal *removal, const struct settings *settings) {
+    if (removal->fate != TOKEN_REMOVED)
+        return removal->fate == TOKEN_ABSENT ? "the row" : NULL;
+    return settings ? stage_display_name(settings, removal->stage) : stage_name(removal->stage);
+}
+
+/* Rounds towards the side on which the token is kept, so that the printed value keeps it too. */
+static double rounded_to_keep(struct limit limit, int digits) {
+    double rounded = strtod(phrase_of("%.*g", digits, limit.value).text, NULL);
+    double direction = limit.keeping == KEPT_UP_TO ? -1 : 1;
+    if (direction * (limit.value - rounded) > LIMIT_ERROR * limit.value)
+        rounded += direction * pow(10, floor(log10(limit.value)) - digits + 1);
+    return rounded;
+}
+
+struct phrase limit_phrase(struct limit limit) {
+    if (limit.param == PARAM_COUNT)
+        return (struct phrase){""};
+    const struct param_info *flag = param_info(limit.param);
+    if (isnan(limit.value))
+        return phrase_of("?");
+    if (flag->whole)
+        return phrase_of("--%s >= %.0f", flag->name, limit.value);
+    if (limit.keeping != KEPT_ABOVE)
+        return phrase_of("--%s %s %.4g", flag->name,
+                         limit.keeping == KEPT_FROM ? ">=" : "<=", rounded_to_keep(limit, 4));
+    /* A mass needs more digits, because it is often close to the flag's value, or to 1. The flag
+     * cannot be above 1, and at 1 it keeps every token. */
+    int digits = limit.value > 0.9999 ? 10 : 6;
+    struct phrase mass = phrase_of("%.*g", digits, rounded_to_keep(limit, digits));
+    return phrase_of("--%s %s %s", flag->name, strcmp(mass.text, "1") == 0 ? ">=" : ">", mass.text);
+}
+
+void json_unknown(struct json_writer *json, const struct doubtful_key *keys) {
+    bool any = false;
+    for (; keys->key; keys++) {
+        if (!keys->unknown)
+            continue;
+        if (!any)
+            json_array(json, "unknown");
+        any = true;
+        json_string(json, NULL, keys->key);
+    }
+    if (any)
+        json_end(json);
+}
+
+void json_count(struct json_writer *json, const char *key, uint32_t count, bool known) {
+    if (known)
+        json_uint(json, key, count);
+    else
+        json_null(json, key);
+}
+
+void json_limit(struct json_writer *json, struct limit limit) {
+    bool none = limit.param == PARAM_COUNT;
+    json_string(json, "flag", none ? NULL : param_info(limit.param)->name);
+    json_measure(json, "limit", none ? NAN : limit.value);
+}

@@ -1,0 +1,211 @@
+/* What explain, check and diff ask of a chain. */
+#ifndef CLI_INSPECT_H
+#define CLI_INSPECT_H
+
+#include "cli/print.h"
+#include "lib/sampler.h"
+
+#include <math.h>
+
+/* What reports may say of a partial row. Each function takes a full row too. */
+
+/* Whether the row may have finite logits that it does not list. */
+static inline bool row_has_unlisted(const struct row *row) {
+    return row->list && (!row->list->count || row->list->rest_high > -INFINITY);
+}
+
+/* A reader's missing mass, or NaN where that is only its bound of 1. */
+static inline double missing_if_known(const struct row *row, double missing_mass) {
+    return row->list && row->list->count && row->list->rest_high == INFINITY ? NAN : missing_mass;
+}
+
+/* The sum of exp(logit - top) over a list that is not empty. */
+double list_weight(const struct top_list *list);
+
+/* The share of the row's mass that its listed tokens hold. It turns a probability among them into
+ * the full row's. It is 1 for a full row, and NaN unless it is known to the rounding of the values.
+ */
+double listed_share(const struct row *row);
+
+enum membership { IS_DROPPED, IS_KEPT, MAY_BE_KEPT };
+
+/* Whether the full row's kept set has the token, given a result of sampler_kept. */
+enum membership kept_membership(const struct row *row, const struct ranking *kept,
+                                const struct certainty *certainty, int32_t token);
+
+/* The same, and quicker, for a token that the row lists. */
+enum membership listed_membership(const struct ranking *kept, const struct certainty *certainty,
+                                  int32_t token);
+
+/* After sampler_kept or a draw has failed: whether the row only lists too little, and is not bad.
+ */
+static inline bool lists_too_little(const struct row *row,
+                                    const struct sample_workspace *workspace) {
+    return row->list && workspace->certainty.level == KEPT_SET_UNKNOWN;
+}
+
+/* What explain, check and diff work out from the stage table. */
+
+enum stage_trait {
+    TRAIT_ADJUSTS,     /* changes the logits of single tokens, and has no cut */
+    TRAIT_MASKS,       /* removes tokens by id */
+    TRAIT_KEEPS_ALL,   /* never removes a token */
+    TRAIT_BY_POSITION, /* its cut is a position in the ranking, so it can split a tie */
+    TRAIT_DROPS_TOP,   /* removes the likeliest tokens, not the least likely */
+    TRAIT_CUTS_TAIL,   /* keeps the leading tokens, by a rule that --infer does not model */
+    TRAIT_INFERRED,    /* --infer estimates its flag */
+};
+
+bool stage_is(enum stage stage, enum stage_trait trait);
+bool stage_can_drop(const struct settings *settings, enum stage stage);
+bool stage_is_dynamic(const struct settings *settings, enum stage stage);
+
+/* A value of such a flag with which the stage removes nothing. */
+double param_keeping_all(const struct settings *settings, enum param param);
+
+/* The stage keeps the tokens for which this is smallest. */
+double stage_distance(enum stage stage, float logit, double mean_logit);
+
+/* The limit, for one candidate of the stage's input, of the flag that is closest to removing it. */
+struct limit stage_limit(const struct settings *settings, enum stage stage, struct ranking *input,
+                         int32_t token);
+
+/* Whether --min-keep makes top-p or min-p keep this candidate of its input, at any value. */
+bool stage_spares(const struct settings *settings, enum stage stage, struct ranking *input,
+                  int32_t token);
+
+/* Whether the stage also cuts by --eps. */
+bool stage_has_eps(const struct settings *settings, enum stage stage);
+
+/* The stage's name for people. The bias stage is named after the flags that turned it on. */
+const char *stage_display_name(const struct settings *settings, enum stage stage);
+
+/* The flag, without dashes, with which a masking stage removes the token. */
+const char *masking_flag(const struct settings *settings, enum stage stage, int32_t token);
+
+/* A sampler, ours or an engine's, that can be asked what each stage keeps of a row, and what it
+ * would keep with other flags. */
+
+/* Zeroed, it may be closed. */
+struct inspector {
+    struct sample_sampler *sampler;
+    struct sample_workspace *workspace;
+    /* The sampler's own copy. A changed number takes effect with the same history. */
+    struct settings *settings;
+    const struct context *context;
+    const struct row *row; /* the caller sets it to the row that the sampler sees next */
+};
+
+/* The settings and the context must outlive the probe. */
+bool inspector_open(struct inspector *inspector, const struct settings *settings,
+                    const struct context *context, struct error *error);
+void inspector_close(struct inspector *inspector);
+
+/* The candidates after the first `steps` steps, or NULL for a bad row. */
+struct ranking *inspector_kept(const struct inspector *inspector, size_t steps,
+                               struct error *error);
+
+/* The same, if the last call gave the candidates after `done` steps. */
+struct ranking *inspector_resume(const struct inspector *inspector, size_t done, size_t steps,
+                                 struct error *error);
+
+/* The same, if a flag had another value. The list of steps does not change. */
+struct ranking *inspector_kept_if(struct inspector *inspector, enum param param, double value,
+                                  size_t steps, struct error *error);
+
+/* Whether the last of those calls gave what the full row would. */
+static inline bool inspector_knows_kept(const struct inspector *inspector) {
+    return inspector->workspace->certainty.level == KEPT_SET_KNOWN;
+}
+
+/* Whether it failed only because a partial row lists too little, or did not fail. */
+static inline bool inspector_row_is_good(const struct inspector *inspector,
+                                         const struct ranking *kept) {
+    return kept || lists_too_little(inspector->row, inspector->workspace);
+}
+
+/* A limit that was measured on the last call's ranking, as the full row would give it. Its value
+ * is NaN if the unlisted tokens leave it in doubt. */
+struct limit inspector_full_limit(const struct inspector *inspector, struct ranking *input,
+                                  struct limit limit);
+
+/* stage_limit, in the same way. */
+struct limit inspector_stage_limit(const struct inspector *inspector, enum stage stage,
+                                   struct ranking *input, int32_t token);
+
+/* Gives a flag another value, and the sampler the steps that a new one would run with it. A value
+ * can turn its stage off, and some engines skip other stages at temperature 0. */
+bool inspector_set(struct inspector *inspector, enum param param, double value,
+                   struct error *error);
+
+/* Draws the row's token, and adds it or the recorded token to the history. */
+bool inspector_next(const struct inspector *inspector, bool detail, struct choice *choice,
+                    struct error *error);
+
+/* Moves past a row that was refused. Its recorded token still joins the history. */
+void inspector_skip_bad_row(const struct inspector *inspector);
+
+/* The position of a stage among the steps, or their number if the stage is off. */
+size_t inspector_step_of(const struct inspector *inspector, enum stage stage);
+
+/* Where a token leaves the chain. */
+struct removal {
+    enum { TOKEN_KEPT, TOKEN_ABSENT, TOKEN_REMOVED } fate; /* absent: its logit is -inf */
+    size_t step;
+    enum stage stage;
+    struct limit limit;
+    bool tied; /* with a token that the stage kept */
+
+    /* What a partial row leaves open. If the fate is in doubt, so is the stage. */
+    enum { DOUBT_NONE, DOUBT_STAGE, DOUBT_FATE } doubt;
+};
+
+bool inspector_removal(const struct inspector *inspector, int32_t token, struct removal *removal,
+                       struct error *error);
+
+/* A token's probability in a row as the model gave it, before any stage. */
+
+/* The logarithm, or NaN if a partial row does not tell. `raw` is the ranking of a full row, and is
+ * not used for a partial one. */
+static inline double raw_log_p(const struct row *row, struct ranking *raw, int32_t token) {
+    const struct top_list *list = row->list;
+    if (!list)
+        return ranking_log_p(raw, token);
+    double logit = row_logit(row, (uint32_t)token);
+    if (logit == -INFINITY && row_has_unlisted(row))
+        logit = token == row->recorded ? list->recorded_logit : NAN;
+    return list->count ? logit - list->logits[0] + log(listed_share(row) / list_weight(list)) : NAN;
+}
+
+/* How the reports of explain, check and diff write measures, removed tokens and flags' limits. */
+
+/* A number of 12 digits. The kernels' sums are good to 13. */
+void json_measure(struct json_writer *json, const char *key, double value);
+
+/* The stage that removed a token; "the row" if it is absent, and NULL if it is kept. With
+ * `settings`, it is the stage's name for people. */
+const char *removal_name(const struct removal *removal, const struct settings *settings);
+
+/* Such as "--top-p > 0.9512"; empty if no flag decides. The value is rounded so that it keeps the
+ * token. */
+struct phrase limit_phrase(struct limit limit);
+
+/* The members `flag` and `limit`, both null if no flag decides. */
+void json_limit(struct json_writer *json, struct limit limit);
+
+/* A key of an object that is written, and whether a partial row leaves its value unknown. */
+struct doubtful_key {
+    const char *key;
+    bool unknown;
+};
+
+/* The member `unknown`, which lists those keys, if there are any. `keys` ends with a NULL key. */
+void json_unknown(struct json_writer *json, const struct doubtful_key *keys);
+
+/* The count, or null. */
+void json_count(struct json_writer *json, const char *key, uint32_t count, bool known);
+
+/* A number in this format of printf, or "?" for NaN. */
+#define KNOWN_PHRASE(format, value) (isnan(value) ? phrase_of("?") : phrase_of(format, value))
+
+#endif

@@ -1,0 +1,280 @@
+/* Messages on stderr, and text on stdout. */
+#include "cli/print.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool is_shown_as_is(FILE *out, struct utf8 character) {
+    return is_printable(character) && !is_invisible_on(out, character.code);
+}
+
+static bool needs_escapes(FILE *out, const char *word, size_t length) {
+    for (size_t i = 0; i < length;) {
+        struct utf8 character = utf8_next(word + i, length - i);
+        if (!is_shown_as_is(out, character))
+            return true;
+        i += character.length;
+    }
+    return false;
+}
+
+static void write_quoted(FILE *out, const char *word, size_t length) {
+    putc('\'', out);
+    for (size_t i = 0; i < length; i++)
+        if (word[i] == '\'')
+            fputs("'\\''", out);
+        else
+            putc(word[i], out);
+    putc('\'', out);
+}
+
+/* printf spells a control character without sending it to the terminal. $'...' would be shorter,
+ * but dash does not have it. */
+static void write_printf(FILE *out, const char *word, size_t length) {
+    fputs("\"$(printf '", out);
+    for (size_t i = 0; i < length;) {
+        struct utf8 character = utf8_next(word + i, length - i);
+        bool is_option = i == 0 && *word == '-';
+        if (strchr("\n\r\t\\", word[i]))
+            write_escaped(out, word + i, 1);
+        else if (is_shown_as_is(out, character) && !strchr("'\"!%", word[i]) && !is_option)
+            fwrite(word + i, 1, character.length, out);
+        else
+            for (size_t k = 0; k < character.length; k++)
+                fprintf(out, "\\%03o", (uint8_t)word[i + k]);
+        i += character.length;
+    }
+    fputs("')\"", out);
+}
+
+void text_shell(FILE *out, const char *word) {
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                "0123456789%+,-./:=@_";
+    size_t length = strlen(word), body = length;
+    /* A shell drops the newlines at the end of $(...), so they are written as they are. */
+    while (body && word[body - 1] == '\n')
+        body--;
+    /* zsh expands =name to the path of a command. */
+    if (length && strspn(word, plain) == length && *word != '=') {
+        fputs(word, out);
+    } else if (!needs_escapes(out, word, body)) {
+        write_quoted(out, word, length);
+    } else {
+        write_printf(out, word, body);
+        if (body < length)
+            write_quoted(out, word + body, length - body);
+    }
+}
+
+/* Writes the held bytes, except the start of a character that later bytes may complete. */
+static void release_held(struct text_stream *stream) {
+    while (stream->held_length) {
+        struct utf8 character = utf8_next(stream->held, stream->held_length);
+        if (character.form == UTF8_CUT_SHORT)
+            return;
+        bool layout = character.code == '\n' || character.code == '\t';
+        if (character.form == UTF8_BROKEN)
+            fputs(REPLACEMENT, stream->out);
+        else if (stream->terminal && (is_control(character.code) || is_invisible(character.code)) &&
+                 !layout)
+            write_escaped(stream->out, stream->held, character.length);
+        else
+            fwrite(stream->held, 1, character.length, stream->out);
+        stream->held_length -= character.length;
+        memmove(stream->held, stream->held + character.length, stream->held_length);
+    }
+}
+
+void text_stream_write(struct text_stream *stream, struct piece piece) {
+    for (size_t i = 0; i < piece.length; i++) {
+        stream->held[stream->held_length++] = piece.bytes[i];
+        release_held(stream);
+    }
+}
+
+void text_stream_end(struct text_stream *stream) {
+    if (stream->held_length)
+        fputs(REPLACEMENT, stream->out);
+    stream->held_length = 0;
+}
+
+void report(const char *format, ...) {
+    char text[2 * sizeof(struct error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    fflush(stdout);
+    flockfile(stderr);
+    fputs("sample: ", stderr);
+    struct text_stream stream = {.out = stderr, .terminal = true};
+    /* A message is one line, so that no part of a name in it can pass for a command of ours. */
+    for (const char *at = text; *at; at++)
+        text_stream_write(&stream, *at == '\n' ? (struct piece){"\\n", 2} : (struct piece){at, 1});
+    text_stream_end(&stream);
+    fputc('\n', stderr);
+    funlockfile(stderr);
+}
+
+bool stdout_ok(struct error *error) {
+    return !ferror(stdout) || fail(error, "cannot write to standard output: %s", strerror(errno));
+}
+
+bool use_colour(FILE *out) {
+    const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
+    return isatty(fileno(out)) && !(refusal && *refusal) &&
+           !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+enum { LONGEST_TEXT = 24 };
+
+void page_paragraph(struct page *page) {
+    if (page->started)
+        putchar('\n');
+    page->started = true;
+}
+
+void page_set_tone(const struct page *page, enum tone from, enum tone to) {
+    static const char *const codes[] = {"0", "1", "2", "1;32", "1;31", "36"};
+    if (page->colour && from != to)
+        printf("\033[%sm", codes[to]);
+}
+
+void page_say(const struct page *page, enum tone tone, const char *format, ...) {
+    page_set_tone(page, TONE_PLAIN, tone);
+    va_list arguments;
+    va_start(arguments, format);
+    vprintf(format, arguments);
+    va_end(arguments);
+    page_set_tone(page, tone, TONE_PLAIN);
+}
+
+void page_mark(const struct page *page, bool failed) {
+    page_say(page, failed ? TONE_BAD : TONE_GOOD, failed ? "FAIL  " : "ok    ");
+}
+
+size_t page_token_text(FILE *out, const struct page *page, int32_t token) {
+    if (!has_text(page->texts, token))
+        return 0;
+    struct piece text = token_text(page->texts, token);
+    const char *close = "\"";
+    if (text.length > LONGEST_TEXT) {
+        close = "\"...";
+        text.length = LONGEST_TEXT;
+        while (text.length > LONGEST_TEXT - 3 && (text.bytes[text.length] & 0xC0) == 0x80)
+            text.length--;
+    }
+    if (out)
+        fputs(" \"", out);
+    size_t columns = 2 + text_visible(out, text) + strlen(close);
+    if (out)
+        fputs(close, out);
+    return columns;
+}
+
+void page_token(const struct page *page, int32_t token) {
+    printf("%d", token);
+    page_token_text(stdout, page, token);
+}
+
+struct phrase phrase_of(const char *format, ...) {
+    struct phrase phrase;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
+    va_end(arguments);
+    return phrase;
+}
+
+struct phrase counted(uint64_t count, const char *noun) {
+    return phrase_of("%" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+struct phrase percent(double share) {
+    if (isnan(share))
+        return phrase_of("?");
+    if (share == 0 || share >= 1)
+        return phrase_of("%.0f%%", 100 * share);
+    if (share < 1e-4)
+        return phrase_of("%.2g%%", 100 * share);
+    return share > 0.9999 ? phrase_of(">99.99%%") : phrase_of("%.2f%%", 100 * share);
+}
+
+/* A value this near a tick, in steps, is on it. */
+#define SLACK 1e-9
+
+void svg_escape(FILE *out, const char *text, size_t most) {
+    size_t length = strlen(text), end = length > most ? most - 1 : length, at = 0;
+    while (at < end) {
+        struct utf8 next = utf8_next(text + at, length - at);
+        /* XML has no place for control characters, nor for the last two of the basic plane. */
+        bool legal = next.form == UTF8_WHOLE && next.code >= ' ' && (next.code | 1) != 0xFFFF;
+        if (legal && next.code < 0x7F && !strchr("<>&\"", (int)next.code))
+            fputc((int)next.code, out);
+        else
+            fprintf(out, "&#%u;", legal ? next.code : 0xFFFD);
+        at += next.length ? next.length : 1;
+    }
+    fputs(at < length ? "&#8230;" : "", out);
+}
+
+void svg_text(FILE *out, double x, double y, const char *style, const char *text, size_t most) {
+    fprintf(out, "<text x=\"%.1f\" y=\"%.1f\" %s>", x, y, style);
+    svg_escape(out, text, most);
+    fputs("</text>\n", out);
+}
+
+void svg_turned_text(FILE *out, double x, double y, int degrees, const char *anchor,
+                     const char *text, size_t most) {
+    char style[96];
+    snprintf(style, sizeof style, "text-anchor=\"%s\" transform=\"rotate(-%d %.1f %.1f)\"", anchor,
+             degrees, x, y);
+    svg_text(out, x, y, style, text, most);
+}
+
+void svg_x_tick(FILE *out, double x, double y, const char *text) {
+    svg_line(out, x, y, x, y + 4, TEXT_COLOUR);
+    svg_text(out, x, y + 17, MIDDLE, text, 72);
+}
+
+void svg_line(FILE *out, double x1, double y1, double x2, double y2, const char *colour) {
+    fprintf(out, "<path d=\"M%.1f %.1fL%.1f %.1f\" stroke=\"%s\"/>\n", x1, y1, x2, y2, colour);
+}
+
+struct chart_scale scale_for(double least, double most, bool logarithmic, bool widen) {
+    struct chart_scale scale = {.low = least, .high = most};
+    if (logarithmic) {
+        scale.low = widen ? pow(10, floor(log10(least))) : least;
+        scale.high = widen ? pow(10, ceil(log10(most))) : most;
+        return scale;
+    }
+    /* Ticks have six digits, so a narrower span would give them all one text. */
+    double narrowest = most || least ? fmax(1e-4 * fmax(fabs(least), fabs(most)), 1e-300) : 1;
+    scale.high = fmax(most, least + narrowest);
+    double rough = (scale.high - least) / 6, power = pow(10, floor(log10(rough)));
+    scale.step = power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1);
+    if (widen) {
+        scale.low = floor(least / scale.step + SLACK) * scale.step;
+        scale.high = ceil(scale.high / scale.step - SLACK) * scale.step;
+    }
+    return scale;
+}
+
+double scale_place(const struct chart_scale *scale, double value) {
+    double share = scale->step ? (value - scale->low) / (scale->high - scale->low)
+                               : log(value / scale->low) / log(scale->high / scale->low);
+    return scale->from + share * (scale->to - scale->from);
+}
+
+bool scale_tick(const struct chart_scale *scale, int index, struct tick *tick) {
+    double value = scale->step ? (ceil(scale->low / scale->step - SLACK) + index) * scale->step
+                               : pow(10, ceil(log10(scale->low) - SLACK) + index);
+    tick->place = scale_place(scale, value);
+    snprintf(tick->text, sizeof tick->text, "%g", value + 0.0);
+    return value <= scale->high + SLACK * (scale->step ? scale->step : value);
+}

@@ -1,0 +1,325 @@
+/* `sample info`: a dump's header, ranges over its rows, and its bad rows. */
+#include "cli/cli.h"
+#include "cli/inspect.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#define FORMATS "text|jsonl"
+#define LABEL "%-10s"
+
+enum { SHOWN_IDS = 12, FLOAT_DIGITS = 9 };
+
+/* Of one measure, over the good rows that have it. */
+struct range {
+    uint64_t count;
+    double least, most, sum;
+};
+
+/* Of a good row's finite logits. Of a partial row, those that it lists. */
+struct row_facts {
+    struct candidate top;
+    float least;
+    uint32_t candidates;
+    double entropy;
+};
+
+struct info {
+    struct session session;
+    bool jsonl;
+    struct ranking *ranking;
+    uint64_t rows, bad_rows, first_row, recorded;
+    struct range logits, entropy, candidates, listed, missing_mass;
+};
+
+static void print_ids(const char *label, const struct ids *ids) {
+    if (!ids->count)
+        return;
+    printf(LABEL, label);
+    for (size_t i = 0; i < ids->count && i < SHOWN_IDS; i++)
+        printf("%s%d", i ? "," : "", ids->at[i]);
+    if (ids->count > SHOWN_IDS)
+        printf(",... (%zu ids)", ids->count);
+    putchar('\n');
+}
+
+static void print_text(const char *label, const char *lead, const char *text) {
+    if (!text)
+        return;
+    printf(LABEL "%s", label, lead);
+    text_visible(stdout, (struct piece){text, strlen(text)});
+    putchar('\n');
+}
+
+static void print_header(const struct header *header) {
+    printf(LABEL "%s%s%s\n", "format", header->format, header->planes ? ", byte planes" : "",
+           header->compressed ? ", zstd" : "");
+    printf(LABEL "%s %s %s%s\n", "row",
+           header->size_unknown ? "an unknown number of" : phrase_of("%u", header->vocab_size).text,
+           dtype_name(header->dtype), header->log_probs ? "log-probabilities" : "logits",
+           header->partial ? ", of which only the leading ones are known" : "");
+    print_ids("prompt", &header->prompt);
+    if (header->omitted)
+        printf(LABEL "%" PRIu64 " earlier tokens\n", "omitted", header->omitted);
+    print_ids("stop", &header->stop);
+    for (size_t i = 0; i < header->arg_count; i++) {
+        printf(i ? "%s" : LABEL, i ? " " : "flags");
+        text_shell(stdout, header->args[i]);
+    }
+    if (header->arg_count)
+        putchar('\n');
+    char from[64];
+    snprintf(from, sizeof from, "not from row %" PRIu64 " on: ", header->unreplayable_from);
+    print_text("replay", from, header->unreplayable);
+    print_text("model", "", header->model && *header->model ? header->model : NULL);
+    print_text("note", "", header->note);
+    print_text("meta", "", header->meta);
+}
+
+static struct json_writer begin_line(const char *type, const struct pieces *texts) {
+    struct json_writer json = json_begin(stdout, texts);
+    json_string(&json, "type", type);
+    return json;
+}
+
+/* `meta` is given as a string, since a file's JSON need not be valid UTF-8. */
+static void print_header_json(const struct header *header) {
+    struct json_writer json = begin_line("header", NULL);
+    json_string(&json, "format", header->format);
+    json_bool(&json, "compressed", header->compressed);
+    json_uint(&json, "vocab_size", header->vocab_size);
+    json_string(&json, "dtype", dtype_name(header->dtype));
+    json_string(&json, "layout",
+                header->top      ? header->planes ? "top-planes" : "top"
+                : header->planes ? "planes"
+                                 : "rows");
+    json_bool(&json, "log_probs", header->log_probs);
+    json_bool(&json, "partial", header->partial);
+    if (header->size_unknown)
+        json_bool(&json, "size_unknown", true);
+    if (header->invented_ids)
+        json_bool(&json, "invented_ids", true);
+    json_ids(&json, "prompt", &header->prompt);
+    if (header->omitted)
+        json_uint(&json, "omitted", header->omitted);
+    json_ids(&json, "stop", &header->stop);
+    json_array(&json, "args");
+    for (size_t i = 0; i < header->arg_count; i++)
+        json_string(&json, NULL, header->args[i]);
+    json_end(&json);
+    if (header->model)
+        json_string(&json, "model", header->model);
+    if (header->unreplayable) {
+        json_string(&json, "unreplayable", header->unreplayable);
+        json_uint(&json, "unreplayable_from", header->unreplayable_from);
+    }
+    if (header->note)
+        json_string(&json, "note", header->note);
+    if (header->meta)
+        json_string(&json, "meta", header->meta);
+    json_end(&json);
+}
+
+static void widen(struct range *range, double value) {
+    if (isnan(value))
+        return;
+    range->least = range->count ? fmin(range->least, value) : value;
+    range->most = range->count++ ? fmax(range->most, value) : value;
+    range->sum += value;
+}
+
+static double mean(struct range range) {
+    return range.sum / (double)range.count;
+}
+
+static float least_finite(const struct row *row) {
+    float least = INFINITY;
+    for (uint32_t token = 0; token < row->size; token++) {
+        float logit = dtype_load(row->logits, row->dtype, token);
+        least = logit < least && logit > -INFINITY ? logit : least;
+    }
+    return least;
+}
+
+static struct row_facts list_facts(const struct top_list *list) {
+    if (!list->count)
+        return (struct row_facts){{NO_TOKEN, NAN}, NAN, 0, NAN};
+    double weight = list_weight(list), moment = 0;
+    for (uint32_t i = 0; i < list->count; i++) {
+        double below = (double)list->logits[0] - list->logits[i];
+        moment += below * exp(-below);
+    }
+    return (struct row_facts){{list->ids[0], list->logits[0]},
+                              list->logits[list->count - 1],
+                              list->count,
+                              log(weight) + moment / weight};
+}
+
+static struct json_writer begin_row(const struct info *info, const struct row *row) {
+    struct json_writer json = begin_line("row", info->session.context.pieces);
+    json_uint(&json, "row", row->number);
+    if (row->recorded != NO_TOKEN)
+        json_int(&json, "recorded", row->recorded);
+    return json;
+}
+
+static void note_good_row(struct info *info, const struct row_buffer *buffer,
+                          struct row_facts facts) {
+    bool partial = row_has_unlisted(&buffer->row);
+    double missing_mass = missing_if_known(&buffer->row, buffer->missing_mass);
+    widen(&info->logits, facts.least);
+    widen(&info->logits, facts.top.logit);
+    widen(&info->entropy, facts.entropy);
+    widen(partial ? &info->listed : &info->candidates, facts.candidates);
+    widen(&info->missing_mass, missing_mass);
+    if (!info->jsonl)
+        return;
+    struct json_writer json = begin_row(info, &buffer->row);
+    if (facts.candidates)
+        json_int(&json, "top", facts.top.token);
+    else
+        json_null(&json, "top");
+    json_digits(&json, "min", partial ? NAN : facts.least, FLOAT_DIGITS);
+    json_digits(&json, "max", facts.top.logit, FLOAT_DIGITS);
+    json_uint(&json, "candidates", facts.candidates);
+    json_real(&json, "entropy", partial ? NAN : facts.entropy);
+    json_token_text(&json, facts.top.token);
+    if (partial) {
+        json_bool(&json, "listed_only", true);
+        json_digits(&json, "listed_min", facts.least, FLOAT_DIGITS);
+        json_real(&json, "listed_entropy", facts.entropy);
+        json_real(&json, "missing_mass", missing_mass);
+    }
+    json_end(&json);
+}
+
+static void note_bad_row(struct info *info, const struct row *row, const char *problem) {
+    info->bad_rows++;
+    if (info->jsonl) {
+        struct json_writer json = begin_row(info, row);
+        json_string(&json, "error", problem);
+        json_end(&json);
+    } else {
+        printf(LABEL "%" PRIu64 ": %s\n", "bad row", row->number, problem);
+    }
+}
+
+static bool note_row(struct info *info, const struct row_buffer *buffer, struct error *error) {
+    struct error problem;
+    struct ranking *ranking = info->ranking;
+    if (buffer->row.list)
+        note_good_row(info, buffer, list_facts(buffer->row.list));
+    else if (ranking_load(ranking, &buffer->row, &problem))
+        note_good_row(info, buffer,
+                      (struct row_facts){ranking_top(ranking), least_finite(&buffer->row),
+                                         ranking_count(ranking), ranking_entropy(ranking)});
+    else
+        note_bad_row(info, &buffer->row, problem.text);
+    if (!info->rows++)
+        info->first_row = buffer->row.number;
+    info->recorded += buffer->row.recorded != NO_TOKEN;
+    return stdout_ok(error);
+}
+
+static void print_summary(const struct info *info) {
+    printf(LABEL "%" PRIu64, "rows", info->rows);
+    if (info->rows)
+        printf(" (%" PRIu64 " to %" PRIu64 ")", info->first_row, info->first_row + info->rows - 1);
+    printf(", %" PRIu64 " with a recorded token, %" PRIu64 " bad\n", info->recorded,
+           info->bad_rows);
+    const char *scope = info->listed.count ? ", among the listed tokens" : "";
+    if (info->listed.count)
+        printf(LABEL "%.0f to %.0f tokens a row, in %s; the others are not known\n", "listed",
+               info->listed.least, info->listed.most, counted(info->listed.count, "row").text);
+    if (!info->logits.count)
+        return;
+    printf(LABEL "%g to %g%s\n", "logits", info->logits.least, info->logits.most, scope);
+    if (info->candidates.count && info->candidates.least < info->session.header->vocab_size)
+        printf(LABEL "%.0f to %.0f a row; the others are -inf\n", "finite", info->candidates.least,
+               info->candidates.most);
+    printf(LABEL "%.3f to %.3f nats, mean %.3f%s\n", "entropy", info->entropy.least,
+           info->entropy.most, mean(info->entropy), scope);
+    if (info->missing_mass.most > 0)
+        printf(LABEL "%.3g%% to %.3g%% of the mass, mean %.3g%%\n", "missing",
+               100 * info->missing_mass.least, 100 * info->missing_mass.most,
+               100 * mean(info->missing_mass));
+    uint64_t unknown = info->rows - info->bad_rows - info->missing_mass.count;
+    if (unknown)
+        printf(LABEL "an unknown share of the mass, in %s\n", "missing",
+               counted(unknown, "row").text);
+}
+
+static void print_summary_json(const struct info *info, bool whole) {
+    struct json_writer json = begin_line("summary", NULL);
+    json_bool(&json, "whole", whole);
+    json_uint(&json, "rows", info->rows);
+    json_uint(&json, "bad_rows", info->bad_rows);
+    json_uint(&json, "recorded", info->recorded);
+    if (info->rows)
+        json_uint(&json, "first_row", info->first_row);
+    if (info->listed.count)
+        json_uint(&json, "partial_rows", info->listed.count);
+    if (info->logits.count) {
+        bool known = !info->listed.count;
+        json_digits(&json, "min", known ? info->logits.least : NAN, FLOAT_DIGITS);
+        json_digits(&json, "max", info->logits.most, FLOAT_DIGITS);
+        json_real(&json, "min_entropy", known ? info->entropy.least : NAN);
+        json_real(&json, "max_entropy", known ? info->entropy.most : NAN);
+        json_real(&json, "mean_entropy", known ? mean(info->entropy) : NAN);
+    }
+    if (info->missing_mass.most > 0) {
+        bool known = info->missing_mass.count == info->rows - info->bad_rows;
+        json_real(&json, "max_missing_mass", known ? info->missing_mass.most : NAN);
+        json_real(&json, "mean_missing_mass", known ? mean(info->missing_mass) : NAN);
+    }
+    json_end(&json);
+}
+
+/* A file that ends badly still gets the summary of the rows before that. */
+static bool describe(struct info *info, struct error *error) {
+    struct session *session = &info->session;
+    if (!(info->ranking = ranking_new(session->header->vocab_size, session->context.kernel, error)))
+        return false;
+    (info->jsonl ? print_header_json : print_header)(session->header);
+    struct row_buffer buffer = {0};
+    enum input_status status = session_seek(session, NULL, 0, error) ? INPUT_ROW : INPUT_ERROR;
+    while (status == INPUT_ROW && (status = session_next(session, &buffer, error)) == INPUT_ROW)
+        if (!note_row(info, &buffer, error))
+            status = INPUT_ERROR;
+    row_buffer_free(&buffer);
+    if (info->jsonl)
+        print_summary_json(info, status == INPUT_END);
+    else
+        print_summary(info);
+    if (status == INPUT_END && info->bad_rows)
+        return fail(error, "%" PRIu64 " of the rows %s bad", info->bad_rows,
+                    info->bad_rows == 1 ? "is" : "are");
+    return status == INPUT_END;
+}
+
+static enum status run_info(const struct arguments *arguments, struct error *error) {
+    struct info info = {0};
+    int format = 0;
+    bool ok = flags_choice(&arguments->flags, "format", FORMATS, &format, error) &&
+              session_open(&info.session, &arguments->flags, arguments->files.at,
+                           arguments->files.count, false, error);
+    info.jsonl = format == 1;
+    ok = ok && describe(&info, error);
+    ranking_free(info.ranking);
+    session_close(&info.session);
+    return ok ? STATUS_OK : STATUS_ERROR;
+}
+
+static const struct option_info options[] = {
+    {"format", 0, FORMATS, "a report for people or for programs (default: text)"},
+    {0},
+};
+
+const struct command command_info = {
+    .name = "info",
+    .usage = "[OPTION]... [FILE]...",
+    .summary = "describe a dump, and list its bad rows",
+    .sets = OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS,
+    .options = options,
+    .run = run_info,
+};

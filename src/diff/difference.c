@@ -1,0 +1,514 @@
+/* How one row differs between two sides. */
+#include "diff/diff.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* By so much the sums in double may differ when they are added in another order. */
+#define ORDER_ERROR 4e-15
+
+/* Hoeffding's lemma gives an upper bound, which hides rounding where the rows agree. */
+static double within_bounds(double kl, const struct contrast *contrast) {
+    double half_range = (contrast->most - contrast->least) / 2;
+    return fmin(fmax(kl, 0), half_range * half_range / 2);
+}
+
+static double plain_kl(const struct contrast *contrast) {
+    return contrast->moment / contrast->weights[0] -
+           log(contrast->weights[0] / contrast->weights[1]);
+}
+
+double contrast_kl(const struct contrast *contrast) {
+    return within_bounds(plain_kl(contrast), contrast);
+}
+
+static bool have_same_digits(double a, double b) {
+    char first[32], second[32];
+    snprintf(first, sizeof first, "%.*g", KL_DIGITS, a);
+    snprintf(second, sizeof second, "%.*g", KL_DIGITS, b);
+    return strcmp(first, second) == 0;
+}
+
+struct contrast_estimate contrast_for_text(struct ranking *const *pair) {
+    struct contrast_estimate estimate = ranking_estimate_contrast(pair[0], pair[1]);
+    const struct contrast *sums = &estimate.sums;
+    double kl = plain_kl(sums), doubt = estimate.kl_error + ORDER_ERROR;
+    /* A NaN fails the first test. */
+    if ((estimate.kl_error <= KL_ESTIMATE_ERROR * kl || sums->most == sums->least) &&
+        have_same_digits(within_bounds(kl - doubt, sums), within_bounds(kl + doubt, sums)))
+        return estimate;
+    return (struct contrast_estimate){ranking_contrast(pair[0], pair[1]), 0, estimate.logit_floor};
+}
+
+double total_variation(struct ranking *const *pair, const uint32_t *counts,
+                       const struct contrast *contrast) {
+    double totals[2], one_sided = 0;
+    for (size_t side = 0; side < 2; side++) {
+        totals[side] = counts[side] == contrast->count ? contrast->weights[side]
+                                                       : ranking_weight_to(pair[side], RANK_LAST);
+        one_sided += fmax(1 - contrast->weights[side] / totals[side], 0);
+    }
+    /* Within shared tokens it is at most a quarter of the range of the differences. As with KL,
+     * the bound hides rounding. */
+    double most = one_sided + (contrast->most - contrast->least) / 4;
+    return fmin(fmin((ranking_variation(pair[0], pair[1], totals) + one_sided) / 2, most), 1);
+}
+
+/* The error of a stored mass, as a logarithm. */
+#define MASS_ROUNDING 1e-4
+
+bool lists_are_comparable(const struct inspector *sides) {
+    const struct top_list *a = sides[0].row->list, *b = sides[1].row->list;
+    return (!a || a->count) && (!b || b->count) && (a && a->after_chain) == (b && b->after_chain);
+}
+
+/* The greatest logit that a token can have which is not in the row's ranking. */
+static double ceiling_of(const struct row *row) {
+    return row_has_unlisted(row) ? row->list->logits[row->list->count - 1] : -INFINITY;
+}
+
+/* Bounds on the logarithm of the sum of exp(logit) over the full row. */
+static void bound_log_total(const struct row *row, struct ranking *raw, double *least,
+                            double *most) {
+    double top = ranking_top(raw).logit, listed = ranking_weight_to(raw, RANK_LAST);
+    const struct top_list *list = row->list;
+    *least = top + log(listed + (list ? exp(list->rest_low - top) : 0)) - MASS_ROUNDING;
+    *most = top + log(listed + (list ? exp(list->rest_high - top) : 0)) + MASS_ROUNDING;
+}
+
+struct overhang {
+    struct candidate first; /* the likeliest token of one side that the other lacks */
+    uint32_t count;         /* of such tokens, among those that were looked at */
+};
+
+static void note_if_lacking(struct overhang *overhang, struct candidate candidate,
+                            const struct ranking *other) {
+    if (ranking_logit(other, candidate.token) == -INFINITY && overhang->count++ == 0)
+        overhang->first = candidate;
+}
+
+/* Looks at all of a list. Of a full row, one token more than the other side lists is enough. */
+static bool find_overhang(const struct row *row, struct ranking *own, struct ranking *other,
+                          struct overhang *overhang, struct error *error) {
+    const struct top_list *list = row->list;
+    *overhang = (struct overhang){.first = {NO_TOKEN, -INFINITY}};
+    for (uint32_t i = 0; list && i < list->count; i++)
+        note_if_lacking(overhang, (struct candidate){list->ids[i], list->logits[i]}, other);
+    if (list)
+        return true;
+    uint32_t count = ranking_count(other) + 1;
+    struct candidate *head = malloc(count * sizeof *head);
+    if (!head)
+        return fail_memory(error);
+    count = ranking_head(own, count, head);
+    for (uint32_t i = 0; i < count; i++)
+        note_if_lacking(overhang, head[i], other);
+    free(head);
+    return true;
+}
+
+bool lists_bound_distance(const struct inspector *sides, struct ranking *const *raw,
+                          struct contrast shared, struct distance *distance, struct error *error) {
+    /* reach[0] is at most the greatest A - B in the full rows, and reach[1] the greatest B - A. */
+    double tops = (double)ranking_top(raw[0]).logit - ranking_top(raw[1]).logit;
+    double seen[2] = {shared.count ? shared.most + tops : -INFINITY,
+                      shared.count ? -shared.least - tops : -INFINITY};
+    double reach[2], least[2], most[2];
+    for (size_t side = 0; side < 2; side++)
+        bound_log_total(sides[side].row, raw[side], &least[side], &most[side]);
+    distance->one_sided = 0;
+    for (size_t side = 0; side < 2; side++) {
+        const struct row *other = sides[1 - side].row;
+        bool open = row_has_unlisted(other);
+        struct overhang overhang;
+        if (!find_overhang(sides[side].row, raw[side], raw[1 - side], &overhang, error))
+            return false;
+        /* The totals are weighted means, so their difference is within the tokens' differences. */
+        reach[side] = fmax(seen[side], least[side] - most[1 - side]);
+        double above = open ? overhang.first.logit - ceiling_of(other) : -INFINITY;
+        reach[side] = fmax(reach[side], above);
+        distance->lists_differ |= above > seen[side] + 2 * distance->rounding;
+        distance->one_sided += open ? 0 : overhang.count;
+    }
+    double logit = fmax(reach[0] + reach[1], 0) / 2;
+    /* The shared tokens' own distance may have been lessened for rounding. */
+    if (!shared.count || reach[0] > seen[0] || reach[1] > seen[1])
+        distance->logit = logit;
+    distance->disjoint = !shared.count;
+    distance->listed_only = true;
+    /* By the chain rule, the full KL is at least the shared tokens' mass times the KL among them.
+     */
+    distance->least_kl =
+        shared.count ? distance->kl * shared.weights[0] * exp(ranking_top(raw[0]).logit - most[0])
+                     : 0;
+    distance->kl = shared.count ? distance->kl : NAN;
+    return true;
+}
+
+uint32_t lists_count_one_sided(const struct inspector *sides, struct ranking *const *kept) {
+    const struct row *row = sides->row;
+    const struct certainty *a = &sides[0].workspace->certainty, *b = &sides[1].workspace->certainty;
+    uint32_t count = (a->unlisted_least > 0 && inspector_knows_kept(&sides[1])) ||
+                     (b->unlisted_least > 0 && inspector_knows_kept(&sides[0]));
+
+    for (uint32_t i = 0; i < row->list->count; i++) {
+        enum membership first = listed_membership(kept[0], a, row->list->ids[i]);
+        enum membership second = listed_membership(kept[1], b, row->list->ids[i]);
+        count += first != second && first != MAY_BE_KEPT && second != MAY_BE_KEPT;
+    }
+    return count;
+}
+
+/* Nearly all of a model's logits are within this of the top one. */
+#define USUAL_LOGIT_RANGE 64
+
+/* Engines divide logits near 100 by the temperature in float32, which moves them by 1e-5. */
+#define ENGINE_ROUNDING 1e-3
+
+struct pair {
+    struct ranking *rankings[2];
+    uint32_t counts[2], shared;
+    /* Set by `measure`. */
+    struct contrast contrast;
+    double logit_floor;
+};
+
+static const struct distance unknown_distance = {
+    .logit = NAN, .kl = NAN, .tv = NAN, .tops = {NO_TOKEN, NO_TOKEN}, .listed_only = true};
+
+static bool are_chains(const struct inspector *sides) {
+    return sides[0].row == sides[1].row;
+}
+
+static bool knows_both(const struct inspector *sides) {
+    return inspector_knows_kept(&sides[0]) && inspector_knows_kept(&sides[1]);
+}
+
+double difference_overlap(const struct difference *difference) {
+    if (difference->kept_unknown)
+        return NAN;
+    return (double)difference->shared /
+           (difference->kept[0] + difference->kept[1] - difference->shared);
+}
+
+/* Two of our chains that start with top-p on one row need the same softmax total. That is most of
+ * their work, so it is computed once. */
+static bool pair_on_one_total(const struct inspector *sides, const size_t *steps, struct pair *pair,
+                              struct error *error) {
+    for (size_t side = 0; side < 2; side++)
+        if (sides[side].settings->engine || sides->row->list || sides[side].row != sides->row ||
+            steps[side] == 0 || sides[side].sampler->steps[0] != STAGE_TOP_P)
+            return false;
+    for (size_t side = 0; side < 2; side++)
+        if (!(pair->rankings[side] = inspector_kept(&sides[side], 0, error)))
+            return false;
+    ranking_weigh_twins(pair->rankings[0], pair->rankings[1]);
+    return inspector_resume(&sides[0], 0, steps[0], error) &&
+           inspector_resume(&sides[1], 0, steps[1], error);
+}
+
+static bool pair_after(const struct inspector *sides, const size_t *steps, struct pair *pair,
+                       size_t *bad, struct error *error) {
+    if (pair_on_one_total(sides, steps, pair, error))
+        return true;
+    for (*bad = 0; *bad < 2; ++*bad)
+        if (!inspector_row_is_good(&sides[*bad], pair->rankings[*bad] = inspector_kept(
+                                                     &sides[*bad], steps[*bad], error)))
+            return false;
+    return true;
+}
+
+static void count_each(struct pair *pair) {
+    for (size_t side = 0; side < 2; side++)
+        pair->counts[side] = ranking_count(pair->rankings[side]);
+}
+
+static void count_all(struct pair *pair) {
+    count_each(pair);
+    pair->shared = ranking_count_shared(pair->rankings[0], pair->rankings[1]);
+}
+
+static bool same_sets(const struct pair *pair) {
+    return pair->counts[0] == pair->shared && pair->counts[1] == pair->shared;
+}
+
+/* Half the range of A - B, after the float32 rounding of each logit beyond `usual` is allowed for.
+ */
+static double difference_beyond_rounding(const struct pair *pair, const struct row *row,
+                                         double usual) {
+    double most = -INFINITY, least = INFINITY;
+    for (uint32_t i = 0; i < (row->list ? row->list->count : row->size); i++) {
+        int32_t token = row->list ? row->list->ids[i] : (int32_t)i;
+        double a = ranking_logit(pair->rankings[0], token) / ranking_temperature(pair->rankings[0]);
+        double b = ranking_logit(pair->rankings[1], token) / ranking_temperature(pair->rankings[1]);
+        if (a == -INFINITY || b == -INFINITY)
+            continue;
+        double rounding = FLT_EPSILON * fmax(fmin(fabs(a), fabs(b)) - usual, 0);
+        most = fmax(most, a - b - rounding);
+        least = fmin(least, a - b + rounding);
+    }
+    return fmax(most - least, 0) / 2;
+}
+
+/* A mask such as -1e9 is so large that float32 cannot hold a shift of it. That rounding is left out
+ * of the logit difference where it would hide the real one. A smaller rounding only adds to what
+ * is allowed. Rows with no logit large enough to matter skip the pass over their tokens. */
+static void allow_for_large_logits(const struct pair *pair, const struct row *row, double usual,
+                                   struct distance *distance) {
+    double excess = fmin(distance->logit - distance->rounding, ENGINE_ROUNDING);
+    double large = (usual + excess / FLT_EPSILON) * ranking_temperature(pair->rankings[0]);
+    if (excess <= 0 || pair->logit_floor >= -large ||
+        ranking_count_to(pair->rankings[0], rank_through((float)-fmin(large, FLT_MAX))) ==
+            pair->counts[0])
+        return;
+    double real = difference_beyond_rounding(pair, row, usual);
+    if (distance->logit - real > ENGINE_ROUNDING)
+        distance->logit = real;
+    else
+        distance->rounding += distance->logit - real;
+}
+
+/* Also counts the pair. */
+static struct distance measure(const struct inspector *sides, struct pair *pair,
+                               struct measures measures) {
+    uint32_t vocab_size = sides->row->size;
+    struct contrast_estimate found = {.logit_floor = -INFINITY};
+    if (measures.rough_kl)
+        found = contrast_for_text(pair->rankings);
+    else
+        found.sums = ranking_contrast(pair->rankings[0], pair->rankings[1]);
+    struct contrast contrast = pair->contrast = found.sums;
+    pair->logit_floor = found.logit_floor;
+    pair->counts[0] = pair->counts[1] = pair->shared = contrast.count;
+    if (contrast.count < vocab_size)
+        count_each(pair);
+    struct distance distance = {
+        .logit = INFINITY,
+        .kl = INFINITY,
+        .least_kl = INFINITY,
+        .tv = measures.tv ? 1 : NAN,
+        .one_sided = pair->counts[0] + pair->counts[1] - 2 * pair->shared,
+        .tops = {ranking_top(pair->rankings[0]).token, ranking_top(pair->rankings[1]).token}};
+    if (contrast.count == 0)
+        return distance;
+    if (measures.tv)
+        distance.tv = total_variation(pair->rankings, pair->counts, &contrast);
+    double largest = fmaxf(fabsf(ranking_top(pair->rankings[0]).logit),
+                           fabsf(ranking_top(pair->rankings[1]).logit));
+    double usual = largest + USUAL_LOGIT_RANGE;
+    distance.rounding = are_chains(sides) ? ENGINE_ROUNDING : FLT_EPSILON * usual;
+    distance.logit = (contrast.most - contrast.least) / 2;
+    if (!measures.all_rounding)
+        allow_for_large_logits(pair, sides[!sides->row->list].row, usual, &distance);
+    /* That may have lowered the logit difference, and with it the bound on KL. */
+    distance.kl = fmin(contrast_kl(&contrast), distance.logit * distance.logit / 2);
+    distance.least_kl = distance.kl;
+    return distance;
+}
+
+static void note_kept(const struct pair *pair, struct difference *difference) {
+    memcpy(difference->kept, pair->counts, sizeof pair->counts);
+    difference->shared = pair->shared;
+}
+
+static bool can_drop(const struct inspector *side, size_t step) {
+    return stage_can_drop(side->settings, side->sampler->steps[step]);
+}
+
+/* The first step from this one on that can drop a token, or the number of steps. */
+static size_t next_cut(const struct inspector *side, size_t step) {
+    while (step < side->sampler->step_count && !can_drop(side, step))
+        step++;
+    return step;
+}
+
+struct ranking *compared_ranking(const struct inspector *sides, size_t side) {
+    const struct inspector *inspector = &sides[side];
+    struct error only_partial;
+    if (!are_chains(sides))
+        return inspector_kept(inspector, 0, &only_partial);
+    struct ranking *kept = inspector_kept(inspector, inspector->sampler->step_count, &only_partial);
+    return inspector_knows_kept(inspector) ? kept : NULL;
+}
+
+double compared_log_p(const struct inspector *sides, size_t side, struct ranking *ranking,
+                      int32_t token) {
+    if (!ranking)
+        return NAN;
+    return are_chains(sides) ? ranking_log_p(ranking, token)
+                             : raw_log_p(sides[side].row, ranking, token);
+}
+
+/* A dump without recorded tokens is scored on the other's. */
+static void score_recorded(const struct inspector *sides, const struct pair *pair,
+                           uint32_t scored_ids, struct difference *difference) {
+    const int32_t *recorded = difference->recorded;
+    for (size_t side = 0; side < 2; side++) {
+        int32_t token = recorded[recorded[side] == NO_TOKEN ? 1 - side : side];
+        if ((uint32_t)token < scored_ids)
+            difference->log_p[side] = compared_log_p(sides, side, pair->rankings[side], token);
+    }
+}
+
+static bool compare_rows(const struct inspector *sides, struct measures measures,
+                         struct difference *difference, size_t *bad, struct error *error) {
+    size_t steps = sides->sampler->step_count;
+    struct pair pair;
+    if (!pair_after(sides, (size_t[]){0, 0}, &pair, bad, error))
+        return false;
+    bool partial = row_has_unlisted(sides[0].row) || row_has_unlisted(sides[1].row);
+    bool comparable = !partial || lists_are_comparable(sides);
+    if (measures.log_p)
+        score_recorded(sides, &pair, measures.scored_ids, difference);
+    measures.rough_kl &= !sides[0].row->list && !sides[1].row->list;
+    measures.tv &= !partial;
+    difference->distance = comparable ? measure(sides, &pair, measures) : unknown_distance;
+    *bad = 0;
+    if (partial && comparable &&
+        !lists_bound_distance(sides, pair.rankings, pair.contrast, &difference->distance, error))
+        return false;
+    for (*bad = 0; *bad < 2; ++*bad)
+        if (!inspector_row_is_good(&sides[*bad], pair.rankings[*bad] = inspector_resume(
+                                                     &sides[*bad], 0, steps, error)))
+            return false;
+    if ((difference->kept_unknown = !knows_both(sides)))
+        return true;
+    if (next_cut(sides, 0) < steps || partial)
+        count_all(&pair);
+    note_kept(&pair, difference);
+    return true;
+}
+
+/* Moves each side past its next cut. One side waits while the other makes a cut that it does not
+ * have. So stages of one kind are compared with each other, if the two orders allow it. */
+static bool advance(const struct inspector *sides, size_t *steps, enum stage *stages) {
+    size_t cuts[2];
+    bool lone[2];
+    for (size_t side = 0; side < 2; side++) {
+        const struct sample_sampler *own = sides[side].sampler, *other = sides[1 - side].sampler;
+        cuts[side] = next_cut(&sides[side], steps[side]);
+        stages[side] = cuts[side] < own->step_count ? own->steps[cuts[side]] : STAGE_COUNT;
+        size_t twin = inspector_step_of(&sides[1 - side], stages[side]);
+        lone[side] =
+            stages[side] != STAGE_COUNT && (twin == other->step_count || twin < steps[1 - side] ||
+                                            !can_drop(&sides[1 - side], twin));
+    }
+    for (size_t side = 0; side < 2; side++) {
+        if (lone[1 - side] && !lone[side])
+            stages[side] = STAGE_COUNT;
+        if (stages[side] != STAGE_COUNT)
+            steps[side] = cuts[side] + 1;
+    }
+    return stages[0] != STAGE_COUNT || stages[1] != STAGE_COUNT;
+}
+
+/* `final` is what the whole chains keep. No stage is named if no cut explains the difference, as
+ * when an engine's division by the temperature overflows. */
+static bool find_split(const struct inspector *sides, const struct pair *final, struct split *split,
+                       size_t *bad, struct error *error) {
+    size_t steps[2] = {0};
+    struct pair pair = *final;
+    while (advance(sides, steps, split->stages)) {
+        if (next_cut(&sides[0], steps[0]) == sides[0].sampler->step_count &&
+            next_cut(&sides[1], steps[1]) == sides[1].sampler->step_count) {
+            pair = *final;
+            break;
+        }
+        if (!pair_after(sides, steps, &pair, bad, error))
+            return false;
+        if ((split->unknown = !knows_both(sides)))
+            return true;
+        count_all(&pair);
+        if (!same_sets(&pair))
+            break;
+    }
+    memcpy(split->kept, pair.counts, sizeof pair.counts);
+    split->shared = pair.shared;
+    return true;
+}
+
+/* For two chains on a partial row, of which one at least may keep tokens that are not known. */
+static struct distance measure_sure_tokens(const struct inspector *sides, struct pair *pair,
+                                           struct measures measures) {
+    for (size_t side = 0; side < 2; side++)
+        if (!pair->rankings[side] ||
+            listed_membership(pair->rankings[side], &sides[side].workspace->certainty,
+                              ranking_top(pair->rankings[side]).token) != IS_KEPT)
+            return unknown_distance;
+    uint32_t one_sided = lists_count_one_sided(sides, pair->rankings);
+    for (size_t side = 0; side < 2; side++)
+        if (!inspector_knows_kept(&sides[side]))
+            ranking_keep_to(pair->rankings[side], sides[side].workspace->certainty.sure);
+    struct distance distance = measure(sides, pair, measures);
+    distance.logit = pair->shared ? distance.logit : NAN;
+    distance.kl = distance.tv = NAN;
+    distance.least_kl = 0;
+    distance.one_sided = one_sided;
+    distance.listed_only = true;
+    return distance;
+}
+
+static bool compare_chains(const struct inspector *sides, struct measures measures,
+                           struct difference *difference, size_t *bad, struct error *error) {
+    size_t steps[] = {sides[0].sampler->step_count, sides[1].sampler->step_count};
+    struct pair pair;
+    if (!pair_after(sides, steps, &pair, bad, error))
+        return false;
+    difference->kept_unknown = difference->split.unknown = !knows_both(sides);
+    if (measures.log_p && !difference->kept_unknown)
+        score_recorded(sides, &pair, measures.scored_ids, difference);
+    measures.rough_kl = false;
+    struct distance *distance = &difference->distance;
+    *distance = (difference->kept_unknown ? measure_sure_tokens : measure)(sides, &pair, measures);
+    /* Dividing by a temperature rounds differently from scaling the weights by it. */
+    if (distance->logit < 1e-12) {
+        distance->logit = distance->least_kl = 0;
+        distance->kl = isnan(distance->kl) ? NAN : 0;
+        distance->tv *= distance->one_sided > 0;
+    }
+    if (difference->kept_unknown)
+        return true;
+    note_kept(&pair, difference);
+    return same_sets(&pair) || find_split(sides, &pair, &difference->split, bad, error);
+}
+
+/* Both sides follow A's history. Otherwise one different token would change all later rows. */
+bool draw_both(const struct inspector *sides, bool compared, struct difference *difference,
+               size_t *bad, struct error *error) {
+    /* After two rows are compared, each workspace holds what its whole chain keeps. */
+    bool resumes = compared && !are_chains(sides);
+    struct row followed = *sides[1].row;
+    struct choice choices[2];
+    for (*bad = 0; *bad < 2; ++*bad) {
+        const struct inspector *side = &sides[*bad];
+        const struct row *row = *bad ? &followed : sides->row;
+        struct choice *choice = &choices[*bad];
+        if (!(resumes && !row->list
+                  ? sampler_next_kept(side->sampler, side->workspace, row, choice, error)
+                  : sampler_next(side->sampler, side->workspace, row, false, choice, error)))
+            return false;
+        difference->drawn[*bad] = choice->certain ? choice->token : NO_TOKEN;
+        followed.recorded = sides->row->recorded != NO_TOKEN ? sides->row->recorded : choice->token;
+    }
+    if (sides->row->recorded == NO_TOKEN && !choices[0].certain)
+        sampler_lose_track(sides[1].sampler);
+    difference->drawn_unknown = !choices[0].certain || !choices[1].certain;
+    return true;
+}
+
+bool compare_sides(const struct inspector *sides, struct measures measures,
+                   struct difference *difference, size_t *bad, struct error *error) {
+    *difference = (struct difference){.row = sides->row->number,
+                                      .drawn = {NO_TOKEN, NO_TOKEN},
+                                      .recorded = {sides[0].row->recorded, sides[1].row->recorded},
+                                      .log_p = {NAN, NAN}};
+    if ((are_chains(sides) ? compare_chains : compare_rows)(sides, measures, difference, bad,
+                                                            error))
+        return true;
+    inspector_skip_bad_row(&sides[0]);
+    inspector_skip_bad_row(&sides[1]);
+    return false;
+}

@@ -1,0 +1,229 @@
+/* What the commands read: rows, vocabularies, ids and prompts. */
+#ifndef INPUT_INPUT_H
+#define INPUT_INPUT_H
+
+#include "lib/sampler.h"
+
+#include <stdint.h>
+#include <stdio.h>
+
+/* Rows from files, pipes and runners, in any format, as one stream. */
+
+struct reader;
+struct vocab;
+
+/* Any of them may be NULL. They run on the thread that called into the input. */
+struct input_hooks {
+    void *context;
+    void (*before_wait)(void *context);            /* a read is about to block: flush tokens */
+    void (*warn)(void *context, const char *text); /* each kind of warning comes once */
+    void (*note)(void *context, const char *text); /* the same, for what only informs */
+};
+
+/* What --values says the rows hold. */
+enum values { VALUES_UNSAID, VALUES_LOGITS, VALUES_LOGPROBS, VALUES_PROBS };
+
+struct input_options {
+    char *const *files; /* "-" is standard input, and so is an empty list */
+    size_t file_count;
+    const char *runner;  /* if set, names `runner_fd`, which is read in place of any file */
+    int runner_fd;       /* the input does not close it */
+    uint32_t vocab_size; /* --vocab-size, or 0 */
+    int64_t skip_bytes;  /* --skip-bytes, or 0 */
+    bool has_dtype, has_batch_axis;
+    enum dtype dtype;
+    enum values values;
+    const char *tensor;   /* --tensor, or NULL */
+    const char *ids;      /* --ids: the name of a tensor or of a file, or NULL */
+    int64_t batch;        /* --batch, or -1 */
+    const char *recorded; /* --recorded, or NULL */
+    unsigned batch_axis;  /* --batch-axis: 0 for [batch, steps, V], 1 for [steps, batch, V] */
+    unsigned threads;     /* how many may decompress; 0 and 1 start none */
+    bool replay;          /* the recorded flags are wanted, even if they follow the rows */
+    uint64_t batch_size;  /* if not 0, the batch is the axis of this size */
+    uint64_t steps;       /* if not 0, the steps are the axis of this size; --recorded sets it */
+    bool processed;       /* the rows are those after a chain, for `check --processed` */
+    struct input_hooks hooks;
+};
+
+/* The header of the first file. */
+struct header {
+    const char *format; /* "native", "npy", ... */
+    bool compressed;
+    uint32_t vocab_size;
+    enum dtype dtype;
+    bool size_unknown; /* `vocab_size` only bounds the ids: any number of tokens may be unlisted */
+    bool planes;
+    bool top;          /* a native layout for partial rows */
+    bool texts;        /* token texts stand between its rows */
+    bool tokens;       /* rows may come with recorded tokens */
+    bool log_probs;    /* the rows are log-probabilities, so repeat penalties mislead */
+    bool partial;      /* rows may list only their leading tokens */
+    bool invented_ids; /* the server gave none, so ours fit no vocabulary but `vocab` */
+    int64_t rows;      /* in the whole stream, or -1 if not known */
+    uint64_t first_row;
+    struct ids prompt, stop;
+    uint64_t omitted; /* how many tokens before `prompt` a cut has left out */
+    char **args;      /* the recorded flags */
+    size_t arg_count;
+    bool has_state;
+    struct sampler_state state; /* of the chain of `args`, before the first row of a cut */
+    char *meta;                 /* JSON, or NULL */
+    char *note;                 /* a remark, or NULL */
+    const struct vocab *vocab;  /* token texts that came with the rows, or NULL */
+
+    bool takes_back, takes_prompt, takes_text; /* a runner's "requests" */
+    uint64_t max_rows;                         /* of one text of a runner, or 0 */
+    char *vocab_path; /* where a runner says that its tokenizer is, or NULL */
+
+    char *model;                /* the file of the model that made the rows, or NULL */
+    char *unreplayable;         /* why `args` cannot repeat the recorded tokens, or NULL */
+    uint64_t unreplayable_from; /* the first row that this applies to */
+};
+
+/* A row and what keeps its logits alive. Start it zeroed. The row stays valid until the buffer is
+ * filled again or freed, so threads that have a buffer each may share an input under a lock. */
+struct row_buffer {
+    struct row row;
+    const char *file;    /* for messages */
+    double missing_mass; /* of a partial row, else 0 */
+    struct row_buffer_store *store;
+};
+
+enum input_status { INPUT_ROW, INPUT_END, INPUT_ERROR };
+
+struct input;
+
+/* Opens the first file and reads its header. `options` is copied; its strings are not. */
+struct input *input_open(const struct input_options *options, struct error *error);
+const struct header *input_header(const struct input *input);
+
+/* Errors name the file and the row. Logits are not inspected for NaN: samplers do that. */
+enum input_status input_next(struct input *input, struct row_buffer *buffer, struct error *error);
+
+/* Faster, as the row may point into the mapped file. If that file shrinks the row turns to zeros,
+ * so nothing computed from it may be written until row_buffer_intact has passed it. */
+enum input_status input_next_mapped(struct input *input, struct row_buffer *buffer,
+                                    struct error *error);
+
+/* Passes over the rows before row `number`, without reading or decompressing them where the file
+ * allows. Reaching the end is no error. */
+bool input_skip_to(struct input *input, uint64_t number, struct error *error);
+
+/* One sequence of a batch whose size is known. */
+struct batch_choice {
+    uint64_t index, size;
+    int axis;                   /* --batch-axis, or -1 to find it by the size */
+    const struct ids *recorded; /* its tokens, which must outlive its rows; or NULL */
+};
+
+/* Goes back to the first row, to read that sequence. Only for an input that is stored. */
+bool input_restart(struct input *input, struct batch_choice choice, struct error *error);
+
+/* How many ids --recorded has, or 0. */
+uint64_t input_recorded_count(const struct input *input);
+
+/* The number of the next row; at the end, one past the last. */
+uint64_t input_position(const struct input *input);
+
+/* How many bytes have been read from the file or pipe, but belong to no row so far. */
+uint64_t input_unread(const struct input *input);
+
+/* Whether the rows come from regular files, so that reading ahead keeps no producer waiting. */
+bool input_is_files(const struct input *input);
+
+/* Whether the rows could be read again, as those of a pipe or a runner cannot. */
+bool input_is_stored(const struct input *input);
+
+/* Only the first dump's prompt is used. After this call, a later dump that has one is an error.
+ * A reader calls input_note_prompt for a header that follows rows of its own file. */
+void input_refuse_prompts(struct input *input);
+void input_note_prompt(struct reader *reader, const struct header *header, uint64_t row);
+
+/* Whether such a later dump has been read. */
+bool input_has_later_prompt(const struct input *input);
+
+/* For a reader: the header of the stream's first file. */
+const struct header *input_header_of(const struct reader *reader);
+
+void input_close(struct input *input);
+
+/* Optional, between input_next_mapped and the use of a row, with no lock: copies a mapped row to
+ * the buffer, which in a long run costs a third less than its page faults. */
+void row_buffer_fetch(struct row_buffer *buffer);
+
+/* Call after using a row and before trusting the result: fails if its mapped file shrank
+ * meanwhile. Needs no lock. */
+bool row_buffer_intact(const struct row_buffer *buffer, struct error *error);
+void row_buffer_free(struct row_buffer *buffer);
+
+/* Token texts, from a tokenizer's file. */
+
+struct vocab;
+
+/* tokenizer.json, vocab.json, GGUF or llama2.c's tokenizer.bin, told by content; or a model's
+ * folder that holds one. */
+struct vocab *vocab_load(const char *path, struct error *error);
+
+/* For a path that an input names, which may be any file of this machine. NULL unless it is surely a
+ * vocabulary for rows of that size. There is no reason, since that could quote the file. */
+struct vocab *vocab_load_named(const char *path, uint32_t vocab_size);
+
+/* For formats whose rows bring their own texts: an empty vocabulary, and a token for it. */
+struct vocab *vocab_new(struct error *error);
+bool vocab_set(struct vocab *vocab, uint32_t token, struct piece piece, struct error *error);
+
+void vocab_free(struct vocab *vocab);
+
+const struct pieces *vocab_pieces(const struct vocab *vocab);
+
+/* False for a padding id: one past the vocabulary, or in a gap of it. */
+bool vocab_has(const struct vocab *vocab, int32_t token);
+
+/* Whether it is a control token such as BOS, which tokenizers can leave out of a text. */
+bool vocab_is_special(const struct vocab *vocab, int32_t token);
+
+/* The bytes of `token` in running text; none for an id past the vocabulary. */
+struct piece vocab_piece(const struct vocab *vocab, int32_t token);
+
+/* The bytes of `token` after `previous`, which is NO_TOKEN at the start of a text, where some
+ * tokenizers drop a leading space. */
+struct piece vocab_piece_after(const struct vocab *vocab, int32_t previous, int32_t token);
+
+/* The one reader of lists of token ids. A file of them is text, an .npy of integers, or bare int32
+ * or int64, and may be wrapped in zstd. Errors name the file. */
+
+/* `argument` is a list, or `@FILE`. Both append. A sequence may not be a batch of several. */
+bool id_set_read(struct id_set *set, const char *argument, struct error *error);
+bool ids_read(struct ids *sequence, const char *argument, struct error *error);
+
+/* An id for each row, or NO_TOKEN. "-" is standard input. */
+bool recorded_load(struct ids *ids, const char *path, struct error *error);
+
+/* The sequences of a batch, one after another. Each has `*length` ids. */
+bool batch_ids_load(struct ids *ids, size_t *length, const char *path, struct error *error);
+
+/* A file of prompts: one on each line, as plain text or as JSON lines. */
+
+#define PROMPTS_FORMATS "text|jsonl"
+enum prompts_format { PROMPTS_TEXT, PROMPTS_JSONL, PROMPTS_ANY };
+
+/* A zeroed one can be freed. */
+struct prompts {
+    uint64_t count, hash; /* of the whole file */
+    char *text;           /* see prompts_next */
+    size_t capacity;
+    FILE *chosen; /* a temporary file, so that memory does not grow with the prompts */
+};
+
+/* Reads and checks the whole file, or standard input for "-", and keeps prompts `first` to `end`
+ * - 1.
+ */
+bool prompts_open(struct prompts *prompts, const char *path, enum prompts_format format,
+                  uint64_t first, uint64_t end, struct error *error);
+
+/* Sets `text` to the next of those, which must exist. */
+bool prompts_next(struct prompts *prompts, struct error *error);
+void prompts_free(struct prompts *prompts);
+
+#endif

@@ -1,0 +1,900 @@
+/* Reads native dumps. */
+#include "dump/dump.h"
+#include "dump/json.h"
+#include "input/format.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+static const char *const layouts[] = {"rows", "planes", "top", "top-planes"};
+
+static bool parse_count(const cJSON *json, const char *key, uint64_t *value, struct error *error) {
+    const cJSON *item = json_get(json, key);
+    return !item || json_whole(item, JSON_MAX_WHOLE, value) ||
+           fail(error, "\"%s\" must be a whole number below 2^53", key);
+}
+
+static bool parse_ids(const cJSON *json, const char *key, uint32_t vocab_size, struct ids *ids,
+                      struct error *error) {
+    const cJSON *list = json_get(json, key);
+    if (list && !cJSON_IsArray(list))
+        return fail(error, "\"%s\" must be an array of ids", key);
+    for (const cJSON *item = list ? list->child : NULL; item; item = item->next) {
+        uint64_t id;
+        if (!json_whole(item, vocab_size - 1, &id))
+            return fail(error, "item %zu of \"%s\" is not an id below %u", ids->count, key,
+                        vocab_size);
+        if (!ids_push(ids, (int32_t)id, error))
+            return false;
+    }
+    return true;
+}
+
+static bool parse_args(const cJSON *list, struct header *header, struct error *error) {
+    if (!list)
+        return true;
+    if (!(header->args = calloc((size_t)cJSON_GetArraySize(list) + 1, sizeof *header->args)))
+        return fail_memory(error);
+    const cJSON *item = list->child;
+    for (; item && cJSON_IsString(item); item = item->next)
+        if (!(header->args[header->arg_count++] = strdup(item->valuestring)))
+            return fail_memory(error);
+    return (cJSON_IsArray(list) && !item) || fail(error, "\"args\" must be an array of strings");
+}
+
+static bool parse_layout(const cJSON *json, struct header *header, struct error *error) {
+    const cJSON *dtype = json_get(json, "dtype"), *layout = json_get(json, "layout");
+    const cJSON *tokens = json_get(json, "tokens");
+    if (dtype && !(cJSON_IsString(dtype) && dtype_parse(dtype->valuestring, &header->dtype)))
+        return fail(error, "\"dtype\" must be \"f32\", \"f16\" or \"bf16\"");
+    const char *name = !layout ? "rows" : cJSON_IsString(layout) ? layout->valuestring : "";
+    size_t index = 0;
+    while (index < COUNT_OF(layouts) && strcmp(name, layouts[index]) != 0)
+        index++;
+    if (index == COUNT_OF(layouts))
+        return fail(error, "\"layout\" must be \"rows\" or \"planes\", or for partial rows \"top\" "
+                           "or \"top-planes\"");
+    header->planes = index % 2;
+    header->top = index / 2;
+    header->tokens = cJSON_IsTrue(tokens);
+    return !tokens || cJSON_IsBool(tokens) || fail(error, "\"tokens\" must be true or false");
+}
+
+static bool parse_real_key(const cJSON *json, const char *key, double *value, struct error *error) {
+    const cJSON *item = json_get(json, key);
+    *value = item ? cJSON_GetNumberValue(item) : 0;
+    return isfinite(*value) || fail(error, "\"%s\" must be a finite number", key);
+}
+
+static bool is_true(const cJSON *json, const char *key) {
+    return cJSON_IsTrue(json_get(json, key));
+}
+
+static bool parse_state(const cJSON *json, struct header *header, struct error *error) {
+    struct sampler_state *state = &header->state;
+    header->has_state = json != NULL;
+    state->history_unknown = is_true(json, "history_unknown");
+    state->state_unknown = is_true(json, "state_unknown");
+    state->generator_unknown = is_true(json, "generator_unknown");
+    return ((!json || cJSON_IsObject(json) || fail(error, "it must be an object")) &&
+            parse_count(json, "draws", &state->draws, error) &&
+            parse_count(json, "xtc_draws", &state->xtc_draws, error) &&
+            parse_count(json, "other_draws", &state->other_draws, error) &&
+            parse_real_key(json, "mu", &state->mu, error) &&
+            parse_real_key(json, "adaptive_sum", &state->adaptive_sum, error) &&
+            parse_real_key(json, "adaptive_weight", &state->adaptive_weight, error) &&
+            parse_count(json, "generated", &state->generated, error)) ||
+           fail_in(error, "\"sampler_state\"");
+}
+
+/* A size that was only a guess gives way to --vocab-size, or to that of the earlier rows. */
+static bool parse_size(struct reader *reader, const cJSON *json, struct header *header,
+                       struct error *error) {
+    uint64_t size = 0;
+    uint32_t earlier = reader->header.vocab_size, given = reader->options->vocab_size;
+    if (!json_get(json, "vocab_size"))
+        return fail(error, "\"vocab_size\" is missing");
+    if (!parse_count(json, "vocab_size", &size, error))
+        return false;
+    if (header->top && is_true(json, "size_unknown")) {
+        uint32_t known = given ? given : input_header_of(reader)->vocab_size;
+        size = known ? known : size;
+        header->size_unknown = !given;
+    }
+    if (earlier && size != earlier)
+        return fail(error, "\"vocab_size\" changes from %u to %" PRIu64, earlier, size);
+    header->vocab_size = (uint32_t)size;
+    return reader_set_vocab_size(reader, size, error);
+}
+
+/* A value that is not a string is ignored, as by a release that did not know the key. */
+static bool copy_string(const cJSON *json, const char *key, char **copy, struct error *error) {
+    const char *text = cJSON_GetStringValue(json_get(json, key));
+    return !text || (*copy = strdup(text)) || fail_memory(error);
+}
+
+static bool has_request(const cJSON *json, const char *name) {
+    for (const cJSON *item = json_items(json, "requests"); item; item = item->next)
+        if (cJSON_IsString(item) && strcmp(item->valuestring, name) == 0)
+            return true;
+    return false;
+}
+
+static bool parse_runner_keys(const cJSON *json, struct header *header, struct error *error) {
+    header->takes_back = has_request(json, "back");
+    header->takes_prompt = has_request(json, "prompt");
+    header->takes_text = has_request(json, "text");
+    if (!json_whole(json_get(json, "max_rows"), JSON_MAX_WHOLE, &header->max_rows))
+        header->max_rows = 0;
+    return copy_string(json, "vocab_path", &header->vocab_path, error);
+}
+
+static bool parse_keys(struct reader *reader, const cJSON *json, struct header *header,
+                       struct error *error) {
+    uint64_t rows = UINT64_MAX;
+    if (!parse_layout(json, header, error) || !parse_size(reader, json, header, error) ||
+        !parse_count(json, "rows", &rows, error) ||
+        !parse_count(json, "first_row", &header->first_row, error) ||
+        !parse_count(json, "omitted", &header->omitted, error) ||
+        !copy_string(json, "note", &header->note, error) || !parse_runner_keys(json, header, error))
+        return false;
+    header->rows = (int64_t)rows;
+    header->log_probs = is_true(json, "log_probs");
+    header->partial = header->top || is_true(json, "partial");
+    header->size_unknown |= header->partial && !header->top;
+    header->texts = header->top && is_true(json, "texts");
+    header->invented_ids = header->top && is_true(json, "invented_ids");
+    if (!json_whole(json_get(json, "unreplayable_from"), JSON_MAX_WHOLE,
+                    &header->unreplayable_from))
+        header->unreplayable_from = 0;
+    return copy_string(json, "model", &header->model, error) &&
+           copy_string(json, "unreplayable", &header->unreplayable, error) &&
+           parse_args(json_get(json, "args"), header, error) &&
+           parse_state(json_get(json, "sampler_state"), header, error) &&
+           parse_ids(json, "prompt", header->vocab_size, &header->prompt, error) &&
+           parse_ids(json, "stop", header->vocab_size, &header->stop, error);
+}
+
+/* Moves `*at` past one JSON value, and past the colon or comma after it. */
+static cJSON *take_value(const char **at, const char *end) {
+    cJSON *value = cJSON_ParseWithLengthOpts(*at, (size_t)(end - *at), at, false);
+    while (*at < end && !strchr(":,}", *(*at)++))
+        continue;
+    return value;
+}
+
+static char *without_white_space(const char *at, const char *end) {
+    char *text = malloc((size_t)(end - at) + 1), *next = text;
+    if (!text)
+        return NULL;
+    for (bool quoted = false; at < end; at++) {
+        quoted ^= *at == '"';
+        if (*at == '\\')
+            *next++ = *at++;
+        if (quoted || (unsigned char)*at > ' ')
+            *next++ = *at;
+    }
+    *next = 0;
+    return text;
+}
+
+/* Copies the text of `meta` from a valid header. To print cJSON's value would round 64-bit numbers
+ * and cut strings at \u0000. */
+static bool copy_meta(struct bytes text, struct header *header, struct error *error) {
+    const char *at = (const char *)memchr(text.at, '{', text.count) + 1, *value = at;
+    const char *end = (const char *)text.at + text.count;
+    for (bool found = false; !found;) {
+        cJSON *key = take_value(&at, end);
+        value = at;
+        cJSON *skipped = key ? take_value(&at, end) : NULL;
+        found = skipped && strcmp(key->valuestring, "meta") == 0;
+        cJSON_Delete(key);
+        cJSON_Delete(skipped);
+        if (!skipped)
+            return fail_memory(error);
+    }
+    return (header->meta = without_white_space(value, at - 1)) || fail_memory(error);
+}
+
+bool native_header_parse(struct reader *reader, struct bytes text, struct header *header,
+                         struct error *error) {
+    cJSON *json = json_parse(text, error);
+    bool ok = json && parse_keys(reader, json, header, error), has_meta = json_get(json, "meta");
+    cJSON_Delete(json);
+    return ok && (!has_meta || copy_meta(text, header, error));
+}
+
+/* Unlike json_string, this keeps bytes that are not UTF-8, which a path or a DRY breaker may hold.
+ */
+static void print_bytes(struct json_writer *json, const char *key, const char *text) {
+    json_raw(json, key, "\"");
+    for (; *text; text++)
+        fprintf(json->out,
+                (unsigned char)*text < ' '      ? "\\u%04x"
+                : *text == '"' || *text == '\\' ? "\\%c"
+                                                : "%c",
+                (unsigned char)*text);
+    fputc('"', json->out);
+}
+
+static void print_args(struct json_writer *json, const struct header *header) {
+    json_array(json, "args");
+    for (size_t i = 0; i < header->arg_count; i++)
+        print_bytes(json, NULL, header->args[i]);
+    json_end(json);
+}
+
+/* With 17 digits, a double reads back exactly. */
+static void print_state(struct json_writer *json, const struct sampler_state *state) {
+    json_object(json, "sampler_state");
+    json_uint(json, "draws", state->draws);
+    json_uint(json, "xtc_draws", state->xtc_draws);
+    if (state->other_draws)
+        json_uint(json, "other_draws", state->other_draws);
+    json_digits(json, "mu", state->mu, 17);
+    json_digits(json, "adaptive_sum", state->adaptive_sum, 17);
+    json_digits(json, "adaptive_weight", state->adaptive_weight, 17);
+    json_uint(json, "generated", state->generated);
+    if (state->history_unknown)
+        json_bool(json, "history_unknown", true);
+    if (state->state_unknown)
+        json_bool(json, "state_unknown", true);
+    if (state->generator_unknown)
+        json_bool(json, "generator_unknown", true);
+    json_end(json);
+}
+
+void native_header_print(FILE *out, const struct header *header) {
+    struct json_writer members = {.out = out, .depth = 1}, *json = &members;
+    json_string(json, "dtype", dtype_name(header->dtype));
+    if (header->planes || header->top)
+        json_string(json, "layout", layouts[header->planes + 2 * header->top]);
+    if (header->tokens)
+        json_bool(json, "tokens", true);
+    if (header->log_probs)
+        json_bool(json, "log_probs", true);
+    if (header->partial)
+        json_bool(json, "partial", true);
+    if (header->top && header->size_unknown)
+        json_bool(json, "size_unknown", true);
+    if (header->texts)
+        json_bool(json, "texts", true);
+    if (header->top && header->invented_ids)
+        json_bool(json, "invented_ids", true);
+    if (header->first_row)
+        json_uint(json, "first_row", header->first_row);
+    if (header->omitted)
+        json_uint(json, "omitted", header->omitted);
+    if (header->prompt.count)
+        json_ids(json, "prompt", &header->prompt);
+    if (header->stop.count)
+        json_ids(json, "stop", &header->stop);
+    if (header->arg_count)
+        print_args(json, header);
+    if (header->model)
+        print_bytes(json, "model", header->model);
+    if (header->unreplayable) {
+        json_string(json, "unreplayable", header->unreplayable);
+        json_uint(json, "unreplayable_from", header->unreplayable_from);
+    }
+    if (header->has_state)
+        print_state(json, &header->state);
+    if (header->note)
+        json_string(json, "note", header->note);
+    if (header->meta)
+        json_raw(json, "meta", header->meta);
+}
+
+/* The values follow, and then their ids. */
+struct row_head {
+    struct record_start start;
+    int32_t token;
+    float token_logit;
+    double rest_low, rest_high;
+    double missing_mass; /* saves the reader an exp for each token; with 0 or NaN it works it out */
+};
+
+_Static_assert(sizeof(struct row_head) == 40, "this is the layout in the file");
+_Static_assert(MAX_VOCAB_SIZE <= 1 << 8 * ID_PLANES, "an id must fit its planes");
+
+static size_t body_bytes(const struct header *part, struct record_start start) {
+    size_t id_size = start.flags & RECORD_WHOLE ? 0 : part->planes ? ID_PLANES : sizeof(int32_t);
+    return start.count * (dtype_size(part->dtype) + id_size);
+}
+
+bool whole_row_append(struct byte_array *out, const struct header *part, const struct row *row,
+                      struct error *error) {
+    size_t width = dtype_size(part->dtype), count = row->size * width;
+    void *converted = NULL;
+    bool ok = array_grow(out, count, error) &&
+              (row->dtype == part->dtype || (((converted = malloc(count)) || fail_memory(error)) &&
+                                             row_convert(converted, part->dtype, row, error)));
+    const unsigned char *values = converted ? converted : row->logits;
+    if (ok && part->planes)
+        planes_split(out->at + out->count, values, row->size, width);
+    else if (ok)
+        memcpy(out->at + out->count, values, count);
+    out->count += ok ? count : 0;
+    free(converted);
+    return ok;
+}
+
+static struct row_head head_of(const struct row_buffer *buffer, int32_t token) {
+    const struct top_list *list = buffer->row.list;
+    if (!list)
+        return (struct row_head){.start = {buffer->row.size, RECORD_WHOLE}, .token = token};
+    uint32_t flags = (list->shifted ? RECORD_SHIFTED : 0) | (list->overfull ? RECORD_OVERFULL : 0) |
+                     (list->after_chain ? RECORD_AFTER_CHAIN : 0);
+    return (struct row_head){.start = {list->count, flags},
+                             .token = token,
+                             .token_logit =
+                                 token == buffer->row.recorded ? list->recorded_logit : NAN,
+                             .rest_low = list->rest_low,
+                             .rest_high = list->rest_high,
+                             .missing_mass = buffer->missing_mass};
+}
+
+bool top_row_append(struct byte_array *out, const struct header *part,
+                    const struct row_buffer *buffer, int32_t token, struct error *error) {
+    const struct top_list *list = buffer->row.list;
+    struct row_head head = head_of(buffer, token);
+    if (!array_grow(out, sizeof head + body_bytes(part, head.start), error))
+        return false;
+    memcpy(out->at + out->count, &head, sizeof head);
+    out->count += sizeof head;
+    if (!list)
+        return whole_row_append(out, part, &buffer->row, error);
+    if (!list->count)
+        return true;
+    struct row values = {.logits = list->logits, .dtype = DTYPE_F32, .size = list->count};
+    if (!whole_row_append(out, part, &values, error))
+        return false;
+    if (part->planes)
+        planes_split_ids(out->at + out->count, list->ids, list->count);
+    else
+        memcpy(out->at + out->count, list->ids, list->count * sizeof *list->ids);
+    out->count += list->count * (part->planes ? ID_PLANES : sizeof *list->ids);
+    return true;
+}
+
+enum input_status whole_row_read(struct source *source, const struct header *part,
+                                 struct row_buffer *buffer, struct error *error) {
+    if (!part->planes)
+        return row_buffer_read(buffer, source, part->dtype, part->vocab_size, error);
+    size_t width = dtype_size(part->dtype);
+    struct bytes planes;
+    unsigned char *values = row_buffer_logits(buffer, part->dtype, part->vocab_size, error);
+    if (!values)
+        return INPUT_ERROR;
+    enum input_status status = take_row_bytes(source, part->vocab_size * width, &planes, error);
+    if (status == INPUT_ROW)
+        planes_join(values, planes.at, part->vocab_size, width);
+    return status;
+}
+
+static bool read_head(struct source *source, const struct header *part, struct row_head *head,
+                      struct error *error) {
+    struct bytes view;
+    if (!source_peek(source, sizeof *head, &view, error))
+        return false;
+    if (view.count < sizeof *head)
+        return fail(error, "cut off after %zu of its first %zu bytes", view.count, sizeof *head);
+    memcpy(head, view.at, sizeof *head);
+    source_take(source, sizeof *head);
+    struct record_start start = head->start;
+    if (start.flags > RECORD_WHOLE)
+        return fail(error,
+                    "its flags, %u, are not known: the file is damaged, or needs a later "
+                    "release",
+                    start.flags);
+    if (start.flags == RECORD_WHOLE ? start.count != part->vocab_size
+                                    : start.count > part->vocab_size)
+        return fail(error, "it claims %u logits, but the vocabulary has %u", start.count,
+                    part->vocab_size);
+    if (!(head->rest_low <= head->rest_high && head->rest_low < INFINITY))
+        return fail(error, "%g and %g are not a lower and an upper bound on its unlisted mass",
+                    head->rest_low, head->rest_high);
+    return !(head->missing_mass < 0 || head->missing_mass > 1) ||
+           fail(error, "its missing mass, %g, is not from 0 to 1", head->missing_mass);
+}
+
+static bool is_in_rank_order(const struct top_list *list, uint32_t size) {
+    const float *logits = list->logits;
+    const int32_t *ids = list->ids;
+    int wrong =
+        !isfinite(logits[0]) || !isfinite(logits[list->count - 1]) || (uint32_t)ids[0] >= size;
+    for (uint32_t i = 1; i < list->count; i++)
+        wrong |=
+            ((uint32_t)ids[i] >= size) |
+            !((logits[i - 1] > logits[i]) | ((logits[i - 1] == logits[i]) & (ids[i - 1] < ids[i])));
+    return !wrong;
+}
+
+/* Whether the list is as listed_fill would leave it. `seen` has a bit for each token, all clear. */
+static bool is_tidy(const struct top_list *list, int32_t token, uint32_t size, uint64_t *seen) {
+    if (!list->count || list->count == size || !is_in_rank_order(list, size) ||
+        (token != NO_TOKEN && (uint32_t)token >= size))
+        return false;
+    const uint32_t *ids = (const uint32_t *)list->ids;
+    uint64_t twice = 0;
+    for (uint32_t i = 0; i < list->count; i++) {
+        uint64_t bit = UINT64_C(1) << ids[i] % 64;
+        twice |= seen[ids[i] / 64] & bit;
+        seen[ids[i] / 64] |= bit;
+    }
+    bool unlisted = token != NO_TOKEN && !(seen[token / 64] >> token % 64 & 1);
+    for (uint32_t i = 0; i < list->count; i++)
+        seen[ids[i] / 64] = 0;
+    return !twice && (isnan(list->recorded_logit) || (unlisted && list->recorded_logit < INFINITY));
+}
+
+/* The list and its arrays lie in the buffer's own memory. */
+static struct top_list *decode(const struct header *part, const struct row_head *head,
+                               const unsigned char *body, struct row_buffer *buffer,
+                               struct error *error) {
+    size_t count = head->start.count, width = dtype_size(part->dtype);
+    struct top_list *list = row_buffer_list_memory(
+        buffer, sizeof *list + count * (sizeof(float) + sizeof(int32_t)), error);
+    if (!list)
+        return NULL;
+    float *logits = (float *)(list + 1);
+    int32_t *ids = (int32_t *)(logits + count);
+    /* Values of two bytes wait where the ids will be. */
+    unsigned char *values = part->dtype == DTYPE_F32 ? (void *)logits : (void *)ids;
+    if (part->planes)
+        planes_join(values, body, count, width);
+    else
+        memcpy(values, body, count * width);
+    for (size_t i = 0; part->dtype != DTYPE_F32 && i < count; i++)
+        logits[i] = dtype_load(values, part->dtype, i);
+    if (part->planes)
+        planes_join_ids(ids, body + count * width, count);
+    else
+        memcpy(ids, body + count * width, count * sizeof *ids);
+    *list = (struct top_list){.count = head->start.count,
+                              .ids = ids,
+                              .logits = logits,
+                              .rest_low = head->rest_low,
+                              .rest_high = head->rest_high,
+                              .recorded_logit = head->token_logit,
+                              .shifted = head->start.flags & RECORD_SHIFTED,
+                              .overfull = head->start.flags & RECORD_OVERFULL,
+                              .after_chain = head->start.flags & RECORD_AFTER_CHAIN};
+    return list;
+}
+
+/* Sorts a list that another program wrote, or says what is wrong with it. */
+static bool tidy_up(const struct top_list *list, int32_t token, struct row_buffer *buffer,
+                    struct error *error) {
+    struct row_buffer decoded = {.store = buffer->store};
+    buffer->store = NULL;
+    bool ok = listed_fill(buffer, list, token, error);
+    row_buffer_free(&decoded);
+    return ok;
+}
+
+static bool cut_off(uint64_t got, size_t count, struct error *error) {
+    return fail(error, "cut off after %zu of its %zu bytes", sizeof(struct row_head) + (size_t)got,
+                sizeof(struct row_head) + count);
+}
+
+static bool read_list(struct source *source, const struct header *part, const struct row_head *head,
+                      uint64_t *seen, struct row_buffer *buffer, struct error *error) {
+    size_t count = body_bytes(part, head->start);
+    struct bytes body;
+    if (!source_peek(source, count, &body, error))
+        return false;
+    if (body.count < count)
+        return cut_off(body.count, count, error);
+    const struct top_list *list = buffer->row.list = decode(part, head, body.at, buffer, error);
+    source_take(source, count);
+    if (!list)
+        return false;
+    buffer->missing_mass = head->missing_mass;
+    bool has_mass = head->missing_mass > 0 || head->rest_high == -INFINITY ||
+                    (isnan(head->missing_mass) && head->rest_high == INFINITY);
+    if (!(has_mass && is_tidy(list, head->token, part->vocab_size, seen)) &&
+        !tidy_up(list, head->token, buffer, error))
+        return false;
+    if (buffer->row.list)
+        buffer->row.dtype = part->dtype;
+    return true;
+}
+
+bool top_row_read(struct source *source, const struct header *part, uint64_t **seen,
+                  struct row_buffer *buffer, struct error *error) {
+    struct row_head head;
+    if (!*seen && !(*seen = calloc(part->vocab_size / 64 + 1, sizeof **seen)))
+        return fail_memory(error);
+    if (!read_head(source, part, &head, error))
+        return false;
+    buffer->row.recorded = head.token;
+    if (head.start.flags != RECORD_WHOLE)
+        return read_list(source, part, &head, *seen, buffer, error);
+    enum input_status status = whole_row_read(source, part, buffer, error);
+    return status == INPUT_END ? cut_off(0, body_bytes(part, head.start), error)
+                               : status == INPUT_ROW;
+}
+
+bool top_row_skip(struct source *source, const struct header *part, struct error *error) {
+    struct row_head head;
+    uint64_t done;
+    if (!read_head(source, part, &head, error))
+        return false;
+    size_t count = body_bytes(part, head.start);
+    return source_skip(source, count, &done, error) &&
+           (done == count || cut_off(done, count, error));
+}
+
+enum entry_kind { ENTRY_TEXT, ENTRY_OPENING, ENTRY_OPENER };
+
+/* The text follows. */
+struct entry {
+    uint32_t token;
+    uint16_t length, kind;
+};
+
+static bool append(struct byte_array *out, const void *bytes, size_t count, struct error *error) {
+    if (!array_grow(out, count, error))
+        return false;
+    if (count)
+        memcpy(out->at + out->count, bytes, count);
+    out->count += count;
+    return true;
+}
+
+static bool add_entry(struct texts_writer *texts, int32_t token, enum entry_kind kind,
+                      struct piece text, struct error *error) {
+    struct entry entry = {(uint32_t)token, (uint16_t)text.length, kind};
+    if (text.length > UINT16_MAX)
+        return fail(error, "token %d's text is past the limit of %d bytes", token, UINT16_MAX);
+    return append(&texts->entries, &entry, sizeof entry, error) &&
+           append(&texts->entries, text.bytes, text.length, error);
+}
+
+static bool add_token(struct texts_writer *texts, int32_t token, struct error *error) {
+    if (!texts->written &&
+        !(texts->written = calloc(texts->vocab_size / 64 + 1, sizeof *texts->written)))
+        return fail_memory(error);
+    if (token == NO_TOKEN || texts->written[token / 64] >> token % 64 & 1 ||
+        !vocab_has(texts->vocab, token))
+        return true;
+    texts->written[token / 64] |= UINT64_C(1) << token % 64;
+    struct piece text = vocab_piece(texts->vocab, token);
+    struct piece opening = vocab_piece_after(texts->vocab, NO_TOKEN, token);
+    return add_entry(texts, token, ENTRY_TEXT, text, error) &&
+           (opening.bytes == text.bytes ||
+            add_entry(texts, token, ENTRY_OPENING, opening, error)) &&
+           (token != vocab_opener(texts->vocab) ||
+            add_entry(texts, token, ENTRY_OPENER, (struct piece){0}, error));
+}
+
+static bool add_tokens(struct texts_writer *texts, const int32_t *tokens, size_t count,
+                       struct error *error) {
+    for (size_t i = 0; i < count; i++)
+        if (!add_token(texts, tokens[i], error))
+            return false;
+    return true;
+}
+
+bool texts_add_prompt(struct texts_writer *texts, const struct ids *prompt, struct error *error) {
+    return add_tokens(texts, prompt->at, prompt->count, error);
+}
+
+/* Any token of a whole row may be drawn, unless the row is bad. */
+static bool add_whole_row(struct texts_writer *texts, const struct row *row, struct error *error) {
+    for (uint32_t token = 0; token < row->size; token++)
+        if (!(dtype_load(row->logits, row->dtype, token) < INFINITY))
+            return add_token(texts, (int32_t)token, error);
+    for (uint32_t token = 0; token < row->size; token++)
+        if (dtype_load(row->logits, row->dtype, token) > -INFINITY &&
+            !add_token(texts, (int32_t)token, error))
+            return false;
+    return true;
+}
+
+bool texts_add_row(struct texts_writer *texts, const struct row *row, int32_t token,
+                   struct error *error) {
+    return add_token(texts, token, error) &&
+           (row->list ? add_tokens(texts, row->list->ids, row->list->count, error)
+                      : add_whole_row(texts, row, error));
+}
+
+bool texts_append(struct texts_writer *texts, struct byte_array *out, struct error *error) {
+    size_t count = texts->entries.count;
+    struct record_start start = {(uint32_t)count, RECORD_TEXTS};
+    texts->entries.count = 0;
+    if (count > MAX_HEADER_BYTES)
+        return fail(error, "the texts of one row are past the limit of 64 MiB");
+    return !count || (append(out, &start, sizeof start, error) &&
+                      append(out, texts->entries.at, count, error));
+}
+
+void texts_writer_free(struct texts_writer *texts) {
+    free(texts->written);
+    free(texts->entries.at);
+}
+
+/* Each dump of a server's texts has made up its own ids, so two of them may disagree. */
+static bool learn(struct names *names, bool invented_ids, struct entry entry, struct piece text,
+                  struct error *error) {
+    struct vocab *vocab = names_vocab(names);
+    int32_t token = (int32_t)entry.token;
+    if (entry.kind == ENTRY_OPENER)
+        vocab_set_opener(vocab, token);
+    if (entry.kind != ENTRY_TEXT)
+        return entry.kind == ENTRY_OPENER || vocab_set_opening(vocab, entry.token, text, error);
+    struct piece old = vocab_piece(vocab, token);
+    if (invented_ids && vocab_has(vocab, token) &&
+        (old.length != text.length || memcmp(old.bytes, text.bytes, text.length) != 0))
+        return fail(error,
+                    "token %d has another text in an earlier dump: the server gave no ids, so "
+                    "these dumps cannot be joined; pack the server's answers together",
+                    token);
+    return names_learn(names, entry.token, text, error);
+}
+
+static bool read_entries(struct reader *reader, const struct header *part, struct bytes left,
+                         struct error *error) {
+    struct names *names = reader->stream->names;
+    bool invented_ids = part->invented_ids || input_header_of(reader)->invented_ids;
+    while (left.count) {
+        struct entry entry = {0};
+        if (left.count >= sizeof entry)
+            memcpy(&entry, left.at, sizeof entry);
+        size_t size = sizeof entry + entry.length;
+        if (size > left.count || entry.kind > ENTRY_OPENER || entry.token >= part->vocab_size)
+            return fail(error, "the record of token texts before it is damaged");
+        struct piece text = {(const char *)left.at + sizeof entry, entry.length};
+        if (names && !learn(names, invented_ids, entry, text, error))
+            return false;
+        left = (struct bytes){left.at + size, left.count - size};
+    }
+    return true;
+}
+
+bool texts_read(struct reader *reader, const struct header *part, bool *found,
+                struct error *error) {
+    struct record_start start = {0};
+    struct bytes view;
+    if (!source_peek(reader->source, sizeof start, &view, error))
+        return false;
+    if (view.count >= sizeof start)
+        memcpy(&start, view.at, sizeof start);
+    if (!(*found = start.flags == RECORD_TEXTS))
+        return true;
+    if (!part->texts)
+        return fail(error, "token texts come before it, but the header lacks \"texts\":true");
+    if (start.count > MAX_HEADER_BYTES)
+        return fail(error, "the token texts before it are past the limit of 64 MiB");
+    size_t size = sizeof start + start.count;
+    if (!source_peek(reader->source, size, &view, error))
+        return false;
+    if (view.count < size)
+        return fail(error, "cut off in the token texts before it");
+    source_take(reader->source, size);
+    return read_entries(reader, part, (struct bytes){view.at + sizeof start, start.count}, error);
+}
+
+/* The native format: a line of JSON, then rows. The line may stand again between rows. */
+
+#define MAGIC "LOGITS/"
+#define VERSION_1 MAGIC "1 "
+
+struct native {
+    struct header part; /* the latest header line */
+    uint64_t seen;      /* rows since it */
+    uint64_t first;     /* the number that the stream gives the first of them */
+    uint64_t *scratch;  /* of top_row_read */
+};
+
+static bool take_line(struct source *source, struct bytes *line, struct error *error) {
+    for (size_t seen = 0; seen < MAX_HEADER_BYTES; seen = line->count) {
+        if (!source_peek(source, seen + 1, line, error))
+            return false;
+        if (line->count == seen)
+            return fail(error, "cut off before its newline");
+        if (line->count > MAX_HEADER_BYTES)
+            line->count = MAX_HEADER_BYTES;
+        const unsigned char *end = memchr(line->at + seen, '\n', line->count - seen);
+        size_t length = end ? (size_t)(end - line->at) + 1 : line->count;
+        if (memchr(line->at + seen, 0, length - seen))
+            return fail(error, "binary data comes before its newline; end the line with \\n");
+        if (end) {
+            source_take(source, line->count = length);
+            return true;
+        }
+    }
+    return fail(error, "longer than the limit of 64 MiB");
+}
+
+static size_t stride(const struct header *part) {
+    return part->vocab_size * dtype_size(part->dtype) + (part->tokens ? sizeof(int32_t) : 0);
+}
+
+static bool read_header(struct reader *reader, struct header *header, struct error *error) {
+    struct native *native = reader->state;
+    struct bytes line;
+    size_t lead = strlen(VERSION_1);
+    source_expect(reader->source, 0);
+    if (!take_line(reader->source, &line, error))
+        return false;
+    if (line.count < lead || memcmp(line.at, VERSION_1, lead) != 0)
+        return fail(error, "only version 1, which starts \"" VERSION_1 "{\", is known; a later "
+                           "version needs a later release");
+    struct bytes json = {line.at + lead, line.count - lead};
+    if (!native_header_parse(reader, json, header, error))
+        return false;
+    uint64_t first = native->part.vocab_size      ? native->first + native->seen
+                     : reader->stream->vocab_size ? reader->first_number
+                                                  : header->first_row;
+    bool later = native->part.vocab_size || reader->stream->vocab_size;
+    if (later && reader->options->replay &&
+        (header->unreplayable ||
+         (header->first_row ? header->first_row != first : header->model != NULL)))
+        return fail(error, "--replay: another recorded sequence starts here, with a chain of its "
+                           "own; give each dump a run of its own");
+    if (header->first_row && header->first_row != first)
+        reader_warn(reader, WARN_RENUMBERED,
+                    "rows cut out at %" PRIu64 " are numbered from %" PRIu64
+                    " here, so a seed draws other tokens for them; sample them by themselves",
+                    header->first_row, first);
+    if (native->part.vocab_size)
+        input_note_prompt(reader, header, first);
+    if (input_header_of(reader)->texts && !header->texts)
+        reader_warn(reader, WARN_LOSSY,
+                    "the rows from %" PRIu64
+                    " on bring no token texts, as the earlier ones did; those need --vocab",
+                    first);
+    *native = (struct native){.first = first,
+                              .scratch = native->scratch,
+                              .part = {.vocab_size = header->vocab_size,
+                                       .dtype = header->dtype,
+                                       .planes = header->planes,
+                                       .top = header->top,
+                                       .partial = header->partial,
+                                       .log_probs = header->log_probs,
+                                       .texts = header->texts,
+                                       .invented_ids = header->invented_ids,
+                                       .tokens = header->tokens,
+                                       .rows = header->rows}};
+    reader->row_offset = source_offset(reader->source);
+    source_expect(reader->source, header->top ? 0 : stride(header));
+    return true;
+}
+
+/* The prompt's texts come first, and DRY needs them before any row. */
+static bool open_texts(struct reader *reader, struct error *error) {
+    struct native *native = reader->state;
+    struct stream *stream = reader->stream;
+    if (!stream->vocab_size && !(stream->names = names_new(error)))
+        return false;
+    reader->header.vocab = stream->names ? names_vocab(stream->names) : NULL;
+    reader->serial = true;
+    for (bool found = reader->header.prompt.count; found;)
+        if (!texts_read(reader, &native->part, &found, error))
+            return fail_in(error, "row %" PRIu64, native->first);
+    return true;
+}
+
+static bool open_native(struct reader *reader, struct error *error) {
+    struct header *header = &reader->header;
+    if (!read_header(reader, header, error))
+        return fail_in(error, "header");
+    /* Another header may follow the promised rows, unless the file's size rules it out. */
+    uint64_t left = (uint64_t)source_size(reader->source) - source_offset(reader->source);
+    if (header->top || source_size(reader->source) < 0 || left % stride(header) ||
+        left / stride(header) != (uint64_t)header->rows)
+        header->rows = -1;
+    return !header->texts || open_texts(reader, error);
+}
+
+static bool part_is_whole(const struct native *native, struct error *error) {
+    return native->part.rows < 0 || native->seen == (uint64_t)native->part.rows ||
+           fail(error, "cut off: the header promises %" PRId64 " rows, but %" PRIu64 " follow",
+                native->part.rows, native->seen);
+}
+
+/* Moves past any headers and texts to where a row begins. */
+static enum input_status find_row(struct reader *reader, struct error *error) {
+    struct native *native = reader->state;
+    for (bool again = true; again;) {
+        if (!source_starts_with(reader->source, MAGIC, &again, error) ||
+            (again && !part_is_whole(native, error)))
+            return INPUT_ERROR;
+        struct header header = {0};
+        bool ok = !again || read_header(reader, &header, error) || fail_in(error, "header");
+        if (again)
+            header_free(&header);
+        if (!ok ||
+            (!again && native->part.top && !texts_read(reader, &native->part, &again, error)))
+            return INPUT_ERROR;
+    }
+    struct bytes view;
+    if (!source_peek(reader->source, 1, &view, error))
+        return INPUT_ERROR;
+    if (!view.count)
+        return part_is_whole(native, error) ? INPUT_END : INPUT_ERROR;
+    if (native->seen == (uint64_t)native->part.rows)
+        return row_fail(error, "the header promises %" PRIu64 " rows, but more follow",
+                        native->seen);
+    return INPUT_ROW;
+}
+
+static enum input_status next_native(struct reader *reader, struct row_buffer *buffer,
+                                     struct error *error) {
+    struct native *native = reader->state;
+    const struct header *part = &native->part;
+    enum input_status status = find_row(reader, error);
+    if (status != INPUT_ROW)
+        return status;
+    native->seen++;
+    if (part->top)
+        return top_row_read(reader->source, part, &native->scratch, buffer, error) ? INPUT_ROW
+                                                                                   : INPUT_ERROR;
+    status = whole_row_read(reader->source, part, buffer, error);
+    if (status != INPUT_ROW)
+        return status;
+    size_t got = sizeof(int32_t);
+    if (part->tokens && !source_read(reader->source, &buffer->row.recorded, got, &got, error))
+        return INPUT_ERROR;
+    if (got != sizeof(int32_t))
+        return row_fail(error, "cut off before its recorded token");
+    return !part->partial || listed_from_padded(buffer, part->log_probs, error) ? INPUT_ROW
+                                                                                : INPUT_ERROR;
+}
+
+/* Passes over at least one row, or none at the end. Unless marked zstd frames say that they hold
+ * only rows, the start of each row is read, since a header may stand there. */
+static bool skip_some(struct reader *reader, uint64_t count, uint64_t *rows, struct error *error) {
+    struct native *native = reader->state;
+    uint64_t left = (uint64_t)native->part.rows - native->seen, bytes = 0, rest;
+    uint64_t most = UINT64_MAX / stride(&native->part);
+    count = count < left ? count : left;
+    count = count < most ? count : most;
+    if (!native->part.top &&
+        !source_skip_frames(reader->source, count * stride(&native->part), &bytes, error))
+        return false;
+    enum input_status status = bytes ? INPUT_ROW : find_row(reader, error);
+    if (status != INPUT_ROW)
+        return status == INPUT_END;
+    if (native->part.top) {
+        native->seen += *rows = top_row_skip(reader->source, &native->part, error);
+        return *rows;
+    }
+    size_t size = stride(&native->part);
+    uint64_t whole = bytes ? (bytes + size - 1) / size : 1;
+    if (!source_skip(reader->source, whole * size - bytes, &rest, error))
+        return false;
+    *rows = (bytes + rest) / size;
+    native->seen += *rows;
+    return *rows == whole ||
+           fail(error, "cut off after %" PRIu64 " of its %zu bytes", (bytes + rest) % size, size);
+}
+
+static bool skip_native(struct reader *reader, uint64_t count, uint64_t *done,
+                        struct error *error) {
+    for (uint64_t rows = 1; rows && *done < count;) {
+        rows = 0;
+        bool ok = skip_some(reader, count - *done, &rows, error);
+        *done += rows;
+        if (!ok)
+            return false;
+    }
+    return true;
+}
+
+static void close_native(struct reader *reader) {
+    free(((struct native *)reader->state)->scratch);
+}
+
+const struct format native_format = {
+    .name = "native",
+    .magic = MAGIC,
+    .state_size = sizeof(struct native),
+    .open = open_native,
+    .next = next_native,
+    .skip = skip_native,
+    .close = close_native,
+};

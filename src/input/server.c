@@ -1,0 +1,554 @@
+/* The answers of servers, as rows. */
+#include "input/server.h"
+#include "input/config.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Rounding can lift a log-probability a little above 0. */
+#define GREATEST_LOG_PROB 1e-3F
+/* A server may print one token's value twice, not quite alike. */
+#define SAME_VALUE 0.01F
+
+static bool same_text(struct piece a, struct piece b) {
+    return a.length == b.length && memcmp(a.bytes, b.bytes, a.length) == 0;
+}
+
+/* Where the chosen token is in the list, or NO_ENTRY. Without ids, several tokens may have its
+ * text, and its value tells which it is; a value below the whole list is that of none. */
+static size_t find_chosen(const struct server_tokens *tokens, const struct server_row *row) {
+    const struct server_token *list = tokens->at + row->list.first;
+    const struct server_token *chosen = &tokens->at[row->chosen];
+    struct piece text = server_token_text(tokens, chosen);
+    size_t found = NO_ENTRY;
+    float least = INFINITY, nearest = INFINITY;
+    for (size_t i = 0; i < row->list.count; i++) {
+        if (chosen->id != NO_TOKEN && list[i].id == chosen->id)
+            return i;
+        least = fminf(least, list[i].value);
+        float distance = !chosen->has_value || list[i].value == chosen->value
+                             ? 0
+                             : fabsf(list[i].value - chosen->value);
+        if (chosen->id == NO_TOKEN && (found == NO_ENTRY || distance < nearest) &&
+            same_text(text, server_token_text(tokens, &list[i]))) {
+            found = i;
+            nearest = distance;
+        }
+    }
+    return chosen->has_value && chosen->value < least - SAME_VALUE ? NO_ENTRY : found;
+}
+
+static void survey_token(struct server_lists *lists, const struct server_tokens *tokens,
+                         const struct server_shape *shape, struct server_token *token) {
+    if (shape->omits_zeros) {
+        token->value = token->has_value ? token->value : 0;
+        token->id = token->id == NO_TOKEN && tokens->any_id ? 0 : token->id;
+        token->has_value = token->has_text = true;
+    }
+    lists->raw |= token->value > GREATEST_LOG_PROB;
+    lists->greatest_id = token->id > lists->greatest_id ? token->id : lists->greatest_id;
+}
+
+void server_row_survey(struct server_lists *lists, struct server_tokens *tokens,
+                       const struct server_row *row) {
+    size_t count = row->list.count;
+    for (size_t i = 0; i < count; i++)
+        survey_token(lists, tokens, row->shape, &tokens->at[row->list.first + i]);
+    if (row->chosen != NO_ENTRY)
+        survey_token(lists, tokens, row->shape, &tokens->at[row->chosen]);
+    lists->omits_chosen |= count && row->chosen != NO_ENTRY && find_chosen(tokens, row) == NO_ENTRY;
+    if (count && (!lists->shortest || count < lists->shortest))
+        lists->shortest = count;
+    lists->longest = count > lists->longest ? count : lists->longest;
+}
+
+static bool is_after_chain(const struct server_tokens *tokens, const struct server_row *row) {
+    return row->shape->after_chain || (row->list.count && tokens->at[row->list.first].from_prob);
+}
+
+uint32_t server_row_whole_size(const struct server_lists *lists, const struct server_tokens *tokens,
+                               const struct server_row *row) {
+    const struct server_token *list = tokens->at + row->list.first;
+    double mass = 0;
+    for (size_t i = 0; i < row->list.count; i++) {
+        if (list[i].id == NO_TOKEN || (size_t)list[i].id >= row->list.count)
+            return 0;
+        mass += exp((double)list[i].value);
+    }
+    /* No server lists more than 20 unless it is asked to. */
+    return row->list.count > 20 && !is_after_chain(tokens, row) && (lists->raw || mass > 0.999)
+               ? (uint32_t)row->list.count
+               : 0;
+}
+
+/* Whether the token at `place` may be in the list only because it was chosen, so that unlisted
+ * tokens may rank above it. vLLM puts it first, whatever its rank, and the older completions API
+ * adds it to a list that lacks it. */
+static bool is_appended(const struct server_lists *lists, const struct server_tokens *tokens,
+                        const struct server_row *row, size_t place) {
+    const struct server_token *list = tokens->at + row->list.first;
+    size_t count = row->list.count;
+    if (list[place].rank)
+        return list[place].rank > count;
+    for (size_t i = 0; i < count; i++)
+        if (i != place && list[i].value <= list[place].value)
+            return false;
+    if (count < 2 || lists->omits_chosen || is_after_chain(tokens, row))
+        return false;
+    return lists->longest == lists->shortest + 1 ? count == lists->longest : place == 0;
+}
+
+static bool name_token(const struct server_tokens *tokens, const struct server_token *token,
+                       struct stream *stream, int32_t *id, struct error *error) {
+    struct piece text = server_token_text(tokens, token);
+    uint32_t number = (uint32_t)token->id;
+    if (token->problem)
+        return fail(error, "%s", token->problem);
+    if (token->id == NO_TOKEN && !token->has_text)
+        return fail(error, "an entry has no \"token\"");
+    bool ok = token->id == NO_TOKEN
+                  ? names_invent(stream->names, text, stream->listed_rows, &number, error)
+                  : names_learn(stream->names, number, text, error);
+    *id = (int32_t)number;
+    return ok;
+}
+
+/* Sets `*recorded`, and the list's `recorded_logit` if the token is not among its leading ones. */
+static bool record_chosen(struct server_lists *lists, const struct server_tokens *tokens,
+                          const struct server_row *row, struct stream *stream, uint32_t size,
+                          int32_t *recorded, float *logit, struct error *error) {
+    const struct server_token *chosen = &tokens->at[row->chosen];
+    size_t place = find_chosen(tokens, row);
+    /* One that has an id is named even if it is listed, since only it may have a text. */
+    if (place != NO_ENTRY && chosen->id == NO_TOKEN)
+        *recorded = lists->ids.at[place];
+    else if (!name_token(tokens, chosen, stream, recorded, error))
+        return false;
+    if (place == NO_ENTRY) {
+        /* Speculative decoding leaves an empty list, and a probability of 1 that means nothing. */
+        bool placeholder = !row->list.count && chosen->value == 0;
+        *logit = isfinite(chosen->value) && !placeholder ? chosen->value : NAN;
+    } else if (row->list.count < size && is_appended(lists, tokens, row, place)) {
+        *logit = isfinite(lists->values.at[place]) ? lists->values.at[place] : NAN;
+        lists->values.at[place] = -INFINITY;
+    }
+    return true;
+}
+
+bool server_row_fill(struct server_lists *lists, const struct server_tokens *tokens,
+                     const struct server_row *row, struct stream *stream, struct row_buffer *buffer,
+                     struct error *error) {
+    size_t count = row->list.count;
+    if (count > MAX_VOCAB_SIZE)
+        return fail(error, "more than the limit of 2^24 tokens in a row");
+    if (!array_grow(&lists->ids, count, error) || !array_grow(&lists->values, count, error))
+        return false;
+    stream->listed_rows++;
+    for (size_t i = 0; i < count; i++) {
+        const struct server_token *token = &tokens->at[row->list.first + i];
+        lists->values.at[i] = token->value;
+        if (!name_token(tokens, token, stream, &lists->ids.at[i], error))
+            return false;
+    }
+    struct top_list list = {.count = (uint32_t)count,
+                            .ids = lists->ids.at,
+                            .logits = lists->values.at,
+                            .rest_low = -INFINITY,
+                            .rest_high = INFINITY,
+                            .recorded_logit = NAN,
+                            .after_chain = is_after_chain(tokens, row)};
+    int32_t recorded = NO_TOKEN;
+    if (row->chosen != NO_ENTRY && !record_chosen(lists, tokens, row, stream, buffer->row.size,
+                                                  &recorded, &list.recorded_logit, error))
+        return false;
+    if (!lists->raw)
+        listed_bound_rest(&list, server_tokens_rounding(tokens));
+    return listed_fill(buffer, &list, recorded, error);
+}
+
+void server_lists_free(struct server_lists *lists) {
+    free(lists->ids.at);
+    free(lists->values.at);
+}
+
+struct flag_list {
+    struct header *header;
+    size_t capacity;
+    bool out_of_memory;
+};
+
+static bool add_word(struct flag_list *list, const char *prefix, const char *text,
+                     struct error *error) {
+    struct header *header = list->header;
+    list->out_of_memory = !array_reserve(&header->args, &list->capacity, header->arg_count + 1,
+                                         sizeof(char *), error) ||
+                          asprintf(&header->args[header->arg_count], "%s%s", prefix, text) < 0;
+    header->arg_count += !list->out_of_memory;
+    return !list->out_of_memory || fail_memory(error);
+}
+
+static bool add_flag(void *list, const char *flag, const char *value, struct error *error) {
+    return add_word(list, "--", flag, error) && add_word(list, "", value, error);
+}
+
+bool server_drew_seed(const cJSON *settings) {
+    double seed = cJSON_GetNumberValue(json_get(settings, "seed"));
+    return (seed == UINT32_MAX || seed == -1) &&
+           cJSON_GetNumberValue(json_get(settings, "temperature")) > 0;
+}
+
+bool server_flags(const cJSON *settings, struct header *header, struct error *error) {
+    const char *grammar = cJSON_GetStringValue(json_get(settings, "grammar"));
+    if (!json_items(settings, "samplers") || (grammar && *grammar) ||
+        cJSON_IsTrue(json_get(settings, "post_sampling_probs")))
+        return true;
+    struct flag_list list = {.header = header};
+    struct config_file config = {CONFIG_LLAMA_ANSWER, (cJSON *)settings};
+    struct config_target target = {.engine = "llama.cpp",
+                                   .others = "",
+                                   .overridden = "",
+                                   .for_header = true,
+                                   .context = &list,
+                                   .add = add_flag};
+    if (add_flag(&list, "as", target.engine, error) && config_file_flags(&config, &target, error))
+        return true;
+    /* The rows can be read without the flags. */
+    while (header->arg_count)
+        free(header->args[--header->arg_count]);
+    free(header->args);
+    header->args = NULL;
+    return !list.out_of_memory;
+}
+
+/* The answers of servers, whole or streamed: which of their rows count, and what else they say.
+ * server_shapes.c has the servers that are known. */
+
+/* Past this many tokens, rows are handed on before their answer has ended. */
+enum { MOST_HELD = 1 << 18 };
+
+struct logprobs {
+    struct server_answer answer;
+    struct server_lists lists;
+    size_t next;            /* among the answer's rows */
+    enum input_status last; /* what follows those rows */
+    struct error problem;
+    /* Of the answer being read: the rows of the wanted completion, and whether it has rows outside
+     * "__verbose". */
+    uint64_t answer_rows;
+    bool has_plain_rows;
+    /* Of the completion being streamed: its rows in earlier events, and SGLang's name for it. */
+    uint64_t streamed_rows;
+    cJSON *request;
+};
+
+/* Whether a line holds no answer and no row: it is a comment, a code block's fence, or a field of
+ * an event stream. With a digit, a field of another name may be a row with a label. */
+static bool is_remark(struct bytes line) {
+    size_t name = 0;
+    if (!line.count || (*line.at && strchr(":#/`", *line.at)))
+        return true;
+    if (match_magic(line, "id:") == MATCH_YES || match_magic(line, "retry:") == MATCH_YES)
+        return true;
+    while (name < line.count && (isalpha(line.at[name]) || line.at[name] == '-'))
+        name++;
+    for (size_t i = name; i < line.count; i++)
+        if (isdigit(line.at[i]) || line.at[i] == '{' || !isprint(line.at[i]))
+            return false;
+    return name == line.count ? name == 2 && !memcmp(line.at, "id", 2)
+                              : line.at[name] == ':' && match_magic(line, "event:") != MATCH_YES;
+}
+
+static struct bytes past_remarks(struct bytes bytes) {
+    for (size_t length = 0; length < bytes.count;) {
+        if (bytes.at[length] != '\n' && bytes.at[length] != '\r') {
+            length++;
+            continue;
+        }
+        if (!is_remark((struct bytes){bytes.at, length}))
+            break;
+        bytes = (struct bytes){bytes.at + length + 1, bytes.count - length - 1};
+        length = 0;
+    }
+    return bytes;
+}
+
+static enum match match_logprobs(const struct head *head) {
+    static const char *const starts[] = {"{\"", "[{\"", "data:{", "error:{", "HTTP/"};
+    struct bytes bytes = past_mark(head->bytes);
+    /* A busy server may send more comments than the head holds. */
+    if (match_magic(bytes, ": ") == MATCH_YES && !head->vocab_size)
+        return MATCH_YES;
+    bytes = past_remarks(bytes);
+    if (match_magic(bytes, "event:") != MATCH_NO)
+        return match_magic(bytes, "event:");
+    unsigned char start[8];
+    size_t length = 0;
+    for (size_t i = 0; i < bytes.count && i < 64; i++) {
+        if (!isspace(bytes.at[i]) && (bytes.at[i] < ' ' || (i < 12 && bytes.at[i] > '~')))
+            return MATCH_NO;
+        if (!isspace(bytes.at[i]) && length < sizeof start)
+            start[length++] = bytes.at[i];
+    }
+    enum match answer = MATCH_NO;
+    for (size_t i = 0; answer == MATCH_NO && i < COUNT_OF(starts); i++)
+        answer = match_magic((struct bytes){start, length}, starts[i]);
+    return answer;
+}
+
+static const char *text_of(const cJSON *object, const char *key) {
+    const char *text = cJSON_GetStringValue(json_get(object, key));
+    return text ? text : "";
+}
+
+/* The server's message if the answer is an error, else "". */
+static const char *error_message(const cJSON *fields, bool has_rows) {
+    const cJSON *response = json_get(fields, "response");
+    const cJSON *holder = json_get(response, "error") ? response : fields;
+    const cJSON *finish = json_get(json_get(fields, "meta_info"), "finish_reason");
+    if (*text_of(holder, "error"))
+        return text_of(holder, "error");
+    if (json_get(holder, "error"))
+        return text_of(json_get(holder, "error"), "message");
+    if (strstr(text_of(fields, "type"), "error") || !strcmp(text_of(fields, "object"), "error"))
+        return text_of(fields, "message");
+    if (strcmp(text_of(finish, "type"), "abort") == 0)
+        return text_of(finish, "message");
+    return has_rows ? "" : text_of(fields, "detail");
+}
+
+static int64_t wanted_choice(const struct reader *reader) {
+    return reader->options->batch < 0 ? 0 : reader->options->batch;
+}
+
+static bool is_wanted_answer(const struct reader *reader, const cJSON *fields) {
+    uint64_t index;
+    return !json_whole(json_get(fields, "index"), INT32_MAX, &index) ||
+           (int64_t)index == wanted_choice(reader);
+}
+
+/* How many of an answer's first rows came in earlier events. */
+static uint64_t count_repeats(struct logprobs *self) {
+    const struct server_answer *answer = &self->answer;
+    const cJSON *meta = json_get(answer->fields, "meta_info");
+    /* The older llama-server repeats every row in a stream's last event. */
+    if (!meta)
+        return cJSON_IsTrue(json_get(answer->fields, "stop")) && answer->rows.count &&
+                       answer->rows.at->shape->after_chain
+                   ? self->streamed_rows
+                   : 0;
+    /* SGLang repeats them in every event, unless it runs with --incremental-streaming-output. */
+    uint64_t total = answer->rows.count;
+    if (self->request && !cJSON_Compare(self->request, json_get(meta, "id"), true))
+        self->streamed_rows = 0;
+    if (!json_whole(json_get(meta, "output_token_logprobs_length"), JSON_MAX_WHOLE, &total))
+        (void)json_whole(json_get(meta, "completion_tokens"), JSON_MAX_WHOLE, &total);
+    uint64_t start = total > answer->rows.count ? total - answer->rows.count : 0;
+    return self->streamed_rows > start ? self->streamed_rows - start : 0;
+}
+
+/* Leaves the answer with only the new rows of the wanted completion. */
+static bool select_rows(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    struct server_answer *answer = &self->answer;
+    const char *type = text_of(answer->fields, "type");
+    /* The responses API sends each row once in a delta, and again in each summary. */
+    bool summary =
+        !strncmp(type, "response.", 9) && strcmp(type, "response.output_text.delta") != 0;
+    size_t count = summary ? 0 : answer->rows.count;
+    bool any_wanted = false;
+    for (size_t i = 0; i < count; i++) {
+        self->has_plain_rows |= !answer->rows.at[i].verbose;
+        any_wanted |= answer->rows.at[i].choice == wanted_choice(reader);
+    }
+    uint64_t repeats = any_wanted ? count_repeats(self) : 0, seen = 0;
+    answer->rows.count = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct server_row row = answer->rows.at[i];
+        if (row.verbose && self->has_plain_rows)
+            continue;
+        if (row.choice > 0 && reader->options->batch < 0)
+            return fail(
+                error, "holds several completions; choose one with --batch 0, --batch 1 and so on");
+        if (row.choice != wanted_choice(reader) || seen++ < repeats)
+            continue;
+        server_row_survey(&self->lists, &answer->tokens, &row);
+        answer->rows.at[answer->rows.count++] = row;
+        self->answer_rows++;
+    }
+    return true;
+}
+
+/* Keeps count of the rows of a completion that comes in several events. */
+static void follow_stream(struct reader *reader, uint64_t rows) {
+    struct logprobs *self = reader->state;
+    const cJSON *fields = self->answer.fields, *meta = json_get(fields, "meta_info");
+    const cJSON *finish = cJSON_GetObjectItemCaseSensitive(meta, "finish_reason");
+    if (!is_wanted_answer(reader, fields) && !rows)
+        return;
+    uint64_t predicted, listed = self->streamed_rows + rows;
+    if (listed && cJSON_IsTrue(json_get(fields, "stop")) &&
+        json_whole(json_get(fields, "tokens_predicted"), JSON_MAX_WHOLE, &predicted) &&
+        listed < predicted)
+        reader_warn(reader, WARN_GAP,
+                    "the server drew %" PRIu64 " tokens but lists %" PRIu64
+                    " (this happens when a token is only part of a character); the rows after a "
+                    "gap are not aligned with the tokens",
+                    predicted, listed);
+    bool goes_on = cJSON_IsFalse(json_get(fields, "stop")) ||
+                   (finish ? cJSON_IsNull(finish) : json_get(meta, "id") != NULL);
+    self->streamed_rows = goes_on ? listed : 0;
+    cJSON_Delete(self->request);
+    self->request = cJSON_Duplicate(json_get(meta, "id"), false);
+}
+
+static bool end_answer(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    const char *message = error_message(self->answer.fields, self->answer_rows);
+    follow_stream(reader, self->answer_rows);
+    self->answer_rows = 0;
+    self->has_plain_rows = false;
+    return !*message || fail(error, "the server answered with an error: %.300s", message);
+}
+
+/* Reads on until `self->next` is a row. An error comes after the rows before it. */
+static enum input_status find_row(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    struct server_answer *answer = &self->answer;
+    reader->row_offset = UINT64_MAX; /* bytes after a row need not belong to the next */
+    while (self->next == answer->rows.count && self->last == INPUT_ROW) {
+        /* A runner waits for the token of each row. */
+        size_t most = reader->options->runner ? 0 : MOST_HELD;
+        self->next = 0;
+        self->last = server_answer_read(answer, most, &self->problem);
+        if (!select_rows(reader, &self->problem) ||
+            (self->last == INPUT_ROW && !answer->open && !end_answer(reader, &self->problem)))
+            self->last = INPUT_ERROR;
+        if (self->last == INPUT_END && answer->walk.http_status >= 400)
+            self->last = row_fail(&self->problem, "the server answered with HTTP status %u",
+                                  answer->walk.http_status);
+    }
+    if (self->next < answer->rows.count)
+        return INPUT_ROW;
+    if (self->last == INPUT_ERROR)
+        *error = self->problem;
+    return self->last;
+}
+
+static bool take_settings(struct reader *reader, const cJSON *fields, struct error *error) {
+    const cJSON *settings = json_get(fields, "generation_settings");
+    struct header *header = &reader->header;
+    if (!settings || header->meta || !is_wanted_answer(reader, fields))
+        return true;
+    if (!server_flags(settings, header, error))
+        return false;
+    if (reader->options->replay && header->args && server_drew_seed(settings))
+        reader_warn(reader, WARN_SERVER_SEED,
+                    "the server chose a random seed and does not say which, so its tokens cannot "
+                    "be repeated; send a \"seed\" with the request");
+    return (header->meta = cJSON_PrintUnformatted(settings)) || fail_memory(error);
+}
+
+/* A stream has its settings in its last event, so it is read twice. An event stream from a pipe is
+ * first copied to a file. Errors in the JSON are left for the second reading. */
+static bool look_ahead_for_settings(struct reader *reader, bool plain, struct error *error) {
+    struct source *source = reader->source;
+    if (source_size(source) < 0 && !reader->header.compressed && plain)
+        return true;
+    if (!source_spool(source, error))
+        return false;
+    uint64_t start = source_offset(source);
+    struct server_answer answer = {.walk.source = source};
+    struct error ignored;
+    bool ok = true;
+    while (ok && !reader->header.meta && server_answer_read(&answer, 0, &ignored) == INPUT_ROW)
+        ok = take_settings(reader, answer.fields, error);
+    server_answer_free(&answer);
+    source_seek(source, start);
+    return ok;
+}
+
+static void describe_rows(struct reader *reader) {
+    struct logprobs *self = reader->state;
+    struct header *header = &reader->header;
+    const struct server_tokens *tokens = &self->answer.tokens;
+    const struct server_row *row = self->answer.rows.at;
+    uint32_t whole = server_row_whole_size(&self->lists, tokens, row), assumed = ASSUMED_VOCAB_SIZE;
+    while (assumed <= (uint32_t)self->lists.greatest_id)
+        assumed *= 2;
+    uint32_t given = reader->options->vocab_size, earlier = reader->stream->vocab_size;
+    header->vocab_size = given ? given : earlier ? earlier : whole ? whole : assumed;
+    header->size_unknown = !given && !whole;
+    header->partial = row->list.count < header->vocab_size;
+    header->invented_ids = tokens->at[row->list.count ? row->list.first : row->chosen].id < 0;
+    header->log_probs = !self->lists.raw;
+    header->vocab = tokens->any_text ? names_vocab(reader->stream->names) : NULL;
+    reader->serial = header->tokens = true;
+}
+
+static bool open_logprobs(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    const struct input_options *options = reader->options;
+    struct stream *stream = reader->stream;
+    if (!stream->names && !(stream->names = names_new(error)))
+        return false;
+    struct bytes head;
+    if (!source_peek(reader->source, 1, &head, error))
+        return false;
+    source_take(reader->source, head.count - past_mark(head).count);
+    head = past_mark(head);
+    bool plain = head.count && *head.at == '{';
+    if (!plain && !(head.count && *head.at == '[') && !source_unwrap_events(reader->source, error))
+        return false;
+    if (options->replay && !options->runner && !stream->vocab_size &&
+        !look_ahead_for_settings(reader, plain, error))
+        return false;
+    self->answer.walk.source = reader->source;
+    enum input_status status = find_row(reader, error);
+    if (status == INPUT_END && options->batch > 0)
+        return fail(error, "holds no top-logprobs for --batch %" PRId64, options->batch);
+    if (status != INPUT_ROW)
+        return status == INPUT_END &&
+               fail(error,
+                    "JSON with no top_logprobs; ask the server for them (n_probs, logprobs and "
+                    "top_logprobs, top_logprobs_num or top_n_tokens), or pick out arrays of "
+                    "logits: jq -c .KEY FILE | sample");
+    describe_rows(reader);
+    const struct server_row *row = self->answer.rows.at;
+    /* Rows carry `after_chain`, so reports allow for it. Nothing allows for a temperature. */
+    if (row->shape->warning)
+        (row->shape->after_chain ? reader_note : reader_warn)(reader, WARN_AFTER_CHAIN, "%s",
+                                                              row->shape->warning);
+    return take_settings(reader, self->answer.fields, error);
+}
+
+static enum input_status next_logprobs(struct reader *reader, struct row_buffer *buffer,
+                                       struct error *error) {
+    struct logprobs *self = reader->state;
+    enum input_status status = find_row(reader, error);
+    if (status != INPUT_ROW)
+        return status;
+    return server_row_fill(&self->lists, &self->answer.tokens, &self->answer.rows.at[self->next++],
+                           reader->stream, buffer, error)
+               ? INPUT_ROW
+               : INPUT_ERROR;
+}
+
+static void close_logprobs(struct reader *reader) {
+    struct logprobs *self = reader->state;
+    server_answer_free(&self->answer);
+    server_lists_free(&self->lists);
+    cJSON_Delete(self->request);
+}
+
+const struct format logprobs_format = {
+    .name = "top-logprobs",
+    .match = match_logprobs,
+    .has_batches = true,
+    .state_size = sizeof(struct logprobs),
+    .open = open_logprobs,
+    .next = next_logprobs,
+    .close = close_logprobs,
+};

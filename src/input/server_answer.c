@@ -1,0 +1,518 @@
+/* Finds the rows in a server's answer. */
+#include "input/server.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define AFTER_CHAIN "the rows have been through the server's chain already"
+
+static const struct server_shape shapes[] = {
+    /* OpenAI's chat, responses and older completions APIs, as llama-server, vLLM, SGLang, TGI and
+     * Ollama copy them; llama-server's /completion; vLLM's generate. */
+    {.lists = "top_logprobs", .chosen = "tokens", .chosen_values = "token_logprobs"},
+    /* llama-server, and the same until December 2024. */
+    {.lists = "top_probs", .after_chain = true, .warning = "with post_sampling_probs " AFTER_CHAIN},
+    {.lists = "probs", .after_chain = true, .warning = "in this older format " AFTER_CHAIN},
+    /* SGLang's /generate. */
+    {.lists = "output_top_logprobs",
+     .chosen = "output_token_logprobs",
+     .cumulative = true,
+     .warning = "SGLang's rows have its temperature in them already, unless it was 0 or the server "
+                "ran with SGLANG_RETURN_ORIGINAL_LOGPROB"},
+    /* TGI's /generate and /generate_stream. */
+    {.lists = "top_tokens",
+     .chosen = "tokens",
+     .index_is_step = true,
+     .after_chain = true,
+     .warning = "with TGI " AFTER_CHAIN},
+    /* Gemini, as it is sent and as its Python library saves it. */
+    {.lists = "topCandidates", .chosen = "chosenCandidates", .omits_zeros = true},
+    {.lists = "top_candidates", .chosen = "chosen_candidates", .omits_zeros = true},
+};
+
+/* Each ends with NULL. */
+static const char *const id_keys[] = {"id", "token_id", "tokenId", NULL};
+static const char *const text_keys[] = {"token", "tok_str", "text", "content", NULL};
+static const char *const value_keys[] = {"logprob", "logProbability", "log_probability", NULL};
+static const char *const other_keys[] = {"bytes", "prob", "rank", NULL};
+
+static bool is(const char *key, const char *name) {
+    return name && strcmp(key, name) == 0;
+}
+
+enum server_key server_key(const char *key, const struct server_shape **shape) {
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        *shape = &shapes[i];
+        if (is(key, shapes[i].lists))
+            return KEY_LISTS;
+        if (is(key, shapes[i].chosen))
+            return KEY_CHOSEN;
+        if (is(key, shapes[i].chosen_values))
+            return KEY_CHOSEN_VALUES;
+    }
+    return KEY_OTHER;
+}
+
+int server_first_choice(const char *key) {
+    return is(key, "choices") || is(key, "candidates") ? 0 : is(key, "best_of_sequences") ? 1 : -1;
+}
+
+static const cJSON *get_any(const cJSON *item, const char *const *keys) {
+    const cJSON *member = NULL;
+    while (!member && *keys)
+        member = json_get(item, *keys++);
+    return member;
+}
+
+static const cJSON *get_at(const cJSON *array, int index) {
+    const cJSON *item = cJSON_GetArrayItem(array, index);
+    return cJSON_IsNull(item) ? NULL : item;
+}
+
+struct server_entry server_entry(const cJSON *item) {
+    if (cJSON_IsArray(item))
+        return (struct server_entry){.log_prob = get_at(item, 0),
+                                     .id = get_at(item, 1),
+                                     .text = cJSON_GetStringValue(get_at(item, 2))};
+    if (!cJSON_IsObject(item))
+        return (struct server_entry){.text = cJSON_GetStringValue(item),
+                                     .log_prob = cJSON_IsNumber(item) ? item : NULL};
+    return (struct server_entry){.id = get_any(item, id_keys),
+                                 .text = cJSON_GetStringValue(get_any(item, text_keys)),
+                                 .bytes = json_items(item, "bytes"),
+                                 .log_prob = get_any(item, value_keys),
+                                 .prob = json_get(item, "prob"),
+                                 .rank = json_get(item, "rank")};
+}
+
+/* A map may have tokens such as "id" and "text", but its values are fractions, never texts. */
+bool server_is_entry(const cJSON *item) {
+    struct server_entry entry = server_entry(cJSON_IsObject(item) ? item : NULL);
+    uint64_t id;
+    return entry.text || (entry.log_prob && json_whole(entry.id, JSON_MAX_WHOLE, &id));
+}
+
+const cJSON *server_first_entry(const cJSON *list, bool *is_map) {
+    const cJSON *inner = cJSON_GetObjectItemCaseSensitive(list, "candidates");
+    if (cJSON_IsArray(inner))
+        list = inner;
+    *is_map = cJSON_IsObject(list);
+    return list->child;
+}
+
+static bool is_among(const char *key, const char *const *keys) {
+    while (*keys && !is(key, *keys))
+        keys++;
+    return *keys != NULL;
+}
+
+bool server_is_entry_key(const char *key) {
+    return is_among(key, id_keys) || is_among(key, text_keys) || is_among(key, value_keys) ||
+           is_among(key, other_keys);
+}
+
+/* OpenAI writes this for a token too unlikely to have a value, and vLLM for -inf. */
+#define NO_VALUE (-9999.0)
+/* vLLM's return_tokens_as_token_ids. */
+#define ID_PREFIX "token_id:"
+/* llama-server adds up a row's weights one by one in float32, which loses the smallest. This allows
+ * for 32,768 tokens that are each just too small to count. */
+#define FLOAT32_SUM_ERROR 0x1p-9
+
+enum { MAX_DECIMALS = 12, FLOAT32_DIGITS = 9 };
+
+static const char *past(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+static bool is_hex_escape(const char *text) {
+    return past(text, "\\x") && isxdigit((unsigned char)text[2]) &&
+           isxdigit((unsigned char)text[3]);
+}
+
+/* Part of a character is "bytes:\xe6\x97" in the older completions API, and "byte: \xe6" in the
+ * older llama-server. Returns the length, which is no more than that of `text`. */
+static size_t decode_text(char *into, const char *text) {
+    const char *rest = past(text, "bytes:") ? past(text, "bytes:") : past(text, "byte: ");
+    bool escaped = rest && strstr(rest, "\\x");
+    size_t length = 0;
+    for (text = escaped ? rest : text; *text; length++) {
+        if (escaped && is_hex_escape(text)) {
+            into[length] = (char)strtol((char[]){text[2], text[3], 0}, NULL, 16);
+            text += 4;
+        } else if (past(text, JSON_ZERO_BYTE)) {
+            into[length] = 0;
+            text += strlen(JSON_ZERO_BYTE);
+        } else {
+            into[length] = *text++;
+        }
+    }
+    return length;
+}
+
+/* "token" is cut where a character is split, and "bytes" is not. */
+static bool read_text(struct server_tokens *tokens, struct server_token *token,
+                      struct server_entry entry, struct error *error) {
+    const char *text = entry.text ? entry.text : "";
+    size_t length = 0, room = strlen(text) + 1;
+    for (const cJSON *byte = entry.bytes; byte; byte = byte->next)
+        room++;
+    if (!array_grow(&tokens->texts, room, error))
+        return false;
+    char *into = tokens->texts.at + tokens->texts.count;
+    for (const cJSON *byte = entry.bytes; byte; byte = byte->next) {
+        uint64_t value = 0;
+        if (!json_whole(byte, 255, &value))
+            token->problem = "an entry's \"bytes\" is not a list of bytes";
+        into[length++] = (char)value;
+    }
+    if (!entry.bytes)
+        length = decode_text(into, text);
+    token->has_text = entry.text || entry.bytes;
+
+    uint64_t id;
+    struct error ignored;
+    if (past(text, ID_PREFIX) &&
+        parse_unsigned(past(text, ID_PREFIX), 0, MAX_VOCAB_SIZE - 1, &id, &ignored)) {
+        token->id = (int32_t)id;
+        token->has_text = length != strlen(text) || memcmp(into, text, length) != 0;
+    }
+    token->text_start = tokens->texts.count;
+    token->text_length = token->has_text ? (uint32_t)length : 0;
+    tokens->texts.count += token->text_length;
+    return true;
+}
+
+static void note_precision(struct server_tokens *tokens, double value) {
+    float narrow = (float)value;
+    uint32_t bits;
+    memcpy(&bits, &narrow, sizeof bits);
+    tokens->value_bits |= bits;
+    if (value == 0 || (tokens->digits >= FLOAT32_DIGITS && tokens->decimals >= FLOAT32_DIGITS))
+        return;
+    int decimals = 0;
+    for (double scaled = fabs(value);
+         decimals < MAX_DECIMALS && fabs(scaled - round(scaled)) > 1e-14 * scaled; decimals++)
+        scaled *= 10;
+    int digits = decimals + (int)floor(log10(fabs(value))) + 1;
+    tokens->decimals = decimals > tokens->decimals ? decimals : tokens->decimals;
+    tokens->digits = digits > tokens->digits ? digits : tokens->digits;
+}
+
+static void read_value(struct server_tokens *tokens, struct server_token *token,
+                       struct server_entry entry) {
+    const cJSON *item = entry.prob ? entry.prob : entry.log_prob;
+    double printed = item ? cJSON_GetNumberValue(item) : -INFINITY;
+    double value = item && entry.prob ? log(printed) : printed;
+    token->has_value = item != NULL;
+    token->from_prob = entry.prob != NULL;
+    token->value = value <= NO_VALUE ? -INFINITY : (float)value;
+    if (isfinite(token->value))
+        note_precision(tokens, printed);
+    else if (token->value != -INFINITY)
+        token->problem = "an entry's \"logprob\" or \"prob\" is not a valid number";
+}
+
+bool server_tokens_add(struct server_tokens *tokens, struct server_entry entry,
+                       struct error *error) {
+    struct server_token token = {.id = NO_TOKEN};
+    uint64_t number;
+    if (!array_grow(tokens, 1, error) || !read_text(tokens, &token, entry, error))
+        return false;
+    read_value(tokens, &token, entry);
+    if (json_whole(entry.id, MAX_VOCAB_SIZE - 1, &number))
+        token.id = (int32_t)number;
+    else if (entry.id)
+        token.problem = "an entry's \"id\" is not a whole number below 2^24";
+    if (json_whole(entry.rank, UINT32_MAX, &number))
+        token.rank = (uint32_t)number;
+    tokens->any_id |= token.id != NO_TOKEN;
+    tokens->any_text |= token.has_text;
+    tokens->float32_sum |= entry.id && entry.bytes;
+    tokens->at[tokens->count++] = token;
+    return true;
+}
+
+struct piece server_token_text(const struct server_tokens *tokens,
+                               const struct server_token *token) {
+    return (struct piece){tokens->texts.at + token->text_start, token->text_length};
+}
+
+struct rounding server_tokens_rounding(const struct server_tokens *tokens) {
+    double narrow = !(tokens->value_bits & 0xFFFF)   ? 0x1p-8
+                    : !(tokens->value_bits & 0x1FFF) ? 0x1p-11
+                                                     : 0;
+    return (struct rounding){.absolute = 0.5 * pow(10, -tokens->decimals) +
+                                         (tokens->float32_sum ? FLOAT32_SUM_ERROR : 0),
+                             .relative = fmax(narrow, 5 * pow(10, -tokens->digits))};
+}
+
+void server_tokens_free(struct server_tokens *tokens) {
+    free(tokens->at);
+    free(tokens->texts.at);
+}
+
+enum { UNKNOWN_CHOICE = -1 };
+
+static bool add_entries(struct server_answer *answer, const cJSON *list, struct error *error) {
+    bool is_map;
+    for (const cJSON *item = server_first_entry(list, &is_map); item; item = item->next) {
+        struct server_entry entry =
+            is_map ? (struct server_entry){.text = item->string,
+                                           .log_prob = cJSON_IsNull(item) ? NULL : item}
+                   : server_entry(item);
+        if (!server_tokens_add(&answer->tokens, entry, error))
+            return false;
+    }
+    return true;
+}
+
+static bool add_to_lists(struct server_answer *answer, struct answer_level *level,
+                         const cJSON *item, struct error *error) {
+    if (!level->lists.count)
+        level->is_row = server_is_entry(item);
+    if (!level->lists.count || !level->is_row) {
+        if (!array_grow(&answer->lists, 1, error))
+            return false;
+        answer->lists.at[answer->lists.count++].first = answer->tokens.count;
+        level->lists.count++;
+    }
+    bool ok = level->is_row ? server_tokens_add(&answer->tokens, server_entry(item), error)
+                            : add_entries(answer, item, error);
+    struct index_range *list = &answer->lists.at[answer->lists.count - 1];
+    list->count = answer->tokens.count - list->first;
+    return ok;
+}
+
+/* Item by item, since a list of a whole vocabulary is too large for cJSON. */
+static bool read_array(struct server_answer *answer, struct answer_level *level,
+                       enum server_key kind, struct error *error) {
+    struct index_range *span = kind == KEY_LISTS    ? &level->lists
+                               : kind == KEY_CHOSEN ? &level->chosen
+                                                    : &level->chosen_values;
+    enum json_event event;
+    char byte;
+    *span = (struct index_range){kind == KEY_LISTS ? answer->lists.count : answer->tokens.count, 0};
+    if (!json_walk_next(&answer->walk, &event, error))
+        return false;
+    while (json_walk_peek(&answer->walk, &byte, error)) {
+        if (byte == ']')
+            return json_walk_next(&answer->walk, &event, error);
+        cJSON *item = json_walk_value(&answer->walk, error);
+        bool ok = item != NULL;
+        /* Bare numbers under these keys are something else, such as llama-server's "tokens". */
+        if (ok && cJSON_IsNumber(item) && kind != KEY_CHOSEN_VALUES) {
+            level->shape = kind == KEY_LISTS ? NULL : level->shape;
+        } else if (ok && kind == KEY_LISTS) {
+            ok = add_to_lists(answer, level, item, error);
+        } else if (ok) {
+            ok = server_tokens_add(&answer->tokens, server_entry(item), error);
+            span->count++;
+        }
+        cJSON_Delete(item);
+        if (!ok)
+            return false;
+    }
+    return false;
+}
+
+/* `byte` starts the value. An object or array that may hold rows is walked, not kept. */
+static bool is_field(const char *key, char byte) {
+    static const char *const whole[] = {"token", "bytes", "error", "finish_reason",
+                                        "generation_settings"};
+    static const char *const scalars[] = {"index",
+                                          "type",
+                                          "object",
+                                          "message",
+                                          "detail",
+                                          "stop",
+                                          "tokens_predicted",
+                                          "completion_tokens",
+                                          "output_token_logprobs_length"};
+    for (size_t i = 0; i < COUNT_OF(whole); i++)
+        if (strcmp(key, whole[i]) == 0)
+            return true;
+    if (byte == '{' || byte == '[')
+        return false;
+    for (size_t i = 0; i < COUNT_OF(scalars); i++)
+        if (strcmp(key, scalars[i]) == 0)
+            return true;
+    return server_is_entry_key(key);
+}
+
+/* Takes over `value`. Of two members with one key, the first counts. */
+static bool add_field(struct answer_level *level, const char *key, cJSON *value,
+                      struct error *error) {
+    bool known = cJSON_GetObjectItemCaseSensitive(level->fields, key);
+    if (!known && (level->fields || (level->fields = cJSON_CreateObject())) &&
+        cJSON_AddItemToObject(level->fields, key, value))
+        return true;
+    cJSON_Delete(value);
+    return known || fail_memory(error);
+}
+
+static bool on_key(struct server_answer *answer, struct error *error) {
+    struct answer_level *level = &answer->levels[answer->walk.depth - 1];
+    const struct server_shape *shape;
+    char byte;
+    if (!json_walk_peek(&answer->walk, &byte, error))
+        return false;
+    enum server_key kind = byte == '[' ? server_key(answer->walk.key, &shape) : KEY_OTHER;
+    if (kind == KEY_LISTS && level->lists.count)
+        return true;
+    if (kind == KEY_LISTS)
+        level->shape = shape;
+    if (kind != KEY_OTHER)
+        return read_array(answer, level, kind, error);
+    if (!is_field(answer->walk.key, byte))
+        return true;
+    cJSON *value = json_walk_value(&answer->walk, error);
+    return value && add_field(level, answer->walk.key, value, error);
+}
+
+static void on_open(struct server_answer *answer) {
+    unsigned depth = answer->walk.depth - 1;
+    struct answer_level *level = &answer->levels[depth];
+    cJSON_Delete(level->fields);
+    *level = (struct answer_level){.first_row = answer->rows.count};
+    if (depth)
+        level[-1].children++;
+    if (depth && answer->walk.brackets[depth - 1] == '}')
+        memcpy(level->key, answer->walk.key, sizeof level->key);
+    if (!answer->open && answer->walk.brackets[depth] == '}') {
+        answer->open = true;
+        answer->root = depth;
+    }
+}
+
+static bool add_row(struct server_answer *answer, unsigned depth, struct index_range list,
+                    size_t chosen, struct error *error) {
+    struct server_row row = {answer->levels[depth].shape, list, chosen, UNKNOWN_CHOICE, false};
+    for (unsigned i = 0; i <= depth; i++)
+        row.verbose |= strcmp(answer->levels[i].key, "__verbose") == 0;
+    if (!array_grow(&answer->rows, 1, error))
+        return false;
+    answer->rows.at[answer->rows.count++] = row;
+    return true;
+}
+
+/* The object that has the list is the chosen token too, or has it under "token". */
+static bool add_single_row(struct server_answer *answer, unsigned depth, struct error *error) {
+    const struct answer_level *level = &answer->levels[depth];
+    const cJSON *inner = json_get(level->fields, "token");
+    struct server_entry entry = server_entry(cJSON_IsObject(inner) ? inner : level->fields);
+    struct index_range list =
+        level->lists.count ? answer->lists.at[level->lists.first] : (struct index_range){0};
+    bool has_value = entry.log_prob || entry.prob;
+    bool chosen = (entry.text && (list.count || has_value || inner)) || (entry.id && has_value);
+    if (!chosen)
+        return !list.count || add_row(answer, depth, list, NO_ENTRY, error);
+    return server_tokens_add(&answer->tokens, entry, error) &&
+           add_row(answer, depth, list, answer->tokens.count - 1, error);
+}
+
+static bool add_parallel_rows(struct server_answer *answer, unsigned depth, struct error *error) {
+    const struct answer_level *level = &answer->levels[depth];
+    for (size_t i = 0; i < level->lists.count; i++) {
+        struct index_range list = answer->lists.at[level->lists.first + i];
+        size_t chosen = i < level->chosen.count ? level->chosen.first + i : NO_ENTRY;
+        struct server_token *token = chosen == NO_ENTRY ? NULL : &answer->tokens.at[chosen];
+        if (token && i < level->chosen_values.count) {
+            const struct server_token *value = &answer->tokens.at[level->chosen_values.first + i];
+            token->value = value->value;
+            token->has_value = value->has_value;
+        }
+        /* With `echo`, the prompt's first token has neither a list nor a value, and is no row. */
+        bool is_row = list.count || (token && (token->has_value || level->shape->omits_zeros));
+        if (is_row && !add_row(answer, depth, list, chosen, error))
+            return false;
+    }
+    return true;
+}
+
+/* The innermost "index", or place in an array of completions, says whose a row is. */
+static void assign_choice(struct server_answer *answer, unsigned depth) {
+    const struct answer_level *level = &answer->levels[depth];
+    uint64_t index;
+    bool has_index = json_whole(json_get(level->fields, "index"), INT32_MAX, &index);
+    int first = depth ? server_first_choice(level[-1].key) : -1;
+    int64_t place = depth ? (int64_t)level[-1].children - 1 : 0;
+    for (size_t i = level->first_row; i < answer->rows.count; i++) {
+        struct server_row *row = &answer->rows.at[i];
+        if (row->choice != UNKNOWN_CHOICE)
+            continue;
+        if (has_index && !row->shape->index_is_step)
+            row->choice = (int64_t)index;
+        else if (first >= 0)
+            row->choice = first + place;
+        else if (depth == answer->root)
+            row->choice = row->shape->cumulative ? place : 0;
+    }
+}
+
+static bool on_close(struct server_answer *answer, struct error *error) {
+    unsigned depth = answer->walk.depth;
+    struct answer_level *level = &answer->levels[depth];
+    if (level->shape &&
+        !(level->is_row || !level->lists.count ? add_single_row(answer, depth, error)
+                                               : add_parallel_rows(answer, depth, error)))
+        return false;
+    assign_choice(answer, depth);
+    answer->open &= depth != answer->root;
+    if (depth != answer->root + 1 || !level->fields ||
+        (strcmp(level->key, "meta_info") != 0 && strcmp(level->key, "response") != 0))
+        return true;
+    cJSON *fields = level->fields;
+    level->fields = NULL;
+    return add_field(level - 1, level->key, fields, error);
+}
+
+/* Whether no open object still needs the tokens held. */
+static bool may_pause(const struct server_answer *answer) {
+    for (unsigned i = 0; i < answer->walk.depth; i++)
+        if (answer->levels[i].lists.count || answer->levels[i].chosen.count ||
+            answer->levels[i].chosen_values.count)
+            return false;
+    return true;
+}
+
+static enum input_status walk_on(struct server_answer *answer, size_t most_tokens,
+                                 struct error *error) {
+    for (enum json_event event; json_walk_next(&answer->walk, &event, error);) {
+        bool was_open = answer->open;
+        if (event == JSON_END)
+            return INPUT_END;
+        if (event == JSON_OPEN)
+            on_open(answer);
+        else if (was_open && !(event == JSON_KEY ? on_key(answer, error) : on_close(answer, error)))
+            break;
+        if (was_open &&
+            (!answer->open || (answer->tokens.count > most_tokens && may_pause(answer))))
+            return INPUT_ROW;
+    }
+    return INPUT_ERROR;
+}
+
+enum input_status server_answer_read(struct server_answer *answer, size_t most_tokens,
+                                     struct error *error) {
+    answer->rows.count = answer->lists.count = 0;
+    answer->tokens.count = answer->tokens.texts.count = 0;
+    for (unsigned i = 0; i < answer->walk.depth; i++)
+        answer->levels[i].first_row = 0;
+    enum input_status status = walk_on(answer, most_tokens, error);
+    for (unsigned depth = answer->walk.depth; answer->open && depth--;)
+        assign_choice(answer, depth);
+    answer->fields =
+        answer->open || status == INPUT_ROW ? answer->levels[answer->root].fields : NULL;
+    return status;
+}
+
+void server_answer_free(struct server_answer *answer) {
+    for (size_t i = 0; i < JSON_MAX_DEPTH; i++)
+        cJSON_Delete(answer->levels[i].fields);
+    server_tokens_free(&answer->tokens);
+    free(answer->lists.at);
+    free(answer->rows.at);
+}

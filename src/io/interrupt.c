@@ -1,3 +1,0 @@
-#include "io/interrupt.h"
-
-atomic_int interrupt_signal;

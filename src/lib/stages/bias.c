@@ -1,0 +1,219 @@
+/* Stages that change single logits: biases, masks and penalties. */
+#include "lib/rules.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+/* --allow, --ban and --logit-bias. The two masks are applied as a row is loaded. */
+
+static bool bias_is_on(const struct settings *settings) {
+    return settings->allow.count || settings->ban.count || settings->biases.count;
+}
+
+/* A token's amounts are added in rising order, so the order of the flags does not matter. */
+static bool bias_prepare(struct chain *chain, const struct context *context, struct error *error) {
+    const struct settings *settings = chain->settings;
+    if (!mask_build(&chain->mask, &settings->allow, &settings->ban, context->vocab_size, error) ||
+        !array_copy(&chain->biases, &settings->biases, error))
+        return false;
+    if (chain->biases.count == 0)
+        return true;
+    struct bias *biases = chain->biases.at;
+    qsort(biases, chain->biases.count, sizeof *biases, compare_biases);
+    size_t last = 0;
+    for (size_t i = 1; i < chain->biases.count; i++) {
+        if (biases[i].token == biases[last].token)
+            biases[last].amount += biases[i].amount;
+        else
+            biases[++last] = biases[i];
+    }
+    chain->biases.count = last + 1;
+    return true;
+}
+
+static float biased_logit(const struct pass *pass, float logit, double bias, double temperature) {
+    (void)pass, (void)temperature;
+    return bias == -INFINITY ? -INFINITY : saturated(logit + bias);
+}
+
+static void bias_edit(const struct pass *pass) {
+    const struct chain *chain = pass->sampler->chain;
+    const struct engine *engine = chain->settings->engine;
+    double most = engine && engine->max_bias ? engine->max_bias : INFINITY;
+    for (size_t i = 0; i < chain->biases.count; i++)
+        pass->edit(pass, chain->biases.at[i].token, biased_logit,
+                   fmin(fmax(chain->biases.at[i].amount, -most), most));
+}
+
+/* Engines differ on a token that is given twice. */
+static void partial(const struct pass *pass) {
+    const struct chain *chain = pass->sampler->chain;
+    if (chain->settings->engine && chain->biases.count < chain->settings->biases.count)
+        partial_give_up(pass);
+    else
+        bias_edit(pass);
+}
+
+static bool add_allowed(struct settings *settings, const char *text, struct error *error) {
+    return id_set_parse(&settings->allow, text, error) &&
+           (settings->allow.count || fail(error, "'%s' lists no token", text));
+}
+
+static bool add_banned(struct settings *settings, const char *text, struct error *error) {
+    return id_set_parse(&settings->ban, text, error);
+}
+
+static bool add_bias(struct settings *settings, const char *text, struct error *error) {
+    char *sign;
+    unsigned long token = strtoul(text, &sign, 10);
+    double amount;
+    if (!isdigit((unsigned char)*text) || (*sign != '+' && *sign != '-'))
+        return fail(error, "'%s' is not an id, a sign and a number, such as 15043+1 or 13-inf",
+                    text);
+    if (strchr(text, ','))
+        return fail(error,
+                    "'%s' has a comma; give the flag again for each token, and decimals a point",
+                    text);
+    if (token >= MAX_VOCAB_SIZE)
+        return fail(error, "'%s' is past the limit of 2^24 tokens", text);
+    if (!parse_real(sign, &amount, error))
+        return false;
+    if (fabs(amount) > FLT_MAX && amount != -INFINITY)
+        return fail(error, "'%s' is too large for a logit; --allow forces a token", text);
+    if (!array_grow(&settings->biases, 1, error))
+        return false;
+    settings->biases.at[settings->biases.count++] = (struct bias){(int32_t)token, amount};
+    return true;
+}
+
+static const struct param_info bias_params[] = {
+    {PARAM_ALLOW, "allow", "IDS", "allow only these tokens: 1,5,10-20,300- or @FILE",
+     .parse = add_allowed, .adds_up = true},
+    {PARAM_BAN, "ban", "IDS", "ban these tokens", .parse = add_banned, .adds_up = true},
+    {PARAM_LOGIT_BIAS, "logit-bias", "ID+B|ID-B", "add B to the logit of token ID, or subtract it",
+     .parse = add_bias, .adds_up = true},
+};
+
+const struct stage_info bias_stage = {
+    .name = "logit_bias",
+    .place = PLACE_FIRST,
+    .effect = EDITS_LOGITS,
+    .params = bias_params,
+    .is_on = bias_is_on,
+    .reference = bias_edit,
+    .fast = bias_edit,
+    .partial = partial,
+    .prepare = bias_prepare,
+};
+
+/* Bans the stop ids in the first rows. */
+
+static bool min_tokens_is_on(const struct settings *settings) {
+    return settings->value[PARAM_MIN_TOKENS] > 0;
+}
+
+static bool min_tokens_prepare(struct chain *chain, const struct context *context,
+                               struct error *error) {
+    (void)context;
+    return chain->stop.count ||
+           fail(error, "--min-tokens: the config or input names no stop ids; set --stop-token");
+}
+
+static void min_tokens_edit(const struct pass *pass) {
+    const struct id_set *stop = &pass->sampler->chain->stop;
+    if (pass->row->number >= (uint64_t)pass->value[PARAM_MIN_TOKENS])
+        return;
+    for (size_t i = 0; i < stop->count; i++)
+        for (int32_t token = stop->at[i].first;
+             token <= stop->at[i].last && token < (int32_t)pass->row->size; token++)
+            pass_ban(pass, token);
+}
+
+static bool add_stop_ids(struct settings *settings, const char *text, struct error *error) {
+    return id_set_parse(&settings->stop, text, error);
+}
+
+static const struct param_info min_tokens_params[] = {
+    {PARAM_MIN_TOKENS, "min-tokens", "N", "ban the stop tokens for the first N tokens",
+     .high = INT32_MAX, .whole = true},
+    {PARAM_STOP, "stop-token", "IDS", "more stop tokens, besides those in the input's header",
+     .parse = add_stop_ids, .adds_up = true},
+};
+
+const struct stage_info min_tokens_stage = {
+    .name = "min_tokens",
+    .place = PLACE_FIRST,
+    .effect = EDITS_LOGITS,
+    .params = min_tokens_params,
+    .is_on = min_tokens_is_on,
+    .reference = min_tokens_edit,
+    .fast = min_tokens_edit,
+    .partial = min_tokens_edit,
+    .prepare = min_tokens_prepare,
+};
+
+/* The repeat, frequency and presence penalties. */
+
+static bool penalties_is_on(const struct settings *settings) {
+    const double *value = settings->value;
+    return value[PARAM_REPEAT_LAST_N] != 0 &&
+           (value[PARAM_REPEAT_PENALTY] != 1 || value[PARAM_FREQUENCY_PENALTY] != 0 ||
+            value[PARAM_PRESENCE_PENALTY] != 0);
+}
+
+static bool penalties_prepare(struct chain *chain, const struct context *context,
+                              struct error *error) {
+    const struct settings *settings = chain->settings;
+    (void)context, (void)error;
+    chain->plan.count_window = (int64_t)settings->value[PARAM_REPEAT_LAST_N];
+    chain->plan.counts_output = settings->engine && settings->engine->ignores_prompt;
+    chain->needs_raw_logits = settings->value[PARAM_REPEAT_PENALTY] != 1;
+    chain_look_back(chain, (uint32_t)fmax(settings->value[PARAM_REPEAT_LAST_N], 0));
+    return true;
+}
+
+static float penalized_logit(const struct pass *pass, float logit, double times,
+                             double temperature) {
+    const double *value = pass->value;
+    double repeat = value[PARAM_REPEAT_PENALTY];
+    double amount = times * value[PARAM_FREQUENCY_PENALTY] + value[PARAM_PRESENCE_PENALTY];
+    return saturated((logit > 0 ? logit / repeat : logit * repeat) -
+                     (times > 0 ? amount * temperature : 0));
+}
+
+static void penalties_edit(const struct pass *pass) {
+    const struct history *history = &pass->sampler->history;
+    for (size_t i = 0; i < history->counts.count; i++) {
+        struct token_entry seen = history->counts.at[i];
+        if (pass->sampler->chain->plan.counts_output)
+            seen.value = token_table_get(&history->output_counts, seen.token);
+        pass->edit(pass, seen.token, penalized_logit, (double)seen.value);
+    }
+}
+
+static const struct param_info penalties_params[] = {
+    {PARAM_REPEAT_PENALTY, "repeat-penalty", "R", "scale the logits of tokens seen before (1: off)",
+     .initial = 1, .low = FLT_MIN, .high = HUGE_VALUE},
+    {PARAM_FREQUENCY_PENALTY, "frequency-penalty", "F",
+     "subtract F from a logit for each time its token was seen", .low = -HUGE_VALUE,
+     .high = HUGE_VALUE},
+    {PARAM_PRESENCE_PENALTY, "presence-penalty", "P",
+     "subtract P from the logit of each token seen before", .low = -HUGE_VALUE, .high = HUGE_VALUE},
+    {PARAM_REPEAT_LAST_N, "repeat-last-n", "N",
+     "the penalties look at the last N tokens (default: 64; -1: all)", .initial = 64, .low = -1,
+     .high = HISTORY_LIMIT, .whole = true},
+};
+
+const struct stage_info penalties_stage = {
+    .name = "penalties",
+    .letter = 'e',
+    .place = PLACE_LISTED,
+    .effect = EDITS_LOGITS,
+    .reads_history = true,
+    .params = penalties_params,
+    .is_on = penalties_is_on,
+    .reference = penalties_edit,
+    .fast = penalties_edit,
+    .partial = penalties_edit,
+    .prepare = penalties_prepare,
+};

@@ -1,0 +1,271 @@
+/* The library that sample wrap loads into llama.cpp. */
+#ifndef PRELOAD_PRELOAD_H
+#define PRELOAD_PRELOAD_H
+
+#include "cli/write.h"
+#include "input/format.h"
+#include "preload/llama.h"
+#include "preload/shared.h"
+#include "sample.h"
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* The state of the library in one process of the engine. */
+
+extern struct process {
+    struct tally *tally; /* a private one if the shared one is gone */
+    char *folder;        /* --record, or NULL */
+    uint32_t top;        /* --top N, or 0 */
+    bool top_auto, fast;
+} process;
+
+/* Reads the options, the first time. */
+void process_start(void);
+
+/* One lock guards all our state. It is never held while the engine's own chain runs. */
+void process_lock(void);
+void process_unlock(void);
+
+static inline bool process_records(void) {
+    return process.folder && !process.tally->stopped;
+}
+
+/* Ends the recording in every process, with one message. */
+void process_stop_recording(const struct error *error);
+
+/* The members of the engine's chains, as their constructors were called, and their flags. */
+
+enum kind {
+    KIND_UNKNOWN,
+    KIND_BIAS,
+    KIND_PENALTIES,
+    KIND_DRY,
+    KIND_TOP_N_SIGMA,
+    KIND_TOP_K,
+    KIND_TYPICAL,
+    KIND_TOP_P,
+    KIND_MIN_P,
+    KIND_XTC,
+    KIND_TEMPERATURE,
+    /* These select the token. */
+    KIND_GREEDY,
+    KIND_DIST,
+    KIND_MIROSTAT,
+    KIND_ADAPTIVE,
+};
+
+struct member {
+    sampler_p sampler;
+    enum kind kind;
+    bool idle; /* its settings turn it off */
+    float value[3];
+    size_t min_keep;
+    uint32_t seed;
+    bool hides_seed;    /* it chose one at random, and llama_sampler_get_seed does not give it */
+    struct words flags; /* names and values in turn, without --min-keep and --seed */
+};
+
+struct members {
+    struct member *at;
+    size_t count, capacity;
+};
+
+/* Adds "--NAME" and the value, with the fewest digits that give the same float. */
+bool add_number(struct words *flags, const char *name, double value, struct error *error);
+
+bool member_copy(struct member *to, const struct member *from, struct error *error);
+void members_free(struct members *members);
+
+/* The flags with which `version` does what these members do. With `ends`, they must end by
+ * selecting a token. The error says what `sample` cannot express. */
+bool members_flags(const struct member *members, size_t count, const char *version, bool ends,
+                   struct words *flags, struct error *error);
+
+/* The caller frees the config, even after a failure. */
+bool config_of_flags(sample_config **config, const struct words *flags, uint32_t vocab_size,
+                     struct error *error);
+
+/* XTC and adaptive-p hide a seed that they chose at random. This gives them one that is known: that
+ * of the draw, as a fixed seed would. Call it before the first draw after each reset. */
+bool members_settle_seed(struct members *members, struct error *error);
+
+/* A row of logits, taken out of llama.cpp's array of candidates. */
+
+struct floats {
+    float *at;
+    size_t count, capacity;
+};
+
+/* False unless the array holds every id from 0 up, in order, and does not count as sorted. */
+bool row_of_array(const struct token_array *array, struct floats *logits);
+
+static inline struct row row_of_floats(const struct floats *logits, int32_t token) {
+    return (struct row){.logits = logits->at,
+                        .dtype = DTYPE_F32,
+                        .size = (uint32_t)logits->count,
+                        .recorded = token};
+}
+
+/* The models that the engine has loaded, and the text that it has given them. All need the lock. */
+
+struct model {
+    const void *handle, *vocab;
+    char *path; /* absolute, or NULL */
+    uint32_t vocab_size;
+    struct ids stop;
+};
+
+/* The one whose logits this thread last asked about; NULL if we did not see it being loaded. */
+const struct model *model_in_use(void);
+void model_use(const void *handle);
+
+/* Whether this chain only drafts tokens for speculative decoding. */
+bool model_drafts(const struct members *members);
+
+/* The tokens that this context was last given, from the start of its only sequence; or NULL. */
+const struct ids *model_input(const void *context);
+
+/* Gives the config the texts of all tokens, which DRY needs. */
+bool model_give_texts(const struct model *model, sample_config *config);
+
+/* One native dump that the engine's process writes, a whole row at a time. All need the lock. */
+
+struct dump {
+    int fd;
+    pid_t pid; /* of the process that may write it */
+    char name[64];
+    struct header shape;       /* it holds no lists */
+    struct byte_array pending; /* the header, until the first row is written with it */
+    int64_t size;
+    uint64_t rows;
+    bool unreplayable;
+};
+
+/* The file appears with the first row. */
+struct dump *dump_new(const struct header *header, struct error *error);
+void dump_free(struct dump *dump);
+
+/* After a failure the file still holds only whole rows. */
+bool dump_row(struct dump *dump, const struct row_buffer *buffer, int32_t token,
+              struct error *error);
+
+/* Takes back rows, to where `rows` and `size` once were. */
+bool dump_rewind(struct dump *dump, uint64_t rows, int64_t size, struct error *error);
+
+/* Says in the header that rows from this one on cannot be replayed, unless it says so already. */
+bool dump_mark(struct dump *dump, uint64_t row, const char *reason, struct error *error);
+
+/* Records what one chain does from one reset to the next. All need the lock. A failure stops the
+ * recording, and is not the caller's concern. */
+
+struct watched_chain;
+
+/* Zeroed, it is at its start. It must not be moved. */
+struct sequence {
+    struct ids history;   /* the tokens accepted */
+    bool seed_settled;    /* see members_settle_seed */
+    const char *disorder; /* why the chain's state cannot be known from its flags, or NULL */
+
+    /* A clone shares the dump, and may be behind it. */
+    struct dump_writer *recording;
+    struct sequence *next_sharer;
+    uint64_t rows;
+    int64_t size;
+    struct sample_sampler *replay; /* for --top auto */
+
+    /* The last row, which waits for its token. */
+    struct floats row;
+    bool waiting;
+    int32_t drawn;
+};
+
+/* Optional, before a row: the chain is about to sample from this llama_context. */
+void sequence_prepare(struct sequence *sequence, struct watched_chain *chain, const void *context);
+
+/* The chain is about to be applied to this row, or to one that cannot be recorded. The
+ * sequence may take the row's memory, and leave other memory in its place. */
+void sequence_row(struct sequence *sequence, struct watched_chain *chain, struct floats *row);
+void sequence_miss(struct sequence *sequence);
+
+void sequence_drew(struct sequence *sequence, int32_t token);
+void sequence_accept(struct sequence *sequence, int32_t token);
+
+/* Ends the dump. Any later rows go to a new one, which cannot be replayed for this reason. */
+void sequence_interrupt(struct sequence *sequence, const char *reason);
+
+void sequence_copy(struct sequence *to, const struct sequence *from);
+
+/* Ends the dump, and starts afresh. */
+void sequence_end(struct sequence *sequence);
+
+/* --fast. In a chain, the cuts that start from the whole row take nearly all the time. We run those
+ * in libsample, and leave the engine the array that it would have made. Its history, generators and
+ * draw stay its own, so any row can be left to it. All need the lock. */
+
+struct watched_chain;
+
+/* Start it zeroed. */
+struct shortcut {
+    bool planned;
+    size_t first, end; /* the members that we replace; none if these are equal */
+    sample_config *config;
+    sample_sampler *sampler;
+    size_t vocab_size;
+    unsigned checks; /* of our result against the engine's */
+
+    /* For the row in hand. */
+    bool taken, done; /* `done`: the array is as the members up to `end` leave it */
+    enum left left;
+};
+
+/* Before and after the chain is applied. */
+void shortcut_start(struct shortcut *shortcut, const struct watched_chain *chain);
+void shortcut_finish(const struct shortcut *shortcut);
+
+/* Whether this member's work is done, so that it must not be applied. */
+bool shortcut_stage(struct shortcut *shortcut, const struct members *members, sampler_p sampler,
+                    struct token_array *array);
+
+/* A clone need not be checked again. */
+void shortcut_share(struct shortcut *to, const struct shortcut *from);
+void shortcut_free(struct shortcut *shortcut);
+
+/* The engine's chains, as we have seen them being built. */
+
+struct watched_chain {
+    sampler_p sampler;
+    struct members members;
+    bool incomplete; /* memory ran out, so `members` may lack some */
+    struct sequence sequence;
+    struct shortcut shortcut;
+    struct watched_chain *next;
+};
+
+/* Takes the lock, and the "C" locale for numbers. False, with neither, while the engine clones a
+ * sampler: the calls that it makes then are not noted. False too in a signal handler that
+ * interrupted us. */
+bool chains_enter(void);
+void chains_leave(void);
+
+/* The rest need the lock. */
+
+/* Keeps a member, and its flags, until a chain takes it. */
+void chains_note_member(struct member member);
+
+/* NULL unless the sampler is a chain that is not itself a member. */
+struct watched_chain *chain_of(sampler_p sampler);
+
+/* Which version of --as llama.cpp the loaded library is. It has no number to ask for, so we try its
+ * stages on made-up rows. */
+
+/* Does that once. Call it without the lock. */
+void version_find(void);
+
+/* Whether this thread is in version_find, whose chains are not the engine's. */
+bool version_probing(void);
+
+/* NULL if no version gives the library's tokens. */
+const char *version_name(void);
+
+#endif

@@ -1,0 +1,340 @@
+/* Many chains and seeds on one row. */
+#ifndef SWEEP_GRID_H
+#define SWEEP_GRID_H
+
+#include "lib/rules.h"
+
+/* A histogram of logit - top from which the sum of the weights can be had at many temperatures.
+ * Each bin holds the power sums of its logits' distances from its middle. Those give the Taylor
+ * series of the exponential at any temperature. Sums are good to a relative 1e-12. */
+
+/* All the tokens of a row that are this many nats down add less than 1e-15 to its entropy. */
+#define NEGLIGIBLE_NATS 56
+
+enum { DIGEST_BINS = 4096, DIGEST_TERMS = 8 };
+
+struct digest {
+    double width;
+    double powers[DIGEST_BINS][DIGEST_TERMS]; /* of distances in widths */
+};
+
+/* For logits at or below `top`, and temperatures up to `hottest`. */
+void digest_fill(struct digest *digest, const float *logits, uint32_t count, double top,
+                 double hottest);
+
+/* The series is precise enough only if a bin is at most an eighth of a nat wide. */
+static inline bool digest_serves(const struct digest *digest, double temperature) {
+    return temperature >= 8 * digest->width;
+}
+
+/* The weight and the moment. */
+struct mass digest_weigh(const struct digest *digest, double temperature);
+
+/* The frontier: the few tokens that can win one seed's draw, for any cut and any temperature up to
+ * a bound.
+ *
+ * A lower temperature only helps the token that ranks first. So a token that can win at all beats
+ * every token ranked before it at the highest temperature: it is the winner there, or the winner
+ * among those before that winner, and so on up to the top. There are about 1 + ln(total weight) of
+ * them. */
+
+/* A longer frontier is left to the reference. */
+enum { MAX_FRONTIER = 64 };
+
+/* A frontier serves a dynamic temperature only if its relative error is at most this. */
+#define FRONTIER_TEMPERATURE_ERROR 1e-10
+
+struct frontier {
+    struct ranking field; /* at the highest temperature, cut before the last token found */
+    struct draw draw;
+    size_t count;
+    struct contender {
+        rank_t rank;
+        double logit_minus_max, log_arrival;
+    } at[MAX_FRONTIER];
+};
+
+/* Starts an empty frontier. frontier_winner finds its tokens as it needs them. */
+void frontier_start(struct frontier *frontier, const struct ranking *ranking, rank_t last,
+                    double hottest, struct draw draw);
+
+/* The winner of the candidates up to `last`, or NO_TOKEN if the reference must say. */
+int32_t frontier_winner(struct frontier *frontier, rank_t last, double temperature);
+
+/* The settings of a sweep, and where the results of each lie in memory. A shard stores this, so it
+ * holds all that is needed to add the results up, print them and plot them.
+ *
+ * A setting is a chain with one seed. For each row it has a draw (the token) and a shape (the
+ * count, mass and entropy of the kept tokens). The seeds of a chain usually share one shape. */
+
+#define MOST_SETTINGS 10000000
+
+/* What a chain leaves of a row. */
+struct shape {
+    uint32_t kept;
+    double mass;    /* of the kept tokens, under the raw row at temperature 1 */
+    double entropy; /* of the final distribution */
+    double
+        recorded_log_p; /* in that distribution; -inf if the token is dropped, or there is none */
+};
+
+/* What a setting gave on a row when it was run alone. NaN is a value that is not known. */
+struct isolated_cost {
+    double eps_candidates, cpu_ns;
+};
+
+/* Results that are optional, as bits. Shards store these values. */
+enum extra {
+    EXTRA_RECORDED = 1, /* always computed, but stored only with this */
+    EXTRA_EPS_CANDIDATES = 2,
+    EXTRA_CPU_TIME = 4,
+    EXTRA_MARKS = 8, /* likewise; it needs EXTRA_RECORDED */
+    EXTRAS_ALONE = EXTRA_EPS_CANDIDATES | EXTRA_CPU_TIME,
+    EXTRAS_ALL = EXTRA_RECORDED | EXTRAS_ALONE | EXTRA_MARKS,
+};
+
+/* What is special about a draw, as bits. Shards store these values. */
+enum mark {
+    MARK_TOKEN_UNKNOWN = 1, /* a full row might have given another token */
+    MARK_SHAPE_UNKNOWN = 2, /* or another shape */
+    MARK_STOPS = 4,         /* the recorded token ends this setting's text */
+
+    /* Only in an outcome and in totals. */
+    MARK_CHANGE_UNKNOWN = 8, /* the token with or without the flags of --cost is not known */
+    MARK_LOSS_UNKNOWN = 16,  /* likewise the shape */
+    MARK_MASS_UNKNOWN = 32,  /* the row does not give the mass of its unlisted tokens */
+    MARKS_UNCERTAIN =
+        MARK_TOKEN_UNKNOWN | MARK_SHAPE_UNKNOWN | MARK_CHANGE_UNKNOWN | MARK_LOSS_UNKNOWN,
+};
+
+/* Where a row's results go. A draw has its token's raw logit, or is NO_TOKEN for a bad row. */
+struct results {
+    struct shape *shapes;
+    struct candidate *draws;
+};
+
+/* The row before any chain. */
+struct raw_row {
+    struct candidate top;
+    double log_weight; /* ln of the sum of exp(logit - top) */
+};
+
+struct sweep_chain {
+    uint64_t first_seed, seed_count; /* in the layout's `seeds` */
+    bool shape_per_seed;             /* the seed changes what is kept */
+    bool seedless;                   /* its engine takes no seed */
+    size_t line;                     /* which line of --settings it comes from, from 0 */
+    size_t first_draw, first_shape;  /* set by layout_place_results */
+};
+
+struct layout_texts {
+    char **at; /* owned */
+    size_t count, capacity;
+};
+
+/* A zeroed one can be freed. */
+struct sweep_layout {
+    struct layout_texts columns; /* the flags other than --seed, without dashes */
+    struct layout_texts cells;   /* for each shown chain, each column's value, or "" */
+    struct {
+        uint64_t *at;
+        size_t count, capacity;
+    } seeds;
+
+    /* The first `shown` chains are printed. With `cost`, chain i + shown is chain i with the flags
+     * of --cost turned off. */
+    struct sweep_chain *chains;
+    size_t shown;
+    bool cost, per_row;
+    unsigned extras;
+    struct layout_texts chosen; /* one text, the --columns of a shard, or none */
+    uint32_t vocab_size;
+    uint64_t fingerprint; /* covers what the cells do not show, such as the ids in a file */
+
+    size_t draws, shapes, shown_draws, shown_shapes; /* set by layout_place_results */
+};
+
+/* The results of one row. Its shapes and draws follow it in memory: see layout_results. */
+struct row_results {
+    uint64_t number;
+    int32_t recorded;
+    struct raw_row raw;
+
+    /* Shards do not store these. */
+    uint64_t helper_time; /* nanoseconds that other threads spent on this row */
+    bool bad;             /* for at least one setting; `problem` says why */
+    struct error problem;
+};
+
+void layout_place_results(struct sweep_layout *layout);
+void layout_free(struct sweep_layout *layout);
+
+static inline size_t layout_chain_count(const struct sweep_layout *layout) {
+    return layout->shown << layout->cost;
+}
+
+static inline const char *layout_cell(const struct sweep_layout *layout, size_t chain,
+                                      size_t column) {
+    return layout->cells.at[chain * layout->columns.count + column];
+}
+
+static inline size_t layout_shape(const struct sweep_chain *chain, size_t seed) {
+    return chain->first_shape + (chain->shape_per_seed ? seed : 0);
+}
+
+static inline size_t layout_alone_count(const struct sweep_layout *layout) {
+    return layout->extras & EXTRAS_ALONE ? layout->shown_draws : 0;
+}
+
+static inline size_t layout_row_size(const struct sweep_layout *layout) {
+    size_t marks = (layout->draws + 7) / 8 * 8; /* so that rows in an array stay aligned */
+    return sizeof(struct row_results) + layout->shapes * sizeof(struct shape) +
+           layout->draws * sizeof(struct candidate) +
+           layout_alone_count(layout) * sizeof(struct isolated_cost) + marks;
+}
+
+static inline struct results layout_results(const struct sweep_layout *layout,
+                                            const struct row_results *row) {
+    struct shape *shapes = (struct shape *)(row + 1);
+    return (struct results){shapes, (struct candidate *)(shapes + layout->shapes)};
+}
+
+/* One for each draw, up to layout_alone_count. */
+static inline struct isolated_cost *layout_alone(const struct sweep_layout *layout,
+                                                 const struct row_results *row) {
+    return (struct isolated_cost *)(layout_results(layout, row).draws + layout->draws);
+}
+
+/* For each draw, its bits of enum mark. */
+static inline uint8_t *layout_marks(const struct sweep_layout *layout,
+                                    const struct row_results *row) {
+    return (uint8_t *)(layout_alone(layout, row) + layout_alone_count(layout));
+}
+
+/* Many chains and seeds on one row, each with the token that it would draw alone.
+ *
+ * A chain's prefix is its steps up to the last that changes a logit or drops the top. Chains with
+ * the same prefix are a group, and share a ranking. Their later steps only shorten it or change its
+ * temperature, so a step that several have in common runs once, and one search for each seed serves
+ * all. */
+
+/* A chain with its seeds: a draw for each, and one shape or a shape for each. */
+struct grid_chain {
+    const struct settings *settings;
+    const uint64_t *seeds;
+    size_t seed_count;
+    size_t first_draw, first_shape;
+    bool shape_per_seed; /* must be set if XTC is on */
+};
+
+/* One thread's scratch, and the raw row. */
+struct grid_scratch;
+
+struct grid_scratch *grid_scratch_new(const struct context *context, struct error *error);
+void grid_scratch_free(struct grid_scratch *scratch); /* NULL too */
+
+/* Comes first for each row, which must outlive the work on it. Fails for a bad row. */
+bool grid_scratch_load(struct grid_scratch *scratch, const struct row *row, struct raw_row *raw,
+                       struct error *error);
+
+/* Runs a sampler that is in no grid. With `draw` NULL, it only advances its state. */
+bool grid_scratch_sample(struct grid_scratch *scratch, struct sample_sampler *sampler,
+                         struct shape *shape, struct candidate *draw, struct error *error);
+
+struct grid;
+
+/* Whether a chain can join a grid. One that reads the history can only if every row is `recorded`,
+ * and if it looks back no more than HISTORY_LIMIT tokens. */
+bool grid_takes(const struct settings *settings, bool recorded);
+
+/* The chains are copied; their settings and seeds, and the context, must outlive the grid. */
+struct grid *grid_new(const struct grid_chain *chains, size_t count, const struct context *context,
+                      struct error *error);
+void grid_free(struct grid *grid); /* NULL too */
+
+size_t grid_groups(const struct grid *grid);
+
+/* The first draw of one of the group's chains. */
+size_t grid_draw_of(const struct grid *grid, size_t group);
+
+/* Makes room in a scratch for this grid's largest group. */
+bool grid_fit(const struct grid *grid, struct grid_scratch *scratch, struct error *error);
+
+/* Runs a group on the scratch's row. A row that is bad for it fails, and writes no result.
+ * Threads may run different groups at once, and the same one if it has no history. */
+bool grid_run(const struct grid *grid, size_t group, struct grid_scratch *scratch,
+              struct results results, struct error *error);
+
+/* Adds a row's recorded token to every history. */
+bool grid_accept(struct grid *grid, int32_t token, struct error *error);
+
+/* The inside of a grid and of a scratch. */
+
+/* A chain whose kept set does not depend on the seed. A chain with XTC becomes two members: XTC
+ * always acts in one and never in the other. Each serves the seeds whose coin is from `coin_from`
+ * to below `coin_to`. */
+struct group_member {
+    struct grid_chain chain;
+    struct settings settings; /* its lists are the chain's */
+    double coin_from, coin_to;
+    enum stage steps[STAGE_COUNT];
+    size_t step_count, prefix;
+    size_t shared; /* how many of its steps are those of the member before it */
+};
+
+struct prefix_group {
+    const struct group_member *members;
+    const struct group_member **by_seeds; /* the same, with equal lists of seeds together */
+    size_t count;
+    struct sample_sampler *sampler; /* holds the prefix's biases and history */
+};
+
+struct grid {
+    struct group_member *members;
+    const struct group_member **by_seeds;
+    struct prefix_group *groups;
+    size_t member_count, group_count, largest;
+};
+
+/* A member's result: where it cuts its group's ranking, and at what temperature it draws. */
+struct ending {
+    rank_t last;
+    double temperature;
+    bool needs_reference;
+    struct shape_sums *sums;
+    struct shape shape;
+};
+
+/* The sums at one temperature, of the candidates after the top that have been weighed so far. */
+struct shape_sums {
+    double temperature;
+    rank_t last; /* the latest cut of an ending at this temperature */
+    struct sum weight, moment;
+};
+
+struct grid_scratch {
+    const struct row *row;
+    struct ranking *raw; /* loaded and weighed; only copies of it are cut */
+    uint32_t raw_count;  /* 0 until it is needed */
+
+    struct sample_workspace *workspace;
+    struct digest *digest;
+
+    /* For taking an array of logits as a row: 0, 1, 2..., and zeros for its flags and maxima. */
+    uint32_t *all_blocks;
+    void *zeros;
+
+    /* Room for a group. */
+    struct ending *endings, **order;
+    struct shape_sums *sums;
+    size_t room;
+};
+
+bool grid_scratch_reserve(struct grid_scratch *scratch, size_t members, struct error *error);
+
+/* Finds the shapes of the first `count` endings of the scratch's `order`, which it reorders. */
+void find_shapes(struct grid_scratch *scratch, const struct ranking *ranking, size_t count);
+
+bool same_seeds(const struct grid_chain *a, const struct grid_chain *b);
+
+#endif
