@@ -32,7 +32,7 @@ struct list_rounding list_rounding(const struct top_list *list) {
     return (struct list_rounding){fmax(mean, 0x1p-16), relative};
 }
 
-double rounding_error(struct list_rounding rounding, float value) {
+static double rounding_error(struct list_rounding rounding, float value) {
     return rounding.absolute + rounding.relative * fabsf(value);
 }
 
@@ -41,7 +41,7 @@ bool is_recorded_unlisted(const struct row *row) {
 }
 
 /* Among log-probabilities, -inf also stands for a token too unlikely to be given a figure. */
-bool is_recorded_absent(const struct row *row) {
+static bool is_recorded_absent(const struct row *row) {
     return is_recorded_unlisted(row) && !row->list->shifted &&
            (row->list->rest_high == -INFINITY || row->list->recorded_logit == -INFINITY);
 }
@@ -89,8 +89,9 @@ static void look_for_cut(struct list_faults *faults, const struct settings *sett
         k > 0 && k <= NEAR_TOP_K * list->count && list->rest_low <= last + log(k - list->count);
 }
 
-bool list_faults_add(struct list_faults *faults, const struct sample_sampler *sampler,
-                     const struct row *row) {
+/* Returns whether the row's own list shows that it cannot be used. */
+static bool list_faults_add(struct list_faults *faults, const struct sample_sampler *sampler,
+                            const struct row *row) {
     const struct top_list *list = row->list;
     if (list->count == 0)
         return false;
@@ -119,8 +120,10 @@ static bool cuts(const struct sample_sampler *sampler) {
     return false;
 }
 
-bool list_faults_finish(struct list_faults *faults, const struct sample_sampler *sampler,
-                        bool accused) {
+/* After the last row. Weak signs count only if the engine would be `accused` without them. Returns
+ * whether there is any fault. */
+static bool list_faults_finish(struct list_faults *faults, const struct sample_sampler *sampler,
+                               bool accused) {
     bool all_complete = faults->complete == faults->lists && faults->ended.count && cuts(sampler);
     bool all_within = faults->within_top_k == faults->lists && faults->lists >= ROWS_FOR_TOP_K;
     if (accused && faults->only_chosen.count == faults->lists)
@@ -133,12 +136,13 @@ bool list_faults_finish(struct list_faults *faults, const struct sample_sampler 
     return false;
 }
 
-bool perturbed_row_reserve(struct perturbed_row *perturbed, const struct row *row,
-                           struct error *error) {
+/* Makes room for copies of this row. */
+static bool perturbed_row_reserve(struct perturbed_row *perturbed, const struct row *row,
+                                  struct error *error) {
     return array_grow(&perturbed->memory, 2 * ((size_t)row->list->count + 1), error);
 }
 
-void perturbed_row_free(struct perturbed_row *perturbed) {
+static void perturbed_row_free(struct perturbed_row *perturbed) {
     free(perturbed->memory.at);
 }
 
@@ -164,10 +168,12 @@ static double log_less(double whole, double part) {
     return whole > part ? whole + log1p(-exp(part - whole)) : -INFINITY;
 }
 
-/* In the token's favour, those before it go down and those after it go up, which leaves the least
+/* A copy of the row that favours the token (direction 1) or the others (-1). An unlisted token is
+ * added to the end of the list, which is the best place that it can have.
+ * In the token's favour, those before it go down and those after it go up, which leaves the least
  * mass before it. The token itself moves furthest, so it passes any that it may be tied with. */
-const struct row *row_perturbed(struct perturbed_row *perturbed, const struct row *row,
-                                int32_t token, int direction) {
+static const struct row *row_perturbed(struct perturbed_row *perturbed, const struct row *row,
+                                       int32_t token, int direction) {
     const struct top_list *list = row->list;
     struct candidate *entries = perturbed->memory.at;
     struct list_rounding rounding = list_rounding(list);
@@ -215,9 +221,12 @@ static enum membership when_perturbed(const struct inspector *inspector,
     return kept ? listed_membership(kept, &inspector->workspace->certainty, token) : MAY_BE_KEPT;
 }
 
-/* Where some unlisted tokens may be kept, only a ban rules one of them out. */
-bool certain_tokens_rules_out(const struct certain_tokens *set, const struct inspector *inspector,
-                              struct perturbed_row *perturbed) {
+/* Whether the chain drops the recorded token from every full row that the probe's row may stand
+ * for.
+ * Where some unlisted tokens may be kept, only a ban rules one of them out. */
+static bool certain_tokens_rules_out(const struct certain_tokens *set,
+                                     const struct inspector *inspector,
+                                     struct perturbed_row *perturbed) {
     const struct sample_sampler *sampler = inspector->sampler;
     int32_t token = inspector->row->recorded;
     for (size_t i = 0; i < set->tokens.count; i++)
@@ -252,8 +261,9 @@ static double weight_of(const struct certain_tokens *set, size_t from, size_t to
     return weight;
 }
 
-bool certain_tokens_find(struct certain_tokens *set, const struct inspector *inspector,
-                         struct perturbed_row *perturbed, struct error *error) {
+/* For the probe's row. Fails only for a bad row. */
+static bool certain_tokens_find(struct certain_tokens *set, const struct inspector *inspector,
+                                struct perturbed_row *perturbed, struct error *error) {
     const struct top_list *list = inspector->row->list;
     struct ranking *kept = inspector_kept(inspector, inspector->sampler->step_count, error);
     struct certainty certainty = inspector->workspace->certainty;
@@ -288,7 +298,7 @@ bool certain_tokens_find(struct certain_tokens *set, const struct inspector *ins
     return true;
 }
 
-void certain_tokens_free(struct certain_tokens *set) {
+static void certain_tokens_free(struct certain_tokens *set) {
     free(set->tokens.at);
 }
 
@@ -305,8 +315,9 @@ static void narrow(struct certain_tokens *set, uint32_t first, uint32_t count) {
     set->level = SURE_OF_SOME;
 }
 
-/* XTC drops the leading tokens, so the shared ones are a run that starts where `b` does. */
-void certain_tokens_intersect(struct certain_tokens *a, struct certain_tokens *b) {
+/* Leaves as sure only the tokens that are sure in both sets, with the same ratios of weights.
+ * XTC drops the leading tokens, so the shared ones are a run that starts where `b` does. */
+static void certain_tokens_intersect(struct certain_tokens *a, struct certain_tokens *b) {
     uint32_t first = 0, count = 0;
     while (first < a->sure && a->tokens.at[first].token != b->tokens.at->token)
         first++;
@@ -317,18 +328,21 @@ void certain_tokens_intersect(struct certain_tokens *a, struct certain_tokens *b
     narrow(b, 0, count);
 }
 
-void certain_tokens_outside(const struct certain_tokens *set, double *least, double *most) {
+/* Bounds on the chance that a token is not a sure one. */
+static void certain_tokens_outside(const struct certain_tokens *set, double *least, double *most) {
     double inside = weight_of(set, 0, set->sure);
     *least = set->sure ? 1 - inside / (inside + set->others_least) : 0;
     *most = set->sure ? 1 - inside / (inside + set->others_most) : 1;
 }
 
-void certain_tokens_load(const struct certain_tokens *set, struct ranking *ranking) {
+/* Makes the sure tokens, at least one, the candidates of the ranking. */
+static void certain_tokens_load(const struct certain_tokens *set, struct ranking *ranking) {
     ranking_load_list(ranking, set->tokens.at, set->sure);
     ranking_set_temperature(ranking, set->temperature);
 }
 
-uint32_t list_length_needed(const struct inspector *inspector) {
+/* A length of list at which the chain's cuts would be known on the probe's row, or 0. */
+static uint32_t list_length_needed(const struct inspector *inspector) {
     const struct certainty *certainty = &inspector->workspace->certainty;
     struct error ignored;
     uint32_t enough = 0;

@@ -109,10 +109,6 @@ bool is_significant(double log_e);
  * set. For each row, the set is the leading tokens that are no further down than a token recorded
  * in an earlier row: by rank, by logit and by mass, which are the measures that engines cut by. */
 
-/* The range of the estimate. */
-#define LEAST_TEMPERATURE 0.05
-#define MOST_TEMPERATURE 10.0
-
 enum { NODES = 97, HEAD = 2 * BLOCK };
 
 /* The greatest mass that was before any recorded token. It is a share of the first 1, 2, ... HEAD
@@ -134,18 +130,6 @@ struct temperature_fit {
     /* The log-likelihood and its slope in 1/T, at Chebyshev nodes in ln T. */
     double temperatures[NODES], log_likelihood[NODES], slope[NODES];
 };
-
-/* The candidates of a partial row that rank after those of the ranking. Zeroed, there are none. */
-struct hidden_tail {
-    double count;       /* at most */
-    double least, most; /* their weight at temperature 1, where the top weighs 1 */
-    double below_top;   /* each is at least this far down */
-};
-
-/* `row` is uncut and at temperature 1, and the token is among its candidates or in the tail. No
- * more than `kept` of them count. It changes the ranking's temperature. */
-void temperature_fit_add(struct temperature_fit *fit, struct ranking *row, struct hidden_tail tail,
-                         int32_t token, uint32_t kept);
 
 /* The likeliest temperature and its 95% interval. An end that the rows leave open is 0 or
  * infinity, and the estimate is NaN if no row counted. */
@@ -196,12 +180,10 @@ struct list_rounding {
 };
 
 struct list_rounding list_rounding(const struct top_list *list);
-double rounding_error(struct list_rounding rounding, float value);
 
 /* Whether the row is partial, and does not list its recorded token; and whether that token is also
  * known to have a logit of -inf. */
 bool is_recorded_unlisted(const struct row *row);
-bool is_recorded_absent(const struct row *row);
 
 enum list_fault {
     LISTS_OVERFULL,     /* they hold more than all the mass */
@@ -230,15 +212,6 @@ struct list_faults {
     uint64_t complete;     /* lists that may hold all the mass */
     uint64_t within_top_k; /* lists whose missing mass would fit in the rest of top-k's tokens */
 };
-
-/* Returns whether the row's own list shows that it cannot be used. */
-bool list_faults_add(struct list_faults *faults, const struct sample_sampler *sampler,
-                     const struct row *row);
-
-/* After the last row. Weak signs count only if the engine would be `accused` without them. Returns
- * whether there is any fault. */
-bool list_faults_finish(struct list_faults *faults, const struct sample_sampler *sampler,
-                        bool accused);
 
 /* What check can rely on in a partial row: the tokens that the chain surely keeps, and bounds on
  * the chance of all the others. Both depend only on the row and the past, not on its token.
@@ -274,38 +247,6 @@ struct perturbed_row {
         size_t count, capacity;
     } memory;
 };
-
-/* For the probe's row. Fails only for a bad row. */
-bool certain_tokens_find(struct certain_tokens *set, const struct inspector *inspector,
-                         struct perturbed_row *perturbed, struct error *error);
-void certain_tokens_free(struct certain_tokens *set);
-
-/* Leaves as sure only the tokens that are sure in both sets, with the same ratios of weights. */
-void certain_tokens_intersect(struct certain_tokens *a, struct certain_tokens *b);
-
-/* Bounds on the chance that a token is not a sure one. */
-void certain_tokens_outside(const struct certain_tokens *set, double *least, double *most);
-
-/* Makes the sure tokens, at least one, the candidates of the ranking. */
-void certain_tokens_load(const struct certain_tokens *set, struct ranking *ranking);
-
-/* Whether the chain drops the recorded token from every full row that the probe's row may stand
- * for. */
-bool certain_tokens_rules_out(const struct certain_tokens *set, const struct inspector *inspector,
-                              struct perturbed_row *perturbed);
-
-/* Makes room for copies of this row. */
-bool perturbed_row_reserve(struct perturbed_row *perturbed, const struct row *row,
-                           struct error *error);
-void perturbed_row_free(struct perturbed_row *perturbed);
-
-/* A copy of the row that favours the token (direction 1) or the others (-1). An unlisted token is
- * added to the end of the list, which is the best place that it can have. */
-const struct row *row_perturbed(struct perturbed_row *perturbed, const struct row *row,
-                                int32_t token, int direction);
-
-/* A length of list at which the chain's cuts would be known on the probe's row, or 0. */
-uint32_t list_length_needed(const struct inspector *inspector);
 
 /* Tests whether recorded tokens came from a chain: is each one possible, do they follow its
  * distribution, and does its seed give them? */
@@ -467,17 +408,6 @@ struct processed {
     struct candidate *missing, *extra; /* scratch */
 };
 
-bool processed_init(struct processed *processed, uint32_t vocab_size, struct error *error);
-void processed_free(struct processed *processed);
-
-/* Takes in a full row. Values that `printed` text gave count as rounded to the digits that they
- * show. With `as_logits`, the row is not taken for probabilities. Fails for a bad row. */
-bool processed_read(struct processed *processed, const struct row *row, bool printed,
-                    bool as_logits, struct error *error);
-
-/* The narrowest type that holds every logit of a full row. */
-enum dtype row_precision(const struct row *row);
-
 struct row_mismatch {
     enum difference_kind {
         DIFFERENCE_NONE,
@@ -494,9 +424,6 @@ struct row_mismatch {
 /* `row` is the raw row. */
 struct row_mismatch processed_compare(struct processed *processed, const struct variant *variant,
                                       struct sample_workspace *workspace, const struct row *row);
-
-/* Makes the processed row's tokens the candidates. */
-void processed_load(struct processed *processed, struct ranking *ranking);
 
 /* The search for a usual mistake that explains another sampler. All the suspects run side by side,
  * so the rows are read once, and each is dropped at the first row that rules it out. */
@@ -578,10 +505,6 @@ void suspects_finish(struct suspects *suspects);
 
 /* The list of usual mistakes. */
 
-/* Appends the claim, and then each mistake that would change it. Their samplers are not made. */
-bool mistakes_list(struct suspects *suspects, const struct settings *claim, bool from_tokens,
-                   bool has_prompt, struct error *error);
-
 /* Tests another sampler's processed rows against a chain, and its tokens against those rows. */
 
 /* Why a processed row could not be judged. */
@@ -660,9 +583,6 @@ struct version_search {
 
 /* Tries nothing unless the settings have an engine and a seed. A version that refuses them is left
  * out. The settings and the context must outlive the search. */
-bool version_search_open(struct version_search *search, const struct settings *settings,
-                         const struct context *context, bool infers, struct audit_input input,
-                         struct error *error);
 void version_search_close(struct version_search *search);
 
 /* A bad row counts neither for a version nor against it. */
@@ -787,45 +707,6 @@ void analysis_warn_of_padding(const struct analysis *analysis, const struct audi
 enum status analysis_close(struct analysis *analysis, enum status status, struct error *error);
 
 /* What `sample check` reads besides the raw rows: the sequences of a batch, and processed rows. */
-
-/* Zeroed, it may be closed. It must not be moved once open. */
-struct check_input {
-    struct session *session;
-
-    /* --sequences. Without it, `size` is 0, and there is one sequence: that of the session. */
-    struct ids table;
-    size_t length;             /* of each sequence in the table */
-    uint64_t size, steps;      /* of the batch */
-    uint64_t first, end;       /* the sequences that --batch asks for */
-    int axis;                  /* --batch-axis, or -1 */
-    int64_t padding;           /* --skip-padding, or -1 */
-    struct ids prompt, tokens; /* of the sequence at hand; they point into the table */
-    uint64_t end_row;          /* of --rows */
-    uint64_t left_out;         /* rows after the end of a text */
-
-    /* --processed */
-    struct input *processed;
-    char *path;
-    struct row_buffer buffer;
-};
-
-/* Before the session is opened. Gives the flags to open it with. */
-bool check_input_plan(struct check_input *input, const struct flags *given, struct flags *flags,
-                      struct error *error);
-
-/* After that, and before a sampler is made: the session's context gets the first prompt. */
-bool check_input_open(struct check_input *input, struct session *session, struct error *error);
-void check_input_close(struct check_input *input);
-
-/* Goes to the first row of a sequence of the batch, and ends the session's rows where its text
- * ends. */
-bool check_input_choose(struct check_input *input, uint64_t sequence, struct error *error);
-
-/* Reads the processed form of a raw row into `buffer`. */
-bool check_input_processed(struct check_input *input, uint64_t number, struct error *error);
-
-/* After the last raw row: fails if that was the input's last, and more processed rows follow. */
-bool check_input_end(struct check_input *input, struct error *error);
 
 /* Which version of its engine made a session's recorded tokens. */
 

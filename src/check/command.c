@@ -10,6 +10,27 @@ static bool refuse_without(const struct flags *flags, const char *flag, const ch
            fail(error, "--%s needs --%s FILE", flag, needed);
 }
 
+/* Zeroed, it may be closed. It must not be moved once open. */
+struct check_input {
+    struct session *session;
+
+    /* --sequences. Without it, `size` is 0, and there is one sequence: that of the session. */
+    struct ids table;
+    size_t length;             /* of each sequence in the table */
+    uint64_t size, steps;      /* of the batch */
+    uint64_t first, end;       /* the sequences that --batch asks for */
+    int axis;                  /* --batch-axis, or -1 */
+    int64_t padding;           /* --skip-padding, or -1 */
+    struct ids prompt, tokens; /* of the sequence at hand; they point into the table */
+    uint64_t end_row;          /* of --rows */
+    uint64_t left_out;         /* rows after the end of a text */
+
+    /* --processed */
+    struct input *processed;
+    char *path;
+    struct row_buffer buffer;
+};
+
 static bool plan_batch(struct check_input *input, const struct flags *given, bool all,
                        struct flags *flags, struct error *error) {
     int64_t chosen = 0;
@@ -29,8 +50,9 @@ static bool plan_batch(struct check_input *input, const struct flags *given, boo
     return flags_add(flags, "batch", "0", error) && flags_add(flags, "batch-axis", "0", error);
 }
 
-bool check_input_plan(struct check_input *input, const struct flags *given, struct flags *flags,
-                      struct error *error) {
+/* Before the session is opened. Gives the flags to open it with. */
+static bool check_input_plan(struct check_input *input, const struct flags *given,
+                             struct flags *flags, struct error *error) {
     const char *batch = flags_get(given, "batch");
     bool all = batch && strcasecmp(batch, "all") == 0;
     *input = (struct check_input){.end = 1, .axis = -1, .padding = -1};
@@ -119,7 +141,9 @@ static bool open_batch(struct check_input *input, struct error *error) {
     return true;
 }
 
-bool check_input_open(struct check_input *input, struct session *session, struct error *error) {
+/* After that, and before a sampler is made: the session's context gets the first prompt. */
+static bool check_input_open(struct check_input *input, struct session *session,
+                             struct error *error) {
     const char *path = flags_get(&session->flags, "processed");
     input->session = session;
     if (path && !open_processed(input, path, error))
@@ -127,7 +151,7 @@ bool check_input_open(struct check_input *input, struct session *session, struct
     return input->size == 0 || open_batch(input, error);
 }
 
-void check_input_close(struct check_input *input) {
+static void check_input_close(struct check_input *input) {
     ids_free(&input->table);
     row_buffer_free(&input->buffer);
     input_close(input->processed);
@@ -149,7 +173,9 @@ static uint64_t text_length(const struct check_input *input) {
     return length;
 }
 
-bool check_input_choose(struct check_input *input, uint64_t sequence, struct error *error) {
+/* Goes to the first row of a sequence of the batch, and ends the session's rows where its text
+ * ends. */
+static bool check_input_choose(struct check_input *input, uint64_t sequence, struct error *error) {
     struct session *session = input->session;
     struct batch_choice choice = {sequence, input->size, input->axis, &input->tokens};
     point_at(input, sequence);
@@ -167,7 +193,8 @@ static uint64_t processed_number(const struct check_input *input, uint64_t numbe
                                                      : number - input->session->header->first_row;
 }
 
-bool check_input_processed(struct check_input *input, uint64_t number, struct error *error) {
+/* Reads the processed form of a raw row into `buffer`. */
+static bool check_input_processed(struct check_input *input, uint64_t number, struct error *error) {
     uint64_t wanted = processed_number(input, number);
     if (input_position(input->processed) > wanted)
         return fail(error,
@@ -186,7 +213,8 @@ bool check_input_processed(struct check_input *input, uint64_t number, struct er
     return status == INPUT_ROW || fail_in(error, "--processed");
 }
 
-bool check_input_end(struct check_input *input, struct error *error) {
+/* After the last raw row: fails if that was the input's last, and more processed rows follow. */
+static bool check_input_end(struct check_input *input, struct error *error) {
     if (!input->processed || !input->session->runner_ended)
         return true;
     enum input_status status = input_next(input->processed, &input->buffer, error);

@@ -27,7 +27,7 @@
 /* Fewer weights might agree to float32 by chance. */
 enum { ENOUGH_WEIGHTS = 5 };
 
-bool processed_init(struct processed *processed, uint32_t vocab_size, struct error *error) {
+static bool processed_init(struct processed *processed, uint32_t vocab_size, struct error *error) {
     *processed = (struct processed){.kept = calloc(vocab_size, sizeof *processed->kept),
                                     .is_kept = calloc(vocab_size, sizeof(bool)),
                                     .missing = calloc(vocab_size, sizeof(struct candidate)),
@@ -36,7 +36,7 @@ bool processed_init(struct processed *processed, uint32_t vocab_size, struct err
            fail_memory(error);
 }
 
-void processed_free(struct processed *processed) {
+static void processed_free(struct processed *processed) {
     free(processed->kept);
     free(processed->is_kept);
     free(processed->missing);
@@ -54,7 +54,8 @@ static enum dtype narrowest(unsigned types) {
     return types >> DTYPE_BF16 & 1 ? DTYPE_BF16 : types >> DTYPE_F16 & 1 ? DTYPE_F16 : DTYPE_F32;
 }
 
-enum dtype row_precision(const struct row *row) {
+/* The narrowest type that holds every logit of a full row. */
+static enum dtype row_precision(const struct row *row) {
     unsigned types = ~0U;
     for (uint32_t token = 0; token < row->size && narrowest(types) != DTYPE_F32; token++)
         types = types_holding(types, row_logit(row, token));
@@ -136,8 +137,10 @@ static struct saving list_kept(struct processed *processed, const struct row *ro
     return saving;
 }
 
-bool processed_read(struct processed *processed, const struct row *row, bool printed,
-                    bool as_logits, struct error *error) {
+/* Takes in a full row. Values that `printed` text gave count as rounded to the digits that they
+ * show. With `as_logits`, the row is not taken for probabilities. Fails for a bad row. */
+static bool processed_read(struct processed *processed, const struct row *row, bool printed,
+                           bool as_logits, struct error *error) {
     struct survey survey;
     if (!survey_row(row, &survey, error))
         return false;
@@ -168,7 +171,8 @@ bool processed_read(struct processed *processed, const struct row *row, bool pri
     return true;
 }
 
-void processed_load(struct processed *processed, struct ranking *ranking) {
+/* Makes the processed row's tokens the candidates. */
+static void processed_load(struct processed *processed, struct ranking *ranking) {
     for (uint32_t i = 0; i < processed->count; i++)
         processed->extra[i] =
             (struct candidate){processed->kept[i].token, (float)processed->kept[i].log_weight};

@@ -218,6 +218,11 @@ enum { FIRST_GUESS = 32, BISECTIONS = 60 };
 /* Half the 95th percentile of chi-square with one degree of freedom. */
 #define INTERVAL_DROP 1.920729410347062
 
+#define MOST_TEMPERATURE 10.0
+
+/* The range of the estimate. */
+#define LEAST_TEMPERATURE 0.05
+
 /* The likelihood is smooth in x, which runs from -1 to 1 as ln T runs over its range. So its values
  * at a fixed number of Chebyshev nodes describe it to full precision, for any number of rows. */
 static double temperature_at(double x) {
@@ -270,6 +275,13 @@ static void guess_again(struct temperature_fit *fit) {
     fit->guess = isnan(estimate) ? 0 : estimate;
     fit->after_temperature = (struct mass_reach){0};
 }
+
+/* The candidates of a partial row that rank after those of the ranking. Zeroed, there are none. */
+struct hidden_tail {
+    double count;       /* at most */
+    double least, most; /* their weight at temperature 1, where the top weighs 1 */
+    double below_top;   /* each is at least this far down */
+};
 
 /* A row's leading tokens. The engine surely kept the first `count`. */
 struct fit_head {
@@ -332,8 +344,10 @@ static void add_likelihood(struct temperature_fit *fit, struct fit_head *head,
     fit->used_rows++;
 }
 
-void temperature_fit_add(struct temperature_fit *fit, struct ranking *row, struct hidden_tail tail,
-                         int32_t token, uint32_t kept) {
+/* `row` is uncut and at temperature 1, and the token is among its candidates or in the tail. No
+ * more than `kept` of them count. It changes the ranking's temperature. */
+static void temperature_fit_add(struct temperature_fit *fit, struct ranking *row,
+                                struct hidden_tail tail, int32_t token, uint32_t kept) {
     uint64_t seen = fit->rows++;
     if (seen >= FIRST_GUESS && (seen & (seen - 1)) == 0)
         guess_again(fit);

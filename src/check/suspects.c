@@ -241,8 +241,9 @@ static void add_half(struct lister *lister, enum mistake mistake, enum dtype dty
     suspect->cost = cost;
 }
 
-bool mistakes_list(struct suspects *suspects, const struct settings *claim, bool from_tokens,
-                   bool has_prompt, struct error *error) {
+/* Appends the claim, and then each mistake that would change it. Their samplers are not made. */
+static bool mistakes_list(struct suspects *suspects, const struct settings *claim, bool from_tokens,
+                          bool has_prompt, struct error *error) {
     struct lister lister = {.suspects = suspects, .claim = claim, .error = error};
     enum stage steps[STAGE_COUNT];
     size_t step_count = settings_steps(claim, steps);

@@ -18,9 +18,11 @@ static bool start_version(struct tried_version *version, const struct engine *en
     return false;
 }
 
-bool version_search_open(struct version_search *search, const struct settings *settings,
-                         const struct context *context, bool infers, struct audit_input input,
-                         struct error *error) {
+/* Tries nothing unless the settings have an engine and a seed. A version that refuses them is left
+ * out. The settings and the context must outlive the search. */
+static bool version_search_open(struct version_search *search, const struct settings *settings,
+                                const struct context *context, bool infers,
+                                struct audit_input input, struct error *error) {
     *search = (struct version_search){0};
     size_t others = 0;
     while (settings->engine && engine_other_version(settings->engine, others))

@@ -187,9 +187,6 @@ struct timings {
     uint64_t fallbacks; /* rows that the fast path left to the reference */
 };
 
-/* Starts the clock, and reads --timings and --quiet. */
-bool timings_start(struct timings *timings, const struct flags *flags, struct error *error);
-
 /* Counts a row that took `read` to come and `sample` to work on. */
 void timings_add_row(struct timings *timings, uint64_t read, uint64_t sample);
 
@@ -251,9 +248,6 @@ bool session_make_chain(struct session *session, const struct flags *flags, bool
 /* Appends what --replay brings and then `given`, but nothing from --config. */
 bool session_typed_flags(const struct session *session, const struct flags *given,
                          struct flags *flags, struct error *error);
-
-/* The step of session_open that fills `vocab` and the contexts. */
-bool session_make_context(struct session *session, struct error *error);
 
 /* The chain that the input's header names. The caller frees `recipe`, even if it fails. */
 bool session_recorded_chain(const struct session *session, struct config *config,

@@ -132,7 +132,13 @@ bool guard_not_input(const char *path, struct error *error) {
     return !input || fail_overwrite(path, input, error);
 }
 
-mode_t guard_widest_mode(gid_t group) {
+/* The members of another group get no more than everyone has. */
+static mode_t mode_for_another_group(mode_t mode) {
+    return mode & (~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3);
+}
+
+/* The widest mode for a file of `group` that lets nobody use it who may not use every input. */
+static mode_t guard_widest_mode(gid_t group) {
     mode_t mode = 0777;
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < inputs.count; i++) {
@@ -169,7 +175,9 @@ bool write_all(int fd, const void *bytes, size_t count, struct error *error) {
     return true;
 }
 
-int open_unique(const char *stem, const char *suffix, char **path) {
+/* Creates a file of mode 0600 named `stem`, `suffix` and six random characters. The caller frees
+ * `*path`. On failure it returns -1, with errno. */
+static int open_unique(const char *stem, const char *suffix, char **path) {
     if (asprintf(path, "%s%sXXXXXX", stem, suffix) < 0) {
         *path = NULL;
         return -1;

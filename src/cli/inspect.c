@@ -105,8 +105,9 @@ bool stage_has_eps(const struct settings *settings, enum stage stage) {
     return stage == STAGE_TOP_P && settings->value[PARAM_EPS] != 0;
 }
 
-struct limit stage_limit(const struct settings *settings, enum stage stage, struct ranking *input,
-                         int32_t token) {
+/* The limit, for one candidate of the stage's input, of the flag that is closest to removing it. */
+static struct limit stage_limit(const struct settings *settings, enum stage stage,
+                                struct ranking *input, int32_t token) {
     struct limit limit = ranking_limit(input, stage_param(stage), token);
     /* An engine drops tokens at a temperature above 0 when their logits overflow float32. */
     if (stage == STAGE_TEMPERATURE && settings->engine && settings->value[PARAM_TEMP] > 0 &&

@@ -66,10 +66,6 @@ double param_keeping_all(const struct settings *settings, enum param param);
 /* The stage keeps the tokens for which this is smallest. */
 double stage_distance(enum stage stage, float logit, double mean_logit);
 
-/* The limit, for one candidate of the stage's input, of the flag that is closest to removing it. */
-struct limit stage_limit(const struct settings *settings, enum stage stage, struct ranking *input,
-                         int32_t token);
-
 /* Whether --min-keep makes top-p or min-p keep this candidate of its input, at any value. */
 bool stage_spares(const struct settings *settings, enum stage stage, struct ranking *input,
                   int32_t token);

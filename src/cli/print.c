@@ -208,7 +208,8 @@ struct phrase percent(double share) {
 /* A value this near a tick, in steps, is on it. */
 #define SLACK 1e-9
 
-void svg_escape(FILE *out, const char *text, size_t most) {
+/* Escapes text for an element's content, and cuts it to `most` bytes. */
+static void svg_escape(FILE *out, const char *text, size_t most) {
     size_t length = strlen(text), end = length > most ? most - 1 : length, at = 0;
     while (at < end) {
         struct utf8 next = utf8_next(text + at, length - at);

@@ -169,9 +169,6 @@ bool terminal_table_show(struct terminal_table *table, struct error *error);
 /* Roughly, in pixels. */
 enum { GLYPH_WIDTH = 7 };
 
-/* Escapes text for an element's content, and cuts it to `most` bytes. */
-void svg_escape(FILE *out, const char *text, size_t most);
-
 /* `style` holds more attributes, such as text-anchor. */
 void svg_text(FILE *out, double x, double y, const char *style, const char *text, size_t most);
 

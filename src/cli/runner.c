@@ -161,7 +161,8 @@ bool child_send(struct child *child, int32_t token, struct error *error) {
     return send_line(child, line, READ_MS, error);
 }
 
-bool child_request(struct child *child, const char *line, struct error *error) {
+/* The same for a line of any length, with its newline. It waits for the runner to read it. */
+static bool child_request(struct child *child, const char *line, struct error *error) {
     return send_line(child, line, -1, error);
 }
 
@@ -170,19 +171,22 @@ static uint64_t bytes_in_pipe(int fd) {
     return ioctl(fd, FIONREAD, &count) == 0 ? (uint64_t)count : 0;
 }
 
-uint64_t child_unread(const struct child *child) {
+/* How many bytes of its output wait in the pipe. */
+static uint64_t child_unread(const struct child *child) {
     return bytes_in_pipe(child->rows);
 }
 
-bool child_listens(const struct child *child) {
+/* Whether it has read any of its input, and whether it has left any unread. */
+static bool child_listens(const struct child *child) {
     return child->ids >= 0 && bytes_in_pipe(child->ids) < child->sent;
 }
 
-bool child_lags(const struct child *child) {
+static bool child_lags(const struct child *child) {
     return bytes_in_pipe(child->ids) > 0;
 }
 
-void child_end_input(struct child *child) {
+/* Tells it that no more lines will come. */
+static void child_end_input(struct child *child) {
     close_once(&child->ids);
 }
 

@@ -11,7 +11,8 @@
 #include <strings.h>
 #include <unistd.h>
 
-bool timings_start(struct timings *timings, const struct flags *flags, struct error *error) {
+/* Starts the clock, and reads --timings and --quiet. */
+static bool timings_start(struct timings *timings, const struct flags *flags, struct error *error) {
     *timings = (struct timings){.start = clock_ns()};
     int style = flags_get(flags, "quiet") ? TIMINGS_NONE : TIMINGS_LLAMA;
     bool ok = flags_choice(flags, "timings", "llama|json|none", &style, error);
@@ -103,7 +104,8 @@ static unsigned find_lacks(const struct session *session) {
            (has_prompt ? 0 : LACKS_PROMPT) | (has_state ? 0 : LACKS_STATE);
 }
 
-bool session_make_context(struct session *session, struct error *error) {
+/* The step of session_open that fills `vocab` and the contexts. */
+static bool session_make_context(struct session *session, struct error *error) {
     const struct header *header = session->header;
     const struct ids *prompt =
         flags_get(&session->flags, "prompt-ids") ? &session->prompt : &header->prompt;

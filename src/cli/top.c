@@ -81,8 +81,11 @@ static bool list_head(struct shortener *self, const struct row *row, uint32_t co
     return true;
 }
 
-const struct row_buffer *shorten(struct shortener *self, const struct row_buffer *buffer,
-                                 uint32_t count, int32_t token, struct error *error) {
+/* The row with its first `count` tokens listed, and `token` as its recorded one; NULL on an error.
+ * It lasts until the next call. A row with no more tokens than that is returned as it is, and so is
+ * a bad row, which must stay as evidence. */
+static const struct row_buffer *shorten(struct shortener *self, const struct row_buffer *buffer,
+                                        uint32_t count, int32_t token, struct error *error) {
     const struct row *row = &buffer->row;
     struct top_list list;
     struct error bad_row;

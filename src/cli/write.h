@@ -29,14 +29,6 @@ bool guard_holds_rows(const char *path);
 /* Fails if this file has been noted as an input. It notes nothing. */
 bool guard_not_input(const char *path, struct error *error);
 
-/* The widest mode for a file of `group` that lets nobody use it who may not use every input. */
-mode_t guard_widest_mode(gid_t group);
-
-/* The members of another group get no more than everyone has. */
-static inline mode_t mode_for_another_group(mode_t mode) {
-    return mode & (~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3);
-}
-
 /* Once for each output. The file need not exist yet. */
 bool guard_output(const char *path, struct error *error);
 
@@ -91,10 +83,6 @@ bool outfile_settle(bool succeeded, struct error *error);
 /* Writing to descriptors, and temporary files. */
 
 bool write_all(int fd, const void *bytes, size_t count, struct error *error);
-
-/* Creates a file of mode 0600 named `stem`, `suffix` and six random characters. The caller frees
- * `*path`. On failure it returns -1, with errno. */
-int open_unique(const char *stem, const char *suffix, char **path);
 
 /* A file in TMPDIR that has no name, or -1. */
 int open_scratch(struct error *error);
@@ -170,12 +158,6 @@ struct shortener {
         size_t count, capacity;
     } logits;
 };
-
-/* The row with its first `count` tokens listed, and `token` as its recorded one; NULL on an error.
- * It lasts until the next call. A row with no more tokens than that is returned as it is, and so is
- * a bad row, which must stay as evidence. */
-const struct row_buffer *shorten(struct shortener *self, const struct row_buffer *buffer,
-                                 uint32_t count, int32_t token, struct error *error);
 
 void shortener_free(struct shortener *self);
 

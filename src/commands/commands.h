@@ -7,7 +7,6 @@
 
 /* Printing a row's token in the formats of plain sampling; output_logits.h has the binary one. */
 
-#define OUTPUT_FORMATS "ids|text|tsv|jsonl|logits"
 enum output_format { OUTPUT_IDS, OUTPUT_TEXT, OUTPUT_TSV, OUTPUT_JSONL, OUTPUT_LOGITS };
 
 struct leading_token {
@@ -59,8 +58,5 @@ void logits_output_fill(struct logits_output *output, const struct ranking *kept
 /* A process that waits for the wrapped engine to end, however it ends. It cuts off a row that a
  * kill left unfinished, prints the last lines if the engine did not, and removes the tally's file.
  */
-
-/* Watches this process. Stores `first` in a new file, whose name it puts in `path` (PATH_MAX). */
-bool watcher_start(const struct tally *first, const char *folder, char *path, struct error *error);
 
 #endif

@@ -44,6 +44,8 @@ struct run {
     uint64_t near_ties, first_near_tie;
 };
 
+#define OUTPUT_FORMATS "ids|text|tsv|jsonl|logits"
+
 static bool read_flags(struct run *run, const struct flags *flags, struct error *error) {
     if (!flags_choice(flags, "format", OUTPUT_FORMATS, &run->format, error) ||
         !flags_integer(flags, "n-predict", -2, INT64_MAX, &run->limit, error) ||

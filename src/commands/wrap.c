@@ -74,8 +74,10 @@ static bool make_tally(const struct tally *first, char *path, struct error *erro
     return ok;
 }
 
-/* It is forked twice, so that the engine has no child that it does not know of. */
-bool watcher_start(const struct tally *first, const char *folder, char *path, struct error *error) {
+/* Watches this process. Stores `first` in a new file, whose name it puts in `path` (PATH_MAX).
+ * It is forked twice, so that the engine has no child that it does not know of. */
+static bool watcher_start(const struct tally *first, const char *folder, char *path,
+                          struct error *error) {
     int lock_fd = open_scratch(error);
     if (lock_fd < 0 || !make_tally(first, path, error))
         return false;

@@ -45,6 +45,8 @@ static bool read_tolerances(double *tolerances, const char *text, struct error *
     return read_tolerance(tolerances, text, error);
 }
 
+#define METRIC_NAMES "logit|kl|kept|tv"
+
 /* KL is over shared tokens only, so it says little of two chains that cut at different places. */
 static bool read_worst_flags(struct diff *diff, const struct flags *flags, struct error *error) {
     int64_t most = 0, leading = DEFAULT_LEADING;

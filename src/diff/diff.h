@@ -72,35 +72,7 @@ double compared_log_p(const struct inspector *sides, size_t side, struct ranking
 
 /* The KL divergence and the total variation of two rankings. */
 
-/* The text report gives KL to this many digits. */
-#define KL_DIGITS 3
-
-/* The greatest relative error of an estimated KL. It matters only to the mean of many rows. */
-#define KL_ESTIMATE_ERROR 4e-5
-
-/* Of the second from the first, over the tokens that they share, which must be at least one. */
-double contrast_kl(const struct contrast *contrast);
-
-/* ranking_contrast, or an estimate whose KL has the same first KL_DIGITS digits. */
-struct contrast_estimate contrast_for_text(struct ranking *const *pair);
-
-/* Half the sum of |p - q| over all tokens, shared or not. `counts` are the rankings' own. */
-double total_variation(struct ranking *const *pair, const uint32_t *counts,
-                       const struct contrast *contrast);
-
 /* What partial rows tell about the difference between the full rows. */
-
-/* Whether anything can be learnt by comparing the values of two dumps' rows. */
-bool lists_are_comparable(const struct inspector *sides);
-
-/* Corrects a distance that was measured on the tokens that two dumps both list, whose differences
- * A - B span `shared`. `raw` are the rows' rankings. Its logit difference becomes a lower bound on
- * that of the full rows. */
-bool lists_bound_distance(const struct inspector *sides, struct ranking *const *raw,
-                          struct contrast shared, struct distance *distance, struct error *error);
-
-/* For two chains whose kept sets are at least bounded: how many tokens are surely in one only. */
-uint32_t lists_count_one_sided(const struct inspector *sides, struct ranking *const *kept);
 
 /* Makes rows of two widths comparable. Both get the greater width, so that every id of a prompt or
  * a recorded token stays valid, and the ids that only one has are -inf in both. */
@@ -110,14 +82,6 @@ struct shared_ids {
     uint32_t shared, width;
     float *logits; /* a row for each side */
 };
-
-bool shared_ids_init(struct shared_ids *ids, uint32_t first_width, uint32_t second_width,
-                     struct error *error);
-void shared_ids_free(struct shared_ids *ids);
-
-/* Changes one side's row, which then lasts until that side's next. */
-bool shared_ids_apply(const struct shared_ids *ids, size_t side, struct row *row,
-                      struct error *error);
 
 /* What --stats adds to the summary: percentiles of KL, and each side's perplexity. */
 
@@ -151,7 +115,6 @@ void diff_stats_free(struct diff_stats *stats);
 /* A row's largest logit difference, its KL divergence, 1 minus the overlap of its kept sets, and
  * its total variation. */
 enum metric { METRIC_LOGIT, METRIC_KL, METRIC_KEPT, METRIC_TV, METRIC_COUNT };
-#define METRIC_NAMES "logit|kl|kept|tv"
 
 /* The rows that differ in one way. */
 struct occurrence {
@@ -215,15 +178,6 @@ struct token_map {
         float *logits;
     } sides[2];
 };
-
-bool numbered_by_appearance(const struct header *header);
-
-bool token_map_init(struct token_map *token_map, uint32_t vocab_size, struct error *error);
-void token_map_free(struct token_map *token_map);
-
-/* Renumbers one side's row, whose tokens have these texts. It lasts until that side's next row. */
-bool token_map_translate(struct token_map *token_map, size_t side, const struct vocab *texts,
-                         struct row *row, struct error *error);
 
 /* The rows that differ most, each with the tokens before it and both sides' leading tokens. */
 
@@ -289,19 +243,6 @@ struct diff_report {
 
 void diff_report_print(struct page *page, const struct diff_report *report);
 void diff_report_print_json(const struct pieces *texts, const struct diff_report *report);
-
-/* The parts of those. */
-void worst_rows_print(struct page *page, const struct worst_rows *worst);
-void worst_rows_print_json(struct json_writer *json, const struct worst_rows *worst);
-void diff_stats_print(struct page *page, struct diff_stats *stats, uint64_t rows);
-void diff_stats_print_json(struct json_writer *json, struct diff_stats *stats);
-
-/* JSON has the overlap of the kept sets, where the metric is 1 minus that. */
-const char *metric_key(enum metric metric);
-void json_metric(struct json_writer *json, const char *key, enum metric metric, double value);
-
-/* A measure of A and one of B. */
-void json_pair(struct json_writer *json, const char *key, const double *values);
 
 /* The two sides of `sample diff`: two dumps under one chain, or two chains on one dump. */
 

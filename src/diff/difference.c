@@ -21,9 +21,13 @@ static double plain_kl(const struct contrast *contrast) {
            log(contrast->weights[0] / contrast->weights[1]);
 }
 
-double contrast_kl(const struct contrast *contrast) {
+/* Of the second from the first, over the tokens that they share, which must be at least one. */
+static double contrast_kl(const struct contrast *contrast) {
     return within_bounds(plain_kl(contrast), contrast);
 }
+
+/* The text report gives KL to this many digits. */
+#define KL_DIGITS 3
 
 static bool have_same_digits(double a, double b) {
     char first[32], second[32];
@@ -32,7 +36,11 @@ static bool have_same_digits(double a, double b) {
     return strcmp(first, second) == 0;
 }
 
-struct contrast_estimate contrast_for_text(struct ranking *const *pair) {
+/* The greatest relative error of an estimated KL. It matters only to the mean of many rows. */
+#define KL_ESTIMATE_ERROR 4e-5
+
+/* ranking_contrast, or an estimate whose KL has the same first KL_DIGITS digits. */
+static struct contrast_estimate contrast_for_text(struct ranking *const *pair) {
     struct contrast_estimate estimate = ranking_estimate_contrast(pair[0], pair[1]);
     const struct contrast *sums = &estimate.sums;
     double kl = plain_kl(sums), doubt = estimate.kl_error + ORDER_ERROR;
@@ -43,8 +51,9 @@ struct contrast_estimate contrast_for_text(struct ranking *const *pair) {
     return (struct contrast_estimate){ranking_contrast(pair[0], pair[1]), 0, estimate.logit_floor};
 }
 
-double total_variation(struct ranking *const *pair, const uint32_t *counts,
-                       const struct contrast *contrast) {
+/* Half the sum of |p - q| over all tokens, shared or not. `counts` are the rankings' own. */
+static double total_variation(struct ranking *const *pair, const uint32_t *counts,
+                              const struct contrast *contrast) {
     double totals[2], one_sided = 0;
     for (size_t side = 0; side < 2; side++) {
         totals[side] = counts[side] == contrast->count ? contrast->weights[side]
@@ -60,7 +69,8 @@ double total_variation(struct ranking *const *pair, const uint32_t *counts,
 /* The error of a stored mass, as a logarithm. */
 #define MASS_ROUNDING 1e-4
 
-bool lists_are_comparable(const struct inspector *sides) {
+/* Whether anything can be learnt by comparing the values of two dumps' rows. */
+static bool lists_are_comparable(const struct inspector *sides) {
     const struct top_list *a = sides[0].row->list, *b = sides[1].row->list;
     return (!a || a->count) && (!b || b->count) && (a && a->after_chain) == (b && b->after_chain);
 }
@@ -110,8 +120,12 @@ static bool find_overhang(const struct row *row, struct ranking *own, struct ran
     return true;
 }
 
-bool lists_bound_distance(const struct inspector *sides, struct ranking *const *raw,
-                          struct contrast shared, struct distance *distance, struct error *error) {
+/* Corrects a distance that was measured on the tokens that two dumps both list, whose differences
+ * A - B span `shared`. `raw` are the rows' rankings. Its logit difference becomes a lower bound on
+ * that of the full rows. */
+static bool lists_bound_distance(const struct inspector *sides, struct ranking *const *raw,
+                                 struct contrast shared, struct distance *distance,
+                                 struct error *error) {
     /* reach[0] is at most the greatest A - B in the full rows, and reach[1] the greatest B - A. */
     double tops = (double)ranking_top(raw[0]).logit - ranking_top(raw[1]).logit;
     double seen[2] = {shared.count ? shared.most + tops : -INFINITY,
@@ -148,7 +162,8 @@ bool lists_bound_distance(const struct inspector *sides, struct ranking *const *
     return true;
 }
 
-uint32_t lists_count_one_sided(const struct inspector *sides, struct ranking *const *kept) {
+/* For two chains whose kept sets are at least bounded: how many tokens are surely in one only. */
+static uint32_t lists_count_one_sided(const struct inspector *sides, struct ranking *const *kept) {
     const struct row *row = sides->row;
     const struct certainty *a = &sides[0].workspace->certainty, *b = &sides[1].workspace->certainty;
     uint32_t count = (a->unlisted_least > 0 && inspector_knows_kept(&sides[1])) ||

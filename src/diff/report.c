@@ -4,15 +4,18 @@
 #include <inttypes.h>
 #include <math.h>
 
-const char *metric_key(enum metric metric) {
+/* JSON has the overlap of the kept sets, where the metric is 1 minus that. */
+static const char *metric_key(enum metric metric) {
     return metric == METRIC_KEPT ? "overlap" : metric_name(metric);
 }
 
-void json_metric(struct json_writer *json, const char *key, enum metric metric, double value) {
+static void json_metric(struct json_writer *json, const char *key, enum metric metric,
+                        double value) {
     json_measure(json, key, metric == METRIC_KEPT ? 1 - value : value);
 }
 
-void json_pair(struct json_writer *json, const char *key, const double *values) {
+/* A measure of A and one of B. */
+static void json_pair(struct json_writer *json, const char *key, const double *values) {
     json_array(json, key);
     for (size_t side = 0; side < 2; side++)
         json_measure(json, NULL, values[side]);
@@ -133,6 +136,10 @@ static void diff_json_print_splits(struct json_writer *json, const struct diff_s
     json_end(json);
 }
 
+static void diff_stats_print_json(struct json_writer *json, struct diff_stats *stats);
+
+static void worst_rows_print_json(struct json_writer *json, const struct worst_rows *worst);
+
 void diff_report_print_json(const struct pieces *texts, const struct diff_report *report) {
     const struct diff_summary *summary = report->summary;
     struct json_writer json = json_begin(stdout, texts);
@@ -238,7 +245,8 @@ static void print_worst_row(struct page *page, const struct worst_row *row) {
     aligned_end(&table);
 }
 
-void worst_rows_print(struct page *page, const struct worst_rows *worst) {
+/* The parts of those. */
+static void worst_rows_print(struct page *page, const struct worst_rows *worst) {
     for (size_t i = 0; i < worst->count; i++)
         print_worst_row(page, worst->at[i]);
 }
@@ -270,7 +278,7 @@ static void print_worst_row_json(struct json_writer *json, const struct worst_ro
     json_end(json);
 }
 
-void worst_rows_print_json(struct json_writer *json, const struct worst_rows *worst) {
+static void worst_rows_print_json(struct json_writer *json, const struct worst_rows *worst) {
     json_array(json, "worst_rows");
     for (size_t i = 0; i < worst->count; i++)
         print_worst_row_json(json, worst->at[i]);
@@ -296,7 +304,7 @@ static void print_perplexity(const struct diff_stats *stats, uint64_t rows) {
                    stats -> zeros[side]);
 }
 
-void diff_stats_print(struct page *page, struct diff_stats *stats, uint64_t rows) {
+static void diff_stats_print(struct page *page, struct diff_stats *stats, uint64_t rows) {
     double values[PERCENTILE_COUNT];
     diff_stats_percentiles(stats, values);
     struct phrase headings = {"percentile"};
@@ -312,7 +320,7 @@ void diff_stats_print(struct page *page, struct diff_stats *stats, uint64_t rows
     print_perplexity(stats, rows);
 }
 
-void diff_stats_print_json(struct json_writer *json, struct diff_stats *stats) {
+static void diff_stats_print_json(struct json_writer *json, struct diff_stats *stats) {
     double values[PERCENTILE_COUNT];
     diff_stats_percentiles(stats, values);
     json_object(json, "kl_percentiles");

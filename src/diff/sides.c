@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-bool shared_ids_init(struct shared_ids *ids, uint32_t first_width, uint32_t second_width,
-                     struct error *error) {
+static bool shared_ids_init(struct shared_ids *ids, uint32_t first_width, uint32_t second_width,
+                            struct error *error) {
     ids->shared = first_width < second_width ? first_width : second_width;
     ids->width = first_width < second_width ? second_width : first_width;
     if (!(ids->logits = malloc(2 * sizeof *ids->logits * ids->width)))
@@ -17,12 +17,13 @@ bool shared_ids_init(struct shared_ids *ids, uint32_t first_width, uint32_t seco
     return true;
 }
 
-void shared_ids_free(struct shared_ids *ids) {
+static void shared_ids_free(struct shared_ids *ids) {
     free(ids->logits);
 }
 
-bool shared_ids_apply(const struct shared_ids *ids, size_t side, struct row *row,
-                      struct error *error) {
+/* Changes one side's row, which then lasts until that side's next. */
+static bool shared_ids_apply(const struct shared_ids *ids, size_t side, struct row *row,
+                             struct error *error) {
     if (row->list)
         return fail(error,
                     "--shared-ids needs full rows, but row %" PRIu64
@@ -39,11 +40,11 @@ bool shared_ids_apply(const struct shared_ids *ids, size_t side, struct row *row
     return true;
 }
 
-bool numbered_by_appearance(const struct header *header) {
+static bool numbered_by_appearance(const struct header *header) {
     return header->vocab && header->invented_ids;
 }
 
-bool token_map_init(struct token_map *token_map, uint32_t vocab_size, struct error *error) {
+static bool token_map_init(struct token_map *token_map, uint32_t vocab_size, struct error *error) {
     /* Pages that a list does not reach are never touched. */
     for (struct mapped_row *side = token_map->sides; side < token_map->sides + 2; side++)
         if (!(side->ids = calloc(vocab_size, sizeof *side->ids)) ||
@@ -52,7 +53,7 @@ bool token_map_init(struct token_map *token_map, uint32_t vocab_size, struct err
     return (token_map->names = names_new(error));
 }
 
-void token_map_free(struct token_map *token_map) {
+static void token_map_free(struct token_map *token_map) {
     names_free(token_map->names);
     for (size_t side = 0; side < 2; side++) {
         free(token_map->sides[side].ids);
@@ -78,8 +79,9 @@ static void insert_id(struct mapped_row *mapped, uint32_t place, int32_t id) {
     mapped->ids[place] = id;
 }
 
-bool token_map_translate(struct token_map *token_map, size_t side, const struct vocab *texts,
-                         struct row *row, struct error *error) {
+/* Renumbers one side's row, whose tokens have these texts. It lasts until that side's next row. */
+static bool token_map_translate(struct token_map *token_map, size_t side, const struct vocab *texts,
+                                struct row *row, struct error *error) {
     struct mapped_row *mapped = &token_map->sides[side];
     const struct row given = *row;
     token_map->rows++;

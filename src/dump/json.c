@@ -6,6 +6,9 @@
 #include <string.h>
 #include <wchar.h>
 
+/* Significant digits of a measure. More would show the last bits, in which kernels differ. */
+enum { REAL_DIGITS = 10 };
+
 _Static_assert(REAL_DIGITS == 10, "the bounds in digits_of_probability are for ten digits");
 
 struct digits digits_of_int(int64_t value) {

@@ -69,9 +69,6 @@ void text_in_cell(FILE *out, struct piece text);
 /* The JSON writer. It streams one object a line, with no white space.
  * Keys are written as they are; inside an array, the key is NULL. */
 
-/* Significant digits of a measure. More would show the last bits, in which kernels differ. */
-enum { REAL_DIGITS = 10 };
-
 /* With only `out` set, it writes members of an object whose braces the caller writes. */
 struct json_writer {
     FILE *out;

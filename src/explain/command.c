@@ -11,7 +11,8 @@ static enum logit_kind kind_of(float logit) {
     return isnan(logit) ? KIND_NAN : KIND_FINITE;
 }
 
-struct bad_row bad_row_of(const struct row *row) {
+/* A partial row has no such ranges. */
+static struct bad_row bad_row_of(const struct row *row) {
     struct bad_row bad = {.row = row->number};
     if (row->list)
         return bad;
@@ -240,7 +241,8 @@ static void print_doubts(struct page *page, const struct trace *trace) {
     puts(".");
 }
 
-void trace_print(struct page *page, const struct trace *trace, uint32_t row_size) {
+/* `row_size` is 0 if it is not known. */
+static void trace_print(struct page *page, const struct trace *trace, uint32_t row_size) {
     print_stages(page, trace, row_size);
     print_cuts(page, trace);
     print_tokens(page, trace);
@@ -261,7 +263,7 @@ static struct phrase runs_phrase(const struct id_runs *runs) {
     return runs->count > SHOWN_RUNS ? phrase_of("%s,...", list.text) : list;
 }
 
-void bad_row_print(struct page *page, const struct bad_row *bad) {
+static void bad_row_print(struct page *page, const struct bad_row *bad) {
     static const char *const names[KIND_COUNT] = {"NaN", "+inf", "-inf", "finite"};
     page_paragraph(page);
     page_say(page, TONE_BAD, "Row %" PRIu64 " is bad.\n", bad->row);
@@ -370,7 +372,7 @@ static void print_obstacles(struct json_writer *json, const struct trace *trace)
     json_end(json);
 }
 
-void trace_print_json(const struct pieces *texts, const struct trace *trace) {
+static void trace_print_json(const struct pieces *texts, const struct trace *trace) {
     struct json_writer json = json_begin(stdout, texts);
     json_uint(&json, "row", trace->row);
     json_count(&json, "candidates", trace->candidates.least, trace->candidates.exact);
@@ -415,7 +417,7 @@ static void print_runs(struct json_writer *json, const char *key, const struct i
     json_end(json);
 }
 
-void bad_row_print_json(const struct bad_row *bad, const char *error) {
+static void bad_row_print_json(const struct bad_row *bad, const char *error) {
     static const char *const keys[KIND_COUNT] = {"nan", "plus_inf", "minus_inf", "finite"};
     struct json_writer json = json_begin(stdout, NULL);
     json_uint(&json, "row", bad->row);

@@ -22,9 +22,6 @@ struct bad_row {
     struct id_runs kinds[KIND_COUNT];
 };
 
-/* A partial row has no such ranges. */
-struct bad_row bad_row_of(const struct row *row);
-
 /* The flag values that would keep a token which the chain removes. */
 
 /* A stage that removes the token, once the thresholds of the obstacles before it are applied. */
@@ -39,10 +36,6 @@ struct obstacles {
     size_t count;
     bool incomplete; /* a partial row hides the last one's threshold, or what comes after it */
 };
-
-/* Leaves the probe as it was. */
-bool find_obstacles(struct inspector *inspector, int32_t token, struct obstacles *obstacles,
-                    struct error *error);
 
 /* What each stage of a chain does to one row. A number that a partial row cannot give is NaN. */
 
@@ -160,30 +153,11 @@ struct transcript {
     uint64_t recorded, unjudged, marks[MARK_COUNT]; /* set by transcript_finish */
 };
 
-/* Adds the row of the audit's probe, and moves its sampler to the next, even after a bad one. */
-bool transcript_add(struct transcript *transcript, struct error *error);
-
-/* After the last row. `other_version` says that another version of the engine gives these tokens,
- * so that none is impossible. */
-void transcript_finish(struct transcript *transcript, bool other_version);
-
-void transcript_free(struct transcript *transcript);
-
 /* The reports of `sample explain` on stdout, as text and as JSON lines. */
-
-/* `row_size` is 0 if it is not known. */
-void trace_print(struct page *page, const struct trace *trace, uint32_t row_size);
-void trace_print_json(const struct pieces *texts, const struct trace *trace);
-
-void bad_row_print(struct page *page, const struct bad_row *bad);
-void bad_row_print_json(const struct bad_row *bad, const char *error);
 
 /* Lays a transcript out in lines, for the terminal and for SVG. */
 
 struct transcript;
-
-/* A line is longer only if it has one span. */
-enum { LINE_COLUMNS = 72 };
 
 enum { SHADE_COUNT = 7 };
 
@@ -210,20 +184,7 @@ struct spans {
     int row_digits; /* of the last row */
 };
 
-/* For at least one row. The caller frees them either way. */
-bool spans_lay_out(struct spans *spans, const struct transcript *transcript,
-                   const struct pieces *texts, struct error *error);
-void spans_free(struct spans *spans);
-
-/* Writes SVG on stdout, with a legend and these lines under it. `caveat` may be NULL. */
-void spans_draw(const struct spans *spans, const char *caption, const char *caveat);
-
 /* The reports of `sample explain --transcript` on stdout. */
-
-bool transcript_print(struct page *page, const struct transcript *transcript, struct error *error);
-bool transcript_print_svg(const struct pieces *texts, const struct transcript *transcript,
-                          struct error *error);
-void transcript_print_json(const struct pieces *texts, const struct transcript *transcript);
 
 /* sample explain --transcript: the recorded text, with its doubtful tokens marked. */
 

@@ -129,8 +129,9 @@ static void try_any_temperature(struct inspector *inspector, int32_t token,
     obstacle->keep_threshold = NAN;
 }
 
-bool find_obstacles(struct inspector *inspector, int32_t token, struct obstacles *obstacles,
-                    struct error *error) {
+/* Leaves the probe as it was. */
+static bool find_obstacles(struct inspector *inspector, int32_t token, struct obstacles *obstacles,
+                           struct error *error) {
     const struct sample_sampler given = *inspector->sampler;
     obstacles->count = 0;
     bool ok = find_thresholds(inspector, token, obstacles, error);

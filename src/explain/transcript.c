@@ -48,7 +48,8 @@ static bool may_be_removed(const struct inspector *inspector) {
            kept_membership(row, kept, &inspector->workspace->certainty, row->recorded) != IS_KEPT;
 }
 
-bool transcript_add(struct transcript *transcript, struct error *error) {
+/* Adds the row of the audit's probe, and moves its sampler to the next, even after a bad one. */
+static bool transcript_add(struct transcript *transcript, struct error *error) {
     struct audit *audit = &transcript->audit;
     const struct row *row = audit->inspector->row;
     if (!array_grow(transcript, 1, error))
@@ -75,7 +76,9 @@ bool transcript_add(struct transcript *transcript, struct error *error) {
     return ok;
 }
 
-void transcript_finish(struct transcript *transcript, bool other_version) {
+/* After the last row. `other_version` says that another version of the engine gives these tokens,
+ * so that none is impossible. */
+static void transcript_finish(struct transcript *transcript, bool other_version) {
     audit_finish(&transcript->audit);
     for (size_t i = 0; i < transcript->count; i++) {
         struct transcript_token *entry = &transcript->at[i];
@@ -97,7 +100,7 @@ void transcript_finish(struct transcript *transcript, bool other_version) {
     }
 }
 
-void transcript_free(struct transcript *transcript) {
+static void transcript_free(struct transcript *transcript) {
     audit_free(&transcript->audit);
     free(transcript->at);
 }
@@ -186,6 +189,9 @@ static size_t write_span(FILE *out, const struct group *group, bool has_texts) {
     return width + (size_t)fprintf(out, "%s%c", entry->mark ? "]" : "", 0) - 1;
 }
 
+/* A line is longer only if it has one span. */
+enum { LINE_COLUMNS = 72 };
+
 static bool write_spans(struct spans *spans, FILE *out, const struct transcript *transcript,
                         const struct pieces *texts, struct error *error) {
     struct group group = {0};
@@ -212,9 +218,10 @@ static bool write_spans(struct spans *spans, FILE *out, const struct transcript 
     return ok;
 }
 
-/* The spans' texts lie one after another in `texts`, each ended by a NUL. */
-bool spans_lay_out(struct spans *spans, const struct transcript *transcript,
-                   const struct pieces *texts, struct error *error) {
+/* For at least one row. The caller frees them either way.
+ * The spans' texts lie one after another in `texts`, each ended by a NUL. */
+static bool spans_lay_out(struct spans *spans, const struct transcript *transcript,
+                          const struct pieces *texts, struct error *error) {
     size_t size;
     *spans = (struct spans){
         .row_digits = snprintf(NULL, 0, "%" PRIu64, transcript->at[transcript->count - 1].row)};
@@ -230,7 +237,7 @@ bool spans_lay_out(struct spans *spans, const struct transcript *transcript,
     return ok;
 }
 
-void spans_free(struct spans *spans) {
+static void spans_free(struct spans *spans) {
     free(spans->at);
     free(spans->texts);
 }
@@ -259,7 +266,8 @@ static void draw_note(size_t column, size_t line, const char *text) {
              (double)(MARGIN + line * LINE_HEIGHT + BASELINE), "fill=\"#666\"", text, SIZE_MAX);
 }
 
-void spans_draw(const struct spans *spans, const char *caption, const char *caveat) {
+/* Writes SVG on stdout, with a legend and these lines under it. `caveat` may be NULL. */
+static void spans_draw(const struct spans *spans, const char *caption, const char *caveat) {
     size_t gutter = (size_t)spans->row_digits + 1, columns = LINE_COLUMNS;
     for (size_t i = 0; i < spans->count; i++)
         columns = spans->at[i].width > columns ? spans->at[i].width : columns;
@@ -371,7 +379,8 @@ static void print_totals(struct page *page, const struct transcript *transcript)
         printf("%s: %s.\n", unjudged_phrase(transcript).text, cause);
 }
 
-bool transcript_print(struct page *page, const struct transcript *transcript, struct error *error) {
+static bool transcript_print(struct page *page, const struct transcript *transcript,
+                             struct error *error) {
     struct spans spans;
     bool ok = spans_lay_out(&spans, transcript, page->texts, error);
     if (ok) {
@@ -383,8 +392,8 @@ bool transcript_print(struct page *page, const struct transcript *transcript, st
     return ok;
 }
 
-bool transcript_print_svg(const struct pieces *texts, const struct transcript *transcript,
-                          struct error *error) {
+static bool transcript_print_svg(const struct pieces *texts, const struct transcript *transcript,
+                                 struct error *error) {
     struct spans spans;
     bool ok = spans_lay_out(&spans, transcript, texts, error);
     if (ok)
@@ -395,7 +404,7 @@ bool transcript_print_svg(const struct pieces *texts, const struct transcript *t
     return ok;
 }
 
-void transcript_print_json(const struct pieces *texts, const struct transcript *transcript) {
+static void transcript_print_json(const struct pieces *texts, const struct transcript *transcript) {
     for (size_t i = 0; i < transcript->count; i++) {
         const struct transcript_token *entry = &transcript->at[i];
         if (entry->token == NO_TOKEN)

@@ -57,22 +57,6 @@ bool config_file_flags(const struct config_file *config, const struct config_tar
 /* Lists of names are strings, with a space between one name and the next. */
 bool name_in(const char *names, const char *name);
 
-struct number_key {
-    const char *flag;
-    const char *keys;
-    double initial;   /* the value that needs no flag; NaN if engines have different defaults */
-    bool is_detail;   /* it does not turn its stage on */
-    double low, high; /* llama.cpp and ollama take a value past an end as that end; 0, 0: no ends */
-};
-
-/* The numbers of one stage. Ended by one without a flag, as is the table. */
-struct key_group {
-    const char *stage; /* its name in llama.cpp's list of samplers, or NULL */
-    struct number_key numbers[5];
-};
-
-extern const struct key_group key_groups[];
-
 /* Settings that we lack. Each is off if it is false, empty, or the number `off`. */
 extern const struct lacked_key {
     const char *what, *keys;
@@ -81,15 +65,9 @@ extern const struct lacked_key {
 
 /* The keys that are not plain numbers. */
 #define SEED_KEYS "seed sampling_seed"
-#define BIAS_KEYS "logit_bias sequence_bias"
-#define STOP_KEYS "eos_token_id stop_token_ids"
-#define SEQUENCE_KEYS "sampler_seq sampling_seq"
 
 /* Whether a key bears on sampling. Readers pass over the others. */
 bool key_is_known(const char *key);
-
-/* The last member of `settings` that has one of these keys and is not null, or NULL. */
-const cJSON *key_find(const cJSON *settings, const char *keys);
 
 /* Takes over `value`, which is NULL if memory ran out. It replaces an earlier one. */
 bool key_set(cJSON *settings, const char *key, cJSON *value, struct error *error);
@@ -102,21 +80,7 @@ double key_number(const cJSON *item);
 
 /* The settings whose values are lists, as flags. Each function takes NULL for an absent key. */
 
-/* Adds one flag, unless it is overridden. An error names the key of `item`, which may be NULL. */
-bool add_setting(const struct config_target *target, const cJSON *item, const char *flag,
-                 const char *value, struct error *error);
-
-/* One id, or a list of them. */
-bool add_ids(const struct config_target *target, const cJSON *item, const char *flag,
-             struct error *error);
-
-bool add_sequences(const struct config_target *target, const cJSON *item, struct error *error);
-bool add_biases(const struct config_target *target, const cJSON *item, struct error *error);
-bool add_breakers(const struct config_target *target, const cJSON *item, struct error *error);
-
 /* llama.cpp's list of samplers, in each of its spellings. */
-
-#define DEFAULT_ORDER "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature"
 
 /* Zeroed, it is empty. */
 struct order {
@@ -124,25 +88,7 @@ struct order {
     char unknown[40]; /* the first word that named no stage */
 };
 
-/* Appends the stages that the words of `text` name. Any of the `separators` ends a word; with none,
- * each letter stands for a stage. */
-bool order_add(struct order *order, const char *text, const char *separators, struct error *error);
-
 /* One reader for each kind of file. Each sets the config's kind, and adds to its settings. Their
  * `text` has lines that end in LF, and they may change it. */
-
-/* A generation_config.json, a request or an answer. */
-bool config_read_json(struct config_file *config, struct source *source, struct error *error);
-
-/* A Modelfile, or what `ollama show --parameters` prints. */
-bool is_modelfile(const char *text);
-bool config_read_modelfile(struct config_file *config, char *text, struct error *error);
-
-bool is_llama_log(const char *text);
-bool config_read_llama_log(struct config_file *config, char *text, struct error *error);
-
-/* `*found` says whether the text has a command of llama.cpp at all. */
-bool config_read_llama_command(struct config_file *config, const char *text, bool *found,
-                               struct error *error);
 
 #endif

@@ -11,7 +11,21 @@
 #define SWITCH(its_flag, its_keys, off) .flag = (its_flag), .keys = (its_keys), .initial = (off)
 #define DETAIL(flag, keys, initial) SWITCH(flag, keys, initial), .is_detail = true
 
-const struct key_group key_groups[] = {
+struct number_key {
+    const char *flag;
+    const char *keys;
+    double initial;   /* the value that needs no flag; NaN if engines have different defaults */
+    bool is_detail;   /* it does not turn its stage on */
+    double low, high; /* llama.cpp and ollama take a value past an end as that end; 0, 0: no ends */
+};
+
+/* The numbers of one stage. Ended by one without a flag, as is the table. */
+struct key_group {
+    const char *stage; /* its name in llama.cpp's list of samplers, or NULL */
+    struct number_key numbers[5];
+};
+
+static const struct key_group key_groups[] = {
     {"penalties",
      {{DETAIL("repeat-last-n", "repeat_last_n repetition_context_size", NAN), .low = -INFINITY,
        .high = HISTORY_LIMIT},
@@ -87,6 +101,12 @@ const struct lacked_key lacked_keys[] = {
     {0},
 };
 
+#define SEQUENCE_KEYS "sampler_seq sampling_seq"
+
+#define STOP_KEYS "eos_token_id stop_token_ids"
+
+#define BIAS_KEYS "logit_bias sequence_bias"
+
 static const char other_keys[] =
     SEED_KEYS " " BIAS_KEYS " " STOP_KEYS " " SEQUENCE_KEYS
               " samplers dry_sequence_breakers dry_sequence_breaker allowed_token_ids "
@@ -114,7 +134,8 @@ bool key_is_known(const char *key) {
     return name_in(other_keys, key);
 }
 
-const cJSON *key_find(const cJSON *settings, const char *keys) {
+/* The last member of `settings` that has one of these keys and is not null, or NULL. */
+static const cJSON *key_find(const cJSON *settings, const char *keys) {
     const cJSON *found = NULL;
     for (const cJSON *item = settings->child; item; item = item->next)
         if (item->string && !cJSON_IsNull(item) && name_in(keys, item->string))
@@ -173,7 +194,10 @@ static const char *stage_spelled(const char *word, size_t length, bool by_letter
     return NULL;
 }
 
-bool order_add(struct order *order, const char *text, const char *separators, struct error *error) {
+/* Appends the stages that the words of `text` name. Any of the `separators` ends a word; with none,
+ * each letter stands for a stage. */
+static bool order_add(struct order *order, const char *text, const char *separators,
+                      struct error *error) {
     for (size_t length; *(text += strspn(text, separators)); text += length) {
         length = *separators ? strcspn(text, separators) : 1;
         const char *name = stage_spelled(text, length, !*separators);
@@ -187,8 +211,9 @@ bool order_add(struct order *order, const char *text, const char *separators, st
     return true;
 }
 
-bool add_setting(const struct config_target *target, const cJSON *item, const char *flag,
-                 const char *value, struct error *error) {
+/* Adds one flag, unless it is overridden. An error names the key of `item`, which may be NULL. */
+static bool add_setting(const struct config_target *target, const cJSON *item, const char *flag,
+                        const char *value, struct error *error) {
     return name_in(target->overridden, flag) || target->add(target->context, flag, value, error) ||
            (item && fail_in(error, "%s", item->string));
 }
@@ -215,12 +240,14 @@ static bool add_id_list(const struct config_target *target, const cJSON *item, c
     return ok;
 }
 
-bool add_ids(const struct config_target *target, const cJSON *item, const char *flag,
-             struct error *error) {
+/* One id, or a list of them. */
+static bool add_ids(const struct config_target *target, const cJSON *item, const char *flag,
+                    struct error *error) {
     return !item || add_id_list(target, item, item, flag, error);
 }
 
-bool add_sequences(const struct config_target *target, const cJSON *item, struct error *error) {
+static bool add_sequences(const struct config_target *target, const cJSON *item,
+                          struct error *error) {
     bool ok = !item || is_list(item, error);
     for (const cJSON *ids = item ? item->child : NULL; ok && ids; ids = ids->next)
         ok = add_id_list(target, item, ids, "ban-sequence", error);
@@ -245,7 +272,7 @@ static bool read_bias(const cJSON *entry, uint64_t *token, double *amount, struc
     return !isnan(*amount) || fail(error, "the bias of token %" PRIu64 " is not a number", *token);
 }
 
-bool add_biases(const struct config_target *target, const cJSON *item, struct error *error) {
+static bool add_biases(const struct config_target *target, const cJSON *item, struct error *error) {
     if (!item || name_in(target->overridden, "logit-bias"))
         return true;
     bool ok = cJSON_IsObject(item) || is_list(item, error);
@@ -284,7 +311,8 @@ static char *escape_breaker(const char *text) {
     return escaped;
 }
 
-bool add_breakers(const struct config_target *target, const cJSON *item, struct error *error) {
+static bool add_breakers(const struct config_target *target, const cJSON *item,
+                         struct error *error) {
     static const char flag[] = "dry-sequence-breaker";
     if (!item || (has_default_breakers(item) && !target->for_header))
         return true;
@@ -447,6 +475,8 @@ static bool refuse_lacked_keys(const struct reading *reading) {
                             item->string, lacked->what);
     return true;
 }
+
+#define DEFAULT_ORDER "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature"
 
 static bool read_order(struct reading *reading) {
     const struct config_target *target = reading->target;

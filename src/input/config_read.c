@@ -138,7 +138,9 @@ static bool read_document(struct config_file *config, struct json_walk *walk, bo
     return ok;
 }
 
-bool config_read_json(struct config_file *config, struct source *source, struct error *error) {
+/* A generation_config.json, a request or an answer. */
+static bool config_read_json(struct config_file *config, struct source *source,
+                             struct error *error) {
     struct json_walk walk = {.source = source};
     bool found = false;
     for (enum json_event event = JSON_OPEN; event != JSON_END;)
@@ -302,8 +304,9 @@ static bool read_word(struct shell *shell, struct config_file *config, bool *fou
            fail(error, "it holds several commands of llama.cpp; keep one");
 }
 
-bool config_read_llama_command(struct config_file *config, const char *text, bool *found,
-                               struct error *error) {
+/* `*found` says whether the text has a command of llama.cpp at all. */
+static bool config_read_llama_command(struct config_file *config, const char *text, bool *found,
+                                      struct error *error) {
     struct shell shell = {.rest = text, .word = calloc(strlen(text) + 1, 1)};
     bool ok = shell.word || fail_memory(error);
     config->kind = CONFIG_LLAMA_COMPLETION;
@@ -323,7 +326,7 @@ bool config_read_llama_command(struct config_file *config, const char *text, boo
 /* A log of llama.cpp: its lines `sampler seed:` and `sampler chain:`, and the lines of KEY = VALUE
  * after `sampler params:`. */
 
-bool is_llama_log(const char *text) {
+static bool is_llama_log(const char *text) {
     return strstr(text, "sampler params:");
 }
 
@@ -377,7 +380,7 @@ static char *after(char *line, const char *label) {
     return found ? found + strlen(label) + strspn(found + strlen(label), " \t") : NULL;
 }
 
-bool config_read_llama_log(struct config_file *config, char *text, struct error *error) {
+static bool config_read_llama_log(struct config_file *config, char *text, struct error *error) {
     cJSON *settings = config->settings;
     bool is_recent = strstr(text, "adaptive_target = "), in_block = false, ok = true;
     config->kind = CONFIG_LLAMA_COMPLETION;
@@ -431,7 +434,8 @@ static bool is_parameter(const char *name) {
            name_in("stop main_gpu use_mmap draft_num_predict penalize_newline", name);
 }
 
-bool is_modelfile(const char *text) {
+/* A Modelfile, or what `ollama show --parameters` prints. */
+static bool is_modelfile(const char *text) {
     text = skip_comments(text);
     struct name name = take_name(&text);
     return name_in(instructions, name.text) || is_parameter(name.text);
@@ -453,7 +457,7 @@ static const char *modelfile_take_value(const char **text, const char **start) {
     }
 }
 
-bool config_read_modelfile(struct config_file *config, char *text, struct error *error) {
+static bool config_read_modelfile(struct config_file *config, char *text, struct error *error) {
     config->kind = CONFIG_OLLAMA;
     for (const char *rest = text; *(rest = skip_comments(rest));) {
         struct name name = take_name(&rest);

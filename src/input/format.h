@@ -210,8 +210,6 @@ bool names_invent(struct names *names, struct piece text, uint64_t row, uint32_t
 
 /* A logit in text. */
 
-enum { MAX_DECIMAL = 400 }; /* bytes */
-
 /* Whether all of `word` is a number. Past the range of f32 it becomes an infinity. */
 bool decimal_parse(struct bytes word, float *value);
 
@@ -263,14 +261,6 @@ struct gguf_key {
     uint64_t count; /* as the file claims; 1 unless an array */
 };
 
-struct gguf_tensor {
-    char name[GGUF_NAME_SIZE];
-    uint32_t type;
-    uint32_t axes;
-    uint64_t shape[GGUF_MAX_AXES]; /* 1 past `axes` */
-    uint64_t offset;               /* from gguf_data_offset */
-};
-
 struct gguf {
     uint64_t keys_left, tensors_left;
     struct source *source;
@@ -287,12 +277,6 @@ bool gguf_next_key(struct gguf *gguf, struct gguf_key *key, struct error *error)
  * call. Integers of any width and booleans are read by gguf_integer. */
 bool gguf_string(struct gguf *gguf, struct piece *text, struct error *error);
 bool gguf_integer(struct gguf *gguf, int64_t *value, struct error *error);
-
-/* Skips the keys that are left. */
-bool gguf_next_tensor(struct gguf *gguf, struct gguf_tensor *tensor, struct error *error);
-
-/* Where the tensors' data begins, once the last of them has been described. */
-uint64_t gguf_data_offset(const struct gguf *gguf);
 
 /* The checks that cJSON leaves to its caller. */
 
@@ -443,9 +427,6 @@ struct list {
     bool opened, closed;
 };
 
-/* Reads one list into `lines` and a zeroed `list`. `*ended` is set at the end of the text. */
-bool list_scan(struct lines *lines, struct list *list, bool *ended, struct error *error);
-
 /* Rows out of an array of floats whose last axis is the vocabulary. */
 
 enum { MAX_AXES = 4 };
@@ -487,16 +468,10 @@ struct shape_text {
 struct shape_text shape_text(const struct tensor_shape *shape);
 bool shape_equal(const struct tensor_shape *a, const struct tensor_shape *b);
 
-/* Chooses the rows, by --batch if need be. */
-bool tensor_choose_rows(struct reader *reader, struct tensor *tensor, struct error *error);
-
 /* The same for whole rows, which also set the header's vocab_size and dtype. */
 bool tensor_plan(struct reader *reader, struct tensor *tensor, struct error *error);
 enum input_status tensor_next(struct reader *reader, struct tensor *tensor, struct row_buffer *slot,
                               struct error *error);
-
-/* Maps all of the tensor, unless that has been done. */
-bool tensor_map(struct source *source, struct tensor *tensor, struct error *error);
 
 /* Passes over up to `count` rows that the file is known to hold, and says how many. */
 uint64_t tensor_skip(const struct reader *reader, struct tensor *tensor, uint64_t count);
@@ -567,32 +542,12 @@ bool series_same(const char *a, const char *b);
 /* By series, and within one in natural order. */
 int series_compare(const char *a, const char *b);
 
-/* For two names of one series: whether one number of `b` is one more, and the others are equal. */
-bool series_follows(const char *a, const char *b);
-
 /* The JSON object in the header line of a native dump: its keys are read and written here. */
-
-/* On failure the header may be half filled; header_free frees it. */
-bool native_header_parse(struct reader *reader, struct bytes text, struct header *header,
-                         struct error *error);
 
 /* Prints the members after `vocab_size` and `rows`, with no braces. */
 void native_header_print(FILE *out, const struct header *header);
 
 /* The bytes of a row in a native dump. logits(5) describes the layouts. */
-
-enum record_flags {
-    RECORD_SHIFTED = 1,
-    RECORD_OVERFULL = 2,
-    RECORD_AFTER_CHAIN = 4,
-    RECORD_WHOLE = 8,  /* every logit follows, and no ids */
-    RECORD_TEXTS = 16, /* not a row: see native_texts.h */
-};
-
-/* Every record starts with this. No count spells "LOGI", so a header line is told from it. */
-struct record_start {
-    uint32_t count, flags;
-};
 
 struct byte_array {
     unsigned char *at;
@@ -603,16 +558,9 @@ struct byte_array {
 bool top_row_append(struct byte_array *out, const struct header *part,
                     const struct row_buffer *buffer, int32_t token, struct error *error);
 
-/* `*seen` is scratch memory, which starts as NULL and which the caller frees. */
-bool top_row_read(struct source *source, const struct header *part, uint64_t **seen,
-                  struct row_buffer *buffer, struct error *error);
-bool top_row_skip(struct source *source, const struct header *part, struct error *error);
-
 /* A row of every logit, in any native layout. */
 bool whole_row_append(struct byte_array *out, const struct header *part, const struct row *row,
                       struct error *error);
-enum input_status whole_row_read(struct source *source, const struct header *part,
-                                 struct row_buffer *buffer, struct error *error);
 
 /* Records of token texts, which stand between the rows of the native layouts for partial rows. */
 
@@ -632,9 +580,6 @@ bool texts_add_row(struct texts_writer *texts, const struct row *row, int32_t to
 /* Appends what was noted as one record, or nothing. */
 bool texts_append(struct texts_writer *texts, struct byte_array *out, struct error *error);
 void texts_writer_free(struct texts_writer *texts);
-
-/* Takes a record of texts if one comes next, into the stream's texts if it has any. */
-bool texts_read(struct reader *reader, const struct header *part, bool *found, struct error *error);
 
 /* What only the readers and writers of files may do with a vocabulary. */
 

@@ -65,6 +65,8 @@ static void respell(struct bytes word, char *text) {
     *text = 0;
 }
 
+enum { MAX_DECIMAL = 400 }; /* bytes */
+
 bool decimal_parse(struct bytes word, float *value) {
     if (!word.count || word.count > MAX_DECIMAL)
         return false;
@@ -462,7 +464,8 @@ static bool check_id_file_size(const struct lines *lines, struct error *error) {
            fail(error, "larger than the limit of %d MiB or 2^25 lines", MAX_ID_FILE_MIB);
 }
 
-bool list_scan(struct lines *lines, struct list *list, bool *ended, struct error *error) {
+/* Reads one list into `lines` and a zeroed `list`. `*ended` is set at the end of the text. */
+static bool list_scan(struct lines *lines, struct list *list, bool *ended, struct error *error) {
     lines->numbers.count = 0;
     lines->bracketed = lines->depth;
     while (!list->closed) {

@@ -155,7 +155,16 @@ bool gguf_integer(struct gguf *gguf, int64_t *value, struct error *error) {
     return is_signed || *value >= 0 || fail(error, "a GGUF key holds too large a number");
 }
 
-bool gguf_next_tensor(struct gguf *gguf, struct gguf_tensor *tensor, struct error *error) {
+struct gguf_tensor {
+    char name[GGUF_NAME_SIZE];
+    uint32_t type;
+    uint32_t axes;
+    uint64_t shape[GGUF_MAX_AXES]; /* 1 past `axes` */
+    uint64_t offset;               /* from gguf_data_offset */
+};
+
+/* Skips the keys that are left. */
+static bool gguf_next_tensor(struct gguf *gguf, struct gguf_tensor *tensor, struct error *error) {
     for (struct gguf_key key; gguf->keys_left;)
         if (!gguf_next_key(gguf, &key, error))
             return false;
@@ -179,7 +188,8 @@ bool gguf_next_tensor(struct gguf *gguf, struct gguf_tensor *tensor, struct erro
     return true;
 }
 
-uint64_t gguf_data_offset(const struct gguf *gguf) {
+/* Where the tensors' data begins, once the last of them has been described. */
+static uint64_t gguf_data_offset(const struct gguf *gguf) {
     uint64_t end = source_offset(gguf->source) + gguf->alignment - 1;
     return end - end % gguf->alignment;
 }

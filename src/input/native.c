@@ -197,8 +197,9 @@ static bool copy_meta(struct bytes text, struct header *header, struct error *er
     return (header->meta = without_white_space(value, at - 1)) || fail_memory(error);
 }
 
-bool native_header_parse(struct reader *reader, struct bytes text, struct header *header,
-                         struct error *error) {
+/* On failure the header may be half filled; header_free frees it. */
+static bool native_header_parse(struct reader *reader, struct bytes text, struct header *header,
+                                struct error *error) {
     cJSON *json = json_parse(text, error);
     bool ok = json && parse_keys(reader, json, header, error), has_meta = json_get(json, "meta");
     cJSON_Delete(json);
@@ -286,6 +287,11 @@ void native_header_print(FILE *out, const struct header *header) {
         json_raw(json, "meta", header->meta);
 }
 
+/* Every record starts with this. No count spells "LOGI", so a header line is told from it. */
+struct record_start {
+    uint32_t count, flags;
+};
+
 /* The values follow, and then their ids. */
 struct row_head {
     struct record_start start;
@@ -297,6 +303,14 @@ struct row_head {
 
 _Static_assert(sizeof(struct row_head) == 40, "this is the layout in the file");
 _Static_assert(MAX_VOCAB_SIZE <= 1 << 8 * ID_PLANES, "an id must fit its planes");
+
+enum record_flags {
+    RECORD_SHIFTED = 1,
+    RECORD_OVERFULL = 2,
+    RECORD_AFTER_CHAIN = 4,
+    RECORD_WHOLE = 8,  /* every logit follows, and no ids */
+    RECORD_TEXTS = 16, /* not a row: see native_texts.h */
+};
 
 static size_t body_bytes(const struct header *part, struct record_start start) {
     size_t id_size = start.flags & RECORD_WHOLE ? 0 : part->planes ? ID_PLANES : sizeof(int32_t);
@@ -358,8 +372,8 @@ bool top_row_append(struct byte_array *out, const struct header *part,
     return true;
 }
 
-enum input_status whole_row_read(struct source *source, const struct header *part,
-                                 struct row_buffer *buffer, struct error *error) {
+static enum input_status whole_row_read(struct source *source, const struct header *part,
+                                        struct row_buffer *buffer, struct error *error) {
     if (!part->planes)
         return row_buffer_read(buffer, source, part->dtype, part->vocab_size, error);
     size_t width = dtype_size(part->dtype);
@@ -502,8 +516,9 @@ static bool read_list(struct source *source, const struct header *part, const st
     return true;
 }
 
-bool top_row_read(struct source *source, const struct header *part, uint64_t **seen,
-                  struct row_buffer *buffer, struct error *error) {
+/* `*seen` is scratch memory, which starts as NULL and which the caller frees. */
+static bool top_row_read(struct source *source, const struct header *part, uint64_t **seen,
+                         struct row_buffer *buffer, struct error *error) {
     struct row_head head;
     if (!*seen && !(*seen = calloc(part->vocab_size / 64 + 1, sizeof **seen)))
         return fail_memory(error);
@@ -517,7 +532,7 @@ bool top_row_read(struct source *source, const struct header *part, uint64_t **s
                                : status == INPUT_ROW;
 }
 
-bool top_row_skip(struct source *source, const struct header *part, struct error *error) {
+static bool top_row_skip(struct source *source, const struct header *part, struct error *error) {
     struct row_head head;
     uint64_t done;
     if (!read_head(source, part, &head, error))
@@ -654,8 +669,9 @@ static bool read_entries(struct reader *reader, const struct header *part, struc
     return true;
 }
 
-bool texts_read(struct reader *reader, const struct header *part, bool *found,
-                struct error *error) {
+/* Takes a record of texts if one comes next, into the stream's texts if it has any. */
+static bool texts_read(struct reader *reader, const struct header *part, bool *found,
+                       struct error *error) {
     struct record_start start = {0};
     struct bytes view;
     if (!source_peek(reader->source, sizeof start, &view, error))

@@ -43,7 +43,8 @@ int series_compare(const char *a, const char *b) {
     return order ? order : strcmp(a, b);
 }
 
-bool series_follows(const char *a, const char *b) {
+/* For two names of one series: whether one number of `b` is one more, and the others are equal. */
+static bool series_follows(const char *a, const char *b) {
     unsigned changed = 0, raised = 0;
     while (*(a += strcspn(a, DIGITS)) && *(b += strcspn(b, DIGITS))) {
         unsigned long long before = strtoull(a, NULL, 10), after = strtoull(b, NULL, 10);

@@ -41,6 +41,22 @@ static size_t find_chosen(const struct server_tokens *tokens, const struct serve
     return chosen->has_value && chosen->value < least - SAME_VALUE ? NO_ENTRY : found;
 }
 
+/* What the rows of a file have in common. Start it zeroed. */
+struct server_lists {
+    size_t shortest, longest; /* of the lists that are not empty */
+    int32_t greatest_id;
+    bool omits_chosen; /* a list lacks its chosen token, so this server never adds one */
+    bool raw;          /* a value is above 0, so they are logits, not log-probabilities */
+    struct {
+        int32_t *at;
+        size_t count, capacity;
+    } ids;
+    struct {
+        float *at;
+        size_t count, capacity;
+    } values;
+};
+
 static void survey_token(struct server_lists *lists, const struct server_tokens *tokens,
                          const struct server_shape *shape, struct server_token *token) {
     if (shape->omits_zeros) {
@@ -52,8 +68,9 @@ static void survey_token(struct server_lists *lists, const struct server_tokens 
     lists->greatest_id = token->id > lists->greatest_id ? token->id : lists->greatest_id;
 }
 
-void server_row_survey(struct server_lists *lists, struct server_tokens *tokens,
-                       const struct server_row *row) {
+/* Call for each row of an answer before any of them is filled. */
+static void server_row_survey(struct server_lists *lists, struct server_tokens *tokens,
+                              const struct server_row *row) {
     size_t count = row->list.count;
     for (size_t i = 0; i < count; i++)
         survey_token(lists, tokens, row->shape, &tokens->at[row->list.first + i]);
@@ -69,8 +86,10 @@ static bool is_after_chain(const struct server_tokens *tokens, const struct serv
     return row->shape->after_chain || (row->list.count && tokens->at[row->list.first].from_prob);
 }
 
-uint32_t server_row_whole_size(const struct server_lists *lists, const struct server_tokens *tokens,
-                               const struct server_row *row) {
+/* The size of the vocabulary if the row lists all of it, else 0. */
+static uint32_t server_row_whole_size(const struct server_lists *lists,
+                                      const struct server_tokens *tokens,
+                                      const struct server_row *row) {
     const struct server_token *list = tokens->at + row->list.first;
     double mass = 0;
     for (size_t i = 0; i < row->list.count; i++) {
@@ -138,9 +157,10 @@ static bool record_chosen(struct server_lists *lists, const struct server_tokens
     return true;
 }
 
-bool server_row_fill(struct server_lists *lists, const struct server_tokens *tokens,
-                     const struct server_row *row, struct stream *stream, struct row_buffer *buffer,
-                     struct error *error) {
+/* Gives the tokens' texts to `stream->names`, which numbers those that have no id. */
+static bool server_row_fill(struct server_lists *lists, const struct server_tokens *tokens,
+                            const struct server_row *row, struct stream *stream,
+                            struct row_buffer *buffer, struct error *error) {
     size_t count = row->list.count;
     if (count > MAX_VOCAB_SIZE)
         return fail(error, "more than the limit of 2^24 tokens in a row");
@@ -169,7 +189,7 @@ bool server_row_fill(struct server_lists *lists, const struct server_tokens *tok
     return listed_fill(buffer, &list, recorded, error);
 }
 
-void server_lists_free(struct server_lists *lists) {
+static void server_lists_free(struct server_lists *lists) {
     free(lists->ids.at);
     free(lists->values.at);
 }
@@ -194,13 +214,15 @@ static bool add_flag(void *list, const char *flag, const char *value, struct err
     return add_word(list, "--", flag, error) && add_word(list, "", value, error);
 }
 
-bool server_drew_seed(const cJSON *settings) {
+/* Whether the tokens depend on a seed that the server chose and did not report. */
+static bool server_drew_seed(const cJSON *settings) {
     double seed = cJSON_GetNumberValue(json_get(settings, "seed"));
     return (seed == UINT32_MAX || seed == -1) &&
            cJSON_GetNumberValue(json_get(settings, "temperature")) > 0;
 }
 
-bool server_flags(const cJSON *settings, struct header *header, struct error *error) {
+/* Sets the header's args, unless a grammar or the like took part, which no flag can repeat. */
+static bool server_flags(const cJSON *settings, struct header *header, struct error *error) {
     const char *grammar = cJSON_GetStringValue(json_get(settings, "grammar"));
     if (!json_items(settings, "samplers") || (grammar && *grammar) ||
         cJSON_IsTrue(json_get(settings, "post_sampling_probs")))

@@ -24,9 +24,6 @@ enum server_key { KEY_OTHER, KEY_LISTS, KEY_CHOSEN, KEY_CHOSEN_VALUES };
 /* What an array under `key` holds. `*shape` is set for KEY_LISTS. */
 enum server_key server_key(const char *key, const struct server_shape **shape);
 
-/* If `key` names an array of completions, the number of its first; else -1. */
-int server_first_choice(const char *key);
-
 /* The members of one token, each NULL if absent. */
 struct server_entry {
     const cJSON *id, *bytes, *log_prob, *prob, *rank;
@@ -35,15 +32,6 @@ struct server_entry {
 
 /* Reads an object, SGLang's [logprob, id, text], a bare text or a bare value. */
 struct server_entry server_entry(const cJSON *item);
-
-/* Whether `item` is one token, and not a row's list of them. */
-bool server_is_entry(const cJSON *item);
-
-/* The first token in one row's list: an array, a map from texts to values, or Gemini's object. */
-const cJSON *server_first_entry(const cJSON *list, bool *is_map);
-
-/* Whether server_entry reads the member `key`. */
-bool server_is_entry_key(const char *key);
 
 /* The tokens of a server's answer, held compactly until their rows are known to be wanted. */
 
@@ -72,16 +60,11 @@ struct server_tokens {
     bool float32_sum; /* they are spelled as llama-server spells them */
 };
 
-bool server_tokens_add(struct server_tokens *tokens, struct server_entry entry,
-                       struct error *error);
-
 struct piece server_token_text(const struct server_tokens *tokens,
                                const struct server_token *token);
 
 /* How exact the values are, as far as their digits and bits tell. */
 struct rounding server_tokens_rounding(const struct server_tokens *tokens);
-
-void server_tokens_free(struct server_tokens *tokens);
 
 /* Finds the rows in one answer of a server: an outermost JSON object, such as a stream's event.
  * The rows are held until the answer ends, because the keys that say whose they are, or that they
@@ -140,45 +123,8 @@ void server_answer_free(struct server_answer *answer);
 
 /* llama-server's "generation_settings" as the flags that repeat them. */
 
-/* Sets the header's args, unless a grammar or the like took part, which no flag can repeat. */
-bool server_flags(const cJSON *settings, struct header *header, struct error *error);
-
-/* Whether the tokens depend on a seed that the server chose and did not report. */
-bool server_drew_seed(const cJSON *settings);
-
 /* Makes a partial row of a server's list and the token that it chose. */
 
 struct stream;
-
-/* What the rows of a file have in common. Start it zeroed. */
-struct server_lists {
-    size_t shortest, longest; /* of the lists that are not empty */
-    int32_t greatest_id;
-    bool omits_chosen; /* a list lacks its chosen token, so this server never adds one */
-    bool raw;          /* a value is above 0, so they are logits, not log-probabilities */
-    struct {
-        int32_t *at;
-        size_t count, capacity;
-    } ids;
-    struct {
-        float *at;
-        size_t count, capacity;
-    } values;
-};
-
-/* Call for each row of an answer before any of them is filled. */
-void server_row_survey(struct server_lists *lists, struct server_tokens *tokens,
-                       const struct server_row *row);
-
-/* The size of the vocabulary if the row lists all of it, else 0. */
-uint32_t server_row_whole_size(const struct server_lists *lists, const struct server_tokens *tokens,
-                               const struct server_row *row);
-
-/* Gives the tokens' texts to `stream->names`, which numbers those that have no id. */
-bool server_row_fill(struct server_lists *lists, const struct server_tokens *tokens,
-                     const struct server_row *row, struct stream *stream, struct row_buffer *buffer,
-                     struct error *error);
-
-void server_lists_free(struct server_lists *lists);
 
 #endif

@@ -55,7 +55,8 @@ enum server_key server_key(const char *key, const struct server_shape **shape) {
     return KEY_OTHER;
 }
 
-int server_first_choice(const char *key) {
+/* If `key` names an array of completions, the number of its first; else -1. */
+static int server_first_choice(const char *key) {
     return is(key, "choices") || is(key, "candidates") ? 0 : is(key, "best_of_sequences") ? 1 : -1;
 }
 
@@ -87,14 +88,16 @@ struct server_entry server_entry(const cJSON *item) {
                                  .rank = json_get(item, "rank")};
 }
 
-/* A map may have tokens such as "id" and "text", but its values are fractions, never texts. */
-bool server_is_entry(const cJSON *item) {
+/* Whether `item` is one token, and not a row's list of them.
+ * A map may have tokens such as "id" and "text", but its values are fractions, never texts. */
+static bool server_is_entry(const cJSON *item) {
     struct server_entry entry = server_entry(cJSON_IsObject(item) ? item : NULL);
     uint64_t id;
     return entry.text || (entry.log_prob && json_whole(entry.id, JSON_MAX_WHOLE, &id));
 }
 
-const cJSON *server_first_entry(const cJSON *list, bool *is_map) {
+/* The first token in one row's list: an array, a map from texts to values, or Gemini's object. */
+static const cJSON *server_first_entry(const cJSON *list, bool *is_map) {
     const cJSON *inner = cJSON_GetObjectItemCaseSensitive(list, "candidates");
     if (cJSON_IsArray(inner))
         list = inner;
@@ -108,7 +111,8 @@ static bool is_among(const char *key, const char *const *keys) {
     return *keys != NULL;
 }
 
-bool server_is_entry_key(const char *key) {
+/* Whether server_entry reads the member `key`. */
+static bool server_is_entry_key(const char *key) {
     return is_among(key, id_keys) || is_among(key, text_keys) || is_among(key, value_keys) ||
            is_among(key, other_keys);
 }
@@ -215,8 +219,8 @@ static void read_value(struct server_tokens *tokens, struct server_token *token,
         token->problem = "an entry's \"logprob\" or \"prob\" is not a valid number";
 }
 
-bool server_tokens_add(struct server_tokens *tokens, struct server_entry entry,
-                       struct error *error) {
+static bool server_tokens_add(struct server_tokens *tokens, struct server_entry entry,
+                              struct error *error) {
     struct server_token token = {.id = NO_TOKEN};
     uint64_t number;
     if (!array_grow(tokens, 1, error) || !read_text(tokens, &token, entry, error))
@@ -249,7 +253,7 @@ struct rounding server_tokens_rounding(const struct server_tokens *tokens) {
                              .relative = fmax(narrow, 5 * pow(10, -tokens->digits))};
 }
 
-void server_tokens_free(struct server_tokens *tokens) {
+static void server_tokens_free(struct server_tokens *tokens) {
     free(tokens->at);
     free(tokens->texts.at);
 }

@@ -46,7 +46,8 @@ static void replace_lost_page(int number, siginfo_t *info, void *context) {
     }
 }
 
-struct mapping *mapping_new(int fd, uint64_t offset, size_t count, uint64_t file_size) {
+/* Maps at least `count` bytes from `offset`, or returns NULL. */
+static struct mapping *mapping_new(int fd, uint64_t offset, size_t count, uint64_t file_size) {
     struct sigaction action = {.sa_sigaction = replace_lost_page, .sa_flags = SA_SIGINFO};
     struct mapping *mapping = malloc(sizeof *mapping);
     if (!mapping)
@@ -63,13 +64,14 @@ struct mapping *mapping_new(int fd, uint64_t offset, size_t count, uint64_t file
     return NULL;
 }
 
-const void *mapping_find(const struct mapping *mapping, uint64_t offset, size_t count) {
+/* The address of those bytes of the file, or NULL if `mapping` is NULL or lacks any of them. */
+static const void *mapping_find(const struct mapping *mapping, uint64_t offset, size_t count) {
     if (!mapping || offset < mapping->offset || offset + count > mapping->offset + mapping->count)
         return NULL;
     return mapping->at + (offset - mapping->offset);
 }
 
-struct mapping *mapping_retain(struct mapping *mapping) {
+static struct mapping *mapping_retain(struct mapping *mapping) {
     mapping->references++;
     return mapping;
 }
@@ -91,6 +93,8 @@ static uint64_t offset_of(const struct mapping *mapping, const void *at) {
 bool mapping_copy(const struct mapping *mapping, const void *at, size_t count, void *into) {
     return pread(mapping->fd, into, count, (off_t)offset_of(mapping, at)) == (ssize_t)count;
 }
+
+#define FILE_SHRANK "the file shrank while it was being read"
 
 /* The rest of the page in which a file now ends reads as zeros with no signal, so the size is
  * checked too. The kernel lowers it before it clears that page. */
@@ -201,8 +205,9 @@ static bool inspect(struct file_device *file, struct error *error) {
     return true;
 }
 
-struct file_device *file_device_new(int fd, bool owned, const struct wait_hooks *hooks,
-                                    struct error *error) {
+/* Closes an owned descriptor on failure too. */
+static struct file_device *file_device_new(int fd, bool owned, const struct wait_hooks *hooks,
+                                           struct error *error) {
     struct file_device value = {
         .device = {.read = read_stream, .close = close_file}, .fd = fd, .owned = owned, .size = -1};
     if (hooks)
@@ -218,8 +223,8 @@ struct file_device *file_device_new(int fd, bool owned, const struct wait_hooks 
     return NULL;
 }
 
-const void *file_map(struct file_device *file, uint64_t offset, size_t count, size_t alignment,
-                     struct mapping **mapping) {
+static const void *file_map(struct file_device *file, uint64_t offset, size_t count,
+                            size_t alignment, struct mapping **mapping) {
     uint64_t at = (uint64_t)file->start + offset;
     if (offset + count > (uint64_t)file->size || at % alignment)
         return NULL;
@@ -290,7 +295,8 @@ static void close_events(struct device *device) {
     free(device);
 }
 
-struct device *events_new(struct source *lines, struct error *error) {
+/* Gives the data of the events in `lines`, which it owns if it succeeds. */
+static struct device *events_new(struct source *lines, struct error *error) {
     struct events *self = malloc(sizeof *self);
     if (!self) {
         (void)fail_memory(error);

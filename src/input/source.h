@@ -105,17 +105,8 @@ void source_copy_rows(struct source *source, bool copy);
 /* A window of a regular file in memory, shared by reference count among threads. Reading a part
  * that the file has lost gives zeros rather than SIGBUS, and mapping_intact then says so. */
 
-#define FILE_SHRANK "the file shrank while it was being read"
-
 struct mapping;
 
-/* Maps at least `count` bytes from `offset`, or returns NULL. */
-struct mapping *mapping_new(int fd, uint64_t offset, size_t count, uint64_t file_size);
-
-/* The address of those bytes of the file, or NULL if `mapping` is NULL or lacks any of them. */
-const void *mapping_find(const struct mapping *mapping, uint64_t offset, size_t count);
-
-struct mapping *mapping_retain(struct mapping *mapping);
 void mapping_release(struct mapping *mapping);
 
 /* Reads those bytes from the file, leaving their pages untouched. False if not all came. */
@@ -150,22 +141,13 @@ struct file_device {
     struct wait_hooks hooks;
 };
 
-/* Closes an owned descriptor on failure too. */
-struct file_device *file_device_new(int fd, bool owned, const struct wait_hooks *hooks,
-                                    struct error *error);
-
 /* For any thread. `*got` falls short of `count` only at the end. */
 bool file_read_at(const struct file_device *file, void *into, size_t count, uint64_t offset,
                   size_t *got, struct error *error);
-const void *file_map(struct file_device *file, uint64_t offset, size_t count, size_t alignment,
-                     struct mapping **mapping);
 
 /* Decompresses `packed`, which it owns if it succeeds. `file` is packed's, if that has a size. */
 struct device *unzstd_new(struct source *packed, const struct file_device *file, unsigned threads,
                           struct error *error);
-
-/* Gives the data of the events in `lines`, which it owns if it succeeds. */
-struct device *events_new(struct source *lines, struct error *error);
 
 /* Before each zstd frame that we write stands a skippable frame, which zstd itself ignores. It
  * lets a reader check the frame whole, give it to another thread, or pass over it. */
@@ -191,24 +173,7 @@ static inline struct marker marker_make(uint32_t packed, uint32_t content, uint3
 /* A queue of marked zstd frames, each decompressed and checked whole, by threads if there are any.
  * One thread at a time may call these. */
 
-#define FRAME_CUT_OFF "the zstd data is cut off in mid-frame"
-
 struct frames;
-
-/* Frames are read from `packed`, or by offset from `file` if that is not NULL. */
-struct frames *frames_new(struct source *packed, const struct file_device *file, unsigned threads,
-                          struct error *error);
-void frames_free(struct frames *frames);
-
-/* Gives the next frame's content, valid until the next call; `content->at` is NULL if what comes
- * next is not a marked frame. */
-bool frames_next(struct frames *frames, struct bytes *content, struct error *error);
-
-/* Implements source_skip_frames. */
-bool frames_skip(struct frames *frames, uint64_t limit, uint64_t *done, struct error *error);
-
-/* Always fails, with a message for one of libzstd's error codes. */
-bool frame_fail(size_t code, struct error *error);
 
 /* The thread pool: tasks start in the order in which they were submitted. One thread at a time may
  * call these functions. */

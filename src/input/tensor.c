@@ -86,7 +86,8 @@ static bool find_batch_axis(struct reader *reader, const struct tensor *tensor, 
     return true;
 }
 
-bool tensor_choose_rows(struct reader *reader, struct tensor *tensor, struct error *error) {
+/* Chooses the rows, by --batch if need be. */
+static bool tensor_choose_rows(struct reader *reader, struct tensor *tensor, struct error *error) {
     const struct tensor_shape *shape = &tensor->shape;
     uint64_t steps[MAX_AXES] = {0};
     int batch;
@@ -162,7 +163,8 @@ static bool convert(const struct tensor *tensor, const unsigned char *from, stru
     return into;
 }
 
-bool tensor_map(struct source *source, struct tensor *tensor, struct error *error) {
+/* Maps all of the tensor, unless that has been done. */
+static bool tensor_map(struct source *source, struct tensor *tensor, struct error *error) {
     if (tensor->whole)
         return true;
     if (!source_spool(source, error) || !move_to(source, tensor->offset + tensor->bytes, error))

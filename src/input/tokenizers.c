@@ -100,6 +100,9 @@ static bool read_decoder(const cJSON *decoder, struct spelling *spelling, struct
     return true;
 }
 
+/* U+2581, which SentencePiece writes for a space. */
+#define METASPACE "\xE2\x96\x81"
+
 /* vocab.json names no decoder, but its words show how they write a leading space. */
 static struct spelling guess_spelling(const cJSON *map) {
     size_t byte_level = 0, sentencepiece = 0;
@@ -115,6 +118,8 @@ static struct spelling guess_spelling(const cJSON *map) {
             .marker = METASPACE, .byte_fallback = true, .opening = OPENING_TRIMMED};
     return (struct spelling){0};
 }
+
+#define GIVE_TOKENIZER "give the model's tokenizer.json, vocab.json, GGUF or tokenizer.bin"
 
 static bool read_id(const cJSON *number, const char *name, uint32_t *token, struct error *error) {
     double id = cJSON_GetNumberValue(number);
@@ -221,14 +226,14 @@ static bool check_text(struct piece text, struct error *error) {
     return values <= MAX_VALUES || fail(error, "its JSON is past the limit of 2^23 values");
 }
 
-bool vocab_is_json(struct piece start) {
+static bool vocab_is_json(struct piece start) {
     size_t i = piece_starts_with(start, "\xEF\xBB\xBF") ? 3 : 0;
     while (i < start.length && isspace((uint8_t)start.bytes[i]))
         i++;
     return i < start.length && start.bytes[i] == '{';
 }
 
-bool vocab_read_json(struct vocab *vocab, struct piece file, struct error *error) {
+static bool vocab_read_json(struct vocab *vocab, struct piece file, struct error *error) {
     if (!check_text(file, error))
         return false;
     char *text = calloc(file.length + 1, 1);
@@ -250,7 +255,7 @@ bool vocab_read_json(struct vocab *vocab, struct piece file, struct error *error
 enum { FILE_HEAD = 4, TOKEN_HEAD = 8, BOS = 1, EOS = 2, LONGEST_LIKELY = 4096 };
 
 /* There is no magic number, but no text file opens with two such small numbers. */
-bool vocab_is_llama2c(struct piece start) {
+static bool vocab_is_llama2c(struct piece start) {
     if (start.length <= FILE_HEAD + TOKEN_HEAD)
         return false;
     uint32_t longest = little_unsigned(start.bytes, 4),
@@ -258,7 +263,7 @@ bool vocab_is_llama2c(struct piece start) {
     return longest <= LONGEST_LIKELY && first >= 1 && first <= longest;
 }
 
-bool vocab_read_llama2c(struct vocab *vocab, struct piece file, struct error *error) {
+static bool vocab_read_llama2c(struct vocab *vocab, struct piece file, struct error *error) {
     uint32_t longest = little_unsigned(file.bytes, 4);
     vocab_set_opener(vocab, BOS);
     size_t at = FILE_HEAD;
@@ -407,7 +412,7 @@ static bool spell_tokens(struct vocab *vocab, const struct tokenizer *tokenizer,
     return true;
 }
 
-bool vocab_read_gguf(struct vocab *vocab, struct source *source, struct error *error) {
+static bool vocab_read_gguf(struct vocab *vocab, struct source *source, struct error *error) {
     struct tokenizer tokenizer = {.add_space_prefix = -1, .names = vocab_new(error)};
     struct gguf gguf;
     bool read = tokenizer.names && gguf_open(&gguf, source, error);
@@ -477,7 +482,8 @@ static bool read_by_kind(struct vocab *vocab, struct source *source, struct erro
     return refuse(start, error);
 }
 
-bool vocab_read(struct vocab *vocab, struct source *source, struct error *error) {
+/* Any file that vocab_load takes. The source stays the caller's. */
+static bool vocab_read(struct vocab *vocab, struct source *source, struct error *error) {
     return read_by_kind(vocab, source, error) &&
            (vocab_pieces(vocab)->count || fail(error, "it holds no tokens"));
 }

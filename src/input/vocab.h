@@ -5,9 +5,6 @@
 
 /* From a token's name in a tokenizer's file to the bytes that it stands for. */
 
-/* U+2581, which SentencePiece writes for a space. */
-#define METASPACE "\xE2\x96\x81"
-
 /* What happens to spaces in the first token of a text. */
 enum opening {
     OPENING_KEPT,
@@ -29,18 +26,5 @@ bool vocab_spell(struct vocab *vocab, uint32_t token, struct piece name,
 bool piece_starts_with(struct piece piece, const char *prefix);
 
 /* A reader for each kind of vocabulary file. */
-
-#define GIVE_TOKENIZER "give the model's tokenizer.json, vocab.json, GGUF or tokenizer.bin"
-
-/* Any file that vocab_load takes. The source stays the caller's. */
-bool vocab_read(struct vocab *vocab, struct source *source, struct error *error);
-
-bool vocab_read_gguf(struct vocab *vocab, struct source *source, struct error *error);
-
-bool vocab_is_json(struct piece start);
-bool vocab_read_json(struct vocab *vocab, struct piece file, struct error *error);
-
-bool vocab_is_llama2c(struct piece start);
-bool vocab_read_llama2c(struct vocab *vocab, struct piece file, struct error *error);
 
 #endif

@@ -40,7 +40,8 @@ struct frames {
     uint64_t given, queued; /* counts of jobs; job n lies at n % depth */
 };
 
-bool frame_fail(size_t code, struct error *error) {
+/* Always fails, with a message for one of libzstd's error codes. */
+static bool frame_fail(size_t code, struct error *error) {
     switch (ZSTD_getErrorCode(code)) {
     case ZSTD_error_checksum_wrong:
         return fail(error, "the zstd checksum failed: the file is damaged");
@@ -52,6 +53,8 @@ bool frame_fail(size_t code, struct error *error) {
         return fail(error, "the zstd data is damaged (%s)", ZSTD_getErrorName(code));
     }
 }
+
+#define FRAME_CUT_OFF "the zstd data is cut off in mid-frame"
 
 static bool frames_decompress(struct worker *worker, struct job *job, struct bytes packed,
                               struct error *error) {
@@ -146,7 +149,9 @@ static bool next_alone(struct frames *frames, struct bytes *content, struct erro
     return true;
 }
 
-bool frames_next(struct frames *frames, struct bytes *content, struct error *error) {
+/* Gives the next frame's content, valid until the next call; `content->at` is NULL if what comes
+ * next is not a marked frame. */
+static bool frames_next(struct frames *frames, struct bytes *content, struct error *error) {
     *content = (struct bytes){0};
     if (frames->threads && !frames->pool && frames->alone >= FRAMES_ALONE &&
         source_offset(frames->packed) + WORTH_THREADS < (uint64_t)frames->file->size &&
@@ -167,7 +172,9 @@ static bool may_skip(const struct marker *marker, uint64_t limit) {
     return marker->only_rows && marker->content <= limit;
 }
 
-bool frames_skip(struct frames *frames, uint64_t limit, uint64_t *done, struct error *error) {
+/* Implements source_skip_frames. */
+static bool frames_skip(struct frames *frames, uint64_t limit, uint64_t *done,
+                        struct error *error) {
     while (frames->given < frames->queued) {
         if (!may_skip(&frames->jobs[frames->given % frames->depth].marker, limit - *done))
             return true;
@@ -189,8 +196,9 @@ bool frames_skip(struct frames *frames, uint64_t limit, uint64_t *done, struct e
     }
 }
 
-struct frames *frames_new(struct source *packed, const struct file_device *file, unsigned threads,
-                          struct error *error) {
+/* Frames are read from `packed`, or by offset from `file` if that is not NULL. */
+static struct frames *frames_new(struct source *packed, const struct file_device *file,
+                                 unsigned threads, struct error *error) {
     struct frames *frames = calloc(1, sizeof *frames);
     if (!frames) {
         (void)fail_memory(error);
@@ -204,7 +212,7 @@ struct frames *frames_new(struct source *packed, const struct file_device *file,
     return frames;
 }
 
-void frames_free(struct frames *frames) {
+static void frames_free(struct frames *frames) {
     if (!frames)
         return;
     thread_pool_free(frames->pool);

@@ -29,6 +29,21 @@ const char *sample_version(void) {
     return VERSION;
 }
 
+/* `code` is what the failure means, unless memory ran out. */
+static sample_status status_of(bool ok, sample_status code, const struct error *cause,
+                               sample_error *error) {
+    if (ok)
+        return SAMPLE_OK;
+    if (error)
+        snprintf(error->message, sizeof error->message, "%.*s", (int)sizeof error->message - 1,
+                 cause->text);
+    return error_is_memory(cause) ? SAMPLE_ERROR_MEMORY : code;
+}
+
+static sample_status bad_argument(const struct error *cause, sample_error *error) {
+    return status_of(false, SAMPLE_ERROR_ARGUMENT, cause, error);
+}
+
 sample_status sample_config_new(sample_config **config, size_t vocab_size, sample_error *error) {
     struct error cause;
     if (!given(config))
@@ -84,6 +99,11 @@ sample_status sample_config_set(sample_config *config, const char *name, const c
                                           : settings_apply(&config->settings, name, value, &cause);
     uselocale(callers);
     return status_of(ok, SAMPLE_ERROR_SETTING, &cause, error);
+}
+
+static bool token_exists(int32_t token, uint32_t vocab_size, struct error *cause) {
+    return (uint32_t)token < vocab_size ||
+           fail(cause, "there is no token %d in a vocabulary of %u", token, vocab_size);
 }
 
 sample_status sample_config_set_text(sample_config *config, int32_t token, const char *bytes,

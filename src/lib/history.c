@@ -58,7 +58,8 @@ uint64_t *token_table_add(struct token_table *table, int32_t token, struct error
     return &table->at[table->count++].value;
 }
 
-void token_table_remove(struct token_table *table, int32_t token) {
+/* Which is there. */
+static void token_table_remove(struct token_table *table, int32_t token) {
     uint32_t *link = link_to(table, token);
     uint32_t place = *link;
     *link = table->at[place - 1].next;
@@ -73,8 +74,9 @@ void token_table_clear(struct token_table *table) {
         *bucket_of(table, table->at[--table->count].token) = 0;
 }
 
-bool token_table_copy(struct token_table *copy, const struct token_table *table,
-                      struct error *error) {
+/* `copy` must be empty. */
+static bool token_table_copy(struct token_table *copy, const struct token_table *table,
+                             struct error *error) {
     for (size_t i = 0; i < table->count; i++) {
         uint64_t *value = token_table_add(copy, table->at[i].token, error);
         if (!value)
@@ -315,8 +317,8 @@ bool automaton_search(struct suffix_automaton *automaton, uint32_t span, uint32_
     return true;
 }
 
-bool automaton_copy(struct suffix_automaton *copy, const struct suffix_automaton *automaton,
-                    struct error *error) {
+static bool automaton_copy(struct suffix_automaton *copy, const struct suffix_automaton *automaton,
+                           struct error *error) {
     copy->length = automaton->length;
     copy->whole = automaton->whole;
     return array_copy(&copy->states, &automaton->states, error) &&

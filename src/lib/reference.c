@@ -45,7 +45,8 @@ static struct sum sum_at(struct sum_pair sums, int lane) {
     return (struct sum){sums.rounded[lane], sums.lost[lane]};
 }
 
-void lazy_start(struct lazy *lazy) {
+/* Starts on the ranking's candidates as they are now, with only the top sorted. */
+static void lazy_start(struct lazy *lazy) {
     lazy->count = ranking_count(lazy->ranking);
     lazy->at[0] = lazy->ranking->top;
     lazy->ready = 1;
@@ -70,15 +71,17 @@ static rank_t rank_at(const struct lazy *lazy, uint32_t place) {
     return place < lazy->ready ? rank_of(lazy->at[place]) : ranking_nth(lazy->ranking, place + 1);
 }
 
-void lazy_keep(struct lazy *lazy, uint32_t first, uint32_t end) {
+/* Keeps the places from `first` to before `end`, and starts again. */
+static void lazy_keep(struct lazy *lazy, uint32_t first, uint32_t end) {
     if (end < lazy->count)
         ranking_keep_to(lazy->ranking, rank_at(lazy, end - 1));
     ranking_drop_before(lazy->ranking, rank_at(lazy, first));
     lazy_start(lazy);
 }
 
-/* Rounding keeps the order of the logits, so the least one that passes is found by bisection. */
-uint32_t lazy_count_from(const struct lazy *lazy, double bound) {
+/* How many candidates have (logit - top) / temperature >= bound.
+ * Rounding keeps the order of the logits, so the least one that passes is found by bisection. */
+static uint32_t lazy_count_from(const struct lazy *lazy, double bound) {
     if (!(0 >= bound))
         return 0;
     double top = lazy->ranking->top.logit, temperature = lazy->ranking->temperature;
@@ -138,10 +141,13 @@ static double finish(struct lazy *lazy, struct sum_pair sums, struct span span) 
     return tail.weight;
 }
 
-/* Only libm gives the reference's weights, and it is slow. So it gets the leading candidates, until
+/* These two add in any order. They return false where a sum in rank order might round otherwise,
+ * or would cost as little. The first makes `wanted` known. The second adds up
+ * logit - top - centre, or its square; the terms must all have one sign.
+ * Only libm gives the reference's weights, and it is slow. So it gets the leading candidates, until
  * the others weigh so little that the kernel's error does not change how the sums round. The
  * estimate of the total only says when to try that. */
-bool lazy_weigh(struct lazy *lazy, enum lazy_sums wanted) {
+static bool lazy_weigh(struct lazy *lazy, enum lazy_sums wanted) {
     struct ranking *ranking = lazy->ranking;
     if (lazy->known >= wanted || lazy->count <= FIRST_HEAD)
         return lazy->known >= wanted;
@@ -179,7 +185,7 @@ bool lazy_weigh(struct lazy *lazy, enum lazy_sums wanted) {
     return lazy->known >= wanted;
 }
 
-bool lazy_deviations(const struct lazy *lazy, double centre, bool squared, double *result) {
+static bool lazy_deviations(const struct lazy *lazy, double centre, bool squared, double *result) {
     struct ranking *ranking = lazy->ranking;
     if (lazy->count <= FIRST_HEAD)
         return false;
@@ -216,7 +222,8 @@ static int by_rank(const void *a, const void *b) {
                                        : ORDER(left->token, right->token);
 }
 
-void sorted_sort(struct sorted *list) {
+/* Drops the candidates at -inf, and sorts the rest. */
+static void sorted_sort(struct sorted *list) {
     bool inserts = list->count <= SHORT_LIST;
     uint32_t count = 0;
     for (uint32_t i = 0; i < list->count; i++) {

@@ -111,12 +111,6 @@ static inline float ranking_candidate_logit(const struct ranking *ranking, uint3
     return rank_of((struct candidate){(int32_t)token, logit}) <= ranking->last ? logit : -INFINITY;
 }
 
-/* For a rule that has no bound for the error of a dynamic temperature. */
-static inline void ranking_require_exact_temperature(struct ranking *ranking) {
-    if (ranking->temperature_error > 0)
-        ranking->needs_reference = ranking->needs_exact_temperature = true;
-}
-
 /* The index of the first greatest of `count` values, at least one. */
 uint32_t ranking_first_greatest(const float *values, uint32_t count);
 
@@ -314,12 +308,6 @@ static inline float saturated(double logit) {
     return (float)(logit > FLT_MAX ? FLT_MAX : logit < -FLT_MAX ? -FLT_MAX : logit);
 }
 
-/* What mirostat and adaptive-p learn is rounded to a multiple of 2^-16, so that their state is the
- * same to the last bit on every kernel. */
-static inline double rounded_feedback(double exact) {
-    return rint(exact * 0x1p16) * 0x1p-16;
-}
-
 /* The fast path: stages on a ranking, which is never sorted. Each stage moves an end of the
  * candidates or patches a few logits. Its answers hold only if the ranking is left without
  * `needs_reference`. */
@@ -372,10 +360,6 @@ struct crossing {
     uint64_t before, through; /* the shares of the lesser keys, and with those equal to it */
 };
 
-/* The least key at which the running sum of the shares reaches `target`, which is at least 1 and
- * at most their sum. With `shares` NULL each is 1. Overwrites both arrays; takes linear time. */
-struct crossing select_crossing(uint64_t *keys, uint64_t *shares, uint32_t count, uint64_t target);
-
 /* A ranking that stands in for a sorted list, so that a row which falls back need not be sorted.
  * The reference's rules get the same values from it as from the plain list, to the last bit. */
 
@@ -389,23 +373,8 @@ struct lazy {
     double rest, moment;
 };
 
-/* Starts on the ranking's candidates as they are now, with only the top sorted. */
-void lazy_start(struct lazy *lazy);
-
 /* Sorts at least the first `count` candidates. */
 void lazy_sort(struct lazy *lazy, uint32_t count);
-
-/* Keeps the places from `first` to before `end`, and starts again. */
-void lazy_keep(struct lazy *lazy, uint32_t first, uint32_t end);
-
-/* How many candidates have (logit - top) / temperature >= bound. */
-uint32_t lazy_count_from(const struct lazy *lazy, double bound);
-
-/* These two add in any order. They return false where a sum in rank order might round otherwise,
- * or would cost as little. The first makes `wanted` known. The second adds up
- * logit - top - centre, or its square; the terms must all have one sign. */
-bool lazy_weigh(struct lazy *lazy, enum lazy_sums wanted);
-bool lazy_deviations(const struct lazy *lazy, double centre, bool squared, double *result);
 
 /* Candidates as a plain sorted list. The reference rules work on it in double with compensated
  * sums, the slow and obvious way, and the fast path is tested against them. */
@@ -441,9 +410,6 @@ struct sorted {
 };
 
 struct sorted *sorted_new(uint32_t vocab_size); /* NULL if memory runs out; `free` it */
-
-/* Drops the candidates at -inf, and sorts the rest. */
-void sorted_sort(struct sorted *list);
 
 /* Keeps the places from `first` to before `end`, and one at least. */
 void sorted_keep(struct sorted *list, uint32_t first, uint32_t end);

@@ -29,12 +29,9 @@ uint64_t *token_table_find(const struct token_table *table, int32_t token);
 /* The same, but a token that is not there is added with the value 0. NULL if memory runs out. */
 uint64_t *token_table_add(struct token_table *table, int32_t token, struct error *error);
 
-void token_table_remove(struct token_table *table, int32_t token); /* which is there */
 void token_table_clear(struct token_table *table);
 
 /* `copy` must be empty. */
-bool token_table_copy(struct token_table *copy, const struct token_table *table,
-                      struct error *error);
 void token_table_free(struct token_table *table);
 
 static inline uint64_t token_table_get(const struct token_table *table, int32_t token) {
@@ -65,8 +62,6 @@ struct suffix_automaton {
 
 /* If either fails, the automaton can only be freed. `copy` must be empty. */
 bool automaton_push(struct suffix_automaton *automaton, int32_t token, struct error *error);
-bool automaton_copy(struct suffix_automaton *copy, const struct suffix_automaton *automaton,
-                    struct error *error);
 
 /* Gives each token the length of the longest copy of the text's end that it has followed, among the
  * last `span` tokens. Copies below `shortest`, which is at least 1, are passed over, and those

@@ -47,7 +47,10 @@ narrow(uint64_t *keys, uint64_t *shares, bool weighted, uint32_t count, uint64_t
     }
 }
 
-struct crossing select_crossing(uint64_t *keys, uint64_t *shares, uint32_t count, uint64_t target) {
+/* The least key at which the running sum of the shares reaches `target`, which is at least 1 and
+ * at most their sum. With `shares` NULL each is 1. Overwrites both arrays; takes linear time. */
+static struct crossing select_crossing(uint64_t *keys, uint64_t *shares, uint32_t count,
+                                       uint64_t target) {
     return shares ? narrow(keys, shares, true, count, target)
                   : narrow(keys, NULL, false, count, target);
 }

@@ -13,11 +13,12 @@ struct process process;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pid_t first_pid;
 
-void process_lock(void) {
+/* One lock guards all our state. It is never held while the engine's own chain runs. */
+static void process_lock(void) {
     pthread_mutex_lock(&mutex);
 }
 
-void process_unlock(void) {
+static void process_unlock(void) {
     pthread_mutex_unlock(&mutex);
 }
 

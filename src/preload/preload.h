@@ -23,10 +23,6 @@ extern struct process {
 /* Reads the options, the first time. */
 void process_start(void);
 
-/* One lock guards all our state. It is never held while the engine's own chain runs. */
-void process_lock(void);
-void process_unlock(void);
-
 static inline bool process_records(void) {
     return process.folder && !process.tally->stopped;
 }
@@ -123,38 +119,7 @@ void model_use(const void *handle);
 /* Whether this chain only drafts tokens for speculative decoding. */
 bool model_drafts(const struct members *members);
 
-/* The tokens that this context was last given, from the start of its only sequence; or NULL. */
-const struct ids *model_input(const void *context);
-
-/* Gives the config the texts of all tokens, which DRY needs. */
-bool model_give_texts(const struct model *model, sample_config *config);
-
 /* One native dump that the engine's process writes, a whole row at a time. All need the lock. */
-
-struct dump {
-    int fd;
-    pid_t pid; /* of the process that may write it */
-    char name[64];
-    struct header shape;       /* it holds no lists */
-    struct byte_array pending; /* the header, until the first row is written with it */
-    int64_t size;
-    uint64_t rows;
-    bool unreplayable;
-};
-
-/* The file appears with the first row. */
-struct dump *dump_new(const struct header *header, struct error *error);
-void dump_free(struct dump *dump);
-
-/* After a failure the file still holds only whole rows. */
-bool dump_row(struct dump *dump, const struct row_buffer *buffer, int32_t token,
-              struct error *error);
-
-/* Takes back rows, to where `rows` and `size` once were. */
-bool dump_rewind(struct dump *dump, uint64_t rows, int64_t size, struct error *error);
-
-/* Says in the header that rows from this one on cannot be replayed, unless it says so already. */
-bool dump_mark(struct dump *dump, uint64_t row, const char *reason, struct error *error);
 
 /* Records what one chain does from one reset to the next. All need the lock. A failure stops the
  * recording, and is not the caller's concern. */

@@ -108,11 +108,13 @@ int32_t llama_decode(void *context, struct batch batch) {
     return status;
 }
 
-const struct ids *model_input(const void *context) {
+/* The tokens that this context was last given, from the start of its only sequence; or NULL. */
+static const struct ids *model_input(const void *context) {
     return context == decoded.context ? &decoded.tokens : NULL;
 }
 
-bool model_give_texts(const struct model *model, sample_config *config) {
+/* Gives the config the texts of all tokens, which DRY needs. */
+static bool model_give_texts(const struct model *model, sample_config *config) {
     char text[1024];
     for (int32_t token = 0; (uint32_t)token < model->vocab_size; token++) {
         int32_t length = real()->token_to_piece(model->vocab, token, text, sizeof text, 0, true);
@@ -126,7 +128,19 @@ bool model_give_texts(const struct model *model, sample_config *config) {
 #define LEAD "LOGITS/1 {"
 enum { MARK_ROOM = 256, REASON_ROOM = 190, ALIGNMENT = 64 };
 
-struct dump *dump_new(const struct header *header, struct error *error) {
+struct dump {
+    int fd;
+    pid_t pid; /* of the process that may write it */
+    char name[64];
+    struct header shape;       /* it holds no lists */
+    struct byte_array pending; /* the header, until the first row is written with it */
+    int64_t size;
+    uint64_t rows;
+    bool unreplayable;
+};
+
+/* The file appears with the first row. */
+static struct dump *dump_new(const struct header *header, struct error *error) {
     char *text = NULL;
     size_t length = 0;
     FILE *out = open_memstream(&text, &length);
@@ -151,7 +165,7 @@ struct dump *dump_new(const struct header *header, struct error *error) {
     return dump;
 }
 
-void dump_free(struct dump *dump) {
+static void dump_free(struct dump *dump) {
     if (dump->fd >= 0)
         close(dump->fd);
     free(dump->pending.at);
@@ -228,8 +242,9 @@ static bool write_pending(struct dump *dump, struct error *error) {
     return ok;
 }
 
-bool dump_row(struct dump *dump, const struct row_buffer *buffer, int32_t token,
-              struct error *error) {
+/* After a failure the file still holds only whole rows. */
+static bool dump_row(struct dump *dump, const struct row_buffer *buffer, int32_t token,
+                     struct error *error) {
     struct byte_array *out = &dump->pending;
     bool first = dump->fd < 0, top = dump->shape.top;
     if (!(top ? top_row_append(out, &dump->shape, buffer, token, error)
@@ -246,7 +261,8 @@ bool dump_row(struct dump *dump, const struct row_buffer *buffer, int32_t token,
     return true;
 }
 
-bool dump_rewind(struct dump *dump, uint64_t rows, int64_t size, struct error *error) {
+/* Takes back rows, to where `rows` and `size` once were. */
+static bool dump_rewind(struct dump *dump, uint64_t rows, int64_t size, struct error *error) {
     if (ftruncate(dump->fd, size) != 0)
         return failed(dump, error);
     process.tally->rows -= dump->rows - rows;
@@ -255,7 +271,8 @@ bool dump_rewind(struct dump *dump, uint64_t rows, int64_t size, struct error *e
     return true;
 }
 
-bool dump_mark(struct dump *dump, uint64_t row, const char *reason, struct error *error) {
+/* Says in the header that rows from this one on cannot be replayed, unless it says so already. */
+static bool dump_mark(struct dump *dump, uint64_t row, const char *reason, struct error *error) {
     char keys[MARK_ROOM];
     if (dump->unreplayable)
         return true;

@@ -54,8 +54,18 @@ static double unevenness(const struct chart_axis *axis, size_t first, size_t end
                                                                                  : INFINITY;
 }
 
-struct axis_places axis_places_for(const struct chart_axis *axis, bool to_scale, double from,
-                                   double to) {
+/* Where the levels lie. Those from `first` to before `end` are on the scale, and the others have a
+ * slot each, before and after it. */
+struct axis_places {
+    const struct chart_axis *axis;
+    size_t first, end;
+    struct chart_scale scale;
+    double from, to, buffer;
+};
+
+/* Without `to_scale`, every level has a slot. */
+static struct axis_places axis_places_for(const struct chart_axis *axis, bool to_scale, double from,
+                                          double to) {
     const struct level *levels = axis->levels;
     struct axis_places places = {.axis = axis, .end = axis->count, .from = from, .to = to};
     while (places.first < places.end && levels[places.first].order == -INFINITY)
@@ -83,7 +93,7 @@ struct axis_places axis_places_for(const struct chart_axis *axis, bool to_scale,
     return places;
 }
 
-double axis_place(const struct axis_places *places, size_t level) {
+static double axis_place(const struct axis_places *places, size_t level) {
     if (level < places->first)
         return places->from + ((double)level + 0.5) * places->buffer;
     if (level >= places->end)
@@ -91,20 +101,24 @@ double axis_place(const struct axis_places *places, size_t level) {
     return scale_place(&places->scale, places->axis->levels[level].order);
 }
 
-double axis_widest_label(const struct chart_axis *axis) {
+/* In pixels. */
+static double axis_widest_label(const struct chart_axis *axis) {
     size_t longest = 0;
     for (size_t i = 0; i < axis->count; i++)
         longest = strlen(axis->levels[i].text) > longest ? strlen(axis->levels[i].text) : longest;
     return fmin((double)longest, LONGEST_LABEL) * GLYPH_WIDTH;
 }
 
-double axis_slant(const struct chart_axis *axis, double length) {
+/* The pixels that the labels take below an axis of this length, beyond one line of text. It is not
+ * 0 for words that must be slanted to fit. */
+static double axis_slant(const struct chart_axis *axis, double length) {
     double widest = axis_widest_label(axis);
     return !axis->numeric && (widest + GLYPH_WIDTH) * (double)axis->count > length ? widest * 0.7
                                                                                    : 0;
 }
 
-void axis_draw(const struct axis_places *places, double y, bool to_scale, FILE *out) {
+/* Draws the ticks and the name of a horizontal axis at height `y`. */
+static void axis_draw(const struct axis_places *places, double y, bool to_scale, FILE *out) {
     const struct chart_axis *axis = places->axis;
     double slant = axis_slant(axis, places->to - places->from), named = -INFINITY;
     double room = slant ? 18 : axis_widest_label(axis) + GLYPH_WIDTH;

@@ -6,8 +6,12 @@
 
 #define UNROLL _Pragma("GCC unroll 8")
 
-void digest_fill(struct digest *digest, const float *logits, uint32_t count, double top,
-                 double hottest) {
+/* All the tokens of a row that are this many nats down add less than 1e-15 to its entropy. */
+#define NEGLIGIBLE_NATS 56
+
+/* For logits at or below `top`, and temperatures up to `hottest`. */
+static void digest_fill(struct digest *digest, const float *logits, uint32_t count, double top,
+                        double hottest) {
     memset(digest, 0, sizeof *digest);
     digest->width = NEGLIGIBLE_NATS * hottest / DIGEST_BINS;
     double rate = 1 / digest->width;
@@ -26,7 +30,8 @@ void digest_fill(struct digest *digest, const float *logits, uint32_t count, dou
     }
 }
 
-struct mass digest_weigh(const struct digest *digest, double temperature) {
+/* The weight and the moment. */
+static struct mass digest_weigh(const struct digest *digest, double temperature) {
     double step = digest->width / temperature, series[DIGEST_TERMS] = {1};
     for (int term = 1; term < DIGEST_TERMS; term++)
         series[term] = series[term - 1] * step / term;
@@ -47,12 +52,29 @@ struct mass digest_weigh(const struct digest *digest, double temperature) {
     return mass;
 }
 
+/* A frontier serves a dynamic temperature only if its relative error is at most this. */
+#define FRONTIER_TEMPERATURE_ERROR 1e-10
+
 /* A smaller lead goes to the reference. Half of it covers the temperature's error in two scores,
  * and the other half their rounding. */
 #define LEAST_LEAD (4 * MAX_WINNER_DEPTH * FRONTIER_TEMPERATURE_ERROR)
 
-void frontier_start(struct frontier *frontier, const struct ranking *ranking, rank_t last,
-                    double hottest, struct draw draw) {
+/* A longer frontier is left to the reference. */
+enum { MAX_FRONTIER = 64 };
+
+struct frontier {
+    struct ranking field; /* at the highest temperature, cut before the last token found */
+    struct draw draw;
+    size_t count;
+    struct contender {
+        rank_t rank;
+        double logit_minus_max, log_arrival;
+    } at[MAX_FRONTIER];
+};
+
+/* Starts an empty frontier. frontier_winner finds its tokens as it needs them. */
+static void frontier_start(struct frontier *frontier, const struct ranking *ranking, rank_t last,
+                           double hottest, struct draw draw) {
     frontier->field = *ranking;
     frontier->field.last = last;
     frontier->field.temperature = hottest;
@@ -76,7 +98,8 @@ static bool find_another(struct frontier *frontier) {
     return true;
 }
 
-int32_t frontier_winner(struct frontier *frontier, rank_t last, double temperature) {
+/* The winner of the candidates up to `last`, or NO_TOKEN if the reference must say. */
+static int32_t frontier_winner(struct frontier *frontier, rank_t last, double temperature) {
     rank_t top = rank_of(frontier->field.top), winner = top;
     double best = -INFINITY, second = -INFINITY;
     for (size_t i = 0; last > top; i++) {
@@ -192,6 +215,11 @@ static struct mass weigh_directly(struct ranking *ranking, const struct band *ba
     return ranking->kernel->moments(&part, ranking_scale(ranking));
 }
 
+/* The series is precise enough only if a bin is at most an eighth of a nat wide. */
+static bool digest_serves(const struct digest *digest, double temperature) {
+    return temperature >= 8 * digest->width;
+}
+
 static void weigh_band(struct survey *survey, struct band *band) {
     const struct digest *digest = digest_of(survey, band);
     for (size_t i = 0; i < survey->sums_count; i++) {
@@ -254,7 +282,8 @@ static struct shape shape_so_far(struct survey *survey, const struct ending *end
                           kept ? ranking_log_p(ranking, survey->recorded.token) : -INFINITY};
 }
 
-void find_shapes(struct grid_scratch *scratch, const struct ranking *ranking, size_t count) {
+/* Finds the shapes of the first `count` endings of the scratch's `order`, which it reorders. */
+static void find_shapes(struct grid_scratch *scratch, const struct ranking *ranking, size_t count) {
     double top = row_logit(scratch->row, (uint32_t)ranking->top.token);
     int32_t recorded = scratch->row->recorded;
     struct survey survey = {.scratch = scratch,
@@ -276,6 +305,8 @@ void find_shapes(struct grid_scratch *scratch, const struct ranking *ranking, si
 }
 
 /* A thread's scratch, and running one sampler in it. */
+
+static bool grid_scratch_reserve(struct grid_scratch *scratch, size_t members, struct error *error);
 
 struct grid_scratch *grid_scratch_new(const struct context *context, struct error *error) {
     struct grid_scratch *scratch = calloc(1, sizeof *scratch);
@@ -318,7 +349,8 @@ void grid_scratch_free(struct grid_scratch *scratch) {
     free(scratch);
 }
 
-bool grid_scratch_reserve(struct grid_scratch *scratch, size_t members, struct error *error) {
+static bool grid_scratch_reserve(struct grid_scratch *scratch, size_t members,
+                                 struct error *error) {
     if (members <= scratch->room)
         return true;
     free_room(scratch);
@@ -434,7 +466,7 @@ static int compare_seeds(const struct grid_chain *a, const struct grid_chain *b)
                : memcmp(a->seeds, b->seeds, a->seed_count * sizeof *a->seeds);
 }
 
-bool same_seeds(const struct grid_chain *a, const struct grid_chain *b) {
+static bool same_seeds(const struct grid_chain *a, const struct grid_chain *b) {
     return compare_seeds(a, b) == 0;
 }
 

@@ -8,27 +8,12 @@
  * Each bin holds the power sums of its logits' distances from its middle. Those give the Taylor
  * series of the exponential at any temperature. Sums are good to a relative 1e-12. */
 
-/* All the tokens of a row that are this many nats down add less than 1e-15 to its entropy. */
-#define NEGLIGIBLE_NATS 56
-
 enum { DIGEST_BINS = 4096, DIGEST_TERMS = 8 };
 
 struct digest {
     double width;
     double powers[DIGEST_BINS][DIGEST_TERMS]; /* of distances in widths */
 };
-
-/* For logits at or below `top`, and temperatures up to `hottest`. */
-void digest_fill(struct digest *digest, const float *logits, uint32_t count, double top,
-                 double hottest);
-
-/* The series is precise enough only if a bin is at most an eighth of a nat wide. */
-static inline bool digest_serves(const struct digest *digest, double temperature) {
-    return temperature >= 8 * digest->width;
-}
-
-/* The weight and the moment. */
-struct mass digest_weigh(const struct digest *digest, double temperature);
 
 /* The frontier: the few tokens that can win one seed's draw, for any cut and any temperature up to
  * a bound.
@@ -37,29 +22,6 @@ struct mass digest_weigh(const struct digest *digest, double temperature);
  * every token ranked before it at the highest temperature: it is the winner there, or the winner
  * among those before that winner, and so on up to the top. There are about 1 + ln(total weight) of
  * them. */
-
-/* A longer frontier is left to the reference. */
-enum { MAX_FRONTIER = 64 };
-
-/* A frontier serves a dynamic temperature only if its relative error is at most this. */
-#define FRONTIER_TEMPERATURE_ERROR 1e-10
-
-struct frontier {
-    struct ranking field; /* at the highest temperature, cut before the last token found */
-    struct draw draw;
-    size_t count;
-    struct contender {
-        rank_t rank;
-        double logit_minus_max, log_arrival;
-    } at[MAX_FRONTIER];
-};
-
-/* Starts an empty frontier. frontier_winner finds its tokens as it needs them. */
-void frontier_start(struct frontier *frontier, const struct ranking *ranking, rank_t last,
-                    double hottest, struct draw draw);
-
-/* The winner of the candidates up to `last`, or NO_TOKEN if the reference must say. */
-int32_t frontier_winner(struct frontier *frontier, rank_t last, double temperature);
 
 /* The settings of a sweep, and where the results of each lie in memory. A shard stores this, so it
  * holds all that is needed to add the results up, print them and plot them.
@@ -329,12 +291,5 @@ struct grid_scratch {
     struct shape_sums *sums;
     size_t room;
 };
-
-bool grid_scratch_reserve(struct grid_scratch *scratch, size_t members, struct error *error);
-
-/* Finds the shapes of the first `count` endings of the scratch's `order`, which it reorders. */
-void find_shapes(struct grid_scratch *scratch, const struct ranking *ranking, size_t count);
-
-bool same_seeds(const struct grid_chain *a, const struct grid_chain *b);
 
 #endif

@@ -52,7 +52,8 @@ struct setting_result outcome_of(const struct sweep_layout *layout, const struct
     return outcome;
 }
 
-unsigned measure_doubts(enum measure measure) {
+/* The marks under which a measure is not known. */
+static unsigned measure_doubts(enum measure measure) {
     static const unsigned doubts[MEASURE_COUNT] = {
         [MEASURE_KEPT_MEAN] = MARK_SHAPE_UNKNOWN,
         [MEASURE_KEPT_MEDIAN] = MARK_SHAPE_UNKNOWN,
@@ -320,8 +321,11 @@ static void measure_extras(const struct extra_total *total, uint64_t rows, uint6
     values[MEASURE_CPU_US] = mean((double)total->cpu_ns / 1e3, total->rows_without_cpu ? 0 : rows);
 }
 
-void totals_measure(const struct totals *totals, size_t index, size_t seed,
-                    double values[MEASURE_COUNT]) {
+/* A value is NaN if there is nothing to measure, or if it is not known for some row. Call it for a
+ * chain's seeds in order, with the same array: values that all the seeds share are set only for
+ * seed 0. */
+static void totals_measure(const struct totals *totals, size_t index, size_t seed,
+                           double values[MEASURE_COUNT]) {
     const struct sweep_chain *chain = &totals->layout->chains[index];
     const struct draw_total *total = &totals->draws[chain->first_draw + seed];
     uint64_t rows = totals->shapes[layout_shape(chain, seed)].rows;
@@ -451,8 +455,9 @@ bool columns_plotted(const struct sweep_table *table, const struct flags *flags,
            fail_in(error, "--plot-y");
 }
 
-bool columns_wanted(const struct sweep_table *table, const struct flags *flags,
-                    struct measure_list *list, struct error *error) {
+/* Every measure that is printed or plotted. Others need not be computed. */
+static bool columns_wanted(const struct sweep_table *table, const struct flags *flags,
+                           struct measure_list *list, struct error *error) {
     struct plot_choice plotted;
     if (!columns_printed(table, flags, list, error) ||
         !columns_plotted(table, flags, &plotted, error))

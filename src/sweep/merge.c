@@ -7,6 +7,11 @@
 
 #define ROWS "rows %" PRIu64 " to %" PRIu64
 
+struct shard_entry {
+    const char *path;
+    struct shard_extent extent;
+};
+
 static int by_rows(const void *a, const void *b) {
     const struct shard_entry *left = a, *right = b;
     if (left->extent.first != right->extent.first)
@@ -76,8 +81,9 @@ static bool check_ends(const struct shard_extent *head, const struct shard_exten
                 head->first, tail->end);
 }
 
-bool coverage_check(struct shard_entry *shards, size_t count, uint64_t first, uint64_t end,
-                    struct error *error) {
+/* Also sorts the shards by their rows. `first` and `end` are --rows, or 0 and UINT64_MAX. */
+static bool coverage_check(struct shard_entry *shards, size_t count, uint64_t first, uint64_t end,
+                           struct error *error) {
     for (size_t i = 1; i < count; i++)
         if (shards[i].extent.layout_hash != shards->extent.layout_hash)
             return fail(error,

@@ -9,8 +9,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-bool plot_file_open(struct plot_file *plot, const struct sweep_table *results,
-                    const struct flags *flags, struct error *error) {
+/* Refuses now what could not be drawn at the end. Without --plot it opens nothing. */
+static bool plot_file_open(struct plot_file *plot, const struct sweep_table *results,
+                           const struct flags *flags, struct error *error) {
     const char *path = flags_get(flags, "plot"), *suffix = path ? strrchr(path, '.') : NULL;
     struct plot_choice choice;
     if (path && !(suffix && strcasecmp(suffix, ".svg") == 0))
@@ -20,14 +21,17 @@ bool plot_file_open(struct plot_file *plot, const struct sweep_table *results,
                       outfile_open(&plot->file, path, "<", error)));
 }
 
-bool plot_file_finish(struct plot_file *plot, bool printed, struct error *error) {
+/* Comes after the lines of a run that was complete, and returns false if `printed` is. A failed
+ * write to stdout leaves an old plot alone, unless the reader only stopped early, as head(1) does.
+ */
+static bool plot_file_finish(struct plot_file *plot, bool printed, struct error *error) {
     if (!plot->file.stream || (!printed && errno != EPIPE))
         return printed;
     plot_draw(&plot->plot, plot->file.stream);
     return outfile_finish(&plot->file, error) && printed;
 }
 
-void plot_file_free(struct plot_file *plot) {
+static void plot_file_free(struct plot_file *plot) {
     plot_free(&plot->plot);
     outfile_free(&plot->file);
 }
@@ -69,8 +73,9 @@ static bool make_prefixes(struct printer *printer, struct error *error) {
     return true;
 }
 
-bool printer_open(struct printer *printer, const struct sweep_table *results,
-                  const struct flags *flags, struct error *error) {
+/* Reads --format and --columns, and prints nothing. `results` must outlive the printer. */
+static bool printer_open(struct printer *printer, const struct sweep_table *results,
+                         const struct flags *flags, struct error *error) {
     const struct sweep_layout *layout = results->layout;
     int format = TABLE_TSV;
     bool aligned = !flags_get(flags, "format") && isatty(STDOUT_FILENO);
@@ -86,13 +91,16 @@ bool printer_open(struct printer *printer, const struct sweep_table *results,
     return make_prefixes(printer, error);
 }
 
-void printer_free(struct printer *printer) {
+static void printer_free(struct printer *printer) {
     terminal_table_free(&printer->terminal);
     free(printer->prefix_text);
     free(printer->prefixes);
 }
 
-void printer_heading(struct printer *printer, const char *const *before, const char *const *after) {
+/* For lines that are printed as they come. `before` and `after` name the caller's own columns on
+ * each side of the measures; each ends with NULL. */
+static void printer_heading(struct printer *printer, const char *const *before,
+                            const char *const *after) {
     const struct sweep_table *results = printer->results;
     struct table_writer *table = &printer->table;
     for (size_t i = 0; i < results->layout->columns.count; i++)
@@ -108,7 +116,9 @@ void printer_heading(struct printer *printer, const char *const *before, const c
     table_end_row(table);
 }
 
-void printer_start_line(struct printer *printer, size_t index, size_t seed) {
+/* A line is: printer_start_line, the caller's cells (written to `table`), printer_measures, more
+ * cells, and printer_end_line. */
+static void printer_start_line(struct printer *printer, size_t index, size_t seed) {
     const struct sweep_layout *layout = printer->results->layout;
     const struct sweep_chain *chain = &layout->chains[index];
     char text[24];
@@ -128,7 +138,7 @@ static struct phrase rounded(double value, int decimals) {
     return phrase_of("%.*f", decimals, value + 0.0);
 }
 
-void printer_measures(struct printer *printer, const double *values) {
+static void printer_measures(struct printer *printer, const double *values) {
     for (size_t i = 0; i < printer->columns.count; i++) {
         const struct measure_info *measure = &printer->results->measures[printer->columns.at[i]];
         double value = values[printer->columns.at[i]];
@@ -141,18 +151,24 @@ void printer_measures(struct printer *printer, const double *values) {
     }
 }
 
-bool printer_end_line(struct printer *printer, struct error *error) {
+static bool printer_show(struct printer *printer, struct error *error);
+
+static bool printer_end_line(struct printer *printer, struct error *error) {
     table_end_row(&printer->table);
     return ++printer->waiting_lines < BATCH_LINES ? stdout_ok(error) : printer_show(printer, error);
 }
 
-bool printer_show(struct printer *printer, struct error *error) {
+/* At a terminal, lines wait to be aligned until this is called. Elsewhere it does nothing. */
+static bool printer_show(struct printer *printer, struct error *error) {
     printer->waiting_lines = 0;
     return (!printer->terminal.lines || terminal_table_show(&printer->terminal, error)) &&
            stdout_ok(error);
 }
 
-bool printer_all(struct printer *printer, const struct mark_total *marks, struct error *error) {
+/* Prints the heading and every line of the results. Unless `marks` is NULL, a last column counts
+ * each line's uncertain rows. */
+static bool printer_all(struct printer *printer, const struct mark_total *marks,
+                        struct error *error) {
     const struct sweep_table *results = printer->results;
     const struct sweep_layout *layout = results->layout;
     double values[MOST_MEASURES];

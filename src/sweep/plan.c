@@ -220,14 +220,16 @@ static bool walk_list(struct walk *walk, const struct flag *flag) {
     return ok || fail_in(walk->error, "--%s", flag->name);
 }
 
-bool values_count(const struct flag *flag, uint64_t *count, struct error *error) {
+/* How many values the flag stands for, without listing them; UINT64_MAX for that many or more. */
+static bool values_count(const struct flag *flag, uint64_t *count, struct error *error) {
     struct walk walk = {param_named(flag->name), NULL, 0, error};
     bool ok = walk_list(&walk, flag);
     *count = walk.count;
     return ok;
 }
 
-bool values_list(const struct flag *flag, struct words *values, struct error *error) {
+/* Appends them, each as plain sampling would take it. */
+static bool values_list(const struct flag *flag, struct words *values, struct error *error) {
     return walk_list(&(struct walk){param_named(flag->name), values, 0, error}, flag);
 }
 
@@ -247,7 +249,8 @@ struct reading {
     char *text; /* room for LONGEST_LINE and a terminator */
 };
 
-bool fail_in_block(const struct block *block, struct error *error) {
+/* Always fails: puts the block's file and line before the message. */
+static bool fail_in_block(const struct block *block, struct error *error) {
     return block->file && fail_in(error, "%s: line %zu", block->file, block->line);
 }
 

@@ -55,8 +55,9 @@ static bool find_file(const struct words *files, const char *only, size_t *place
                                 matches ? "listed more than once in" : "not one of");
 }
 
-bool files_choose(const struct words *files, const char *only, struct flags *flags,
-                  struct error *error) {
+/* Adds the --rows that --only stands for to `flags`, which has the input's options. */
+static bool files_choose(const struct words *files, const char *only, struct flags *flags,
+                         struct error *error) {
     size_t place = 0;
     uint64_t start = 0, count = 0;
     if (!find_file(files, only, &place, error))
@@ -74,7 +75,8 @@ bool files_choose(const struct words *files, const char *only, struct flags *fla
                  : fail(error, "--only: %s has no rows", only);
 }
 
-uint64_t files_total(const struct words *files, const struct flags *flags) {
+/* The rows in all the files, or 0 if only reading them could tell. */
+static uint64_t files_total(const struct words *files, const struct flags *flags) {
     uint64_t total = 0, first, count;
     struct error unreported;
     for (size_t i = 0; i < files->count; i++) {

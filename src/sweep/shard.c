@@ -44,7 +44,8 @@ void shard_bytes(struct shard *shard, void *bytes, size_t count) {
     }
 }
 
-uint64_t shard_number(struct shard *shard, uint64_t value, uint64_t most) {
+/* Returns the value written or read. Reading a value above `most` fails, and returns 0. */
+static uint64_t shard_number(struct shard *shard, uint64_t value, uint64_t most) {
     SHARD_FIELD(shard, value);
     shard->failed |= shard->reading && value > most;
     return shard->failed ? 0 : value;

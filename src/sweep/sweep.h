@@ -91,9 +91,6 @@ struct shard {
 
 void shard_bytes(struct shard *shard, void *bytes, size_t count);
 
-/* Returns the value written or read. Reading a value above `most` fails, and returns 0. */
-uint64_t shard_number(struct shard *shard, uint64_t value, uint64_t most);
-
 /* Comes first. Reading fills a zeroed layout. */
 void shard_layout(struct shard *shard, struct sweep_layout *layout);
 void shard_row(struct shard *shard, const struct sweep_layout *layout, struct row_results *row);
@@ -157,47 +154,10 @@ void text_strings_free(struct text_strings *strings);
 /* Measures that need a setting to run by itself: its CPU time, and the candidates that pass --eps.
  */
 
-/* Measures the `extras` on a row, and moves the sampler past it. A bad row gives NaN. */
-struct isolated_cost alone_measure(struct sample_sampler *sampler,
-                                   struct sample_workspace *workspace, const struct row *row,
-                                   unsigned extras);
-
 /* Checks that shards come from one sweep, and hold each of its rows exactly once. */
-
-struct shard_entry {
-    const char *path;
-    struct shard_extent extent;
-};
-
-/* Also sorts the shards by their rows. `first` and `end` are --rows, or 0 and UINT64_MAX. */
-bool coverage_check(struct shard_entry *shards, size_t count, uint64_t first, uint64_t end,
-                    struct error *error);
 
 /* A sweep's work on partial rows. The grid takes full rows only, so here each setting is sampled
  * by itself. */
-
-/* One thread's state. Zeroed, it is ready for listed_scratch_load, and may be freed. */
-struct listed_scratch {
-    const struct row *row;
-    struct raw_row raw; /* its weight is NaN if the row does not give its missing mass */
-    struct sample_workspace *workspace;
-    struct ranking *listed;
-    struct candidate *kept;
-};
-
-/* Comes first for each row, which must outlive the work on it. */
-bool listed_scratch_load(struct listed_scratch *scratch, const struct context *context,
-                         const struct row *row, struct error *error);
-void listed_scratch_free(struct listed_scratch *scratch);
-
-/* What the sampler keeps of the listed tokens. Returns whether it keeps just those of the full row.
- */
-bool listed_shape(struct listed_scratch *scratch, const struct sample_sampler *sampler,
-                  struct shape *shape);
-
-/* Draws, and moves the sampler on. Fails if the row gives no token. */
-bool listed_draw(struct listed_scratch *scratch, struct sample_sampler *sampler,
-                 struct candidate *draw, bool *certain, struct error *error);
 
 /* A sweep's results added up over its rows. Every sum is a whole number, so neither the order of
  * the rows nor their division into shards can change a digit. */
@@ -252,9 +212,6 @@ enum measure {
     MEASURE_COUNT
 };
 
-/* The marks under which a measure is not known. */
-unsigned measure_doubts(enum measure measure);
-
 /* The memory that totals_init takes. */
 double totals_bytes(const struct sweep_layout *layout);
 
@@ -268,12 +225,6 @@ bool totals_has_stopped(const struct totals *totals, size_t chain);
 
 /* Writes the totals to a shard. If the shard is being read, adds its totals to these. */
 void totals_transfer(struct totals *totals, struct shard *shard);
-
-/* A value is NaN if there is nothing to measure, or if it is not known for some row. Call it for a
- * chain's seeds in order, with the same array: values that all the seeds share are set only for
- * seed 0. */
-void totals_measure(const struct totals *totals, size_t chain, size_t seed,
-                    double values[MEASURE_COUNT]);
 
 /* Runs every setting of a sweep on a row. Settings that can share work run together in a grid, and
  * each of the others has its own sampler. Row-sized scratch is kept per thread, not per setting. */
@@ -316,34 +267,14 @@ bool workers_skip_row(struct workers *workers, const struct row *row, bool may_b
 
 /* Measures of a set of texts that count their n-grams of token ids. */
 
-enum { LONGEST_NGRAM = 4 };
-
 /* Zeroed is empty. */
 struct corpus {
     struct ids tokens; /* NO_TOKEN follows each text */
     size_t texts;
 };
 
-bool corpus_add(struct corpus *corpus, const int32_t *tokens, size_t count, struct error *error);
-
-struct corpus_measures {
-    size_t tokens;
-    size_t distinct[LONGEST_NGRAM]; /* 1-grams first; no n-gram spans two texts */
-    double self_bleu;               /* NaN for fewer than two texts */
-    double zipf;                    /* NaN for fewer than two distinct tokens */
-};
-
-bool corpus_measure(const struct corpus *corpus, struct corpus_measures *measures,
-                    struct error *error);
-
-/* Whether a phrase of two tokens or more comes three times in a row at the end. */
-bool ends_in_repetition(const int32_t *tokens, size_t count);
-
 /* The measures of a sweep's texts, added up a prompt at a time. sample-sweep-texts(7) defines them.
  */
-
-/* The texts that are compared with each other at a time, which bounds the memory. */
-enum { GROUP_TEXTS = 500 };
 
 enum text_measure {
     /* These can be measured on one text. */
@@ -401,26 +332,6 @@ bool text_totals_finish(struct text_totals *totals, struct error *error);
 
 /* Writes one prompt's texts for many samplers, by a depth-first walk of the tree of their prefixes.
  * The samplers that have drawn the same tokens so far share one row. */
-
-struct text_tree {
-    size_t count;
-    struct sample_sampler **samplers; /* each at the start of the prompt's text */
-    struct swept_text *texts;         /* the walk sets their tokens, log_prob and ending */
-    struct sample_workspace *workspace;
-    struct ranking *raw; /* scratch, for the row before any chain */
-    size_t limit;        /* of a text's tokens; at least 1 */
-
-    void *context;
-    /* The row after these tokens. It is asked for once, and INPUT_END ends the texts there. */
-    enum input_status (*row)(void *context, const struct ids *tokens, struct row_buffer *buffer,
-                             struct error *error);
-    /* Text `index` has a new token. Sets `stopped` if that completes a stop string. */
-    bool (*extended)(void *context, size_t index, int32_t token, bool *stopped,
-                     struct error *error);
-    bool (*finished)(void *context, size_t index, struct error *error);
-};
-
-bool text_tree_walk(const struct text_tree *tree, struct error *error);
 
 /* A sweep's results as a plain table: settings, and measures that have names. Printing and plots
  * work from this alone, so they serve every kind of sweep. */
@@ -493,30 +404,6 @@ bool axis_add(struct chart_axis *axis, const char *text, double order, struct er
 /* `count` if there is no such level. */
 size_t axis_find(const struct chart_axis *axis, const char *text);
 void axis_free(struct chart_axis *axis);
-
-/* Where the levels lie. Those from `first` to before `end` are on the scale, and the others have a
- * slot each, before and after it. */
-struct axis_places {
-    const struct chart_axis *axis;
-    size_t first, end;
-    struct chart_scale scale;
-    double from, to, buffer;
-};
-
-/* Without `to_scale`, every level has a slot. */
-struct axis_places axis_places_for(const struct chart_axis *axis, bool to_scale, double from,
-                                   double to);
-double axis_place(const struct axis_places *places, size_t level);
-
-/* In pixels. */
-double axis_widest_label(const struct chart_axis *axis);
-
-/* The pixels that the labels take below an axis of this length, beyond one line of text. It is not
- * 0 for words that must be slanted to fit. */
-double axis_slant(const struct chart_axis *axis, double length);
-
-/* Draws the ticks and the name of a horizontal axis at height `y`. */
-void axis_draw(const struct axis_places *places, double y, bool to_scale, FILE *out);
 
 /* Charts in SVG: a title, a legend, and a panel of curves or a heat map for each measure. */
 
@@ -595,18 +482,7 @@ bool columns_printed(const struct sweep_table *table, const struct flags *flags,
 bool columns_plotted(const struct sweep_table *table, const struct flags *flags,
                      struct plot_choice *choice, struct error *error);
 
-/* Every measure that is printed or plotted. Others need not be computed. */
-bool columns_wanted(const struct sweep_table *table, const struct flags *flags,
-                    struct measure_list *list, struct error *error);
-
 /* How many rows a sweep's files hold, and so where each lies in the stream. */
-
-/* Adds the --rows that --only stands for to `flags`, which has the input's options. */
-bool files_choose(const struct words *files, const char *only, struct flags *flags,
-                  struct error *error);
-
-/* The rows in all the files, or 0 if only reading them could tell. */
-uint64_t files_total(const struct words *files, const struct flags *flags);
 
 /* The measures of a sweep of dumps: their names, and their values on a line of --per-row. */
 
@@ -631,16 +507,6 @@ struct plot_file {
     struct outfile file;
 };
 
-/* Refuses now what could not be drawn at the end. Without --plot it opens nothing. */
-bool plot_file_open(struct plot_file *plot, const struct sweep_table *results,
-                    const struct flags *flags, struct error *error);
-
-/* Comes after the lines of a run that was complete, and returns false if `printed` is. A failed
- * write to stdout leaves an old plot alone, unless the reader only stopped early, as head(1) does.
- */
-bool plot_file_finish(struct plot_file *plot, bool printed, struct error *error);
-void plot_file_free(struct plot_file *plot);
-
 /* A sweep's lines on stdout: each has a setting's flags, and then the chosen measures. */
 
 /* In the order of enum table_format. */
@@ -657,28 +523,6 @@ struct printer {
     char *prefix_text;     /* for each chain, its cells before the seed, ended by a NUL */
     const char **prefixes; /* where each starts */
 };
-
-/* Reads --format and --columns, and prints nothing. `results` must outlive the printer. */
-bool printer_open(struct printer *printer, const struct sweep_table *results,
-                  const struct flags *flags, struct error *error);
-void printer_free(struct printer *printer);
-
-/* Prints the heading and every line of the results. Unless `marks` is NULL, a last column counts
- * each line's uncertain rows. */
-bool printer_all(struct printer *printer, const struct mark_total *marks, struct error *error);
-
-/* For lines that are printed as they come. `before` and `after` name the caller's own columns on
- * each side of the measures; each ends with NULL. */
-void printer_heading(struct printer *printer, const char *const *before, const char *const *after);
-
-/* A line is: printer_start_line, the caller's cells (written to `table`), printer_measures, more
- * cells, and printer_end_line. */
-void printer_start_line(struct printer *printer, size_t chain, size_t seed);
-void printer_measures(struct printer *printer, const double *values);
-bool printer_end_line(struct printer *printer, struct error *error);
-
-/* At a terminal, lines wait to be aligned until this is called. Elsewhere it does nothing. */
-bool printer_show(struct printer *printer, struct error *error);
 
 /* Sends a sweep's results to stdout and a plot, or to a shard's file. */
 
@@ -731,9 +575,6 @@ struct sweep_request {
 /* Counts the settings without listing them, and refuses too many. `flags` must outlive it. */
 bool request_read(struct sweep_request *request, const struct flags *flags, struct error *error);
 void request_free(struct sweep_request *request);
-
-/* Always fails: puts the block's file and line before the message. */
-bool fail_in_block(const struct block *block, struct error *error);
 
 /* Roughly the memory that its plan will take. --cost doubles that. */
 double request_bytes(const struct sweep_request *request);
@@ -807,12 +648,6 @@ enum status sweep_dumps(const struct arguments *arguments, struct error *error);
 /* Whether the flag is a parameter whose value is one number. The seed is not among those. */
 bool flag_takes_number(const char *name);
 
-/* How many values the flag stands for, without listing them; UINT64_MAX for that many or more. */
-bool values_count(const struct flag *flag, uint64_t *count, struct error *error);
-
-/* Appends them, each as plain sampling would take it. */
-bool values_list(const struct flag *flag, struct words *values, struct error *error);
-
 /* `sample sweep --merge` for shards of texts: joins them into what a single run prints. */
 bool merge_text_shards(const struct arguments *arguments, struct error *error);
 
@@ -848,13 +683,6 @@ bool text_output_close(struct text_output *output, bool whole, struct error *err
 void text_output_free(struct text_output *output);
 
 /* The shell command that gives one text of a sweep by plain sampling. */
-
-/* `prompt` is NULL for the runner's own. The caller frees the result, which is NULL on failure. */
-char *repeat_command(const struct session *session, const struct config *config, uint64_t seed,
-                     const char *prompt, struct error *error);
-
-/* Adds to a hash the session's options that such a command has. */
-uint64_t hash_run_options(uint64_t hash, const struct session *session);
 
 /* `sample sweep --exec`: writes a text for each setting, seed and prompt. */
 bool sweep_texts(const struct arguments *arguments, struct error *error);

@@ -12,6 +12,8 @@
 
 enum { ZIPF_RANKS = 5000 };
 
+enum { LONGEST_NGRAM = 4 };
+
 struct gram {
     int32_t tokens[LONGEST_NGRAM]; /* NO_TOKEN past the end of its text */
     uint32_t text;
@@ -23,7 +25,8 @@ struct text_counts {
     size_t current; /* how often it has the n-gram that is being counted */
 };
 
-bool corpus_add(struct corpus *corpus, const int32_t *tokens, size_t count, struct error *error) {
+static bool corpus_add(struct corpus *corpus, const int32_t *tokens, size_t count,
+                       struct error *error) {
     if (!array_grow(&corpus->tokens, count + 1, error))
         return false;
     for (size_t i = 0; i <= count; i++)
@@ -119,8 +122,15 @@ static double zipf_coefficient(size_t *frequencies, size_t count) {
     return count > 1 ? covariance / variance : NAN;
 }
 
-bool corpus_measure(const struct corpus *corpus, struct corpus_measures *measures,
-                    struct error *error) {
+struct corpus_measures {
+    size_t tokens;
+    size_t distinct[LONGEST_NGRAM]; /* 1-grams first; no n-gram spans two texts */
+    double self_bleu;               /* NaN for fewer than two texts */
+    double zipf;                    /* NaN for fewer than two distinct tokens */
+};
+
+static bool corpus_measure(const struct corpus *corpus, struct corpus_measures *measures,
+                           struct error *error) {
     size_t count = corpus->tokens.count - corpus->texts;
     struct gram *grams = calloc(count + 1, sizeof *grams);
     size_t *frequencies = calloc(count + 1, sizeof *frequencies);
@@ -152,9 +162,10 @@ bool corpus_measure(const struct corpus *corpus, struct corpus_measures *measure
     return ok;
 }
 
-/* Compared from the end, the work is n log n at most: two long matches close together would be a
+/* Whether a phrase of two tokens or more comes three times in a row at the end.
+ * Compared from the end, the work is n log n at most: two long matches close together would be a
  * repetition, which ends the search. */
-bool ends_in_repetition(const int32_t *tokens, size_t count) {
+static bool ends_in_repetition(const int32_t *tokens, size_t count) {
     for (size_t phrase = 2; 3 * phrase <= count; phrase++)
         for (size_t back = 1; tokens[count - back] == tokens[count - back - phrase]; back++)
             if (back == 2 * phrase)
@@ -205,6 +216,9 @@ double text_means_value(const struct text_means *means, enum text_measure measur
         return NAN;
     return measure == TEXTS_PERPLEXITY ? exp(sum / weight) : sum / weight;
 }
+
+/* The texts that are compared with each other at a time, which bounds the memory. */
+enum { GROUP_TEXTS = 500 };
 
 double text_totals_bytes(const struct sweep_layout *layout, double prompts, double tokens_a_text) {
     double texts = fmin(prompts * (double)layout->draws, (double)layout->shown * GROUP_TEXTS);

@@ -14,6 +14,24 @@ struct open_text {
     bool starts_branch;
 };
 
+struct text_tree {
+    size_t count;
+    struct sample_sampler **samplers; /* each at the start of the prompt's text */
+    struct swept_text *texts;         /* the walk sets their tokens, log_prob and ending */
+    struct sample_workspace *workspace;
+    struct ranking *raw; /* scratch, for the row before any chain */
+    size_t limit;        /* of a text's tokens; at least 1 */
+
+    void *context;
+    /* The row after these tokens. It is asked for once, and INPUT_END ends the texts there. */
+    enum input_status (*row)(void *context, const struct ids *tokens, struct row_buffer *buffer,
+                             struct error *error);
+    /* Text `index` has a new token. Sets `stopped` if that completes a stop string. */
+    bool (*extended)(void *context, size_t index, int32_t token, bool *stopped,
+                     struct error *error);
+    bool (*finished)(void *context, size_t index, struct error *error);
+};
+
 struct walk {
     const struct text_tree *tree;
     struct open_text *stack;
@@ -90,7 +108,7 @@ static bool step(struct walk *walk, struct error *error) {
     return true;
 }
 
-bool text_tree_walk(const struct text_tree *tree, struct error *error) {
+static bool text_tree_walk(const struct text_tree *tree, struct error *error) {
     struct walk walk = {
         .tree = tree, .stack = calloc(tree->count, sizeof *walk.stack), .height = tree->count};
     bool ok = walk.stack || fail_memory(error);
@@ -117,7 +135,8 @@ static bool is_run_option(const struct flag *flag) {
     return false;
 }
 
-uint64_t hash_run_options(uint64_t hash, const struct session *session) {
+/* Adds to a hash the session's options that such a command has. */
+static uint64_t hash_run_options(uint64_t hash, const struct session *session) {
     for (size_t i = 0; i < session->flags.count; i++) {
         const struct flag *flag = &session->flags.at[i];
         if (is_run_option(flag))
@@ -135,8 +154,9 @@ static void write_flag(FILE *out, const char *name, const char *value) {
     text_shell(out, value);
 }
 
-char *repeat_command(const struct session *session, const struct config *config, uint64_t seed,
-                     const char *prompt, struct error *error) {
+/* `prompt` is NULL for the runner's own. The caller frees the result, which is NULL on failure. */
+static char *repeat_command(const struct session *session, const struct config *config,
+                            uint64_t seed, const char *prompt, struct error *error) {
     struct config seeded = *config;
     struct words words = {0};
     char *command = NULL;

@@ -50,9 +50,10 @@ static double eps_candidates(const struct sample_sampler *sampler,
     return isnan(eps) ? NAN : count_kept(&changed, workspace, row, step + 1);
 }
 
-struct isolated_cost alone_measure(struct sample_sampler *sampler,
-                                   struct sample_workspace *workspace, const struct row *row,
-                                   unsigned extras) {
+/* Measures the `extras` on a row, and moves the sampler past it. A bad row gives NaN. */
+static struct isolated_cost alone_measure(struct sample_sampler *sampler,
+                                          struct sample_workspace *workspace, const struct row *row,
+                                          unsigned extras) {
     struct isolated_cost result = {NAN, NAN};
     struct choice choice;
     struct error unreported; /* the setting's draw in the sweep reports it */
@@ -74,6 +75,15 @@ struct isolated_cost alone_measure(struct sample_sampler *sampler,
     return result;
 }
 
+/* One thread's state. Zeroed, it is ready for listed_scratch_load, and may be freed. */
+struct listed_scratch {
+    const struct row *row;
+    struct raw_row raw; /* its weight is NaN if the row does not give its missing mass */
+    struct sample_workspace *workspace;
+    struct ranking *listed;
+    struct candidate *kept;
+};
+
 static bool allocate(struct listed_scratch *scratch, const struct context *context,
                      struct error *error) {
     uint32_t size = context->vocab_size;
@@ -84,8 +94,9 @@ static bool allocate(struct listed_scratch *scratch, const struct context *conte
             fail_memory(error));
 }
 
-bool listed_scratch_load(struct listed_scratch *scratch, const struct context *context,
-                         const struct row *row, struct error *error) {
+/* Comes first for each row, which must outlive the work on it. */
+static bool listed_scratch_load(struct listed_scratch *scratch, const struct context *context,
+                                const struct row *row, struct error *error) {
     const struct top_list *list = row->list;
     scratch->row = row;
     scratch->raw = (struct raw_row){{NO_TOKEN, NAN}, NAN};
@@ -96,14 +107,16 @@ bool listed_scratch_load(struct listed_scratch *scratch, const struct context *c
            (!list->count || ranking_load(scratch->listed, row, error));
 }
 
-void listed_scratch_free(struct listed_scratch *scratch) {
+static void listed_scratch_free(struct listed_scratch *scratch) {
     workspace_free(scratch->workspace);
     ranking_free(scratch->listed);
     free(scratch->kept);
 }
 
-bool listed_shape(struct listed_scratch *scratch, const struct sample_sampler *sampler,
-                  struct shape *shape) {
+/* What the sampler keeps of the listed tokens. Returns whether it keeps just those of the full row.
+ */
+static bool listed_shape(struct listed_scratch *scratch, const struct sample_sampler *sampler,
+                         struct shape *shape) {
     struct error reported_by_the_draw;
     struct ranking *kept = sampler_kept(sampler, scratch->workspace, scratch->row,
                                         sampler->step_count, &reported_by_the_draw);
@@ -121,8 +134,9 @@ bool listed_shape(struct listed_scratch *scratch, const struct sample_sampler *s
     return scratch->workspace->certainty.level == KEPT_SET_KNOWN;
 }
 
-bool listed_draw(struct listed_scratch *scratch, struct sample_sampler *sampler,
-                 struct candidate *draw, bool *certain, struct error *error) {
+/* Draws, and moves the sampler on. Fails if the row gives no token. */
+static bool listed_draw(struct listed_scratch *scratch, struct sample_sampler *sampler,
+                        struct candidate *draw, bool *certain, struct error *error) {
     const struct top_list *list = scratch->row->list;
     struct choice choice;
     if (!sampler_next(sampler, scratch->workspace, scratch->row, false, &choice, error) ||

@@ -32,30 +32,8 @@ static inline bool intervals_meet(struct interval a, struct interval b) {
     return a.first < b.end && b.first < a.end;
 }
 
-static inline void swap_candidates(struct candidate *a, struct candidate *b) {
-    struct candidate held = *a;
-    *a = *b;
-    *b = held;
-}
-
-/* 1 for 0. */
-static inline int bit_length(uint32_t value) {
-    return 32 - __builtin_clz(value | 1);
-}
-
-/* Of three places, the one that a stable sort from the lowest logit up would put in the middle. An
- * item is there if exactly one of the others would come before it. */
-static inline uint32_t median_of_three(const struct candidate *items, uint32_t first,
-                                       uint32_t second, uint32_t third) {
-    bool above_second = items[first].logit > items[second].logit;
-    if (above_second != (items[first].logit > items[third].logit))
-        return first;
-    return above_second == (items[second].logit > items[third].logit) ? second : third;
-}
-
 /* Ties keep their order. `spare` has room for `count`. */
 void sort_stable(struct candidate *items, uint32_t count, struct candidate *spare);
-void sort_by_insertion(struct candidate *items, uint32_t count);
 
 /* Ties end up as in libstdc++'s std::sort, and in its std::partial_sort of the first `k`. */
 void cxx_sort(struct candidate *items, uint32_t count, struct interval wanted);
@@ -182,10 +160,6 @@ struct running_sum dense_running_sum(const float *logits, uint32_t count, float 
 /* The conversion rounds to nearest and so can reach 1, which the result must stay below. */
 static inline double cxx_uniform(uint64_t bits) {
     return fmin((double)bits * 0x1p-64, 1 - 0x1p-53);
-}
-
-static inline float cxx_uniform_float(uint32_t bits) {
-    return fminf((float)bits * 0x1p-32F, 1 - 0x1p-24F);
 }
 
 static inline double sum_in_double(const float *weights, uint32_t count) {
@@ -360,39 +334,6 @@ void mt19937_skip(struct mt19937 *twister, uint64_t count);
 /* The generator of MLX: Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw), whose key is
  * split in two for each call. */
 
-struct threefry {
-    uint32_t words[2];
-};
-
-static inline struct threefry threefry_hash(struct threefry key, uint32_t first, uint32_t second) {
-    static const int rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
-    uint32_t schedule[] = {key.words[0], key.words[1], key.words[0] ^ key.words[1] ^ 0x1BD11BDA};
-    for (uint32_t round = 0;; round++) {
-        if (round % 4 == 0) {
-            first += schedule[round / 4 % 3];
-            second += schedule[(round / 4 + 1) % 3] + round / 4;
-        }
-        if (round == 20)
-            return (struct threefry){{first, second}};
-        int bits = rotations[round % 8];
-        first += second;
-        second = (second << bits | second >> (32 - bits)) ^ first;
-    }
-}
-
-/* Moves the key on, and returns the key for this call. */
-static inline struct threefry threefry_split(struct threefry *key) {
-    struct threefry low = threefry_hash(*key, 0, 2), high = threefry_hash(*key, 1, 3);
-    *key = (struct threefry){{low.words[0], high.words[0]}};
-    return (struct threefry){{low.words[1], high.words[1]}};
-}
-
-/* mx.random.uniform(): from 0 to below 1. */
-static inline float threefry_uniform(struct threefry *key) {
-    float uniform = (float)threefry_hash(threefry_split(key), 0, 0).words[0] * 0x1p-32F;
-    return uniform < 1 ? uniform : 1 - 0x1p-24F;
-}
-
 /* What transformers, vLLM and SGLang do alike, as PyTorch's AVX2 kernels compute it. They mask a
  * row in place, so a listed array holds the tokens above -inf, by rising id. */
 
@@ -447,15 +388,6 @@ void highway_exp(float *values, uint32_t count);
 
 /* The rules of vllm@0.35 that bare vllm does not share: those of its Triton kernels. */
 
-void triton_top_k(struct emulator *emulator);
-void triton_top_p(struct emulator *emulator);
-void triton_choose(struct emulator *emulator, struct choice *choice);
-
-/* In place of emulator_kept. */
-struct ranking *triton_kept(const struct sample_sampler *sampler,
-                            struct sample_workspace *workspace, const struct row *row, size_t steps,
-                            struct error *error);
-
 /* llama.cpp from b9222 on, as built for Linux x86-64 with libstdc++. */
 
 /* Its revisions. Each has the changes of those before it, and is first in the release of
@@ -467,61 +399,14 @@ enum llama_cpp_revision {
     LLAMA_CPP_GREEDY_ENDING   /* 0.3.38: a chain that ends by keeping one token has no draw */
 };
 
-static inline bool llama_cpp_has(const struct settings *settings, enum llama_cpp_revision change) {
-    return settings->engine->revision >= change;
-}
-
-/* Both start from the seed. */
-struct llama_cpp_generators {
-    struct mt19937 draw, xtc;
-    float xtc_coin; /* tossed ahead, since a step may not move a generator */
-};
-
-/* What x86 makes of a float as an int, where C leaves that open. */
-static inline int32_t x86_int(float value) {
-    return value >= -0x1p31F && value < 0x1p31F ? (int32_t)value : INT32_MIN;
-}
-
 static inline uint32_t llama_cpp_min_keep(const struct emulator *emulator) {
     return (uint32_t)emulator->sampler->settings.value[PARAM_MIN_KEEP];
 }
 
 /* order.c: sorting, the softmax, and top-p, which is woven into both. */
 
-/* Leaves the best `k`, in order. A list that counts as sorted is only cut. */
-void llama_cpp_sort(struct emulator *emulator, uint32_t k);
-
-/* The logit that its softmax subtracts. */
-float llama_cpp_top(const struct emulator *emulator);
-
-/* Both list the array and fill `array.weights`; the softmax then divides by their float sum. */
-void llama_cpp_exponentiate(struct emulator *emulator);
-void llama_cpp_softmax(struct emulator *emulator);
-
-void llama_cpp_top_p(struct emulator *emulator);
-
 /* stages.c: the rest of those that --samplers orders, and the bias. */
 
-void llama_cpp_bias(struct emulator *emulator);
-void llama_cpp_penalties(struct emulator *emulator);
-void llama_cpp_dry(struct emulator *emulator);
-void llama_cpp_top_n_sigma(struct emulator *emulator);
-void llama_cpp_top_k(struct emulator *emulator);
-void llama_cpp_typical(struct emulator *emulator);
-void llama_cpp_min_p(struct emulator *emulator);
-void llama_cpp_xtc(struct emulator *emulator);
-void llama_cpp_temperature(struct emulator *emulator);
-
-/* Lists the array, and returns the index of the first of its greatest logits. */
-uint32_t llama_cpp_first_top(struct candidates *array);
-
 /* endings.c: the plain draw, the greedy choice, mirostat and adaptive-p. */
-
-/* Whether every row takes a random number, however few candidates it has. */
-bool llama_cpp_always_draws(const struct settings *settings);
-
-void llama_cpp_mirostat(struct emulator *emulator);
-void llama_cpp_adapt(struct emulator *emulator);
-void llama_cpp_draw(struct emulator *emulator, struct choice *choice);
 
 #endif

@@ -13,6 +13,11 @@ enum {
     FIRST_TRY = 256,   /* the first for only this many */
 };
 
+/* What x86 makes of a float as an int, where C leaves that open. */
+static int32_t x86_int(float value) {
+    return value >= -0x1p31F && value < 0x1p31F ? (int32_t)value : INT32_MIN;
+}
+
 static int32_t raw_bucket(float logit) {
     return x86_int(6.4F * logit + 64);
 }
@@ -76,7 +81,8 @@ static void take_spare(struct candidates *array, uint32_t count) {
     memcpy(array->items, array->spare, count * sizeof *array->items);
 }
 
-void llama_cpp_sort(struct emulator *emulator, uint32_t k) {
+/* Leaves the best `k`, in order. A list that counts as sorted is only cut. */
+static void llama_cpp_sort(struct emulator *emulator, uint32_t k) {
     struct candidates *array = &emulator->array;
     if (can_rank(array)) {
         candidates_rank(array, k);
@@ -96,7 +102,8 @@ void llama_cpp_sort(struct emulator *emulator, uint32_t k) {
     emulator->sorted = true;
 }
 
-float llama_cpp_top(const struct emulator *emulator) {
+/* The logit that its softmax subtracts. */
+static float llama_cpp_top(const struct emulator *emulator) {
     const struct candidates *array = &emulator->array;
     if (!array->items)
         return ranking_top(array->ranking).logit;
@@ -111,7 +118,8 @@ static float weight_of(float logit, float top) {
     return logit - top < -104 ? 0 : expf(logit - top);
 }
 
-void llama_cpp_exponentiate(struct emulator *emulator) {
+/* Both list the array and fill `array.weights`; the softmax then divides by their float sum. */
+static void llama_cpp_exponentiate(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float top = llama_cpp_top(emulator);
     candidates_list(array);
@@ -128,7 +136,7 @@ static float listed_total(struct emulator *emulator) {
     return total;
 }
 
-void llama_cpp_softmax(struct emulator *emulator) {
+static void llama_cpp_softmax(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float total = listed_total(emulator);
     dense_divide(array->weights, array->count, total, array->weights);
@@ -231,7 +239,7 @@ static void top_p_of_list(struct emulator *emulator, struct top_p_sum *nucleus) 
     array->count = nucleus->count;
 }
 
-void llama_cpp_top_p(struct emulator *emulator) {
+static void llama_cpp_top_p(struct emulator *emulator) {
     struct top_p_sum nucleus = {.top = llama_cpp_top(emulator),
                                 .goal = flag_value(emulator, PARAM_TOP_P),
                                 .min_keep = llama_cpp_min_keep(emulator)};
@@ -255,7 +263,7 @@ static void close_or_list(struct candidates *array) {
         candidates_list(array);
 }
 
-void llama_cpp_bias(struct emulator *emulator) {
+static void llama_cpp_bias(struct emulator *emulator) {
     const struct settings *settings = &emulator->sampler->settings;
     candidates_open(&emulator->array);
     for (size_t i = 0; i < settings->biases.count; i++)
@@ -264,7 +272,7 @@ void llama_cpp_bias(struct emulator *emulator) {
     emulator_close(emulator);
 }
 
-void llama_cpp_penalties(struct emulator *emulator) {
+static void llama_cpp_penalties(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float repeat = flag_value(emulator, PARAM_REPEAT_PENALTY);
     float frequency = flag_value(emulator, PARAM_FREQUENCY_PENALTY);
@@ -287,7 +295,7 @@ static float dry_logit(const struct pass *pass, float logit, double exponent, do
     return logit - (float)(multiplier * pow(flag_value(pass->emulator, PARAM_DRY_BASE), exponent));
 }
 
-void llama_cpp_dry(struct emulator *emulator) {
+static void llama_cpp_dry(struct emulator *emulator) {
     struct pass pass = emulator_pass(emulator);
     bool repeats = emulator->sampler->history.repeats[REPEATS_DRY].found.count > 0;
     if (repeats)
@@ -321,8 +329,12 @@ static float deviation(struct candidates *array) {
     return sqrtf(squares / (float)live);
 }
 
+static bool llama_cpp_has(const struct settings *settings, enum llama_cpp_revision change) {
+    return settings->engine->revision >= change;
+}
+
 /* What it drops stays in the list, at -inf. */
-void llama_cpp_top_n_sigma(struct emulator *emulator) {
+static void llama_cpp_top_n_sigma(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     if (array->count < 2)
         return;
@@ -346,7 +358,7 @@ static void sorted_softmax(struct emulator *emulator) {
 }
 
 /* One p of 0 makes the entropy NaN; the order is then what std::sort makes of no order at all. */
-void llama_cpp_typical(struct emulator *emulator) {
+static void llama_cpp_typical(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     sorted_softmax(emulator);
     struct candidate *order = array->spare; /* indexes of the list */
@@ -379,7 +391,7 @@ static uint32_t count_from(struct candidates *array, float least) {
 }
 
 /* Candidates that are not sorted keep their order, and so their turn in the draw. */
-void llama_cpp_min_p(struct emulator *emulator) {
+static void llama_cpp_min_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float gap = logf(flag_value(emulator, PARAM_MIN_P));
     float top = candidates_top(array);
@@ -397,7 +409,13 @@ void llama_cpp_min_p(struct emulator *emulator) {
     array->count = kept;
 }
 
-void llama_cpp_xtc(struct emulator *emulator) {
+/* Both start from the seed. */
+struct llama_cpp_generators {
+    struct mt19937 draw, xtc;
+    float xtc_coin; /* tossed ahead, since a step may not move a generator */
+};
+
+static void llama_cpp_xtc(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     const struct llama_cpp_generators *generators = emulator->sampler->now.generator;
     emulator->xtc_coin_used = array->count > 1;
@@ -427,7 +445,8 @@ static float dynamic_temperature(struct emulator *emulator, float temp, float ra
     return low + (temp + range - low) * powf(share, flag_value(emulator, PARAM_DYNATEMP_EXP));
 }
 
-uint32_t llama_cpp_first_top(struct candidates *array) {
+/* Lists the array, and returns the index of the first of its greatest logits. */
+static uint32_t llama_cpp_first_top(struct candidates *array) {
     candidates_list(array);
     uint32_t top = 0;
     for (uint32_t i = 1; i < array->count; i++)
@@ -442,7 +461,7 @@ static void mask_all_but_top(struct candidates *array) {
         array->items[i].logit = i == top ? array->items[i].logit : -INFINITY;
 }
 
-void llama_cpp_temperature(struct emulator *emulator) {
+static void llama_cpp_temperature(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float temp = flag_value(emulator, PARAM_TEMP);
     float range = flag_value(emulator, PARAM_DYNATEMP_RANGE);
@@ -458,7 +477,7 @@ void llama_cpp_temperature(struct emulator *emulator) {
         candidates_list(array);
 }
 
-void llama_cpp_top_k(struct emulator *emulator) {
+static void llama_cpp_top_k(struct emulator *emulator) {
     llama_cpp_sort(emulator, emulator_top_k(emulator));
 }
 
@@ -487,7 +506,7 @@ static uint32_t unsurprising_count(const struct candidates *array, float mu) {
     return count > 0 ? count : 1;
 }
 
-void llama_cpp_mirostat(struct emulator *emulator) {
+static void llama_cpp_mirostat(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     llama_cpp_sort(emulator, array->count);
     llama_cpp_softmax(emulator);
@@ -498,7 +517,7 @@ void llama_cpp_mirostat(struct emulator *emulator) {
 
 /* Gives each candidate a logit by how near its p is to a target that makes up for past draws. The
  * old p stays in `places`, for the draw to learn from. */
-void llama_cpp_adapt(struct emulator *emulator) {
+static void llama_cpp_adapt(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     llama_cpp_softmax(emulator);
     const struct sampler_state *state = &emulator->sampler->now.state;
@@ -528,7 +547,8 @@ static bool ends_greedily(const struct settings *settings) {
                      setting_value(settings, PARAM_DYNATEMP_RANGE) == 0;
 }
 
-bool llama_cpp_always_draws(const struct settings *settings) {
+/* Whether every row takes a random number, however few candidates it has. */
+static bool llama_cpp_always_draws(const struct settings *settings) {
     return llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW) && !ends_in_discrete(settings);
 }
 
@@ -586,7 +606,7 @@ static void learn(struct emulator *emulator, uint32_t index) {
     }
 }
 
-void llama_cpp_draw(struct emulator *emulator, struct choice *choice) {
+static void llama_cpp_draw(struct emulator *emulator, struct choice *choice) {
     struct candidates *array = &emulator->array;
     const struct settings *settings = &emulator->sampler->settings;
     if (!ends_in_discrete(settings)) {
@@ -610,6 +630,10 @@ void llama_cpp_draw(struct emulator *emulator, struct choice *choice) {
     (STAGE_BIT(STAGE_BIAS) | STAGE_BIT(STAGE_TEMPERATURE) | STAGE_BIT(STAGE_MIROSTAT))
 
 _Static_assert(sizeof(struct llama_cpp_generators) <= MAX_GENERATOR_SIZE, "the largest generator");
+
+static float cxx_uniform_float(uint32_t bits) {
+    return fminf((float)bits * 0x1p-32F, 1 - 0x1p-24F);
+}
 
 static void toss_xtc_coin(struct llama_cpp_generators *generators) {
     generators->xtc_coin = cxx_uniform_float(mt19937_next(&generators->xtc));

@@ -6,7 +6,7 @@
 
 enum { DIGITS = 4, DIGIT_BITS = 8, RADIX = 1 << DIGIT_BITS, SORT_STABLE_INSERTION_SORT_MAX = 48 };
 
-void sort_by_insertion(struct candidate *items, uint32_t count) {
+static void sort_by_insertion(struct candidate *items, uint32_t count) {
     for (uint32_t next = 1; next < count; next++) {
         struct candidate item = items[next];
         uint32_t hole = next;
@@ -118,6 +118,12 @@ void cxx_partial_sort_row(const float *logits, uint32_t count, uint32_t k, struc
     sort_cxx_heap_to_sorted(best, k);
 }
 
+static void swap_candidates(struct candidate *a, struct candidate *b) {
+    struct candidate held = *a;
+    *a = *b;
+    *b = held;
+}
+
 /* Hoare's partition around the first item: both scans stop at a tie with it. Returns the size of
  * the first part. Only a NaN can take the upward scan to the end. */
 static uint32_t hoare_partition(struct candidate *items, uint32_t count) {
@@ -133,9 +139,24 @@ static uint32_t hoare_partition(struct candidate *items, uint32_t count) {
     }
 }
 
+/* Of three places, the one that a stable sort from the lowest logit up would put in the middle. An
+ * item is there if exactly one of the others would come before it. */
+static uint32_t median_of_three(const struct candidate *items, uint32_t first, uint32_t second,
+                                uint32_t third) {
+    bool above_second = items[first].logit > items[second].logit;
+    if (above_second != (items[first].logit > items[third].logit))
+        return first;
+    return above_second == (items[second].logit > items[third].logit) ? second : third;
+}
+
 static uint32_t sort_cxx_split(struct candidate *items, uint32_t count) {
     swap_candidates(items, &items[median_of_three(items, 1, count / 2, count - 1)]);
     return hoare_partition(items, count);
+}
+
+/* 1 for 0. */
+static int bit_length(uint32_t value) {
+    return 32 - __builtin_clz(value | 1);
 }
 
 /* Introselect: the same splits, of which only the side with the place is split again. */

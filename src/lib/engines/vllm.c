@@ -30,7 +30,7 @@ static rank_t rank_above(float logit) {
 }
 
 /* No pivot is below the least logit. So if the k-th has that, all that have it are dropped. */
-void triton_top_k(struct emulator *emulator) {
+static void triton_top_k(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     uint32_t k = (uint32_t)emulator->sampler->settings.value[PARAM_TOP_K];
     uint32_t live = candidates_count_live(array);
@@ -99,7 +99,7 @@ static void note_search(struct emulator *emulator, rank_t *sure, rank_t *possibl
     *possible = low > *possible ? low : *possible;
 }
 
-void triton_top_p(struct emulator *emulator) {
+static void triton_top_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     double k = emulator->sampler->settings.value[PARAM_TOP_K],
            p = flag_value(emulator, PARAM_TOP_P);
@@ -180,7 +180,7 @@ static double score(float logit, uint32_t hash) {
     return logit - logf(u < 0.25F ? u * series : -logf(fmaxf(1 - u, 0x1p-24F)));
 }
 
-void triton_choose(struct emulator *emulator, struct choice *choice) {
+static void triton_choose(struct emulator *emulator, struct choice *choice) {
     static const struct hashed_noise noise = {score, 0};
     struct candidates *array = &emulator->array;
     bool doubt = gpu_cut_is_in_doubt(emulator);
@@ -191,10 +191,11 @@ void triton_choose(struct emulator *emulator, struct choice *choice) {
     gpu_choose(emulator, winner, choice);
 }
 
-/* With top-k on, what is kept depends on the least logit, which bounds do not give. */
-struct ranking *triton_kept(const struct sample_sampler *sampler,
-                            struct sample_workspace *workspace, const struct row *row, size_t steps,
-                            struct error *error) {
+/* In place of emulator_kept.
+ * With top-k on, what is kept depends on the least logit, which bounds do not give. */
+static struct ranking *triton_kept(const struct sample_sampler *sampler,
+                                   struct sample_workspace *workspace, const struct row *row,
+                                   size_t steps, struct error *error) {
     struct ranking *ranking = emulator_kept(sampler, workspace, row, steps, error);
     for (size_t i = 0; i < steps && workspace->certainty.level == KEPT_SET_BOUNDED; i++)
         if (sampler->steps[i] == STAGE_TOP_K)

@@ -206,6 +206,12 @@ static void mirostat_start(struct sampler_state *state, const double *value) {
     state->mu = 2 * value[PARAM_MIROSTAT_ENT];
 }
 
+/* What mirostat and adaptive-p learn is rounded to a multiple of 2^-16, so that their state is the
+ * same to the last bit on every kernel. */
+static double rounded_feedback(double exact) {
+    return rint(exact * 0x1p16) * 0x1p-16;
+}
+
 /* A recorded token may be kept and yet have a surprise too large for a double. */
 static double surprise(double log_p) {
     return rounded_feedback(fmin(-log_p / M_LN2, FLT_MAX));

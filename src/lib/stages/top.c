@@ -262,6 +262,12 @@ static void top_h_reference(const struct pass *pass) {
     sorted_keep(list, 0, top_h_keeps(pass, sorted_head(list, count), count, list->temperature));
 }
 
+/* For a rule that has no bound for the error of a dynamic temperature. */
+static void ranking_require_exact_temperature(struct ranking *ranking) {
+    if (ranking->temperature_error > 0)
+        ranking->needs_reference = ranking->needs_exact_temperature = true;
+}
+
 static void top_h_fast(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
     struct candidate head[HEAD];
