@@ -1,4 +1,4 @@
-/* What every command starts with: options, the chain, and the rows. */
+/* What every command starts with: how it ends, its options, its chain, and its rows. */
 #ifndef CLI_CLI_H
 #define CLI_CLI_H
 
@@ -6,14 +6,63 @@
 
 #include <stdio.h>
 
-/* Lists of words, and of the flags parsed from them. Zeroed lists are empty. */
+/* Ending. A command stops at an error; libsample and the readers return theirs.
+ * A command keeps its state in a static struct, and leaves its memory to the system. */
+
+enum status {
+    STATUS_OK,
+    STATUS_DIFFERENT,
+    STATUS_ERROR,
+    STATUS_CANNOT_RUN = 126, /* these two are wrap's, as a shell has them */
+    STATUS_NOT_FOUND = 127
+};
+
+/* Where a call that returns an error leaves it: must(ids_read(&ids, text, &failure)). */
+extern _Thread_local struct error failure;
+
+/* Prints the message, unless a signal is the cause, and ends with STATUS_ERROR. */
+_Noreturn void die(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* The same with the message of `failure`, after "CONTEXT: ". */
+_Noreturn void die_in(const char *format, ...) PRINTF_LIKE(1, 2);
+
+#define must(ok) ((ok) ? (void)0 : die("%s", failure.text))
+#define must_in(ok, ...) ((ok) ? (void)0 : die_in(__VA_ARGS__))
+
+/* Runs when the command ends in any way, the latest first. `ok` is false after an error. A step may
+ * die itself, and the others still run. */
+void at_end(void (*step)(void *context, bool ok), void *context);
+
+/* Runs those steps, and exits. */
+_Noreturn void finish(enum status status);
+
+/* These never return NULL. */
+void *xcalloc(size_t count, size_t size);
+char *xprintf(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* Appends an element to a growing array, and gives its address. */
+#define array_add(array) (must(array_grow(array, 1, &failure)), &(array)->at[(array)->count++])
+
+/* Each prints a line on stderr, after flushing stdout, with its control characters escaped.
+ * A warning says that a result may be wrong, so it is always printed. --quiet hides a note. */
+void report(const char *format, ...) PRINTF_LIKE(1, 2);
+void report_warning(const char *format, ...) PRINTF_LIKE(1, 2);
+void report_note(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* Fails if a write to stdout has. Call it right after writing, while errno still tells why. */
+bool stdout_ok(struct error *error);
+
+/* Flushes stdout, and keeps the cause of a failure for stdout_ok. */
+void stdout_flush(void);
+
+/* Words and flags. Zeroed lists are empty. */
 
 struct words {
     char **at; /* owned */
     size_t count, capacity;
 };
 
-bool words_add(struct words *words, struct error *error, const char *format, ...) PRINTF_LIKE(3, 4);
+void words_append(struct words *words, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Splits as a shell does, by blanks, quotes, backslashes and `#`, but expands nothing. */
 bool words_split(struct words *words, const char *line, struct error *error);
@@ -24,39 +73,23 @@ struct flag {
     char *value;      /* owned; "" for a switch */
 };
 
-/* In the order given. */
+/* In the order given. A chain's flags stay text, since they are printed, stored and swept. */
 struct flags {
     struct flag *at;
     size_t count, capacity;
 };
 
-bool flags_add(struct flags *flags, const char *name, const char *value, struct error *error);
-bool flags_extend(struct flags *flags, const struct flags *more, struct error *error);
+void flags_append(struct flags *flags, const char *name, const char *value);
+void flags_append_all(struct flags *flags, const struct flags *more);
 void flags_free(struct flags *flags);
 
 /* The value that the flag was last given, or NULL. */
 const char *flags_get(const struct flags *flags, const char *name);
 
-/* Each leaves the value as it is if the flag is absent, and names the flag in an error. A choice
- * is the place of the word, in any letter case, among `words` such as "ids|text". */
-bool flags_choice(const struct flags *flags, const char *name, const char *words, int *choice,
-                  struct error *error);
-bool flags_integer(const struct flags *flags, const char *name, int64_t low, int64_t high,
-                   int64_t *value, struct error *error);
-
 /* Lists add up. Of any other flag, only the last counts. */
 bool flag_counts(const struct flags *flags, const struct flag *flag);
 
-/* The commands, and the options that they take. These tables feed getopt, --help and the shells'
- * completions. */
-
-enum status {
-    STATUS_OK,
-    STATUS_DIFFERENT,
-    STATUS_ERROR,
-    STATUS_CANNOT_RUN = 126, /* these two are wrap's, as a shell has them */
-    STATUS_NOT_FOUND = 127
-};
+/* Options. Their tables feed the parser, --help and the shells' completions. */
 
 /* The shared options come in sets, and a command names those that it takes. */
 enum option_set {
@@ -66,7 +99,8 @@ enum option_set {
     OPTIONS_THREADS = 8,     /* -j */
     OPTIONS_TIMINGS = 16,    /* --timings */
     OPTIONS_KEEP_GOING = 32, /* --keep-going */
-    OPTIONS_ALWAYS = 64      /* --quiet --help --version */
+    OPTIONS_ALL = 63,
+    OPTIONS_ALWAYS = 64 /* --quiet --help --version */
 };
 
 struct option_info {
@@ -76,9 +110,16 @@ struct option_info {
      * and "a|b|c" to those words. */
     const char *argument;
     const char *help;
-};
 
-struct arguments;
+    /* Where its value goes: one of these, or none for a flag of the chain. It keeps its default if
+     * the option is absent. Only `texts` takes more than the last value. */
+    bool *on;
+    const char **text;
+    struct words *texts;
+    int *choice;      /* the place of the word, in any letter case, in `argument` */
+    int64_t *integer; /* from `low` to `high` */
+    int64_t low, high;
+};
 
 struct command {
     const char *name; /* "" for plain sampling */
@@ -87,16 +128,58 @@ struct command {
     unsigned sets;
     const struct option_info *options; /* its own, ended by one without a name */
     bool runs_program; /* its first word that is no option starts a command line, and not a file */
-
-    /* On STATUS_ERROR, main prints the error unless it is empty. main also flushes stdout. */
-    enum status (*run)(const struct arguments *arguments, struct error *error);
+    enum status (*run)(void);
 };
 
-extern const struct command command_sample, command_explain, command_check, command_diff,
-    command_sweep, command_pack, command_info, command_wrap;
+/* From `first` to `end` - 1. */
+struct row_range {
+    uint64_t first, end;
+    const char *text; /* of --rows, or NULL */
+};
 
-/* NULL past the last. The first is plain sampling. */
-const struct command *command_at(size_t index);
+/* What a cursor reads, and the chain that it builds for each sequence. */
+struct cursor_options {
+    struct input_options input;
+    struct row_range rows;
+    struct flags chain; /* as typed, with --config */
+    const char *vocab, *prompt_ids, *kernel;
+    bool fresh_state, keep_going;
+    const char *sequences; /* --sequences, and then --batch may be `all` */
+    int64_t padding;       /* --skip-padding, or -1 */
+    bool all_sequences;
+
+    /* The command sets these. */
+    bool announce;     /* say on stderr which flags repeat the run */
+    bool fixed_seed;   /* without --seed take 1, so that a report is repeatable */
+    bool ends_at_stop; /* a recorded --stop-token is the last row of its sequence */
+    bool silent;       /* no warnings or notes: it reads ahead of a cursor that will give them */
+};
+
+enum timings_style { TIMINGS_LLAMA, TIMINGS_JSON, TIMINGS_NONE };
+
+/* The command line, apart from the command's own options. */
+extern struct options {
+    const char *invoked; /* argv[0] */
+    const char *program; /* the name that we were run by */
+    const struct command *const *commands; /* plain sampling, then the others, then NULL */
+    const struct command *command;
+    struct words files;
+    struct flags given; /* every option, for messages that repeat them */
+    struct cursor_options cursor;
+    int timings; /* enum timings_style, or -1 */
+    bool quiet, help, version;
+} options;
+
+/* Fills `options`, and the command's own. With --help or --version no value is checked. */
+void options_parse(const struct command *const *commands, int argc, char **argv);
+
+/* The name of the option whose value goes there, if it was given; else NULL. */
+const char *option_given(const void *place);
+
+/* Appends the flags in words that may hold nothing but a chain's (config_takes): a dump's `args`,
+ * or a line of them, which may also have --config. Only one thread may be in these, for getopt. */
+bool flags_parse_chain(struct flags *flags, char *const *words, size_t count, struct error *error);
+bool flags_parse_line(struct flags *flags, const char *line, struct error *error);
 
 enum { MAX_OPTIONS = 128 };
 
@@ -111,44 +194,40 @@ struct option_list {
 };
 
 void command_options(const struct command *command, struct option_list *list);
+void help_usage(FILE *out);
+void help_print(void);
 
-/* Parsing a command line. */
+#define SHELLS "bash|zsh|fish"
+void help_completions(int shell);
 
-struct arguments {
-    const char *invoked; /* argv[0] */
-    const char *program; /* the name that we were run by */
-    const struct command *command;
-    struct flags flags;
-    struct words files;
-};
+/* Timings, in llama.cpp's five lines or as JSON. Times are in nanoseconds. */
 
-bool arguments_parse(struct arguments *arguments, int argc, char **argv, struct error *error);
-void arguments_free(struct arguments *arguments);
+extern struct timings {
+    uint64_t start, total; /* the command may set `total`, so that its cleanup does not count */
+    uint64_t load, prompt_eval, eval, sample;
+    uint64_t prompt_tokens; /* 0 if not known */
+    uint64_t rows;
+    bool counts_fallbacks; /* else the JSON lacks the key */
+    uint64_t fallbacks;    /* rows that the fast path left to the reference */
+    bool started;          /* set by the command: an error before that prints no timings */
+    enum timings_style style;
+} timings;
 
-/* Appends the flags in words that may hold nothing but a chain's (recipe_takes): a dump's `args`,
- * or a line of them, which may also have --config. It uses getopt, so only one thread may be in it.
- */
-bool arguments_parse_chain(struct flags *flags, char *const *words, size_t count,
-                           struct error *error);
-bool arguments_parse_line(struct flags *flags, const char *line, struct error *error);
+/* Starts the clock. The timings are printed when the command ends: in the style of --timings, or
+ * else in this one unless --quiet. Steps of at_end that are added later run before that. */
+void timings_start(enum timings_style style);
 
-/* What the tables of options say to people and to shells. */
+/* Counts a row that took `read` to come and `sample` to work on. */
+void timings_add_row(uint64_t read, uint64_t sample);
 
-void help_usage(FILE *out, const struct arguments *arguments);
-void help_print(const struct arguments *arguments);
+/* A config: from flags to settings, and back to flags. Zeroed, it may be freed. */
 
-/* The script for the shell that --completions names. */
-bool help_completions(const struct arguments *arguments, struct error *error);
-
-/* From flags to a sampler, and back to flags. */
-
-/* Zeroed, it may be freed. */
 struct config {
     struct settings settings;
     struct flags flags; /* those that it was built from */
 };
 
-/* Whether a flag is part of a recipe: --as, --sampler-seq, --ignore-eos or a parameter. */
+/* Whether a flag is part of a config: --as, --sampler-seq, --ignore-eos or a parameter. */
 bool config_takes(const char *name);
 
 /* Applies the engine's defaults and then the flags that it takes, in order. `stop` is what
@@ -157,15 +236,16 @@ bool config_build(struct config *config, const struct flags *flags, const struct
                   struct error *error);
 void config_free(struct config *config);
 
-/* Applies --ignore-eos, if it has that flag, to a recipe that was built without `stop`. */
-bool config_ban_stop_ids(struct config *config, const struct ids *stop, struct error *error);
+/* Applies --ignore-eos, if it has that flag, to a config that was built without `stop`. */
+void config_ban_stop_ids(struct config *config, const struct ids *stop);
 
-/* Appends the words that give this recipe again, seed included. With `stored`, for a dump's `args`,
+/* Appends the words that give this config again, seed included. With `stored`, for a dump's `args`,
  * they name no file. */
-bool config_words(const struct config *config, bool stored, struct words *words,
-                  struct error *error);
+void config_append_words(const struct config *config, bool stored, struct words *words);
 
-/* --config: the flags that files of settings stand for. */
+/* The flags that a header has recorded, and the config of those. */
+bool recorded_flags(const struct header *header, struct flags *flags, struct error *error);
+bool recorded_config(const struct header *header, struct config *config, struct error *error);
 
 /* Reads each --config among `given`, and puts its flags in `chain`, in place of any of the same
  * name. It leaves out those that `given` has too; the caller appends `given` afterwards.
@@ -174,134 +254,143 @@ bool config_words(const struct config *config, bool stored, struct words *words,
 bool config_files_apply(struct flags *chain, const struct flags *given, const struct flags *varied,
                         struct words *warnings, struct error *error);
 
-/* Where the time went, in llama.cpp's five lines or as JSON. */
+/* Notes a flag that has no effect without another, and says whether there was one. */
+bool note_idle_flag(const struct settings *settings);
 
-/* Times are in nanoseconds. */
-struct timings {
-    enum { TIMINGS_LLAMA, TIMINGS_JSON, TIMINGS_NONE } style;
-    uint64_t start, total;
-    uint64_t load, prompt_eval, eval, sample;
-    uint64_t prompt_tokens; /* 0 if not known */
-    uint64_t rows;
-    bool counts_fallbacks;
-    uint64_t fallbacks; /* rows that the fast path left to the reference */
-};
+/* The cursor gives a command its input, as sequences of rows:
+ *
+ *     cursor_open(&cursor, &options.cursor);
+ *     do {
+ *         sampler = cursor_sampler(&cursor, &cursor.sequence.config.settings);
+ *         cursor_seek_samplers(&cursor, &sampler, 1);
+ *         while ((row = cursor_next(&cursor)))
+ *             if (!sampler_next(sampler, ..., row, ..., &failure))
+ *                 cursor_bad_row(&cursor);
+ *     } while (cursor_next_sequence(&cursor));
+ *     cursor_check(&cursor);
+ *
+ * An error in the rows only ends them, so that a command can first print what it has. */
 
-/* Counts a row that took `read` to come and `sample` to work on. */
-void timings_add_row(struct timings *timings, uint64_t read, uint64_t sample);
+/* One answer, one choice, one member of a batch or one recording. */
+struct sequence {
+    uint64_t number;             /* in the input, or in its batch */
+    const struct header *header; /* with its recorded flags and its text */
+    struct config config;        /* from --replay, from --config and then the user's, with a seed */
+    struct context context;      /* with its prompt; see sequence_context for a slice's state */
+    uint64_t first_row, end_row; /* of --rows, or 0 and UINT64_MAX; a batch's padding is left out */
 
-/* Adds the count of one workspace. The JSON of a command that never does so lacks the key. */
-void timings_add_fallbacks(struct timings *timings, uint64_t rows);
-
-/* Ends the total time early, so that cleanup does not count. */
-void timings_stop(struct timings *timings);
-
-void timings_print(const struct timings *timings);
-
-/* What every command starts with: the open input, the vocabulary and the chain. */
-
-/* It must not be moved once open. A zeroed session may be closed. */
-struct session {
-    struct input *input;
-    struct input_options input_options; /* with which `input` was opened */
-    const struct header *header;
-    const struct vocab *vocab;   /* --vocab's, the input's own, or NULL */
-    struct flags flags;          /* from --replay, from --config, and then the user's */
-    struct config config;        /* of those, with a seed */
-    struct context context;      /* without the state of a cut: see session_context */
-    struct timings timings;      /* with the load time; the command adds its rows and prints them */
-    uint64_t first_row, end_row; /* --rows, or 0 and UINT64_MAX */
-    uint64_t next_row;
-    unsigned threads;
-    bool quiet, keep_going;
-    bool silent; /* no warnings either: it reads ahead of a session that will give them */
-
-    struct child *runner; /* --exec */
-    bool runner_ended;
-    int write_errno; /* of a flush of stdout that failed while we waited for a row */
-
-    struct sample_workspace *workspace; /* see session_workspace */
-    struct flags given; /* a copy of the caller's, into which `input_options` points */
-    struct vocab *own_vocab;
-    struct ids prompt;
     bool has_recorded;
     struct config recorded; /* the chain that the header names, if it can be built */
     struct context resumed; /* `context` for that chain */
 };
 
-/* Opens the files as one stream. With `announce`, says on stderr which flags repeat the run. */
-bool session_open(struct session *session, const struct flags *flags, char *const *files,
-                  size_t file_count, bool announce, struct error *error);
-void session_close(struct session *session);
+/* --sequences: the prompts and tokens of a batch, as generate() returns them. */
+struct batch {
+    struct ids table;
+    size_t length;              /* of each sequence in the table */
+    uint64_t steps;             /* how many of those ids have rows */
+    uint64_t first, end;        /* the sequences that --batch asks for */
+    uint64_t left_out;          /* rows after the end of a text */
+    struct batch_choice choice; /* the sequence at hand; its `size` is 0 without a batch */
+    struct ids prompt, tokens;  /* of that sequence; they point into the table */
+};
 
-/* Fills in the options that say how to read a file. Their strings point into `flags`. */
-bool read_input_flags(const struct flags *flags, struct input_options *options,
-                      struct error *error);
+/* It must not be moved once open. */
+struct cursor {
+    struct cursor_options options;
+    struct input *input;
+    struct sequence sequence;
+    struct batch batch;
+    const struct vocab *vocab; /* --vocab's, the input's own, or NULL */
+    uint64_t next_row;
+    uint64_t bad_rows; /* that --keep-going has passed over */
+    bool input_ended;  /* by itself: we did not choose to stop */
+    bool failed;
+    struct error error;
 
-/* Parses the value of --rows. An end that it leaves open keeps its value. */
-bool parse_rows(const char *text, uint64_t *first, uint64_t *end, struct error *error);
+    struct child *runner; /* --exec */
 
-/* The step of session_open that fills `flags` and `recipe`. */
-bool session_make_chain(struct session *session, const struct flags *flags, bool announce,
-                        struct error *error);
+    struct row_buffer buffer; /* of cursor_next */
+    uint64_t handed_at;       /* when its row was handed out, or 0 */
+    struct sample_workspace *workspace;
+    struct vocab *own_vocab;
+    struct ids prompt_ids;
+};
 
-/* Appends what --replay brings and then `given`, but nothing from --config. */
-bool session_typed_flags(const struct session *session, const struct flags *given,
-                         struct flags *flags, struct error *error);
+/* Opens the input at its first sequence. */
+void cursor_open(struct cursor *cursor, const struct cursor_options *wanted);
 
-/* The chain that the input's header names. The caller frees `recipe`, even if it fails. */
-bool session_recorded_chain(const struct session *session, struct config *config,
-                            struct error *error);
+/* Only for a cursor that the command is done with before it ends. */
+void cursor_close(struct cursor *cursor);
 
-/* For check, whose verdicts allow for what the input lacks: a warning replaces the refusal. */
-void session_allow_lacks(struct session *session);
+/* False after the last one, or after an error. Samplers of the earlier sequence are out of date. */
+bool cursor_next_sequence(struct cursor *cursor);
 
-/* The context for a sampler with these settings. It has the state that a cut stored if they are the
- * recorded ones, with any seed. */
-const struct context *session_context(const struct session *session,
-                                      const struct settings *settings);
+/* The sequence's next row among --rows, or NULL. It lasts until the next call, and counts in the
+ * timings. It is an error that there is no such row at all, and so are an interrupt and a failed
+ * write to stdout. */
+const struct row *cursor_next(struct cursor *cursor);
 
-/* A sampler for the session's recipe. */
-struct sample_sampler *session_sampler(const struct session *session, struct error *error);
+/* For that row, if a sampler has refused it with `failure`. Ends the rows, unless --keep-going. */
+void cursor_bad_row(struct cursor *cursor);
 
-/* A workspace for the main thread, made when it is first asked for. */
-struct sample_workspace *session_workspace(struct session *session, struct error *error);
+/* Ends the rows with the error in `failure`. */
+void cursor_fail(struct cursor *cursor);
 
-/* Goes to the first of --rows. The rows before it are skipped, unless one of the samplers is
- * sequential: those are run over them. */
-bool session_seek(struct session *session, struct sample_sampler *const *samplers, size_t count,
-                  struct error *error);
+/* Dies if an error has ended the rows. */
+void cursor_check(const struct cursor *cursor);
 
-/* The next of --rows. It is an error that there is none at all, and so is an interrupt. */
-enum input_status session_next(struct session *session, struct row_buffer *buffer,
-                               struct error *error);
+/* Goes to the first of --rows. The rows before it are given to `feed`, or skipped if that is NULL.
+ * `feed` returns false for a bad row, with `failure` set. */
+void cursor_seek(struct cursor *cursor, bool (*feed)(void *context, const struct row *row),
+                 void *context);
 
-/* The same, with the speed and the duty of input_next_mapped. */
-enum input_status session_next_mapped(struct session *session, struct row_buffer *buffer,
-                                      struct error *error);
+/* The same for samplers: those that are sequential are run over the rows. */
+void cursor_seek_samplers(struct cursor *cursor, struct sample_sampler *const *samplers,
+                          size_t count);
+
+/* For threads, and for two inputs side by side: reads the next of --rows into the caller's buffer.
+ * A `mapped` row comes faster, but call row_buffer_intact before printing. */
+enum input_status cursor_read(struct cursor *cursor, struct row_buffer *buffer, bool mapped,
+                              struct error *error);
 
 /* Always fails: puts the file and the row before a sampler's error, unless the row was only bad
  * because its file shrank. */
-bool session_blame(const struct row_buffer *buffer, struct error *error);
+bool blame_row(const struct row_buffer *buffer, struct error *error);
+
+/* The context for a sampler with these settings. It has the state that a slice stored if they are
+ * the recorded ones, with any seed. */
+const struct context *sequence_context(const struct sequence *sequence,
+                                       const struct settings *settings);
+
+/* A sampler at the start of the sequence. */
+struct sample_sampler *cursor_sampler(const struct cursor *cursor, const struct settings *settings);
+
+/* A workspace for the main thread, made when it is first asked for. */
+struct sample_workspace *cursor_workspace(struct cursor *cursor);
+
+/* Appends the flags that --replay brings, if it was given. */
+void cursor_replay_flags(const struct cursor *cursor, struct flags *flags);
+
+/* For check, whose verdicts allow for what the input lacks: a warning replaces the refusal. */
+void cursor_allow_lacks(struct cursor *cursor);
 
 /* Warns of likely slips in a chain, and says whether a flag of it has no effect. */
-bool session_warn_of_chain(const struct session *session, const struct settings *settings);
+bool cursor_warn_of_chain(const struct cursor *cursor, const struct settings *settings);
 
-/* A warning says that a result may be wrong, so it is always printed. --quiet hides a note. */
-void session_warn(const struct session *session, const char *format, ...) PRINTF_LIKE(2, 3);
-void session_note(const struct session *session, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Goes to the batch's sequence in another input of the same shape, and counts its rows. */
+uint64_t batch_count_steps(const struct batch *batch, struct input *input);
 
-/* Works on rows in several threads, and hands the results over in the order of the rows. */
+/* A pipeline works on rows in several threads, and hands the results over in the rows' order. */
 
 enum pipeline_step { PIPELINE_MORE, PIPELINE_DONE, PIPELINE_FAILED };
 
 struct pipeline {
-    struct session *session; /* gives the rows, and gets their timings */
+    struct cursor *cursor;
     void *context;
     size_t result_size;
 
-    /* With 1, each result is committed before the next row is read, while its slot is still valid.
-     */
+    /* With 1, each result is committed before the next row is read, while its buffer is valid. */
     unsigned threads;
     bool slow_rows; /* so the other threads are worth starting after the first row */
 
@@ -314,6 +403,7 @@ struct pipeline {
     enum pipeline_step (*commit)(void *context, const void *result, struct error *error);
 };
 
-bool pipeline_run(const struct pipeline *pipeline, struct error *error);
+/* Takes the sequence's rows. A failure ends them as cursor_fail does. */
+void pipeline_run(const struct pipeline *pipeline);
 
 #endif

@@ -7,9 +7,9 @@
 
 enum { HELP_COLUMN = 30 };
 
-void help_usage(FILE *out, const struct arguments *arguments) {
-    const struct command *command = arguments->command;
-    const char *program = arguments->program;
+void help_usage(FILE *out) {
+    const struct command *command = options.command;
+    const char *program = options.program;
     if (*command->name) {
         fprintf(out, "Usage: %s %s %s\n  %s\n", program, command->name, command->usage,
                 command->summary);
@@ -17,7 +17,7 @@ void help_usage(FILE *out, const struct arguments *arguments) {
     }
     fprintf(out, "Usage: %s %s    %s\n       %s COMMAND %s\n\nCommands:\n", program, command->usage,
             command->summary, program, command->usage);
-    for (size_t i = 1; (command = command_at(i)); i++)
+    for (size_t i = 1; (command = options.commands[i]); i++)
         fprintf(out, "  %-9s%s\n", command->name, command->summary);
     fprintf(out, "\nExample: echo '2 1 0.5 0 -1' | %s --top-p 0.9 --temp 0.8 --seed 42\n", program);
 }
@@ -52,17 +52,17 @@ static void print_option(const struct option_info *info) {
         print_engines();
 }
 
-void help_print(const struct arguments *arguments) {
+void help_print(void) {
     struct option_list list;
-    command_options(arguments->command, &list);
-    help_usage(stdout, arguments);
+    command_options(options.command, &list);
+    help_usage(stdout);
     for (size_t i = 0; i < list.count && !list.at[i].means; i++) {
         if (i == 0 || strcmp(list.at[i].heading, list.at[i - 1].heading) != 0)
             printf("\n%s:\n", list.at[i].heading);
         print_option(&list.at[i].info);
     }
-    const char *name = arguments->command->name;
-    printf("\nThe manual: man %s%s%s\n", arguments->program, *name ? "-" : "", name);
+    const char *name = options.command->name;
+    printf("\nThe manual: man %s%s%s\n", options.program, *name ? "-" : "", name);
 }
 
 /* Completion scripts for bash, zsh and fish, made from the tables of options. */
@@ -88,8 +88,8 @@ static void print_choices(const struct option_info *info) {
 }
 
 static void print_command_names(void) {
-    for (size_t i = 1; command_at(i); i++)
-        printf("%s%s", i > 1 ? " " : "", command_at(i)->name);
+    for (size_t i = 1; options.commands[i]; i++)
+        printf("%s%s", i > 1 ? " " : "", options.commands[i]->name);
 }
 
 /* Plain sampling goes last, as the branch of a `case` that matches anything. */
@@ -98,10 +98,10 @@ static void each_command(void (*print)(const struct command *, const struct opti
                          const char *program) {
     struct option_list list;
     for (size_t i = 1;; i++) {
-        const struct command *command = command_at(i) ? command_at(i) : command_at(0);
+        const struct command *command = options.commands[i] ? options.commands[i] : options.commands[0];
         command_options(command, &list);
         print(command, &list, program);
-        if (!command_at(i))
+        if (!options.commands[i])
             return;
     }
 }
@@ -233,16 +233,12 @@ static void fish_command(const struct command *command, const struct option_list
     }
 }
 
-bool help_completions(const struct arguments *arguments, struct error *error) {
-    enum { BASH, ZSH, FISH };
-    int shell = BASH;
-    if (!flags_choice(&arguments->flags, "completions", "bash|zsh|fish", &shell, error))
-        return false;
+void help_completions(int shell) {
+    enum { BASH, ZSH };
     if (shell == BASH)
-        bash_script(arguments->program);
+        bash_script(options.program);
     else if (shell == ZSH)
-        zsh_script(arguments->program);
+        zsh_script(options.program);
     else
-        each_command(fish_command, arguments->program);
-    return true;
+        each_command(fish_command, options.program);
 }

@@ -34,7 +34,7 @@ struct flow {
     pthread_cond_t room;
     uint64_t committed, last_arrived;
     enum pipeline_step step;
-    struct error *error;
+    struct error error;
 };
 
 struct worker {
@@ -63,7 +63,7 @@ static bool wait_for_room(struct flow *flow) {
 static void count_time(struct flow *flow, const struct entry *entry) {
     uint64_t from = entry->asked > flow->last_arrived ? entry->asked : flow->last_arrived;
     flow->last_arrived = entry->arrived > from ? entry->arrived : from;
-    timings_add_row(&flow->pipeline->session->timings, flow->last_arrived - from,
+    timings_add_row(flow->last_arrived - from,
                     entry->worked - entry->arrived);
 }
 
@@ -75,9 +75,9 @@ static void commit_ready(struct flow *flow) {
         if (entry->state == ENTRY_RESULT) {
             count_time(flow, entry);
             flow->step =
-                pipeline->commit(pipeline->context, result_of(flow, flow->committed), flow->error);
+                pipeline->commit(pipeline->context, result_of(flow, flow->committed), &flow->error);
         } else if (entry->state == ENTRY_FAILED) {
-            *flow->error = entry->error;
+            flow->error = entry->error;
             flow->step = PIPELINE_FAILED;
         } else {
             flow->step = PIPELINE_DONE;
@@ -101,7 +101,7 @@ static bool do_row(struct worker *worker) {
     struct entry *entry = &flow->entries[ticket % flow->ring];
     entry->asked = clock_ns();
     enum input_status status =
-        session_next_mapped(pipeline->session, &worker->buffer, &entry->error);
+        cursor_read(pipeline->cursor, &worker->buffer, true, &entry->error);
     flow->exhausted = status != INPUT_ROW;
     pthread_mutex_unlock(&flow->reading);
 
@@ -146,24 +146,27 @@ static void run_workers(struct flow *flow, struct worker *workers, struct thread
         thread_pool_wait(pool, &workers[i].task);
 }
 
-bool pipeline_run(const struct pipeline *pipeline, struct error *error) {
+void pipeline_run(const struct pipeline *pipeline) {
+    if (pipeline->cursor->failed)
+        return;
     size_t ring = pipeline->threads > 1 ? (size_t)pipeline->threads * BACKLOG : 1;
     struct flow flow = {.pipeline = pipeline,
-                        .entries = calloc(ring, sizeof *flow.entries),
-                        .results = calloc(ring, pipeline->result_size),
+                        .entries = xcalloc(ring, sizeof *flow.entries),
+                        .results = xcalloc(ring, pipeline->result_size),
                         .ring = ring,
                         .reading = PTHREAD_MUTEX_INITIALIZER,
                         .committing = PTHREAD_MUTEX_INITIALIZER,
-                        .room = PTHREAD_COND_INITIALIZER,
-                        .error = error};
-    struct worker *workers = calloc(pipeline->threads, sizeof *workers);
-    struct thread_pool *pool = thread_pool_new(pipeline->threads - 1, error);
-    bool ok = (flow.entries && flow.results && workers && pool) || fail_memory(error);
-    if (ok)
-        run_workers(&flow, workers, pool);
+                        .room = PTHREAD_COND_INITIALIZER};
+    struct worker *workers = xcalloc(pipeline->threads, sizeof *workers);
+    struct thread_pool *pool = thread_pool_new(pipeline->threads - 1, &failure);
+    must(pool);
+    run_workers(&flow, workers, pool);
     thread_pool_free(pool);
     free(flow.entries);
     free(flow.results);
     free(workers);
-    return ok && flow.step == PIPELINE_DONE;
+    if (flow.step == PIPELINE_FAILED) {
+        failure = flow.error;
+        cursor_fail(pipeline->cursor);
+    }
 }

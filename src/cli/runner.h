@@ -24,19 +24,19 @@ bool child_send(struct child *child, int32_t token, struct error *error);
  * before we chose to stop. Fails, with the status, if it died or exited non-zero of itself. */
 bool child_stop(struct child *child, bool ended, struct error *error);
 
-/* Steers a session's runner to any prompt and any tokens after it. It uses the requests that the
+/* Steers a cursor's runner to any prompt and any tokens after it. It uses the requests that the
  * runner's header announces, and starts the runner again where one is lacking. */
 
 #define NO_PROMPT_TO_GIVE "the runner waits for a prompt, and there is none to give it"
 
 /* A zeroed runner may be closed. */
 struct runner {
-    struct session *session;
+    struct cursor *cursor;
     struct ids prompt;  /* the current one, as the runner reported it */
     uint64_t rows_read; /* one for each evaluation of the model */
     uint64_t restarts;
 
-    struct input *first_input; /* the session's header lies in it */
+    struct input *first_input; /* the cursor's header lies in it */
     char *request;             /* the line that sets the current prompt, or NULL for its own */
     char *text;                /* the prompt in the environment, or NULL */
     struct ids sent;           /* the tokens after the prompt that the runner holds */
@@ -44,18 +44,18 @@ struct runner {
     enum { RUNNER_WAITING, RUNNER_ROW_DUE, RUNNER_ROW_READ, RUNNER_ENDED } state;
 };
 
-/* Call one of these before session_open if a prompt will be set. A runner that knows the request
+/* Call one of these before cursor_open if a prompt will be set. A runner that knows the request
  * then skips its own prompt; an older one finds `text` in $SAMPLE_PROMPT. */
-bool runner_expect_text(const char *text, struct error *error);
-bool runner_expect_ids(struct error *error);
+void runner_expect_text(const char *text);
+void runner_expect_ids(void);
 
-/* After session_open with --exec. From now on, the session's context has the current prompt, so
+/* After cursor_open with --exec. From now on, the cursor's context has the current prompt, so
  * `runner` must not be moved. */
-bool runner_open(struct runner *runner, struct session *session, struct error *error);
+void runner_open(struct runner *runner, struct cursor *cursor);
 
-/* Without --vocab, gives the session the vocabulary that the runner's header names, if any.
+/* Without --vocab, gives the cursor the vocabulary that the runner's header names, if any.
  * It is for text only: the context gets no pieces, so that DRY gives the same tokens either way. */
-void runner_load_vocab(struct session *session);
+void runner_load_vocab(struct cursor *cursor);
 
 /* Each sets `runner->prompt`. A sampler that was made before has the old prompt. */
 bool runner_set_text(struct runner *runner, const char *text, struct error *error);
@@ -69,48 +69,33 @@ enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_
 
 /* Holds the result of reading row `number` of a text against the runner's header. The output may
  * not end before max_rows, and a runner that takes requests may not write more than the row. */
-enum input_status runner_check_answer(const struct session *session, enum input_status status,
+enum input_status runner_check_answer(const struct cursor *cursor, enum input_status status,
                                       uint64_t number, struct error *error);
 
-/* Stops the runner, and fails if it died, exited non-zero of itself, or wrote more than rows.
- * session_close must follow, and nothing else may use the session. */
+/* Stops the runner, and fails if it died, exited non-zero of itself, or wrote more than rows. A
+ * command that ends before this call stops its runner all the same. */
 bool runner_close(struct runner *runner, struct error *error);
-
-/* --follow: the prompt and the tokens that a runner is given in place of our draws. */
-
-/* Zeroed, it follows nothing. */
-struct follow {
-    struct ids prompt, tokens;
-    uint64_t omitted;   /* tokens before the prompt, which a cut has left out */
-    uint64_t first_row; /* of a dump that was cut from a longer one */
-    bool is_dump;
-};
-
-/* Reads the dump or the list that --follow names, if any, before the runner is started. */
-bool follow_read(struct follow *follow, const struct flags *flags, struct error *error);
-
-/* Gives the runner its prompt, and checks that its rows have every id. */
-bool follow_start(const struct follow *follow, struct runner *runner, struct error *error);
-void follow_free(struct follow *follow);
 
 /* The text that sampled tokens make, under --stop and --hide-special. */
 
-#define TEXT_RULE_OPTIONS                                                                          \
-    {"stop", 0, "TEXT", "end the text before this string; may be repeated"}, {                     \
-        "hide-special", 0, NULL, "leave special tokens out of the text"                            \
-    }
+extern struct text_options {
+    struct words stops;
+    bool hide_special;
+} text_options;
+
+#define STOP_OPTION                                                                                \
+    { "stop", 0, "TEXT", "end the text before this string; may be repeated", .texts = &text_options.stops }
+#define HIDE_SPECIAL_OPTION                                                                        \
+    { "hide-special", 0, NULL, "leave special tokens out of the text", .on = &text_options.hide_special }
 
 struct text_rules {
     const struct vocab *vocab;
-    struct words stops;
     struct stop_prefix *prefixes; /* of the stop strings, as a trie; the first is the empty one */
-    bool mid_text;                /* a cut has left out the tokens before the first */
-    bool hide_special;
+    bool mid_text;                /* a slice has left out the tokens before the first */
 };
 
-/* Fails if a flag needs a vocabulary that the session lacks. Free the rules either way. */
-bool text_rules_read(struct text_rules *rules, const struct session *session, struct error *error);
-void text_rules_free(struct text_rules *rules);
+/* Dies if an option needs a vocabulary that the cursor lacks. */
+struct text_rules text_rules_of(const struct cursor *cursor);
 
 struct generated {
     char *bytes; /* not always UTF-8 */
@@ -128,8 +113,7 @@ struct generated {
 void generated_start(struct generated *text, const struct ids *prompt);
 
 /* NO_TOKEN adds U+FFFD. Without a vocabulary, the text stays empty. */
-bool generated_add(struct generated *text, const struct text_rules *rules, int32_t token,
-                   struct error *error);
+void generated_add(struct generated *text, const struct text_rules *rules, int32_t token);
 
 /* Removes and returns the bytes among which no stop string can begin, or all if the text has
  * `ended`. They last until the next token is added. */
