@@ -159,8 +159,8 @@ enum timings_style { TIMINGS_LLAMA, TIMINGS_JSON, TIMINGS_NONE };
 
 /* The command line, apart from the command's own options. */
 extern struct options {
-    const char *invoked; /* argv[0] */
-    const char *program; /* the name that we were run by */
+    const char *invoked;                   /* argv[0] */
+    const char *program;                   /* the name that we were run by */
     const struct command *const *commands; /* plain sampling, then the others, then NULL */
     const struct command *command;
     struct words files;

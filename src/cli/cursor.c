@@ -223,8 +223,8 @@ static void plan_batch(struct cursor *cursor) {
         die("--batch: --sequences holds the sequences 0 to %" PRIu64, size - 1);
     batch->first = input->batch < 0 ? 0 : (uint64_t)input->batch;
     batch->end = input->batch < 0 ? size : batch->first + 1;
-    batch->choice = (struct batch_choice){batch->first, size,
-                                          input->has_batch_axis ? (int)input->batch_axis : -1, NULL};
+    batch->choice = (struct batch_choice){
+        batch->first, size, input->has_batch_axis ? (int)input->batch_axis : -1, NULL};
     /* Any array opens with these. input_restart then picks the axis and the sequence. */
     input->batch = input->batch_axis = 0;
     input->has_batch_axis = true;
@@ -310,8 +310,8 @@ static void pass_on_note(void *unused, const char *text) {
 static void stop_runner(void *context, bool ok) {
     struct cursor *cursor = context;
     (void)ok;
-    if (cursor->runner && !child_stop(cursor->runner, cursor->input_ended, &failure))
-        report("%s", failure.text);
+    if (cursor->runner)
+        must(child_stop(cursor->runner, cursor->input_ended, &failure));
 }
 
 static void open_input(struct cursor *cursor) {
@@ -335,9 +335,9 @@ static void open_input(struct cursor *cursor) {
 }
 
 void cursor_open(struct cursor *cursor, const struct cursor_options *wanted) {
-    *cursor = (struct cursor){
-        .options = *wanted,
-        .sequence = {.first_row = wanted->rows.first, .end_row = wanted->rows.end}};
+    *cursor =
+        (struct cursor){.options = *wanted,
+                        .sequence = {.first_row = wanted->rows.first, .end_row = wanted->rows.end}};
     if (wanted->sequences)
         plan_batch(cursor);
     else if (wanted->all_sequences)
@@ -496,10 +496,9 @@ void cursor_seek(struct cursor *cursor, bool (*feed)(void *context, const struct
         }
         if (status == INPUT_END)
             return;
-        if (status == INPUT_ERROR ||
-            !(feed(context, &buffer->row) || cursor->options.keep_going
-                  ? row_buffer_intact(buffer, &failure)
-                  : blame_row(buffer, &failure)))
+        if (status == INPUT_ERROR || !(feed(context, &buffer->row) || cursor->options.keep_going
+                                           ? row_buffer_intact(buffer, &failure)
+                                           : blame_row(buffer, &failure)))
             cursor_fail(cursor);
     }
 }

@@ -98,7 +98,8 @@ static void each_command(void (*print)(const struct command *, const struct opti
                          const char *program) {
     struct option_list list;
     for (size_t i = 1;; i++) {
-        const struct command *command = options.commands[i] ? options.commands[i] : options.commands[0];
+        const struct command *command =
+            options.commands[i] ? options.commands[i] : options.commands[0];
         command_options(command, &list);
         print(command, &list, program);
         if (!options.commands[i])

@@ -1,129 +1,24 @@
-/* The command line. */
+/* The command line: the options that commands share, and the parser. */
 #include "cli/cli.h"
 
 #include <ctype.h>
 #include <getopt.h>
-#include <stdarg.h>
-#include <stdio.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
-bool words_add(struct words *words, struct error *error, const char *format, ...) {
-    if (!array_grow(words, 1, error))
-        return false;
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vasprintf(&words->at[words->count], format, arguments);
-    va_end(arguments);
-    if (length < 0)
-        return fail_memory(error);
-    words->count++;
-    return true;
-}
+enum { MAX_THREADS = 1024 };
 
-/* Copies a word without its quotes. Returns where it ends, or NULL if a quote is left open. */
-static const char *take_word(const char *text, char *word) {
-    char quote = 0;
-    for (; *text && (quote || !isspace((unsigned char)*text)); text++) {
-        bool escapes =
-            *text == '\\' && text[1] && (!quote || (quote == '"' && strchr("\"\\$`", text[1])));
-        if (escapes)
-            *word++ = *++text;
-        else if (*text == quote)
-            quote = 0;
-        else if (!quote && (*text == '\'' || *text == '"'))
-            quote = *text;
-        else
-            *word++ = *text;
-    }
-    *word = 0;
-    return quote ? NULL : text;
-}
+struct options options = {.cursor = {.rows.end = UINT64_MAX, .padding = -1}, .timings = -1};
 
-bool words_split(struct words *words, const char *line, struct error *error) {
-    char *word = malloc(strlen(line) + 1);
-    bool ok = word || fail_memory(error);
-    while (ok && *(line += strspn(line, " \t\r\n\v\f")) && *line != '#') {
-        line = take_word(line, word);
-        ok = line ? words_add(words, error, "%s", word) : fail(error, "a quote is not closed");
-    }
-    free(word);
-    return ok;
-}
-
-void words_free(struct words *words) {
-    for (size_t i = 0; i < words->count; i++)
-        free(words->at[i]);
-    free(words->at);
-    *words = (struct words){0};
-}
-
-bool flags_add(struct flags *flags, const char *name, const char *value, struct error *error) {
-    if (!array_grow(flags, 1, error))
-        return false;
-    char *copy = strdup(value);
-    if (!copy)
-        return fail_memory(error);
-    flags->at[flags->count++] = (struct flag){name, copy};
-    return true;
-}
-
-bool flags_extend(struct flags *flags, const struct flags *more, struct error *error) {
-    for (size_t i = 0; i < more->count; i++)
-        if (!flags_add(flags, more->at[i].name, more->at[i].value, error))
-            return false;
-    return true;
-}
-
-void flags_free(struct flags *flags) {
-    for (size_t i = 0; i < flags->count; i++)
-        free(flags->at[i].value);
-    free(flags->at);
-    *flags = (struct flags){0};
-}
-
-const char *flags_get(const struct flags *flags, const char *name) {
-    for (size_t i = flags->count; i--;)
-        if (strcmp(flags->at[i].name, name) == 0)
-            return flags->at[i].value;
-    return NULL;
-}
-
-bool flags_choice(const struct flags *flags, const char *name, const char *words, int *choice,
-                  struct error *error) {
-    const char *value = flags_get(flags, name);
-    if (!value)
-        return true;
-    const char *word = words;
-    for (int place = 0; *word; place++) {
-        size_t length = strcspn(word, "|");
-        if (strlen(value) == length && strncasecmp(value, word, length) == 0) {
-            *choice = place;
-            return true;
-        }
-        word += length + (word[length] == '|');
-    }
-    return fail(error, "--%s: '%s' is not one of %s", name, value, words);
-}
-
-bool flags_integer(const struct flags *flags, const char *name, int64_t low, int64_t high,
-                   int64_t *value, struct error *error) {
-    const char *text = flags_get(flags, name);
-    return !text || parse_integer(text, low, high, value, error) || fail_in(error, "--%s", name);
-}
-
-bool flag_counts(const struct flags *flags, const struct flag *flag) {
-    enum param param = param_named(flag->name);
-    return (param != PARAM_COUNT && param_info(param)->adds_up) ||
-           flags_get(flags, flag->name) == flag->value;
-}
-
-static const struct command *const commands[] = {
-    &command_sample, &command_explain, &command_check, &command_diff,
-    &command_sweep,  &command_pack,    &command_info,  &command_wrap,
-};
+/* Values on their way into `options.cursor`. */
+static struct {
+    int64_t vocab_size, threads;
+    int dtype, values, batch_axis;
+    const char *batch;
+} typed = {.dtype = -1, .values = -1, .batch_axis = -1};
 
 static const char input[] = "Input", chain[] = "Chain", general[] = "General";
 
@@ -132,49 +27,97 @@ static const struct {
     const char *heading;
     struct option_info info;
 } shared[] = {
-    {OPTIONS_INPUT, input, {"vocab-size", 0, "N", "the logits in a row, for headerless input"}},
-    {OPTIONS_INPUT, input, {"dtype", 0, "f32|f16|bf16", "their type (default: f32)"}},
-    {OPTIONS_INPUT, input, {"skip-bytes", 0, "N", "bytes to skip before such rows"}},
-    {OPTIONS_INPUT, input, {"values", 0, "logits|logprobs|probs", "what the rows hold"}},
-    {OPTIONS_INPUT, input, {"tensor", 0, "NAME", "the tensor to read, where a file has several"}},
-    {OPTIONS_INPUT, input, {"ids", 0, "NAME|FILE", "the token ids of a tensor of top values"}},
-    {OPTIONS_INPUT, input, {"batch", 0, "I", "the sequence to read, where a tensor has several"}},
-    {OPTIONS_INPUT, input, {"batch-axis", 0, "0|1", "0: [batch, steps, V]; 1: [steps, batch, V]"}},
-    {OPTIONS_INPUT, input, {"recorded", 0, "FILE", "the ids that an engine chose for these rows"}},
-    {OPTIONS_INPUT, input, {"rows", 0, "A:B", "only rows A to B-1; A alone is one row"}},
+    {OPTIONS_INPUT,
+     input,
+     {"vocab-size", 0, "N", "the logits in a row, for headerless input",
+      .integer = &typed.vocab_size, .low = 1, .high = MAX_VOCAB_SIZE}},
+    {OPTIONS_INPUT,
+     input,
+     {"dtype", 0, "f32|f16|bf16", "their type (default: f32)", .choice = &typed.dtype}},
+    {OPTIONS_INPUT,
+     input,
+     {"skip-bytes", 0, "N", "bytes to skip before such rows",
+      .integer = &options.cursor.input.skip_bytes, .high = INT64_MAX}},
+    {OPTIONS_INPUT,
+     input,
+     {"values", 0, "logits|logprobs|probs", "what the rows hold", .choice = &typed.values}},
+    {OPTIONS_INPUT,
+     input,
+     {"tensor", 0, "NAME", "the tensor to read, where a file has several",
+      .text = &options.cursor.input.tensor}},
+    {OPTIONS_INPUT,
+     input,
+     {"ids", 0, "NAME|FILE", "the token ids of a tensor of top values",
+      .text = &options.cursor.input.ids}},
+    {OPTIONS_INPUT,
+     input,
+     {"batch", 0, "I", "the sequence to read, where a tensor has several", .text = &typed.batch}},
+    {OPTIONS_INPUT,
+     input,
+     {"batch-axis", 0, "0|1", "0: [batch, steps, V]; 1: [steps, batch, V]",
+      .choice = &typed.batch_axis}},
+    {OPTIONS_INPUT,
+     input,
+     {"recorded", 0, "FILE", "the ids that an engine chose for these rows",
+      .text = &options.cursor.input.recorded}},
+    {OPTIONS_INPUT,
+     input,
+     {"rows", 0, "A:B", "only rows A to B-1; A alone is one row",
+      .text = &options.cursor.rows.text}},
     {OPTIONS_VOCAB,
      input,
-     {"vocab", 0, "PATH", "token texts, from a tokenizer, a GGUF or a model's folder"}},
+     {"vocab", 0, "PATH", "token texts, from a tokenizer, a GGUF or a model's folder",
+      .text = &options.cursor.vocab}},
     {OPTIONS_KEEP_GOING,
      input,
-     {"keep-going", 0, NULL, "continue after bad rows, and exit with 2 at the end"}},
-    {OPTIONS_CHAIN, chain, {"as", 0, "ENGINE", "sample as that engine does; one of these:"}},
-    {OPTIONS_CHAIN, chain, {"replay", 0, NULL, "start from the flags that the dump recorded"}},
-    {OPTIONS_CHAIN, chain, {"config", 0, "FILE", "settings from an engine's file, log or command"}},
-    {OPTIONS_CHAIN, chain, {"prompt-ids", 0, "IDS", "the prompt, for penalties and DRY"}},
-    {OPTIONS_CHAIN, chain, {"fresh-state", 0, NULL, "start the sampler anew at a cut's first row"}},
+     {"keep-going", 0, NULL, "continue after bad rows, and exit with 2 at the end",
+      .on = &options.cursor.keep_going}},
     {OPTIONS_CHAIN,
      chain,
-     {"sampler-seq", 0, "LETTERS", "--samplers as llama.cpp's letters, such as kpmt"}},
-    {OPTIONS_CHAIN, chain, {"ignore-eos", 0, NULL, "never choose one of the header's stop ids"}},
+     {"as", 0, "ENGINE", .help = "sample as that engine does; one of these:"}},
+    {OPTIONS_CHAIN,
+     chain,
+     {"replay", 0, NULL, "start from the flags that the dump recorded",
+      .on = &options.cursor.input.replay}},
+    {OPTIONS_CHAIN,
+     chain,
+     {"config", 0, "FILE", .help = "settings from an engine's file, log or command"}},
+    {OPTIONS_CHAIN,
+     chain,
+     {"prompt-ids", 0, "IDS", "the prompt, for penalties and DRY",
+      .text = &options.cursor.prompt_ids}},
+    {OPTIONS_CHAIN,
+     chain,
+     {"fresh-state", 0, NULL, "start the sampler anew at a cut's first row",
+      .on = &options.cursor.fresh_state}},
+    {OPTIONS_CHAIN,
+     chain,
+     {"sampler-seq", 0, "LETTERS", .help = "--samplers as llama.cpp's letters, such as kpmt"}},
+    {OPTIONS_CHAIN,
+     chain,
+     {"ignore-eos", 0, NULL, .help = "never choose one of the header's stop ids"}},
     {OPTIONS_CHAIN,
      general,
-     {"kernel", 0, "reference|portable|avx2|avx512|neon", "force one implementation"}},
-    {OPTIONS_THREADS, general, {"threads", 'j', "N", "threads to use (default: all cores)"}},
-    {OPTIONS_TIMINGS, general, {"timings", 0, "llama|json|none", "the report on stderr"}},
-    {OPTIONS_ALWAYS, general, {"quiet", 'q', NULL, "print only errors and warnings on stderr"}},
-    {OPTIONS_ALWAYS, general, {"help", 'h', NULL, "print this help"}},
-    {OPTIONS_ALWAYS, general, {"version", 'V', NULL, "print the version"}},
+     {"kernel", 0, "reference|portable|avx2|avx512|neon", "force one implementation",
+      .text = &options.cursor.kernel}},
+    {OPTIONS_THREADS,
+     general,
+     {"threads", 'j', "N", "threads to use (default: all cores)", .integer = &typed.threads,
+      .low = 1, .high = MAX_THREADS}},
+    {OPTIONS_TIMINGS,
+     general,
+     {"timings", 0, "llama|json|none", "the report on stderr", .choice = &options.timings}},
+    {OPTIONS_ALWAYS,
+     general,
+     {"quiet", 'q', NULL, "print only errors and warnings on stderr", .on = &options.quiet}},
+    {OPTIONS_ALWAYS, general, {"help", 'h', NULL, "print this help", .on = &options.help}},
+    {OPTIONS_ALWAYS, general, {"version", 'V', NULL, "print the version", .on = &options.version}},
 };
 
 /* llama.cpp's other spellings, besides those in the stage table. */
 static const struct {
     const char *name, *means;
 } aliases[] = {{"sampling-seq", "sampler-seq"}, {"predict", "n-predict"}};
-
-const struct command *command_at(size_t index) {
-    return index < COUNT_OF(commands) ? commands[index] : NULL;
-}
 
 static void add_shared(const struct command *command, const char *heading,
                        struct option_list *list) {
@@ -189,7 +132,7 @@ static void add_params(enum stage stage, const char *heading, struct option_list
         char letter = param == PARAM_SEED ? 's' : param == PARAM_LOGIT_BIAS ? 'l' : 0;
         if (param_stage(param) == stage)
             list->at[list->count++] = (struct listed_option){
-                {info->name, letter, info->argument, info->help}, heading, NULL};
+                {info->name, letter, info->argument, .help = info->help}, heading, NULL};
     }
 }
 
@@ -297,7 +240,7 @@ static bool unknown_option(const struct option_list *list, const char *word, str
     size_t length = strcspn(name, "=");
     int shown = (int)(name + length - word);
     const struct command *command;
-    for (size_t i = 0; !find_option(list, name, length) && (command = command_at(i)); i++) {
+    for (size_t i = 0; !find_option(list, name, length) && (command = options.commands[i]); i++) {
         struct option_list others;
         command_options(command, &others);
         if (find_option(&others, name, length))
@@ -348,32 +291,27 @@ static void getopt_tables(const struct option_list *list, struct option *longs, 
 
 /* A DRY breaker may spell a newline as \n. That spelling keeps a printed command on one line,
  * which text_shell cannot do for a word that ends with a newline. */
-static bool add_breaker(struct flags *flags, const char *name, const char *text,
-                        struct error *error) {
-    char *spelt = malloc(2 * strlen(text) + 2), *end = spelt;
-    if (!spelt)
-        return fail_memory(error);
+static void add_breaker(struct flags *flags, const char *name, const char *text) {
+    char *spelt = xcalloc(2 * strlen(text) + 2, 1), *end = spelt;
     for (bool escaped = false; *text; escaped = !escaped && *text == '\\', text++)
         if (*text != '\n')
             *end++ = *text;
         else
             end = stpcpy(end, escaped ? "\\\\n" : "\\n");
-    *end = 0;
-    bool ok = flags_add(flags, name, spelt, error);
+    flags_append(flags, name, spelt);
     free(spelt);
-    return ok;
 }
 
-static bool add_flag(const struct option_list *list, int code, struct flags *flags,
-                     struct error *error) {
+static void add_flag(const struct option_list *list, int code, struct flags *flags) {
     const struct listed_option *option = list->at;
     while (code >= FIRST_LONG ? option != list->at + (code - FIRST_LONG)
                               : option->info.letter != code)
         option++;
     const char *name = option->means ? option->means : option->info.name;
     if (param_named(name) == PARAM_DRY_BREAKER)
-        return add_breaker(flags, name, optarg, error);
-    return flags_add(flags, name, option->info.argument ? optarg : "", error);
+        add_breaker(flags, name, optarg);
+    else
+        flags_append(flags, name, option->info.argument ? optarg : "");
 }
 
 /* `argv[0]` is skipped, and the other words may be changed. */
@@ -407,55 +345,159 @@ static bool parse(const struct command *command, int argc, char **argv, struct f
             next = optind;
             break;
         }
-        if (!(code == 1 ? words_add(files, error, "%s", optarg)
-                        : add_flag(&list, code, flags, error)))
-            return false;
+        if (code == 1)
+            words_append(files, "%s", optarg);
+        else
+            add_flag(&list, code, flags);
     }
     for (; next < argc; next++)
-        if (!words_add(files, error, "%s", argv[next]))
-            return false;
+        words_append(files, "%s", argv[next]);
     return true;
 }
 
 /* A first file that does not exist may be a command, mistyped or put after the options. */
-static bool check_first_file(const char *file, struct error *error) {
+static void check_first_file(const char *file) {
     const struct command *command;
-    if (strcmp(file, "help") == 0 && access(file, F_OK) != 0)
-        return fail(error, "no file or command 'help'; did you mean `sample --help`?");
-    for (size_t i = 1; (command = command_at(i)); i++)
-        if (edit_distance(file, strlen(file), command->name) <= 1 && access(file, F_OK) != 0)
-            return fail(error,
-                        "no file '%s'; did you mean `sample %s`? The command is the first word",
-                        file, command->name);
-    return true;
+    if (access(file, F_OK) == 0)
+        return;
+    if (strcmp(file, "help") == 0)
+        die("no file or command 'help'; did you mean `sample --help`?");
+    for (size_t i = 1; (command = options.commands[i]); i++)
+        if (edit_distance(file, strlen(file), command->name) <= 1)
+            die("no file '%s'; did you mean `sample %s`? The command is the first word", file,
+                command->name);
 }
 
-bool arguments_parse(struct arguments *arguments, int argc, char **argv, struct error *error) {
+static int parse_choice(const struct option_info *info, const char *value) {
+    const char *word = info->argument;
+    for (int place = 0; *word; place++) {
+        size_t length = strcspn(word, "|");
+        if (strlen(value) == length && strncasecmp(value, word, length) == 0)
+            return place;
+        word += length + (word[length] == '|');
+    }
+    die("--%s: '%s' is not one of %s", info->name, value, info->argument);
+}
+
+static struct option_list command_list;
+
+static const struct option_info *info_of(const struct flag *flag) {
+    return &find_option(&command_list, flag->name, strlen(flag->name))->info;
+}
+
+static const void *place_of(const struct option_info *info) {
+    const void *places[] = {info->on, info->text, info->texts, info->choice, info->integer};
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (places[i])
+            return places[i];
+    return NULL;
+}
+
+const char *option_given(const void *place) {
+    for (size_t i = 0; i < options.given.count; i++)
+        if (place_of(info_of(&options.given.at[i])) == place)
+            return options.given.at[i].name;
+    return NULL;
+}
+
+static void store(const struct flag *flag) {
+    const struct option_info *info = info_of(flag);
+    if (!place_of(info))
+        flags_append(&options.cursor.chain, flag->name, flag->value);
+    else if (info->texts)
+        words_append(info->texts, "%s", flag->value);
+    else if (!flag_counts(&options.given, flag))
+        return;
+    else if (info->on)
+        *info->on = true;
+    else if (info->text)
+        *info->text = flag->value;
+    else if (info->choice)
+        *info->choice = parse_choice(info, flag->value);
+    else
+        must_in(parse_integer(flag->value, info->low, info->high, info->integer, &failure), "--%s",
+                info->name);
+}
+
+static void parse_rows(struct row_range *rows) {
+    const char *text = rows->text;
+    int length = (int)strcspn(text, ":");
+    const char *right = text[length] ? text + length + 1 : NULL;
+    char *left = xprintf("%.*s", length, text);
+    bool ok = ((!length && right) || parse_unsigned(left, 0, INT64_MAX, &rows->first, &failure)) &&
+              (!right || !*right || parse_unsigned(right, 0, INT64_MAX, &rows->end, &failure));
+    free(left);
+    if (!ok)
+        die("--rows: '%s' is not A, A:B, A: or :B, with whole numbers from 0", text);
+    if (!right)
+        rows->end = rows->first + 1;
+    if (rows->first >= rows->end)
+        die("--rows: %s holds no row; A:B runs from A to B-1", text);
+}
+
+static int64_t core_count(void) {
+#ifdef CPU_COUNT
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
+#endif
+    return sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+static void complete_cursor_options(struct cursor_options *cursor) {
+    struct input_options *input = &cursor->input;
+    input->files = options.files.at;
+    input->file_count = options.files.count;
+    input->vocab_size = (uint32_t)typed.vocab_size;
+    input->has_dtype = typed.dtype >= 0;
+    input->dtype = input->has_dtype ? (enum dtype)typed.dtype : DTYPE_F32;
+    input->values = (enum values)(typed.values + 1);
+    input->has_batch_axis = typed.batch_axis >= 0;
+    input->batch_axis = typed.batch_axis > 0;
+    input->threads = (unsigned)(typed.threads ? typed.threads : core_count());
+    input->batch = -1;
+    cursor->all_sequences = typed.batch && strcasecmp(typed.batch, "all") == 0;
+    if (typed.batch && !cursor->all_sequences)
+        must_in(parse_integer(typed.batch, 0, INT32_MAX, &input->batch, &failure), "--batch");
+    if (cursor->rows.text)
+        parse_rows(&cursor->rows);
+    if (cursor->kernel && strcasecmp(cursor->kernel, "reference") != 0)
+        must(kernel_named(cursor->kernel, &failure));
+}
+
+void options_parse(const struct command *const *commands, int argc, char **argv) {
     const char *slash = strrchr(argv[0], '/');
-    *arguments = (struct arguments){.invoked = argv[0], .program = slash ? slash + 1 : argv[0]};
-    for (size_t i = 1; argc > 1 && (arguments->command = command_at(i)); i++)
-        if (strcmp(argv[1], arguments->command->name) == 0)
-            return parse(arguments->command, argc - 1, argv + 1, &arguments->flags,
-                         &arguments->files, error);
-    arguments->command = command_at(0);
-    bool parsed =
-        parse(arguments->command, argc, argv, &arguments->flags, &arguments->files, error);
-    return (!arguments->files.count || check_first_file(arguments->files.at[0], error)) && parsed;
-}
-
-void arguments_free(struct arguments *arguments) {
-    flags_free(&arguments->flags);
-    words_free(&arguments->files);
+    options.invoked = argv[0];
+    options.program = slash ? slash + 1 : argv[0];
+    options.commands = commands;
+    options.command = commands[0];
+    for (size_t i = 1; argc > 1 && commands[i]; i++)
+        if (strcmp(argv[1], commands[i]->name) == 0)
+            options.command = commands[i];
+    int named = options.command != commands[0];
+    bool parsed = parse(options.command, argc - named, argv + named, &options.given, &options.files,
+                        &failure);
+    if (!named && options.files.count)
+        check_first_file(options.files.at[0]);
+    must(parsed);
+    options.help = flags_get(&options.given, "help");
+    options.version = flags_get(&options.given, "version");
+    if (options.help || options.version)
+        return;
+    command_options(options.command, &command_list);
+    for (size_t i = 0; i < options.given.count; i++)
+        store(&options.given.at[i]);
+    complete_cursor_options(&options.cursor);
 }
 
 static bool parse_chain(struct flags *flags, char *const *words, size_t count, bool takes_config,
                         struct error *error) {
     struct words argv = {0}, others = {0};
     size_t first = flags->count;
-    bool ok = words_add(&argv, error, "sample");
-    for (size_t i = 0; ok && i < count; i++)
-        ok = words_add(&argv, error, "%s", words[i]);
-    ok = ok && parse(&command_sample, (int)argv.count, argv.at, flags, &others, error);
+    words_append(&argv, "sample");
+    for (size_t i = 0; i < count; i++)
+        words_append(&argv, "%s", words[i]);
+    bool ok = parse(options.commands[0], (int)argv.count, argv.at, flags, &others, error);
     if (ok && others.count)
         ok = fail(error, "'%s' is not a flag", others.at[0]);
     for (size_t i = first; ok && i < flags->count; i++)
@@ -467,12 +509,11 @@ static bool parse_chain(struct flags *flags, char *const *words, size_t count, b
     return ok;
 }
 
-bool arguments_parse_chain(struct flags *flags, char *const *words, size_t count,
-                           struct error *error) {
+bool flags_parse_chain(struct flags *flags, char *const *words, size_t count, struct error *error) {
     return parse_chain(flags, words, count, false, error);
 }
 
-bool arguments_parse_line(struct flags *flags, const char *line, struct error *error) {
+bool flags_parse_line(struct flags *flags, const char *line, struct error *error) {
     struct words words = {0};
     bool ok =
         words_split(&words, line, error) && parse_chain(flags, words.at, words.count, true, error);

@@ -63,8 +63,7 @@ static bool wait_for_room(struct flow *flow) {
 static void count_time(struct flow *flow, const struct entry *entry) {
     uint64_t from = entry->asked > flow->last_arrived ? entry->asked : flow->last_arrived;
     flow->last_arrived = entry->arrived > from ? entry->arrived : from;
-    timings_add_row(flow->last_arrived - from,
-                    entry->worked - entry->arrived);
+    timings_add_row(flow->last_arrived - from, entry->worked - entry->arrived);
 }
 
 static void commit_ready(struct flow *flow) {
@@ -100,8 +99,7 @@ static bool do_row(struct worker *worker) {
     uint64_t ticket = flow->taken++;
     struct entry *entry = &flow->entries[ticket % flow->ring];
     entry->asked = clock_ns();
-    enum input_status status =
-        cursor_read(pipeline->cursor, &worker->buffer, true, &entry->error);
+    enum input_status status = cursor_read(pipeline->cursor, &worker->buffer, true, &entry->error);
     flow->exhausted = status != INPUT_ROW;
     pthread_mutex_unlock(&flow->reading);
 

@@ -118,11 +118,7 @@ static bool launch(struct child *child, const char *command, struct error *error
 }
 
 struct child *child_start(const char *command, struct error *error) {
-    struct child *child = malloc(sizeof *child);
-    if (!child) {
-        (void)fail_memory(error);
-        return NULL;
-    }
+    struct child *child = xcalloc(1, sizeof *child);
     *child =
         (struct child){.ids = -1, .rows = -1, .lifeline = -1, .pipeline = strchr(command, '|')};
     signal(SIGCHLD, SIG_DFL); /* if our parent ignored it, the runner's status would be lost */
@@ -262,48 +258,48 @@ bool child_stop(struct child *child, bool ended, struct error *error) {
 /* Linux starts no program that has a variable or an argument of 128 KiB. */
 enum { LONGEST_VARIABLE = 100000 };
 
-static bool set_variable(const char *name, const char *value, struct error *error) {
-    return (value ? setenv(name, value, 1) : unsetenv(name)) == 0 || fail_memory(error);
+void set_variable(const char *name, const char *value) {
+    must((value ? setenv(name, value, 1) : unsetenv(name)) == 0 || fail_memory(&failure));
 }
 
-bool runner_expect_text(const char *text, struct error *error) {
-    return set_variable(FIRST_REQUEST, "text", error) &&
-           set_variable(PROMPT, strlen(text) <= LONGEST_VARIABLE ? text : NULL, error);
+void runner_expect_text(const char *text) {
+    set_variable(FIRST_REQUEST, "text");
+    set_variable(PROMPT, strlen(text) <= LONGEST_VARIABLE ? text : NULL);
 }
 
-bool runner_expect_ids(struct error *error) {
-    return set_variable(FIRST_REQUEST, "prompt", error);
+void runner_expect_ids(void) {
+    set_variable(FIRST_REQUEST, "prompt");
 }
 
-static bool take_prompt(struct runner *runner, const struct ids *prompt, struct error *error) {
+static void take_prompt(struct runner *runner, const struct ids *prompt) {
     runner->prompt.count = 0;
-    runner->session->timings.prompt_tokens = prompt->count;
-    return array_copy(&runner->prompt, prompt, error);
+    timings.prompt_tokens = prompt->count;
+    must(array_copy(&runner->prompt, prompt, &failure));
 }
 
 static void start_text(struct runner *runner) {
-    const struct header *header = input_header(runner->session->input);
+    const struct header *header = input_header(runner->cursor->input);
     bool waits = (header->takes_prompt || header->takes_text) && !header->prompt.count;
     runner->state = waits ? RUNNER_WAITING : RUNNER_ROW_DUE;
     runner->sent.count = 0;
 }
 
-bool runner_open(struct runner *runner, struct session *session, struct error *error) {
+void runner_open(struct runner *runner, struct cursor *cursor) {
     const char *text = getenv(FIRST_REQUEST) ? getenv(PROMPT) : NULL;
-    *runner = (struct runner){.session = session, .first_input = session->input};
+    *runner = (struct runner){
+        .cursor = cursor, .first_input = cursor->input, .text = text ? xprintf("%s", text) : NULL};
     start_text(runner);
-    bool ok = take_prompt(runner, session->context.prompt, error);
-    session->context.prompt = session->resumed.prompt = &runner->prompt;
-    return ok && (!text || (runner->text = strdup(text)) || fail_memory(error));
+    take_prompt(runner, cursor->sequence.context.prompt);
+    cursor->sequence.context.prompt = cursor->sequence.resumed.prompt = &runner->prompt;
 }
 
-void runner_load_vocab(struct session *session) {
-    if (session->vocab || !session->header->vocab_path)
+void runner_load_vocab(struct cursor *cursor) {
+    if (cursor->vocab || !cursor->sequence.header->vocab_path)
         return;
-    session->vocab = session->own_vocab =
-        vocab_load_named(session->header->vocab_path, session->header->vocab_size);
-    if (!session->vocab)
-        session_note(session, "the runner's vocab_path is not surely its vocabulary; give --vocab");
+    cursor->vocab = cursor->own_vocab =
+        vocab_load_named(cursor->sequence.header->vocab_path, cursor->sequence.header->vocab_size);
+    if (!cursor->vocab)
+        report_note("the runner's vocab_path is not surely its vocabulary; give --vocab");
 }
 
 static bool has_binary_rows(const struct header *header) {
@@ -312,18 +308,18 @@ static bool has_binary_rows(const struct header *header) {
 }
 
 /* Whether more has come than the rows that were read. A row of text may leave its line's end. */
-static bool is_ahead(const struct session *session) {
-    uint64_t unread = input_unread(session->input) + child_unread(session->runner);
-    const struct header *header = input_header(session->input);
+static bool is_ahead(const struct cursor *cursor) {
+    uint64_t unread = input_unread(cursor->input) + child_unread(cursor->runner);
+    const struct header *header = input_header(cursor->input);
     return has_binary_rows(header) ? unread > 0
                                    : strcmp(header->format, "text") == 0 && unread > strlen("\r\n");
 }
 
-enum input_status runner_check_answer(const struct session *session, enum input_status status,
+enum input_status runner_check_answer(const struct cursor *cursor, enum input_status status,
                                       uint64_t number, struct error *error) {
-    const struct header *header = input_header(session->input);
+    const struct header *header = input_header(cursor->input);
     bool takes_requests = header->takes_back || header->takes_prompt || header->takes_text;
-    if (status == INPUT_ROW && takes_requests && is_ahead(session))
+    if (status == INPUT_ROW && takes_requests && is_ahead(cursor))
         error_set(error, STRAY_OUTPUT);
     else if (status == INPUT_END && number < header->max_rows)
         error_set(error,
@@ -339,15 +335,14 @@ enum input_status runner_check_answer(const struct session *session, enum input_
  * that are left over and make no whole row. Whole rows may be left by a runner that writes without
  * waiting for tokens, but in a sweep a runner that reads them must answer each with one row. */
 static bool check_leftovers(struct runner *runner, struct error *error) {
-    struct session *session = runner->session;
-    if (!session->input || interrupt_signal || runner->state == RUNNER_WAITING ||
-        !is_ahead(session))
+    struct cursor *cursor = runner->cursor;
+    if (!cursor->input || interrupt_signal || runner->state == RUNNER_WAITING || !is_ahead(cursor))
         return true;
-    bool answers = runner->steered && child_listens(session->runner);
+    bool answers = runner->steered && child_listens(cursor->runner);
     struct row_buffer buffer = {0};
     struct error unreported;
-    child_end_input(session->runner);
-    enum input_status status = input_next(session->input, &buffer, &unreported);
+    child_end_input(cursor->runner);
+    enum input_status status = input_next(cursor->input, &buffer, &unreported);
     row_buffer_free(&buffer);
     return status == INPUT_END || (status == INPUT_ROW && !answers) || interrupt_signal ||
            fail(error, STRAY_OUTPUT);
@@ -355,10 +350,10 @@ static bool check_leftovers(struct runner *runner, struct error *error) {
 
 /* `ended` is as for child_stop. */
 static bool stop(struct runner *runner, bool ended, struct error *error) {
-    struct child *child = runner->session->runner;
+    struct child *child = runner->cursor->runner;
     bool row_due = runner->steered && runner->state == RUNNER_ROW_DUE;
     bool clean = !child || ended || row_due || check_leftovers(runner, error);
-    runner->session->runner = NULL;
+    runner->cursor->runner = NULL;
     runner->state = RUNNER_ENDED;
     return (!child || child_stop(child, ended, error)) && clean;
 }
@@ -370,41 +365,41 @@ static bool blame_runner(struct runner *runner, struct error *error) {
 }
 
 static void close_input(struct runner *runner) {
-    if (runner->session->input != runner->first_input)
-        input_close(runner->session->input);
-    runner->session->input = runner->first_input;
+    if (runner->cursor->input != runner->first_input)
+        input_close(runner->cursor->input);
+    runner->cursor->input = runner->first_input;
 }
 
 /* The rows of each prompt are a stream of their own. Nothing is lost with the old one's buffer,
  * since a runner writes only when it is asked. */
 static bool read_header(struct runner *runner, struct error *error) {
-    struct session *session = runner->session;
+    struct cursor *cursor = runner->cursor;
     close_input(runner);
-    session->input_options.runner_fd = child_output(session->runner);
-    struct input *input = input_open(&session->input_options, error);
+    cursor->options.input.runner_fd = child_output(cursor->runner);
+    struct input *input = input_open(&cursor->options.input, error);
     if (!input)
         return blame_runner(runner, error);
-    session->input = input;
+    cursor->input = input;
     start_text(runner);
     uint32_t size = input_header(input)->vocab_size;
-    return size == session->header->vocab_size ||
+    return size == cursor->sequence.header->vocab_size ||
            fail(error, "the runner's rows held %u logits, but now they hold %u",
-                session->header->vocab_size, size);
+                cursor->sequence.header->vocab_size, size);
 }
 
 /* Whether a runner that reads its input wrote a row too many, or bytes after this one. */
-static bool is_out_of_step(const struct session *session) {
-    return (child_lags(session->runner) ||
-            (has_binary_rows(input_header(session->input)) && is_ahead(session))) &&
-           child_listens(session->runner);
+static bool is_out_of_step(const struct cursor *cursor) {
+    return (child_lags(cursor->runner) ||
+            (has_binary_rows(input_header(cursor->input)) && is_ahead(cursor))) &&
+           child_listens(cursor->runner);
 }
 
 static enum input_status read_row(struct runner *runner, struct row_buffer *buffer,
                                   struct error *error) {
     enum input_status status =
-        interrupt_signal ? INPUT_ERROR : input_next(runner->session->input, buffer, error);
-    status = runner_check_answer(runner->session, status, runner->sent.count, error);
-    if (status == INPUT_ROW && is_out_of_step(runner->session)) {
+        interrupt_signal ? INPUT_ERROR : input_next(runner->cursor->input, buffer, error);
+    status = runner_check_answer(runner->cursor, status, runner->sent.count, error);
+    if (status == INPUT_ROW && is_out_of_step(runner->cursor)) {
         error_set(error, STRAY_OUTPUT);
         status = INPUT_ERROR;
     }
@@ -426,10 +421,10 @@ static bool drop_due_row(struct runner *runner, struct error *error) {
 }
 
 static bool restart(struct runner *runner, struct error *error) {
-    struct session *session = runner->session;
+    struct cursor *cursor = runner->cursor;
     runner->restarts++;
     return stop(runner, false, error) &&
-           (session->runner = child_start(session->input_options.runner, error)) &&
+           (cursor->runner = child_start(cursor->options.input.runner, error)) &&
            read_header(runner, error);
 }
 
@@ -442,7 +437,7 @@ static bool send_prompt(struct runner *runner, struct error *error) {
         return false;
     if (runner->state == RUNNER_ENDED)
         return fail(error, "the runner ended before it could be given a prompt");
-    return child_request(runner->session->runner, runner->request, error) &&
+    return child_request(runner->cursor->runner, runner->request, error) &&
            read_header(runner, error) &&
            (runner->state == RUNNER_ROW_DUE ||
             fail(error, "the runner's header has no \"prompt\" after it was given one"));
@@ -455,8 +450,7 @@ static bool request_prompt(struct runner *runner, const char *text, const struct
     free(runner->request);
     runner->request = NULL;
     FILE *line = open_memstream(&runner->request, &length);
-    if (!line)
-        return fail_memory(error);
+    must(line || fail_memory(&failure));
     fputs(text ? "text " : "prompt ", line);
     if (text)
         text_json(line, (struct piece){text, strlen(text)});
@@ -464,15 +458,18 @@ static bool request_prompt(struct runner *runner, const char *text, const struct
         fprintf(line, "%s%d", i ? "," : "", ids->at[i]);
     fputc('\n', line);
     bool written = !ferror(line);
-    return ((fclose(line) == 0 && written) || fail_memory(error)) && send_prompt(runner, error) &&
-           take_prompt(runner, &input_header(runner->session->input)->prompt, error);
+    must((fclose(line) == 0 && written) || fail_memory(&failure));
+    if (!send_prompt(runner, error))
+        return false;
+    take_prompt(runner, &input_header(runner->cursor->input)->prompt);
+    return true;
 }
 
 bool runner_set_text(struct runner *runner, const char *text, struct error *error) {
-    const struct session *session = runner->session;
-    if (session->header->takes_text)
+    const struct cursor *cursor = runner->cursor;
+    if (cursor->sequence.header->takes_text)
         return request_prompt(runner, text, NULL, error);
-    if (!strstr(session->input_options.runner, PROMPT))
+    if (!strstr(cursor->options.input.runner, PROMPT))
         return fail(error,
                     "the runner's header does not offer the \"text\" request, so its command must "
                     "pass the prompt to it, as in: --exec 'runner -p \"$" PROMPT "\"'");
@@ -481,9 +478,12 @@ bool runner_set_text(struct runner *runner, const char *text, struct error *erro
     if (runner->text && strcmp(runner->text, text) == 0)
         return true;
     free(runner->text);
-    return ((runner->text = strdup(text)) || fail_memory(error)) &&
-           runner_expect_text(text, error) && restart(runner, error) &&
-           take_prompt(runner, &input_header(session->input)->prompt, error);
+    runner->text = xprintf("%s", text);
+    runner_expect_text(text);
+    if (!restart(runner, error))
+        return false;
+    take_prompt(runner, &input_header(cursor->input)->prompt);
+    return true;
 }
 
 static size_t shared_length(const struct ids *ids, const int32_t *tokens, size_t count) {
@@ -494,7 +494,7 @@ static size_t shared_length(const struct ids *ids, const int32_t *tokens, size_t
 }
 
 bool runner_set_ids(struct runner *runner, const struct ids *prompt, struct error *error) {
-    const struct header *header = runner->session->header;
+    const struct header *header = runner->cursor->sequence.header;
     if (header->takes_prompt && !request_prompt(runner, NULL, prompt, error))
         return false;
     /* Without a prompt in the header, the user's --prompt-ids say what it is. */
@@ -514,7 +514,7 @@ bool runner_set_ids(struct runner *runner, const struct ids *prompt, struct erro
 
 /* Sends the token that follows the first `kept`. */
 static bool send_token(struct runner *runner, size_t kept, int32_t token, struct error *error) {
-    struct child *child = runner->session->runner;
+    struct child *child = runner->cursor->runner;
     char line[48];
     snprintf(line, sizeof line, "back %zu %d\n", kept, token);
     bool sent = kept < runner->sent.count ? child_request(child, line, error)
@@ -526,7 +526,7 @@ static bool send_token(struct runner *runner, size_t kept, int32_t token, struct
 
 enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_t count,
                              struct row_buffer *buffer, struct error *error) {
-    const struct header *header = input_header(runner->session->input);
+    const struct header *header = input_header(runner->cursor->input);
     if (header->max_rows && count >= header->max_rows)
         return INPUT_END;
     runner->steered = true;
@@ -554,13 +554,5 @@ enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_
 }
 
 bool runner_close(struct runner *runner, struct error *error) {
-    bool ok = !runner->session || stop(runner, runner->session->runner_ended, error);
-    if (runner->first_input)
-        close_input(runner);
-    ids_free(&runner->prompt);
-    ids_free(&runner->sent);
-    free(runner->request);
-    free(runner->text);
-    *runner = (struct runner){0};
-    return ok;
+    return !runner->cursor || stop(runner, runner->cursor->input_ended, error);
 }

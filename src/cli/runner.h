@@ -24,6 +24,9 @@ bool child_send(struct child *child, int32_t token, struct error *error);
  * before we chose to stop. Fails, with the status, if it died or exited non-zero of itself. */
 bool child_stop(struct child *child, bool ended, struct error *error);
 
+/* Sets a variable for the programs that we start. NULL removes it. */
+void set_variable(const char *name, const char *value);
+
 /* Steers a cursor's runner to any prompt and any tokens after it. It uses the requests that the
  * runner's header announces, and starts the runner again where one is lacking. */
 
@@ -84,9 +87,15 @@ extern struct text_options {
 } text_options;
 
 #define STOP_OPTION                                                                                \
-    { "stop", 0, "TEXT", "end the text before this string; may be repeated", .texts = &text_options.stops }
+    {                                                                                              \
+        "stop", 0, "TEXT", "end the text before this string; may be repeated",                     \
+            .texts = &text_options.stops                                                           \
+    }
 #define HIDE_SPECIAL_OPTION                                                                        \
-    { "hide-special", 0, NULL, "leave special tokens out of the text", .on = &text_options.hide_special }
+    {                                                                                              \
+        "hide-special", 0, NULL, "leave special tokens out of the text",                           \
+            .on = &text_options.hide_special                                                       \
+    }
 
 struct text_rules {
     const struct vocab *vocab;

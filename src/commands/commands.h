@@ -1,18 +1,19 @@
+/* The commands, and the parts of plain sampling. */
 #ifndef COMMANDS_COMMANDS_H
 #define COMMANDS_COMMANDS_H
 
-#include "cli/print.h"
 #include "cli/runner.h"
-#include "preload/shared.h"
 
-/* Printing a row's token in the formats of plain sampling; output_logits.h has the binary one. */
+extern const struct command command_sample, command_explain, command_check, command_diff,
+    command_sweep, command_pack, command_info, command_wrap;
 
+/* The place of --completions among SHELLS, or -1. */
+extern int completions_shell;
+
+/* Printing a row's token. */
+
+#define OUTPUT_FORMATS "ids|text|tsv|jsonl|logits"
 enum output_format { OUTPUT_IDS, OUTPUT_TEXT, OUTPUT_TSV, OUTPUT_JSONL, OUTPUT_LOGITS };
-
-struct leading_token {
-    int32_t token;
-    double p, raw_p;
-};
 
 struct sampled_row {
     uint64_t number;
@@ -21,42 +22,36 @@ struct sampled_row {
     bool kept_is_unknown; /* a partial row does not tell what the chain keeps */
     double missing_mass;
     uint32_t top_count;
-    struct leading_token top[];
+    struct leading_token {
+        int32_t token;
+        double p, raw_p;
+    } top[];
 };
 
-struct output {
-    const struct session *session;
-    enum output_format format;
-    bool with_top;
-    struct text_stream stream;
-    struct text_rules rules;
-    struct generated text; /* the end of it, which a stop string may yet take back */
-    bool mid_line;
-    bool warned_of_padding;
+/* Dies if the input cannot give this format. It prints nothing yet. */
+void output_open(const struct cursor *cursor, enum output_format format, bool with_top);
+void output_heading(uint64_t first_row);
+
+/* For --format logits, before output_row: a result of sampler_kept, or NULL for a bad row. */
+void output_fill_logits(const struct ranking *kept);
+
+/* Returns whether a stop string has ended the text. */
+bool output_row(const struct sampled_row *row);
+void output_end(void);
+
+/* --follow: the prompt and the tokens that a runner is given in place of our draws. */
+
+struct follow {
+    struct ids prompt, tokens;
+    uint64_t omitted;   /* tokens before the prompt, which a slice has left out */
+    uint64_t first_row; /* of a slice */
+    bool is_dump;
 };
 
-/* output_end must follow, even if this fails. */
-bool output_begin(struct output *output, const struct session *session, enum output_format format,
-                  bool with_top, struct error *error);
-bool output_row(struct output *output, const struct sampled_row *row, struct error *error);
-void output_end(struct output *output);
+/* Reads a dump or a list of ids, before the runner is started. */
+struct follow follow_read(const char *source);
 
-/* --format logits: each row as the chain leaves it, in a native stream on stdout. */
-
-struct logits_output {
-    float *logits; /* the row to be written; the caller frees it */
-    uint32_t size;
-};
-
-/* Writes the header line. */
-bool logits_output_start(struct logits_output *output, const struct session *session,
-                         uint64_t first_row, struct error *error);
-
-/* Fills the row from a result of sampler_kept. NULL, for a bad row, gives a row of NaN. */
-void logits_output_fill(struct logits_output *output, const struct ranking *kept);
-
-/* A process that waits for the wrapped engine to end, however it ends. It cuts off a row that a
- * kill left unfinished, prints the last lines if the engine did not, and removes the tally's file.
- */
+/* Checks that the runner's rows have every id, and gives it the prompt unless it `has_text`. */
+void follow_start(const struct follow *follow, struct runner *runner, bool has_text);
 
 #endif

@@ -1,11 +1,10 @@
 /* `sample info`: a dump's header, ranges over its rows, and its bad rows. */
-#include "cli/cli.h"
 #include "cli/inspect.h"
+#include "commands/commands.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-#define FORMATS "text|jsonl"
 #define LABEL "%-10s"
 
 enum { SHOWN_IDS = 12, FLOAT_DIGITS = 9 };
@@ -24,13 +23,15 @@ struct row_facts {
     double entropy;
 };
 
-struct info {
-    struct session session;
-    bool jsonl;
+static int format;
+enum { TEXT, JSONL };
+
+static struct {
+    struct cursor cursor;
     struct ranking *ranking;
     uint64_t rows, bad_rows, first_row, recorded;
     struct range logits, entropy, candidates, listed, missing_mass;
-};
+} info;
 
 static void print_ids(const char *label, const struct ids *ids) {
     if (!ids->count)
@@ -155,26 +156,25 @@ static struct row_facts list_facts(const struct top_list *list) {
                               log(weight) + moment / weight};
 }
 
-static struct json_writer begin_row(const struct info *info, const struct row *row) {
-    struct json_writer json = begin_line("row", info->session.context.pieces);
+static struct json_writer begin_row(const struct row *row) {
+    struct json_writer json = begin_line("row", info.cursor.sequence.context.pieces);
     json_uint(&json, "row", row->number);
     if (row->recorded != NO_TOKEN)
         json_int(&json, "recorded", row->recorded);
     return json;
 }
 
-static void note_good_row(struct info *info, const struct row_buffer *buffer,
-                          struct row_facts facts) {
+static void note_good_row(const struct row_buffer *buffer, struct row_facts facts) {
     bool partial = row_has_unlisted(&buffer->row);
     double missing_mass = missing_if_known(&buffer->row, buffer->missing_mass);
-    widen(&info->logits, facts.least);
-    widen(&info->logits, facts.top.logit);
-    widen(&info->entropy, facts.entropy);
-    widen(partial ? &info->listed : &info->candidates, facts.candidates);
-    widen(&info->missing_mass, missing_mass);
-    if (!info->jsonl)
+    widen(&info.logits, facts.least);
+    widen(&info.logits, facts.top.logit);
+    widen(&info.entropy, facts.entropy);
+    widen(partial ? &info.listed : &info.candidates, facts.candidates);
+    widen(&info.missing_mass, missing_mass);
+    if (format == TEXT)
         return;
-    struct json_writer json = begin_row(info, &buffer->row);
+    struct json_writer json = begin_row(&buffer->row);
     if (facts.candidates)
         json_int(&json, "top", facts.top.token);
     else
@@ -193,10 +193,10 @@ static void note_good_row(struct info *info, const struct row_buffer *buffer,
     json_end(&json);
 }
 
-static void note_bad_row(struct info *info, const struct row *row, const char *problem) {
-    info->bad_rows++;
-    if (info->jsonl) {
-        struct json_writer json = begin_row(info, row);
+static void note_bad_row(const struct row *row, const char *problem) {
+    info.bad_rows++;
+    if (format == JSONL) {
+        struct json_writer json = begin_row(row);
         json_string(&json, "error", problem);
         json_end(&json);
     } else {
@@ -204,114 +204,97 @@ static void note_bad_row(struct info *info, const struct row *row, const char *p
     }
 }
 
-static bool note_row(struct info *info, const struct row_buffer *buffer, struct error *error) {
+static void note_row(const struct row_buffer *buffer) {
     struct error problem;
-    struct ranking *ranking = info->ranking;
+    struct ranking *ranking = info.ranking;
     if (buffer->row.list)
-        note_good_row(info, buffer, list_facts(buffer->row.list));
+        note_good_row(buffer, list_facts(buffer->row.list));
     else if (ranking_load(ranking, &buffer->row, &problem))
-        note_good_row(info, buffer,
-                      (struct row_facts){ranking_top(ranking), least_finite(&buffer->row),
-                                         ranking_count(ranking), ranking_entropy(ranking)});
+        note_good_row(buffer, (struct row_facts){ranking_top(ranking), least_finite(&buffer->row),
+                                                 ranking_count(ranking), ranking_entropy(ranking)});
     else
-        note_bad_row(info, &buffer->row, problem.text);
-    if (!info->rows++)
-        info->first_row = buffer->row.number;
-    info->recorded += buffer->row.recorded != NO_TOKEN;
-    return stdout_ok(error);
+        note_bad_row(&buffer->row, problem.text);
+    if (!info.rows++)
+        info.first_row = buffer->row.number;
+    info.recorded += buffer->row.recorded != NO_TOKEN;
 }
 
-static void print_summary(const struct info *info) {
-    printf(LABEL "%" PRIu64, "rows", info->rows);
-    if (info->rows)
-        printf(" (%" PRIu64 " to %" PRIu64 ")", info->first_row, info->first_row + info->rows - 1);
-    printf(", %" PRIu64 " with a recorded token, %" PRIu64 " bad\n", info->recorded,
-           info->bad_rows);
-    const char *scope = info->listed.count ? ", among the listed tokens" : "";
-    if (info->listed.count)
+static void print_summary(void) {
+    printf(LABEL "%" PRIu64, "rows", info.rows);
+    if (info.rows)
+        printf(" (%" PRIu64 " to %" PRIu64 ")", info.first_row, info.first_row + info.rows - 1);
+    printf(", %" PRIu64 " with a recorded token, %" PRIu64 " bad\n", info.recorded, info.bad_rows);
+    const char *scope = info.listed.count ? ", among the listed tokens" : "";
+    if (info.listed.count)
         printf(LABEL "%.0f to %.0f tokens a row, in %s; the others are not known\n", "listed",
-               info->listed.least, info->listed.most, counted(info->listed.count, "row").text);
-    if (!info->logits.count)
+               info.listed.least, info.listed.most, counted(info.listed.count, "row").text);
+    if (!info.logits.count)
         return;
-    printf(LABEL "%g to %g%s\n", "logits", info->logits.least, info->logits.most, scope);
-    if (info->candidates.count && info->candidates.least < info->session.header->vocab_size)
-        printf(LABEL "%.0f to %.0f a row; the others are -inf\n", "finite", info->candidates.least,
-               info->candidates.most);
-    printf(LABEL "%.3f to %.3f nats, mean %.3f%s\n", "entropy", info->entropy.least,
-           info->entropy.most, mean(info->entropy), scope);
-    if (info->missing_mass.most > 0)
+    printf(LABEL "%g to %g%s\n", "logits", info.logits.least, info.logits.most, scope);
+    if (info.candidates.count && info.candidates.least < info.cursor.sequence.header->vocab_size)
+        printf(LABEL "%.0f to %.0f a row; the others are -inf\n", "finite", info.candidates.least,
+               info.candidates.most);
+    printf(LABEL "%.3f to %.3f nats, mean %.3f%s\n", "entropy", info.entropy.least,
+           info.entropy.most, mean(info.entropy), scope);
+    if (info.missing_mass.most > 0)
         printf(LABEL "%.3g%% to %.3g%% of the mass, mean %.3g%%\n", "missing",
-               100 * info->missing_mass.least, 100 * info->missing_mass.most,
-               100 * mean(info->missing_mass));
-    uint64_t unknown = info->rows - info->bad_rows - info->missing_mass.count;
+               100 * info.missing_mass.least, 100 * info.missing_mass.most,
+               100 * mean(info.missing_mass));
+    uint64_t unknown = info.rows - info.bad_rows - info.missing_mass.count;
     if (unknown)
         printf(LABEL "an unknown share of the mass, in %s\n", "missing",
                counted(unknown, "row").text);
 }
 
-static void print_summary_json(const struct info *info, bool whole) {
+static void print_summary_json(bool whole) {
     struct json_writer json = begin_line("summary", NULL);
     json_bool(&json, "whole", whole);
-    json_uint(&json, "rows", info->rows);
-    json_uint(&json, "bad_rows", info->bad_rows);
-    json_uint(&json, "recorded", info->recorded);
-    if (info->rows)
-        json_uint(&json, "first_row", info->first_row);
-    if (info->listed.count)
-        json_uint(&json, "partial_rows", info->listed.count);
-    if (info->logits.count) {
-        bool known = !info->listed.count;
-        json_digits(&json, "min", known ? info->logits.least : NAN, FLOAT_DIGITS);
-        json_digits(&json, "max", info->logits.most, FLOAT_DIGITS);
-        json_real(&json, "min_entropy", known ? info->entropy.least : NAN);
-        json_real(&json, "max_entropy", known ? info->entropy.most : NAN);
-        json_real(&json, "mean_entropy", known ? mean(info->entropy) : NAN);
+    json_uint(&json, "rows", info.rows);
+    json_uint(&json, "bad_rows", info.bad_rows);
+    json_uint(&json, "recorded", info.recorded);
+    if (info.rows)
+        json_uint(&json, "first_row", info.first_row);
+    if (info.listed.count)
+        json_uint(&json, "partial_rows", info.listed.count);
+    if (info.logits.count) {
+        bool known = !info.listed.count;
+        json_digits(&json, "min", known ? info.logits.least : NAN, FLOAT_DIGITS);
+        json_digits(&json, "max", info.logits.most, FLOAT_DIGITS);
+        json_real(&json, "min_entropy", known ? info.entropy.least : NAN);
+        json_real(&json, "max_entropy", known ? info.entropy.most : NAN);
+        json_real(&json, "mean_entropy", known ? mean(info.entropy) : NAN);
     }
-    if (info->missing_mass.most > 0) {
-        bool known = info->missing_mass.count == info->rows - info->bad_rows;
-        json_real(&json, "max_missing_mass", known ? info->missing_mass.most : NAN);
-        json_real(&json, "mean_missing_mass", known ? mean(info->missing_mass) : NAN);
+    if (info.missing_mass.most > 0) {
+        bool known = info.missing_mass.count == info.rows - info.bad_rows;
+        json_real(&json, "max_missing_mass", known ? info.missing_mass.most : NAN);
+        json_real(&json, "mean_missing_mass", known ? mean(info.missing_mass) : NAN);
     }
     json_end(&json);
 }
 
 /* A file that ends badly still gets the summary of the rows before that. */
-static bool describe(struct info *info, struct error *error) {
-    struct session *session = &info->session;
-    if (!(info->ranking = ranking_new(session->header->vocab_size, session->context.kernel, error)))
-        return false;
-    (info->jsonl ? print_header_json : print_header)(session->header);
-    struct row_buffer buffer = {0};
-    enum input_status status = session_seek(session, NULL, 0, error) ? INPUT_ROW : INPUT_ERROR;
-    while (status == INPUT_ROW && (status = session_next(session, &buffer, error)) == INPUT_ROW)
-        if (!note_row(info, &buffer, error))
-            status = INPUT_ERROR;
-    row_buffer_free(&buffer);
-    if (info->jsonl)
-        print_summary_json(info, status == INPUT_END);
+static enum status run_info(void) {
+    struct cursor *cursor = &info.cursor;
+    cursor_open(cursor, &options.cursor);
+    const struct header *header = cursor->sequence.header;
+    must(info.ranking = ranking_new(header->vocab_size, options.cursor.kernel, &failure));
+    (format == JSONL ? print_header_json : print_header)(header);
+    cursor_seek(cursor, NULL, NULL);
+    while (cursor_next(cursor))
+        note_row(&cursor->buffer);
+    if (format == JSONL)
+        print_summary_json(!cursor->failed);
     else
-        print_summary(info);
-    if (status == INPUT_END && info->bad_rows)
-        return fail(error, "%" PRIu64 " of the rows %s bad", info->bad_rows,
-                    info->bad_rows == 1 ? "is" : "are");
-    return status == INPUT_END;
+        print_summary();
+    cursor_check(cursor);
+    if (info.bad_rows)
+        die("%" PRIu64 " of the rows %s bad", info.bad_rows, info.bad_rows == 1 ? "is" : "are");
+    return STATUS_OK;
 }
 
-static enum status run_info(const struct arguments *arguments, struct error *error) {
-    struct info info = {0};
-    int format = 0;
-    bool ok = flags_choice(&arguments->flags, "format", FORMATS, &format, error) &&
-              session_open(&info.session, &arguments->flags, arguments->files.at,
-                           arguments->files.count, false, error);
-    info.jsonl = format == 1;
-    ok = ok && describe(&info, error);
-    ranking_free(info.ranking);
-    session_close(&info.session);
-    return ok ? STATUS_OK : STATUS_ERROR;
-}
-
-static const struct option_info options[] = {
-    {"format", 0, FORMATS, "a report for people or for programs (default: text)"},
+static const struct option_info own_options[] = {
+    {"format", 0, "text|jsonl", "a report for people or for programs (default: text)",
+     .choice = &format},
     {0},
 };
 
@@ -320,6 +303,6 @@ const struct command command_info = {
     .usage = "[OPTION]... [FILE]...",
     .summary = "describe a dump, and list its bad rows",
     .sets = OPTIONS_INPUT | OPTIONS_CHAIN | OPTIONS_VOCAB | OPTIONS_THREADS,
-    .options = options,
+    .options = own_options,
     .run = run_info,
 };

@@ -1,5 +1,6 @@
-#include "cli/print.h"
+/* Chooses the command, and sets the process up for it. */
 #include "cli/write.h"
+#include "commands/commands.h"
 
 #include <fcntl.h>
 #include <locale.h>
@@ -36,95 +37,91 @@ static void hold_descriptors(void) {
  * That is a guess, so it protects them from our outputs, but never stops a run by itself. */
 static void guard_runner_files(const char *command) {
     struct words words = {0};
-    struct error ignored;
-    words_split(&words, command, &ignored);
+    words_split(&words, command, &failure);
     for (size_t i = 0; i < words.count; i++) {
         const char *word = words.at[i], *value = strchr(word, '=');
-        guard_input(value ? value + 1 : word + (*word == '<'), &ignored);
+        guard_input(value ? value + 1 : word + (*word == '<'), &failure);
     }
     words_free(&words);
 }
 
-/* Notes the files that the command line names, before any output is opened. A command that is told
- * where to write (pack -o, sweep --partial) does not use standard output unless it is named. */
-static bool guard_files(const struct arguments *arguments, bool reads_stdin, struct error *error) {
-    const struct flags *flags = &arguments->flags;
-    bool ok = !reads_stdin || guard_rows("-", error);
-    for (size_t i = 0; ok && i < arguments->files.count; i++) {
-        ok = guard_rows(arguments->files.at[i], error);
-        reads_stdin |= strcmp(arguments->files.at[i], "-") == 0;
-    }
-    for (size_t i = 0; ok && i < flags->count; i++) {
-        const struct flag *flag = &flags->at[i];
-        bool is_config = strcmp(flag->name, "config") == 0;
-        if (is_config && reads_stdin &&
-            (strcmp(flag->value, "-") == 0 || strcmp(flag->value, "/dev/stdin") == 0))
-            ok = fail(error, "--config and the rows cannot both come from standard input");
-        else if (is_config || strcmp(flag->name, "settings") == 0 ||
-                 strcmp(flag->name, "vocab") == 0 || strcmp(flag->name, "recorded") == 0)
-            ok = guard_input(flag->value, error);
-        else if (*flag->value == '@')
-            ok = guard_input(flag->value + 1, error);
-    }
-    const char *pack = flags_get(flags, "output"), *record = flags_get(flags, "record");
-    ok = ok && (pack || flags_get(flags, "partial") || guard_output("-", error));
-    if (flags_get(flags, "exec"))
-        guard_runner_files(flags_get(flags, "exec"));
-    return ok && (!pack || writer_check(pack, WRITER_PACK, error)) &&
-           (!record || writer_check(record, WRITER_RECORD, error));
+static bool is_named(const struct flag *flag, const char *name) {
+    return strcmp(flag->name, name) == 0;
 }
 
-static enum status run(const struct arguments *arguments, struct error *error) {
-    const struct flags *flags = &arguments->flags;
-    if (flags_get(flags, "help")) {
-        help_print(arguments);
-        return STATUS_OK;
+/* Notes the files that the command line names, before any output is opened. A command that is told
+ * where to write (pack -o, sweep --partial) does not use standard output unless it is named. */
+static void guard_files(bool reads_stdin) {
+    bool packs = options.command == &command_pack && dump_options.path, uses_stdout = !packs;
+    if (reads_stdin)
+        must(guard_rows("-", &failure));
+    for (size_t i = 0; i < options.files.count; i++) {
+        must(guard_rows(options.files.at[i], &failure));
+        reads_stdin |= strcmp(options.files.at[i], "-") == 0;
     }
-    if (flags_get(flags, "version")) {
+    for (size_t i = 0; i < options.given.count; i++) {
+        const struct flag *flag = &options.given.at[i];
+        uses_stdout &= !is_named(flag, "partial");
+        if (is_named(flag, "config") && reads_stdin &&
+            (strcmp(flag->value, "-") == 0 || strcmp(flag->value, "/dev/stdin") == 0))
+            die("--config and the rows cannot both come from standard input");
+        if (is_named(flag, "config") || is_named(flag, "settings") || is_named(flag, "vocab") ||
+            is_named(flag, "recorded"))
+            must(guard_input(flag->value, &failure));
+        else if (*flag->value == '@')
+            must(guard_input(flag->value + 1, &failure));
+    }
+    if (uses_stdout)
+        must(guard_output("-", &failure));
+    if (options.cursor.input.runner)
+        guard_runner_files(options.cursor.input.runner);
+    if (dump_options.path)
+        must(writer_check(dump_options.path, packs ? WRITER_PACK : WRITER_RECORD, &failure));
+}
+
+static void settle_output(void *unused, bool ok) {
+    (void)unused;
+    if (!outfile_settle(ok, &failure)) {
+        report("%s", failure.text); /* after a signal too, since it says where the rows are */
+        finish(STATUS_ERROR);
+    }
+}
+
+static enum status run(void) {
+    if (options.help) {
+        help_print();
+    } else if (options.version) {
         puts("sample " VERSION);
-        return STATUS_OK;
+    } else if (completions_shell >= 0) {
+        help_completions(completions_shell);
+    } else if (options.command->runs_program) {
+        return options.command->run();
+    } else {
+        bool needs_stdin = !options.files.count && !options.cursor.input.runner;
+        if (needs_stdin && isatty(STDIN_FILENO)) {
+            help_usage(stderr);
+            die("no input: name a file, pipe rows in, or give - to type them; --help lists the "
+                "options");
+        }
+        guard_files(needs_stdin);
+        at_end(settle_output, NULL);
+        return options.command->run();
     }
-    if (arguments->command->runs_program)
-        return arguments->command->run(arguments, error);
-    bool needs_stdin =
-        !arguments->files.count && !flags_get(flags, "exec") && !flags_get(flags, "completions");
-    if (needs_stdin && isatty(STDIN_FILENO)) {
-        help_usage(stderr, arguments);
-        error_set(error, "no input: name a file, pipe rows in, or give - to type them; --help "
-                         "lists the options");
-        return STATUS_ERROR;
-    }
-    return guard_files(arguments, needs_stdin, error) ? arguments->command->run(arguments, error)
-                                                      : STATUS_ERROR;
+    return STATUS_OK;
 }
 
 int main(int argc, char **argv) {
+    static const struct command *const commands[] = {
+        &command_sample, &command_explain, &command_check, &command_diff, &command_sweep,
+        &command_pack,   &command_info,    &command_wrap,  NULL};
     setvbuf(stderr, NULL, _IOLBF, 0);
     hold_descriptors();
-    struct error error = {.text = ""};
-    struct arguments arguments;
-    enum status status = STATUS_ERROR;
-    bool parsed = arguments_parse(&arguments, argc, argv, &error);
+    options_parse(commands, argc, argv);
     /* A program that we become must find the signals as our caller left them. */
-    if (!parsed || !arguments.command->runs_program)
+    if (!options.command->runs_program)
         catch_signals();
-    if (parsed) {
-        /* Aligned reports need the widths of characters. Plain sampling saves the time. */
-        if (*arguments.command->name)
-            setlocale(LC_CTYPE, "");
-        status = run(&arguments, &error);
-    }
-    fflush(stdout);
-    if (status != STATUS_ERROR && !stdout_ok(&error))
-        status = STATUS_ERROR;
-    if (status >= STATUS_ERROR && *error.text && !interrupt_signal)
-        report("%s", error.text);
-    if (!outfile_settle(status == STATUS_OK && !interrupt_signal, &error)) {
-        report("%s", error.text);
-        status = STATUS_ERROR;
-    }
-    arguments_free(&arguments);
-    if (interrupt_signal)
-        raise(interrupt_signal);
-    return (int)status;
+    /* Aligned reports need the widths of characters. Plain sampling saves the time. */
+    if (options.command != &command_sample)
+        setlocale(LC_CTYPE, "");
+    finish(run());
 }

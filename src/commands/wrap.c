@@ -1,5 +1,8 @@
+/* sample wrap: becomes a program of llama.cpp, with the library of src/preload loaded into it. */
+#include "cli/print.h"
 #include "cli/write.h"
 #include "commands/commands.h"
+#include "preload/shared.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -14,21 +17,31 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+static struct {
+    const char *record, *top;
+    bool fast;
+} asked;
+
+/* The watcher is a process that waits for the engine to end, however it ends. It removes a row that
+ * a kill left unfinished, prints the last lines if the engine did not, and removes the tally's
+ * file.
+ */
+
 /* Descriptors that a caller may wait on are below this. */
 enum { INHERITED_DESCRIPTORS = 1024 };
 
 /* A writer locks its dump. One that was killed with the engine may need a moment to let go. */
-static void trim_dump(const struct write_in_progress *cut, const char *folder) {
-    char path[PATH_MAX + sizeof cut->name], name[sizeof cut->name] = "";
-    memcpy(name, cut->name, sizeof name - 1);
+static void trim_dump(const struct write_in_progress *torn, const char *folder) {
+    char path[PATH_MAX + sizeof torn->name], name[sizeof torn->name] = "";
+    memcpy(name, torn->name, sizeof name - 1);
     snprintf(path, sizeof path, "%s/%s", folder, name);
-    int fd = cut->state == WRITE_BEGUN ? open(path, O_WRONLY | O_NOFOLLOW) : -1;
+    int fd = torn->state == WRITE_BEGUN ? open(path, O_WRONLY | O_NOFOLLOW) : -1;
     if (fd < 0)
         return;
-    for (int tries = 0; tries < 200 && cut->state == WRITE_BEGUN; tries++) {
+    for (int tries = 0; tries < 200 && torn->state == WRITE_BEGUN; tries++) {
         if (flock(fd, LOCK_EX | LOCK_NB) == 0) {
-            if (cut->state == WRITE_BEGUN && strcmp(name, cut->name) == 0)
-                (void)!(cut->whole ? ftruncate(fd, cut->whole) : unlink(path));
+            if (torn->state == WRITE_BEGUN && strcmp(name, torn->name) == 0)
+                (void)!(torn->whole ? ftruncate(fd, torn->whole) : unlink(path));
             break;
         }
         poll(NULL, 0, 10);
@@ -95,8 +108,6 @@ static bool watcher_start(const struct tally *first, const char *folder, char *p
     return false;
 }
 
-/* sample wrap: becomes a program of llama.cpp, with the library of src/preload loaded into it. */
-
 #define LIBRARY "libsample-wrap.so"
 
 static bool find_ourselves(const char *name, char *found) {
@@ -113,47 +124,43 @@ static bool find_ourselves(const char *name, char *found) {
 }
 
 /* The library is beside the program in build/, and in ../lib/NAME once installed. */
-static bool find_library(const char *invoked, char *library, struct error *error) {
+static void find_library(char *library) {
     char folder[PATH_MAX], path[2 * PATH_MAX + sizeof LIBRARY + 16];
-    if (!find_ourselves(invoked, folder))
-        return fail(error, "cannot find this program's folder, which leads to " LIBRARY);
+    if (!find_ourselves(options.invoked, folder))
+        die("cannot find this program's folder, which leads to " LIBRARY);
     char *name = strrchr(folder, '/');
     *name++ = 0;
     snprintf(path, sizeof path, "%s/" LIBRARY, folder);
     if (realpath(path, library))
-        return true;
+        return;
     snprintf(path, sizeof path, "%s/../lib/%s/" LIBRARY, folder, name);
-    return realpath(path, library) ||
-           fail(error, "%s: %s; `make install` puts it there", path, strerror(errno));
+    if (!realpath(path, library))
+        die("%s: %s; `make install` puts it there", path, strerror(errno));
 }
 
-static bool set(const char *name, const char *value, struct error *error) {
-    return (value ? setenv(name, value, 1) : unsetenv(name)) == 0 || fail_memory(error);
-}
-
-static bool append_to(const char *name, const char *item, struct error *error) {
+static void append_to(const char *name, const char *item) {
     const char *old = getenv(name);
-    old = old ? old : "";
-    struct words value = {0};
-    bool ok = words_add(&value, error, "%s%s%s", old, *old ? ":" : "", item) &&
-              set(name, value.at[0], error);
-    words_free(&value);
-    return ok;
+    char *value = old && *old ? xprintf("%s:%s", old, item) : xprintf("%s", item);
+    set_variable(name, value);
+    free(value);
 }
 
 /* LD_PRELOAD cannot hold a blank, but a folder in LD_LIBRARY_PATH can. */
-static bool preload(char *library, struct error *error) {
+static void preload(char *library) {
+    bool has_blank = strchr(library, ' ');
     if (strpbrk(library, ":;$"))
-        return fail(error, "%s cannot be preloaded, as its path has one of :;$", library);
-    if (!strchr(library, ' '))
-        return append_to("LD_PRELOAD", library, error);
-    *strrchr(library, '/') = 0;
-    return append_to("LD_LIBRARY_PATH", library, error) && append_to("LD_PRELOAD", LIBRARY, error);
+        die("%s cannot be preloaded, as its path has one of :;$", library);
+    if (has_blank) {
+        *strrchr(library, '/') = 0;
+        append_to("LD_LIBRARY_PATH", library);
+    }
+    append_to("LD_PRELOAD", has_blank ? LIBRARY : library);
 }
 
-/* Makes the folder, with its parents, and finds the highest number of a dump in it. */
-static bool open_folder(const char *given, char *folder, unsigned *last, struct error *error) {
+/* Makes the folder, with its parents, and returns the highest number of a dump in it. */
+static unsigned open_folder(const char *given, char *folder) {
     char path[PATH_MAX];
+    unsigned last = 0;
     for (size_t end = 1; end <= strlen(given) && end < sizeof path; end++) {
         snprintf(path, sizeof path, "%.*s", (int)end, given);
         if ((!given[end] || given[end] == '/') && mkdir(path, 0700) != 0 && access(path, F_OK) != 0)
@@ -164,81 +171,70 @@ static bool open_folder(const char *given, char *folder, unsigned *last, struct 
         const char *mark = strstr(entry->d_name, "Z-");
         char *end;
         unsigned long number = mark ? strtoul(mark + 2, &end, 10) : 0;
-        if (number > *last && number < INT_MAX && strncmp(end, ".logits", 7) == 0)
-            *last = (unsigned)number;
+        if (number > last && number < INT_MAX && strncmp(end, ".logits", 7) == 0)
+            last = (unsigned)number;
     }
-    return (listing && closedir(listing) == 0 && access(folder, W_OK | X_OK) == 0) ||
-           fail(error, "--record: cannot write into the folder '%s': %s", given, strerror(errno));
+    if (!listing || closedir(listing) != 0 || access(folder, W_OK | X_OK) != 0)
+        die("--record: cannot write into the folder '%s': %s", given, strerror(errno));
+    return last;
 }
 
 /* Under another `sample wrap`, this one takes over that one's options, and reports for both. */
-static bool prepare(const struct arguments *arguments, struct error *error) {
-    const struct flags *flags = &arguments->flags;
-    const char *own_record = flags_get(flags, "record"), *outer_record = getenv(ENV_RECORD);
-    const char *record = own_record ? own_record : outer_record;
-    bool fast = flags_get(flags, "fast") || getenv(ENV_FAST);
+static void prepare(void) {
+    const char *outer_record = getenv(ENV_RECORD);
+    const char *record = asked.record ? asked.record : outer_record;
+    bool fast = asked.fast || getenv(ENV_FAST);
     struct tally *outer = tally_map(getenv(ENV_TALLY));
-    struct tally tally = {.records = record,
-                          .fast = fast,
-                          .quiet = flags_get(flags, "quiet") || (outer && outer->quiet)};
+    struct tally tally = {
+        .records = record, .fast = fast, .quiet = options.quiet || (outer && outer->quiet)};
     if (outer)
         outer->has_inner_wrap = true;
-    char library[PATH_MAX], folder[PATH_MAX] = "", tally_path[PATH_MAX], count[16], pid[24];
-    unsigned last = 0;
-    struct top_n_recorder top;
-    if (!arguments->files.count)
-        return fail(error, "no program to run; for example: sample wrap --record runs -- "
-                           "llama-server -m model.gguf");
-    if (!record && (!fast || flags_get(flags, "top")))
-        return fail(error,
-                    fast ? "--top is for --record DIR" : "give --record DIR, --fast or both");
+    if (!options.files.count)
+        die("no program to run; for example: sample wrap --record runs -- llama-server -m "
+            "model.gguf");
+    if (!record && (!fast || asked.top))
+        die(fast ? "--top is for --record DIR" : "give --record DIR, --fast or both");
 #ifdef __APPLE__
-    return fail(error, "wrap needs LD_PRELOAD, which macOS lacks; see sample-runners(7)");
+    die("wrap needs LD_PRELOAD, which macOS lacks; see sample-runners(7)");
 #endif
-    if (!top_read_flags(&top, flags, error) || !find_library(arguments->invoked, library, error) ||
-        (record && !open_folder(record, folder, &last, error)))
-        return false;
+    char library[PATH_MAX], folder[PATH_MAX] = "", tally_path[PATH_MAX];
+    uint32_t top = parse_top(asked.top);
+    find_library(library);
+    tally.last_number = record ? open_folder(record, folder) : 0;
     if (outer_record && strcmp(outer_record, folder) != 0)
-        return fail(
-            error,
-            "--record: an outer `sample wrap` already records into %s; give --record only once",
+        die("--record: an outer `sample wrap` already records into %s; give --record only once",
             outer_record);
-    bool keeps_top = outer_record && !flags_get(flags, "top");
-    tally.last_number = last;
-    snprintf(count, sizeof count, "%u", top.count);
-    snprintf(pid, sizeof pid, "%ld", (long)getpid());
-    if (!preload(library, error) || !set(ENV_RECORD, record ? folder : NULL, error) ||
-        (!keeps_top && !set(ENV_TOP, top.automatic ? "auto" : count, error)) ||
-        !set(ENV_FAST, fast ? "1" : NULL, error) || !set(ENV_PID, pid, error))
-        return false;
-    bool watched = watcher_start(&tally, folder, tally_path, error);
+    preload(library);
+    set_variable(ENV_RECORD, record ? folder : NULL);
+    if (!outer_record || asked.top)
+        set_variable(ENV_TOP, top == TOP_AUTO ? "auto" : phrase_of("%u", top).text);
+    set_variable(ENV_FAST, fast ? "1" : NULL);
+    set_variable(ENV_PID, phrase_of("%ld", (long)getpid()).text);
+    bool watched = watcher_start(&tally, folder, tally_path, &failure);
     if (!watched)
-        wrap_say("warning: there will be no report at the end: %s", error->text);
-    return set(ENV_TALLY, watched ? tally_path : NULL, error);
+        wrap_say("warning: there will be no report at the end: %s", failure.text);
+    set_variable(ENV_TALLY, watched ? tally_path : NULL);
 }
 
 /* The engine takes over this process, so its exit status and its signals are its own. */
-static enum status run_wrap(const struct arguments *arguments, struct error *error) {
-    struct words words = arguments->files;
-    char **argv = calloc(words.count + 1, sizeof *argv);
-    enum status status = STATUS_ERROR;
-    if (argv ? prepare(arguments, error) : fail_memory(error)) {
-        memcpy(argv, words.at, words.count * sizeof *argv);
-        execvp(argv[0], argv);
-        status = errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
-        error_set(error, "cannot run %s: %s", argv[0], strerror(errno));
-        struct tally *tally = tally_map(getenv(ENV_TALLY));
-        if (tally)
-            tally->reported = true;
-    }
-    free(argv);
+static enum status run_wrap(void) {
+    prepare();
+    *array_add(&options.files) = NULL;
+    execvp(options.files.at[0], options.files.at);
+    enum status status = errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
+    report("cannot run %s: %s", options.files.at[0], strerror(errno));
+    struct tally *tally = tally_map(getenv(ENV_TALLY));
+    if (tally)
+        tally->reported = true;
     return status;
 }
 
-static const struct option_info options[] = {
-    {"record", 0, "DIR", "write a dump of each generated sequence into this folder"},
-    {"top", 0, "N|auto", "keep only each row's N leading tokens, or those that a replay needs"},
-    {"fast", 0, NULL, "take over the slow cuts, such as top-p at --top-k 0"},
+static const struct option_info own_options[] = {
+    {"record", 0, "DIR", "write a dump of each generated sequence into this folder",
+     .text = &asked.record},
+    {"top", 0, "N|auto", "keep only each row's N leading tokens, or those that a replay needs",
+     .text = &asked.top},
+    {"fast", 0, NULL, "take over the slow cuts, such as top-p at --top-k 0", .on = &asked.fast},
     {0},
 };
 
@@ -246,7 +242,7 @@ const struct command command_wrap = {
     .name = "wrap",
     .usage = "[OPTION]... [--] PROGRAM [ARGUMENT]...",
     .summary = "record a program of llama.cpp as it runs, or speed up its sampler",
-    .options = options,
+    .options = own_options,
     .runs_program = true,
     .run = run_wrap,
 };
