@@ -498,9 +498,7 @@ struct sample_sampler {
     const struct chain *chain;
     struct chain *own_chain; /* the same, if the sampler must free it */
 
-    /* A shallow copy of the chain's, with this sampler's seed. To ask "what if?" of the very same
-     * history, copy the sampler by assignment, change a number here, and call sampler_kept. */
-    struct settings settings;
+    struct settings settings; /* a shallow copy of the chain's, with this sampler's seed */
     enum stage steps[STAGE_COUNT];
     size_t step_count;
 
@@ -521,6 +519,27 @@ struct sample_sampler *sampler_of_chain(const struct chain *chain, uint64_t seed
 /* The same with a chain of its own, and the settings' seed. */
 struct sample_sampler *sampler_new(const struct settings *settings, const struct context *context,
                                    struct error *error);
+
+/* To ask "what if?" of the very same history and steps: a view of the sampler in which one number
+ * differs. It serves sampler_kept and sampler_resume until the sampler changes. Do not free it. */
+static inline struct sample_sampler sampler_with(const struct sample_sampler *sampler,
+                                                 enum param param, double value) {
+    struct sample_sampler view = *sampler;
+    view.settings.value[param] = value;
+    return view;
+}
+
+/* Such views, in which XTC tosses no coin. Returns how many can occur: 2 if XTC applies to only
+ * some rows, first without it and then with it. Otherwise the first is the sampler as it is. */
+static inline size_t sampler_xtc_cases(const struct sample_sampler *sampler,
+                                       struct sample_sampler cases[2]) {
+    double chance = sampler->settings.value[PARAM_XTC_PROBABILITY];
+    cases[0] = sampler_with(sampler, PARAM_XTC_PROBABILITY, chance == 1);
+    if (chance == 0 || chance == 1)
+        return 1;
+    cases[1] = sampler_with(sampler, PARAM_XTC_PROBABILITY, 1);
+    return 2;
+}
 
 /* The clone shares the chain. */
 struct sample_sampler *sampler_clone(const struct sample_sampler *sampler, struct error *error);

@@ -64,6 +64,7 @@ struct stage_info {
     enum stage_place place;
     enum stage_effect effect;
     bool reads_history;
+    bool obeys_min_keep;   /* it keeps the first --min-keep candidates, whatever its flag says */
     bool splits_ties;      /* it cuts at a position, which may fall between equal logits */
     bool reads_whole_list; /* so a row that falls back tries its fast rule first; KEEPS_PREFIX only
                             */
@@ -99,6 +100,11 @@ struct stage_info {
 
 const struct stage_info *stage_info(enum stage stage);
 const char *stage_name(enum stage stage);
+
+/* Whether it removes tokens by their ids. */
+static inline bool stage_masks(enum stage stage) {
+    return stage_info(stage)->effect == EDITS_LOGITS && stage_info(stage)->place == PLACE_FIRST;
+}
 
 /* The stage of a letter in llama.cpp's --sampler-seq, or STAGE_COUNT. */
 enum stage stage_of_letter(char letter);

@@ -37,6 +37,7 @@ const struct stage_info min_p_stage = {
     .letter = 'm',
     .place = PLACE_LISTED,
     .effect = KEEPS_PREFIX,
+    .obeys_min_keep = true,
     .params = min_p_params,
     .is_on = min_p_is_on,
     .reference = min_p_reference,

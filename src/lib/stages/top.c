@@ -139,6 +139,7 @@ const struct stage_info top_p_stage = {
     .place = PLACE_LISTED,
     .effect = KEEPS_PREFIX,
     .splits_ties = true,
+    .obeys_min_keep = true,
     .params = top_p_params,
     .is_on = top_p_is_on,
     .reference = top_p_reference,
