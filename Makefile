@@ -86,8 +86,11 @@ $(BUILD)/harness/%: $(BUILD)/tests/harness/%.o $(BUILD)/libcore.a
 
 harnesses: $(HARNESSES)
 
+# The live tests need engines and models, which .ci/run installs.
+TESTS = $(filter-out tests/live/%,$(wildcard tests/*.bats tests/*/*.bats))
+
 test: all harnesses
-	BUILD=$(abspath $(BUILD)) bats tests
+	BUILD=$(abspath $(BUILD)) bats $(TESTS)
 
 demo: all
 	$(BUILD)/sample --replay --vocab data/gpt2-vocab.json data/gpt2.logits.zst

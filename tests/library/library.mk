@@ -1,4 +1,4 @@
-# The programs of tests/library.bats.
+# The programs of tests/lib/api.bats.
 LIBRARY_TESTS = $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/library/*.c))
 
 harnesses library-tests: $(LIBRARY_TESTS)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # Other programs load a sweep's output as it is.
 load ../common
-load ../sweep
+load ../sweep/sweep
 
 @test "pandas and DuckDB read the same table from each format" {
     cat >settings <<'END'
@@ -37,4 +37,13 @@ END
         same "$(grep -cE '(nan|inf)[ "<]' "$plot")" 0
         (($(rsvg-convert "$plot" | wc -c) > 10000))
     done
+}
+
+@test "the manual's pandas call keeps tokens that look like missing values" {
+    echo '{"null": 0, "NA": 1, "None": 2, "=1+1": 3}' >vocab.json
+    echo 1 2 3 4 | sweep --per-row --vocab vocab.json --allow '0|1|2|3' >sweep.tsv
+    local call
+    call=$(grep '^pandas\.' "$ROOT/man/sample-sweep.1")
+    same "$("$DEPS/venv/bin/python" -c "import pandas; t = $call; print(*t.text, t.agrees.isna().all())")" \
+        'null NA None =1+1 True'
 }

@@ -2,7 +2,7 @@
 # Sweeps of whole texts: the measures by brute force, both runners, and the manual's example.
 
 load ../common
-load ../texts
+load ../sweep/texts
 
 export PATH=$DEPS/venv/bin:$PATH OMP_NUM_THREADS=1
 

@@ -1,7 +1,7 @@
 # `make test-simde` tests the AVX-512 kernel on any CPU with AVX2: SIMDe (Debian's libsimde-dev)
 # emulates its intrinsics. The sources are those of the ordinary build.
 SIMDE       = $(BUILD)/simde
-SIMDE_TESTS = tests/kernels.bats tests/properties.bats tests/frozen.bats tests/sweep_tokens.bats
+SIMDE_TESTS = tests/lib/kernels.bats tests/lib/properties.bats tests/frozen.bats tests/sweep/tokens.bats
 
 simde:
 	$(MAKE) BUILD=$(SIMDE) all harnesses \

@@ -1,4 +1,4 @@
-# The mock of llama.cpp for tests/wrap.bats: a program with its library, and one with it built in.
+# The mock of llama.cpp for tests/wrap/wrap.bats: a program with its library, and one with it built in.
 MOCK_LLAMA = tests/wrap/mock_llama.c src/lib/engines/arithmetic.c
 MOCK_CC    = $(CC) $(REQUIRED) $(CPPFLAGS) $(PLAIN_FLAGS)
 

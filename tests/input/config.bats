@@ -1,0 +1,269 @@
+#!/usr/bin/env bats
+# --config: settings from the files of other programs.
+load ../common
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    repeat 8 '2 1.5 1 0.5 0 -1' >rows
+}
+
+# chain TEXT [ARGUMENT]...: the flags that a file with this text gives, less a random seed.
+chain() {
+    printf '%s\n' "$1" >file
+    sample --config file "${@:2}" rows >/dev/null 2>log || { cat log >&2 && return 1; }
+    head -n 1 log | sed -E 's/^sample ?//; '"$([[ $* =~ seed|-s\  ]] || echo 's/ ?--seed [0-9]+$//')"
+}
+
+# rejects PART TEXT [ARGUMENT]...
+rejects() {
+    printf '%s\n' "$2" >file
+    refuses "$1" --config file "${@:3}" rows
+}
+
+# answer [OBJECT]: what llama-server reports, with the object's keys changed.
+answer() {
+    jq -cn '{content: "a", id_slot: 0, generation_settings: ({seed: 7, temperature: 0.699999988079071,
+        dynatemp_range: 0, dynatemp_exponent: 1, top_k: 40, top_p: 0.949999988079071, min_p: 0,
+        top_n_sigma: -1, typical_p: 1, repeat_last_n: 64, repeat_penalty: 1, dry_multiplier: 0,
+        dry_base: 1.75, dry_penalty_last_n: 512, dry_sequence_breakers: ["\n", ":", "\"", "*"],
+        mirostat: 0, ignore_eos: false, logit_bias: [], grammar: "", samplers: ["penalties", "dry",
+        "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]} + '"${1:-null})}"
+}
+
+# llama_log CHAIN
+llama_log() {
+    printf '%s\n' 'print_info: top_k = 8' '0.00.052 I sampler seed: 5' '0.00.052 I sampler params: ' \
+        $'\trepeat_last_n = 64, repeat_penalty = 1.100, frequency_penalty = 0.000' \
+        $'\ttop_k = 3, top_p = 0.900, min_p = 0.050, xtc_threshold = 0.100, temp = 0.650' \
+        $'\tmirostat = 0, mirostat_lr = 0.100, mirostat_ent = 5.000' \
+        "0.00.052 I sampler chain: logits -> $1 -> dist " 'generate: n_ctx = 512' 'temp = 9'
+}
+
+@test "a generation_config.json gives transformers' chain, and flags override it" {
+    local file='{"do_sample": true, "temperature": 0.7, "top_p": 0.8, "top_k": null, "eos_token_id": [4, 5],
+        "num_beams": 1, "max_length": 20, "transformers_version": "5.0.0"}'
+    same "$(chain "$file")" '--as transformers --top-p 0.8 --temp 0.7'
+    same "$(tokens --config file -s 3 rows)" "$(tokens --as transformers --temp 0.7 --top-p 0.8 -s 3 rows)"
+    same "$(chain "$file" --temp 2)" '--as transformers --top-p 0.8 --temp 2'
+    same "$(chain "$file" --as vllm)" '--top-p 0.8 --temp 0.7 --as vllm'
+    same "$(chain "$file" --min-tokens 2)" \
+        '--as transformers --top-p 0.8 --temp 0.7 --min-tokens 2 --stop-token 4,5'
+}
+
+@test "transformers is greedy without do_sample, which vLLM ignores" {
+    same "$(chain '{"temperature": 0.7, "eos_token_id": 2}')" '--as transformers --temp 0'
+    contains "$(cat log)" 'transformers is greedy'
+    same "$(chain '{"temperature": 0.7, "do_sample": false}' --as llama.cpp)" '--temp 0 --as llama.cpp'
+    same "$(chain '{"temperature": 0.7, "do_sample": false}' --as vllm)" '--temp 0.7 --as vllm'
+    rejects 'refuses 0' '{"temperature": 0, "do_sample": true}'
+}
+
+@test "lists of ids and biases" {
+    same "$(chain '{"do_sample": true, "suppress_tokens": [1, 3], "bad_words_ids": [[0, 2], [4]],
+        "sequence_bias": [[[2], -Infinity]]}')" \
+        '--as transformers --logit-bias 2-inf --ban 1,3 --ban-sequence 0,2 --ban-sequence 4'
+    same "$(chain '{"logit_bias": {"1": -100, "2": 0.5}, "allowed_token_ids": [1, 2]}')" \
+        '--logit-bias 1-100 --logit-bias 2+0.5 --allow 1,2'
+    same "$(chain '{"logit_bias": [[1, false]]}')" '--logit-bias 1-inf'
+    same "$(chain '{"logit_bias": [[1, false]]}' -l 2+1)" '--logit-bias 2+1'
+    rejects 'one token id' '{"logit_bias": [["Hello", 1]]}'
+    rejects 'one token id' '{"do_sample": true, "sequence_bias": [[[1, 2], 1]]}'
+}
+
+@test "a request names no engine, and keys inside its messages are not settings" {
+    local file='{"model": "m", "messages": [{"role": "user", "content": "\"top_p\": 0.1", "top_k": 2}],
+        "temperature": 0.5, "stop": ["x"], "response_format": {"type": "text"}, "tool_choice": "auto",
+        "extra_body": {"top_k": -1, "repetition_penalty": 1.2, "dry_multiplier": 0}}'
+    same "$(chain "$file")" '--repeat-penalty 1.2 --top-k -1 --temp 0.5'
+    same "$(chain "$file" --as llama.cpp)" '--top-k -1 --temp 0.5 --as llama.cpp'
+    contains "$(cat log)" 'llama-server ignores repetition_penalty'
+    same "$(chain '{"top_k": -1, "min_p": 0, "top_p": 0.5}' --as llama2.c)" '--top-p 0.5 --as llama2.c'
+    same "$(chain '{"text": "a", "sampling_params": {"top_p": 0.5, "sampling_seed": 3}}')" '--top-p 0.5 --seed 3'
+    same "$(chain '{"ignore_eos": true, "top_p": 0.5}' --as vllm)" '--top-p 0.5 --as vllm'
+}
+
+@test "a seed keeps all its digits, and wraps as the engine wraps it" {
+    same "$(chain '{"seed": 9007199254740993}')" '--seed 9007199254740993'
+    same "$(chain '{"seed": 4294967295}')" '--seed 4294967295'
+    same "$(chain '{"seed": 4294967301, "n_predict": 1}')" '--as llama.cpp --seed 5'
+    same "$(chain '{"seed": 1e3}')" '--seed 1000'
+    [ "$(chain "$(answer '{seed: 4294967295}')")" != "$(chain "$(answer '{seed: 4294967295}')")" ]
+    contains "$(cat log)" 'does not say which seed'
+    rejects 'seed: its value is not a whole number' '{"seed": 1.5}'
+    rejects 'seed: its value is not a whole number' '{"seed": 18446744073709551616}'
+}
+
+@test "values mean what llama.cpp makes of them" {
+    same "$(chain '{"n_predict": 1, "temperature": -1, "top_p": 2}')" '--as llama.cpp --top-p 1 --temp 0'
+    rejects 'temperature: --temp: -1 is below' '{"temperature": -1}'
+    local file='{"samplers": ["min_p", "temperature"], "top_k": 2, "min_p": 0.2, "adaptive_target": 0.5}'
+    same "$(chain "$file")" '--as llama.cpp --samplers min_p,temperature --min-p 0.2'
+    same "$(chain "$file" --sampler-seq k)" '--as llama.cpp --top-k 2 --sampler-seq k'
+    same "$(chain '{"samplers": "tk", "top_k": 2}')" '--as llama.cpp --samplers temperature,top_k --top-k 2'
+    file='--repeat-last-n -1 --repeat-penalty 2'
+    contains "$(chain "llama-server $file")" '--repeat-last-n 131072'
+    contains "$(chain "llama-completion $file")" '--repeat-last-n -1'
+    contains "$(chain "llama-cli $file")" '--repeat-last-n -1'
+}
+
+@test "an answer gives the stages that were on, whole or as a stream" {
+    local expected='--as llama.cpp --top-k 40 --top-p 0.95 --min-p 0 --temp 0.7 --seed 7'
+    same "$(chain "$(answer)")" "$expected"
+    same "$(chain "$(printf 'data: %s\n\n' '{"content": "a", "id_slot": -1}' "$(answer)")")" "$expected"
+    contains "$(chain "$(answer)" --dry-multiplier 1 --dry-sequence-breaker none)" \
+        '--dry-penalty-last-n 512'
+    contains "$(chain "$(answer '{ignore_eos: true, logit_bias: [{token: 2, bias: null}]}')")" '--logit-bias 2-inf'
+    rejects 'give --adaptive-target' "$(answer '{samplers: ["adaptive_p"]}')"
+    rejects 'different settings' "$(answer; answer '{top_k: 2}')"
+    rejects 'no sampling settings' '{"choices": [{"text": "a"}], "seed": 3}'
+}
+
+@test "a breaker from JSON stays plain text" {
+    echo '{"a": 0, "b": 1, "c": 2, "d": 3, "e": 4, "f": 5}' >vocab.json
+    contains "$(chain '{"dry_multiplier": 1, "dry_sequence_breakers": ["\\n", "none"]}' --vocab vocab.json)" \
+        "--dry-sequence-breaker '\\\\n' --dry-sequence-breaker '\\x6eone'"
+}
+
+@test "a Modelfile is llama.cpp with ollama's defaults, or ollama's own sampler" {
+    local file='# mine
+FROM ./missing.gguf
+PARAMETER temperature 1
+SYSTEM """Be brief.
+PARAMETER top_k 1
+"""
+MESSAGE user "one
+parameter top_k 2"
+parameter temperature "0.6"
+PARAMETER stop "<|end|>"
+PARAMETER mirostat 2
+PARAMETER repeat_penalty 1.1'
+    same "$(chain "$file")" '--as llama.cpp --repeat-penalty 1.1 --top-p 0.9 --min-p 0 --temp 0.6'
+    contains "$(cat log)" 'ollama ignores mirostat'
+    same "$(chain "$file" --as ollama)" '--temp 0.6 --as ollama'
+    contains "$(cat log)" 'ignores repeat_penalty'
+    same "$(chain $'stop      "a b"\ntop_k     20\nnum_ctx   4096' --as ollama)" '--top-k 20 --as ollama'
+    same "$(chain '{"model": "m", "options": {"top_p": 0.5}}')" '--as llama.cpp --top-p 0.5 --min-p 0'
+    rejects "no parameter 'temprature'" 'PARAMETER temprature 1'
+    rejects "'0,7' is not a number" 'PARAMETER temperature 0,7'
+    rejects 'quote is not closed' $'SYSTEM """a\nPARAMETER top_k 1'
+}
+
+@test "a log gives its block, seed and order" {
+    same "$(chain "$(llama_log '?logit-bias -> penalties -> temp-ext -> top-k -> ?typical')")" \
+        '--as llama.cpp --samplers penalties,temperature,top_k,typ_p --repeat-last-n 64 --repeat-penalty 1.1 --top-k 3 --temp 0.65 --seed 5'
+    rejects 'logit-bias is on' "$(llama_log 'logit-bias -> ?dry')"
+    contains "$(chain "$(llama_log 'logit-bias -> ?dry')" -l 1+1)" '--logit-bias 1+1'
+    rejects 'logit-bias is on' "$(llama_log 'logit-bias -> top-k' | sed 's/mirostat = 0,/& adaptive_target = -1,/')"
+    contains "$(chain "$(llama_log 'logit-bias -> top-k')")" '--samplers top_k --top-k 3'
+    rejects 'several runs' "$(llama_log top-k; llama_log top-p)"
+    rejects 'incomplete' "$(llama_log top-k | head -n 4)"
+}
+
+@test "a command line, as it is pasted" {
+    local expected='--as llama.cpp --top-k 3 --temp 0.5 --seed 4' file
+    for file in $'$ ./llama-cli -m a.gguf -p "it\'s --top-p 0.1" \\\n>  --top_k=3 -ngl 99 -n -1 \\ \n --temp \'0.5\' -s 4' \
+        'me@box:~$ cd x && LLAMA_ARG_TOP_K=3 bin/llama-server -r -l --temp 0.5 --seed 4 2>&1 | tee -l log' \
+        $'PS C:\\> .\\llama-cli.exe --top-k 3 `\r\n --temp 0.5 ^\r\n -s 4\r' \
+        $'#!/bin/sh\n# llama-cli --temp 9\ndocker run -l a ggml/llama.cpp:server --temp 1 --temp 0.5 --top-k 3 -s 4 # --top-p 0' \
+        '# llama-completion --top-k 3 --temp 0.5 -s 4>out' $'--top-k 3\n--temp 0.5\n-s 4'; do
+        same "$(chain "$file")" "$expected"
+    done
+    same "$(chain 'llama-cli --samplers top_k;temp -l 1+2 -l 3-inf')" \
+        '--as llama.cpp --samplers top_k,temperature --logit-bias 1+2 --logit-bias 3-inf'
+    rejects 'has no value' 'llama-cli --temp'
+    rejects 'typographic dash' 'llama-cli –temp 0.5'
+    rejects 'several commands' $'llama-cli --temp 1\nllama-cli --top-k 2'
+    rejects "'\$T' is not a number" "llama-cli --temp \$T"
+}
+
+@test "a setting that we lack is an error if it is on" {
+    rejects 'num_beams: sample has no beam search' '{"do_sample": true, "num_beams": 4}'
+    rejects forced_bos_token_id '{"do_sample": true, "forced_bos_token_id": 0}'
+    rejects exponential_decay_length_penalty '{"exponential_decay_length_penalty": [5, 1.1]}'
+    rejects response_format '{"response_format": {"type": "json_object"}}'
+    rejects grammar "$(answer '{grammar: "root ::= [a]"}')"
+    rejects json_schema "llama-cli -j '{}'"
+    rejects 'dry_multiplier: --dry-multiplier: the sampler of vllm has no' '{"dry_multiplier": 1}' --as vllm
+}
+
+@test "a config opens no file and runs no command" {
+    echo 0 >ids
+    same "$(chain "llama-cli -m rows -f ids --exec 'touch ran' --config missing -p \$(touch ran) --top-k 2")" \
+        '--as llama.cpp --top-k 2'
+    [ ! -e ran ]
+    rejects 'not a list of token ids' '{"suppress_tokens": "@ids"}'
+    rejects 'a flag of sample' 'llama-cli --ban @ids'
+    echo '--config file' >lines
+    refuses '--config is not a flag of the chain' sweep --settings lines rows
+}
+
+@test "files as editors save them, and files that are no config" {
+    same "$(chain $'\xef\xbb\xbf{\r\n"Top_K": "2",\r\n}\r')" '--top-k 2'
+    same "$(chain $'```json\n// was {"top_k": 3}\n{"top_k": 2}\n```')" '--top-k 2'
+    same "$(chain $'```sh\n--top-k 2\n```')" '--as llama.cpp --top-k 2'
+    rejects 'double quotes' "{'top_k': 2}"
+    rejects 'no comments' $'{"top_p": 1,\n// "top_k": 2\n}'
+    rejects 'cut off' '{"top_k": 2, "prompt": "a'
+    rejects 'top_k: its value is not a number' '{"top_k": true}'
+    rejects "model's config.json" '{"model_type": "gpt2", "eos_token_id": 1}'
+    rejects 'this is not JSON' "it's 2 1 0"
+    rejects 'this is not JSON' '-inf 1 0'
+    rejects 'this is not JSON' 'srv: /bin/llama-server is listening'
+    rejects 'it is empty' ''
+    refuses 'not plain text' --config /dev/zero rows
+    truncate -s 65M big
+    refuses '64 MiB' --config big rows
+    refuses '64 MiB' --config <(yes) rows
+}
+
+@test "the file may be a pipe, and is never overwritten" {
+    echo '{"temperature": 0}' >file
+    same "$(tokens --config - --rows 0:2 rows <file)" '0 0'
+    same "$(tokens --config <(cat file) --rows 0:2 <rows)" '0 0'
+    refuses 'both come from standard input' --config - <file
+    refuses file --config file --record file rows
+    refuses file pack --config file -o file rows
+    same "$(cat file)" '{"temperature": 0}'
+}
+
+@test "a recording stores the flags, and a config overrides those of --replay" {
+    echo '{"top_k": 3, "repetition_penalty": 1.5, "logit_bias": {"1": 1}, "seed": 9}' >first
+    sample -q --config first --record run.logits rows >drawn
+    sample pack -q --config first -o packed.logits rows
+    rm first
+    same "$(tokens --replay run.logits)" "$(xargs <drawn)"
+    same "$(tokens --replay packed.logits)" "$(xargs <drawn)"
+    echo '{"repetition_penalty": 1, "logit_bias": {"1": 2}}' >second
+    echo '{"top_p": 0.5}' >third
+    same "$(sample --replay --config second --config third run.logits 2>&1 >/dev/null | head -n 1)" \
+        'sample --top-k 3 --repeat-penalty 1 --logit-bias 1+2 --top-p 0.5 --seed 9'
+}
+
+@test "ignore_eos bans the stop ids of the input" {
+    echo 'llama-cli --ignore-eos --temp 0' >file
+    { echo 'LOGITS/1 {"vocab_size": 2, "stop": [0]}' && printf '\0\0\200\77\0\0\0\0'; } >row.logits
+    same "$(tokens --config file row.logits)" 1
+    same "$(sample sweep -q --config file --format jsonl row.logits | jq -c '."ignore-eos" // .ignore_eos')" true
+}
+
+@test "sweep takes one value from a file, and a swept flag overrides it" {
+    echo '{"top_k": 3, "temperature": 0.5, "allowed_token_ids": [0, 1, 2, 3], "seed": 2}' >file
+    same "$(sample sweep --config <(cat file) --temp 1,2 rows 2>log)" \
+        "$(sample sweep -q --top-k 3 --allow 0,1,2,3 --temp 1,2 -s 2 rows)"
+    same "$(head -n 1 log)" 'sample sweep --top-k 3 --seed 2 --allow 0,1,2,3 --temp 1,2'
+    echo '{"eos_token_id": 1}' >file
+    contains "$(sample sweep --config file --as transformers,vllm rows 2>&1)" 'sweep --temp 0 --as'
+    echo 'llama-cli --top-k 1:3' >file
+    refuses "'1:3' is not a number" sweep --config file rows
+}
+
+@test "explain, check and diff take a config, and --vs one of its own" {
+    echo '{"top_k": 2, "seed": 1}' >a
+    echo '{"top_p": 0.9}' >b
+    same "$(sample explain -q --config a --rows 0 rows)" "$(sample explain -q --top-k 2 -s 1 --rows 0 rows)"
+    sample -q --top-k 2 -s 1 --record run.logits rows >/dev/null
+    same "$(sample check -q --config a run.logits)" "$(sample check -q --replay run.logits)"
+    same "$(sample diff -q --config <(cat a) rows rows)" "$(sample diff -q --top-k 2 -s 1 rows rows)"
+    same "$(exits 1 sample diff -q --config a --vs '--config b' rows | grep -e '--top-p')" \
+        "$(exits 1 sample diff -q -s 1 --vs '--top-p 0.9' rows | grep -e '--top-p')"
+}

@@ -1,0 +1,226 @@
+#!/usr/bin/env bats
+# sample wrap, round the mock of llama.cpp in tests/wrap. tests/live/wrap.bats has the real one.
+load ../common
+
+setup() {
+    [ "$(uname)" != Darwin ] || skip 'macOS has no LD_PRELOAD'
+    cd "$BATS_TEST_TMPDIR" || return
+    PATH=$BUILD/wrap:$PATH
+}
+
+# wrapped ARGUMENT...: fills `out` and `log`. The pipe waits for the watcher too.
+wrapped() {
+    "$BUILD/sample" wrap "$@" 2>&1 >out | cat >log
+    return "${PIPESTATUS[0]}"
+}
+
+# recorded DUMP...: the tokens that they hold, one a line.
+recorded() {
+    sample info --format jsonl "$@" | jq 'select(.type == "row").recorded'
+}
+
+replays() {
+    same "$(sample -q --replay "$1")" "$(recorded "$1")"
+}
+
+@test "each sequence gets a private dump that replays, with its prompt and its real seed" {
+    wrapped --record new/runs -- engine prompt=7 prompt=8 draw=20 reset prompt=9 draw=10
+    same "$(cat log)" 'sample: recorded 30 tokens in 2 dumps'
+    local dumps=(new/runs/*)
+    [[ ${dumps[1]} =~ /20[0-9-]{8}T[0-9-]{8}Z-0002\.logits$ ]]
+    same "$(find new/runs -perm 600 -o -perm 700 | wc -l)" 3
+    same "$(sample -q --replay "${dumps[0]}" && sample -q --replay "${dumps[1]}")" "$(cat out)"
+    contains "$(sample info "${dumps[0]}")" $'prompt    7,8\nstop      2\nflags     --as llama.cpp@2026-0'
+    contains "$(sample info "${dumps[1]}")" $'prompt    9\n'
+    refuses 'give each dump a run of its own' check --replay "${dumps[@]}"
+    cat "${dumps[@]}" >joined
+    refuses 'give each dump a run of its own' check --replay joined
+
+    wrapped -q --record new/runs engine draw=1
+    same "$(cat log)" ''
+    same "$(recorded new/runs/*0003*)" "$(cat out)"
+}
+
+@test "a wrap inside a wrap does what both ask" {
+    export ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0
+    local run=(engine seed=1 draw=20)
+    wrapped --record one --top 9 --fast "${run[@]}"
+    mv log expected
+    wrapped --record a --top 9 -- sample wrap --fast -- "${run[@]}"
+    cmp log expected
+    cmp a/* one/*
+    wrapped --fast -- sh -c '"$@"; true' sh sample wrap --record b --top 9 -- "${run[@]}"
+    cmp log expected
+    cmp b/* one/*
+    exits 2 wrapped --record a -- sample wrap --record b -- "${run[@]}"
+    same "$(cat log)" "sample: --record: an outer \`sample wrap\` already records into $(realpath a); give --record only once"
+}
+
+@test "--top keeps dumps small, and they replay" {
+    wrapped --record whole engine seed=1 draw=40
+    for top in 200 auto; do
+        wrapped --record $top --top $top engine seed=1 draw=40
+        same "$(sample -q --replay $top/*)" "$(engine seed=1 draw=40)"
+        sample check -q --replay $top/*
+        (($(cat $top/* | wc -c) * 2 < $(cat whole/* | wc -c)))
+    done
+}
+
+@test "the model's file gives the texts while it is there" {
+    jq -n '[range(1000) | {key: "<\(.)>", value: .}] | from_entries' >vocab.json
+    wrapped --record runs engine draw=3
+    local text
+    text=$(sed 's/.*/<&>/' out | tr -d '\n')
+    sample pack -q -o packed runs/*
+    same "$(cd / && sample -q --replay --format text "$OLDPWD/packed")" "$text"
+    mv vocab.json moved.json
+    refuses 'needs --vocab' --replay --format text packed
+    same "$(sample -q --replay --vocab moved.json packed)" "$text"
+    echo garbage >vocab.json
+    contains "$(sample --replay packed 2>&1)" "no token texts from the dump's model"
+}
+
+@test "what cannot be replayed is recorded, named, and never convicted" {
+    local case reason
+    for case in 'grammar:a grammar refused the token' 'override:took another token'; do
+        rm -rf runs
+        reason=${case#*:}
+        wrapped -q --record runs engine seed=1 draw=5 "${case%%:*}" draw=5
+        contains "$(cat log)" '11 tokens in 1 dump; 1 cannot be replayed'
+        same "$(recorded runs/*)" "$(cat out)"
+        contains "$(sample info runs/*)" 'replay    not from row 5 on: '
+        refuses "$reason" --replay runs/*
+        sample pack -q -o packed runs/*
+        refuses "--rows :5 takes the rows before" check --replay packed
+        same "$(sample -q --replay --rows :5 runs/*)" "$(head -5 out)"
+    done
+    wrapped --record novel --top auto engine novel=1 draw=5
+    same "$(recorded novel/*)" "$(cat out)"
+    refuses 'a stage that is not known' check --replay novel/*
+    MOCK_FAULT=draw wrapped --record version engine draw=5
+    refuses 'unlike every version' check --replay version/*
+    wrapped --record gaps engine draw=2 prompt=4 draw=2 reset draw=1 part=10 draw=1
+    contains "$(cat log)" 'only a part of their rows'
+    replays gaps/*0001*
+    refuses 'tokens were added' check --replay gaps/*0002*
+    replays gaps/*0003*
+    refuses 'a row that could not be recorded' check --replay gaps/*0004*
+}
+
+@test "a chain that goes back to a clone takes back its rows, and a branch gets its own dump" {
+    wrapped --record back --top auto engine seed=1 draw=3 save draw=4 restore draw=2
+    same "$(recorded back/*)" "$(engine seed=1 draw=5)"
+    replays back/*
+    contains "$(cat log)" 'recorded 5 tokens in 1 dump'
+    wrapped --record branch engine seed=1 draw=3 save draw=4 branch draw=2
+    same "$(recorded branch/*0001*)" "$(engine seed=1 draw=7)"
+    refuses 'is a copy' --replay branch/*0002*
+}
+
+@test "threads, child processes and inlined calls are followed" {
+    wrapped --record runs --fast -- sh -c 'engine threads & engine inlined=6; wait'
+    contains "$(cat log)" 'recorded 206 tokens in 5 dumps'
+    for dump in runs/*; do
+        replays "$dump"
+    done
+    wrapped --record forked engine seed=1 draw=3 fork draw=2
+    same "$(recorded forked/*0001*)" "$(engine seed=1 draw=5)"
+    same "$(recorded forked/*0002*)" "$(tail -2 out)"
+}
+
+@test "the exit status, the pid and the signals are the engine's own" {
+    exits 7 wrapped --record runs engine draw=1 exit=7
+    exits 143 wrapped --record runs engine draw=2 raise=15
+    same "$(cat log)" 'sample: recorded 2 tokens in 1 dump'
+    exits 141 wrapped --fast env --default-signal=PIPE engine raise=13
+    local signals=(grep -E '^Sig(Blk|Ign)' /proc/self/status)
+    if [ -e /proc/self/status ]; then
+        same "$(trap '' HUP && command sample wrap --fast "${signals[@]}" 2>log)" \
+            "$(trap '' HUP && "${signals[@]}")"
+    fi
+    # shellcheck disable=SC2016 # for the inner shell
+    "$BUILD/sample" wrap --fast sh -c 'echo $$' >pid 2>log &
+    wait $!
+    same "$(cat pid)" $!
+    exits 127 wrapped --fast no-such-program
+    same "$(cat log)" 'sample: cannot run no-such-program: No such file or directory'
+    exits 126 wrapped --fast ./log
+}
+
+@test "a kill in the middle of a row leaves whole rows, and no temporary file" {
+    mkdir temporary
+    export TMPDIR=$PWD/temporary
+    exits 137 wrapped --record runs engine seed=1 draw=3 die=1000 draw=9
+    same "$(sample -q --replay runs/*)" "$(engine seed=1 draw=3)"
+    exits 137 wrapped --record first sh -c 'engine die=100 draw=1; exit $?'
+    same "$(find first temporary -type f)" ''
+}
+
+@test "a full disk, a size limit or a lost folder stops the recording, and the engine goes on" {
+    engine seed=1 draw=9 reset draw=9 >bare
+    wrapped --record runs engine seed=1 room=14000 draw=9 reset draw=9
+    same "$(cat out)" "$(cat bare)"
+    same "$(sed 's|/.*logits|DUMP|' log)" \
+        'sample: recording stops, and the engine goes on: DUMP: No space left on device'
+    same "$(sample -q --replay runs/*)" "$(head -3 bare)"
+    (ulimit -f 10 && wrapped --record limited engine seed=1 draw=9 reset draw=9)
+    contains "$(cat log)" 'File too large'
+    same "$(cat out)" "$(cat bare)"
+    same "$(sample -q --replay limited/*)" "$(head -2 bare)"
+    TMPDIR=missing wrapped --record alone engine seed=1 draw=9
+    contains "$(cat log)" 'no report at the end'
+    same "$(sample -q --replay alone/*)" "$(head -9 bare)"
+    wrapped --record lost sh -c 'rmdir lost; engine seed=1 draw=9 reset; engine draw=1'
+    same "$(grep -c 'recording stops' log) $(wc -l <out)" '1 10'
+}
+
+@test "a static build is named as the reason why nothing was seen" {
+    wrapped --record runs static-engine seed=1 draw=3
+    same "$(cat out)" "$(engine seed=1 draw=3)"
+    contains "$(cat log)" "no token was seen: nothing called llama.cpp's shared library"
+    wrapped --record runs engine prompt=1
+    contains "$(cat log)" 'no token was seen: llama.cpp was loaded, but'
+}
+
+@test "--fast gives the engine's tokens, and steps aside when it cannot be sure" {
+    local actions=(seed=1 draw=30 grammar save draw=5 restore draw=5 part=500 seed=2 draw=9)
+    wrapped --fast engine "${actions[@]}"
+    same "$(cat out)" "$(engine "${actions[@]}")"
+    same "$(cat log)" \
+        'sample: --fast took 48 of 52 tokens; the engine kept 3 to check our results, 1 with unusual rows'
+    export MOCK_FAULT=top-p
+    wrapped --fast engine "${actions[@]}"
+    same "$(cat out)" "$(engine "${actions[@]}")"
+    same "$(grep -c 'steps aside' log) $(grep -c 'took 0 of 52' log)" '1 1'
+    MOCK_FAULT=draw wrapped --fast engine draw=9
+    contains "$(cat log)" 'took 0 of 9 tokens; the engine kept 9 since its version is not known'
+}
+
+@test "an installed copy finds its library, under any name and prefix" {
+    make -s -C "$ROOT" BUILD="$BUILD" -o all install-preload NAME=other PREFIX="$PWD/my tools"
+    cp "$BUILD/sample" 'my tools/bin/other'
+    ln -s 'my tools/bin/other' link
+    contains "$(./link wrap --record runs engine draw=2 2>&1)" 'recorded 2 tokens'
+    make -s -C "$ROOT" uninstall-preload NAME=other PREFIX="$PWD/my tools"
+    contains "$(./link wrap --fast true 2>&1)" 'lib/other/libsample-wrap.so: No such file'
+}
+
+# bats test_tags=no-cli
+@test "the library exports only what it intercepts, and needs only the C library" {
+    nm -D --defined-only "$BUILD/libsample-wrap.so" | awk '$2 == "T" { print $3 }' >names
+    grep -q '^llama_sampler_apply$' names
+    same "$(grep -vE '^(llama_(sampler_|model_|decode|get_sampled_).*|dlsym|_init|_fini)$' names)" ''
+    same "$(objdump -p "$BUILD/libsample-wrap.so" | grep NEEDED | grep -vE ' (lib(c|m|dl|pthread)\.|ld-)')" ''
+}
+
+@test "wrong options are refused before anything runs" {
+    refuses 'no program to run' wrap --fast
+    refuses 'give --record DIR, --fast or both' wrap touch ran
+    refuses '--top is for --record' wrap --fast --top 5 touch ran
+    refuses 'is not auto or a whole number' wrap --record runs --top 0 touch ran
+    touch file
+    refuses "cannot write into the folder 'file'" wrap --record file touch ran
+    refuses "cannot write into the folder ''" wrap --record '' touch ran
+    [ ! -e ran ]
+    same "$(sample wrap --fast printf '%s ' --top_k -m --help 2>log)" '--top_k -m --help '
+}
