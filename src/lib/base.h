@@ -210,7 +210,8 @@ struct top_list {
     /* The list and an unlisted recorded token hold more than all the mass, beyond what rounding
      * explains. The values cannot be trusted, and nothing is known of the rest. */
     bool overfull;
-    bool after_chain; /* the source says that its own sampler chain made these values */
+    bool after_chain;    /* the source says that its own sampler chain made these values */
+    double missing_mass; /* the most that the unlisted tokens' share can be; samplers ignore it */
 };
 
 struct row {
