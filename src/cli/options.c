@@ -20,7 +20,7 @@ static struct {
     const char *batch;
 } typed = {.dtype = -1, .values = -1, .batch_axis = -1};
 
-static const char input[] = "Input", chain[] = "Chain", general[] = "General";
+static const char for_input[] = "Input", chain[] = "Chain", general[] = "General";
 
 static const struct {
     enum option_set set;
@@ -28,48 +28,48 @@ static const struct {
     struct option_info info;
 } shared[] = {
     {OPTIONS_INPUT,
-     input,
+     for_input,
      {"vocab-size", 0, "N", "the logits in a row, for headerless input",
       .integer = &typed.vocab_size, .low = 1, .high = MAX_VOCAB_SIZE}},
     {OPTIONS_INPUT,
-     input,
+     for_input,
      {"dtype", 0, "f32|f16|bf16", "their type (default: f32)", .choice = &typed.dtype}},
     {OPTIONS_INPUT,
-     input,
+     for_input,
      {"skip-bytes", 0, "N", "bytes to skip before such rows",
       .integer = &options.cursor.input.skip_bytes, .high = INT64_MAX}},
     {OPTIONS_INPUT,
-     input,
+     for_input,
      {"values", 0, "logits|logprobs|probs", "what the rows hold", .choice = &typed.values}},
     {OPTIONS_INPUT,
-     input,
+     for_input,
      {"tensor", 0, "NAME", "the tensor to read, where a file has several",
       .text = &options.cursor.input.tensor}},
     {OPTIONS_INPUT,
-     input,
+     for_input,
      {"ids", 0, "NAME|FILE", "the token ids of a tensor of top values",
       .text = &options.cursor.input.ids}},
     {OPTIONS_INPUT,
-     input,
+     for_input,
      {"batch", 0, "I", "the sequence to read, where a tensor has several", .text = &typed.batch}},
     {OPTIONS_INPUT,
-     input,
+     for_input,
      {"batch-axis", 0, "0|1", "0: [batch, steps, V]; 1: [steps, batch, V]",
       .choice = &typed.batch_axis}},
     {OPTIONS_INPUT,
-     input,
+     for_input,
      {"recorded", 0, "FILE", "the ids that an engine chose for these rows",
       .text = &options.cursor.input.recorded}},
     {OPTIONS_INPUT,
-     input,
+     for_input,
      {"rows", 0, "A:B", "only rows A to B-1; A alone is one row",
       .text = &options.cursor.rows.text}},
     {OPTIONS_VOCAB,
-     input,
+     for_input,
      {"vocab", 0, "PATH", "token texts, from a tokenizer, a GGUF or a model's folder",
       .text = &options.cursor.vocab}},
     {OPTIONS_KEEP_GOING,
-     input,
+     for_input,
      {"keep-going", 0, NULL, "continue after bad rows, and exit with 2 at the end",
       .on = &options.cursor.keep_going}},
     {OPTIONS_CHAIN,
@@ -158,7 +158,7 @@ void command_options(const struct command *command, struct option_list *list) {
     list->count = 0;
     for (const struct option_info *own = command->options; own && own->name; own++)
         list->at[list->count++] = (struct listed_option){*own, "Options", NULL};
-    add_shared(command, input, list);
+    add_shared(command, for_input, list);
     if (command->sets & OPTIONS_CHAIN) {
         add_params(STAGE_COUNT, chain, list);
         add_shared(command, chain, list);
@@ -225,12 +225,12 @@ static const char *nearest_option(const struct option_list *list, const char *na
 
 /* Options of llama.cpp that are not about sampling, as a pasted command has them. */
 static bool is_runner_option(const char *word) {
-    static const char *const options[] = {
+    static const char *const names[] = {
         "-m",  "--model",      "-hf",    "-p", "--prompt",     "-f",   "--file",
         "-c",  "--ctx-size",   "-t",     "-b", "--batch-size", "-ngl", "--n-gpu-layers",
         "-fa", "--flash-attn", "-no-cnv"};
-    for (size_t i = 0; i < COUNT_OF(options); i++)
-        if (strcmp(word, options[i]) == 0)
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(word, names[i]) == 0)
             return true;
     return false;
 }

@@ -81,8 +81,8 @@ static struct ranking *kept_after(const struct thread_state *state, const struct
     return sampler_kept(state->sampler, state->workspace, row, steps, &failure);
 }
 
-static void list_top(const struct thread_state *state, const struct ranking *kept,
-                     const struct row *row, struct sampled_row *result) {
+static void list_top(const struct thread_state *state, struct ranking *kept, const struct row *row,
+                     struct sampled_row *result) {
     uint32_t count = ranking_head(kept, (uint32_t)asked.n_probs, state->head);
     for (uint32_t i = 0; i < count; i++) {
         result->top[i].token = state->head[i].token;
@@ -295,31 +295,28 @@ static void sample_rows(void) {
     cursor_fail(cursor);
 }
 
-/* A runner that fails spoils the recording, so the runner is stopped first. */
-static void finish_recording(void *unused, bool ok) {
-    (void)unused;
-    must(recording_finish(ok, &failure));
-}
-
-static void close_runner(void *unused, bool ok) {
+/* A runner that fails spoils the recording. Bad rows under --keep-going do not. */
+static void end_run(void *unused, bool ok) {
     (void)unused, (void)ok;
-    must(runner_close(&run.runner, &failure));
+    bool closed = runner_close(&run.runner, &failure);
+    if (!closed)
+        report("%s", failure.text);
+    bool stored = recording_finish(closed && !run.cursor.failed, &failure);
+    if (!stored)
+        report("%s", failure.text);
+    if (!closed || !stored)
+        finish(STATUS_ERROR);
 }
 
 static enum status run_sample(void) {
     prepare();
-    at_end(finish_recording, NULL);
-    at_end(close_runner, NULL);
+    at_end(end_run, NULL);
     timings.started = timings.counts_fallbacks = true;
     sample_rows();
     timings.total = clock_ns() - timings.start;
     for (unsigned i = 0; i < run.cursor.options.input.threads; i++)
         timings.fallbacks += run.threads[i].workspace ? run.threads[i].workspace->fallbacks : 0;
     cursor_check(&run.cursor);
-
-    /* Bad rows under --keep-going fail the run, but its recording is whole. */
-    close_runner(NULL, true);
-    finish_recording(NULL, true);
     return run.cursor.bad_rows ? STATUS_ERROR : STATUS_OK;
 }
 
