@@ -40,11 +40,12 @@ enum membership listed_membership(const struct ranking *kept, const struct certa
                : MAY_BE_KEPT;
 }
 
-enum membership kept_membership(const struct row *row, const struct ranking *kept,
-                                const struct certainty *certainty, int32_t token) {
+enum membership inspector_membership(const struct inspector *inspector, const struct ranking *kept,
+                                     int32_t token) {
+    const struct certainty *certainty = &inspector->workspace->certainty;
     bool keeps_unlisted =
         certainty->level == KEPT_SET_BOUNDED && certainty->unlisted_logit > -INFINITY;
-    return keeps_unlisted && row_logit(row, (uint32_t)token) == -INFINITY
+    return keeps_unlisted && row_logit(inspector->row, (uint32_t)token) == -INFINITY
                ? MAY_BE_KEPT
                : listed_membership(kept, certainty, token);
 }
@@ -142,13 +143,14 @@ const char *masking_flag(const struct settings *settings, enum stage stage, int3
 }
 
 bool inspector_open(struct inspector *inspector, const struct settings *settings,
-                    const struct context *context, struct error *error) {
+                    const struct context *context) {
     *inspector =
-        (struct inspector){.sampler = sampler_new(settings, context, error), .context = context};
+        (struct inspector){.sampler = sampler_new(settings, context, &failure), .context = context};
     if (!inspector->sampler)
         return false;
     inspector->settings = &inspector->sampler->settings;
-    return (inspector->workspace = workspace_new(context->vocab_size, context->kernel, error));
+    must(inspector->workspace = workspace_new(context->vocab_size, context->kernel, &failure));
+    return true;
 }
 
 void inspector_close(struct inspector *inspector) {
@@ -156,22 +158,24 @@ void inspector_close(struct inspector *inspector) {
     workspace_free(inspector->workspace);
 }
 
-struct ranking *inspector_kept(const struct inspector *inspector, size_t steps,
-                               struct error *error) {
-    return sampler_kept(inspector->sampler, inspector->workspace, inspector->row, steps, error);
+struct ranking *inspector_kept(const struct inspector *inspector, size_t steps) {
+    return sampler_kept(inspector->sampler, inspector->workspace, inspector->row, steps, &failure);
 }
 
-struct ranking *inspector_resume(const struct inspector *inspector, size_t done, size_t steps,
-                                 struct error *error) {
+struct ranking *inspector_final(const struct inspector *inspector) {
+    return inspector_kept(inspector, inspector->sampler->step_count);
+}
+
+struct ranking *inspector_resume(const struct inspector *inspector, size_t done, size_t steps) {
     return sampler_resume(inspector->sampler, inspector->workspace, inspector->row, done, steps,
-                          error);
+                          &failure);
 }
 
 struct ranking *inspector_kept_if(struct inspector *inspector, enum param param, double value,
-                                  size_t steps, struct error *error) {
+                                  size_t steps) {
     double given = inspector->settings->value[param];
     inspector->settings->value[param] = value;
-    struct ranking *ranking = inspector_kept(inspector, steps, error);
+    struct ranking *ranking = inspector_kept(inspector, steps);
     inspector->settings->value[param] = given;
     return ranking;
 }
@@ -204,25 +208,23 @@ struct limit inspector_stage_limit(const struct inspector *inspector, enum stage
     return inspector_full_limit(inspector, input, limit);
 }
 
-bool inspector_set(struct inspector *inspector, enum param param, double value,
-                   struct error *error) {
+bool inspector_set(struct inspector *inspector, enum param param, double value) {
     const struct engine *engine = inspector->settings->engine;
     inspector->settings->value[param] = value;
     inspector->sampler->step_count = settings_steps(inspector->settings, inspector->sampler->steps);
     return !engine || !engine->check ||
-           engine->check(inspector->settings, inspector->row->size, error);
+           engine->check(inspector->settings, inspector->row->size, &failure);
 }
 
-bool inspector_next(const struct inspector *inspector, bool detail, struct choice *choice,
-                    struct error *error) {
+bool inspector_next(const struct inspector *inspector, bool detail, struct choice *choice) {
     return sampler_next(inspector->sampler, inspector->workspace, inspector->row, detail, choice,
-                        error);
+                        &failure);
 }
 
 void inspector_skip_bad_row(const struct inspector *inspector) {
     struct choice unused;
     struct error known;
-    inspector_next(inspector, false, &unused, &known);
+    sampler_next(inspector->sampler, inspector->workspace, inspector->row, false, &unused, &known);
 }
 
 size_t inspector_step_of(const struct inspector *inspector, enum stage stage) {
@@ -233,8 +235,8 @@ size_t inspector_step_of(const struct inspector *inspector, enum stage stage) {
 }
 
 static bool describe(const struct inspector *inspector, int32_t token, struct candidate last_kept,
-                     struct removal *removal, struct error *error) {
-    struct ranking *input = inspector_kept(inspector, removal->step, error);
+                     struct removal *removal) {
+    struct ranking *input = inspector_kept(inspector, removal->step);
     if (!input)
         return false;
     removal->fate = TOKEN_REMOVED;
@@ -245,8 +247,7 @@ static bool describe(const struct inspector *inspector, int32_t token, struct ca
     return true;
 }
 
-bool inspector_removal(const struct inspector *inspector, int32_t token, struct removal *removal,
-                       struct error *error) {
+bool inspector_removal(const struct inspector *inspector, int32_t token, struct removal *removal) {
     *removal = (struct removal){.limit.param = PARAM_COUNT};
     if (row_logit(inspector->row, (uint32_t)token) == -INFINITY) {
         removal->fate = TOKEN_ABSENT;
@@ -254,14 +255,13 @@ bool inspector_removal(const struct inspector *inspector, int32_t token, struct 
         return true;
     }
     for (; removal->step < inspector->sampler->step_count; removal->step++) {
-        struct ranking *output = inspector_kept(inspector, removal->step + 1, error);
+        struct ranking *output = inspector_kept(inspector, removal->step + 1);
         if (!inspector_row_is_good(inspector, output))
             return false;
-        const struct certainty *certainty = &inspector->workspace->certainty;
-        enum membership membership = kept_membership(inspector->row, output, certainty, token);
+        enum membership membership = inspector_membership(inspector, output, token);
         if (membership == IS_DROPPED) {
             removal->doubt = removal->doubt ? DOUBT_STAGE : DOUBT_NONE;
-            return describe(inspector, token, ranking_bottom(output), removal, error);
+            return describe(inspector, token, ranking_bottom(output), removal);
         }
         removal->doubt = membership == MAY_BE_KEPT ? DOUBT_FATE : DOUBT_NONE;
     }

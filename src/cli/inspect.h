@@ -5,8 +5,6 @@
 #include "cli/print.h"
 #include "lib/sampler.h"
 
-#include <math.h>
-
 /* What reports may say of a partial row. Each function takes a full row too. */
 
 /* Whether the row may have finite logits that it does not list. */
@@ -29,11 +27,8 @@ double listed_share(const struct row *row);
 
 enum membership { IS_DROPPED, IS_KEPT, MAY_BE_KEPT };
 
-/* Whether the full row's kept set has the token, given a result of sampler_kept. */
-enum membership kept_membership(const struct row *row, const struct ranking *kept,
-                                const struct certainty *certainty, int32_t token);
-
-/* The same, and quicker, for a token that the row lists. */
+/* Whether the full row's kept set has a token that the row lists, given a result of sampler_kept.
+ */
 enum membership listed_membership(const struct ranking *kept, const struct certainty *certainty,
                                   int32_t token);
 
@@ -92,22 +87,25 @@ struct inspector {
     const struct row *row; /* the caller sets it to the row that the sampler sees next */
 };
 
-/* The settings and the context must outlive the probe. */
+/* Each call that fails leaves the reason in `failure`. */
+
+/* False if the settings are refused. They and the context must outlive the inspector. */
 bool inspector_open(struct inspector *inspector, const struct settings *settings,
-                    const struct context *context, struct error *error);
+                    const struct context *context);
 void inspector_close(struct inspector *inspector);
 
 /* The candidates after the first `steps` steps, or NULL for a bad row. */
-struct ranking *inspector_kept(const struct inspector *inspector, size_t steps,
-                               struct error *error);
+struct ranking *inspector_kept(const struct inspector *inspector, size_t steps);
+
+/* The same after all the steps. */
+struct ranking *inspector_final(const struct inspector *inspector);
 
 /* The same, if the last call gave the candidates after `done` steps. */
-struct ranking *inspector_resume(const struct inspector *inspector, size_t done, size_t steps,
-                                 struct error *error);
+struct ranking *inspector_resume(const struct inspector *inspector, size_t done, size_t steps);
 
 /* The same, if a flag had another value. The list of steps does not change. */
 struct ranking *inspector_kept_if(struct inspector *inspector, enum param param, double value,
-                                  size_t steps, struct error *error);
+                                  size_t steps);
 
 /* Whether the last of those calls gave what the full row would. */
 static inline bool inspector_knows_kept(const struct inspector *inspector) {
@@ -120,6 +118,10 @@ static inline bool inspector_row_is_good(const struct inspector *inspector,
     return kept || lists_too_little(inspector->row, inspector->workspace);
 }
 
+/* Whether the full row's kept set has the token. `kept` is the last call's ranking. */
+enum membership inspector_membership(const struct inspector *inspector, const struct ranking *kept,
+                                     int32_t token);
+
 /* A limit that was measured on the last call's ranking, as the full row would give it. Its value
  * is NaN if the unlisted tokens leave it in doubt. */
 struct limit inspector_full_limit(const struct inspector *inspector, struct ranking *input,
@@ -131,12 +133,10 @@ struct limit inspector_stage_limit(const struct inspector *inspector, enum stage
 
 /* Gives a flag another value, and the sampler the steps that a new one would run with it. A value
  * can turn its stage off, and some engines skip other stages at temperature 0. */
-bool inspector_set(struct inspector *inspector, enum param param, double value,
-                   struct error *error);
+bool inspector_set(struct inspector *inspector, enum param param, double value);
 
 /* Draws the row's token, and adds it or the recorded token to the history. */
-bool inspector_next(const struct inspector *inspector, bool detail, struct choice *choice,
-                    struct error *error);
+bool inspector_next(const struct inspector *inspector, bool detail, struct choice *choice);
 
 /* Moves past a row that was refused. Its recorded token still joins the history. */
 void inspector_skip_bad_row(const struct inspector *inspector);
@@ -156,8 +156,7 @@ struct removal {
     enum { DOUBT_NONE, DOUBT_STAGE, DOUBT_FATE } doubt;
 };
 
-bool inspector_removal(const struct inspector *inspector, int32_t token, struct removal *removal,
-                       struct error *error);
+bool inspector_removal(const struct inspector *inspector, int32_t token, struct removal *removal);
 
 /* A token's probability in a row as the model gave it, before any stage. */
 
@@ -200,8 +199,5 @@ void json_unknown(struct json_writer *json, const struct doubtful_key *keys);
 
 /* The count, or null. */
 void json_count(struct json_writer *json, const char *key, uint32_t count, bool known);
-
-/* A number in this format of printf, or "?" for NaN. */
-#define KNOWN_PHRASE(format, value) (isnan(value) ? phrase_of("?") : phrase_of(format, value))
 
 #endif

@@ -1,9 +1,7 @@
-/* Messages on stderr, and text on stdout. */
+/* Writes the text of users and models so that it stays text, and the parts of a report. */
 #include "cli/print.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -103,13 +101,30 @@ void text_stream_end(struct text_stream *stream) {
     stream->held_length = 0;
 }
 
-bool use_colour(FILE *out) {
-    const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
-    return isatty(fileno(out)) && !(refusal && *refusal) &&
-           !(terminal && strcmp(terminal, "dumb") == 0);
+void svg_text(FILE *out, double x, double y, const char *style, const char *text, size_t most) {
+    fprintf(out, "<text x=\"%.1f\" y=\"%.1f\" %s>", x, y, style);
+    size_t length = strlen(text), end = length > most ? most - 1 : length, at = 0;
+    while (at < end) {
+        struct utf8 next = utf8_next(text + at, length - at);
+        /* XML has no place for control characters, nor for the last two of the basic plane. */
+        bool legal = next.form == UTF8_WHOLE && next.code >= ' ' && (next.code | 1) != 0xFFFF;
+        if (legal && next.code < 0x7F && !strchr("<>&\"", (int)next.code))
+            fputc((int)next.code, out);
+        else
+            fprintf(out, "&#%u;", legal ? next.code : 0xFFFD);
+        at += next.length ? next.length : 1;
+    }
+    fputs(at < length ? "&#8230;</text>\n" : "</text>\n", out);
 }
 
-enum { LONGEST_TEXT = 24 };
+struct page page_of(const struct cursor *cursor) {
+    const char *refusal = getenv("NO_COLOR"), *kind = getenv("TERM");
+    bool terminal = isatty(STDOUT_FILENO);
+    return (struct page){.texts = cursor && cursor->vocab ? vocab_pieces(cursor->vocab) : NULL,
+                         .terminal = terminal,
+                         .colour = terminal && !(refusal && *refusal) &&
+                                   !(kind && strcmp(kind, "dumb") == 0)};
+}
 
 void page_paragraph(struct page *page) {
     if (page->started)
@@ -117,28 +132,27 @@ void page_paragraph(struct page *page) {
     page->started = true;
 }
 
-void page_set_tone(const struct page *page, enum tone from, enum tone to) {
-    static const char *const codes[] = {"0", "1", "2", "1;32", "1;31", "36"};
-    if (page->colour && from != to)
-        printf("\033[%sm", codes[to]);
-}
-
 void page_say(const struct page *page, enum tone tone, const char *format, ...) {
-    page_set_tone(page, TONE_PLAIN, tone);
+    static const char *const codes[] = {"0", "1", "2", "1;32", "1;31", "36"};
+    bool coloured = page->colour && tone != TONE_PLAIN;
+    if (coloured)
+        printf("\033[%sm", codes[tone]);
     va_list arguments;
     va_start(arguments, format);
     vprintf(format, arguments);
     va_end(arguments);
-    page_set_tone(page, tone, TONE_PLAIN);
+    if (coloured)
+        fputs("\033[0m", stdout);
 }
 
 void page_mark(const struct page *page, bool failed) {
     page_say(page, failed ? TONE_BAD : TONE_GOOD, failed ? "FAIL  " : "ok    ");
 }
 
-size_t page_token_text(FILE *out, const struct page *page, int32_t token) {
+void page_token_text(FILE *out, const struct page *page, int32_t token) {
+    enum { LONGEST_TEXT = 24 };
     if (!has_text(page->texts, token))
-        return 0;
+        return;
     struct piece text = token_text(page->texts, token);
     const char *close = "\"";
     if (text.length > LONGEST_TEXT) {
@@ -147,12 +161,9 @@ size_t page_token_text(FILE *out, const struct page *page, int32_t token) {
         while (text.length > LONGEST_TEXT - 3 && (text.bytes[text.length] & 0xC0) == 0x80)
             text.length--;
     }
-    if (out)
-        fputs(" \"", out);
-    size_t columns = 2 + text_visible(out, text) + strlen(close);
-    if (out)
-        fputs(close, out);
-    return columns;
+    fputs(" \"", out);
+    text_visible(out, text);
+    fputs(close, out);
 }
 
 void page_token(const struct page *page, int32_t token) {
@@ -181,79 +192,4 @@ struct phrase percent(double share) {
     if (share < 1e-4)
         return phrase_of("%.2g%%", 100 * share);
     return share > 0.9999 ? phrase_of(">99.99%%") : phrase_of("%.2f%%", 100 * share);
-}
-
-/* A value this near a tick, in steps, is on it. */
-#define SLACK 1e-9
-
-/* Escapes text for an element's content, and cuts it to `most` bytes. */
-static void svg_escape(FILE *out, const char *text, size_t most) {
-    size_t length = strlen(text), end = length > most ? most - 1 : length, at = 0;
-    while (at < end) {
-        struct utf8 next = utf8_next(text + at, length - at);
-        /* XML has no place for control characters, nor for the last two of the basic plane. */
-        bool legal = next.form == UTF8_WHOLE && next.code >= ' ' && (next.code | 1) != 0xFFFF;
-        if (legal && next.code < 0x7F && !strchr("<>&\"", (int)next.code))
-            fputc((int)next.code, out);
-        else
-            fprintf(out, "&#%u;", legal ? next.code : 0xFFFD);
-        at += next.length ? next.length : 1;
-    }
-    fputs(at < length ? "&#8230;" : "", out);
-}
-
-void svg_text(FILE *out, double x, double y, const char *style, const char *text, size_t most) {
-    fprintf(out, "<text x=\"%.1f\" y=\"%.1f\" %s>", x, y, style);
-    svg_escape(out, text, most);
-    fputs("</text>\n", out);
-}
-
-void svg_turned_text(FILE *out, double x, double y, int degrees, const char *anchor,
-                     const char *text, size_t most) {
-    char style[96];
-    snprintf(style, sizeof style, "text-anchor=\"%s\" transform=\"rotate(-%d %.1f %.1f)\"", anchor,
-             degrees, x, y);
-    svg_text(out, x, y, style, text, most);
-}
-
-void svg_x_tick(FILE *out, double x, double y, const char *text) {
-    svg_line(out, x, y, x, y + 4, TEXT_COLOUR);
-    svg_text(out, x, y + 17, MIDDLE, text, 72);
-}
-
-void svg_line(FILE *out, double x1, double y1, double x2, double y2, const char *colour) {
-    fprintf(out, "<path d=\"M%.1f %.1fL%.1f %.1f\" stroke=\"%s\"/>\n", x1, y1, x2, y2, colour);
-}
-
-struct chart_scale scale_for(double least, double most, bool logarithmic, bool widen) {
-    struct chart_scale scale = {.low = least, .high = most};
-    if (logarithmic) {
-        scale.low = widen ? pow(10, floor(log10(least))) : least;
-        scale.high = widen ? pow(10, ceil(log10(most))) : most;
-        return scale;
-    }
-    /* Ticks have six digits, so a narrower span would give them all one text. */
-    double narrowest = most || least ? fmax(1e-4 * fmax(fabs(least), fabs(most)), 1e-300) : 1;
-    scale.high = fmax(most, least + narrowest);
-    double rough = (scale.high - least) / 6, power = pow(10, floor(log10(rough)));
-    scale.step = power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1);
-    if (widen) {
-        scale.low = floor(least / scale.step + SLACK) * scale.step;
-        scale.high = ceil(scale.high / scale.step - SLACK) * scale.step;
-    }
-    return scale;
-}
-
-double scale_place(const struct chart_scale *scale, double value) {
-    double share = scale->step ? (value - scale->low) / (scale->high - scale->low)
-                               : log(value / scale->low) / log(scale->high / scale->low);
-    return scale->from + share * (scale->to - scale->from);
-}
-
-bool scale_tick(const struct chart_scale *scale, int index, struct tick *tick) {
-    double value = scale->step ? (ceil(scale->low / scale->step - SLACK) + index) * scale->step
-                               : pow(10, ceil(log10(scale->low) - SLACK) + index);
-    tick->place = scale_place(scale, value);
-    snprintf(tick->text, sizeof tick->text, "%g", value + 0.0);
-    return value <= scale->high + SLACK * (scale->step ? scale->step : value);
 }

@@ -1,14 +1,11 @@
-/* Messages, reports for people, tables and SVG. */
+/* Text that stays text, reports for people, and tables. */
 #ifndef CLI_PRINT_H
 #define CLI_PRINT_H
 
+#include "cli/cli.h"
 #include "dump/json.h"
 
-#include <stdbool.h>
-#include <stdio.h>
-
-/* Whether `out` is a terminal that NO_COLOR and TERM leave free for colour. */
-bool use_colour(FILE *out);
+#include <math.h>
 
 /* Writing text that came from users and models, so that it stays text. */
 
@@ -26,6 +23,9 @@ struct text_stream {
 void text_stream_write(struct text_stream *stream, struct piece piece);
 void text_stream_end(struct text_stream *stream);
 
+/* An element of SVG, with the text shortened to `most` bytes. `style` holds more attributes. */
+void svg_text(FILE *out, double x, double y, const char *style, const char *text, size_t most);
+
 /* Reports for people, on stdout: paragraphs, numbers in words and, at a terminal, colour. */
 
 enum tone { TONE_PLAIN, TONE_STRONG, TONE_FAINT, TONE_GOOD, TONE_BAD, TONE_BAR };
@@ -36,9 +36,11 @@ struct page {
     bool started; /* a paragraph has been begun */
 };
 
+/* With the texts of the cursor's vocabulary. The cursor may be NULL. */
+struct page page_of(const struct cursor *cursor);
+
 /* Leaves an empty line, unless this is the first paragraph. */
 void page_paragraph(struct page *page);
-void page_set_tone(const struct page *page, enum tone from, enum tone to);
 void page_say(const struct page *page, enum tone tone, const char *format, ...) PRINTF_LIKE(3, 4);
 
 /* Starts a line of the verdict: "ok" or "FAIL", in six columns. */
@@ -47,8 +49,8 @@ void page_mark(const struct page *page, bool failed);
 /* The id, and its text in quotes if there is a vocabulary. */
 void page_token(const struct page *page, int32_t token);
 
-/* Only the text, after a space. Returns the columns taken; `out` may be NULL. */
-size_t page_token_text(FILE *out, const struct page *page, int32_t token);
+/* Only the text, after a space. */
+void page_token_text(FILE *out, const struct page *page, int32_t token);
 
 struct phrase {
     char text[80];
@@ -56,17 +58,20 @@ struct phrase {
 
 struct phrase phrase_of(const char *format, ...) PRINTF_LIKE(1, 2);
 
+/* A number in this format of printf, or "?" for NaN. */
+#define KNOWN_PHRASE(format, value) (isnan(value) ? phrase_of("?") : phrase_of(format, value))
+
 /* "1 row", "2 rows". */
 struct phrase counted(uint64_t count, const char *noun);
 
 /* Never 0% or 100% unless the share is exactly that. NaN gives "?". */
 struct phrase percent(double share);
 
-/* The table writer: TSV, CSV and JSON lines for programs, and aligned columns for people. */
+/* Tables for programs. */
 
 enum table_format { TABLE_TSV, TABLE_CSV, TABLE_JSONL };
 
-/* Tables for programs are streamed a cell at a time. Set `out` and `format`, and zero the rest.
+/* It streams a cell at a time. Set `out` and `format`, and zero the rest.
  * Only JSON lines use a cell's `key`. */
 struct table_writer {
     FILE *out;
@@ -82,8 +87,9 @@ void table_heading(struct table_writer *table, const char *name);
 void table_literal(struct table_writer *table, const char *key, const char *value);
 void table_int(struct table_writer *table, const char *key, int64_t value);
 void table_uint(struct table_writer *table, const char *key, uint64_t value);
-void table_real(struct table_writer *table, const char *key,
-                double value); /* empty if not finite */
+
+/* Empty if it is not finite. */
+void table_real(struct table_writer *table, const char *key, double value);
 
 /* Text, escaped, and in quotes if it needs them or if `quoted`. TSV is quoted as CSV is, because
  * pandas and DuckDB read it that way. Text that starts like a formula stays text in a spreadsheet:
@@ -99,28 +105,28 @@ void table_end_row(struct table_writer *table);
 void table_end_prefix(struct table_writer *table);
 void table_prefix(struct table_writer *table, const char *prefix);
 
-enum { ALIGNED_COLUMNS = 10, ALIGNED_LINES = 64 };
-
-struct aligned_cell {
-    struct phrase phrase;
-    int32_t token; /* whose text follows the phrase, or NO_TOKEN */
-    double bar;
-    enum tone tone;
-};
-
-/* Tables for people go to a page. Lines are printed in batches, once their widths are known, so a
- * table may be of any length. A column with nothing under its heading is left out. */
+/* Tables for people. Lines wait as TSV, and are printed in batches once their widths are known, so
+ * a table may be of any length. It must not be moved once begun. Zeroed, it may be ended. */
 struct aligned_table {
+    FILE *out;
+    enum tone tone; /* of the cells added from now on; each new line starts plain */
+
+    /* A table that is wider than `width`, unless that is 0, is shown in parts, one below the other.
+     * Each part starts with the first `key_columns`. */
+    size_t width, key_columns;
+
     struct page *page;
     const char *layout;
-    enum tone tone; /* of the cells added from now on; each new line starts plain */
-    size_t columns, cell_count;
-    size_t widths[ALIGNED_COLUMNS];
-    struct aligned_cell headings[ALIGNED_COLUMNS], cells[ALIGNED_LINES * ALIGNED_COLUMNS];
+    char *text;
+    size_t length, cell_count, column_count;
+    struct aligned_column *columns;
 };
 
 /* `layout` has a letter for each column: l or r for its alignment, b for bars, s for short bars.
- * `headings` are separated by `|`. */
+ * `headings` are separated by `|`. A column with nothing under its heading is left out.
+ *
+ * If both are NULL, the caller writes TSV to `out`, the heading first. Then numbers go to the
+ * right, an empty cell is a dash, and the heading is repeated whenever a column grows. */
 void aligned_begin(struct aligned_table *table, struct page *page, const char *layout,
                    const char *headings);
 
@@ -130,64 +136,10 @@ void aligned_skip(struct aligned_table *table);
 void aligned_token(struct aligned_table *table, int32_t token);
 void aligned_bar(struct aligned_table *table, double share);
 
+/* Prints the lines that wait. Columns only grow. */
+void aligned_show(struct aligned_table *table);
+
+/* Prints the last lines, and frees the table. */
 void aligned_end(struct aligned_table *table);
-
-/* Shows lines of TSV as aligned columns, for a table of any number of columns. */
-
-/* A zeroed one can be freed. It must not be moved once open. */
-struct terminal_table {
-    FILE *lines; /* write TSV here, the heading first */
-
-    /* A table that is wider than `width`, unless that is 0, is shown in parts, one below the other.
-     * Each part starts with the first `key_columns`. */
-    size_t width, key_columns;
-
-    char *text, *heading;
-    size_t length, column_count;
-    struct terminal_column *columns;
-};
-
-bool terminal_table_open(struct terminal_table *table, struct error *error);
-void terminal_table_free(struct terminal_table *table);
-
-/* Prints the lines written so far. Columns only grow, and the heading is repeated when one does. */
-bool terminal_table_show(struct terminal_table *table, struct error *error);
-
-/* The parts of a chart: text, and axes with round ticks. */
-
-#define TEXT_COLOUR "#222"
-#define MIDDLE "text-anchor=\"middle\""
-
-/* Roughly, in pixels. */
-enum { GLYPH_WIDTH = 7 };
-
-/* `style` holds more attributes, such as text-anchor. */
-void svg_text(FILE *out, double x, double y, const char *style, const char *text, size_t most);
-
-/* Text that rises to the right by `degrees`. `anchor` is its text-anchor. */
-void svg_turned_text(FILE *out, double x, double y, int degrees, const char *anchor,
-                     const char *text, size_t most);
-
-/* A tick and its text, below a horizontal axis at height `y`. */
-void svg_x_tick(FILE *out, double x, double y, const char *text);
-void svg_line(FILE *out, double x1, double y1, double x2, double y2, const char *colour);
-
-/* Maps values from `low` to `high` to positions from `from` to `to`. */
-struct chart_scale {
-    double low, high, from, to;
-    double step; /* between ticks; 0 if the scale is logarithmic, with a tick at each power of 10 */
-};
-
-/* A scale that covers the values. With `widen`, it is extended to end on ticks. */
-struct chart_scale scale_for(double least, double most, bool logarithmic, bool widen);
-double scale_place(const struct chart_scale *scale, double value);
-
-struct tick {
-    double place;
-    char text[24];
-};
-
-/* False past the last. */
-bool scale_tick(const struct chart_scale *scale, int index, struct tick *tick);
 
 #endif
