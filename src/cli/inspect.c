@@ -1,7 +1,6 @@
 /* What explain, check and diff ask of a chain. */
 #include "cli/inspect.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 /* Bounds on a row's mass that differ by less than this share of it count as one value. */
@@ -26,6 +25,16 @@ double listed_share(const struct row *row) {
     if (list->shifted)
         return listed / fmin(fmax(exp(-top), least), most);
     return most <= least * (1 + MASS_TOLERANCE) ? 2 * listed / (least + most) : NAN;
+}
+
+double raw_log_p(const struct row *row, struct ranking *raw, int32_t token) {
+    const struct top_list *list = row->list;
+    if (!list)
+        return ranking_log_p(raw, token);
+    double logit = row_logit(row, (uint32_t)token);
+    if (logit == -INFINITY && row_has_unlisted(row))
+        logit = token == row->recorded ? list->recorded_logit : NAN;
+    return list->count ? logit - list->logits[0] + log(listed_share(row) / list_weight(list)) : NAN;
 }
 
 enum membership listed_membership(const struct ranking *kept, const struct certainty *certainty,
@@ -80,19 +89,8 @@ bool stage_is_dynamic(const struct settings *settings, enum stage stage) {
 bool stage_can_drop(const struct settings *settings, enum stage stage) {
     if (stage == STAGE_TEMPERATURE)
         return settings->value[PARAM_TEMP] < 1e-5 || stage_is_dynamic(settings, stage);
-    return !stage_is(stage, TRAIT_KEEPS_ALL);
-}
-
-double param_keeping_all(const struct settings *settings, enum param param) {
-    if (param == PARAM_TEMP)
-        return 1 + ceil(settings->value[PARAM_DYNATEMP_RANGE]);
-    return param == PARAM_XTC_THRESHOLD ? 1 : param_info(param)->initial;
-}
-
-double stage_distance(enum stage stage, float logit, double mean_logit) {
-    if (stage_info(stage)->effect == KEEPS_MIDDLE)
-        return fabs(logit - mean_logit);
-    return stage_is(stage, TRAIT_DROPS_TOP) ? logit : -logit;
+    const struct stage_info *info = stage_info(stage);
+    return info->effect == EDITS_LOGITS ? stage_masks(stage) : info->effect != RESCORES;
 }
 
 bool stage_spares(const struct settings *settings, enum stage stage, struct ranking *input,
@@ -102,26 +100,6 @@ bool stage_spares(const struct settings *settings, enum stage stage, struct rank
            ranking_count_to(input, ranking_rank(input, token)) <= least;
 }
 
-bool stage_has_eps(const struct settings *settings, enum stage stage) {
-    return stage == STAGE_TOP_P && settings->value[PARAM_EPS] != 0;
-}
-
-/* The limit, for one candidate of the stage's input, of the flag that is closest to removing it. */
-static struct limit stage_limit(const struct settings *settings, enum stage stage,
-                                struct ranking *input, int32_t token) {
-    struct limit limit = ranking_limit(input, stage_param(stage), token);
-    /* An engine drops tokens at a temperature above 0 when their logits overflow float32. */
-    if (stage == STAGE_TEMPERATURE && settings->engine && settings->value[PARAM_TEMP] > 0 &&
-        !stage_is_dynamic(settings, stage))
-        limit.value = fmaxf(fabsf(ranking_top(input).logit), fabsf(ranking_logit(input, token))) /
-                      (double)FLT_MAX;
-    double eps = settings->value[PARAM_EPS], mass = settings->value[PARAM_TOP_P];
-    if (stage != STAGE_TOP_P || eps <= 0 || (mass < 1 && limit.value >= mass))
-        return limit;
-    struct limit floor = ranking_limit(input, PARAM_EPS, token);
-    return floor.value < eps || mass == 1 ? floor : limit;
-}
-
 const char *stage_display_name(const struct settings *settings, enum stage stage) {
     bool allow = settings->allow.count, ban = settings->ban.count, bias = settings->biases.count;
     if (stage != STAGE_BIAS || !(allow || ban))
@@ -129,17 +107,6 @@ const char *stage_display_name(const struct settings *settings, enum stage stage
     if (allow + ban + bias > 1)
         return "masks";
     return allow ? "allow" : "ban";
-}
-
-const char *masking_flag(const struct settings *settings, enum stage stage, int32_t token) {
-    enum param param = stage_info(stage)->params->param;
-    if (stage == STAGE_BIAS) {
-        bool allowed = settings->allow.count == 0 || id_set_has(&settings->allow, token);
-        param = id_set_has(&settings->ban, token) ? PARAM_BAN
-                : allowed                         ? PARAM_LOGIT_BIAS
-                                                  : PARAM_ALLOW;
-    }
-    return param_info(param)->name;
 }
 
 bool inspector_open(struct inspector *inspector, const struct settings *settings,
@@ -171,15 +138,6 @@ struct ranking *inspector_resume(const struct inspector *inspector, size_t done,
                           &failure);
 }
 
-struct ranking *inspector_kept_if(struct inspector *inspector, enum param param, double value,
-                                  size_t steps) {
-    double given = inspector->settings->value[param];
-    inspector->settings->value[param] = value;
-    struct ranking *ranking = inspector_kept(inspector, steps);
-    inspector->settings->value[param] = given;
-    return ranking;
-}
-
 /* The bounds on the weight of the unlisted tokens must be this close, as a share of the total. */
 #define LIMIT_TOLERANCE 1e-4
 
@@ -200,20 +158,23 @@ struct limit inspector_full_limit(const struct inspector *inspector, struct rank
 
 struct limit inspector_stage_limit(const struct inspector *inspector, enum stage stage,
                                    struct ranking *input, int32_t token) {
-    struct limit limit = stage_limit(inspector->settings, stage, input, token);
+    const struct settings *settings = inspector->settings;
+    struct limit limit = ranking_limit(input, stage_param(stage), token);
+    /* An engine drops tokens at a temperature above 0 when their logits overflow float32. */
+    if (stage == STAGE_TEMPERATURE && settings->engine && settings->value[PARAM_TEMP] > 0 &&
+        !stage_is_dynamic(settings, stage))
+        limit.value = fmaxf(fabsf(ranking_top(input).logit), fabsf(ranking_logit(input, token))) /
+                      (double)FLT_MAX;
+    double eps = settings->value[PARAM_EPS], mass = settings->value[PARAM_TOP_P];
+    if (stage != STAGE_TOP_P || eps <= 0)
+        return inspector_full_limit(inspector, input, limit);
     /* Which of --top-p and --eps is the nearer depends on the total too. */
-    if (!inspector_knows_kept(inspector) && stage == STAGE_TOP_P &&
-        inspector->settings->value[PARAM_EPS] > 0)
+    if (!inspector_knows_kept(inspector))
         return (struct limit){.param = PARAM_TOP_P, .value = NAN};
-    return inspector_full_limit(inspector, input, limit);
-}
-
-bool inspector_set(struct inspector *inspector, enum param param, double value) {
-    const struct engine *engine = inspector->settings->engine;
-    inspector->settings->value[param] = value;
-    inspector->sampler->step_count = settings_steps(inspector->settings, inspector->sampler->steps);
-    return !engine || !engine->check ||
-           engine->check(inspector->settings, inspector->row->size, &failure);
+    if (mass < 1 && limit.value >= mass)
+        return limit;
+    struct limit floor = ranking_limit(input, PARAM_EPS, token);
+    return floor.value < eps || mass == 1 ? floor : limit;
 }
 
 bool inspector_next(const struct inspector *inspector, bool detail, struct choice *choice) {
@@ -242,7 +203,7 @@ static bool describe(const struct inspector *inspector, int32_t token, struct ca
     removal->fate = TOKEN_REMOVED;
     removal->stage = inspector->sampler->steps[removal->step];
     removal->limit = inspector_stage_limit(inspector, removal->stage, input, token);
-    removal->tied = !stage_is(removal->stage, TRAIT_MASKS) &&
+    removal->tied = !stage_masks(removal->stage) &&
                     ranking_logit(input, token) == ranking_logit(input, last_kept.token);
     return true;
 }
@@ -322,7 +283,7 @@ void json_unknown(struct json_writer *json, const struct doubtful_key *keys) {
         json_end(json);
 }
 
-void json_count(struct json_writer *json, const char *key, uint32_t count, bool known) {
+void json_count(struct json_writer *json, const char *key, uint64_t count, bool known) {
     if (known)
         json_uint(json, key, count);
     else

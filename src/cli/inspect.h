@@ -25,19 +25,16 @@ double list_weight(const struct top_list *list);
  */
 double listed_share(const struct row *row);
 
+/* A token's log-probability before any stage, or NaN if a partial row does not tell. `raw` is the
+ * ranking of a full row, and is not used for a partial one. */
+double raw_log_p(const struct row *row, struct ranking *raw, int32_t token);
+
 enum membership { IS_DROPPED, IS_KEPT, MAY_BE_KEPT };
 
 /* Whether the full row's kept set has a token that the row lists, given a result of sampler_kept.
  */
 enum membership listed_membership(const struct ranking *kept, const struct certainty *certainty,
                                   int32_t token);
-
-/* After sampler_kept or a draw has failed: whether the row only lists too little, and is not bad.
- */
-static inline bool lists_too_little(const struct row *row,
-                                    const struct sample_workspace *workspace) {
-    return row->list && workspace->certainty.level == KEPT_SET_UNKNOWN;
-}
 
 /* What explain, check and diff work out from the stage table. */
 
@@ -55,29 +52,15 @@ bool stage_is(enum stage stage, enum stage_trait trait);
 bool stage_can_drop(const struct settings *settings, enum stage stage);
 bool stage_is_dynamic(const struct settings *settings, enum stage stage);
 
-/* A value of such a flag with which the stage removes nothing. */
-double param_keeping_all(const struct settings *settings, enum param param);
-
-/* The stage keeps the tokens for which this is smallest. */
-double stage_distance(enum stage stage, float logit, double mean_logit);
-
 /* Whether --min-keep makes top-p or min-p keep this candidate of its input, at any value. */
 bool stage_spares(const struct settings *settings, enum stage stage, struct ranking *input,
                   int32_t token);
 
-/* Whether the stage also cuts by --eps. */
-bool stage_has_eps(const struct settings *settings, enum stage stage);
-
 /* The stage's name for people. The bias stage is named after the flags that turned it on. */
 const char *stage_display_name(const struct settings *settings, enum stage stage);
 
-/* The flag, without dashes, with which a masking stage removes the token. */
-const char *masking_flag(const struct settings *settings, enum stage stage, int32_t token);
-
-/* A sampler, ours or an engine's, that can be asked what each stage keeps of a row, and what it
- * would keep with other flags. */
-
-/* Zeroed, it may be closed. */
+/* A sampler, ours or an engine's, that can be asked what each stage keeps of a row. Each call that
+ * fails leaves the reason in `failure`. Zeroed, it may be closed. */
 struct inspector {
     struct sample_sampler *sampler;
     struct sample_workspace *workspace;
@@ -87,12 +70,17 @@ struct inspector {
     const struct row *row; /* the caller sets it to the row that the sampler sees next */
 };
 
-/* Each call that fails leaves the reason in `failure`. */
-
 /* False if the settings are refused. They and the context must outlive the inspector. */
 bool inspector_open(struct inspector *inspector, const struct settings *settings,
                     const struct context *context);
 void inspector_close(struct inspector *inspector);
+
+/* To ask what it would keep with other flags: the inspector, with a view from sampler_with. */
+static inline struct inspector inspector_view(const struct inspector *inspector,
+                                              struct sample_sampler *view) {
+    return (struct inspector){view, inspector->workspace, &view->settings, inspector->context,
+                              inspector->row};
+}
 
 /* The candidates after the first `steps` steps, or NULL for a bad row. */
 struct ranking *inspector_kept(const struct inspector *inspector, size_t steps);
@@ -103,10 +91,6 @@ struct ranking *inspector_final(const struct inspector *inspector);
 /* The same, if the last call gave the candidates after `done` steps. */
 struct ranking *inspector_resume(const struct inspector *inspector, size_t done, size_t steps);
 
-/* The same, if a flag had another value. The list of steps does not change. */
-struct ranking *inspector_kept_if(struct inspector *inspector, enum param param, double value,
-                                  size_t steps);
-
 /* Whether the last of those calls gave what the full row would. */
 static inline bool inspector_knows_kept(const struct inspector *inspector) {
     return inspector->workspace->certainty.level == KEPT_SET_KNOWN;
@@ -115,7 +99,8 @@ static inline bool inspector_knows_kept(const struct inspector *inspector) {
 /* Whether it failed only because a partial row lists too little, or did not fail. */
 static inline bool inspector_row_is_good(const struct inspector *inspector,
                                          const struct ranking *kept) {
-    return kept || lists_too_little(inspector->row, inspector->workspace);
+    return kept ||
+           (inspector->row->list && inspector->workspace->certainty.level == KEPT_SET_UNKNOWN);
 }
 
 /* Whether the full row's kept set has the token. `kept` is the last call's ranking. */
@@ -127,13 +112,9 @@ enum membership inspector_membership(const struct inspector *inspector, const st
 struct limit inspector_full_limit(const struct inspector *inspector, struct ranking *input,
                                   struct limit limit);
 
-/* stage_limit, in the same way. */
+/* In the same way, the limit of the stage's flag that is closest to removing this candidate. */
 struct limit inspector_stage_limit(const struct inspector *inspector, enum stage stage,
                                    struct ranking *input, int32_t token);
-
-/* Gives a flag another value, and the sampler the steps that a new one would run with it. A value
- * can turn its stage off, and some engines skip other stages at temperature 0. */
-bool inspector_set(struct inspector *inspector, enum param param, double value);
 
 /* Draws the row's token, and adds it or the recorded token to the history. */
 bool inspector_next(const struct inspector *inspector, bool detail, struct choice *choice);
@@ -157,20 +138,6 @@ struct removal {
 };
 
 bool inspector_removal(const struct inspector *inspector, int32_t token, struct removal *removal);
-
-/* A token's probability in a row as the model gave it, before any stage. */
-
-/* The logarithm, or NaN if a partial row does not tell. `raw` is the ranking of a full row, and is
- * not used for a partial one. */
-static inline double raw_log_p(const struct row *row, struct ranking *raw, int32_t token) {
-    const struct top_list *list = row->list;
-    if (!list)
-        return ranking_log_p(raw, token);
-    double logit = row_logit(row, (uint32_t)token);
-    if (logit == -INFINITY && row_has_unlisted(row))
-        logit = token == row->recorded ? list->recorded_logit : NAN;
-    return list->count ? logit - list->logits[0] + log(listed_share(row) / list_weight(list)) : NAN;
-}
 
 /* How the reports of explain, check and diff write measures, removed tokens and flags' limits. */
 
@@ -198,6 +165,6 @@ struct doubtful_key {
 void json_unknown(struct json_writer *json, const struct doubtful_key *keys);
 
 /* The count, or null. */
-void json_count(struct json_writer *json, const char *key, uint32_t count, bool known);
+void json_count(struct json_writer *json, const char *key, uint64_t count, bool known);
 
 #endif

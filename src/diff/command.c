@@ -1,153 +1,122 @@
-/* sample diff: compares two dumps, or two chains on one dump, row by row. */
+/* sample diff: its options, and its loop over the rows. */
 #include "diff/diff.h"
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <math.h>
 #include <strings.h>
 
-enum { DEFAULT_LISTED = 5, DEFAULT_LEADING = 5 };
+struct diff diff = {
+    .listed = 5, .leading = 5, .tolerance = {INFINITY, INFINITY, INFINITY, INFINITY}};
 
-struct diff {
-    struct sides sides;
-    struct diff_summary summary;
-    struct measures measures;
-    struct worst_rows worst;
-    struct diff_stats stats;
-    int64_t most_listed; /* -1 for all */
-    struct aligned_table listing;
-};
+const char *const metric_names[METRIC_COUNT] = {"logit", "kl", "kept", "tv"};
 
-static bool read_tolerance(double *tolerances, const char *text, struct error *error) {
+static struct words tolerances;
+
+static void read_tolerance(const char *text) {
     const char *sign = strchr(text, '=');
     enum metric metric = METRIC_LOGIT;
     while (sign && metric < METRIC_COUNT &&
-           (strlen(metric_name(metric)) != (size_t)(sign - text) ||
-            strncasecmp(text, metric_name(metric), (size_t)(sign - text)) != 0))
+           (strlen(metric_names[metric]) != (size_t)(sign - text) ||
+            strncasecmp(text, metric_names[metric], (size_t)(sign - text)) != 0))
         metric++;
     if (metric == METRIC_COUNT)
-        return fail(error, "'%s' is not X, logit=X, kl=X, kept=X or tv=X", text);
-    if (!parse_real(sign ? sign + 1 : text, &tolerances[metric], error))
-        return false;
-    if (metric == METRIC_KEPT && tolerances[metric] > 1)
-        return fail(error, "%s is above 1; it is a share of the kept tokens", text);
-    if (metric == METRIC_TV && tolerances[metric] > 1)
-        return fail(error, "%s is above 1; it is a probability", text);
-    return tolerances[metric] >= 0 || fail(error, "%s is below 0", text);
+        die("--tolerance: '%s' is not X, logit=X, kl=X, kept=X or tv=X", text);
+    double *tolerance = &diff.tolerance[metric];
+    must_in(parse_real(sign ? sign + 1 : text, tolerance, &failure), "--tolerance");
+    if ((metric == METRIC_KEPT || metric == METRIC_TV) && *tolerance > 1)
+        die("--tolerance: %s is above 1; it is a %s", text,
+            metric == METRIC_TV ? "probability" : "share of the kept tokens");
+    if (!(*tolerance >= 0))
+        die("--tolerance: %s is below 0", text);
 }
 
-/* Only a comma before a name separates, so that 0,5 is refused as a number. */
-static bool read_tolerances(double *tolerances, const char *text, struct error *error) {
-    for (const char *comma; (comma = strchr(text, ',')) && isalpha((unsigned char)comma[1]);
-         text = comma + 1)
-        if (!read_tolerance(tolerances, phrase_of("%.*s", (int)(comma - text), text).text, error))
-            return false;
-    return read_tolerance(tolerances, text, error);
-}
-
-#define METRIC_NAMES "logit|kl|kept|tv"
-
-/* KL is over shared tokens only, so it says little of two chains that cut at different places. */
-static bool read_worst_flags(struct diff *diff, const struct flags *flags, struct error *error) {
-    int64_t most = 0, leading = DEFAULT_LEADING;
-    int metric = diff->summary.chains ? METRIC_TV : METRIC_KL;
-    if (!flags_integer(flags, "worst", 1, MAX_WORST, &most, error) ||
-        !flags_choice(flags, "by", METRIC_NAMES, &metric, error) ||
-        !flags_integer(flags, "n-probs", 0, MAX_LEADING, &leading, error))
-        return false;
-    if (most == 0 && (flags_get(flags, "by") || flags_get(flags, "n-probs")))
-        return fail(error, "--%s needs --worst N", flags_get(flags, "by") ? "by" : "n-probs");
-    diff->worst = (struct worst_rows){
-        .most = (size_t)most, .metric = (enum metric)metric, .leading = (uint32_t)leading};
-    diff->most_listed = most ? 0 : DEFAULT_LISTED;
-    return true;
-}
-
-static bool read_flags(struct diff *diff, const struct flags *flags, struct error *error) {
-    diff->summary = (struct diff_summary){.chains = flags_get(flags, "vs"),
-                                          .tolerant = flags_get(flags, "tolerance"),
-                                          .tolerance = {INFINITY, INFINITY, INFINITY, INFINITY}};
-    for (size_t i = 0; i < flags->count; i++)
-        if (strcmp(flags->at[i].name, "tolerance") == 0 &&
-            !read_tolerances(diff->summary.tolerance, flags->at[i].value, error))
-            return fail_in(error, "--tolerance");
-    diff->measures.log_p = flags_get(flags, "stats");
-    return read_worst_flags(diff, flags, error) &&
-           flags_integer(flags, "list", -1, INT64_MAX, &diff->most_listed, error);
-}
-
-static void choose_measures(struct diff *diff) {
-    const double *tolerance = diff->summary.tolerance;
-    struct measures *measures = &diff->measures;
-    measures->scored_ids =
-        diff->sides.shared_ids.logits ? diff->sides.shared_ids.shared : MAX_VOCAB_SIZE;
-    measures->all_rounding = tolerance[METRIC_LOGIT] == 0;
-    measures->tv = diff->sides.analysis.json || measures->log_p || diff->worst.most ||
-                   tolerance[METRIC_TV] < INFINITY || tolerance[METRIC_KL] < INFINITY;
-    measures->rough_kl = !measures->tv;
-}
-
-/* `slots` has one for each side. With --vs, they are the same. */
-static bool compare(struct diff *diff, const struct row_buffer *const *slots, bool wanted,
-                    struct error *error) {
-    struct analysis *analysis = &diff->sides.analysis;
-    struct diff_summary *summary = &diff->summary;
-    struct difference difference;
-    size_t bad;
-    for (size_t side = 0; side < 2; side++)
-        analysis->inspectors[side].row = &slots[side]->row;
-    if (wanted && !compare_sides(analysis->inspectors, diff->measures, &difference, &bad, error))
-        return analysis_bad_row(analysis, slots[bad], error);
-    bool is_worst = wanted && worst_rows_want(&diff->worst, &difference);
-    if (is_worst && !worst_rows_add(&diff->worst, analysis->inspectors, &difference, error))
-        return false;
-    if (!draw_both(analysis->inspectors, wanted && !is_worst, &difference, &bad, error))
-        return analysis_bad_row(analysis, slots[bad], error);
-    if (wanted && diff->measures.log_p && !diff_stats_add(&diff->stats, &difference, error))
-        return false;
-    if (!row_buffer_intact(slots[0], error) || !row_buffer_intact(slots[1], error))
-        return false;
-    enum row_verdict verdict = wanted ? diff_summary_add(summary, &difference) : ROW_WITHIN;
-    if (wanted && analysis->json)
-        difference_print_json(analysis->page.texts, &difference, summary->chains, verdict);
-    else if (verdict == ROW_BEYOND && summary->beyond.rows <= (uint64_t)diff->most_listed)
-        difference_add(&diff->listing, &difference, summary->chains);
-    return stdout_ok(error);
-}
-
-static bool compare_all(struct diff *diff, struct row_buffer *slots, struct error *error) {
-    struct sides *sides = &diff->sides;
-    struct session *const *inputs = sides->inputs;
-    size_t count = sides->input_count;
-    for (bool stopped = false; !stopped;) {
-        uint64_t asked = clock_ns();
-        enum input_status statuses[2] = {INPUT_END, INPUT_END};
-        for (size_t i = 0; i < count; i++)
-            if ((statuses[i] = session_next(inputs[i], &slots[i], error)) == INPUT_ERROR)
-                return false;
-        if (statuses[0] == INPUT_END || statuses[count - 1] == INPUT_END) {
-            for (size_t i = 0; i < count; i++)
-                diff->summary.longer[i] = statuses[i] == INPUT_ROW;
-            return true;
-        }
-        bool wanted = slots->row.number >= inputs[0]->first_row;
-        for (size_t i = 0; i < count; i++) {
-            row_buffer_fetch(&slots[i]);
-            stopped |= wanted &&
-                       id_set_has(&sides->inputs[0]->config.settings.stop, slots[i].row.recorded);
-        }
-        uint64_t arrived = clock_ns();
-        for (size_t i = 0; i < count; i++)
-            if (!sides_match_ids(sides, i, &slots[i].row, error))
-                return false;
-        if (!compare(diff, (const struct row_buffer *[]){&slots[0], &slots[count - 1]}, wanted,
-                     error))
-            return false;
-        worst_rows_follow(&diff->worst,
-                          slots[slots->row.recorded == NO_TOKEN ? count - 1 : 0].row.recorded);
-        timings_add_row(&inputs[0]->timings, arrived - asked, clock_ns() - arrived);
+static void read_options(void) {
+    for (size_t i = 0; i < tolerances.count; i++) {
+        const char *text = tolerances.at[i];
+        /* Only a comma before a name separates, so that 0,5 is refused as a number. */
+        for (const char *comma; (comma = strchr(text, ',')) && isalpha((unsigned char)comma[1]);
+             text = comma + 1)
+            read_tolerance(phrase_of("%.*s", (int)(comma - text), text).text);
+        read_tolerance(text);
     }
-    return true;
+    const char *for_worst = option_given(&diff.by);
+    if (!diff.worst && (for_worst || (for_worst = option_given(&diff.leading))))
+        die("--%s needs --worst N", for_worst);
+    /* KL is over shared tokens only, so it says little of two chains that truncate differently. */
+    if (!option_given(&diff.by))
+        diff.by = diff.vs ? METRIC_TV : METRIC_KL;
+    if (diff.worst && !option_given(&diff.listed))
+        diff.listed = 0;
+    diff.tolerant = tolerances.count;
+    diff.wants_tv = diff.json || diff.stats || diff.worst || diff.tolerance[METRIC_TV] < INFINITY ||
+                    diff.tolerance[METRIC_KL] < INFINITY;
+}
+
+/* The prompt is the text before the first row, unless rows were skipped. */
+static void follow_prompt(void) {
+    for (const struct cursor *input = diff.inputs; input < diff.inputs + diff.input_count;
+         input++) {
+        const struct ids *prompt = input->sequence.context.prompt;
+        if (input->next_row == input->sequence.header->first_row && prompt->count) {
+            for (size_t i = 0; i < prompt->count; i++)
+                worst_follow(prompt->at[i]);
+            return;
+        }
+    }
+    worst_follow(NO_TOKEN);
+}
+
+/* Returns whether each input has another row. */
+static bool read_rows(void) {
+    bool has_row[2] = {false, false};
+    if (diff.inputs[0].failed || diff.inputs[1].failed)
+        return false;
+    for (size_t i = 0; i < diff.input_count; i++) {
+        struct cursor *input = &diff.inputs[i];
+        enum input_status status =
+            stdout_ok(&failure) ? cursor_read(input, &input->buffer, false, &failure) : INPUT_ERROR;
+        if (status == INPUT_ERROR) {
+            cursor_fail(input);
+            return false;
+        }
+        has_row[i] = status == INPUT_ROW;
+    }
+    if (has_row[0] && has_row[diff.input_count - 1])
+        return true;
+    memcpy(diff.longer, has_row, sizeof has_row);
+    return false;
+}
+
+/* A row before --rows is not `wanted`, and only joins the history. */
+static void compare_row(bool wanted) {
+    struct difference difference;
+    for (size_t i = 0; i < diff.input_count; i++) {
+        if (!sides_match_ids(i, &diff.inputs[i].buffer.row)) {
+            cursor_fail(&diff.inputs[i]);
+            return;
+        }
+    }
+    bool good = !wanted || compare_sides(&difference);
+    if (!good || !draw_both(wanted && !worst_add(&difference), &difference))
+        cursor_bad_row(&diff.inputs[difference.refused_by]);
+    else if (wanted)
+        summary_add(&difference);
+}
+
+static void compare_all(void) {
+    const struct sequence *sequence = &diff.inputs->sequence;
+    const struct id_set *stop = &sequence->config.settings.stop;
+    const struct row *a = diff.sides[0].row = &diff.inputs[0].buffer.row;
+    const struct row *b = diff.sides[1].row = &diff.inputs[diff.input_count - 1].buffer.row;
+    bool stopped = false;
+    for (uint64_t asked = clock_ns(); !stopped && read_rows(); asked = clock_ns()) {
+        uint64_t arrived = clock_ns();
+        bool wanted = a->number >= sequence->first_row;
+        stopped = wanted && (id_set_has(stop, a->recorded) || id_set_has(stop, b->recorded));
+        compare_row(wanted);
+        worst_follow(a->recorded == NO_TOKEN ? b->recorded : a->recorded);
+        timings_add_row(arrived - asked, clock_ns() - arrived);
+    }
 }
 
 static struct phrase rows_phrase(const struct header *header) {
@@ -157,116 +126,67 @@ static struct phrase rows_phrase(const struct header *header) {
                             : phrase_of("rows from %" PRIu64, first);
 }
 
-static bool no_common_row(const struct sides *sides, struct error *error) {
-    const struct header *a = sides->analysis.session.header, *b = sides->second_dump.header;
-    if (!b || a->first_row == b->first_row)
-        return fail(error, "there is no row to compare");
-    return fail(error, "there is no row to compare: %s has %s, and %s has %s",
-                sides->names[0].at[0], rows_phrase(a).text, sides->names[1].at[0],
-                rows_phrase(b).text);
+_Noreturn static void die_of_no_row(void) {
+    const struct header *a = diff.inputs[0].sequence.header, *b = diff.inputs[1].sequence.header;
+    if (diff.vs || a->first_row == b->first_row)
+        die("there is no row to compare");
+    die("there is no row to compare: %s has %s, and %s has %s", options.files.at[0],
+        rows_phrase(a).text, options.files.at[1], rows_phrase(b).text);
 }
 
-/* `wanted` is the first of --rows. */
-static void note_rows_left_out(const struct diff *diff, uint64_t wanted) {
-    const struct sides *sides = &diff->sides;
-    for (size_t i = 0; i < sides->input_count; i++) {
-        const struct session *input = sides->inputs[i];
-        uint64_t first = input->header->first_row > wanted ? input->header->first_row : wanted;
-        if (first < input->first_row)
-            session_note(input,
-                         "rows %" PRIu64 " to %" PRIu64 " were not compared: only %s has them",
-                         first, input->first_row - 1, sides->names[i].at[0]);
-        if (diff->summary.longer[i])
-            session_note(input, "rows from %" PRIu64 " on were not compared: only %s has them",
-                         input->next_row - 1, sides->names[i].at[0]);
+static void note_rows_left_out(void) {
+    uint64_t wanted = options.cursor.rows.first;
+    for (size_t i = 0; !diff.vs && i < 2; i++) {
+        const struct sequence *sequence = &diff.inputs[i].sequence;
+        uint64_t first =
+            sequence->header->first_row > wanted ? sequence->header->first_row : wanted;
+        if (first < sequence->first_row)
+            report_note("rows %" PRIu64 " to %" PRIu64 " were not compared: only %s has them",
+                        first, sequence->first_row - 1, options.files.at[i]);
+        if (diff.longer[i])
+            report_note("rows from %" PRIu64 " on were not compared: only %s has them",
+                        diff.inputs[i].next_row - 1, options.files.at[i]);
     }
 }
 
-static void begin_text_report(struct diff *diff) {
-    struct page *page = &diff->sides.analysis.page;
-    page_paragraph(page);
-    for (size_t side = 0; side < 2; side++) {
-        const struct words *name = &diff->sides.names[side];
-        page_say(page, TONE_STRONG, "%c:", "AB"[side]);
-        for (size_t i = 0; i < name->count; i++) {
-            putchar(' ');
-            text_shell(stdout, name->at[i]);
-        }
-        putchar('\n');
-    }
-    difference_begin(&diff->listing, page);
+static enum status run_diff(void) {
+    timings_start(TIMINGS_NONE);
+    read_options();
+    sides_open();
+    if (!diff.json)
+        sides_print_names();
+    sides_seek(diff.worst ? CONTEXT_TOKENS : 0);
+    follow_prompt();
+    compare_all();
+    uint64_t rows = summary_end_rows();
+    cursor_check(&diff.inputs[0]);
+    cursor_check(&diff.inputs[1]);
+    if (rows == 0)
+        die_of_no_row();
+    summary_print();
+    note_rows_left_out();
+    enum status status = summary_status();
+    return diff.inputs[0].bad_rows || diff.inputs[1].bad_rows ? STATUS_ERROR : status;
 }
 
-/* The prompt is the text before the first row, unless rows were skipped. */
-static bool go_to_first_row(struct diff *diff, struct error *error) {
-    if (!sides_seek(&diff->sides, diff->worst.most ? CONTEXT_TOKENS : 0, error))
-        return false;
-    const struct ids *prompt = sides_prompt(&diff->sides);
-    diff->worst.context.is_cut = !prompt;
-    for (size_t i = 0; prompt && i < prompt->count; i++)
-        worst_rows_follow(&diff->worst, prompt->at[i]);
-    return true;
-}
-
-static enum status diff_all(struct diff *diff, struct error *error) {
-    struct sides *sides = &diff->sides;
-    struct analysis *analysis = &sides->analysis;
-    struct diff_summary *summary = &diff->summary;
-    struct row_buffer slots[2] = {0};
-    uint64_t wanted = analysis->session.first_row;
-
-    summary->prompts_differ_at = sides->prompts_differ_at;
-    if (!analysis->json)
-        begin_text_report(diff);
-    choose_measures(diff);
-    bool ok = go_to_first_row(diff, error) && compare_all(diff, slots, error);
-    row_buffer_free(&slots[0]);
-    row_buffer_free(&slots[1]);
-    aligned_end(&diff->listing);
-    if (!ok || (summary->rows == 0 && !no_common_row(sides, error)))
-        return STATUS_ERROR;
-    struct diff_report report = {.summary = summary,
-                                 .stats = diff->measures.log_p ? &diff->stats : NULL,
-                                 .worst = diff->worst.most ? &diff->worst : NULL,
-                                 .listed = (uint64_t)diff->most_listed,
-                                 .bad_rows = analysis->bad_rows};
-    if (analysis->json)
-        diff_report_print_json(analysis->page.texts, &report);
-    else
-        diff_report_print(&analysis->page, &report);
-    note_rows_left_out(diff, wanted);
-    if (!summary->chains && summary->one_sided.rows)
-        session_warn(&analysis->session,
-                     "the logit difference and KL cover only the tokens that both dumps have; in "
-                     "%s, one dump has tokens that the other lacks",
-                     counted(summary->one_sided.rows, "row").text);
-    if (diff_summary_undecided(summary)) {
-        error_set(error, "cannot tell: no row lists enough tokens for this comparison");
-        return STATUS_ERROR;
-    }
-    return diff_summary_failed(summary) ? STATUS_DIFFERENT : STATUS_OK;
-}
-
-static enum status run_diff(const struct arguments *arguments, struct error *error) {
-    struct diff diff = {0};
-    bool ok =
-        read_flags(&diff, &arguments->flags, error) && sides_open(&diff.sides, arguments, error);
-    enum status status = ok ? diff_all(&diff, error) : STATUS_ERROR;
-    worst_rows_free(&diff.worst);
-    diff_stats_free(&diff.stats);
-    return sides_close(&diff.sides, status, error);
-}
-
-static const struct option_info options[] = {
-    {"vs", 0, "FLAGS", "on one dump, compare the chain without and with these flags"},
-    {"tolerance", 0, "[MEASURE=]X", "allow differences up to X; MEASURE is logit, kl, kept or tv"},
-    {"stats", 0, NULL, "add perplexities, percentiles of KL and the total variation"},
-    {"worst", 0, "N", "show the N rows that differ most, with their top tokens"},
-    {"by", 0, METRIC_NAMES, "the measure for --worst (default: kl, or tv with --vs)"},
-    {"n-probs", 0, "N", "with --worst, list the top N tokens of each side (default: 5)"},
-    {"shared-ids", 0, NULL, "if vocabulary sizes differ, compare the ids that both have"},
-    {"list", 0, "N", "list up to N differing rows in text (default: 5; -1: all)"},
-    {"format", 0, ANALYSIS_FORMATS, "the format of the report (default: text)"},
+static const struct option_info own_options[] = {
+    {"vs", 0, "FLAGS", "on one dump, compare the chain without and with these flags",
+     .text = &diff.vs},
+    {"tolerance", 0, "[MEASURE=]X", "allow differences up to X; MEASURE is logit, kl, kept or tv",
+     .texts = &tolerances},
+    {"stats", 0, NULL, "add perplexities, percentiles of KL and the total variation",
+     .on = &diff.stats},
+    {"worst", 0, "N", "show the N rows that differ most, with their top tokens",
+     .integer = &diff.worst, .low = 1, .high = MAX_WORST},
+    {"by", 0, "logit|kl|kept|tv", "the measure for --worst (default: kl, or tv with --vs)",
+     .choice = &diff.by},
+    {"n-probs", 0, "N", "with --worst, list the top N tokens of each side (default: 5)",
+     .integer = &diff.leading, .high = MAX_LEADING},
+    {"shared-ids", 0, NULL, "if vocabulary sizes differ, compare the ids that both have",
+     .on = &diff.shared_ids},
+    {"list", 0, "N", "list up to N differing rows in text (default: 5; -1: all)",
+     .integer = &diff.listed, .low = -1, .high = INT64_MAX},
+    {"format", 0, "text|jsonl", "the format of the report (default: text)", .choice = &diff.json},
     {0},
 };
 
@@ -274,7 +194,7 @@ const struct command command_diff = {
     .name = "diff",
     .usage = "[OPTION]... {A B | --vs FLAGS [FILE]...}",
     .summary = "compare two dumps, or two chains on one dump, row by row",
-    .sets = ANALYSIS_OPTIONS,
-    .options = options,
+    .sets = OPTIONS_ALL,
+    .options = own_options,
     .run = run_diff,
 };

@@ -2,10 +2,9 @@
 #include "diff/diff.h"
 
 #include <float.h>
-#include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+
+static const struct inspector *const sides = diff.sides;
 
 /* By so much the sums in double may differ when they are added in another order. */
 #define ORDER_ERROR 4e-15
@@ -16,24 +15,17 @@ static double within_bounds(double kl, const struct contrast *contrast) {
     return fmin(fmax(kl, 0), half_range * half_range / 2);
 }
 
+/* Of the second from the first, over the tokens that they share, which must be at least one. */
 static double plain_kl(const struct contrast *contrast) {
     return contrast->moment / contrast->weights[0] -
            log(contrast->weights[0] / contrast->weights[1]);
-}
-
-/* Of the second from the first, over the tokens that they share, which must be at least one. */
-static double contrast_kl(const struct contrast *contrast) {
-    return within_bounds(plain_kl(contrast), contrast);
 }
 
 /* The text report gives KL to this many digits. */
 #define KL_DIGITS 3
 
 static bool have_same_digits(double a, double b) {
-    char first[32], second[32];
-    snprintf(first, sizeof first, "%.*g", KL_DIGITS, a);
-    snprintf(second, sizeof second, "%.*g", KL_DIGITS, b);
-    return strcmp(first, second) == 0;
+    return strcmp(phrase_of("%.*g", KL_DIGITS, a).text, phrase_of("%.*g", KL_DIGITS, b).text) == 0;
 }
 
 /* The greatest relative error of an estimated KL. It matters only to the mean of many rows. */
@@ -70,14 +62,9 @@ static double total_variation(struct ranking *const *pair, const uint32_t *count
 #define MASS_ROUNDING 1e-4
 
 /* Whether anything can be learnt by comparing the values of two dumps' rows. */
-static bool lists_are_comparable(const struct inspector *sides) {
+static bool lists_are_comparable(void) {
     const struct top_list *a = sides[0].row->list, *b = sides[1].row->list;
     return (!a || a->count) && (!b || b->count) && (a && a->after_chain) == (b && b->after_chain);
-}
-
-/* The greatest logit that a token can have which is not in the row's ranking. */
-static double ceiling_of(const struct row *row) {
-    return row_has_unlisted(row) ? row->list->logits[row->list->count - 1] : -INFINITY;
 }
 
 /* Bounds on the logarithm of the sum of exp(logit) over the full row. */
@@ -94,38 +81,28 @@ struct overhang {
     uint32_t count;         /* of such tokens, among those that were looked at */
 };
 
-static void note_if_lacking(struct overhang *overhang, struct candidate candidate,
-                            const struct ranking *other) {
-    if (ranking_logit(other, candidate.token) == -INFINITY && overhang->count++ == 0)
-        overhang->first = candidate;
-}
-
 /* Looks at all of a list. Of a full row, one token more than the other side lists is enough. */
-static bool find_overhang(const struct row *row, struct ranking *own, struct ranking *other,
-                          struct overhang *overhang, struct error *error) {
-    const struct top_list *list = row->list;
-    *overhang = (struct overhang){.first = {NO_TOKEN, -INFINITY}};
-    for (uint32_t i = 0; list && i < list->count; i++)
-        note_if_lacking(overhang, (struct candidate){list->ids[i], list->logits[i]}, other);
-    if (list)
-        return true;
-    uint32_t count = ranking_count(other) + 1;
-    struct candidate *head = malloc(count * sizeof *head);
-    if (!head)
-        return fail_memory(error);
-    count = ranking_head(own, count, head);
-    for (uint32_t i = 0; i < count; i++)
-        note_if_lacking(overhang, head[i], other);
+static struct overhang find_overhang(const struct top_list *list, struct ranking *own,
+                                     struct ranking *other) {
+    struct overhang overhang = {.first = {NO_TOKEN, -INFINITY}};
+    uint32_t count = list ? list->count : ranking_count(other) + 1;
+    struct candidate *head = list ? NULL : xcalloc(count, sizeof *head);
+    count = list ? count : ranking_head(own, count, head);
+    for (uint32_t i = 0; i < count; i++) {
+        struct candidate candidate =
+            list ? (struct candidate){list->ids[i], list->logits[i]} : head[i];
+        if (ranking_logit(other, candidate.token) == -INFINITY && overhang.count++ == 0)
+            overhang.first = candidate;
+    }
     free(head);
-    return true;
+    return overhang;
 }
 
 /* Corrects a distance that was measured on the tokens that two dumps both list, whose differences
  * A - B span `shared`. `raw` are the rows' rankings. Its logit difference becomes a lower bound on
  * that of the full rows. */
-static bool lists_bound_distance(const struct inspector *sides, struct ranking *const *raw,
-                                 struct contrast shared, struct distance *distance,
-                                 struct error *error) {
+static void lists_bound_distance(struct ranking *const *raw, struct contrast shared,
+                                 struct distance *distance) {
     /* reach[0] is at most the greatest A - B in the full rows, and reach[1] the greatest B - A. */
     double tops = (double)ranking_top(raw[0]).logit - ranking_top(raw[1]).logit;
     double seen[2] = {shared.count ? shared.most + tops : -INFINITY,
@@ -137,12 +114,13 @@ static bool lists_bound_distance(const struct inspector *sides, struct ranking *
     for (size_t side = 0; side < 2; side++) {
         const struct row *other = sides[1 - side].row;
         bool open = row_has_unlisted(other);
-        struct overhang overhang;
-        if (!find_overhang(sides[side].row, raw[side], raw[1 - side], &overhang, error))
-            return false;
+        struct overhang overhang = find_overhang(sides[side].row->list, raw[side], raw[1 - side]);
         /* The totals are weighted means, so their difference is within the tokens' differences. */
         reach[side] = fmax(seen[side], least[side] - most[1 - side]);
-        double above = open ? overhang.first.logit - ceiling_of(other) : -INFINITY;
+        /* No unlisted token is above the last listed one. */
+        double above =
+            open ? (double)overhang.first.logit - other->list->logits[other->list->count - 1]
+                 : -INFINITY;
         reach[side] = fmax(reach[side], above);
         distance->lists_differ |= above > seen[side] + 2 * distance->rounding;
         distance->one_sided += open ? 0 : overhang.count;
@@ -159,11 +137,10 @@ static bool lists_bound_distance(const struct inspector *sides, struct ranking *
         shared.count ? distance->kl * shared.weights[0] * exp(ranking_top(raw[0]).logit - most[0])
                      : 0;
     distance->kl = shared.count ? distance->kl : NAN;
-    return true;
 }
 
 /* For two chains whose kept sets are at least bounded: how many tokens are surely in one only. */
-static uint32_t lists_count_one_sided(const struct inspector *sides, struct ranking *const *kept) {
+static uint32_t lists_count_one_sided(struct ranking *const *kept) {
     const struct row *row = sides->row;
     const struct certainty *a = &sides[0].workspace->certainty, *b = &sides[1].workspace->certainty;
     uint32_t count = (a->unlisted_least > 0 && inspector_knows_kept(&sides[1])) ||
@@ -194,11 +171,11 @@ struct pair {
 static const struct distance unknown_distance = {
     .logit = NAN, .kl = NAN, .tv = NAN, .tops = {NO_TOKEN, NO_TOKEN}, .listed_only = true};
 
-static bool are_chains(const struct inspector *sides) {
-    return sides[0].row == sides[1].row;
+static bool has_unlisted(void) {
+    return row_has_unlisted(sides[0].row) || row_has_unlisted(sides[1].row);
 }
 
-static bool knows_both(const struct inspector *sides) {
+static bool knows_both(void) {
     return inspector_knows_kept(&sides[0]) && inspector_knows_kept(&sides[1]);
 }
 
@@ -209,30 +186,36 @@ double difference_overlap(const struct difference *difference) {
            (difference->kept[0] + difference->kept[1] - difference->shared);
 }
 
-/* Two of our chains that start with top-p on one row need the same softmax total. That is most of
- * their work, so it is computed once. */
-static bool pair_on_one_total(const struct inspector *sides, const size_t *steps, struct pair *pair,
-                              struct error *error) {
-    for (size_t side = 0; side < 2; side++)
-        if (sides[side].settings->engine || sides->row->list || sides[side].row != sides->row ||
-            steps[side] == 0 || sides[side].sampler->steps[0] != STAGE_TOP_P)
-            return false;
-    for (size_t side = 0; side < 2; side++)
-        if (!(pair->rankings[side] = inspector_kept(&sides[side], 0, error)))
-            return false;
-    ranking_weigh_twins(pair->rankings[0], pair->rankings[1]);
-    return inspector_resume(&sides[0], 0, steps[0], error) &&
-           inspector_resume(&sides[1], 0, steps[1], error);
+double metric_value(const struct difference *difference, enum metric metric) {
+    const struct distance *distance = &difference->distance;
+    const double values[METRIC_COUNT] = {distance->logit, distance->kl,
+                                         1 - difference_overlap(difference), distance->tv};
+    return values[metric];
 }
 
-static bool pair_after(const struct inspector *sides, const size_t *steps, struct pair *pair,
-                       size_t *bad, struct error *error) {
-    if (pair_on_one_total(sides, steps, pair, error))
-        return true;
-    for (*bad = 0; *bad < 2; ++*bad)
-        if (!inspector_row_is_good(&sides[*bad], pair->rankings[*bad] = inspector_kept(
-                                                     &sides[*bad], steps[*bad], error)))
+/* Two of our chains that start with top-p on one row need the same softmax total. That is most of
+ * their work, so it is computed once. */
+static bool pair_on_one_total(const size_t *steps, struct pair *pair) {
+    for (size_t side = 0; side < 2; side++)
+        if (sides[side].settings->engine || sides->row->list || steps[side] == 0 ||
+            sides[side].sampler->steps[0] != STAGE_TOP_P)
             return false;
+    for (size_t side = 0; side < 2; side++)
+        if (!(pair->rankings[side] = inspector_kept(&sides[side], 0)))
+            return false;
+    ranking_weigh_twins(pair->rankings[0], pair->rankings[1]);
+    return inspector_resume(&sides[0], 0, steps[0]) && inspector_resume(&sides[1], 0, steps[1]);
+}
+
+/* For two chains. */
+static bool pair_after(const size_t *steps, struct pair *pair) {
+    if (pair_on_one_total(steps, pair))
+        return true;
+    for (size_t side = 0; side < 2; side++) {
+        pair->rankings[side] = inspector_kept(&sides[side], steps[side]);
+        if (!inspector_row_is_good(&sides[side], pair->rankings[side]))
+            return false;
+    }
     return true;
 }
 
@@ -287,39 +270,39 @@ static void allow_for_large_logits(const struct pair *pair, const struct row *ro
 }
 
 /* Also counts the pair. */
-static struct distance measure(const struct inspector *sides, struct pair *pair,
-                               struct measures measures) {
-    uint32_t vocab_size = sides->row->size;
+static struct distance measure(struct pair *pair) {
+    bool has_tv = diff.wants_tv && (diff.vs || !has_unlisted());
     struct contrast_estimate found = {.logit_floor = -INFINITY};
-    if (measures.rough_kl)
+    if (!diff.wants_tv && !diff.vs && !sides[0].row->list && !sides[1].row->list)
         found = contrast_for_text(pair->rankings);
     else
         found.sums = ranking_contrast(pair->rankings[0], pair->rankings[1]);
     struct contrast contrast = pair->contrast = found.sums;
     pair->logit_floor = found.logit_floor;
     pair->counts[0] = pair->counts[1] = pair->shared = contrast.count;
-    if (contrast.count < vocab_size)
+    if (contrast.count < sides->row->size)
         count_each(pair);
     struct distance distance = {
         .logit = INFINITY,
         .kl = INFINITY,
         .least_kl = INFINITY,
-        .tv = measures.tv ? 1 : NAN,
+        .tv = has_tv ? 1 : NAN,
         .one_sided = pair->counts[0] + pair->counts[1] - 2 * pair->shared,
         .tops = {ranking_top(pair->rankings[0]).token, ranking_top(pair->rankings[1]).token}};
     if (contrast.count == 0)
         return distance;
-    if (measures.tv)
+    if (has_tv)
         distance.tv = total_variation(pair->rankings, pair->counts, &contrast);
     double largest = fmaxf(fabsf(ranking_top(pair->rankings[0]).logit),
                            fabsf(ranking_top(pair->rankings[1]).logit));
     double usual = largest + USUAL_LOGIT_RANGE;
-    distance.rounding = are_chains(sides) ? ENGINE_ROUNDING : FLT_EPSILON * usual;
+    distance.rounding = diff.vs ? ENGINE_ROUNDING : FLT_EPSILON * usual;
     distance.logit = (contrast.most - contrast.least) / 2;
-    if (!measures.all_rounding)
+    if (diff.tolerance[METRIC_LOGIT] != 0)
         allow_for_large_logits(pair, sides[!sides->row->list].row, usual, &distance);
     /* That may have lowered the logit difference, and with it the bound on KL. */
-    distance.kl = fmin(contrast_kl(&contrast), distance.logit * distance.logit / 2);
+    distance.kl =
+        fmin(within_bounds(plain_kl(&contrast), &contrast), distance.logit * distance.logit / 2);
     distance.least_kl = distance.kl;
     return distance;
 }
@@ -334,78 +317,76 @@ static bool can_drop(const struct inspector *side, size_t step) {
 }
 
 /* The first step from this one on that can drop a token, or the number of steps. */
-static size_t next_cut(const struct inspector *side, size_t step) {
+static size_t next_truncation(const struct inspector *side, size_t step) {
     while (step < side->sampler->step_count && !can_drop(side, step))
         step++;
     return step;
 }
 
-struct ranking *compared_ranking(const struct inspector *sides, size_t side) {
-    const struct inspector *inspector = &sides[side];
-    struct error only_partial;
-    if (!are_chains(sides))
-        return inspector_kept(inspector, 0, &only_partial);
-    struct ranking *kept = inspector_kept(inspector, inspector->sampler->step_count, &only_partial);
-    return inspector_knows_kept(inspector) ? kept : NULL;
+struct ranking *compared_ranking(size_t side) {
+    if (!diff.vs)
+        return inspector_kept(&sides[side], 0);
+    struct ranking *kept = inspector_final(&sides[side]);
+    return inspector_knows_kept(&sides[side]) ? kept : NULL;
 }
 
-double compared_log_p(const struct inspector *sides, size_t side, struct ranking *ranking,
-                      int32_t token) {
+double compared_log_p(size_t side, struct ranking *ranking, int32_t token) {
     if (!ranking)
         return NAN;
-    return are_chains(sides) ? ranking_log_p(ranking, token)
-                             : raw_log_p(sides[side].row, ranking, token);
+    return diff.vs ? ranking_log_p(ranking, token) : raw_log_p(sides[side].row, ranking, token);
 }
 
 /* A dump without recorded tokens is scored on the other's. */
-static void score_recorded(const struct inspector *sides, const struct pair *pair,
-                           uint32_t scored_ids, struct difference *difference) {
+static void score_recorded(const struct pair *pair, struct difference *difference) {
     const int32_t *recorded = difference->recorded;
     for (size_t side = 0; side < 2; side++) {
         int32_t token = recorded[recorded[side] == NO_TOKEN ? 1 - side : side];
-        if ((uint32_t)token < scored_ids)
-            difference->log_p[side] = compared_log_p(sides, side, pair->rankings[side], token);
+        if ((uint32_t)token < diff.shared_width)
+            difference->log_p[side] = compared_log_p(side, pair->rankings[side], token);
     }
 }
 
-static bool compare_rows(const struct inspector *sides, struct measures measures,
-                         struct difference *difference, size_t *bad, struct error *error) {
-    size_t steps = sides->sampler->step_count;
-    struct pair pair;
-    if (!pair_after(sides, (size_t[]){0, 0}, &pair, bad, error))
-        return false;
-    bool partial = row_has_unlisted(sides[0].row) || row_has_unlisted(sides[1].row);
-    bool comparable = !partial || lists_are_comparable(sides);
-    if (measures.log_p)
-        score_recorded(sides, &pair, measures.scored_ids, difference);
-    measures.rough_kl &= !sides[0].row->list && !sides[1].row->list;
-    measures.tv &= !partial;
-    difference->distance = comparable ? measure(sides, &pair, measures) : unknown_distance;
-    *bad = 0;
-    if (partial && comparable &&
-        !lists_bound_distance(sides, pair.rankings, pair.contrast, &difference->distance, error))
-        return false;
-    for (*bad = 0; *bad < 2; ++*bad)
-        if (!inspector_row_is_good(&sides[*bad], pair.rankings[*bad] = inspector_resume(
-                                                     &sides[*bad], 0, steps, error)))
+/* Takes the dumps' rows as they are, or after that through the whole chain. */
+static bool pair_rows(bool through_chain, struct pair *pair, struct difference *difference) {
+    for (size_t side = 0; side < 2; side++) {
+        const struct inspector *own = &sides[difference->refused_by = side];
+        pair->rankings[side] = through_chain ? inspector_resume(own, 0, own->sampler->step_count)
+                                             : inspector_kept(own, 0);
+        if (!inspector_row_is_good(own, pair->rankings[side]))
             return false;
-    if ((difference->kept_unknown = !knows_both(sides)))
+    }
+    return true;
+}
+
+static bool compare_rows(struct difference *difference) {
+    struct pair pair;
+    if (!pair_rows(false, &pair, difference))
+        return false;
+    bool partial = has_unlisted(), comparable = !partial || lists_are_comparable();
+    if (diff.stats)
+        score_recorded(&pair, difference);
+    difference->distance = comparable ? measure(&pair) : unknown_distance;
+    if (partial && comparable)
+        lists_bound_distance(pair.rankings, pair.contrast, &difference->distance);
+    if (!pair_rows(true, &pair, difference))
+        return false;
+    if ((difference->kept_unknown = !knows_both()))
         return true;
-    if (next_cut(sides, 0) < steps || partial)
+    if (next_truncation(sides, 0) < sides->sampler->step_count || partial)
         count_all(&pair);
     note_kept(&pair, difference);
     return true;
 }
 
-/* Moves each side past its next cut. One side waits while the other makes a cut that it does not
- * have. So stages of one kind are compared with each other, if the two orders allow it. */
-static bool advance(const struct inspector *sides, size_t *steps, enum stage *stages) {
-    size_t cuts[2];
+/* Moves each side past its next truncation. One side waits while the other makes one that it does
+ * not have. So stages of one kind are compared with each other, if the two orders allow it. */
+static bool advance(size_t *steps, enum stage *stages) {
+    size_t next[2];
     bool lone[2];
     for (size_t side = 0; side < 2; side++) {
         const struct sample_sampler *own = sides[side].sampler, *other = sides[1 - side].sampler;
-        cuts[side] = next_cut(&sides[side], steps[side]);
-        stages[side] = cuts[side] < own->step_count ? own->steps[cuts[side]] : STAGE_COUNT;
+        next[side] = next_truncation(&sides[side], steps[side]);
+        stages[side] = next[side] < own->step_count ? own->steps[next[side]] : STAGE_COUNT;
         size_t twin = inspector_step_of(&sides[1 - side], stages[side]);
         lone[side] =
             stages[side] != STAGE_COUNT && (twin == other->step_count || twin < steps[1 - side] ||
@@ -415,26 +396,25 @@ static bool advance(const struct inspector *sides, size_t *steps, enum stage *st
         if (lone[1 - side] && !lone[side])
             stages[side] = STAGE_COUNT;
         if (stages[side] != STAGE_COUNT)
-            steps[side] = cuts[side] + 1;
+            steps[side] = next[side] + 1;
     }
     return stages[0] != STAGE_COUNT || stages[1] != STAGE_COUNT;
 }
 
-/* `final` is what the whole chains keep. No stage is named if no cut explains the difference, as
- * when an engine's division by the temperature overflows. */
-static bool find_split(const struct inspector *sides, const struct pair *final, struct split *split,
-                       size_t *bad, struct error *error) {
+/* `final` is what the whole chains keep. No stage is named if no truncation explains the
+ * difference, as when an engine's division by the temperature overflows. */
+static bool find_split(const struct pair *final, struct split *split) {
     size_t steps[2] = {0};
     struct pair pair = *final;
-    while (advance(sides, steps, split->stages)) {
-        if (next_cut(&sides[0], steps[0]) == sides[0].sampler->step_count &&
-            next_cut(&sides[1], steps[1]) == sides[1].sampler->step_count) {
+    while (advance(steps, split->stages)) {
+        if (next_truncation(&sides[0], steps[0]) == sides[0].sampler->step_count &&
+            next_truncation(&sides[1], steps[1]) == sides[1].sampler->step_count) {
             pair = *final;
             break;
         }
-        if (!pair_after(sides, steps, &pair, bad, error))
+        if (!pair_after(steps, &pair))
             return false;
-        if ((split->unknown = !knows_both(sides)))
+        if ((split->unknown = !knows_both()))
             return true;
         count_all(&pair);
         if (!same_sets(&pair))
@@ -446,18 +426,17 @@ static bool find_split(const struct inspector *sides, const struct pair *final, 
 }
 
 /* For two chains on a partial row, of which one at least may keep tokens that are not known. */
-static struct distance measure_sure_tokens(const struct inspector *sides, struct pair *pair,
-                                           struct measures measures) {
+static struct distance measure_sure_tokens(struct pair *pair) {
     for (size_t side = 0; side < 2; side++)
         if (!pair->rankings[side] ||
             listed_membership(pair->rankings[side], &sides[side].workspace->certainty,
                               ranking_top(pair->rankings[side]).token) != IS_KEPT)
             return unknown_distance;
-    uint32_t one_sided = lists_count_one_sided(sides, pair->rankings);
+    uint32_t one_sided = lists_count_one_sided(pair->rankings);
     for (size_t side = 0; side < 2; side++)
         if (!inspector_knows_kept(&sides[side]))
             ranking_keep_to(pair->rankings[side], sides[side].workspace->certainty.sure);
-    struct distance distance = measure(sides, pair, measures);
+    struct distance distance = measure(pair);
     distance.logit = pair->shared ? distance.logit : NAN;
     distance.kl = distance.tv = NAN;
     distance.least_kl = 0;
@@ -466,18 +445,16 @@ static struct distance measure_sure_tokens(const struct inspector *sides, struct
     return distance;
 }
 
-static bool compare_chains(const struct inspector *sides, struct measures measures,
-                           struct difference *difference, size_t *bad, struct error *error) {
+static bool compare_chains(struct difference *difference) {
     size_t steps[] = {sides[0].sampler->step_count, sides[1].sampler->step_count};
     struct pair pair;
-    if (!pair_after(sides, steps, &pair, bad, error))
+    if (!pair_after(steps, &pair))
         return false;
-    difference->kept_unknown = difference->split.unknown = !knows_both(sides);
-    if (measures.log_p && !difference->kept_unknown)
-        score_recorded(sides, &pair, measures.scored_ids, difference);
-    measures.rough_kl = false;
+    difference->kept_unknown = difference->split.unknown = !knows_both();
+    if (diff.stats && !difference->kept_unknown)
+        score_recorded(&pair, difference);
     struct distance *distance = &difference->distance;
-    *distance = (difference->kept_unknown ? measure_sure_tokens : measure)(sides, &pair, measures);
+    *distance = (difference->kept_unknown ? measure_sure_tokens : measure)(&pair);
     /* Dividing by a temperature rounds differently from scaling the weights by it. */
     if (distance->logit < 1e-12) {
         distance->logit = distance->least_kl = 0;
@@ -487,25 +464,25 @@ static bool compare_chains(const struct inspector *sides, struct measures measur
     if (difference->kept_unknown)
         return true;
     note_kept(&pair, difference);
-    return same_sets(&pair) || find_split(sides, &pair, &difference->split, bad, error);
+    return same_sets(&pair) || find_split(&pair, &difference->split);
 }
 
 /* Both sides follow A's history. Otherwise one different token would change all later rows. */
-bool draw_both(const struct inspector *sides, bool compared, struct difference *difference,
-               size_t *bad, struct error *error) {
+bool draw_both(bool compared, struct difference *difference) {
     /* After two rows are compared, each workspace holds what its whole chain keeps. */
-    bool resumes = compared && !are_chains(sides);
+    bool resumes = compared && !diff.vs;
     struct row followed = *sides[1].row;
     struct choice choices[2];
-    for (*bad = 0; *bad < 2; ++*bad) {
-        const struct inspector *side = &sides[*bad];
-        const struct row *row = *bad ? &followed : sides->row;
-        struct choice *choice = &choices[*bad];
+    for (size_t i = 0; i < 2; i++) {
+        const struct inspector *side = &sides[i];
+        const struct row *row = i ? &followed : sides->row;
+        struct choice *choice = &choices[i];
+        difference->refused_by = diff.vs ? 0 : i;
         if (!(resumes && !row->list
-                  ? sampler_next_kept(side->sampler, side->workspace, row, choice, error)
-                  : sampler_next(side->sampler, side->workspace, row, false, choice, error)))
+                  ? sampler_next_kept(side->sampler, side->workspace, row, choice, &failure)
+                  : sampler_next(side->sampler, side->workspace, row, false, choice, &failure)))
             return false;
-        difference->drawn[*bad] = choice->certain ? choice->token : NO_TOKEN;
+        difference->drawn[i] = choice->certain ? choice->token : NO_TOKEN;
         followed.recorded = sides->row->recorded != NO_TOKEN ? sides->row->recorded : choice->token;
     }
     if (sides->row->recorded == NO_TOKEN && !choices[0].certain)
@@ -514,14 +491,12 @@ bool draw_both(const struct inspector *sides, bool compared, struct difference *
     return true;
 }
 
-bool compare_sides(const struct inspector *sides, struct measures measures,
-                   struct difference *difference, size_t *bad, struct error *error) {
+bool compare_sides(struct difference *difference) {
     *difference = (struct difference){.row = sides->row->number,
                                       .drawn = {NO_TOKEN, NO_TOKEN},
                                       .recorded = {sides[0].row->recorded, sides[1].row->recorded},
                                       .log_p = {NAN, NAN}};
-    if ((are_chains(sides) ? compare_chains : compare_rows)(sides, measures, difference, bad,
-                                                            error))
+    if (diff.vs ? compare_chains(difference) : compare_rows(difference))
         return true;
     inspector_skip_bad_row(&sides[0]);
     inspector_skip_bad_row(&sides[1]);

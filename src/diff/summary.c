@@ -1,69 +1,33 @@
-/* The differences of all rows, added up. */
+/* Adds up the differences of the rows, judges them, and prints the report as text or as JSON. */
 #include "diff/diff.h"
 #include "lib/rules.h"
 
-#include <math.h>
-#include <stdlib.h>
+#include <inttypes.h>
 
-const double percentiles[PERCENTILE_COUNT] = {10, 25, 50, 75, 90, 99, 99.9};
+enum row_verdict { ROW_WITHIN, ROW_BEYOND, ROW_UNDECIDED };
 
-bool diff_stats_add(struct diff_stats *stats, const struct difference *difference,
-                    struct error *error) {
-    const double *log_p = difference->log_p;
-    if (!isnan(log_p[0]) && !isnan(log_p[1])) {
-        stats->scored++;
-        for (size_t side = 0; side < 2; side++) {
-            stats->zeros[side] += isinf(log_p[side]) != 0;
-            sum_add(&stats->losses[side], isinf(log_p[side]) ? 0 : -log_p[side]);
-        }
-    }
-    if (isnan(difference->distance.kl))
-        return true;
-    if (!array_grow(&stats->kls, 1, error))
-        return false;
-    stats->kls.at[stats->kls.count++] = difference->distance.kl;
-    return true;
-}
+/* The rows that differ in one way. */
+struct occurrence {
+    uint64_t rows;
+    uint64_t known; /* the rows of which it is known whether they do */
+    struct difference first;
+};
 
-static int rising(const void *a, const void *b) {
-    double first = *(const double *)a, second = *(const double *)b;
-    return (first > second) - (first < second);
-}
+struct metric_summary {
+    uint64_t rows; /* in which it is known */
+    struct sum total;
+    double worst;
+    uint64_t worst_row;
+};
 
-static double interpolate(const double *sorted, double place) {
-    double low = sorted[(size_t)place], high = sorted[(size_t)ceil(place)];
-    return low == high ? low : low + (place - floor(place)) * (high - low);
-}
-
-void diff_stats_percentiles(struct diff_stats *stats, double *values) {
-    size_t count = stats->kls.count;
-    if (count)
-        qsort(stats->kls.at, count, sizeof *stats->kls.at, rising);
-    for (size_t i = 0; i < PERCENTILE_COUNT; i++)
-        values[i] =
-            count ? interpolate(stats->kls.at, (double)(count - 1) * percentiles[i] / 100) : NAN;
-}
-
-double diff_stats_perplexity(const struct diff_stats *stats, size_t side) {
-    return stats->zeros[side] ? INFINITY
-                              : exp(sum_value(stats->losses[side]) / (double)stats->scored);
-}
-
-void diff_stats_free(struct diff_stats *stats) {
-    free(stats->kls.at);
-}
-
-const char *metric_name(enum metric metric) {
-    static const char *const names[METRIC_COUNT] = {"logit", "kl", "kept", "tv"};
-    return names[metric];
-}
-
-double metric_value(const struct difference *difference, enum metric metric) {
-    const struct distance *distance = &difference->distance;
-    const double values[METRIC_COUNT] = {distance->logit, distance->kl,
-                                         1 - difference_overlap(difference), distance->tv};
-    return values[metric];
-}
+static struct {
+    uint64_t rows, recorded_rows;
+    struct metric_summary metrics[METRIC_COUNT];
+    struct occurrence differing, beyond, one_sided, kept, tops, drawn, recorded;
+    struct occurrence listed_only, undecided; /* partial rows; and those with no verdict */
+    uint64_t splits[STAGE_COUNT + 1][STAGE_COUNT + 1];
+    struct aligned_table listing;
+} summary;
 
 static bool count_if(struct occurrence *occurrence, bool holds,
                      const struct difference *difference) {
@@ -73,8 +37,9 @@ static bool count_if(struct occurrence *occurrence, bool holds,
     return holds;
 }
 
-bool diff_summary_exceeds(const struct diff_summary *summary, enum metric metric, double value) {
-    return value * NEARLY > summary->tolerance[metric];
+/* A value that equals its tolerance, apart from rounding, does not exceed it. */
+static bool exceeds(enum metric metric, double value) {
+    return value * NEARLY > diff.tolerance[metric];
 }
 
 static void add_metric(struct metric_summary *stats, double value, uint64_t row) {
@@ -88,160 +53,438 @@ static void add_metric(struct metric_summary *stats, double value, uint64_t row)
 }
 
 /* A row fails only by what is sure of the full rows, and passes only by what was measured. */
-static enum row_verdict add_metrics(struct diff_summary *summary,
-                                    const struct difference *difference) {
+static enum row_verdict add_metrics(const struct difference *difference) {
     const struct distance *distance = &difference->distance;
     bool beyond = false, in_doubt = false;
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
         double value = metric_value(difference, metric);
-        add_metric(&summary->metrics[metric], value, difference->row);
-        beyond |=
-            diff_summary_exceeds(summary, metric, metric == METRIC_KL ? distance->least_kl : value);
-        in_doubt |= summary->tolerance[metric] < INFINITY &&
-                    (isnan(value) || diff_summary_exceeds(summary, metric, value));
+        add_metric(&summary.metrics[metric], value, difference->row);
+        beyond |= exceeds(metric, metric == METRIC_KL ? distance->least_kl : value);
+        in_doubt |= diff.tolerance[metric] < INFINITY && (isnan(value) || exceeds(metric, value));
     }
     /* KL leaves out the tokens that only one side has. Pinsker's inequality bounds it with them. */
-    beyond |= distance->one_sided &&
-              diff_summary_exceeds(summary, METRIC_KL, 2 * distance->tv * distance->tv);
+    beyond |= distance->one_sided && exceeds(METRIC_KL, 2 * distance->tv * distance->tv);
     return beyond ? ROW_BEYOND : in_doubt ? ROW_UNDECIDED : ROW_WITHIN;
 }
 
-static void count_agreements(struct diff_summary *summary, const struct difference *difference) {
+static void count_agreements(const struct difference *difference) {
     const struct distance *distance = &difference->distance;
     if (distance->tops[0] != NO_TOKEN)
-        count_if(&summary->tops, distance->tops[0] != distance->tops[1], difference);
+        count_if(&summary.tops, distance->tops[0] != distance->tops[1], difference);
     if (!difference->drawn_unknown)
-        count_if(&summary->drawn, difference->drawn[0] != difference->drawn[1], difference);
-    bool surely_apart = summary->chains && distance->one_sided;
+        count_if(&summary.drawn, difference->drawn[0] != difference->drawn[1], difference);
+    bool surely_apart = diff.vs && distance->one_sided;
     if ((surely_apart || !difference->kept_unknown) &&
-        count_if(&summary->kept, surely_apart || difference_overlap(difference) < 1, difference) &&
-        summary->chains && !difference->split.unknown)
-        summary->splits[difference->split.stages[0]][difference->split.stages[1]]++;
+        count_if(&summary.kept, surely_apart || difference_overlap(difference) < 1, difference) &&
+        diff.vs && !difference->split.unknown)
+        summary.splits[difference->split.stages[0]][difference->split.stages[1]]++;
 }
 
-enum row_verdict diff_summary_add(struct diff_summary *summary,
-                                  const struct difference *difference) {
+static enum row_verdict judge(const struct difference *difference) {
     const struct distance *distance = &difference->distance;
     const int32_t *recorded = difference->recorded;
-    bool both_recorded = !summary->chains && recorded[0] != NO_TOKEN && recorded[1] != NO_TOKEN;
-    summary->rows++;
-    summary->recorded_rows += both_recorded;
-    count_agreements(summary, difference);
-    count_if(&summary->listed_only, distance->listed_only, difference);
+    bool both_recorded = !diff.vs && recorded[0] != NO_TOKEN && recorded[1] != NO_TOKEN;
+    summary.rows++;
+    summary.recorded_rows += both_recorded;
+    count_agreements(difference);
+    count_if(&summary.listed_only, distance->listed_only, difference);
 
-    bool masked = count_if(&summary->one_sided, distance->one_sided, difference);
+    bool masked = count_if(&summary.one_sided, distance->one_sided, difference);
     bool recorded_differ =
-        count_if(&summary->recorded, both_recorded && recorded[0] != recorded[1], difference);
+        count_if(&summary.recorded, both_recorded && recorded[0] != recorded[1], difference);
     bool moved = distance->logit > distance->rounding || distance->disjoint;
-    bool differs = count_if(&summary->differing, masked || recorded_differ || moved, difference);
-    enum row_verdict verdict = add_metrics(summary, difference);
-    if (summary->tolerant ? masked && summary->tolerance[METRIC_LOGIT] < INFINITY : differs)
+    bool differs = count_if(&summary.differing, masked || recorded_differ || moved, difference);
+    enum row_verdict verdict = add_metrics(difference);
+    if (diff.tolerant ? masked && diff.tolerance[METRIC_LOGIT] < INFINITY : differs)
         verdict = ROW_BEYOND;
     /* Two chains may differ just in the tokens that are not listed. */
-    bool blind =
-        isnan(distance->logit) || distance->disjoint || (summary->chains && distance->listed_only);
+    bool blind = isnan(distance->logit) || distance->disjoint || (diff.vs && distance->listed_only);
     if (verdict == ROW_WITHIN && blind)
         verdict = ROW_UNDECIDED;
-    count_if(&summary->beyond, verdict == ROW_BEYOND, difference);
-    count_if(&summary->undecided, verdict == ROW_UNDECIDED, difference);
+    count_if(&summary.beyond, verdict == ROW_BEYOND, difference);
+    count_if(&summary.undecided, verdict == ROW_UNDECIDED, difference);
     return verdict;
 }
 
-double metric_mean(const struct diff_summary *summary, enum metric metric) {
-    const struct metric_summary *stats = &summary->metrics[metric];
+static double metric_mean(enum metric metric) {
+    const struct metric_summary *stats = &summary.metrics[metric];
     return isinf(stats->worst) ? INFINITY : sum_value(stats->total) / (double)stats->rows;
 }
 
-bool diff_summary_undecided(const struct diff_summary *summary) {
-    return summary->undecided.rows == summary->rows && !diff_summary_failed(summary);
+static bool has_failed(void) {
+    return summary.beyond.rows || diff.longer[0] || diff.longer[1];
 }
 
-bool diff_summary_failed(const struct diff_summary *summary) {
-    return summary->beyond.rows || summary->longer[0] || summary->longer[1];
+static bool is_undecided(void) {
+    return summary.undecided.rows == summary.rows && !has_failed();
 }
 
-void worst_rows_follow(struct worst_rows *worst, int32_t token) {
-    struct row_context *context = &worst->context;
-    if (token == NO_TOKEN) {
-        *context = (struct row_context){.is_cut = true};
-        return;
+/* JSON. */
+
+const char *metric_key(enum metric metric) {
+    return metric == METRIC_KEPT ? "overlap" : metric_names[metric];
+}
+
+void json_metric(struct json_writer *json, const char *key, enum metric metric, double value) {
+    json_measure(json, key, metric == METRIC_KEPT ? 1 - value : value);
+}
+
+void json_pair(struct json_writer *json, const char *key, const double *values) {
+    json_array(json, key);
+    for (size_t side = 0; side < 2; side++)
+        json_measure(json, NULL, values[side]);
+    json_end(json);
+}
+
+void json_scope(struct json_writer *json, bool shared_only, bool listed_only) {
+    if (shared_only)
+        json_bool(json, "shared_only", true);
+    if (listed_only)
+        json_bool(json, "listed_only", true);
+}
+
+static void print_tokens(struct json_writer *json, const char *key, const int32_t *tokens) {
+    json_array(json, key);
+    for (size_t side = 0; side < 2; side++)
+        json_token_object(json, NULL, tokens[side]);
+    json_end(json);
+}
+
+static void print_counts(struct json_writer *json, const uint32_t *kept, uint32_t shared,
+                         bool known) {
+    json_array(json, "kept");
+    for (size_t side = 0; side < 2; side++)
+        json_count(json, NULL, kept[side], known);
+    json_end(json);
+    json_count(json, "shared", shared, known);
+}
+
+static void print_ok(struct json_writer *json, bool ok, bool undecided) {
+    json_raw(json, "ok", undecided ? "null" : ok ? "true" : "false");
+}
+
+static void print_stages(struct json_writer *json, const enum stage *stages) {
+    json_array(json, "stages");
+    for (size_t side = 0; side < 2; side++)
+        json_string(json, NULL, stages[side] == STAGE_COUNT ? NULL : stage_name(stages[side]));
+    json_end(json);
+}
+
+static void print_row_json(const struct difference *difference, enum row_verdict verdict) {
+    const struct distance *distance = &difference->distance;
+    struct json_writer json = json_begin(stdout, diff.page.texts);
+    json_string(&json, "type", "row");
+    json_uint(&json, "row", difference->row);
+    print_ok(&json, verdict == ROW_WITHIN, verdict == ROW_UNDECIDED);
+    json_measure(&json, "logit", distance->logit);
+    json_measure(&json, "kl", distance->kl);
+    json_measure(&json, "tv", distance->tv);
+    if (!isnan(difference->log_p[0]) || !isnan(difference->log_p[1]))
+        json_pair(&json, "log_p", difference->log_p);
+    json_uint(&json, "one_sided", distance->one_sided);
+    print_counts(&json, difference->kept, difference->shared, !difference->kept_unknown);
+    json_measure(&json, "overlap", difference_overlap(difference));
+    print_tokens(&json, "top", distance->tops);
+    print_tokens(&json, "drawn", difference->drawn);
+    if (!diff.vs) {
+        print_tokens(&json, "recorded", difference->recorded);
+    } else if (distance->one_sided && !difference->split.unknown) {
+        json_object(&json, "parting");
+        print_stages(&json, difference->split.stages);
+        print_counts(&json, difference->split.kept, difference->split.shared, true);
+        json_end(&json);
     }
-    if (context->count == CONTEXT_TOKENS) {
-        memmove(context->tokens, context->tokens + 1, --context->count * sizeof token);
-        context->is_cut = true;
+    json_scope(&json, distance->one_sided, distance->listed_only);
+    bool kept = difference->kept_unknown;
+    json_unknown(&json, (struct doubtful_key[]){{"ok", verdict == ROW_UNDECIDED},
+                                                {"logit", isnan(distance->logit)},
+                                                {"kl", isnan(distance->kl)},
+                                                {"tv", isnan(distance->tv)},
+                                                {"kept", kept},
+                                                {"shared", kept},
+                                                {"overlap", kept},
+                                                {"top", distance->tops[0] == NO_TOKEN},
+                                                {"drawn", difference->drawn_unknown},
+                                                {"parting", difference->split.unknown},
+                                                {0}});
+    json_end(&json);
+}
+
+static void print_metric(struct json_writer *json, enum metric metric) {
+    const struct metric_summary *stats = &summary.metrics[metric];
+    json_object(json, metric_key(metric));
+    json_metric(json, "mean", metric, metric_mean(metric));
+    json_metric(json, "worst", metric, stats->rows ? stats->worst : NAN);
+    json_count(json, "row", stats->worst_row, stats->rows);
+    if (stats->rows < summary.rows)
+        json_uint(json, "known", stats->rows);
+    json_end(json);
+}
+
+static void print_occurrence(struct json_writer *json, const char *key,
+                             const struct occurrence *occurrence) {
+    json_object(json, key);
+    json_uint(json, "rows", occurrence->rows);
+    json_count(json, "first", occurrence->first.row, occurrence->rows);
+    if (occurrence->known < summary.rows)
+        json_uint(json, "known", occurrence->known);
+    json_end(json);
+}
+
+static void print_splits_json(struct json_writer *json) {
+    json_array(json, "partings");
+    for (enum stage a = 0; a <= STAGE_COUNT; a++) {
+        for (enum stage b = 0; b <= STAGE_COUNT; b++) {
+            if (summary.splits[a][b] == 0)
+                continue;
+            json_object(json, NULL);
+            print_stages(json, (enum stage[]){a, b});
+            json_uint(json, "rows", summary.splits[a][b]);
+            json_end(json);
+        }
     }
-    context->tokens[context->count++] = token;
+    json_end(json);
 }
 
-static double value_at(const struct worst_rows *worst, size_t place) {
-    return metric_value(&worst->at[place]->difference, worst->metric);
+static void print_json(void) {
+    struct json_writer json = json_begin(stdout, diff.page.texts);
+    json_string(&json, "type", "summary");
+    print_ok(&json, !has_failed(), is_undecided());
+    json_uint(&json, "rows", summary.rows);
+    json_uint(&json, "bad_rows", diff.inputs[0].bad_rows + diff.inputs[1].bad_rows);
+    json_string(&json, "longer", diff.longer[0] ? "A" : diff.longer[1] ? "B" : NULL);
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+        print_metric(&json, metric);
+    json_measure(&json, "top_agreement",
+                 1 - (double)summary.tops.rows / (double)summary.tops.known);
+    print_occurrence(&json, "differing", &summary.differing);
+    print_occurrence(&json, "beyond", &summary.beyond);
+    print_occurrence(&json, "one_sided", &summary.one_sided);
+    print_occurrence(&json, "kept", &summary.kept);
+    print_occurrence(&json, "top", &summary.tops);
+    print_occurrence(&json, "drawn", &summary.drawn);
+    if (diff.vs)
+        print_splits_json(&json);
+    else
+        print_occurrence(&json, "recorded", &summary.recorded);
+    json_scope(&json, summary.one_sided.rows, false);
+    if (summary.listed_only.rows)
+        print_occurrence(&json, "listed_only", &summary.listed_only);
+    if (summary.undecided.rows)
+        print_occurrence(&json, "undecided", &summary.undecided);
+    if (diff.prompts_differ_at >= 0)
+        json_int(&json, "prompts_differ_at", diff.prompts_differ_at);
+    if (diff.stats)
+        stats_print_json(&json);
+    if (diff.worst)
+        worst_print_json(&json);
+    json_end(&json);
 }
 
-bool worst_rows_want(const struct worst_rows *worst, const struct difference *difference) {
-    return worst->most > 0 &&
-           metric_value(difference, worst->metric) >
-               (worst->count < worst->most ? 0 : value_at(worst, worst->count - 1));
+/* Text. */
+
+static struct phrase stages_phrase(enum stage a, enum stage b) {
+    if (a == b)
+        return phrase_of("%s", a == STAGE_COUNT ? "the last stage" : stage_name(a));
+    if (a == STAGE_COUNT || b == STAGE_COUNT)
+        return phrase_of("%s in %c", stage_name(b == STAGE_COUNT ? a : b),
+                         b == STAGE_COUNT ? 'A' : 'B');
+    return phrase_of("%s in A, %s in B", stage_name(a), stage_name(b));
 }
 
-static void add_token(struct worst_row *row, int32_t token) {
-    for (size_t i = 0; i < row->count; i++)
-        if (row->leading[i].token == token)
-            return;
-    if (token != NO_TOKEN)
-        row->leading[row->count++].token = token;
+struct phrase logit_phrase(const struct distance *distance) {
+    return isnan(distance->logit)
+               ? phrase_of("?")
+               : phrase_of("%s%.3g", distance->listed_only ? ">=" : "", distance->logit);
 }
 
-static int by_falling_p(const void *a, const void *b) {
-    const struct likely_token *first = a, *second = b;
-    for (size_t side = 0; side < 2; side++) {
-        double x = fmax(first->p[side], 0), y = fmax(second->p[side], 0);
-        if (x != y)
-            return x > y ? -1 : 1;
+static void list_row(const struct difference *difference) {
+    struct aligned_table *table = &summary.listing;
+    if (summary.beyond.rows == 1)
+        aligned_begin(table, &diff.page, "rrrrrrll",
+                      "row|logit|KL|A keeps|B keeps|both|first apart at|differs in");
+    const struct distance *distance = &difference->distance;
+    const int32_t *recorded = difference->recorded;
+    aligned_add(table, "%" PRIu64, difference->row);
+    aligned_add(table, "%s", logit_phrase(distance).text);
+    aligned_add(table, "%s", KNOWN_PHRASE("%.3g", distance->kl).text);
+    const uint32_t counts[] = {difference->kept[0], difference->kept[1], difference->shared};
+    for (size_t i = 0; i < 3; i++)
+        aligned_add(table, "%s", difference->kept_unknown ? "?" : phrase_of("%u", counts[i]).text);
+    const enum stage *stages = difference->split.stages;
+    aligned_add(table, "%s",
+                !diff.vs || !distance->one_sided ? ""
+                : difference->split.unknown      ? "?"
+                                                 : stages_phrase(stages[0], stages[1]).text);
+    bool drawn_differ = !difference->drawn_unknown && difference->drawn[0] != difference->drawn[1];
+    bool recorded_differ =
+        recorded[0] != recorded[1] && recorded[0] != NO_TOKEN && recorded[1] != NO_TOKEN;
+    struct phrase list = phrase_of("%s%s%s%s%s", !diff.vs && distance->one_sided ? ", mask" : "",
+                                   distance->lists_differ || distance->disjoint ? ", list" : "",
+                                   distance->tops[0] != distance->tops[1] ? ", top" : "",
+                                   drawn_differ ? ", draw" : "", recorded_differ ? ", record" : "");
+    aligned_add(table, "%s", list.text + strspn(list.text, ", "));
+}
+
+static void print_metrics(bool with_tv) {
+    static const char *const names[METRIC_COUNT] = {"largest logit difference", "KL divergence",
+                                                    "overlap of the kept sets", "total variation"};
+    struct aligned_table table;
+    aligned_begin(&table, &diff.page, "lrrr", "|mean|worst|in row");
+    for (enum metric metric = 0; metric < (with_tv ? METRIC_COUNT : METRIC_TV); metric++) {
+        const struct metric_summary *stats = &summary.metrics[metric];
+        const double values[] = {metric_mean(metric), stats->rows ? stats->worst : NAN};
+        table.tone = exceeds(metric, stats->worst) ? TONE_BAD : TONE_PLAIN;
+        aligned_add(&table, "%s", names[metric]);
+        for (size_t i = 0; i < 2; i++)
+            aligned_add(&table, "%s",
+                        metric == METRIC_KEPT ? percent(1 - values[i]).text
+                                              : KNOWN_PHRASE("%.3g", values[i]).text);
+        aligned_add(&table, "%s",
+                    stats->worst > 0 ? phrase_of("%" PRIu64, stats->worst_row).text : "");
     }
-    return first->token - second->token;
+    aligned_end(&table);
+    if (diff.vs && summary.one_sided.rows)
+        printf("Logit difference and KL are over shared tokens only; the kept sets differ in %s.\n",
+               counted(summary.one_sided.rows, "row").text);
+    if (summary.listed_only.rows)
+        printf("In %s only the listed tokens could be compared: there the logit difference is "
+               "a\nlower bound, and KL is over the tokens that both list.\n",
+               counted(summary.listed_only.rows, "row").text);
+    if (summary.kept.known < summary.rows || summary.drawn.known < summary.rows)
+        printf("The kept sets can be compared in %" PRIu64
+               " of %s, and the drawn tokens in %" PRIu64 ".\n",
+               summary.kept.known, counted(summary.rows, "row").text, summary.drawn.known);
 }
 
-static void find_leading(struct worst_row *row, const struct inspector *sides, uint32_t leading) {
-    struct ranking *rankings[2];
-    for (size_t side = 0; side < 2; side++) {
-        struct candidate head[MAX_LEADING];
-        rankings[side] = compared_ranking(sides, side);
-        uint32_t count =
-            rankings[side] && leading ? ranking_head(rankings[side], leading, head) : 0;
-        for (uint32_t i = 0; i < count; i++)
-            add_token(row, head[i].token);
-        add_token(row, sides[side].row->recorded);
+/* `tokens` are the two of its first row, or NULL. */
+static void add_agreement(struct aligned_table *table, const char *name,
+                          const struct occurrence *apart, uint64_t rows, const int32_t *tokens) {
+    double agreement = 1 - (double)apart->rows / (double)rows;
+    aligned_add(table, "%s", name);
+    aligned_add(table, "%s", percent(agreement).text);
+    aligned_bar(table, rows ? agreement : 0);
+    aligned_add(table, "%s", apart->rows ? phrase_of("%" PRIu64, apart->first.row).text : "");
+    for (size_t side = 0; side < 2; side++)
+        aligned_token(table, apart->rows && tokens ? tokens[side] : NO_TOKEN);
+}
+
+static void print_agreements(void) {
+    struct aligned_table table;
+    uint64_t rows = summary.rows;
+    aligned_begin(&table, &diff.page, "lrbrll", "|agree||first apart|A|B");
+    if (!diff.vs && summary.one_sided.rows)
+        add_agreement(&table, "tokens at -inf", &summary.one_sided, rows, NULL);
+    add_agreement(&table, "kept set", &summary.kept, summary.kept.known, NULL);
+    add_agreement(&table, "top token", &summary.tops, summary.tops.known,
+                  summary.tops.first.distance.tops);
+    add_agreement(&table, "drawn token", &summary.drawn, summary.drawn.known,
+                  summary.drawn.first.drawn);
+    if (summary.recorded_rows)
+        add_agreement(&table, "recorded token", &summary.recorded, summary.recorded_rows,
+                      summary.recorded.first.recorded);
+    aligned_end(&table);
+}
+
+static void print_splits(void) {
+    struct aligned_table table;
+    aligned_begin(&table, &diff.page, "lrb", "first apart at|rows|");
+    for (enum stage a = 0; a <= STAGE_COUNT; a++) {
+        for (enum stage b = 0; b <= STAGE_COUNT; b++) {
+            if (summary.splits[a][b] == 0)
+                continue;
+            aligned_add(&table, "%s", stages_phrase(a, b).text);
+            aligned_add(&table, "%" PRIu64, summary.splits[a][b]);
+            aligned_bar(&table, (double)summary.splits[a][b] / (double)summary.rows);
+        }
     }
-    for (struct likely_token *at = row->leading; at < row->leading + row->count; at++)
-        for (size_t side = 0; side < 2; side++)
-            at->p[side] = exp(compared_log_p(sides, side, rankings[side], at->token));
-    qsort(row->leading, row->count, sizeof *row->leading, by_falling_p);
+    aligned_end(&table);
 }
 
-bool worst_rows_add(struct worst_rows *worst, const struct inspector *sides,
-                    const struct difference *difference, struct error *error) {
-    if (worst->count == worst->most)
-        free(worst->at[--worst->count]);
-    if (!array_reserve((void *)&worst->at, &worst->capacity, worst->count + 1,
-                       sizeof(struct worst_row *), error))
-        return false;
-    struct worst_row *row =
-        calloc(1, sizeof *row + 2 * ((size_t)worst->leading + 1) * sizeof *row->leading);
-    if (!row)
-        return fail_memory(error);
-    row->difference = *difference;
-    row->context = worst->context;
-    find_leading(row, sides, worst->leading);
-    size_t place = worst->count++;
-    for (double value = metric_value(difference, worst->metric);
-         place > 0 && value_at(worst, place - 1) < value; place--)
-        worst->at[place] = worst->at[place - 1];
-    worst->at[place] = row;
-    return true;
+static void print_verdict(void) {
+    const struct occurrence *beyond = &summary.beyond, *differing = &summary.differing;
+    struct phrase rows = counted(summary.rows - (beyond->rows ? 0 : summary.undecided.rows), "row");
+    const char *scope = !diff.vs && summary.listed_only.rows ? ", as far as they are listed" : "";
+    page_mark(&diff.page, beyond->rows);
+    if (beyond->rows)
+        printf("%s in %" PRIu64 " of %s, first in row %" PRIu64 ".\n",
+               diff.tolerant ? "Past the tolerance" : "A and B differ", beyond->rows, rows.text,
+               beyond->first.row);
+    else if (differing->rows)
+        printf("Within the tolerance in %s%s; the first to differ at all is row %" PRIu64 ".\n",
+               rows.text, scope, differing->first.row);
+    else
+        printf("A and B %s in %s%s.\n",
+               diff.vs ? "give the same distribution" : "agree, but for any shift,", rows.text,
+               scope);
 }
 
-void worst_rows_free(struct worst_rows *worst) {
-    for (size_t i = 0; i < worst->count; i++)
-        free(worst->at[i]);
-    free((void *)worst->at);
+static void print_outcome(void) {
+    const struct occurrence *undecided = &summary.undecided;
+    if (undecided->rows < summary.rows)
+        print_verdict();
+    if (undecided->rows)
+        printf("?     Cannot tell in %" PRIu64 " of %s, first in row %" PRIu64
+               ": too few tokens are listed.\n",
+               undecided->rows, counted(summary.rows, "row").text, undecided->first.row);
+    if (diff.vs && summary.kept.rows && !summary.kept.first.split.unknown) {
+        const struct split *split = &summary.kept.first.split;
+        printf("      Row %" PRIu64 " parts at %s: A keeps %u, B keeps %u, and they share %u.\n",
+               summary.kept.first.row, stages_phrase(split->stages[0], split->stages[1]).text,
+               split->kept[0], split->kept[1], split->shared);
+    }
+    if (summary.recorded.rows)
+        printf("      Rows after %" PRIu64 " follow different tokens; --rows :%" PRIu64
+               " leaves them out.\n",
+               summary.recorded.first.row, summary.recorded.first.row + 1);
+    if (diff.longer[0] || diff.longer[1]) {
+        page_mark(&diff.page, true);
+        printf("%c has more rows than %c.\n", "BA"[diff.longer[0]], "AB"[diff.longer[0]]);
+    }
+}
+
+static void print_text(void) {
+    uint64_t listed = (uint64_t)diff.listed;
+    if (listed && summary.beyond.rows > listed)
+        page_say(&diff.page, TONE_FAINT, "and %" PRIu64 " more\n", summary.beyond.rows - listed);
+    worst_print();
+    if (diff.stats || summary.differing.rows || summary.beyond.rows || summary.drawn.rows ||
+        summary.one_sided.rows) {
+        print_metrics(diff.stats || diff.tolerance[METRIC_TV] < INFINITY);
+        if (diff.stats)
+            stats_print(summary.rows);
+        print_agreements();
+        print_splits();
+    }
+    page_paragraph(&diff.page);
+    print_outcome();
+}
+
+void summary_add(const struct difference *difference) {
+    enum row_verdict verdict = judge(difference);
+    if (diff.stats)
+        stats_add(difference);
+    if (diff.json)
+        print_row_json(difference, verdict);
+    else if (verdict == ROW_BEYOND && summary.beyond.rows <= (uint64_t)diff.listed)
+        list_row(difference);
+}
+
+uint64_t summary_end_rows(void) {
+    aligned_end(&summary.listing);
+    return summary.rows;
+}
+
+void summary_print(void) {
+    (diff.json ? print_json : print_text)();
+}
+
+enum status summary_status(void) {
+    if (!diff.vs && summary.one_sided.rows)
+        report_warning("the logit difference and KL cover only the tokens that both dumps have; in "
+                       "%s, one dump has tokens that the other lacks",
+                       counted(summary.one_sided.rows, "row").text);
+    if (is_undecided())
+        die("cannot tell: no row lists enough tokens for this comparison");
+    return has_failed() ? STATUS_DIFFERENT : STATUS_OK;
 }
