@@ -1,670 +1,249 @@
-/* Tests whether recorded tokens came from a chain. */
-#include "check/check.h"
+/* Tests whether recorded tokens came from a chain, row by row, and reports on them. */
+#include "check/private.h"
 #include "lib/rules.h"
-
-#include <math.h>
-#include <stdlib.h>
-
-/* A model's own probabilities fall off gradually. A list has been cut if it holds all the mass, and
- * its last token has this many times the mass that rounding could hide. */
-#define STEEP_END 30
-
-/* A model's own tail soon outweighs a few tokens. If in this many rows it never outweighs the rest
- * of a top-k that is at most NEAR_TOP_K times the list's length, that cut has probably been made.
- */
-enum { ROWS_FOR_TOP_K = 30, NEAR_TOP_K = 4 };
-
-/* The reader has widened the bound on the rest by the error of the values, so the bound shows
- * their mean error, as from few decimals. bf16 and f16 show in a float's last bits, which are 0. */
-struct list_rounding list_rounding(const struct top_list *list) {
-    if (!list->shifted)
-        return (struct list_rounding){0, 0};
-    uint32_t any = 0;
-    for (uint32_t i = 0; i < list->count; i++) {
-        uint32_t bits;
-        memcpy(&bits, &list->logits[i], sizeof bits);
-        any |= bits;
-    }
-    double mean = list->rest_high < 0
-                      ? list->logits[0] + log(list_weight(list) / -expm1(list->rest_high))
-                      : 0;
-    double relative = any & 0x1FFF ? 0x1p-22 : any & 0xFFFF ? 0x1p-11 : 0x1p-8;
-    return (struct list_rounding){fmax(mean, 0x1p-16), relative};
-}
-
-static double rounding_error(struct list_rounding rounding, float value) {
-    return rounding.absolute + rounding.relative * fabsf(value);
-}
-
-bool is_recorded_unlisted(const struct row *row) {
-    return row->list && row_logit(row, (uint32_t)row->recorded) == -INFINITY;
-}
-
-/* Among log-probabilities, -inf also stands for a token too unlikely to be given a figure. */
-static bool is_recorded_absent(const struct row *row) {
-    return is_recorded_unlisted(row) && !row->list->shifted &&
-           (row->list->rest_high == -INFINITY || row->list->recorded_logit == -INFINITY);
-}
-
-static void tally_add(struct row_tally *tally, uint64_t row) {
-    if (tally->count < NAMED_ROWS)
-        tally->first[tally->count] = row;
-    tally->count++;
-}
-
-static void tally_move(struct row_tally *to, struct row_tally *from) {
-    uint64_t count = to->count + from->count;
-    for (uint64_t i = 0; i < from->count && i < NAMED_ROWS; i++)
-        tally_add(to, from->first[i]);
-    to->count = count;
-    from->count = 0;
-}
-
-static bool could_be_kept(const struct settings *settings, const struct top_list *list) {
-    const double *value = settings->value;
-    double temperature = fmin(value[PARAM_TEMP], 1);
-    if (temperature == 0)
-        return list->count == 1;
-    return (value[PARAM_TOP_K] <= 0 || list->count <= value[PARAM_TOP_K]) &&
-           list->logits[list->count - 1] - list->logits[0] >=
-               log(value[PARAM_MIN_P]) / temperature - 0.01;
-}
-
-static void look_for_cut(struct list_faults *faults, const struct settings *settings,
-                         const struct row *row) {
-    const struct top_list *list = row->list;
-    double last = list->logits[list->count - 1], k = settings->value[PARAM_TOP_K];
-    bool complete = list->rest_low == -INFINITY && list->rest_high < INFINITY;
-    if (list->count > faults->longest) {
-        faults->longest = list->count;
-        tally_move(&faults->rows[LISTS_END_EARLY], &faults->ended);
-    }
-    if (complete && last > list->rest_high + log(STEEP_END))
-        tally_add(list->count < faults->longest ? &faults->rows[LISTS_END_EARLY] : &faults->ended,
-                  row->number);
-    if (!could_be_kept(settings, list))
-        return;
-    faults->complete += complete;
-    faults->within_top_k +=
-        k > 0 && k <= NEAR_TOP_K * list->count && list->rest_low <= last + log(k - list->count);
-}
-
-/* Returns whether the row's own list shows that it cannot be used. */
-static bool list_faults_add(struct list_faults *faults, const struct sample_sampler *sampler,
-                            const struct row *row) {
-    const struct top_list *list = row->list;
-    if (list->count == 0)
-        return false;
-    float last = list->logits[list->count - 1];
-    faults->lists++;
-    if (list->shifted && list->count == 1 && list->ids[0] == row->recorded)
-        tally_add(&faults->only_chosen, row->number);
-    enum list_fault fault =
-        list->after_chain ? LISTS_SAID_CHAINED
-        : list->overfull  ? LISTS_OVERFULL
-        : list->recorded_logit > last + 2 * rounding_error(list_rounding(list), last)
-            ? LISTS_SKIP_TOKEN
-            : LIST_FAULT_COUNT;
-    if (fault < LIST_FAULT_COUNT)
-        tally_add(&faults->rows[fault], row->number);
-    else if (list->shifted)
-        look_for_cut(faults, &sampler->settings, row);
-    return fault < LIST_FAULT_COUNT;
-}
-
-static bool cuts(const struct sample_sampler *sampler) {
-    for (size_t i = 0; i < sampler->step_count; i++)
-        if (!stage_is(sampler->steps[i], TRAIT_MASKS) &&
-            stage_can_drop(&sampler->settings, sampler->steps[i]))
-            return true;
-    return false;
-}
-
-/* After the last row. Weak signs count only if the engine would be `accused` without them. Returns
- * whether there is any fault. */
-static bool list_faults_finish(struct list_faults *faults, const struct sample_sampler *sampler,
-                               bool accused) {
-    bool all_complete = faults->complete == faults->lists && faults->ended.count && cuts(sampler);
-    bool all_within = faults->within_top_k == faults->lists && faults->lists >= ROWS_FOR_TOP_K;
-    if (accused && faults->only_chosen.count == faults->lists)
-        faults->rows[LISTS_ONLY_CHOSEN] = faults->only_chosen;
-    if (!faults->rows[LISTS_END_EARLY].count && (all_complete || (accused && all_within)))
-        faults->rows[LISTS_MATCH_CUT].count = faults->lists;
-    for (enum list_fault fault = 0; fault < LIST_FAULT_COUNT; fault++)
-        if (faults->rows[fault].count)
-            return true;
-    return false;
-}
-
-/* Makes room for copies of this row. */
-static bool perturbed_row_reserve(struct perturbed_row *perturbed, const struct row *row,
-                                  struct error *error) {
-    return array_grow(&perturbed->memory, 2 * ((size_t)row->list->count + 1), error);
-}
-
-static void perturbed_row_free(struct perturbed_row *perturbed) {
-    free(perturbed->memory.at);
-}
-
-static int by_rank(const void *a, const void *b) {
-    return ORDER(rank_of(*(const struct candidate *)a), rank_of(*(const struct candidate *)b));
-}
-
-/* An unlisted token ranks after the list, and has at most the mass of the rest. But a server lists
- * tied tokens as it likes, so it may win a tie with the last. */
-static float unlisted_logit(const struct top_list *list, int direction) {
-    float last = list->logits[list->count - 1];
-    double error = rounding_error(list_rounding(list), last);
-    bool lower = isfinite(list->recorded_logit) && list->recorded_logit < last - 2 * error;
-    direction = lower ? -1 : direction;
-    float logit = nextafterf((float)(last + 3 * direction * error), (float)direction * FLT_MAX);
-    return list->rest_high > -INFINITY && list->rest_high < last
-               ? fminf(logit, (float)list->rest_high)
-               : logit;
-}
-
-/* ln(exp(whole) - exp(part)) */
-static double log_less(double whole, double part) {
-    return whole > part ? whole + log1p(-exp(part - whole)) : -INFINITY;
-}
-
-/* A copy of the row that favours the token (direction 1) or the others (-1). An unlisted token is
- * added to the end of the list, which is the best place that it can have.
- * In the token's favour, those before it go down and those after it go up, which leaves the least
- * mass before it. The token itself moves furthest, so it passes any that it may be tied with. */
-static const struct row *row_perturbed(struct perturbed_row *perturbed, const struct row *row,
-                                       int32_t token, int direction) {
-    const struct top_list *list = row->list;
-    struct candidate *entries = perturbed->memory.at;
-    struct list_rounding rounding = list_rounding(list);
-    float own = row_logit(row, (uint32_t)token);
-    bool sorted = true;
-    uint32_t count = list->count;
-    perturbed->list = *list;
-    for (uint32_t i = 0; i < count; i++) {
-        float logit = list->logits[i];
-        int steps = list->ids[i] == token ? 3 : logit > own ? -1 : 1;
-        entries[i] = (struct candidate){
-            list->ids[i], (float)(logit + direction * steps * rounding_error(rounding, logit))};
-    }
-    if (own == -INFINITY) {
-        own = unlisted_logit(list, direction);
-        entries[count++] = (struct candidate){token, own};
-        perturbed->list.rest_low = log_less(list->rest_low, own);
-        perturbed->list.rest_high = log_less(list->rest_high, own);
-    }
-    for (uint32_t i = 1; i < count; i++)
-        sorted &= by_rank(&entries[i - 1], &entries[i]) < 0;
-    if (!sorted)
-        qsort(entries, count, sizeof *entries, by_rank);
-    int32_t *ids = (int32_t *)(entries + count);
-    float *logits = (float *)(ids + count);
-    for (uint32_t i = 0; i < count; i++) {
-        ids[i] = entries[i].token;
-        logits[i] = entries[i].logit;
-    }
-    perturbed->list.count = count;
-    perturbed->list.ids = ids;
-    perturbed->list.logits = logits;
-    perturbed->row = *row;
-    perturbed->row.list = &perturbed->list;
-    return &perturbed->row;
-}
-
-static enum membership when_perturbed(const struct inspector *inspector,
-                                      struct perturbed_row *perturbed, int32_t token, int direction,
-                                      size_t steps) {
-    struct error ignored;
-    struct ranking *kept =
-        sampler_kept(inspector->sampler, inspector->workspace,
-                     row_perturbed(perturbed, inspector->row, token, direction), steps, &ignored);
-    return kept ? listed_membership(kept, &inspector->workspace->certainty, token) : MAY_BE_KEPT;
-}
-
-/* Whether the chain drops the recorded token from every full row that the probe's row may stand
- * for.
- * Where some unlisted tokens may be kept, only a ban rules one of them out. */
-static bool certain_tokens_rules_out(const struct certain_tokens *set,
-                                     const struct inspector *inspector,
-                                     struct perturbed_row *perturbed) {
-    const struct sample_sampler *sampler = inspector->sampler;
-    int32_t token = inspector->row->recorded;
-    for (size_t i = 0; i < set->tokens.count; i++)
-        if (set->tokens.at[i].token == token)
-            return false;
-    if (is_recorded_absent(inspector->row))
-        return true;
-    size_t steps = sampler->step_count;
-    if (set->keeps_unlisted && is_recorded_unlisted(inspector->row))
-        for (steps = 0;
-             steps < sampler->step_count && stage_is(sampler->steps[steps], TRAIT_ADJUSTS);)
-            steps++;
-    return steps > 0 && when_perturbed(inspector, perturbed, token, 1, steps) == IS_DROPPED &&
-           when_perturbed(inspector, perturbed, token, -1, steps) == IS_DROPPED;
-}
-
-/* The last listed token may have tied with an unlisted one, which the cut kept in its place. */
-static bool is_on_edge(const struct certain_tokens *set, const struct inspector *inspector,
-                       struct perturbed_row *perturbed, int32_t token) {
-    const struct top_list *list = inspector->row->list;
-    if (!set->keeps_unlisted && row_has_unlisted(inspector->row) &&
-        row_logit(inspector->row, (uint32_t)token) == list->logits[list->count - 1])
-        return true;
-    return list->shifted && when_perturbed(inspector, perturbed, token, -1,
-                                           inspector->sampler->step_count) != IS_KEPT;
-}
-
-static double weight_of(const struct certain_tokens *set, size_t from, size_t to) {
-    double weight = 0, top = set->tokens.at->logit;
-    for (size_t i = from; i < to; i++)
-        weight += exp((set->tokens.at[i].logit - top) / set->temperature);
-    return weight;
-}
-
-/* For the probe's row. Fails only for a bad row. */
-static bool certain_tokens_find(struct certain_tokens *set, const struct inspector *inspector,
-                                struct perturbed_row *perturbed, struct error *error) {
-    const struct top_list *list = inspector->row->list;
-    struct ranking *kept = inspector_kept(inspector, inspector->sampler->step_count, error);
-    struct certainty certainty = inspector->workspace->certainty;
-    *set = (struct certain_tokens){.level = SURE_OF_NOTHING, .tokens = set->tokens};
-    set->tokens.count = 0;
-    if (certainty.level == KEPT_SET_UNKNOWN)
-        return true;
-    if (!kept || !array_grow(&set->tokens, list->count, error) ||
-        !perturbed_row_reserve(perturbed, inspector->row, error))
-        return false;
-    bool known = certainty.level == KEPT_SET_KNOWN;
-    const struct candidate *tokens = set->tokens.at;
-    uint32_t count = ranking_head(kept, list->count, set->tokens.at);
-    uint32_t sure = known ? count : certainty.sure ? ranking_count_to(kept, certainty.sure) : 0;
-    set->tokens.count = count;
-    set->temperature = ranking_temperature(kept);
-    set->keeps_unlisted = !known && certainty.unlisted_logit > -INFINITY;
-    while (sure > 0 && is_on_edge(set, inspector, perturbed, tokens[sure - 1].token)) {
-        set->on_edge = true;
-        for (float edge = tokens[sure - 1].logit; sure > 0 && tokens[sure - 1].logit == edge;)
-            sure--;
-    }
-    set->sure = sure;
-    set->level = known && !set->on_edge ? SURE_OF_ALL : SURE_OF_SOME;
-    double slack = exp(2 * rounding_error(list_rounding(list), list->logits[list->count - 1]) /
-                       set->temperature);
-    /* An engine may keep every token of a tie, so at an edge there is no upper bound. */
-    set->others_least = known ? 0 : certainty.unlisted_least / slack;
-    set->others_most = set->on_edge ? INFINITY
-                       : known      ? 0
-                               : (certainty.unlisted_most + weight_of(set, sure, count)) * slack;
-    return true;
-}
-
-static void certain_tokens_free(struct certain_tokens *set) {
-    free(set->tokens.at);
-}
-
-/* Moves the sure tokens outside these places to the others. They are still surely kept. */
-static void narrow(struct certain_tokens *set, uint32_t first, uint32_t count) {
-    struct candidate *tokens = set->tokens.at;
-    double moved = weight_of(set, 0, first) + weight_of(set, first + count, set->sure);
-    double scale =
-        count ? exp(((double)tokens->logit - tokens[first].logit) / set->temperature) : 1;
-    set->others_least = (set->others_least + moved) * scale;
-    set->others_most = (set->others_most + moved) * scale;
-    memmove(tokens, tokens + first, count * sizeof *tokens);
-    set->tokens.count = set->sure = count;
-    set->level = SURE_OF_SOME;
-}
-
-/* Leaves as sure only the tokens that are sure in both sets, with the same ratios of weights.
- * XTC drops the leading tokens, so the shared ones are a run that starts where `b` does. */
-static void certain_tokens_intersect(struct certain_tokens *a, struct certain_tokens *b) {
-    uint32_t first = 0, count = 0;
-    while (first < a->sure && a->tokens.at[first].token != b->tokens.at->token)
-        first++;
-    while (a->temperature == b->temperature && first + count < a->sure && count < b->sure &&
-           rank_of(a->tokens.at[first + count]) == rank_of(b->tokens.at[count]))
-        count++;
-    narrow(a, first, count);
-    narrow(b, 0, count);
-}
-
-/* Bounds on the chance that a token is not a sure one. */
-static void certain_tokens_outside(const struct certain_tokens *set, double *least, double *most) {
-    double inside = weight_of(set, 0, set->sure);
-    *least = set->sure ? 1 - inside / (inside + set->others_least) : 0;
-    *most = set->sure ? 1 - inside / (inside + set->others_most) : 1;
-}
-
-/* Makes the sure tokens, at least one, the candidates of the ranking. */
-static void certain_tokens_load(const struct certain_tokens *set, struct ranking *ranking) {
-    ranking_load_list(ranking, set->tokens.at, set->sure);
-    ranking_set_temperature(ranking, set->temperature);
-}
-
-/* A length of list at which the chain's cuts would be known on the probe's row, or 0. */
-static uint32_t list_length_needed(const struct inspector *inspector) {
-    const struct certainty *certainty = &inspector->workspace->certainty;
-    struct error ignored;
-    uint32_t enough = 0;
-    for (size_t steps = 1; steps <= inspector->sampler->step_count; steps++) {
-        if (!inspector_kept(inspector, steps, &ignored) || certainty->level != KEPT_SET_BOUNDED)
-            break;
-        enough = certainty->enough;
-    }
-    return enough;
-}
 
 /* A run of one token this long may be padding, even if the token is possible. */
 enum { LONG_RUN = 4 };
 
-/* A higher bound on the chance of a token outside the sure ones says nothing of use. */
-#define USEFUL_CHANCE 0.999
+struct audit {
+    const struct inspector *inspector;
+    bool partial, log_probs, invented_ids; /* the header's */
+    bool seeded;
+    struct lists *lists;
+    struct inference *inference; /* NULL without --infer */
 
-void audit_init(struct audit *audit, struct inspector *inspector, bool infers,
-                struct audit_input input) {
-    *audit = (struct audit){.inspector = inspector,
-                            .input = input,
-                            .seeded = settings_given(inspector->settings, PARAM_SEED),
-                            .infers = infers};
-    bool *runs = audit->process.runs;
-    for (enum test test = 0; test < TEST_XTC; test++)
-        runs[test] = true;
-    runs[TEST_XTC] = inspector_step_of(inspector, STAGE_XTC) < inspector->sampler->step_count;
-    runs[TEST_OUTSIDE] = input.partial;
-    inference_init(&audit->inference, inspector);
+    struct evidence evidence;
+    bool bad_lists; /* set by audit_finish */
+    uint64_t unrecorded, unlisted;
+    uint64_t absent, removed_by[STAGE_COUNT]; /* the impossible tokens, by cause */
+    uint64_t near_ties; /* uncompared rows in which the seed's token differs, but a GPU's may too */
+
+    /* The first row in which the seed gives another token than the recorded one. */
+    struct seed_mismatch {
+        uint64_t row;
+        int32_t recorded, drawn;
+        double recorded_p, drawn_p; /* NaN, as the margin may be, if a partial row hides them */
+        double margin;              /* in nats; infinite if the recorded token is not kept */
+    } mismatch;
+
+    /* The latest rows that all have the same recorded token. */
+    struct token_run {
+        int32_t token;
+        uint64_t first_row, length;
+        bool impossible; /* in at least one of them */
+    } run;
+};
+
+struct audit *audit_new(const struct cursor *cursor, struct inspector *inspector, bool infers) {
+    const struct header *header = cursor->sequence.header;
+    bool has_xtc = inspector_step_of(inspector, STAGE_XTC) < inspector->sampler->step_count;
+    struct audit *audit = xcalloc(1, sizeof *audit);
+    *audit = (struct audit){
+        .inspector = inspector,
+        .partial = header->partial,
+        .log_probs = header->log_probs,
+        .invented_ids = header->invented_ids,
+        .seeded = settings_given(inspector->settings, PARAM_SEED),
+        .lists = lists_new(),
+        .inference = infers ? inference_new(inspector->sampler) : NULL,
+        .evidence.process = {.tests_xtc = has_xtc, .tests_outside = header->partial}};
+    return audit;
 }
 
-void audit_free(struct audit *audit) {
-    certain_tokens_free(&audit->sets[0]);
-    certain_tokens_free(&audit->sets[1]);
-    perturbed_row_free(&audit->perturbed);
+struct evidence *audit_evidence(struct audit *audit) {
+    return &audit->evidence;
 }
 
-/* TEST_LAST looks at the last token that top-p keeps, if top-p is on. Using a later cut would
- * weaken the test of top-p. */
-static bool score_chain(const struct audit *audit, struct scores *scores, struct error *error) {
-    const struct inspector *inspector = audit->inspector;
+/* Is the token possible, and how likely? */
+
+/* TEST_LAST looks at the last token that top-p keeps, if top-p is on. Using a later truncation
+ * would weaken the test of top-p. */
+static bool score_case(const struct inspector *inspector, const struct e_process *process,
+                       struct scores *scores) {
     size_t top_p = inspector_step_of(inspector, STAGE_TOP_P), all = inspector->sampler->step_count;
     size_t steps = top_p < all ? top_p + 1 : all;
-    struct ranking *kept = inspector_kept(inspector, steps, error);
+    struct ranking *kept = inspector_kept(inspector, steps);
     if (!kept)
         return false;
     int32_t last = inspector_knows_kept(inspector) ? e_process_last_token(kept) : NO_TOKEN;
-    if (steps < all && !(kept = inspector_resume(inspector, steps, all, error)))
+    if (steps < all && !(kept = inspector_resume(inspector, steps, all)))
         return false;
-    *scores = e_process_scores(&audit->process, kept, last, inspector->row->recorded);
+    *scores = e_process_scores(process, kept, last, inspector->row->recorded);
     return true;
 }
 
 /* Whether the engine applied XTC to this row is not known, so both cases are scored. */
-static bool score(const struct audit *audit, struct scores *scores, struct error *error) {
-    if (!audit->process.runs[TEST_XTC])
-        return score_chain(audit, scores, error);
-    double *xtc = &audit->inspector->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
+bool score_row(const struct inspector *inspector, const struct e_process *process,
+               struct scores *scores) {
+    if (!process->tests_xtc)
+        return score_case(inspector, process, scores);
     struct scores cases[2];
-    bool ok = true;
-    for (int applied = 0; ok && applied < 2; applied++) {
-        *xtc = applied;
-        ok = score_chain(audit, &cases[applied], error);
+    for (int applied = 0; applied < 2; applied++) {
+        struct sample_sampler view =
+            sampler_with(inspector->sampler, PARAM_XTC_PROBABILITY, applied);
+        struct inspector certain = inspector_for(*inspector, &view);
+        if (!score_case(&certain, process, &cases[applied]))
+            return false;
     }
-    *xtc = chance;
-    if (ok)
-        *scores = scores_mixed(&cases[0], &cases[1], chance);
-    return ok;
-}
-
-/* What one row says of its token. */
-struct finding {
-    bool judged, impossible;
-    bool on_edge;         /* see struct sure_set */
-    struct scores scores; /* its p is 0 unless the token is a sure one */
-    struct outside outside;
-    bool has_outside;
-};
-
-/* Finds the sure tokens without XTC and with it; one set serves if only one case can occur. Returns
- * how many sets there are, or 0 for a bad row. */
-static int find_certain_tokens(struct audit *audit, struct finding *finding, struct error *error) {
-    struct inspector *inspector = audit->inspector;
-    double *xtc = &inspector->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
-    int count = audit->process.runs[TEST_XTC] && chance < 1 ? 2 : 1;
-    bool ok = true;
-    finding->judged = finding->impossible = true;
-    for (int i = 0; ok && finding->judged && i < count; i++) {
-        struct certain_tokens *set = &audit->sets[i];
-        *xtc = count == 2 ? i : chance;
-        ok = certain_tokens_find(set, inspector, &audit->perturbed, error);
-        finding->judged = ok && set->level != SURE_OF_NOTHING;
-        finding->on_edge |= set->on_edge;
-        finding->impossible &=
-            finding->judged && certain_tokens_rules_out(set, inspector, &audit->perturbed);
-    }
-    *xtc = chance;
-    return ok ? count : 0;
-}
-
-/* With XTC in doubt, the tokens that are sure in both cases have the same weights in both. */
-static bool judge_partial(struct audit *audit, struct finding *finding, struct error *error) {
-    const struct inspector *inspector = audit->inspector;
-    struct certain_tokens *set = audit->sets;
-    struct outside *outside = &finding->outside;
-    int count = find_certain_tokens(audit, finding, error);
-    if (count == 0 || !finding->judged)
-        return count > 0;
-    if (set->level == SURE_OF_ALL && set[count - 1].level == SURE_OF_ALL)
-        return score(audit, &finding->scores, error);
-    bool can_refute = set->tokens.count < inspector->row->list->count || set->on_edge;
-    if (count == 2)
-        certain_tokens_intersect(&set[0], &set[1]);
-    certain_tokens_outside(set, &outside->least, &outside->most);
-    if (count == 2) {
-        double chance = inspector->settings->value[PARAM_XTC_PROBABILITY], least, most;
-        certain_tokens_outside(&set[1], &least, &most);
-        outside->least += chance * (least - outside->least);
-        outside->most += chance * (most - outside->most);
-    }
-    if (set->sure > 0) {
-        struct ranking *ranking = inspector->workspace->ranking;
-        certain_tokens_load(set, ranking);
-        finding->scores =
-            e_process_scores(&audit->process, ranking, NO_TOKEN, inspector->row->recorded);
-    }
-    outside->seen = finding->scores.p == 0;
-    finding->has_outside = outside->least > 0 || outside->most < USEFUL_CHANCE;
-    finding->judged = finding->has_outside || set->sure > 1 || can_refute || finding->impossible;
+    *scores = scores_mixed(cases, inspector->settings->value[PARAM_XTC_PROBABILITY]);
     return true;
 }
 
-static double log_add(double a, double b) {
-    return isinf(a) ? fmax(a, b) : fmax(a, b) + log1p(exp(-fabs(a - b)));
-}
-
-/* The test is valid only if a list does not depend on the token drawn. But vLLM gives that token
- * one of the list's places, so the list is one shorter where the token is outside it. From the
- * first such row on, the longer lists lose their last entry too. */
-static bool judge_at_one_length(struct audit *audit, struct finding *finding, struct error *error) {
-    const struct row *given = audit->inspector->row;
-    struct row row = *given;
-    struct top_list list = *given->list;
-    if (is_recorded_unlisted(given) && (!audit->shortest || list.count < audit->shortest))
-        audit->shortest = list.count;
-    if (audit->shortest && list.count == audit->shortest + 1) {
-        float last = list.logits[--list.count];
-        list.rest_low = log_add(list.rest_low, last);
-        list.rest_high = log_add(list.rest_high, last);
-        list.recorded_logit = list.ids[list.count] == row.recorded ? last : list.recorded_logit;
-    }
-    row.list = &list;
-    audit->inspector->row = &row;
-    bool ok = judge_partial(audit, finding, error);
-    audit->inspector->row = given;
-    return ok;
-}
-
-/* What an unlisted token would need is not known, but its best case shows which stage drops it. */
-static bool find_removal(struct audit *audit, struct removal *removal, struct error *error) {
-    struct inspector inspector = *audit->inspector;
-    const struct top_list *list = inspector.row->list;
-    int32_t token = inspector.row->recorded;
-    if (is_recorded_absent(inspector.row)) {
+/* XTC is the cause only if it applies to every row. What an unlisted token would need is not
+ * known, but its best case shows which stage drops it. */
+static bool find_removal(const struct audit *audit, struct removal *removal) {
+    const struct row *row = audit->inspector->row;
+    if (is_recorded_absent(row)) {
         *removal = (struct removal){.fate = TOKEN_ABSENT, .limit.param = PARAM_COUNT};
         return true;
     }
-    bool unlisted = is_recorded_unlisted(inspector.row);
-    if (unlisted)
-        inspector.row = row_perturbed(&audit->perturbed, inspector.row, token, -1);
-    if (!inspector_removal(&inspector, token, removal, error))
+    struct sample_sampler cases[2];
+    sampler_xtc_cases(audit->inspector->sampler, cases);
+    struct inspector inspector = inspector_for(*audit->inspector, &cases[0]);
+    if (is_recorded_unlisted(row))
+        inspector.row = lists_perturb(audit->lists, row, row->recorded, -1);
+    if (!inspector_removal(&inspector, row->recorded, removal))
         return false;
-    if (!list || removal->fate != TOKEN_REMOVED)
+    if (!row->list || removal->fate != TOKEN_REMOVED)
         return true;
-    struct ranking *input = inspector_kept(&inspector, removal->step, error);
-    if (!input)
-        return false;
-    if (unlisted || !is_place_known(&inspector, input, token))
+    struct ranking *input = inspector_kept(&inspector, removal->step);
+    if (input && (is_recorded_unlisted(row) || !is_place_known(&inspector, input, row->recorded)))
         removal->limit.value = NAN;
-    return true;
+    return input;
 }
 
-static bool add_impossible(struct audit *audit, struct removal *removal, struct error *error) {
-    struct inspector *inspector = audit->inspector;
-    double *xtc = &inspector->settings->value[PARAM_XTC_PROBABILITY], chance = *xtc;
-    *xtc = floor(chance); /* XTC is the cause only if it applies to every row */
-    bool ok = find_removal(audit, removal, error);
-    *xtc = chance;
-    if (ok) {
-        ++*(removal->fate == TOKEN_REMOVED ? &audit->removed_by[removal->stage] : &audit->absent);
-        audit->impossible++;
+/* A length of list at which the chain's truncations would be known on this row, or UINT32_MAX. */
+static uint32_t list_length_needed(const struct inspector *inspector) {
+    const struct certainty *certainty = &inspector->workspace->certainty;
+    uint32_t enough = 0;
+    for (size_t steps = 1; steps <= inspector->sampler->step_count; steps++) {
+        if (!inspector_kept(inspector, steps) || certainty->level != KEPT_SET_BOUNDED)
+            break;
+        enough = certainty->enough;
     }
-    return ok;
+    return enough ? enough : UINT32_MAX;
 }
 
-static void extend_run(struct token_run *run, const struct row *row, bool impossible) {
-    if (run->length == 0 || run->token != row->recorded)
-        *run = (struct token_run){.token = row->recorded, .first_row = row->number};
-    run->length++;
-    run->impossible |= impossible;
-}
-
-static void add_unjudged(struct audit *audit) {
-    const struct inspector *inspector = audit->inspector;
+static enum judgement blame_list(struct evidence *evidence, const struct inspector *inspector) {
     if (inspector->row->list->count == 0) {
-        audit->unjudged[UNJUDGED_NO_LIST]++;
+        evidence->unjudged[UNJUDGED_NO_LIST]++;
     } else if (inspector->sampler->history_unknown || inspector->sampler->now.state_unknown) {
-        audit->unjudged[UNJUDGED_LOST_STATE]++;
+        evidence->unjudged[UNJUDGED_LOST_STATE]++;
     } else {
         uint32_t needed = list_length_needed(inspector);
-        needed = needed ? needed : UINT32_MAX;
-        audit->length_needed = needed > audit->length_needed ? needed : audit->length_needed;
-        audit->unjudged[UNJUDGED_SHORT_LIST]++;
+        if (needed > evidence->length_needed)
+            evidence->length_needed = needed;
+        evidence->unjudged[UNJUDGED_SHORT_LIST]++;
     }
+    return ROW_UNJUDGED;
 }
 
-static bool is_near_cut(const struct inspector *inspector) {
-    struct error ignored;
+static enum judgement skip_row(struct audit *audit, enum unjudged reason) {
+    audit->evidence.unjudged[reason]++;
+    if (audit->inference)
+        inference_skip(audit->inference);
+    return ROW_UNJUDGED;
+}
+
+static bool gpu_may_keep(const struct inspector *inspector) {
     return inspector->settings->engine && inspector->settings->engine->on_gpu &&
-           inspector_kept(inspector, inspector->sampler->step_count, &ignored) &&
-           inspector->workspace->certainty.gpu_may_keep_recorded;
+           inspector_final(inspector) && inspector->workspace->certainty.gpu_may_keep_recorded;
 }
 
-static bool add_token(struct audit *audit, struct finding *finding, struct removal *removal,
-                      struct error *error) {
+static enum judgement judge(struct audit *audit, struct finding *finding, struct removal *removal) {
     const struct inspector *inspector = audit->inspector;
     const struct row *row = inspector->row;
-    const struct top_list *list = row->list;
-    bool bad_list = list && list_faults_add(&audit->list_faults, inspector->sampler, row);
+    struct evidence *evidence = &audit->evidence;
     audit->unlisted += is_recorded_unlisted(row);
-    if (bad_list || (inspector->sampler->chain->needs_raw_logits &&
-                     (list ? list->shifted : audit->input.log_probs))) {
-        audit->unjudged[bad_list ? UNJUDGED_BAD_LIST : UNJUDGED_LOG_PROBS]++;
-        inference_skip(&audit->inference);
-        return true;
-    }
-    if (!(list ? judge_at_one_length(audit, finding, error)
-               : score(audit, &finding->scores, error)))
-        return false;
-    if (!list) {
-        finding->judged = true;
+    if (row->list && !lists_add(audit->lists, inspector->settings, row))
+        return skip_row(audit, UNJUDGED_BAD_LIST);
+    if (inspector->sampler->chain->needs_raw_logits &&
+        (row->list ? row->list->shifted : audit->log_probs))
+        return skip_row(audit, UNJUDGED_LOG_PROBS);
+    if (!(row->list ? lists_judge(audit->lists, inspector, &evidence->process, finding)
+                    : score_row(inspector, &evidence->process, &finding->scores)))
+        return ROW_BAD;
+    if (!row->list)
         finding->impossible = finding->scores.p == 0;
+    if (finding->impossible) {
+        if (gpu_may_keep(inspector))
+            return skip_row(audit, UNJUDGED_NEAR_CUT);
+        if (!find_removal(audit, removal))
+            return ROW_BAD;
+        ++*(removal->fate == TOKEN_REMOVED ? &audit->removed_by[removal->stage] : &audit->absent);
+        evidence->impossible++;
     }
-    if (finding->impossible && is_near_cut(inspector)) {
-        finding->judged = false;
-        audit->unjudged[UNJUDGED_NEAR_CUT]++;
-        inference_skip(&audit->inference);
-        return true;
-    }
-    if ((finding->impossible && !add_impossible(audit, removal, error)) ||
-        (audit->infers && !inference_add(&audit->inference, inspector, error)))
-        return false;
-    if (!finding->judged) {
-        add_unjudged(audit);
-        return true;
-    }
+    if (audit->inference && !inference_add(audit->inference, inspector))
+        return ROW_BAD;
+    if (row->list && !finding->judged)
+        return blame_list(evidence, inspector);
     if (!finding->impossible)
-        e_process_add(&audit->process, finding->scores.p > 0 ? &finding->scores : NULL,
+        e_process_add(&evidence->process, finding->scores.p > 0 ? &finding->scores : NULL,
                       finding->has_outside ? &finding->outside : NULL, row->recorded);
-    extend_run(&audit->last_run, row, finding->impossible);
-    audit->tokens++;
-    return true;
+    if (audit->run.length == 0 || audit->run.token != row->recorded)
+        audit->run = (struct token_run){.token = row->recorded, .first_row = row->number};
+    audit->run.length++;
+    audit->run.impossible |= finding->impossible;
+    evidence->judged++;
+    return ROW_JUDGED;
 }
+
+/* Does the seed give the token? */
 
 /* In our Gumbel-max draw, the margin is the gap between the two tokens' scores, noise included.
  * An engine has its own generator, so there it is the gap between their log-probabilities. */
-static double margin_of(const struct settings *settings, const struct mismatch *mismatch) {
-    double lead = log(mismatch->drawn_p) - log(mismatch->recorded_p);
-    if (settings->engine)
-        return fabs(lead);
-    struct draw draw = draw_for(settings->seed, mismatch->row);
-    return lead + log(draw_arrival(draw, mismatch->recorded) / draw_arrival(draw, mismatch->drawn));
+static void note_mismatch(struct audit *audit, int32_t drawn, double recorded_p, double drawn_p) {
+    const struct settings *settings = audit->inspector->settings;
+    const struct row *row = audit->inspector->row;
+    struct draw draw = draw_for(settings->seed, row->number);
+    double lead = log(drawn_p) - log(recorded_p);
+    double margin = settings->engine
+                        ? fabs(lead)
+                        : lead + log(draw_arrival(draw, row->recorded) / draw_arrival(draw, drawn));
+    audit->mismatch =
+        (struct seed_mismatch){row->number, row->recorded, drawn, recorded_p, drawn_p, margin};
 }
 
-/* `p` is the recorded token's. The drawn token's costs time, so a sampler that is not sequential
- * is asked for it afterwards, in the one row that needs it. */
-static bool compare_with_seed(struct audit *audit, double p, struct error *error) {
+/* Moves the sampler on. `p` is the recorded token's. The drawn token's costs time, so a sampler
+ * that is not sequential is asked for it afterwards, in the one row that needs it. */
+static bool compare_with_seed(struct audit *audit, double p) {
     const struct inspector *inspector = audit->inspector;
-    const struct row *row = inspector->row;
-    bool first = audit->mismatches == 0, sequential = inspector->sampler->chain->sequential;
-    if (first && audit->process.runs[TEST_XTC]) {
-        struct ranking *kept = inspector_kept(inspector, inspector->sampler->step_count, error);
-        p = kept ? exp(ranking_log_p(kept, row->recorded)) : 0;
+    struct evidence *evidence = &audit->evidence;
+    int32_t token = inspector->row->recorded;
+    bool first = evidence->mismatches == 0, sequential = inspector->sampler->chain->sequential;
+    if (first && evidence->process.tests_xtc) {
+        struct ranking *kept = inspector_final(inspector);
+        p = kept ? exp(ranking_log_p(kept, token)) : 0;
     }
     struct choice choice;
-    if (!inspector_next(inspector, first && sequential, &choice, error))
+    if (!inspector_next(inspector, first && sequential, &choice))
         return false;
-    bool excused = choice.near_tie && choice.token != row->recorded;
+    bool excused = choice.near_tie && choice.token != token;
     audit->near_ties += excused;
-    audit->uncompared += excused || !choice.certain;
-    if (excused || !choice.certain || choice.token == row->recorded || audit->mismatches++)
+    evidence->uncompared += excused || !choice.certain;
+    if (excused || !choice.certain || choice.token == token || evidence->mismatches++)
         return true;
-    if (!sequential && !inspector_next(inspector, true, &choice, error))
+    if (!sequential && !inspector_next(inspector, true, &choice))
         return false;
-    struct mismatch *mismatch = &audit->first_mismatch;
-    *mismatch = (struct mismatch){row->number, row->recorded, choice.token, p, choice.p, 0};
-    mismatch->margin = margin_of(inspector->settings, mismatch);
+    note_mismatch(audit, choice.token, p, choice.p);
     return true;
 }
 
 /* The token that the seed surely gives on this row, or NO_TOKEN. The sampler does not move on. */
 static int32_t certain_draw(const struct inspector *inspector, const struct row *row) {
     struct choice choice;
-    struct error ignored;
     bool drawn =
-        sampler_draw(inspector->sampler, inspector->workspace, row, false, &choice, &ignored);
+        sampler_draw(inspector->sampler, inspector->workspace, row, false, &choice, &failure);
     return drawn && choice.certain ? choice.token : NO_TOKEN;
 }
 
-static void describe_partial_mismatch(struct audit *audit, int32_t drawn, bool impossible) {
+static void note_partial_mismatch(struct audit *audit, int32_t drawn, bool impossible) {
     const struct inspector *inspector = audit->inspector;
-    struct mismatch *mismatch = &audit->first_mismatch;
-    struct error ignored;
-    struct ranking *kept = inspector_kept(inspector, inspector->sampler->step_count, &ignored);
-    *mismatch =
-        (struct mismatch){inspector->row->number, inspector->row->recorded, drawn, NAN, NAN, NAN};
-    if (!kept)
-        return;
-    mismatch->recorded_p = ranking_p(kept, mismatch->recorded);
-    mismatch->drawn_p = ranking_p(kept, drawn);
-    mismatch->margin = margin_of(inspector->settings, mismatch);
-    if (inspector_knows_kept(inspector))
+    struct seed_mismatch *mismatch = &audit->mismatch;
+    struct ranking *kept = inspector_final(inspector);
+    note_mismatch(audit, drawn, kept ? ranking_p(kept, inspector->row->recorded) : NAN,
+                  kept ? ranking_p(kept, drawn) : NAN);
+    if (!kept || inspector_knows_kept(inspector))
         return;
     mismatch->margin = mismatch->recorded_p > 0 || impossible ? mismatch->margin : NAN;
     mismatch->recorded_p = impossible ? 0 : NAN;
@@ -672,77 +251,225 @@ static void describe_partial_mismatch(struct audit *audit, int32_t drawn, bool i
 }
 
 /* A mismatch counts only if neither rounding nor a tie can explain it. An engine's walk depends on
- * every kept token, so there any edge in doubt can. */
+ * every kept token, so there any edge in doubt can. With invented ids no draw can be repeated. */
 static void compare_partial_with_seed(struct audit *audit, const struct finding *finding) {
     const struct inspector *inspector = audit->inspector;
     const struct row *row = inspector->row;
-    int32_t token = row->recorded;
-    int32_t drawn = audit->input.invented_ids ? NO_TOKEN : certain_draw(inspector, row);
-    if (drawn == token)
+    int32_t drawn = audit->invented_ids ? NO_TOKEN : certain_draw(inspector, row);
+    if (drawn == row->recorded)
         return;
     bool certain = drawn != NO_TOKEN;
     for (int direction = -1; certain && !finding->impossible && direction <= 1; direction += 2)
         certain = !(finding->on_edge && inspector->settings->engine && row->list->shifted) &&
                   certain_draw(inspector,
-                               row_perturbed(&audit->perturbed, row, token, direction)) == drawn;
+                               lists_perturb(audit->lists, row, row->recorded, direction)) == drawn;
     if (!certain)
-        audit->uncompared++;
-    else if (audit->mismatches++ == 0)
-        describe_partial_mismatch(audit, drawn, finding->impossible);
+        audit->evidence.uncompared++;
+    else if (audit->evidence.mismatches++ == 0)
+        note_partial_mismatch(audit, drawn, finding->impossible);
 }
 
-static bool move_on(const struct inspector *inspector, struct error *error) {
-    struct choice unused;
-    return sampler_next(inspector->sampler, inspector->workspace, inspector->row, false, &unused,
-                        error);
-}
-
-bool audit_row(struct audit *audit, struct removal *removal, struct error *error) {
+enum judgement audit_row(struct audit *audit, struct removal *removal) {
     const struct inspector *inspector = audit->inspector;
+    const struct row *row = inspector->row;
     struct finding finding = {0};
+    struct choice unused;
     removal->fate = TOKEN_KEPT;
-    if (inspector->row->recorded == NO_TOKEN) {
+    if (row->recorded == NO_TOKEN) {
         audit->unrecorded++;
-        return move_on(inspector, error);
+        return inspector_next(inspector, false, &unused) ? ROW_UNJUDGED : ROW_BAD;
     }
-    if (!add_token(audit, &finding, removal, error)) {
-        inspector_skip_bad_row(inspector);
-        return false;
+    enum judgement judgement = judge(audit, &finding, removal);
+    if (judgement == ROW_BAD) {
+        /* Its recorded token still joins the history. */
+        struct error known;
+        sampler_next(inspector->sampler, inspector->workspace, row, false, &unused, &known);
+        return ROW_BAD;
     }
-    if (audit->seeded && finding.judged) {
-        if (!inspector->row->list)
-            return compare_with_seed(audit, finding.scores.p, error);
+    if (audit->seeded && judgement == ROW_JUDGED) {
+        if (!row->list)
+            return compare_with_seed(audit, finding.scores.p) ? ROW_JUDGED : ROW_BAD;
         compare_partial_with_seed(audit, &finding);
     }
-    return !(audit->seeded || settings_use_history(inspector->settings)) ||
-           move_on(inspector, error);
+    bool must_move = audit->seeded || settings_use_history(inspector->settings);
+    return !must_move || inspector_next(inspector, false, &unused) ? judgement : ROW_BAD;
 }
 
-void audit_finish(struct audit *audit) {
-    bool failed =
-        audit->impossible || audit->mismatches || is_significant(audit->process.max_log_e);
-    audit->verdict = failed ? VERDICT_FAILED : VERDICT_OK;
-    audit->bad_lists = list_faults_finish(&audit->list_faults, audit->inspector->sampler, failed);
-    if (audit->bad_lists) {
-        audit->unjudged[UNJUDGED_BAD_LIST] += audit->tokens;
-        audit->tokens = audit->impossible = audit->mismatches = audit->uncompared = 0;
-        struct e_process empty = {0};
-        memcpy(empty.runs, audit->process.runs, sizeof empty.runs);
-        audit->process = empty;
-        inference_init(&audit->inference, audit->inspector);
+bool audit_finish(struct audit *audit) {
+    const struct sample_sampler *sampler = audit->inspector->sampler;
+    struct evidence *evidence = &audit->evidence;
+    if (lists_finish(audit->lists, sampler, verdict_of(evidence) == VERDICT_FAILED))
+        return true;
+    audit->bad_lists = true;
+    evidence->unjudged[UNJUDGED_BAD_LIST] += evidence->judged;
+    evidence->judged = evidence->impossible = evidence->mismatches = evidence->uncompared = 0;
+    evidence->process = (struct e_process){.tests_xtc = evidence->process.tests_xtc,
+                                           .tests_outside = evidence->process.tests_outside};
+    if (audit->inference) {
+        free(audit->inference);
+        audit->inference = inference_new(sampler);
     }
-    if (audit->tokens == 0)
-        audit->verdict = VERDICT_CANNOT_TELL;
+    return false;
 }
 
-uint64_t audit_unjudged(const struct audit *audit) {
-    uint64_t count = 0;
-    for (enum unjudged reason = 0; reason < UNJUDGED_COUNT; reason++)
-        count += audit->unjudged[reason];
-    return count;
+/* Warnings. */
+
+bool lacks_prompt(const struct cursor *cursor, const struct sample_sampler *sampler) {
+    return sampler->chain->reads_history && !cursor->sequence.context.prompt->count &&
+           !cursor->options.prompt_ids;
 }
 
-bool audit_ends_in_padding(const struct audit *audit) {
-    const struct token_run *run = &audit->last_run;
-    return run->length < audit->tokens && run->length >= (run->impossible ? 2 : LONG_RUN);
+void warn_of_prompt(const struct cursor *cursor, const struct sample_sampler *sampler) {
+    if (lacks_prompt(cursor, sampler))
+        report_warning("the prompt is missing: the input has none, and the chain's penalties "
+                       "depend on it; if the engine had a prompt, give it with --prompt-ids");
+}
+
+void audit_warn_of_padding(const struct audit *audit, const struct cursor *cursor) {
+    const struct token_run *run = &audit->run;
+    if (run->length < audit->evidence.judged && run->length >= (run->impossible ? 2 : LONG_RUN))
+        report_warning("the last %" PRIu64 " tokens are all %d, which may be padding after the end "
+                       "of the text; to leave it out, give the id that ends the text to "
+                       "--stop-token, or use --rows %" PRIu64 ":%" PRIu64,
+                       run->length, run->token, cursor->sequence.first_row, run->first_row);
+}
+
+void audit_warn_of_input(const struct audit *audit, const struct cursor *cursor) {
+    if (audit->unrecorded && settings_use_history(audit->inspector->settings))
+        report_warning("the chain depends on earlier tokens, and some rows have no recorded token: "
+                       "the rows after them may have had another history");
+    if (!cursor->options.sequences)
+        audit_warn_of_padding(audit, cursor);
+}
+
+/* The report. */
+
+static void print_possibility(struct page *page, const struct audit *audit) {
+    const struct evidence *evidence = &audit->evidence;
+    page_mark(page, evidence->impossible);
+    if (evidence->impossible == 0) {
+        printf("No token is impossible, of %" PRIu64 ".\n", evidence->judged);
+        return;
+    }
+    printf("%" PRIu64 " of %s %s impossible", evidence->impossible,
+           counted(evidence->judged, "token").text, evidence->impossible == 1 ? "is" : "are");
+    const char *joint = ":";
+    for (enum stage stage = 0; stage < STAGE_COUNT; stage++) {
+        if (audit->removed_by[stage] == 0)
+            continue;
+        printf("%s %" PRIu64 " by %s", joint, audit->removed_by[stage],
+               stage_display_name(audit->inspector->settings, stage));
+        joint = ",";
+    }
+    if (audit->absent)
+        printf("%s %" PRIu64 " by a logit of -inf", joint, audit->absent);
+    puts(".");
+}
+
+static void print_mismatch(struct page *page, const struct audit *audit) {
+    const struct settings *settings = audit->inspector->settings;
+    const struct seed_mismatch *first = &audit->mismatch;
+    printf("Seed %" PRIu64 " gives another token in %s, first in row %" PRIu64 ":\n      ",
+           settings->seed, counted(audit->evidence.mismatches, "row").text, first->row);
+    page_token(page, first->drawn);
+    if (!isnan(first->drawn_p))
+        printf(" (%s)", percent(first->drawn_p).text);
+    printf(" in place of ");
+    page_token(page, first->recorded);
+    if (first->recorded_p == 0)
+        puts(", which the chain does not keep.");
+    else if (isnan(first->recorded_p))
+        puts(".");
+    else
+        printf(settings->engine ? " (%s); they are %.3g nats apart.\n"
+                                : " (%s), which lost the draw by %.3g nats.\n",
+               percent(first->recorded_p).text, first->margin);
+}
+
+static void print_comparison(struct page *page, const struct audit *audit) {
+    const struct evidence *evidence = &audit->evidence;
+    uint64_t seed = audit->inspector->settings->seed;
+    uint64_t compared = evidence->judged - evidence->uncompared;
+    if (audit->near_ties)
+        printf("      Cannot tell in %s where seed %" PRIu64 " gives another token: the draw is\n"
+               "      so near a tie that a GPU's rounding could change it.\n",
+               counted(audit->near_ties, "row").text, seed);
+    else if (compared == 0)
+        printf("      Seed %" PRIu64 " was not tested: %s.\n", seed,
+               audit->invented_ids ? "the input has no token ids"
+                                   : "the lists make none of its draws certain");
+    if (compared == 0)
+        return;
+    page_mark(page, evidence->mismatches);
+    if (evidence->mismatches)
+        print_mismatch(page, audit);
+    else if (evidence->uncompared)
+        printf("Seed %" PRIu64 " gives the recorded token in the %s where its draw is certain.\n",
+               seed, counted(compared, "row").text);
+    else
+        printf("Seed %" PRIu64 " gives every recorded token.\n", seed);
+}
+
+void audit_print(struct page *page, const struct audit *audit, const struct engine *version) {
+    const struct evidence *evidence = &audit->evidence;
+    tests_print(page, &evidence->process);
+    if (audit->inference && !audit->bad_lists)
+        inference_print(page, audit->inference);
+    page_paragraph(page);
+    if (evidence->judged == 0) {
+        puts("?     Cannot tell whether the tokens came from the chain.");
+    } else {
+        print_possibility(page, audit);
+        tests_print_verdict(page, &evidence->process, evidence->impossible,
+                            "the chain's distribution");
+        if (audit->seeded)
+            print_comparison(page, audit);
+        if (version)
+            printf(evidence->mismatches
+                       ? "      With --as %s, the seed gives the recorded tokens.\n"
+                       : "      That is with --as %s; the answer names no version.\n",
+                   version->name);
+    }
+    unjudged_print(evidence);
+    lists_print_faults(audit->lists);
+    if (audit->unrecorded)
+        printf("      %s had no recorded token.\n", counted(audit->unrecorded, "row").text);
+}
+
+void audit_print_json(struct json_writer *json, const struct audit *audit, uint64_t bad_rows,
+                      const struct engine *version) {
+    const struct evidence *evidence = &audit->evidence;
+    uint64_t unjudged = unjudged_count(evidence);
+    json_uint(json, "tokens", evidence->judged);
+    json_uint(json, "unrecorded", audit->unrecorded);
+    json_uint(json, "unlisted", audit->unlisted);
+    json_uint(json, "bad_rows", bad_rows);
+    json_uint(json, "impossible", evidence->impossible);
+    tests_print_json(json, &evidence->process);
+    if (audit->seeded)
+        json_uint(json, "mismatches", evidence->mismatches);
+    if (audit->near_ties)
+        json_uint(json, "near_ties", audit->near_ties);
+    if (audit->seeded && (audit->partial || audit->near_ties))
+        json_uint(json, "compared", evidence->judged - evidence->uncompared);
+    if (evidence->mismatches) {
+        json_object(json, "first_mismatch");
+        json_uint(json, "row", audit->mismatch.row);
+        json_token_object(json, "recorded", audit->mismatch.recorded);
+        json_token_object(json, "drawn", audit->mismatch.drawn);
+        json_measure(json, "recorded_p", audit->mismatch.recorded_p);
+        json_measure(json, "drawn_p", audit->mismatch.drawn_p);
+        json_measure(json, "margin", audit->mismatch.margin);
+        json_end(json);
+    }
+    if (version)
+        json_string(json, "matching_version", version->name);
+    if (audit->inference)
+        inference_print_json(json, audit->inference);
+    if (audit->partial || unjudged)
+        json_uint(json, "unjudged", unjudged);
+    if (unjudged)
+        unjudged_print_json(json, evidence);
+    if (unjudged && audit->bad_lists)
+        lists_print_faults_json(json, audit->lists);
 }

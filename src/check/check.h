@@ -10,8 +10,6 @@
 
 struct audit;
 
-enum verdict { VERDICT_OK, VERDICT_FAILED, VERDICT_CANNOT_TELL };
-
 /* The inspector holds the chain, and must outlive the audit. `infers` is --infer. */
 struct audit *audit_new(const struct cursor *cursor, struct inspector *inspector, bool infers);
 

@@ -1,9 +1,110 @@
-/* The usual mistakes, and the search among them. */
-#include "check/check.h"
+/* check --suspects: the usual mistakes, and the search for one that explains another sampler. All
+ * the suspects run side by side, so the rows are read once, and each is dropped at the first row
+ * that rules it out. */
+#include "check/private.h"
 #include "dump/dump.h"
 
-#include <math.h>
-#include <stdlib.h>
+enum mistake {
+    MISTAKE_NONE, /* the claim itself */
+    MISTAKE_IGNORED,
+    MISTAKE_NO_RENORMALISING,
+    MISTAKE_ORDER,
+    MISTAKE_ONE_MORE,
+    MISTAKE_ONE_FEWER,
+    MISTAKE_ALWAYS_DIVIDES,
+    MISTAKE_REPEAT_INVERTED,
+    MISTAKE_PENALTY_ADDED,
+    MISTAKE_REPEAT_EACH,
+    MISTAKE_PRESENCE_EACH,
+    MISTAKE_FREQUENCY_ONCE,
+    MISTAKE_WINDOW,
+    MISTAKE_NO_PROMPT,
+    MISTAKE_TEMP_TWICE,
+    MISTAKE_TEMP_INVERTED,
+    MISTAKE_GREEDY,
+    MISTAKE_LEFTOVER,
+    MISTAKE_ENGINE,
+    MISTAKE_ENGINE_DEFAULTS,
+    MISTAKE_F16,
+    MISTAKE_BF16,
+    MISTAKE_COUNT
+};
+
+/* A text that starts with a space follows the name of the suspect's stage. */
+static const struct {
+    const char *key, *text;
+    bool needs_words; /* no flags can say it */
+} mistakes[MISTAKE_COUNT] = {
+    [MISTAKE_IGNORED] = {"ignored", " is ignored", false},
+    [MISTAKE_NO_RENORMALISING] = {"no_renormalising",
+                                  "no renormalising after top_k, or top_p runs before it", false},
+    [MISTAKE_ORDER] = {"order", "the stages run in another order", false},
+    [MISTAKE_ONE_MORE] = {"one_more", " keeps one token too many", false},
+    [MISTAKE_ONE_FEWER] = {"one_fewer", " keeps one token too few", false},
+    [MISTAKE_ALWAYS_DIVIDES] = {"always_divides",
+                                "the repeat penalty divides negative logits too, which raises them",
+                                true},
+    [MISTAKE_REPEAT_INVERTED] = {"repeat_inverted",
+                                 "the repeat penalty has the wrong sign: it favours repeats",
+                                 false},
+    [MISTAKE_PENALTY_ADDED] = {"penalty_added",
+                               "a penalty has the wrong sign: it is added, not subtracted", false},
+    [MISTAKE_REPEAT_EACH] = {"repeat_each", "the repeat penalty is applied for each occurrence",
+                             true},
+    [MISTAKE_PRESENCE_EACH] = {"presence_each",
+                               "the presence penalty is applied for each occurrence", false},
+    [MISTAKE_FREQUENCY_ONCE] = {"frequency_once", "the frequency penalty is applied only once",
+                                false},
+    [MISTAKE_WINDOW] = {"window", "the penalties look back over another number of tokens", false},
+    [MISTAKE_NO_PROMPT] = {"no_prompt", "the prompt is left out of the history", true},
+    [MISTAKE_TEMP_TWICE] = {"temp_twice", "the temperature is applied twice", false},
+    [MISTAKE_TEMP_INVERTED] = {"temp_inverted", "the logits are multiplied by the temperature",
+                               false},
+    [MISTAKE_GREEDY] = {"greedy", "the draw is greedy", false},
+    [MISTAKE_LEFTOVER] = {"leftover",
+                          "no renormalising before the draw: the last kept token gets the cut mass",
+                          true},
+    [MISTAKE_ENGINE] = {"engine", "the order and rules of", false},
+    [MISTAKE_ENGINE_DEFAULTS] = {"engine_defaults", "the order, rules and defaults of", false},
+    [MISTAKE_F16] = {"f16", "the arithmetic is in f16", true},
+    [MISTAKE_BF16] = {"bf16", "the arithmetic is in bf16", true},
+};
+
+struct suspect {
+    enum mistake mistake;
+    enum stage stage;         /* that the mistake is about, or STAGE_COUNT */
+    bool moved_later;         /* that stage, in another order */
+    struct settings settings; /* a shallow copy of the claim's, changed */
+    struct variant variant;
+    double cost; /* about the number of changes to the claim */
+
+    bool ruled_out;
+    bool shows_rounding;   /* some processed row has the marks of its half precision */
+    double log_likelihood; /* of the tokens; 0 with processed rows */
+    bool needed_edge;      /* for some token, so `log_likelihood` is only an upper bound */
+    struct e_process process;
+};
+
+struct suspects {
+    const struct sequence *sequence;
+    const struct settings *claim;
+    enum stage listed[STAGE_COUNT]; /* the claim's steps that --samplers can move */
+    size_t listed_count;
+
+    struct suspect *at; /* the claim comes first, until suspects_finish */
+    size_t count, capacity;
+    size_t fitting;    /* after suspects_finish, so many come first, the simplest first */
+    bool claim_fits;   /* this too is set by it */
+    bool outbid;       /* see struct evidence */
+    uint64_t rows;     /* that were used */
+    bool lost_history; /* the later rows of the sequence are not used */
+
+    struct sample_workspace *workspace;
+    void *narrow_row;
+    struct candidate *scratch;
+};
+
+/* The list of the mistakes that would change a claim. */
 
 /* Up to so many stages, every order is tried. With more, only those that move one stage. */
 enum { MOST_PERMUTED = 5 };
@@ -14,94 +115,82 @@ enum { MOST_PERMUTED = 5 };
 #define DEFAULTS_COST 1.75
 #define HALF_COST 8
 
-struct lister {
-    struct suspects *suspects;
-    const struct settings *claim;
-    enum stage listed[STAGE_COUNT]; /* the claim's steps that --samplers can move */
-    size_t count;
-    struct suspect spare; /* takes the changes to a suspect for which memory ran out */
-    bool failed;
-    struct error *error;
-};
-
-static struct suspect *add(struct lister *lister, enum mistake mistake, enum stage stage) {
-    struct suspects *suspects = lister->suspects;
-    struct suspect *suspect = array_reserve(&suspects->at, &suspects->capacity, suspects->count + 1,
-                                            sizeof(struct suspect *), lister->error)
-                                  ? malloc(sizeof *suspect)
-                                  : NULL;
-    if (suspect)
-        suspects->at[suspects->count++] = suspect;
-    else
-        suspect = &lister->spare;
-    lister->failed |= suspect == &lister->spare;
+/* The result lasts until the next call. */
+static struct suspect *add(struct suspects *suspects, enum mistake mistake, enum stage stage) {
+    struct suspect *suspect = array_add(suspects);
     *suspect = (struct suspect){.mistake = mistake,
                                 .stage = stage,
-                                .settings = *lister->claim,
+                                .settings = *suspects->claim,
                                 .cost = mistake != MISTAKE_NONE};
     return suspect;
 }
 
-static double *add_changed(struct lister *lister, enum mistake mistake, enum param param,
+static struct suspect *add_costing(struct suspects *suspects, enum mistake mistake, double cost) {
+    struct suspect *suspect = add(suspects, mistake, STAGE_COUNT);
+    suspect->cost = cost;
+    return suspect;
+}
+
+static double *add_changed(struct suspects *suspects, enum mistake mistake, enum param param,
                            double value) {
-    double *values = add(lister, mistake, param_stage(param))->settings.value;
+    double *values = add(suspects, mistake, param_stage(param))->settings.value;
     values[param] = value;
     return values;
 }
 
-static void add_quirk(struct lister *lister, enum mistake mistake, enum stage stage,
+static void add_quirk(struct suspects *suspects, enum mistake mistake, enum stage stage,
                       enum quirk quirk) {
-    add(lister, mistake, stage)->variant =
+    add(suspects, mistake, stage)->variant =
         (struct variant){.own_rules = true, .quirk = quirk, .stage = stage};
 }
 
-static void add_ignored(struct lister *lister, enum stage stage) {
-    double *value = add(lister, MISTAKE_IGNORED, stage)->settings.value;
+static void add_ignored(struct suspects *suspects, enum stage stage) {
+    double *value = add(suspects, MISTAKE_IGNORED, stage)->settings.value;
     for (enum param param = 0; param < PARAM_COUNT; param++)
         if (param_stage(param) == stage && param != PARAM_REPEAT_LAST_N)
             value[param] = param_info(param)->initial;
 }
 
-static void add_cut_mistakes(struct lister *lister, enum stage stage) {
-    double k = lister->claim->value[PARAM_TOP_K];
+static void add_truncation_mistakes(struct suspects *suspects, enum stage stage) {
+    double k = suspects->claim->value[PARAM_TOP_K];
     if (stage != STAGE_TOP_K) {
-        add_quirk(lister, MISTAKE_ONE_MORE, stage, QUIRK_ONE_MORE);
-        add_quirk(lister, MISTAKE_ONE_FEWER, stage, QUIRK_ONE_FEWER);
+        add_quirk(suspects, MISTAKE_ONE_MORE, stage, QUIRK_ONE_MORE);
+        add_quirk(suspects, MISTAKE_ONE_FEWER, stage, QUIRK_ONE_FEWER);
         return;
     }
     if (k < INT32_MAX)
-        add_changed(lister, MISTAKE_ONE_MORE, PARAM_TOP_K, k + 1);
+        add_changed(suspects, MISTAKE_ONE_MORE, PARAM_TOP_K, k + 1);
     if (k > 1)
-        add_changed(lister, MISTAKE_ONE_FEWER, PARAM_TOP_K, k - 1);
+        add_changed(suspects, MISTAKE_ONE_FEWER, PARAM_TOP_K, k - 1);
 }
 
-static void add_penalty_mistakes(struct lister *lister) {
-    const double *value = lister->claim->value;
+static void add_penalty_mistakes(struct suspects *suspects) {
+    const double *value = suspects->claim->value;
     double repeat = value[PARAM_REPEAT_PENALTY], frequency = value[PARAM_FREQUENCY_PENALTY];
     double presence = value[PARAM_PRESENCE_PENALTY], both = frequency + presence;
     if (repeat != 1) {
-        add_quirk(lister, MISTAKE_ALWAYS_DIVIDES, STAGE_PENALTIES, QUIRK_ALWAYS_DIVIDES);
-        add_changed(lister, MISTAKE_REPEAT_INVERTED, PARAM_REPEAT_PENALTY, 1 / repeat);
-        add_quirk(lister, MISTAKE_REPEAT_EACH, STAGE_PENALTIES, QUIRK_EACH_OCCURRENCE);
+        add_quirk(suspects, MISTAKE_ALWAYS_DIVIDES, STAGE_PENALTIES, QUIRK_ALWAYS_DIVIDES);
+        add_changed(suspects, MISTAKE_REPEAT_INVERTED, PARAM_REPEAT_PENALTY, 1 / repeat);
+        add_quirk(suspects, MISTAKE_REPEAT_EACH, STAGE_PENALTIES, QUIRK_EACH_OCCURRENCE);
     }
     if (frequency != 0) {
-        add_changed(lister, MISTAKE_PENALTY_ADDED, PARAM_FREQUENCY_PENALTY, -frequency);
-        add_changed(lister, MISTAKE_FREQUENCY_ONCE, PARAM_FREQUENCY_PENALTY,
+        add_changed(suspects, MISTAKE_PENALTY_ADDED, PARAM_FREQUENCY_PENALTY, -frequency);
+        add_changed(suspects, MISTAKE_FREQUENCY_ONCE, PARAM_FREQUENCY_PENALTY,
                     0)[PARAM_PRESENCE_PENALTY] = both;
     }
     if (presence != 0) {
-        add_changed(lister, MISTAKE_PENALTY_ADDED, PARAM_PRESENCE_PENALTY, -presence);
-        add_changed(lister, MISTAKE_PRESENCE_EACH, PARAM_PRESENCE_PENALTY,
+        add_changed(suspects, MISTAKE_PENALTY_ADDED, PARAM_PRESENCE_PENALTY, -presence);
+        add_changed(suspects, MISTAKE_PRESENCE_EACH, PARAM_PRESENCE_PENALTY,
                     0)[PARAM_FREQUENCY_PENALTY] = both;
     }
     if (frequency != 0 && presence != 0)
-        add_changed(lister, MISTAKE_PENALTY_ADDED, PARAM_PRESENCE_PENALTY,
+        add_changed(suspects, MISTAKE_PENALTY_ADDED, PARAM_PRESENCE_PENALTY,
                     -presence)[PARAM_FREQUENCY_PENALTY] = -frequency;
     double usual = param_info(PARAM_REPEAT_LAST_N)->initial;
     if (value[PARAM_REPEAT_LAST_N] != -1)
-        add_changed(lister, MISTAKE_WINDOW, PARAM_REPEAT_LAST_N, -1);
+        add_changed(suspects, MISTAKE_WINDOW, PARAM_REPEAT_LAST_N, -1);
     if (value[PARAM_REPEAT_LAST_N] != usual)
-        add_changed(lister, MISTAKE_WINDOW, PARAM_REPEAT_LAST_N, usual);
+        add_changed(suspects, MISTAKE_WINDOW, PARAM_REPEAT_LAST_N, usual);
 }
 
 static bool ignores_temperature(const struct settings *claim, enum stage stage) {
@@ -125,72 +214,68 @@ static size_t place_in(const enum stage *order, enum stage stage) {
     return place;
 }
 
-static bool are_equivalent(const struct lister *lister, const enum stage *a, const enum stage *b) {
-    for (size_t i = 0; i < lister->count; i++)
-        for (size_t j = i + 1; j < lister->count; j++)
-            if (place_in(b, a[i]) > place_in(b, a[j]) && !commute(lister->claim, a[i], a[j]))
+static bool are_equivalent(const struct suspects *suspects, const enum stage *a,
+                           const enum stage *b) {
+    for (size_t i = 0; i < suspects->listed_count; i++)
+        for (size_t j = i + 1; j < suspects->listed_count; j++)
+            if (place_in(b, a[i]) > place_in(b, a[j]) && !commute(suspects->claim, a[i], a[j]))
                 return false;
     return true;
 }
 
-/* Adds an order, unless it gives the same results as one before it. */
-static void add_order(struct lister *lister, enum mistake mistake, const enum stage *order,
-                      enum stage moved, double moves) {
-    const struct suspects *suspects = lister->suspects;
-    if (are_equivalent(lister, order, lister->listed))
+/* Adds the order in which one stage of `start` has moved, unless it gives the same results as an
+ * order before it. The claim's is `moves` away. */
+static void add_move(struct suspects *suspects, enum mistake mistake, const enum stage *start,
+                     size_t from, size_t to, double moves) {
+    enum stage order[STAGE_COUNT], moved = moves == 1 ? start[from] : STAGE_COUNT;
+    for (size_t i = 0, next = 0; i < suspects->listed_count; i++) {
+        next += next == from;
+        order[i] = i == to ? start[from] : start[next++];
+    }
+    if (are_equivalent(suspects, order, suspects->listed))
         return;
     for (size_t i = 0; i < suspects->count; i++) {
-        const struct suspect *other = suspects->at[i];
+        const struct suspect *other = &suspects->at[i];
         if ((other->mistake == MISTAKE_ORDER || other->mistake == MISTAKE_NO_RENORMALISING) &&
-            are_equivalent(lister, order, other->settings.order))
+            are_equivalent(suspects, order, other->settings.order))
             return;
     }
-    struct suspect *suspect = add(lister, mistake, moved);
+    struct suspect *suspect = add(suspects, mistake, moved);
     suspect->cost = moves;
     suspect->moved_later =
-        moved != STAGE_COUNT && place_in(order, moved) > place_in(lister->listed, moved);
+        moved != STAGE_COUNT && place_in(order, moved) > place_in(suspects->listed, moved);
     suspect->settings.engine = NULL;
-    suspect->settings.order_count = lister->count;
-    memcpy(suspect->settings.order, order, lister->count * sizeof *order);
-}
-
-static void add_move(struct lister *lister, enum mistake mistake, const enum stage *start,
-                     size_t from, size_t to, double moves) {
-    enum stage order[STAGE_COUNT], moved = start[from];
-    for (size_t i = 0, next = 0; i < lister->count; i++) {
-        next += next == from;
-        order[i] = i == to ? moved : start[next++];
-    }
-    add_order(lister, mistake, order, moves == 1 ? moved : STAGE_COUNT, moves);
+    suspect->settings.order_count = suspects->listed_count;
+    memcpy(suspect->settings.order, order, suspects->listed_count * sizeof *order);
 }
 
 /* The temperature is moved first, so that it is the stage that a report names. */
-static void add_moves(struct lister *lister, const enum stage *start, double moves) {
+static void add_moves(struct suspects *suspects, const enum stage *start, double moves) {
     for (int others = 0; others < 2; others++)
-        for (size_t from = 0; from < lister->count; from++)
-            for (size_t to = 0; others == (start[from] != STAGE_TEMPERATURE) && to < lister->count;
-                 to++)
-                add_move(lister, MISTAKE_ORDER, start, from, to, moves);
+        for (size_t from = 0; from < suspects->listed_count; from++)
+            for (size_t to = 0;
+                 others == (start[from] != STAGE_TEMPERATURE) && to < suspects->listed_count; to++)
+                add_move(suspects, MISTAKE_ORDER, start, from, to, moves);
 }
 
 /* A breadth-first search, so each order is reached by the fewest moves. A top-p that sums the
  * probabilities from before top-k keeps what it would keep if it ran before top-k. */
-static void add_orders(struct lister *lister) {
-    const struct suspects *suspects = lister->suspects;
-    size_t first = suspects->count, top_k = lister->count;
-    for (size_t i = 0; i < lister->count; i++) {
-        top_k = lister->listed[i] == STAGE_TOP_K ? i : top_k;
-        if (lister->listed[i] == STAGE_TOP_P && top_k < i)
-            add_move(lister, MISTAKE_NO_RENORMALISING, lister->listed, top_k, i, 1);
+static void add_orders(struct suspects *suspects) {
+    size_t first = suspects->count, top_k = suspects->listed_count;
+    for (size_t i = 0; i < suspects->listed_count; i++) {
+        top_k = suspects->listed[i] == STAGE_TOP_K ? i : top_k;
+        if (suspects->listed[i] == STAGE_TOP_P && top_k < i)
+            add_move(suspects, MISTAKE_NO_RENORMALISING, suspects->listed, top_k, i, 1);
     }
-    add_moves(lister, lister->listed, 1);
-    for (size_t i = first; lister->count <= MOST_PERMUTED && i < suspects->count; i++)
-        add_moves(lister, suspects->at[i]->settings.order, suspects->at[i]->cost + 1);
+    add_moves(suspects, suspects->listed, 1);
+    for (size_t i = first; suspects->listed_count <= MOST_PERMUTED && i < suspects->count; i++) {
+        struct settings start = suspects->at[i].settings; /* a copy, since the list grows */
+        add_moves(suspects, start.order, suspects->at[i].cost + 1);
+    }
 }
 
 /* The claim's flags under another engine. Without `defaults`, they replace all of its own. */
 static bool take_engine(struct settings *settings, const struct engine *engine, bool defaults) {
-    struct error refusal;
     uint64_t wanted = settings->given & ~(PARAM_BIT(PARAM_SAMPLERS) | PARAM_BIT(PARAM_SEED));
     for (enum param param = 0; param < PARAM_COUNT; param++) {
         enum stage stage = param_stage(param);
@@ -205,7 +290,7 @@ static bool take_engine(struct settings *settings, const struct engine *engine, 
             wanted &= ~PARAM_BIT(param);
     }
     settings->given = wanted;
-    return settings_set_engine(settings, engine, &refusal);
+    return settings_set_engine(settings, engine, &failure);
 }
 
 static bool same_numbers(const struct settings *a, const struct settings *b) {
@@ -215,8 +300,8 @@ static bool same_numbers(const struct settings *a, const struct settings *b) {
     return true;
 }
 
-static void add_engines(struct lister *lister) {
-    const struct settings *claim = lister->claim;
+static void add_engines(struct suspects *suspects) {
+    const struct settings *claim = suspects->claim;
     const struct engine *engine;
     for (size_t i = 0; (engine = engine_at(i)); i++) {
         struct settings plain = *claim, preset = *claim;
@@ -224,62 +309,61 @@ static void add_engines(struct lister *lister) {
             (claim->engine && engine == engine_bare(claim->engine)) ||
             !take_engine(&plain, engine, false))
             continue;
-        struct suspect *suspect = add(lister, MISTAKE_ENGINE, STAGE_COUNT);
-        suspect->settings = plain;
-        suspect->cost = ENGINE_COST;
-        if (!take_engine(&preset, engine, true) || same_numbers(&plain, &preset))
-            continue;
-        suspect = add(lister, MISTAKE_ENGINE_DEFAULTS, STAGE_COUNT);
-        suspect->settings = preset;
-        suspect->cost = DEFAULTS_COST;
+        add_costing(suspects, MISTAKE_ENGINE, ENGINE_COST)->settings = plain;
+        if (take_engine(&preset, engine, true) && !same_numbers(&plain, &preset))
+            add_costing(suspects, MISTAKE_ENGINE_DEFAULTS, DEFAULTS_COST)->settings = preset;
     }
 }
 
-static void add_half(struct lister *lister, enum mistake mistake, enum dtype dtype, double cost) {
-    struct suspect *suspect = add(lister, mistake, STAGE_COUNT);
-    suspect->variant = (struct variant){.own_rules = true, .arithmetic = dtype};
-    suspect->cost = cost;
-}
-
-/* Appends the claim, and then each mistake that would change it. Their samplers are not made. */
-static bool mistakes_list(struct suspects *suspects, const struct settings *claim, bool from_tokens,
-                          bool has_prompt, struct error *error) {
-    struct lister lister = {.suspects = suspects, .claim = claim, .error = error};
+struct suspects *suspects_new(struct cursor *cursor, bool from_tokens) {
+    const struct sequence *sequence = &cursor->sequence;
+    const struct settings *claim = &sequence->config.settings;
+    uint32_t vocab_size = sequence->context.vocab_size;
+    struct suspects *suspects = xcalloc(1, sizeof *suspects);
+    *suspects = (struct suspects){.sequence = sequence,
+                                  .claim = claim,
+                                  .workspace = cursor_workspace(cursor),
+                                  .narrow_row = xcalloc(vocab_size, dtype_size(DTYPE_BF16)),
+                                  .scratch = xcalloc(vocab_size, sizeof(struct candidate))};
     enum stage steps[STAGE_COUNT];
     size_t step_count = settings_steps(claim, steps);
-    bool cuts = false;
-    add(&lister, MISTAKE_NONE, STAGE_COUNT);
+    bool truncates = false;
+    add(suspects, MISTAKE_NONE, STAGE_COUNT);
     for (size_t i = 0; i < step_count; i++) {
         const struct stage_info *info = stage_info(steps[i]);
         if (info->place == PLACE_LISTED)
-            lister.listed[lister.count++] = steps[i];
+            suspects->listed[suspects->listed_count++] = steps[i];
         if (info->place == PLACE_LISTED || steps[i] == STAGE_NO_REPEAT_NGRAM)
-            add_ignored(&lister, steps[i]);
+            add_ignored(suspects, steps[i]);
         if (info->effect == KEEPS_PREFIX)
-            add_cut_mistakes(&lister, steps[i]);
+            add_truncation_mistakes(suspects, steps[i]);
         if (steps[i] == STAGE_PENALTIES)
-            add_penalty_mistakes(&lister);
-        cuts |= info->effect == KEEPS_PREFIX;
+            add_penalty_mistakes(suspects);
+        truncates |= info->effect == KEEPS_PREFIX;
     }
-    if (has_prompt && settings_use_history(claim))
-        add(&lister, MISTAKE_NO_PROMPT, STAGE_COUNT);
+    if (sequence->context.prompt->count && settings_use_history(claim))
+        add(suspects, MISTAKE_NO_PROMPT, STAGE_COUNT);
     double temperature = claim->value[PARAM_TEMP];
     if (temperature > 0 && temperature != 1) {
-        add_changed(&lister, MISTAKE_TEMP_TWICE, PARAM_TEMP, temperature * temperature);
-        add_changed(&lister, MISTAKE_TEMP_INVERTED, PARAM_TEMP, 1 / temperature);
+        add_changed(suspects, MISTAKE_TEMP_TWICE, PARAM_TEMP, temperature * temperature);
+        add_changed(suspects, MISTAKE_TEMP_INVERTED, PARAM_TEMP, 1 / temperature);
     }
     /* These two are mistakes of the draw, which processed rows do not show. */
     if (from_tokens && temperature > 0)
-        add_changed(&lister, MISTAKE_GREEDY, PARAM_TEMP, 0)[PARAM_DYNATEMP_RANGE] = 0;
-    if (from_tokens && temperature > 0 && cuts && claim->value[PARAM_XTC_PROBABILITY] == 0)
-        add(&lister, MISTAKE_LEFTOVER, STAGE_COUNT)->variant.own_rules = true;
-    add_orders(&lister);
-    add_engines(&lister);
+        add_changed(suspects, MISTAKE_GREEDY, PARAM_TEMP, 0)[PARAM_DYNATEMP_RANGE] = 0;
+    if (from_tokens && temperature > 0 && truncates && claim->value[PARAM_XTC_PROBABILITY] == 0)
+        add(suspects, MISTAKE_LEFTOVER, STAGE_COUNT)->variant.own_rules = true;
+    add_orders(suspects);
+    add_engines(suspects);
     if (!from_tokens)
-        add_half(&lister, MISTAKE_F16, DTYPE_F16, HALF_COST);
-    add_half(&lister, MISTAKE_BF16, DTYPE_BF16, from_tokens ? 2 : HALF_COST + 1);
-    return !lister.failed || fail_memory(error);
+        add_costing(suspects, MISTAKE_F16, HALF_COST)->variant =
+            (struct variant){.own_rules = true, .arithmetic = DTYPE_F16};
+    add_costing(suspects, MISTAKE_BF16, from_tokens ? 2 : HALF_COST + 1)->variant =
+        (struct variant){.own_rules = true, .arithmetic = DTYPE_BF16};
+    return suspects;
 }
+
+/* The search. */
 
 /* A suspect is ruled out when another makes the tokens this many times likelier, for each suspect
  * that was tried. A likelihood ratio is an e-value, so the true one is lost in 1 run of so many. */
@@ -288,93 +372,59 @@ static bool mistakes_list(struct suspects *suspects, const struct settings *clai
 /* In the order of the report, each change to the claim counts as a likelihood ratio of e^3. */
 #define COST_NATS 3
 
-static const struct ids no_prompt;
-
-static const struct ids *prompt_of(const struct suspect *suspect, const struct ids *prompt) {
-    return suspect->mistake == MISTAKE_NO_PROMPT ? &no_prompt : prompt;
-}
-
-bool suspects_open(struct suspects *suspects, const struct settings *claim,
-                   const struct context *context, bool from_tokens, struct error *error) {
-    if (!mistakes_list(suspects, claim, from_tokens, context->prompt->count, error) ||
-        !(suspects->workspace = workspace_new(context->vocab_size, context->kernel, error)))
-        return false;
-    suspects->narrow_row = calloc(context->vocab_size, dtype_size(DTYPE_BF16));
-    suspects->scratch = calloc(context->vocab_size, sizeof *suspects->scratch);
-    if (!suspects->narrow_row || !suspects->scratch)
-        return fail_memory(error);
-    /* A suspect that its engine refuses is left out. */
+/* A suspect that its engine refuses is left out. */
+void suspects_start(struct suspects *suspects) {
+    static const struct ids no_prompt;
+    if (!suspects)
+        return;
+    const struct settings *claim = suspects->claim;
+    size_t count = 0;
     for (size_t i = 0; i < suspects->count; i++) {
-        struct suspect *suspect = suspects->at[i];
-        struct context own = *context;
-        own.prompt = prompt_of(suspect, context->prompt);
+        struct suspect *suspect = &suspects->at[count];
+        struct variant *variant = &suspect->variant;
+        struct context context = *sequence_context(suspects->sequence, claim);
+        *suspect = suspects->at[i];
+        if (suspect->mistake == MISTAKE_NO_PROMPT)
+            context.prompt = &no_prompt;
         suspect->settings.seed = 1;
-        suspect->variant.top_only =
-            settings_are_greedy(claim) && settings_are_greedy(&suspect->settings);
-        if (!(suspect->variant.sampler = sampler_new(&suspect->settings, &own, error))) {
-            if (i == 0 || error_is_memory(error))
-                return false;
-            free(suspect);
-            memmove(suspects->at + i, suspects->at + i + 1,
-                    (--suspects->count - i) * sizeof(struct suspect *));
-            i--;
-            continue;
+        variant->top_only = settings_are_greedy(claim) && settings_are_greedy(&suspect->settings);
+        if (!variant->sampler || !suspect->ruled_out) {
+            sampler_free(variant->sampler);
+            variant->sampler = sampler_new(&suspect->settings, &context, &failure);
         }
-        for (enum test test = 0; test < TEST_XTC; test++)
-            suspect->process.runs[test] = true;
+        must(variant->sampler || (i > 0 && !error_is_memory(&failure)));
+        count += variant->sampler != NULL;
     }
-    return true;
-}
-
-void suspects_close(struct suspects *suspects) {
-    for (size_t i = 0; i < suspects->count; i++) {
-        sampler_free(suspects->at[i]->variant.sampler);
-        free(suspects->at[i]);
-    }
-    free(suspects->at);
-    workspace_free(suspects->workspace);
-    free(suspects->narrow_row);
-    free(suspects->scratch);
-}
-
-bool suspects_restart(struct suspects *suspects, const struct ids *prompt, struct error *error) {
+    suspects->count = count;
     suspects->lost_history = false;
-    for (size_t i = 0; i < suspects->count; i++) {
-        const struct suspect *suspect = suspects->at[i];
-        if (!suspect->ruled_out &&
-            !sampler_reset(suspect->variant.sampler, 1, prompt_of(suspect, prompt), NULL, error))
-            return false;
-    }
-    return true;
 }
 
-bool suspects_accept(struct suspects *suspects, int32_t token, struct error *error) {
-    for (size_t i = 0; i < suspects->count; i++) {
-        struct sample_sampler *sampler = suspects->at[i]->variant.sampler;
+void suspects_accept(struct suspects *suspects, int32_t token) {
+    for (size_t i = 0; suspects && i < suspects->count; i++) {
+        struct sample_sampler *sampler = suspects->at[i].variant.sampler;
         if (token == NO_TOKEN)
             suspects->lost_history |= sampler->chain->reads_history;
-        else if (!suspects->at[i]->ruled_out && !sampler_accept(sampler, token, true, error))
-            return false;
+        else if (!suspects->at[i].ruled_out)
+            must(sampler_accept(sampler, token, true, &failure));
     }
-    return true;
 }
 
 /* Half precision would excuse many a small mistake, so some row must show that it was used. */
 void suspects_add_processed(struct suspects *suspects, struct processed *processed,
                             const struct row *row) {
-    if (suspects->lost_history)
+    if (!suspects || suspects->lost_history)
         return;
     suspects->rows++;
     for (size_t i = 0; i < suspects->count; i++) {
-        struct suspect *suspect = suspects->at[i];
+        struct suspect *suspect = &suspects->at[i];
         bool widens_claim = suspect->variant.arithmetic != DTYPE_F32;
-        if (suspect->ruled_out || (widens_claim && !suspects->at[0]->ruled_out))
+        if (suspect->ruled_out || (widens_claim && !suspects->at[0].ruled_out))
             continue;
-        struct row_mismatch difference =
-            processed_compare(processed, &suspect->variant, suspects->workspace, row);
-        suspect->ruled_out = difference.kind > (i == 0 ? DIFFERENCE_UNKNOWN : DIFFERENCE_NONE);
+        struct row_mismatch mismatch =
+            processed_compare(processed, suspect->variant, suspects->workspace, row);
+        suspect->ruled_out = mismatch.kind > (i == 0 ? MISMATCH_UNKNOWN : MISMATCH_NONE);
         suspect->shows_rounding |=
-            difference.merged ||
+            mismatch.merged ||
             (processed->count > 2 && processed->precision == suspect->variant.arithmetic);
     }
 }
@@ -384,12 +434,10 @@ struct token_search {
     double p;
 };
 
-static bool find_token(void *context, const struct result *result) {
+static bool find_token(void *context, const struct variant_result *result) {
     struct token_search *search = context;
     int32_t token = search->row->recorded;
-    float logit = row_logit(search->row, (uint32_t)token);
-    if (ranking_logit(result->kept, token) == -INFINITY && result->tie_low <= logit &&
-        logit <= result->tie_high)
+    if (ranking_logit(result->kept, token) == -INFINITY && is_tied(result, search->row, token))
         token = ranking_bottom(result->kept).token;
     if (ranking_logit(result->kept, token) > -INFINITY)
         search->p = fmax(ranking_p(result->kept, token), KERNEL_LEAST_WEIGHT);
@@ -408,19 +456,17 @@ static void round_scaled(const struct suspects *suspects, struct ranking *kept) 
 }
 
 /* The draw takes a number from 0 to 1 through probabilities that were not renormalised after the
- * cuts, and gives the last kept token when it runs off the end. */
+ * truncations, and gives the last kept token when it runs off the end. */
 static void give_leftover(const struct suspects *suspects, struct ranking *kept,
-                          const struct suspect *suspect, const struct row *row) {
-    const struct sample_sampler *sampler = suspect->variant.sampler;
+                          const struct sample_sampler *sampler, const struct row *row) {
     struct candidate *list = suspects->scratch, last = ranking_bottom(kept);
     uint32_t count = ranking_gather(kept, RANK_LAST, list);
     double temperature = ranking_temperature(kept);
     size_t edits = 0;
-    struct error bad_row;
     while (edits < sampler->step_count && stage_info(sampler->steps[edits])->effect == EDITS_LOGITS)
         edits++;
     double log_p = ranking_log_p(kept, last.token), whole_log_p = log_p;
-    if (sampler_kept(sampler, suspects->workspace, row, edits, &bad_row)) {
+    if (sampler_kept(sampler, suspects->workspace, row, edits, &failure)) {
         ranking_set_temperature(kept, temperature);
         whole_log_p = ranking_log_p(kept, last.token);
     }
@@ -434,22 +480,23 @@ static void give_leftover(const struct suspects *suspects, struct ranking *kept,
 
 /* If only a tie or rounding lets the suspect keep the token, `edge_p` is its probability then. */
 static struct scores score_case(const struct suspects *suspects, const struct suspect *suspect,
-                                const struct row *row, double *edge_p) {
+                                struct sample_sampler *view, const struct row *row,
+                                double *edge_p) {
     struct scores scores = {0};
     struct variant variant = suspect->variant;
     struct row rounded = *row;
-    struct error too_large;
     if (variant.arithmetic == DTYPE_BF16 &&
-        row_convert(suspects->narrow_row, DTYPE_BF16, row, &too_large)) {
+        row_convert(suspects->narrow_row, DTYPE_BF16, row, &failure)) {
         rounded.logits = suspects->narrow_row;
         rounded.dtype = DTYPE_BF16;
     }
+    variant.sampler = view;
     variant.arithmetic = DTYPE_F32;
     struct ranking *kept = variant_kept(&variant, suspects->workspace, &rounded);
     if (kept && suspect->mistake == MISTAKE_BF16)
         round_scaled(suspects, kept);
     if (kept && suspect->mistake == MISTAKE_LEFTOVER)
-        give_leftover(suspects, kept, suspect, row);
+        give_leftover(suspects, kept, view, row);
     if (kept)
         scores =
             e_process_scores(&suspect->process, kept, e_process_last_token(kept), row->recorded);
@@ -462,33 +509,30 @@ static struct scores score_case(const struct suspects *suspects, const struct su
 
 static void add_token(const struct suspects *suspects, struct suspect *suspect,
                       const struct row *row) {
-    double *xtc = &suspect->variant.sampler->settings.value[PARAM_XTC_PROBABILITY], chance = *xtc;
-    double cases[2], edge_p = 0;
+    struct sample_sampler cases[2];
     struct scores scores[2] = {0};
-    size_t count = variant_xtc_cases(&suspect->variant, cases);
-    for (size_t i = 0; i < count; i++) {
-        *xtc = cases[i];
-        scores[i] = score_case(suspects, suspect, row, &edge_p);
-    }
-    *xtc = chance;
+    double edge_p = 0;
+    size_t count = sampler_xtc_cases(suspect->variant.sampler, cases);
+    for (size_t i = 0; i < count; i++)
+        scores[i] = score_case(suspects, suspect, &cases[i], row, &edge_p);
     if (count == 2)
-        scores[0] = scores_mixed(&scores[0], &scores[1], chance);
+        scores[0] = scores_mixed(scores, suspect->settings.value[PARAM_XTC_PROBABILITY]);
     if (scores->p > 0)
         e_process_add(&suspect->process, scores, NULL, row->recorded);
     suspect->log_likelihood += log(scores->p > 0 ? scores->p : edge_p);
     suspect->needed_edge |= scores->p == 0;
     suspect->shows_rounding = true;
     suspect->ruled_out =
-        suspect->log_likelihood == -INFINITY || is_significant(suspect->process.max_log_e);
+        suspect->log_likelihood == -INFINITY || e_process_rejects(&suspect->process);
 }
 
 void suspects_add_token(struct suspects *suspects, const struct row *row) {
-    if (suspects->lost_history || row->recorded == NO_TOKEN)
+    if (!suspects || suspects->lost_history || row->list || row->recorded == NO_TOKEN)
         return;
     suspects->rows++;
     double best = -INFINITY;
     for (size_t i = 0; i < suspects->count; i++) {
-        struct suspect *suspect = suspects->at[i];
+        struct suspect *suspect = &suspects->at[i];
         if (!suspect->ruled_out)
             add_token(suspects, suspect, row);
         if (!suspect->ruled_out && !suspect->needed_edge)
@@ -496,7 +540,7 @@ void suspects_add_token(struct suspects *suspects, const struct row *row) {
     }
     double least = best - log(OUTBID_RATIO * (double)suspects->count);
     for (size_t i = 0; i < suspects->count; i++) {
-        struct suspect *suspect = suspects->at[i];
+        struct suspect *suspect = &suspects->at[i];
         if (suspect->ruled_out || suspect->log_likelihood >= least)
             continue;
         suspect->ruled_out = true;
@@ -516,15 +560,187 @@ static bool comes_before(const struct suspect *a, const struct suspect *b) {
     return a->log_likelihood - b->log_likelihood > COST_NATS * (a->cost - b->cost) + 0.01;
 }
 
-/* An insertion sort, which leaves equal suspects in the order of the list. */
-void suspects_finish(struct suspects *suspects) {
-    suspects->claim_fits = !suspects->at[0]->ruled_out;
+/* An insertion sort, which leaves equal suspects in the order of the list. It moves their settings,
+ * so their samplers cannot be used again. */
+bool suspects_finish(struct suspects *suspects) {
+    suspects->claim_fits = !suspects->at[0].ruled_out;
     for (size_t i = 0; i < suspects->count; i++) {
-        struct suspect *suspect = suspects->at[i];
+        struct suspect suspect = suspects->at[i];
         size_t place = i;
-        for (; place > 0 && comes_before(suspect, suspects->at[place - 1]); place--)
+        for (; place > 0 && comes_before(&suspect, &suspects->at[place - 1]); place--)
             suspects->at[place] = suspects->at[place - 1];
         suspects->at[place] = suspect;
-        suspects->fitting += fits(suspect);
+        suspects->fitting += fits(&suspect);
     }
+    return suspects->outbid;
+}
+
+/* The report. */
+
+/* The text names so many suspects; JSON has them all. */
+enum { MOST_SHOWN = 5 };
+
+static bool is_engine(const struct suspect *suspect) {
+    return suspect->mistake == MISTAKE_ENGINE || suspect->mistake == MISTAKE_ENGINE_DEFAULTS;
+}
+
+static struct phrase description(const struct suspect *suspect) {
+    const char *text = mistakes[suspect->mistake].text;
+    if (suspect->mistake == MISTAKE_ORDER && suspect->stage != STAGE_COUNT) {
+        const struct settings *settings = &suspect->settings;
+        size_t place = place_in(settings->order, suspect->stage);
+        return phrase_of("another order: %s runs %s %s", stage_name(suspect->stage),
+                         suspect->moved_later ? "after" : "before",
+                         stage_name(settings->order[suspect->moved_later ? place - 1 : place + 1]));
+    }
+    if (is_engine(suspect))
+        return phrase_of("%s %s", text, suspect->settings.engine->name);
+    return phrase_of("%s%s", *text == ' ' ? stage_name(suspect->stage) : "", text);
+}
+
+/* Each flag follows a space. Default values are left out, except those of the stage at fault. */
+static void write_flags(FILE *out, const struct suspect *suspect, const struct flags *claimed) {
+    const struct settings *settings = &suspect->settings;
+    struct settings usual;
+    settings_init(&usual);
+    if ((usual.engine = settings->engine)) {
+        settings->engine->preset(&usual);
+        fprintf(out, " --as %s", settings->engine->name);
+    }
+    for (enum param param = 0; param < PARAM_COUNT; param++) {
+        double value = settings->value[param];
+        if (param == PARAM_EPS && value == EPS_AUTO && usual.value[param] != value)
+            fputs(" --eps auto", out);
+        else if (param_is_number(param) &&
+                 (value != usual.value[param] ||
+                  (settings_given(settings, param) && param_stage(param) == suspect->stage &&
+                   suspect->stage != STAGE_COUNT)))
+            fprintf(out, " --%s %.10g", param_info(param)->name, value);
+    }
+    /* No suspect changes the claim's flags that are lists. */
+    for (size_t i = 0; i < claimed->count; i++) {
+        const struct flag *flag = &claimed->at[i];
+        enum param param = param_named(flag->name);
+        if (strcmp(flag->name, "ignore-eos") == 0) {
+            fputs(" --ignore-eos", out);
+        } else if (param != PARAM_COUNT && param_info(param)->adds_up) {
+            fprintf(out, " --%s ", flag->name);
+            text_shell(out, flag->value);
+        }
+    }
+    enum stage steps[STAGE_COUNT], usual_steps[STAGE_COUNT];
+    struct settings reordered = *settings;
+    memcpy(reordered.order, usual.order, sizeof usual.order);
+    reordered.order_count = usual.order_count;
+    size_t count = settings_steps(settings, steps);
+    if (count == settings_steps(&reordered, usual_steps) &&
+        memcmp(steps, usual_steps, count * sizeof *steps) == 0)
+        return;
+    const char *joint = "";
+    fputs(" --samplers '", out);
+    for (size_t i = 0; i < count; i++) {
+        if (stage_info(steps[i])->place != PLACE_LISTED)
+            continue;
+        fprintf(out, "%s%s", joint, stage_name(steps[i]));
+        joint = ";";
+    }
+    fputc('\'', out);
+}
+
+/* What write_flags writes, or NULL if no flags can say the mistake. The caller frees it. */
+static char *flags_of(const struct suspects *suspects, const struct suspect *suspect) {
+    char *text = NULL;
+    size_t length;
+    if (mistakes[suspect->mistake].needs_words || suspect->variant.quirk)
+        return NULL;
+    FILE *out = open_memstream(&text, &length);
+    if (out)
+        write_flags(out, suspect, &suspects->sequence->config.flags);
+    must((out && fclose(out) == 0) || fail_memory(&failure));
+    return text;
+}
+
+/* An engine that agrees with a claim that passed is no mistake. */
+static void print_not_ruled_out(const struct suspects *suspects) {
+    size_t count = 0;
+    for (size_t i = 0; i < suspects->fitting; i++) {
+        const struct suspect *suspect = &suspects->at[i];
+        if (is_engine(suspect) || suspect->mistake == MISTAKE_F16 ||
+            suspect->mistake == MISTAKE_BF16)
+            continue;
+        if (count++ == 0)
+            puts("      These rows would not show the following mistakes:");
+        if (count <= MOST_SHOWN)
+            printf("        %s\n", description(suspect).text);
+    }
+    if (count > MOST_SHOWN)
+        printf("        and %zu more\n", count - MOST_SHOWN);
+    if (count == 0)
+        puts("      These rows rule out each usual mistake that is larger than rounding.");
+}
+
+void suspects_print(struct page *page, const struct suspects *suspects,
+                    const struct evidence *evidence) {
+    enum verdict verdict = verdict_of(evidence);
+    if (verdict == VERDICT_CANNOT_TELL && (suspects->claim_fits || suspects->fitting == 0))
+        return;
+    if (suspects->outbid) {
+        page_mark(page, true);
+        puts("Another chain makes the tokens far likelier than the claimed one does.");
+    }
+    if (suspects->lost_history)
+        puts("      The search stopped at a row with no recorded token, which the history needs.");
+    if (verdict == VERDICT_OK) {
+        print_not_ruled_out(suspects);
+        return;
+    }
+    page_paragraph(page);
+    if (suspects->claim_fits) {
+        puts("The claimed chain fits, if ties and rounding are allowed for. Look at the draw, and "
+             "at\n"
+             "the tokens that were recorded.");
+        return;
+    }
+    if (suspects->fitting == 0)
+        printf("None of the %zu usual mistakes fits. There may be two at once, or a flag may have\n"
+               "another value.\n",
+               suspects->count - 1);
+    else if (suspects->fitting == 1)
+        printf("Of %zu suspects, one fits:\n", suspects->count - 1);
+    else
+        printf("Of %zu suspects, %zu fit. The simplest is first; more rows may tell them apart:\n",
+               suspects->count - 1, suspects->fitting);
+    for (size_t i = 0; i < suspects->fitting && i < MOST_SHOWN; i++) {
+        const struct suspect *suspect = &suspects->at[i];
+        page_say(page, i ? TONE_PLAIN : TONE_STRONG, "  %s", description(suspect).text);
+        char *flags = flags_of(suspects, suspect);
+        if (flags)
+            printf("\n      flags:%s", flags);
+        putchar('\n');
+        free(flags);
+    }
+    if (suspects->fitting > MOST_SHOWN)
+        printf("  and %zu more, which --format jsonl lists\n", suspects->fitting - MOST_SHOWN);
+}
+
+void suspects_print_json(struct json_writer *json, const struct suspects *suspects) {
+    json_object(json, "suspects");
+    json_uint(json, "tried", suspects->count - 1);
+    json_uint(json, "rows", suspects->rows);
+    json_bool(json, "claim_fits", suspects->claim_fits);
+    json_array(json, "fitting");
+    for (size_t i = 0; i < suspects->fitting; i++) {
+        const struct suspect *suspect = &suspects->at[i];
+        json_object(json, NULL);
+        json_string(json, "mistake", mistakes[suspect->mistake].key);
+        json_string(json, "stage",
+                    suspect->stage == STAGE_COUNT ? NULL : stage_name(suspect->stage));
+        json_string(json, "text", description(suspect).text);
+        char *flags = flags_of(suspects, suspect);
+        json_string(json, "flags", flags ? flags + (*flags == ' ') : NULL);
+        free(flags);
+        json_end(json);
+    }
+    json_end(json);
+    json_end(json);
 }

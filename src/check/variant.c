@@ -1,4 +1,6 @@
-#include "check/check.h"
+/* Runs a chain as another sampler might: with a known mistake, and with every result that ties and
+ * rounding allow. */
+#include "check/private.h"
 #include "lib/rules.h"
 
 /* Roundings of one logit. Float32 has room for a bias, the penalties and the temperature, in any
@@ -18,19 +20,19 @@ enum { FLOAT_SOFTMAX_ROUNDINGS = 64, HALF_SOFTMAX_ROUNDINGS = 4 };
 /* With fewer candidates, every term of a sum is taken to cost a whole rounding. */
 enum { SHORT_SUM = 256 };
 
-/* The state of a search through the results. A ranking cannot undo a cut, so each cut is stored as
- * a span, and going back means loading the row again. */
-struct walk {
+/* The state of a search through the results. A ranking cannot undo a truncation, so each is stored
+ * as a span, and going back means loading the row again. */
+struct variant_walk {
     struct pass pass; /* first, so that an edit can reach the walk */
     void (*plain_edit)(const struct pass *pass, int32_t token, logit_rule *rule, double argument);
     const struct variant *variant;
-    double *value;
-    struct span cuts[STAGE_COUNT];
+    double *value; /* the sampler's numbers, which change during a call and are put back */
+    struct span spans[STAGE_COUNT];
     result_visitor *visit;
     void *context;
 };
 
-/* What rounding may do to the input of a cut. */
+/* What rounding may do to the input of a truncation. */
 struct slack {
     double logit; /* to the difference of two logits */
     double nats;  /* to the logarithm of a probability */
@@ -38,22 +40,27 @@ struct slack {
     double count;
 };
 
+void variant_require_bounds(const struct chain *chain, const struct header *header,
+                            const char *flag) {
+    if (header->partial)
+        die("cannot tell: %s needs full rows, and these list only their leading tokens", flag);
+    if (chain->learner)
+        die("cannot tell: %s does not work with %s, whose state depends on the other sampler's "
+            "rounding in every earlier row",
+            flag, chain->learner->name);
+    if (chain->needs_raw_logits && header->log_probs)
+        die("cannot tell: the repeat penalty needs raw logits, not log-probabilities");
+}
+
 double variant_logit_error(const struct variant *variant, double magnitude) {
     return rounding_of(variant->arithmetic) *
            (variant->arithmetic == DTYPE_F32 ? FLOAT_ROUNDINGS * (magnitude + HIDDEN_MAGNITUDE)
                                              : HALF_ROUNDINGS * magnitude);
 }
 
-size_t variant_xtc_cases(const struct variant *variant, double cases[2]) {
-    double chance = variant->sampler->settings.value[PARAM_XTC_PROBABILITY];
-    cases[0] = floor(chance);
-    cases[1] = 1;
-    return chance > 0 && chance < 1 ? 2 : 1;
-}
-
 static void edit_with_quirk(const struct pass *pass, int32_t token, logit_rule *rule,
                             double times) {
-    const struct walk *walk = (const struct walk *)pass;
+    const struct variant_walk *walk = (const struct variant_walk *)pass;
     double *repeat = &walk->value[PARAM_REPEAT_PENALTY], given = *repeat;
     if (walk->variant->quirk == QUIRK_EACH_OCCURRENCE)
         *repeat = fmin(pow(given, fmax(times, 1)), FLT_MAX);
@@ -64,43 +71,42 @@ static void edit_with_quirk(const struct pass *pass, int32_t token, logit_rule *
     *repeat = given;
 }
 
-static struct walk start_walk(const struct variant *variant, struct sample_workspace *workspace,
-                              const struct row *row) {
+static struct variant_walk start_walk(const struct variant *variant,
+                                      struct sample_workspace *workspace, const struct row *row) {
     struct pass pass = fast_pass(variant->sampler, row, workspace->ranking);
-    return (struct walk){.pass = pass,
-                         .plain_edit = pass.edit,
-                         .variant = variant,
-                         .value = variant->sampler->settings.value};
+    return (struct variant_walk){.pass = pass,
+                                 .plain_edit = pass.edit,
+                                 .variant = variant,
+                                 .value = variant->sampler->settings.value};
 }
 
-static enum stage stage_at(const struct walk *walk, size_t step) {
+static enum stage stage_at(const struct variant_walk *walk, size_t step) {
     return walk->variant->sampler->steps[step];
 }
 
-static bool is_cut(const struct walk *walk, size_t step) {
+static bool truncates(const struct variant_walk *walk, size_t step) {
     enum stage_effect effect = stage_info(stage_at(walk, step))->effect;
     if (effect == SETS_TEMPERATURE)
         return settings_are_greedy(&walk->variant->sampler->settings);
     return effect != EDITS_LOGITS;
 }
 
-static bool run_step(struct walk *walk, size_t step) {
+static bool run_step(struct variant_walk *walk, size_t step) {
     walk->pass.edit = stage_at(walk, step) == STAGE_PENALTIES ? edit_with_quirk : walk->plain_edit;
     return fast_steps(&walk->pass, step, step + 1) && !walk->pass.ranking->needs_reference;
 }
 
-/* Leaves the input of a step in the ranking, by the cuts that were stored for the steps before. */
-static bool rewind_to(struct walk *walk, size_t end) {
-    struct error bad_row;
-    bool ok = fast_load(&walk->pass, walk->variant->sampler->step_count, false, &bad_row);
+/* Leaves the input of a step in the ranking, by the spans that were stored for the steps before. */
+static bool rewind_to(struct variant_walk *walk, size_t end) {
+    bool ok = fast_load(&walk->pass, walk->variant->sampler->step_count, false, &failure);
     for (size_t step = 0; ok && step < end; step++) {
-        if (!is_cut(walk, step)) {
+        if (!truncates(walk, step)) {
             ok = run_step(walk, step);
             continue;
         }
-        ranking_keep_to(walk->pass.ranking, walk->cuts[step].last);
-        if (walk->cuts[step].after)
-            ranking_drop_before(walk->pass.ranking, walk->cuts[step].after + 1);
+        ranking_keep_to(walk->pass.ranking, walk->spans[step].last);
+        if (walk->spans[step].after)
+            ranking_drop_before(walk->pass.ranking, walk->spans[step].after + 1);
     }
     return ok;
 }
@@ -119,7 +125,7 @@ static struct span logits_between(double low, double high) {
 
 /* Each term of a float32 sum is off by one rounding of the total at most, and by no more than its
  * own size. Half precision is taken to add in float32, as PyTorch does. */
-static struct slack slack_of(const struct walk *walk, struct ranking *input) {
+static struct slack slack_of(const struct variant_walk *walk, struct ranking *input) {
     const struct variant *variant = walk->variant;
     double unit = rounding_of(DTYPE_F32), temperature = ranking_temperature(input);
     struct candidate top = ranking_top(input);
@@ -164,8 +170,8 @@ static void nudge(double *value, enum stage stage, struct slack slack, int direc
 }
 
 /* What the step keeps with a nudged flag. The ranking holds the step's input, before and after. */
-static bool find_cut(struct walk *walk, size_t step, struct slack slack, int direction,
-                     struct span *span) {
+static bool find_span(struct variant_walk *walk, size_t step, struct slack slack, int direction,
+                      struct span *span) {
     struct ranking *ranking = walk->pass.ranking;
     const struct variant *variant = walk->variant;
     double given[PARAM_COUNT];
@@ -218,17 +224,17 @@ static struct span move_ends(struct ranking *input, struct span span, double err
     return moved;
 }
 
-/* A place where a cut may fall, which the walk has yet to try. */
+/* A span that a step may keep, which the walk has yet to try. */
 struct branch {
     size_t step;
-    struct span cut;
+    struct span span;
     bool none_sure;
-    bool splits_tie; /* this cut or an earlier one */
+    bool splits_tie; /* this step or an earlier one */
 };
 
-/* Adds the extreme places of a step's cut, the narrowest last. The ranking holds its input. A later
- * typical sampling does not grow with its input, so the exact place is added too. */
-static bool add_branches(struct walk *walk, size_t step, struct branch parent,
+/* Adds the extreme spans of a step, the narrowest last. The ranking holds its input. A later
+ * typical sampling does not grow with its input, so the exact span is added too. */
+static bool add_branches(struct variant_walk *walk, size_t step, struct branch parent,
                          struct branch *branches, size_t *count) {
     struct ranking *ranking = walk->pass.ranking;
     struct slack slack = slack_of(walk, ranking);
@@ -236,7 +242,7 @@ static bool add_branches(struct walk *walk, size_t step, struct branch parent,
     struct span spans[2]; /* the narrowest and the widest */
     for (int i = 0; i < 2; i++) {
         struct span found;
-        if (!find_cut(walk, step, slack, 2 * i - 1, &found))
+        if (!find_span(walk, step, slack, 2 * i - 1, &found))
             return false;
         spans[i] = stage_at(walk, step) == STAGE_TYPICAL
                        ? move_typical_ends(ranking, found, slack, 2 * i - 1)
@@ -248,7 +254,7 @@ static bool add_branches(struct walk *walk, size_t step, struct branch parent,
     }
     struct span exact;
     if (spans[0].after != spans[1].after || spans[0].last != spans[1].last) {
-        if (!find_cut(walk, step, slack, 0, &exact))
+        if (!find_span(walk, step, slack, 0, &exact))
             return false;
         bool splits =
             count_in(ranking, (struct span){exact.last, rank_through(rank_logit(exact.last))});
@@ -265,20 +271,20 @@ static bool add_branches(struct walk *walk, size_t step, struct branch parent,
     return true;
 }
 
-static bool visit_result(const struct walk *walk, struct branch branch) {
-    struct result result = {walk->pass.ranking, branch.none_sure, INFINITY, -INFINITY};
+static bool visit_result(const struct variant_walk *walk, struct branch branch) {
+    struct variant_result result = {walk->pass.ranking, branch.none_sure, INFINITY, -INFINITY};
     if (branch.splits_tie)
         result.tie_low = result.tie_high =
             row_logit(walk->pass.row, (uint32_t)ranking_bottom(result.kept).token);
     return walk->visit(walk->context, &result);
 }
 
-/* A depth-first search through the cuts. */
-static bool walk_own_rules(struct walk *walk) {
+/* A depth-first search through the truncations. */
+static bool walk_own_rules(struct variant_walk *walk) {
     struct branch branches[5 * STAGE_COUNT], branch = {0};
     size_t steps = walk->variant->sampler->step_count, count = 0;
     for (size_t step = 0;; step++) {
-        while (step < steps && !is_cut(walk, step))
+        while (step < steps && !truncates(walk, step))
             step++;
         if (!rewind_to(walk, step) ||
             (step < steps && !add_branches(walk, step, branch, branches, &count)))
@@ -287,7 +293,7 @@ static bool walk_own_rules(struct walk *walk) {
             return true;
         branch = branches[--count];
         step = branch.step;
-        walk->cuts[step] = branch.cut;
+        walk->spans[step] = branch.span;
     }
 }
 
@@ -295,38 +301,36 @@ static bool uses_engine(const struct variant *variant) {
     return variant->sampler->settings.engine && !variant->own_rules;
 }
 
-static struct ranking *kept_by_sampler(const struct variant *variant,
+static struct ranking *kept_by_sampler(const struct sample_sampler *sampler,
                                        struct sample_workspace *workspace, const struct row *row) {
-    struct error bad_row;
-    return sampler_kept(variant->sampler, workspace, row, variant->sampler->step_count, &bad_row);
+    return sampler_kept(sampler, workspace, row, sampler->step_count, &failure);
 }
 
 /* An engine's rules cannot be stopped between steps, so all its flags are nudged together, by the
  * slack of the whole row. */
-static bool walk_engine(struct walk *walk, struct sample_workspace *workspace) {
+static bool walk_engine(struct variant_walk *walk, struct sample_workspace *workspace) {
     static const int directions[] = {0, -1, 1};
     const struct sample_sampler *sampler = walk->variant->sampler;
-    double given[PARAM_COUNT], temperature = walk->value[PARAM_TEMP];
+    double temperature = walk->value[PARAM_TEMP];
     if (!rewind_to(walk, 0))
         return false;
     ranking_set_temperature(walk->pass.ranking, fmax(temperature, 1));
     struct slack slack = slack_of(walk, walk->pass.ranking);
     slack.nats = slack.logit / (temperature > 0 ? fmin(temperature, 1) : 1);
-    memcpy(given, walk->value, sizeof given);
     for (size_t i = 0; i < 3; i++) {
+        struct sample_sampler nudged = *sampler;
         for (size_t step = 0; step < sampler->step_count; step++) {
-            nudge(walk->value, sampler->steps[step], slack, directions[i]);
+            nudge(nudged.settings.value, sampler->steps[step], slack, directions[i]);
             double k = walk->value[PARAM_TOP_K];
             if (sampler->steps[step] == STAGE_TOP_K && k < SHORT_SUM)
                 slack.sum = fmin(slack.sum, (2 * k + FLOAT_SOFTMAX_ROUNDINGS) * FLT_EPSILON);
         }
-        struct ranking *kept = kept_by_sampler(walk->variant, workspace, walk->pass.row);
-        memcpy(walk->value, given, sizeof given);
+        struct ranking *kept = kept_by_sampler(&nudged, workspace, walk->pass.row);
         if (!kept)
             return false;
         double last = row_logit(walk->pass.row, (uint32_t)ranking_bottom(kept).token);
-        struct result result = {kept, false, saturated(last - slack.logit),
-                                saturated(last + slack.logit)};
+        struct variant_result result = {kept, false, saturated(last - slack.logit),
+                                        saturated(last + slack.logit)};
         if (!walk->visit(walk->context, &result))
             break;
     }
@@ -336,14 +340,14 @@ static bool walk_engine(struct walk *walk, struct sample_workspace *workspace) {
 struct ranking *variant_kept(const struct variant *variant, struct sample_workspace *workspace,
                              const struct row *row) {
     if (uses_engine(variant) || (!variant->quirk && !variant->sampler->settings.engine))
-        return kept_by_sampler(variant, workspace, row);
-    struct walk walk = start_walk(variant, workspace, row);
+        return kept_by_sampler(variant->sampler, workspace, row);
+    struct variant_walk walk = start_walk(variant, workspace, row);
     bool ok = rewind_to(&walk, 0);
     for (size_t step = 0; ok && step < variant->sampler->step_count; step++) {
-        if (!is_cut(&walk, step))
+        if (!truncates(&walk, step))
             ok = run_step(&walk, step);
         else
-            ok = find_cut(&walk, step, (struct slack){0}, 0, &walk.cuts[step]) &&
+            ok = find_span(&walk, step, (struct slack){0}, 0, &walk.spans[step]) &&
                  rewind_to(&walk, step + 1);
     }
     return ok ? workspace->ranking : NULL;
@@ -351,7 +355,7 @@ struct ranking *variant_kept(const struct variant *variant, struct sample_worksp
 
 bool variant_results(const struct variant *variant, struct sample_workspace *workspace,
                      const struct row *row, result_visitor *visit, void *context) {
-    struct walk walk = start_walk(variant, workspace, row);
+    struct variant_walk walk = start_walk(variant, workspace, row);
     walk.visit = visit;
     walk.context = context;
     return uses_engine(variant) ? walk_engine(&walk, workspace) : walk_own_rules(&walk);
