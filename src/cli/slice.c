@@ -151,7 +151,7 @@ bool recording_check_flags(const struct flags *flags, struct error *error) {
                     flags_get(flags, "top")
                         ? "--top is for --record FILE; did you mean --top-k or --top-p?"
                         : "--note is for --record FILE");
-    return top_read_flags(&(struct top_n_recorder){0}, flags, error);
+    return top_read_flags(&(struct top_options){0}, flags, error);
 }
 
 bool recording_start(struct recording *recording, struct session *session,

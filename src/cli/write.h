@@ -3,34 +3,12 @@
 #define CLI_WRITE_H
 
 #include "cli/runner.h"
+#include "input/guard.h"
 #include "input/source.h"
 
 #include <stddef.h>
 #include <stdio.h>
 #include <sys/stat.h>
-
-/* Keeps a run from writing to a file that it reads, and from writing two outputs to one file.
- *
- * Files are compared by device and inode, so links and redirections count. Each call notes a file
- * and fails if it clashes with one noted before, in either order. source_open, source_from_fd and
- * outfile_open make these calls themselves: only code that opens a file in another way has to.
- * As a path, "-" is standard input or standard output. Any thread may call. */
-
-/* A file that does not exist passes: opening it will say so. */
-bool guard_input(const char *path, struct error *error);
-bool guard_input_fd(int fd, const char *name, struct error *error);
-
-/* An input that holds rows. They are noted before any output, as some are opened only later. */
-bool guard_rows(const char *path, struct error *error);
-
-/* Whether guard_rows has noted this file. */
-bool guard_holds_rows(const char *path);
-
-/* Fails if this file has been noted as an input. It notes nothing. */
-bool guard_not_input(const char *path, struct error *error);
-
-/* Once for each output. The file need not exist yet. */
-bool guard_output(const char *path, struct error *error);
 
 /* The rule for every file that a command writes.
  *
@@ -79,13 +57,6 @@ void outfile_free(struct outfile *file);
 /* The last step of a run, which writes at most one file. Replaces the old file, or fails with a
  * message that names the new one beside it. */
 bool outfile_settle(bool succeeded, struct error *error);
-
-/* Writing to descriptors, and temporary files. */
-
-bool write_all(int fd, const void *bytes, size_t count, struct error *error);
-
-/* A file in TMPDIR that has no name, or -1. */
-int open_scratch(struct error *error);
 
 /* Writes marked, checksummed zstd frames (see io/marker.h). */
 
@@ -141,54 +112,29 @@ void writer_note_unread_pipe(struct writer *writer);
 bool writer_finish(struct writer *writer, struct error *error);
 void writer_abandon(struct writer *writer);
 
-/* Makes a partial row of the leading tokens of a row, with true bounds on the mass of the rest. */
-
-/* Start it zeroed. */
-struct shortener {
-    bool rough; /* bounds the rest from a sum in float, which is faster but less tight */
-    struct row_buffer result;
-    struct ranking *ranking;
-    struct {
-        struct candidate *at;
-        size_t count, capacity;
-    } head;
-    struct ids ids;
-    struct {
-        float *at;
-        size_t count, capacity;
-    } logits;
-};
-
-void shortener_free(struct shortener *self);
-
 /* --top and --note, which pack and --record share. */
 
 /* Zeroed, it leaves rows as they are. */
-struct top_n_recorder {
-    uint32_t count; /* --top N, or 0 */
+struct top_options {
+    struct top_n_recorder recorder;
     bool automatic;
     const char *note; /* or NULL */
-
-    struct shortener shortener;
-    /* For auto: it goes through the stored rows as a replay will. */
-    struct sample_sampler *replay;
-    struct sample_workspace *workspace;
-    bool any_seed;
+    struct row_buffer result;
 };
 
-bool top_read_flags(struct top_n_recorder *top, const struct flags *flags, struct error *error);
+bool top_read_flags(struct top_options *top, const struct flags *flags, struct error *error);
 
 /* Completes the header of the output. `sampler` stands before its first row, with the chain that it
  * names, or is NULL; `repeatable` says that a replay will have the same seed. */
-bool top_start(struct top_n_recorder *top, struct session *session,
+bool top_start(struct top_options *top, struct session *session,
                const struct sample_sampler *sampler, bool repeatable, struct header *header,
                struct error *error);
 
 /* The row to store with `token`, until the next call; NULL on an error. */
-const struct row_buffer *top_row(struct top_n_recorder *top, const struct row_buffer *buffer,
+const struct row_buffer *top_row(struct top_options *top, const struct row_buffer *buffer,
                                  int32_t token, struct error *error);
 
-void top_free(struct top_n_recorder *top);
+void top_free(struct top_options *top);
 
 /* What a dump that starts in mid-run (pack or --record, with --rows) must hold of the rows before
  * it, so that it gives the tokens of the whole run. People pass cuts on, so it holds no more. */
@@ -219,7 +165,7 @@ void slice_free(struct slice *slice);
 /* Zeroed, it records nothing, and may be finished. */
 struct recording {
     struct writer *writer;
-    struct top_n_recorder top;
+    struct top_options top;
     const struct session *session;
     bool keeps_input_tokens, told_of_tokens;
 };

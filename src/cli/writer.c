@@ -15,11 +15,9 @@ struct writer {
     bool npy;
     struct enzstd *zstd; /* or NULL */
     enum writer_mode mode;
-    struct header shape;       /* what a row's bytes depend on; it holds no lists */
+    struct dump_writer dump;
     uint64_t rows, first_rows; /* in all, and before any other header line */
     bool reshaped;
-    struct texts_writer texts;
-    struct byte_array pending;
 };
 
 static bool emit(struct writer *writer, struct bytes bytes, struct frame_plan plan,
@@ -36,42 +34,47 @@ static bool write_npy_header(struct writer *writer, struct error *error) {
     int length = snprintf(text, sizeof text,
                           NPY_MAGIC "%c%c%c%c{'descr': '<f%zu', 'fortran_order': False, "
                                     "'shape': (%" PRIu64 ", %u), }",
-                          1, 0, NPY_HEADER - 10, 0, dtype_size(writer->shape.dtype), writer->rows,
-                          writer->shape.vocab_size);
+                          1, 0, NPY_HEADER - 10, 0, dtype_size(writer->dump.shape.dtype),
+                          writer->rows, writer->dump.shape.vocab_size);
     memset(text + length, ' ', NPY_HEADER - length);
     text[NPY_HEADER - 1] = '\n';
     struct bytes bytes = {(unsigned char *)text, NPY_HEADER};
     return emit(writer, bytes, (struct frame_plan){.padded = true}, error);
 }
 
+static void make_lead(const struct writer *writer, int64_t rows, char lead[LEAD + 1]) {
+    int length =
+        snprintf(lead, LEAD, DUMP_VERSION_1 "{\"vocab_size\":%u,", writer->dump.shape.vocab_size);
+    if (rows >= 0)
+        length += snprintf(lead + length, LEAD - length, "\"rows\":%" PRId64 ",", rows);
+    snprintf(lead + length, LEAD + 1 - length, "%*s", LEAD - length, "");
+}
+
 static bool write_lead(struct writer *writer, int64_t rows, struct error *error) {
     char lead[LEAD + 1];
-    int length =
-        snprintf(lead, sizeof lead, "LOGITS/1 {\"vocab_size\":%u,", writer->shape.vocab_size);
-    if (rows >= 0)
-        length += snprintf(lead + length, sizeof lead - length, "\"rows\":%" PRId64 ",", rows);
-    memset(lead + length, ' ', LEAD - length);
+    make_lead(writer, rows, lead);
     struct bytes bytes = {(unsigned char *)lead, LEAD};
     return emit(writer, bytes, (struct frame_plan){.padded = true}, error);
 }
 
 static bool write_header(struct writer *writer, const struct header *header, struct error *error) {
-    char *text = NULL;
-    size_t length = 0;
-    FILE *out = open_memstream(&text, &length);
-    if (!out)
-        return fail_memory(error);
-    native_header_print(out, header);
-    fputc('}', out);
-    fprintf(out, "%*s\n", (int)(LEAD - 1 - ftell(out) % LEAD), "");
-    bool ok = !ferror(out);
-    ok = (fclose(out) == 0 && ok) || fail_memory(error);
-    struct bytes rest = {(unsigned char *)text, length};
-    if (ok && (LEAD + length > MAX_HEADER_BYTES || !json_fits(rest)))
-        ok = fail(error, "the header would be past the limit of 64 MiB or 2^21 values");
-    ok = ok && write_lead(writer, -1, error) && emit(writer, rest, (struct frame_plan){0}, error);
-    free(text);
-    return ok;
+    char lead[LEAD + 1];
+    make_lead(writer, -1, lead);
+    if (!dump_add_header(&writer->dump, lead, header, error))
+        return false;
+    struct bytes rest = {writer->dump.out.at + LEAD, writer->dump.out.count - LEAD};
+    writer->dump.out.count = 0;
+    if (LEAD + rest.count > MAX_HEADER_BYTES || !json_fits(rest))
+        return fail(error, "the header would be past the limit of 64 MiB or 2^21 values");
+    return write_lead(writer, -1, error) && emit(writer, rest, (struct frame_plan){0}, error);
+}
+
+static struct stored_text text_of(const struct vocab *vocab, int32_t token) {
+    if (!vocab_has(vocab, token))
+        return (struct stored_text){0};
+    return (struct stored_text){vocab_piece(vocab, token),
+                                vocab_piece_after(vocab, NO_TOKEN, token),
+                                token == vocab_opener(vocab)};
 }
 
 static struct writer *writer_new(const struct header *header, enum writer_mode mode,
@@ -81,17 +84,9 @@ static struct writer *writer_new(const struct header *header, enum writer_mode m
         (void)fail_memory(error);
         return NULL;
     }
-    *writer = (struct writer){.file.over_rows = mode == WRITER_PACK,
-                              .mode = mode,
-                              .shape = {.vocab_size = header->vocab_size,
-                                        .dtype = header->dtype,
-                                        .planes = header->planes,
-                                        .top = header->top,
-                                        .texts = header->texts,
-                                        .invented_ids = header->invented_ids,
-                                        .size_unknown = header->size_unknown,
-                                        .tokens = header->tokens},
-                              .texts = {.vocab = header->vocab, .vocab_size = header->vocab_size}};
+    *writer = (struct writer){
+        .file.over_rows = mode == WRITER_PACK, .mode = mode, .dump = dump_writer_for(header)};
+    writer->dump.text_of = text_of;
     if (!header->compressed || (writer->zstd = enzstd_new(error)))
         return writer;
     writer_abandon(writer);
@@ -118,8 +113,7 @@ static bool begin(struct writer *writer, const struct header *header, struct err
                    : fail(error, "a .npy file starts with the number of its rows, so it cannot be "
                                  "written to a pipe or a device");
     return write_header(writer, header, error) &&
-           (!header->texts || texts_add_prompt(&writer->texts, &header->prompt, error)) &&
-           texts_append(&writer->texts, &writer->pending, error);
+           dump_add_prompt(&writer->dump, &header->prompt, error);
 }
 
 struct writer *writer_open(const char *path, const struct header *header, enum writer_mode mode,
@@ -146,30 +140,15 @@ static struct frame_plan plan_for(const struct header *shape) {
 }
 
 static bool flush(struct writer *writer, struct error *error) {
-    struct bytes bytes = {writer->pending.at, writer->pending.count};
-    writer->pending.count = 0;
-    return emit(writer, bytes, plan_for(&writer->shape), error);
-}
-
-static bool append_row(struct writer *writer, const struct row_buffer *buffer, int32_t token,
-                       struct error *error) {
-    const struct header *shape = &writer->shape;
-    struct byte_array *out = &writer->pending;
-    if (shape->top)
-        return (!shape->texts || (texts_add_row(&writer->texts, &buffer->row, token, error) &&
-                                  texts_append(&writer->texts, out, error))) &&
-               top_row_append(out, shape, buffer, token, error);
-    if (!whole_row_append(out, shape, &buffer->row, error) || !array_grow(out, sizeof token, error))
-        return false;
-    memcpy(out->at + out->count, &token, sizeof token);
-    out->count += shape->tokens ? sizeof token : 0;
-    return true;
+    struct bytes bytes = {writer->dump.out.at, writer->dump.out.count};
+    writer->dump.out.count = 0;
+    return emit(writer, bytes, plan_for(&writer->dump.shape), error);
 }
 
 /* If the dtype cannot hold a row, a new header line changes it to f32. For a partial row after full
  * ones, it changes the layout. */
 static bool reshape_for(struct writer *writer, const struct row *row, struct error *error) {
-    struct header *shape = &writer->shape;
+    struct header *shape = &writer->dump.shape;
     bool widens = shape->dtype != DTYPE_F32 && shape->dtype != row->dtype;
     if (!widens && (shape->top || !row->list))
         return true;
@@ -189,14 +168,15 @@ static bool reshape_for(struct writer *writer, const struct row *row, struct err
 
 bool writer_row(struct writer *writer, const struct row_buffer *buffer, int32_t token,
                 struct error *error) {
-    if (!reshape_for(writer, &buffer->row, error) || !append_row(writer, buffer, token, error))
+    if (!reshape_for(writer, &buffer->row, error) ||
+        !dump_add_row(&writer->dump, &buffer->row, token, error))
         return fail_in(error, "%s", writer->file.path);
     if (!row_buffer_intact(buffer, error))
         return false;
     writer->rows++;
     writer->first_rows += !writer->reshaped;
     bool records = writer->mode == WRITER_RECORD;
-    if (!records && writer->pending.count < FRAME_TARGET && !plan_for(&writer->shape).plane)
+    if (!records && writer->dump.out.count < FRAME_TARGET && !plan_for(&writer->dump.shape).plane)
         return true;
     return (flush(writer, error) || fail_in(error, "%s", writer->file.path)) &&
            (!records || outfile_keep(&writer->file, error));
@@ -204,11 +184,11 @@ bool writer_row(struct writer *writer, const struct row_buffer *buffer, int32_t 
 
 static bool packed_size(struct writer *trial, bool planes, const struct row *row, size_t *size,
                         struct error *error) {
-    trial->shape.planes = planes;
-    trial->pending.count = 0;
-    return append_row(trial, &(struct row_buffer){.row = *row}, row->recorded, error) &&
-           enzstd_measure(trial->zstd, (struct bytes){trial->pending.at, trial->pending.count},
-                          plan_for(&trial->shape), size, error);
+    trial->dump.shape.planes = planes;
+    trial->dump.out.count = 0;
+    return dump_add_row(&trial->dump, row, row->recorded, error) &&
+           enzstd_measure(trial->zstd, (struct bytes){trial->dump.out.at, trial->dump.out.count},
+                          plan_for(&trial->dump.shape), size, error);
 }
 
 bool writer_choose_layout(struct header *header, const struct row *row, struct error *error) {
@@ -250,7 +230,6 @@ void writer_abandon(struct writer *writer) {
         return;
     outfile_free(&writer->file);
     enzstd_free(writer->zstd);
-    free(writer->pending.at);
-    texts_writer_free(&writer->texts);
+    dump_writer_free(&writer->dump);
     free(writer);
 }

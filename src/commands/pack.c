@@ -15,7 +15,7 @@ struct pack {
     struct words args;      /* the chain's flags, if the command line has any */
     struct config recorded; /* else the input's chain, if the cut or --top auto needs it */
     struct slice slice;
-    struct top_n_recorder top;
+    struct top_options top;
     bool told_of_rounding;
     struct row_buffer buffer, rounded;
     struct header header; /* of the output; it owns nothing */

@@ -185,7 +185,7 @@ static bool prepare(const struct arguments *arguments, struct error *error) {
         outer->has_inner_wrap = true;
     char library[PATH_MAX], folder[PATH_MAX] = "", tally_path[PATH_MAX], count[16], pid[24];
     unsigned last = 0;
-    struct top_n_recorder top;
+    struct top_options top;
     if (!arguments->files.count)
         return fail(error, "no program to run; for example: sample wrap --record runs -- "
                            "llama-server -m model.gguf");
@@ -205,7 +205,7 @@ static bool prepare(const struct arguments *arguments, struct error *error) {
             outer_record);
     bool keeps_top = outer_record && !flags_get(flags, "top");
     tally.last_number = last;
-    snprintf(count, sizeof count, "%u", top.count);
+    snprintf(count, sizeof count, "%u", top.recorder.count);
     snprintf(pid, sizeof pid, "%ld", (long)getpid());
     if (!preload(library, error) || !set(ENV_RECORD, record ? folder : NULL, error) ||
         (!keeps_top && !set(ENV_TOP, top.automatic ? "auto" : count, error)) ||

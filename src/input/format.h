@@ -16,7 +16,6 @@
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define BANNER_ADVICE                                                                              \
     "text comes before the LOGITS header; a runner must print its messages to stderr"
-#define MAX_HEADER_BYTES ((size_t)64 << 20)
 
 /* A partial row does not say how large its vocabulary is; few models have more than this. */
 #define ASSUMED_VOCAB_SIZE (1U << 18)
@@ -541,45 +540,6 @@ bool series_same(const char *a, const char *b);
 
 /* By series, and within one in natural order. */
 int series_compare(const char *a, const char *b);
-
-/* The JSON object in the header line of a native dump: its keys are read and written here. */
-
-/* Prints the members after `vocab_size` and `rows`, with no braces. */
-void native_header_print(FILE *out, const struct header *header);
-
-/* The bytes of a row in a native dump. logits(5) describes the layouts. */
-
-struct byte_array {
-    unsigned char *at;
-    size_t count, capacity;
-};
-
-/* `part` is the latest header line. The row's values must fit its dtype exactly. */
-bool top_row_append(struct byte_array *out, const struct header *part,
-                    const struct row_buffer *buffer, int32_t token, struct error *error);
-
-/* A row of every logit, in any native layout. */
-bool whole_row_append(struct byte_array *out, const struct header *part, const struct row *row,
-                      struct error *error);
-
-/* Records of token texts, which stand between the rows of the native layouts for partial rows. */
-
-/* Start it zeroed but for the first two. */
-struct texts_writer {
-    const struct vocab *vocab;
-    uint32_t vocab_size;
-    uint64_t *written;         /* a bit for each token */
-    struct byte_array entries; /* not yet in a record */
-};
-
-/* Each notes the texts that have not been written yet. A token may be NO_TOKEN. */
-bool texts_add_prompt(struct texts_writer *texts, const struct ids *prompt, struct error *error);
-bool texts_add_row(struct texts_writer *texts, const struct row *row, int32_t token,
-                   struct error *error);
-
-/* Appends what was noted as one record, or nothing. */
-bool texts_append(struct texts_writer *texts, struct byte_array *out, struct error *error);
-void texts_writer_free(struct texts_writer *texts);
 
 /* What only the readers and writers of files may do with a vocabulary. */
 

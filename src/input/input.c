@@ -86,6 +86,7 @@ void header_free(struct header *header) {
     free(header->args);
     free(header->meta);
     free(header->note);
+    free(header->text);
     free(header->model);
     free(header->unreplayable);
     free(header->vocab_path);

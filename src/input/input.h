@@ -2,7 +2,7 @@
 #ifndef INPUT_INPUT_H
 #define INPUT_INPUT_H
 
-#include "lib/sampler.h"
+#include "dump/dump.h"
 
 #include <stdint.h>
 #include <stdio.h>
@@ -44,41 +44,6 @@ struct input_options {
     uint64_t steps;       /* if not 0, the steps are the axis of this size; --recorded sets it */
     bool processed;       /* the rows are those after a chain, for `check --processed` */
     struct input_hooks hooks;
-};
-
-/* The header of the first file. */
-struct header {
-    const char *format; /* "native", "npy", ... */
-    bool compressed;
-    uint32_t vocab_size;
-    enum dtype dtype;
-    bool size_unknown; /* `vocab_size` only bounds the ids: any number of tokens may be unlisted */
-    bool planes;
-    bool top;          /* a native layout for partial rows */
-    bool texts;        /* token texts stand between its rows */
-    bool tokens;       /* rows may come with recorded tokens */
-    bool log_probs;    /* the rows are log-probabilities, so repeat penalties mislead */
-    bool partial;      /* rows may list only their leading tokens */
-    bool invented_ids; /* the server gave none, so ours fit no vocabulary but `vocab` */
-    int64_t rows;      /* in the whole stream, or -1 if not known */
-    uint64_t first_row;
-    struct ids prompt, stop;
-    uint64_t omitted; /* how many tokens before `prompt` a cut has left out */
-    char **args;      /* the recorded flags */
-    size_t arg_count;
-    bool has_state;
-    struct sampler_state state; /* of the chain of `args`, before the first row of a cut */
-    char *meta;                 /* JSON, or NULL */
-    char *note;                 /* a remark, or NULL */
-    const struct vocab *vocab;  /* token texts that came with the rows, or NULL */
-
-    bool takes_back, takes_prompt, takes_text; /* a runner's "requests" */
-    uint64_t max_rows;                         /* of one text of a runner, or 0 */
-    char *vocab_path; /* where a runner says that its tokenizer is, or NULL */
-
-    char *model;                /* the file of the model that made the rows, or NULL */
-    char *unreplayable;         /* why `args` cannot repeat the recorded tokens, or NULL */
-    uint64_t unreplayable_from; /* the first row that this applies to */
 };
 
 /* A row and what keeps its logits alive. Start it zeroed. The row stays valid until the buffer is

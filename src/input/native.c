@@ -1,13 +1,10 @@
 /* Reads native dumps. */
 #include "dump/dump.h"
-#include "dump/json.h"
 #include "input/format.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-
-static const char *const layouts[] = {"rows", "planes", "top", "top-planes"};
 
 static bool parse_count(const cJSON *json, const char *key, uint64_t *value, struct error *error) {
     const cJSON *item = json_get(json, key);
@@ -50,9 +47,9 @@ static bool parse_layout(const cJSON *json, struct header *header, struct error 
         return fail(error, "\"dtype\" must be \"f32\", \"f16\" or \"bf16\"");
     const char *name = !layout ? "rows" : cJSON_IsString(layout) ? layout->valuestring : "";
     size_t index = 0;
-    while (index < COUNT_OF(layouts) && strcmp(name, layouts[index]) != 0)
+    while (index < COUNT_OF(layout_names) && strcmp(name, layout_names[index]) != 0)
         index++;
-    if (index == COUNT_OF(layouts))
+    if (index == COUNT_OF(layout_names))
         return fail(error, "\"layout\" must be \"rows\" or \"planes\", or for partial rows \"top\" "
                            "or \"top-planes\"");
     header->planes = index % 2;
@@ -206,170 +203,9 @@ static bool native_header_parse(struct reader *reader, struct bytes text, struct
     return ok && (!has_meta || copy_meta(text, header, error));
 }
 
-/* Unlike json_string, this keeps bytes that are not UTF-8, which a path or a DRY breaker may hold.
- */
-static void print_bytes(struct json_writer *json, const char *key, const char *text) {
-    json_raw(json, key, "\"");
-    for (; *text; text++)
-        fprintf(json->out,
-                (unsigned char)*text < ' '      ? "\\u%04x"
-                : *text == '"' || *text == '\\' ? "\\%c"
-                                                : "%c",
-                (unsigned char)*text);
-    fputc('"', json->out);
-}
-
-static void print_args(struct json_writer *json, const struct header *header) {
-    json_array(json, "args");
-    for (size_t i = 0; i < header->arg_count; i++)
-        print_bytes(json, NULL, header->args[i]);
-    json_end(json);
-}
-
-/* With 17 digits, a double reads back exactly. */
-static void print_state(struct json_writer *json, const struct sampler_state *state) {
-    json_object(json, "sampler_state");
-    json_uint(json, "draws", state->draws);
-    json_uint(json, "xtc_draws", state->xtc_draws);
-    if (state->other_draws)
-        json_uint(json, "other_draws", state->other_draws);
-    json_digits(json, "mu", state->mu, 17);
-    json_digits(json, "adaptive_sum", state->adaptive_sum, 17);
-    json_digits(json, "adaptive_weight", state->adaptive_weight, 17);
-    json_uint(json, "generated", state->generated);
-    if (state->history_unknown)
-        json_bool(json, "history_unknown", true);
-    if (state->state_unknown)
-        json_bool(json, "state_unknown", true);
-    if (state->generator_unknown)
-        json_bool(json, "generator_unknown", true);
-    json_end(json);
-}
-
-void native_header_print(FILE *out, const struct header *header) {
-    struct json_writer members = {.out = out, .depth = 1}, *json = &members;
-    json_string(json, "dtype", dtype_name(header->dtype));
-    if (header->planes || header->top)
-        json_string(json, "layout", layouts[header->planes + 2 * header->top]);
-    if (header->tokens)
-        json_bool(json, "tokens", true);
-    if (header->log_probs)
-        json_bool(json, "log_probs", true);
-    if (header->partial)
-        json_bool(json, "partial", true);
-    if (header->top && header->size_unknown)
-        json_bool(json, "size_unknown", true);
-    if (header->texts)
-        json_bool(json, "texts", true);
-    if (header->top && header->invented_ids)
-        json_bool(json, "invented_ids", true);
-    if (header->first_row)
-        json_uint(json, "first_row", header->first_row);
-    if (header->omitted)
-        json_uint(json, "omitted", header->omitted);
-    if (header->prompt.count)
-        json_ids(json, "prompt", &header->prompt);
-    if (header->stop.count)
-        json_ids(json, "stop", &header->stop);
-    if (header->arg_count)
-        print_args(json, header);
-    if (header->model)
-        print_bytes(json, "model", header->model);
-    if (header->unreplayable) {
-        json_string(json, "unreplayable", header->unreplayable);
-        json_uint(json, "unreplayable_from", header->unreplayable_from);
-    }
-    if (header->has_state)
-        print_state(json, &header->state);
-    if (header->note)
-        json_string(json, "note", header->note);
-    if (header->meta)
-        json_raw(json, "meta", header->meta);
-}
-
-/* Every record starts with this. No count spells "LOGI", so a header line is told from it. */
-struct record_start {
-    uint32_t count, flags;
-};
-
-/* The values follow, and then their ids. */
-struct row_head {
-    struct record_start start;
-    int32_t token;
-    float token_logit;
-    double rest_low, rest_high;
-    double missing_mass; /* saves the reader an exp for each token; with 0 or NaN it works it out */
-};
-
-_Static_assert(sizeof(struct row_head) == 40, "this is the layout in the file");
-_Static_assert(MAX_VOCAB_SIZE <= 1 << 8 * ID_PLANES, "an id must fit its planes");
-
-enum record_flags {
-    RECORD_SHIFTED = 1,
-    RECORD_OVERFULL = 2,
-    RECORD_AFTER_CHAIN = 4,
-    RECORD_WHOLE = 8,  /* every logit follows, and no ids */
-    RECORD_TEXTS = 16, /* not a row: see native_texts.h */
-};
-
 static size_t body_bytes(const struct header *part, struct record_start start) {
     size_t id_size = start.flags & RECORD_WHOLE ? 0 : part->planes ? ID_PLANES : sizeof(int32_t);
     return start.count * (dtype_size(part->dtype) + id_size);
-}
-
-bool whole_row_append(struct byte_array *out, const struct header *part, const struct row *row,
-                      struct error *error) {
-    size_t width = dtype_size(part->dtype), count = row->size * width;
-    void *converted = NULL;
-    bool ok = array_grow(out, count, error) &&
-              (row->dtype == part->dtype || (((converted = malloc(count)) || fail_memory(error)) &&
-                                             row_convert(converted, part->dtype, row, error)));
-    const unsigned char *values = converted ? converted : row->logits;
-    if (ok && part->planes)
-        planes_split(out->at + out->count, values, row->size, width);
-    else if (ok)
-        memcpy(out->at + out->count, values, count);
-    out->count += ok ? count : 0;
-    free(converted);
-    return ok;
-}
-
-static struct row_head head_of(const struct row_buffer *buffer, int32_t token) {
-    const struct top_list *list = buffer->row.list;
-    if (!list)
-        return (struct row_head){.start = {buffer->row.size, RECORD_WHOLE}, .token = token};
-    uint32_t flags = (list->shifted ? RECORD_SHIFTED : 0) | (list->overfull ? RECORD_OVERFULL : 0) |
-                     (list->after_chain ? RECORD_AFTER_CHAIN : 0);
-    return (struct row_head){.start = {list->count, flags},
-                             .token = token,
-                             .token_logit =
-                                 token == buffer->row.recorded ? list->recorded_logit : NAN,
-                             .rest_low = list->rest_low,
-                             .rest_high = list->rest_high,
-                             .missing_mass = buffer->missing_mass};
-}
-
-bool top_row_append(struct byte_array *out, const struct header *part,
-                    const struct row_buffer *buffer, int32_t token, struct error *error) {
-    const struct top_list *list = buffer->row.list;
-    struct row_head head = head_of(buffer, token);
-    if (!array_grow(out, sizeof head + body_bytes(part, head.start), error))
-        return false;
-    memcpy(out->at + out->count, &head, sizeof head);
-    out->count += sizeof head;
-    if (!list)
-        return whole_row_append(out, part, &buffer->row, error);
-    if (!list->count)
-        return true;
-    struct row values = {.logits = list->logits, .dtype = DTYPE_F32, .size = list->count};
-    if (!whole_row_append(out, part, &values, error))
-        return false;
-    if (part->planes)
-        planes_split_ids(out->at + out->count, list->ids, list->count);
-    else
-        memcpy(out->at + out->count, list->ids, list->count * sizeof *list->ids);
-    out->count += list->count * (part->planes ? ID_PLANES : sizeof *list->ids);
-    return true;
 }
 
 static enum input_status whole_row_read(struct source *source, const struct header *part,
@@ -472,6 +308,7 @@ static struct top_list *decode(const struct header *part, const struct row_head 
                               .rest_low = head->rest_low,
                               .rest_high = head->rest_high,
                               .recorded_logit = head->token_logit,
+                              .missing_mass = head->missing_mass,
                               .shifted = head->start.flags & RECORD_SHIFTED,
                               .overfull = head->start.flags & RECORD_OVERFULL,
                               .after_chain = head->start.flags & RECORD_AFTER_CHAIN};
@@ -542,98 +379,9 @@ static bool top_row_skip(struct source *source, const struct header *part, struc
            (done == count || cut_off(done, count, error));
 }
 
-enum entry_kind { ENTRY_TEXT, ENTRY_OPENING, ENTRY_OPENER };
-
-/* The text follows. */
-struct entry {
-    uint32_t token;
-    uint16_t length, kind;
-};
-
-static bool append(struct byte_array *out, const void *bytes, size_t count, struct error *error) {
-    if (!array_grow(out, count, error))
-        return false;
-    if (count)
-        memcpy(out->at + out->count, bytes, count);
-    out->count += count;
-    return true;
-}
-
-static bool add_entry(struct texts_writer *texts, int32_t token, enum entry_kind kind,
-                      struct piece text, struct error *error) {
-    struct entry entry = {(uint32_t)token, (uint16_t)text.length, kind};
-    if (text.length > UINT16_MAX)
-        return fail(error, "token %d's text is past the limit of %d bytes", token, UINT16_MAX);
-    return append(&texts->entries, &entry, sizeof entry, error) &&
-           append(&texts->entries, text.bytes, text.length, error);
-}
-
-static bool add_token(struct texts_writer *texts, int32_t token, struct error *error) {
-    if (!texts->written &&
-        !(texts->written = calloc(texts->vocab_size / 64 + 1, sizeof *texts->written)))
-        return fail_memory(error);
-    if (token == NO_TOKEN || texts->written[token / 64] >> token % 64 & 1 ||
-        !vocab_has(texts->vocab, token))
-        return true;
-    texts->written[token / 64] |= UINT64_C(1) << token % 64;
-    struct piece text = vocab_piece(texts->vocab, token);
-    struct piece opening = vocab_piece_after(texts->vocab, NO_TOKEN, token);
-    return add_entry(texts, token, ENTRY_TEXT, text, error) &&
-           (opening.bytes == text.bytes ||
-            add_entry(texts, token, ENTRY_OPENING, opening, error)) &&
-           (token != vocab_opener(texts->vocab) ||
-            add_entry(texts, token, ENTRY_OPENER, (struct piece){0}, error));
-}
-
-static bool add_tokens(struct texts_writer *texts, const int32_t *tokens, size_t count,
-                       struct error *error) {
-    for (size_t i = 0; i < count; i++)
-        if (!add_token(texts, tokens[i], error))
-            return false;
-    return true;
-}
-
-bool texts_add_prompt(struct texts_writer *texts, const struct ids *prompt, struct error *error) {
-    return add_tokens(texts, prompt->at, prompt->count, error);
-}
-
-/* Any token of a whole row may be drawn, unless the row is bad. */
-static bool add_whole_row(struct texts_writer *texts, const struct row *row, struct error *error) {
-    for (uint32_t token = 0; token < row->size; token++)
-        if (!(dtype_load(row->logits, row->dtype, token) < INFINITY))
-            return add_token(texts, (int32_t)token, error);
-    for (uint32_t token = 0; token < row->size; token++)
-        if (dtype_load(row->logits, row->dtype, token) > -INFINITY &&
-            !add_token(texts, (int32_t)token, error))
-            return false;
-    return true;
-}
-
-bool texts_add_row(struct texts_writer *texts, const struct row *row, int32_t token,
-                   struct error *error) {
-    return add_token(texts, token, error) &&
-           (row->list ? add_tokens(texts, row->list->ids, row->list->count, error)
-                      : add_whole_row(texts, row, error));
-}
-
-bool texts_append(struct texts_writer *texts, struct byte_array *out, struct error *error) {
-    size_t count = texts->entries.count;
-    struct record_start start = {(uint32_t)count, RECORD_TEXTS};
-    texts->entries.count = 0;
-    if (count > MAX_HEADER_BYTES)
-        return fail(error, "the texts of one row are past the limit of 64 MiB");
-    return !count || (append(out, &start, sizeof start, error) &&
-                      append(out, texts->entries.at, count, error));
-}
-
-void texts_writer_free(struct texts_writer *texts) {
-    free(texts->written);
-    free(texts->entries.at);
-}
-
 /* Each dump of a server's texts has made up its own ids, so two of them may disagree. */
-static bool learn(struct names *names, bool invented_ids, struct entry entry, struct piece text,
-                  struct error *error) {
+static bool learn(struct names *names, bool invented_ids, struct text_entry entry,
+                  struct piece text, struct error *error) {
     struct vocab *vocab = names_vocab(names);
     int32_t token = (int32_t)entry.token;
     if (entry.kind == ENTRY_OPENER)
@@ -655,7 +403,7 @@ static bool read_entries(struct reader *reader, const struct header *part, struc
     struct names *names = reader->stream->names;
     bool invented_ids = part->invented_ids || input_header_of(reader)->invented_ids;
     while (left.count) {
-        struct entry entry = {0};
+        struct text_entry entry = {0};
         if (left.count >= sizeof entry)
             memcpy(&entry, left.at, sizeof entry);
         size_t size = sizeof entry + entry.length;
@@ -695,9 +443,6 @@ static bool texts_read(struct reader *reader, const struct header *part, bool *f
 
 /* The native format: a line of JSON, then rows. The line may stand again between rows. */
 
-#define MAGIC "LOGITS/"
-#define VERSION_1 MAGIC "1 "
-
 struct native {
     struct header part; /* the latest header line */
     uint64_t seen;      /* rows since it */
@@ -732,13 +477,14 @@ static size_t stride(const struct header *part) {
 static bool read_header(struct reader *reader, struct header *header, struct error *error) {
     struct native *native = reader->state;
     struct bytes line;
-    size_t lead = strlen(VERSION_1);
+    size_t lead = strlen(DUMP_VERSION_1);
     source_expect(reader->source, 0);
     if (!take_line(reader->source, &line, error))
         return false;
-    if (line.count < lead || memcmp(line.at, VERSION_1, lead) != 0)
-        return fail(error, "only version 1, which starts \"" VERSION_1 "{\", is known; a later "
-                           "version needs a later release");
+    if (line.count < lead || memcmp(line.at, DUMP_VERSION_1, lead) != 0)
+        return fail(error,
+                    "only version 1, which starts \"" DUMP_VERSION_1 "{\", is known; a later "
+                    "version needs a later release");
     struct bytes json = {line.at + lead, line.count - lead};
     if (!native_header_parse(reader, json, header, error))
         return false;
@@ -816,7 +562,7 @@ static bool part_is_whole(const struct native *native, struct error *error) {
 static enum input_status find_row(struct reader *reader, struct error *error) {
     struct native *native = reader->state;
     for (bool again = true; again;) {
-        if (!source_starts_with(reader->source, MAGIC, &again, error) ||
+        if (!source_starts_with(reader->source, DUMP_MAGIC, &again, error) ||
             (again && !part_is_whole(native, error)))
             return INPUT_ERROR;
         struct header header = {0};
@@ -907,7 +653,7 @@ static void close_native(struct reader *reader) {
 
 const struct format native_format = {
     .name = "native",
-    .magic = MAGIC,
+    .magic = DUMP_MAGIC,
     .state_size = sizeof(struct native),
     .open = open_native,
     .next = next_native,

@@ -253,16 +253,6 @@ static float *spread(struct row_buffer *buffer, const struct top_list *list, str
     return logits;
 }
 
-/* 1 if the rest has no bound. */
-static double missing_mass(const struct top_list *list) {
-    if (!list->count || list->rest_high == INFINITY)
-        return 1;
-    double origin = list->shifted ? 0 : list->logits[0], listed = 0;
-    for (uint32_t i = 0; i < list->count; i++)
-        listed += exp(list->logits[i] - origin);
-    return list->shifted ? fmax(0, 1 - listed) : 1 / (1 + listed * exp(origin - list->rest_high));
-}
-
 bool listed_fill(struct row_buffer *buffer, const struct top_list *given, int32_t recorded,
                  struct error *error) {
     struct row *row = &buffer->row;
@@ -283,7 +273,7 @@ bool listed_fill(struct row_buffer *buffer, const struct top_list *given, int32_
     if (memory.list->recorded_logit == INFINITY)
         return fail(error, "token %d is +inf", recorded);
     row->list = lists_all(&memory, given, row->size) ? NULL : memory.list;
-    buffer->missing_mass = row->list ? missing_mass(row->list) : 0;
+    buffer->missing_mass = memory.list->missing_mass = row->list ? list_missing_mass(row->list) : 0;
     return row->list || spread(buffer, memory.list, error);
 }
 

@@ -5,7 +5,6 @@
 #include <locale.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 struct process process;
@@ -41,15 +40,10 @@ __attribute__((constructor)) void process_start(void) {
     pthread_once(&once, read_options);
 }
 
-/* If the engine ends in another way, the watcher in cli/wrap.c reports a moment later. */
+/* If the engine ends in another way, the watcher in commands/wrap.c reports a moment later. */
 __attribute__((destructor)) static void process_end(void) {
     if (getpid() == first_pid && fcntl(STDERR_FILENO, F_GETFD) >= 0)
         tally_report(process.tally);
-}
-
-void process_stop_recording(const struct error *error) {
-    if (!atomic_exchange(&process.tally->stopped, true))
-        wrap_say("recording stops, and the engine goes on: %s", error->text);
 }
 
 /* llama.cpp's calls that build, copy and free chains. */
@@ -75,26 +69,39 @@ void chains_leave(void) {
     entered = false;
 }
 
-struct watched_chain *chain_of(sampler_p sampler) {
+static struct watched_chain *chain_of(sampler_p sampler) {
     struct watched_chain *chain = chains;
     while (chain && chain->sampler != sampler)
         chain = chain->next;
     return chain;
 }
 
-static struct member take_member(struct members *members, size_t index) {
-    struct member member = members->at[index];
-    memmove(&members->at[index], &members->at[index + 1],
-            (--members->count - index) * sizeof member);
-    return member;
+struct watched_chain *chain_enter(sampler_p sampler) {
+    if (!chains_enter())
+        return NULL;
+    struct watched_chain *chain = chain_of(sampler);
+    if (!chain)
+        chains_leave();
+    return chain;
 }
 
 /* The caller owns the flags. A sampler that we did not see being made is of an unknown kind. */
-static struct member take_loose(sampler_p sampler) {
-    for (size_t i = 0; i < loose.count; i++)
-        if (loose.at[i].sampler == sampler)
-            return take_member(&loose, i);
-    return (struct member){.sampler = sampler};
+static struct member take_member(struct members *members, sampler_p sampler) {
+    struct member member = {.sampler = sampler};
+    for (size_t i = 0; i < members->count; i++)
+        if (members->at[i].sampler == sampler) {
+            member = members->at[i];
+            memmove(&members->at[i], &members->at[i + 1], (--members->count - i) * sizeof member);
+            break;
+        }
+    return member;
+}
+
+static void members_free(struct members *members) {
+    for (size_t i = 0; i < members->count; i++)
+        free(members->at[i].flags.at);
+    free(members->at);
+    *members = (struct members){0};
 }
 
 static bool append(struct members *members, struct member member) {
@@ -103,7 +110,7 @@ static bool append(struct members *members, struct member member) {
     if (ok)
         members->at[members->count++] = member;
     else
-        words_free(&member.flags);
+        free(member.flags.at);
     return ok;
 }
 
@@ -156,36 +163,32 @@ void llama_sampler_chain_add(sampler_p sampler, sampler_p added) {
         return;
     forget(added);
     struct watched_chain *chain = chain_of(sampler);
-    struct member member = take_loose(added);
+    struct member member = take_member(&loose, added);
     if (chain) {
         note_change(chain);
         chain->incomplete |= !append(&chain->members, member);
     } else {
-        words_free(&member.flags);
+        free(member.flags.at);
     }
     chains_leave();
 }
 
 sampler_p llama_sampler_chain_remove(sampler_p sampler, int32_t index) {
     sampler_p removed = real()->sampler_chain_remove(sampler, index);
-    if (!removed || !chains_enter())
-        return removed;
-    struct watched_chain *chain = chain_of(sampler);
-    if (chain && (size_t)index < chain->members.count) {
+    struct watched_chain *chain = removed ? chain_enter(sampler) : NULL;
+    if (chain) {
         note_change(chain);
         /* It has a state by now, so in another chain it will be of an unknown kind. */
-        struct member member = take_member(&chain->members, (size_t)index);
-        words_free(&member.flags);
+        free(take_member(&chain->members, removed).flags.at);
+        chains_leave();
     }
-    chains_leave();
     return removed;
 }
 
 void llama_sampler_free(sampler_p sampler) {
     const struct llama *llama = real();
     if (sampler && chains_enter()) {
-        struct member member = take_loose(sampler);
-        words_free(&member.flags);
+        free(take_member(&loose, sampler).flags.at);
         forget(sampler);
         chains_leave();
     }
@@ -198,13 +201,14 @@ static void copy_chain(struct watched_chain *to, const struct watched_chain *fro
     shortcut_free(&to->shortcut);
     to->incomplete = from->incomplete;
     for (size_t i = 0; i < from->members.count; i++) {
-        struct member member;
-        to->incomplete |= !member_copy(&member, &from->members.at[i], &ignored);
+        struct member member = from->members.at[i];
+        member.flags = (struct arg_list){0};
+        to->incomplete |= !array_copy(&member.flags, &from->members.at[i].flags, &ignored);
         member.sampler = real()->sampler_chain_get(to->sampler, (int32_t)i);
         to->incomplete |= !append(&to->members, member);
     }
     sequence_copy(&to->sequence, &from->sequence);
-    shortcut_share(&to->shortcut, &from->shortcut);
+    to->shortcut.checks = from->shortcut.checks; /* a clone need not be checked again */
 }
 
 sampler_p llama_sampler_clone(sampler_p sampler) {
@@ -254,14 +258,15 @@ static bool take_row(const struct token_array *array) {
 
 static void apply_chain(struct watched_chain *chain, struct token_array *array) {
     struct sequence *sequence = &chain->sequence;
+    const struct shortcut *shortcut = &chain->shortcut;
     bool records = process_records() && !model_drafts(&chain->members);
     if (records && take_row(array))
-        sequence_row(sequence, chain, &row);
+        sequence_row(chain, &row);
     else if (records)
         sequence_miss(sequence);
     process.tally->tokens++;
     if (process.fast)
-        shortcut_start(&chain->shortcut, chain);
+        shortcut_start(chain);
     sampler_p sampler = applying = chain->sampler;
     chains_applied++;
     chains_leave();
@@ -269,20 +274,20 @@ static void apply_chain(struct watched_chain *chain, struct token_array *array) 
     applying = NULL;
     chains_enter();
     if (process.fast)
-        shortcut_finish(&chain->shortcut);
+        ++*(shortcut->taken ? &process.tally->taken : &process.tally->left[shortcut->left]);
     if (array->selected >= 0 && (size_t)array->selected < array->size)
-        sequence_drew(sequence, array->data[array->selected].id);
+        sequence->drawn = array->data[array->selected].id;
 }
 
 void llama_sampler_apply(sampler_p sampler, struct token_array *array) {
     const struct llama *llama = real();
     bool done = false;
-    if (sampler && !version_probing() && chains_enter()) {
+    if (sampler && !version_probing && chains_enter()) {
         struct watched_chain *chain = chain_of(sampler);
         if ((done = chain != NULL))
             apply_chain(chain, array);
         else if (process.fast && applying && (chain = chain_of(applying)))
-            done = shortcut_stage(&chain->shortcut, &chain->members, sampler, array);
+            done = shortcut_stage(chain, sampler, array);
         chains_leave();
     }
     if (!done)
@@ -291,20 +296,18 @@ void llama_sampler_apply(sampler_p sampler, struct token_array *array) {
 
 void llama_sampler_accept(sampler_p sampler, int32_t token) {
     real()->sampler_accept(sampler, token);
-    if (process.folder && chains_enter()) {
-        struct watched_chain *chain = chain_of(sampler);
-        if (chain)
-            sequence_accept(&chain->sequence, token);
+    struct watched_chain *chain = process.folder ? chain_enter(sampler) : NULL;
+    if (chain) {
+        sequence_accept(&chain->sequence, token);
         chains_leave();
     }
 }
 
 void llama_sampler_reset(sampler_p sampler) {
     real()->sampler_reset(sampler);
-    if (process.folder && chains_enter()) {
-        struct watched_chain *chain = chain_of(sampler);
-        if (chain)
-            sequence_end(&chain->sequence);
+    struct watched_chain *chain = process.folder ? chain_enter(sampler) : NULL;
+    if (chain) {
+        sequence_end(&chain->sequence);
         chains_leave();
     }
 }
@@ -314,12 +317,11 @@ static void record_afterwards(struct watched_chain *chain, const float *logits, 
     struct floats given = {(float *)logits, count, count};
     struct error error;
     row.count = 0;
-    if (!array_copy(&row, &given, &error)) {
-        process_stop_recording(&error);
+    stop_unless(array_copy(&row, &given, &error), &error);
+    if (!process_records())
         return;
-    }
-    sequence_row(&chain->sequence, chain, &row);
-    sequence_drew(&chain->sequence, token);
+    sequence_row(chain, &row);
+    chain->sequence.drawn = token;
     sequence_accept(&chain->sequence, token);
 }
 
@@ -330,20 +332,21 @@ int32_t llama_sampler_sample(sampler_p sampler, void *context, int32_t index) {
         struct watched_chain *chain = chain_of(sampler);
         model_use(llama->get_model(context));
         if (chain && process_records())
-            sequence_prepare(&chain->sequence, chain, context);
+            sequence_prepare(chain, context);
         chains_leave();
     }
     unsigned long before = chains_applied;
     int32_t token = llama->sampler_sample(sampler, context, index);
     if (chains_applied != before ||
-        (llama->get_sampled_token_ith && llama_get_sampled_token_ith(context, index) >= 0) ||
-        !chains_enter())
+        (llama->get_sampled_token_ith && llama_get_sampled_token_ith(context, index) >= 0))
         return token;
-    struct watched_chain *chain = chain_of(sampler);
+    struct watched_chain *chain = chain_enter(sampler);
+    if (!chain)
+        return token;
     const struct model *model = model_in_use();
-    process.tally->tokens += chain != NULL;
-    process.tally->left[LEFT_INLINED] += chain != NULL;
-    if (chain && model && process_records())
+    process.tally->tokens++;
+    process.tally->left[LEFT_INLINED]++;
+    if (model && process_records())
         record_afterwards(chain, llama->get_logits_ith(context, index), model->vocab_size, token);
     chains_leave();
     return token;

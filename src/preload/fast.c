@@ -1,4 +1,4 @@
-/* --fast. */
+/* --fast: runs a chain's first truncations in libsample. */
 #include "lib/engines/engines.h"
 #include "preload/preload.h"
 
@@ -46,28 +46,23 @@ enum { PROCESS_CHECKS = 2, CHAIN_CHECKS = 1 };
  * On fewer tokens than LEAST_SIZE it is fast at everything. */
 enum { HEAP_LIMIT = 128, LEAST_SIZE = 256 };
 
-static bool is_cut(const struct member *member) {
+static bool truncates(const struct member *member) {
     return member->kind >= KIND_TOP_K && member->kind <= KIND_MIN_P;
-}
-
-/* Stages that leave every token in its place. */
-static bool keeps_row(const struct member *member) {
-    return member->idle || !is_cut(member);
 }
 
 static void plan(struct shortcut *shortcut, const struct members *members) {
     const struct member *at = members->at;
     size_t first = 0, end = 0;
-    while (first < members->count && keeps_row(&at[first]))
+    while (first < members->count && (at[first].idle || !truncates(&at[first])))
         first++;
-    /* The array must end up sorted, so the run ends with the last cut that leaves it so. */
+    /* The array must end up sorted, so the run ends with the last stage that leaves it so. */
     bool sorted = false;
-    for (size_t i = first; i < members->count && (at[i].idle || is_cut(&at[i])); i++) {
+    for (size_t i = first; i < members->count && (at[i].idle || truncates(&at[i])); i++) {
         if (!at[i].idle && at[i].kind != KIND_MIN_P)
             sorted = at[i].kind != KIND_TYPICAL;
         end = sorted && !at[i].idle ? i + 1 : end;
     }
-    /* A cut leaves p in the array, which we do not. A later draw sets it again. */
+    /* A truncation leaves p in the array, which we do not. A later draw sets it again. */
     enum kind last = end ? at[members->count - 1].kind : KIND_UNKNOWN;
     bool gains = end && (at[first].kind == KIND_TOP_P ||
                          (at[first].kind == KIND_TOP_K && at[first].value[0] > HEAP_LIMIT));
@@ -76,7 +71,8 @@ static void plan(struct shortcut *shortcut, const struct members *members) {
     shortcut->end = gains && last >= KIND_GREEDY ? end : first;
 }
 
-void shortcut_start(struct shortcut *shortcut, const struct watched_chain *chain) {
+void shortcut_start(struct watched_chain *chain) {
+    struct shortcut *shortcut = &chain->shortcut;
     if (!shortcut->planned && !chain->incomplete)
         plan(shortcut, &chain->members);
     shortcut->taken = shortcut->done = false;
@@ -84,25 +80,9 @@ void shortcut_start(struct shortcut *shortcut, const struct watched_chain *chain
         shortcut->first < shortcut->end ? LEFT_INLINED : LEFT_NO_GAIN; /* until `run` */
 }
 
-void shortcut_finish(const struct shortcut *shortcut) {
-    ++*(shortcut->taken ? &process.tally->taken : &process.tally->left[shortcut->left]);
-}
-
-static bool build(struct shortcut *shortcut, const struct members *members, size_t size) {
-    struct words flags = {0};
-    struct error ignored;
-    shortcut->vocab_size = size;
-    bool ok = members_flags(members->at + shortcut->first, shortcut->end - shortcut->first,
-                            version_name(), false, &flags, &ignored) &&
-              config_of_flags(&shortcut->config, &flags, (uint32_t)size, &ignored) &&
-              !sample_sampler_new(&shortcut->sampler, shortcut->config, NULL);
-    words_free(&flags);
-    return ok;
-}
-
 /* NULL if the array is not a good whole row. */
-static const struct candidate *cut(const struct shortcut *shortcut, const struct token_array *array,
-                                   uint32_t *count) {
+static const struct candidate *kept_tokens(const struct shortcut *shortcut,
+                                           const struct token_array *array, uint32_t *count) {
     static struct floats logits;
     static struct sample_workspace *workspace;
     struct error ignored;
@@ -127,7 +107,7 @@ static void check(struct shortcut *shortcut, const struct members *members,
     shortcut->checks++;
     shortcut->left = LEFT_CHECKED;
     if (!same && !atomic_exchange(&process.tally->differed, true))
-        wrap_say("--fast steps aside: the engine kept other tokens than %s would", version_name());
+        wrap_say("--fast steps aside: the engine kept other tokens than %s would", process.version);
 }
 
 static bool run(struct shortcut *shortcut, const struct members *members,
@@ -135,16 +115,22 @@ static bool run(struct shortcut *shortcut, const struct members *members,
     static unsigned process_checks;
     uint32_t count;
     shortcut->left = array->size < LEAST_SIZE  ? LEFT_NO_GAIN
-                     : !version_name()         ? LEFT_VERSION
+                     : !process.version        ? LEFT_VERSION
                      : process.tally->differed ? LEFT_DIFFERED
                                                : LEFT_ROW;
     if (shortcut->left != LEFT_ROW)
         return false;
-    if (!shortcut->sampler && !build(shortcut, members, array->size)) {
+    if (!shortcut->sampler) {
+        shortcut->vocab_size = array->size;
+        shortcut->sampler =
+            sampler_of_members(members->at + shortcut->first, shortcut->end - shortcut->first,
+                               process.version, false, (uint32_t)array->size, &shortcut->config);
+    }
+    if (!shortcut->sampler) {
         shortcut->end = shortcut->first;
         return false;
     }
-    const struct candidate *kept = cut(shortcut, array, &count);
+    const struct candidate *kept = kept_tokens(shortcut, array, &count);
     if (!kept)
         return false;
     if (process_checks < PROCESS_CHECKS || shortcut->checks < CHAIN_CHECKS) {
@@ -159,17 +145,14 @@ static bool run(struct shortcut *shortcut, const struct members *members,
     return true;
 }
 
-bool shortcut_stage(struct shortcut *shortcut, const struct members *members, sampler_p sampler,
-                    struct token_array *array) {
+bool shortcut_stage(struct watched_chain *chain, sampler_p sampler, struct token_array *array) {
+    struct shortcut *shortcut = &chain->shortcut;
+    const struct members *members = &chain->members;
     for (size_t i = shortcut->first; i < shortcut->end; i++)
         if (members->at[i].sampler == sampler)
             return i == shortcut->first ? (shortcut->done = run(shortcut, members, array))
                                         : shortcut->done;
     return false;
-}
-
-void shortcut_share(struct shortcut *to, const struct shortcut *from) {
-    to->checks = from->checks;
 }
 
 void shortcut_free(struct shortcut *shortcut) {

@@ -1,36 +1,36 @@
-/* The library that sample wrap loads into llama.cpp. */
+/* The library that `sample wrap` loads into llama.cpp. It never exits: after a failure of ours, the
+ * engine goes on by itself. Unless a comment says otherwise, a call needs the lock. */
 #ifndef PRELOAD_PRELOAD_H
 #define PRELOAD_PRELOAD_H
 
-#include "cli/write.h"
-#include "input/format.h"
+#include "dump/dump.h"
 #include "preload/llama.h"
 #include "preload/shared.h"
 #include "sample.h"
 
-#include <stdbool.h>
-#include <sys/types.h>
-
 /* The state of the library in one process of the engine. */
-
 extern struct process {
     struct tally *tally; /* a private one if the shared one is gone */
     char *folder;        /* --record, or NULL */
     uint32_t top;        /* --top N, or 0 */
     bool top_auto, fast;
+    const char *version; /* of --as llama.cpp; NULL if none gives the library's tokens */
 } process;
 
-/* Reads the options, the first time. */
+/* Reads the options, the first time. It needs no lock. */
 void process_start(void);
 
 static inline bool process_records(void) {
     return process.folder && !process.tally->stopped;
 }
 
-/* Ends the recording in every process, with one message. */
-void process_stop_recording(const struct error *error);
+/* Takes the lock, and the "C" locale for numbers. False, with neither, while the engine clones a
+ * sampler: the calls that it makes then are not noted. False too in a signal handler that
+ * interrupted us. */
+bool chains_enter(void);
+void chains_leave(void);
 
-/* The members of the engine's chains, as their constructors were called, and their flags. */
+/* stages.c: the members of the engine's chains, as their constructors were called. */
 
 enum kind {
     KIND_UNKNOWN,
@@ -51,6 +51,13 @@ enum kind {
     KIND_ADAPTIVE,
 };
 
+/* Flags of `sample`: "--NAME" and its value in turn, each ending in a zero byte. */
+struct arg_list {
+    char *at;
+    size_t count, capacity;
+    bool failed; /* memory ran out */
+};
+
 struct member {
     sampler_p sampler;
     enum kind kind;
@@ -58,8 +65,8 @@ struct member {
     float value[3];
     size_t min_keep;
     uint32_t seed;
-    bool hides_seed;    /* it chose one at random, and llama_sampler_get_seed does not give it */
-    struct words flags; /* names and values in turn, without --min-keep and --seed */
+    bool hides_seed;       /* it chose one at random, and llama_sampler_get_seed does not give it */
+    struct arg_list flags; /* without --min-keep and --seed */
 };
 
 struct members {
@@ -67,20 +74,18 @@ struct members {
     size_t count, capacity;
 };
 
-/* Adds "--NAME" and the value, with the fewest digits that give the same float. */
-bool add_number(struct words *flags, const char *name, double value, struct error *error);
-
-bool member_copy(struct member *to, const struct member *from, struct error *error);
-void members_free(struct members *members);
-
 /* The flags with which `version` does what these members do. With `ends`, they must end by
  * selecting a token. The error says what `sample` cannot express. */
 bool members_flags(const struct member *members, size_t count, const char *version, bool ends,
-                   struct words *flags, struct error *error);
+                   struct arg_list *flags, struct error *error);
 
 /* The caller frees the config, even after a failure. */
-bool config_of_flags(sample_config **config, const struct words *flags, uint32_t vocab_size,
+bool config_of_flags(sample_config **config, const struct arg_list *flags, uint32_t vocab_size,
                      struct error *error);
+
+/* The sampler of members_flags, or NULL. The caller frees the config in either case. */
+sample_sampler *sampler_of_members(const struct member *members, size_t count, const char *version,
+                                   bool ends, uint32_t vocab_size, sample_config **config);
 
 /* XTC and adaptive-p hide a seed that they chose at random. This gives them one that is known: that
  * of the draw, as a fixed seed would. Call it before the first draw after each reset. */
@@ -103,7 +108,7 @@ static inline struct row row_of_floats(const struct floats *logits, int32_t toke
                         .recorded = token};
 }
 
-/* The models that the engine has loaded, and the text that it has given them. All need the lock. */
+/* models.c: the models that the engine has loaded, and the text that it has given them. */
 
 struct model {
     const void *handle, *vocab;
@@ -119,12 +124,14 @@ void model_use(const void *handle);
 /* Whether this chain only drafts tokens for speculative decoding. */
 bool model_drafts(const struct members *members);
 
-/* One native dump that the engine's process writes, a whole row at a time. All need the lock. */
+/* The tokens that this context was last given, from the start of its only sequence; or NULL. */
+const struct ids *model_input(const void *context);
 
-/* Records what one chain does from one reset to the next. All need the lock. A failure stops the
- * recording, and is not the caller's concern. */
+/* Gives the config the texts of all tokens, which DRY needs. */
+bool model_give_texts(const struct model *model, sample_config *config);
 
-struct watched_chain;
+/* record.c: records what one chain does from one reset to the next. A failure stops the recording,
+ * and is not the caller's concern. */
 
 /* Zeroed, it is at its start. It must not be moved. */
 struct sequence {
@@ -133,7 +140,7 @@ struct sequence {
     const char *disorder; /* why the chain's state cannot be known from its flags, or NULL */
 
     /* A clone shares the dump, and may be behind it. */
-    struct dump_writer *recording;
+    struct dump *dump;
     struct sequence *next_sharer;
     uint64_t rows;
     int64_t size;
@@ -142,19 +149,23 @@ struct sequence {
     /* The last row, which waits for its token. */
     struct floats row;
     bool waiting;
-    int32_t drawn;
+    int32_t drawn; /* set by the caller, once the chain has drawn */
 };
 
+struct watched_chain;
+
 /* Optional, before a row: the chain is about to sample from this llama_context. */
-void sequence_prepare(struct sequence *sequence, struct watched_chain *chain, const void *context);
+void sequence_prepare(struct watched_chain *chain, const void *context);
 
 /* The chain is about to be applied to this row, or to one that cannot be recorded. The
  * sequence may take the row's memory, and leave other memory in its place. */
-void sequence_row(struct sequence *sequence, struct watched_chain *chain, struct floats *row);
+void sequence_row(struct watched_chain *chain, struct floats *row);
 void sequence_miss(struct sequence *sequence);
 
-void sequence_drew(struct sequence *sequence, int32_t token);
 void sequence_accept(struct sequence *sequence, int32_t token);
+
+/* Unless `ok`, ends the recording in every process, with one message. */
+void stop_unless(bool ok, const struct error *error);
 
 /* Ends the dump. Any later rows go to a new one, which cannot be replayed for this reason. */
 void sequence_interrupt(struct sequence *sequence, const char *reason);
@@ -164,11 +175,9 @@ void sequence_copy(struct sequence *to, const struct sequence *from);
 /* Ends the dump, and starts afresh. */
 void sequence_end(struct sequence *sequence);
 
-/* --fast. In a chain, the cuts that start from the whole row take nearly all the time. We run those
- * in libsample, and leave the engine the array that it would have made. Its history, generators and
- * draw stay its own, so any row can be left to it. All need the lock. */
-
-struct watched_chain;
+/* fast.c: in a chain, the truncations that start from the whole row take nearly all the time. We
+ * run those in libsample, and leave the engine the array that it would have made. Its history,
+ * generators and draw stay its own, so any row can be left to it. */
 
 /* Start it zeroed. */
 struct shortcut {
@@ -184,19 +193,14 @@ struct shortcut {
     enum left left;
 };
 
-/* Before and after the chain is applied. */
-void shortcut_start(struct shortcut *shortcut, const struct watched_chain *chain);
-void shortcut_finish(const struct shortcut *shortcut);
+/* Before the chain is applied. */
+void shortcut_start(struct watched_chain *chain);
 
 /* Whether this member's work is done, so that it must not be applied. */
-bool shortcut_stage(struct shortcut *shortcut, const struct members *members, sampler_p sampler,
-                    struct token_array *array);
-
-/* A clone need not be checked again. */
-void shortcut_share(struct shortcut *to, const struct shortcut *from);
+bool shortcut_stage(struct watched_chain *chain, sampler_p sampler, struct token_array *array);
 void shortcut_free(struct shortcut *shortcut);
 
-/* The engine's chains, as we have seen them being built. */
+/* calls.c: the engine's chains, as we have seen them being built. */
 
 struct watched_chain {
     sampler_p sampler;
@@ -207,30 +211,16 @@ struct watched_chain {
     struct watched_chain *next;
 };
 
-/* Takes the lock, and the "C" locale for numbers. False, with neither, while the engine clones a
- * sampler: the calls that it makes then are not noted. False too in a signal handler that
- * interrupted us. */
-bool chains_enter(void);
-void chains_leave(void);
-
-/* The rest need the lock. */
-
 /* Keeps a member, and its flags, until a chain takes it. */
 void chains_note_member(struct member member);
 
-/* NULL unless the sampler is a chain that is not itself a member. */
-struct watched_chain *chain_of(sampler_p sampler);
+/* Takes the lock as chains_enter does, but only for a chain that is not itself a member. */
+struct watched_chain *chain_enter(sampler_p sampler);
 
-/* Which version of --as llama.cpp the loaded library is. It has no number to ask for, so we try its
- * stages on made-up rows. */
-
-/* Does that once. Call it without the lock. */
+/* version.c: sets `process.version`, once. Call it without the lock. */
 void version_find(void);
 
 /* Whether this thread is in version_find, whose chains are not the engine's. */
-bool version_probing(void);
-
-/* NULL if no version gives the library's tokens. */
-const char *version_name(void);
+extern _Thread_local bool version_probing;
 
 #endif

@@ -1,18 +1,13 @@
-# The library that `sample wrap` preloads. It borrows a few functions from the program's files, and
-# the linker drops the rest of those, so that it needs only libc and libm.
+# The library that `sample wrap` preloads. It needs only libc and libm.
 PRELOAD = libsample-wrap.so
-BORROWED = src/cli/options.c src/cli/top.c $(wildcard src/dump/*.c) \
-           $(addprefix src/input/,source.c native.c row_buffer.c)
 
 # A sanitizer's runtime must be loaded first, so a preloaded library cannot have one.
 SANITIZERS    = $(filter -fsanitize% -fno-sanitize%,$(CFLAGS) $(LDFLAGS))
 PLAIN_FLAGS   = $(filter-out $(SANITIZERS),$(CFLAGS) $(SHARED_LDFLAGS))
 PRELOAD_BUILD = $(BUILD)$(if $(SANITIZERS),/plain)
-PRELOAD_OBJECTS = $(patsubst %.c,$(PRELOAD_BUILD)/%.o,$(wildcard src/preload/*.c) $(BORROWED)) \
+PRELOAD_OBJECTS = $(patsubst %.c,$(PRELOAD_BUILD)/%.o,$(wildcard src/preload/*.c src/dump/*.c)) \
                   $(CORE:$(BUILD)/%=$(PRELOAD_BUILD)/%)
 
-$(PRELOAD_OBJECTS): src/preload/preload.mk
-$(PRELOAD_OBJECTS): REQUIRED += -ffunction-sections -fdata-sections
 $(PRELOAD_BUILD)/src/preload/%.o: REQUIRED += -fexceptions
 $(PRELOAD_BUILD)/src/preload/symbols.o: override CFLAGS += -O2 -foptimize-sibling-calls
 
@@ -25,7 +20,7 @@ $(BUILD)/plain/%.o: %.c Makefile
 
 $(BUILD)/$(PRELOAD): $(PRELOAD_OBJECTS) src/preload/exports.map
 	$(CC) $(PLAIN_FLAGS) -shared -pthread -o $@ $(PRELOAD_OBJECTS) -ldl -lm \
-	    -Wl,--gc-sections,-z,defs,-Bsymbolic,--version-script=src/preload/exports.map
+	    -Wl,-z,defs,-Bsymbolic,--version-script=src/preload/exports.map
 
 # The program looks for it beside itself, and then here.
 PRELOAD_DIR = $(DESTDIR)$(BINDIR)/../lib/$(NAME)

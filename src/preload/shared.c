@@ -1,3 +1,4 @@
+/* The tally, and the messages of `sample wrap`. The command links this file too. */
 #include "preload/shared.h"
 #include "dump/json.h"
 
@@ -39,8 +40,7 @@ void wrap_say(const char *format, ...) {
     size_t length = strlen(line);
     for (size_t i = 0; i < length;) {
         struct utf8 next = utf8_next(line + i, length - i);
-        if (next.form != UTF8_WHOLE || next.code < ' ' ||
-            (next.code >= 0x7F && next.code <= 0x9F) || is_invisible(next.code))
+        if (!is_printable(next) || is_invisible(next.code))
             memset(line + i, '?', next.length);
         i += next.length;
     }

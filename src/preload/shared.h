@@ -26,7 +26,7 @@ enum left {
     LEFT_COUNT
 };
 
-enum { MAX_WRITERS = 32 };
+enum { MAX_WRITERS = 32, DUMP_NAME_SIZE = 64 };
 enum { WRITE_NONE, WRITE_CLAIMED, WRITE_BEGUN };
 
 struct tally {
@@ -40,7 +40,7 @@ struct tally {
     struct write_in_progress {
         atomic_int state;
         _Atomic int64_t whole;
-        char name[64];
+        char name[DUMP_NAME_SIZE];
     } writes[MAX_WRITERS];
 };
 

@@ -1,10 +1,10 @@
-/* llama.cpp's stages, as their constructors were called. */
+/* Turns the calls of llama.cpp's constructors of stages into flags of `sample`. */
 #include "preload/preload.h"
 
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -17,37 +17,39 @@ static const char *const names[] = {
     [KIND_GREEDY] = "greedy",     [KIND_DIST] = "dist",
     [KIND_MIROSTAT] = "mirostat", [KIND_ADAPTIVE] = "adaptive_p"};
 
-bool add_number(struct words *flags, const char *name, double value, struct error *error) {
+enum { VALUE_SIZE = 4 * BREAKER_BYTES + 160 }; /* room for a breaker, or for --samplers */
+
+static void add_bytes(struct arg_list *flags, const char *bytes, size_t count) {
+    struct error ignored;
+    flags->failed |= !array_grow(flags, count, &ignored);
+    if (flags->failed || !count)
+        return;
+    memcpy(flags->at + flags->count, bytes, count);
+    flags->count += count;
+}
+
+PRINTF_LIKE(3, 4)
+static void add_flag(struct arg_list *flags, const char *name, const char *format, ...) {
+    char value[VALUE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(value, sizeof value, format, arguments);
+    va_end(arguments);
+    add_bytes(flags, "--", 2);
+    add_bytes(flags, name, strlen(name) + 1);
+    add_bytes(flags, value, strlen(value) + 1);
+}
+
+/* With the fewest digits that give the same float. */
+static void add_number(struct arg_list *flags, const char *name, double value) {
     char text[32];
-    snprintf(text, sizeof text, "%.0f", value);
+    snprintf(text, sizeof text, fabs(value) > 1e20 ? "%.9g" : "%.0f", value);
     for (int digits = 1; value != floor(value) && digits <= 17; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, value);
         if ((float)strtod(text, NULL) == value)
             break;
     }
-    if (fabs(value) > 1e20)
-        snprintf(text, sizeof text, "%.9g", value);
-    return words_add(flags, error, "--%s", name) && words_add(flags, error, "%s", text);
-}
-
-static bool add_words(struct words *to, const struct words *from, struct error *error) {
-    for (size_t i = 0; i < from->count; i++)
-        if (!words_add(to, error, "%s", from->at[i]))
-            return false;
-    return true;
-}
-
-bool member_copy(struct member *to, const struct member *from, struct error *error) {
-    *to = *from;
-    to->flags = (struct words){0};
-    return add_words(&to->flags, &from->flags, error);
-}
-
-void members_free(struct members *members) {
-    for (size_t i = 0; i < members->count; i++)
-        words_free(&members->at[i].flags);
-    free(members->at);
-    *members = (struct members){0};
+    add_flag(flags, name, "%s", text);
 }
 
 /* What the members so far add up to. */
@@ -69,26 +71,29 @@ static void list_stage(struct summary *summary, enum kind kind) {
 }
 
 /* The greedy choice is the same as a temperature of 0, or the draw of a lone candidate. */
-static bool end_greedily(struct summary *summary, struct words *flags, struct error *error) {
+static bool end_greedily(struct summary *summary, struct arg_list *flags, struct error *error) {
     const struct member *last = summary->last;
     if (!summary->temperature) {
         list_stage(summary, KIND_TEMPERATURE);
-        return add_number(flags, "temp", 0, error);
+        add_number(flags, "temp", 0);
+        return true;
     }
     return (last->kind == KIND_TOP_K && last->value[0] == 1) ||
            (last == summary->temperature && last->value[0] <= 0 && last->value[1] <= 0) ||
            fail(error, "the chain has both a temperature and a greedy choice");
 }
 
-static bool end_in_mirostat(struct summary *summary, struct words *flags, struct error *error) {
+static bool end_in_mirostat(struct summary *summary, struct arg_list *flags, struct error *error) {
     const struct member *temperature = summary->temperature;
     if (summary->kinds & ~(1U << KIND_BIAS | 1U << KIND_TEMPERATURE) ||
         (temperature && temperature->value[1] > 0))
         return fail(error, "the chain has more than a bias and a temperature before mirostat");
-    return temperature || add_number(flags, "temp", 1, error);
+    if (!temperature)
+        add_number(flags, "temp", 1);
+    return true;
 }
 
-static bool add_member(struct summary *summary, const struct member *member, struct words *flags,
+static bool add_member(struct summary *summary, const struct member *member, struct arg_list *flags,
                        struct error *error) {
     enum kind kind = member->kind;
     if (kind == KIND_UNKNOWN)
@@ -110,10 +115,11 @@ static bool add_member(struct summary *summary, const struct member *member, str
     summary->kinds |= 1U << kind;
     summary->temperature = kind == KIND_TEMPERATURE ? member : summary->temperature;
     summary->last = member;
-    return add_words(flags, &member->flags, error);
+    add_bytes(flags, member->flags.at, member->flags.count);
+    return true;
 }
 
-static bool add_seed(const struct member *members, size_t count, struct words *flags,
+static bool add_seed(const struct member *members, size_t count, struct arg_list *flags,
                      struct error *error) {
     uint32_t seed = RANDOM_SEED;
     for (const struct member *member = members; member < members + count; member++) {
@@ -123,33 +129,48 @@ static bool add_seed(const struct member *members, size_t count, struct words *f
             return fail(error, "the chain's stages do not have one known seed");
         seed = member->seed;
     }
-    return add_number(flags, "seed", seed == RANDOM_SEED ? 0 : seed, error);
+    add_number(flags, "seed", seed == RANDOM_SEED ? 0 : seed);
+    return true;
 }
 
 bool members_flags(const struct member *members, size_t count, const char *version, bool ends,
-                   struct words *flags, struct error *error) {
+                   struct arg_list *flags, struct error *error) {
     struct summary summary = {0};
-    if (!words_add(flags, error, "--as") || !words_add(flags, error, "%s", version))
-        return false;
+    add_flag(flags, "as", "%s", version);
     for (size_t i = 0; i < count; i++)
         if (!members[i].idle && !add_member(&summary, &members[i], flags, error))
             return false;
     if (ends && (!summary.last || summary.last->kind < KIND_GREEDY))
         return fail(error, "the chain does not select a token");
-    return (!summary.keeper || summary.keeper->min_keep <= 1 ||
-            add_number(flags, "min-keep", (double)summary.keeper->min_keep, error)) &&
-           (has(&summary, KIND_MIROSTAT) || (words_add(flags, error, "--samplers") &&
-                                             words_add(flags, error, "%s", summary.order))) &&
-           add_seed(members, count, flags, error);
+    if (summary.keeper && summary.keeper->min_keep > 1)
+        add_number(flags, "min-keep", (double)summary.keeper->min_keep);
+    if (!has(&summary, KIND_MIROSTAT))
+        add_flag(flags, "samplers", "%s", summary.order);
+    return add_seed(members, count, flags, error) && (!flags->failed || fail_memory(error));
 }
 
-bool config_of_flags(sample_config **config, const struct words *flags, uint32_t vocab_size,
+bool config_of_flags(sample_config **config, const struct arg_list *flags, uint32_t vocab_size,
                      struct error *error) {
     sample_error cause;
-    bool ok = sample_config_new(config, vocab_size, &cause) == SAMPLE_OK;
-    for (size_t i = 0; ok && i < flags->count; i += 2)
-        ok = sample_config_set(*config, flags->at[i] + 2, flags->at[i + 1], &cause) == SAMPLE_OK;
+    bool ok = !sample_config_new(config, vocab_size, &cause);
+    for (const char *name = flags->at; ok && name < flags->at + flags->count;) {
+        const char *value = strchr(name, 0) + 1;
+        ok = !sample_config_set(*config, name + 2, value, &cause);
+        name = strchr(value, 0) + 1;
+    }
     return ok || fail(error, "%s", cause.message);
+}
+
+sample_sampler *sampler_of_members(const struct member *members, size_t count, const char *version,
+                                   bool ends, uint32_t vocab_size, sample_config **config) {
+    struct arg_list flags = {0};
+    struct error ignored;
+    sample_sampler *sampler;
+    bool ok = members_flags(members, count, version, ends, &flags, &ignored) &&
+              config_of_flags(config, &flags, vocab_size, &ignored) &&
+              !sample_sampler_new(&sampler, *config, NULL);
+    free(flags.at);
+    return ok ? sampler : NULL;
 }
 
 /* The engine holds the member's address, so only its context is replaced. */
@@ -191,15 +212,14 @@ struct number {
 #define NUMBERS(...) ((const struct number[]){__VA_ARGS__, {0}})
 
 static sampler_p made(sampler_p sampler, struct member member, const struct number *numbers) {
-    struct error ignored;
     if (!sampler || !chains_enter()) {
-        words_free(&member.flags);
+        free(member.flags.at);
         return sampler;
     }
-    member.sampler = sampler;
     for (; numbers && numbers->name; numbers++)
-        if (!add_number(&member.flags, numbers->name, numbers->value, &ignored))
-            member.kind = KIND_UNKNOWN;
+        add_number(&member.flags, numbers->name, numbers->value);
+    member.sampler = sampler;
+    member.kind = member.flags.failed ? KIND_UNKNOWN : member.kind;
     chains_note_member(member);
     chains_leave();
     return sampler;
@@ -297,12 +317,9 @@ sampler_p llama_sampler_init_adaptive_p(float target, float decay, uint32_t seed
 sampler_p llama_sampler_init_logit_bias(int32_t size, int32_t count,
                                         const struct logit_bias *biases) {
     struct member member = {.kind = KIND_BIAS, .idle = count <= 0};
-    struct error ignored;
     if (chains_enter()) {
         for (int32_t i = 0; i < count; i++)
-            if (!words_add(&member.flags, &ignored, "--logit-bias") ||
-                !words_add(&member.flags, &ignored, "%d%+.9g", biases[i].token, biases[i].bias))
-                member.kind = KIND_UNKNOWN;
+            add_flag(&member.flags, "logit-bias", "%d%+.9g", biases[i].token, biases[i].bias);
         chains_leave();
     }
     return made(real()->sampler_init_logit_bias(size, count, biases), member, NULL);
@@ -338,16 +355,14 @@ sampler_p llama_sampler_init_penalties ANY_ARGUMENTS {
 }
 
 /* The flag reads C's escapes, and takes "none" for the end of the list so far. */
-static bool add_breaker(struct words *flags, const char *text) {
+static void add_breaker(struct arg_list *flags, const char *text) {
     char escaped[4 * BREAKER_BYTES + 1] = "", *end = escaped;
-    struct error ignored;
     for (size_t i = 0; text[i] && i < BREAKER_BYTES; i++) {
         unsigned char byte = (unsigned char)text[i];
         bool plain = byte >= ' ' && byte <= '~' && byte != '\\' && strcmp(text, "none") != 0;
         end += snprintf(end, 5, plain ? "%c" : "\\x%02x", byte);
     }
-    return words_add(flags, &ignored, "--dry-sequence-breaker") &&
-           words_add(flags, &ignored, "%s", *text ? escaped : "none");
+    add_flag(flags, "dry-sequence-breaker", "%s", *text ? escaped : "none");
 }
 
 sampler_p llama_sampler_init_dry ANY_ARGUMENTS {
@@ -365,10 +380,11 @@ sampler_p llama_sampler_init_dry ANY_ARGUMENTS {
         /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
         const char *const *breakers = (const char *const *)(has_context ? e : d);
         size_t count = member.kind && !member.idle && breakers ? (size_t)(has_context ? f : e) : 0;
-        bool ok = add_breaker(&member.flags, "") && count <= 64; /* newer builds drop the rest */
-        for (size_t i = 0; ok && i < count; i++)
-            ok = !breakers[i] || !*breakers[i] || add_breaker(&member.flags, breakers[i]);
-        member.kind = ok ? member.kind : KIND_UNKNOWN;
+        member.kind = count <= 64 ? member.kind : KIND_UNKNOWN; /* newer builds drop the rest */
+        add_breaker(&member.flags, "");
+        for (size_t i = 0; member.kind && i < count; i++)
+            if (breakers[i] && *breakers[i])
+                add_breaker(&member.flags, breakers[i]);
         chains_leave();
     }
     return made(real()->sampler_init_dry(a, b, c, d, e, f, x, y, z), member,

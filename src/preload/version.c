@@ -1,3 +1,5 @@
+/* Which version of --as llama.cpp the loaded library is. It has no number to ask for, so we try its
+ * stages on made-up rows. */
 #include "lib/engines/engines.h"
 #include "preload/preload.h"
 
@@ -5,8 +7,7 @@
 
 enum { TRIALS = 4, ROWS = 24, TOKENS = 48, SEED = 7 };
 
-static const char *name;
-static _Thread_local bool probing;
+_Thread_local bool version_probing;
 
 /* Every third row has a token that leaves no other a chance. */
 static void make_row(int number, float *logits) {
@@ -56,15 +57,11 @@ static void draw_in_engine(sampler_p chain, int32_t *tokens) {
 
 static bool gives_tokens(const char *version, const struct members *members,
                          const int32_t *tokens) {
-    struct words flags = {0};
-    struct error ignored;
     sample_config *config = NULL;
-    sample_sampler *sampler = NULL;
     sample_workspace *workspace = NULL;
-    bool same = members_flags(members->at, members->count, version, true, &flags, &ignored) &&
-                config_of_flags(&config, &flags, TOKENS, &ignored) &&
-                !sample_sampler_new(&sampler, config, NULL) &&
-                !sample_workspace_new(&workspace, config, NULL);
+    sample_sampler *sampler =
+        sampler_of_members(members->at, members->count, version, true, TOKENS, &config);
+    bool same = sampler && !sample_workspace_new(&workspace, config, NULL);
     for (int number = 0; same && number < ROWS; number++) {
         float logits[TOKENS];
         sample_row row = {sizeof row, logits, TOKENS, .dtype = SAMPLE_F32};
@@ -76,7 +73,6 @@ static bool gives_tokens(const char *version, const struct members *members,
     sample_workspace_free(workspace);
     sample_sampler_free(sampler);
     sample_config_free(config);
-    words_free(&flags);
     return same;
 }
 
@@ -88,42 +84,35 @@ static uint64_t run_trial(int trial) {
     struct error ignored;
     add_stages(sampler, trial);
     draw_in_engine(sampler, tokens);
-    chains_enter();
-    struct watched_chain *chain = chain_of(sampler);
+    struct watched_chain *chain = chain_enter(sampler);
     uint64_t failed = chain && members_settle_seed(&chain->members, &ignored) ? 0 : UINT64_MAX;
     for (size_t i = 0; versions[i].name; i++)
         if (!(failed >> i & 1) && !gives_tokens(versions[i].name, &chain->members, tokens))
             failed |= UINT64_C(1) << i;
-    chains_leave();
+    if (chain)
+        chains_leave();
     llama_sampler_free(sampler);
     return failed;
 }
 
-/* The greedy ending is the caller's doing, and shows in the chain. It came with the release that
+/* The caller adds the greedy stage, so it shows in the chain. It came with the release that
  * dropped llama_sampler_init_grammar_lazy. */
 static void find(void) {
     const struct engine *versions = llama_cpp_engine.versions;
     uint64_t failed = real()->sampler_chain_init && real()->sampler_get_seed ? 0 : UINT64_MAX;
-    probing = true;
+    version_probing = true;
     for (int trial = 0; trial < TRIALS && failed != UINT64_MAX; trial++)
         failed |= run_trial(trial);
-    probing = false;
+    version_probing = false;
     for (size_t i = 0; versions[i].name; i++)
-        if (!(failed >> i & 1) && !(name && versions[i].revision >= LLAMA_CPP_GREEDY_ENDING &&
-                                    real()->sampler_init_grammar_lazy))
-            name = versions[i].name;
+        if (!(failed >> i & 1) &&
+            !(process.version && versions[i].revision >= LLAMA_CPP_GREEDY_ENDING &&
+              real()->sampler_init_grammar_lazy))
+            process.version = versions[i].name;
 }
 
 void version_find(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!probing)
+    if (!version_probing)
         pthread_once(&once, find);
-}
-
-bool version_probing(void) {
-    return probing;
-}
-
-const char *version_name(void) {
-    return name;
 }
