@@ -104,6 +104,11 @@ refuses() {
     contains "$message" "$1" && same "exit $code" "exit 2"
 }
 
+# case_count FEW ALL: how many cases a slow test tries. `.ci/run all` sets THOROUGH, and gets all.
+case_count() {
+    if [ -n "${THOROUGH-}" ]; then echo "$2"; else echo "$1"; fi
+}
+
 # repeat COUNT LINE
 repeat() {
     awk -v count="$1" -v line="$2" 'BEGIN { while (count--) print line }'

@@ -50,6 +50,6 @@ figures() {
 
 @test "check catches each planted fault, clears honest engines, and infers the temperature" {
     "$DEPS/venv/bin/python" "$BATS_TEST_DIRNAME/planted_faults.py" "$GPT2" \
-        '--top-k 40 --top-p 0.9 --temp 0.8' | sed 's/^/# /' >&3
+        '--top-k 40 --top-p 0.9 --temp 0.8' ${THOROUGH:+--full} | sed 's/^/# /' >&3
     same "exit ${PIPESTATUS[0]}" "exit 0"
 }

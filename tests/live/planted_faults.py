@@ -1,9 +1,11 @@
-"""planted_faults.py DUMP CHAIN: how `sample check` fares against engines with known faults.
+"""planted_faults.py DUMP CHAIN [--full]: how `sample check` fares against faulty engines.
 
 CHAIN is what the engines claim, in the default order, with --top-p and --temp 0.8 in it. They are
 written here in numpy, and draw with its generator. Prints a line for each, and fails on a miss.
+Without --full, only the first tenth of each engine's runs is checked.
 """
 
+import math
 import os
 import sys
 import tempfile
@@ -91,15 +93,16 @@ def inference_holds(dump, name, runs, truth):
 
 
 def main():
-    dump, chain = sys.argv[1:]
+    dump, chain = sys.argv[1:3]
     rows, _ = read_dump(dump)
     steps = steps_of(chain)
     tokens = generate(rows, steps)
     held = True
     for name, runs in tokens.items():
-        alarms = sum(not found["ok"] for found in check_each(dump, runs, *chain.split()))
-        print(f"{name}: {alarms} alarms in {len(runs)} runs", flush=True)
-        held &= alarms <= 5 if name == "honest" else alarms >= 95
+        count = len(runs) if sys.argv[3:] == ["--full"] else len(runs) // 10
+        alarms = sum(not found["ok"] for found in check_each(dump, runs[:count], *chain.split()))
+        print(f"{name}: {alarms} alarms in {count} runs", flush=True)
+        held &= alarms <= math.ceil(0.005 * count) if name == "honest" else alarms >= 0.95 * count
     for name, truth in ("honest", 0.8), ("temperature 1", 1), ("temperature before top-p", 0.8):
         held &= inference_holds(dump, name, tokens[name][:INFERRED_RUNS], truth)
     sys.exit(not held)

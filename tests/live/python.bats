@@ -43,7 +43,8 @@ passes() {
         done
         count=$((count + 1))
     done < <(MAKEFLAGS='' make -n -C "$ROOT" CC=gcc BUILD="$PWD" "$PWD/libsample.a" | grep '\.c$')
-    ((count > 50))
+    # At most two kernels are for another CPU.
+    ((count >= $(find "$ROOT/src/lib" -name '*.c' | wc -l) - 2))
 }
 
 @test "it needs no other package" {

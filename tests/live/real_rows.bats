@@ -1,17 +1,18 @@
 #!/usr/bin/env bats
-# Our chain on all the real rows.
+# Our chain on real rows.
 load ../common
 load rows
 
-# kernels_agree DUMP FLAG...
+# kernels_agree DUMP FLAG...: on its first $count rows.
 kernels_agree() {
     local kernel
+    set -- -n "$count" "$@"
     sample -q -s 5 "$@" --format tsv --kernel reference | tail -n +2 | cut -f 2,4 >expected
     for kernel in $("$BUILD/harness/agree" 1 | sed 's/.*kernels://'); do
         sample -q -s 5 "$@" --format tsv --kernel "$kernel" | tail -n +2 | cut -f 2,4 | diff - expected
         sample -q -s 5 "$@" --kernel "$kernel" | diff - <(cut -f 1 expected)
     done
-    (($(wc -l <expected) >= 256))
+    same "$(wc -l <expected)" "$count"
 }
 
 common_chains_agree() {
@@ -22,15 +23,18 @@ common_chains_agree() {
 }
 
 @test "every kernel gives the reference's token and count on GPT-2's rows" {
+    count=$(case_count 400 2000)
     common_chains_agree "$(real_rows openai-community/gpt2 2000)"
 }
 
 @test "and on xlm-roberta's, with every stage" {
     local dump
+    count=$(case_count 48 256)
     dump=$(real_rows FacebookAI/xlm-roberta-base 256)
     common_chains_agree "$dump"
     kernels_agree "$dump" --typical 0.95 --dynatemp-range 0.5 --repeat-penalty 1.2 --ban 4-9
-    kernels_agree "$dump" --eta-cutoff 1e-4 --xtc-probability 0.5 --mirostat 1 --dry-multiplier 1
+    kernels_agree "$dump" --eta-cutoff 1e-4 --xtc-probability 0.5 --mirostat 1 --dry-multiplier 1 \
+        --dry-sequence-breaker none
     kernels_agree "$dump" --dynatemp-range 1 --mirostat 2
     kernels_agree "$dump" --top-n-sigma 5 --epsilon-cutoff 1e-7 --adaptive-target 0.2
     kernels_agree "$dump" --top-a 0.001 --tfs 0.99 --top-p 0.5 --min-keep 4 --no-repeat-ngram 2

@@ -3,16 +3,10 @@
 
 # made_once FILE COMMAND...: prints FILE, after filling it with COMMAND's output if it is new.
 made_once() {
-    local file=$1 partial=$1.$BASHPID.partial
-    if [ ! -e "$file" ]; then
-        mkdir -p "$(dirname "$file")" || return
-        "${@:2}" >"$partial" || {
-            rm -f "$partial"
-            return 1
-        }
-        mv "$partial" "$file" || return
-    fi
-    echo "$file"
+    mkdir -p "${1%/*}" || return
+    # Test files run side by side, and several may ask for the same file.
+    (flock 9 && { [ -e "$1" ] || { "${@:2}" >"$1.partial" && mv "$1.partial" "$1"; }; }) 9>"$1.lock" &&
+        echo "$1"
 }
 
 # real_rows MODEL COUNT: the path of a native f32 dump of that hub model, with recorded tokens.
