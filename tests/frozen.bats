@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
-# The program still prints what release 1.0.0 printed: see frozen/1.0.0/README.md.
+# The program still prints what release 1.0.0 printed, and opens stored files: see
+# frozen/1.0.0/README.md.
 load common
 
 FROZEN=$ROOT/tests/frozen/1.0.0
@@ -71,6 +72,16 @@ as_one_text() {
 
 @test "frozen: stored shards merge, with each other and with a new one" {
     unchanged shards
+}
+
+# The tables are those of a single run. Some of its settings stop in the first shard, and some rows
+# leave a setting's figures unknown.
+@test "frozen: stored shards of partial rows with a stop token merge" {
+    local folder=$ROOT/tests/frozen/partial layout
+    for layout in totals rows; do
+        same "$(head -c 7 "$folder/$layout-1.sweep")" SWEEP/3
+        sample sweep -q --merge "$folder/$layout"-{1,2}.sweep | cmp - "$folder/$layout.tsv"
+    done
 }
 
 # bats test_tags=no-cli
