@@ -1,3 +1,9 @@
+# make [all|demo|runner|install|uninstall|dist|clean]. The other targets are in four fragments:
+#   src/preload/preload.mk   the library that `sample wrap` preloads, which is part of `all`
+#   tests/tests.mk           test and test-simde, and the programs that the tests run
+#   tests/fuzz/fuzz.mk       fuzz and fuzz-smoke
+#   scripts/bench/bench.mk   bench
+
 # macOS has a `sample` of its own: `make install NAME=logit-sample` gives ours another name.
 NAME    = sample
 VERSION = 1.1.0
@@ -11,6 +17,9 @@ LIBDIR  = $(PREFIX)/lib
 INCLUDEDIR = $(PREFIX)/include
 
 CFLAGS  = -O2 -g
+
+# Where scripts/install_peers.sh puts llama.cpp and Python, for the live tests and the benchmark.
+DEPS = $(or $(SAMPLE_DEPS),$(HOME)/.cache/sample)
 
 # Without pkg-config, cJSON and zstd must be where the compiler looks by itself.
 PKG_CONFIG ?= pkg-config
@@ -46,9 +55,6 @@ SOURCES := $(filter-out $(KERNELS) src/python/% src/preload/%,$(wildcard src/*/*
            $(filter $(NATIVE),$(wildcard $(KERNELS)))
 objects  = $(patsubst %.c,$(BUILD)/%.o,$(filter $(1),$(SOURCES)))
 CORE     = $(call objects,src/lib/%)
-READERS  = $(CORE) $(call objects,src/dump/% src/input/%)
-
-HARNESSES = $(patsubst tests/harness/%.c,$(BUILD)/harness/%,$(wildcard tests/harness/*.c))
 
 # The number changes only if sample.h breaks its promise.
 MACOS   := $(findstring darwin,$(MACHINE))$(findstring macos,$(MACHINE))
@@ -69,28 +75,27 @@ $(BUILD)/libsample.a: $(CORE)
 	$(if $(MACOS),,$(OBJCOPY) --localize-hidden $(BUILD)/libsample.o)
 	rm -f $@ && $(AR) rcs $@ $(BUILD)/libsample.o
 
+LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^
+
 $(BUILD)/sample: $(call objects,%)
-	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS)
+	$(LINK) $(LDLIBS)
 
 $(BUILD)/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(REQUIRED) $(OWN_SLOTS) $(ISA_$(*F)) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
-# The samplers need only libc, so their harnesses cross-build without cJSON and zstd.
-$(BUILD)/libcore.a: $(CORE) $(call objects,src/sweep/grid.c)
-	rm -f $@ && $(AR) rcs $@ $^
+# `make runner` builds the libllama runner. LLAMA_PREFIX holds include/llama.h and lib/libllama.so.
+LLAMA_PREFIX ?= $(DEPS)/conda
 
-$(BUILD)/harness/%: $(BUILD)/tests/harness/%.o $(BUILD)/libcore.a
+LINK_LLAMA = $(CC) -std=c11 -D_GNU_SOURCE $(WARNINGS) -isystem $(LLAMA_PREFIX)/include $(CPPFLAGS) \
+             $(CFLAGS) $(LDFLAGS) -o $@ $< -L$(LLAMA_PREFIX)/lib \
+             -Wl,-rpath,$(abspath $(LLAMA_PREFIX))/lib -lllama
+
+runner: $(BUILD)/run_llama
+
+$(BUILD)/run_llama: scripts/run_llama.c
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ -lm
-
-harnesses: $(HARNESSES)
-
-# The live tests need engines and models, which .ci/run installs.
-TESTS = $(filter-out tests/live/%,$(wildcard tests/*.bats tests/*/*.bats))
-
-test: all harnesses
-	BUILD=$(abspath $(BUILD)) bats $(TESTS)
+	$(LINK_LLAMA) -lggml-base -lcjson
 
 demo: all
 	$(BUILD)/sample --replay --vocab data/gpt2-vocab.json data/gpt2.logits.zst
@@ -149,10 +154,8 @@ dist:
 clean:
 	rm -rf $(BUILD)
 
-.PHONY: all harnesses test demo install uninstall dist clean
+.PHONY: all runner demo install uninstall dist clean
 .SECONDARY:
 
-include src/preload/preload.mk scripts/runner/runner.mk scripts/bench/bench.mk \
-        tests/fuzz/fuzz.mk tests/library/library.mk tests/simde/simde.mk \
-        tests/vocab/vocab.mk tests/wrap/wrap.mk
+include src/preload/preload.mk tests/tests.mk tests/fuzz/fuzz.mk scripts/bench/bench.mk
 -include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d)

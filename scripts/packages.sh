@@ -26,6 +26,7 @@ is_installed() {
     libcjson-dev) has_header libcjson cjson/cJSON.h ;;
     libzstd-dev) has_header libzstd zstd.h ;;
     procps) has_program pgrep ;;
+    librsvg2-bin) has_program rsvg-convert ;;
     python3-venv) has_program python3 ;;
     *) has_program "$1" ;;
     esac
@@ -37,6 +38,8 @@ homebrew_name() {
     libcjson-dev) echo cjson pkgconf ;;
     libzstd-dev) echo zstd pkgconf ;;
     bats) echo bats-core ;;
+    librsvg2-bin) echo librsvg ;;
+    pkg-config) echo pkgconf ;;
     python3-venv) echo python ;;
     *) echo "$1" ;;
     esac

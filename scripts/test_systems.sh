@@ -1,7 +1,7 @@
 #!/bin/bash
-# test_systems.sh macos|freebsd|musl...: builds for other systems than this one, in build-SYSTEM.
-# For macOS and FreeBSD it only compiles and links, with zig. The static musl build also runs most
-# tests. Needs what .ci/run installs.
+# test_systems.sh macos|freebsd|musl|neon...: builds for other systems, in build-SYSTEM. For macOS
+# and FreeBSD it only compiles and links, with zig. The static musl build also runs most tests, and
+# the one for Arm runs the library's properties under emulation. Needs what `.ci/run all` installs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 deps=${SAMPLE_DEPS:-$HOME/.cache/sample}
@@ -9,9 +9,10 @@ sources=$deps/sources
 jobs=$(nproc)
 level=-O0
 
-# The first two preload our library into this system's programs, which have glibc. The others are
-# slow or test no compiled code, and the frozen tests check the same arithmetic.
-not_on_musl='wrap.*|man|properties|sweep_tokens|stages|partial_rows|helpers|install'
+# The first three use this system's programs, which have glibc. The others are slow or test no
+# compiled code, and the frozen tests check the same arithmetic.
+not_on_musl='live/.*|wrap/.*|manual|lib/properties|lib/stages|sweep/tokens|sample/partial_rows'
+not_on_musl+='|helpers|install'
 
 # cJSON's source comes from where apt gets its package; apt's own settings stay as they are.
 # zstd's comes as one file, in the source of its Python package.
@@ -50,6 +51,7 @@ build_libraries() (
 # build MAKE_ARGUMENT...
 build() {
     local prefix=$PWD/build-$system/prefix
+    (flock 9 && { [ -d "$sources" ] || fetch_sources; }) 9>"$sources.lock"
     [ -e "$prefix/lib/pkgconfig/libzstd.pc" ] || build_libraries "$prefix"
     PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig make -s -j"$jobs" BUILD="build-$system" CC="$CC" AR="$AR" \
         CFLAGS="$level -Werror" "$@" all harnesses
@@ -62,8 +64,6 @@ cross_build() {
     CC="$zig cc -target $1 -g0 -fno-sanitize=undefined" AR="$zig ar" build
 }
 
-mkdir -p "$deps"
-(flock 9 && { [ -d "$sources" ] || fetch_sources; }) 9>"$sources.lock"
 for system; do
     case $system in
     macos) cross_build aarch64-macos ;;
@@ -72,7 +72,14 @@ for system; do
         # At -O1, gcc 12 drops the rounding to bf16 from tests/harness/engine_trials.c.
         CC=musl-gcc AR=ar level=-O2 build LDFLAGS=-static
         # shellcheck disable=SC2046 # a list of files
-        STATIC=1 BUILD=$PWD/build-musl bats $(printf '%s\n' tests/*.bats | grep -vE "/($not_on_musl)\.bats")
+        STATIC=1 BUILD=$PWD/build-musl bats $(find tests -name '*.bats' | grep -vE "^tests/($not_on_musl)\.bats")
+        ;;
+    neon)
+        make -s -j"$jobs" CC=aarch64-linux-gnu-gcc BUILD=build-neon CFLAGS='-O2 -Werror' \
+            LDFLAGS=-static harnesses
+        # Emulation is slow, and little of the work on partial rows is the kernel's.
+        PARTIAL_CASES=2000 REQUIRED_KERNEL=neon EMULATOR=qemu-aarch64 \
+            BUILD=$PWD/build-neon bats tests/lib/properties.bats
         ;;
     *) echo "$0: unknown system '$system'" >&2 && exit 2 ;;
     esac

@@ -1,5 +1,4 @@
 # `make bench` needs x86-64 with AVX2, g++, and what scripts/install_peers.sh puts in DEPS.
-DEPS = $(or $(SAMPLE_DEPS),$(HOME)/.cache/sample)
 PEER_FLAGS = -isystem $(DEPS)/conda/include
 TIMER = $(patsubst %,$(BUILD)/scripts/bench/%.o,timer rows floor llama_peer highway_peer mask_peer)
 

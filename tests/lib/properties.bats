@@ -13,8 +13,8 @@ harness() {
 }
 
 @test "every kernel gives the reference's token and count on 100,000 cases" {
-    harness agree 50000 1 >first &
-    harness agree 50000 2 >second || { cat second && false; }
+    harness agree "${AGREE_CASES:-50000}" 1 >first &
+    harness agree "${AGREE_CASES:-50000}" 2 >second || { cat second && false; }
     wait $! || { cat first && false; }
     contains "$(cat first)" "kernels: portable"
     contains "$(cat first)" "${REQUIRED_KERNEL:-portable}"

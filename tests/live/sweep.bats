@@ -45,5 +45,5 @@ END
     local call
     call=$(grep '^pandas\.' "$ROOT/man/sample-sweep.1")
     same "$("$DEPS/venv/bin/python" -c "import pandas; t = $call; print(*t.text, t.agrees.isna().all())")" \
-        'null NA None =1+1 True'
+        'null NA None \x3d1+1 True'
 }
