@@ -80,6 +80,10 @@ LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^
 $(BUILD)/sample: $(call objects,%)
 	$(LINK) $(LDLIBS)
 
+# For tools that call the program's functions. `q` keeps objects of one name from different folders.
+$(BUILD)/libprogram.a: $(call objects,%)
+	rm -f $@ && $(AR) qcs $@ $^
+
 $(BUILD)/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(REQUIRED) $(OWN_SLOTS) $(ISA_$(*F)) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<

@@ -40,8 +40,7 @@ $(BUILD)/wrap/static-engine: tests/wrap/engine.c $(BUILD)/wrap/libllama.so
 # What tests/live/vocab.bats compares: our vocabulary readers, and libllama's.
 vocab-tools: $(BUILD)/vocab/decode $(BUILD)/vocab/llama_pieces
 
-$(BUILD)/vocab/decode: $(BUILD)/tests/vocab/decode.o $(CORE) \
-                       $(call objects,src/dump/% src/input/% src/cli/print.c)
+$(BUILD)/vocab/decode: $(BUILD)/tests/vocab/decode.o $(BUILD)/libprogram.a
 	@mkdir -p $(@D)
 	$(LINK) $(LDLIBS)
 

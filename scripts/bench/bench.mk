@@ -8,9 +8,7 @@ $(BUILD)/%.o: %.cc
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 -Isrc -Wall -Wextra $(CPPFLAGS) $(CFLAGS) -O3 -MMD -MP -c -o $@ $<
 
-$(BUILD)/timer $(BUILD)/timer-newest: $(filter-out %/main.o,$(call objects,%)) $(BUILD)/src/preload/shared.o
-
-$(BUILD)/timer: $(TIMER)
+$(BUILD)/timer: $(TIMER) $(BUILD)/libprogram.a
 	$(CXX) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS) -L$(DEPS)/conda/lib \
 	    -Wl,-rpath,$(DEPS)/conda/lib -Wl,--allow-shlib-undefined -lllama -lhwy_contrib -lhwy
 
@@ -27,7 +25,7 @@ $(BUILD)/newest/llama_peer.o: scripts/bench/llama_peer.c
 	    -MMD -MP -c -o $@ $<
 
 $(BUILD)/timer-newest: $(filter-out %/llama_peer.o,$(TIMER)) \
-                       $(BUILD)/newest/llama_peer.o $(BUILD)/newest/sampler.o
+                       $(BUILD)/newest/llama_peer.o $(BUILD)/newest/sampler.o $(BUILD)/libprogram.a
 	$(CXX) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(LDLIBS) -L$(NEWEST)/lib -L$(DEPS)/conda/lib \
 	    -Wl,-rpath,$(NEWEST)/lib:$(DEPS)/conda/lib -Wl,--allow-shlib-undefined \
 	    -lllama -lggml -lggml-base -lhwy_contrib -lhwy
