@@ -81,7 +81,7 @@ $(BUILD)/sample: $(call objects,%)
 	$(LINK) $(LDLIBS)
 
 # For tools that call the program's functions. `q` keeps objects of one name from different folders.
-$(BUILD)/libprogram.a: $(call objects,%)
+$(BUILD)/libprogram.a: $(call objects,%) $(BUILD)/src/preload/shared.o
 	rm -f $@ && $(AR) qcs $@ $^
 
 $(BUILD)/%.o: %.c Makefile
