@@ -1,6 +1,7 @@
 /* Chooses the command, and sets the process up for it. */
 #include "cli/write.h"
 #include "commands/commands.h"
+#include "input/guard.h"
 
 #include <fcntl.h>
 #include <locale.h>
