@@ -60,22 +60,24 @@ struct distance {
     double least_kl;   /* a lower bound on that of the full rows */
 };
 
-/* Where two chains first keep different tokens. */
-struct split {
-    enum stage stages[2]; /* STAGE_COUNT on a side that has no stage there */
-    uint32_t kept[2], shared;
-    bool unknown;
+/* How many tokens each side keeps, and how many both do. */
+struct kept_counts {
+    uint32_t each[2], shared;
+    bool unknown; /* of either side */
 };
 
 struct difference {
     uint64_t row;
     struct distance distance;
-    uint32_t kept[2], shared;
-    bool kept_unknown, drawn_unknown; /* of either side */
+    struct kept_counts kept;
     int32_t drawn[2], recorded[2];
-    double log_p[2];    /* of the recorded tokens; NaN unless it was asked for, and is known */
-    struct split split; /* for two chains, if their kept sets differ */
-    size_t refused_by;  /* after a failure: the input whose row is bad */
+    bool drawn_unknown;
+    double log_p[2];   /* of the recorded tokens; NaN unless it was asked for, and is known */
+    size_t refused_by; /* after a failure: the input whose row is bad */
+
+    /* Where two chains first keep different tokens, if they do. */
+    enum stage split_stages[2]; /* STAGE_COUNT on a side that has no stage there */
+    struct kept_counts split;
 };
 
 /* The tokens that both sides keep, as a share of those that either does. NaN if that is not known.

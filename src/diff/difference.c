@@ -1,4 +1,4 @@
-/* How one row differs between two sides. */
+/* Measures how one row differs between the two sides. */
 #include "diff/diff.h"
 
 #include <float.h>
@@ -131,8 +131,7 @@ static void lists_bound_distance(struct ranking *const *raw, struct contrast sha
         distance->logit = logit;
     distance->disjoint = !shared.count;
     distance->listed_only = true;
-    /* By the chain rule, the full KL is at least the shared tokens' mass times the KL among them.
-     */
+    /* By the chain rule, the full KL is at least the shared mass times the KL within it. */
     distance->least_kl =
         shared.count ? distance->kl * shared.weights[0] * exp(ranking_top(raw[0]).logit - most[0])
                      : 0;
@@ -162,7 +161,7 @@ static uint32_t lists_count_one_sided(struct ranking *const *kept) {
 
 struct pair {
     struct ranking *rankings[2];
-    uint32_t counts[2], shared;
+    struct kept_counts counts;
     /* Set by `measure`. */
     struct contrast contrast;
     double logit_floor;
@@ -180,10 +179,8 @@ static bool knows_both(void) {
 }
 
 double difference_overlap(const struct difference *difference) {
-    if (difference->kept_unknown)
-        return NAN;
-    return (double)difference->shared /
-           (difference->kept[0] + difference->kept[1] - difference->shared);
+    struct kept_counts kept = difference->kept;
+    return kept.unknown ? NAN : (double)kept.shared / (kept.each[0] + kept.each[1] - kept.shared);
 }
 
 double metric_value(const struct difference *difference, enum metric metric) {
@@ -221,20 +218,19 @@ static bool pair_after(const size_t *steps, struct pair *pair) {
 
 static void count_each(struct pair *pair) {
     for (size_t side = 0; side < 2; side++)
-        pair->counts[side] = ranking_count(pair->rankings[side]);
+        pair->counts.each[side] = ranking_count(pair->rankings[side]);
 }
 
 static void count_all(struct pair *pair) {
     count_each(pair);
-    pair->shared = ranking_count_shared(pair->rankings[0], pair->rankings[1]);
+    pair->counts.shared = ranking_count_shared(pair->rankings[0], pair->rankings[1]);
 }
 
-static bool same_sets(const struct pair *pair) {
-    return pair->counts[0] == pair->shared && pair->counts[1] == pair->shared;
+static bool are_same(struct kept_counts counts) {
+    return counts.each[0] == counts.shared && counts.each[1] == counts.shared;
 }
 
-/* Half the range of A - B, after the float32 rounding of each logit beyond `usual` is allowed for.
- */
+/* Half the range of A - B, less the float32 rounding of each logit beyond `usual`. */
 static double difference_beyond_rounding(const struct pair *pair, const struct row *row,
                                          double usual) {
     double most = -INFINITY, least = INFINITY;
@@ -260,7 +256,7 @@ static void allow_for_large_logits(const struct pair *pair, const struct row *ro
     double large = (usual + excess / FLT_EPSILON) * ranking_temperature(pair->rankings[0]);
     if (excess <= 0 || pair->logit_floor >= -large ||
         ranking_count_to(pair->rankings[0], rank_through((float)-fmin(large, FLT_MAX))) ==
-            pair->counts[0])
+            pair->counts.each[0])
         return;
     double real = difference_beyond_rounding(pair, row, usual);
     if (distance->logit - real > ENGINE_ROUNDING)
@@ -279,7 +275,7 @@ static struct distance measure(struct pair *pair) {
         found.sums = ranking_contrast(pair->rankings[0], pair->rankings[1]);
     struct contrast contrast = pair->contrast = found.sums;
     pair->logit_floor = found.logit_floor;
-    pair->counts[0] = pair->counts[1] = pair->shared = contrast.count;
+    pair->counts = (struct kept_counts){{contrast.count, contrast.count}, contrast.count, false};
     if (contrast.count < sides->row->size)
         count_each(pair);
     struct distance distance = {
@@ -287,12 +283,12 @@ static struct distance measure(struct pair *pair) {
         .kl = INFINITY,
         .least_kl = INFINITY,
         .tv = has_tv ? 1 : NAN,
-        .one_sided = pair->counts[0] + pair->counts[1] - 2 * pair->shared,
+        .one_sided = pair->counts.each[0] + pair->counts.each[1] - 2 * pair->counts.shared,
         .tops = {ranking_top(pair->rankings[0]).token, ranking_top(pair->rankings[1]).token}};
     if (contrast.count == 0)
         return distance;
     if (has_tv)
-        distance.tv = total_variation(pair->rankings, pair->counts, &contrast);
+        distance.tv = total_variation(pair->rankings, pair->counts.each, &contrast);
     double largest = fmaxf(fabsf(ranking_top(pair->rankings[0]).logit),
                            fabsf(ranking_top(pair->rankings[1]).logit));
     double usual = largest + USUAL_LOGIT_RANGE;
@@ -305,11 +301,6 @@ static struct distance measure(struct pair *pair) {
         fmin(within_bounds(plain_kl(&contrast), &contrast), distance.logit * distance.logit / 2);
     distance.least_kl = distance.kl;
     return distance;
-}
-
-static void note_kept(const struct pair *pair, struct difference *difference) {
-    memcpy(difference->kept, pair->counts, sizeof pair->counts);
-    difference->shared = pair->shared;
 }
 
 static bool can_drop(const struct inspector *side, size_t step) {
@@ -359,7 +350,7 @@ static bool pair_rows(bool through_chain, struct pair *pair, struct difference *
 }
 
 static bool compare_rows(struct difference *difference) {
-    struct pair pair;
+    struct pair pair = {0};
     if (!pair_rows(false, &pair, difference))
         return false;
     bool partial = has_unlisted(), comparable = !partial || lists_are_comparable();
@@ -370,11 +361,11 @@ static bool compare_rows(struct difference *difference) {
         lists_bound_distance(pair.rankings, pair.contrast, &difference->distance);
     if (!pair_rows(true, &pair, difference))
         return false;
-    if ((difference->kept_unknown = !knows_both()))
+    if ((difference->kept.unknown = !knows_both()))
         return true;
     if (next_truncation(sides, 0) < sides->sampler->step_count || partial)
         count_all(&pair);
-    note_kept(&pair, difference);
+    difference->kept = pair.counts;
     return true;
 }
 
@@ -401,27 +392,29 @@ static bool advance(size_t *steps, enum stage *stages) {
     return stages[0] != STAGE_COUNT || stages[1] != STAGE_COUNT;
 }
 
-/* `final` is what the whole chains keep. No stage is named if no truncation explains the
- * difference, as when an engine's division by the temperature overflows. */
-static bool find_split(const struct pair *final, struct split *split) {
+static bool truncates_no_more(size_t side, size_t step) {
+    return next_truncation(&sides[side], step) == sides[side].sampler->step_count;
+}
+
+/* No stage is named if no truncation explains the difference, as when an engine's division by the
+ * temperature overflows. */
+static bool find_split(struct difference *difference) {
     size_t steps[2] = {0};
-    struct pair pair = *final;
-    while (advance(steps, split->stages)) {
-        if (next_truncation(&sides[0], steps[0]) == sides[0].sampler->step_count &&
-            next_truncation(&sides[1], steps[1]) == sides[1].sampler->step_count) {
-            pair = *final;
+    struct pair pair = {.counts = difference->kept};
+    while (advance(steps, difference->split_stages)) {
+        if (truncates_no_more(0, steps[0]) && truncates_no_more(1, steps[1])) {
+            pair.counts = difference->kept;
             break;
         }
         if (!pair_after(steps, &pair))
             return false;
-        if ((split->unknown = !knows_both()))
+        if ((difference->split.unknown = !knows_both()))
             return true;
         count_all(&pair);
-        if (!same_sets(&pair))
+        if (!are_same(pair.counts))
             break;
     }
-    memcpy(split->kept, pair.counts, sizeof pair.counts);
-    split->shared = pair.shared;
+    difference->split = pair.counts;
     return true;
 }
 
@@ -437,7 +430,7 @@ static struct distance measure_sure_tokens(struct pair *pair) {
         if (!inspector_knows_kept(&sides[side]))
             ranking_keep_to(pair->rankings[side], sides[side].workspace->certainty.sure);
     struct distance distance = measure(pair);
-    distance.logit = pair->shared ? distance.logit : NAN;
+    distance.logit = pair->counts.shared ? distance.logit : NAN;
     distance.kl = distance.tv = NAN;
     distance.least_kl = 0;
     distance.one_sided = one_sided;
@@ -447,24 +440,24 @@ static struct distance measure_sure_tokens(struct pair *pair) {
 
 static bool compare_chains(struct difference *difference) {
     size_t steps[] = {sides[0].sampler->step_count, sides[1].sampler->step_count};
-    struct pair pair;
+    struct pair pair = {0};
     if (!pair_after(steps, &pair))
         return false;
-    difference->kept_unknown = difference->split.unknown = !knows_both();
-    if (diff.stats && !difference->kept_unknown)
+    difference->kept.unknown = difference->split.unknown = !knows_both();
+    if (diff.stats && !difference->kept.unknown)
         score_recorded(&pair, difference);
     struct distance *distance = &difference->distance;
-    *distance = (difference->kept_unknown ? measure_sure_tokens : measure)(&pair);
+    *distance = (difference->kept.unknown ? measure_sure_tokens : measure)(&pair);
     /* Dividing by a temperature rounds differently from scaling the weights by it. */
     if (distance->logit < 1e-12) {
         distance->logit = distance->least_kl = 0;
         distance->kl = isnan(distance->kl) ? NAN : 0;
         distance->tv *= distance->one_sided > 0;
     }
-    if (difference->kept_unknown)
+    if (difference->kept.unknown)
         return true;
-    note_kept(&pair, difference);
-    return same_sets(&pair) || find_split(&pair, &difference->split);
+    difference->kept = pair.counts;
+    return are_same(pair.counts) || find_split(difference);
 }
 
 /* Both sides follow A's history. Otherwise one different token would change all later rows. */

@@ -74,10 +74,10 @@ static void count_agreements(const struct difference *difference) {
     if (!difference->drawn_unknown)
         count_if(&summary.drawn, difference->drawn[0] != difference->drawn[1], difference);
     bool surely_apart = diff.vs && distance->one_sided;
-    if ((surely_apart || !difference->kept_unknown) &&
+    if ((surely_apart || !difference->kept.unknown) &&
         count_if(&summary.kept, surely_apart || difference_overlap(difference) < 1, difference) &&
         diff.vs && !difference->split.unknown)
-        summary.splits[difference->split.stages[0]][difference->split.stages[1]]++;
+        summary.splits[difference->split_stages[0]][difference->split_stages[1]]++;
 }
 
 static enum row_verdict judge(const struct difference *difference) {
@@ -150,13 +150,12 @@ static void print_tokens(struct json_writer *json, const char *key, const int32_
     json_end(json);
 }
 
-static void print_counts(struct json_writer *json, const uint32_t *kept, uint32_t shared,
-                         bool known) {
+static void print_counts(struct json_writer *json, struct kept_counts counts) {
     json_array(json, "kept");
     for (size_t side = 0; side < 2; side++)
-        json_count(json, NULL, kept[side], known);
+        json_count(json, NULL, counts.each[side], !counts.unknown);
     json_end(json);
-    json_count(json, "shared", shared, known);
+    json_count(json, "shared", counts.shared, !counts.unknown);
 }
 
 static void print_ok(struct json_writer *json, bool ok, bool undecided) {
@@ -182,7 +181,7 @@ static void print_row_json(const struct difference *difference, enum row_verdict
     if (!isnan(difference->log_p[0]) || !isnan(difference->log_p[1]))
         json_pair(&json, "log_p", difference->log_p);
     json_uint(&json, "one_sided", distance->one_sided);
-    print_counts(&json, difference->kept, difference->shared, !difference->kept_unknown);
+    print_counts(&json, difference->kept);
     json_measure(&json, "overlap", difference_overlap(difference));
     print_tokens(&json, "top", distance->tops);
     print_tokens(&json, "drawn", difference->drawn);
@@ -190,12 +189,12 @@ static void print_row_json(const struct difference *difference, enum row_verdict
         print_tokens(&json, "recorded", difference->recorded);
     } else if (distance->one_sided && !difference->split.unknown) {
         json_object(&json, "parting");
-        print_stages(&json, difference->split.stages);
-        print_counts(&json, difference->split.kept, difference->split.shared, true);
+        print_stages(&json, difference->split_stages);
+        print_counts(&json, difference->split);
         json_end(&json);
     }
     json_scope(&json, distance->one_sided, distance->listed_only);
-    bool kept = difference->kept_unknown;
+    bool kept = difference->kept.unknown;
     json_unknown(&json, (struct doubtful_key[]){{"ok", verdict == ROW_UNDECIDED},
                                                 {"logit", isnan(distance->logit)},
                                                 {"kl", isnan(distance->kl)},
@@ -283,7 +282,8 @@ static void print_json(void) {
 
 /* Text. */
 
-static struct phrase stages_phrase(enum stage a, enum stage b) {
+static struct phrase stages_phrase(const enum stage *stages) {
+    enum stage a = stages[0], b = stages[1];
     if (a == b)
         return phrase_of("%s", a == STAGE_COUNT ? "the last stage" : stage_name(a));
     if (a == STAGE_COUNT || b == STAGE_COUNT)
@@ -308,14 +308,14 @@ static void list_row(const struct difference *difference) {
     aligned_add(table, "%" PRIu64, difference->row);
     aligned_add(table, "%s", logit_phrase(distance).text);
     aligned_add(table, "%s", KNOWN_PHRASE("%.3g", distance->kl).text);
-    const uint32_t counts[] = {difference->kept[0], difference->kept[1], difference->shared};
+    struct kept_counts kept = difference->kept;
     for (size_t i = 0; i < 3; i++)
-        aligned_add(table, "%s", difference->kept_unknown ? "?" : phrase_of("%u", counts[i]).text);
-    const enum stage *stages = difference->split.stages;
+        aligned_add(table, "%s",
+                    kept.unknown ? "?" : phrase_of("%u", i < 2 ? kept.each[i] : kept.shared).text);
     aligned_add(table, "%s",
                 !diff.vs || !distance->one_sided ? ""
                 : difference->split.unknown      ? "?"
-                                                 : stages_phrase(stages[0], stages[1]).text);
+                                                 : stages_phrase(difference->split_stages).text);
     bool drawn_differ = !difference->drawn_unknown && difference->drawn[0] != difference->drawn[1];
     bool recorded_differ =
         recorded[0] != recorded[1] && recorded[0] != NO_TOKEN && recorded[1] != NO_TOKEN;
@@ -393,7 +393,7 @@ static void print_splits(void) {
         for (enum stage b = 0; b <= STAGE_COUNT; b++) {
             if (summary.splits[a][b] == 0)
                 continue;
-            aligned_add(&table, "%s", stages_phrase(a, b).text);
+            aligned_add(&table, "%s", stages_phrase((enum stage[]){a, b}).text);
             aligned_add(&table, "%" PRIu64, summary.splits[a][b]);
             aligned_bar(&table, (double)summary.splits[a][b] / (double)summary.rows);
         }
@@ -427,12 +427,11 @@ static void print_outcome(void) {
         printf("?     Cannot tell in %" PRIu64 " of %s, first in row %" PRIu64
                ": too few tokens are listed.\n",
                undecided->rows, counted(summary.rows, "row").text, undecided->first.row);
-    if (diff.vs && summary.kept.rows && !summary.kept.first.split.unknown) {
-        const struct split *split = &summary.kept.first.split;
+    const struct difference *first = &summary.kept.first;
+    if (diff.vs && summary.kept.rows && !first->split.unknown)
         printf("      Row %" PRIu64 " parts at %s: A keeps %u, B keeps %u, and they share %u.\n",
-               summary.kept.first.row, stages_phrase(split->stages[0], split->stages[1]).text,
-               split->kept[0], split->kept[1], split->shared);
-    }
+               first->row, stages_phrase(first->split_stages).text, first->split.each[0],
+               first->split.each[1], first->split.shared);
     if (summary.recorded.rows)
         printf("      Rows after %" PRIu64 " follow different tokens; --rows :%" PRIu64
                " leaves them out.\n",

@@ -139,8 +139,7 @@ static bool measure_boundary(size_t step, struct stage_trace *trace) {
     if (!input)
         return false;
     int32_t kept = trace->kept.token, dropped = trace->dropped.token;
-    /* Engines order ties differently, so the limits are taken from the positions at the boundary.
-     */
+    /* Engines order ties differently, so the limits come from the positions at the boundary. */
     if (trace->dropped.tied && stage_info(trace->stage)->splits_ties) {
         kept = rank_candidate(ranking_nth(input, trace->out.least)).token;
         dropped = rank_candidate(ranking_nth(input, trace->out.least + 1)).token;
