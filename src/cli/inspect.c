@@ -59,29 +59,6 @@ enum membership inspector_membership(const struct inspector *inspector, const st
                : listed_membership(kept, certainty, token);
 }
 
-bool stage_is(enum stage stage, enum stage_trait trait) {
-    const struct stage_info *info = stage_info(stage);
-    bool inferred = stage == STAGE_TOP_K || stage == STAGE_TOP_P || stage == STAGE_MIN_P ||
-                    info->effect == SETS_TEMPERATURE;
-    bool adjusts = info->effect == EDITS_LOGITS, masks = adjusts && info->place == PLACE_FIRST;
-    switch (trait) {
-    case TRAIT_ADJUSTS:
-        return adjusts;
-    case TRAIT_MASKS:
-        return masks;
-    case TRAIT_KEEPS_ALL:
-        return (adjusts && !masks) || info->effect == RESCORES;
-    case TRAIT_BY_POSITION:
-        return info->splits_ties;
-    case TRAIT_DROPS_TOP:
-        return info->effect == DROPS_PREFIX;
-    case TRAIT_CUTS_TAIL:
-        return info->effect == KEEPS_PREFIX && !inferred;
-    default:
-        return inferred;
-    }
-}
-
 bool stage_is_dynamic(const struct settings *settings, enum stage stage) {
     return stage == STAGE_TEMPERATURE && settings->value[PARAM_DYNATEMP_RANGE] > 0;
 }
@@ -91,13 +68,6 @@ bool stage_can_drop(const struct settings *settings, enum stage stage) {
         return settings->value[PARAM_TEMP] < 1e-5 || stage_is_dynamic(settings, stage);
     const struct stage_info *info = stage_info(stage);
     return info->effect == EDITS_LOGITS ? stage_masks(stage) : info->effect != RESCORES;
-}
-
-bool stage_spares(const struct settings *settings, enum stage stage, struct ranking *input,
-                  int32_t token) {
-    double least = settings->value[PARAM_MIN_KEEP];
-    return least > 1 && (stage == STAGE_TOP_P || stage == STAGE_MIN_P) &&
-           ranking_count_to(input, ranking_rank(input, token)) <= least;
 }
 
 const char *stage_display_name(const struct settings *settings, enum stage stage) {

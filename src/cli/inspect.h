@@ -38,23 +38,8 @@ enum membership listed_membership(const struct ranking *kept, const struct certa
 
 /* What explain, check and diff work out from the stage table. */
 
-enum stage_trait {
-    TRAIT_ADJUSTS,     /* changes the logits of single tokens, and has no cut */
-    TRAIT_MASKS,       /* removes tokens by id */
-    TRAIT_KEEPS_ALL,   /* never removes a token */
-    TRAIT_BY_POSITION, /* its cut is a position in the ranking, so it can split a tie */
-    TRAIT_DROPS_TOP,   /* removes the likeliest tokens, not the least likely */
-    TRAIT_CUTS_TAIL,   /* keeps the leading tokens, by a rule that --infer does not model */
-    TRAIT_INFERRED,    /* --infer estimates its flag */
-};
-
-bool stage_is(enum stage stage, enum stage_trait trait);
 bool stage_can_drop(const struct settings *settings, enum stage stage);
 bool stage_is_dynamic(const struct settings *settings, enum stage stage);
-
-/* Whether --min-keep makes top-p or min-p keep this candidate of its input, at any value. */
-bool stage_spares(const struct settings *settings, enum stage stage, struct ranking *input,
-                  int32_t token);
 
 /* The stage's name for people. The bias stage is named after the flags that turned it on. */
 const char *stage_display_name(const struct settings *settings, enum stage stage);
