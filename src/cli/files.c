@@ -1,4 +1,4 @@
-/* Output files. */
+/* The rule for making and replacing a run's output file. */
 #include "cli/write.h"
 
 #include <errno.h>
@@ -10,31 +10,12 @@
 #include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#define ZSTD_STATIC_LINKING_ONLY /* for the name of one parameter, which may be refused */
-#include <zstd.h>
 
-/* Creates a file of mode 0600 named `stem`, `suffix` and six random characters. The caller frees
- * `*path`. On failure it returns -1, with errno. */
-static int open_unique(const char *stem, const char *suffix, char **path) {
-    if (asprintf(path, "%s%sXXXXXX", stem, suffix) < 0) {
-        *path = NULL;
-        return -1;
-    }
-    int fd = mkostemp(*path, O_CLOEXEC);
-    if (fd < 0) {
-        int cause = errno;
-        free(*path);
-        *path = NULL;
-        errno = cause;
-    }
-    return fd;
-}
+struct outfile outfile;
 
-/* The file that was kept beside an old one. */
-static struct outfile waiting;
-
-static bool failed(const struct outfile *file, struct error *error) {
-    return fail(error, "%s: %s", file->path, strerror(errno));
+/* Always fails, with errno. */
+static bool failed(const char *path, struct error *error) {
+    return fail(error, "%s: %s", path, strerror(errno));
 }
 
 /* The descriptor that a name such as /dev/fd/3 stands for, or -1. */
@@ -52,22 +33,22 @@ static int named_descriptor(const char *path) {
 }
 
 /* Where a chain of links ends, even if no file is there yet. It stops at a descriptor's name, which
- * realpath would follow to the file. NULL, with errno, on failure. */
+ * realpath would follow to the file. */
 static char *follow_links(const char *path) {
     enum { MAX_LINKS = 40 };
-    char *current = strdup(path), target[PATH_MAX];
-    for (int links = 0; current && named_descriptor(current) < 0; links++) {
+    char *current = xprintf("%s", path), target[PATH_MAX];
+    for (int links = 0; strcmp(path, "-") != 0 && named_descriptor(current) < 0; links++) {
         ssize_t length = readlink(current, target, sizeof target);
         if (length <= 0)
             break;
         const char *slash = *target == '/' ? NULL : strrchr(current, '/');
-        char *next;
-        errno = ELOOP;
-        if (links == MAX_LINKS ||
-            asprintf(&next, "%.*s%.*s", slash ? (int)(slash + 1 - current) : 0, current,
-                     (int)length, target) < 0)
-            next = NULL;
+        char *next = xprintf("%.*s%.*s", slash ? (int)(slash + 1 - current) : 0, current,
+                             (int)length, target);
         free(current);
+        if (links == MAX_LINKS) {
+            free(next);
+            die("%s: %s", path, strerror(ELOOP));
+        }
         current = next;
     }
     return current;
@@ -111,17 +92,17 @@ static bool holds_bytes(const char *path) {
 
 /* In `--partial *.logits` the first dump is the output and not an input, so only its content can
  * protect it. A file that cannot be read is of another kind. */
-static bool check_kind(const char *path, const char *target, const char *start,
-                       struct error *error) {
+static bool check_kind(struct error *error) {
+    const char *path = outfile.path, *target = outfile.target;
     if (strcmp(path, "-") == 0 || named_descriptor(target) >= 0 || !holds_bytes(target))
         return true;
     int fd = open(target, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return fail(error, "%s: %s", path, strerror(errno));
+        return failed(path, error);
     struct source *old = source_from_fd(fd, NULL, error);
     bool compressed, match;
     bool same = old && source_unwrap(old, 0, &compressed, error) &&
-                source_starts_with(old, start, &match, error) && match;
+                source_starts_with(old, outfile.start, &match, error) && match;
     source_close(old);
     close(fd);
     return same || fail(error,
@@ -130,62 +111,66 @@ static bool check_kind(const char *path, const char *target, const char *start,
                         path);
 }
 
-bool outfile_check(const char *path, const char *start, struct error *error) {
-    char *target = follow_links(path);
-    bool ok = target ? check_kind(path, target, start, error)
-                     : fail(error, "%s: %s", path, strerror(errno));
-    free(target);
+void outfile_check(const char *path, const char *start) {
+    free(outfile.target);
+    outfile.target = follow_links(path);
+    outfile.path = path;
+    outfile.start = start;
+    must(check_kind(&failure));
     const char *ending = false_ending(path, start);
-    return ok &&
-           (!ending ||
-            fail(error, "%s would not be a %s file; give a name that ends in %s", path, ending,
-                 strcmp(start, "SWEEP/") == 0 ? ".sweep"
-                                              : ".logits or .logits.zst (pack also writes .npy)"));
+    if (ending)
+        die("%s would not be a %s file; give a name that ends in %s", path, ending,
+            strcmp(start, "SWEEP/") == 0 ? ".sweep"
+                                         : ".logits or .logits.zst (pack also writes .npy)");
 }
 
-bool outfile_open(struct outfile *file, const char *path, const char *start, struct error *error) {
-    file->path = path;
-    file->start = start;
-    if (!outfile_check(path, start, error))
-        return false;
-    bool standard = strcmp(path, "-") == 0;
-    if (!(file->target = standard ? strdup(path) : follow_links(path)))
-        return failed(file, error);
-    int descriptor = standard ? STDOUT_FILENO : named_descriptor(file->target), fd = -1;
+/* It has mode 0600. */
+static int open_temporary(void) {
+    char *name = xprintf("%s.part-XXXXXX", outfile.target);
+    int fd = mkostemp(name, O_CLOEXEC), cause = errno;
+    if (fd >= 0)
+        outfile.temporary = name;
+    else
+        free(name);
+    errno = cause;
+    return fd;
+}
+
+FILE *outfile_open(const char *path, const char *start) {
+    outfile_check(path, start);
+    int descriptor = strcmp(path, "-") == 0 ? STDOUT_FILENO : named_descriptor(outfile.target);
     struct stat status;
     bool exists = stat(path, &status) == 0;
-    if (!(file->over_rows && descriptor < 0 && guard_holds_rows(path)) &&
-        !guard_output(exists ? path : file->target, error))
-        return false;
+    if (!(outfile.over_rows && descriptor < 0 && guard_holds_rows(path)))
+        must(guard_output(exists ? path : outfile.target, &failure));
+    int fd = -1;
     if (descriptor >= 0)
         fd = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
     else if (exists && !S_ISREG(status.st_mode))
         fd = open(path, O_WRONLY | O_CLOEXEC);
     else if (!exists || access(path, W_OK) == 0)
-        fd = open_unique(file->target, ".part-", &file->temporary);
-    if (fd >= 0 && (file->stream = fdopen(fd, "w")))
-        return !isatty(fd) || fail(error, "%s: will not write binary rows to a terminal", path);
-    (void)failed(file, error);
-    if (fd >= 0)
-        close(fd);
-    return false;
+        fd = open_temporary();
+    must((fd >= 0 && (outfile.stream = fdopen(fd, "w"))) || failed(path, &failure));
+    if (isatty(fd))
+        die("%s: will not write binary rows to a terminal", path);
+    return outfile.stream;
 }
 
-bool outfile_ok(const struct outfile *file, struct error *error) {
-    return !ferror(file->stream) || failed(file, error);
+bool outfile_ok(struct error *error) {
+    return !ferror(outfile.stream) || failed(outfile.path, error);
 }
 
-bool outfile_replaces(const struct outfile *file) {
-    return file->temporary && holds_bytes(file->target);
+bool outfile_replaces(void) {
+    return outfile.temporary && holds_bytes(outfile.target);
 }
 
 /* The mode and group of the old file, or else of any new one, less what an input forbids. */
-static void set_mode(const struct outfile *file) {
-    int fd = fileno(file->stream);
+static void set_mode(void) {
+    int fd = fileno(outfile.stream);
     struct stat old, own;
     mode_t mask = umask(077);
     umask(mask);
-    bool exists = stat(file->target, &old) == 0;
+    bool exists = stat(outfile.target, &old) == 0;
     mode_t mode = exists ? old.st_mode & 0777 : 0666 & ~mask;
     if (exists && fchown(fd, (uid_t)-1, old.st_gid) != 0)
         mode &= mode_for_another_group(mode);
@@ -193,157 +178,54 @@ static void set_mode(const struct outfile *file) {
         fchmod(fd, mode & guard_widest_mode(own.st_gid));
 }
 
-static bool take_name(struct outfile *file, struct error *error) {
-    if (rename(file->temporary, file->target) != 0)
-        return failed(file, error);
-    free(file->temporary);
-    file->temporary = NULL;
+static bool take_name(struct error *error) {
+    if (rename(outfile.temporary, outfile.target) != 0)
+        return failed(outfile.path, error);
+    free(outfile.temporary);
+    outfile.temporary = NULL;
     return true;
 }
 
-bool outfile_keep(struct outfile *file, struct error *error) {
-    if (file->kept || !file->temporary)
+bool outfile_keep(struct error *error) {
+    if (outfile.kept || !outfile.temporary)
         return true;
-    set_mode(file);
-    file->kept = outfile_replaces(file) || take_name(file, error);
-    return file->kept;
+    set_mode();
+    outfile.kept = outfile_replaces() || take_name(error);
+    return outfile.kept;
 }
 
-bool outfile_finish(struct outfile *file, struct error *error) {
-    fflush(file->stream);
-    if (!outfile_ok(file, error))
+bool outfile_finish(struct error *error) {
+    int fd = fileno(outfile.stream);
+    fflush(outfile.stream);
+    if (!outfile_ok(error))
         return false;
-    /* Without the sync, a power cut could leave an empty file in place of the old one. */
-    if (file->temporary && fsync(fileno(file->stream)) != 0 && errno != EINVAL)
-        return failed(file, error);
-    /* Some file systems report a failed write only when a descriptor is closed. */
-    if (close(dup(fileno(file->stream))) != 0)
-        return failed(file, error);
-    file->finished = true;
-    return outfile_keep(file, error);
+    /* Without the sync, a power cut could leave an empty file in place of the old one. And some
+     * file systems report a failed write only when a descriptor is closed. */
+    if ((outfile.temporary && fsync(fd) != 0 && errno != EINVAL) || close(dup(fd)) != 0)
+        return failed(outfile.path, error);
+    outfile.finished = true;
+    return outfile_keep(error);
 }
 
-void outfile_free(struct outfile *file) {
-    if (file->kept)
-        set_mode(file); /* more inputs may have been opened since */
-    if (file->stream)
-        fclose(file->stream);
-    if (file->temporary && file->kept) {
-        waiting = *file;
-        waiting.path = waiting.target;
-    } else {
-        if (file->temporary)
-            unlink(file->temporary);
-        free(file->temporary);
-        free(file->target);
-    }
-    *file = (struct outfile){0};
-}
-
-bool outfile_settle(bool succeeded, struct error *error) {
-    struct outfile *file = &waiting;
-    if (!file->temporary)
-        return true;
-    if (!succeeded || !file->finished)
-        error_set(error, "the run failed, so %s is left as it was", file->path);
-    else if (file->unread_pipe)
-        error_set(error,
+void outfile_settle(void *unused, bool ok) {
+    (void)unused;
+    if (outfile.kept)
+        set_mode(); /* more inputs may have been opened since */
+    else if (outfile.temporary)
+        unlink(outfile.temporary);
+    if (!outfile.kept || !outfile.temporary)
+        return;
+    outfile.path = outfile.target;
+    if (!ok || !outfile.finished)
+        error_set(&failure, "the run failed, so %s is left as it was", outfile.path);
+    else if (outfile.unread_pipe)
+        error_set(&failure,
                   "the input pipe was not read to its end and may come from %s, so that file is "
                   "left as it was",
-                  file->path);
-    else if (check_kind(file->path, file->target, file->start, error) && take_name(file, error))
-        return true;
-    struct error cause = *error;
-    return fail(error, "%s; the new output is in %s", cause.text, file->temporary);
-}
-
-enum { LEVEL = 1, SEARCH_STEP = 1024, HUFFMAN_LITERALS = 1, SKIPPABLE_HEADER = 8 };
-
-struct enzstd {
-    ZSTD_CCtx *context;
-    unsigned char frame[sizeof(struct marker) + ZSTD_COMPRESSBOUND(MAX_FRAME_CONTENT)];
-};
-
-struct enzstd *enzstd_new(struct error *error) {
-    struct enzstd *self = malloc(sizeof *self);
-    if (!self || !(self->context = ZSTD_createCCtx())) {
-        free(self);
-        (void)fail_memory(error);
-        return NULL;
-    }
-    ZSTD_CCtx_setParameter(self->context, ZSTD_c_compressionLevel, LEVEL);
-    ZSTD_CCtx_setParameter(self->context, ZSTD_c_checksumFlag, 1);
-    return self;
-}
-
-void enzstd_free(struct enzstd *self) {
-    if (self)
-        ZSTD_freeCCtx(self->context);
-    free(self);
-}
-
-static void pad(ZSTD_outBuffer *out, size_t size) {
-    uint32_t skippable[] = {ZSTD_MAGIC_SKIPPABLE_START,
-                            (uint32_t)(size - out->pos - SKIPPABLE_HEADER)};
-    memset((char *)out->dst + out->pos, 0, size - out->pos);
-    memcpy((char *)out->dst + out->pos, skippable, sizeof skippable);
-    out->pos = size;
-}
-
-/* A plane of logits has skewed bytes but few true repeats. Short matches there save under 1% and
- * slow unpacking by a third, so only long runs are looked for. That alone would also turn off the
- * coding of single bytes, which is all the gain. */
-static void choose_search(ZSTD_CCtx *context, bool sparse) {
-    size_t result =
-        ZSTD_CCtx_setParameter(context, ZSTD_c_literalCompressionMode, HUFFMAN_LITERALS);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_targetLength,
-                           sparse && !ZSTD_isError(result) ? SEARCH_STEP : 0);
-}
-
-/* Compresses a frame's worth of `content` from `*done` on, to `*size` bytes of `self->frame`. */
-static bool compress(struct enzstd *self, struct bytes content, struct frame_plan plan,
-                     size_t *done, size_t *size, struct error *error) {
-    size_t first = *done;
-    size_t end =
-        content.count - first > MAX_FRAME_CONTENT ? first + MAX_FRAME_CONTENT : content.count;
-    struct marker marker;
-    ZSTD_outBuffer out = {self->frame + sizeof marker, sizeof self->frame - sizeof marker, 0};
-    choose_search(self->context, plan.plane);
-    ZSTD_CCtx_setPledgedSrcSize(self->context, end - first);
-    while (*done < end) {
-        size_t stop = plan.plane ? (*done / plan.plane + 1) * plan.plane : end;
-        if (stop + plan.plane > content.count || stop > end)
-            stop = end;
-        ZSTD_inBuffer in = {content.at, stop, *done};
-        size_t left =
-            ZSTD_compressStream2(self->context, &out, &in, stop == end ? ZSTD_e_end : ZSTD_e_flush);
-        if (left)
-            return fail(error, "zstd: %s",
-                        ZSTD_isError(left) ? ZSTD_getErrorName(left) : "no room");
-        *done = stop;
-    }
-    if (plan.padded)
-        pad(&out, ZSTD_compressBound(end - first) + SKIPPABLE_HEADER);
-    marker = marker_make((uint32_t)out.pos, (uint32_t)(end - first), plan.only_rows);
-    memcpy(self->frame, &marker, sizeof marker);
-    *size = sizeof marker + out.pos;
-    return true;
-}
-
-bool enzstd_write(struct enzstd *self, int fd, struct bytes content, struct frame_plan plan,
-                  struct error *error) {
-    for (size_t done = 0, size; done < content.count;)
-        if (!compress(self, content, plan, &done, &size, error) ||
-            !write_all(fd, self->frame, size, error))
-            return false;
-    return true;
-}
-
-bool enzstd_measure(struct enzstd *self, struct bytes content, struct frame_plan plan, size_t *size,
-                    struct error *error) {
-    *size = 0;
-    for (size_t done = 0, part; done < content.count; *size += part)
-        if (!compress(self, content, plan, &done, &part, error))
-            return false;
-    return true;
+                  outfile.path);
+    else if (check_kind(&failure) && take_name(&failure))
+        return;
+    /* Unlike die, this speaks after a signal too: it says where the rows are. */
+    report("%s; the new output is in %s", failure.text, outfile.temporary);
+    finish(STATUS_ERROR);
 }

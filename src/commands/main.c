@@ -77,15 +77,7 @@ static void guard_files(bool reads_stdin) {
     if (options.cursor.input.runner)
         guard_runner_files(options.cursor.input.runner);
     if (dump_options.path)
-        must(writer_check(dump_options.path, packs ? WRITER_PACK : WRITER_RECORD, &failure));
-}
-
-static void settle_output(void *unused, bool ok) {
-    (void)unused;
-    if (!outfile_settle(ok, &failure)) {
-        report("%s", failure.text); /* after a signal too, since it says where the rows are */
-        finish(STATUS_ERROR);
-    }
+        writer_check(packs ? WRITER_PACK : WRITER_RECORD);
 }
 
 static enum status run(void) {
@@ -105,7 +97,7 @@ static enum status run(void) {
                 "options");
         }
         guard_files(needs_stdin);
-        at_end(settle_output, NULL);
+        at_end(outfile_settle, NULL);
         return options.command->run();
     }
     return STATUS_OK;
