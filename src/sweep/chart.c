@@ -1,42 +1,89 @@
-/* Charts in SVG. */
-#include "sweep/sweep.h"
+/* Draws a chart in SVG. */
+#include "sweep/chart.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define TEXT_COLOUR "#222"
+#define MIDDLE "text-anchor=\"middle\""
+
+/* Roughly, in pixels. */
+enum { GLYPH_WIDTH = 7 };
+
+/* A value this near a tick, in steps, is on it. */
+#define SLACK 1e-9
+
+static void svg_line(FILE *out, double x1, double y1, double x2, double y2, const char *colour) {
+    fprintf(out, "<path d=\"M%.1f %.1fL%.1f %.1f\" stroke=\"%s\"/>\n", x1, y1, x2, y2, colour);
+}
+
+/* Text that rises to the right by `degrees`. `anchor` is its text-anchor. */
+static void svg_turned_text(FILE *out, double x, double y, int degrees, const char *anchor,
+                            const char *text, size_t most) {
+    char style[96];
+    snprintf(style, sizeof style, "text-anchor=\"%s\" transform=\"rotate(-%d %.1f %.1f)\"", anchor,
+             degrees, x, y);
+    svg_text(out, x, y, style, text, most);
+}
+
+/* A tick and its text, below a horizontal axis at height `y`. */
+static void svg_x_tick(FILE *out, double x, double y, const char *text) {
+    svg_line(out, x, y, x, y + 4, TEXT_COLOUR);
+    svg_text(out, x, y + 17, MIDDLE, text, 72);
+}
+
+/* Maps values from `low` to `high` to positions from `from` to `to`. */
+struct chart_scale {
+    double low, high, from, to;
+    double step; /* between ticks; 0 if the scale is logarithmic, with a tick at each power of 10 */
+};
+
+/* A scale that covers the values. With `widen`, it is extended to end on ticks. */
+static struct chart_scale scale_for(double least, double most, bool logarithmic, bool widen) {
+    struct chart_scale scale = {.low = least, .high = most};
+    if (logarithmic) {
+        scale.low = widen ? pow(10, floor(log10(least))) : least;
+        scale.high = widen ? pow(10, ceil(log10(most))) : most;
+        return scale;
+    }
+    /* Ticks have six digits, so a narrower span would give them all one text. */
+    double narrowest = most || least ? fmax(1e-4 * fmax(fabs(least), fabs(most)), 1e-300) : 1;
+    scale.high = fmax(most, least + narrowest);
+    double rough = (scale.high - least) / 6, power = pow(10, floor(log10(rough)));
+    scale.step = power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1);
+    if (widen) {
+        scale.low = floor(least / scale.step + SLACK) * scale.step;
+        scale.high = ceil(scale.high / scale.step - SLACK) * scale.step;
+    }
+    return scale;
+}
+
+static double scale_place(const struct chart_scale *scale, double value) {
+    double share = scale->step ? (value - scale->low) / (scale->high - scale->low)
+                               : log(value / scale->low) / log(scale->high / scale->low);
+    return scale->from + share * (scale->to - scale->from);
+}
+
+struct tick {
+    double place;
+    char text[24];
+};
+
+/* False past the last. */
+static bool scale_tick(const struct chart_scale *scale, int index, struct tick *tick) {
+    double value = scale->step ? (ceil(scale->low / scale->step - SLACK) + index) * scale->step
+                               : pow(10, ceil(log10(scale->low) - SLACK) + index);
+    tick->place = scale_place(scale, value);
+    snprintf(tick->text, sizeof tick->text, "%g", value + 0.0);
+    return value <= scale->high + SLACK * (scale->step ? scale->step : value);
+}
 
 /* Levels are drawn to scale unless one gap between them is this many times another. */
 #define MOST_UNEVEN 12
 
 /* An axis with more levels than this has round ticks. A label is cut at LONGEST_LABEL bytes. */
 enum { MOST_NAMED = 12, LONGEST_LABEL = 72 };
-
-size_t axis_find(const struct chart_axis *axis, const char *text) {
-    size_t index = 0;
-    while (index < axis->count && strcmp(axis->levels[index].text, text) != 0)
-        index++;
-    return index;
-}
-
-bool axis_add(struct chart_axis *axis, const char *text, double order, struct error *error) {
-    if (axis_find(axis, text) < axis->count)
-        return true;
-    if (axis->count == MOST_LEVELS)
-        return fail(error, "--plot draws at most %d values of --%s", MOST_LEVELS, axis->name);
-    char *copy = strdup(text);
-    if (!copy)
-        return fail_memory(error);
-    size_t index = axis->count++;
-    for (; index && axis->levels[index - 1].order > order; index--)
-        axis->levels[index] = axis->levels[index - 1];
-    axis->levels[index] = (struct level){copy, order};
-    return true;
-}
-
-void axis_free(struct chart_axis *axis) {
-    while (axis->count)
-        free(axis->levels[--axis->count].text);
-}
 
 /* The widest gap between these levels over the narrowest. Infinite if they cannot be on a scale. */
 static double unevenness(const struct chart_axis *axis, size_t first, size_t end,
@@ -60,7 +107,7 @@ struct axis_places {
     const struct chart_axis *axis;
     size_t first, end;
     struct chart_scale scale;
-    double from, to, buffer;
+    double from, to, slot;
 };
 
 /* Without `to_scale`, every level has a slot. */
@@ -79,25 +126,25 @@ static struct axis_places axis_places_for(const struct chart_axis *axis, bool to
                        unevenness(axis, positive, places.end, true) < fmin(linear, MOST_UNEVEN);
     if (!to_scale || !(logarithmic || linear <= MOST_UNEVEN)) {
         places.first = places.end = axis->count;
-        places.buffer = (to - from) / (double)axis->count;
+        places.slot = (to - from) / (double)axis->count;
         return places;
     }
     places.first = logarithmic ? positive : places.first;
-    places.buffer = (to - from) / fmin((double)axis->count, 8);
+    places.slot = (to - from) / fmin((double)axis->count, 8);
     places.scale =
         scale_for(levels[places.first].order, levels[places.end - 1].order, false, false);
     places.scale.step = logarithmic ? 0 : places.scale.step;
     size_t after = axis->count - places.end;
-    places.scale.from = from + (places.first ? ((double)places.first + 0.5) * places.buffer : 12);
-    places.scale.to = to - (after ? ((double)after + 0.5) * places.buffer : 12);
+    places.scale.from = from + (places.first ? ((double)places.first + 0.5) * places.slot : 12);
+    places.scale.to = to - (after ? ((double)after + 0.5) * places.slot : 12);
     return places;
 }
 
 static double axis_place(const struct axis_places *places, size_t level) {
     if (level < places->first)
-        return places->from + ((double)level + 0.5) * places->buffer;
+        return places->from + ((double)level + 0.5) * places->slot;
     if (level >= places->end)
-        return places->to - ((double)(places->axis->count - level) - 0.5) * places->buffer;
+        return places->to - ((double)(places->axis->count - level) - 0.5) * places->slot;
     return scale_place(&places->scale, places->axis->levels[level].order);
 }
 
@@ -184,8 +231,8 @@ struct spot {
 
 /* Shares are in percent. */
 static struct spread spread_at(const struct chart *chart, size_t point, size_t measure) {
-    struct spread spread = chart->points[point * chart->measure_count + measure];
-    double factor = chart->measures[measure].traits & IS_SHARE ? 100 : 1;
+    struct spread spread = chart->points[point * sweep.measure_count + measure];
+    double factor = sweep.measures[measure].traits & IS_SHARE ? 100 : 1;
     return (struct spread){factor * spread.value, factor * fmin(spread.least, spread.value),
                            factor * fmax(spread.most, spread.value)};
 }
@@ -204,10 +251,10 @@ static struct spread range_of(const struct chart *chart, size_t measure, bool ba
 static struct chart_scale scale_of(const struct chart *chart, size_t measure, bool bands,
                                    double from, double to) {
     struct spread range = range_of(chart, measure, bands);
-    bool logarithmic = chart->measures[measure].traits & IS_WIDE && range.least > 0 &&
+    bool logarithmic = sweep.measures[measure].traits & IS_WIDE && range.least > 0 &&
                        range.most > 30 * range.least;
     if (range.least == range.most ||
-        (bands && !logarithmic && chart->measures[measure].traits & IS_WIDE)) {
+        (bands && !logarithmic && sweep.measures[measure].traits & IS_WIDE)) {
         range.least = fmin(range.least, 0);
         range.most = fmax(range.most, 0);
     }
@@ -221,9 +268,8 @@ struct label {
     char text[96];
 };
 
-static struct label label_of(const struct chart *chart, size_t measure,
-                             const struct chart_scale *scale) {
-    const struct measure_info *info = &chart->measures[measure];
+static struct label label_of(size_t measure, const struct chart_scale *scale) {
+    const struct measure *info = &sweep.measures[measure];
     struct label label;
     snprintf(label.text, sizeof label.text, "%s%s%s", info->label,
              info->traits & IS_SHARE ? " (%)" : "", scale->step ? "" : ", log scale");
@@ -369,7 +415,7 @@ static void draw_curves(struct frame *frame) {
         svg_line(frame->out, frame->left, tick.place, frame->right, tick.place, GRID_COLOUR);
         mark_y(frame, tick.place, tick.text);
     }
-    name_y(frame, frame->left - 58, label_of(chart, frame->measure, &frame->up).text);
+    name_y(frame, frame->left - 58, label_of(frame->measure, &frame->up).text);
     if (chart->x.count) {
         frame->places = axis_places_for(&chart->x, true, frame->left, frame->right);
         axis_draw(&frame->places, frame->bottom, true, frame->out);
@@ -378,7 +424,7 @@ static void draw_curves(struct frame *frame) {
         for (int i = 0; scale_tick(&frame->across, i, &tick); i++)
             svg_x_tick(frame->out, tick.place, frame->bottom, tick.text);
         svg_text(frame->out, (frame->left + frame->right) / 2, frame->bottom + 36, MIDDLE,
-                 label_of(chart, chart->x_measure, &frame->across).text, 64);
+                 label_of(chart->x_measure, &frame->across).text, 64);
     }
     for (size_t curve = 0; curve < chart->row_count; curve++)
         draw_curve(frame, curve);
@@ -416,14 +462,14 @@ static void draw_heat(const struct frame *frame) {
     struct axis_places places = axis_places_for(&chart->x, false, frame->left, frame->right);
     double height = FRAME_HEIGHT / (double)chart->row_count;
     svg_text(frame->out, frame->left, frame->top - 8, "font-weight=\"bold\"",
-             label_of(chart, frame->measure, &shades).text, 64);
+             label_of(frame->measure, &shades).text, 64);
     fputs("<g shape-rendering=\"crispEdges\">\n", frame->out);
     for (size_t i = 0; i < chart->row_count * chart->row_length; i++) {
         size_t column = i % chart->row_length, row = i / chart->row_length;
         double value = spread_at(chart, i, frame->measure).value;
         if (!isnan(value))
-            fill_box(frame->out, frame->left + (double)column * places.buffer,
-                     frame->bottom - (double)(row + 1) * height, places.buffer, height,
+            fill_box(frame->out, frame->left + (double)column * places.slot,
+                     frame->bottom - (double)(row + 1) * height, places.slot, height,
                      scale_place(&shades, value));
     }
     draw_colour_bar(frame, shades);

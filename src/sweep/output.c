@@ -1,40 +1,157 @@
-/* Where a sweep's results go. */
+/* Where a sweep's results go: the choice of measures, the lines on stdout, the file of --plot or
+ * --partial, and the progress bar. */
+#include "cli/write.h"
 #include "sweep/sweep.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-/* Refuses now what could not be drawn at the end. Without --plot it opens nothing. */
-static bool plot_file_open(struct plot_file *plot, const struct sweep_table *results,
-                           const struct flags *flags, struct error *error) {
-    const char *path = flags_get(flags, "plot"), *suffix = path ? strrchr(path, '.') : NULL;
-    struct plot_choice choice;
-    if (path && !(suffix && strcasecmp(suffix, ".svg") == 0))
-        return fail(error, "--plot writes SVG, and '%s' does not end in .svg", path);
-    return columns_plotted(results, flags, &choice, error) &&
-           (!path || (plot_init(&plot->plot, results, &choice, error) &&
-                      outfile_open(&plot->file, path, "<", error)));
+static struct {
+    struct measure_list printed;
+    struct page page;
+    struct aligned_table terminal;
+    size_t waiting_lines;
+    bool quote_seeds;
+    char **prefixes; /* for each chain, its cells before the seed */
+    FILE *plot;
+} output;
+
+/* The measures that --columns, --plot-x and --plot-y name. */
+
+#define BLANKS " \t\r\n"
+
+/* In lower case, and without leading dashes. */
+static struct phrase identifier(const char *text, size_t length) {
+    size_t dashes = strspn(text, "-") < length ? strspn(text, "-") : 0;
+    struct phrase name = {""};
+    for (size_t i = dashes; i < length && i - dashes < sizeof name.text - 1; i++)
+        name.text[i - dashes] = (char)(text[i] == '-' ? '_' : tolower((unsigned char)text[i]));
+    return name;
 }
 
-/* Comes after the lines of a run that was complete, and returns false if `printed` is. A failed
- * write to stdout leaves an old plot alone, unless the reader only stopped early, as head(1) does.
- */
-static bool plot_file_finish(struct plot_file *plot, bool printed, struct error *error) {
-    if (!plot->file.stream || (!printed && errno != EPIPE))
-        return printed;
-    plot_draw(&plot->plot, plot->file.stream);
-    return outfile_finish(&plot->file, error) && printed;
+/* A flag as an identifier that pandas, SQL and jq take without quotes. */
+static struct phrase column_of_flag(const char *flag) {
+    const char *name = strcmp(flag, "as") == 0 ? "engine" : flag;
+    return identifier(name, strlen(name));
 }
 
-static void plot_file_free(struct plot_file *plot) {
-    plot_free(&plot->plot);
-    outfile_free(&plot->file);
+/* The layout's column of that name, one past the last for the seed, or NO_COLUMN. */
+static size_t find_flag(const char *name) {
+    for (size_t i = 0; i < layout.columns.count; i++)
+        if (strcmp(column_of_flag(layout.columns.at[i]).text, column_of_flag(name).text) == 0)
+            return i;
+    return strcmp(name, "seed") == 0 ? layout.columns.count : NO_COLUMN;
 }
+
+static void list_measures(void) {
+    for (const struct measure *listed; (listed = sweep.kind->measure_at(sweep.measure_count));) {
+        struct measure *measure = &sweep.measures[sweep.measure_count++];
+        *measure = *listed;
+        if (layout.per_line) {
+            measure->name = listed->line_name;
+            measure->traits |= (listed->traits & WHOLE_IN_LINE ? IS_WHOLE : 0) |
+                               (listed->traits & OPTIONAL_IN_LINE ? IS_OPTIONAL : 0);
+        }
+    }
+}
+
+/* What this sweep lacks for the measure, or NULL. */
+static const char *lack_of(const struct measure *measure) {
+    if (measure->extra & ~layout.extras)
+        return "shards that were run with it in their --columns";
+    return measure->traits & NEEDS_COST && !layout.cost ? "--cost" : NULL;
+}
+
+static void add_measure(struct measure_list *list, size_t measure) {
+    for (size_t i = 0; i < list->count; i++)
+        if (list->at[i] == measure)
+            return;
+    list->at[list->count++] = measure;
+}
+
+/* Adds the measures that this sweep can give, if their traits in `mask` are `traits`. */
+static void add_those(struct measure_list *list, unsigned mask, unsigned traits) {
+    for (size_t i = 0; i < sweep.measure_count; i++) {
+        const struct measure *measure = &sweep.measures[i];
+        if (measure->name && !lack_of(measure) && (measure->traits & mask) == traits)
+            add_measure(list, i);
+    }
+}
+
+static size_t find_measure(const char *option, const char *name, const char *expected) {
+    char names[MOST_MEASURES * sizeof(struct phrase)] = "";
+    for (size_t i = 0, length = 0; i < sweep.measure_count; i++) {
+        const struct measure *measure = &sweep.measures[i];
+        if (!measure->name)
+            continue;
+        if (strcmp(measure->name, name) == 0) {
+            if (lack_of(measure))
+                die("%s: %s needs %s", option, name, lack_of(measure));
+            return i;
+        }
+        length += (size_t)snprintf(names + length, sizeof names - length, "%s%s",
+                                   length ? ", " : "", measure->name);
+    }
+    die("%s: '%s' is not %s; the measures are %s", option, name, expected, names);
+}
+
+/* The usual measures are those with the `usual` traits that are not optional. A list that starts
+ * with + adds to them. Columns that are always printed may be named too. */
+static struct measure_list read_list(const char *option, const char *text, unsigned usual) {
+    struct measure_list list = {0};
+    if (!text || text[strspn(text, BLANKS)] == '+')
+        add_those(&list, usual | IS_OPTIONAL, usual);
+    while (text && *(text += strspn(text, ",;+" BLANKS))) {
+        size_t length = strcspn(text, ",;" BLANKS);
+        struct phrase name = identifier(text, length);
+        bool is_key =
+            find_flag(name.text) != NO_COLUMN || (layout.per_line && strcmp(name.text, "row") == 0);
+        if (strcmp(name.text, "all") == 0)
+            add_those(&list, 0, 0);
+        else if (!is_key)
+            add_measure(&list, find_measure(option, name.text, "a measure"));
+        text += length;
+    }
+    if (!list.count)
+        die("%s: name at least one measure", option);
+    return list;
+}
+
+static struct plot_choice choose_plot(bool has_columns) {
+    const char *x = sweep_options.plot_x, *y = sweep_options.plot_y;
+    const char *path = sweep_options.plot, *suffix = path ? strrchr(path, '.') : NULL;
+    struct plot_choice choice = {.x_flag = NO_COLUMN, .x_measure = NO_COLUMN};
+    if (!path && (x || y))
+        die("--plot-%c needs --plot FILE.svg", x ? 'x' : 'y');
+    if (!path)
+        return choice;
+    if (layout.per_line)
+        die("--plot draws the totals, so it cannot be used with --per-%s",
+            layout.of_texts ? "text" : "row");
+    struct phrase name = identifier(x ? x : "", x ? strlen(x) : 0);
+    if (x && (choice.x_flag = find_flag(name.text)) == NO_COLUMN)
+        choice.x_measure = find_measure("--plot-x", name.text, "a measure or a flag of this sweep");
+    choice.y = !y && has_columns ? output.printed : read_list("--plot-y", y, IS_PLOTTED);
+    if (!suffix || strcasecmp(suffix, ".svg") != 0)
+        die("--plot writes SVG, and '%s' does not end in .svg", path);
+    return choice;
+}
+
+bool is_printed(const char *measure) {
+    for (size_t i = 0; i < output.printed.count; i++)
+        if (strcmp(sweep.measures[output.printed.at[i]].name, measure) == 0)
+            return true;
+    return false;
+}
+
+/* The lines. Each has a setting's flags, and then the chosen measures. */
 
 /* Readers of JSON round whole numbers from here on. */
 #define JSON_LIMIT (UINT64_C(1) << 53)
@@ -45,18 +162,18 @@ enum { BATCH_LINES = 10000 };
 static bool is_literal(const char *flag, const char *cell) {
     if (strcmp(flag, "ignore-eos") == 0)
         return strcmp(cell, "true") == 0 || strcmp(cell, "false") == 0;
-    return flag_takes_number(flag) && !cell[strspn(cell, "0123456789.e+-")];
+    return param_is_number(param_named(flag)) && !cell[strspn(cell, "0123456789.e+-")];
 }
 
-static bool make_prefixes(struct printer *printer, struct error *error) {
-    const struct sweep_layout *layout = printer->results->layout;
+static void make_prefixes(void) {
     size_t length;
-    struct table_writer table = {.out = open_memstream(&printer->prefix_text, &length),
-                                 .format = printer->table.format};
-    for (size_t chain = 0; table.out && chain < layout->shown; chain++) {
-        for (size_t i = 0; i < layout->columns.count; i++) {
-            const char *flag = layout->columns.at[i], *cell = layout_cell(layout, chain, i);
-            struct column_name name = column_of_flag(flag);
+    output.prefixes = xcalloc(layout.shown, sizeof *output.prefixes);
+    struct table_writer table = {.out = open_memstream(output.prefixes, &length),
+                                 .format = sweep.table.format};
+    for (size_t chain = 0; table.out && chain < layout.shown; chain++) {
+        for (size_t i = 0; i < layout.columns.count; i++) {
+            const char *flag = layout.columns.at[i], *cell = cell_of(chain, i);
+            struct phrase name = column_of_flag(flag);
             if (!*cell || is_literal(flag, cell))
                 table_literal(&table, name.text, *cell ? cell : NULL);
             else
@@ -64,70 +181,55 @@ static bool make_prefixes(struct printer *printer, struct error *error) {
         }
         table_end_prefix(&table);
     }
-    if (!table.out || (ferror(table.out) | fclose(table.out)) ||
-        !(printer->prefixes = calloc(layout->shown + 1, sizeof(char *))))
-        return fail_memory(error);
-    printer->prefixes[0] = printer->prefix_text;
-    for (size_t chain = 1; chain < layout->shown; chain++)
-        printer->prefixes[chain] = strchr(printer->prefixes[chain - 1], 0) + 1;
-    return true;
+    must((table.out && !(ferror(table.out) | fclose(table.out))) || fail_memory(&failure));
+    for (size_t chain = 1; chain < layout.shown; chain++)
+        output.prefixes[chain] = strchr(output.prefixes[chain - 1], 0) + 1;
 }
 
-/* Reads --format and --columns, and prints nothing. `results` must outlive the printer. */
-static bool printer_open(struct printer *printer, const struct sweep_table *results,
-                         const struct flags *flags, struct error *error) {
-    const struct sweep_layout *layout = results->layout;
-    int format = TABLE_TSV;
-    bool aligned = !flags_get(flags, "format") && isatty(STDOUT_FILENO);
-    if (!flags_choice(flags, "format", SWEEP_FORMATS, &format, error) ||
-        !columns_printed(results, flags, &printer->columns, error) ||
-        (aligned && !terminal_table_open(&printer->terminal, error)))
-        return false;
-    printer->results = results;
-    printer->table = (struct table_writer){.out = aligned ? printer->terminal.lines : stdout,
-                                           .format = (enum table_format)format};
-    for (size_t i = 0; format == TABLE_JSONL && i < layout->seeds.count; i++)
-        printer->quote_seeds |= layout->seeds.at[i] >= JSON_LIMIT;
-    return make_prefixes(printer, error);
+static void open_table(void) {
+    int format = sweep_options.format;
+    sweep.aligned = format < 0 && isatty(STDOUT_FILENO);
+    if (sweep.aligned) {
+        output.page = page_of(NULL);
+        aligned_begin(&output.terminal, &output.page, NULL, NULL);
+    }
+    sweep.table =
+        (struct table_writer){.out = sweep.aligned ? output.terminal.out : stdout,
+                              .format = format < 0 ? TABLE_TSV : (enum table_format)format};
+    for (size_t i = 0; format == TABLE_JSONL && i < layout.seeds.count; i++)
+        output.quote_seeds |= layout.seeds.at[i] >= JSON_LIMIT;
+    make_prefixes();
 }
 
-static void printer_free(struct printer *printer) {
-    terminal_table_free(&printer->terminal);
-    free(printer->prefix_text);
-    free(printer->prefixes);
+/* Whether a line has all the seeds of a chain together. */
+static bool is_pooled(void) {
+    return layout.of_texts && !layout.per_line;
 }
 
-/* For lines that are printed as they come. `before` and `after` name the caller's own columns on
- * each side of the measures; each ends with NULL. */
-static void printer_heading(struct printer *printer, const char *const *before,
-                            const char *const *after) {
-    const struct sweep_table *results = printer->results;
-    struct table_writer *table = &printer->table;
-    for (size_t i = 0; i < results->layout->columns.count; i++)
-        table_heading(table, column_of_flag(results->layout->columns.at[i]).text);
-    if (!results->pooled)
-        table_heading(table, "seed");
+void print_heading(const char *const *before, const char *const *after) {
+    for (size_t i = 0; i < layout.columns.count; i++)
+        table_heading(&sweep.table, column_of_flag(layout.columns.at[i]).text);
+    if (!is_pooled())
+        table_heading(&sweep.table, "seed");
     while (*before)
-        table_heading(table, *before++);
-    for (size_t i = 0; i < printer->columns.count; i++)
-        table_heading(table, results->measures[printer->columns.at[i]].name);
+        table_heading(&sweep.table, *before++);
+    for (size_t i = 0; i < output.printed.count; i++)
+        table_heading(&sweep.table, sweep.measures[output.printed.at[i]].name);
     while (*after)
-        table_heading(table, *after++);
-    table_end_row(table);
+        table_heading(&sweep.table, *after++);
+    table_end_row(&sweep.table);
 }
 
-/* A line is: printer_start_line, the caller's cells (written to `table`), printer_measures, more
- * cells, and printer_end_line. */
-static void printer_start_line(struct printer *printer, size_t index, size_t seed) {
-    const struct sweep_layout *layout = printer->results->layout;
-    const struct sweep_chain *chain = &layout->chains[index];
+void print_seed(const char *key, size_t chain, uint64_t seed) {
     char text[24];
-    table_prefix(&printer->table, printer->prefixes[index]);
-    if (seed == ALL_SEEDS)
-        return;
-    snprintf(text, sizeof text, printer->quote_seeds ? "\"%" PRIu64 "\"" : "%" PRIu64,
-             layout->seeds.at[chain->first_seed + seed]);
-    table_literal(&printer->table, "seed", chain->seedless ? NULL : text);
+    snprintf(text, sizeof text, output.quote_seeds ? "\"%" PRIu64 "\"" : "%" PRIu64, seed);
+    table_literal(&sweep.table, key, layout.chains[chain].seedless ? NULL : text);
+}
+
+void print_setting(size_t chain, size_t seed) {
+    table_prefix(&sweep.table, output.prefixes[chain]);
+    if (seed != ALL_SEEDS)
+        print_seed("seed", chain, seed_of(chain, seed));
 }
 
 /* A value that is not 0 is never shown as 0. */
@@ -138,349 +240,185 @@ static struct phrase rounded(double value, int decimals) {
     return phrase_of("%.*f", decimals, value + 0.0);
 }
 
-static void printer_measures(struct printer *printer, const double *values) {
-    for (size_t i = 0; i < printer->columns.count; i++) {
-        const struct measure_info *measure = &printer->results->measures[printer->columns.at[i]];
-        double value = values[printer->columns.at[i]];
+void print_measures(const double *values) {
+    for (size_t i = 0; i < output.printed.count; i++) {
+        const struct measure *measure = &sweep.measures[output.printed.at[i]];
+        double value = values[output.printed.at[i]];
         if (measure->traits & IS_WHOLE && isfinite(value))
-            table_int(&printer->table, measure->name, llround(value));
-        else if (printer->terminal.lines && isfinite(value))
-            table_literal(&printer->table, measure->name, rounded(value, measure->decimals).text);
+            table_int(&sweep.table, measure->name, llround(value));
+        else if (sweep.aligned && isfinite(value))
+            table_literal(&sweep.table, measure->name, rounded(value, measure->decimals).text);
         else
-            table_real(&printer->table, measure->name, value);
+            table_real(&sweep.table, measure->name, value);
     }
 }
 
-static bool printer_show(struct printer *printer, struct error *error);
-
-static bool printer_end_line(struct printer *printer, struct error *error) {
-    table_end_row(&printer->table);
-    return ++printer->waiting_lines < BATCH_LINES ? stdout_ok(error) : printer_show(printer, error);
+bool print_waiting_lines(void) {
+    output.waiting_lines = 0;
+    if (sweep.aligned)
+        aligned_show(&output.terminal);
+    return sweep_output_ok();
 }
 
-/* At a terminal, lines wait to be aligned until this is called. Elsewhere it does nothing. */
-static bool printer_show(struct printer *printer, struct error *error) {
-    printer->waiting_lines = 0;
-    return (!printer->terminal.lines || terminal_table_show(&printer->terminal, error)) &&
-           stdout_ok(error);
+bool print_line_end(void) {
+    table_end_row(&sweep.table);
+    return ++output.waiting_lines < BATCH_LINES ? sweep_output_ok() : print_waiting_lines();
 }
 
-/* Prints the heading and every line of the results. Unless `marks` is NULL, a last column counts
- * each line's uncertain rows. */
-static bool printer_all(struct printer *printer, const struct mark_total *marks,
-                        struct error *error) {
-    const struct sweep_table *results = printer->results;
-    const struct sweep_layout *layout = results->layout;
-    double values[MOST_MEASURES];
+/* The columns of a terminal, or 0. */
+static int terminal_width(int descriptor) {
     struct winsize window;
-    if (printer->terminal.lines && ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0)
-        printer->terminal.width = window.ws_col;
-    printer->terminal.key_columns = layout->columns.count + !results->pooled;
-    printer_heading(printer, (const char *[]){NULL},
-                    (const char *[]){marks ? "uncertain" : NULL, NULL});
-    for (size_t chain = 0, line = 0; chain < layout->shown; chain++) {
-        for (size_t i = 0; i < (results->pooled ? 1 : layout->chains[chain].seed_count); i++) {
-            size_t seed = results->pooled ? ALL_SEEDS : i;
-            results->fill(results->source, chain, seed, values);
-            printer_start_line(printer, chain, seed);
-            printer_measures(printer, values);
-            if (marks)
-                table_uint(&printer->table, "uncertain", marks[line++].uncertain_rows);
-            if (!printer_end_line(printer, error))
-                return false;
-        }
-    }
-    return printer_show(printer, error) && (fflush(stdout) == 0 || stdout_ok(error));
+    return ioctl(descriptor, TIOCGWINSZ, &window) == 0 ? window.ws_col : 0;
 }
 
-/* At a terminal, the lines of --per-row wait this long, so that they can be aligned together. */
-#define SHOW_EVERY_NS 200000000
-
-static bool open_shard(struct sweep_output *output, const char *path, struct error *error) {
-    if (!outfile_open(&output->shard_file, path, SHARD_START, error))
-        return false;
-    output->shard.file = output->shard_file.stream;
-    shard_layout(&output->shard, output->layout);
-    output->extent.layout_hash = output->shard.hash;
-    return true;
-}
-
-bool sweep_output_open(struct sweep_output *output, struct sweep_layout *layout,
-                       const struct flags *flags, struct error *error) {
-    const char *shard = flags_get(flags, "partial");
-    output->layout = layout;
-    output->next_show = clock_ns() + SHOW_EVERY_NS;
-    measures_describe(layout, output->measures, &output->table);
-    output->table.source = &output->totals;
-    if (!totals_init(&output->totals, layout, error))
-        return false;
-    if (shard)
-        return open_shard(output, shard, error);
-    if (!printer_open(&output->printer, &output->table, flags, error) ||
-        !plot_file_open(&output->plot, &output->table, flags, error))
-        return false;
-    if (layout->per_row)
-        printer_heading(&output->printer, (const char *[]){"row", NULL},
-                        (const char *[]){output->pieces ? "text" : NULL, NULL});
-    return true;
-}
-
-static bool print_row(struct sweep_output *output, const struct row_results *row,
-                      struct error *error) {
-    const struct sweep_layout *layout = output->layout;
-    struct printer *printer = &output->printer;
+/* A last column counts each line's uncertain rows: in JSON always, and elsewhere if there are any.
+ */
+static bool print_totals(void) {
+    const struct sweep_kind *kind = sweep.kind;
     double values[MOST_MEASURES];
-    for (size_t chain = 0; chain < layout->shown; chain++) {
-        if (totals_has_stopped(&output->totals, chain))
-            continue;
-        for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++) {
-            struct setting_result outcome = outcome_of(layout, row, chain, seed);
-            measures_of_outcome(outcome, values);
-            printer_start_line(printer, chain, seed);
-            table_uint(&printer->table, "row", row->number);
-            printer_measures(printer, values);
-            /* Always in quotes, because most tokens start with a space. */
-            if (output->pieces && outcome.marks & MARK_TOKEN_UNKNOWN)
-                table_literal(&printer->table, "text", NULL);
-            else if (output->pieces)
-                table_text(&printer->table, "text", token_text(output->pieces, outcome.token),
-                           true);
-            if (printer->table.format == TABLE_JSONL)
-                table_literal(&printer->table, "certain",
-                              outcome.marks & MARKS_UNCERTAIN ? "false" : "true");
-            if (!printer_end_line(printer, error))
+    bool uncertain = kind->uncertain_rows && sweep.table.format == TABLE_JSONL;
+    for (size_t i = 0; kind->uncertain_rows && i < layout.shown_draws; i++)
+        uncertain |= kind->uncertain_rows(i) > 0;
+    output.terminal.width = sweep.aligned ? (size_t)terminal_width(STDOUT_FILENO) : 0;
+    output.terminal.key_columns = layout.columns.count + !is_pooled();
+    print_heading((const char *[]){NULL}, (const char *[]){uncertain ? "uncertain" : NULL, NULL});
+    for (size_t chain = 0, line = 0; chain < layout.shown; chain++) {
+        for (size_t i = 0; i < (is_pooled() ? 1 : layout.chains[chain].seed_count); i++) {
+            size_t seed = is_pooled() ? ALL_SEEDS : i;
+            kind->fill(chain, seed, values);
+            print_setting(chain, seed);
+            print_measures(values);
+            if (uncertain)
+                table_uint(&sweep.table, "uncertain", kind->uncertain_rows(line++));
+            if (!print_line_end())
                 return false;
         }
     }
-    if (!printer->terminal.lines || (!output->live && clock_ns() < output->next_show))
-        return true;
-    output->next_show = clock_ns() + SHOW_EVERY_NS;
-    return printer_show(printer, error);
+    return print_waiting_lines() && (fflush(stdout) == 0 || sweep_output_ok());
 }
 
-/* Only the first file's header says whether rows may be partial. */
-static bool fits_shard(const struct sweep_layout *layout, const struct row_results *row) {
-    bool known = !isnan(row->raw.log_weight);
-    for (size_t i = 0; i < layout->draws; i++)
-        known &= !layout_marks(layout, row)[i];
-    return known || layout->extras & EXTRA_MARKS;
+/* Opening and closing. */
+
+/* A shard keeps its --columns for --merge, in one spelling. */
+static void store_columns(void) {
+    char names[MOST_MEASURES * sizeof(struct phrase)];
+    for (size_t i = 0, length = 0; i < output.printed.count; i++)
+        length += (size_t)snprintf(names + length, sizeof names - length, "%s,",
+                                   sweep.measures[output.printed.at[i]].name);
+    words_append(&layout.chosen, "%s", names);
 }
 
-bool sweep_output_add_row(struct sweep_output *output, const struct row_results *row,
-                          struct error *error) {
-    bool to_shard = output->shard_file.stream, ok = true;
-    if (to_shard && !fits_shard(output->layout, row))
-        return fail(error,
-                    "--partial: row %" PRIu64
-                    " lists only its top tokens, and a shard that starts with full rows cannot "
-                    "record what that leaves unknown; run the sweep without shards",
-                    row->number);
-    if (output->layout->per_row && to_shard) {
-        shard_row(&output->shard, output->layout, (struct row_results *)row);
-        ok = outfile_ok(&output->shard_file, error);
-    } else if (output->layout->per_row) {
-        ok = print_row(output, row, error);
+unsigned sweep_output_open(void) {
+    const char *columns = sweep_options.columns;
+    if (!columns && layout.chosen.count)
+        columns = layout.chosen.at[0];
+    list_measures();
+    output.printed = read_list("--columns", columns, 0);
+    struct plot_choice plot = choose_plot(columns);
+    if (sweep_options.partial && columns)
+        store_columns();
+    if (sweep_options.partial)
+        sweep.shard.file = outfile_open(sweep_options.partial, "SWEEP/");
+    else
+        open_table();
+    if (sweep_options.plot) {
+        plot_arrange(&plot);
+        output.plot = outfile_open(sweep_options.plot, "<");
     }
-    totals_add_row(&output->totals, row);
-    return ok;
+    unsigned extras = plot.x_measure == NO_COLUMN ? 0 : sweep.measures[plot.x_measure].extra;
+    for (size_t i = 0; i < plot.y.count; i++)
+        extras |= sweep.measures[plot.y.at[i]].extra;
+    for (size_t i = 0; i < output.printed.count; i++)
+        extras |= sweep.measures[output.printed.at[i]].extra;
+    return extras;
 }
 
-bool sweep_output_has_stopped(const struct sweep_output *output) {
-    bool stopped = output->layout;
-    for (size_t i = 0; stopped && i < output->layout->shown; i++)
-        stopped = totals_has_stopped(&output->totals, i);
-    return stopped;
+bool sweep_output_ok(void) {
+    return sweep.shard.file ? outfile_ok(&failure) : stdout_ok(&failure);
 }
 
-static bool close_shard(struct sweep_output *output, struct error *error) {
-    if (!output->layout->per_row)
-        totals_transfer(&output->totals, &output->shard);
-    shard_end(&output->shard, &output->extent);
-    return outfile_finish(&output->shard_file, error);
-}
-
-bool sweep_output_close(struct sweep_output *output, bool whole, struct error *error) {
-    if (output->shard_file.stream)
-        return !whole || close_shard(output, error);
-    if (output->layout->per_row)
-        return !output->printer.terminal.lines || printer_show(&output->printer, error);
-    if (!whole && output->extent.end == output->extent.first)
+bool sweep_output_close(bool whole) {
+    if (!whole &&
+        (sweep.shard.file || (!layout.per_line && sweep.extent.end == sweep.extent.first)))
         return true;
-    bool counts_uncertain = output->printer.table.format == TABLE_JSONL;
-    for (size_t i = 0; i < output->layout->shown_draws; i++)
-        counts_uncertain |= output->totals.marks[i].uncertain_rows > 0;
-    bool printed =
-        printer_all(&output->printer, counts_uncertain ? output->totals.marks : NULL, error);
-    output->has_totals = true;
-    snprintf(output->table.caption, sizeof output->table.caption, "%s of %u logits",
-             counted(output->extent.end - output->extent.first, "row").text,
-             output->layout->vocab_size);
-    return whole ? plot_file_finish(&output->plot, printed, error) : printed;
+    if (!layout.per_line)
+        sweep.kind->end_totals();
+    if (sweep.shard.file) {
+        shard_end(&sweep.shard);
+        return outfile_finish(&failure);
+    }
+    if (layout.per_line)
+        return !sweep.aligned || print_waiting_lines();
+    /* A failed write to stdout leaves an old plot alone, unless the reader only stopped early, as
+     * head(1) does. */
+    bool printed = print_totals();
+    if (!whole || !sweep_options.plot || (!printed && errno != EPIPE))
+        return printed;
+    plot_draw(output.plot);
+    return outfile_finish(&failure) && printed;
 }
 
-void sweep_output_free(struct sweep_output *output) {
-    totals_free(&output->totals);
-    printer_free(&output->printer);
-    plot_file_free(&output->plot);
-    outfile_free(&output->shard_file);
+/* The progress bar. */
+
+/* Nanoseconds before the first bar, so that a short run shows none, and between bars. */
+#define PAUSE 200000000
+
+enum { BAR_WIDTH = 24 };
+
+static struct progress {
+    const char *units; /* NULL until it is started */
+    uint64_t total, start, next_draw;
+    bool drawn;
+} progress;
+
+/* Stderr must be a terminal that can redraw a line, and no lines may be coming to it. */
+bool progress_is_wanted(void) {
+    const char *terminal = getenv("TERM");
+    return !options.quiet && isatty(STDERR_FILENO) &&
+           !(terminal && strcmp(terminal, "dumb") == 0) &&
+           !(layout.per_line && !sweep.shard.file && isatty(STDOUT_FILENO));
 }
 
-static const struct measure_info measures[TEXT_MEASURE_COUNT] = {
-    [TEXTS_COUNT] = {"texts", "Texts", 0, IS_WHOLE, NULL},
-    [TEXTS_LENGTH] = {"length", "Length (tokens)", 1, IS_PLOTTED, NULL},
-    [TEXTS_STOPPED] = {"stopped", "Texts that stop", 3, IS_SHARE, NULL},
-    [TEXTS_REPETITION] = {"repetition", "Texts that end in a loop", 3, IS_SHARE | IS_PLOTTED, NULL},
-    [TEXTS_REP_4] = {"rep_4", "Repeated 4-grams in a text", 3, IS_SHARE | IS_PLOTTED, NULL},
-    [TEXTS_PERPLEXITY] = {"perplexity", "Perplexity", 2, IS_WIDE | IS_PLOTTED, NULL},
-    [TEXTS_DISTINCT_1] = {"distinct_1", "Distinct-1", 3, 0, NULL},
-    [TEXTS_DISTINCT_2] = {"distinct_2", "Distinct-2", 3, IS_PLOTTED, NULL},
-    [TEXTS_DISTINCT_3] = {"distinct_3", "Distinct-3", 3, IS_OPTIONAL, NULL},
-    [TEXTS_DISTINCT_4] = {"distinct_4", "Distinct-4", 3, IS_OPTIONAL, NULL},
-    [TEXTS_SELF_BLEU] = {"self_bleu", "Self-BLEU-4", 3, IS_PLOTTED, NULL},
-    [TEXTS_ZIPF] = {"zipf", "Zipf coefficient", 2, 0, NULL},
-    [TEXTS_PROMPT_SELF_BLEU] = {"prompt_self_bleu", "Self-BLEU-4 within a prompt", 3, IS_OPTIONAL,
-                                NULL},
-};
-
-/* A line of --per-text has the measures from TEXTS_LENGTH to TEXTS_PERPLEXITY. */
-static const struct measure_info own_measures[] = {
-    {"length", "", 0, IS_WHOLE, NULL},     {"stopped", "", 0, IS_WHOLE | IS_OPTIONAL, NULL},
-    {"repetition", "", 0, IS_WHOLE, NULL}, {"rep_4", "", 3, 0, NULL},
-    {"perplexity", "", 2, 0, NULL},
-};
-
-static void fill_values(const struct text_means *means, double *values) {
-    for (enum text_measure measure = 0; measure < TEXT_MEASURE_COUNT; measure++)
-        values[measure] = text_means_value(means, measure);
+void progress_start(uint64_t total, const char *units) {
+    uint64_t now = clock_ns();
+    progress = (struct progress){units, total, now, now + PAUSE, false};
 }
 
-static void fill_line(const void *source, size_t chain, size_t seed, double *values) {
-    const struct text_totals *totals = source;
-    fill_values(seed == ALL_SEEDS ? &totals->chains[chain].means
-                                  : &totals->seeds[totals->layout->chains[chain].first_draw + seed],
-                values);
+static struct phrase duration_of(double seconds) {
+    unsigned whole = seconds < 1e9 ? (unsigned)(seconds + 0.5) : 1000000000;
+    return whole < 3600 ? phrase_of("%u:%02u", whole / 60, whole % 60)
+                        : phrase_of("%u:%02u:%02u", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-bool text_output_open(struct text_output *output, const struct flags *flags, struct error *error) {
-    const struct sweep_layout *layout = output->layout;
-    const char *shard = flags_get(flags, "partial");
-    if (!(output->texts = calloc(layout->draws, sizeof *output->texts)))
-        return fail_memory(error);
-    if (shard)
-        return outfile_open(&output->shard_file, shard, SHARD_START, error);
-    if (layout->per_row && flags_get(flags, "plot"))
-        return fail(error, "--plot draws the totals, so it cannot be used with --per-text");
-    output->table = (struct sweep_table){.layout = layout,
-                                         .measures = layout->per_row ? own_measures : measures,
-                                         .measure_count = layout->per_row ? COUNT_OF(own_measures)
-                                                                          : COUNT_OF(measures),
-                                         .strength = layout->per_row ? 0 : TEXTS_PERPLEXITY,
-                                         .pooled = !layout->per_row,
-                                         .fill = layout->per_row ? NULL : fill_line,
-                                         .source = &output->totals};
-    return (layout->per_row || text_totals_init(&output->totals, layout, error)) &&
-           printer_open(&output->printer, &output->table, flags, error) &&
-           plot_file_open(&output->plot, &output->table, flags, error);
-}
-
-/* A list in JSON, and elsewhere one cell with spaces. */
-static void print_tokens(struct table_writer *table, const struct ids *tokens) {
-    if (table->format == TABLE_JSONL) {
-        json_ids(&table->json, "tokens", tokens);
+/* What matters most comes first, since a narrow terminal loses the end. */
+void progress_show(uint64_t done) {
+    uint64_t now = progress.units ? clock_ns() : 0;
+    if (!progress.units || now < progress.next_draw)
         return;
+    char line[256], bar[BAR_WIDTH + 1] = "";
+    double seconds = (double)(now - progress.start) / 1e9;
+    if (done > progress.total) {
+        snprintf(line, sizeof line, "%" PRIu64 " %s in %s, %.1f a second", done, progress.units,
+                 duration_of(seconds).text, (double)done / seconds);
+    } else {
+        double share = (double)done / (double)progress.total;
+        memset(bar, '.', BAR_WIDTH);
+        memset(bar, '#', (size_t)(share * BAR_WIDTH));
+        snprintf(line, sizeof line, "%3d%% %s left [%s] %" PRIu64 " of %" PRIu64 " %s",
+                 (int)(100 * share), duration_of(seconds / share - seconds).text, bar, done,
+                 progress.total, progress.units);
     }
-    table_literal(table, NULL, "");
-    for (size_t i = 0; i < tokens->count; i++)
-        fprintf(table->out, "%s%" PRId32, i ? " " : "", tokens->at[i]);
+    int width = terminal_width(STDERR_FILENO);
+    fprintf(stderr, "\r%.*s\033[K", width ? width - 1 : 79, line);
+    fflush(stderr);
+    progress.next_draw = now + PAUSE;
+    progress.drawn = true;
 }
 
-/* TSV and CSV would escape the command's quotes and backslashes, and so change what it runs. */
-static bool print_text(struct text_output *output, const struct swept_text *text,
-                       const struct text_strings *strings, struct error *error) {
-    static const char *const endings[] = {"stop_id", "stop_string", "limit", "runner"};
-    struct printer *printer = &output->printer;
-    struct table_writer *table = &printer->table;
-    const struct sweep_chain *chain = &output->layout->chains[text->chain];
-    struct text_means means = {0};
-    double values[TEXT_MEASURE_COUNT];
-    if (!text_means_add(&means, text, error))
-        return false;
-    fill_values(&means, values);
-    bool has_words = output->head.has_words, has_ids = !(has_words && printer->terminal.lines);
-    if (!output->has_begun)
-        printer_heading(printer, (const char *[]){"prompt", "run_seed", NULL},
-                        (const char *[]){"end", has_ids ? "tokens" : "text",
-                                         has_ids && has_words ? "text" : NULL, NULL});
-    printer_start_line(printer, text->chain, text->seed);
-    table_uint(table, "prompt", output->extent.end);
-    char seed[24];
-    snprintf(
-        seed, sizeof seed, printer->quote_seeds ? "\"%" PRIu64 "\"" : "%" PRIu64,
-        prompt_seed(output->layout->seeds.at[chain->first_seed + text->seed], output->extent.end));
-    table_literal(table, "run_seed", chain->seedless ? NULL : seed);
-    printer_measures(printer, values + TEXTS_LENGTH);
-    const char *ending = endings[text->ending];
-    table_text(table, "end", (struct piece){ending, strlen(ending)}, false);
-    if (has_ids)
-        print_tokens(table, &text->tokens);
-    if (has_words)
-        table_text(table, "text", strings->words, true);
-    if (table->format == TABLE_JSONL) {
-        table_text(table, "prompt_text", strings->prompt, true);
-        table_text(table, "command", strings->command, true);
+void progress_clear(void) {
+    if (progress.drawn) {
+        fputs("\r\033[K", stderr);
+        fflush(stderr);
     }
-    return printer_end_line(printer, error) && printer_show(printer, error) &&
-           (fflush(stdout) == 0 || stdout_ok(error));
-}
-
-static bool store_text(struct text_output *output, struct swept_text *text,
-                       struct text_strings *strings, struct error *error) {
-    if (!output->has_begun) {
-        output->shard.file = output->shard_file.stream;
-        text_shard_begin(&output->shard, output->layout, &output->head);
-        output->extent.layout_hash = output->shard.hash;
-    }
-    text_shard_record(&output->shard, output->layout, text, strings);
-    return outfile_ok(&output->shard_file, error);
-}
-
-bool text_output_add(struct text_output *output, struct swept_text *text,
-                     struct text_strings *strings, struct error *error) {
-    bool ok = output->shard_file.stream
-                  ? store_text(output, text, strings, error)
-                  : !output->layout->per_row || print_text(output, text, strings, error);
-    output->has_begun = true;
-    return ok;
-}
-
-bool text_output_end_prompt(struct text_output *output, struct error *error) {
-    output->extent.end++;
-    return !output->totals.layout || text_totals_add_prompt(&output->totals, output->texts, error);
-}
-
-bool text_output_close(struct text_output *output, bool whole, struct error *error) {
-    if (output->shard_file.stream && whole) {
-        shard_end(&output->shard, &output->extent);
-        return outfile_finish(&output->shard_file, error);
-    }
-    uint64_t prompts = output->totals.prompts, limit = output->head.limit;
-    if (!prompts)
-        return true;
-    snprintf(output->table.caption, sizeof output->table.caption, "%.32s%.60s",
-             counted(prompts, "prompt").text,
-             limit ? phrase_of(", texts of up to %s", counted(limit, "token").text).text : "");
-    if (!text_totals_finish(&output->totals, error))
-        return false;
-    bool printed = printer_all(&output->printer, NULL, error);
-    return whole ? plot_file_finish(&output->plot, printed, error) : printed;
-}
-
-void text_output_free(struct text_output *output) {
-    for (size_t i = 0; output->texts && i < output->layout->draws; i++)
-        ids_free(&output->texts[i].tokens);
-    free(output->texts);
-    text_totals_free(&output->totals);
-    printer_free(&output->printer);
-    plot_file_free(&output->plot);
-    outfile_free(&output->shard_file);
+    progress.drawn = false;
 }

@@ -1,11 +1,23 @@
-/* The sweep of dumps. */
+/* The sweep of a dump's rows: it tries many settings, and reads the rows only once. */
+#include "input/format.h"
 #include "sweep/sweep.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
+
+/* At a terminal, the lines of --per-row wait this long, so that they can be aligned together. */
+#define SHOW_EVERY_NS 200000000
+
+static struct {
+    const struct pieces *pieces; /* for a column of texts in --per-row, or NULL */
+    bool live;                   /* a terminal is shown each row's lines at once */
+    uint64_t next_show;          /* a clock time */
+} lines;
+
+/* How many rows the files hold, and so where each lies in the stream. */
 
 /* Whether the rows can be passed over without being parsed or decompressed. */
 static bool is_seekable(const struct header *header) {
@@ -15,14 +27,16 @@ static bool is_seekable(const struct header *header) {
 }
 
 /* With `quickly`, fails if the rows would have to be read. */
-static bool count_rows(char *const *file, const struct flags *flags, bool quickly, uint64_t *first,
-                       uint64_t *count, struct error *error) {
-    struct input_options options = {.files = file, .file_count = 1};
+static bool count_rows(char *const *file, bool quickly, uint64_t *first, uint64_t *count) {
+    struct input_options alone = options.cursor.input;
     struct stat status;
+    alone.files = file;
+    alone.file_count = alone.threads = 1;
+    alone.recorded = NULL;
+    alone.replay = false;
     if (strcmp(*file, "-") == 0 || (stat(*file, &status) == 0 && !S_ISREG(status.st_mode)))
-        return fail(error, "%s is not a regular file, so its rows cannot be counted", *file);
-    struct input *input =
-        read_input_flags(flags, &options, error) ? input_open(&options, error) : NULL;
+        return fail(&failure, "%s is not a regular file, so its rows cannot be counted", *file);
+    struct input *input = input_open(&alone, &failure);
     if (!input)
         return false;
     const struct header *header = input_header(input);
@@ -31,365 +45,299 @@ static bool count_rows(char *const *file, const struct flags *flags, bool quickl
     if (quickly && header->rows >= 0) {
         *count = (uint64_t)header->rows;
     } else {
-        ok = (!quickly || is_seekable(header)) && input_skip_to(input, INT64_MAX, error);
+        ok = (!quickly || is_seekable(header)) && input_skip_to(input, INT64_MAX, &failure);
         *count = input_position(input) - *first;
     }
     input_close(input);
     return ok;
 }
 
-static bool find_file(const struct words *files, const char *only, size_t *place,
-                      struct error *error) {
+static size_t find_file(const char *only) {
     struct stat wanted, other;
-    size_t matches = 0;
+    size_t matches = 0, place = 0;
     if (stat(only, &wanted) != 0)
-        return fail(error, "%s: %s", only, strerror(errno));
-    for (size_t i = 0; i < files->count; i++) {
-        if (stat(files->at[i], &other) == 0 && other.st_dev == wanted.st_dev &&
+        die("--only: %s: %s", only, strerror(errno));
+    for (size_t i = 0; i < options.files.count; i++) {
+        if (stat(options.files.at[i], &other) == 0 && other.st_dev == wanted.st_dev &&
             other.st_ino == wanted.st_ino) {
-            *place = i;
+            place = i;
             matches++;
         }
     }
-    return matches == 1 || fail(error, "%s is %s the input files", only,
-                                matches ? "listed more than once in" : "not one of");
+    if (matches != 1)
+        die("--only: %s is %s the input files", only,
+            matches ? "listed more than once in" : "not one of");
+    return place;
 }
 
-/* Adds the --rows that --only stands for to `flags`, which has the input's options. */
-static bool files_choose(const struct words *files, const char *only, struct flags *flags,
-                         struct error *error) {
-    size_t place = 0;
-    uint64_t start = 0, count = 0;
-    if (!find_file(files, only, &place, error))
-        return fail_in(error, "--only");
-    for (size_t i = 0; i <= place; i++) {
-        uint64_t first;
+/* Turns --only into the --rows that it stands for. */
+static void choose_rows(struct cursor_options *wanted) {
+    uint64_t start = 0, count = 0, first;
+    if (!sweep_options.only)
+        return;
+    for (size_t i = 0, place = find_file(sweep_options.only); i <= place; i++) {
         start += count;
-        if (!count_rows(&files->at[i], flags, false, &first, &count, error))
-            return fail_in(error, "--only");
+        must_in(count_rows(&options.files.at[i], false, &first, &count), "--only");
         start += i == 0 ? first : 0;
     }
-    char rows[48];
-    snprintf(rows, sizeof rows, "%" PRIu64 ":%" PRIu64, start, start + count);
-    return count ? flags_add(flags, "rows", rows, error)
-                 : fail(error, "--only: %s has no rows", only);
+    if (!count)
+        die("--only: %s has no rows", sweep_options.only);
+    wanted->rows = (struct row_range){start, start + count,
+                                      xprintf("%" PRIu64 ":%" PRIu64, start, start + count)};
 }
 
-/* The rows in all the files, or 0 if only reading them could tell. */
-static uint64_t files_total(const struct words *files, const struct flags *flags) {
-    uint64_t total = 0, first, count;
-    struct error unreported;
-    for (size_t i = 0; i < files->count; i++) {
-        if (!count_rows(&files->at[i], flags, true, &first, &count, &unreported))
-            return 0;
-        total += count;
+/* The rows that will be swept, or 0 if only reading them could tell. */
+static uint64_t rows_to_come(void) {
+    const struct sequence *sequence = &sweep.cursor.sequence;
+    uint64_t rows = sequence->header->rows > 0 ? (uint64_t)sequence->header->rows : 0, first, count;
+    for (size_t i = 0; sequence->header->rows <= 0 && i < options.files.count; i++) {
+        if (!count_rows(&options.files.at[i], true, &first, &count)) {
+            rows = 0;
+            break;
+        }
+        rows += count;
     }
-    return total;
+    uint64_t end = rows ? sweep.extent.input_first + rows : UINT64_MAX;
+    end = sequence->end_row < end ? sequence->end_row : end;
+    return end == UINT64_MAX || end < sweep.extent.first ? 0 : end - sweep.extent.first;
 }
 
-enum { NAMED_SETTINGS = 5 };
+/* A row's results, from the workers or from a shard. */
 
-struct sweep {
-    const struct arguments *arguments;
-    struct flags reading; /* the flags that are not part of a chain */
-    struct base_flags base;
-    struct sweep_request request;
-    struct plan plan;
-    struct session session;
-    struct workers *workers;
-    struct sweep_output output;
-    struct progress progress;
-};
-
-static bool check_flags(const struct arguments *arguments, struct error *error) {
-    static const char *const clashes[][3] = {
-        {"partial", "plot", "give --plot to --merge"},
-        {"partial", "plot-x", "give --plot-x to --merge"},
-        {"partial", "plot-y", "give --plot-y to --merge"},
-        {"partial", "format", "give --format to --merge"},
-        {"only", "rows", "both choose the rows, so give only one"},
-    };
-    const struct flags *flags = &arguments->flags;
-    int format;
-    for (size_t i = 0; i < COUNT_OF(clashes); i++)
-        if (flags_get(flags, clashes[i][0]) && flags_get(flags, clashes[i][1]))
-            return fail(error, "--%s cannot be used with --%s: %s", clashes[i][1], clashes[i][0],
-                        clashes[i][2]);
-    bool rows_piped = arguments->files.count == 0;
-    for (size_t i = 0; i < arguments->files.count; i++)
-        rows_piped |= strcmp(arguments->files.at[i], "-") == 0;
-    for (size_t i = 0; rows_piped && i < flags->count; i++)
-        if (strcmp(flags->at[i].name, "settings") == 0 && strcmp(flags->at[i].value, "-") == 0)
-            return fail(error, "--settings and the rows cannot both come from standard input");
-    return flags_choice(flags, "format", SWEEP_FORMATS, &format, error);
+static size_t cost_count(void) {
+    return layout.extras & EXTRAS_ALONE ? layout.shown_draws : 0;
 }
 
-static bool open_session(struct sweep *sweep, struct error *error) {
-    const struct flags *flags = &sweep->arguments->flags;
-    const struct words *files = &sweep->arguments->files;
-    const char *only = flags_get(flags, "only");
-    for (size_t i = 0; i < flags->count; i++)
-        if (!config_takes(flags->at[i].name) && strcmp(flags->at[i].name, "config") != 0 &&
-            !flags_add(&sweep->reading, flags->at[i].name, flags->at[i].value, error))
+size_t row_results_size(void) {
+    size_t marks = (layout.draws + 7) / 8 * 8; /* so that rows in an array stay aligned */
+    return sizeof(struct row_results) + layout.shapes * sizeof(struct shape) +
+           layout.draws * sizeof(struct candidate) + cost_count() * sizeof(struct isolated_cost) +
+           marks;
+}
+
+static struct row_results *row_results_in(void *memory) {
+    struct row_results *row = memory;
+    row->shapes = (struct shape *)(row + 1);
+    row->draws = (struct candidate *)(row->shapes + layout.shapes);
+    row->costs = (struct isolated_cost *)(row->draws + layout.draws);
+    row->marks = (uint8_t *)(row->costs + cost_count());
+    return row;
+}
+
+_Static_assert(sizeof(struct candidate) == 8,
+               "a draw is stored as an int32 token and a float32 logit");
+
+static void transfer_row(struct shard *shard, struct row_results *row) {
+    SHARD_FIELD(shard, row->number);
+    SHARD_FIELD(shard, row->recorded);
+    SHARD_FIELD(shard, row->raw.top);
+    SHARD_FIELD(shard, row->raw.log_weight);
+    for (struct shape *shape = row->shapes; shape < row->shapes + layout.shapes; shape++) {
+        SHARD_FIELD(shard, shape->kept);
+        SHARD_FIELD(shard, shape->mass);
+        SHARD_FIELD(shard, shape->entropy);
+        if (shard->extras)
+            SHARD_FIELD(shard, shape->recorded_log_p);
+    }
+    shard_bytes(shard, row->draws, layout.draws * sizeof *row->draws);
+    shard_bytes(shard, row->costs, cost_count() * sizeof *row->costs);
+    if (shard->extras & EXTRA_MARKS)
+        shard_bytes(shard, row->marks, layout.draws);
+}
+
+static bool print_line(const struct row_results *row, size_t chain, size_t seed) {
+    double values[MOST_MEASURES];
+    int32_t token;
+    unsigned marks = row_measure(row, chain, seed, values, &token);
+    print_setting(chain, seed);
+    table_uint(&sweep.table, "row", row->number);
+    print_measures(values);
+    /* Always in quotes, because most tokens start with a space. */
+    if (lines.pieces && marks & MARK_TOKEN_UNKNOWN)
+        table_literal(&sweep.table, "text", NULL);
+    else if (lines.pieces)
+        table_text(&sweep.table, "text", token_text(lines.pieces, token), true);
+    if (sweep.table.format == TABLE_JSONL)
+        table_literal(&sweep.table, "certain", marks & MARKS_UNCERTAIN ? "false" : "true");
+    return print_line_end();
+}
+
+static bool print_row(const struct row_results *row) {
+    for (size_t chain = 0; chain < layout.shown; chain++)
+        for (size_t seed = 0;
+             !row_totals_have_stopped(chain) && seed < layout.chains[chain].seed_count; seed++)
+            if (!print_line(row, chain, seed))
+                return false;
+    if (!sweep.aligned || (!lines.live && clock_ns() < lines.next_show))
+        return true;
+    lines.next_show = clock_ns() + SHOW_EVERY_NS;
+    return print_waiting_lines();
+}
+
+static bool add_row(struct row_results *row) {
+    if (layout.per_line && sweep.shard.file)
+        transfer_row(&sweep.shard, row);
+    bool ok = !layout.per_line || (sweep.shard.file ? sweep_output_ok() : print_row(row));
+    row_totals_add(row);
+    return ok;
+}
+
+/* Says whether every setting has met its stop token, and puts that in the extent. */
+static bool check_stopped(void) {
+    for (size_t i = 0; i < layout.shown; i++)
+        if (!row_totals_have_stopped(i))
             return false;
-    return (!only || files_choose(files, only, &sweep->reading, error)) &&
-           session_open(&sweep->session, &sweep->reading, files->at, files->count, false, error);
-}
-
-static bool make_plan(struct sweep *sweep, struct error *error) {
-    const struct flags *flags = &sweep->arguments->flags;
-    const struct header *header = sweep->session.header;
-    return base_flags_make(&sweep->base, flags, &sweep->request, &sweep->session, error) &&
-           plan_make(&sweep->plan, &sweep->request, &sweep->base.flags, flags_get(flags, "cost"),
-                     header ? &header->stop : NULL, error) &&
-           (!flags_get(flags, "partial") || !sweep->plan.system_seed ||
-            fail(error, "--partial needs --seed, so that every shard uses the same seed"));
-}
-
-/* If the settings do not depend on the header, they are checked before waiting for the input. */
-static bool plan_and_open(struct sweep *sweep, struct error *error) {
-    const struct flags *flags = &sweep->arguments->flags;
-    bool header_first = flags_get(flags, "replay") || flags_get(flags, "config");
-    for (size_t i = 0; i < sweep->request.count; i++)
-        header_first |= flags_get(&sweep->request.at[i].flags, "ignore-eos") != NULL;
-    return header_first ? open_session(sweep, error) && make_plan(sweep, error)
-                        : make_plan(sweep, error) && open_session(sweep, error);
-}
-
-static const struct context *context_of(const void *session, const struct settings *settings) {
-    return session_context(session, settings);
-}
-
-static bool start_workers(struct sweep *sweep, struct error *error) {
-    const struct session *session = &sweep->session;
-    const struct sweep_layout *layout = &sweep->plan.layout;
-    struct workers_setup setup = {
-        .layout = layout,
-        .settings = sweep->plan.settings,
-        .context = &session->context,
-        .context_of = context_of,
-        .owner = session,
-        .threads = session->threads,
-        .recorded = session->header->tokens,
-        /* A live producer may wait to see a row's lines before it sends the next. */
-        .no_read_ahead =
-            session->header->partial || (layout->per_row && !input_is_files(session->input)),
-    };
-    double bytes = request_bytes(&sweep->request) * (1 + layout->cost) + workers_bytes(&setup) +
-                   (layout->per_row ? 0 : totals_bytes(layout));
-    return fits_in_memory(bytes, error) && (sweep->workers = workers_new(&setup, error));
-}
-
-static void choose_marks(struct sweep *sweep) {
-    const struct header *header = sweep->session.header;
-    bool marked = header->partial;
-    for (size_t i = 0; i < sweep->plan.layout.shown; i++)
-        marked |= sweep->plan.settings[i]->stop.count > 0;
-    if (marked)
-        sweep->plan.layout.extras |= EXTRA_MARKS | EXTRA_RECORDED;
-}
-
-static bool prepare(struct sweep *sweep, struct error *error) {
-    const struct flags *flags = &sweep->arguments->flags;
-    struct session *session = &sweep->session;
-    struct sweep_layout *layout = &sweep->plan.layout;
-    if (!check_flags(sweep->arguments, error) || !request_read(&sweep->request, flags, error) ||
-        !plan_and_open(sweep, error))
-        return false;
-    layout->per_row = flags_get(flags, "per-row");
-    layout->vocab_size = session->header->vocab_size;
-    sweep->output.pieces = flags_get(flags, "vocab") ? session->context.pieces : NULL;
-    sweep->output.live = !input_is_files(session->input);
-    if (!measures_choose(layout, flags, error))
-        return false;
-    choose_marks(sweep);
-    if ((flags_get(flags, "partial") && !plan_fingerprint(&sweep->plan, error)) ||
-        !start_workers(sweep, error) || !sweep_output_open(&sweep->output, layout, flags, error))
-        return false;
-    struct shard_extent *extent = &sweep->output.extent;
-    extent->input_first = session->header->first_row;
-    extent->first = extent->end =
-        session->first_row > extent->input_first ? session->first_row : extent->input_first;
-    extent->context_hash = workers_are_sequential(sweep->workers)
-                               ? hash_context(session->context.prompt, session->context.pieces)
-                               : 0;
-    announce_sweep(flags, &sweep->base, &sweep->plan, session);
+    sweep.extent.input_ended = INPUT_STOPPED;
     return true;
 }
 
-static bool sweep_row(void *context, unsigned thread, const struct row_buffer *buffer,
-                      void *results, struct error *error) {
-    struct sweep *sweep = context;
-    struct sweep_output *output = &sweep->output;
-    struct row_results *row = results;
-    if (output->shard_file.stream && buffer->row.number == output->extent.first)
-        output->extent.first_hash = hash_row(&buffer->row);
-    if (!workers_row(sweep->workers, thread, &buffer->row, row, error))
-        return false;
+static void start(void) {
+    row_totals_start();
+    lines.pieces = options.cursor.vocab ? vocab_pieces(sweep.cursor.vocab) : NULL;
+    lines.next_show = clock_ns() + SHOW_EVERY_NS;
+    if (layout.per_line && !sweep.shard.file)
+        print_heading((const char *[]){"row", NULL},
+                      (const char *[]){lines.pieces ? "text" : NULL, NULL});
+}
 
+static void read_shard(struct shard *shard, uint64_t count) {
+    if (layout.per_line) {
+        struct row_results *row = row_results_in(xcalloc(1, row_results_size()));
+        for (; count && !shard->failed; count--) {
+            transfer_row(shard, row);
+            must(shard->failed || (!interrupt_signal && add_row(row)));
+        }
+        free(row);
+    } else {
+        row_totals_transfer(shard);
+    }
+    check_stopped();
+}
+
+static void end_totals(void) {
+    if (sweep.shard.file)
+        row_totals_transfer(&sweep.shard);
+}
+
+/* The run. */
+
+static uint64_t hash_row(const struct row *row) {
+    uint64_t hash = hash_bytes(HASH_START, &row->recorded, sizeof row->recorded);
+    if (row->list) {
+        hash = hash_bytes(hash, row->list->ids, row->list->count * sizeof *row->list->ids);
+        return hash_bytes(hash, row->list->logits, row->list->count * sizeof *row->list->logits);
+    }
+    for (uint32_t token = 0; token < row->size; token++) {
+        float logit = row_logit(row, token);
+        hash = hash_bytes(hash, &logit, sizeof logit);
+    }
+    return hash;
+}
+
+/* Never 0. */
+static uint64_t hash_context(const struct context *context) {
+    const struct ids *prompt = context->prompt;
+    const struct pieces *pieces = context->pieces;
+    uint64_t hash = hash_bytes(HASH_START, prompt->at, prompt->count * sizeof *prompt->at);
+    for (uint32_t i = 0; pieces && i < pieces->count; i++)
+        hash = hash_bytes(hash, pieces->at[i].bytes, pieces->at[i].length);
+    return hash | 1;
+}
+
+static void prepare(void) {
+    const struct sequence *sequence = &sweep.cursor.sequence;
+    uint64_t input_first = sequence->header->first_row;
+    uint64_t first = sequence->first_row > input_first ? sequence->first_row : input_first;
+    bool plain = !sequence->header->partial;
+    for (size_t i = 0; i < layout.shown; i++)
+        plain &= !sweep.configs[i].settings.stop.count;
+    if (sweep.shard.file)
+        layout.extras |= EXTRA_RECORDED | EXTRA_MARKS | (plain ? EXTRA_PLAIN : 0);
+    lines.live = !input_is_files(sweep.cursor.input);
+    must(fits_in_memory(workers_bytes() + row_totals_bytes()));
+    sweep.extent = (struct shard_extent){.first = first, .end = first, .input_first = input_first};
+    if (workers_start())
+        sweep.extent.context_hash = hash_context(&sequence->context);
+}
+
+static bool sweep_row(void *unused, unsigned thread, const struct row_buffer *buffer, void *results,
+                      struct error *error) {
+    struct row_results *row = row_results_in(results);
+    (void)unused;
+    if (sweep.shard.file && buffer->row.number == sweep.extent.first)
+        sweep.extent.first_hash = hash_row(&buffer->row);
+    if (!workers_row(thread, &buffer->row, row)) {
+        *error = failure;
+        return false;
+    }
     if (row->bad)
-        session_blame(buffer, &row->problem);
+        blame_row(buffer, &row->problem);
     return true;
 }
 
-static enum pipeline_step commit_row(void *context, const void *results, struct error *error) {
-    struct sweep *sweep = context;
-    const struct row_results *row = results;
-    struct shard_extent *extent = &sweep->output.extent;
-    sweep->session.timings.sample += row->helper_time;
-    if (row->bad && !sweep->session.keep_going) {
+static enum pipeline_step commit_row(void *unused, const void *results, struct error *error) {
+    struct row_results *row = (struct row_results *)results;
+    (void)unused;
+    timings.sample += row->helper_time;
+    if (row->bad && !options.cursor.keep_going) {
         *error = row->problem;
         return PIPELINE_FAILED;
     }
     if (row->bad) {
-        progress_clear(&sweep->progress);
+        progress_clear();
         report("%s", row->problem.text);
-        extent->bad_rows++;
+        sweep.extent.bad_rows++;
     }
-    extent->end = row->number + 1;
-
-    progress_show(&sweep->progress, extent->end - extent->first);
-    if (!sweep_output_add_row(&sweep->output, row, error))
-        return PIPELINE_FAILED;
-    extent->input_ended = sweep_output_has_stopped(&sweep->output) ? INPUT_STOPPED : 0;
-    return extent->input_ended ? PIPELINE_DONE : PIPELINE_MORE;
-}
-
-static void start_progress(struct sweep *sweep) {
-    const struct session *session = &sweep->session;
-    const struct shard_extent *extent = &sweep->output.extent;
-    if (session->quiet || !progress_is_possible() ||
-        (sweep->plan.layout.per_row && !sweep->output.shard_file.stream && isatty(STDOUT_FILENO)))
-        return;
-    uint64_t rows = session->header->rows > 0
-                        ? (uint64_t)session->header->rows
-                        : files_total(&sweep->arguments->files, &sweep->reading);
-    uint64_t end = rows ? extent->input_first + rows : UINT64_MAX;
-    end = session->end_row < end ? session->end_row : end;
-    sweep->progress =
-        progress_start(end == UINT64_MAX || end < extent->first ? 0 : end - extent->first);
+    sweep.extent.end = row->number + 1;
+    progress_show(sweep.extent.end - sweep.extent.first);
+    if (add_row(row))
+        return check_stopped() ? PIPELINE_DONE : PIPELINE_MORE;
+    *error = failure;
+    return PIPELINE_FAILED;
 }
 
 /* --merge uses the row after a shard's last to check the next shard. If that row cannot be read, no
  * shard can follow. */
-static void hash_next_row(struct sweep *sweep) {
-    struct shard_extent *extent = &sweep->output.extent;
-    struct row_buffer buffer = {0};
-    struct error unreported;
-    enum input_status status = input_next(sweep->session.input, &buffer, &unreported);
-    extent->input_ended = status == INPUT_END;
-    extent->next_hash = status == INPUT_ROW ? hash_row(&buffer.row) : 0;
-    row_buffer_free(&buffer);
+static void hash_next_row(void) {
+    enum input_status status = input_next(sweep.cursor.input, &sweep.cursor.buffer, &failure);
+    sweep.extent.input_ended = status == INPUT_END;
+    sweep.extent.next_hash = status == INPUT_ROW ? hash_row(&sweep.cursor.buffer.row) : 0;
 }
 
-/* Goes to the first of --rows. Settings that depend on earlier rows are run over them. */
-static bool seek(struct sweep *sweep, struct error *error) {
-    struct session *session = &sweep->session;
-    struct row_buffer buffer = {0};
-    bool ok = true;
-    while (ok && workers_are_sequential(sweep->workers) && session->next_row < session->first_row)
-        ok = session_next_mapped(session, &buffer, error) == INPUT_ROW &&
-             (workers_skip_row(sweep->workers, &buffer.row, session->keep_going, error)
-                  ? row_buffer_intact(&buffer, error)
-                  : session_blame(&buffer, error));
-    row_buffer_free(&buffer);
-    return ok && session_seek(session, NULL, 0, error);
-}
-
-static void note_unknown_values(const struct sweep *sweep) {
-    const struct mark_total *totals = sweep->output.totals.marks;
-    size_t settings = sweep->plan.layout.shown_draws, count = 0, length = 0;
-    uint64_t marks = 0;
-    char named[NAMED_SETTINGS * sizeof(struct phrase)] = "";
-    for (size_t i = 0; i < settings; i++) {
-        marks |= totals[i].marks;
-        if (totals[i].uncertain_rows && count++ < NAMED_SETTINGS)
-            length += (size_t)snprintf(named + length, sizeof named - length, "%s%s in setting %zu",
-                                       length ? ", " : "",
-                                       counted(totals[i].uncertain_rows, "row").text, i + 1);
-    }
-    if (count)
-        session_note(&sweep->session,
-                     "the rows list only their top tokens, so %zu of %s %s uncertain rows: %s%s; "
-                     "what is not known is left empty",
-                     count, counted(settings, "setting").text, count == 1 ? "has" : "have", named,
-                     count > NAMED_SETTINGS ? ", ..." : "");
-    if (marks & MARK_MASS_UNKNOWN)
-        session_note(&sweep->session, "a row does not give the mass of its unlisted tokens, so "
-                                      "mass and log_prob are left empty");
-}
-
-static void note_measures(const struct sweep *sweep) {
-    const struct sweep_output *output = &sweep->output;
-    const struct measure_list *columns = &output->printer.columns;
-    bool recorded = output->totals.draws && output->totals.draws->recorded;
-    if (!recorded &&
-        (measure_list_has(columns, MEASURE_RECORDED_KEPT) ||
-         measure_list_has(columns, MEASURE_RECORDED_LOG_PROB)) &&
-        !output->layout->per_row)
-        session_note(&sweep->session,
-                     "no row has a recorded token, so recorded_kept and recorded_log_prob are "
-                     "empty; give the text's token ids with --recorded");
+static void run(void) {
+    /* Settings that depend on earlier rows are run over them. */
+    cursor_seek(&sweep.cursor, sweep.extent.context_hash ? workers_skip_row : NULL, NULL);
+    if (sweep.cursor.failed)
+        return;
+    if (progress_is_wanted())
+        progress_start(rows_to_come(), "rows");
+    pipeline_run(&(struct pipeline){.cursor = &sweep.cursor,
+                                    .result_size = row_results_size(),
+                                    .threads = workers_row_threads(),
+                                    .slow_rows = true,
+                                    .work = sweep_row,
+                                    .commit = commit_row});
+    progress_clear();
+    if (!sweep.cursor.failed && sweep.shard.file && !sweep.extent.input_ended)
+        hash_next_row();
+    row_totals_note();
     bool emulated = false;
-    for (size_t i = 0; i < output->layout->shown; i++)
-        emulated |= sweep->plan.settings[i]->engine != NULL;
-    if (emulated && output->layout->extras & EXTRA_CPU_TIME)
-        session_note(&sweep->session, "with --as, cpu_us is the time of sample's emulation of the "
-                                      "engine, not of the engine itself");
+    for (size_t i = 0; i < layout.shown; i++)
+        emulated |= sweep.configs[i].settings.engine != NULL;
+    if (emulated && layout.extras & EXTRA_CPU_TIME)
+        report_note("with --as, cpu_us is the time of sample's emulation of the engine, not of the "
+                    "engine itself");
 }
 
-static bool sweep_rows(struct sweep *sweep, struct error *error) {
-    struct pipeline pipeline = {
-        .session = &sweep->session,
-        .context = sweep,
-        .result_size = layout_row_size(&sweep->plan.layout),
-        .threads = workers_row_threads(sweep->workers),
-        .slow_rows = true,
-        .work = sweep_row,
-        .commit = commit_row,
-    };
-    if (!seek(sweep, error))
-        return false;
-    start_progress(sweep);
-    bool ok = pipeline_run(&pipeline, error);
-    progress_clear(&sweep->progress);
-    if (ok && sweep->output.shard_file.stream && !sweep->output.extent.input_ended)
-        hash_next_row(sweep);
-    note_unknown_values(sweep);
-    note_measures(sweep);
-    return ok && (!interrupt_signal || fail(error, "interrupted"));
-}
-
-/* Reports every failure, each as it comes, so that the timings can be last. */
-static bool finish(struct sweep *sweep, bool whole, struct error *error) {
-    const struct shard_extent *extent = &sweep->output.extent;
-    struct error later;
-    bool closed = sweep_output_close(&sweep->output, whole, &later);
-    fflush(stdout);
-    closed = closed && (!whole || stdout_ok(&later));
-    if (!whole && !interrupt_signal)
-        report("%s", error->text);
-    if (!closed)
-        report("%s", later.text);
-    else if (!whole && sweep->output.has_totals)
-        report("the totals are of rows %" PRIu64 " to %" PRIu64 " only", extent->first,
-               extent->end - 1);
-    *error->text = 0;
-    return whole && closed && extent->bad_rows == 0;
-}
-
-enum status sweep_dumps(const struct arguments *arguments, struct error *error) {
-    struct sweep sweep = {.arguments = arguments};
-    bool started = prepare(&sweep, error);
-    bool ok = started && finish(&sweep, sweep_rows(&sweep, error), error);
-    if (started || (interrupt_signal && sweep.session.timings.start))
-        timings_print(&sweep.session.timings);
-    sweep_output_free(&sweep.output);
-    workers_free(sweep.workers);
-    plan_free(&sweep.plan);
-    session_close(&sweep.session);
-    request_free(&sweep.request);
-    flags_free(&sweep.reading);
-    base_flags_free(&sweep.base);
-    return ok ? STATUS_OK : STATUS_ERROR;
-}
+const struct sweep_kind sweep_of_rows = {
+    .units = "rows",
+    .measure_at = row_measure_at,
+    .choose = choose_rows,
+    .prepare = prepare,
+    .start = start,
+    .run = run,
+    .read_shard = read_shard,
+    .end_totals = end_totals,
+    .fill = row_totals_fill,
+    .uncertain_rows = row_totals_uncertain,
+};

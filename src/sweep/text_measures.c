@@ -1,8 +1,10 @@
-/* The measures of a sweep of texts. */
+/* The measures of a sweep of texts, for one text and added up a prompt at a time.
+ * sample-sweep-texts(7) defines them. A new column is an entry of `columns` with its function. */
 #include "sweep/sweep.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The tokens from each position are sorted once, which brings equal n-grams together for every n.
  * So self-BLEU needs no comparison of each text with each other one. */
@@ -10,9 +12,13 @@
 /* In place of a count of no matches: smoothing method 1 of Chen and Cherry (2014), as in NLTK. */
 #define NO_MATCHES 0.1
 
-enum { ZIPF_RANKS = 5000 };
+enum { ZIPF_RANKS = 5000, LONGEST_NGRAM = 4 };
 
-enum { LONGEST_NGRAM = 4 };
+/* Zeroed is empty. */
+struct corpus {
+    struct ids tokens; /* NO_TOKEN follows each text */
+    size_t texts;
+};
 
 struct gram {
     int32_t tokens[LONGEST_NGRAM]; /* NO_TOKEN past the end of its text */
@@ -25,14 +31,13 @@ struct text_counts {
     size_t current; /* how often it has the n-gram that is being counted */
 };
 
-static bool corpus_add(struct corpus *corpus, const int32_t *tokens, size_t count,
-                       struct error *error) {
-    if (!array_grow(&corpus->tokens, count + 1, error))
-        return false;
+/* N-grams leave out the stop id. */
+static void corpus_add(struct corpus *corpus, const struct swept_text *text) {
+    size_t count = text->tokens.count - (text->ending == ENDS_AT_STOP_ID);
+    must(array_grow(&corpus->tokens, count + 1, &failure));
     for (size_t i = 0; i <= count; i++)
-        corpus->tokens.at[corpus->tokens.count++] = i < count ? tokens[i] : NO_TOKEN;
+        corpus->tokens.at[corpus->tokens.count++] = i < count ? text->tokens.at[i] : NO_TOKEN;
     corpus->texts++;
-    return true;
 }
 
 static int by_tokens(const void *a, const void *b) {
@@ -122,184 +127,250 @@ static double zipf_coefficient(size_t *frequencies, size_t count) {
     return count > 1 ? covariance / variance : NAN;
 }
 
-struct corpus_measures {
+/* The figures of one text, or of several together. */
+struct text_figures {
+    const struct swept_text *text; /* if it is one */
     size_t tokens;
     size_t distinct[LONGEST_NGRAM]; /* 1-grams first; no n-gram spans two texts */
     double self_bleu;               /* NaN for fewer than two texts */
     double zipf;                    /* NaN for fewer than two distinct tokens */
 };
 
-static bool corpus_measure(const struct corpus *corpus, struct corpus_measures *measures,
-                           struct error *error) {
+/* Leaves the corpus empty. */
+static struct text_figures take_figures(struct corpus *corpus) {
     size_t count = corpus->tokens.count - corpus->texts;
-    struct gram *grams = calloc(count + 1, sizeof *grams);
-    size_t *frequencies = calloc(count + 1, sizeof *frequencies);
-    struct text_counts *texts = calloc(corpus->texts + 1, sizeof *texts);
-    bool ok = (grams && frequencies && texts) || fail_memory(error);
-    *measures = (struct corpus_measures){.tokens = count};
-    if (ok) {
-        list_grams(corpus, grams, texts);
-        qsort(grams, count, sizeof *grams, by_tokens);
-        for (size_t n = 0; n < LONGEST_NGRAM; n++) {
-            for (size_t first = 0, end = 0; first < count; first = end) {
-                while (end < count && memcmp(grams[first].tokens, grams[end].tokens,
-                                             (n + 1) * sizeof(int32_t)) == 0)
-                    end++;
-                if (grams[first].tokens[n] == NO_TOKEN)
-                    continue;
-                if (n == 0)
-                    frequencies[measures->distinct[0]] = end - first;
-                measures->distinct[n]++;
-                add_matches(grams + first, end - first, n, texts);
-            }
+    struct gram *grams = xcalloc(count, sizeof *grams);
+    size_t *frequencies = xcalloc(count, sizeof *frequencies);
+    struct text_counts *texts = xcalloc(corpus->texts, sizeof *texts);
+    struct text_figures figures = {.tokens = count};
+    list_grams(corpus, grams, texts);
+    qsort(grams, count, sizeof *grams, by_tokens);
+    for (size_t n = 0; n < LONGEST_NGRAM; n++) {
+        for (size_t first = 0, end = 0; first < count; first = end) {
+            while (end < count &&
+                   memcmp(grams[first].tokens, grams[end].tokens, (n + 1) * sizeof(int32_t)) == 0)
+                end++;
+            if (grams[first].tokens[n] == NO_TOKEN)
+                continue;
+            if (n == 0)
+                frequencies[figures.distinct[0]] = end - first;
+            figures.distinct[n]++;
+            add_matches(grams + first, end - first, n, texts);
         }
-        measures->self_bleu = self_bleu(texts, corpus->texts);
-        measures->zipf = zipf_coefficient(frequencies, measures->distinct[0]);
     }
+    figures.self_bleu = self_bleu(texts, corpus->texts);
+    figures.zipf = zipf_coefficient(frequencies, figures.distinct[0]);
     free(grams);
     free(frequencies);
     free(texts);
-    return ok;
+    corpus->texts = corpus->tokens.count = 0;
+    return figures;
+}
+
+/* The columns. Each function gives a term of a mean, or NaN, as 0/0 is, for none. */
+
+static double one(const struct text_figures *of) {
+    (void)of;
+    return 1;
+}
+
+static double length_of(const struct text_figures *of) {
+    return (double)of->text->tokens.count;
+}
+
+static double stopped(const struct text_figures *of) {
+    return of->text->ending <= ENDS_AT_STOP_STRING;
 }
 
 /* Whether a phrase of two tokens or more comes three times in a row at the end.
  * Compared from the end, the work is n log n at most: two long matches close together would be a
  * repetition, which ends the search. */
-static bool ends_in_repetition(const int32_t *tokens, size_t count) {
-    for (size_t phrase = 2; 3 * phrase <= count; phrase++)
+static double repetition(const struct text_figures *of) {
+    const int32_t *tokens = of->text->tokens.at;
+    for (size_t phrase = 2, count = of->tokens; 3 * phrase <= count; phrase++)
         for (size_t back = 1; tokens[count - back] == tokens[count - back - phrase]; back++)
             if (back == 2 * phrase)
-                return true;
-    return false;
+                return 1;
+    return 0;
 }
 
-/* A sum that is NaN, as 0/0 is, has no value and is left out. */
-static void add(struct text_means *means, enum text_measure measure, double sum, double weight) {
-    if (weight > 0 && !isnan(sum)) {
-        means->sum[measure] += sum;
-        means->weight[measure] += weight;
-    }
+static double rep_4(const struct text_figures *of) {
+    return of->tokens >= 4 ? 1 - (double)of->distinct[3] / (double)(of->tokens - 3) : NAN;
 }
 
-/* N-grams leave out the stop id. */
-static size_t ngram_tokens(const struct swept_text *text) {
-    return text->tokens.count - (text->ending == ENDS_AT_STOP_ID);
+static double surprise(const struct text_figures *of) {
+    return -of->text->log_prob;
 }
 
-static bool add_to_corpus(struct corpus *corpus, const struct swept_text *text,
-                          struct error *error) {
-    return corpus_add(corpus, text->tokens.at, ngram_tokens(text), error);
+static double distinct_1(const struct text_figures *of) {
+    return (double)of->distinct[0] / (double)of->tokens;
 }
 
-bool text_means_add(struct text_means *means, const struct swept_text *text, struct error *error) {
-    struct corpus alone = {0};
-    struct corpus_measures own;
-    bool ok = add_to_corpus(&alone, text, error) && corpus_measure(&alone, &own, error);
-    ids_free(&alone.tokens);
-    if (!ok)
-        return false;
-    add(means, TEXTS_COUNT, 1, 1);
-    add(means, TEXTS_LENGTH, (double)text->tokens.count, 1);
-    add(means, TEXTS_STOPPED, text->ending <= ENDS_AT_STOP_STRING, 1);
-    add(means, TEXTS_REPETITION, ends_in_repetition(text->tokens.at, own.tokens), 1);
-    if (own.tokens >= 4)
-        add(means, TEXTS_REP_4, 1 - (double)own.distinct[3] / (double)(own.tokens - 3), 1);
-    add(means, TEXTS_PERPLEXITY, -text->log_prob, (double)text->tokens.count);
-    return true;
+static double distinct_2(const struct text_figures *of) {
+    return (double)of->distinct[1] / (double)of->tokens;
 }
 
-double text_means_value(const struct text_means *means, enum text_measure measure) {
-    double sum = means->sum[measure], weight = means->weight[measure];
-    if (measure == TEXTS_COUNT)
-        return sum;
-    if (weight == 0)
-        return NAN;
-    return measure == TEXTS_PERPLEXITY ? exp(sum / weight) : sum / weight;
+static double distinct_3(const struct text_figures *of) {
+    return (double)of->distinct[2] / (double)of->tokens;
 }
+
+static double distinct_4(const struct text_figures *of) {
+    return (double)of->distinct[3] / (double)of->tokens;
+}
+
+static double bleu(const struct text_figures *of) {
+    return of->self_bleu;
+}
+
+static double zipf(const struct text_figures *of) {
+    return of->zipf;
+}
+
+/* What a term is measured on: a text, a group of a chain's texts, or a chain's texts of a prompt.
+ */
+enum text_scope { OF_TEXT, OF_GROUP, OF_PROMPT };
+
+static const struct text_column {
+    double (*term)(const struct text_figures *of);
+    enum text_scope scope;
+    enum { MEAN, SUM, EXP_OF_MEAN_A_TOKEN } total;
+    struct measure measure;
+} columns[] = {
+    {one, OF_TEXT, SUM, {"texts", NULL, "Texts", 0, IS_WHOLE, 0}},
+    {length_of,
+     OF_TEXT,
+     MEAN,
+     {"length", "length", "Length (tokens)", 1, IS_PLOTTED | WHOLE_IN_LINE, 0}},
+    {stopped,
+     OF_TEXT,
+     MEAN,
+     {"stopped", "stopped", "Texts that stop", 3, IS_SHARE | WHOLE_IN_LINE | OPTIONAL_IN_LINE, 0}},
+    {repetition,
+     OF_TEXT,
+     MEAN,
+     {"repetition", "repetition", "Texts that end in a loop", 3,
+      IS_SHARE | IS_PLOTTED | WHOLE_IN_LINE, 0}},
+    {rep_4,
+     OF_TEXT,
+     MEAN,
+     {"rep_4", "rep_4", "Repeated 4-grams in a text", 3, IS_SHARE | IS_PLOTTED, 0}},
+    {surprise,
+     OF_TEXT,
+     EXP_OF_MEAN_A_TOKEN,
+     {"perplexity", "perplexity", "Perplexity", 2, IS_WIDE | IS_PLOTTED | IS_STRENGTH, 0}},
+    {distinct_1, OF_GROUP, MEAN, {"distinct_1", NULL, "Distinct-1", 3, 0, 0}},
+    {distinct_2, OF_GROUP, MEAN, {"distinct_2", NULL, "Distinct-2", 3, IS_PLOTTED, 0}},
+    {distinct_3, OF_GROUP, MEAN, {"distinct_3", NULL, "Distinct-3", 3, IS_OPTIONAL, 0}},
+    {distinct_4, OF_GROUP, MEAN, {"distinct_4", NULL, "Distinct-4", 3, IS_OPTIONAL, 0}},
+    {bleu, OF_GROUP, MEAN, {"self_bleu", NULL, "Self-BLEU-4", 3, IS_PLOTTED, 0}},
+    {zipf, OF_GROUP, MEAN, {"zipf", NULL, "Zipf coefficient", 2, 0, 0}},
+    {bleu,
+     OF_PROMPT,
+     MEAN,
+     {"prompt_self_bleu", NULL, "Self-BLEU-4 within a prompt", 3, IS_OPTIONAL, 0}},
+};
+
+_Static_assert(COUNT_OF(columns) <= MOST_MEASURES, "raise MOST_MEASURES");
+
+const struct measure *text_measure_at(size_t index) {
+    return index < COUNT_OF(columns) ? &columns[index].measure : NULL;
+}
+
+/* The totals. */
 
 /* The texts that are compared with each other at a time, which bounds the memory. */
 enum { GROUP_TEXTS = 500 };
 
-double text_totals_bytes(const struct sweep_layout *layout, double prompts, double tokens_a_text) {
-    double texts = fmin(prompts * (double)layout->draws, (double)layout->shown * GROUP_TEXTS);
-    return texts * tokens_a_text * sizeof(int32_t) +
-           (double)((layout->draws + layout->shown) * sizeof(struct chain_texts));
-}
+struct text_means {
+    double sum[COUNT_OF(columns)], weight[COUNT_OF(columns)];
+};
 
-bool text_totals_init(struct text_totals *totals, const struct sweep_layout *layout,
-                      struct error *error) {
-    *totals = (struct text_totals){.layout = layout,
-                                   .seeds = calloc(layout->draws, sizeof *totals->seeds),
-                                   .chains = calloc(layout->shown, sizeof *totals->chains)};
-    return (totals->seeds && totals->chains) || fail_memory(error);
-}
+static struct {
+    struct text_means *seeds; /* for each draw; only the measures OF_TEXT */
+    struct chain_texts {
+        struct text_means means;
+        struct corpus group;
+    } * chains;
+    struct corpus scratch;
+} totals;
 
-void text_totals_free(struct text_totals *totals) {
-    for (size_t i = 0; totals->chains && i < totals->layout->shown; i++)
-        ids_free(&totals->chains[i].group.tokens);
-    free(totals->seeds);
-    free(totals->chains);
-    *totals = (struct text_totals){0};
-}
-
-static bool close_group(struct chain_texts *chain, struct error *error) {
-    struct corpus_measures group;
-    if (!corpus_measure(&chain->group, &group, error))
-        return false;
-    for (size_t n = 0; group.tokens && n < LONGEST_NGRAM; n++)
-        add(&chain->means, TEXTS_DISTINCT_1 + n, (double)group.distinct[n] / (double)group.tokens,
-            1);
-    add(&chain->means, TEXTS_SELF_BLEU, group.self_bleu, 1);
-    add(&chain->means, TEXTS_ZIPF, group.zipf, 1);
-    chain->group.texts = chain->group.tokens.count = 0;
-    return true;
-}
-
-static bool add_text(struct chain_texts *chain, struct text_means *of_seed,
-                     const struct swept_text *text, struct error *error) {
-    struct text_means own = {0};
-    if (!text_means_add(&own, text, error))
-        return false;
-    for (enum text_measure measure = 0; measure < TEXT_MEASURE_COUNT; measure++) {
-        add(of_seed, measure, own.sum[measure], own.weight[measure]);
-        add(&chain->means, measure, own.sum[measure], own.weight[measure]);
+static void add_terms(struct text_means *means, enum text_scope scope,
+                      const struct text_figures *of) {
+    for (size_t i = 0; i < COUNT_OF(columns); i++) {
+        double term = columns[i].scope == scope ? columns[i].term(of) : NAN;
+        if (isnan(term))
+            continue;
+        means->sum[i] += term;
+        means->weight[i] += columns[i].total == EXP_OF_MEAN_A_TOKEN ? length_of(of) : 1;
     }
-    return add_to_corpus(&chain->group, text, error) &&
-           (chain->group.texts < GROUP_TEXTS || close_group(chain, error));
 }
 
-static bool compare_seeds(struct chain_texts *chain, const struct swept_text *texts, size_t count,
-                          struct error *error) {
-    struct corpus corpus = {0};
-    struct corpus_measures measures;
-    bool ok = true;
-    for (size_t i = 0; ok && i < count && i < GROUP_TEXTS; i++)
-        ok = add_to_corpus(&corpus, &texts[i], error);
-    if ((ok = ok && corpus_measure(&corpus, &measures, error)))
-        add(&chain->means, TEXTS_PROMPT_SELF_BLEU, measures.self_bleu, 1);
-    ids_free(&corpus.tokens);
-    return ok;
-}
-
-bool text_totals_add_prompt(struct text_totals *totals, const struct swept_text *texts,
-                            struct error *error) {
-    for (size_t i = 0; i < totals->layout->shown; i++) {
-        size_t first = totals->layout->chains[i].first_draw;
-        size_t count = totals->layout->chains[i].seed_count;
-        for (size_t draw = first; draw < first + count; draw++)
-            if (!add_text(&totals->chains[i], &totals->seeds[draw], &texts[draw], error))
-                return false;
-        if (count > 1 && !compare_seeds(&totals->chains[i], texts + first, count, error))
-            return false;
+static void fill_values(const struct text_means *means, double *values) {
+    for (size_t i = 0; i < COUNT_OF(columns); i++) {
+        double mean = means->weight[i] ? means->sum[i] / means->weight[i] : NAN;
+        values[i] = columns[i].total == SUM    ? means->sum[i]
+                    : columns[i].total == MEAN ? mean
+                                               : exp(mean);
     }
-    totals->prompts++;
-    return true;
 }
 
-bool text_totals_finish(struct text_totals *totals, struct error *error) {
-    for (size_t i = 0; i < totals->layout->shown; i++)
-        if (totals->chains[i].means.sum[TEXTS_COUNT] < GROUP_TEXTS &&
-            !close_group(&totals->chains[i], error))
-            return false;
-    return true;
+static struct text_figures figures_of(const struct swept_text *text) {
+    corpus_add(&totals.scratch, text);
+    struct text_figures figures = take_figures(&totals.scratch);
+    figures.text = text;
+    return figures;
+}
+
+void text_measure(const struct swept_text *text, double *values) {
+    struct text_means means = {0};
+    struct text_figures figures = figures_of(text);
+    add_terms(&means, OF_TEXT, &figures);
+    fill_values(&means, values);
+}
+
+double text_totals_bytes(double chains, double draws, double prompts, double tokens_a_text) {
+    double texts = fmin(prompts * draws, chains * GROUP_TEXTS);
+    return texts * tokens_a_text * sizeof(int32_t) + (draws + chains) * sizeof(struct chain_texts);
+}
+
+void text_totals_start(void) {
+    totals.seeds = xcalloc(layout.draws, sizeof *totals.seeds);
+    totals.chains = xcalloc(layout.shown, sizeof *totals.chains);
+}
+
+static void add_corpus(struct chain_texts *chain, enum text_scope scope, struct corpus *corpus) {
+    struct text_figures figures = take_figures(corpus);
+    add_terms(&chain->means, scope, &figures);
+}
+
+void text_totals_add(const struct swept_text *texts) {
+    for (size_t i = 0; i < layout.shown; i++) {
+        struct chain_texts *chain = &totals.chains[i];
+        size_t first = layout.chains[i].first_draw, count = layout.chains[i].seed_count;
+        for (size_t draw = first; draw < first + count; draw++) {
+            struct text_figures figures = figures_of(&texts[draw]);
+            add_terms(&totals.seeds[draw], OF_TEXT, &figures);
+            add_terms(&chain->means, OF_TEXT, &figures);
+            corpus_add(&chain->group, &texts[draw]);
+            if (chain->group.texts == GROUP_TEXTS)
+                add_corpus(chain, OF_GROUP, &chain->group);
+        }
+        for (size_t seed = 0; count > 1 && seed < count && seed < GROUP_TEXTS; seed++)
+            corpus_add(&totals.scratch, &texts[first + seed]);
+        if (count > 1)
+            add_corpus(chain, OF_PROMPT, &totals.scratch);
+    }
+}
+
+/* A chain that has not filled a group is measured on the texts that it has. */
+void text_totals_end(void) {
+    for (size_t i = 0; totals.chains && i < layout.shown; i++)
+        if ((sweep.extent.end - sweep.extent.first) * layout.chains[i].seed_count < GROUP_TEXTS)
+            add_corpus(&totals.chains[i], OF_GROUP, &totals.chains[i].group);
+}
+
+void text_totals_fill(size_t chain, size_t seed, double *values) {
+    fill_values(seed == ALL_SEEDS ? &totals.chains[chain].means
+                                  : &totals.seeds[layout.chains[chain].first_draw + seed],
+                values);
 }

@@ -1,11 +1,27 @@
-/* The sweep of texts. */
+/* The sweep of texts, `sample sweep --exec`: it writes a text for each setting, seed and prompt. */
+#include "cli/runner.h"
+#include "input/config.h"
 #include "input/format.h"
 #include "sweep/sweep.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <string.h>
+
+/* Besides the chain, these options decide a text. */
+#define RUN_OPTIONS                                                                                \
+    "exec n-predict vocab stop hide-special prompt-ids vocab-size dtype values skip-bytes"
+
+/* Roughly what a text takes while it is written: its sampler, and for each token its id, its bytes
+ * and the sampler's history. */
+enum { SAMPLER_BYTES = 6000, TOKEN_BYTES = 16 };
+
+/* A greater -n is seldom reached, so the check of memory counts no more. */
+enum { USUAL_TOKENS = 1024 };
+
+/* The most that a shard may say of one text. */
+enum { MOST_TOKENS = 1 << 28, LONGEST_STRING = 1 << 30 };
 
 /* A text that is not finished. Those with one prefix are neighbours on the stack. */
 struct open_text {
@@ -14,137 +30,147 @@ struct open_text {
     bool starts_branch;
 };
 
-struct text_tree {
-    size_t count;
-    struct sample_sampler **samplers; /* each at the start of the prompt's text */
-    struct swept_text *texts;         /* the walk sets their tokens, log_prob and ending */
-    struct sample_workspace *workspace;
-    struct ranking *raw; /* scratch, for the row before any chain */
-    size_t limit;        /* of a text's tokens; at least 1 */
-
-    void *context;
-    /* The row after these tokens. It is asked for once, and INPUT_END ends the texts there. */
-    enum input_status (*row)(void *context, const struct ids *tokens, struct row_buffer *buffer,
-                             struct error *error);
-    /* Text `index` has a new token. Sets `stopped` if that completes a stop string. */
-    bool (*extended)(void *context, size_t index, int32_t token, bool *stopped,
-                     struct error *error);
-    bool (*finished)(void *context, size_t index, struct error *error);
-};
-
-struct walk {
-    const struct text_tree *tree;
+static struct {
+    /* One of each for every draw, for the current prompt, which is the extent's `end`. */
+    struct swept_text *at;
+    struct sample_sampler **samplers;
+    struct generated *words;
     struct open_text *stack;
     size_t height;
+
+    struct prompts prompts; /* without --prompts, `count` is 1 and `text` NULL */
+    uint64_t end;           /* one past the last prompt to run */
+    struct runner runner;
+    struct text_rules rules;
     struct row_buffer buffer;
+    struct ranking *raw; /* the row before any chain */
+    bool has_heading;
+    uint64_t finished, tokens, evaluations, restarts;
+} texts;
+
+/* Where a finished text goes: to a shard, to a line of its own, or with its prompt to the totals.
+ */
+
+/* What a line of --per-text has besides the text's tokens and measures. */
+struct text_strings {
+    struct piece words;   /* the tokens as text */
+    struct piece prompt;  /* empty for the runner's own */
+    struct piece command; /* repeats the text alone */
 };
 
-/* Both fall, so that the lowest comes off the stack first. */
-static int by_token_and_index(const void *a, const void *b) {
-    const struct open_text *left = a, *right = b;
-    if (left->token != right->token)
-        return left->token < right->token ? 1 : -1;
-    return (left->index < right->index) - (left->index > right->index);
+static void transfer_string(struct shard *shard, struct piece *string) {
+    string->length = shard_number(shard, string->length, LONGEST_STRING);
+    if (shard->reading)
+        string->bytes = xcalloc(string->length + 1, 1);
+    if (string->length)
+        shard_bytes(shard, (char *)string->bytes, string->length);
 }
 
-static double log_sum_exp(struct ranking *row) {
-    struct candidate top = ranking_top(row);
-    return top.logit - ranking_log_p(row, top.token);
-}
-
-static bool tree_finish(const struct text_tree *tree, struct open_text *open,
-                        enum text_ending ending, struct error *error) {
-    tree->texts[open->index].ending = ending;
-    open->token = NO_TOKEN;
-    return tree->finished(tree->context, open->index, error);
-}
-
-static bool extend(struct walk *walk, struct open_text *open, double log_sum, struct error *error) {
-    const struct text_tree *tree = walk->tree;
-    struct sample_sampler *sampler = tree->samplers[open->index];
-    struct swept_text *text = &tree->texts[open->index];
-    const struct row *row = &walk->buffer.row;
-    struct choice choice;
-    bool stopped;
-    if (!sampler_next(sampler, tree->workspace, row, false, &choice, error))
-        return fail_in(error, "row %zu of setting %zu", text->tokens.count, text->chain + 1);
-    open->token = choice.token;
-    text->log_prob += row_logit(row, (uint32_t)choice.token) - log_sum;
-    if (!ids_push(&text->tokens, choice.token, error) ||
-        !tree->extended(tree->context, open->index, choice.token, &stopped, error))
-        return false;
-    if (id_set_has(&sampler->chain->stop, choice.token))
-        return tree_finish(tree, open, ENDS_AT_STOP_ID, error);
-    return (!stopped && text->tokens.count < tree->limit) ||
-           tree_finish(tree, open, stopped ? ENDS_AT_STOP_STRING : ENDS_AT_LIMIT, error);
-}
-
-/* Replaces the branch on top of the stack with its children. */
-static bool step(struct walk *walk, struct error *error) {
-    const struct text_tree *tree = walk->tree;
-    struct open_text *stack = walk->stack;
-    size_t first = walk->height - 1;
-    while (!stack[first].starts_branch)
-        first--;
-    const struct ids *prefix = &tree->texts[stack[first].index].tokens;
-    enum input_status status = tree->row(tree->context, prefix, &walk->buffer, error);
-    if (status == INPUT_ERROR)
-        return false;
-    if (status == INPUT_ROW && walk->buffer.row.list)
-        return fail(error,
-                    "the runner sends only the top tokens, but generating texts needs full rows");
-    if (status == INPUT_ROW && !ranking_load(tree->raw, &walk->buffer.row, error))
-        return fail_in(error, "row %zu", prefix->count);
-    double log_sum = status == INPUT_ROW ? log_sum_exp(tree->raw) : 0;
-    for (size_t i = walk->height; i-- > first;)
-        if (!(status == INPUT_ROW ? extend(walk, &stack[i], log_sum, error)
-                                  : tree_finish(tree, &stack[i], ENDS_WITH_RUNNER, error)))
-            return false;
-    qsort(stack + first, walk->height - first, sizeof *stack, by_token_and_index);
-    while (walk->height > first && stack[walk->height - 1].token == NO_TOKEN)
-        walk->height--;
-    for (size_t i = first; i < walk->height; i++)
-        stack[i].starts_branch = i == first || stack[i].token != stack[i - 1].token;
-    return true;
-}
-
-static bool text_tree_walk(const struct text_tree *tree, struct error *error) {
-    struct walk walk = {
-        .tree = tree, .stack = calloc(tree->count, sizeof *walk.stack), .height = tree->count};
-    bool ok = walk.stack || fail_memory(error);
-    for (size_t i = 0; ok && i < tree->count; i++) {
-        walk.stack[i] = (struct open_text){tree->count - 1 - i, NO_TOKEN, i == 0};
-        tree->texts[i].tokens.count = 0;
-        tree->texts[i].log_prob = 0;
+/* Returns the text that it wrote or read. After reading, the caller frees the strings. */
+static struct swept_text *transfer_text(struct shard *shard, const struct swept_text *written,
+                                        struct text_strings *strings) {
+    size_t chain = shard_number(shard, written->chain, layout.shown - 1);
+    size_t seed = shard_number(shard, written->seed, layout.chains[chain].seed_count - 1);
+    struct swept_text *text = &texts.at[layout.chains[chain].first_draw + seed];
+    struct ids *tokens = &text->tokens;
+    text->ending = (enum text_ending)shard_number(shard, text->ending, ENDS_WITH_RUNNER);
+    SHARD_FIELD(shard, text->log_prob);
+    tokens->count = shard_number(shard, tokens->count, MOST_TOKENS);
+    shard->failed |= !tokens->count && text->ending != ENDS_WITH_RUNNER;
+    must(array_grow(tokens, 0, &failure));
+    for (size_t i = 0; i < tokens->count && !shard->failed; i++) {
+        SHARD_FIELD(shard, tokens->at[i]);
+        shard->failed |= (uint32_t)tokens->at[i] >= layout.vocab_size;
     }
-    while (ok && walk.height)
-        ok = step(&walk, error);
-    row_buffer_free(&walk.buffer);
-    free(walk.stack);
-    return ok;
+    transfer_string(shard, &strings->words);
+    transfer_string(shard, &strings->prompt);
+    transfer_string(shard, &strings->command);
+    return text;
 }
 
-/* Besides the chain, these decide a text. */
-static bool is_run_option(const struct flag *flag) {
-    static const char *const names[] = {"exec",         "n-predict",  "vocab",      "stop",
-                                        "hide-special", "prompt-ids", "vocab-size", "dtype",
-                                        "values",       "skip-bytes"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (strcmp(flag->name, names[i]) == 0)
-            return true;
-    return false;
+static struct piece piece_of(const char *text) {
+    return (struct piece){text ? text : "", text ? strlen(text) : 0};
 }
 
-/* Adds to a hash the session's options that such a command has. */
-static uint64_t hash_run_options(uint64_t hash, const struct session *session) {
-    for (size_t i = 0; i < session->flags.count; i++) {
-        const struct flag *flag = &session->flags.at[i];
-        if (is_run_option(flag))
-            hash = hash_bytes(hash_bytes(hash, flag->name, strlen(flag->name) + 1), flag->value,
-                              strlen(flag->value) + 1);
+/* A list in JSON, and elsewhere one cell with spaces. */
+static void print_tokens(struct table_writer *table, const struct ids *tokens) {
+    if (table->format == TABLE_JSONL) {
+        json_ids(&table->json, "tokens", tokens);
+        return;
     }
-    return hash;
+    table_literal(table, NULL, "");
+    for (size_t i = 0; i < tokens->count; i++)
+        fprintf(table->out, "%s%" PRId32, i ? " " : "", tokens->at[i]);
 }
+
+/* TSV and CSV would escape the command's quotes and backslashes, and so change what it runs. */
+static bool print_text(const struct swept_text *text, const struct text_strings *strings) {
+    static const char *const endings[] = {"stop_id", "stop_string", "limit", "runner"};
+    struct table_writer *table = &sweep.table;
+    double values[MOST_MEASURES];
+    bool has_ids = !(layout.has_words && sweep.aligned);
+    if (!texts.has_heading)
+        print_heading((const char *[]){"prompt", "run_seed", NULL},
+                      (const char *[]){"end", has_ids ? "tokens" : "text",
+                                       has_ids && layout.has_words ? "text" : NULL, NULL});
+    texts.has_heading = true;
+    text_measure(text, values);
+    print_setting(text->chain, text->seed);
+    table_uint(table, "prompt", sweep.extent.end);
+    print_seed("run_seed", text->chain,
+               prompt_seed(seed_of(text->chain, text->seed), sweep.extent.end));
+    print_measures(values);
+    table_text(table, "end", piece_of(endings[text->ending]), false);
+    if (has_ids)
+        print_tokens(table, &text->tokens);
+    if (layout.has_words)
+        table_text(table, "text", strings->words, true);
+    if (table->format == TABLE_JSONL) {
+        table_text(table, "prompt_text", strings->prompt, true);
+        table_text(table, "command", strings->command, true);
+    }
+    return print_line_end() && print_waiting_lines() && (fflush(stdout) == 0 || sweep_output_ok());
+}
+
+static bool add_text(const struct swept_text *text, struct text_strings *strings) {
+    if (!sweep.shard.file)
+        return !layout.per_line || print_text(text, strings);
+    transfer_text(&sweep.shard, text, strings);
+    return sweep_output_ok();
+}
+
+static void end_prompt(void) {
+    if (!layout.per_line && !sweep.shard.file)
+        text_totals_add(texts.at);
+    sweep.extent.end++;
+}
+
+static void start(void) {
+    texts.at = xcalloc(layout.draws, sizeof *texts.at);
+    for (size_t chain = 0, draw = 0; chain < layout.shown; chain++)
+        for (size_t seed = 0; seed < layout.chains[chain].seed_count; seed++)
+            texts.at[draw++] =
+                (struct swept_text){.chain = chain, .seed = seed, .ending = ENDS_WITH_RUNNER};
+    if (!layout.per_line && !sweep.shard.file)
+        text_totals_start();
+}
+
+static void read_shard(struct shard *shard, uint64_t prompts) {
+    for (; prompts && !shard->failed; prompts--) {
+        for (size_t i = 0; i < layout.draws && !shard->failed; i++) {
+            struct text_strings strings = {0};
+            const struct swept_text *text = transfer_text(shard, texts.at, &strings);
+            must(shard->failed || (!interrupt_signal && add_text(text, &strings)));
+            free((char *)strings.words.bytes);
+            free((char *)strings.prompt.bytes);
+            free((char *)strings.command.bytes);
+        }
+        if (!shard->failed)
+            end_prompt();
+    }
+}
+
+/* The shell command that gives one text by plain sampling. */
 
 static void write_flag(FILE *out, const char *name, const char *value) {
     fprintf(out, " --%s", name);
@@ -154,373 +180,257 @@ static void write_flag(FILE *out, const char *name, const char *value) {
     text_shell(out, value);
 }
 
-/* `prompt` is NULL for the runner's own. The caller frees the result, which is NULL on failure. */
-static char *repeat_command(const struct session *session, const struct config *config,
-                            uint64_t seed, const char *prompt, struct error *error) {
+/* The caller frees it. */
+static char *repeat_command(const struct config *config, uint64_t seed) {
     struct config seeded = *config;
     struct words words = {0};
     char *command = NULL;
     size_t length;
+    FILE *out = open_memstream(&command, &length);
+    must(out || fail_memory(&failure));
     seeded.settings.seed = seed;
-    FILE *out =
-        config_words(&seeded, false, &words, error) ? open_memstream(&command, &length) : NULL;
-    if (out) {
-        fputs("sample", out);
-        for (size_t i = 0; i < words.count; i++) {
-            fputc(' ', out);
-            text_shell(out, words.at[i]);
-        }
-        /* recipe_words leaves these out where they change no token. */
-        for (size_t i = 0; i < config->flags.count; i++)
-            if (param_named(config->flags.at[i].name) == PARAM_STOP &&
-                !settings_stage_on(&config->settings, STAGE_MIN_TOKENS))
-                write_flag(out, config->flags.at[i].name, config->flags.at[i].value);
-        for (size_t i = 0; i < session->flags.count; i++)
-            if (is_run_option(&session->flags.at[i]))
-                write_flag(out, session->flags.at[i].name, session->flags.at[i].value);
-        if (prompt)
-            write_flag(out, "send-prompt", prompt);
-        fputs(session->vocab ? " --format text" : "", out);
+    config_append_words(&seeded, false, &words);
+    fputs("sample", out);
+    for (size_t i = 0; i < words.count; i++) {
+        fputc(' ', out);
+        text_shell(out, words.at[i]);
     }
     words_free(&words);
-    if (out && !(ferror(out) | fclose(out)))
-        return command;
+    /* config_append_words leaves these out where they change no token. */
+    for (size_t i = 0; i < config->flags.count; i++)
+        if (param_named(config->flags.at[i].name) == PARAM_STOP &&
+            !settings_stage_on(&config->settings, STAGE_MIN_TOKENS))
+            write_flag(out, config->flags.at[i].name, config->flags.at[i].value);
+    for (size_t i = 0; i < options.given.count; i++)
+        if (name_in(RUN_OPTIONS, options.given.at[i].name))
+            write_flag(out, options.given.at[i].name, options.given.at[i].value);
+    if (texts.prompts.text)
+        write_flag(out, "send-prompt", texts.prompts.text);
+    fputs(layout.has_words ? " --format text" : "", out);
+    must(!(ferror(out) | fclose(out)) || fail_memory(&failure));
+    return command;
+}
+
+/* A prompt's texts are written by a depth-first walk of the tree of their prefixes. The samplers
+ * that have drawn the same tokens so far share one row. */
+
+static bool finish_text(struct open_text *open, enum text_ending ending) {
+    struct swept_text *text = &texts.at[open->index];
+    const struct generated *words = &texts.words[open->index];
+    struct text_strings strings = {0};
+    char *command = NULL;
+    text->ending = ending;
+    open->token = NO_TOKEN;
+    if (layout.per_line) {
+        command =
+            repeat_command(&sweep.configs[text->chain], texts.samplers[open->index]->settings.seed);
+        strings = (struct text_strings){
+            {words->bytes, words->end.length}, piece_of(texts.prompts.text), piece_of(command)};
+    }
+    bool ok = add_text(text, &strings);
     free(command);
-    error_set_memory(error);
-    return NULL;
+    progress_show(++texts.finished);
+    return ok;
 }
 
-/* Roughly what a text takes while it is written: its sampler, and for each token its id, its bytes
- * and the sampler's history. */
-enum { SAMPLER_BYTES = 6000, TOKEN_BYTES = 16 };
-
-/* A greater -n is seldom reached, so the check of memory counts no more. */
-enum { USUAL_TOKENS = 1024 };
-
-struct sweep {
-    const struct flags *flags;
-    struct flags reading; /* those that are not part of a chain */
-    struct sweep_request request;
-    struct base_flags base;
-    struct plan plan;
-    struct prompts prompts; /* without --prompts, `count` is 1 and `text` NULL */
-    uint64_t end;           /* one past the last prompt to run */
-    struct session session;
-    struct runner runner;
-    struct text_rules rules;
-    struct chain **chains;
-    struct generated *words; /* of each text */
-    struct text_tree tree;
-    struct text_output output;
-    struct progress progress;
-    uint64_t texts, tokens, row_time;
-};
-
-static bool check_flags(const struct arguments *arguments, struct error *error) {
-    static const char *const clashes[][3] = {
-        {"exec", "per-row", "--per-text gives a line for each text"},
-        {"exec", "cost", "list the flag's values, and compare the lines"},
-        {"exec", "only", "--rows chooses among the prompts"},
-        {"exec", "recorded", "the runner gets every sampled token"},
-        {"exec", "keep-going", "a text cannot continue after a bad row"},
-        {"prompts", "prompt-ids", "the runner reports each prompt's ids"},
-        {"partial", "plot", "give it to --merge"},
-        {"partial", "plot-x", "give it to --merge"},
-        {"partial", "plot-y", "give it to --merge"},
-        {"partial", "format", "give it to --merge"},
-        {"partial", "columns", "give it to --merge"},
-    };
-    const struct flags *flags = &arguments->flags;
-    for (size_t i = 0; i < COUNT_OF(clashes); i++)
-        if (flags_get(flags, clashes[i][0]) && flags_get(flags, clashes[i][1]))
-            return fail(error, "--%s cannot be used with --%s: %s", clashes[i][1], clashes[i][0],
-                        clashes[i][2]);
-    size_t piped = 0, files = 0;
-    for (const struct flag *flag = flags->at; flag < flags->at + flags->count; flag++) {
-        bool prompts = strcmp(flag->name, "prompts") == 0;
-        files += prompts;
-        piped += strcmp(flag->value, "-") == 0 && (prompts || strcmp(flag->name, "settings") == 0 ||
-                                                   strcmp(flag->name, "config") == 0);
-    }
-    if (piped > 1)
-        return fail(error, "only one of --prompts, --settings and --config can be standard input");
-    if (files > 1)
-        return fail(error, "--prompts takes one file; join several with cat, and give --prompts -");
-    return !arguments->files.count || fail(error,
-                                           "--exec cannot be used with an input file (%s); if it "
-                                           "holds prompts, give it with --prompts",
-                                           arguments->files.at[0]);
+static bool extend(struct open_text *open, double log_sum) {
+    struct sample_sampler *sampler = texts.samplers[open->index];
+    struct swept_text *text = &texts.at[open->index];
+    struct generated *words = &texts.words[open->index];
+    const struct row *row = &texts.buffer.row;
+    struct choice choice;
+    if (!sampler_next(sampler, cursor_workspace(&sweep.cursor), row, false, &choice, &failure))
+        return fail_in(&failure, "row %zu of setting %zu", text->tokens.count, text->chain + 1);
+    open->token = choice.token;
+    text->log_prob += row_logit(row, (uint32_t)choice.token) - log_sum;
+    must(ids_push(&text->tokens, choice.token, &failure));
+    generated_add(words, &texts.rules, choice.token);
+    texts.tokens++;
+    if (interrupt_signal)
+        return fail(&failure, "interrupted");
+    if (id_set_has(&sampler->chain->stop, choice.token))
+        return finish_text(open, ENDS_AT_STOP_ID);
+    if (words->end.stopped)
+        return finish_text(open, ENDS_AT_STOP_STRING);
+    return text->tokens.count != layout.text_limit || finish_text(open, ENDS_AT_LIMIT);
 }
 
-static bool open_prompts(struct sweep *sweep, struct error *error) {
-    const char *path = flags_get(sweep->flags, "prompts"), *rows = flags_get(sweep->flags, "rows");
-    struct prompts *prompts = &sweep->prompts;
-    uint64_t first = 0, end = UINT64_MAX;
-    prompts->count = 1;
-    int format = PROMPTS_ANY;
-    if (!flags_choice(sweep->flags, "prompts-format", PROMPTS_FORMATS, &format, error) ||
-        (rows && !parse_rows(rows, &first, &end, error)))
+/* Gives the open texts from `first` on, which share a prefix, one more token or their end. */
+static bool extend_branch(size_t first) {
+    const struct ids *prefix = &texts.at[texts.stack[first].index].tokens;
+    uint64_t asked = clock_ns();
+    enum input_status status =
+        runner_row(&texts.runner, prefix->at, prefix->count, &texts.buffer, &failure);
+    uint64_t arrived = clock_ns();
+    bool ok = status != INPUT_ERROR;
+    for (size_t i = texts.height; ok && status == INPUT_END && i-- > first;)
+        ok = finish_text(&texts.stack[i], ENDS_WITH_RUNNER);
+    if (status != INPUT_ROW)
+        return ok;
+    timings_add_row(arrived - asked, 0);
+    if (texts.buffer.row.list)
+        return fail(&failure,
+                    "the runner sends only the top tokens, but generating texts needs full rows");
+    if (!ranking_load(texts.raw, &texts.buffer.row, &failure))
+        return fail_in(&failure, "row %zu", prefix->count);
+    struct candidate top = ranking_top(texts.raw);
+    double log_sum = top.logit - ranking_log_p(texts.raw, top.token);
+    for (size_t i = texts.height; ok && i-- > first;)
+        ok = extend(&texts.stack[i], log_sum);
+    timings.sample += clock_ns() - arrived;
+    return ok;
+}
+
+/* Both fall, so that the lowest comes off the stack first. */
+static int by_token_and_index(const void *a, const void *b) {
+    const struct open_text *left = a, *right = b;
+    if (left->token != right->token)
+        return left->token < right->token ? 1 : -1;
+    return (left->index < right->index) - (left->index > right->index);
+}
+
+/* Replaces the branch on top of the stack with its children. */
+static bool step(void) {
+    struct open_text *stack = texts.stack;
+    size_t first = texts.height - 1;
+    while (!stack[first].starts_branch)
+        first--;
+    if (!extend_branch(first))
         return false;
-    if (path && !prompts_open(prompts, path, (enum prompts_format)format, first, end, error))
-        return fail_in(error, "--prompts");
-    if (first >= prompts->count)
-        return fail(error,
-                    "--rows %s: with --exec it chooses prompts, and the last is number %" PRIu64,
-                    rows, prompts->count - 1);
-    sweep->end = end < prompts->count ? end : prompts->count;
-    sweep->output.extent = (struct shard_extent){
-        .first = first, .end = first, .input_ended = sweep->end == prompts->count};
-    return !path || (prompts_next(prompts, error) && runner_expect_text(prompts->text, error));
-}
-
-static bool start_runner(struct sweep *sweep, struct error *error) {
-    struct session *session = &sweep->session;
-    bool ok = true;
-    for (const struct flag *flag = sweep->flags->at;
-         ok && flag < sweep->flags->at + sweep->flags->count; flag++)
-        if (!config_takes(flag->name) && strcmp(flag->name, "config") != 0)
-            ok = flags_add(&sweep->reading, flag->name, flag->value, error);
-    ok = ok && session_open(session, &sweep->reading, NULL, 0, false, error);
-    if (!ok && session->runner) {
-        child_stop(session->runner, session->runner_ended, error);
-        session->runner = NULL;
-    }
-    return ok && runner_open(&sweep->runner, session, error);
-}
-
-static bool make_plan(struct sweep *sweep, struct error *error) {
-    const struct header *header = sweep->session.header;
-    struct sweep_layout *layout = sweep->output.layout = &sweep->plan.layout;
-    if (!base_flags_make(&sweep->base, sweep->flags, &sweep->request, &sweep->session, error) ||
-        !plan_make(&sweep->plan, &sweep->request, &sweep->base.flags, NULL,
-                   header ? &header->stop : NULL, error))
-        return false;
-    if (flags_get(sweep->flags, "partial") && sweep->plan.system_seed)
-        return fail(error, "--partial needs --seed, so that every shard uses the same seed");
-    layout->per_row = flags_get(sweep->flags, "per-text");
-    double tokens = fmin((double)sweep->output.head.limit, USUAL_TOKENS);
-    double prompts = (double)(sweep->end - sweep->output.extent.first);
-    return fits_in_memory(request_bytes(&sweep->request) +
-                              (double)layout->draws * (SAMPLER_BYTES + tokens * TOKEN_BYTES) +
-                              (layout->per_row ? 0 : text_totals_bytes(layout, prompts, tokens)),
-                          error) &&
-           text_output_open(&sweep->output, sweep->flags, error);
-}
-
-/* A model is slow to load, so the settings are checked first unless they depend on its header. */
-static bool plan_and_start(struct sweep *sweep, struct error *error) {
-    bool header_first = flags_get(sweep->flags, "replay") || flags_get(sweep->flags, "config");
-    for (size_t i = 0; i < sweep->request.count; i++)
-        header_first |= flags_get(&sweep->request.at[i].flags, "ignore-eos") != NULL;
-    return header_first ? start_runner(sweep, error) && make_plan(sweep, error)
-                        : make_plan(sweep, error) && start_runner(sweep, error);
-}
-
-static bool needs_vocab(const struct flags *flags) {
-    return flags_get(flags, "per-text") || flags_get(flags, "stop") ||
-           flags_get(flags, "hide-special");
-}
-
-static uint64_t seed_of(const struct sweep *sweep, const struct swept_text *text) {
-    const struct sweep_layout *layout = &sweep->plan.layout;
-    return layout->seeds.at[layout->chains[text->chain].first_seed + text->seed];
-}
-
-static bool make_samplers(struct sweep *sweep, struct error *error) {
-    const struct sweep_layout *layout = &sweep->plan.layout;
-    const struct context *context = &sweep->session.context;
-    struct text_tree *tree = &sweep->tree;
-    tree->texts = sweep->output.texts;
-    tree->samplers = calloc(layout->draws, sizeof(struct sample_sampler *));
-    sweep->words = calloc(layout->draws, sizeof *sweep->words);
-    sweep->chains = calloc(layout->shown, sizeof(struct chain *));
-    if (!tree->samplers || !sweep->words || !sweep->chains)
-        return fail_memory(error);
-    for (size_t chain = 0; chain < layout->shown; chain++) {
-        if (!(sweep->chains[chain] = chain_new(sweep->plan.settings[chain], context, error)))
-            return false;
-        for (size_t seed = 0; seed < layout->chains[chain].seed_count; seed++, tree->count++) {
-            struct swept_text *text = &tree->texts[tree->count];
-            *text = (struct swept_text){.chain = chain, .seed = seed};
-            if (!(tree->samplers[tree->count] =
-                      sampler_of_chain(sweep->chains[chain], seed_of(sweep, text), context, error)))
-                return false;
-        }
-    }
-    return (tree->workspace = session_workspace(&sweep->session, error)) &&
-           (tree->raw = ranking_new(context->vocab_size, context->kernel, error));
-}
-
-static bool set_prompt(struct sweep *sweep, struct error *error) {
-    return !sweep->prompts.text || runner_set_text(&sweep->runner, sweep->prompts.text, error);
-}
-
-static bool prepare(struct sweep *sweep, const struct arguments *arguments, struct error *error) {
-    struct session *session = &sweep->session;
-    struct sweep_layout *layout = &sweep->plan.layout;
-    int64_t limit = -1;
-    if (!check_flags(arguments, error) ||
-        !flags_integer(sweep->flags, "n-predict", -2, INT64_MAX, &limit, error))
-        return false;
-    if (limit == 0)
-        return fail(error, "-n 0 leaves no text to measure");
-    sweep->output.head.limit = limit < 0 ? 0 : (uint64_t)limit;
-    sweep->tree.limit = limit < 0 ? SIZE_MAX : (size_t)limit;
-    if (!request_read(&sweep->request, sweep->flags, error) || !open_prompts(sweep, error) ||
-        !plan_and_start(sweep, error))
-        return false;
-    if (needs_vocab(sweep->flags))
-        runner_load_vocab(&sweep->session);
-    if (!text_rules_read(&sweep->rules, session, error) || !make_samplers(sweep, error) ||
-        !plan_fingerprint(&sweep->plan, error))
-        return false;
-    layout->vocab_size = session->header->vocab_size;
-    layout->fingerprint = hash_run_options(layout->fingerprint ^ sweep->prompts.hash, session);
-    sweep->output.head.has_words = session->vocab;
-    if (!set_prompt(sweep, error))
-        return fail_in(error, "prompt %" PRIu64, sweep->output.extent.first);
-    announce_sweep(sweep->flags, &sweep->base, &sweep->plan, session);
-    if (layout->per_row && !session->vocab)
-        session_note(session, "the lines have no text, because there is no --vocab");
+    qsort(stack + first, texts.height - first, sizeof *stack, by_token_and_index);
+    while (texts.height > first && stack[texts.height - 1].token == NO_TOKEN)
+        texts.height--;
+    for (size_t i = first; i < texts.height; i++)
+        stack[i].starts_branch = i == first || stack[i].token != stack[i - 1].token;
     return true;
 }
 
-static enum input_status next_row(void *context, const struct ids *tokens,
-                                  struct row_buffer *buffer, struct error *error) {
-    struct sweep *sweep = context;
-    struct timings *timings = &sweep->session.timings;
-    uint64_t start = clock_ns();
-    enum input_status status = runner_row(&sweep->runner, tokens->at, tokens->count, buffer, error);
-    sweep->row_time = clock_ns();
-    if (status == INPUT_ROW)
-        timings_add_row(timings, sweep->row_time - start, 0);
-    return status;
+static bool set_prompt(void) {
+    return !texts.prompts.text || runner_set_text(&texts.runner, texts.prompts.text, &failure);
 }
 
-static bool add_token(void *context, size_t index, int32_t token, bool *stopped,
-                      struct error *error) {
-    struct sweep *sweep = context;
-    uint64_t now = clock_ns();
-    sweep->session.timings.sample += now - sweep->row_time;
-    sweep->row_time = now;
-    sweep->tokens++;
-    bool ok = generated_add(&sweep->words[index], &sweep->rules, token, error);
-    *stopped = sweep->words[index].end.stopped;
-    return ok && (!interrupt_signal || fail(error, "interrupted"));
-}
-
-static struct piece piece_of(const char *text) {
-    return (struct piece){text ? text : "", text ? strlen(text) : 0};
-}
-
-static bool add_text(void *context, size_t index, struct error *error) {
-    struct sweep *sweep = context;
-    struct swept_text *text = &sweep->tree.texts[index];
-    const struct generated *words = &sweep->words[index];
-    struct text_strings strings = {0};
-    char *command = NULL;
-    if (sweep->plan.layout.per_row) {
-        if (!(command = repeat_command(&sweep->session, &sweep->plan.configs[text->chain],
-                                       sweep->tree.samplers[index]->settings.seed,
-                                       sweep->prompts.text, error)))
-            return false;
-        strings = (struct text_strings){
-            {words->bytes, words->end.length}, piece_of(sweep->prompts.text), piece_of(command)};
-    }
-    bool ok = text_output_add(&sweep->output, text, &strings, error);
-    free(command);
-    progress_show(&sweep->progress, ++sweep->texts);
-    return ok;
-}
-
-static bool run_prompt(struct sweep *sweep, uint64_t number, struct error *error) {
-    const struct text_tree *tree = &sweep->tree;
-    const struct ids *prompt = &sweep->runner.prompt;
-    if (number > sweep->output.extent.first &&
-        !(prompts_next(&sweep->prompts, error) && set_prompt(sweep, error)))
+static bool run_prompt(uint64_t number) {
+    const struct ids *prompt = &texts.runner.prompt;
+    if (number > sweep.extent.first && !(prompts_next(&texts.prompts, &failure) && set_prompt()))
         return false;
-    for (size_t i = 0; i < tree->count; i++) {
-        generated_start(&sweep->words[i], prompt);
-        if (!sampler_reset(tree->samplers[i], prompt_seed(seed_of(sweep, &tree->texts[i]), number),
-                           prompt, NULL, error))
+    for (size_t i = 0; i < layout.draws; i++) {
+        struct swept_text *text = &texts.at[i];
+        text->tokens.count = 0;
+        text->log_prob = 0;
+        generated_start(&texts.words[i], prompt);
+        texts.stack[i] = (struct open_text){layout.draws - 1 - i, NO_TOKEN, i == 0};
+        if (!sampler_reset(texts.samplers[i], prompt_seed(seed_of(text->chain, text->seed), number),
+                           prompt, NULL, &failure))
             return false;
     }
-    return text_tree_walk(tree, error) && text_output_end_prompt(&sweep->output, error);
+    for (texts.height = layout.draws; texts.height;)
+        if (!step())
+            return false;
+    end_prompt();
+    return true;
 }
 
-static bool run_prompts(struct sweep *sweep, struct error *error) {
-    const struct text_output *output = &sweep->output;
-    bool ok = true;
-    if (!sweep->session.quiet && progress_is_possible() &&
-        !(output->layout->per_row && !output->shard_file.stream && isatty(STDOUT_FILENO))) {
-        sweep->progress = progress_start((sweep->end - output->extent.first) * sweep->tree.count);
-        sweep->progress.unit = "texts";
+/* The run. */
+
+/* Here --rows counts prompts, so the cursor does not get it. */
+static void choose_prompts(struct cursor_options *wanted) {
+    struct prompts *prompts = &texts.prompts;
+    struct row_range rows = wanted->rows;
+    wanted->rows = (struct row_range){.end = UINT64_MAX};
+    prompts->count = 1;
+    if (sweep_options.prompts)
+        must_in(prompts_open(prompts, sweep_options.prompts,
+                             (enum prompts_format)sweep_options.prompts_format, rows.first,
+                             rows.end, &failure),
+                "--prompts");
+    if (rows.first >= prompts->count)
+        die("--rows %s: with --exec it chooses prompts, and the last is number %" PRIu64, rows.text,
+            prompts->count - 1);
+    texts.end = rows.end < prompts->count ? rows.end : prompts->count;
+    sweep.extent = (struct shard_extent){
+        .first = rows.first, .end = rows.first, .input_ended = texts.end == prompts->count};
+    if (sweep_options.prompts) {
+        must(prompts_next(prompts, &failure));
+        runner_expect_text(prompts->text);
     }
-    for (uint64_t number = output->extent.first; ok && number < sweep->end; number++)
-        ok = run_prompt(sweep, number, error) ||
-             (sweep->prompts.text && !ferror(stdout) && fail_in(error, "prompt %" PRIu64, number));
-    progress_clear(&sweep->progress);
-    return ok;
+    layout.text_limit = sweep_options.n_predict < 0 ? 0 : (uint64_t)sweep_options.n_predict;
+    double tokens = fmin((double)layout.text_limit, USUAL_TOKENS), draws = (double)request.settings;
+    double totals =
+        text_totals_bytes((double)request.chains, draws, (double)(texts.end - rows.first), tokens);
+    must(fits_in_memory(draws * (SAMPLER_BYTES + tokens * TOKEN_BYTES) +
+                        (layout.per_line ? 0 : totals)));
 }
 
-/* Reports every failure, each as it comes, so that the timings can be last. */
-static bool sweep_finish(struct sweep *sweep, bool whole, struct error *error) {
-    const struct shard_extent *extent = &sweep->output.extent;
-    uint64_t rows = sweep->runner.rows_read, restarts = sweep->runner.restarts;
-    struct error later;
-    timings_stop(&sweep->session.timings);
-    bool stopped = runner_close(&sweep->runner, &later);
-    if (whole && !stopped)
-        *error = later;
-    whole = whole && stopped;
-    bool closed = text_output_close(&sweep->output, whole, &later);
-    if (!whole && !interrupt_signal)
-        report("%s", error->text);
-    if (!closed)
-        report("%s", later.text);
-    else if (!whole && sweep->output.totals.prompts)
-        report("the totals are of prompts %" PRIu64 " to %" PRIu64 " only", extent->first,
-               extent->end - 1);
-    if (whole && !sweep->session.quiet)
-        report("%s of %s in all took %s of the model%s", counted(sweep->texts, "text").text,
-               counted(sweep->tokens, "token").text, counted(rows, "evaluation").text,
-               restarts
-                   ? phrase_of(", and %s of the runner", counted(restarts + 1, "start").text).text
-                   : "");
-    timings_print(&sweep->session.timings);
-    *error->text = 0;
-    return whole && closed;
-}
-
-static void free_sweep(struct sweep *sweep) {
-    struct error unreported;
-    for (size_t i = 0; i < sweep->tree.count; i++) {
-        sampler_free(sweep->tree.samplers[i]);
-        generated_free(&sweep->words[i]);
+static void make_samplers(void) {
+    const struct context *context = &sweep.cursor.sequence.context;
+    texts.samplers = xcalloc(layout.draws, sizeof(struct sample_sampler *));
+    texts.words = xcalloc(layout.draws, sizeof *texts.words);
+    texts.stack = xcalloc(layout.draws, sizeof *texts.stack);
+    must(texts.raw = ranking_new(context->vocab_size, context->kernel, &failure));
+    for (size_t i = 0, draw = 0; i < layout.shown; i++) {
+        struct chain *chain = chain_new(&sweep.configs[i].settings, context, &failure);
+        must(chain);
+        for (size_t seed = 0; seed < layout.chains[i].seed_count; seed++)
+            must(texts.samplers[draw++] =
+                     sampler_of_chain(chain, seed_of(i, seed), context, &failure));
     }
-    for (size_t i = 0; sweep->chains && i < sweep->plan.layout.shown; i++)
-        chain_free(sweep->chains[i]);
-    free(sweep->tree.samplers);
-    free(sweep->words);
-    free(sweep->chains);
-    ranking_free(sweep->tree.raw);
-    text_output_free(&sweep->output);
-    text_rules_free(&sweep->rules);
-    runner_close(&sweep->runner, &unreported);
-    session_close(&sweep->session);
-    prompts_free(&sweep->prompts);
-    plan_free(&sweep->plan);
-    base_flags_free(&sweep->base);
-    request_free(&sweep->request);
-    flags_free(&sweep->reading);
 }
 
-bool sweep_texts(const struct arguments *arguments, struct error *error) {
-    struct sweep sweep = {
-        .flags = &arguments->flags,
-        .tree = {.context = &sweep, .row = next_row, .extended = add_token, .finished = add_text}};
-    bool ok = prepare(&sweep, arguments, error) &&
-              sweep_finish(&sweep, run_prompts(&sweep, error), error);
-    free_sweep(&sweep);
-    return ok;
+static void prepare(void) {
+    runner_open(&texts.runner, &sweep.cursor);
+    if (layout.per_line || text_options.stops.count || text_options.hide_special)
+        runner_load_vocab(&sweep.cursor);
+    texts.rules = text_rules_of(&sweep.cursor);
+    layout.has_words = sweep.cursor.vocab;
+    make_samplers();
+    layout.fingerprint ^= texts.prompts.hash;
+    for (size_t i = 0; i < options.given.count; i++) {
+        const struct flag *flag = &options.given.at[i];
+        if (name_in(RUN_OPTIONS, flag->name))
+            layout.fingerprint =
+                hash_bytes(hash_bytes(layout.fingerprint, flag->name, strlen(flag->name) + 1),
+                           flag->value, strlen(flag->value) + 1);
+    }
+    must_in(set_prompt(), "prompt %" PRIu64, sweep.extent.first);
 }
+
+static void run(void) {
+    if (layout.per_line && !layout.has_words)
+        report_note("the lines have no text, because there is no --vocab");
+    if (progress_is_wanted())
+        progress_start((texts.end - sweep.extent.first) * layout.draws, "texts");
+    while (sweep.extent.end < texts.end && run_prompt(sweep.extent.end))
+        continue;
+    progress_clear();
+    if (sweep.extent.end < texts.end) {
+        if (texts.prompts.text && !ferror(stdout))
+            error_prefix(&failure, "prompt %" PRIu64, sweep.extent.end);
+        cursor_fail(&sweep.cursor);
+    }
+    timings.total = clock_ns() - timings.start;
+    texts.evaluations = texts.runner.rows_read;
+    texts.restarts = texts.runner.restarts;
+    if (!runner_close(&texts.runner, &failure))
+        cursor_fail(&sweep.cursor);
+}
+
+static void summarize(void) {
+    struct phrase starts =
+        phrase_of(", and %s of the runner", counted(texts.restarts + 1, "start").text);
+    report("%s of %s in all took %s of the model%s", counted(texts.finished, "text").text,
+           counted(texts.tokens, "token").text, counted(texts.evaluations, "evaluation").text,
+           texts.restarts ? starts.text : "");
+}
+
+const struct sweep_kind sweep_of_texts = {
+    .units = "prompts",
+    .measure_at = text_measure_at,
+    .choose = choose_prompts,
+    .prepare = prepare,
+    .start = start,
+    .run = run,
+    .read_shard = read_shard,
+    .end_totals = text_totals_end,
+    .fill = text_totals_fill,
+    .summarize = summarize,
+};

@@ -1,11 +1,86 @@
-/* Runs every setting of a sweep on a row. */
+/* Runs every setting of a sweep on a row. Settings that can share work run together in a grid, and
+ * each of the others has its own sampler. Row-sized scratch is kept per thread, not per setting. */
+#include "cli/inspect.h"
+#include "input/source.h"
 #include "sweep/sweep.h"
 
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <time.h>
+
+/* A row gets one more thread for each time that its jobs go through this many logits. */
+#define LOGITS_PER_HELPER (1 << 18)
+
+/* Each thread that takes whole rows holds the results of up to 8. Together they may take this. */
+#define BACKLOG_BYTES (1 << 30)
+
+/* Roughly the size of one sampler. */
+#define UNSHARED_BYTES 8192
+
+/* More tokens than any stage in a grid looks back over, DRY's longest breaker included. */
+#define HISTORY_KEPT (HISTORY_LIMIT + 64)
+
+/* Whether a chain is in the grid. */
+enum sharing { NEVER_SHARED, SHARED_WHILE_RECORDED, ALWAYS_SHARED };
+
+/* A setting that has its own sampler. */
+struct unshared_setting {
+    struct sample_sampler *sampler;
+    size_t chain, seed;
+    bool isolated; /* it only gives the setting's isolated_cost, and not its draw */
+};
+
+/* The work on one row, in parts that threads take: first the grid's groups, then the samplers.
+ * On a partial row, the layout's chains take the place of the groups. */
+struct row_job {
+    const struct row *row;
+    struct row_results *results; /* NULL for a row that is skipped */
+    atomic_size_t next_part;
+};
+
+/* One thread's state. */
+struct sweep_worker {
+    struct row_job *job;
+    struct raw_row raw; /* its weight is NaN if a partial row does not give its missing mass */
+    struct grid_scratch *scratch;
+    struct sample_workspace *workspace; /* for isolated costs and partial rows */
+    struct ranking *listed;             /* of a partial row */
+    struct candidate *kept;
+    struct task task;
+    uint64_t busy_time; /* of a helper; the row's own thread adds up those of its helpers */
+    size_t failed;      /* the lowest draw that failed on this row, or SIZE_MAX */
+    struct error problem;
+};
+
+static struct {
+    const struct context *context;
+    struct sweep_worker *at;
+    unsigned count;
+    struct thread_pool *pool;
+    bool sequential, have_stops;
+
+    enum sharing *sharing; /* of each chain */
+    struct grid *grid;
+    struct unshared_setting *unshared;
+    size_t unshared_count;
+
+    /* For partial rows: by chain, a sampler for each one in the grid. They are made at the first
+     * such row, have no state, and are copied for each draw. */
+    struct sample_sampler **stateless;
+    pthread_mutex_t making_stateless;
+
+    /* While every row has a recorded token, all settings have the same history, so they can be in
+     * the grid. At the first row without one, or that is partial, each gets a sampler that starts
+     * from `history`. */
+    bool one_history;
+    struct ids history;
+} workers = {.making_stateless = PTHREAD_MUTEX_INITIALIZER};
+
+/* Measures that need a setting to run by itself: its CPU time, and the candidates that pass --eps.
+ */
 
 static double thread_cpu_ns(void) {
     struct timespec now;
@@ -21,7 +96,7 @@ static double count_kept(const struct sample_sampler *sampler, struct sample_wor
     return kept && workspace->certainty.level == KEPT_SET_KNOWN ? (double)ranking_count(kept) : NAN;
 }
 
-/* Runs the chain as far as top-p, with a mass that is never reached, so that only the floor cuts.
+/* Runs the chain as far as top-p, with a mass that is never reached, so that only the floor acts.
  */
 static double eps_candidates(const struct sample_sampler *sampler,
                              struct sample_workspace *workspace, const struct row *row) {
@@ -51,9 +126,9 @@ static double eps_candidates(const struct sample_sampler *sampler,
 }
 
 /* Measures the `extras` on a row, and moves the sampler past it. A bad row gives NaN. */
-static struct isolated_cost alone_measure(struct sample_sampler *sampler,
-                                          struct sample_workspace *workspace, const struct row *row,
-                                          unsigned extras) {
+static struct isolated_cost measure_isolated(struct sample_sampler *sampler,
+                                             struct sample_workspace *workspace,
+                                             const struct row *row, unsigned extras) {
     struct isolated_cost result = {NAN, NAN};
     struct choice choice;
     struct error unreported; /* the setting's draw in the sweep reports it */
@@ -75,555 +150,365 @@ static struct isolated_cost alone_measure(struct sample_sampler *sampler,
     return result;
 }
 
-/* One thread's state. Zeroed, it is ready for listed_scratch_load, and may be freed. */
-struct listed_scratch {
-    const struct row *row;
-    struct raw_row raw; /* its weight is NaN if the row does not give its missing mass */
-    struct sample_workspace *workspace;
-    struct ranking *listed;
-    struct candidate *kept;
-};
+/* Which settings share the grid. */
 
-static bool allocate(struct listed_scratch *scratch, const struct context *context,
-                     struct error *error) {
-    uint32_t size = context->vocab_size;
-    return (scratch->workspace ||
-            (scratch->workspace = workspace_new(size, context->kernel, error))) &&
-           (scratch->listed || (scratch->listed = ranking_new(size, context->kernel, error))) &&
-           (scratch->kept || (scratch->kept = calloc(size, sizeof *scratch->kept)) ||
-            fail_memory(error));
-}
-
-/* Comes first for each row, which must outlive the work on it. */
-static bool listed_scratch_load(struct listed_scratch *scratch, const struct context *context,
-                                const struct row *row, struct error *error) {
-    const struct top_list *list = row->list;
-    scratch->row = row;
-    scratch->raw = (struct raw_row){{NO_TOKEN, NAN}, NAN};
-    if (list->count)
-        scratch->raw = (struct raw_row){{list->ids[0], list->logits[0]},
-                                        log(list_weight(list) / listed_share(row))};
-    return allocate(scratch, context, error) &&
-           (!list->count || ranking_load(scratch->listed, row, error));
-}
-
-static void listed_scratch_free(struct listed_scratch *scratch) {
-    workspace_free(scratch->workspace);
-    ranking_free(scratch->listed);
-    free(scratch->kept);
-}
-
-/* What the sampler keeps of the listed tokens. Returns whether it keeps just those of the full row.
- */
-static bool listed_shape(struct listed_scratch *scratch, const struct sample_sampler *sampler,
-                         struct shape *shape) {
-    struct error reported_by_the_draw;
-    struct ranking *kept = sampler_kept(sampler, scratch->workspace, scratch->row,
-                                        sampler->step_count, &reported_by_the_draw);
-    *shape = (struct shape){.recorded_log_p = -INFINITY};
-    if (!kept)
-        return false;
-    struct sum mass = {0};
-    shape->kept = ranking_gather(kept, RANK_LAST, scratch->kept);
-    for (uint32_t i = 0; i < shape->kept; i++)
-        sum_add(&mass, exp((double)ranking_logit(scratch->listed, scratch->kept[i].token) -
-                           scratch->raw.top.logit));
-    shape->mass = sum_value(mass) * exp(-scratch->raw.log_weight);
-    shape->entropy = ranking_entropy(kept);
-    shape->recorded_log_p = ranking_log_p(kept, scratch->row->recorded);
-    return scratch->workspace->certainty.level == KEPT_SET_KNOWN;
-}
-
-/* Draws, and moves the sampler on. Fails if the row gives no token. */
-static bool listed_draw(struct listed_scratch *scratch, struct sample_sampler *sampler,
-                        struct candidate *draw, bool *certain, struct error *error) {
-    const struct top_list *list = scratch->row->list;
-    struct choice choice;
-    if (!sampler_next(sampler, scratch->workspace, scratch->row, false, &choice, error) ||
-        choice.token == NO_TOKEN)
-        return false;
-    float logit = list->count ? ranking_logit(scratch->listed, choice.token) : -INFINITY;
-    *draw = (struct candidate){choice.token, logit > -INFINITY ? logit : list->recorded_logit};
-    *certain = choice.certain;
-    return true;
-}
-
-/* A row gets one more thread for each time that its jobs go through this many logits. */
-#define LOGITS_PER_HELPER (1 << 18)
-
-/* Each thread that takes whole rows holds the results of up to 8. Together they may take this. */
-#define BACKLOG_BYTES (1 << 30)
-
-/* Roughly the size of one sampler. */
-#define UNSHARED_BYTES 8192
-
-/* More tokens than any stage in a grid looks back over, DRY's longest breaker included. */
-#define HISTORY_KEPT (HISTORY_LIMIT + 64)
-
-/* Whether a chain is in the grid. */
-enum sharing { NEVER_SHARED, SHARED_WHILE_RECORDED, ALWAYS_SHARED };
-
-/* A setting that has its own sampler. */
-struct unshared_chain {
-    struct chain *built; /* shared by a chain's seeds, and owned by the first */
-    struct sample_sampler *sampler;
-    size_t chain, seed;
-    bool alone; /* it only gives the setting's alone_result, and not its draw */
-};
-
-/* The work on one row, in parts that threads take: first the grid's groups, then the samplers.
- * On a partial row, the layout's chains take the place of the groups. */
-struct row_job {
-    const struct row *row;
-    struct row_results *results; /* NULL for a row that is skipped */
-    atomic_size_t next_part;
-};
-
-/* One thread's state. */
-struct worker {
-    struct workers *workers;
-    struct grid_scratch *scratch;
-    struct listed_scratch listed;
-    struct sample_workspace *alone;
-    struct row_job *job;
-    struct task task;
-    uint64_t busy_time;
-    size_t failed; /* the lowest draw that failed on this row, or SIZE_MAX */
-    struct error problem;
-};
-
-struct workers {
-    const struct sweep_layout *layout;
-    struct workers_setup setup;
-    struct context context;
-    struct worker *at;
-    struct thread_pool *threads;
-    bool sequential;
-
-    enum sharing *sharing; /* of each chain */
-    struct grid *grid;
-    struct unshared_chain *unshared;
-    size_t unshared_count;
-
-    /* For partial rows: by chain, a sampler for each one in the grid. They are made at the first
-     * such row, have no state, and are copied for each draw. */
-    struct sample_sampler **stateless;
-    pthread_mutex_t making_stateless;
-
-    /* While every row has a recorded token, all settings have the same history, so they can be in
-     * the grid. At the first row without one, or that is partial, each gets a sampler that starts
-     * from `history`. */
-    bool one_history;
-    struct ids history;
-};
-
-static enum sharing sharing_of(const struct workers_setup *setup, size_t chain) {
-    const struct settings *settings = setup->settings[chain];
-    const char *kernel = setup->context->kernel;
+static enum sharing sharing_of(size_t chain) {
+    const struct settings *settings = &sweep.configs[chain].settings;
+    const char *kernel = options.cursor.kernel;
     if (settings->engine || (kernel && strcasecmp(kernel, "reference") == 0))
         return NEVER_SHARED;
     if (grid_takes(settings, false))
         return ALWAYS_SHARED;
-    return setup->recorded && grid_takes(settings, true) ? SHARED_WHILE_RECORDED : NEVER_SHARED;
+    bool recorded = sweep.cursor.sequence.header->tokens;
+    return recorded && grid_takes(settings, true) ? SHARED_WHILE_RECORDED : NEVER_SHARED;
 }
 
 /* Seeds that share a shape share their candidates too, but each has its own time. */
-static size_t alone_seeds(const struct sweep_layout *layout, size_t index) {
-    const struct sweep_chain *chain = &layout->chains[index];
-    if (index >= layout->shown || !(layout->extras & EXTRAS_ALONE))
+static size_t isolated_seeds(size_t index) {
+    const struct sweep_chain *chain = &layout.chains[index];
+    if (index >= layout.shown || !(layout.extras & EXTRAS_ALONE))
         return 0;
-    return layout->extras & EXTRA_CPU_TIME || chain->shape_per_seed ? chain->seed_count : 1;
+    return layout.extras & EXTRA_CPU_TIME || chain->shape_per_seed ? chain->seed_count : 1;
 }
 
-static size_t most_unshared(const struct sweep_layout *layout, size_t index, enum sharing sharing) {
-    return alone_seeds(layout, index) +
-           (sharing == ALWAYS_SHARED ? 0 : layout->chains[index].seed_count);
+static size_t most_unshared(size_t index, enum sharing sharing) {
+    return isolated_seeds(index) + (sharing == ALWAYS_SHARED ? 0 : layout.chains[index].seed_count);
 }
 
-double workers_bytes(const struct workers_setup *setup) {
+double workers_bytes(void) {
     size_t count = 0;
-    for (size_t i = 0; i < layout_chain_count(setup->layout); i++)
-        count += most_unshared(setup->layout, i, sharing_of(setup, i));
+    for (size_t i = 0; i < chain_count(); i++)
+        count += most_unshared(i, sharing_of(i));
     return (double)count * UNSHARED_BYTES;
 }
 
-static bool make_grid(struct workers *workers, struct error *error) {
-    const struct sweep_layout *layout = workers->layout;
-    struct grid_chain *chains = calloc(layout_chain_count(layout) + 1, sizeof *chains);
-    if (!chains)
-        return fail_memory(error);
+static bool make_grid(void) {
+    struct grid_chain *chains = xcalloc(chain_count(), sizeof *chains);
     size_t count = 0;
-    for (size_t i = 0; i < layout_chain_count(layout); i++) {
-        const struct sweep_chain *chain = &layout->chains[i];
-        if (workers->sharing[i] >= (workers->one_history ? SHARED_WHILE_RECORDED : ALWAYS_SHARED))
-            chains[count++] = (struct grid_chain){
-                workers->setup.settings[i], layout->seeds.at + chain->first_seed,
-                chain->seed_count,          chain->first_draw,
-                chain->first_shape,         chain->shape_per_seed};
+    for (size_t i = 0; i < chain_count(); i++) {
+        const struct sweep_chain *chain = &layout.chains[i];
+        if (workers.sharing[i] >= (workers.one_history ? SHARED_WHILE_RECORDED : ALWAYS_SHARED))
+            chains[count++] =
+                (struct grid_chain){&sweep.configs[i].settings, layout.seeds.at + chain->first_seed,
+                                    chain->seed_count,          chain->first_draw,
+                                    chain->first_shape,         chain->shape_per_seed};
     }
-    grid_free(workers->grid);
-    workers->grid = grid_new(chains, count, &workers->context, error);
+    grid_free(workers.grid);
+    workers.grid = grid_new(chains, count, workers.context, &failure);
     free(chains);
-    return workers->grid;
+    return workers.grid;
 }
 
-static bool add_unshared(struct workers *workers, size_t index, bool alone,
-                         const struct context *context, struct error *error) {
-    const struct sweep_layout *layout = workers->layout;
-    const struct sweep_chain *chain = &layout->chains[index];
-    for (size_t seed = 0; seed < (alone ? alone_seeds(layout, index) : chain->seed_count); seed++) {
-        struct unshared_chain *own = &workers->unshared[workers->unshared_count++];
-        uint64_t number = chain->seedless ? 0 : layout->seeds.at[chain->first_seed + seed];
-        struct chain *built = seed == 0 ? chain_new(workers->setup.settings[index], context, error)
-                                        : own[-(ptrdiff_t)seed].built;
-        *own = (struct unshared_chain){built, NULL, index, seed, alone};
-        if (!built || !(own->sampler = sampler_of_chain(built, number, context, error)))
-            return index >= layout->shown &&
-                   fail_in(error, "--cost cannot run this setting without the flag");
-        workers->sequential |= own->sampler->chain->sequential;
+/* A chain is built once for all its seeds. */
+static bool add_unshared(size_t index, bool isolated, const struct context *context) {
+    const struct sweep_chain *chain = &layout.chains[index];
+    struct chain *built = NULL;
+    for (size_t seed = 0; seed < (isolated ? isolated_seeds(index) : chain->seed_count); seed++) {
+        built = built ? built : chain_new(&sweep.configs[index].settings, context, &failure);
+        uint64_t number = chain->seedless ? 0 : seed_of(index, seed);
+        struct sample_sampler *sampler =
+            built ? sampler_of_chain(built, number, context, &failure) : NULL;
+        if (!sampler)
+            return index >= layout.shown &&
+                   fail_in(&failure, "--cost cannot run this setting without the flag");
+        workers.unshared[workers.unshared_count++] =
+            (struct unshared_setting){sampler, index, seed, isolated};
+        workers.sequential |= built->sequential;
     }
     return true;
 }
 
-static bool split_histories(struct workers *workers, struct error *error) {
-    struct context context = workers->context;
-    context.prompt = &workers->history;
-    workers->one_history = false;
-    for (size_t i = 0; i < layout_chain_count(workers->layout); i++)
-        if (workers->sharing[i] == SHARED_WHILE_RECORDED &&
-            !add_unshared(workers, i, false, &context, error))
+static bool split_histories(void) {
+    struct context context = *workers.context;
+    context.prompt = &workers.history;
+    workers.one_history = false;
+    for (size_t i = 0; i < chain_count(); i++)
+        if (workers.sharing[i] == SHARED_WHILE_RECORDED && !add_unshared(i, false, &context))
             return false;
-    return make_grid(workers, error);
+    return make_grid();
 }
 
-static bool make_stateless(struct workers *workers, struct error *error) {
-    size_t count = layout_chain_count(workers->layout);
-    pthread_mutex_lock(&workers->making_stateless);
-    bool made = workers->stateless;
-    bool ok = made || (workers->stateless = calloc(count + 1, sizeof(struct sample_sampler *))) ||
-              fail_memory(error);
-    for (size_t i = 0; ok && !made && i < count; i++)
-        if (workers->sharing[i] == ALWAYS_SHARED)
-            ok = (workers->stateless[i] =
-                      sampler_new(workers->setup.settings[i], &workers->context, error));
-    pthread_mutex_unlock(&workers->making_stateless);
+static bool make_stateless(void) {
+    pthread_mutex_lock(&workers.making_stateless);
+    bool made = workers.stateless, ok = true;
+    if (!made)
+        workers.stateless = xcalloc(chain_count(), sizeof(struct sample_sampler *));
+    for (size_t i = 0; ok && !made && i < chain_count(); i++)
+        if (workers.sharing[i] == ALWAYS_SHARED)
+            ok = (workers.stateless[i] =
+                      sampler_new(&sweep.configs[i].settings, workers.context, &failure));
+    pthread_mutex_unlock(&workers.making_stateless);
     return ok;
 }
 
-static bool extend_history(struct ids *history, int32_t token, struct error *error) {
+static void extend_history(int32_t token) {
+    struct ids *history = &workers.history;
     if (history->count == 2 * (size_t)HISTORY_KEPT) {
         memcpy(history->at, history->at + HISTORY_KEPT, HISTORY_KEPT * sizeof *history->at);
         history->count = HISTORY_KEPT;
     }
-    return ids_push(history, token, error);
+    must(ids_push(history, token, &failure));
 }
 
-static bool prepare_worker(struct workers *workers, struct worker *worker, struct row_job *job,
-                           struct error *error) {
-    const struct context *context = workers->setup.context;
-    worker->workers = workers;
+bool workers_start(void) {
+    const struct sequence *sequence = &sweep.cursor.sequence;
+    size_t unshared = 0;
+    workers.context = &sequence->context;
+    workers.count = options.cursor.input.threads;
+    workers.at = xcalloc(workers.count, sizeof *workers.at);
+    must(workers.pool = thread_pool_new(workers.count - 1, &failure));
+    workers.sharing = xcalloc(chain_count(), sizeof *workers.sharing);
+    for (size_t i = 0; i < chain_count(); i++) {
+        workers.sharing[i] = sharing_of(i);
+        unshared += most_unshared(i, workers.sharing[i]);
+    }
+    workers.unshared = xcalloc(unshared, sizeof *workers.unshared);
+    for (size_t i = 0; i < chain_count(); i++) {
+        const struct context *context = sequence_context(sequence, &sweep.configs[i].settings);
+        workers.one_history |= workers.sharing[i] == SHARED_WHILE_RECORDED;
+        workers.have_stops |= sweep.configs[i].settings.stop.count > 0;
+        must(workers.sharing[i] != NEVER_SHARED || add_unshared(i, false, context));
+        must(add_unshared(i, true, context));
+    }
+    for (size_t i = 0; workers.one_history && i < workers.context->prompt->count; i++)
+        extend_history(workers.context->prompt->at[i]);
+    must(make_grid());
+    return workers.sequential |= workers.one_history;
+}
+
+unsigned workers_row_threads(void) {
+    size_t room = BACKLOG_BYTES / 8 / row_results_size();
+    /* A live producer may wait to see a row's lines before it sends the next. */
+    bool no_read_ahead = sweep.cursor.sequence.header->partial ||
+                         (layout.per_line && !input_is_files(sweep.cursor.input));
+    if (workers.sequential || workers.unshared_count || room < 2 || no_read_ahead)
+        return 1;
+    return room < workers.count ? (unsigned)room : workers.count;
+}
+
+/* The parts of a row's work. */
+
+static bool prepare_worker(struct sweep_worker *worker, struct row_job *job) {
+    const struct context *context = workers.context;
+    const struct top_list *list = job->row->list;
     worker->job = job;
     worker->failed = SIZE_MAX;
-    if (workers->layout->extras & EXTRAS_ALONE && !worker->alone &&
-        !(worker->alone = workspace_new(context->vocab_size, context->kernel, error)))
+    worker->raw = list ? (struct raw_row){{NO_TOKEN, NAN}, NAN} : (struct raw_row){0};
+    if ((list || layout.extras & EXTRAS_ALONE) && !worker->workspace &&
+        !(worker->workspace = workspace_new(context->vocab_size, context->kernel, &failure)))
         return false;
-    if (job->row->list)
-        return listed_scratch_load(&worker->listed, context, job->row, error);
-    if (!worker->scratch && !(worker->scratch = grid_scratch_new(context, error)))
+    if (!list)
+        return (worker->scratch || (worker->scratch = grid_scratch_new(context, &failure))) &&
+               grid_fit(workers.grid, worker->scratch, &failure);
+    if (!worker->listed &&
+        !(worker->listed = ranking_new(context->vocab_size, context->kernel, &failure)))
         return false;
-    return grid_fit(workers->grid, worker->scratch, error);
+    if (!worker->kept && !(worker->kept = calloc(context->vocab_size, sizeof *worker->kept)))
+        return fail_memory(&failure);
+    if (list->count)
+        worker->raw = (struct raw_row){{list->ids[0], list->logits[0]},
+                                       log(list_weight(list) / listed_share(job->row))};
+    return !list->count || ranking_load(worker->listed, job->row, &failure);
 }
 
-static void note_failure(struct worker *worker, size_t draw, const struct error *error) {
+static void note_failure(struct sweep_worker *worker, size_t draw, const struct error *error) {
     if (draw < worker->failed) {
         worker->failed = draw;
         worker->problem = *error;
     }
 }
 
-/* `shape_known` passes from a chain's first seed to the later ones that share its shape. */
-static void run_listed(struct worker *worker, struct sample_sampler *sampler, size_t index,
+/* What the sampler keeps of a partial row. Returns whether it keeps just those of the full row. */
+static bool listed_shape(struct sweep_worker *worker, const struct sample_sampler *sampler,
+                         struct shape *shape) {
+    const struct row *row = worker->job->row;
+    struct error reported_by_the_draw;
+    struct ranking *kept =
+        sampler_kept(sampler, worker->workspace, row, sampler->step_count, &reported_by_the_draw);
+    *shape = (struct shape){.recorded_log_p = -INFINITY};
+    if (!kept)
+        return false;
+    struct sum mass = {0};
+    shape->kept = ranking_gather(kept, RANK_LAST, worker->kept);
+    for (uint32_t i = 0; i < shape->kept; i++)
+        sum_add(&mass, exp((double)ranking_logit(worker->listed, worker->kept[i].token) -
+                           worker->raw.top.logit));
+    shape->mass = sum_value(mass) * exp(-worker->raw.log_weight);
+    shape->entropy = ranking_entropy(kept);
+    shape->recorded_log_p = ranking_log_p(kept, row->recorded);
+    return worker->workspace->certainty.level == KEPT_SET_KNOWN;
+}
+
+/* The grid takes full rows only, so on a partial row each setting is sampled by itself.
+ * `shape_known` passes from a chain's first seed to the later ones that share its shape. */
+static void run_listed(struct sweep_worker *worker, struct sample_sampler *sampler, size_t index,
                        size_t seed, bool *shape_known) {
-    const struct sweep_layout *layout = worker->workers->layout;
-    const struct sweep_chain *chain = &layout->chains[index];
-    const struct row_results *row = worker->job->results;
+    const struct sweep_chain *chain = &layout.chains[index];
+    const struct row *row = worker->job->row;
+    struct row_results *results = worker->job->results;
     size_t place = chain->first_draw + seed;
-    struct shape shape;
-    struct candidate draw;
-    struct error error;
-    bool certain, owns_shape = seed == 0 || chain->shape_per_seed;
-    if (row && (owns_shape || !*shape_known))
-        *shape_known = listed_shape(&worker->listed, sampler, &shape);
-    if (row && owns_shape)
-        layout_results(layout, row).shapes[layout_shape(chain, seed)] = shape;
-    if (!listed_draw(&worker->listed, sampler, &draw, &certain, &error)) {
-        note_failure(worker, place, &error);
-    } else if (row) {
-        layout_results(layout, row).draws[place] = draw;
-        layout_marks(layout, row)[place] =
-            (certain ? 0 : MARK_TOKEN_UNKNOWN) | (*shape_known ? 0 : MARK_SHAPE_UNKNOWN);
+    struct shape unused;
+    struct choice choice;
+    bool owns_shape = seed == 0 || chain->shape_per_seed;
+    if (results && (owns_shape || !*shape_known))
+        *shape_known = listed_shape(worker, sampler,
+                                    owns_shape ? &results->shapes[shape_of(chain, seed)] : &unused);
+    if (!sampler_next(sampler, worker->workspace, row, false, &choice, &failure) ||
+        choice.token == NO_TOKEN) {
+        note_failure(worker, place, &failure);
+    } else if (results) {
+        float logit = row->list->count ? ranking_logit(worker->listed, choice.token) : -INFINITY;
+        results->draws[place] =
+            (struct candidate){choice.token, logit > -INFINITY ? logit : row->list->recorded_logit};
+        results->marks[place] =
+            (choice.certain ? 0 : MARK_TOKEN_UNKNOWN) | (*shape_known ? 0 : MARK_SHAPE_UNKNOWN);
     }
 }
 
-static void run_stateless(struct worker *worker, size_t index) {
-    const struct sweep_layout *layout = worker->workers->layout;
-    const struct sweep_chain *chain = &layout->chains[index];
-    const struct sample_sampler *model = worker->workers->stateless[index];
+static void run_stateless(struct sweep_worker *worker, size_t chain) {
+    const struct sample_sampler *model = worker->job->results ? workers.stateless[chain] : NULL;
     bool shape_known = false;
-    for (size_t seed = 0; model && worker->job->results && seed < chain->seed_count; seed++) {
+    for (size_t seed = 0; model && seed < layout.chains[chain].seed_count; seed++) {
         struct sample_sampler sampler = *model;
-        sampler.settings.seed = layout->seeds.at[chain->first_seed + seed];
-        run_listed(worker, &sampler, index, seed, &shape_known);
+        sampler.settings.seed = seed_of(chain, seed);
+        run_listed(worker, &sampler, chain, seed, &shape_known);
     }
 }
 
-static void run_alone(struct worker *worker, const struct unshared_chain *own) {
-    const struct sweep_layout *layout = worker->workers->layout;
-    const struct sweep_chain *chain = &layout->chains[own->chain];
-    const struct row_job *job = worker->job;
-    unsigned extras =
-        own->seed == 0 || chain->shape_per_seed ? layout->extras : layout->extras & EXTRA_CPU_TIME;
-    struct isolated_cost result =
-        alone_measure(own->sampler, worker->alone, job->row, job->results ? extras : 0);
-    if (job->results)
-        layout_alone(layout, job->results)[chain->first_draw + own->seed] = result;
-}
-
-static void run_unshared(struct worker *worker, const struct unshared_chain *own) {
-    const struct sweep_layout *layout = worker->workers->layout;
-    const struct sweep_chain *chain = &layout->chains[own->chain];
-    const struct row_results *row = worker->job->results;
+static void run_unshared(struct sweep_worker *worker, const struct unshared_setting *own) {
+    const struct sweep_chain *chain = &layout.chains[own->chain];
+    const struct row *row = worker->job->row;
+    struct row_results *results = worker->job->results;
+    size_t place = chain->first_draw + own->seed;
+    bool owns_shape = own->seed == 0 || chain->shape_per_seed;
     struct shape shape = {0};
     struct candidate draw;
-    struct error error;
-    if (!row && !own->sampler->chain->sequential)
+    if (!results && !own->sampler->chain->sequential)
         return;
-    if (worker->job->row->list) {
+    if (own->isolated) {
+        unsigned extras = owns_shape ? layout.extras : layout.extras & EXTRA_CPU_TIME;
+        struct isolated_cost cost =
+            measure_isolated(own->sampler, worker->workspace, row, results ? extras : 0);
+        if (results)
+            results->costs[place] = cost;
+    } else if (row->list) {
         run_listed(worker, own->sampler, own->chain, own->seed, &(bool){false});
-        return;
-    }
-    bool ok =
-        grid_scratch_sample(worker->scratch, own->sampler, &shape, row ? &draw : NULL, &error);
-    if (!ok)
-        note_failure(worker, chain->first_draw + own->seed, &error);
-    if (ok && row) {
-        layout_results(layout, row).draws[chain->first_draw + own->seed] = draw;
-        layout_marks(layout, row)[chain->first_draw + own->seed] =
+    } else if (!grid_scratch_sample(worker->scratch, own->sampler, &shape, results ? &draw : NULL,
+                                    &failure)) {
+        note_failure(worker, place, &failure);
+    } else if (results) {
+        results->draws[place] = draw;
+        results->marks[place] =
             own->sampler->last.certain ? 0 : MARK_TOKEN_UNKNOWN | MARK_SHAPE_UNKNOWN;
+        if (owns_shape)
+            results->shapes[shape_of(chain, own->seed)] = shape;
     }
-    if (ok && row && (own->seed == 0 || chain->shape_per_seed))
-        layout_results(layout, row).shapes[layout_shape(chain, own->seed)] = shape;
 }
 
-static size_t shared_parts(const struct workers *workers, const struct row *row) {
-    return row->list ? layout_chain_count(workers->layout) : grid_groups(workers->grid);
-}
-
-static size_t part_count(const struct workers *workers, const struct row *row) {
-    return shared_parts(workers, row) + workers->unshared_count;
+static size_t part_count(const struct row *row) {
+    return (row->list ? chain_count() : grid_groups(workers.grid)) + workers.unshared_count;
 }
 
 /* Returns false if the row is bad for every setting. The samplers see even such a row, because its
  * recorded token joins their history. */
-static bool take_parts(struct worker *worker, struct raw_row *raw) {
-    const struct workers *workers = worker->workers;
+static bool take_parts(struct sweep_worker *worker) {
     struct row_job *job = worker->job;
-    size_t groups = shared_parts(workers, job->row);
-    struct error error;
-    *raw = worker->listed.raw;
-    bool loaded = job->row->list || grid_scratch_load(worker->scratch, job->row, raw, &error);
+    size_t parts = part_count(job->row), groups = parts - workers.unshared_count;
+    bool loaded =
+        job->row->list || grid_scratch_load(worker->scratch, job->row, &worker->raw, &failure);
     if (!loaded)
-        note_failure(worker, 0, &error);
-    for (size_t part;
-         !interrupt_signal && (part = job->next_part++) < part_count(workers, job->row);) {
-        if (part >= groups && workers->unshared[part - groups].alone)
-            run_alone(worker, &workers->unshared[part - groups]);
-        else if (part >= groups)
-            run_unshared(worker, &workers->unshared[part - groups]);
+        note_failure(worker, 0, &failure);
+    for (size_t part; !interrupt_signal && (part = job->next_part++) < parts;) {
+        if (part >= groups)
+            run_unshared(worker, &workers.unshared[part - groups]);
         else if (job->row->list)
             run_stateless(worker, part);
         else if (loaded && job->results &&
-                 !grid_run(workers->grid, part, worker->scratch,
-                           layout_results(workers->layout, job->results), &error))
-            note_failure(worker, grid_draw_of(workers->grid, part), &error);
+                 !grid_run(workers.grid, part, worker->scratch,
+                           (struct results){job->results->shapes, job->results->draws}, &failure))
+            note_failure(worker, grid_draw_of(workers.grid, part), &failure);
     }
     return loaded;
 }
 
 static void help(void *argument, unsigned thread) {
-    struct worker *worker = argument;
-    struct raw_row raw;
+    struct sweep_worker *worker = argument;
     uint64_t start = clock_ns();
-    if (worker->job->next_part < part_count(worker->workers, worker->job->row))
-        take_parts(worker, &raw);
+    if (worker->job->next_part < part_count(worker->job->row))
+        take_parts(worker);
     worker->busy_time = thread ? clock_ns() - start : 0;
 }
 
 /* Returns how many started. If memory is short for one, the others do its share. */
-static unsigned start_helpers(struct workers *workers, struct row_job *job) {
-    size_t parts = part_count(workers, job->row);
+static unsigned start_helpers(struct row_job *job) {
+    size_t parts = part_count(job->row);
     size_t worth =
         parts * (job->row->list ? job->row->list->count : job->row->size) / LOGITS_PER_HELPER;
     unsigned count = 0;
-    for (; workers_row_threads(workers) == 1 && count + 1 < workers->setup.threads &&
-           count + 1 < parts && count < worth;
+    for (; count + 1 < workers.count && count + 1 < parts && count < worth &&
+           workers_row_threads() == 1;
          count++) {
-        struct worker *helper = &workers->at[count + 1];
-        if (!prepare_worker(workers, helper, job, &helper->problem))
+        struct sweep_worker *helper = &workers.at[count + 1];
+        if (!prepare_worker(helper, job))
             break;
         helper->task = (struct task){.run = help, .argument = helper};
-        thread_pool_submit(workers->threads, &helper->task);
+        thread_pool_submit(workers.pool, &helper->task);
     }
     return count;
 }
 
 /* Leaves in `worker` the problem of the first setting that failed, on whichever thread. */
-static bool run_row(struct workers *workers, struct worker *worker, struct row_job *job,
-                    struct error *error) {
+static bool run_row(struct sweep_worker *worker, struct row_job *job) {
     int32_t recorded = job->row->recorded;
     bool partial = job->row->list;
-    if ((workers->one_history && (recorded == NO_TOKEN || partial) &&
-         !split_histories(workers, error)) ||
-        (partial && !make_stateless(workers, error)) ||
-        !prepare_worker(workers, worker, job, error))
+    if ((workers.one_history && (recorded == NO_TOKEN || partial) && !split_histories()) ||
+        (partial && !make_stateless()) || !prepare_worker(worker, job))
         return false;
-    struct raw_row raw = {0};
-    uint64_t helper_time = 0;
-    unsigned helpers = start_helpers(workers, job);
-    bool loaded = take_parts(worker, &raw);
-    for (unsigned i = 1; i <= helpers; i++) {
-        struct worker *helper = &workers->at[i];
-        thread_pool_wait(workers->threads, &helper->task);
-        helper_time += helper->busy_time;
+    unsigned helpers = start_helpers(job);
+    bool loaded = take_parts(worker);
+    worker->busy_time = 0;
+    for (struct sweep_worker *helper = workers.at + 1; helper <= workers.at + helpers; helper++) {
+        thread_pool_wait(workers.pool, &helper->task);
+        worker->busy_time += helper->busy_time;
         note_failure(worker, helper->failed, &helper->problem);
     }
     if (loaded && worker->failed != SIZE_MAX)
-        error_prefix(&worker->problem, "setting %zu",
-                     worker->failed % workers->layout->shown_draws + 1);
-    if (job->results) {
-        job->results->raw = raw;
-        job->results->helper_time = helper_time;
-    }
+        error_prefix(&worker->problem, "setting %zu", worker->failed % layout.shown_draws + 1);
     if (interrupt_signal)
-        return fail(error, "interrupted");
-    if (!workers->one_history)
-        return true;
-    return grid_accept(workers->grid, recorded, error) &&
-           extend_history(&workers->history, recorded, error);
+        return fail(&failure, "interrupted");
+    if (workers.one_history)
+        extend_history(recorded);
+    return !workers.one_history || grid_accept(workers.grid, recorded, &failure);
 }
 
-static void mark_stops(const struct workers *workers, const struct row_results *row) {
-    const struct sweep_layout *layout = workers->layout;
-    for (size_t i = 0; layout->extras & EXTRA_MARKS && i < layout->shown; i++) {
-        bool stops = id_set_has(&workers->setup.settings[i]->stop, row->recorded);
-        for (size_t seed = 0; stops && seed < layout->chains[i].seed_count; seed++)
-            layout_marks(layout, row)[layout->chains[i].first_draw + seed] |= MARK_STOPS;
-    }
-}
-
-bool workers_row(struct workers *workers, unsigned thread, const struct row *row,
-                 struct row_results *results, struct error *error) {
-    const struct sweep_layout *layout = workers->layout;
-    struct worker *worker = &workers->at[thread];
-    struct results each = layout_results(layout, results);
-    memset(each.shapes, 0, layout->shapes * sizeof *each.shapes);
-    memset(layout_marks(layout, results), 0, layout->draws);
-    for (size_t i = 0; i < layout->draws; i++)
-        each.draws[i] = (struct candidate){NO_TOKEN, 0};
-    if (!run_row(workers, worker, &(struct row_job){.row = row, .results = results}, error))
+bool workers_row(unsigned thread, const struct row *row, struct row_results *results) {
+    struct sweep_worker *worker = &workers.at[thread];
+    memset(results->shapes, 0, layout.shapes * sizeof *results->shapes);
+    memset(results->marks, 0, layout.draws);
+    for (size_t i = 0, count = layout.draws; i < count; i++)
+        results->draws[i] = (struct candidate){NO_TOKEN, 0};
+    if (!run_row(worker, &(struct row_job){.row = row, .results = results}))
         return false;
     results->number = row->number;
     results->recorded = row->recorded;
-    mark_stops(workers, results);
+    results->raw = worker->raw;
+    results->helper_time = worker->busy_time;
     if ((results->bad = worker->failed != SIZE_MAX))
         results->problem = worker->problem;
+    for (size_t i = 0; workers.have_stops && i < layout.shown; i++) {
+        bool stops = id_set_has(&sweep.configs[i].settings.stop, row->recorded);
+        for (size_t seed = 0; stops && seed < layout.chains[i].seed_count; seed++)
+            results->marks[layout.chains[i].first_draw + seed] |= MARK_STOPS;
+    }
     return true;
 }
 
-bool workers_skip_row(struct workers *workers, const struct row *row, bool may_be_bad,
-                      struct error *error) {
-    struct worker *worker = workers->at;
-    return run_row(workers, worker, &(struct row_job){.row = row}, error) &&
-           (may_be_bad || worker->failed == SIZE_MAX || fail(error, "%s", worker->problem.text));
-}
-
-bool workers_are_sequential(const struct workers *workers) {
-    return workers->sequential;
-}
-
-unsigned workers_row_threads(const struct workers *workers) {
-    size_t room = BACKLOG_BYTES / 8 / layout_row_size(workers->layout);
-    if (workers->sequential || workers->unshared_count || room < 2 || workers->setup.no_read_ahead)
-        return 1;
-    return room < workers->setup.threads ? (unsigned)room : workers->setup.threads;
-}
-
-static bool assign_chains(struct workers *workers, struct error *error) {
-    const struct workers_setup *setup = &workers->setup;
-    const struct ids *prompt = workers->context.prompt;
-    size_t count = layout_chain_count(workers->layout), unshared = 0;
-    if (!(workers->sharing = calloc(count + 1, sizeof *workers->sharing)))
-        return fail_memory(error);
-    for (size_t i = 0; i < count; i++) {
-        workers->sharing[i] = sharing_of(setup, i);
-        unshared += most_unshared(workers->layout, i, workers->sharing[i]);
-    }
-    workers->unshared = calloc(unshared + 1, sizeof *workers->unshared);
-    workers->at = calloc(setup->threads, sizeof *workers->at);
-    workers->threads = thread_pool_new(setup->threads - 1, error);
-    if (!workers->unshared || !workers->at || !workers->threads)
-        return fail_memory(error);
-    for (size_t i = 0; i < count; i++) {
-        workers->one_history |= workers->sharing[i] == SHARED_WHILE_RECORDED;
-        const struct context *context = setup->context_of(setup->owner, setup->settings[i]);
-        if ((workers->sharing[i] == NEVER_SHARED &&
-             !add_unshared(workers, i, false, context, error)) ||
-            !add_unshared(workers, i, true, context, error))
-            return false;
-    }
-    workers->sequential |= workers->one_history;
-    for (size_t i = 0; workers->one_history && i < prompt->count; i++)
-        if (!extend_history(&workers->history, prompt->at[i], error))
-            return false;
-    return make_grid(workers, error);
-}
-
-struct workers *workers_new(const struct workers_setup *setup, struct error *error) {
-    struct workers *workers = malloc(sizeof *workers);
-    if (!workers) {
-        (void)fail_memory(error);
-        return NULL;
-    }
-    *workers = (struct workers){.layout = setup->layout,
-                                .setup = *setup,
-                                .context = *setup->context,
-                                .making_stateless = PTHREAD_MUTEX_INITIALIZER};
-    if (assign_chains(workers, error))
-        return workers;
-    workers_free(workers);
-    return NULL;
-}
-
-void workers_free(struct workers *workers) {
-    if (!workers)
-        return;
-    thread_pool_free(workers->threads);
-    for (size_t i = 0; i < workers->unshared_count; i++) {
-        sampler_free(workers->unshared[i].sampler);
-        chain_free(workers->unshared[i].seed == 0 ? workers->unshared[i].built : NULL);
-    }
-    for (unsigned i = 0; workers->at && i < workers->setup.threads; i++) {
-        grid_scratch_free(workers->at[i].scratch);
-        listed_scratch_free(&workers->at[i].listed);
-        workspace_free(workers->at[i].alone);
-    }
-    for (size_t i = 0; workers->stateless && i < layout_chain_count(workers->layout); i++)
-        sampler_free(workers->stateless[i]);
-    free(workers->stateless);
-    free(workers->sharing);
-    grid_free(workers->grid);
-    ids_free(&workers->history);
-    free(workers->unshared);
-    free(workers->at);
-    free(workers);
+bool workers_skip_row(void *unused, const struct row *row) {
+    (void)unused;
+    if (run_row(workers.at, &(struct row_job){.row = row}))
+        return workers.at->failed == SIZE_MAX || fail(&failure, "%s", workers.at->problem.text);
+    /* This is more than a bad row, so --keep-going does not pass over it. */
+    blame_row(&sweep.cursor.buffer, &failure);
+    cursor_fail(&sweep.cursor);
+    return false;
 }

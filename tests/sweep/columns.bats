@@ -115,7 +115,17 @@ write_chains() {
     for name in totals rows; do
         sweep --merge --rows :3 "$new/$name.sweep" | cmp - "$new/$name.tsv"
     done
-    same "$(echo 1 2 | sweep -s 1 --partial - | head -c 7)" SWEEP/1
+    same "$(echo 1 2 | sweep -s 1 --partial - | head -c 7)" SWEEP/3
+}
+
+@test "a new shard has the recorded token's measures, unless it is merged with one that lacks them" {
+    local old=$ROOT/tests/frozen/1.0.0
+    local flags=(--kernel portable --top-p '0.8,0.95' --temp 0.7:1.3:0.3 --seed 1:2 "$old/recorded.logits.zst")
+    sweep "${flags[@]}" --rows :12 --partial a
+    sweep "${flags[@]}" --rows 12: --partial b
+    sweep --merge --columns +recorded_kept a b | cmp - <(sweep "${flags[@]}" --columns +recorded_kept)
+    sweep --merge "$old/totals-2.sweep" a | cmp - <(sweep "${flags[@]}")
+    refuses 'recorded_kept needs shards' sweep --merge --columns recorded_kept a "$old/totals-2.sweep"
 }
 
 @test "on partial rows they are the full row's, or are not given" {
