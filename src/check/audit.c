@@ -81,7 +81,7 @@ bool score_row(const struct inspector *inspector, const struct e_process *proces
     for (int applied = 0; applied < 2; applied++) {
         struct sample_sampler view =
             sampler_with(inspector->sampler, PARAM_XTC_PROBABILITY, applied);
-        struct inspector certain = inspector_for(*inspector, &view);
+        struct inspector certain = inspector_view(inspector, &view);
         if (!score_case(&certain, process, &cases[applied]))
             return false;
     }
@@ -99,7 +99,7 @@ static bool find_removal(const struct audit *audit, struct removal *removal) {
     }
     struct sample_sampler cases[2];
     sampler_xtc_cases(audit->inspector->sampler, cases);
-    struct inspector inspector = inspector_for(*audit->inspector, &cases[0]);
+    struct inspector inspector = inspector_view(audit->inspector, &cases[0]);
     if (is_recorded_unlisted(row))
         inspector.row = lists_perturb(audit->lists, row, row->recorded, -1);
     if (!inspector_removal(&inspector, row->recorded, removal))

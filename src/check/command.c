@@ -202,9 +202,9 @@ static void check_sequence(void) {
 static void make_sampler(void) {
     struct cursor *cursor = &check.cursor;
     sampler_free(check.inspector.sampler);
-    check.inspector =
-        inspector_for(check.inspector, cursor_sampler(cursor, &cursor->sequence.config.settings));
     check.inspector.workspace = cursor_workspace(cursor);
+    check.inspector =
+        inspector_view(&check.inspector, cursor_sampler(cursor, &cursor->sequence.config.settings));
 }
 
 /* After the first sequence's sampler is made. */

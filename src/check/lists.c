@@ -456,7 +456,7 @@ static bool judge(struct lists *lists, const struct inspector *inspector,
     size_t count = sampler_xtc_cases(inspector->sampler, cases) == 2 && process->tests_xtc ? 2 : 1;
     bool impossible = true;
     for (size_t i = 0; i < count; i++) {
-        struct inspector certain = inspector_for(*inspector, &cases[i]);
+        struct inspector certain = inspector_view(inspector, &cases[i]);
         if (!find_certain(&set[i], &certain, lists))
             return false;
         if (set[i].level == SURE_OF_NOTHING)

@@ -8,14 +8,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* The same row and workspace, with another sampler or a view of one. */
-static inline struct inspector inspector_for(struct inspector inspector,
-                                             struct sample_sampler *sampler) {
-    inspector.sampler = sampler;
-    inspector.settings = &sampler->settings;
-    return inspector;
-}
-
 /* evidence.c: the statistical tests, and the verdict. */
 
 enum test {

@@ -177,7 +177,7 @@ static bool describe(struct row_audit *audit, struct row_finding *finding) {
     int32_t token = finding->mismatch.token;
     struct sample_sampler cases[2];
     sampler_xtc_cases(audit->inspector->sampler, cases);
-    struct inspector inspector = inspector_for(*audit->inspector, &cases[0]);
+    struct inspector inspector = inspector_view(audit->inspector, &cases[0]);
     struct ranking *kept = inspector_removal(&inspector, token, &finding->removal)
                                ? inspector_final(&inspector)
                                : NULL;

@@ -48,7 +48,7 @@ struct versions *versions_new(const struct cursor *cursor, bool infers) {
             !settings_check(&version->settings, &failure) ||
             !(sampler = sampler_new(&version->settings, context, &failure)))
             continue;
-        version->inspector = inspector_for(given, sampler);
+        version->inspector = inspector_view(&given, sampler);
         if (header->partial || header->log_probs)
             version->audit = audit_new(cursor, &version->inspector, infers);
         versions->left = ++versions->count;
