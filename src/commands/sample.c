@@ -273,11 +273,11 @@ static void sample_rows(void) {
 
     struct phrase missing =
         phrase_of(" (up to %.3g%% of the mass is missing)", 100 * run.most_missing);
-    warn_of_rows(
-        run.uncertain, "uncertain",
-        phrase_of("only the top tokens are listed%s, so full rows might give different results",
-                  run.most_missing > 0 ? missing.text : "")
-            .text);
+    char meaning[2 * sizeof missing];
+    snprintf(meaning, sizeof meaning,
+             "only the top tokens are listed%s, so full rows might give different results",
+             run.most_missing > 0 ? missing.text : "");
+    warn_of_rows(run.uncertain, "uncertain", meaning);
     warn_of_rows(run.near_ties, "near a tie",
                  "on a GPU the engine may choose a different token there");
 
