@@ -487,20 +487,7 @@ static bool config_read_modelfile(struct config_file *config, char *text, struct
 /* Tells the kinds of file apart, by their content. */
 
 /* An answer with probabilities can be this long. */
-enum { LARGEST_FILE = 64 << 20 };
-
-static bool peek_whole(struct source *source, struct bytes *all, struct error *error) {
-    for (size_t want = 1 << 16; source_size(source) <= LARGEST_FILE && want <= LARGEST_FILE;
-         want *= 4) {
-        if (!source_peek(source, want + 1, all, error))
-            return false;
-        if (all->count && memchr(all->at, 0, all->count))
-            return fail(error, "this is not plain text; save it as UTF-8");
-        if (all->count <= want)
-            return true;
-    }
-    return fail(error, "it is past the limit of 64 MiB");
-}
+enum { LARGEST_FILE_MIB = 64 };
 
 static bool begins(struct bytes text, size_t at, const char *prefix) {
     return text.count - at >= strlen(prefix) && memcmp(text.at + at, prefix, strlen(prefix)) == 0;
@@ -577,15 +564,15 @@ static bool read_text(struct config_file *config, char *text, struct error *erro
 bool config_file_read(struct config_file *config, struct source *source, struct error *error) {
     struct bytes all;
     *config = (struct config_file){0};
-    if (!peek_whole(source, &all, error))
+    if (!source_peek_all(source, LARGEST_FILE_MIB, true, &all, error))
         return false;
     if (!(config->settings = cJSON_CreateObject()))
         return fail_memory(error);
-    size_t mark = begins(all, 0, "\xEF\xBB\xBF") ? 3 : 0;
-    all = mark ? (struct bytes){all.at + mark, all.count - mark} : all;
+    source_take(source, all.count - past_mark(all).count);
+    all = past_mark(all);
     size_t start = content_start(all);
     if (is_json(all, start)) {
-        source_take(source, mark + start);
+        source_take(source, start);
         return config_read_json(config, source, error);
     }
     char *text = plain_text(all);

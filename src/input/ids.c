@@ -1,8 +1,8 @@
 /* Lists of token ids. */
-#include "input/format.h"
+#include "input/tensor.h"
+#include "input/text.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
 #define COLUMNS "a table of several columns; keep only that of the ids, with `cut`"
 
@@ -72,7 +72,7 @@ static bool has_index_column(const struct id_set *ids) {
 }
 
 static bool load_text(struct id_file *file, struct error *error) {
-    struct lines lines = {.source = file->source,
+    struct lines lines = {.scanner.source = file->source,
                           .content =
                               file->use == AS_RECORDED ? CONTENT_ID_COLUMN : CONTENT_ID_LIST};
     enum input_status status;
@@ -99,12 +99,12 @@ static bool load_text(struct id_file *file, struct error *error) {
                               "heading `row,id`. If it holds ids, put them all on one line"));
 }
 
-static bool load_binary(struct id_file *file, struct integer_type type, struct error *error) {
-    for (struct bytes view;; source_take(file->source, type.width)) {
-        if (!source_peek(file->source, type.width, &view, error))
+static bool load_binary(struct id_file *file, const struct tensor *type, struct error *error) {
+    for (struct bytes view;; source_take(file->source, type->width)) {
+        if (!source_peek(file->source, type->width, &view, error))
             return false;
-        if (view.count < type.width)
-            return !view.count || fail(error, "neither text nor whole %u-byte ids", type.width);
+        if (view.count < type->width)
+            return !view.count || fail(error, "neither text nor whole %u-byte ids", type->width);
         int64_t value = integer_load(view.at, type);
         int32_t id = value >= NO_TOKEN && value < MAX_VOCAB_SIZE ? (int32_t)value : INT32_MIN;
         if (!push(file, (struct id_range){id, id}, (double)value, error))
@@ -127,9 +127,8 @@ static void narrow_if_int64(struct id_set *ids) {
 }
 
 static bool load_npy(struct id_file *file, struct error *error) {
-    struct npy_header header;
-    struct integer_type type;
-    if (!npy_read_header(file->source, &header, error) || !npy_id_type(&header, &type, error))
+    struct tensor header;
+    if (!npy_peek_ids(file->source, &header, error) || !move_to(file->source, header.offset, error))
         return false;
     uint64_t count = 1;
     unsigned long_axes = 0;
@@ -144,7 +143,7 @@ static bool load_npy(struct id_file *file, struct error *error) {
     else if (long_axes > 1)
         return fail(error, "the shape %s holds a batch; save one sequence",
                     shape_text(&header.shape).text);
-    return load_binary(file, type, error) &&
+    return load_binary(file, &header, error) &&
            (file->ids.count == count || fail(error, "holds %zu ids, but its shape is %s",
                                              file->ids.count, shape_text(&header.shape).text));
 }
@@ -158,13 +157,13 @@ static bool load_any(struct id_file *file, struct error *error) {
     const char *advice = foreign_advice(&head);
     if (advice)
         return fail(error, "%s", advice);
-    if (match_magic(head.bytes, NPY_MAGIC) == MATCH_YES)
+    if (bytes_start_with(head.bytes, NPY_MAGIC))
         return load_npy(file, error);
     /* The top byte of an int32 id is zero, or 0xFF for -1. */
     bool binary = head.bytes.count >= 4 && (head.bytes.at[3] == 0 || head.bytes.at[3] == 0xFF);
     if (!binary)
         return load_text(file, error);
-    bool ok = load_binary(file, (struct integer_type){.width = 4, .is_signed = true}, error);
+    bool ok = load_binary(file, &(struct tensor){.kind = 'i', .width = 4}, error);
     narrow_if_int64(&file->ids);
     return ok;
 }
@@ -180,10 +179,9 @@ static bool is_mask(const struct id_set *ids) {
 /* The caller frees `*ids`, even after an error. */
 static bool load(struct id_set *ids, size_t *length, const char *path, enum use use,
                  struct error *error) {
-    bool is_stdin = use == AS_RECORDED && strcmp(path, "-") == 0;
-    struct id_file file = {.use = use,
-                           .source = is_stdin ? source_from_fd(STDIN_FILENO, NULL, error)
-                                              : source_open(path, NULL, error)};
+    struct id_file file = {
+        .use = use,
+        .source = (use == AS_RECORDED ? source_open_argument : source_open)(path, NULL, error)};
     bool ok = file.source && load_any(&file, error);
     source_close(file.source);
     *ids = file.ids;

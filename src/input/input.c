@@ -1,11 +1,10 @@
-/* Rows from several files as one stream. */
+/* Rows from several files as one stream, and the sequences in it. */
 #include "input/format.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -59,23 +58,18 @@ bool reader_set_vocab_size(struct reader *reader, uint64_t size, struct error *e
     return true;
 }
 
-bool reader_read_ids(struct reader *reader, uint64_t count, struct ids *ids, struct error *error) {
-    if (count > MAX_HEADER_BYTES / sizeof(int32_t))
-        return fail(error, "it claims %" PRIu64 " tokens; the limit is 2^24", count);
-    for (uint64_t i = 0; i < count; i++) {
-        int32_t id;
-        size_t got;
-        if (!source_read(reader->source, &id, sizeof id, &got, error))
-            return false;
-        if (got < sizeof id)
-            return fail(error, "cut off in its list of tokens");
-        if ((uint32_t)id >= reader->header.vocab_size)
-            return fail(error, "its tokens include %d, which its %u logits lack", id,
-                        reader->header.vocab_size);
-        if (!ids_push(ids, id, error))
-            return false;
-    }
-    return true;
+uint32_t reader_known_size(const struct reader *reader, uint32_t guess) {
+    uint32_t given = reader->options->vocab_size;
+    return given ? given : reader->earlier ? reader->earlier->vocab_size : guess;
+}
+
+bool reader_start_texts(struct reader *reader, struct error *error) {
+    struct stream *stream = reader->stream;
+    if (reader->earlier && stream->names)
+        return true;
+    names_free(stream->older_names);
+    stream->older_names = stream->names;
+    return (stream->names = names_new(error));
 }
 
 void header_free(struct header *header) {
@@ -93,14 +87,25 @@ void header_free(struct header *header) {
     *header = (struct header){0};
 }
 
+/* Moves a header out of a reader, which keeps only its numbers and flags. */
+static struct header take_header(struct reader *reader) {
+    struct header *own = &reader->header, taken = *own;
+    own->prompt = own->stop = (struct ids){0};
+    own->args = NULL;
+    own->arg_count = 0;
+    own->meta = own->note = own->vocab_path = own->model = own->unreplayable = own->text = NULL;
+    return taken;
+}
+
 struct input {
-    struct stream stream; /* first, so that a reader can reach the input through it */
-    struct header header;
-    struct reader reader;
-    size_t opened;   /* files */
-    uint64_t number; /* of the next row */
+    struct stream stream;
+    struct reader *reader;  /* NULL after the last row of a sequence */
+    struct reader *waiting; /* at the start of the sequence that follows this one or its batch */
+    size_t first_file;      /* of the sequence; a batch is read from there for each member */
+    uint64_t member, members;
+    uint64_t earlier_rows; /* of the sequences before this one */
     struct ids recorded;
-    const struct ids *sequence; /* the recorded tokens that input_restart gave, or NULL */
+    const struct ids *chosen; /* the recorded tokens that input_restart gave, or NULL */
     bool stored, serial, mapped, prompts_refused, later_prompt;
     enum input_status last; /* after the end or an error, every call returns it again */
     struct error error;
@@ -122,34 +127,53 @@ static void stalled(void *context) {
                     arrived - reader->row_offset);
 }
 
-static void close_reader(struct reader *reader) {
+static void close_reader(struct reader **place) {
+    struct reader *reader = *place;
+    if (!reader)
+        return;
     if (reader->state && reader->format->close)
         reader->format->close(reader);
     free(reader->state);
-    free(reader->logs.at);
+    free(reader->draft.ids);
+    free(reader->draft.logits);
+    source_close(reader->id_file);
     source_close(reader->source);
     header_free(&reader->header);
-    *reader = (struct reader){0};
+    free(reader);
+    *place = NULL;
 }
 
-static bool open_source(struct reader *reader, size_t index, struct error *error) {
+/* A runner counts as one file, and so does an empty list. */
+static size_t file_count(const struct input_options *options) {
+    return options->runner || !options->file_count ? 1 : options->file_count;
+}
+
+static const char *file_path(const struct input_options *options, size_t index) {
+    return options->file_count ? options->files[index] : "-";
+}
+
+/* A batch is read once for each sequence, but decompressed only once. */
+static bool spool_batch(struct reader *reader, struct error *error) {
+    return source_spool_once(reader->source, &reader->stream->spool, 1 + reader->index, error);
+}
+
+static bool open_source(struct reader *reader, struct error *error) {
     const struct input_options *options = reader->options;
     struct wait_hooks hooks = {reader, before_wait, stalled};
-    if (options->runner) {
-        reader->name = options->runner;
-        reader->source = source_from_fd(options->runner_fd, &hooks, error);
-    } else if (!options->file_count || strcmp(options->files[index], "-") == 0) {
-        reader->name = "standard input";
-        reader->source = source_from_fd(STDIN_FILENO, &hooks, error);
-    } else {
-        reader->name = reader->path = options->files[index];
-        reader->source = source_open(reader->path, &hooks, error);
+    const char *path = options->runner ? "-" : file_path(options, reader->index);
+    reader->name = options->runner ? options->runner : argument_name(path);
+    reader->path = strcmp(path, "-") == 0 ? NULL : path;
+    if (!spool_open(&reader->stream->spool, 1 + reader->index, &reader->source, error))
+        return false;
+    if (reader->source) {
+        reader->compressed = reader->stream->header.compressed;
+        return true;
     }
-    /* A batch is read once for each sequence, but decompressed only once. */
+    reader->source = options->runner ? source_from_fd(options->runner_fd, &hooks, error)
+                                     : source_open_argument(path, &hooks, error);
     return reader->source &&
-           source_unwrap(reader->source, options->threads, &reader->header.compressed, error) &&
-           (options->batch_size < 2 ||
-            source_spool_once(reader->source, &reader->stream->spool, 1 + index, error));
+           source_unwrap(reader->source, options->threads, &reader->compressed, error) &&
+           (options->batch_size < 2 || spool_batch(reader, error));
 }
 
 static bool open_format(struct reader *reader, struct error *error) {
@@ -165,9 +189,9 @@ static bool open_format(struct reader *reader, struct error *error) {
                     options->batch_size, format->name);
     if (!(reader->state = calloc(1, format->state_size + 1)))
         return fail_memory(error);
-    reader->header.format = format->name;
     reader->header.rows = -1;
-    if (!format->open(reader, error))
+    if (!format->open(reader, error) || (reader->members > 1 && !spool_batch(reader, error)) ||
+        (reader->seeks && !source_spool(reader->source, error)))
         return false;
     if (options->has_dtype && options->dtype != reader->header.dtype)
         return fail(error, "this %s input is read as %s, but --dtype says %s", format->name,
@@ -176,28 +200,92 @@ static bool open_format(struct reader *reader, struct error *error) {
     return true;
 }
 
-static bool open_next_file(struct input *input, struct error *error) {
-    struct reader *reader = &input->reader;
-    close_reader(reader);
-    *reader = (struct reader){
-        .stream = &input->stream, .options = &input->stream.options, .first_number = input->number};
-    uint32_t size = input->header.vocab_size;
-    bool ok = open_source(reader, input->opened++, error) && detect_format(reader, error) &&
-              open_format(reader, error);
-    if (ok && size && size != reader->header.vocab_size)
-        ok = fail(error, "its rows hold %u logits, but those before it hold %u",
-                  reader->header.vocab_size, size);
-    if (ok && size)
-        input_note_prompt(reader, &reader->header, input->number);
-    return ok || fail_in(error, "%s", reader->name);
+/* `follows`: the current sequence has come to this file, which may go on with it. */
+static bool open_file(struct input *input, size_t index, bool follows, struct error *error) {
+    const struct input_options *options = &input->stream.options;
+    close_reader(&input->reader);
+    struct reader *reader = input->reader = malloc(sizeof *reader);
+    if (!reader)
+        return fail_memory(error);
+    *reader = (struct reader){.stream = &input->stream,
+                              .options = options,
+                              .index = index,
+                              .places = input->member,
+                              .members = input->member ? input->members : 0,
+                              .header.member =
+                                  options->batch < 0 ? input->member : (uint64_t)options->batch};
+    bool ok = open_source(reader, error) && detect_format(reader, error);
+    if (ok && follows && (!options->split || reader->format->bare))
+        reader->earlier = &input->stream.header;
+    if (!ok || !open_format(reader, error))
+        return fail_in(error, "%s", reader->name);
+    /* Bare rows go on with a batch only if they are one of the same size. */
+    reader->members += !reader->members;
+    if (reader->members != input->members)
+        reader->earlier = NULL;
+    return true;
+}
+
+/* Makes the reader's header that of the current sequence. */
+static void begin_sequence(struct input *input) {
+    struct stream *stream = &input->stream;
+    struct reader *reader = input->reader;
+    struct header *header = &stream->header;
+    input->earlier_rows += stream->number - header->first_row;
+    header_free(header);
+    *header = take_header(reader);
+    header->format = reader->format->name;
+    header->compressed = reader->compressed;
+    header->file = reader->name;
+    header->place = reader->places++;
+    header->tokens |= stream->options.recorded != NULL;
+    header->log_probs |= reader->values >= VALUES_LOGPROBS;
+    if (reader->values == VALUES_PROBS)
+        header->dtype = DTYPE_F32;
+    if (reader->index + 1 < file_count(&stream->options))
+        header->rows = -1;
+    if (!reader->serial && !input->waiting) { /* the texts were those of an earlier sequence */
+        names_free(stream->names);
+        stream->names = NULL;
+    }
+    stream->number = header->first_row;
+    input->first_file = reader->index;
+    input->members = reader->members;
+    input->serial = reader->serial;
+    input->later_prompt = false;
+}
+
+/* Goes on with the current sequence, past a header that has no effect on it. */
+static bool join(struct input *input, struct error *error) {
+    struct reader *reader = input->reader;
+    struct header later = take_header(reader);
+    uint64_t number = input->stream.number;
+    uint32_t size = input->stream.header.vocab_size;
+    /* A slice that continues the rows before it has their tokens as its prompt, so none is lost. */
+    bool continues = later.first_row && later.first_row == number;
+    bool own_chain = later.unreplayable || (later.first_row ? !continues : later.model != NULL);
+    input->later_prompt |= (later.prompt.count || later.omitted) && !continues;
+    header_free(&later);
+    if (own_chain && reader->options->replay)
+        return fail(error,
+                    "header: --replay: another recorded sequence starts here, with a chain of its "
+                    "own; give each dump a run of its own");
+    if (reader->header.first_row && !continues)
+        reader_warn(reader, WARN_RENUMBERED,
+                    "rows cut out at %" PRIu64 " are numbered from %" PRIu64
+                    " here, so a seed draws other tokens for them; sample them by themselves",
+                    reader->header.first_row, number);
+    return size == reader->header.vocab_size ||
+           fail(error, "its rows hold %u logits, but those before it hold %u",
+                reader->header.vocab_size, size);
 }
 
 /* Also finds a mistyped name before any token is printed. */
 static bool survey_files(struct input *input, struct error *error) {
     const struct input_options *options = &input->stream.options;
     input->stored = !options->runner;
-    for (size_t i = 0; !options->runner && (i < options->file_count || !i); i++) {
-        const char *path = options->file_count ? options->files[i] : "-";
+    for (size_t i = 0; !options->runner && i < file_count(options); i++) {
+        const char *path = file_path(options, i);
         struct stat status;
         if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &status) : stat(path, &status)) != 0)
             return fail(error, "%s: %s", path, strerror(errno));
@@ -242,25 +330,11 @@ static bool start(struct input *input, struct error *error) {
         return fail_in(error, "--recorded");
     if (options->recorded)
         input->stream.options.steps = input->recorded.count;
-    if (!open_next_file(input, error) || !check_file_order(&input->reader, error))
+    if (!open_file(input, 0, false, error) || !check_file_order(input->reader, error))
         return false;
-    /* The lists become the stream's, which outlives this file. */
-    struct header *own = &input->reader.header;
-    input->header = *own;
-    input->stream.vocab_size = own->vocab_size;
-    own->prompt = own->stop = (struct ids){0};
-    own->args = NULL;
-    own->arg_count = 0;
-    own->meta = own->note = own->vocab_path = own->model = own->unreplayable = NULL;
-    input->header.tokens |= options->recorded != NULL;
-    if (options->file_count > 1 && !options->runner)
-        input->header.rows = -1;
-    input->header.log_probs |= input->reader.values >= VALUES_LOGPROBS;
-    if (input->reader.values == VALUES_PROBS)
-        input->header.dtype = DTYPE_F32;
-    input->serial = input->reader.serial;
-    input->number = input->header.first_row;
-    return input->header.rows < 0 || check_spare_ids(input, (uint64_t)input->header.rows, error);
+    begin_sequence(input);
+    int64_t rows = input->stream.header.rows;
+    return rows < 0 || options->split || check_spare_ids(input, (uint64_t)rows, error);
 }
 
 struct input *input_open(const struct input_options *options, struct error *error) {
@@ -276,27 +350,37 @@ struct input *input_open(const struct input_options *options, struct error *erro
     return NULL;
 }
 
+static enum input_status last_status(const struct input *input, struct error *error) {
+    if (input->last == INPUT_ERROR)
+        *error = input->error;
+    return input->last;
+}
+
 bool input_restart(struct input *input, struct batch_choice choice, struct error *error) {
     struct input_options *options = &input->stream.options;
     options->batch = choice.size > 1 ? (int64_t)choice.index : -1;
     options->batch_size = choice.size;
     options->has_batch_axis = choice.axis >= 0;
     options->batch_axis = choice.axis > 0;
-    input->sequence = choice.recorded;
-    input->opened = 0;
-    input->number = input->header.first_row;
+    close_reader(&input->waiting);
+    input->chosen = choice.recorded;
+    input->member = input->earlier_rows = 0;
+    input->members = 1;
+    if (options->split) /* nothing is left for a slice to go on with */
+        input->stream.header.first_row = 0;
+    input->stream.number = input->stream.header.first_row;
     input->prompts_refused = false;
-    input->last = open_next_file(input, &input->error) ? INPUT_ROW : INPUT_ERROR;
-    *error = input->error;
-    return input->last == INPUT_ROW;
+    bool ok = open_file(input, 0, !options->split, &input->error) &&
+              (options->split || join(input, &input->error) ||
+               fail_in(&input->error, "%s", input->reader->name));
+    if (ok && options->split)
+        begin_sequence(input);
+    input->last = ok ? INPUT_ROW : INPUT_ERROR;
+    return last_status(input, error) == INPUT_ROW;
 }
 
 const struct header *input_header(const struct input *input) {
-    return &input->header;
-}
-
-const struct header *input_header_of(const struct reader *reader) {
-    return reader->stream->vocab_size ? &((struct input *)reader->stream)->header : &reader->header;
+    return &input->stream.header;
 }
 
 uint64_t input_recorded_count(const struct input *input) {
@@ -304,12 +388,12 @@ uint64_t input_recorded_count(const struct input *input) {
 }
 
 uint64_t input_position(const struct input *input) {
-    return input->number;
+    return input->stream.number;
 }
 
 uint64_t input_unread(const struct input *input) {
-    const struct source *source = input->reader.source;
-    return source ? source_arrived(source) - source_offset(source) : 0;
+    const struct source *source = input->reader ? input->reader->source : NULL;
+    return source ? source_held(source).count : 0;
 }
 
 bool input_is_files(const struct input *input) {
@@ -328,13 +412,6 @@ bool input_has_later_prompt(const struct input *input) {
     return input->later_prompt;
 }
 
-/* A cut that continues the rows before it has their tokens as its prompt, so nothing is lost. */
-void input_note_prompt(struct reader *reader, const struct header *header, uint64_t row) {
-    if ((header->prompt.count || header->omitted) &&
-        !(header->first_row && header->first_row == row))
-        ((struct input *)reader->stream)->later_prompt = true;
-}
-
 static void inspect_list(struct reader *reader, const struct row *row) {
     if (row->list->after_chain)
         reader_warn(reader, WARN_AFTER_CHAIN,
@@ -351,11 +428,16 @@ static void inspect_list(struct reader *reader, const struct row *row) {
                     row->number);
 }
 
+/* Of all sequences so far. */
+static uint64_t rows_read(const struct input *input) {
+    return input->earlier_rows + input->stream.number - input->stream.header.first_row;
+}
+
 static bool finish_row(struct input *input, struct row_buffer *buffer, struct error *error) {
     struct row *row = &buffer->row;
     const char *path = input->stream.options.recorded;
-    const struct ids *recorded = path ? &input->recorded : input->sequence;
-    uint64_t index = input->number - input->header.first_row;
+    const struct ids *recorded = path ? &input->recorded : input->chosen;
+    uint64_t index = rows_read(input);
     if (input->later_prompt && input->stream.options.replay)
         return fail(error, "--replay: another recording has begun, with its own prompt and flags; "
                            "give each dump a run of its own");
@@ -376,25 +458,25 @@ static bool finish_row(struct input *input, struct row_buffer *buffer, struct er
     row->recorded = token;
     if (row->recorded < NO_TOKEN || row->recorded >= (int32_t)row->size)
         return fail(error, "its recorded token, %d, is not among its %u", row->recorded, row->size);
-    if (!values_take(&input->reader, buffer, error))
+    if (!values_take(input->reader, buffer, error))
         return false;
     if (row->list)
-        inspect_list(&input->reader, row);
-    input->number++;
+        inspect_list(input->reader, row);
+    input->stream.number++;
     return true;
 }
 
 static bool name_row(const struct input *input, struct error *error) {
-    return fail_in(error, "%s: row %" PRIu64, input->reader.name, input->number);
+    return fail_in(error, "%s: row %" PRIu64, input->reader->name, input->stream.number);
 }
 
 static enum input_status read_row(struct input *input, struct row_buffer *buffer,
                                   struct error *error) {
-    struct reader *reader = &input->reader;
-    buffer->row = (struct row){.size = input->header.vocab_size,
-                               .number = input->number,
+    struct reader *reader = input->reader;
+    buffer->row = (struct row){.size = input->stream.header.vocab_size,
+                               .number = input->stream.number,
                                .recorded = NO_TOKEN,
-                               .size_unknown = input->header.size_unknown};
+                               .size_unknown = input->stream.header.size_unknown};
     buffer->file = reader->name;
     buffer->missing_mass = 0;
     reader->row_offset = source_offset(reader->source);
@@ -406,19 +488,38 @@ static enum input_status read_row(struct input *input, struct row_buffer *buffer
     return INPUT_ERROR;
 }
 
-/* After a file's last row: INPUT_ROW if another file is now open. */
+/* Crosses the boundary after the last row that the format gave. INPUT_ROW if the sequence goes on;
+ * at its end, the reader of any later one is left waiting. */
 static enum input_status advance(struct input *input, struct error *error) {
     const struct input_options *options = &input->stream.options;
-    if (!options->runner && input->opened < options->file_count)
-        return open_next_file(input, error) ? INPUT_ROW : INPUT_ERROR;
-    uint64_t rows = input->number - input->header.first_row;
-    return check_spare_ids(input, rows, error) ? INPUT_END : INPUT_ERROR;
-}
-
-static enum input_status last_status(const struct input *input, struct error *error) {
-    if (input->last == INPUT_ERROR)
-        *error = input->error;
-    return input->last;
+    struct reader *reader = input->reader;
+    reader->earlier = options->split ? NULL : &input->stream.header;
+    reader->serial = false;
+    enum input_status status =
+        reader->format->next_sequence ? reader->format->next_sequence(reader, error) : INPUT_END;
+    if (status == INPUT_ERROR || (status == INPUT_ROW && reader->earlier && !join(input, error))) {
+        name_row(input, error);
+        return INPUT_ERROR;
+    }
+    if (status == INPUT_ROW && !reader->earlier)
+        values_start(reader);
+    if (status == INPUT_END) {
+        size_t next = reader->index + 1;
+        if (next == (input->waiting ? input->waiting->index : file_count(options))) {
+            bool more = input->waiting || input->member + 1 < input->members;
+            return more || check_spare_ids(input, rows_read(input), error) ? INPUT_END
+                                                                           : INPUT_ERROR;
+        }
+        if (!open_file(input, next, true, error) ||
+            (input->reader->earlier && !join(input, error) &&
+             !fail_in(error, "%s", input->reader->name)))
+            return INPUT_ERROR;
+    }
+    if (input->reader->earlier)
+        return INPUT_ROW;
+    input->waiting = input->reader;
+    input->reader = NULL;
+    return INPUT_END;
 }
 
 static enum input_status next_row(struct input *input, struct row_buffer *buffer, bool mapped,
@@ -444,35 +545,57 @@ enum input_status input_next_mapped(struct input *input, struct row_buffer *buff
 
 static enum input_status skip_rows(struct input *input, uint64_t number, struct row_buffer *scratch,
                                    struct error *error) {
-    struct reader *reader = &input->reader;
+    struct reader *reader = input->reader;
     uint64_t done = 0;
-    bool ok =
-        !reader->format->skip || reader->format->skip(reader, number - input->number, &done, error);
-    input->number += done;
+    bool ok = !reader->format->skip ||
+              reader->format->skip(reader, number - input->stream.number, &done, error);
+    input->stream.number += done;
     if (!ok && !name_row(input, error))
         return INPUT_ERROR;
-    enum input_status status = input->number < number ? read_row(input, scratch, error) : INPUT_ROW;
+    enum input_status status =
+        input->stream.number < number ? read_row(input, scratch, error) : INPUT_ROW;
     return status == INPUT_END ? advance(input, error) : status;
 }
 
 bool input_skip_to(struct input *input, uint64_t number, struct error *error) {
     struct row_buffer scratch = {0};
     input->mapped = true;
-    while (input->last == INPUT_ROW && input->number < number && !interrupt_signal)
+    while (input->last == INPUT_ROW && input->stream.number < number && !interrupt_signal)
         input->last = skip_rows(input, number, &scratch, &input->error);
     row_buffer_free(&scratch);
-    if (input->last == INPUT_ROW && input->number < number)
+    if (input->last == INPUT_ROW && input->stream.number < number)
         return fail(error, "interrupted");
     return last_status(input, error) != INPUT_ERROR;
+}
+
+enum input_status input_next_sequence(struct input *input, struct error *error) {
+    if (!input_skip_to(input, UINT64_MAX, error))
+        return INPUT_ERROR;
+    if (input->member + 1 < input->members) {
+        input->member++;
+        input->last =
+            open_file(input, input->first_file, false, &input->error) ? INPUT_ROW : INPUT_ERROR;
+    } else if (input->waiting) {
+        close_reader(&input->reader);
+        input->reader = input->waiting;
+        input->waiting = NULL;
+        input->member = 0;
+        input->last = INPUT_ROW;
+    }
+    if (input->last == INPUT_ROW)
+        begin_sequence(input);
+    return last_status(input, error);
 }
 
 void input_close(struct input *input) {
     if (!input)
         return;
     close_reader(&input->reader);
-    header_free(&input->header);
+    close_reader(&input->waiting);
+    header_free(&input->stream.header);
     ids_free(&input->recorded);
     names_free(input->stream.names);
+    names_free(input->stream.older_names);
     spool_close(&input->stream.spool);
     free(input);
 }

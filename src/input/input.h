@@ -9,7 +9,6 @@
 
 /* Rows from files, pipes and runners, in any format, as one stream. */
 
-struct reader;
 struct vocab;
 
 /* Any of them may be NULL. They run on the thread that called into the input. */
@@ -43,6 +42,7 @@ struct input_options {
     uint64_t batch_size;  /* if not 0, the batch is the axis of this size */
     uint64_t steps;       /* if not 0, the steps are the axis of this size; --recorded sets it */
     bool processed;       /* the rows are those after a chain, for `check --processed` */
+    bool split; /* sequences are read one by one, and not joined: see input_next_sequence */
     struct input_hooks hooks;
 };
 
@@ -61,6 +61,8 @@ struct input;
 
 /* Opens the first file and reads its header. `options` is copied; its strings are not. */
 struct input *input_open(const struct input_options *options, struct error *error);
+
+/* Of the current sequence. The address never changes; its lists and `vocab` last until the next. */
 const struct header *input_header(const struct input *input);
 
 /* Errors name the file and the row. Logits are not inspected for NaN: samplers do that. */
@@ -74,6 +76,16 @@ enum input_status input_next_mapped(struct input *input, struct row_buffer *buff
 /* Passes over the rows before row `number`, without reading or decompressing them where the file
  * allows. Reaching the end is no error. */
 bool input_skip_to(struct input *input, uint64_t number, struct error *error);
+
+/* A sequence is one recording, one answer of a server, one choice of an answer, or one member of a
+ * batch. Bare rows (text, raw, .npy) go on with the sequence before them, and so does a slice that
+ * starts where that ends. Without `split`, all sequences are joined to the first.
+ *
+ * With it, input_next gives INPUT_END after each sequence. This passes over its unread rows, and
+ * gives INPUT_ROW if another has begun. That has its own header and size of row, and its rows are
+ * numbered from its own `first_row`. --recorded has the ids of all sequences in turn. A batch or a
+ * server's answers from a pipe are first copied to a file; those of a runner are not split. */
+enum input_status input_next_sequence(struct input *input, struct error *error);
 
 /* One sequence of a batch whose size is known. */
 struct batch_choice {
@@ -100,16 +112,11 @@ bool input_is_files(const struct input *input);
 /* Whether the rows could be read again, as those of a pipe or a runner cannot. */
 bool input_is_stored(const struct input *input);
 
-/* Only the first dump's prompt is used. After this call, a later dump that has one is an error.
- * A reader calls input_note_prompt for a header that follows rows of its own file. */
+/* A sequence that is joined to another loses its prompt. After this call, that is an error. */
 void input_refuse_prompts(struct input *input);
-void input_note_prompt(struct reader *reader, const struct header *header, uint64_t row);
 
-/* Whether such a later dump has been read. */
+/* Whether a prompt has been lost in that way. */
 bool input_has_later_prompt(const struct input *input);
-
-/* For a reader: the header of the stream's first file. */
-const struct header *input_header_of(const struct reader *reader);
 
 void input_close(struct input *input);
 
@@ -124,8 +131,6 @@ void row_buffer_free(struct row_buffer *buffer);
 
 /* Token texts, from a tokenizer's file. */
 
-struct vocab;
-
 /* tokenizer.json, vocab.json, GGUF or llama2.c's tokenizer.bin, told by content; or a model's
  * folder that holds one. */
 struct vocab *vocab_load(const char *path, struct error *error);
@@ -133,10 +138,6 @@ struct vocab *vocab_load(const char *path, struct error *error);
 /* For a path that an input names, which may be any file of this machine. NULL unless it is surely a
  * vocabulary for rows of that size. There is no reason, since that could quote the file. */
 struct vocab *vocab_load_named(const char *path, uint32_t vocab_size);
-
-/* For formats whose rows bring their own texts: an empty vocabulary, and a token for it. */
-struct vocab *vocab_new(struct error *error);
-bool vocab_set(struct vocab *vocab, uint32_t token, struct piece piece, struct error *error);
 
 void vocab_free(struct vocab *vocab);
 

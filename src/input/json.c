@@ -38,6 +38,18 @@ const cJSON *json_get(const cJSON *object, const char *key) {
     return cJSON_IsNull(item) ? NULL : item;
 }
 
+const cJSON *json_any(const cJSON *object, const char *const *keys) {
+    const cJSON *item = NULL;
+    while (!item && *keys)
+        item = json_get(object, *keys++);
+    return item;
+}
+
+const char *json_text(const cJSON *object, const char *key) {
+    const char *text = cJSON_GetStringValue(json_get(object, key));
+    return text ? text : "";
+}
+
 const cJSON *json_items(const cJSON *object, const char *key) {
     const cJSON *list = json_get(object, key);
     return list && cJSON_IsArray(list) ? list->child : NULL;
@@ -80,10 +92,6 @@ static bool peek_value(struct source *source, struct bytes *value, struct error 
     return fail(error, "a JSON value is longer than the limit of 64 MiB");
 }
 
-static bool starts_with(struct bytes text, size_t at, const char *word) {
-    return match_magic((struct bytes){text.at + at, text.count - at}, word) == MATCH_YES;
-}
-
 /* Parses a copy in which what cJSON cannot take is replaced by something no longer. */
 static cJSON *parse_respelled(struct bytes text, struct error *error) {
     static const struct {
@@ -100,7 +108,8 @@ static cJSON *parse_respelled(struct bytes text, struct error *error) {
     for (size_t at = 0; copy && at < text.count;) {
         size_t i = 0;
         while (i < COUNT_OF(spellings) &&
-               !(spellings[i].in_string == in_string && starts_with(text, at, spellings[i].from)))
+               !(spellings[i].in_string == in_string &&
+                 bytes_start_with(bytes_from(text, at), spellings[i].from)))
             i++;
         if (i == COUNT_OF(spellings)) {
             in_string ^= text.at[at] == '"';

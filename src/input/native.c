@@ -1,5 +1,4 @@
 /* Reads native dumps. */
-#include "dump/dump.h"
 #include "input/format.h"
 
 #include <inttypes.h>
@@ -89,19 +88,14 @@ static bool parse_state(const cJSON *json, struct header *header, struct error *
 static bool parse_size(struct reader *reader, const cJSON *json, struct header *header,
                        struct error *error) {
     uint64_t size = 0;
-    uint32_t earlier = reader->header.vocab_size, given = reader->options->vocab_size;
     if (!json_get(json, "vocab_size"))
         return fail(error, "\"vocab_size\" is missing");
     if (!parse_count(json, "vocab_size", &size, error))
         return false;
     if (header->top && is_true(json, "size_unknown")) {
-        uint32_t known = given ? given : input_header_of(reader)->vocab_size;
-        size = known ? known : size;
-        header->size_unknown = !given;
+        size = reader->options->vocab_size || reader->earlier ? reader_known_size(reader, 0) : size;
+        header->size_unknown = !reader->options->vocab_size;
     }
-    if (earlier && size != earlier)
-        return fail(error, "\"vocab_size\" changes from %u to %" PRIu64, earlier, size);
-    header->vocab_size = (uint32_t)size;
     return reader_set_vocab_size(reader, size, error);
 }
 
@@ -192,15 +186,6 @@ static bool copy_meta(struct bytes text, struct header *header, struct error *er
             return fail_memory(error);
     }
     return (header->meta = without_white_space(value, at - 1)) || fail_memory(error);
-}
-
-/* On failure the header may be half filled; header_free frees it. */
-static bool native_header_parse(struct reader *reader, struct bytes text, struct header *header,
-                                struct error *error) {
-    cJSON *json = json_parse(text, error);
-    bool ok = json && parse_keys(reader, json, header, error), has_meta = json_get(json, "meta");
-    cJSON_Delete(json);
-    return ok && (!has_meta || copy_meta(text, header, error));
 }
 
 static size_t body_bytes(const struct header *part, struct record_start start) {
@@ -388,9 +373,7 @@ static bool learn(struct names *names, bool invented_ids, struct text_entry entr
         vocab_set_opener(vocab, token);
     if (entry.kind != ENTRY_TEXT)
         return entry.kind == ENTRY_OPENER || vocab_set_opening(vocab, entry.token, text, error);
-    struct piece old = vocab_piece(vocab, token);
-    if (invented_ids && vocab_has(vocab, token) &&
-        (old.length != text.length || memcmp(old.bytes, text.bytes, text.length) != 0))
+    if (invented_ids && vocab_has(vocab, token) && !piece_equal(vocab_piece(vocab, token), text))
         return fail(error,
                     "token %d has another text in an earlier dump: the server gave no ids, so "
                     "these dumps cannot be joined; pack the server's answers together",
@@ -401,7 +384,7 @@ static bool learn(struct names *names, bool invented_ids, struct text_entry entr
 static bool read_entries(struct reader *reader, const struct header *part, struct bytes left,
                          struct error *error) {
     struct names *names = reader->stream->names;
-    bool invented_ids = part->invented_ids || input_header_of(reader)->invented_ids;
+    bool invented_ids = part->invented_ids || (reader->earlier && reader->earlier->invented_ids);
     while (left.count) {
         struct text_entry entry = {0};
         if (left.count >= sizeof entry)
@@ -444,10 +427,9 @@ static bool texts_read(struct reader *reader, const struct header *part, bool *f
 /* The native format: a line of JSON, then rows. The line may stand again between rows. */
 
 struct native {
-    struct header part; /* the latest header line */
-    uint64_t seen;      /* rows since it */
-    uint64_t first;     /* the number that the stream gives the first of them */
-    uint64_t *scratch;  /* of top_row_read */
+    int64_t promised;  /* the "rows" of the latest header line, or -1 */
+    uint64_t seen;     /* rows since it */
+    uint64_t *scratch; /* of top_row_read */
 };
 
 static bool take_line(struct source *source, struct bytes *line, struct error *error) {
@@ -474,120 +456,114 @@ static size_t stride(const struct header *part) {
     return part->vocab_size * dtype_size(part->dtype) + (part->tokens ? sizeof(int32_t) : 0);
 }
 
-static bool read_header(struct reader *reader, struct header *header, struct error *error) {
-    struct native *native = reader->state;
+static bool parse_line(struct reader *reader, struct error *error) {
     struct bytes line;
-    size_t lead = strlen(DUMP_VERSION_1);
     source_expect(reader->source, 0);
     if (!take_line(reader->source, &line, error))
         return false;
-    if (line.count < lead || memcmp(line.at, DUMP_VERSION_1, lead) != 0)
+    if (!bytes_start_with(line, DUMP_VERSION_1))
         return fail(error,
                     "only version 1, which starts \"" DUMP_VERSION_1 "{\", is known; a later "
                     "version needs a later release");
-    struct bytes json = {line.at + lead, line.count - lead};
-    if (!native_header_parse(reader, json, header, error))
-        return false;
-    uint64_t first = native->part.vocab_size      ? native->first + native->seen
-                     : reader->stream->vocab_size ? reader->first_number
-                                                  : header->first_row;
-    bool later = native->part.vocab_size || reader->stream->vocab_size;
-    if (later && reader->options->replay &&
-        (header->unreplayable ||
-         (header->first_row ? header->first_row != first : header->model != NULL)))
-        return fail(error, "--replay: another recorded sequence starts here, with a chain of its "
-                           "own; give each dump a run of its own");
-    if (header->first_row && header->first_row != first)
-        reader_warn(reader, WARN_RENUMBERED,
-                    "rows cut out at %" PRIu64 " are numbered from %" PRIu64
-                    " here, so a seed draws other tokens for them; sample them by themselves",
-                    header->first_row, first);
-    if (native->part.vocab_size)
-        input_note_prompt(reader, header, first);
-    if (input_header_of(reader)->texts && !header->texts)
-        reader_warn(reader, WARN_LOSSY,
-                    "the rows from %" PRIu64
-                    " on bring no token texts, as the earlier ones did; those need --vocab",
-                    first);
-    *native = (struct native){.first = first,
-                              .scratch = native->scratch,
-                              .part = {.vocab_size = header->vocab_size,
-                                       .dtype = header->dtype,
-                                       .planes = header->planes,
-                                       .top = header->top,
-                                       .partial = header->partial,
-                                       .log_probs = header->log_probs,
-                                       .texts = header->texts,
-                                       .invented_ids = header->invented_ids,
-                                       .tokens = header->tokens,
-                                       .rows = header->rows}};
-    reader->row_offset = source_offset(reader->source);
-    source_expect(reader->source, header->top ? 0 : stride(header));
-    return true;
+    struct bytes text = bytes_from(line, strlen(DUMP_VERSION_1));
+    cJSON *json = json_parse(text, error);
+    bool ok = json && parse_keys(reader, json, &reader->header, error),
+         has_meta = json_get(json, "meta");
+    cJSON_Delete(json);
+    return ok && (!has_meta || copy_meta(text, &reader->header, error));
+}
+
+/* Whether a header line goes on with the sequence before it. A slice may; and so does the line with
+ * which a writer widens its rows, as it says nothing else. `before` is the file's earlier line. */
+static bool goes_on(const struct reader *reader, const struct header *before) {
+    const struct header *line = &reader->header;
+    if (line->first_row)
+        return line->first_row == reader->stream->number;
+    bool widens =
+        (before->dtype != DTYPE_F32 && line->dtype == DTYPE_F32) || (line->top && !before->top);
+    return before->vocab_size == line->vocab_size && widens && line->rows < 0 &&
+           !line->prompt.count && !line->arg_count && !line->model;
 }
 
 /* The prompt's texts come first, and DRY needs them before any row. */
 static bool open_texts(struct reader *reader, struct error *error) {
-    struct native *native = reader->state;
-    struct stream *stream = reader->stream;
-    if (!stream->vocab_size && !(stream->names = names_new(error)))
+    if (!reader_start_texts(reader, error))
         return false;
-    reader->header.vocab = stream->names ? names_vocab(stream->names) : NULL;
+    reader->header.vocab = names_vocab(reader->stream->names);
     reader->serial = true;
     for (bool found = reader->header.prompt.count; found;)
-        if (!texts_read(reader, &native->part, &found, error))
-            return fail_in(error, "row %" PRIu64, native->first);
+        if (!texts_read(reader, &reader->header, &found, error))
+            return fail_in(error, "row %" PRIu64, reader->header.first_row);
     return true;
 }
 
 static bool open_native(struct reader *reader, struct error *error) {
-    struct header *header = &reader->header;
-    if (!read_header(reader, header, error))
+    struct native *native = reader->state;
+    struct header *header = &reader->header, before = *header;
+    *header = (struct header){0};
+    if (!parse_line(reader, error))
         return fail_in(error, "header");
+    if (reader->options->split && goes_on(reader, &before)) {
+        reader->earlier = &reader->stream->header;
+        if (header->top && header->size_unknown)
+            header->vocab_size = reader->earlier->vocab_size;
+    }
+    if (reader->earlier && before.vocab_size && before.vocab_size != header->vocab_size)
+        return fail(error, "header: \"vocab_size\" changes from %u to %u", before.vocab_size,
+                    header->vocab_size);
+    if (reader->earlier && reader->earlier->texts && !header->texts)
+        reader_warn(reader, WARN_LOSSY,
+                    "the rows from %" PRIu64
+                    " on bring no token texts, as the earlier ones did; those need --vocab",
+                    reader->stream->number);
+    free(native->scratch);
+    *native = (struct native){.promised = header->rows};
+    /* The format holds logits by definition, and releases have stored any numbers in it. */
+    reader->holds_logits = !reader->options->runner;
+    reader->row_offset = source_offset(reader->source);
+    source_expect(reader->source, header->top ? 0 : stride(header));
     /* Another header may follow the promised rows, unless the file's size rules it out. */
     uint64_t left = (uint64_t)source_size(reader->source) - source_offset(reader->source);
     if (header->top || source_size(reader->source) < 0 || left % stride(header) ||
         left / stride(header) != (uint64_t)header->rows)
         header->rows = -1;
-    return !header->texts || open_texts(reader, error);
+    return !header->texts || reader->earlier || open_texts(reader, error);
 }
 
-static bool part_is_whole(const struct native *native, struct error *error) {
-    return native->part.rows < 0 || native->seen == (uint64_t)native->part.rows ||
-           fail(error, "cut off: the header promises %" PRId64 " rows, but %" PRIu64 " follow",
-                native->part.rows, native->seen);
+static enum input_status next_header(struct reader *reader, struct error *error) {
+    if (!source_held(reader->source).count)
+        return INPUT_END;
+    return open_native(reader, error) ? INPUT_ROW : INPUT_ERROR;
 }
 
-/* Moves past any headers and texts to where a row begins. */
+/* Moves past any texts to where a row begins. The rows end at the next header line, if not before.
+ */
 static enum input_status find_row(struct reader *reader, struct error *error) {
-    struct native *native = reader->state;
-    for (bool again = true; again;) {
-        if (!source_starts_with(reader->source, DUMP_MAGIC, &again, error) ||
-            (again && !part_is_whole(native, error)))
-            return INPUT_ERROR;
-        struct header header = {0};
-        bool ok = !again || read_header(reader, &header, error) || fail_in(error, "header");
-        if (again)
-            header_free(&header);
-        if (!ok ||
-            (!again && native->part.top && !texts_read(reader, &native->part, &again, error)))
+    const struct native *native = reader->state;
+    bool at_header = false;
+    for (bool texts = true; texts;) {
+        texts = false;
+        if (!source_starts_with(reader->source, DUMP_MAGIC, &at_header, error) ||
+            (!at_header && reader->header.top &&
+             !texts_read(reader, &reader->header, &texts, error)))
             return INPUT_ERROR;
     }
-    struct bytes view;
-    if (!source_peek(reader->source, 1, &view, error))
-        return INPUT_ERROR;
-    if (!view.count)
-        return part_is_whole(native, error) ? INPUT_END : INPUT_ERROR;
-    if (native->seen == (uint64_t)native->part.rows)
-        return row_fail(error, "the header promises %" PRIu64 " rows, but more follow",
-                        native->seen);
-    return INPUT_ROW;
+    bool whole = native->seen == (uint64_t)native->promised;
+    if (!at_header && source_held(reader->source).count)
+        return whole ? row_fail(error, "the header promises %" PRIu64 " rows, but more follow",
+                                native->seen)
+                     : INPUT_ROW;
+    if (native->promised >= 0 && !whole)
+        return row_fail(error,
+                        "cut off: the header promises %" PRId64 " rows, but %" PRIu64 " follow",
+                        native->promised, native->seen);
+    return INPUT_END;
 }
 
 static enum input_status next_native(struct reader *reader, struct row_buffer *buffer,
                                      struct error *error) {
     struct native *native = reader->state;
-    const struct header *part = &native->part;
+    const struct header *part = &reader->header;
     enum input_status status = find_row(reader, error);
     if (status != INPUT_ROW)
         return status;
@@ -603,29 +579,30 @@ static enum input_status next_native(struct reader *reader, struct row_buffer *b
         return INPUT_ERROR;
     if (got != sizeof(int32_t))
         return row_fail(error, "cut off before its recorded token");
-    return !part->partial || listed_from_padded(buffer, part->log_probs, error) ? INPUT_ROW
-                                                                                : INPUT_ERROR;
+    return !part->partial || listed_from_padded(buffer, &reader->draft, part->log_probs, error)
+               ? INPUT_ROW
+               : INPUT_ERROR;
 }
 
 /* Passes over at least one row, or none at the end. Unless marked zstd frames say that they hold
  * only rows, the start of each row is read, since a header may stand there. */
 static bool skip_some(struct reader *reader, uint64_t count, uint64_t *rows, struct error *error) {
     struct native *native = reader->state;
-    uint64_t left = (uint64_t)native->part.rows - native->seen, bytes = 0, rest;
-    uint64_t most = UINT64_MAX / stride(&native->part);
+    uint64_t left = (uint64_t)native->promised - native->seen, bytes = 0, rest;
+    uint64_t most = UINT64_MAX / stride(&reader->header);
     count = count < left ? count : left;
     count = count < most ? count : most;
-    if (!native->part.top &&
-        !source_skip_frames(reader->source, count * stride(&native->part), &bytes, error))
+    if (!reader->header.top &&
+        !source_skip_frames(reader->source, count * stride(&reader->header), &bytes, error))
         return false;
     enum input_status status = bytes ? INPUT_ROW : find_row(reader, error);
     if (status != INPUT_ROW)
         return status == INPUT_END;
-    if (native->part.top) {
-        native->seen += *rows = top_row_skip(reader->source, &native->part, error);
+    if (reader->header.top) {
+        native->seen += *rows = top_row_skip(reader->source, &reader->header, error);
         return *rows;
     }
-    size_t size = stride(&native->part);
+    size_t size = stride(&reader->header);
     uint64_t whole = bytes ? (bytes + size - 1) / size : 1;
     if (!source_skip(reader->source, whole * size - bytes, &rest, error))
         return false;
@@ -654,9 +631,11 @@ static void close_native(struct reader *reader) {
 const struct format native_format = {
     .name = "native",
     .magic = DUMP_MAGIC,
+    .binary_header = true,
     .state_size = sizeof(struct native),
     .open = open_native,
     .next = next_native,
+    .next_sequence = next_header,
     .skip = skip_native,
     .close = close_native,
 };

@@ -5,9 +5,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 enum { LONGEST_LINE = 1 << 20, MOST_LINES = 10000000, LARGEST_FILE = 1 << 30 };
 
@@ -181,8 +179,7 @@ static bool judge_file(const struct reading *reading, struct error *error) {
 }
 
 static bool add_line(struct reading *reading, struct bytes line, struct error *error) {
-    if (line.count >= 3 && memcmp(line.at, "\xEF\xBB\xBF", 3) == 0)
-        line = (struct bytes){line.at + 3, line.count - 3};
+    line = past_mark(line);
     const char *text = (const char *)line.at;
     while (line.count && (text[line.count - 1] == ' ' || text[line.count - 1] == '\t'))
         line.count--;
@@ -216,18 +213,15 @@ bool prompts_open(struct prompts *prompts, const char *path, enum prompts_format
     if (format == PROMPTS_ANY && (has_suffix(path, ".jsonl") || has_suffix(path, ".json")))
         format = PROMPTS_JSONL;
     struct reading reading = {.prompts = prompts, .first = first, .end = end, .format = format};
-    bool piped = strcmp(path, "-") == 0;
     *prompts = (struct prompts){.hash = HASH_START, .chosen = tmpfile()};
     if (!prompts->chosen)
         return fail(error, "cannot make a temporary file: %s", strerror(errno));
-    struct source *source =
-        piped ? source_from_fd(STDIN_FILENO, NULL, error) : source_open(path, NULL, error);
+    struct source *source = source_open_argument(path, NULL, error);
     bool ok = source && read_lines(&reading, source, error) &&
               (fseek(prompts->chosen, 0, SEEK_SET) == 0 ||
                fail(error, "cannot write a temporary file: %s", strerror(errno)));
-    if (source)
-        source_close(source);
-    return ok || fail_in(error, "%s", piped ? "standard input" : path);
+    source_close(source);
+    return ok || fail_in(error, "%s", argument_name(path));
 }
 
 bool prompts_next(struct prompts *prompts, struct error *error) {

@@ -138,6 +138,21 @@ void row_buffer_free(struct row_buffer *buffer) {
     *buffer = (struct row_buffer){0};
 }
 
+bool draft_start(struct draft *draft, size_t count, struct error *error) {
+    if (count > MAX_VOCAB_SIZE)
+        return fail(error, "more than the limit of 2^24 tokens in a row");
+    if (!array_reserve(&draft->ids, &draft->id_capacity, count + 1, sizeof *draft->ids, error) ||
+        !array_reserve(&draft->logits, &draft->logit_capacity, count + 1, sizeof *draft->logits,
+                       error))
+        return false;
+    draft->list = (struct top_list){.ids = draft->ids,
+                                    .logits = draft->logits,
+                                    .rest_low = -INFINITY,
+                                    .rest_high = INFINITY,
+                                    .recorded_logit = NAN};
+    return true;
+}
+
 /* A float32 log-softmax subtracts a logarithm of up to about 128, whose last place is 2^-17, and
  * rounds the result. */
 #define F32_ABSOLUTE 0x1p-16
@@ -257,8 +272,6 @@ bool listed_fill(struct row_buffer *buffer, const struct top_list *given, int32_
                  struct error *error) {
     struct row *row = &buffer->row;
     struct list_memory memory;
-    if (given->count > MAX_VOCAB_SIZE)
-        return fail(error, "more than the limit of 2^24 tokens in a row");
     if (!listed_reserve(&memory, buffer, given->count, error) ||
         !take_entries(&memory, given, row->size, error))
         return false;
@@ -304,37 +317,29 @@ void listed_bound_rest(struct top_list *list, struct rounding rounding) {
 /* Such a row no longer says how its server rounded, so the coarsest that we know is allowed for. */
 #define PADDED_ROUNDING ((struct rounding){.absolute = 0x1p-9, .relative = 0x1p-8})
 
-bool listed_from_padded(struct row_buffer *buffer, bool log_probs, struct error *error) {
+bool listed_from_padded(struct row_buffer *buffer, struct draft *draft, bool log_probs,
+                        struct error *error) {
     const struct row *row = &buffer->row;
-    struct ids ids = {0};
+    struct top_list *list = &draft->list;
     float recorded =
         (uint32_t)row->recorded < row->size ? row_logit(row, (uint32_t)row->recorded) : -INFINITY;
-    bool ok = true, good = true, last = true;
-    for (uint32_t token = 0; ok && token < row->size; token++) {
+    bool last = true;
+    if (!draft_start(draft, row->size, error))
+        return false;
+    for (uint32_t token = 0; token < row->size; token++) {
         float logit = row_logit(row, token);
-        good &= logit < INFINITY;
+        if (!(logit < INFINITY))
+            return true;
         if (logit > -INFINITY && (int32_t)token != row->recorded) {
             last &= logit > recorded;
-            ok = ids_push(&ids, (int32_t)token, error);
+            draft_add(draft, (int32_t)token, logit);
         }
     }
-    bool unlisted = recorded > -INFINITY && last && ids.count > 0 && ids.count + 1 < row->size;
-    ok = ok && (unlisted || recorded == -INFINITY || ids_push(&ids, row->recorded, error));
-    float *logits = calloc(ids.count ? ids.count : 1, sizeof *logits);
-    ok = ok && (logits || fail_memory(error));
-    for (size_t i = 0; ok && i < ids.count; i++)
-        logits[i] = row_logit(row, (uint32_t)ids.at[i]);
-    struct top_list list = {.count = (uint32_t)ids.count,
-                            .ids = ids.at,
-                            .logits = logits,
-                            .rest_low = -INFINITY,
-                            .rest_high = INFINITY,
-                            .recorded_logit = unlisted ? recorded : NAN};
-    if (ok && good && log_probs)
-        listed_bound_rest(&list, PADDED_ROUNDING);
-    ok = ok && (!good || (row_buffer_intact(buffer, error) &&
-                          listed_fill(buffer, &list, row->recorded, error)));
-    free(logits);
-    ids_free(&ids);
-    return ok;
+    if (recorded > -INFINITY && last && list->count > 0 && list->count + 1 < row->size)
+        list->recorded_logit = recorded;
+    else if (recorded > -INFINITY)
+        draft_add(draft, row->recorded, recorded);
+    if (log_probs)
+        listed_bound_rest(list, PADDED_ROUNDING);
+    return row_buffer_intact(buffer, error) && listed_fill(buffer, list, row->recorded, error);
 }

@@ -1,13 +1,14 @@
-#include "dump/dump.h"
-#include "input/format.h"
+/* Safetensors: one tensor, or a series of them with a tensor a step. Names form a series if they
+ * differ only in their numbers, as step_2 and step_10 do. */
+#include "input/tensor.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
+
+#define DIGITS "0123456789"
 
 /* Runs of digits compare by value, or count as equal if not `numbers`. */
 static int compare_names(const char *a, const char *b, bool numbers) {
@@ -56,8 +57,6 @@ static bool series_follows(const char *a, const char *b) {
     return changed == 1 && raised == 1;
 }
 
-/* One tensor, or a series whose names differ only in their numbers, a tensor a step. */
-
 struct entry {
     const char *name;
     struct tensor tensor;
@@ -74,7 +73,6 @@ struct safetensors {
     /* All the tensors of floats and of integers; then only those chosen. There are then either no
      * ids, or one for each tensor of values. */
     struct entries values, ids;
-    struct top_values top;
     size_t current;
     bool batch_first;
     uint64_t start, end; /* of all the data */
@@ -102,7 +100,7 @@ static bool parse_dtype(const char *name, struct tensor *tensor) {
 static bool parse_integer_dtype(const char *name, struct tensor *tensor) {
     if (*name != 'I' && *name != 'U')
         return false;
-    tensor->is_signed = *name == 'I';
+    tensor->kind = *name == 'I' ? 'i' : 'u';
     tensor->width = !strcmp(name + 1, "16")   ? 2
                     : !strcmp(name + 1, "32") ? 4
                     : !strcmp(name + 1, "64") ? 8
@@ -154,7 +152,6 @@ static bool read_entries(struct source *source, struct safetensors *self, struct
         return false;
     if (view.count < self->start)
         return fail(error, "the safetensors header is cut off");
-    source_take(source, self->start);
     if (!(self->json = json_parse((struct bytes){view.at + 8, length}, error)))
         return fail_in(error, "header");
     for (const cJSON *item = self->json->child; item; item = item->next)
@@ -234,11 +231,11 @@ static bool choose_values(struct entries *values, const char *pattern, const cha
 
 /* Whether a series of integers has the shapes of the values, and no name of something else. */
 static bool may_be_ids(const struct entry *ids, size_t length, const struct entries *values) {
-    static const char *const others[] = {"input",    "prompt", "label", "mask",
-                                         "position", "rank",   "count"};
+    const char *const *other =
+        STRINGS("input", "prompt", "label", "mask", "position", "rank", "count");
     bool fits = length == values->count;
-    for (size_t i = 0; fits && i < COUNT_OF(others); i++)
-        fits = !strcasestr(ids->name, others[i]);
+    while (fits && *other)
+        fits = !strcasestr(ids->name, *other++);
     for (size_t i = 0; fits && i < length; i++)
         fits = shape_equal(&ids[i].tensor.shape, &values->at[i].tensor.shape);
     return fits;
@@ -281,32 +278,20 @@ static bool check_offsets(const struct entry *entry, struct error *error) {
                 shape_text(&entry->tensor.shape).text);
 }
 
-/* The next array of the file that --ids names. */
-static bool add_ids_from_file(struct reader *reader, struct safetensors *self,
-                              struct error *error) {
-    struct entries *ids = &self->ids;
-    struct entry entry = {0};
-    if (ids->count)
-        entry = ids->at[ids->count - 1];
-    if (!top_values_read_ids(reader, &self->top, &entry.tensor, error) ||
-        !array_grow(ids, 1, error))
-        return false;
-    ids->at[ids->count++] = entry;
-    return true;
-}
-
 static bool plan_step(struct reader *reader, struct safetensors *self, size_t step,
                       struct error *error) {
     struct entry *values = &self->values.at[step];
     values->tensor.one_step = self->values.count > 1;
     values->tensor.batch_first = self->batch_first;
-    if (!reader->header.partial)
-        return tensor_plan(reader, &values->tensor, error) && check_offsets(values, error);
-    if (step == self->ids.count && !add_ids_from_file(reader, self, error))
-        return false;
-    struct entry *ids = &self->ids.at[step];
-    return top_values_plan(reader, &values->tensor, &ids->tensor, error) &&
-           check_offsets(values, error) && (!ids->name || check_offsets(ids, error));
+    if (reader->header.partial && step == self->ids.count) { /* --ids names a file */
+        struct entry next = step ? self->ids.at[step - 1] : (struct entry){0};
+        if (!npy_next_ids(reader, &next.tensor, error) || !array_grow(&self->ids, 1, error))
+            return false;
+        self->ids.at[self->ids.count++] = next;
+    }
+    struct entry *ids = reader->header.partial ? &self->ids.at[step] : NULL;
+    return tensor_plan(reader, &values->tensor, ids ? &ids->tensor : NULL, error) &&
+           check_offsets(values, error) && (!ids || !ids->name || check_offsets(ids, error));
 }
 
 /* `chosen`: the user named the series with `flag`. */
@@ -374,18 +359,17 @@ static bool open_safetensors(struct reader *reader, struct error *error) {
         reader_note(reader, WARN_AFTER_CHAIN,
                     "transformers' `scores` have been through its chain "
                     "already; output_logits=True gives the raw rows");
-    return in_order || source_spool(reader->source, error);
+    reader->seeks = !in_order;
+    return true;
 }
 
-static enum input_status next_safetensors(struct reader *reader, struct row_buffer *slot,
+static enum input_status next_safetensors(struct reader *reader, struct row_buffer *buffer,
                                           struct error *error) {
     struct safetensors *self = reader->state;
     for (; self->current < self->values.count; self->current++) {
         struct tensor *values = &self->values.at[self->current].tensor;
         struct tensor *ids = self->ids.count ? &self->ids.at[self->current].tensor : NULL;
-        enum input_status status =
-            ids ? top_values_next(reader, &self->top, values, ids, slot, error)
-                : tensor_next(reader, values, slot, error);
+        enum input_status status = tensor_next(reader, values, ids, buffer, error);
         if (status != INPUT_END)
             return status;
         if (ids)
@@ -411,7 +395,6 @@ static void close_safetensors(struct reader *reader) {
     struct safetensors *self = reader->state;
     for (size_t i = 0; i < self->ids.count; i++)
         tensor_close(&self->ids.at[i].tensor);
-    top_values_close(&self->top);
     cJSON_Delete(self->json);
     free(self->values.at);
     free(self->ids.at);
@@ -420,7 +403,9 @@ static void close_safetensors(struct reader *reader) {
 const struct format safetensors_format = {
     .name = "safetensors",
     .match = match_safetensors,
+    .binary_header = true,
     .has_tensors = true,
+    .has_ids = true,
     .has_batches = true,
     .state_size = sizeof(struct safetensors),
     .open = open_safetensors,

@@ -1,4 +1,4 @@
-/* The answers of servers, as rows. */
+/* The answers of servers, whole or streamed: their rows, their sequences and their settings. */
 #include "input/server.h"
 #include "input/config.h"
 
@@ -12,10 +12,6 @@
 #define GREATEST_LOG_PROB 1e-3F
 /* A server may print one token's value twice, not quite alike. */
 #define SAME_VALUE 0.01F
-
-static bool same_text(struct piece a, struct piece b) {
-    return a.length == b.length && memcmp(a.bytes, b.bytes, a.length) == 0;
-}
 
 /* Where the chosen token is in the list, or NO_ENTRY. Without ids, several tokens may have its
  * text, and its value tells which it is; a value below the whole list is that of none. */
@@ -33,7 +29,7 @@ static size_t find_chosen(const struct server_tokens *tokens, const struct serve
                              ? 0
                              : fabsf(list[i].value - chosen->value);
         if (chosen->id == NO_TOKEN && (found == NO_ENTRY || distance < nearest) &&
-            same_text(text, server_token_text(tokens, &list[i]))) {
+            piece_equal(text, server_token_text(tokens, &list[i]))) {
             found = i;
             nearest = distance;
         }
@@ -47,18 +43,10 @@ struct server_lists {
     int32_t greatest_id;
     bool omits_chosen; /* a list lacks its chosen token, so this server never adds one */
     bool raw;          /* a value is above 0, so they are logits, not log-probabilities */
-    struct {
-        int32_t *at;
-        size_t count, capacity;
-    } ids;
-    struct {
-        float *at;
-        size_t count, capacity;
-    } values;
 };
 
-static void survey_token(struct server_lists *lists, const struct server_tokens *tokens,
-                         const struct server_shape *shape, struct server_token *token) {
+static void measure_token(struct server_lists *lists, const struct server_tokens *tokens,
+                          const struct server_shape *shape, struct server_token *token) {
     if (shape->omits_zeros) {
         token->value = token->has_value ? token->value : 0;
         token->id = token->id == NO_TOKEN && tokens->any_id ? 0 : token->id;
@@ -69,13 +57,13 @@ static void survey_token(struct server_lists *lists, const struct server_tokens 
 }
 
 /* Call for each row of an answer before any of them is filled. */
-static void server_row_survey(struct server_lists *lists, struct server_tokens *tokens,
-                              const struct server_row *row) {
+static void measure_row(struct server_lists *lists, struct server_tokens *tokens,
+                        const struct server_row *row) {
     size_t count = row->list.count;
     for (size_t i = 0; i < count; i++)
-        survey_token(lists, tokens, row->shape, &tokens->at[row->list.first + i]);
+        measure_token(lists, tokens, row->shape, &tokens->at[row->list.first + i]);
     if (row->chosen != NO_ENTRY)
-        survey_token(lists, tokens, row->shape, &tokens->at[row->chosen]);
+        measure_token(lists, tokens, row->shape, &tokens->at[row->chosen]);
     lists->omits_chosen |= count && row->chosen != NO_ENTRY && find_chosen(tokens, row) == NO_ENTRY;
     if (count && (!lists->shortest || count < lists->shortest))
         lists->shortest = count;
@@ -87,9 +75,8 @@ static bool is_after_chain(const struct server_tokens *tokens, const struct serv
 }
 
 /* The size of the vocabulary if the row lists all of it, else 0. */
-static uint32_t server_row_whole_size(const struct server_lists *lists,
-                                      const struct server_tokens *tokens,
-                                      const struct server_row *row) {
+static uint32_t whole_size(const struct server_lists *lists, const struct server_tokens *tokens,
+                           const struct server_row *row) {
     const struct server_token *list = tokens->at + row->list.first;
     double mass = 0;
     for (size_t i = 0; i < row->list.count; i++) {
@@ -136,62 +123,52 @@ static bool name_token(const struct server_tokens *tokens, const struct server_t
 }
 
 /* Sets `*recorded`, and the list's `recorded_logit` if the token is not among its leading ones. */
-static bool record_chosen(struct server_lists *lists, const struct server_tokens *tokens,
-                          const struct server_row *row, struct stream *stream, uint32_t size,
-                          int32_t *recorded, float *logit, struct error *error) {
+static bool record_chosen(const struct server_lists *lists, const struct server_tokens *tokens,
+                          const struct server_row *row, struct reader *reader, uint32_t size,
+                          int32_t *recorded, struct error *error) {
+    struct draft *draft = &reader->draft;
+    float *logit = &draft->list.recorded_logit;
     const struct server_token *chosen = &tokens->at[row->chosen];
     size_t place = find_chosen(tokens, row);
     /* One that has an id is named even if it is listed, since only it may have a text. */
     if (place != NO_ENTRY && chosen->id == NO_TOKEN)
-        *recorded = lists->ids.at[place];
-    else if (!name_token(tokens, chosen, stream, recorded, error))
+        *recorded = draft->ids[place];
+    else if (!name_token(tokens, chosen, reader->stream, recorded, error))
         return false;
     if (place == NO_ENTRY) {
         /* Speculative decoding leaves an empty list, and a probability of 1 that means nothing. */
         bool placeholder = !row->list.count && chosen->value == 0;
         *logit = isfinite(chosen->value) && !placeholder ? chosen->value : NAN;
     } else if (row->list.count < size && is_appended(lists, tokens, row, place)) {
-        *logit = isfinite(lists->values.at[place]) ? lists->values.at[place] : NAN;
-        lists->values.at[place] = -INFINITY;
+        *logit = isfinite(draft->logits[place]) ? draft->logits[place] : NAN;
+        draft->logits[place] = -INFINITY;
     }
     return true;
 }
 
-/* Gives the tokens' texts to `stream->names`, which numbers those that have no id. */
-static bool server_row_fill(struct server_lists *lists, const struct server_tokens *tokens,
-                            const struct server_row *row, struct stream *stream,
-                            struct row_buffer *buffer, struct error *error) {
-    size_t count = row->list.count;
-    if (count > MAX_VOCAB_SIZE)
-        return fail(error, "more than the limit of 2^24 tokens in a row");
-    if (!array_grow(&lists->ids, count, error) || !array_grow(&lists->values, count, error))
+/* Gives the tokens' texts to the stream's names, which number those that have no id. */
+static bool fill_row(struct reader *reader, const struct server_lists *lists,
+                     const struct server_tokens *tokens, const struct server_row *row,
+                     struct row_buffer *buffer, struct error *error) {
+    struct top_list *list = &reader->draft.list;
+    if (!draft_start(&reader->draft, row->list.count, error))
         return false;
-    stream->listed_rows++;
-    for (size_t i = 0; i < count; i++) {
+    reader->stream->listed_rows++;
+    for (size_t i = 0; i < row->list.count; i++) {
         const struct server_token *token = &tokens->at[row->list.first + i];
-        lists->values.at[i] = token->value;
-        if (!name_token(tokens, token, stream, &lists->ids.at[i], error))
+        int32_t id;
+        if (!name_token(tokens, token, reader->stream, &id, error))
             return false;
+        draft_add(&reader->draft, id, token->value);
     }
-    struct top_list list = {.count = (uint32_t)count,
-                            .ids = lists->ids.at,
-                            .logits = lists->values.at,
-                            .rest_low = -INFINITY,
-                            .rest_high = INFINITY,
-                            .recorded_logit = NAN,
-                            .after_chain = is_after_chain(tokens, row)};
+    list->after_chain = is_after_chain(tokens, row);
     int32_t recorded = NO_TOKEN;
-    if (row->chosen != NO_ENTRY && !record_chosen(lists, tokens, row, stream, buffer->row.size,
-                                                  &recorded, &list.recorded_logit, error))
+    if (row->chosen != NO_ENTRY &&
+        !record_chosen(lists, tokens, row, reader, buffer->row.size, &recorded, error))
         return false;
     if (!lists->raw)
-        listed_bound_rest(&list, server_tokens_rounding(tokens));
-    return listed_fill(buffer, &list, recorded, error);
-}
-
-static void server_lists_free(struct server_lists *lists) {
-    free(lists->ids.at);
-    free(lists->values.at);
+        listed_bound_rest(list, server_tokens_rounding(tokens));
+    return listed_fill(buffer, list, recorded, error);
 }
 
 struct flag_list {
@@ -212,13 +189,6 @@ static bool add_word(struct flag_list *list, const char *prefix, const char *tex
 
 static bool add_flag(void *list, const char *flag, const char *value, struct error *error) {
     return add_word(list, "--", flag, error) && add_word(list, "", value, error);
-}
-
-/* Whether the tokens depend on a seed that the server chose and did not report. */
-static bool server_drew_seed(const cJSON *settings) {
-    double seed = cJSON_GetNumberValue(json_get(settings, "seed"));
-    return (seed == UINT32_MAX || seed == -1) &&
-           cJSON_GetNumberValue(json_get(settings, "temperature")) > 0;
 }
 
 /* Sets the header's args, unless a grammar or the like took part, which no flag can repeat. */
@@ -245,13 +215,43 @@ static bool server_flags(const cJSON *settings, struct header *header, struct er
     return !list.out_of_memory;
 }
 
-/* The answers of servers, whole or streamed: which of their rows count, and what else they say.
- * server_shapes.c has the servers that are known. */
-
 /* Past this many tokens, rows are handed on before their answer has ended. */
 enum { MOST_HELD = 1 << 18 };
 
+/* A completion that does not say that it has ended is taken to, once this many more have begun. */
+enum { MOST_OPEN = 4096 };
+
+/* One sequence, and where its rows are. */
+struct completion {
+    struct header header; /* what the server says of it; `member` is its choice */
+    char *id;             /* the server's name for it, or "" */
+    struct chars text;
+    struct {
+        uint64_t *at;
+        size_t count, capacity;
+    } parts; /* their offsets */
+    uint64_t rows;
+    bool ended;
+};
+
+/* With `split` the file is read twice. A completion's text and settings come after its rows, which
+ * may lie between those of others. So the survey reads ahead to its end, and notes its parts. */
+struct survey {
+    struct server_answer answer;
+    uint64_t offset;
+    enum input_status last; /* what follows the completions found */
+    struct error problem;
+    struct {
+        struct completion *at;
+        size_t count, capacity;
+    } found;
+    size_t given; /* of those */
+};
+
 struct logprobs {
+    struct survey *survey;        /* NULL unless the input is split */
+    struct completion completion; /* the one being read, if it is split */
+    size_t next_part;
     struct server_answer answer;
     struct server_lists lists;
     size_t next;            /* among the answer's rows */
@@ -272,7 +272,7 @@ static bool is_remark(struct bytes line) {
     size_t name = 0;
     if (!line.count || (*line.at && strchr(":#/`", *line.at)))
         return true;
-    if (match_magic(line, "id:") == MATCH_YES || match_magic(line, "retry:") == MATCH_YES)
+    if (bytes_start_with(line, "id:") || bytes_start_with(line, "retry:"))
         return true;
     while (name < line.count && (isalpha(line.at[name]) || line.at[name] == '-'))
         name++;
@@ -280,7 +280,7 @@ static bool is_remark(struct bytes line) {
         if (isdigit(line.at[i]) || line.at[i] == '{' || !isprint(line.at[i]))
             return false;
     return name == line.count ? name == 2 && !memcmp(line.at, "id", 2)
-                              : line.at[name] == ':' && match_magic(line, "event:") != MATCH_YES;
+                              : line.at[name] == ':' && !bytes_start_with(line, "event:");
 }
 
 static struct bytes past_remarks(struct bytes bytes) {
@@ -299,9 +299,9 @@ static struct bytes past_remarks(struct bytes bytes) {
 
 static enum match match_logprobs(const struct head *head) {
     static const char *const starts[] = {"{\"", "[{\"", "data:{", "error:{", "HTTP/"};
-    struct bytes bytes = past_mark(head->bytes);
+    struct bytes bytes = head->text;
     /* A busy server may send more comments than the head holds. */
-    if (match_magic(bytes, ": ") == MATCH_YES && !head->vocab_size)
+    if (bytes_start_with(bytes, ": ") && !head->vocab_size)
         return MATCH_YES;
     bytes = past_remarks(bytes);
     if (match_magic(bytes, "event:") != MATCH_NO)
@@ -320,25 +320,34 @@ static enum match match_logprobs(const struct head *head) {
     return answer;
 }
 
-static const char *text_of(const cJSON *object, const char *key) {
-    const char *text = cJSON_GetStringValue(json_get(object, key));
-    return text ? text : "";
-}
-
 /* The server's message if the answer is an error, else "". */
 static const char *error_message(const cJSON *fields, bool has_rows) {
     const cJSON *response = json_get(fields, "response");
     const cJSON *holder = json_get(response, "error") ? response : fields;
     const cJSON *finish = json_get(json_get(fields, "meta_info"), "finish_reason");
-    if (*text_of(holder, "error"))
-        return text_of(holder, "error");
+    if (*json_text(holder, "error"))
+        return json_text(holder, "error");
     if (json_get(holder, "error"))
-        return text_of(json_get(holder, "error"), "message");
-    if (strstr(text_of(fields, "type"), "error") || !strcmp(text_of(fields, "object"), "error"))
-        return text_of(fields, "message");
-    if (strcmp(text_of(finish, "type"), "abort") == 0)
-        return text_of(finish, "message");
-    return has_rows ? "" : text_of(fields, "detail");
+        return json_text(json_get(holder, "error"), "message");
+    if (strstr(json_text(fields, "type"), "error") || !strcmp(json_text(fields, "object"), "error"))
+        return json_text(fields, "message");
+    if (strcmp(json_text(finish, "type"), "abort") == 0)
+        return json_text(finish, "message");
+    return has_rows ? "" : json_text(fields, "detail");
+}
+
+static bool check_answer(const cJSON *fields, bool has_rows, struct error *error) {
+    const char *message = error_message(fields, has_rows);
+    return !*message || fail(error, "the server answered with an error: %.300s", message);
+}
+
+static enum input_status read_answer(struct server_answer *answer, size_t most_tokens,
+                                     struct error *error) {
+    enum input_status status = server_answer_read(answer, most_tokens, error);
+    return status == INPUT_END && answer->walk.http_status >= 400
+               ? row_fail(error, "the server answered with HTTP status %u",
+                          answer->walk.http_status)
+               : status;
 }
 
 static int64_t wanted_choice(const struct reader *reader) {
@@ -347,8 +356,29 @@ static int64_t wanted_choice(const struct reader *reader) {
 
 static bool is_wanted_answer(const struct reader *reader, const cJSON *fields) {
     uint64_t index;
-    return !json_whole(json_get(fields, "index"), INT32_MAX, &index) ||
+    return ((struct logprobs *)reader->state)->survey ||
+           !json_whole(json_get(fields, "index"), INT32_MAX, &index) ||
            (int64_t)index == wanted_choice(reader);
+}
+
+static bool is_wanted_row(const struct reader *reader, const struct server_row *row) {
+    return ((struct logprobs *)reader->state)->survey ? !row->nested
+                                                      : row->choice == wanted_choice(reader);
+}
+
+/* The responses API sends each row once in a delta, and again in each summary. */
+static bool is_summary(const cJSON *fields) {
+    const char *type = json_text(fields, "type");
+    return !strncmp(type, "response.", 9) && strcmp(type, "response.output_text.delta") != 0;
+}
+
+/* How many rows come before the `count` of an event of SGLang. That is 0, as every event repeats
+ * them, unless it runs with --incremental-streaming-output. */
+static uint64_t rows_before(const cJSON *meta, uint64_t count) {
+    uint64_t total = count;
+    if (!json_whole(json_get(meta, "output_token_logprobs_length"), JSON_MAX_WHOLE, &total))
+        (void)json_whole(json_get(meta, "completion_tokens"), JSON_MAX_WHOLE, &total);
+    return total > count ? total - count : 0;
 }
 
 /* How many of an answer's first rows came in earlier events. */
@@ -361,13 +391,9 @@ static uint64_t count_repeats(struct logprobs *self) {
                        answer->rows.at->shape->after_chain
                    ? self->streamed_rows
                    : 0;
-    /* SGLang repeats them in every event, unless it runs with --incremental-streaming-output. */
-    uint64_t total = answer->rows.count;
     if (self->request && !cJSON_Compare(self->request, json_get(meta, "id"), true))
         self->streamed_rows = 0;
-    if (!json_whole(json_get(meta, "output_token_logprobs_length"), JSON_MAX_WHOLE, &total))
-        (void)json_whole(json_get(meta, "completion_tokens"), JSON_MAX_WHOLE, &total);
-    uint64_t start = total > answer->rows.count ? total - answer->rows.count : 0;
+    uint64_t start = rows_before(meta, answer->rows.count);
     return self->streamed_rows > start ? self->streamed_rows - start : 0;
 }
 
@@ -375,15 +401,11 @@ static uint64_t count_repeats(struct logprobs *self) {
 static bool select_rows(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
     struct server_answer *answer = &self->answer;
-    const char *type = text_of(answer->fields, "type");
-    /* The responses API sends each row once in a delta, and again in each summary. */
-    bool summary =
-        !strncmp(type, "response.", 9) && strcmp(type, "response.output_text.delta") != 0;
-    size_t count = summary ? 0 : answer->rows.count;
+    size_t count = is_summary(answer->fields) ? 0 : answer->rows.count;
     bool any_wanted = false;
     for (size_t i = 0; i < count; i++) {
         self->has_plain_rows |= !answer->rows.at[i].verbose;
-        any_wanted |= answer->rows.at[i].choice == wanted_choice(reader);
+        any_wanted |= is_wanted_row(reader, &answer->rows.at[i]);
     }
     uint64_t repeats = any_wanted ? count_repeats(self) : 0, seen = 0;
     answer->rows.count = 0;
@@ -391,12 +413,12 @@ static bool select_rows(struct reader *reader, struct error *error) {
         struct server_row row = answer->rows.at[i];
         if (row.verbose && self->has_plain_rows)
             continue;
-        if (row.choice > 0 && reader->options->batch < 0)
+        if (row.choice > 0 && reader->options->batch < 0 && !self->survey)
             return fail(
                 error, "holds several completions; choose one with --batch 0, --batch 1 and so on");
-        if (row.choice != wanted_choice(reader) || seen++ < repeats)
+        if (!is_wanted_row(reader, &row) || seen++ < repeats)
             continue;
-        server_row_survey(&self->lists, &answer->tokens, &row);
+        measure_row(&self->lists, &answer->tokens, &row);
         answer->rows.at[answer->rows.count++] = row;
         self->answer_rows++;
     }
@@ -428,11 +450,11 @@ static void follow_stream(struct reader *reader, uint64_t rows) {
 
 static bool end_answer(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
-    const char *message = error_message(self->answer.fields, self->answer_rows);
-    follow_stream(reader, self->answer_rows);
+    uint64_t rows = self->answer_rows;
+    follow_stream(reader, rows);
     self->answer_rows = 0;
     self->has_plain_rows = false;
-    return !*message || fail(error, "the server answered with an error: %.300s", message);
+    return check_answer(self->answer.fields, rows, error);
 }
 
 /* Reads on until `self->next` is a row. An error comes after the rows before it. */
@@ -441,16 +463,18 @@ static enum input_status find_row(struct reader *reader, struct error *error) {
     struct server_answer *answer = &self->answer;
     reader->row_offset = UINT64_MAX; /* bytes after a row need not belong to the next */
     while (self->next == answer->rows.count && self->last == INPUT_ROW) {
+        if (self->survey && !answer->open) {
+            if (self->next_part == self->completion.parts.count)
+                return INPUT_END;
+            source_seek(reader->source, self->completion.parts.at[self->next_part++]);
+        }
         /* A runner waits for the token of each row. */
         size_t most = reader->options->runner ? 0 : MOST_HELD;
         self->next = 0;
-        self->last = server_answer_read(answer, most, &self->problem);
+        self->last = read_answer(answer, most, &self->problem);
         if (!select_rows(reader, &self->problem) ||
             (self->last == INPUT_ROW && !answer->open && !end_answer(reader, &self->problem)))
             self->last = INPUT_ERROR;
-        if (self->last == INPUT_END && answer->walk.http_status >= 400)
-            self->last = row_fail(&self->problem, "the server answered with HTTP status %u",
-                                  answer->walk.http_status);
     }
     if (self->next < answer->rows.count)
         return INPUT_ROW;
@@ -459,18 +483,146 @@ static enum input_status find_row(struct reader *reader, struct error *error) {
     return self->last;
 }
 
-static bool take_settings(struct reader *reader, const cJSON *fields, struct error *error) {
+static bool take_settings(struct reader *reader, const cJSON *fields, struct header *header,
+                          struct error *error) {
     const cJSON *settings = json_get(fields, "generation_settings");
-    struct header *header = &reader->header;
     if (!settings || header->meta || !is_wanted_answer(reader, fields))
         return true;
     if (!server_flags(settings, header, error))
         return false;
-    if (reader->options->replay && header->args && server_drew_seed(settings))
+    double seed = cJSON_GetNumberValue(json_get(settings, "seed"));
+    if (reader->options->replay && header->args && (seed == UINT32_MAX || seed == -1) &&
+        cJSON_GetNumberValue(json_get(settings, "temperature")) > 0)
         reader_warn(reader, WARN_SERVER_SEED,
                     "the server chose a random seed and does not say which, so its tokens cannot "
                     "be repeated; send a \"seed\" with the request");
     return (header->meta = cJSON_PrintUnformatted(settings)) || fail_memory(error);
+}
+
+static void completion_free(struct completion *completion) {
+    header_free(&completion->header);
+    free(completion->id);
+    free(completion->text.at);
+    free(completion->parts.at);
+}
+
+/* Whether a part is the last of its completion. One that does not say, and has no name for others
+ * to share, is a whole answer; but rows that come one by one go on, and so do Gemini's events. */
+static bool is_last_part(const struct server_part *part, const char *id) {
+    const cJSON *meta = json_get(part->fields, "meta_info");
+    for (const char *const *key =
+             STRINGS("finish_reason", "finishReason", "generated_text", "stop", "done");
+         *key; key++) {
+        const cJSON *item = cJSON_GetObjectItemCaseSensitive(meta ? meta : part->fields, *key);
+        if (item)
+            return cJSON_IsString(item) ? *item->valuestring
+                                        : cJSON_IsTrue(item) || cJSON_IsObject(item);
+    }
+    const char *type = json_text(part->fields, "type");
+    if (!strncmp(type, "response.", 9))
+        return string_in(type + 9, STRINGS("completed", "incomplete", "failed"));
+    return !*id && part->rows > 1 && !part->shape->omits_zeros;
+}
+
+/* Sets `*found` to the completion that goes on with this part, or to a new one if `may_begin`. */
+static bool find_completion(struct survey *survey, const char *id, uint64_t choice, bool may_begin,
+                            struct completion **found, struct error *error) {
+    size_t count = survey->found.count, place = count;
+    for (size_t i = count; i > survey->given && count - i < MOST_OPEN; i--) {
+        *found = &survey->found.at[i - 1];
+        bool sibling = !(*found)->ended && strcmp((*found)->id, id) == 0;
+        if (sibling && (*found)->header.member == choice)
+            return true;
+        /* The choices of a stream begin in any order. */
+        place -= sibling && place == i && (*found)->header.member > choice;
+    }
+    *found = NULL;
+    if (!may_begin || !array_grow(&survey->found, 1, error))
+        return !may_begin;
+    struct completion fresh = {.header.member = choice, .id = strdup(id)};
+    if (!fresh.id)
+        return fail_memory(error);
+    *found = &survey->found.at[place];
+    memmove(*found + 1, *found, (survey->found.count++ - place) * sizeof fresh);
+    **found = fresh;
+    return true;
+}
+
+/* `root` has the members of the outermost object, which hold for all its parts. */
+static bool note_part(struct reader *reader, const struct server_part *part, const cJSON *root,
+                      struct error *error) {
+    const cJSON *meta = json_get(part->fields, "meta_info");
+    const cJSON *prompt = json_items(
+        json_get(part->fields, "prompt_token_ids") ? part->fields : root, "prompt_token_ids");
+    const char *id =
+        json_text(meta ? meta : root, json_get(root, "responseId") ? "responseId" : "id");
+    bool news = !is_summary(root);
+    struct completion *completion;
+    if (!find_completion(((struct logprobs *)reader->state)->survey, id, (uint64_t)part->choice,
+                         news && (part->rows || part->text || prompt), &completion, error))
+        return false;
+    if (!completion)
+        return true;
+    completion->ended = is_last_part(part, id);
+    if (!news)
+        return true;
+    struct header *header = &completion->header;
+    for (prompt = header->prompt.count ? NULL : prompt; prompt; prompt = prompt->next) {
+        uint64_t token;
+        if (!json_whole(prompt, MAX_VOCAB_SIZE - 1, &token))
+            return fail(error, "\"prompt_token_ids\" is not a list of token ids");
+        if (!ids_push(&header->prompt, (int32_t)token, error))
+            return false;
+    }
+    if (part->text && meta && !rows_before(meta, part->rows))
+        completion->text.count = 0;
+    if (!array_grow(&completion->parts, 1, error))
+        return false;
+    completion->parts.at[completion->parts.count++] = part->offset;
+    completion->rows += part->rows;
+    return (!part->text || chars_append(&completion->text, part->text, error)) &&
+           take_settings(reader, part->fields, header, error) &&
+           take_settings(reader, root, header, error);
+}
+
+static bool note_answer(struct reader *reader, const struct server_answer *answer,
+                        struct error *error) {
+    const struct server_part *parts = answer->parts.at;
+    size_t count = answer->parts.count;
+    uint64_t plain_rows = 0;
+    for (size_t i = 0; i < count; i++)
+        plain_rows += parts[i].verbose ? 0 : parts[i].rows;
+    count -= count > 1 && !parts[count - 1].rows; /* the outermost object only wraps the others */
+    for (size_t i = 0; i < count; i++)
+        if (!(parts[i].verbose && plain_rows) &&
+            (reader->options->batch < 0 || parts[i].choice == reader->options->batch) &&
+            !note_part(reader, &parts[i], answer->fields, error))
+            return false;
+    return check_answer(answer->fields, plain_rows, error);
+}
+
+/* Gives the next completion, once its end is known. An error comes after those before it. */
+static enum input_status survey_next(struct reader *reader, struct completion *completion,
+                                     struct error *error) {
+    struct survey *survey = ((struct logprobs *)reader->state)->survey;
+    if (survey->given == survey->found.count)
+        survey->given = survey->found.count = 0;
+    source_seek(reader->source, survey->offset);
+    while (survey->last == INPUT_ROW && (survey->given == survey->found.count ||
+                                         (!survey->found.at[survey->given].ended &&
+                                          survey->found.count - survey->given <= MOST_OPEN))) {
+        survey->last = read_answer(&survey->answer, MOST_HELD, &survey->problem);
+        if (survey->last == INPUT_ROW && !survey->answer.open &&
+            !note_answer(reader, &survey->answer, &survey->problem))
+            survey->last = INPUT_ERROR;
+    }
+    survey->offset = source_offset(reader->source);
+    if (survey->given < survey->found.count) {
+        *completion = survey->found.at[survey->given++];
+        return INPUT_ROW;
+    }
+    *error = survey->problem;
+    return survey->last;
 }
 
 /* A stream has its settings in its last event, so it is read twice. An event stream from a pipe is
@@ -486,36 +638,90 @@ static bool look_ahead_for_settings(struct reader *reader, bool plain, struct er
     struct error ignored;
     bool ok = true;
     while (ok && !reader->header.meta && server_answer_read(&answer, 0, &ignored) == INPUT_ROW)
-        ok = take_settings(reader, answer.fields, error);
+        ok = take_settings(reader, answer.fields, &reader->header, error);
     server_answer_free(&answer);
     source_seek(source, start);
     return ok;
 }
 
-static void describe_rows(struct reader *reader) {
+/* Fills the header, once the first row has been found. */
+static bool describe_rows(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
     struct header *header = &reader->header;
     const struct server_tokens *tokens = &self->answer.tokens;
     const struct server_row *row = self->answer.rows.at;
-    uint32_t whole = server_row_whole_size(&self->lists, tokens, row), assumed = ASSUMED_VOCAB_SIZE;
+    if (!reader_start_texts(reader, error))
+        return false;
+    uint32_t whole = whole_size(&self->lists, tokens, row), assumed = ASSUMED_VOCAB_SIZE;
+    for (size_t i = 0; i < header->prompt.count; i++)
+        if (header->prompt.at[i] > self->lists.greatest_id)
+            self->lists.greatest_id = header->prompt.at[i];
     while (assumed <= (uint32_t)self->lists.greatest_id)
         assumed *= 2;
-    uint32_t given = reader->options->vocab_size, earlier = reader->stream->vocab_size;
-    header->vocab_size = given ? given : earlier ? earlier : whole ? whole : assumed;
-    header->size_unknown = !given && !whole;
+    header->vocab_size = reader_known_size(reader, whole ? whole : assumed);
+    header->size_unknown = !reader->options->vocab_size && !whole;
     header->partial = row->list.count < header->vocab_size;
     header->invented_ids = tokens->at[row->list.count ? row->list.first : row->chosen].id < 0;
     header->log_probs = !self->lists.raw;
     header->vocab = tokens->any_text ? names_vocab(reader->stream->names) : NULL;
-    reader->serial = header->tokens = true;
+    reader->serial = reader->holds_logits = header->tokens = true;
+    if (header->invented_ids) /* the prompt's ids are the model's, which ours are not */
+        ids_free(&header->prompt);
+    for (size_t i = 0; i < header->prompt.count; i++)
+        if ((uint32_t)header->prompt.at[i] >= header->vocab_size)
+            return fail(error, "its prompt holds the id %d, which its %u logits lack",
+                        header->prompt.at[i], header->vocab_size);
+    /* Rows carry `after_chain`, so reports allow for it. Nothing allows for a temperature. */
+    if (row->shape->warning)
+        (row->shape->after_chain ? reader_note : reader_warn)(reader, WARN_AFTER_CHAIN, "%s",
+                                                              row->shape->warning);
+    return true;
+}
+
+/* Forgets the sequence that was being read. */
+static void clear_logprobs(struct logprobs *self) {
+    server_answer_free(&self->answer);
+    completion_free(&self->completion);
+    cJSON_Delete(self->request);
+    *self =
+        (struct logprobs){.survey = self->survey, .answer.walk.source = self->answer.walk.source};
+}
+
+/* Completions with no rows are passed over. Unless the input is split, all are one sequence. */
+static enum input_status next_completion(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    struct completion *completion = &self->completion;
+    enum input_status status = INPUT_END;
+    while (self->survey && status == INPUT_END) {
+        clear_logprobs(self);
+        if ((status = survey_next(reader, completion, error)) != INPUT_ROW)
+            return status;
+        status = completion->rows ? find_row(reader, error) : INPUT_END;
+    }
+    if (status != INPUT_ROW)
+        return status;
+    reader->header = completion->header;
+    reader->header.text = completion->text.at;
+    reader->header.rows = -1;
+    completion->header = (struct header){0};
+    completion->text.at = NULL;
+    return describe_rows(reader, error) ? INPUT_ROW : INPUT_ERROR;
+}
+
+static bool start_survey(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    if (!(self->survey = calloc(1, sizeof *self->survey)))
+        return fail_memory(error);
+    self->survey->answer.walk.source = reader->source;
+    self->survey->answer.wants_parts = true;
+    self->survey->offset = source_offset(reader->source);
+    return source_spool(reader->source, error);
 }
 
 static bool open_logprobs(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
     const struct input_options *options = reader->options;
-    struct stream *stream = reader->stream;
-    if (!stream->names && !(stream->names = names_new(error)))
-        return false;
+    bool split = options->split && !options->runner;
     struct bytes head;
     if (!source_peek(reader->source, 1, &head, error))
         return false;
@@ -524,26 +730,22 @@ static bool open_logprobs(struct reader *reader, struct error *error) {
     bool plain = head.count && *head.at == '{';
     if (!plain && !(head.count && *head.at == '[') && !source_unwrap_events(reader->source, error))
         return false;
-    if (options->replay && !options->runner && !stream->vocab_size &&
-        !look_ahead_for_settings(reader, plain, error))
+    if (split ? !start_survey(reader, error)
+              : options->replay && !options->runner && !reader->earlier &&
+                    !look_ahead_for_settings(reader, plain, error))
         return false;
     self->answer.walk.source = reader->source;
-    enum input_status status = find_row(reader, error);
+    enum input_status status = split ? next_completion(reader, error) : find_row(reader, error);
     if (status == INPUT_END && options->batch > 0)
         return fail(error, "holds no top-logprobs for --batch %" PRId64, options->batch);
-    if (status != INPUT_ROW)
-        return status == INPUT_END &&
-               fail(error,
+    if (status == INPUT_END)
+        return fail(error,
                     "JSON with no top_logprobs; ask the server for them (n_probs, logprobs and "
                     "top_logprobs, top_logprobs_num or top_n_tokens), or pick out arrays of "
                     "logits: jq -c .KEY FILE | sample");
-    describe_rows(reader);
-    const struct server_row *row = self->answer.rows.at;
-    /* Rows carry `after_chain`, so reports allow for it. Nothing allows for a temperature. */
-    if (row->shape->warning)
-        (row->shape->after_chain ? reader_note : reader_warn)(reader, WARN_AFTER_CHAIN, "%s",
-                                                              row->shape->warning);
-    return take_settings(reader, self->answer.fields, error);
+    return status == INPUT_ROW &&
+           (split || (describe_rows(reader, error) &&
+                      take_settings(reader, self->answer.fields, &reader->header, error)));
 }
 
 static enum input_status next_logprobs(struct reader *reader, struct row_buffer *buffer,
@@ -552,17 +754,21 @@ static enum input_status next_logprobs(struct reader *reader, struct row_buffer 
     enum input_status status = find_row(reader, error);
     if (status != INPUT_ROW)
         return status;
-    return server_row_fill(&self->lists, &self->answer.tokens, &self->answer.rows.at[self->next++],
-                           reader->stream, buffer, error)
-               ? INPUT_ROW
-               : INPUT_ERROR;
+    const struct server_row *row = &self->answer.rows.at[self->next++];
+    return fill_row(reader, &self->lists, &self->answer.tokens, row, buffer, error) ? INPUT_ROW
+                                                                                    : INPUT_ERROR;
 }
 
 static void close_logprobs(struct reader *reader) {
-    struct logprobs *self = reader->state;
-    server_answer_free(&self->answer);
-    server_lists_free(&self->lists);
-    cJSON_Delete(self->request);
+    struct survey *survey = ((struct logprobs *)reader->state)->survey;
+    clear_logprobs(reader->state);
+    if (!survey)
+        return;
+    while (survey->given < survey->found.count)
+        completion_free(&survey->found.at[survey->given++]);
+    server_answer_free(&survey->answer);
+    free(survey->found.at);
+    free(survey);
 }
 
 const struct format logprobs_format = {
@@ -572,5 +778,6 @@ const struct format logprobs_format = {
     .state_size = sizeof(struct logprobs),
     .open = open_logprobs,
     .next = next_logprobs,
+    .next_sequence = next_completion,
     .close = close_logprobs,
 };

@@ -1,10 +1,8 @@
-/* The answers of servers. */
+/* The answers of servers: server_answer.c finds their tokens and rows, and server.c judges them. */
 #ifndef INPUT_SERVER_H
 #define INPUT_SERVER_H
 
 #include "input/format.h"
-
-/* Where each kind of server puts its rows, and how it spells a token. */
 
 /* An object that has the key `lists` holds rows. If that is a list of tokens, the object is one
  * row, and names the chosen token itself. Otherwise it is a list of such lists, one for each row,
@@ -19,21 +17,10 @@ struct server_shape {
     bool cumulative;    /* an event may repeat the rows before it, and a batch is a bare array */
 };
 
-enum server_key { KEY_OTHER, KEY_LISTS, KEY_CHOSEN, KEY_CHOSEN_VALUES };
-
-/* What an array under `key` holds. `*shape` is set for KEY_LISTS. */
-enum server_key server_key(const char *key, const struct server_shape **shape);
-
-/* The members of one token, each NULL if absent. */
-struct server_entry {
-    const cJSON *id, *bytes, *log_prob, *prob, *rank;
-    const char *text;
+struct chars {
+    char *at;
+    size_t count, capacity;
 };
-
-/* Reads an object, SGLang's [logprob, id, text], a bare text or a bare value. */
-struct server_entry server_entry(const cJSON *item);
-
-/* The tokens of a server's answer, held compactly until their rows are known to be wanted. */
 
 struct server_token {
     const char *problem; /* an error once the token is in a row, or NULL */
@@ -45,14 +32,11 @@ struct server_token {
     bool has_text, has_value, from_prob;
 };
 
-/* Start it zeroed. */
+/* Held compactly until their rows are known to be wanted. Start it zeroed. */
 struct server_tokens {
     struct server_token *at;
     size_t count, capacity;
-    struct {
-        char *at;
-        size_t count, capacity;
-    } texts;
+    struct chars texts;
     /* What all tokens so far have shown, cleared ones included. */
     int decimals, digits; /* the most that a value was printed with */
     uint32_t value_bits;  /* the union of the values' bits, as float32 */
@@ -60,15 +44,13 @@ struct server_tokens {
     bool float32_sum; /* they are spelled as llama-server spells them */
 };
 
-struct piece server_token_text(const struct server_tokens *tokens,
-                               const struct server_token *token);
+static inline struct piece server_token_text(const struct server_tokens *tokens,
+                                             const struct server_token *token) {
+    return (struct piece){tokens->texts.at + token->text_start, token->text_length};
+}
 
 /* How exact the values are, as far as their digits and bits tell. */
 struct rounding server_tokens_rounding(const struct server_tokens *tokens);
-
-/* Finds the rows in one answer of a server: an outermost JSON object, such as a stream's event.
- * The rows are held until the answer ends, because the keys that say whose they are, or that they
- * are repeats, may come after them. */
 
 #define NO_ENTRY SIZE_MAX
 
@@ -83,6 +65,18 @@ struct server_row {
     size_t chosen;  /* or NO_ENTRY */
     int64_t choice; /* which of several completions it is part of */
     bool verbose;   /* it is in llama-server's "__verbose" */
+    bool nested;    /* its completion has an object of its own, inside the outermost one */
+};
+
+/* The object that has one completion's share of an answer: a choice, or the outermost object. It
+ * can be read as an answer by itself. */
+struct server_part {
+    uint64_t offset, rows;
+    int64_t choice;
+    const struct server_shape *shape; /* of its rows, or NULL */
+    bool verbose;
+    cJSON *fields;
+    char *text; /* or NULL */
 };
 
 /* An open object or array. */
@@ -93,9 +87,13 @@ struct answer_level {
     const struct server_shape *shape; /* if it has lists */
     bool is_row;                      /* it has one list, and not one for each row */
     struct index_range lists, chosen, chosen_values;
+    struct server_part part; /* so far: its offset, and the rows inside it that no part has taken */
+    size_t first_text;
 };
 
-/* Zero all but `walk.source`. */
+/* One answer: an outermost JSON object, such as a stream's event. The rows are held until it ends,
+ * because the keys that say whose they are, or that they are repeats, may come after them. Zero all
+ * but `walk.source` and `wants_parts`. */
 struct server_answer {
     struct json_walk walk;
     struct answer_level levels[JSON_MAX_DEPTH];
@@ -112,7 +110,16 @@ struct server_answer {
     const cJSON *fields;
     unsigned root; /* that object's level */
     bool open;     /* more of this answer is to come */
+
+    bool wants_parts;
+    struct {
+        struct server_part *at;
+        size_t count, capacity;
+    } parts;           /* whole once the answer has ended; the outermost object is the last */
+    struct chars text; /* generated text that no part has taken */
 };
+
+bool chars_append(struct chars *chars, const char *text, struct error *error);
 
 /* Drops the rows held and reads on: to the end of an answer, or until more than `most_tokens` are
  * held. INPUT_ROW does not promise a row, and after INPUT_ERROR the rows held are still good. */
@@ -120,11 +127,5 @@ enum input_status server_answer_read(struct server_answer *answer, size_t most_t
                                      struct error *error);
 
 void server_answer_free(struct server_answer *answer);
-
-/* llama-server's "generation_settings" as the flags that repeat them. */
-
-/* Makes a partial row of a server's list and the token that it chose. */
-
-struct stream;
 
 #endif

@@ -32,17 +32,25 @@ static const struct server_shape shapes[] = {
     {.lists = "top_candidates", .chosen = "chosen_candidates", .omits_zeros = true},
 };
 
-/* Each ends with NULL. */
-static const char *const id_keys[] = {"id", "token_id", "tokenId", NULL};
-static const char *const text_keys[] = {"token", "tok_str", "text", "content", NULL};
-static const char *const value_keys[] = {"logprob", "logProbability", "log_probability", NULL};
-static const char *const other_keys[] = {"bytes", "prob", "rank", NULL};
+/* The members of a token, by the names that servers give them. */
+#define ID_KEYS "id", "token_id", "tokenId"
+#define TEXT_KEYS "token", "tok_str", "text", "content"
+#define VALUE_KEYS "logprob", "logProbability", "log_probability"
+
+/* Each is NULL if absent. */
+struct server_entry {
+    const cJSON *id, *bytes, *log_prob, *prob, *rank;
+    const char *text;
+};
+
+enum server_key { KEY_OTHER, KEY_LISTS, KEY_CHOSEN, KEY_CHOSEN_VALUES };
 
 static bool is(const char *key, const char *name) {
     return name && strcmp(key, name) == 0;
 }
 
-enum server_key server_key(const char *key, const struct server_shape **shape) {
+/* What an array under `key` holds. `*shape` is set for KEY_LISTS. */
+static enum server_key server_key(const char *key, const struct server_shape **shape) {
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         *shape = &shapes[i];
         if (is(key, shapes[i].lists))
@@ -55,24 +63,13 @@ enum server_key server_key(const char *key, const struct server_shape **shape) {
     return KEY_OTHER;
 }
 
-/* If `key` names an array of completions, the number of its first; else -1. */
-static int server_first_choice(const char *key) {
-    return is(key, "choices") || is(key, "candidates") ? 0 : is(key, "best_of_sequences") ? 1 : -1;
-}
-
-static const cJSON *get_any(const cJSON *item, const char *const *keys) {
-    const cJSON *member = NULL;
-    while (!member && *keys)
-        member = json_get(item, *keys++);
-    return member;
-}
-
 static const cJSON *get_at(const cJSON *array, int index) {
     const cJSON *item = cJSON_GetArrayItem(array, index);
     return cJSON_IsNull(item) ? NULL : item;
 }
 
-struct server_entry server_entry(const cJSON *item) {
+/* Reads an object, SGLang's [logprob, id, text], a bare text or a bare value. */
+static struct server_entry server_entry(const cJSON *item) {
     if (cJSON_IsArray(item))
         return (struct server_entry){.log_prob = get_at(item, 0),
                                      .id = get_at(item, 1),
@@ -80,10 +77,10 @@ struct server_entry server_entry(const cJSON *item) {
     if (!cJSON_IsObject(item))
         return (struct server_entry){.text = cJSON_GetStringValue(item),
                                      .log_prob = cJSON_IsNumber(item) ? item : NULL};
-    return (struct server_entry){.id = get_any(item, id_keys),
-                                 .text = cJSON_GetStringValue(get_any(item, text_keys)),
+    return (struct server_entry){.id = json_any(item, STRINGS(ID_KEYS)),
+                                 .text = cJSON_GetStringValue(json_any(item, STRINGS(TEXT_KEYS))),
                                  .bytes = json_items(item, "bytes"),
-                                 .log_prob = get_any(item, value_keys),
+                                 .log_prob = json_any(item, STRINGS(VALUE_KEYS)),
                                  .prob = json_get(item, "prob"),
                                  .rank = json_get(item, "rank")};
 }
@@ -103,18 +100,6 @@ static const cJSON *server_first_entry(const cJSON *list, bool *is_map) {
         list = inner;
     *is_map = cJSON_IsObject(list);
     return list->child;
-}
-
-static bool is_among(const char *key, const char *const *keys) {
-    while (*keys && !is(key, *keys))
-        keys++;
-    return *keys != NULL;
-}
-
-/* Whether server_entry reads the member `key`. */
-static bool server_is_entry_key(const char *key) {
-    return is_among(key, id_keys) || is_among(key, text_keys) || is_among(key, value_keys) ||
-           is_among(key, other_keys);
 }
 
 /* OpenAI writes this for a token too unlikely to have a value, and vLLM for -inf. */
@@ -190,10 +175,7 @@ static bool read_text(struct server_tokens *tokens, struct server_token *token,
 }
 
 static void note_precision(struct server_tokens *tokens, double value) {
-    float narrow = (float)value;
-    uint32_t bits;
-    memcpy(&bits, &narrow, sizeof bits);
-    tokens->value_bits |= bits;
+    tokens->value_bits |= float_bits((float)value);
     if (value == 0 || (tokens->digits >= FLOAT32_DIGITS && tokens->decimals >= FLOAT32_DIGITS))
         return;
     int decimals = 0;
@@ -239,23 +221,11 @@ static bool server_tokens_add(struct server_tokens *tokens, struct server_entry 
     return true;
 }
 
-struct piece server_token_text(const struct server_tokens *tokens,
-                               const struct server_token *token) {
-    return (struct piece){tokens->texts.at + token->text_start, token->text_length};
-}
-
 struct rounding server_tokens_rounding(const struct server_tokens *tokens) {
-    double narrow = !(tokens->value_bits & 0xFFFF)   ? 0x1p-8
-                    : !(tokens->value_bits & 0x1FFF) ? 0x1p-11
-                                                     : 0;
-    return (struct rounding){.absolute = 0.5 * pow(10, -tokens->decimals) +
-                                         (tokens->float32_sum ? FLOAT32_SUM_ERROR : 0),
-                             .relative = fmax(narrow, 5 * pow(10, -tokens->digits))};
-}
-
-static void server_tokens_free(struct server_tokens *tokens) {
-    free(tokens->at);
-    free(tokens->texts.at);
+    return (struct rounding){
+        .absolute =
+            0.5 * pow(10, -tokens->decimals) + (tokens->float32_sum ? FLOAT32_SUM_ERROR : 0),
+        .relative = fmax(narrowest_rounding(tokens->value_bits), 5 * pow(10, -tokens->digits))};
 }
 
 enum { UNKNOWN_CHOICE = -1 };
@@ -323,27 +293,19 @@ static bool read_array(struct server_answer *answer, struct answer_level *level,
 }
 
 /* `byte` starts the value. An object or array that may hold rows is walked, not kept. */
-static bool is_field(const char *key, char byte) {
-    static const char *const whole[] = {"token", "bytes", "error", "finish_reason",
-                                        "generation_settings"};
-    static const char *const scalars[] = {"index",
-                                          "type",
-                                          "object",
-                                          "message",
-                                          "detail",
-                                          "stop",
-                                          "tokens_predicted",
-                                          "completion_tokens",
-                                          "output_token_logprobs_length"};
-    for (size_t i = 0; i < COUNT_OF(whole); i++)
-        if (strcmp(key, whole[i]) == 0)
-            return true;
+static bool is_field(const struct server_answer *answer, char byte) {
+    const char *key = answer->walk.key;
+    if (string_in(key,
+                  STRINGS("token", "bytes", "error", "finish_reason", "generation_settings")) ||
+        (answer->wants_parts && is(key, "prompt_token_ids")))
+        return true;
     if (byte == '{' || byte == '[')
         return false;
-    for (size_t i = 0; i < COUNT_OF(scalars); i++)
-        if (strcmp(key, scalars[i]) == 0)
-            return true;
-    return server_is_entry_key(key);
+    return string_in(key, STRINGS(ID_KEYS, TEXT_KEYS, VALUE_KEYS, "prob", "rank", "index", "type",
+                                  "object", "message", "detail", "stop", "tokens_predicted",
+                                  "completion_tokens", "output_token_logprobs_length")) ||
+           (answer->wants_parts && string_in(key, STRINGS("response", "generated_text", "delta",
+                                                          "done", "finishReason", "responseId")));
 }
 
 /* Takes over `value`. Of two members with one key, the first counts. */
@@ -370,17 +332,26 @@ static bool on_key(struct server_answer *answer, struct error *error) {
         level->shape = shape;
     if (kind != KEY_OTHER)
         return read_array(answer, level, kind, error);
-    if (!is_field(answer->walk.key, byte))
+    if (!is_field(answer, byte))
         return true;
     cJSON *value = json_walk_value(&answer->walk, error);
     return value && add_field(level, answer->walk.key, value, error);
+}
+
+static void drop_parts(struct server_answer *answer) {
+    for (; answer->parts.count; answer->parts.count--) {
+        cJSON_Delete(answer->parts.at[answer->parts.count - 1].fields);
+        free(answer->parts.at[answer->parts.count - 1].text);
+    }
 }
 
 static void on_open(struct server_answer *answer) {
     unsigned depth = answer->walk.depth - 1;
     struct answer_level *level = &answer->levels[depth];
     cJSON_Delete(level->fields);
-    *level = (struct answer_level){.first_row = answer->rows.count};
+    *level = (struct answer_level){.first_row = answer->rows.count,
+                                   .first_text = answer->text.count,
+                                   .part.offset = source_offset(answer->walk.source) - 1};
     if (depth)
         level[-1].children++;
     if (depth && answer->walk.brackets[depth - 1] == '}')
@@ -388,12 +359,17 @@ static void on_open(struct server_answer *answer) {
     if (!answer->open && answer->walk.brackets[depth] == '}') {
         answer->open = true;
         answer->root = depth;
+        drop_parts(answer);
     }
 }
 
 static bool add_row(struct server_answer *answer, unsigned depth, struct index_range list,
                     size_t chosen, struct error *error) {
-    struct server_row row = {answer->levels[depth].shape, list, chosen, UNKNOWN_CHOICE, false};
+    struct answer_level *level = &answer->levels[depth];
+    struct server_row row = {
+        .shape = level->shape, .list = list, .chosen = chosen, .choice = UNKNOWN_CHOICE};
+    level->part.rows++;
+    level->part.shape = level->shape;
     for (unsigned i = 0; i <= depth; i++)
         row.verbose |= strcmp(answer->levels[i].key, "__verbose") == 0;
     if (!array_grow(&answer->rows, 1, error))
@@ -436,24 +412,72 @@ static bool add_parallel_rows(struct server_answer *answer, unsigned depth, stru
     return true;
 }
 
-/* The innermost "index", or place in an array of completions, says whose a row is. */
-static void assign_choice(struct server_answer *answer, unsigned depth) {
+/* Which completion a level says that the rows inside it are of: its "index", or its place in an
+ * array of completions. `shape` is theirs, or NULL. */
+static int64_t choice_of(const struct server_answer *answer, unsigned depth,
+                         const struct server_shape *shape) {
     const struct answer_level *level = &answer->levels[depth];
-    uint64_t index;
-    bool has_index = json_whole(json_get(level->fields, "index"), INT32_MAX, &index);
-    int first = depth ? server_first_choice(level[-1].key) : -1;
+    const char *array = depth ? level[-1].key : "";
     int64_t place = depth ? (int64_t)level[-1].children - 1 : 0;
-    for (size_t i = level->first_row; i < answer->rows.count; i++) {
+    uint64_t index;
+    if (json_whole(json_get(level->fields, "index"), INT32_MAX, &index) &&
+        !(shape && shape->index_is_step))
+        return (int64_t)index;
+    if (is(array, "choices") || is(array, "candidates"))
+        return place;
+    if (is(array, "best_of_sequences"))
+        return 1 + place;
+    return depth != answer->root ? UNKNOWN_CHOICE : shape && shape->cumulative ? place : 0;
+}
+
+/* The innermost level that says whose a row is decides. */
+static void assign_choice(struct server_answer *answer, unsigned depth) {
+    for (size_t i = answer->levels[depth].first_row; i < answer->rows.count; i++) {
         struct server_row *row = &answer->rows.at[i];
-        if (row->choice != UNKNOWN_CHOICE)
-            continue;
-        if (has_index && !row->shape->index_is_step)
-            row->choice = (int64_t)index;
-        else if (first >= 0)
-            row->choice = first + place;
-        else if (depth == answer->root)
-            row->choice = row->shape->cumulative ? place : 0;
+        if (row->choice == UNKNOWN_CHOICE) {
+            row->choice = choice_of(answer, depth, row->shape);
+            row->nested = depth != answer->root && answer->walk.brackets[depth] == '}';
+        }
     }
+}
+
+bool chars_append(struct chars *chars, const char *text, struct error *error) {
+    if (!array_grow(chars, strlen(text) + 1, error))
+        return false;
+    chars->count = (size_t)(stpcpy(chars->at + chars->count, text) - chars->at);
+    return true;
+}
+
+/* Makes a part of a level that has closed, or hands its rows and its text to the level around. */
+static bool gather_part(struct server_answer *answer, unsigned depth, struct error *error) {
+    struct answer_level *level = &answer->levels[depth];
+    struct server_part part = level->part;
+    const char *text = cJSON_GetStringValue(
+        json_any(level->fields, STRINGS("text", "content", "response", "generated_text", "delta")));
+    if (text && !chars_append(&answer->text, text, error))
+        return false;
+    part.choice = choice_of(answer, depth, part.shape);
+    part.verbose = is(level->key, "__verbose");
+    if ((part.choice == UNKNOWN_CHOICE && !part.verbose) || answer->walk.brackets[depth] != '}') {
+        level[-1].part.rows += part.rows;
+        level[-1].part.shape = part.shape ? part.shape : level[-1].part.shape;
+        if (!string_in(level->key, STRINGS("", "message", "delta", "content", "parts", "output")))
+            answer->text.count = level->first_text;
+        return true;
+    }
+    size_t length = answer->text.count - level->first_text;
+    answer->text.count = level->first_text;
+    /* A tool call has an "index" too. */
+    if (!part.rows && depth != answer->root &&
+        !string_in(level[-1].key, STRINGS("choices", "candidates")))
+        return true;
+    if (!array_grow(&answer->parts, 1, error))
+        return false;
+    part.choice += part.choice == UNKNOWN_CHOICE;
+    part.fields = cJSON_Duplicate(level->fields, true);
+    part.text = length ? strndup(answer->text.at + level->first_text, length) : NULL;
+    answer->parts.at[answer->parts.count++] = part;
+    return (!part.fields == !level->fields && !part.text == !length) || fail_memory(error);
 }
 
 static bool on_close(struct server_answer *answer, struct error *error) {
@@ -464,9 +488,11 @@ static bool on_close(struct server_answer *answer, struct error *error) {
                                                : add_parallel_rows(answer, depth, error)))
         return false;
     assign_choice(answer, depth);
+    if (answer->wants_parts && !gather_part(answer, depth, error))
+        return false;
     answer->open &= depth != answer->root;
     if (depth != answer->root + 1 || !level->fields ||
-        (strcmp(level->key, "meta_info") != 0 && strcmp(level->key, "response") != 0))
+        !string_in(level->key, STRINGS("meta_info", "response")))
         return true;
     cJSON *fields = level->fields;
     level->fields = NULL;
@@ -516,7 +542,11 @@ enum input_status server_answer_read(struct server_answer *answer, size_t most_t
 void server_answer_free(struct server_answer *answer) {
     for (size_t i = 0; i < JSON_MAX_DEPTH; i++)
         cJSON_Delete(answer->levels[i].fields);
-    server_tokens_free(&answer->tokens);
+    drop_parts(answer);
+    free(answer->parts.at);
+    free(answer->text.at);
+    free(answer->tokens.at);
+    free(answer->tokens.texts.at);
     free(answer->lists.at);
     free(answer->rows.at);
 }

@@ -1,19 +1,34 @@
 /* Bytes from a file or a pipe. */
-#include "cli/write.h"
+#include "input/source.h"
+#include "input/guard.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 atomic_int interrupt_signal;
+
+enum match match_magic(struct bytes bytes, const char *magic) {
+    size_t length = strlen(magic);
+    size_t shown = bytes.count < length ? bytes.count : length;
+    if (shown && memcmp(bytes.at, magic, shown) != 0)
+        return MATCH_NO;
+    return shown == length ? MATCH_YES : MATCH_MORE;
+}
+
+bool bytes_start_with(struct bytes bytes, const char *prefix) {
+    return match_magic(bytes, prefix) == MATCH_YES;
+}
+
+struct bytes past_mark(struct bytes bytes) {
+    return bytes_start_with(bytes, "\xEF\xBB\xBF") ? bytes_from(bytes, 3) : bytes;
+}
 
 /* Windows keep the page tables small however long the file is. They start on a huge page. */
 #define WINDOW_BYTES ((uint64_t)32 << 20)
@@ -69,11 +84,6 @@ static const void *mapping_find(const struct mapping *mapping, uint64_t offset, 
     if (!mapping || offset < mapping->offset || offset + count > mapping->offset + mapping->count)
         return NULL;
     return mapping->at + (offset - mapping->offset);
-}
-
-static struct mapping *mapping_retain(struct mapping *mapping) {
-    mapping->references++;
-    return mapping;
 }
 
 void mapping_release(struct mapping *mapping) {
@@ -234,7 +244,7 @@ static const void *file_map(struct file_device *file, uint64_t offset, size_t co
     }
     const void *bytes = mapping_find(file->mapping, at, count);
     if (bytes)
-        *mapping = mapping_retain(file->mapping);
+        (*mapping = file->mapping)->references++;
     return bytes;
 }
 
@@ -295,15 +305,13 @@ static void close_events(struct device *device) {
     free(device);
 }
 
-/* Gives the data of the events in `lines`, which it owns if it succeeds. */
-static struct device *events_new(struct source *lines, struct error *error) {
+/* Gives the data of the events in `lines`, which it owns. NULL if there is no memory. */
+static struct device *events_new(struct source *lines) {
     struct events *self = malloc(sizeof *self);
-    if (!self) {
-        (void)fail_memory(error);
-        return NULL;
-    }
-    *self = (struct events){.device = {.read = read_data, .close = close_events}, .lines = lines};
-    return &self->device;
+    if (self)
+        *self =
+            (struct events){.device = {.read = read_data, .close = close_events}, .lines = lines};
+    return (struct device *)self;
 }
 
 enum { FIRST_READ = 4096, READ_AHEAD = 1 << 17, LARGE_READ = 1 << 15, GLANCE = 64 };
@@ -356,6 +364,16 @@ struct source *source_from_fd(int fd, const struct wait_hooks *hooks, struct err
                                                          : NULL;
 }
 
+struct source *source_open_argument(const char *path, const struct wait_hooks *hooks,
+                                    struct error *error) {
+    return strcmp(path, "-") == 0 ? source_from_fd(STDIN_FILENO, hooks, error)
+                                  : source_open(path, hooks, error);
+}
+
+const char *argument_name(const char *path) {
+    return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
 void source_close(struct source *source) {
     if (!source)
         return;
@@ -381,11 +399,10 @@ static bool decode(struct source *source, bool events, unsigned threads, struct 
     if (!inner)
         return fail_memory(error);
     *inner = *source;
-    struct device *device =
-        events ? events_new(inner, error) : unzstd_new(inner, inner->file, threads, error);
+    struct device *device = events ? events_new(inner) : unzstd_new(inner, inner->file, threads);
     if (!device) {
         free(inner);
-        return false;
+        return fail_memory(error);
     }
     *source = (struct source){.device = device, .read_ahead = READ_AHEAD};
     return true;
@@ -449,9 +466,30 @@ bool source_peek(struct source *source, size_t want, struct bytes *view, struct 
     return true;
 }
 
+struct bytes source_held(const struct source *source) {
+    return source->held;
+}
+
+bool source_peek_all(struct source *source, unsigned limit_mib, bool text, struct bytes *view,
+                     struct error *error) {
+    size_t limit = (size_t)limit_mib << 20;
+    for (size_t want = 1 << 16; source_size(source) <= (int64_t)limit;
+         want = want < limit / 2 ? 2 * want : limit) {
+        if (!source_peek(source, want + 1, view, error))
+            return false;
+        if (text && view->count && memchr(view->at, 0, view->count))
+            return fail(error, "this is not plain text; save it as UTF-8");
+        if (view->count <= want)
+            return true;
+        if (want == limit)
+            break;
+    }
+    return fail(error, "it is past the limit of %u MiB", limit_mib);
+}
+
 void source_take(struct source *source, size_t count) {
     if (count)
-        source->held = (struct bytes){source->held.at + count, source->held.count - count};
+        source->held = bytes_from(source->held, count);
 }
 
 bool source_starts_with(struct source *source, const char *prefix, bool *match,
@@ -611,6 +649,15 @@ bool source_spool_once(struct source *source, struct spool *spool, size_t number
         part->size = (int64_t)source->arrived;
     }
     return attach_copy(source, spool->fd, false, part->start, 0, part->size, error);
+}
+
+bool spool_open(const struct spool *spool, size_t number, struct source **source,
+                struct error *error) {
+    const struct spool_part *part = number < spool->parts.count ? &spool->parts.at[number] : NULL;
+    *source = NULL;
+    return !part || !part->copied ||
+           ((*source = source_new(spool->fd, false, NULL, error)) &&
+            attach_copy(*source, spool->fd, false, part->start, 0, part->size, error));
 }
 
 void spool_close(struct spool *spool) {

@@ -12,13 +12,26 @@
  * SA_RESTART, so a wait that fails with EINTR looks here and gives up if it is set. */
 extern atomic_int interrupt_signal;
 
-/* Bytes from a file or a pipe, buffered so that a reader can look before it takes. No call waits
- * for more bytes than it was asked for. Errors do not name the file: the caller does. */
-
 struct bytes {
     const unsigned char *at;
     size_t count;
 };
+
+static inline struct bytes bytes_from(struct bytes bytes, size_t start) {
+    return (struct bytes){bytes.at + start, bytes.count - start};
+}
+
+enum match { MATCH_NO, MATCH_YES, MATCH_MORE };
+
+/* Whether the bytes begin with `magic`, or yet may. */
+enum match match_magic(struct bytes bytes, const char *magic);
+bool bytes_start_with(struct bytes bytes, const char *prefix);
+
+/* The bytes after a UTF-8 byte order mark, if they have one. */
+struct bytes past_mark(struct bytes bytes);
+
+/* Bytes from a file or a pipe, buffered so that a reader can look before it takes. No call waits
+ * for more bytes than it was asked for. Errors do not name the file: the caller does. */
 
 /* Either may be NULL. */
 struct wait_hooks {
@@ -31,9 +44,16 @@ struct source;
 struct mapping;
 
 /* `hooks` may be NULL. A descriptor that the caller gave is left open. A file that is also an
- * output of this run is refused (see io/guard.h). */
+ * output of this run is refused (see guard.h). */
 struct source *source_open(const char *path, const struct wait_hooks *hooks, struct error *error);
 struct source *source_from_fd(int fd, const struct wait_hooks *hooks, struct error *error);
+
+/* For a file that the user names, where "-" is standard input; and its name for messages. */
+struct source *source_open_argument(const char *path, const struct wait_hooks *hooks,
+                                    struct error *error);
+const char *argument_name(const char *path);
+
+/* Takes NULL too. */
 void source_close(struct source *source);
 
 /* If the bytes are zstd, the source gives their content from here on. */
@@ -45,6 +65,13 @@ bool source_unwrap_events(struct source *source, struct error *error);
 /* Shows all that is buffered: at least `want` bytes, unless the end comes first. The view lasts
  * until the next call other than source_take. */
 bool source_peek(struct source *source, size_t want, struct bytes *view, struct error *error);
+
+/* The same for what has come, with no wait. */
+struct bytes source_held(const struct source *source);
+
+/* The same for all of a small file. If it must be `text`, a zero byte is an error. */
+bool source_peek_all(struct source *source, unsigned limit_mib, bool text, struct bytes *view,
+                     struct error *error);
 
 /* Moves past `count` bytes of the last view. */
 void source_take(struct source *source, size_t count);
@@ -58,7 +85,7 @@ bool source_read(struct source *source, void *into, size_t count, size_t *done,
                  struct error *error);
 bool source_skip(struct source *source, uint64_t count, uint64_t *done, struct error *error);
 
-/* Passes over as many whole frames of rows (see io/marker.h) as fit in `limit` bytes. */
+/* Passes over as many whole frames of rows (see struct marker) as fit in `limit` bytes. */
 bool source_skip_frames(struct source *source, uint64_t limit, uint64_t *done, struct error *error);
 
 /* Says that reads of `size` bytes will follow, so that large ones can bypass the buffer. */
@@ -90,6 +117,10 @@ struct spool {
  * first call with a `number` copies it. The spool must outlive the source. */
 bool source_spool_once(struct source *source, struct spool *spool, size_t number,
                        struct error *error);
+
+/* Sets `*source` to a new one for that copy, or to NULL if it has not been made. */
+bool spool_open(const struct spool *spool, size_t number, struct source **source,
+                struct error *error);
 void spool_close(struct spool *spool);
 
 /* Takes `count` bytes without copying them, and a reference to their mapping. NULL, with nothing
@@ -104,8 +135,6 @@ void source_copy_rows(struct source *source, bool copy);
 
 /* A window of a regular file in memory, shared by reference count among threads. Reading a part
  * that the file has lost gives zeros rather than SIGBUS, and mapping_intact then says so. */
-
-struct mapping;
 
 void mapping_release(struct mapping *mapping);
 
@@ -145,9 +174,9 @@ struct file_device {
 bool file_read_at(const struct file_device *file, void *into, size_t count, uint64_t offset,
                   size_t *got, struct error *error);
 
-/* Decompresses `packed`, which it owns if it succeeds. `file` is packed's, if that has a size. */
-struct device *unzstd_new(struct source *packed, const struct file_device *file, unsigned threads,
-                          struct error *error);
+/* Decompresses `packed`, which it owns; NULL if there is no memory. `file` is packed's, if that has
+ * a size. */
+struct device *unzstd_new(struct source *packed, const struct file_device *file, unsigned threads);
 
 /* Before each zstd frame that we write stands a skippable frame, which zstd itself ignores. It
  * lets a reader check the frame whole, give it to another thread, or pass over it. */
@@ -169,11 +198,6 @@ static inline struct marker marker_make(uint32_t packed, uint32_t content, uint3
     return (struct marker){MARKER_MAGIC, 16,        packed,
                            content,      only_rows, ~(packed + content + only_rows)};
 }
-
-/* A queue of marked zstd frames, each decompressed and checked whole, by threads if there are any.
- * One thread at a time may call these. */
-
-struct frames;
 
 /* The thread pool: tasks start in the order in which they were submitted. One thread at a time may
  * call these functions. */

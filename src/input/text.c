@@ -1,14 +1,11 @@
 /* Rows with no header: text, a row a line, or bare bytes. */
-#include "dump/dump.h"
-#include "input/format.h"
+#include "input/text.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <strings.h>
-
-/* Text, a row a line. */
 
 /* These two take the number of the first line of data. */
 #define ONE_A_LINE                                                                                 \
@@ -90,7 +87,7 @@ static bool is_prose(struct bytes bytes, bool final) {
 
 /* With --vocab-size the other reading is bare rows, a few of which may well be printable. */
 static enum match match_text(const struct head *head) {
-    struct bytes bytes = past_mark(head->bytes);
+    struct bytes bytes = head->text;
     for (size_t i = 0; i < bytes.count; i++)
         if (is_control(bytes.at[i]))
             return MATCH_NO;
@@ -103,24 +100,20 @@ static enum match match_text(const struct head *head) {
 
 /* Looks only at what has come, so that a live producer is not kept waiting. */
 static bool more_numbers_wait(const struct lines *lines, bool part_counts) {
-    struct bytes view;
-    struct error none;
-    return source_peek(lines->source, 0, &view, &none) && has_numeric_line(view, part_counts) &&
+    struct bytes view = source_held(lines->scanner.source);
+    return has_numeric_line(view, part_counts) &&
            (!lines->depth || memchr(view.at, ']', view.count) || memchr(view.at, ')', view.count));
 }
 
 /* Whether a later field of the object being read holds ids, as in the printout of torch.topk. */
 static bool ids_follow(const struct lines *lines) {
-    static const char *const fields[] = {
-        "indices=", "indices':", "ids=", "ids':", "bytes=", "bytes':"};
-    struct bytes view;
-    struct error none;
-    if (!lines->has_fields || !source_peek(lines->source, 0, &view, &none) || !view.count)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        if (memmem(view.at, view.count, fields[i], strlen(fields[i])))
-            return true;
-    return false;
+    struct bytes view = source_held(lines->scanner.source);
+    const char *const *field =
+        STRINGS("indices=", "indices':", "ids=", "ids':", "bytes=", "bytes':");
+    while (*field && !(lines->has_fields && view.count &&
+                       memmem(view.at, view.count, *field, strlen(*field))))
+        field++;
+    return *field;
 }
 
 static struct look look_at(const struct lines *lines) {
@@ -202,7 +195,7 @@ static bool check_table(struct text *text, struct look b, struct error *error) {
 static bool open_text(struct reader *reader, struct error *error) {
     struct text *text = reader->state;
     struct lines *lines = &text->lines;
-    *lines = (struct lines){.source = reader->source, .reader = reader};
+    *lines = (struct lines){.scanner.source = reader->source, .reader = reader};
     enum input_status status = lines_next(lines, error);
     if (status == INPUT_END)
         return lines->titles || lines->has_fields ? lines_refuse_titles(lines, error)
@@ -228,13 +221,13 @@ static bool open_text(struct reader *reader, struct error *error) {
     return reader_set_vocab_size(reader, first.count - text->skipped, error);
 }
 
-static enum input_status next_text(struct reader *reader, struct row_buffer *slot,
+static enum input_status next_text(struct reader *reader, struct row_buffer *buffer,
                                    struct error *error) {
     struct text *text = reader->state;
     struct lines *lines = &text->lines;
     size_t width = text->first_look.count;
     if (text->first_row) {
-        enum input_status status = row_buffer_copy(slot, text->first_row + text->skipped, error);
+        enum input_status status = row_buffer_copy(buffer, text->first_row + text->skipped, error);
         free(text->first_row);
         text->first_row = NULL;
         return status;
@@ -253,7 +246,7 @@ static enum input_status next_text(struct reader *reader, struct row_buffer *slo
             lines->list_line, lines->numbers.count, text->first_line, width);
     if (reader->header.vocab_size == 1 && !reader->options->vocab_size)
         return row_fail(error, ONE_A_LINE, text->first_line);
-    return row_buffer_copy(slot, lines->numbers.at + text->skipped, error);
+    return row_buffer_copy(buffer, lines->numbers.at + text->skipped, error);
 }
 
 static void close_text(struct reader *reader) {
@@ -265,6 +258,7 @@ static void close_text(struct reader *reader) {
 const struct format text_format = {
     .name = "text",
     .match = match_text,
+    .bare = true,
     .state_size = sizeof(struct text),
     .open = open_text,
     .next = next_text,
@@ -335,14 +329,14 @@ static bool check_first_row(const struct row *row, struct error *error) {
                 dtype_name(row->dtype));
 }
 
-static enum input_status next_headerless(struct reader *reader, struct row_buffer *slot,
+static enum input_status next_headerless(struct reader *reader, struct row_buffer *buffer,
                                          struct error *error) {
     const struct header *header = &reader->header;
     enum input_status status =
-        row_buffer_read(slot, reader->source, header->dtype, header->vocab_size, error);
+        row_buffer_read(buffer, reader->source, header->dtype, header->vocab_size, error);
     uint64_t read = source_offset(reader->source) - (uint64_t)reader->options->skip_bytes;
     if (status == INPUT_ROW && read == stride(header) && !reader->options->values &&
-        !check_first_row(&slot->row, error))
+        !check_first_row(&buffer->row, error))
         return INPUT_ERROR;
     if (status == INPUT_ERROR && read % stride(header)) {
         struct error cause = *error;
@@ -370,6 +364,7 @@ static bool skip_headerless(struct reader *reader, uint64_t count, uint64_t *don
 const struct format headerless_format = {
     .name = "headerless",
     .match = match_headerless,
+    .bare = true,
     .open = open_headerless,
     .next = next_headerless,
     .skip = skip_headerless,

@@ -1,16 +1,113 @@
 /* Reads vocabularies from tokenizers' files. */
-#include "dump/dump.h"
-#include "input/vocab.h"
+#include "input/gguf.h"
 
 #include <ctype.h>
 #include <dirent.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
+
+/* From a token's name in a tokenizer's file to the bytes that it stands for. */
+
+/* What happens to spaces in the first token of a text. */
+enum opening {
+    OPENING_KEPT,
+    OPENING_TRIMMED,  /* one leading space goes */
+    OPENING_UNMARKED, /* every space marker goes */
+};
+
+struct spelling {
+    bool byte_level;    /* each byte is written as a printable character, as in GPT-2 */
+    bool byte_fallback; /* <0x0A> is a byte */
+    bool spaced;        /* a space comes before every token */
+    const char *marker; /* what stands for a space, or NULL */
+    enum opening opening;
+};
+
+static bool piece_starts_with(struct piece piece, const char *prefix) {
+    return bytes_start_with((struct bytes){(const unsigned char *)piece.bytes, piece.length},
+                            prefix);
+}
+
+/* Printable Latin-1 stands for itself, and the 68 other bytes follow in order from U+0100.
+ * Returns -1 for a character outside that alphabet. */
+static int byte_of_character(unsigned code) {
+    if (code < 0x100)
+        return (code > 0x20 && code < 0x7F) || (code > 0xA0 && code != 0xAD) ? (int)code : -1;
+    if (code <= 0x120)
+        return (int)code - 0x100;
+    if (code <= 0x142)
+        return (int)code - 0x121 + 0x7F;
+    return code == 0x143 ? 0xAD : -1;
+}
+
+static bool read_byte_level(struct piece name, char *out, size_t *length) {
+    const uint8_t *bytes = (const uint8_t *)name.bytes;
+    *length = 0;
+    for (size_t i = 0; i < name.length; i++) {
+        unsigned code = bytes[i];
+        if (code >= 0x80) {
+            if ((code & 0xE0) != 0xC0 || ++i == name.length)
+                return false;
+            code = (code & 0x1F) << 6 | (bytes[i] & 0x3FU);
+        }
+        int byte = byte_of_character(code);
+        if (byte < 0)
+            return false;
+        out[(*length)++] = (char)byte;
+    }
+    return true;
+}
+
+static bool read_byte_token(struct piece name, char *out) {
+    if (name.length != 6 || !piece_starts_with(name, "<0x") || name.bytes[5] != '>' ||
+        !isxdigit((uint8_t)name.bytes[3]) || !isxdigit((uint8_t)name.bytes[4]))
+        return false;
+    *out = (char)strtoul(name.bytes + 3, NULL, 16);
+    return true;
+}
+
+static size_t replace_markers(struct piece name, const char *marker, bool drop, char *out) {
+    size_t length = 0;
+    while (name.length) {
+        bool marked = marker && piece_starts_with(name, marker);
+        if (!marked || !drop)
+            out[length++] = marked ? ' ' : *name.bytes;
+        size_t step = marked ? strlen(marker) : 1;
+        name = (struct piece){name.bytes + step, name.length - step};
+    }
+    return length;
+}
+
+/* `room` holds a byte more than the name. */
+static struct piece spell(struct piece name, const struct spelling *spelling, enum opening opening,
+                          char *room) {
+    char *out = room + 1;
+    size_t length = 1;
+    if (!(spelling->byte_fallback && read_byte_token(name, out)) &&
+        !(spelling->byte_level && read_byte_level(name, out, &length)))
+        length = replace_markers(name, spelling->marker, opening == OPENING_UNMARKED, out);
+    if (spelling->spaced) {
+        *--out = ' ';
+        length++;
+    }
+    bool trim = opening == OPENING_TRIMMED && length && *out == ' ';
+    return (struct piece){out + trim, length - trim};
+}
+
+static bool vocab_spell(struct vocab *vocab, uint32_t token, struct piece name,
+                        const struct spelling *spelling, struct error *error) {
+    char *room = malloc(name.length + 2);
+    if (!room)
+        return fail_memory(error);
+    bool stored =
+        vocab_set(vocab, token, spell(name, spelling, OPENING_KEPT, room), error) &&
+        vocab_set_opening(vocab, token, spell(name, spelling, spelling->opening, room), error);
+    free(room);
+    return stored;
+}
 
 /* Hugging Face's tokenizer.json, and the bare map of tokens to ids in vocab.json. */
 
@@ -26,8 +123,7 @@ static char *string_at(const cJSON *object, const char *key) {
 }
 
 static bool says(const cJSON *object, const char *key, const char *value) {
-    const char *string = string_at(object, key);
-    return string && strcmp(string, value) == 0;
+    return strcmp(json_text(object, key), value) == 0;
 }
 
 static void hide_nuls(struct piece text, char *out) {
@@ -88,8 +184,8 @@ static bool read_decoder(const cJSON *decoder, struct spelling *spelling, struct
     bool sequence = says(decoder, "type", "Sequence"), fused = false;
     const cJSON *step = sequence ? cJSON_GetArrayItem(json_get(decoder, "decoders"), 0) : decoder;
     for (; step; step = sequence ? step->next : NULL) {
-        const char *type = string_at(step, "type");
-        if (!type || !*type)
+        const char *type = json_text(step, "type");
+        if (!*type)
             return fail(error, "its decoder has no \"type\"");
         if (!read_decoder_step(step, &fused, spelling))
             return fail(error,
@@ -178,14 +274,12 @@ static bool read_added(struct vocab *vocab, const cJSON *added, const struct spe
 
 /* vocab.json does not mark its special tokens, so they are told by their names. */
 static bool guess_special(struct vocab *vocab, const cJSON *map, struct error *error) {
-    static const char *const usual[] = {"<s>", "</s>", "<unk>", "<pad>", "<mask>"};
     for (const cJSON *entry = map->child; entry; entry = entry->next) {
         const char *name = entry->string;
         size_t length = strlen(name);
-        bool special =
-            length > 4 && strncmp(name, "<|", 2) == 0 && strcmp(name + length - 2, "|>") == 0;
-        for (size_t i = 0; *name == '<' && i < COUNT_OF(usual); i++)
-            special |= strcmp(name, usual[i]) == 0;
+        bool special = *name == '<' &&
+                       (string_in(name, STRINGS("<s>", "</s>", "<unk>", "<pad>", "<mask>")) ||
+                        (length > 4 && name[1] == '|' && strcmp(name + length - 2, "|>") == 0));
         if (special && !vocab_set_special(vocab, (uint32_t)entry->valueint, error))
             return false;
     }
@@ -226,11 +320,12 @@ static bool check_text(struct piece text, struct error *error) {
     return values <= MAX_VALUES || fail(error, "its JSON is past the limit of 2^23 values");
 }
 
-static bool vocab_is_json(struct piece start) {
-    size_t i = piece_starts_with(start, "\xEF\xBB\xBF") ? 3 : 0;
-    while (i < start.length && isspace((uint8_t)start.bytes[i]))
+static bool vocab_is_json(struct bytes start) {
+    struct bytes text = past_mark(start);
+    size_t i = 0;
+    while (i < text.count && isspace(text.at[i]))
         i++;
-    return i < start.length && start.bytes[i] == '{';
+    return i < text.count && text.at[i] == '{';
 }
 
 static bool vocab_read_json(struct vocab *vocab, struct piece file, struct error *error) {
@@ -426,27 +521,15 @@ static bool vocab_read_gguf(struct vocab *vocab, struct source *source, struct e
 
 /* Tells which kind of vocabulary a file holds. */
 
-#define MAX_FILE_BYTES ((size_t)256 << 20)
-#define TOO_LARGE "a vocabulary file is limited to 256 MiB"
-
-enum { GLANCE = 4096, SHOWN_BYTES = 12, FILE_PATH_SIZE = PATH_MAX + NAME_MAX + 1 };
+enum {
+    MAX_FILE_MIB = 256,
+    GLANCE = 4096,
+    SHOWN_BYTES = 12,
+    FILE_PATH_SIZE = PATH_MAX + NAME_MAX + 1
+};
 
 static struct piece piece_of(struct bytes bytes) {
     return (struct piece){(const char *)bytes.at, bytes.count};
-}
-
-static bool peek_all(struct source *source, struct bytes *view, struct error *error) {
-    if (source_size(source) > (int64_t)MAX_FILE_BYTES)
-        return fail(error, TOO_LARGE);
-    size_t want;
-    do {
-        want = view->count < MAX_FILE_BYTES / 2 ? 2 * view->count : MAX_FILE_BYTES + 1;
-        if (!source_peek(source, want, view, error))
-            return false;
-        if (view->count > MAX_FILE_BYTES)
-            return fail(error, TOO_LARGE);
-    } while (view->count >= want);
-    return true;
 }
 
 static bool refuse(struct piece start, struct error *error) {
@@ -467,25 +550,21 @@ static bool refuse(struct piece start, struct error *error) {
     return fail(error, "no vocabulary starts with \"%.*s\"; " GIVE_TOKENIZER, shown, start.bytes);
 }
 
-static bool read_by_kind(struct vocab *vocab, struct source *source, struct error *error) {
-    bool compressed;
+/* Any file that vocab_load takes. */
+static bool vocab_read(struct vocab *vocab, struct source *source, struct error *error) {
+    bool compressed, ok;
     struct bytes view;
     if (!source_unwrap(source, 1, &compressed, error) || !source_peek(source, GLANCE, &view, error))
         return false;
-    struct piece start = piece_of(view);
-    if (piece_starts_with(start, GGUF_MAGIC))
-        return vocab_read_gguf(vocab, source, error);
-    if (vocab_is_llama2c(start))
-        return peek_all(source, &view, error) && vocab_read_llama2c(vocab, piece_of(view), error);
-    if (vocab_is_json(start))
-        return peek_all(source, &view, error) && vocab_read_json(vocab, piece_of(view), error);
-    return refuse(start, error);
-}
-
-/* Any file that vocab_load takes. The source stays the caller's. */
-static bool vocab_read(struct vocab *vocab, struct source *source, struct error *error) {
-    return read_by_kind(vocab, source, error) &&
-           (vocab_pieces(vocab)->count || fail(error, "it holds no tokens"));
+    bool llama2c = vocab_is_llama2c(piece_of(view));
+    if (bytes_start_with(view, GGUF_MAGIC))
+        ok = vocab_read_gguf(vocab, source, error);
+    else if (llama2c || vocab_is_json(view))
+        ok = source_peek_all(source, MAX_FILE_MIB, false, &view, error) &&
+             (llama2c ? vocab_read_llama2c : vocab_read_json)(vocab, piece_of(view), error);
+    else
+        ok = refuse(piece_of(view), error);
+    return ok && (vocab_pieces(vocab)->count || fail(error, "it holds no tokens"));
 }
 
 /* How good a file of a model's folder is for its texts; 0 if it is of no use. vocab.json comes last
@@ -539,7 +618,7 @@ static bool read_named_file(struct vocab *vocab, const char *path, uint32_t size
     struct source *source = source_open(path, NULL, error);
     struct bytes view;
     bool ok = source && source_peek(source, GLANCE, &view, error);
-    bool gguf = ok && piece_starts_with(piece_of(view), GGUF_MAGIC);
+    bool gguf = ok && bytes_start_with(view, GGUF_MAGIC);
     ok = ok &&
          (gguf || ends_with(path, "tokenizer.json") || ends_with(path, "vocab.json") ||
           ends_with(path, "tokenizer.bin")) &&

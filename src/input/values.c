@@ -1,3 +1,4 @@
+/* Whether rows hold logits, log-probabilities or probabilities: --values. */
 #include "input/format.h"
 
 #include <math.h>
@@ -16,12 +17,9 @@ static float value_at(const struct row *row, uint32_t i) {
     return row->list ? row->list->logits[i] : row_logit(row, i);
 }
 
-/* The native format holds logits by definition, and releases have stored any numbers in it. */
 void values_start(struct reader *reader) {
-    bool told = reader->format == &logprobs_format ||
-                (reader->format == &native_format && !reader->options->runner);
     reader->values = reader->options->values ? reader->options->values
-                     : told                  ? VALUES_LOGITS
+                     : reader->holds_logits  ? VALUES_LOGITS
                                              : VALUES_UNSAID;
     if (reader->header.log_probs && reader->values == VALUES_PROBS)
         reader_note(reader, WARN_VALUES, "it holds log-probabilities, so --values is not applied");
@@ -71,49 +69,35 @@ static bool check_unsaid(struct reader *reader, const struct row *row, struct er
     return true;
 }
 
-/* The relative error of listed values, by the narrowest type that holds them all. */
-static double precision(const struct top_list *list) {
-    uint32_t bits = 0;
-    for (uint32_t i = 0; i < list->count; i++)
-        bits |= float_bits(list->logits[i]);
-    return !(bits & 0xFFFF) ? 0x1p-8 : !(bits & 0x1FFF) ? 0x1p-11 : 0;
-}
-
-/* A list lies in the buffer that is filled from it, so its ids are copied too. */
-static bool refill_list(struct reader *reader, struct row_buffer *buffer, struct error *error) {
-    struct top_list list = *buffer->row.list;
-    struct ids ids = {0};
-    bool probs = reader->values == VALUES_PROBS, ok = true;
-    double rounding = precision(&list);
-    for (uint32_t i = 0; ok && i < list.count; i++)
-        ok = ids_push(&ids, list.ids[i], error);
-    list.ids = ids.at;
-    list.logits = reader->logs.at;
-    list.recorded_logit = probs ? logf(list.recorded_logit) : list.recorded_logit;
-    listed_bound_rest(&list, (struct rounding){probs ? rounding : 0, probs ? 0 : rounding});
-    ok = ok && listed_fill(buffer, &list, buffer->row.recorded, error);
-    ids_free(&ids);
-    return ok;
-}
-
 /* NaN is passed on, for the sampler to report. */
 static bool take_logs(struct reader *reader, struct row_buffer *buffer, struct error *error) {
     const struct row *row = &buffer->row;
+    struct draft *draft = &reader->draft;
     bool probs = reader->values == VALUES_PROBS;
-    if (!array_grow(&reader->logs, value_count(row), error))
+    uint32_t bits = 0;
+    if (!draft_start(draft, value_count(row), error))
         return false;
     for (uint32_t i = 0; i < value_count(row); i++) {
         float value = value_at(row, i);
         if (probs ? value < 0 || value > MOST_MASS : value > MOST_MASS - 1)
             return fail(error, "--values says that %g is a %sprobability, but it cannot be one",
                         value, probs ? "" : "log-");
-        reader->logs.at[i] = probs ? logf(value) : value;
+        bits |= float_bits(value);
+        draft->logits[i] = probs ? logf(value) : value;
     }
-    if (row->list)
-        return refill_list(reader, buffer, error);
-    reader->seen_logits = true;
-    return !probs || (row_buffer_intact(buffer, error) &&
-                      row_buffer_copy(buffer, reader->logs.at, error) == INPUT_ROW);
+    if (!row->list) {
+        reader->seen_logits = true;
+        return !probs || (row_buffer_intact(buffer, error) &&
+                          row_buffer_copy(buffer, draft->logits, error) == INPUT_ROW);
+    }
+    /* A list lies in the buffer that is filled from it, so its ids are copied too. */
+    struct top_list list = *row->list;
+    double rounding = narrowest_rounding(bits);
+    list.ids = memcpy(draft->ids, list.ids, list.count * sizeof *list.ids);
+    list.logits = draft->logits;
+    list.recorded_logit = probs ? logf(list.recorded_logit) : list.recorded_logit;
+    listed_bound_rest(&list, (struct rounding){probs ? rounding : 0, probs ? 0 : rounding});
+    return listed_fill(buffer, &list, row->recorded, error);
 }
 
 /* Of whole rows of log-probabilities, which need no change, only the first is checked. */

@@ -1,9 +1,7 @@
-/* Token texts. */
-#include "input/vocab.h"
+/* The texts of tokens, and ids for the tokens that a server gives none. */
+#include "input/format.h"
 
-#include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { BLOCK_SIZE = 1 << 16 };
 
@@ -72,8 +70,7 @@ static const struct piece *find(const struct table *table, int32_t token) {
 
 static bool holds(const struct table *table, uint32_t token, struct piece piece) {
     const struct piece *old = find(table, (int32_t)token);
-    return old && old->length == piece.length &&
-           (!piece.length || memcmp(old->bytes, piece.bytes, piece.length) == 0);
+    return old && piece_equal(*old, piece);
 }
 
 /* Pages from calloc cost nothing until they are written, so a few high ids take little memory. */
@@ -156,89 +153,6 @@ struct piece vocab_piece_after(const struct vocab *vocab, int32_t previous, int3
     return piece ? *piece : vocab_piece(vocab, token);
 }
 
-bool piece_starts_with(struct piece piece, const char *prefix) {
-    size_t length = strlen(prefix);
-    return piece.length >= length && memcmp(piece.bytes, prefix, length) == 0;
-}
-
-/* Printable Latin-1 stands for itself, and the 68 other bytes follow in order from U+0100.
- * Returns -1 for a character outside that alphabet. */
-static int byte_of_character(unsigned code) {
-    if (code < 0x100)
-        return (code > 0x20 && code < 0x7F) || (code > 0xA0 && code != 0xAD) ? (int)code : -1;
-    if (code <= 0x120)
-        return (int)code - 0x100;
-    if (code <= 0x142)
-        return (int)code - 0x121 + 0x7F;
-    return code == 0x143 ? 0xAD : -1;
-}
-
-static bool read_byte_level(struct piece name, char *out, size_t *length) {
-    const uint8_t *bytes = (const uint8_t *)name.bytes;
-    *length = 0;
-    for (size_t i = 0; i < name.length; i++) {
-        unsigned code = bytes[i];
-        if (code >= 0x80) {
-            if ((code & 0xE0) != 0xC0 || ++i == name.length)
-                return false;
-            code = (code & 0x1F) << 6 | (bytes[i] & 0x3FU);
-        }
-        int byte = byte_of_character(code);
-        if (byte < 0)
-            return false;
-        out[(*length)++] = (char)byte;
-    }
-    return true;
-}
-
-static bool read_byte_token(struct piece name, char *out) {
-    if (name.length != 6 || !piece_starts_with(name, "<0x") || name.bytes[5] != '>' ||
-        !isxdigit((uint8_t)name.bytes[3]) || !isxdigit((uint8_t)name.bytes[4]))
-        return false;
-    *out = (char)strtoul(name.bytes + 3, NULL, 16);
-    return true;
-}
-
-static size_t replace_markers(struct piece name, const char *marker, bool drop, char *out) {
-    size_t length = 0;
-    while (name.length) {
-        bool marked = marker && piece_starts_with(name, marker);
-        if (!marked || !drop)
-            out[length++] = marked ? ' ' : *name.bytes;
-        size_t step = marked ? strlen(marker) : 1;
-        name = (struct piece){name.bytes + step, name.length - step};
-    }
-    return length;
-}
-
-/* `room` holds a byte more than the name. */
-static struct piece spell(struct piece name, const struct spelling *spelling, enum opening opening,
-                          char *room) {
-    char *out = room + 1;
-    size_t length = 1;
-    if (!(spelling->byte_fallback && read_byte_token(name, out)) &&
-        !(spelling->byte_level && read_byte_level(name, out, &length)))
-        length = replace_markers(name, spelling->marker, opening == OPENING_UNMARKED, out);
-    if (spelling->spaced) {
-        *--out = ' ';
-        length++;
-    }
-    bool trim = opening == OPENING_TRIMMED && length && *out == ' ';
-    return (struct piece){out + trim, length - trim};
-}
-
-bool vocab_spell(struct vocab *vocab, uint32_t token, struct piece name,
-                 const struct spelling *spelling, struct error *error) {
-    char *room = malloc(name.length + 2);
-    if (!room)
-        return fail_memory(error);
-    bool stored =
-        vocab_set(vocab, token, spell(name, spelling, OPENING_KEPT, room), error) &&
-        vocab_set_opening(vocab, token, spell(name, spelling, spelling->opening, room), error);
-    free(room);
-    return stored;
-}
-
 enum { BUCKETS = 1 << 16 };
 
 struct invented {
@@ -290,11 +204,6 @@ bool names_learn(struct names *names, uint32_t id, struct piece text, struct err
     return known || vocab_set(names->vocab, id, text, error);
 }
 
-static bool has_text(const struct names *names, uint32_t id, struct piece text) {
-    struct piece own = vocab_piece(names->vocab, (int32_t)id);
-    return own.length == text.length && (!own.length || !memcmp(own.bytes, text.bytes, own.length));
-}
-
 bool names_invent(struct names *names, struct piece text, uint64_t row, uint32_t *id,
                   struct error *error) {
     if (names->learned)
@@ -306,7 +215,7 @@ bool names_invent(struct names *names, struct piece text, uint64_t row, uint32_t
         hash = draw_split(hash, (unsigned char)text.bytes[i]);
     struct invented *all = names->invented.at;
     uint32_t *first = &names->buckets[hash % BUCKETS];
-    while (*first && !has_text(names, *first - 1, text))
+    while (*first && !piece_equal(vocab_piece(names->vocab, (int32_t)*first - 1), text))
         first = &all[*first - 1].next;
     uint32_t *link =
         *first && all[*first - 1].row == row ? &all[all[*first - 1].given].twin : first;

@@ -1,4 +1,5 @@
-/* Decompresses zstd. */
+/* Decompresses zstd. Our marked frames are checked whole before use, by threads if there are any.
+ * Other frames are streamed. */
 #include "input/source.h"
 
 #include <stdlib.h>
@@ -12,7 +13,7 @@ enum { MAX_WORKERS = 5, SPARE_JOBS = 3, FRAMES_ALONE = 3, WORTH_THREADS = 2 << 2
 
 struct job {
     struct task task;
-    struct frames *frames;
+    struct unzstd *owner;
     struct marker marker;
     uint64_t offset;
     unsigned char *content;
@@ -28,9 +29,10 @@ struct worker {
     size_t capacity;
 };
 
-struct frames {
+struct unzstd {
+    struct device device;
     struct source *packed;
-    const struct file_device *file;
+    const struct file_device *file; /* of `packed`, from which threads read by offset; or NULL */
     unsigned threads;
     struct thread_pool *pool;               /* NULL until threads are worth starting */
     struct worker workers[1 + MAX_WORKERS]; /* the first is the caller's */
@@ -38,6 +40,11 @@ struct frames {
     size_t depth;           /* how many of them are used */
     uint64_t alone;         /* frames decompressed before the threads started */
     uint64_t given, queued; /* counts of jobs; job n lies at n % depth */
+    struct bytes content;   /* what is left of a marked frame */
+
+    ZSTD_DCtx *stream;
+    bool in_frame; /* of the stream */
+    bool may_hold; /* the stream may have output left that needs no input */
 };
 
 /* Always fails, with a message for one of libzstd's error codes. */
@@ -56,8 +63,8 @@ static bool frame_fail(size_t code, struct error *error) {
 
 #define FRAME_CUT_OFF "the zstd data is cut off in mid-frame"
 
-static bool frames_decompress(struct worker *worker, struct job *job, struct bytes packed,
-                              struct error *error) {
+static bool decompress_frame(struct worker *worker, struct job *job, struct bytes packed,
+                             struct error *error) {
     if (packed.count < job->marker.packed)
         return fail(error, FRAME_CUT_OFF);
     if (!worker->context && !(worker->context = ZSTD_createDCtx()))
@@ -73,21 +80,21 @@ static bool frames_decompress(struct worker *worker, struct job *job, struct byt
 
 static void run_job(void *argument, unsigned thread) {
     struct job *job = argument;
-    struct worker *worker = &job->frames->workers[thread];
+    struct worker *worker = &job->owner->workers[thread];
     size_t got;
     job->ok =
         array_reserve(&worker->packed, &worker->capacity, job->marker.packed, 1, &job->error) &&
-        file_read_at(job->frames->file, worker->packed, job->marker.packed, job->offset, &got,
+        file_read_at(job->owner->file, worker->packed, job->marker.packed, job->offset, &got,
                      &job->error) &&
-        frames_decompress(worker, job, (struct bytes){worker->packed, got}, &job->error);
+        decompress_frame(worker, job, (struct bytes){worker->packed, got}, &job->error);
 }
 
 /* A marker that fails its check is only a skippable frame: the frame after it is still read. */
-static bool peek_marker(struct frames *frames, struct marker *marker, bool *found,
+static bool peek_marker(struct unzstd *self, struct marker *marker, bool *found,
                         struct error *error) {
     struct bytes view;
-    if (!source_starts_with(frames->packed, "\x5B\x2A\x4D\x18\x10", found, error) ||
-        (*found && !source_peek(frames->packed, sizeof *marker, &view, error)))
+    if (!source_starts_with(self->packed, "\x5B\x2A\x4D\x18\x10", found, error) ||
+        (*found && !source_peek(self->packed, sizeof *marker, &view, error)))
         return false;
     if (!(*found = *found && view.count >= sizeof *marker))
         return true;
@@ -97,74 +104,74 @@ static bool peek_marker(struct frames *frames, struct marker *marker, bool *foun
              marker->content <= MAX_FRAME_CONTENT &&
              marker->packed <= ZSTD_compressBound(MAX_FRAME_CONTENT);
     if (*found)
-        source_expect(frames->packed, marker->packed);
+        source_expect(self->packed, marker->packed);
     return true;
 }
 
-static bool lies_in_file(const struct frames *frames, const struct marker *marker) {
-    uint64_t end = source_offset(frames->packed) + sizeof *marker + marker->packed;
-    return end <= (uint64_t)frames->file->size;
+static bool lies_in_file(const struct unzstd *self, const struct marker *marker) {
+    uint64_t end = source_offset(self->packed) + sizeof *marker + marker->packed;
+    return end <= (uint64_t)self->file->size;
 }
 
 /* An error only stops the queueing. It is reported when the queue is empty and it comes up again.
  */
-static void enqueue(struct frames *frames) {
+static void enqueue(struct unzstd *self) {
     struct marker marker;
     struct error later;
     bool found;
-    while (frames->queued - frames->given < frames->depth &&
-           peek_marker(frames, &marker, &found, &later) && found && lies_in_file(frames, &marker)) {
-        struct job *job = &frames->jobs[frames->queued % frames->depth];
+    while (self->queued - self->given < self->depth && peek_marker(self, &marker, &found, &later) &&
+           found && lies_in_file(self, &marker)) {
+        struct job *job = &self->jobs[self->queued % self->depth];
         job->marker = marker;
-        job->offset = source_offset(frames->packed) + sizeof marker;
-        job->frames = frames;
+        job->offset = source_offset(self->packed) + sizeof marker;
+        job->owner = self;
         job->task = (struct task){.run = run_job, .argument = job};
-        source_seek(frames->packed, job->offset + marker.packed);
-        thread_pool_submit(frames->pool, &job->task);
-        frames->queued++;
+        source_seek(self->packed, job->offset + marker.packed);
+        thread_pool_submit(self->pool, &job->task);
+        self->queued++;
     }
 }
 
-static const struct job *dequeue(struct frames *frames) {
-    struct job *job = &frames->jobs[frames->given++ % frames->depth];
-    thread_pool_wait(frames->pool, &job->task);
+static const struct job *dequeue(struct unzstd *self) {
+    struct job *job = &self->jobs[self->given++ % self->depth];
+    thread_pool_wait(self->pool, &job->task);
     return job;
 }
 
-static bool next_alone(struct frames *frames, struct bytes *content, struct error *error) {
-    struct job *job = frames->jobs;
+static bool next_alone(struct unzstd *self, struct error *error) {
+    struct job *job = self->jobs;
     struct bytes packed;
     bool found;
-    if (!peek_marker(frames, &job->marker, &found, error))
+    if (!peek_marker(self, &job->marker, &found, error))
         return false;
     if (!found)
         return true;
-    source_take(frames->packed, sizeof job->marker);
-    if (!source_peek(frames->packed, job->marker.packed, &packed, error) ||
-        !frames_decompress(frames->workers, job, packed, error))
+    source_take(self->packed, sizeof job->marker);
+    if (!source_peek(self->packed, job->marker.packed, &packed, error) ||
+        !decompress_frame(self->workers, job, packed, error))
         return false;
-    source_take(frames->packed, job->marker.packed);
-    frames->alone++;
-    *content = (struct bytes){job->content, job->marker.content};
+    source_take(self->packed, job->marker.packed);
+    self->alone++;
+    self->content = (struct bytes){job->content, job->marker.content};
     return true;
 }
 
-/* Gives the next frame's content, valid until the next call; `content->at` is NULL if what comes
- * next is not a marked frame. */
-static bool frames_next(struct frames *frames, struct bytes *content, struct error *error) {
-    *content = (struct bytes){0};
-    if (frames->threads && !frames->pool && frames->alone >= FRAMES_ALONE &&
-        source_offset(frames->packed) + WORTH_THREADS < (uint64_t)frames->file->size &&
-        !(frames->pool = thread_pool_new(frames->threads, error)))
+/* Between frames, sets `content` to that of the next one, if it is marked. */
+static bool next_marked(struct unzstd *self, struct error *error) {
+    if (self->content.count || self->in_frame)
+        return true;
+    if (self->threads && !self->pool && self->alone >= FRAMES_ALONE &&
+        source_offset(self->packed) + WORTH_THREADS < (uint64_t)self->file->size &&
+        !(self->pool = thread_pool_new(self->threads, error)))
         return false;
-    if (frames->pool)
-        enqueue(frames);
-    if (frames->given == frames->queued)
-        return next_alone(frames, content, error);
-    const struct job *job = dequeue(frames);
+    if (self->pool)
+        enqueue(self);
+    if (self->given == self->queued)
+        return next_alone(self, error);
+    const struct job *job = dequeue(self);
     if (!job->ok)
         return fail(error, "%s", job->error.text);
-    *content = (struct bytes){job->content, job->marker.content};
+    self->content = (struct bytes){job->content, job->marker.content};
     return true;
 }
 
@@ -172,23 +179,25 @@ static bool may_skip(const struct marker *marker, uint64_t limit) {
     return marker->only_rows && marker->content <= limit;
 }
 
-/* Implements source_skip_frames. */
-static bool frames_skip(struct frames *frames, uint64_t limit, uint64_t *done,
+static bool skip_frames(struct device *device, uint64_t limit, uint64_t *done,
                         struct error *error) {
-    while (frames->given < frames->queued) {
-        if (!may_skip(&frames->jobs[frames->given % frames->depth].marker, limit - *done))
+    struct unzstd *self = (struct unzstd *)device;
+    if (self->content.count || self->in_frame)
+        return true;
+    while (self->given < self->queued) {
+        if (!may_skip(&self->jobs[self->given % self->depth].marker, limit - *done))
             return true;
-        *done += dequeue(frames)->marker.content;
+        *done += dequeue(self)->marker.content;
     }
     for (;;) {
         struct marker marker;
         bool found;
         uint64_t passed;
-        if (!peek_marker(frames, &marker, &found, error))
+        if (!peek_marker(self, &marker, &found, error))
             return false;
         if (!found || !may_skip(&marker, limit - *done))
             return true;
-        if (!source_skip(frames->packed, sizeof marker + marker.packed, &passed, error))
+        if (!source_skip(self->packed, sizeof marker + marker.packed, &passed, error))
             return false;
         if (passed < sizeof marker + marker.packed)
             return fail(error, FRAME_CUT_OFF);
@@ -196,69 +205,19 @@ static bool frames_skip(struct frames *frames, uint64_t limit, uint64_t *done,
     }
 }
 
-/* Frames are read from `packed`, or by offset from `file` if that is not NULL. */
-static struct frames *frames_new(struct source *packed, const struct file_device *file,
-                                 unsigned threads, struct error *error) {
-    struct frames *frames = calloc(1, sizeof *frames);
-    if (!frames) {
-        (void)fail_memory(error);
-        return NULL;
-    }
-    frames->packed = packed;
-    frames->file = file;
-    if (file && threads > 1)
-        frames->threads = threads < MAX_WORKERS ? threads : MAX_WORKERS;
-    frames->depth = frames->threads + SPARE_JOBS;
-    return frames;
-}
-
-static void frames_free(struct frames *frames) {
-    if (!frames)
-        return;
-    thread_pool_free(frames->pool);
-    for (size_t i = 0; i < 1 + MAX_WORKERS; i++) {
-        ZSTD_freeDCtx(frames->workers[i].context);
-        free(frames->workers[i].packed);
-    }
-    for (size_t i = 0; i < MAX_WORKERS + SPARE_JOBS; i++)
-        free(frames->jobs[i].content);
-    free(frames);
-}
-
-/* Decompresses zstd. Our marked frames are checked whole before use; other frames are streamed. */
-
 /* A long frame is decompressed from the mapped file, this much at a time. To copy it first would
  * take a quarter longer. */
 enum { MAPPED_STEP = 2 << 20 };
 
-struct unzstd {
-    struct device device;
-    struct source *packed;
-    struct frames *frames;
-    struct bytes content; /* what is left of a marked frame */
-    ZSTD_DCtx *stream;
-    bool in_frame; /* of the stream */
-    bool may_hold; /* the stream may have output left that needs no input */
-};
-
-static bool next_marked(struct unzstd *self, struct error *error) {
-    return self->content.count || self->in_frame ||
-           frames_next(self->frames, &self->content, error);
-}
-
-static bool start_stream(struct unzstd *self, struct error *error) {
-    if (!(self->stream = ZSTD_createDCtx()))
-        return fail_memory(error);
-    int largest = ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound;
-    ZSTD_DCtx_setParameter(self->stream, ZSTD_d_windowLogMax, largest);
-    return true;
-}
-
 /* One call of libzstd, which stops at the end of a frame. */
-static bool unzstd_decompress(struct unzstd *self, ZSTD_outBuffer *out, ZSTD_inBuffer *in,
+static bool decompress_stream(struct unzstd *self, ZSTD_outBuffer *out, ZSTD_inBuffer *in,
                               struct error *error) {
-    if (!self->stream && !start_stream(self, error))
-        return false;
+    if (!self->stream) {
+        if (!(self->stream = ZSTD_createDCtx()))
+            return fail_memory(error);
+        int largest = ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound;
+        ZSTD_DCtx_setParameter(self->stream, ZSTD_d_windowLogMax, largest);
+    }
     size_t hint = ZSTD_decompressStream(self->stream, out, in);
     if (ZSTD_isError(hint))
         return frame_fail(hint, error);
@@ -288,7 +247,7 @@ static bool stream_step(struct unzstd *self, ZSTD_outBuffer *out, bool *ended,
     struct mapping *mapping = NULL;
     ZSTD_inBuffer in = {map_step(self, &mapping), MAPPED_STEP, 0};
     if (in.src) {
-        bool ok = unzstd_decompress(self, out, &in, error);
+        bool ok = decompress_stream(self, out, &in, error);
         /* A file that shrank reads as zeros, which libzstd would call corrupt. */
         ok = mapping_intact(mapping, in.src, ok ? in.pos : in.size, error) && ok;
         mapping_release(mapping);
@@ -303,7 +262,7 @@ static bool stream_step(struct unzstd *self, ZSTD_outBuffer *out, bool *ended,
     if (*ended)
         return !self->in_frame || fail(error, FRAME_CUT_OFF);
     in = (ZSTD_inBuffer){view.at, view.count, 0};
-    bool ok = unzstd_decompress(self, out, &in, error);
+    bool ok = decompress_stream(self, out, &in, error);
     source_take(self->packed, in.pos);
     return ok;
 }
@@ -337,31 +296,29 @@ static bool lend_content(struct device *device, struct bytes *view, struct error
     return true;
 }
 
-static bool skip_frames(struct device *device, uint64_t limit, uint64_t *done,
-                        struct error *error) {
-    struct unzstd *self = (struct unzstd *)device;
-    return self->content.count || self->in_frame || frames_skip(self->frames, limit, done, error);
-}
-
 static void close_unzstd(struct device *device) {
     struct unzstd *self = (struct unzstd *)device;
-    frames_free(self->frames);
+    thread_pool_free(self->pool);
+    for (size_t i = 0; i < COUNT_OF(self->workers); i++) {
+        ZSTD_freeDCtx(self->workers[i].context);
+        free(self->workers[i].packed);
+    }
+    for (size_t i = 0; i < COUNT_OF(self->jobs); i++)
+        free(self->jobs[i].content);
     ZSTD_freeDCtx(self->stream);
     source_close(self->packed);
     free(self);
 }
 
-struct device *unzstd_new(struct source *packed, const struct file_device *file, unsigned threads,
-                          struct error *error) {
-    struct frames *frames = frames_new(packed, file, threads, error);
-    struct unzstd *self = frames ? malloc(sizeof *self) : NULL;
-    if (!self) {
-        frames_free(frames);
-        (void)fail_memory(error);
+struct device *unzstd_new(struct source *packed, const struct file_device *file, unsigned threads) {
+    struct unzstd *self = calloc(1, sizeof *self);
+    if (!self)
         return NULL;
-    }
-    *self = (struct unzstd){.device = {read_content, lend_content, skip_frames, close_unzstd},
-                            .packed = packed,
-                            .frames = frames};
+    self->device = (struct device){read_content, lend_content, skip_frames, close_unzstd};
+    self->packed = packed;
+    self->file = file;
+    if (file && threads > 1)
+        self->threads = threads < MAX_WORKERS ? threads : MAX_WORKERS;
+    self->depth = self->threads + SPARE_JOBS;
     return &self->device;
 }
