@@ -76,7 +76,7 @@ for system; do
         ;;
     neon)
         make -s -j"$jobs" CC=aarch64-linux-gnu-gcc BUILD=build-neon CFLAGS='-O2 -Werror' \
-            LDFLAGS=-static harnesses
+            LDFLAGS=-static core-harnesses
         # Emulation is slow, and little of the work on partial rows is the kernel's.
         PARTIAL_CASES=2000 REQUIRED_KERNEL=neon EMULATOR=qemu-aarch64 \
             BUILD=$PWD/build-neon bats tests/lib/properties.bats

@@ -8,7 +8,8 @@ test: all harnesses
 HARNESSES     = $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/harness/*.c))
 LIBRARY_TESTS = $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/library/*.c))
 
-harnesses: $(HARNESSES) library-tests
+harnesses: core-harnesses library-tests $(BUILD)/input/sequences
+core-harnesses: $(HARNESSES)
 library-tests: $(LIBRARY_TESTS)
 
 $(HARNESSES) $(LIBRARY_TESTS): $(BUILD)/%: $(BUILD)/tests/%.o $(BUILD)/libcore.a
@@ -18,6 +19,11 @@ $(HARNESSES) $(LIBRARY_TESTS): $(BUILD)/%: $(BUILD)/tests/%.o $(BUILD)/libcore.a
 # The samplers need only libc, so their harnesses cross-build without cJSON and zstd.
 $(BUILD)/libcore.a: $(CORE) $(call objects,src/sweep/grid.c)
 	rm -f $@ && $(AR) rcs $@ $^
+
+# Programs that test the readers from inside.
+$(BUILD)/input/sequences $(BUILD)/vocab/decode: $(BUILD)/%: $(BUILD)/tests/%.o $(BUILD)/libprogram.a
+	@mkdir -p $(@D)
+	$(LINK) $(LDLIBS)
 
 # The mock of llama.cpp for tests/wrap: a program with its library, and one with it built in.
 MOCK_LLAMA = tests/wrap/mock_llama.c src/lib/engines/arithmetic.c
@@ -40,10 +46,6 @@ $(BUILD)/wrap/static-engine: tests/wrap/engine.c $(BUILD)/wrap/libllama.so
 # What tests/live/vocab.bats compares: our vocabulary readers, and libllama's.
 vocab-tools: $(BUILD)/vocab/decode $(BUILD)/vocab/llama_pieces
 
-$(BUILD)/vocab/decode: $(BUILD)/tests/vocab/decode.o $(BUILD)/libprogram.a
-	@mkdir -p $(@D)
-	$(LINK) $(LDLIBS)
-
 $(BUILD)/vocab/llama_pieces: tests/vocab/llama_pieces.c
 	@mkdir -p $(@D)
 	$(LINK_LLAMA)
@@ -62,4 +64,4 @@ simde:
 test-simde: simde
 	REQUIRED_KERNEL=avx512 BUILD=$(abspath $(SIMDE)) bats $(SIMDE_TESTS)
 
-.PHONY: test harnesses library-tests vocab-tools simde test-simde
+.PHONY: test harnesses core-harnesses library-tests vocab-tools simde test-simde
