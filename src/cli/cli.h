@@ -269,6 +269,7 @@ bool note_idle_flag(const struct settings *settings);
  *     } while (cursor_next_sequence(&cursor));
  *     cursor_check(&cursor);
  *
+ * Unless the options have a batch or `input.split`, all the rows are joined into one sequence.
  * An error in the rows only ends them, so that a command can first print what it has. */
 
 /* One answer, one choice, one member of a batch or one recording. */

@@ -378,11 +378,36 @@ void cursor_close(struct cursor *cursor) {
     ids_free(&cursor->prompt_ids);
 }
 
+/* What the last sequence had of its model does not fit the next. */
+static void enter_next_sequence(struct cursor *cursor) {
+    struct sequence *sequence = &cursor->sequence;
+    sequence->number++;
+    cursor->next_row = sequence->header->first_row;
+    if (sequence->header->vocab_size != sequence->context.vocab_size) {
+        workspace_free(cursor->workspace);
+        cursor->workspace = NULL;
+    }
+    if (cursor->own_vocab && !cursor->options.vocab) {
+        vocab_free(cursor->own_vocab);
+        cursor->own_vocab = NULL;
+    }
+    make_config(cursor);
+    make_context(cursor);
+}
+
 bool cursor_next_sequence(struct cursor *cursor) {
-    if (cursor->failed || cursor->sequence.number + 1 >= cursor->batch.end)
-        return false;
-    enter_batch(cursor, cursor->sequence.number + 1);
-    return !cursor->failed;
+    enum input_status status = INPUT_END;
+    if (!cursor->failed && cursor->sequence.number + 1 < cursor->batch.end) {
+        enter_batch(cursor, cursor->sequence.number + 1);
+        return !cursor->failed;
+    }
+    if (!cursor->failed && cursor->options.input.split)
+        status = input_next_sequence(cursor->input, &failure);
+    if (status == INPUT_ERROR)
+        cursor_fail(cursor);
+    if (status == INPUT_ROW)
+        enter_next_sequence(cursor);
+    return status == INPUT_ROW;
 }
 
 /* The rows. */
