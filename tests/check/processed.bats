@@ -236,7 +236,7 @@ batch() {
 
 @test "a batch that does not match its sequences is refused" {
     make_batch
-    refuses '--batch all needs --sequences' check steps.npy --batch all
+    refuses 'sample check --sequences FILE' check steps.npy --batch all
     refuses 'share a generator' check steps.npy --sequences ids --seed 1
     refuses 'leave out --recorded' check steps.npy --sequences ids --recorded ids
     refuses 'not a pipe' check --sequences ids < <(cat steps.npy)
