@@ -1,8 +1,7 @@
-#include "lib/base.h"
-#include "lib/kernel/lanes.h"
+/* The kernel for x86-64 with AVX2 and FMA. */
+#include "lib/kernel/kernel.h"
 
 #include <immintrin.h>
-#include <math.h>
 
 #define KERNEL kernel_avx2
 #define KERNEL_NAME "avx2"
@@ -29,17 +28,8 @@ static inline floats max_floats(floats a, floats b) {
     return _mm256_max_ps(a, b);
 }
 
-static inline floats upper_halves(floats a) {
-    return _mm256_and_ps(a, splat_floats(float_from_bits(0xFFFF0000)));
-}
-
 static inline floats fma_floats(floats a, floats b, floats c) {
     return _mm256_fmadd_ps(a, b, c);
-}
-
-static inline floats add_shifted_bits(floats a, floats b, int places) {
-    return _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a),
-                                                _mm256_slli_epi32(_mm256_castps_si256(b), places)));
 }
 
 /* Two levels within each 128-bit half, then one across them. */
@@ -93,12 +83,9 @@ static inline floats drop_below(floats a, floats low) {
 static const uint64_t set_bits[256] = {INDEXES_64(0), INDEXES_64(64), INDEXES_64(128),
                                        INDEXES_64(192)};
 
-static inline void compress(const float *block, int32_t first, uint64_t bits, bool dense,
-                            int32_t *tokens, float *logits) {
-    if (!dense) {
-        compress_by_lanes(block, first, bits, dense, tokens, logits);
-        return;
-    }
+#define compress_dense compress_by_table
+static inline void compress_by_table(const float *block, int32_t first, uint64_t bits,
+                                     int32_t *tokens, float *logits) {
     __m256i firsts = _mm256_set1_epi32(first);
     size_t count = 0;
     _Pragma("GCC unroll 8") for (int i = 0; i < 64; i += LANES) {
@@ -129,12 +116,5 @@ static inline doubles or_zero(doubles a, unsigned bits) {
     __m256i signs = _mm256_sllv_epi64(_mm256_set1_epi64x(bits), _mm256_setr_epi64x(63, 62, 61, 60));
     return _mm256_blendv_pd(splat_doubles(0), a, _mm256_castsi256_pd(signs));
 }
-
-static inline doubles add_to_exponent(doubles a, doubles b) {
-    return _mm256_castsi256_pd(
-        _mm256_add_epi64(_mm256_castpd_si256(a), _mm256_slli_epi64(_mm256_castpd_si256(b), 52)));
-}
-
-#include "lib/kernel/exp2.h"
 
 #include "lib/kernel/loops.h"

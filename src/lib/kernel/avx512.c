@@ -1,7 +1,7 @@
-#include "lib/base.h"
+/* The kernel for x86-64 with AVX-512. */
+#include "lib/kernel/kernel.h"
 
 #include <immintrin.h>
-#include <math.h>
 
 #define KERNEL kernel_avx512
 #define KERNEL_NAME "avx512"
@@ -27,17 +27,8 @@ static inline floats max_floats(floats a, floats b) {
     return _mm512_max_ps(a, b);
 }
 
-static inline floats upper_halves(floats a) {
-    return _mm512_and_ps(a, splat_floats(float_from_bits(0xFFFF0000)));
-}
-
 static inline floats fma_floats(floats a, floats b, floats c) {
     return _mm512_fmadd_ps(a, b, c);
-}
-
-static inline floats add_shifted_bits(floats a, floats b, int places) {
-    return _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(a),
-                                                _mm512_slli_epi32(_mm512_castps_si512(b), places)));
 }
 
 /* Two levels within each 128-bit quarter, then two across them. */
@@ -56,8 +47,10 @@ static inline floats or_minus_inf(floats a, unsigned bits) {
 static inline floats drop_below(floats a, floats low) {
     return or_minus_inf(a, at_least(a, low));
 }
-static inline void compress(const float *block, int32_t first, uint64_t bits, bool dense,
-                            int32_t *tokens, float *logits) {
+
+#define compress compress_by_mask
+static inline void compress_by_mask(const float *block, int32_t first, uint64_t bits, bool dense,
+                                    int32_t *tokens, float *logits) {
     (void)dense;
     __m512i ids =
         _mm512_add_epi32(_mm512_set1_epi32(first),
@@ -89,7 +82,8 @@ static inline doubles or_zero(doubles a, unsigned bits) {
 }
 
 /* A table in two registers gives 2^(i/16), so the polynomial needs only a range of 1/16. */
-static inline doubles exp2_doubles(doubles y) {
+#define exp2_doubles exp2_by_table
+static inline doubles exp2_by_table(doubles y) {
     static const double steps[16] = {
         0x1.0000000000000p+0, 0x1.0b5586cf9890fp+0, 0x1.172b83c7d517bp+0, 0x1.2387a6e756238p+0,
         0x1.306fe0a31b715p+0, 0x1.3dea64c123422p+0, 0x1.4bfdad5362a27p+0, 0x1.5ab07dd485429p+0,

@@ -1,3 +1,4 @@
+/* Finds the kernels that this CPU can run. */
 #include "lib/kernel/kernel.h"
 
 #include <stdio.h>

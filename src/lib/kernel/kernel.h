@@ -6,7 +6,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdbool.h>
 
 /* A token's rank as one integer: the higher logit has the smaller rank, and then the lower id. */
 
@@ -47,34 +46,6 @@ static inline float rank_logit(rank_t rank) {
 static inline struct candidate rank_candidate(rank_t rank) {
     return (struct candidate){(int32_t)(uint32_t)rank, rank_logit(rank)};
 }
-
-/* The part of a contrast that may be summed in float: blocks of little weight, in which the two
- * rows are close. */
-
-/* A block is in the tail only if all its differences are smaller than this, in nats, and the
- * first row's logits are above this. Both selections must span their whole rows. */
-#define TAIL_REACH 1
-#define TAIL_LEAST_LOGIT (-1000)
-
-/* For tokens of first weight w and difference d. The second weight is w exp(-d), so its sum is
- * weight - moment + curvature. In this form, errors shrink as the rows come closer. */
-struct contrast_tail {
-    double weight;      /* the sum of w */
-    double moment;      /* the sum of w d */
-    double curvature;   /* the sum of w (exp(-d) - 1 + d) */
-    bool has_low_logit; /* a shared token is below TAIL_LEAST_LOGIT in the first row */
-};
-
-/* The relative error of each term and its addition: ESTIMATE_ERROR, and that of the series. */
-#define TAIL_ERROR 2.5e-5
-
-/* The absolute error of a difference of at most `size`, where the tops are `shift` apart. There are
- * three roundings to float: of a - b, of the shift, and of their difference. */
-static inline double tail_difference_error(double shift, double size) {
-    return 1.5 * FLT_EPSILON * (fabs(shift) + size);
-}
-
-/* The vectorized loops over a row of logits: one table of them for each instruction set. */
 
 /* Tokens in a block. The draw is defined on blocks of this size, and a uint64_t masks one. */
 #define BLOCK 64
@@ -147,6 +118,32 @@ struct contrast {
     double moment;      /* the sum of the first weight * difference */
     double least, most; /* of the differences */
 };
+
+/* The part of a contrast that may be summed in float: blocks of little weight, in which the two
+ * rows are close. */
+
+/* A block is in the tail only if all its differences are smaller than this, in nats, and the
+ * first row's logits are above this. Both selections must span their whole rows. */
+#define TAIL_REACH 1
+#define TAIL_LEAST_LOGIT (-1000)
+
+/* For tokens of first weight w and difference d. The second weight is w exp(-d), so its sum is
+ * weight - moment + curvature. In this form, errors shrink as the rows come closer. */
+struct contrast_tail {
+    double weight;      /* the sum of w */
+    double moment;      /* the sum of w d */
+    double curvature;   /* the sum of w (exp(-d) - 1 + d) */
+    bool has_low_logit; /* a shared token is below TAIL_LEAST_LOGIT in the first row */
+};
+
+/* The relative error of each term and its addition: ESTIMATE_ERROR, and that of the series. */
+#define TAIL_ERROR 2.5e-5
+
+/* The absolute error of a difference of at most `size`, where the tops are `shift` apart. There are
+ * three roundings to float: of a - b, of the shift, and of their difference. */
+static inline double tail_difference_error(double shift, double size) {
+    return 1.5 * FLT_EPSILON * (fabs(shift) + size);
+}
 
 struct kernel {
     const char *name;

@@ -1,11 +1,10 @@
-#include "lib/base.h"
+/* The kernel for 64-bit ARM. */
+#include "lib/kernel/kernel.h"
 
 #include <arm_neon.h>
-#include <math.h>
 
 #define KERNEL kernel_neon
 #define KERNEL_NAME "neon"
-#define compress compress_by_lanes
 #define LANES 4
 #define DOUBLE_LANES 2
 
@@ -28,17 +27,8 @@ static inline floats max_floats(floats a, floats b) {
     return vmaxq_f32(a, b);
 }
 
-static inline floats upper_halves(floats a) {
-    return vreinterpretq_f32_u32(vandq_u32(vreinterpretq_u32_f32(a), vdupq_n_u32(0xFFFF0000)));
-}
-
 static inline floats fma_floats(floats a, floats b, floats c) {
     return vfmaq_f32(c, a, b);
-}
-
-static inline floats add_shifted_bits(floats a, floats b, int places) {
-    return vreinterpretq_f32_u32(vaddq_u32(
-        vreinterpretq_u32_f32(a), vshlq_u32(vreinterpretq_u32_f32(b), vdupq_n_s32(places))));
 }
 
 static inline floats pairwise_max(floats a, floats b, int level) {
@@ -74,12 +64,5 @@ static inline doubles or_zero(doubles a, unsigned bits) {
     return vbslq_f64(vtstq_u64(vdupq_n_u64(bits), vmovl_u32(vld1_u32(lane_bits))), a,
                      splat_doubles(0));
 }
-
-static inline doubles add_to_exponent(doubles a, doubles b) {
-    return vreinterpretq_f64_u64(
-        vaddq_u64(vreinterpretq_u64_f64(a), vshlq_n_u64(vreinterpretq_u64_f64(b), 52)));
-}
-
-#include "lib/kernel/exp2.h"
 
 #include "lib/kernel/loops.h"

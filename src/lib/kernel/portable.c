@@ -2,11 +2,8 @@
  * where the CPU has that, and plain arithmetic elsewhere. */
 #include "lib/kernel/kernel.h"
 
-#include <math.h>
-
 #define KERNEL kernel_portable
 #define KERNEL_NAME "portable"
-#define compress compress_by_lanes
 #define LANES 4
 #define DOUBLE_LANES 2
 
@@ -21,7 +18,7 @@ static inline floats splat_floats(float x) {
     return (floats){x, x, x, x};
 }
 
-/* As in dtype.h. The machine is little-endian, so each value goes in the second half of a word. */
+/* As dtype_load. The machine is little-endian, so each value goes in the second half of a word. */
 static inline floats load(const void *values, enum dtype dtype) {
     if (dtype == DTYPE_F32) {
         floats vector;
@@ -50,16 +47,8 @@ static inline doubles max_doubles(doubles a, doubles b) {
     return (doubles){a[0] > b[0] ? a[0] : b[0], a[1] > b[1] ? a[1] : b[1]};
 }
 
-static inline floats upper_halves(floats a) {
-    return (floats)((words)a & 0xFFFF0000);
-}
-
 static inline floats fma_floats(floats a, floats b, floats c) {
     return a * b + c;
-}
-
-static inline floats add_shifted_bits(floats a, floats b, int places) {
-    return (floats)((words)a + ((words)b << places));
 }
 
 static inline floats pairwise_max(floats a, floats b, int level) {
@@ -113,11 +102,5 @@ static inline doubles or_zero(doubles a, unsigned bits) {
     const words pair_bits = {1, 1, 2, 2};
     return (doubles)((words)a & (words)((pair_bits & bits) == pair_bits));
 }
-
-static inline doubles add_to_exponent(doubles a, doubles b) {
-    return (doubles)((longs)a + ((longs)b << 52));
-}
-
-#include "lib/kernel/exp2.h"
 
 #include "lib/kernel/loops.h"
