@@ -1,14 +1,18 @@
 /* The functions of sample.h. */
 #include "lib/rules.h"
-#include "lib/status.h"
+#include "sample.h"
 
 #include <locale.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #ifdef __APPLE__
 #include <xlocale.h>
 #endif
+
+/* For `GIVEN(pointer)` in a function that has a `struct error cause`. */
+#define GIVEN(pointer) ((pointer) || fail(&cause, "`%s` is NULL", #pointer))
 
 /* The public config, and what is made from one. */
 
@@ -46,7 +50,7 @@ static sample_status bad_argument(const struct error *cause, sample_error *error
 
 sample_status sample_config_new(sample_config **config, size_t vocab_size, sample_error *error) {
     struct error cause;
-    if (!given(config))
+    if (!GIVEN(config))
         return bad_argument(&cause, error);
     *config = NULL;
     if (vocab_size < 1 || vocab_size > MAX_VOCAB_SIZE) {
@@ -92,7 +96,7 @@ static bool set_kernel(sample_config *config, const char *name, struct error *ca
 sample_status sample_config_set(sample_config *config, const char *name, const char *value,
                                 sample_error *error) {
     struct error cause;
-    if (!given(config) || !given(name) || !given(value) || !is_open(config, &cause))
+    if (!GIVEN(config) || !GIVEN(name) || !GIVEN(value) || !is_open(config, &cause))
         return bad_argument(&cause, error);
     locale_t callers = uselocale(config->plain);
     bool ok = strcmp(name, "kernel") == 0 ? set_kernel(config, value, &cause)
@@ -111,7 +115,7 @@ sample_status sample_config_set_text(sample_config *config, int32_t token, const
     struct error cause;
     if (length == 0)
         bytes = ""; /* an empty string may have no address */
-    if (!given(config) || !given(bytes) || !is_open(config, &cause) ||
+    if (!GIVEN(config) || !GIVEN(bytes) || !is_open(config, &cause) ||
         !token_exists(token, config->vocab_size, &cause))
         return bad_argument(&cause, error);
     struct pieces *pieces = &config->pieces;
@@ -130,7 +134,7 @@ sample_status sample_workspace_new(sample_workspace **workspace, const sample_co
     struct error cause;
     if (workspace)
         *workspace = NULL;
-    if (!given(workspace) || !given(config))
+    if (!GIVEN(workspace) || !GIVEN(config))
         return bad_argument(&cause, error);
     *workspace = workspace_new(config->vocab_size, config->kernel, &cause);
     return status_of(*workspace, SAMPLE_ERROR_SETTING, &cause, error);
@@ -160,7 +164,7 @@ sample_status sample_sampler_new(sample_sampler **sampler, const sample_config *
     struct error cause;
     if (sampler)
         *sampler = NULL;
-    if (!given(sampler) || !given(config))
+    if (!GIVEN(sampler) || !GIVEN(config))
         return bad_argument(&cause, error);
     struct ids no_prompt = {0};
     struct context context = {.vocab_size = config->vocab_size,
@@ -183,7 +187,7 @@ sample_status sample_sampler_clone(sample_sampler **clone, const sample_sampler 
     struct error cause;
     if (clone)
         *clone = NULL;
-    if (!given(clone) || !given(sampler))
+    if (!GIVEN(clone) || !GIVEN(sampler))
         return bad_argument(&cause, error);
     *clone = sampler_clone(sampler, &cause);
     return status_of(*clone, SAMPLE_ERROR_MEMORY, &cause, error);
@@ -200,7 +204,7 @@ uint64_t sample_seed(const sample_sampler *sampler) {
 sample_status sample_reset(sample_sampler *sampler, uint64_t seed, const int32_t *prompt,
                            size_t count, sample_error *error) {
     struct error cause;
-    bool ok = given(sampler) && (count == 0 || given(prompt));
+    bool ok = GIVEN(sampler) && (count == 0 || GIVEN(prompt));
     for (size_t i = 0; ok && i < count; i++)
         ok = token_exists(prompt[i], sampler->chain->vocab_size, &cause);
     if (!ok)
@@ -262,7 +266,7 @@ sample_status sample_draw(sample_sampler *sampler, sample_workspace *workspace,
     struct choice choice;
     if (token)
         *token = -1;
-    if (!given(token) || !take_row(sampler, workspace, row, &taken, &cause) ||
+    if (!GIVEN(token) || !take_row(sampler, workspace, row, &taken, &cause) ||
         (detail && !has_known_size(detail, detail->struct_size, sizeof *detail, "detail", &cause)))
         return bad_argument(&cause, error);
     if (!sampler_draw(sampler, workspace, &taken, detail, &choice, &cause))
@@ -277,7 +281,7 @@ sample_status sample_draw(sample_sampler *sampler, sample_workspace *workspace,
 
 sample_status sample_accept(sample_sampler *sampler, int32_t token, sample_error *error) {
     struct error cause;
-    if (!given(sampler) || !token_exists(token, sampler->chain->vocab_size, &cause))
+    if (!GIVEN(sampler) || !token_exists(token, sampler->chain->vocab_size, &cause))
         return bad_argument(&cause, error);
     return status_of(sampler_accept(sampler, token, true, &cause), SAMPLE_ERROR_MEMORY, &cause,
                      error);
@@ -285,7 +289,7 @@ sample_status sample_accept(sample_sampler *sampler, int32_t token, sample_error
 
 sample_status sample_seek(sample_sampler *sampler, uint64_t position, sample_error *error) {
     struct error cause;
-    if (!given(sampler))
+    if (!GIVEN(sampler))
         return bad_argument(&cause, error);
     sampler->position = position;
     sampler->last.token = NO_TOKEN;
@@ -299,7 +303,7 @@ sample_status sample_top(const sample_sampler *sampler, sample_workspace *worksp
     struct row taken;
     if (count)
         *count = 0;
-    if (!given(count) || (capacity > 0 && !(given(tokens) && given(probabilities))) ||
+    if (!GIVEN(count) || (capacity > 0 && !(GIVEN(tokens) && GIVEN(probabilities))) ||
         !take_row(sampler, workspace, row, &taken, &cause))
         return bad_argument(&cause, error);
     struct ranking *ranking = sampler_kept(sampler, workspace, &taken, sampler->step_count, &cause);

@@ -27,15 +27,15 @@ bool array_reserve(void *items, size_t *capacity, size_t needed, size_t item_siz
     return true;
 }
 
-static const char *const names[] = {"f32", "f16", "bf16"};
+static const char *const dtype_names[] = {"f32", "f16", "bf16"};
 
 const char *dtype_name(enum dtype dtype) {
-    return names[dtype];
+    return dtype_names[dtype];
 }
 
 bool dtype_parse(const char *name, enum dtype *dtype) {
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (strcasecmp(name, names[i]) == 0) {
+    for (size_t i = 0; i < COUNT_OF(dtype_names); i++) {
+        if (strcasecmp(name, dtype_names[i]) == 0) {
             *dtype = (enum dtype)i;
             return true;
         }
@@ -72,7 +72,7 @@ void error_prefix(struct error *error, const char *format, ...) {
     error_set(error, "%s: %s", context.text, cause.text);
 }
 
-static const char separators[] = ",; \t\r\n[]()\"";
+static const char id_separators[] = ",; \t\r\n[]()\"";
 
 bool ids_push(struct ids *ids, int32_t id, struct error *error) {
     if (!array_grow(ids, 1, error))
@@ -109,12 +109,12 @@ static bool parse_range(const char *word, int length, struct id_range *range, st
 
 bool id_set_parse(struct id_set *set, const char *text, struct error *error) {
     size_t before = set->count;
-    while (*(text += strspn(text, separators))) {
+    while (*(text += strspn(text, id_separators))) {
         if (*text == '#') {
             text += strcspn(text, "\r\n");
             continue;
         }
-        size_t length = strcspn(text, separators);
+        size_t length = strcspn(text, id_separators);
         struct id_range range;
         if (!parse_range(text, (int)length, &range, error) || !id_set_push(set, range, error)) {
             set->count = before;

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <time.h>
 
-/* Errors travel up as text; only cli prints them. */
+/* Errors travel up as text; only the command prints them. */
 
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
 

@@ -2,12 +2,10 @@
  * scores of all its 64 tokens, so few blocks need to be opened. */
 #include "lib/rules.h"
 
-#include <float.h>
-
-#define INLINE static inline __attribute__((always_inline))
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
 
 /* Bounds are loosened by this, which covers their rounding and the error of a score. */
-#define MARGIN 0x1p-6
+#define BOUND_MARGIN 0x1p-6
 
 /* The slope of adaptive-p's score in p is below 34. This is twice that, rounded up. */
 #define ADAPTIVE_SLOPE 70
@@ -15,12 +13,12 @@
 /* Under adaptive-p, blocks in which every p is below this share one bound. */
 #define TAIL_P 1e-3
 
-struct adaptive {
+struct adaptive_scores {
     double target, log_weight;
     double tail_logit, tail_score;
 };
 
-struct search {
+struct gumbel_search {
     struct ranking *ranking;
     struct draw draw;
     struct scale scale;
@@ -29,26 +27,28 @@ struct search {
 };
 
 /* At most -ln(unit(hash)), since -ln u >= 1 - u; and close to it for the early arrivals. */
-INLINE double least_wait(uint64_t hash) {
+ALWAYS_INLINE double least_wait(uint64_t hash) {
     return draw_unit(~hash);
 }
 
 /* At least -ln(time). A double's bits, read as an integer, are a lower bound on its log2. */
-INLINE double noise_bound(double time) {
+ALWAYS_INLINE double noise_bound(double time) {
     int64_t bits;
     memcpy(&bits, &time, sizeof bits);
-    return (double)((INT64_C(1023) << 52) - bits) * (M_LN2 * 0x1p-52) + MARGIN;
+    return (double)((INT64_C(1023) << 52) - bits) * (M_LN2 * 0x1p-52) + BOUND_MARGIN;
 }
 
 /* At least the score, before noise, of any logit up to this one. */
-INLINE double ceiling(const struct search *search, const struct adaptive *adaptive, float logit) {
+ALWAYS_INLINE double score_ceiling(const struct gumbel_search *search,
+                                   const struct adaptive_scores *adaptive, float logit) {
     if (adaptive)
         return logit < adaptive->tail_logit ? adaptive->tail_score : ADAPTIVE_PEAK;
     return (logit - search->scale.top) * search->scale.inverse_temperature;
 }
 
-INLINE void enter(struct search *search, const struct adaptive *adaptive,
-                  struct candidate candidate) {
+ALWAYS_INLINE void enter_candidate(struct gumbel_search *search,
+                                   const struct adaptive_scores *adaptive,
+                                   struct candidate candidate) {
     double score = (candidate.logit - search->scale.top) / search->ranking->temperature;
     if (adaptive)
         score = adaptive_logit(exp(score - adaptive->log_weight), adaptive->target);
@@ -63,8 +63,8 @@ INLINE void enter(struct search *search, const struct adaptive *adaptive,
 }
 
 /* No token after this rank can beat the best score with a noise of `noise` or less. */
-INLINE rank_t within_reach(const struct search *search, const struct adaptive *adaptive,
-                           double noise) {
+ALWAYS_INLINE rank_t within_reach(const struct gumbel_search *search,
+                                  const struct adaptive_scores *adaptive, double noise) {
     const struct ranking *ranking = search->ranking;
     if (adaptive)
         return ranking->last;
@@ -76,8 +76,8 @@ INLINE rank_t within_reach(const struct search *search, const struct adaptive *a
     return rank < ranking->last ? rank : ranking->last;
 }
 
-INLINE void run_block(struct search *search, const struct adaptive *adaptive, uint32_t block,
-                      uint64_t hash) {
+ALWAYS_INLINE void run_block(struct gumbel_search *search, const struct adaptive_scores *adaptive,
+                             uint32_t block, uint64_t hash) {
     const struct ranking *ranking = search->ranking;
     double first = least_wait(hash) / BLOCK;
     struct span span = {0, within_reach(search, adaptive, noise_bound(first))};
@@ -89,22 +89,24 @@ INLINE void run_block(struct search *search, const struct adaptive *adaptive, ui
         if (lane != hash % BLOCK)
             time += least_wait(draw_split(search->draw.tokens, (uint64_t)token));
         float logit = ranking_stored(ranking, (uint32_t)token);
-        if (ceiling(search, adaptive, logit) + noise_bound(time) >= search->best &&
+        if (score_ceiling(search, adaptive, logit) + noise_bound(time) >= search->best &&
             token != ranking->top.token)
-            enter(search, adaptive, (struct candidate){token, logit});
+            enter_candidate(search, adaptive, (struct candidate){token, logit});
     }
 }
 
-INLINE void try_block(struct search *search, const struct adaptive *adaptive, uint32_t block) {
+ALWAYS_INLINE void try_block(struct gumbel_search *search, const struct adaptive_scores *adaptive,
+                             uint32_t block) {
     uint64_t hash = draw_split(search->draw.blocks, block);
     double noise = noise_bound(least_wait(hash) / BLOCK);
-    if (ceiling(search, adaptive, search->ranking->blocks.maxima[block]) + noise >= search->best)
+    if (score_ceiling(search, adaptive, search->ranking->blocks.maxima[block]) + noise >=
+        search->best)
         run_block(search, adaptive, block, hash);
 }
 
 /* Where many blocks may hold the winner, the kernel bounds the scores of all at once. The block
  * with the highest bound goes first, so that few others reach its score. */
-static void try_all_blocks(struct search *search) {
+static void try_all_blocks(struct gumbel_search *search) {
     struct ranking *ranking = search->ranking;
     const struct kernel *kernel = ranking->kernel;
     float *bounds = ranking->score_bounds, *peaks = ranking->score_peaks;
@@ -118,7 +120,7 @@ static void try_all_blocks(struct search *search) {
     try_block(search, NULL, lead);
     bounds[lead] = -INFINITY;
     for (uint32_t group = 0; group < ranking->group_count; group++) {
-        float low = (float)(search->best - MARGIN);
+        float low = (float)(search->best - BOUND_MARGIN);
         uint32_t count =
             peaks[group] < low ? 0 : kernel->find(bounds, &group, 1, low, INFINITY, ranking->list);
         for (uint32_t i = 0; i < count; i++)
@@ -127,13 +129,13 @@ static void try_all_blocks(struct search *search) {
 }
 
 /* `error` bounds how far a score may be from the reference's. */
-INLINE struct candidate run(struct ranking *ranking, struct draw draw,
-                            const struct adaptive *adaptive, double error) {
+ALWAYS_INLINE struct candidate search_winner(struct ranking *ranking, struct draw draw,
+                                             const struct adaptive_scores *adaptive, double error) {
     if (ranking->last == rank_of(ranking->top))
         return ranking->top;
-    struct search search = {ranking,      draw,      ranking_scale(ranking),
-                            ranking->top, -INFINITY, -INFINITY};
-    enter(&search, adaptive, ranking->top);
+    struct gumbel_search search = {ranking,      draw,      ranking_scale(ranking),
+                                   ranking->top, -INFINITY, -INFINITY};
+    enter_candidate(&search, adaptive, ranking->top);
     struct selection field = {.count = ranking->block_count};
     if (adaptive || ranking->last != RANK_LAST)
         field =
@@ -143,7 +145,7 @@ INLINE struct candidate run(struct ranking *ranking, struct draw draw,
     else
         for (uint32_t i = 0; i < field.count; i++)
             try_block(&search, adaptive, ranking->list[i]);
-    ranking->needs_reference |= search.best - search.second < 2 * error || 4 * error > MARGIN;
+    ranking->needs_reference |= search.best - search.second < 2 * error || 4 * error > BOUND_MARGIN;
     return search.leader;
 }
 
@@ -157,17 +159,17 @@ double draw_max_noise(struct draw draw, uint32_t blocks) {
 }
 
 struct candidate gumbel_argmax(struct ranking *ranking, struct draw draw) {
-    return run(ranking, draw, NULL, MAX_WINNER_DEPTH * ranking->temperature_error);
+    return search_winner(ranking, draw, NULL, MAX_WINNER_DEPTH * ranking->temperature_error);
 }
 
 struct candidate gumbel_argmax_adaptive(struct ranking *ranking, struct draw draw, double target) {
-    struct adaptive adaptive = {
+    struct adaptive_scores adaptive = {
         .target = target,
         .log_weight = ranking_log_weight(ranking),
         .tail_score = adaptive_logit(fmin(TAIL_P, target), target),
     };
     double offset = (log(TAIL_P) + adaptive.log_weight) * ranking->temperature;
     adaptive.tail_logit = offset > 0 ? INFINITY : rank_logit(ranking_at_offset(ranking, offset));
-    return run(ranking, draw, &adaptive,
-               ADAPTIVE_SLOPE * (ranking->slack + ranking_total_error(ranking)));
+    return search_winner(ranking, draw, &adaptive,
+                         ADAPTIVE_SLOPE * (ranking->slack + ranking_total_error(ranking)));
 }

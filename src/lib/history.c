@@ -1,8 +1,7 @@
-/* The tokens so far, and their counts. */
-#include "lib/sampler.h"
+/* The tokens so far: their counts, and the search for repeats. */
+#include "lib/rules.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static uint32_t *bucket_of(const struct token_table *table, int32_t token) {
     return &table->buckets[(uint64_t)((uint32_t)token * 0x9E3779B1U) * table->capacity >> 32];
@@ -17,12 +16,12 @@ static uint32_t *link_to(const struct token_table *table, int32_t token) {
 }
 
 /* Counts from 1, so 0 means that the token is not there. */
-static uint32_t place_of(const struct token_table *table, int32_t token) {
+static uint32_t token_place(const struct token_table *table, int32_t token) {
     return table->count ? *link_to(table, token) : 0;
 }
 
 uint64_t *token_table_find(const struct token_table *table, int32_t token) {
-    uint32_t place = place_of(table, token);
+    uint32_t place = token_place(table, token);
     return place ? &table->at[place - 1].value : NULL;
 }
 
@@ -32,7 +31,7 @@ static void link_entry(struct token_table *table, size_t index) {
     *bucket = (uint32_t)index + 1;
 }
 
-static bool grow(struct token_table *table, struct error *error) {
+static bool token_table_grow(struct token_table *table, struct error *error) {
     size_t capacity = table->capacity ? 2 * table->capacity : 16;
     uint32_t *buckets = calloc(capacity, sizeof *buckets);
     if (!buckets ||
@@ -48,17 +47,17 @@ static bool grow(struct token_table *table, struct error *error) {
 }
 
 uint64_t *token_table_add(struct token_table *table, int32_t token, struct error *error) {
-    uint32_t place = place_of(table, token);
+    uint32_t place = token_place(table, token);
     if (place)
         return &table->at[place - 1].value;
-    if (table->count == table->capacity && !grow(table, error))
+    if (table->count == table->capacity && !token_table_grow(table, error))
         return NULL;
     table->at[table->count] = (struct token_entry){.token = token};
     link_entry(table, table->count);
     return &table->at[table->count++].value;
 }
 
-/* Which is there. */
+/* The token must be there. */
 static void token_table_remove(struct token_table *table, int32_t token) {
     uint32_t *link = link_to(table, token);
     uint32_t place = *link;
@@ -100,7 +99,7 @@ void token_table_free(struct token_table *table) {
  * be as long as the text, so the tree is kept as a link-cut tree (Sleator and Tarjan, 1983): it is
  * split into paths whose states have the same latest end, and each path is a splay tree. */
 
-enum { ROOT = 1 };
+enum { ROOT_STATE = 1 };
 enum side { SHORTER, LONGER };
 
 struct suffix_state {
@@ -214,8 +213,8 @@ static uint32_t add_state(struct suffix_automaton *automaton, uint32_t length) {
 
 /* Moves the strings of `from` with the token added, and their suffixes, out of the state that they
  * share with longer strings. Returns their new state, or 0 if memory runs out. */
-static uint32_t split(struct suffix_automaton *automaton, uint32_t from, int32_t token,
-                      struct error *error) {
+static uint32_t split_state(struct suffix_automaton *automaton, uint32_t from, int32_t token,
+                            struct error *error) {
     struct suffix_state *states = automaton->states.at;
     uint32_t longer = edge_of(automaton, from, token)->to;
     uint32_t shorter = add_state(automaton, states[from].length + 1);
@@ -233,7 +232,7 @@ static uint32_t split(struct suffix_automaton *automaton, uint32_t from, int32_t
     return shorter;
 }
 
-static bool start(struct suffix_automaton *automaton, struct error *error) {
+static bool automaton_start(struct suffix_automaton *automaton, struct error *error) {
     if (!array_grow(&automaton->states, 2, error) || !make_room_for_edge(automaton, error))
         return false;
     automaton->edges.at[automaton->edges.count++] = (struct suffix_edge){0};
@@ -243,7 +242,7 @@ static bool start(struct suffix_automaton *automaton, struct error *error) {
 }
 
 bool automaton_push(struct suffix_automaton *automaton, int32_t token, struct error *error) {
-    if ((!automaton->whole && !start(automaton, error)) ||
+    if ((!automaton->whole && !automaton_start(automaton, error)) ||
         !array_grow(&automaton->states, 2, error))
         return false;
     struct suffix_state *states = automaton->states.at;
@@ -251,9 +250,9 @@ bool automaton_push(struct suffix_automaton *automaton, int32_t token, struct er
     for (; from && !*slot_of(automaton, from, token); from = states[from].link)
         if (!add_edge(automaton, from, token, whole, error))
             return false;
-    uint32_t link = from ? edge_of(automaton, from, token)->to : ROOT;
+    uint32_t link = from ? edge_of(automaton, from, token)->to : ROOT_STATE;
     if (from && states[link].length > states[from].length + 1)
-        link = split(automaton, from, token, error);
+        link = split_state(automaton, from, token, error);
     if (!link)
         return false;
     states[whole].link = states[whole].parent = link;
@@ -337,14 +336,6 @@ void automaton_free(struct suffix_automaton *automaton) {
  * for each token of the window, before an automaton is built. */
 enum { STEPS_ALLOWED = 128, STEPS_TO_INDEX = 32 };
 
-static uint32_t smaller(uint64_t a, uint32_t b) {
-    return a < b ? (uint32_t)a : b;
-}
-
-static uint32_t larger(uint32_t a, uint32_t b) {
-    return a > b ? a : b;
-}
-
 static uint32_t *link_back(const struct history *history, const struct repeats *repeats,
                            uint32_t distance) {
     return &repeats->links.at[(history->length - 1 - distance) & history->ring_mask];
@@ -423,7 +414,7 @@ static bool links_are_too_slow(const struct repeats *repeats, uint32_t span) {
 static bool search_links(const struct history *history, struct repeats *repeats,
                          const struct repeat_rule *rule, uint32_t span, struct error *error) {
     /* A row has a logit for each different token, so a step for each adds little to its cost. */
-    repeats->debt -= smaller(repeats->debt, STEPS_ALLOWED + (uint32_t)repeats->latest.count);
+    repeats->debt -= min_u32(repeats->debt, STEPS_ALLOWED + (uint32_t)repeats->latest.count);
     for (uint32_t distance = 0, step; (step = *link_back(history, repeats, distance)) &&
                                       (distance += step) < span &&
                                       !links_are_too_slow(repeats, span);) {
@@ -438,7 +429,7 @@ static bool search_links(const struct history *history, struct repeats *repeats,
             token_table_add(&repeats->found, history_back(history, distance - 1), error);
         if (!best)
             return false;
-        *best = larger((uint32_t)*best, length);
+        *best = max_u32((uint32_t)*best, length);
     }
     return true;
 }
@@ -458,7 +449,7 @@ static bool search_automaton(const struct history *history, struct repeats *repe
             return false;
         }
     }
-    return automaton_search(automaton, span, larger(rule->shortest, 1), rule->longest,
+    return automaton_search(automaton, span, max_u32(rule->shortest, 1), rule->longest,
                             &repeats->found, error);
 }
 
@@ -486,7 +477,7 @@ bool history_search(struct history *history, const struct history_plan *plan, st
     for (size_t i = 0; i < REPEAT_SEARCHES; i++) {
         const struct repeat_rule *rule = &plan->rules[i];
         struct repeats *repeats = &history->repeats[i];
-        uint32_t span = smaller(history->length, rule->window);
+        uint32_t span = min_u32(history->length, rule->window);
         token_table_clear(&repeats->found);
         if (span == 0)
             continue;

@@ -1,14 +1,10 @@
 /* Counts and sums over a ranking. */
 #include "lib/rules.h"
 
-#include <float.h>
-#include <math.h>
-
-/* The cut at a given count. A few candidates around it are collected, and it is found among them.
- */
+/* The boundary at a given count is found among a few candidates collected around it. */
 
 enum {
-    FEW = 256,               /* up to this count, block maxima place the cut well */
+    FEW = 256,               /* up to this count, block maxima place the boundary well */
     SAMPLES = 1024,          /* past it, so many tokens are looked at */
     SHORT_SORT = 64,         /* up to this length, insertion sort beats radix sort */
     SMALL_ROW = 8 * SAMPLES, /* a shorter row is not worth sampling */
@@ -125,7 +121,7 @@ static uint32_t collect_ranks(struct ranking *ranking, struct span span) {
     return count;
 }
 
-rank_t ranking_cut_at_count(struct ranking *ranking, uint32_t count) {
+rank_t boundary_at_count(struct ranking *ranking, uint32_t count) {
     if (count <= 1)
         return rank_of(ranking->top);
     if (count >= ranking->size)
@@ -160,7 +156,7 @@ rank_t ranking_last_to(struct ranking *ranking, rank_t rank) {
 }
 
 rank_t ranking_nth(struct ranking *ranking, uint32_t count) {
-    rank_t rank = ranking_cut_at_count(ranking, count);
+    rank_t rank = boundary_at_count(ranking, count);
     return rank == RANK_LAST ? ranking_last_to(ranking, rank) : rank;
 }
 
@@ -199,7 +195,7 @@ uint32_t ranking_sort_to(struct ranking *ranking, rank_t rank) {
 }
 
 uint32_t ranking_sort_head(struct ranking *ranking, uint32_t count) {
-    return count ? ranking_sort_to(ranking, ranking_cut_at_count(ranking, count)) : 0;
+    return count ? ranking_sort_to(ranking, boundary_at_count(ranking, count)) : 0;
 }
 
 uint32_t ranking_head(struct ranking *ranking, uint32_t count, struct candidate *head) {
@@ -273,8 +269,8 @@ bool ranking_may_estimate(const struct ranking *ranking, double temperature) {
            temperature <= MAX_ESTIMATE_TEMPERATURE;
 }
 
-static struct mass weigh(const struct ranking *ranking, const struct selection *selection,
-                         bool moments) {
+static struct mass weigh_selection(const struct ranking *ranking, const struct selection *selection,
+                                   bool moments) {
     if (moments)
         return ranking->kernel->moments(selection, ranking_scale(ranking));
     return (struct mass){.weight = ranking->kernel->weigh(selection, ranking_scale(ranking))};
@@ -287,7 +283,7 @@ static void estimate_rest(struct ranking *ranking, bool moments) {
     float split = rank_logit(ranking_reach_of_blocks(ranking, ranking->block_count / EXACT_SHARE));
     struct selection selection = after_top(ranking, rank_through(split));
     selection.span.last = ranking->last;
-    ranking->rest = weigh(ranking, &selection, moments);
+    ranking->rest = weigh_selection(ranking, &selection, moments);
 
     selection = ranking_select_below(ranking, ranking_window(ranking), split);
     if (selection.count == 0)
@@ -308,7 +304,7 @@ static bool is_long(const struct ranking *ranking) {
            ranking->block_count / LONG_SHARE;
 }
 
-static struct mass rest(struct ranking *ranking, bool moments) {
+static struct mass rest_mass(struct ranking *ranking, bool moments) {
     if (ranking->known == REST_MASS || (ranking->known == REST_WEIGHT && !moments))
         return ranking->rest;
     ranking->estimate_error = 0;
@@ -317,7 +313,7 @@ static struct mass rest(struct ranking *ranking, bool moments) {
         estimate_rest(ranking, moments);
     } else {
         struct selection selection = after_top(ranking, RANK_LAST);
-        ranking->rest = weigh(ranking, &selection, moments);
+        ranking->rest = weigh_selection(ranking, &selection, moments);
     }
     ranking->known = moments ? REST_MASS : REST_WEIGHT;
     return ranking->rest;
@@ -326,7 +322,7 @@ static struct mass rest(struct ranking *ranking, bool moments) {
 void ranking_estimate_total(struct ranking *ranking) {
     bool approximate = ranking->approximate;
     ranking->approximate = true;
-    rest(ranking, false);
+    rest_mass(ranking, false);
     ranking->approximate = approximate;
 }
 
@@ -342,7 +338,7 @@ double ranking_weight_to(struct ranking *ranking, rank_t rank) {
     if (rank < rank_of(ranking->top))
         return 0;
     if (rank >= ranking->last)
-        return 1 + rest(ranking, false).weight;
+        return 1 + rest_mass(ranking, false).weight;
     struct selection selection = after_top(ranking, rank);
     return 1 + ranking->kernel->weigh(&selection, ranking_scale(ranking));
 }
@@ -350,7 +346,7 @@ double ranking_weight_to(struct ranking *ranking, rank_t rank) {
 struct mass ranking_mass_to(struct ranking *ranking, rank_t rank) {
     struct mass mass;
     if (rank >= ranking->last) {
-        mass = rest(ranking, true);
+        mass = rest_mass(ranking, true);
     } else {
         struct selection selection = after_top(ranking, rank);
         mass = ranking->kernel->moments(&selection, ranking_scale(ranking));
@@ -360,7 +356,7 @@ struct mass ranking_mass_to(struct ranking *ranking, rank_t rank) {
 }
 
 double ranking_log_weight(struct ranking *ranking) {
-    return log1p(rest(ranking, false).weight);
+    return log1p(rest_mass(ranking, false).weight);
 }
 
 double ranking_log_p(struct ranking *ranking, int32_t token) {
@@ -369,7 +365,7 @@ double ranking_log_p(struct ranking *ranking, int32_t token) {
 }
 
 double ranking_entropy(struct ranking *ranking) {
-    struct mass others = rest(ranking, true);
+    struct mass others = rest_mass(ranking, true);
     /* So small a sum may consist only of weights that were raised to KERNEL_LEAST_WEIGHT. */
     if (others.weight < KERNEL_LEAST_WEIGHT * MAX_VOCAB_SIZE * 2)
         return 0;
@@ -457,8 +453,8 @@ double ranking_variation(struct ranking *a, struct ranking *b, const double *tot
     return a->kernel->variation(pair.sides, pair.scales, totals);
 }
 
-/* The first ranking's leading blocks are never in the tail, and there is no tail after a cut or a
- * temperature. */
+/* The first ranking's leading blocks are never in the tail, and there is no tail after a truncation
+ * or a temperature. */
 static struct contrast split_contrast(struct ranking *a, struct ranking *b,
                                       struct contrast_tail *tail) {
     bool has_tail = a->last == RANK_LAST && b->last == RANK_LAST && a->temperature == 1 &&

@@ -28,14 +28,6 @@ enum { TIE_ROUNDINGS = 8 };
 /* Hashing so many blocks takes about as long as drawing one listed token's noise. */
 enum { BLOCKS_PER_LISTED_TOKEN = 16 };
 
-static uint32_t smaller(uint32_t a, uint32_t b) {
-    return a < b ? a : b;
-}
-
-static uint32_t larger(uint32_t a, uint32_t b) {
-    return a > b ? a : b;
-}
-
 /* How far an engine's difference of two logits may be from ours, in units of FLOAT_ROUNDING. */
 static double logit_error(const struct pass *pass) {
     bool edits = pass->sampler->chain->reads_history || pass->sampler->settings.biases.count;
@@ -44,7 +36,7 @@ static double logit_error(const struct pass *pass) {
 
 /* The relative error of a weight, or of a sum of listed weights. An engine rounds once for each
  * term of a sum, and a few times in each exponent, by a share of the logit's size. */
-static double slack(const struct pass *pass) {
+static double partial_slack(const struct pass *pass) {
     const struct sorted *list = pass->list;
     if (!pass->sampler->settings.engine)
         return OWN_SLACK;
@@ -165,13 +157,13 @@ void partial_edited(const struct pass *pass) {
 void partial_step(const struct pass *pass, const struct stage_info *stage) {
     struct sorted *list = pass->list;
     bool engine = pass->sampler->settings.engine;
-    /* An uncertain cut is stored as a position in the list, and an edit reorders the list. */
+    /* An uncertain boundary is stored as a position in the list, and an edit reorders the list. */
     list->lost |=
-        stage->effect == EDITS_LOGITS && (list->sure < list->count || (engine && list->was_cut));
-    list->cut_by_weight |= stage->effect == KEEPS_PREFIX && stage != &top_k_stage;
+        stage->effect == EDITS_LOGITS && (list->sure < list->count || (engine && list->truncated));
+    list->truncated_by_weight |= stage->effect == KEEPS_PREFIX && stage != &top_k_stage;
     if (!list->lost)
         stage->partial(pass);
-    list->lost |= slack(pass) > MAX_SLACK;
+    list->lost |= partial_slack(pass) > MAX_SLACK;
 }
 
 struct bounds partial_total(const struct pass *pass) {
@@ -189,8 +181,8 @@ struct bounds partial_total(const struct pass *pass) {
     double lost = pass->sampler->settings.engine
                       ? fmin(rest.most, list->unlisted.count * FLOAT_ROUNDING * most)
                       : 0;
-    return (struct bounds){fmax(sure, sure + rest.least - lost) * (1 - slack(pass)),
-                           (most + lost) * (1 + slack(pass))};
+    return (struct bounds){fmax(sure, sure + rest.least - lost) * (1 - partial_slack(pass)),
+                           (most + lost) * (1 + partial_slack(pass))};
 }
 
 /* The entropy is ln(total) + (the sum of -w ln w) / total. The unlisted tokens add most to that sum
@@ -210,24 +202,24 @@ struct bounds partial_entropy(const struct pass *pass) {
                            (log(total.most) + sum.most / total.least) * (1 + OWN_SLACK)};
 }
 
-struct partial_cut partial_cut_at_count(const struct pass *pass, uint32_t count) {
+struct prefix_bounds prefix_at_count(const struct pass *pass, uint32_t count) {
     const struct sorted *list = pass->list;
     uint32_t ahead = count_ahead(pass);
     if (count <= ahead)
-        return (struct partial_cut){count, count, 0, false};
+        return (struct prefix_bounds){count, count, 0, false};
     const struct engine *engine = pass->sampler->settings.engine;
     double rest = list->unlisted.count;
-    return (struct partial_cut){(uint32_t)fmax(ahead, count - rest), count,
-                                engine && engine->keeps_ties ? rest : count - ahead,
-                                list->count + rest <= count};
+    return (struct prefix_bounds){(uint32_t)fmax(ahead, count - rest), count,
+                                  engine && engine->keeps_ties ? rest : count - ahead,
+                                  list->count + rest <= count};
 }
 
-struct partial_cut partial_cut_at_log_weight(const struct pass *pass, struct bounds bound) {
+struct prefix_bounds prefix_at_log_weight(const struct pass *pass, struct bounds bound) {
     const struct sorted *list = pass->list;
-    double low = bound.least - slack(pass) * (2 + fabs(bound.least));
-    double high = bound.most + slack(pass) * (2 + fabs(bound.most));
+    double low = bound.least - partial_slack(pass) * (2 + fabs(bound.least));
+    double high = bound.most + partial_slack(pass) * (2 + fabs(bound.most));
     if (bound.most == -INFINITY)
-        return (struct partial_cut){list->count, list->count, list->unlisted.count, true};
+        return (struct prefix_bounds){list->count, list->count, list->unlisted.count, true};
     /* Engines compare p itself, which is 0 in float32 far down. */
     low = pass->sampler->settings.engine && low < LEAST_FLOAT_LOG_WEIGHT ? -INFINITY : low;
     double unlisted = list->unlisted.count;
@@ -235,45 +227,45 @@ struct partial_cut partial_cut_at_log_weight(const struct pass *pass, struct bou
         unlisted = unlisted_log_weight(list) < low
                        ? 0
                        : fmax(1, floor(unlisted_weight(list).most * (1 + OWN_SLACK) / exp(low)));
-    return (struct partial_cut){sorted_count_from(list, high), sorted_count_from(list, low),
-                                unlisted, false};
+    return (struct prefix_bounds){sorted_count_from(list, high), sorted_count_from(list, low),
+                                  unlisted, false};
 }
 
-struct partial_cut partial_cut_at_log_p(const struct pass *pass, struct bounds bound) {
+struct prefix_bounds prefix_at_log_p(const struct pass *pass, struct bounds bound) {
     struct bounds total = partial_total(pass);
-    return partial_cut_at_log_weight(
+    return prefix_at_log_weight(
         pass, (struct bounds){bound.least + log(total.least), bound.most + log(total.most)});
 }
 
-struct partial_cut partial_cut_at_mass(const struct pass *pass, double mass) {
+struct prefix_bounds prefix_at_mass(const struct pass *pass, double mass) {
     const struct sorted *list = pass->list;
     struct bounds total = partial_total(pass);
     /* PyTorch sums from the other end, so its error is a share of the whole. */
-    double low = mass * total.least - slack(pass) * total.most;
-    double high = (mass + slack(pass)) * total.most;
+    double low = mass * total.least - partial_slack(pass) * total.most;
+    double high = (mass + partial_slack(pass)) * total.most;
     double rest = unlisted_weight(list).most, before = 0;
     uint32_t ahead = count_ahead(pass);
-    struct partial_cut cut = {0};
-    while (cut.possible < list->count && before < high) {
-        if (before + (cut.possible < ahead ? 0 : rest) < low)
-            cut.sure++;
-        before += exp(sorted_log_weight(list, cut.possible++));
-        if (cut.possible == ahead && before < high)
-            cut.unlisted = list->unlisted.count;
+    struct prefix_bounds prefix = {0};
+    while (prefix.possible < list->count && before < high) {
+        if (before + (prefix.possible < ahead ? 0 : rest) < low)
+            prefix.sure++;
+        before += exp(sorted_log_weight(list, prefix.possible++));
+        if (prefix.possible == ahead && before < high)
+            prefix.unlisted = list->unlisted.count;
     }
-    return cut;
+    return prefix;
 }
 
-struct partial_cut partial_shorter(struct partial_cut a, struct partial_cut b) {
-    return (struct partial_cut){smaller(a.sure, b.sure), smaller(a.possible, b.possible),
-                                fmin(a.unlisted, b.unlisted), a.all_unlisted && b.all_unlisted};
+struct prefix_bounds prefix_shorter(struct prefix_bounds a, struct prefix_bounds b) {
+    return (struct prefix_bounds){min_u32(a.sure, b.sure), min_u32(a.possible, b.possible),
+                                  fmin(a.unlisted, b.unlisted), a.all_unlisted && b.all_unlisted};
 }
 
-struct partial_cut partial_at_least(const struct pass *pass, struct partial_cut cut) {
-    struct partial_cut least = partial_cut_at_count(pass, pass_min_keep(pass));
-    return (struct partial_cut){larger(cut.sure, least.sure), larger(cut.possible, least.possible),
-                                fmax(cut.unlisted, least.unlisted),
-                                cut.all_unlisted || least.all_unlisted};
+struct prefix_bounds prefix_at_least(const struct pass *pass, struct prefix_bounds prefix) {
+    struct prefix_bounds least = prefix_at_count(pass, pass_min_keep(pass));
+    return (struct prefix_bounds){
+        max_u32(prefix.sure, least.sure), max_u32(prefix.possible, least.possible),
+        fmax(prefix.unlisted, least.unlisted), prefix.all_unlisted || least.all_unlisted};
 }
 
 static bool splits_a_tie(const struct pass *pass, uint32_t end) {
@@ -282,7 +274,7 @@ static bool splits_a_tie(const struct pass *pass, uint32_t end) {
            may_swap(pass, list->at[end - 1].logit, list->at[end].logit);
 }
 
-void partial_keep(const struct pass *pass, struct partial_cut cut) {
+void partial_keep(const struct pass *pass, struct prefix_bounds prefix) {
     struct sorted *list = pass->list;
     struct unlisted *rest = &list->unlisted;
     const struct top_list *top = pass->row->list;
@@ -290,29 +282,30 @@ void partial_keep(const struct pass *pass, struct partial_cut cut) {
         list->lost = true;
         return;
     }
-    cut.sure = larger(cut.sure, 1);
-    cut.possible = larger(cut.possible, 1);
-    while (splits_a_tie(pass, cut.sure))
-        cut.sure--;
-    while (splits_a_tie(pass, cut.possible))
-        cut.possible++;
-    if (cut.unlisted < rest->count && cut.unlisted + top->count + 1 < pass->row->size &&
-        (!list->was_cut || top->rest_low > -INFINITY))
-        list->enough = top->count + (uint32_t)cut.unlisted + (pass->sampler->settings.engine != 0);
-    sorted_keep(list, 0, cut.possible);
-    list->sure = smaller(smaller(list->sure, cut.sure), list->count);
-    list->was_cut = true;
-    rest->count = fmin(rest->count, cut.unlisted);
-    rest->least = cut.all_unlisted ? rest->least : 0;
+    prefix.sure = max_u32(prefix.sure, 1);
+    prefix.possible = max_u32(prefix.possible, 1);
+    while (splits_a_tie(pass, prefix.sure))
+        prefix.sure--;
+    while (splits_a_tie(pass, prefix.possible))
+        prefix.possible++;
+    if (prefix.unlisted < rest->count && prefix.unlisted + top->count + 1 < pass->row->size &&
+        (!list->truncated || top->rest_low > -INFINITY))
+        list->enough =
+            top->count + (uint32_t)prefix.unlisted + (pass->sampler->settings.engine != 0);
+    sorted_keep(list, 0, prefix.possible);
+    list->sure = min_u32(min_u32(list->sure, prefix.sure), list->count);
+    list->truncated = true;
+    rest->count = fmin(rest->count, prefix.unlisted);
+    rest->least = prefix.all_unlisted ? rest->least : 0;
 }
 
 bool partial_knows_first(const struct pass *pass, uint32_t count) {
     return count <= pass->list->sure && count <= count_ahead(pass) && !splits_a_tie(pass, count);
 }
 
-void partial_unknown_cut(const struct pass *pass) {
+void partial_unknown_prefix(const struct pass *pass) {
     const struct sorted *list = pass->list;
-    partial_keep(pass, (struct partial_cut){1, list->count, list->unlisted.count, false});
+    partial_keep(pass, (struct prefix_bounds){1, list->count, list->unlisted.count, false});
 }
 
 void partial_give_up(const struct pass *pass) {
@@ -334,8 +327,8 @@ struct certainty partial_certainty(const struct pass *pass) {
     return (struct certainty){
         .level = KEPT_SET_BOUNDED,
         .sure = list->sure ? rank_of(list->at[list->sure - 1]) : 0,
-        .unlisted_least = rest.least * (1 - slack(pass)),
-        .unlisted_most = rest.most * (1 + slack(pass)),
+        .unlisted_least = rest.least * (1 - partial_slack(pass)),
+        .unlisted_most = rest.most * (1 + partial_slack(pass)),
         .unlisted_logit = open ? rank_logit(list->unlisted.after) : -INFINITY,
         .enough = open ? list->enough : 0,
     };

@@ -1,13 +1,12 @@
 /* The reference rules' sorted list, plain or lazy. */
 #include "lib/rules.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 /* sample-internals(7) derives the bounds, under THE FALLBACK. */
 
 /* The first sort takes in this many candidates, and each later one so many times more. */
-enum { FIRST_HEAD = 128, GROWTH = 3 };
+enum { LAZY_HEAD = 128, LAZY_GROWTH = 3 };
 
 /* Weights are added in bands of at most so many nats. */
 #define LONGEST_STEP 9
@@ -26,20 +25,20 @@ static const double tail_shares[TRIES] = {4e-4, 2e-5};
 
 /* Two compensated sums in one vector. Left alone, gcc puts the two halves of one sum there, and
  * each term then waits for all of the last one's work. */
-typedef double pair __attribute__((vector_size(2 * sizeof(double))));
+typedef double double_pair __attribute__((vector_size(2 * sizeof(double))));
 
 struct sum_pair {
-    pair rounded, lost;
+    double_pair rounded, lost;
 };
 
-static inline void sums_add(struct sum_pair *sums, pair terms) {
-    pair total = sums->rounded + terms;
-    pair taken = total - sums->rounded;
+static inline void sums_add(struct sum_pair *sums, double_pair terms) {
+    double_pair total = sums->rounded + terms;
+    double_pair taken = total - sums->rounded;
     sums->lost += (sums->rounded - (total - taken)) + (terms - taken);
     sums->rounded = total;
 }
 
-enum { REST, MOMENT };
+enum { REST_LANE, MOMENT_LANE };
 
 static struct sum sum_at(struct sum_pair sums, int lane) {
     return (struct sum){sums.rounded[lane], sums.lost[lane]};
@@ -57,10 +56,10 @@ void lazy_sort(struct lazy *lazy, uint32_t count) {
     struct ranking *ranking = lazy->ranking;
     if (count <= lazy->ready || lazy->ready == lazy->count)
         return;
-    uint32_t grown = lazy->ready < FIRST_HEAD ? FIRST_HEAD : GROWTH * lazy->ready;
+    uint32_t grown = lazy->ready < LAZY_HEAD ? LAZY_HEAD : LAZY_GROWTH * lazy->ready;
     count = count > grown ? count : grown;
     struct span next = {rank_of(lazy->at[lazy->ready - 1]),
-                        count < lazy->count ? ranking_cut_at_count(ranking, count) : RANK_LAST};
+                        count < lazy->count ? boundary_at_count(ranking, count) : RANK_LAST};
     uint32_t added = ranking_sort_span(ranking, next);
     for (uint32_t i = 0; i < added; i++)
         lazy->at[lazy->ready + i] = rank_candidate(ranking->keys[i]);
@@ -119,12 +118,12 @@ static struct sum_pair add_collected(struct ranking *ranking, uint32_t count,
     for (uint32_t i = 0; i < count; i++)
         weights[i] = exp(weights[i]);
     for (uint32_t i = 0; i < count; i++)
-        sums_add(&sums, (pair){weights[i], weights[i] * (logits[i] - top)});
+        sums_add(&sums, (double_pair){weights[i], weights[i] * (logits[i] - top)});
     return sums;
 }
 
 /* Ends both sums with the kernel's sums for the span, and returns the span's weight. */
-static double finish(struct lazy *lazy, struct sum_pair sums, struct span span) {
+static double lazy_finish(struct lazy *lazy, struct sum_pair sums, struct span span) {
     struct scale scale = ranking_scale(lazy->ranking);
     struct selection selection = ranking_select(lazy->ranking, span);
     struct mass tail = lazy->ranking->kernel->moments(&selection, scale);
@@ -133,10 +132,10 @@ static double finish(struct lazy *lazy, struct sum_pair sums, struct span span) 
     double rest_error = UNSORTED_ERROR * tail.weight - per_logit * tail.moment + floor;
     double moment_error = UNSORTED_ERROR * -tail.moment + per_logit * tail.square + floor;
     if (lazy->known == LAZY_NOTHING &&
-        rounds_alike(lazy, sum_at(sums, REST), tail.weight, rest_error, &lazy->rest))
+        rounds_alike(lazy, sum_at(sums, REST_LANE), tail.weight, rest_error, &lazy->rest))
         lazy->known = LAZY_REST;
     if (lazy->known == LAZY_REST &&
-        rounds_alike(lazy, sum_at(sums, MOMENT), tail.moment, moment_error, &lazy->moment))
+        rounds_alike(lazy, sum_at(sums, MOMENT_LANE), tail.moment, moment_error, &lazy->moment))
         lazy->known = LAZY_MOMENT;
     return tail.weight;
 }
@@ -149,7 +148,7 @@ static double finish(struct lazy *lazy, struct sum_pair sums, struct span span) 
  * estimate of the total only says when to try that. */
 static bool lazy_weigh(struct lazy *lazy, enum lazy_sums wanted) {
     struct ranking *ranking = lazy->ranking;
-    if (lazy->known >= wanted || lazy->count <= FIRST_HEAD)
+    if (lazy->known >= wanted || lazy->count <= LAZY_HEAD)
         return lazy->known >= wanted;
     ranking_estimate_total(ranking);
     double total = ranking->rest.weight;
@@ -167,13 +166,14 @@ static bool lazy_weigh(struct lazy *lazy, enum lazy_sums wanted) {
         uint32_t count = ranking_collect(ranking, band);
         sums = add_collected(ranking, count, sums);
         remaining -= count;
-        double tail = fmin(total - sums.rounded[REST], remaining * exp(-depth));
+        double tail = fmin(total - sums.rounded[REST_LANE], remaining * exp(-depth));
         double head = wanted == LAZY_REST
-                          ? sums.rounded[REST]
-                          : fabs(sums.rounded[MOMENT]) / (depth * ranking->temperature);
+                          ? sums.rounded[REST_LANE]
+                          : fabs(sums.rounded[MOMENT_LANE]) / (depth * ranking->temperature);
         excess = head > 0 ? tail / (tail_shares[tries] * head) : INFINITY;
         if (remaining && excess < 1) {
-            total = sums.rounded[REST] + finish(lazy, sums, (struct span){band.last, end});
+            total =
+                sums.rounded[REST_LANE] + lazy_finish(lazy, sums, (struct span){band.last, end});
             if (lazy->known >= wanted)
                 return true;
             tries++;
@@ -181,21 +181,21 @@ static bool lazy_weigh(struct lazy *lazy, enum lazy_sums wanted) {
         }
     }
     sums = add_collected(ranking, ranking_collect(ranking, (struct span){band.last, end}), sums);
-    finish(lazy, sums, (struct span){end, end});
+    lazy_finish(lazy, sums, (struct span){end, end});
     return lazy->known >= wanted;
 }
 
 static bool lazy_deviations(const struct lazy *lazy, double centre, bool squared, double *result) {
     struct ranking *ranking = lazy->ranking;
-    if (lazy->count <= FIRST_HEAD)
+    if (lazy->count <= LAZY_HEAD)
         return false;
     ranking_collect(ranking, ranking_window(ranking));
     const float *logits = ranking->logits;
     double top = ranking->top.logit;
     struct sum_pair sums = {0};
     for (uint32_t i = 0; i < lazy->count; i += 2) {
-        pair off = {logits[i] - top - centre,
-                    i + 1 < lazy->count ? logits[i + 1] - top - centre : 0};
+        double_pair off = {logits[i] - top - centre,
+                           i + 1 < lazy->count ? logits[i + 1] - top - centre : 0};
         sums_add(&sums, squared ? off * off : off);
     }
     struct sum sum = {sums.rounded[0], sums.lost[0] + sums.lost[1]};
@@ -318,7 +318,7 @@ uint32_t sorted_count_from_log_p(const struct sorted *list, double bound) {
     return sorted_count_from(list, bound + sorted_log_total(list));
 }
 
-static bool load(const struct pass *pass, bool masked) {
+static bool sorted_load(const struct pass *pass, bool masked) {
     const struct row *row = pass->row;
     struct sorted *list = pass->list;
     *list = (struct sorted){
@@ -340,7 +340,7 @@ static bool load(const struct pass *pass, bool masked) {
     return true;
 }
 
-static void edit(const struct pass *pass, int32_t token, logit_rule *rule, double argument) {
+static void sorted_edit(const struct pass *pass, int32_t token, logit_rule *rule, double argument) {
     struct sorted *list = pass->list;
     for (uint32_t i = 0; !list->edited && i < list->count; i++)
         list->places[list->at[i].token] = i;
@@ -356,7 +356,7 @@ static bool is_bounded(const struct sorted *list) {
     return !list->lost && !partial_is_known(list);
 }
 
-static void step(const struct pass *pass, const struct stage_info *stage) {
+static void reference_step(const struct pass *pass, const struct stage_info *stage) {
     struct sorted *list = pass->list;
     bool bounded = is_bounded(list);
     if (bounded)
@@ -378,12 +378,12 @@ bool reference_run(struct pass *pass, struct sample_workspace *workspace, size_t
     if (!workspace_sorted(workspace, error))
         return false;
     struct sorted *list = pass->list = workspace->sorted;
-    pass->edit = edit;
-    if (!load(pass, steps > 0))
+    pass->edit = sorted_edit;
+    if (!sorted_load(pass, steps > 0))
         return row_is_bad(pass->row, error);
     bool engine = pass->sampler->settings.engine;
     for (size_t i = 0; i < steps && list->count > 0 && (!engine || is_bounded(list)); i++)
-        step(pass, stage_info(pass->sampler->steps[i]));
+        reference_step(pass, stage_info(pass->sampler->steps[i]));
     workspace->certainty = partial_certainty(pass);
     return list->count > 0 || row_is_bad(pass->row, error);
 }

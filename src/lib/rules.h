@@ -4,13 +4,7 @@
 
 #include "lib/sampler.h"
 
-#include <float.h>
-#include <math.h>
-#include <stdint.h>
-
-/* The inside of a ranking, for the files of the fast path. */
-
-/* sample-internals(7) derives the bounds of the fast path. */
+/* The inside of a ranking, for the fast path. sample-internals(7) derives its bounds. */
 
 /* The relative error of a ratio of two sums: KERNEL_ERROR twice, and the reference's own. */
 #define SUM_ERROR (2.5 * KERNEL_ERROR)
@@ -46,7 +40,7 @@ struct ranking {
     double temperature_error;     /* the relative error of a dynamic temperature */
     bool needs_exact_temperature; /* a rule allows no such error, so better sums cannot help */
 
-    double least_log_p; /* a token less likely than this might have been cut; see mirostat.c */
+    double least_log_p; /* mirostat might have dropped a token that is less likely than this */
 
     /* Where only the token is wanted, a first try may set `approximate` after loading: long sums
      * are then estimated in float, and the fallback comes more often. */
@@ -127,7 +121,7 @@ uint32_t ranking_collect(struct ranking *ranking, struct span span);
 rank_t ranking_at_offset(const struct ranking *ranking, double offset);
 
 /* The rank of the `count`-th candidate, or RANK_LAST if that would keep them all. */
-rank_t ranking_cut_at_count(struct ranking *ranking, uint32_t count);
+rank_t boundary_at_count(struct ranking *ranking, uint32_t count);
 
 /* The rank of the last candidate at or before `rank`, or 0. */
 rank_t ranking_last_to(struct ranking *ranking, rank_t rank);
@@ -159,23 +153,23 @@ static inline double ranking_total_error(const struct ranking *ranking) {
 /* The logarithm of the sum of the weights. */
 double ranking_log_weight(struct ranking *ranking);
 
-/* Where a rule on probability or mass cuts a ranking. Each sets the ranking's `needs_reference` if
- * the reference might cut elsewhere. */
+/* Where a rule on probability or mass truncates a ranking. Each sets the ranking's
+ * `needs_reference` if the reference might end elsewhere. */
 
 /* The rank through the candidates with logit - top >= offset, for an offset known within `error`.
  */
-rank_t cut_at_offset(struct ranking *ranking, double offset, double error);
+rank_t boundary_at_offset(struct ranking *ranking, double offset, double error);
 
 /* The same for ln(weight) >= bound, and for ln(p) >= bound. `error` is the bound's own. */
-rank_t cut_at_log_weight(struct ranking *ranking, double bound, double error);
-rank_t cut_at_log_p(struct ranking *ranking, double bound, double error);
+rank_t boundary_at_log_weight(struct ranking *ranking, double bound, double error);
+rank_t boundary_at_log_p(struct ranking *ranking, double bound, double error);
 
 /* The end of the shortest prefix whose mass reaches `mass`. */
-rank_t cut_at_mass(struct ranking *ranking, double mass);
+rank_t boundary_at_mass(struct ranking *ranking, double mass);
 
 /* The candidates nearest in logit to the mean under p, up to `mass` and at least `min_keep` of
  * them, and ties with the last. */
-struct span cut_typical(struct ranking *ranking, double mass, uint32_t min_keep);
+struct span typical_span(struct ranking *ranking, double mass, uint32_t min_keep);
 
 /* The draw: the Gumbel-max trick. Each token has an exponential arrival time that depends on seed,
  * row and token alone, and the greatest (logit - top) / temperature - ln(arrival) wins: an exact
@@ -189,8 +183,6 @@ struct span cut_typical(struct ranking *ranking, double mass, uint32_t min_keep)
 
 /* The greatest logit that adaptive-p gives. */
 #define ADAPTIVE_PEAK 5
-
-struct ranking;
 
 struct draw {
     uint64_t key, blocks, tokens;
@@ -273,7 +265,7 @@ static inline uint32_t pass_min_keep(const struct pass *pass) {
     return (uint32_t)pass->value[PARAM_MIN_KEEP];
 }
 
-/* For `ignores_earlier_cuts`. */
+/* For `ignores_truncation`. */
 static inline bool pass_always(const struct pass *pass) {
     (void)pass;
     return true;
@@ -291,9 +283,20 @@ static inline void pass_ban(const struct pass *pass, int32_t token) {
 
 /* Small rules that several stages share. */
 
+static inline uint32_t min_u32(uint64_t a, uint32_t b) {
+    return a < b ? (uint32_t)a : b;
+}
+
+static inline uint32_t max_u32(uint32_t a, uint32_t b) {
+    return a > b ? a : b;
+}
+
 /* A test on probability or mass is met by this share of its bound, so that five of ten equal
  * tokens reach a mass of 0.5 however their sum rounds. */
 #define NEARLY (1 - 1e-12)
+
+/* Top-h looks at so many tokens, as TopHLogitsWarper does in transformers. */
+enum { TOP_H_HEAD = 100 };
 
 /* Always fails: names the row's first NaN or +inf, or else says that it has no candidate. */
 bool row_is_bad(const struct row *row, struct error *error);
@@ -327,38 +330,9 @@ bool fast_draw(const struct pass *pass, size_t first, bool detail, struct outcom
 /* Keeps the candidates up to `end`, and at least --min-keep of them. */
 void fast_keep_at_least(const struct pass *pass, rank_t end);
 
-/* Top-p without finding its cut. The draw comes first, and the only question is whether its
- * winner lies inside; bounds on the total weight usually settle that. */
-
-/* The stage, and the ranking as it stood when its turn came. */
-struct nucleus {
-    double mass, eps;
-    rank_t last;
-    double temperature;
-    struct scale scale;
-
-    /* The blocks whose maxima reach `weighed_to` have been weighed, in `rounds` steps. */
-    struct bounds total, weighed;
-    float weighed_to;
-    size_t rounds;
-
-    bool linear; /* use the linear estimate, until it is too rough to decide */
-};
-
-/* Later stages may only shorten the ranking, by rules that ignore its length and total weight, or
- * change its temperature. */
-struct nucleus nucleus_defer(const struct ranking *ranking, double mass, double eps);
-
-/* The winner among the candidates that are also in the nucleus, or among the first `min_keep`. */
-struct candidate nucleus_draw(struct nucleus *nucleus, struct ranking *ranking, struct draw draw,
-                              uint32_t min_keep);
-
-/* Weighted selection: where a running sum over sorted keys reaches a target, without sorting. */
-
-struct crossing {
-    uint64_t key;
-    uint64_t before, through; /* the shares of the lesser keys, and with those equal to it */
-};
+/* Top-p's `deferred_draw`. Later steps may only shorten the ranking, by rules that ignore its
+ * length and total weight, or change its temperature. */
+int32_t nucleus_draw(const struct pass *pass, size_t step);
 
 /* A ranking that stands in for a sorted list, so that a row which falls back need not be sorted.
  * The reference's rules get the same values from it as from the plain list, to the last bit. */
@@ -379,7 +353,7 @@ void lazy_sort(struct lazy *lazy, uint32_t count);
 /* Candidates as a plain sorted list. The reference rules work on it in double with compensated
  * sums, the slow and obvious way, and the fast path is tested against them. */
 
-/* What is known of the tokens that a partial row does not list. See partial.h. */
+/* What is known of the tokens that a partial row does not list. */
 struct unlisted {
     double count;       /* at most so many are candidates */
     rank_t after;       /* each ranks after this */
@@ -400,12 +374,12 @@ struct sorted {
 
     /* For a partial row. */
     struct unlisted unlisted;
-    uint32_t sure;        /* the first so many are candidates; the others only may be */
-    bool lost;            /* nothing is sure any more */
-    bool was_cut;         /* by an earlier stage */
-    bool cut_by_weight;   /* by one that is not top-k */
-    double magnitude;     /* the greatest absolute value of any logit so far */
-    uint32_t enough;      /* see struct certainty */
+    uint32_t sure;            /* the first so many are candidates; the others only may be */
+    bool lost;                /* nothing is sure any more */
+    bool truncated;           /* by an earlier stage */
+    bool truncated_by_weight; /* by one that is not top-k */
+    double magnitude;         /* the greatest absolute value of any logit so far */
+    uint32_t enough;          /* see struct certainty */
     uint32_t top_p_keeps; /* at most so many listed tokens passed top-p; 0 if it was not bounded */
 };
 
@@ -451,8 +425,8 @@ uint32_t sorted_count_from_log_p(const struct sorted *list, double bound);
  * stand for the unlisted ones. Once a stage surely drops all of those, the kept set is known, and
  * the reference rules take over. sample-internals(7) derives the bounds. */
 
-/* Where a stage that keeps a prefix of the full row's ranking may cut. */
-struct partial_cut {
+/* Where a stage that keeps a prefix of the full row's ranking may end it. */
+struct prefix_bounds {
     uint32_t sure, possible; /* it keeps at least and at most so many listed tokens */
     double unlisted;         /* and at most so many others */
     bool all_unlisted;       /* it drops none of those */
@@ -480,22 +454,22 @@ struct bounds partial_entropy(const struct pass *pass);
 
 /* The first `count` candidates; those with ln(weight) at least a bound that is known within limits;
  * the same for ln(p); and the shortest prefix whose mass reaches `mass`. */
-struct partial_cut partial_cut_at_count(const struct pass *pass, uint32_t count);
-struct partial_cut partial_cut_at_log_weight(const struct pass *pass, struct bounds bound);
-struct partial_cut partial_cut_at_log_p(const struct pass *pass, struct bounds bound);
-struct partial_cut partial_cut_at_mass(const struct pass *pass, double mass);
+struct prefix_bounds prefix_at_count(const struct pass *pass, uint32_t count);
+struct prefix_bounds prefix_at_log_weight(const struct pass *pass, struct bounds bound);
+struct prefix_bounds prefix_at_log_p(const struct pass *pass, struct bounds bound);
+struct prefix_bounds prefix_at_mass(const struct pass *pass, double mass);
 
-/* The shorter of two cuts, and the longer of a cut and --min-keep. */
-struct partial_cut partial_shorter(struct partial_cut a, struct partial_cut b);
-struct partial_cut partial_at_least(const struct pass *pass, struct partial_cut cut);
+/* The shorter of two prefixes, and the longer of one and --min-keep. */
+struct prefix_bounds prefix_shorter(struct prefix_bounds a, struct prefix_bounds b);
+struct prefix_bounds prefix_at_least(const struct pass *pass, struct prefix_bounds prefix);
 
-void partial_keep(const struct pass *pass, struct partial_cut cut);
+void partial_keep(const struct pass *pass, struct prefix_bounds prefix);
 
 /* Whether the first `count` listed tokens are surely the first `count` candidates. */
 bool partial_knows_first(const struct pass *pass, uint32_t count);
 
 /* Rules for a stage that cannot be bounded: one that keeps some prefix, and any other. */
-void partial_unknown_cut(const struct pass *pass);
+void partial_unknown_prefix(const struct pass *pass);
 void partial_give_up(const struct pass *pass);
 
 /* For a stage whose rule in an engine sums over the whole row: the engine cannot be run on. */
@@ -540,10 +514,16 @@ bool chain_run(const struct sample_sampler *sampler, struct sample_workspace *wo
                const struct row *row, struct request request, struct outcome *outcome,
                struct error *error);
 
-/* What llama.cpp's DRY shares with ours. */
+/* sampler_draw and sampler_kept, by an engine's rules. */
+bool emulator_draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                   const struct row *row, bool detail, struct choice *choice, struct error *error);
+struct ranking *emulator_kept(const struct sample_sampler *sampler,
+                              struct sample_workspace *workspace, const struct row *row,
+                              size_t steps, struct error *error);
 
 /* Applies the rule to each token that would extend a repeat, with the power of the base as its
- * argument. False if the history since the last breaker is too short to search. */
+ * argument. False if the history since the last breaker is too short to search. llama.cpp's DRY
+ * shares this with ours. */
 bool dry_penalize(const struct pass *pass, logit_rule *rule);
 
 #endif

@@ -20,7 +20,7 @@ bool row_is_bad(const struct row *row, struct error *error) {
 }
 
 /* An amount that is subtracted scales with the temperature, and so does its error. */
-static void edit(const struct pass *pass, int32_t token, logit_rule *rule, double argument) {
+static void fast_edit(const struct pass *pass, int32_t token, logit_rule *rule, double argument) {
     struct ranking *ranking = pass->ranking;
     float logit = ranking_logit(ranking, token);
     if (logit == -INFINITY)
@@ -37,7 +37,7 @@ struct pass fast_pass(const struct sample_sampler *sampler, const struct row *ro
                       struct ranking *ranking) {
     struct pass pass = pass_for(sampler, row);
     pass.ranking = ranking;
-    pass.edit = edit;
+    pass.edit = fast_edit;
     return pass;
 }
 
@@ -60,7 +60,7 @@ bool fast_steps(const struct pass *pass, size_t first, size_t end) {
 void fast_keep_at_least(const struct pass *pass, rank_t end) {
     uint32_t least = pass_min_keep(pass);
     if (least > 1 && end < pass->ranking->last && ranking_count_to(pass->ranking, end) < least)
-        end = ranking_cut_at_count(pass->ranking, least);
+        end = boundary_at_count(pass->ranking, least);
     ranking_keep_to(pass->ranking, end);
 }
 
@@ -70,7 +70,7 @@ static size_t deferrable_step(const struct pass *pass, size_t first) {
     for (size_t i = found; i-- > first;) {
         const struct stage_info *stage = stage_info(pass->sampler->steps[i]);
         found = stage->deferred_draw ? i : found;
-        if (!stage->ignores_earlier_cuts || !stage->ignores_earlier_cuts(pass))
+        if (!stage->ignores_truncation || !stage->ignores_truncation(pass))
             break;
     }
     return found;
@@ -88,7 +88,8 @@ static double rescored_p(const struct pass *pass, const struct stage_info *stage
 }
 
 /* A row that falls back has a list too, which gives the reference's own total. */
-static double feedback(const struct pass *pass, const struct stage_info *learner, int32_t drawn) {
+static double fast_feedback(const struct pass *pass, const struct stage_info *learner,
+                            int32_t drawn) {
     struct ranking *ranking = pass->ranking;
     int32_t recorded = pass->row->recorded;
     int32_t token = ranking_logit(ranking, recorded) > -INFINITY ? recorded : drawn;
@@ -122,7 +123,7 @@ bool fast_draw(const struct pass *pass, size_t first, bool detail, struct outcom
         choice->token =
             rescores ? learner->fast_draw(pass) : gumbel_argmax(ranking, pass->draw).token;
     if (learner)
-        outcome->feedback = feedback(pass, learner, choice->token);
+        outcome->feedback = fast_feedback(pass, learner, choice->token);
     if (detail) {
         choice->kept = ranking_count(ranking);
         choice->p = rescores ? rescored_p(pass, learner, choice->token)
@@ -165,7 +166,7 @@ static bool run_reference(const struct pass *pass, struct sample_workspace *work
 }
 
 /* False if the stage's fast rule is unsure, and the ranking is then as it was. */
-static bool try_fast_cut(const struct pass *pass, const struct stage_info *stage) {
+static bool try_fast_rule(const struct pass *pass, const struct stage_info *stage) {
     struct ranking *ranking = pass->ranking, before = *ranking;
     stage->fast(pass);
     if (!ranking->needs_reference)
@@ -189,7 +190,7 @@ static bool run_lazily(struct pass pass, struct sample_workspace *workspace, str
         if (stage->effect == EDITS_LOGITS) {
             if (!fast_steps(&pass, i, i + 1))
                 return row_is_bad(pass.row, error);
-        } else if (!(stage->reads_whole_list && try_fast_cut(&pass, stage))) {
+        } else if (!(stage->reads_whole_list && try_fast_rule(&pass, stage))) {
             sorted_from_ranking(&list);
             stage->reference(&pass);
             ranking_set_temperature(pass.ranking, list.temperature);

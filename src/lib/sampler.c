@@ -2,7 +2,6 @@
 #include "lib/rules.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -92,7 +91,7 @@ static bool check_history(const struct chain *chain, size_t kept, struct error *
                 needed, kept);
 }
 
-static bool prepare(struct chain *chain, const struct context *context, struct error *error) {
+static bool chain_prepare(struct chain *chain, const struct context *context, struct error *error) {
     const struct settings *settings = chain->settings;
     const struct engine *engine = settings->engine;
     if (!settings_check(settings, error) || !settings_fit(settings, chain->vocab_size, error) ||
@@ -127,7 +126,7 @@ struct chain *chain_new(const struct settings *settings, const struct context *c
                                 .vocab_size = context->vocab_size,
                                 .omitted = context->omitted,
                                 .generated = context->generated};
-    if (chain ? prepare(chain, context, error) : fail_memory(error))
+    if (chain ? chain_prepare(chain, context, error) : fail_memory(error))
         return chain;
     chain_free(chain);
     return NULL;
@@ -157,7 +156,7 @@ static void copy_progress(struct draw_state *to, const struct draw_state *from, 
 }
 
 /* One allocation holds the struct, then the generators of `now` and `drawn`. */
-static struct sample_sampler *allocate(const struct chain *chain, struct error *error) {
+static struct sample_sampler *sampler_allocate(const struct chain *chain, struct error *error) {
     enum { ALIGN = _Alignof(max_align_t) };
     size_t head = (sizeof(struct sample_sampler) + ALIGN - 1) / ALIGN * ALIGN;
     size_t size = (generator_size(chain) + ALIGN - 1) / ALIGN * ALIGN;
@@ -177,7 +176,7 @@ static struct sample_sampler *allocate(const struct chain *chain, struct error *
 
 struct sample_sampler *sampler_of_chain(const struct chain *chain, uint64_t seed,
                                         const struct context *context, struct error *error) {
-    struct sample_sampler *sampler = allocate(chain, error);
+    struct sample_sampler *sampler = sampler_allocate(chain, error);
     if (!sampler)
         return NULL;
     if (sampler_reset(sampler, seed, context->prompt, context->state, error))
@@ -199,7 +198,7 @@ struct sample_sampler *sampler_new(const struct settings *settings, const struct
 }
 
 struct sample_sampler *sampler_clone(const struct sample_sampler *sampler, struct error *error) {
-    struct sample_sampler *clone = allocate(sampler->chain, error);
+    struct sample_sampler *clone = sampler_allocate(sampler->chain, error);
     if (!clone || !history_copy(&clone->history, &sampler->history, error)) {
         sampler_free(clone);
         return NULL;
@@ -222,7 +221,7 @@ void sampler_free(struct sample_sampler *sampler) {
     free(sampler);
 }
 
-static bool push(struct sample_sampler *sampler, int32_t token, struct error *error) {
+static bool sampler_push(struct sample_sampler *sampler, int32_t token, struct error *error) {
     const struct chain *chain = sampler->chain;
     if (!chain->reads_history)
         return true;
@@ -238,7 +237,7 @@ static bool is_possible(const struct sampler_state *state) {
            isfinite(state->adaptive_sum) && isfinite(state->adaptive_weight);
 }
 
-static uint64_t less(uint64_t total, uint64_t part) {
+static uint64_t less_or_zero(uint64_t total, uint64_t part) {
     return total > part ? total - part : 0;
 }
 
@@ -263,12 +262,12 @@ bool sampler_reset(struct sample_sampler *sampler, uint64_t seed, const struct i
     copy_progress(&sampler->now, &first, generator_size(chain));
     sampler->settings.seed = seed;
     history_free(&sampler->history);
-    sampler->history.prompt_length = less(prompt->count, chain->generated);
-    sampler->prompt_length = less(chain->omitted + prompt->count, chain->generated);
+    sampler->history.prompt_length = less_or_zero(prompt->count, chain->generated);
+    sampler->prompt_length = less_or_zero(chain->omitted + prompt->count, chain->generated);
     sampler->history_unknown = first.state.history_unknown;
     sampler->position = 0;
     for (size_t i = 0; i < prompt->count; i++)
-        if (!push(sampler, prompt->at[i], error))
+        if (!sampler_push(sampler, prompt->at[i], error))
             return false;
     return history_search(&sampler->history, &chain->plan, error);
 }
@@ -291,15 +290,15 @@ static bool has_lost_track(const struct sample_sampler *sampler) {
     return sampler->history_unknown || sampler->now.state_unknown;
 }
 
-static bool draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
-                 const struct row *row, struct request request, struct choice *choice,
-                 struct error *error) {
+static bool draw_as_asked(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                          const struct row *row, struct request request, struct choice *choice,
+                          struct error *error) {
     const struct engine *engine = sampler->settings.engine;
     struct draw_state *drawn = &sampler->drawn;
     copy_progress(drawn, &sampler->now, generator_size(sampler->chain));
     sampler->last.token = NO_TOKEN;
     workspace->certainty = (struct certainty){0};
-    if (!(engine ? engine->draw(sampler, workspace, row, request.detail, choice, error)
+    if (!(engine ? emulator_draw(sampler, workspace, row, request.detail, choice, error)
                  : own_draw(sampler, workspace, row, request, choice, error))) {
         if (workspace->certainty.level != KEPT_SET_UNKNOWN || error_is_memory(error))
             return false;
@@ -325,7 +324,7 @@ bool sampler_draw(struct sample_sampler *sampler, struct sample_workspace *works
     struct request request = {.effort = detail ? EFFORT_EXACT : EFFORT_APPROXIMATE,
                               .steps = sampler->step_count,
                               .detail = detail};
-    return draw(sampler, workspace, row, request, choice, error);
+    return draw_as_asked(sampler, workspace, row, request, choice, error);
 }
 
 bool sampler_accept(struct sample_sampler *sampler, int32_t token, bool known,
@@ -340,7 +339,7 @@ bool sampler_accept(struct sample_sampler *sampler, int32_t token, bool known,
     sampler->last.token = NO_TOKEN;
     sampler->position++;
     return !sampler->chain->reads_history ||
-           (push(sampler, token, error) &&
+           (sampler_push(sampler, token, error) &&
             history_search(&sampler->history, &sampler->chain->plan, error));
 }
 
@@ -366,17 +365,18 @@ bool sampler_next_kept(struct sample_sampler *sampler, struct sample_workspace *
                        const struct row *row, struct choice *choice, struct error *error) {
     size_t steps = sampler->step_count;
     struct request request = {EFFORT_EXACT, steps, .resumes = true, .done = steps};
-    return move_on(sampler, row, draw(sampler, workspace, row, request, choice, error), error);
+    return move_on(sampler, row, draw_as_asked(sampler, workspace, row, request, choice, error),
+                   error);
 }
 
-static struct ranking *kept(const struct sample_sampler *sampler,
-                            struct sample_workspace *workspace, const struct row *row,
-                            struct request request, struct error *error) {
+static struct ranking *kept_as_asked(const struct sample_sampler *sampler,
+                                     struct sample_workspace *workspace, const struct row *row,
+                                     struct request request, struct error *error) {
     const struct engine *engine = sampler->settings.engine;
     workspace->certainty = (struct certainty){0};
     struct ranking *ranking = workspace->ranking;
     if (engine)
-        ranking = engine->kept(sampler, workspace, row, request.steps, error);
+        ranking = emulator_kept(sampler, workspace, row, request.steps, error);
     else if (!chain_run(sampler, workspace, row, request, NULL, error))
         ranking = NULL;
     if (has_lost_track(sampler) && request.steps > 0)
@@ -387,13 +387,14 @@ static struct ranking *kept(const struct sample_sampler *sampler,
 struct ranking *sampler_kept(const struct sample_sampler *sampler,
                              struct sample_workspace *workspace, const struct row *row,
                              size_t steps, struct error *error) {
-    return kept(sampler, workspace, row, (struct request){.effort = EFFORT_EXACT, .steps = steps},
-                error);
+    return kept_as_asked(sampler, workspace, row,
+                         (struct request){.effort = EFFORT_EXACT, .steps = steps}, error);
 }
 
 struct ranking *sampler_resume(const struct sample_sampler *sampler,
                                struct sample_workspace *workspace, const struct row *row,
                                size_t done, size_t steps, struct error *error) {
-    return kept(sampler, workspace, row,
-                (struct request){EFFORT_EXACT, steps, .resumes = true, .done = done}, error);
+    return kept_as_asked(sampler, workspace, row,
+                         (struct request){EFFORT_EXACT, steps, .resumes = true, .done = done},
+                         error);
 }

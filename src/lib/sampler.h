@@ -5,9 +5,6 @@
 #include "lib/kernel/kernel.h"
 #include "lib/settings.h"
 
-#include <stddef.h>
-#include <stdint.h>
-
 /* A number for each of some tokens. Its memory follows the tokens held, not the vocabulary. */
 
 struct token_entry {
@@ -31,7 +28,6 @@ uint64_t *token_table_add(struct token_table *table, int32_t token, struct error
 
 void token_table_clear(struct token_table *table);
 
-/* `copy` must be empty. */
 void token_table_free(struct token_table *table);
 
 static inline uint64_t token_table_get(const struct token_table *table, int32_t token) {
@@ -60,12 +56,12 @@ struct suffix_automaton {
     } slots; /* a hash table of the edges; the count is a power of two */
 };
 
-/* If either fails, the automaton can only be freed. `copy` must be empty. */
+/* If it fails, the automaton can only be freed. */
 bool automaton_push(struct suffix_automaton *automaton, int32_t token, struct error *error);
 
 /* Gives each token the length of the longest copy of the text's end that it has followed, among the
  * last `span` tokens. Copies below `shortest`, which is at least 1, are passed over, and those
- * above `longest` are cut to it. `found` must be empty. */
+ * above `longest` count as that. `found` must be empty. */
 bool automaton_search(struct suffix_automaton *automaton, uint32_t span, uint32_t shortest,
                       uint32_t longest, struct token_table *found, struct error *error);
 
@@ -78,7 +74,7 @@ void automaton_free(struct suffix_automaton *automaton);
  * history's last tokens. */
 struct repeat_rule {
     uint32_t window;            /* how far back to look; 0 for no search */
-    uint32_t shortest, longest; /* shorter copies are passed over, and longer ones cut to this */
+    uint32_t shortest, longest; /* shorter copies are passed over, and longer ones count as this */
     bool follows_nothing;       /* the window's oldest token counts as following an empty copy */
 };
 
@@ -146,17 +142,12 @@ struct mask {
     uint32_t banned; /* how many tokens of the row it removes */
 };
 
-/* An empty `allow` allows all. The caller frees `mask->at`. */
-bool mask_build(struct mask *mask, const struct id_set *allow, const struct id_set *ban,
-                uint32_t vocab_size, struct error *error);
-
 bool mask_allows(const struct mask *mask, int32_t token);
 
-/* What another engine's sampler gives to stand in for our chain. Those of --as are in engine/. */
+/* What another engine's sampler gives to stand in for our chain. Those of --as are in engines/. */
 
 struct emulator;
-struct row;
-struct sample_workspace;
+struct choice;
 
 struct engine {
     const char *name; /* as --as takes it: "llama.cpp", or "llama.cpp@2026-12" for a version */
@@ -176,14 +167,7 @@ struct engine {
     /* Sets its defaults in fresh settings. */
     void (*preset)(struct settings *settings);
 
-    /* As sampler_draw and sampler_kept. */
-    bool (*draw)(struct sample_sampler *sampler, struct sample_workspace *workspace,
-                 const struct row *row, bool detail, struct choice *choice, struct error *error);
-    struct ranking *(*kept)(const struct sample_sampler *sampler,
-                            struct sample_workspace *workspace, const struct row *row, size_t steps,
-                            struct error *error);
-
-    /* What those two run: its rule for each stage that it has, and its last step. */
+    /* Its rule for each stage that it has, and its last step. */
     void (*rules[STAGE_COUNT])(struct emulator *emulator);
     void (*choose)(struct emulator *emulator, struct choice *choice);
 
@@ -210,10 +194,14 @@ struct engine {
     /* False if our bounds on this partial row do not hold for its rules. */
     bool (*has_bounds)(const struct settings *settings, const struct row *row);
 
+    /* Overrules `saves_draws` for the draw's own generator. */
+    bool (*always_draws)(const struct settings *settings);
+
     /* Changes the first state of mirostat and adaptive-p. */
     void (*start)(struct sampler_state *state, const double *value);
 
     bool keeps_ties;      /* top-k keeps every tie with the k-th */
+    bool top_k_reads_all; /* what top-k keeps depends on the least logit, which bounds lack */
     bool saves_draws;     /* it takes no random number for a lone candidate */
     double max_bias;      /* a --logit-bias is held within this of 0 */
     bool ignores_prompt;  /* for frequency and presence penalties, and for banned sequences */
@@ -229,7 +217,7 @@ static inline double engine_temperature(const struct engine *engine, double aske
 /* Settings fitted to a stream. Nothing changes a chain once it is built, so any number of samplers
  * and threads may share it. */
 
-/* What a sampler carries from row to row besides the tokens. A cut of a dump stores it. */
+/* What a sampler carries from row to row besides the tokens. A slice of a dump stores it. */
 struct sampler_state {
     uint64_t draws, xtc_draws;            /* how far an engine's two generators have gone */
     double mu;                            /* mirostat's greatest surprise, in bits */
@@ -237,7 +225,7 @@ struct sampler_state {
     uint64_t generated;                   /* see struct context */
     /* In a batch of transformers: the draws of the other sequences, after each of this one's. */
     uint64_t other_draws;
-    /* What partial rows before a cut have left uncertain. */
+    /* What partial rows before a slice have left uncertain. */
     bool history_unknown, state_unknown, generator_unknown;
 };
 
@@ -255,9 +243,9 @@ struct context {
     const struct ids *prompt;          /* never NULL; every id is below vocab_size */
     const struct ids *stop;            /* the stream's own stop ids, or NULL */
     const struct pieces *pieces;       /* or NULL */
-    const struct sampler_state *state; /* where a cut stream takes up, or NULL */
+    const struct sampler_state *state; /* where a slice takes up, or NULL */
     const char *kernel;                /* --kernel, or NULL for the fastest */
-    uint64_t omitted;                  /* how many tokens before `prompt` a cut has left out */
+    uint64_t omitted;                  /* how many tokens before `prompt` a slice has left out */
     uint64_t generated;                /* so many of the last tokens, omitted or not, were output */
     unsigned lacks;                    /* a sum of enum lack */
 };
@@ -449,7 +437,7 @@ struct certainty {
 
     uint32_t enough; /* a list of this length would hold all that are kept; 0 if not known */
 
-    bool gpu_may_keep_recorded; /* the engine's cuts may end past the row's recorded token */
+    bool gpu_may_keep_recorded; /* the engine's boundary may be past the row's recorded token */
 };
 
 struct sample_workspace {
@@ -476,7 +464,7 @@ bool workspace_sorted(struct sample_workspace *workspace, struct error *error);
 /* Makes `spare`, unless it is there. */
 struct ranking *workspace_spare(struct sample_workspace *workspace, struct error *error);
 
-/* One sequence's sampler, be it ours or an engine's. This is the private side of sample.h. */
+/* One sequence's sampler, be it ours or an engine's. */
 
 struct choice {
     int32_t token;
@@ -504,7 +492,7 @@ struct sample_sampler {
 
     struct history history;
     bool history_unknown;   /* it holds a token that was not certain */
-    uint64_t prompt_length; /* with the tokens that a cut has left out */
+    uint64_t prompt_length; /* with the tokens that a slice has left out */
     uint64_t position;      /* the next row's number, for the public interface */
 
     /* A draw leaves the sampler as it is. What it would change waits for the accept. */

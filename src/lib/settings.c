@@ -1,11 +1,14 @@
-/* The table of stages, and settings from flags. */
+/* The tables of stages and of engines, and settings from flags. */
 #include "lib/sampler.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/random.h>
 #include <unistd.h>
+
+#define NAME_SEPARATORS ";, "
 
 void settings_init(struct settings *settings) {
     *settings = (struct settings){0};
@@ -81,23 +84,24 @@ bool settings_lists(const struct settings *settings, enum stage stage) {
     return false;
 }
 
+static void list_name(char *names, size_t size, const char *name) {
+    size_t used = strlen(names);
+    snprintf(names + used, size - used, "%s%s", used ? ", " : "", name);
+}
+
 static bool no_such_stage(const char *word, size_t length, struct error *error) {
     char names[256] = "";
-    for (enum stage stage = 0; stage < STAGE_COUNT; stage++) {
-        size_t used = strlen(names);
+    for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
         if (stage_info(stage)->place == PLACE_LISTED)
-            snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
-                     stage_name(stage));
-    }
+            list_name(names, sizeof names, stage_name(stage));
     return fail(error, "'%.*s' is not a stage; the stages are %s", (int)length, word, names);
 }
 
 static bool set_order(struct settings *settings, const char *text, struct error *error) {
-    static const char separators[] = ";, ";
     struct settings changed = *settings;
     changed.order_count = 0;
-    while (*(text += strspn(text, separators))) {
-        size_t length = strcspn(text, separators);
+    while (*(text += strspn(text, NAME_SEPARATORS))) {
+        size_t length = strcspn(text, NAME_SEPARATORS);
         enum stage stage = stage_named(text, length);
         if (stage == STAGE_COUNT)
             return no_such_stage(text, length, error);
@@ -120,13 +124,76 @@ static bool set_seed(struct settings *settings, const char *text, struct error *
     return true;
 }
 
-const struct param_info general_params[] = {
-    {PARAM_MIN_KEEP, "min-keep", "N", "make top-p, min-p, typical and XTC keep at least N tokens",
-     .high = INT32_MAX, .whole = true},
-    {PARAM_SAMPLERS, "samplers", "LIST", "the stages to run, in order, such as 'top_k;temperature'",
-     .parse = set_order},
-    {PARAM_SEED, "seed", "N", "the random seed (-1: take one from the system)", .parse = set_seed},
-};
+/* The flags that belong to no stage. */
+static const struct stage_info no_stage = {
+    .params = {{PARAM_MIN_KEEP, "min-keep", "N",
+                "make top-p, min-p, typical and XTC keep at least N tokens", .high = INT32_MAX,
+                .whole = true},
+               {PARAM_SAMPLERS, "samplers", "LIST",
+                "the stages to run, in order, such as 'top_k;temperature'", .parse = set_order},
+               {PARAM_SEED, "seed", "N", "the random seed (-1: take one from the system)",
+                .parse = set_seed}}};
+
+_Static_assert(STAGE_COUNT < 64 && PARAM_COUNT < 64, "sets of stages and flags are 64 bits wide");
+
+#define FIRST_OF(first, ...) first
+#define STAGE_ENTRY(id, name, ...) {&name##_stage, FIRST_OF(__VA_ARGS__, 0)},
+
+static const struct {
+    const struct stage_info *info;
+    enum param first_param;
+} stage_table[] = {STAGE_TABLE(STAGE_ENTRY){&no_stage, PARAM_MIN_KEEP}, {NULL, PARAM_COUNT}};
+
+const struct stage_info *stage_info(enum stage stage) {
+    return stage_table[stage].info;
+}
+
+const char *stage_name(enum stage stage) {
+    return stage_info(stage)->name;
+}
+
+enum stage stage_of_letter(char letter) {
+    enum stage stage = 0;
+    while (stage < STAGE_COUNT && (!letter || stage_info(stage)->letter != letter))
+        stage++;
+    return stage;
+}
+
+enum param stage_param(enum stage stage) {
+    for (enum param param = stage_table[stage].first_param;
+         param < stage_table[stage + 1].first_param; param++)
+        if (param_info(param)->limit)
+            return param;
+    return PARAM_COUNT;
+}
+
+enum stage param_stage(enum param param) {
+    enum stage stage = STAGE_COUNT;
+    while (stage_table[stage].first_param > param)
+        stage--;
+    return stage;
+}
+
+const struct param_info *param_info(enum param param) {
+    enum stage stage = param_stage(param);
+    return &stage_table[stage].info->params[param - stage_table[stage].first_param];
+}
+
+static bool is_same(const char *name, const char *other) {
+    return other && *name == *other && strcmp(name, other) == 0;
+}
+
+/* A sweep asks this for every flag of every chain, so it avoids the search in param_info. */
+enum param param_named(const char *name) {
+    for (enum stage stage = 0; stage <= STAGE_COUNT; stage++) {
+        const struct param_info *info = stage_table[stage].info->params;
+        for (enum param param = stage_table[stage].first_param;
+             param < stage_table[stage + 1].first_param; param++, info++)
+            if (is_same(name, info->name) || is_same(name, info->alias))
+                return param;
+    }
+    return PARAM_COUNT;
+}
 
 bool settings_allow(const struct settings *settings, enum param param, struct error *error) {
     const struct engine *engine = settings->engine;
@@ -287,68 +354,133 @@ int settings_compare_lists(const struct settings *a, const struct settings *b) {
     return order;
 }
 
-/* Looking up stages and their flags. */
+/* The engines of --as, and flags by their names. */
 
-_Static_assert(STAGE_COUNT < 64 && PARAM_COUNT < 64, "sets of stages and flags are 64 bits wide");
+static const struct engine *const bare_engines[] = {
+    &llama_cpp_engine, &ollama_engine,       &llama2_c_engine,
+    &gemma_cpp_engine, &transformers_engine, &vllm_engine,
+    &sglang_engine,    &mlx_lm_engine,       NULL,
+};
 
-#define FIRST_OF(first, ...) first
-#define ENTRY(id, file, ...) {&file##_stage, FIRST_OF(__VA_ARGS__, 0)},
-
-static const struct {
-    const struct stage_info *info;
-    enum param first_param;
-} table[] = {STAGE_TABLE(ENTRY){NULL, PARAM_MIN_KEEP}};
-
-const struct stage_info *stage_info(enum stage stage) {
-    return table[stage].info;
+static size_t version_count(const struct engine *bare) {
+    size_t count = 0;
+    while (bare->versions && bare->versions[count].name)
+        count++;
+    return count;
 }
 
-const char *stage_name(enum stage stage) {
-    return stage_info(stage)->name;
-}
-
-enum stage stage_of_letter(char letter) {
-    enum stage stage = 0;
-    while (stage < STAGE_COUNT && (!letter || stage_info(stage)->letter != letter))
-        stage++;
-    return stage;
-}
-
-enum param stage_param(enum stage stage) {
-    for (enum param param = table[stage].first_param; param < table[stage + 1].first_param; param++)
-        if (param_info(param)->limit)
-            return param;
-    return PARAM_COUNT;
-}
-
-enum stage param_stage(enum param param) {
-    enum stage stage = STAGE_COUNT;
-    while (table[stage].first_param > param)
-        stage--;
-    return stage;
-}
-
-const struct param_info *param_info(enum param param) {
-    enum stage stage = param_stage(param);
-    const struct param_info *params =
-        stage == STAGE_COUNT ? general_params : stage_info(stage)->params;
-    return &params[param - table[stage].first_param];
-}
-
-static bool is_same(const char *name, const char *other) {
-    return other && *name == *other && strcmp(name, other) == 0;
-}
-
-/* A sweep asks this for every flag of every chain, so it avoids the search in param_info. */
-enum param param_named(const char *name) {
-    enum param param = 0;
-    for (enum stage stage = 0; stage <= STAGE_COUNT; stage++) {
-        const struct param_info *info =
-            stage < STAGE_COUNT ? table[stage].info->params : general_params;
-        enum param end = stage < STAGE_COUNT ? table[stage + 1].first_param : PARAM_COUNT;
-        for (; param < end; param++, info++)
-            if (is_same(name, info->name) || is_same(name, info->alias))
-                return param;
+const struct engine *engine_at(size_t index) {
+    for (const struct engine *const *bare = bare_engines; *bare; bare++) {
+        size_t versions = version_count(*bare);
+        if (index <= versions)
+            return index == 0 ? *bare : &(*bare)->versions[index - 1];
+        index -= 1 + versions;
     }
-    return PARAM_COUNT;
+    return NULL;
+}
+
+/* The engine that the part of a name before any @ stands for, or NULL. */
+static const struct engine *bare_named(const char *name) {
+    size_t length = strcspn(name, "@");
+    const struct engine *const *bare = bare_engines;
+    while (*bare && (strncasecmp(name, (*bare)->name, length) != 0 || (*bare)->name[length]))
+        bare++;
+    return *bare;
+}
+
+const struct engine *engine_bare(const struct engine *engine) {
+    return bare_named(engine->name);
+}
+
+const struct engine *engine_other_version(const struct engine *engine, size_t index) {
+    const struct engine *bare = engine_bare(engine);
+    unsigned newer = bare->revision;
+    for (size_t i = version_count(bare); i--;) {
+        const struct engine *version = &bare->versions[i];
+        if (version->revision != newer && version->revision != bare->revision &&
+            version->revision != engine->revision && index-- == 0)
+            return version;
+        newer = version->revision;
+    }
+    return index == 0 && bare->revision != engine->revision ? bare : NULL;
+}
+
+static bool set_engine(struct settings *settings, const char *name, struct error *error) {
+    const struct engine *engine;
+    for (size_t i = 0; (engine = engine_at(i)); i++)
+        if (strcasecmp(name, engine->name) == 0)
+            return settings_set_engine(settings, engine, error);
+    char names[256] = "";
+    const struct engine *bare = bare_named(name);
+    if (!bare) {
+        for (size_t i = 0; bare_engines[i]; i++)
+            list_name(names, sizeof names, bare_engines[i]->name);
+        return fail(error, "--as: '%s' is not one of %s", name, names);
+    }
+    if (!bare->versions)
+        return fail(error, "--as: '%s': %s has no versions; give the name alone", name, bare->name);
+    for (const struct engine *version = bare->versions; version->name; version++)
+        list_name(names, sizeof names, strchr(version->name, '@') + 1);
+    return fail(error, "--as: '%s' is not a known version; the known versions of %s are %s", name,
+                bare->name, names);
+}
+
+static bool set_sequence(struct settings *settings, const char *letters, struct error *error) {
+    char names[512] = "";
+    for (const char *letter = letters; *letter; letter++) {
+        enum stage stage = stage_of_letter(*letter);
+        if (stage == STAGE_COUNT)
+            return fail(error, "--sampler-seq: '%s' is not made of the letters edskfypmxta",
+                        letters);
+        list_name(names, sizeof names, stage_name(stage));
+    }
+    return settings_set(settings, PARAM_SAMPLERS, names, error);
+}
+
+/* Whether the text's first word is the name without its underscores. */
+static bool is_joined_name(const char *text, const char *name) {
+    for (; *name; name++)
+        if (*name != '_' && tolower((unsigned char)*text++) != *name)
+            return false;
+    return strchr(NAME_SEPARATORS, *text);
+}
+
+/* llama.cpp has taken topk, minp and the like since June 2026. b9222 would leave such a stage out.
+ */
+static bool set_samplers(struct settings *settings, const char *text, struct error *error) {
+    const struct engine *engine = settings->engine;
+    char names[512] = "";
+    if (strlen(text) > sizeof names / 2 ||
+        (engine && engine_bare(engine) == &llama_cpp_engine && engine->revision == 0))
+        return settings_set(settings, PARAM_SAMPLERS, text, error);
+    while (*(text += strspn(text, NAME_SEPARATORS))) {
+        size_t length = strcspn(text, NAME_SEPARATORS), used = strlen(names);
+        snprintf(names + used, sizeof names - used, "%.*s;", (int)length, text);
+        for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+            if (is_joined_name(text, stage_name(stage)))
+                snprintf(names + used, sizeof names - used, "%s;", stage_name(stage));
+        text += length;
+    }
+    return settings_set(settings, PARAM_SAMPLERS, names, error);
+}
+
+static bool is_sequence(const char *name) {
+    return strcmp(name, "sampler-seq") == 0 || strcmp(name, "sampling-seq") == 0;
+}
+
+bool settings_take(const char *name) {
+    return param_named(name) != PARAM_COUNT || strcmp(name, "as") == 0 || is_sequence(name);
+}
+
+bool settings_apply(struct settings *settings, const char *name, const char *value,
+                    struct error *error) {
+    if (strcmp(name, "as") == 0)
+        return set_engine(settings, value, error);
+    if (is_sequence(name))
+        return set_sequence(settings, value, error);
+    enum param param = param_named(name);
+    if (param == PARAM_SAMPLERS)
+        return set_samplers(settings, value, error);
+    return param == PARAM_COUNT ? fail(error, "there is no setting named '%s'", name)
+                                : settings_set(settings, param, value, error);
 }

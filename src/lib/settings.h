@@ -6,14 +6,10 @@
 #include "lib/stage_table.h"
 
 #include <float.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <string.h>
 
-/* What a stage is. Each file in stages/ defines one; sample-internals(7) says how to add one. */
+/* A stage is one block in a file of stages/; sample-internals(7) says how to add one. */
 
 struct chain;
-struct choice;
 struct context;
 struct pass;
 struct ranking;
@@ -65,14 +61,15 @@ struct stage_info {
     enum stage_effect effect;
     bool reads_history;
     bool obeys_min_keep;   /* it keeps the first --min-keep candidates, whatever its flag says */
-    bool splits_ties;      /* it cuts at a position, which may fall between equal logits */
-    bool reads_whole_list; /* so a row that falls back tries its fast rule first; KEEPS_PREFIX only
-                            */
-    const struct param_info *params; /* those of its line in the table, in that order */
+    bool splits_ties;      /* its boundary is a position, which may fall between equal logits */
+    bool reads_whole_list; /* a row that falls back tries its fast rule first; KEEPS_PREFIX only */
+    struct param_info params[5]; /* those of its line in the table, in that order */
+
+    /* If NULL, its first flag turns it on: by a value below a default of 1, or else above 0. */
     bool (*is_on)(const struct settings *settings);
 
     /* The same rule three times: plainly, on a sorted list; quickly, on a ranking; and with bounds,
-     * on a partial row. A stage that edits logits gives one function for all three. */
+     * on a partial row. */
     stage_rule *reference, *fast, *partial;
 
     /* The rest may be NULL. */
@@ -84,9 +81,9 @@ struct stage_info {
     bool (*accept)(struct sample_sampler *sampler, int32_t token, struct error *error);
 
     /* Runs the later steps and the draw, and only then asks whether the stage keeps the winner.
-     * That is valid if every later step `ignores_earlier_cuts`. */
+     * That is valid if every later step `ignores_truncation`. */
     int32_t (*deferred_draw)(const struct pass *pass, size_t step);
-    bool (*ignores_earlier_cuts)(const struct pass *pass);
+    bool (*ignores_truncation)(const struct pass *pass);
 
     /* For PLACE_LAST: the first state, what a token of this ln p teaches, and the next state. */
     void (*start)(struct sampler_state *state, const double *value);
@@ -97,6 +94,9 @@ struct stage_info {
     double (*rescore)(const struct pass *pass, double p);
     int32_t (*fast_draw)(const struct pass *pass);
 };
+
+/* For a stage that edits logits through `pass->edit`, which serves all three forms. */
+#define SAME_RULES(rule) .reference = (rule), .fast = (rule), .partial = (rule)
 
 const struct stage_info *stage_info(enum stage stage);
 const char *stage_name(enum stage stage);
@@ -129,12 +129,9 @@ static inline bool param_takes_ids(enum param param) {
     return param < PARAM_COUNT && strcmp(param_info(param)->argument, "IDS") == 0;
 }
 
-#define STAGE_DECLARATION(id, file, ...) extern const struct stage_info file##_stage;
+#define STAGE_DECLARATION(id, name, ...) extern const struct stage_info name##_stage;
 STAGE_TABLE(STAGE_DECLARATION)
 #undef STAGE_DECLARATION
-
-/* Those that belong to no stage. */
-extern const struct param_info general_params[];
 
 /* What the flags ask of a chain. */
 
@@ -180,7 +177,9 @@ static inline bool settings_given(const struct settings *settings, enum param pa
 }
 
 static inline bool settings_stage_on(const struct settings *settings, enum stage stage) {
-    return stage_info(stage)->is_on(settings);
+    const struct stage_info *info = stage_info(stage);
+    double value = settings->value[info->params->param];
+    return info->is_on ? info->is_on(settings) : info->params->initial == 1 ? value < 1 : value > 0;
 }
 
 /* Every stage off, in the default order. */

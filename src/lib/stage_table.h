@@ -1,6 +1,6 @@
-/* Every stage, in the default order: its name in capitals, its file in stages/, and its flags. */
-#ifndef SAMPLER_STAGE_TABLE_H
-#define SAMPLER_STAGE_TABLE_H
+/* Every stage, in the default order: its name in capitals, NAME of its NAME_stage, its flags. */
+#ifndef LIB_STAGE_TABLE_H
+#define LIB_STAGE_TABLE_H
 
 #define STAGE_TABLE(LINE)                                                                          \
     LINE(BIAS, bias, PARAM_ALLOW, PARAM_BAN, PARAM_LOGIT_BIAS)                                     \
@@ -31,7 +31,7 @@ enum stage { STAGE_TABLE(STAGE_ID) STAGE_COUNT };
 #undef STAGE_ID
 
 /* One for each flag of a chain. The last three belong to no single stage. */
-#define STAGE_PARAMS(id, file, ...) __VA_ARGS__,
+#define STAGE_PARAMS(id, name, ...) __VA_ARGS__,
 enum param { STAGE_TABLE(STAGE_PARAMS) PARAM_MIN_KEEP, PARAM_SAMPLERS, PARAM_SEED, PARAM_COUNT };
 #undef STAGE_PARAMS
 

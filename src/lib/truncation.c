@@ -1,10 +1,12 @@
-/* Where a rule on probability or mass cuts a ranking. */
+/* Where a rule on probability or mass truncates a ranking. */
 #include "lib/rules.h"
 
-#include <float.h>
-#include <math.h>
-#include <stdbool.h>
-#include <string.h>
+/* Weighted selection: where a running sum over sorted keys reaches a target, without sorting. */
+
+struct crossing {
+    uint64_t key;
+    uint64_t before, through; /* the shares of the lesser keys, and with those equal to it */
+};
 
 enum { FEW_BITS = 5, MANY_BITS = 10 };
 
@@ -56,13 +58,13 @@ static struct crossing select_crossing(uint64_t *keys, uint64_t *shares, uint32_
 }
 
 /* Masses are added exactly, as integer shares. This is the share of a mass of 1. */
-#define WHOLE 0x1p62
+#define WHOLE_MASS 0x1p62
 
 /* The search for a mass takes in candidates this many nats at a time. */
-#define BAND 1.5
+#define BAND_NATS 1.5
 
 /* No row has 1e-12 of its mass further than this from its top, or from its mean. */
-#define FURTHEST 64
+#define FURTHEST_NATS 64
 
 /* A relative error in the temperature grows by at most this in the mean logit: the kernel's least
  * weight is 555 nats below the top. */
@@ -70,7 +72,8 @@ static struct crossing select_crossing(uint64_t *keys, uint64_t *shares, uint32_
 
 /* The rank through the candidates with logit - top >= offset - error. One within `error` of the
  * offset sets `needs_reference`, unless its logit is `known` to be inside. */
-static rank_t cut_with_care(struct ranking *ranking, double offset, double error, float known) {
+static rank_t boundary_with_care(struct ranking *ranking, double offset, double error,
+                                 float known) {
     struct span unsure = {ranking_at_offset(ranking, offset + error),
                           ranking_at_offset(ranking, offset - error)};
     if (unsure.last == rank_through(known) && unsure.last - unsure.after == UINT64_C(1) << 32)
@@ -80,20 +83,20 @@ static rank_t cut_with_care(struct ranking *ranking, double offset, double error
     return unsure.last;
 }
 
-rank_t cut_at_offset(struct ranking *ranking, double offset, double error) {
-    return cut_with_care(ranking, offset, error, INFINITY);
+rank_t boundary_at_offset(struct ranking *ranking, double offset, double error) {
+    return boundary_with_care(ranking, offset, error, INFINITY);
 }
 
-rank_t cut_at_log_weight(struct ranking *ranking, double bound, double error) {
+rank_t boundary_at_log_weight(struct ranking *ranking, double bound, double error) {
     if (bound == -INFINITY)
         return RANK_LAST;
     error += ranking->slack * (1 + fabs(bound));
-    return cut_at_offset(ranking, bound * ranking->temperature, error * ranking->temperature);
+    return boundary_at_offset(ranking, bound * ranking->temperature, error * ranking->temperature);
 }
 
-rank_t cut_at_log_p(struct ranking *ranking, double bound, double error) {
+rank_t boundary_at_log_p(struct ranking *ranking, double bound, double error) {
     bound += ranking_log_weight(ranking);
-    return cut_at_log_weight(ranking, bound, error + ranking_total_error(ranking));
+    return boundary_at_log_weight(ranking, bound, error + ranking_total_error(ranking));
 }
 
 /* A search for a mass, band by band: down from the top in rank order, or outwards from `centre` by
@@ -146,17 +149,17 @@ static void collect_side(struct growth *growth, struct span side) {
 }
 
 /* The key at which the mass is reached. Its band is left in the ranking's `logits`. */
-static uint64_t grow(struct growth *growth, double mass) {
+static uint64_t grow_to_mass(struct growth *growth, double mass) {
     struct ranking *ranking = growth->ranking;
-    growth->unit = WHOLE / ranking_weight_to(ranking, RANK_LAST);
-    uint64_t target = (uint64_t)(mass * NEARLY * WHOLE) + 1;
+    growth->unit = WHOLE_MASS / ranking_weight_to(ranking, RANK_LAST);
+    uint64_t target = (uint64_t)(mass * NEARLY * WHOLE_MASS) + 1;
     uint64_t error =
         (uint64_t)((double)target * (ranking->slack + ranking_total_error(ranking))) + 1;
     uint64_t before = 0;
     rank_t middle = growth->by_distance ? ranking_at_offset(ranking, growth->centre) : 0;
     struct span taken = {middle, middle};
-    for (int band = 1; band <= FURTHEST / BAND; band++) {
-        double radius = band * BAND * ranking->temperature;
+    for (int band = 1; band <= FURTHEST_NATS / BAND_NATS; band++) {
+        double radius = band * BAND_NATS * ranking->temperature;
         struct span wider = {ranking_at_offset(ranking, growth->centre + radius),
                              ranking_at_offset(ranking, growth->centre - radius)};
         growth->count = 0;
@@ -180,8 +183,8 @@ static uint64_t grow(struct growth *growth, double mass) {
     return RANK_LAST;
 }
 
-rank_t cut_at_mass(struct ranking *ranking, double mass) {
-    return grow(&(struct growth){.ranking = ranking}, mass);
+rank_t boundary_at_mass(struct ranking *ranking, double mass) {
+    return grow_to_mass(&(struct growth){.ranking = ranking}, mass);
 }
 
 /* The span of the logits whose distance_key is at most `key`, the key of a logit in the band. */
@@ -200,16 +203,16 @@ static struct span span_within(const struct growth *growth, uint64_t key) {
                         MEAN_SENSITIVITY * ranking->temperature_error) *
                        fabs(growth->centre) +
                    8 * DBL_EPSILON * radius + LEAST_WEIGHT_ERROR;
-    cut_with_care(ranking, growth->centre + radius, error, known);
+    boundary_with_care(ranking, growth->centre + radius, error, known);
     return (struct span){ranking_at_offset(ranking, growth->centre + radius + error),
-                         cut_with_care(ranking, growth->centre - radius, error, known)};
+                         boundary_with_care(ranking, growth->centre - radius, error, known)};
 }
 
 /* -ln p - H is (mean - logit) / temperature, so the order is that of distance from the mean. */
-struct span cut_typical(struct ranking *ranking, double mass, uint32_t min_keep) {
+struct span typical_span(struct ranking *ranking, double mass, uint32_t min_keep) {
     struct mass all = ranking_mass_to(ranking, RANK_LAST);
     struct growth growth = {ranking, true, all.moment / all.weight, 0, 0, 0};
-    uint64_t key = grow(&growth, mass);
+    uint64_t key = grow_to_mass(&growth, mass);
     if (ranking->needs_reference)
         return ranking_window(ranking);
     struct span span = span_within(&growth, key);
@@ -217,13 +220,31 @@ struct span cut_typical(struct ranking *ranking, double mass, uint32_t min_keep)
     if (min_keep <= 1 || through - ranking_count_to(ranking, span.after) >= min_keep)
         return span;
     /* The `min_keep` nearest rank no later than `min_keep` places after the span. */
-    growth.count = ranking_collect(
-        ranking, (struct span){0, ranking_cut_at_count(ranking, through + min_keep)});
+    growth.count =
+        ranking_collect(ranking, (struct span){0, boundary_at_count(ranking, through + min_keep)});
     if (growth.count <= min_keep)
         return ranking_window(ranking);
     key_band(&growth);
     return span_within(&growth, select_crossing(ranking->keys, NULL, growth.count, min_keep).key);
 }
+
+/* Top-p without finding its boundary. The draw comes first, and the only question is whether its
+ * winner lies inside; bounds on the total weight usually settle that. */
+
+/* The stage, and the ranking as it stood when its turn came. */
+struct nucleus {
+    double mass, eps;
+    rank_t last;
+    double temperature;
+    struct scale scale;
+
+    /* The blocks whose maxima reach `weighed_to` have been weighed, in `rounds` steps. */
+    struct bounds total, weighed;
+    float weighed_to;
+    size_t rounds;
+
+    bool linear; /* use the linear estimate, until it is too rough to decide */
+};
 
 /* Blocks weighed between two tests of whether the sum is already large enough. */
 #define STRETCH 128
@@ -245,7 +266,7 @@ struct span cut_typical(struct ranking *ranking, double mass, uint32_t min_keep)
 #define BELOW_ANY_EPS 1000
 
 /* Each round weighs the blocks whose maxima are within so many nats of the top. */
-static const double reaches[] = {4, 7, 10, 13, INFINITY};
+static const double round_reaches[] = {4, 7, 10, 13, INFINITY};
 
 static void start_weighing(struct nucleus *nucleus, const struct ranking *ranking, bool linear) {
     nucleus->total = (struct bounds){1, ranking->size};
@@ -255,18 +276,8 @@ static void start_weighing(struct nucleus *nucleus, const struct ranking *rankin
     nucleus->linear = linear;
 }
 
-struct nucleus nucleus_defer(const struct ranking *ranking, double mass, double eps) {
-    struct nucleus nucleus = {.mass = mass,
-                              .eps = eps,
-                              .last = ranking->last,
-                              .temperature = ranking->temperature,
-                              .scale = ranking_scale(ranking)};
-    start_weighing(&nucleus, ranking, ranking_may_estimate(ranking, ranking->temperature));
-    return nucleus;
-}
-
-static double weigh(const struct nucleus *nucleus, const struct ranking *ranking,
-                    const struct selection *selection) {
+static double nucleus_weigh(const struct nucleus *nucleus, const struct ranking *ranking,
+                            const struct selection *selection) {
     if (ranking_may_estimate(ranking, nucleus->temperature))
         return ranking->kernel->estimate(selection, nucleus->scale, false).weight;
     return ranking->kernel->weigh(selection, nucleus->scale);
@@ -284,7 +295,7 @@ static struct bounds weigh_blocks(const struct nucleus *nucleus, const struct ra
         struct selection part = {all.blocks, all.list + done,
                                  all.count - done < STRETCH ? all.count - done : STRETCH, all.span};
         sum_add(&sum, linear ? ranking->kernel->estimate_linear(&part, nucleus->scale)
-                             : weigh(nucleus, ranking, &part));
+                             : nucleus_weigh(nucleus, ranking, &part));
     }
     return (struct bounds){sum_value(sum) / (1 + error),
                            done < all.count ? INFINITY : sum_value(sum) / (1 - error)};
@@ -302,10 +313,10 @@ static double weigh_maxima(const struct nucleus *nucleus, struct ranking *rankin
                                   ranking->list,
                                   ranking->group_count,
                                   {rank_through(nucleus->weighed_to), RANK_LAST}};
-    return weigh(nucleus, ranking, &selection);
+    return nucleus_weigh(nucleus, ranking, &selection);
 }
 
-/* False if every block was weighed already. A ranking that was cut before top-p is weighed at once:
+/* False if every block was weighed already. A ranking truncated before top-p is weighed at once:
  * it is short, and the maximum of a block may not be among its candidates. */
 static bool tighten(struct nucleus *nucleus, struct ranking *ranking) {
     float end = rank_logit(nucleus->last);
@@ -314,7 +325,7 @@ static bool tighten(struct nucleus *nucleus, struct ranking *ranking) {
     float low = end;
     if (nucleus->last == RANK_LAST)
         low = rank_logit(
-            ranking_at_offset(ranking, -reaches[nucleus->rounds++] * nucleus->temperature));
+            ranking_at_offset(ranking, -round_reaches[nucleus->rounds++] * nucleus->temperature));
     rank_t reach = nucleus->last == RANK_LAST ? rank_through(low) : nucleus->last;
     struct selection fresh =
         ranking_select_below(ranking, (struct span){0, reach}, nucleus->weighed_to);
@@ -347,8 +358,8 @@ static struct bounds weigh_before(struct nucleus *nucleus, struct ranking *ranki
 
 enum place { INSIDE, OUTSIDE, UNSURE };
 
-static enum place place_of(struct nucleus *nucleus, struct ranking *ranking,
-                           struct candidate candidate) {
+static enum place nucleus_place(struct nucleus *nucleus, struct ranking *ranking,
+                                struct candidate candidate) {
     double log_weight = (candidate.logit - nucleus->scale.top) / nucleus->temperature;
     struct bounds *total = &nucleus->total, before = {0, 0};
     if (nucleus->mass < 1)
@@ -371,24 +382,33 @@ static enum place place_of(struct nucleus *nucleus, struct ranking *ranking,
     return UNSURE;
 }
 
-static bool holds(struct nucleus *nucleus, struct ranking *ranking, struct candidate candidate) {
-    enum place place = place_of(nucleus, ranking, candidate);
+static bool nucleus_holds(struct nucleus *nucleus, struct ranking *ranking,
+                          struct candidate candidate) {
+    enum place place = nucleus_place(nucleus, ranking, candidate);
     if (place == UNSURE && nucleus->linear) {
         start_weighing(nucleus, ranking, false);
-        place = place_of(nucleus, ranking, candidate);
+        place = nucleus_place(nucleus, ranking, candidate);
     }
     ranking->needs_reference |= place == UNSURE;
     return place != OUTSIDE;
 }
 
 /* If the winner is outside, so is everything after it: draw again among those before it. */
-struct candidate nucleus_draw(struct nucleus *nucleus, struct ranking *ranking, struct draw draw,
-                              uint32_t min_keep) {
+int32_t nucleus_draw(const struct pass *pass, size_t step) {
+    struct ranking *ranking = pass->ranking;
+    struct nucleus nucleus = {.mass = pass->value[PARAM_TOP_P],
+                              .eps = pass->value[PARAM_EPS],
+                              .last = ranking->last,
+                              .temperature = ranking->temperature,
+                              .scale = ranking_scale(ranking)};
+    start_weighing(&nucleus, ranking, ranking_may_estimate(ranking, ranking->temperature));
+    fast_steps(pass, step + 1, pass->sampler->step_count);
+    uint32_t min_keep = pass_min_keep(pass);
     for (;;) {
-        struct candidate winner = gumbel_argmax(ranking, draw);
-        if (winner.token == ranking->top.token || holds(nucleus, ranking, winner) ||
+        struct candidate winner = gumbel_argmax(ranking, pass->draw);
+        if (winner.token == ranking->top.token || nucleus_holds(&nucleus, ranking, winner) ||
             (min_keep > 1 && ranking_count_to(ranking, rank_of(winner)) <= min_keep))
-            return winner;
+            return winner.token;
         ranking_keep_to(ranking, rank_of(winner) - 1);
     }
 }

@@ -23,8 +23,8 @@ static void check_stage(enum stage stage, const struct settings *fresh) {
     const struct stage_info *info = stage_info(stage);
     const char *name = info->name ? info->name : "a stage";
     bool cuts = info->effect != EDITS_LOGITS && info->place == PLACE_LISTED;
-    (void)NEED(name, info->name && info->place && info->effect && info->params);
-    (void)NEED(name, info->is_on && !info->is_on(fresh));
+    (void)NEED(name, info->name && info->place && info->effect && info->params->name);
+    (void)NEED(name, !settings_stage_on(fresh, stage));
     (void)NEED(name, info->reference && info->fast && info->partial);
     (void)NEED(name, !cuts || stage_param(stage) != PARAM_COUNT);
     (void)NEED(name, !info->reads_history || info->prepare);
@@ -38,7 +38,7 @@ static void check_engine(const struct engine *engine) {
     settings_init(&settings);
     settings.engine = engine;
     engine->preset(&settings);
-    (void)NEED(engine->name, engine->draw && engine->kept && engine->choose);
+    (void)NEED(engine->name, engine->choose);
     (void)NEED(engine->name, !engine->generator_size == !engine->seed);
     for (enum param param = 0; param < PARAM_COUNT; param++) {
         enum stage stage = param_stage(param);

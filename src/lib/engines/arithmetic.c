@@ -1,60 +1,6 @@
 /* Other projects' generators and exponentials, bit for bit. */
 #include "lib/engines/engines.h"
 
-/* The round function of AES (Rijndael, by Joan Daemen and Vincent Rijmen) in counter mode. It
- * matches the output of gemma.cpp's AesCtrEngine, whose key, key schedule and number of rounds it
- * uses. It is not for cryptography. */
-
-enum { ROUNDS = 5, BYTES = 16 };
-
-/* Multiplies by 2 in GF(2^8). */
-static uint8_t twice(uint8_t value) {
-    return (uint8_t)(value << 1 ^ (value >> 7) * 0x1B);
-}
-
-/* The S-box is an affine map of the inverse, and 3^i has the inverse 3^(255 - i). */
-void aes_counter_init(struct aes_counter *generator) {
-    uint8_t powers[256] = {1};
-    for (int i = 1; i < 256; i++)
-        powers[i] = powers[i - 1] ^ twice(powers[i - 1]);
-    generator->substitute[0] = 0x63;
-    for (int i = 0; i < 255; i++) {
-        unsigned inverse = powers[255 - i];
-        unsigned spread = inverse ^ inverse << 1 ^ inverse << 2 ^ inverse << 3 ^ inverse << 4;
-        generator->substitute[powers[i]] = (uint8_t)(spread ^ spread >> 8 ^ 0x63);
-    }
-}
-
-/* SubBytes, ShiftRows and MixColumns, on a block held as two little-endian halves. */
-static void aes_round(const struct aes_counter *generator, uint64_t block[2]) {
-    uint8_t shifted[BYTES];
-    for (int i = 0; i < BYTES; i++) {
-        int from = i * 5 % BYTES;
-        shifted[i] = generator->substitute[block[from / 8] >> from % 8 * 8 & 0xFF];
-    }
-    block[0] = block[1] = 0;
-    for (int i = 0; i < BYTES; i++) {
-        const uint8_t *column = &shifted[i & ~3];
-        uint8_t mixed = column[0] ^ column[1] ^ column[2] ^ column[3] ^ shifted[i] ^
-                        twice(shifted[i] ^ column[(i + 1) % 4]);
-        block[i / 8] |= (uint64_t)mixed << i % 8 * 8;
-    }
-}
-
-uint64_t aes_counter_first(const struct aes_counter *generator, uint64_t stream) {
-    uint64_t key[] = {0x243F6A8885A308D3, 0x13198A2E03707344}; /* the constants are digits of pi */
-    uint64_t block[] = {key[0], key[1] ^ stream};
-    for (int round = 0; round < ROUNDS; round++) {
-        uint64_t low = key[0];
-        key[0] = key[1] + 0xA4093822299F31D0;
-        key[1] = low + 0x082EFA98EC4E6C89;
-        aes_round(generator, block);
-        block[0] ^= key[0];
-        block[1] ^= key[1];
-    }
-    return block[0];
-}
-
 /* MT19937, the Mersenne Twister of Makoto Matsumoto and Takuji Nishimura. It matches the seeding
  * and the output of C++'s std::mt19937 and of PyTorch's CPU generator. */
 
@@ -73,7 +19,7 @@ static inline uint32_t twist(uint32_t word, uint32_t next, uint32_t far) {
 }
 
 /* The long loops run a multiple of four times, without which gcc -O2 does not vectorize them. */
-static void refill(struct mt19937 *twister) {
+static void mt19937_refill(struct mt19937 *twister) {
     uint32_t *word = twister->state;
     for (int i = 0; i < BEHIND / 4 * 4; i++)
         word[i] = twist(word[i], word[i + 1], word[i + AHEAD]);
@@ -86,7 +32,7 @@ static void refill(struct mt19937 *twister) {
 
 void mt19937_skip(struct mt19937 *twister, uint64_t count) {
     for (count += twister->used; count > MT19937_WORDS; count -= MT19937_WORDS)
-        refill(twister);
+        mt19937_refill(twister);
     twister->used = (uint32_t)count;
 }
 
@@ -104,9 +50,9 @@ uint32_t mt19937_next(struct mt19937 *twister) {
  * scheme. The constants are theirs. */
 
 #define LOG2_E 1.44269504088896341F
-#define UNDERFLOW (-104.0F) /* its exponential rounds to 0 */
+#define EXP_UNDERFLOW (-104.0F) /* its exponential rounds to 0 */
 
-enum { BATCH = 64 };
+enum { EXP_BATCH = 64 };
 
 /* A polynomial fit of (exp(r) - 1 - r) / r^2, lowest power first. Both libraries use it. */
 static const float coefficients[] = {0x1p-1F,        0x1.555556p-3F,  0x1.5554f4p-5F,
@@ -120,14 +66,14 @@ static inline float fused(float a, float b, float c) {
 
 /* x = exponent * ln 2 + r, and exp(r) = 1 + r + r^2 * tail. Each step is a loop of its own, of
  * fixed length: compilers vectorize those, and the CPU need not wait on one long chain. */
-struct batch {
-    float x[BATCH], r[BATCH], tail[BATCH];
-    int32_t exponent[BATCH];
+struct exp_batch {
+    float x[EXP_BATCH], r[EXP_BATCH], tail[EXP_BATCH];
+    int32_t exponent[EXP_BATCH];
 };
 
 /* ln 2 is in two parts. The first has so few bits that its product is exact. */
-static void reduce(struct batch *batch) {
-    for (int i = 0; i < BATCH; i++) {
+static void exp_reduce(struct exp_batch *batch) {
+    for (int i = 0; i < EXP_BATCH; i++) {
         float exponent = (float)batch->exponent[i];
         batch->r[i] =
             fused(exponent, -1.42860676533018705e-6F, batch->x[i] - exponent * 0.693145751953125F);
@@ -135,8 +81,8 @@ static void reduce(struct batch *batch) {
 }
 
 /* Multiplies by the power of two in two steps, so that the result can be subnormal. */
-static void assemble(struct batch *batch) {
-    for (int i = 0; i < BATCH; i++) {
+static void exp_assemble(struct exp_batch *batch) {
+    for (int i = 0; i < EXP_BATCH; i++) {
         int32_t half = batch->exponent[i] / 2;
         batch->x[i] = (1 + fused(batch->r[i] * batch->r[i], batch->tail[i], batch->r[i])) *
                       float_from_bits((uint32_t)(127 + half) << 23) *
@@ -144,22 +90,22 @@ static void assemble(struct batch *batch) {
     }
 }
 
-static void by_horner(struct batch *batch) {
-    for (int i = 0; i < BATCH; i++) {
+static void by_horner(struct exp_batch *batch) {
+    for (int i = 0; i < EXP_BATCH; i++) {
         batch->exponent[i] = (int32_t)(batch->x[i] * LOG2_E + 0x1.8p23F - 0x1.8p23F);
         batch->tail[i] = coefficients[5];
     }
-    reduce(batch);
+    exp_reduce(batch);
     for (int power = 4; power >= 0; power--)
-        for (int i = 0; i < BATCH; i++)
+        for (int i = 0; i < EXP_BATCH; i++)
             batch->tail[i] = fused(batch->tail[i], batch->r[i], coefficients[power]);
 }
 
-static void by_estrin(struct batch *batch) {
-    for (int i = 0; i < BATCH; i++)
+static void by_estrin(struct exp_batch *batch) {
+    for (int i = 0; i < EXP_BATCH; i++)
         batch->exponent[i] = (int32_t)fused(batch->x[i], LOG2_E, -0.5F);
-    reduce(batch);
-    for (int i = 0; i < BATCH; i++) {
+    exp_reduce(batch);
+    for (int i = 0; i < EXP_BATCH; i++) {
         float r = batch->r[i];
         float square = r * r;
         float low = fused(square, fused(coefficients[3], r, coefficients[2]),
@@ -168,24 +114,24 @@ static void by_estrin(struct batch *batch) {
     }
 }
 
-static void exponentiate(float *values, uint32_t count, void (*find_tail)(struct batch *)) {
-    for (uint32_t done = 0; done < count; done += BATCH) {
-        struct batch batch;
+static void exp_in_batches(float *values, uint32_t count, void (*find_tail)(struct exp_batch *)) {
+    for (uint32_t done = 0; done < count; done += EXP_BATCH) {
+        struct exp_batch batch;
         memset(batch.x, 0, sizeof batch.x);
-        size_t bytes = (count - done < BATCH ? count - done : BATCH) * sizeof *values;
+        size_t bytes = (count - done < EXP_BATCH ? count - done : EXP_BATCH) * sizeof *values;
         memcpy(batch.x, values + done, bytes);
-        for (int i = 0; i < BATCH; i++)
-            batch.x[i] = batch.x[i] > UNDERFLOW ? batch.x[i] : UNDERFLOW;
+        for (int i = 0; i < EXP_BATCH; i++)
+            batch.x[i] = batch.x[i] > EXP_UNDERFLOW ? batch.x[i] : EXP_UNDERFLOW;
         find_tail(&batch);
-        assemble(&batch);
+        exp_assemble(&batch);
         memcpy(values + done, batch.x, bytes);
     }
 }
 
 void sleef_exp(float *values, uint32_t count) {
-    exponentiate(values, count, by_horner);
+    exp_in_batches(values, count, by_horner);
 }
 
 void highway_exp(float *values, uint32_t count) {
-    exponentiate(values, count, by_estrin);
+    exp_in_batches(values, count, by_estrin);
 }

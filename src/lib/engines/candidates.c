@@ -1,25 +1,23 @@
 /* An engine's array of candidates. */
 #include "lib/engines/engines.h"
 
-#include <float.h>
-#include <math.h>
 #include <stdlib.h>
 
-typedef float floats __attribute__((vector_size(16)));
-typedef int32_t flags __attribute__((vector_size(16)));
-typedef uint32_t words __attribute__((vector_size(16)));
-typedef uint64_t halves __attribute__((vector_size(16)));
+typedef float float4 __attribute__((vector_size(16)));
+typedef int32_t flag4 __attribute__((vector_size(16)));
+typedef uint32_t word4 __attribute__((vector_size(16)));
+typedef uint64_t long2 __attribute__((vector_size(16)));
 
-enum { LANES = 4, STRIDE = 4 * LANES, SUM_BLOCK = 32 };
+enum { DENSE_LANES = 4, STRIDE = 4 * DENSE_LANES, SUM_BLOCK = 32 };
 
-static inline floats load(const float *values) {
-    floats vector;
+static inline float4 load4(const float *values) {
+    float4 vector;
     memcpy(&vector, values, sizeof vector);
     return vector;
 }
 
-static inline bool any(flags set) {
-    return ((halves)set)[0] | ((halves)set)[1];
+static inline bool any_set(flag4 set) {
+    return ((long2)set)[0] | ((long2)set)[1];
 }
 
 void dense_list(const float *logits, uint32_t count, struct candidate *items) {
@@ -28,9 +26,9 @@ void dense_list(const float *logits, uint32_t count, struct candidate *items) {
 }
 
 void dense_fill(float *logits, uint32_t count, float value) {
-    floats vector = {value, value, value, value};
+    float4 vector = {value, value, value, value};
     uint32_t i = 0;
-    for (; i + LANES <= count; i += LANES)
+    for (; i + DENSE_LANES <= count; i += DENSE_LANES)
         memcpy(logits + i, &vector, sizeof vector);
     for (; i < count; i++)
         logits[i] = value;
@@ -38,8 +36,8 @@ void dense_fill(float *logits, uint32_t count, float value) {
 
 void dense_multiply(float *values, uint32_t count, float factor) {
     uint32_t i = 0;
-    for (; i + LANES <= count; i += LANES) {
-        floats vector = load(values + i) * factor;
+    for (; i + DENSE_LANES <= count; i += DENSE_LANES) {
+        float4 vector = load4(values + i) * factor;
         memcpy(values + i, &vector, sizeof vector);
     }
     for (; i < count; i++)
@@ -48,8 +46,8 @@ void dense_multiply(float *values, uint32_t count, float factor) {
 
 void dense_divide(const float *logits, uint32_t count, float divisor, float *quotients) {
     uint32_t i = 0;
-    for (; i + LANES <= count; i += LANES) {
-        floats vector = load(logits + i) / divisor;
+    for (; i + DENSE_LANES <= count; i += DENSE_LANES) {
+        float4 vector = load4(logits + i) / divisor;
         memcpy(quotients + i, &vector, sizeof vector);
     }
     for (; i < count; i++)
@@ -61,8 +59,8 @@ static inline uint32_t skip_strides(const float *logits, uint32_t token, uint32_
                                     float bar) {
     for (; token + STRIDE <= count; token += STRIDE) {
         const float *at = logits + token;
-        if (any((load(at) > bar) | (load(at + LANES) > bar) | (load(at + 2 * LANES) > bar) |
-                (load(at + 3 * LANES) > bar)))
+        if (any_set((load4(at) > bar) | (load4(at + DENSE_LANES) > bar) |
+                    (load4(at + 2 * DENSE_LANES) > bar) | (load4(at + 3 * DENSE_LANES) > bar)))
             break;
     }
     return token;
@@ -102,31 +100,31 @@ static struct binade binade_of(float sum, float top, float divisor) {
 #define ROUNDER 0x1.8p23F
 
 /* For -87 < x <= 0, within a relative 2^-21: 1.7e-7 from the series, the rest from rounding. */
-static inline floats estimate_exp(floats x) {
-    floats shifted = x * 1.44269504F + ROUNDER;
-    floats twos = shifted - ROUNDER;
-    floats r = x - twos * 0.693145751953125F - twos * 1.42860677e-6F;
-    floats series = r * (1.0F / 720) + 1.0F / 120;
+static inline float4 estimate_exp(float4 x) {
+    float4 shifted = x * 1.44269504F + ROUNDER;
+    float4 twos = shifted - ROUNDER;
+    float4 r = x - twos * 0.693145751953125F - twos * 1.42860677e-6F;
+    float4 series = r * (1.0F / 720) + 1.0F / 120;
     series = ((((series * r + 1.0F / 24) * r + 1.0F / 6) * r + 0.5F) * r + 1) * r + 1;
-    return (floats)((words)series + ((words)shifted << 23));
+    return (float4)((word4)series + ((word4)shifted << 23));
 }
 
 /* What a block adds, or infinity if a term is too near a half to tell. The margin is twice the
  * errors of the estimate, of expf and of the scaling together. It also rules out terms of 2^18
  * units or more, so the total is exact. */
 static inline float block_total(const float *logits, float top, const struct binade *binade) {
-    floats total = {0};
-    flags unsure = {0};
-    for (int i = 0; i < SUM_BLOCK; i += LANES) {
-        floats x = load(logits + i) - top;
-        flags counts = x >= binade->least;
-        floats units = (floats)((flags)(estimate_exp(x) * binade->scale) & counts);
-        floats whole = units + ROUNDER - ROUNDER;
-        floats off = (floats)((words)(units - whole) & 0x7FFFFFFF);
+    float4 total = {0};
+    flag4 unsure = {0};
+    for (int i = 0; i < SUM_BLOCK; i += DENSE_LANES) {
+        float4 x = load4(logits + i) - top;
+        flag4 counts = x >= binade->least;
+        float4 units = (float4)((flag4)(estimate_exp(x) * binade->scale) & counts);
+        float4 whole = units + ROUNDER - ROUNDER;
+        float4 off = (float4)((word4)(units - whole) & 0x7FFFFFFF);
         unsure |= off + units * 0x1p-19F >= 0.5F;
         total += whole;
     }
-    return any(unsure) ? INFINITY : (total[0] + total[1] + total[2] + total[3]) * binade->unit;
+    return any_set(unsure) ? INFINITY : (total[0] + total[1] + total[2] + total[3]) * binade->unit;
 }
 
 struct running_sum dense_running_sum(const float *logits, uint32_t count, float top, float divisor,
@@ -160,8 +158,8 @@ static void use_own_logits(struct candidates *array) {
     array->row.list = NULL;
 }
 
-static inline void widen(const uint16_t *restrict from, enum dtype dtype, uint32_t count,
-                         float *restrict to) {
+static inline void widen_row(const uint16_t *restrict from, enum dtype dtype, uint32_t count,
+                             float *restrict to) {
     enum { STEP = 16 }; /* a loop of fixed length, which compilers vectorize */
     size_t i = 0;
     for (; i + STEP <= count; i += STEP)
@@ -180,9 +178,9 @@ const float *candidates_row(struct candidates *array) {
     } else if (array->row.dtype == DTYPE_F32) {
         return array->row.logits;
     } else if (array->row.dtype == DTYPE_BF16) {
-        widen(array->row.logits, DTYPE_BF16, array->size, array->logits);
+        widen_row(array->row.logits, DTYPE_BF16, array->size, array->logits);
     } else {
-        widen(array->row.logits, DTYPE_F16, array->size, array->logits);
+        widen_row(array->row.logits, DTYPE_F16, array->size, array->logits);
     }
     use_own_logits(array);
     return array->logits;
@@ -255,6 +253,12 @@ const struct candidate *candidates_rank(struct candidates *array, uint32_t count
     sort_stable(array->ranked, found, array->spare);
     for (; found <= count; found++)
         array->ranked[found] = (struct candidate){NO_TOKEN, -INFINITY};
+    return array->ranked;
+}
+
+const struct candidate *candidates_sorted(struct candidates *array) {
+    memcpy(array->ranked, array->items, array->count * sizeof *array->items);
+    sort_stable(array->ranked, array->count, array->spare);
     return array->ranked;
 }
 

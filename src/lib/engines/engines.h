@@ -4,23 +4,8 @@
 
 #include "lib/rules.h"
 
-#include <math.h>
-#include <stdint.h>
-
-/* gemma.cpp's generator under --deterministic: five rounds of AES on a counter, with a fixed key.
- */
-
-struct aes_counter {
-    uint8_t substitute[256];
-};
-
-void aes_counter_init(struct aes_counter *generator);
-
-/* The first number of a stream. */
-uint64_t aes_counter_first(const struct aes_counter *generator, uint64_t stream);
-
 /* Sorts by logit, highest first. They differ in where they leave ties, and that can change a token.
- * Each source file names its algorithm, and the project whose behaviour it matches. */
+ * sorts.c names each algorithm, and the project whose behaviour it matches. */
 
 /* The places from `first` to before `end`. A sort that is told which places are wanted may leave
  * the others in any order. */
@@ -99,6 +84,9 @@ void candidates_keep_only(struct candidates *array, int32_t token);
 /* The first `count` of the row in rank order, filled up with -inf. Lists nothing. */
 const struct candidate *candidates_rank(struct candidates *array, uint32_t count);
 
+/* The list in a stable order by logit, in `ranked`. */
+const struct candidate *candidates_sorted(struct candidates *array);
+
 /* Lists the first `count` of those just ranked, as `sort` of the best `k` would leave them. */
 void candidates_list_ranked(struct candidates *array, uint32_t count, engine_sort *sort,
                             uint32_t k);
@@ -162,8 +150,19 @@ static inline double cxx_uniform(uint64_t bits) {
     return fmin((double)bits * 0x1p-64, 1 - 0x1p-53);
 }
 
+static inline float cxx_uniform_float(uint32_t bits) {
+    return fminf((float)bits * 0x1p-32F, 1 - 0x1p-24F);
+}
+
 static inline double sum_in_double(const float *weights, uint32_t count) {
     double total = 0;
+    for (uint32_t i = 0; i < count; i++)
+        total += weights[i];
+    return total;
+}
+
+static inline float sum_in_float(const float *weights, uint32_t count) {
+    float total = 0;
     for (uint32_t i = 0; i < count; i++)
         total += weights[i];
     return total;
@@ -183,6 +182,9 @@ static inline uint32_t cxx_discrete(const float *weights, uint32_t count, double
 
 #define MAX_GENERATOR_SIZE 5120
 
+/* The order of a sum or a search in an engine that is built for AVX2 depends on this. */
+enum { AVX2_LANES = 8 };
+
 /* One pass of an engine over one row. Steps may change this, but nothing in the sampler. */
 struct emulator {
     const struct sample_sampler *sampler;
@@ -199,26 +201,19 @@ struct emulator {
 
     /* On a partial row the engine cannot sum the mass. Top-p must then keep this many; else 0. */
     uint32_t top_p_keeps;
-    bool cut_by_bounds; /* any cut by weight came while unlisted tokens were still candidates */
+    bool truncated_by_bounds; /* by weight, while unlisted tokens were still candidates */
 
     /* What a step notes for later ones. */
     bool sorted;        /* llama.cpp's own flag, which may be wrong */
     bool xtc_coin_used; /* llama.cpp */
-    bool weighed;       /* ollama: `array.weights` holds the softmax, which cuts do not renew */
+    bool weighed;       /* ollama: `array.weights` holds the softmax, from before any truncation */
     float top_k_edge;   /* transformers: the least logit that top-k kept, or -inf */
 
-    /* For engines that run on a GPU; see gpu.h. */
-    rank_t sure, possible; /* its cuts so far end between these two, in `array.ranking` */
+    /* For engines that run on a GPU. */
+    rank_t sure, possible; /* its boundary so far is between these two, in `array.ranking` */
     uint32_t head_count;   /* so many are in `array.ranked` */
-    bool near_tie;         /* rounding may change the token, wherever the cuts end */
+    bool near_tie;         /* rounding may change the token, wherever the boundary is */
 };
-
-/* An engine's `draw` and `kept`. */
-bool emulator_draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
-                   const struct row *row, bool detail, struct choice *choice, struct error *error);
-struct ranking *emulator_kept(const struct sample_sampler *sampler,
-                              struct sample_workspace *workspace, const struct row *row,
-                              size_t steps, struct error *error);
 
 /* The candidates that all the steps leave of a full row, in the engine's order. They last until the
  * workspace's next use. NULL for a bad row. */
@@ -252,8 +247,9 @@ void emulator_ban(struct emulator *emulator);
 /* Applies --allow and --ban to an open array that is not listed. */
 void emulator_mask(struct emulator *emulator);
 
-/* For an engine that draws by weights which were normalised before its cuts: notes if the rounding
- * of another total could move the draw. The walk has passed `goal` at `index`, with this `sum`. */
+/* For an engine that draws by weights which were normalised before it truncated: notes if the
+ * rounding of another total could move the draw. The walk has passed `goal` at `index`, with this
+ * `sum`. */
 void emulator_check_walk(struct emulator *emulator, uint32_t index, float sum, float goal,
                          float total);
 
@@ -267,10 +263,11 @@ bool is_not_greedy(const struct settings *settings);
 void preset_order(struct settings *settings, const enum stage *stages);
 
 /* For engines that run on a GPU. It sums in another order than a CPU, and its division, exponential
- * and logarithm may be off in the last bits. So each cut also notes the least and the most that it
- * might keep, and the draw says whether any of that could change the token.
+ * and logarithm may be off in the last bits. So each truncation also notes the least and the most
+ * that it might keep, and the draw says whether any of that could change the token.
  *
- * These cuts keep a prefix of `array.ranking`, which stays as it was before the first of them. */
+ * These truncations keep a prefix of `array.ranking`, which stays as it was before the first of
+ * them. */
 
 /* How far a GPU's float32 sum of probabilities may be off, as a share of the total. */
 #define GPU_SUM_ERROR 0x1p-18
@@ -290,8 +287,8 @@ uint32_t gpu_count_reaching(struct emulator *emulator, uint32_t count, double we
 /* Lists the candidates up to a rank, by rising id. */
 void gpu_keep_to(struct emulator *emulator, rank_t rank);
 
-/* Each notes a cut: between two ranks; at a logit; and after a candidate, by counting. */
-void gpu_note_cut(struct emulator *emulator, rank_t sure, rank_t possible);
+/* Each notes a boundary: between two ranks; at a logit; and after a candidate, by counting. */
+void gpu_note_range(struct emulator *emulator, rank_t sure, rank_t possible);
 void gpu_note_edge(struct emulator *emulator, float edge, float error);
 void gpu_note_count(struct emulator *emulator, rank_t last, float error);
 
@@ -299,7 +296,7 @@ void gpu_note_count(struct emulator *emulator, rank_t last, float error);
 bool gpu_has_neighbour(const struct emulator *emulator, float logit, float error);
 
 /* Whether any candidate is between `sure` and `possible`. */
-bool gpu_cut_is_in_doubt(const struct emulator *emulator);
+bool gpu_is_in_doubt(const struct emulator *emulator);
 
 /* The rule for a greedy draw. Only the penalties can have rounded its logits. */
 void gpu_keep_top(struct emulator *emulator);
@@ -311,7 +308,7 @@ struct hashed_noise {
 };
 
 /* The Gumbel-max draw from the listed candidates, or else from the row. Each one's `token` is its
- * key. `widest` is what the cuts might keep at most; NULL if that is the same. */
+ * key. `widest` is what the stages might keep at most; NULL if that is the same. */
 struct candidate gpu_hashed_draw(struct emulator *emulator, const struct hashed_noise *noise,
                                  const struct candidate *widest, uint32_t widest_count);
 
@@ -331,9 +328,6 @@ void mt19937_seed(struct mt19937 *twister, uint32_t seed);
 uint32_t mt19937_next(struct mt19937 *twister);
 void mt19937_skip(struct mt19937 *twister, uint64_t count);
 
-/* The generator of MLX: Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw), whose key is
- * split in two for each call. */
-
 /* What transformers, vLLM and SGLang do alike, as PyTorch's AVX2 kernels compute it. They mask a
  * row in place, so a listed array holds the tokens above -inf, by rising id. */
 
@@ -347,7 +341,7 @@ void mt19937_skip(struct mt19937 *twister, uint64_t count);
     [STAGE_BIAS] = torch_bias, [STAGE_MIN_TOKENS] = emulator_ban,                                  \
     [STAGE_BAN_SEQUENCE] = emulator_ban, [STAGE_TEMPERATURE] = torch_temperature
 
-/* At --temp 0 they run no cut. */
+/* At --temp 0 they do not truncate. */
 size_t torch_steps(const struct settings *settings, enum stage *steps, size_t count);
 
 /* The ranges that vLLM and SGLang both take from the OpenAI API. */
@@ -386,27 +380,13 @@ void torch_top_p(struct emulator *emulator, float tail, float masked_below);
 void sleef_exp(float *values, uint32_t count);
 void highway_exp(float *values, uint32_t count);
 
-/* The rules of vllm@0.35 that bare vllm does not share: those of its Triton kernels. */
-
-/* llama.cpp from b9222 on, as built for Linux x86-64 with libstdc++. */
-
-/* Its revisions. Each has the changes of those before it, and is first in the release of
- * llama-cpp-python that is named. */
+/* The revisions of llama.cpp. Each has the changes of those before it, and is first in the release
+ * of llama-cpp-python that is named. */
 enum llama_cpp_revision {
     LLAMA_CPP_B9222,
     LLAMA_CPP_UNSORTED_SIGMA, /* 0.3.32: top-n-sigma does not sort */
     LLAMA_CPP_LONE_DRAW,      /* 0.3.35: a lone candidate takes a random number; no window of -1 */
     LLAMA_CPP_GREEDY_ENDING   /* 0.3.38: a chain that ends by keeping one token has no draw */
 };
-
-static inline uint32_t llama_cpp_min_keep(const struct emulator *emulator) {
-    return (uint32_t)emulator->sampler->settings.value[PARAM_MIN_KEEP];
-}
-
-/* order.c: sorting, the softmax, and top-p, which is woven into both. */
-
-/* stages.c: the rest of those that --samplers orders, and the bias. */
-
-/* endings.c: the plain draw, the greedy choice, mirostat and adaptive-p. */
 
 #endif

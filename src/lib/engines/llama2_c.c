@@ -1,10 +1,8 @@
 /* llama2.c's run.c at commit 350e04fe3, as its default `make` builds it, on glibc. */
 #include "lib/engines/engines.h"
 
-#include <math.h>
-
 /* xorshift*, of which the first 24 bits are used. */
-static float next_uniform(uint64_t *state) {
+static float llama2_c_next_uniform(uint64_t *state) {
     *state ^= *state >> 12;
     *state ^= *state << 25;
     *state ^= *state >> 27;
@@ -31,7 +29,7 @@ static void list_probable(struct candidates *array, float floor) {
 }
 
 /* glibc's qsort is a merge sort, so equal probabilities stay in id order. */
-static void top_p(struct emulator *emulator) {
+static void llama2_c_top_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float p = flag_value(emulator, PARAM_TOP_P);
     float floor = flag_value(emulator, PARAM_EPS);
@@ -49,7 +47,7 @@ static void top_p(struct emulator *emulator) {
     array->count = kept;
 }
 
-static void temperature(struct emulator *emulator) {
+static void llama2_c_temperature(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float temp = flag_value(emulator, PARAM_TEMP);
     if (temp == 0) {
@@ -72,9 +70,7 @@ static void draw_from_row(struct candidates *array, float coin, struct choice *c
 
 static void draw_from_list(struct emulator *emulator, float coin, struct choice *choice) {
     struct candidates *array = &emulator->array;
-    float total = 0;
-    for (uint32_t i = 0; i < array->count; i++)
-        total += array->weights[i];
+    float total = sum_in_float(array->weights, array->count);
     uint32_t index = 0;
     float sum = array->weights[0];
     while (sum <= coin * total && index + 1 < array->count)
@@ -84,8 +80,8 @@ static void draw_from_list(struct emulator *emulator, float coin, struct choice 
     choice->p = array->weights[index] / total;
 }
 
-static void choose(struct emulator *emulator, struct choice *choice) {
-    float coin = next_uniform(emulator->progress->generator);
+static void llama2_c_choose(struct emulator *emulator, struct choice *choice) {
+    float coin = llama2_c_next_uniform(emulator->progress->generator);
     emulator->progress->state.draws++;
     if (emulator->array.items)
         draw_from_list(emulator, coin, choice);
@@ -98,12 +94,14 @@ static bool has_nucleus(const struct settings *settings) {
     return (float)settings->value[PARAM_TEMP] != 0 && p > 0 && p < 1;
 }
 
-static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
+static size_t llama2_c_choose_steps(const struct settings *settings, enum stage *steps,
+                                    size_t count) {
     return has_nucleus(settings) ? count : keep_steps(steps, count, STAGE_BIT(STAGE_TEMPERATURE));
 }
 
-static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
-                           uint32_t vocab_size, struct error *error) {
+static bool llama2_c_seed_generator(void *generator, uint64_t seed,
+                                    const struct sampler_state *state, uint32_t vocab_size,
+                                    struct error *error) {
     (void)vocab_size;
     if (seed < 1 || seed > INT32_MAX)
         return fail(
@@ -111,17 +109,17 @@ static bool seed_generator(void *generator, uint64_t seed, const struct sampler_
             "--seed: llama2.c takes 1 to 2147483647 (with 0 it takes a seed from the clock)");
     *(uint64_t *)generator = seed;
     for (uint64_t i = 0; i < state->draws; i++)
-        next_uniform(generator);
+        llama2_c_next_uniform(generator);
     return true;
 }
 
-static void preset(struct settings *settings) {
+static void llama2_c_preset(struct settings *settings) {
     settings->value[PARAM_TOP_P] = 0.9;
     settings->value[PARAM_EPS] = EPS_AUTO;
     preset_order(settings, (const enum stage[]){STAGE_TEMPERATURE, STAGE_TOP_P, STAGE_COUNT});
 }
 
-static const char *caveat(const struct settings *settings) {
+static const char *llama2_c_caveat(const struct settings *settings) {
     return settings_given(settings, PARAM_EPS) && !has_nucleus(settings)
                ? "--eps has no effect: llama2.c applies this cutoff only when top-p is on"
                : NULL;
@@ -132,14 +130,12 @@ const struct engine llama2_c_engine = {
     .params = PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_P) | PARAM_BIT(PARAM_EPS) |
               PARAM_BIT(PARAM_SEED),
     .max_seed = INT32_MAX,
-    .preset = preset,
-    .draw = emulator_draw,
-    .kept = emulator_kept,
-    .rules = {[STAGE_TEMPERATURE] = temperature, [STAGE_TOP_P] = top_p},
-    .choose = choose,
-    .caveat = caveat,
-    .choose_steps = choose_steps,
+    .preset = llama2_c_preset,
+    .rules = {[STAGE_TEMPERATURE] = llama2_c_temperature, [STAGE_TOP_P] = llama2_c_top_p},
+    .choose = llama2_c_choose,
+    .caveat = llama2_c_caveat,
+    .choose_steps = llama2_c_choose_steps,
     .generator_size = sizeof(uint64_t),
-    .seed = seed_generator,
+    .seed = llama2_c_seed_generator,
     .uses_generator = is_not_greedy,
 };

@@ -1,17 +1,19 @@
 /* llama.cpp from b9222 on, as built for Linux x86-64 with libstdc++. */
 #include "lib/engines/engines.h"
 
-#include <math.h>
-
 /* Sorting, softmax and top-p that match the behaviour of llama.cpp: the order of its ties and the
  * rounding of its sums. It picks a few candidates with a heap, and many with a bucket sort. */
 
 enum {
-    HEAP_LIMIT = 128,  /* a greater k gets the bucket sort */
-    BUCKETS = 128,     /* over the logits from -10 to 10 */
-    SHORT_LIST = 1024, /* top-p sorts a longer list in two tries, */
-    FIRST_TRY = 256,   /* the first for only this many */
+    HEAP_LIMIT = 128,     /* a greater k gets the bucket sort */
+    BUCKETS = 128,        /* over the logits from -10 to 10 */
+    ONE_TRY_LIMIT = 1024, /* top-p sorts a longer list in two tries, */
+    FIRST_TRY = 256,      /* the first for only this many */
 };
+
+static uint32_t llama_cpp_min_keep(const struct emulator *emulator) {
+    return (uint32_t)emulator->sampler->settings.value[PARAM_MIN_KEEP];
+}
 
 /* What x86 makes of a float as an int, where C leaves that open. */
 static int32_t x86_int(float value) {
@@ -23,7 +25,7 @@ static int32_t raw_bucket(float logit) {
 }
 
 /* Bucket 0 has the highest logits. A logit past 3.3e8 overflows, and lands in the last bucket. */
-static uint32_t bucket_of(float logit) {
+static uint32_t logit_bucket(float logit) {
     int32_t raw = raw_bucket(logit);
     return BUCKETS - 1 - (uint32_t)(raw < 0 ? 0 : raw < BUCKETS ? raw : BUCKETS - 1);
 }
@@ -35,14 +37,14 @@ static void bucket_sort(const struct candidate *items, uint32_t count, uint32_t 
     uint32_t starts[BUCKETS + 1] = {0};
     uint32_t ends[BUCKETS];
     for (uint32_t i = 0; i < count; i++)
-        starts[bucket_of(items[i].logit) + 1]++;
+        starts[logit_bucket(items[i].logit) + 1]++;
     uint32_t used = 0;
     for (; starts[used] < k; used++) {
         starts[used + 1] += starts[used];
         ends[used] = starts[used];
     }
     for (uint32_t i = 0; i < count; i++) {
-        uint32_t bucket = bucket_of(items[i].logit);
+        uint32_t bucket = logit_bucket(items[i].logit);
         if (bucket < used)
             sorted[ends[bucket]++] = items[i];
     }
@@ -58,7 +60,7 @@ static void bucket_sort(const struct candidate *items, uint32_t count, uint32_t 
     }
 }
 
-static void order_row(struct candidates *array, uint32_t k, struct interval wanted) {
+static void llama_cpp_order_row(struct candidates *array, uint32_t k, struct interval wanted) {
     if (k <= HEAP_LIMIT) {
         cxx_partial_sort_row(candidates_row(array), array->size, k, array->ranked);
     } else {
@@ -81,12 +83,12 @@ static void take_spare(struct candidates *array, uint32_t count) {
     memcpy(array->items, array->spare, count * sizeof *array->items);
 }
 
-/* Leaves the best `k`, in order. A list that counts as sorted is only cut. */
+/* Leaves the best `k`, in order. A list that counts as sorted is only shortened. */
 static void llama_cpp_sort(struct emulator *emulator, uint32_t k) {
     struct candidates *array = &emulator->array;
     if (can_rank(array)) {
         candidates_rank(array, k);
-        candidates_list_ranked(array, k, order_row, k);
+        candidates_list_ranked(array, k, llama_cpp_order_row, k);
     } else if (!emulator->sorted) {
         candidates_list(array);
         if (k <= HEAP_LIMIT) {
@@ -130,10 +132,7 @@ static void llama_cpp_exponentiate(struct emulator *emulator) {
 static float listed_total(struct emulator *emulator) {
     const struct candidates *array = &emulator->array;
     llama_cpp_exponentiate(emulator);
-    float total = 0;
-    for (uint32_t i = 0; i < array->count; i++)
-        total += array->weights[i];
-    return total;
+    return sum_in_float(array->weights, array->count);
 }
 
 static void llama_cpp_softmax(struct emulator *emulator) {
@@ -149,7 +148,7 @@ struct top_p_sum {
 };
 
 /* Adds candidates until the mass reaches the goal (true) or the count reaches `end` (false). */
-static bool grow(struct top_p_sum *nucleus, const struct candidate *sorted, uint32_t end) {
+static bool top_p_add(struct top_p_sum *nucleus, const struct candidate *sorted, uint32_t end) {
     while (nucleus->count < end) {
         nucleus->mass += weight_of(sorted[nucleus->count++].logit, nucleus->top) / nucleus->total;
         if (nucleus->mass >= nucleus->goal && nucleus->count >= nucleus->min_keep)
@@ -174,8 +173,7 @@ static uint32_t count_that_matters(struct emulator *emulator, float top) {
         return array->size;
     float least = top + logf(flag_value(emulator, PARAM_MIN_P));
     uint32_t count = ranking_count_to(array->ranking, rank_through(least));
-    count = count > llama_cpp_min_keep(emulator) ? count : llama_cpp_min_keep(emulator);
-    count = count > 0 ? count : 1;
+    count = max_u32(max_u32(count, llama_cpp_min_keep(emulator)), 1);
     if (count <= FIRST_TRY && count < array->size && has_tie(candidates_rank(array, count), count))
         count = FIRST_TRY + 1;
     return count < array->size ? count : array->size;
@@ -191,7 +189,7 @@ static bool surely_keeps(struct candidates *array, struct top_p_sum nucleus, uin
     for (uint32_t i = 0; i < head; i++)
         weight += weight_of(ranked[i].logit, nucleus.top);
     nucleus.total = (float)(weight * (1 - 0x1p-24 * (head + 2)));
-    return !grow(&nucleus, ranked, count - 1);
+    return !top_p_add(&nucleus, ranked, count - 1);
 }
 
 static void grow_in_row(struct candidates *array, struct top_p_sum *nucleus, uint32_t limit) {
@@ -208,7 +206,7 @@ static void grow_in_row(struct candidates *array, struct top_p_sum *nucleus, uin
             : dense_running_sum(candidates_row(array), array->size, nucleus->top, 1, INFINITY).sum;
     for (uint32_t tried = FIRST_TRY;; tried *= 8) {
         uint32_t end = tried < limit ? tried : limit;
-        if (grow(nucleus, candidates_rank(array, end), end) || end == limit)
+        if (top_p_add(nucleus, candidates_rank(array, end), end) || end == limit)
             break;
     }
 }
@@ -216,21 +214,22 @@ static void grow_in_row(struct candidates *array, struct top_p_sum *nucleus, uin
 static void top_p_of_row(struct emulator *emulator, struct top_p_sum *nucleus) {
     struct candidates *array = &emulator->array;
     grow_in_row(array, nucleus, count_that_matters(emulator, nucleus->top));
-    bool one_try = array->size > SHORT_LIST && nucleus->count <= FIRST_TRY;
-    candidates_list_ranked(array, nucleus->count, order_row, one_try ? FIRST_TRY : array->size);
+    bool one_try = array->size > ONE_TRY_LIMIT && nucleus->count <= FIRST_TRY;
+    candidates_list_ranked(array, nucleus->count, llama_cpp_order_row,
+                           one_try ? FIRST_TRY : array->size);
 }
 
 static void top_p_of_list(struct emulator *emulator, struct top_p_sum *nucleus) {
     struct candidates *array = &emulator->array;
     nucleus->total = listed_total(emulator);
-    if (emulator->sorted || array->count <= SHORT_LIST) {
+    if (emulator->sorted || array->count <= ONE_TRY_LIMIT) {
         llama_cpp_sort(emulator, array->count);
-        grow(nucleus, array->items, array->count);
+        top_p_add(nucleus, array->items, array->count);
     } else {
         sort_into_spare(array, FIRST_TRY);
-        if (!grow(nucleus, array->spare, FIRST_TRY)) {
+        if (!top_p_add(nucleus, array->spare, FIRST_TRY)) {
             sort_into_spare(array, array->count);
-            grow(nucleus, array->spare, array->count);
+            top_p_add(nucleus, array->spare, array->count);
         }
         take_spare(array, nucleus->count);
         array->count = nucleus->count;
@@ -289,7 +288,8 @@ static void llama_cpp_penalties(struct emulator *emulator) {
     emulator->sorted = false;
 }
 
-static float dry_logit(const struct pass *pass, float logit, double exponent, double temperature) {
+static float llama_cpp_dry_logit(const struct pass *pass, float logit, double exponent,
+                                 double temperature) {
     double multiplier = flag_value(pass->emulator, PARAM_DRY_MULTIPLIER);
     (void)temperature;
     return logit - (float)(multiplier * pow(flag_value(pass->emulator, PARAM_DRY_BASE), exponent));
@@ -300,7 +300,7 @@ static void llama_cpp_dry(struct emulator *emulator) {
     bool repeats = emulator->sampler->history.repeats[REPEATS_DRY].found.count > 0;
     if (repeats)
         candidates_open(&emulator->array);
-    emulator->sorted &= !dry_penalize(&pass, dry_logit);
+    emulator->sorted &= !dry_penalize(&pass, llama_cpp_dry_logit);
     if (repeats)
         close_or_list(&emulator->array);
 }
@@ -310,7 +310,7 @@ static float *logit_at(struct candidates *array, uint32_t index) {
     return array->items ? &array->items[index].logit : &array->logits[index];
 }
 
-static float deviation(struct candidates *array) {
+static float llama_cpp_deviation(struct candidates *array) {
     float sum = 0;
     uint32_t live = 0;
     for (uint32_t i = 0; i < array->count; i++) {
@@ -343,7 +343,7 @@ static void llama_cpp_top_n_sigma(struct emulator *emulator) {
     float top = *logit_at(array, 0);
     for (uint32_t i = 1; i < array->count; i++)
         top = top < *logit_at(array, i) ? *logit_at(array, i) : top;
-    float least = top - flag_value(emulator, PARAM_TOP_N_SIGMA) * deviation(array);
+    float least = top - flag_value(emulator, PARAM_TOP_N_SIGMA) * llama_cpp_deviation(array);
     for (uint32_t i = 0; i < array->count; i++)
         if (*logit_at(array, i) < least)
             *logit_at(array, i) = -INFINITY;
@@ -383,7 +383,7 @@ static void llama_cpp_typical(struct emulator *emulator) {
     emulator->sorted = false;
 }
 
-static uint32_t count_from(struct candidates *array, float least) {
+static uint32_t llama_cpp_count_from(struct candidates *array, float least) {
     uint32_t count = array->items ? 0 : ranking_count_to(array->ranking, rank_through(least));
     for (uint32_t i = 0; array->items && i < array->count; i++)
         count += array->items[i].logit >= least;
@@ -397,7 +397,7 @@ static void llama_cpp_min_p(struct emulator *emulator) {
     float top = candidates_top(array);
     uint32_t least = llama_cpp_min_keep(emulator);
     if (!emulator->sorted && top > -INFINITY &&
-        (least <= 1 || count_from(array, top + gap) >= least)) {
+        (least <= 1 || llama_cpp_count_from(array, top + gap) >= least)) {
         candidates_keep_from(array, top + gap);
         return;
     }
@@ -414,6 +414,10 @@ struct llama_cpp_generators {
     struct mt19937 draw, xtc;
     float xtc_coin; /* tossed ahead, since a step may not move a generator */
 };
+
+static void toss_xtc_coin(struct llama_cpp_generators *generators) {
+    generators->xtc_coin = cxx_uniform_float(mt19937_next(&generators->xtc));
+}
 
 static void llama_cpp_xtc(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
@@ -433,7 +437,7 @@ static void llama_cpp_xtc(struct emulator *emulator) {
     array->count -= dropped;
 }
 
-static float dynamic_temperature(struct emulator *emulator, float temp, float range) {
+static float llama_cpp_dynamic_temperature(struct emulator *emulator, float temp, float range) {
     const struct candidates *array = &emulator->array;
     sorted_softmax(emulator);
     float entropy = 0;
@@ -468,7 +472,7 @@ static void llama_cpp_temperature(struct emulator *emulator) {
     if (range > 0 && !emulator_runs(emulator, STAGE_MIROSTAT)) {
         if (array->count < 2)
             return;
-        temp = dynamic_temperature(emulator, temp, range);
+        temp = llama_cpp_dynamic_temperature(emulator, temp, range);
     }
     struct error ignored;
     if (temp <= 0)
@@ -484,7 +488,7 @@ static void llama_cpp_top_k(struct emulator *emulator) {
 enum { ZIPF_TOKENS = 100 };
 
 /* Mirostat 1 fits Zipf's law to the first tokens, and solves for the k whose surprise is mu. */
-static uint32_t zipf_count(const struct candidates *array, float mu) {
+static uint32_t llama_cpp_zipf_count(const struct candidates *array, float mu) {
     float products = 0;
     float squares = 0;
     for (uint32_t rank = 1; rank < ZIPF_TOKENS && rank < array->count; rank++) {
@@ -508,10 +512,9 @@ static uint32_t unsurprising_count(const struct candidates *array, float mu) {
 
 static void llama_cpp_mirostat(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
-    llama_cpp_sort(emulator, array->count);
-    llama_cpp_softmax(emulator);
+    sorted_softmax(emulator);
     bool first_kind = flag_value(emulator, PARAM_MIROSTAT) == 1;
-    array->count = (first_kind ? zipf_count
+    array->count = (first_kind ? llama_cpp_zipf_count
                                : unsurprising_count)(array, (float)emulator->sampler->now.state.mu);
 }
 
@@ -552,7 +555,7 @@ static bool llama_cpp_always_draws(const struct settings *settings) {
     return llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW) && !ends_in_discrete(settings);
 }
 
-static double next_uniform(struct emulator *emulator) {
+static double llama_cpp_next_uniform(struct emulator *emulator) {
     if (emulator->array.count < 2 && !llama_cpp_always_draws(&emulator->sampler->settings))
         return 0;
     struct llama_cpp_generators *generators = emulator->progress->generator;
@@ -566,7 +569,7 @@ static void plain_draw(struct emulator *emulator, struct choice *choice) {
     struct candidates *array = &emulator->array;
     llama_cpp_exponentiate(emulator);
     double total = sum_in_double(array->weights, array->count);
-    double goal = total * next_uniform(emulator);
+    double goal = total * llama_cpp_next_uniform(emulator);
     double reached = array->weights[0];
     uint32_t index = 0;
     while (!(reached >= goal) && index + 1 < array->count)
@@ -582,7 +585,7 @@ static void greedy_choice(struct candidates *array, struct choice *choice) {
 }
 
 /* The index of the row's recorded token if that was kept, else `drawn`. */
-static uint32_t followed(struct candidates *array, uint32_t drawn) {
+static uint32_t followed_index(struct candidates *array, uint32_t drawn) {
     if (array->row.recorded == NO_TOKEN)
         return drawn;
     candidates_settle(array);
@@ -592,7 +595,7 @@ static uint32_t followed(struct candidates *array, uint32_t drawn) {
     return drawn;
 }
 
-static void learn(struct emulator *emulator, uint32_t index) {
+static void llama_cpp_learn(struct emulator *emulator, uint32_t index) {
     struct sampler_state *state = &emulator->progress->state;
     if (emulator_runs(emulator, STAGE_MIROSTAT)) {
         float miss =
@@ -606,9 +609,13 @@ static void learn(struct emulator *emulator, uint32_t index) {
     }
 }
 
-static void llama_cpp_draw(struct emulator *emulator, struct choice *choice) {
+static void llama_cpp_choose(struct emulator *emulator, struct choice *choice) {
     struct candidates *array = &emulator->array;
     const struct settings *settings = &emulator->sampler->settings;
+    if (emulator->xtc_coin_used) {
+        toss_xtc_coin(emulator->progress->generator);
+        emulator->progress->state.xtc_draws++;
+    }
     if (!ends_in_discrete(settings)) {
         if (ends_greedily(settings))
             greedy_choice(array, choice);
@@ -617,49 +624,22 @@ static void llama_cpp_draw(struct emulator *emulator, struct choice *choice) {
         return;
     }
     llama_cpp_softmax(emulator);
-    uint32_t index = cxx_discrete(array->weights, array->count, next_uniform(emulator));
-    learn(emulator, followed(array, index));
+    uint32_t index = cxx_discrete(array->weights, array->count, llama_cpp_next_uniform(emulator));
+    llama_cpp_learn(emulator, followed_index(array, index));
     choice->p = array->weights[index];
     choice->token = candidates_take(array, index);
 }
 
 /* The next seed, 2^32 - 1, asks llama.cpp for a random one. */
-#define MAX_SEED (UINT32_MAX - 1)
+#define LLAMA_CPP_MAX_SEED (UINT32_MAX - 1)
 
 #define MIROSTAT_STAGES                                                                            \
     (STAGE_BIT(STAGE_BIAS) | STAGE_BIT(STAGE_TEMPERATURE) | STAGE_BIT(STAGE_MIROSTAT))
 
 _Static_assert(sizeof(struct llama_cpp_generators) <= MAX_GENERATOR_SIZE, "the largest generator");
 
-static float cxx_uniform_float(uint32_t bits) {
-    return fminf((float)bits * 0x1p-32F, 1 - 0x1p-24F);
-}
-
-static void toss_xtc_coin(struct llama_cpp_generators *generators) {
-    generators->xtc_coin = cxx_uniform_float(mt19937_next(&generators->xtc));
-}
-
-static void choose(struct emulator *emulator, struct choice *choice) {
-    if (emulator->xtc_coin_used) {
-        toss_xtc_coin(emulator->progress->generator);
-        emulator->progress->state.xtc_draws++;
-    }
-    llama_cpp_draw(emulator, choice);
-}
-
-/* `saves_draws` makes a partial row put the generator's position in doubt. That holds for XTC's
- * generator in every version, but not for the draw's if every row takes a number. */
-static bool draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
-                 const struct row *row, bool detail, struct choice *choice, struct error *error) {
-    bool unknown_before = sampler->drawn.generator_unknown;
-    bool ok = emulator_draw(sampler, workspace, row, detail, choice, error);
-    if (row->list && llama_cpp_always_draws(&sampler->settings))
-        sampler->drawn.generator_unknown = unknown_before;
-    return ok;
-}
-
 /* The stages that llama.cpp leaves out although ours would run, some only once rounded to float. */
-static bool is_idle(const struct settings *settings, enum stage stage) {
+static bool llama_cpp_is_idle(const struct settings *settings, enum stage stage) {
     switch (stage) {
     case STAGE_PENALTIES:
         return settings->value[PARAM_REPEAT_LAST_N] < 0 ||
@@ -683,7 +663,8 @@ static bool is_idle(const struct settings *settings, enum stage stage) {
 }
 
 /* Mirostat has a chain of its own, whatever --samplers lists. */
-static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
+static size_t llama_cpp_choose_steps(const struct settings *settings, enum stage *steps,
+                                     size_t count) {
     if (settings_stage_on(settings, STAGE_MIROSTAT)) {
         count = keep_steps(steps, count, STAGE_BIT(STAGE_BIAS));
         if (setting_value(settings, PARAM_TEMP) != 1)
@@ -693,26 +674,27 @@ static size_t choose_steps(const struct settings *settings, enum stage *steps, s
     }
     uint64_t running = 0;
     for (size_t i = 0; i < count; i++)
-        running |= is_idle(settings, steps[i]) ? 0 : STAGE_BIT(steps[i]);
+        running |= llama_cpp_is_idle(settings, steps[i]) ? 0 : STAGE_BIT(steps[i]);
     return keep_steps(steps, count, running);
 }
 
-static void start(struct sampler_state *state, const double *value) {
+static void llama_cpp_start(struct sampler_state *state, const double *value) {
     float rest = 1 - (float)value[PARAM_ADAPTIVE_DECAY];
     state->mu = 2 * (float)value[PARAM_MIROSTAT_ENT];
     state->adaptive_sum = (float)value[PARAM_ADAPTIVE_TARGET] / rest;
     state->adaptive_weight = 1 / rest;
 }
 
-static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
-                           uint32_t vocab_size, struct error *error) {
+static bool llama_cpp_seed_generator(void *generator, uint64_t seed,
+                                     const struct sampler_state *state, uint32_t vocab_size,
+                                     struct error *error) {
     (void)vocab_size;
     struct llama_cpp_generators *generators = generator;
-    if (seed > MAX_SEED)
+    if (seed > LLAMA_CPP_MAX_SEED)
         return fail(error,
                     "--seed: llama.cpp takes 0 to %u; in its logs, 4294967295 means a random seed, "
                     "the same as -1",
-                    MAX_SEED);
+                    LLAMA_CPP_MAX_SEED);
     mt19937_seed(&generators->draw, (uint32_t)seed);
     generators->xtc = generators->draw;
     mt19937_skip(&generators->draw, 2 * state->draws);
@@ -721,12 +703,12 @@ static bool seed_generator(void *generator, uint64_t seed, const struct sampler_
     return true;
 }
 
-static bool always(const struct settings *settings) {
+static bool llama_cpp_uses_generator(const struct settings *settings) {
     (void)settings;
     return true;
 }
 
-static void preset(struct settings *settings) {
+static void llama_cpp_preset(struct settings *settings) {
     settings->value[PARAM_TEMP] = 0.8;
     settings->value[PARAM_TOP_K] = 40;
     settings->value[PARAM_TOP_P] = 0.95;
@@ -735,7 +717,8 @@ static void preset(struct settings *settings) {
         settings->value[PARAM_DRY_LAST_N] = 64;
 }
 
-static bool check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
+static bool llama_cpp_check(const struct settings *settings, uint32_t vocab_size,
+                            struct error *error) {
     (void)vocab_size;
     static const enum param windows[] = {PARAM_REPEAT_LAST_N, PARAM_DRY_LAST_N};
     for (size_t i = 0; i < COUNT_OF(windows); i++)
@@ -758,7 +741,7 @@ static bool mirostat_ignores_a_flag(const struct settings *settings) {
     return settings->value[PARAM_DYNATEMP_RANGE] > 0;
 }
 
-static const char *caveat(const struct settings *settings) {
+static const char *llama_cpp_caveat(const struct settings *settings) {
     if (settings_stage_on(settings, STAGE_MIROSTAT))
         return mirostat_ignores_a_flag(settings)
                    ? "with --mirostat, llama.cpp ignores every stage but --logit-bias and --temp"
@@ -773,7 +756,7 @@ static const char *caveat(const struct settings *settings) {
     return NULL;
 }
 
-#define PARAMS                                                                                     \
+#define LLAMA_CPP_PARAMS                                                                           \
     (PARAM_BIT(PARAM_LOGIT_BIAS) | PARAM_BIT(PARAM_REPEAT_PENALTY) |                               \
      PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY) |                      \
      PARAM_BIT(PARAM_REPEAT_LAST_N) | PARAM_BIT(PARAM_DRY_MULTIPLIER) |                            \
@@ -787,31 +770,33 @@ static const char *caveat(const struct settings *settings) {
      PARAM_BIT(PARAM_MIN_KEEP) | PARAM_BIT(PARAM_SAMPLERS) | PARAM_BIT(PARAM_SEED))
 
 /* What all versions share. */
-#define AT_REVISION(its_revision)                                                                  \
-    .revision = (its_revision), .saves_draws = true, .params = PARAMS, .max_seed = MAX_SEED,       \
-    .preset = preset, .check = check, .draw = draw, .kept = emulator_kept,                         \
+#define LLAMA_CPP_AT(its_revision)                                                                 \
+    .revision = (its_revision), .saves_draws = true, .params = LLAMA_CPP_PARAMS,                   \
+    .max_seed = LLAMA_CPP_MAX_SEED, .preset = llama_cpp_preset, .check = llama_cpp_check,          \
+    .always_draws = llama_cpp_always_draws,                                                        \
     .rules = {[STAGE_BIAS] = llama_cpp_bias,         [STAGE_PENALTIES] = llama_cpp_penalties,      \
               [STAGE_DRY] = llama_cpp_dry,           [STAGE_TOP_N_SIGMA] = llama_cpp_top_n_sigma,  \
               [STAGE_TOP_K] = llama_cpp_top_k,       [STAGE_TYPICAL] = llama_cpp_typical,          \
               [STAGE_TOP_P] = llama_cpp_top_p,       [STAGE_MIN_P] = llama_cpp_min_p,              \
               [STAGE_XTC] = llama_cpp_xtc,           [STAGE_TEMPERATURE] = llama_cpp_temperature,  \
               [STAGE_MIROSTAT] = llama_cpp_mirostat, [STAGE_ADAPTIVE] = llama_cpp_adapt},          \
-    .choose = choose, .caveat = caveat, .choose_steps = choose_steps,                              \
-    .generator_size = sizeof(struct llama_cpp_generators), .seed = seed_generator,                 \
-    .uses_generator = always, .start = start
+    .choose = llama_cpp_choose, .caveat = llama_cpp_caveat,                                        \
+    .choose_steps = llama_cpp_choose_steps, .generator_size = sizeof(struct llama_cpp_generators), \
+    .seed = llama_cpp_seed_generator, .uses_generator = llama_cpp_uses_generator,                  \
+    .start = llama_cpp_start
 
 /* A month stands for the newest build that we ran from that month or before. */
-static const struct engine versions[] = {
-    {.name = "llama.cpp@2026-05", AT_REVISION(LLAMA_CPP_B9222)},
-    {.name = "llama.cpp@2026-06", AT_REVISION(LLAMA_CPP_UNSORTED_SIGMA)},
-    {.name = "llama.cpp@2026-07", AT_REVISION(LLAMA_CPP_UNSORTED_SIGMA)},
-    {.name = "llama.cpp@2026-08", AT_REVISION(LLAMA_CPP_LONE_DRAW)},
-    {.name = "llama.cpp@2026-09", AT_REVISION(LLAMA_CPP_LONE_DRAW)},
-    {.name = "llama.cpp@2026-10", AT_REVISION(LLAMA_CPP_LONE_DRAW)},
-    {.name = "llama.cpp@2026-11", AT_REVISION(LLAMA_CPP_GREEDY_ENDING)},
-    {.name = "llama.cpp@2026-12", AT_REVISION(LLAMA_CPP_GREEDY_ENDING)},
+static const struct engine llama_cpp_versions[] = {
+    {.name = "llama.cpp@2026-05", LLAMA_CPP_AT(LLAMA_CPP_B9222)},
+    {.name = "llama.cpp@2026-06", LLAMA_CPP_AT(LLAMA_CPP_UNSORTED_SIGMA)},
+    {.name = "llama.cpp@2026-07", LLAMA_CPP_AT(LLAMA_CPP_UNSORTED_SIGMA)},
+    {.name = "llama.cpp@2026-08", LLAMA_CPP_AT(LLAMA_CPP_LONE_DRAW)},
+    {.name = "llama.cpp@2026-09", LLAMA_CPP_AT(LLAMA_CPP_LONE_DRAW)},
+    {.name = "llama.cpp@2026-10", LLAMA_CPP_AT(LLAMA_CPP_LONE_DRAW)},
+    {.name = "llama.cpp@2026-11", LLAMA_CPP_AT(LLAMA_CPP_GREEDY_ENDING)},
+    {.name = "llama.cpp@2026-12", LLAMA_CPP_AT(LLAMA_CPP_GREEDY_ENDING)},
     {0},
 };
 
 const struct engine llama_cpp_engine = {
-    .name = "llama.cpp", .versions = versions, AT_REVISION(LLAMA_CPP_B9222)};
+    .name = "llama.cpp", .versions = llama_cpp_versions, LLAMA_CPP_AT(LLAMA_CPP_B9222)};

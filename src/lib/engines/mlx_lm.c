@@ -3,8 +3,6 @@
  * to 16 bits. A listed array holds the tokens above -inf, by rising id. */
 #include "lib/engines/engines.h"
 
-#include <math.h>
-
 enum { DEFAULT_WINDOW = 20 };
 
 /* Stepping the generator further takes too long. */
@@ -14,7 +12,7 @@ enum { DEFAULT_WINDOW = 20 };
 #define LEAST_BOUNDED_TEMP 0.05
 
 /* The nearest value of the type. Adding and subtracting `shift` rounds to float16's last place. */
-static inline float rounded(enum dtype dtype, float value) {
+static inline float round_to(enum dtype dtype, float value) {
     uint32_t bits = float_bits(value);
     if (dtype == DTYPE_F32 || !isfinite(value))
         return value;
@@ -25,7 +23,7 @@ static inline float rounded(enum dtype dtype, float value) {
 }
 
 static float rounded_flag(const struct emulator *emulator, enum param param) {
-    return rounded(emulator->row->dtype, flag_value(emulator, param));
+    return round_to(emulator->row->dtype, flag_value(emulator, param));
 }
 
 /* In 16 bits, a GPU that agrees on the logsumexp agrees on every ln p. */
@@ -34,7 +32,7 @@ static float log_p_error(const struct emulator *emulator) {
 }
 
 /* A token's last bias counts. */
-static void bias(struct emulator *emulator) {
+static void mlx_bias(struct emulator *emulator) {
     const struct settings *settings = &emulator->sampler->settings;
     struct candidates *array = &emulator->array;
     enum dtype dtype = emulator->row->dtype;
@@ -42,13 +40,13 @@ static void bias(struct emulator *emulator) {
     candidates_open(array);
     for (const struct bias *each = first; each < end; each++)
         array->weights[each->token] =
-            array->logits[each->token] + rounded(dtype, (float)each->amount);
+            array->logits[each->token] + round_to(dtype, (float)each->amount);
     for (const struct bias *each = first; each < end; each++)
-        array->logits[each->token] = rounded(dtype, array->weights[each->token]);
+        array->logits[each->token] = round_to(dtype, array->weights[each->token]);
     emulator_close(emulator);
 }
 
-static void penalties(struct emulator *emulator) {
+static void mlx_penalties(struct emulator *emulator) {
     const struct token_table *seen = &emulator->sampler->history.counts;
     enum dtype dtype = emulator->row->dtype;
     float repeat = rounded_flag(emulator, PARAM_REPEAT_PENALTY);
@@ -56,16 +54,16 @@ static void penalties(struct emulator *emulator) {
     candidates_open(&emulator->array);
     for (size_t i = 0; i < seen->count; i++) {
         float *logit = candidates_find(&emulator->array, seen->at[i].token);
-        *logit = rounded(dtype, *logit < 0 ? *logit * repeat : *logit / repeat);
-        *logit = rounded(dtype, *logit - rounded_flag(emulator, PARAM_PRESENCE_PENALTY));
+        *logit = round_to(dtype, *logit < 0 ? *logit * repeat : *logit / repeat);
+        *logit = round_to(dtype, *logit - rounded_flag(emulator, PARAM_PRESENCE_PENALTY));
         for (uint64_t times = seen->at[i].value; times > 0 && frequency != 0; times--)
-            *logit = rounded(dtype, *logit - frequency);
+            *logit = round_to(dtype, *logit - frequency);
     }
     emulator_close(emulator);
 }
 
 /* Turns the logits into ln p, once, before the first step that needs them. */
-static bool normalise(struct emulator *emulator) {
+static bool mlx_normalise(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     enum dtype dtype = emulator->row->dtype;
     if (emulator->weighed)
@@ -73,15 +71,16 @@ static bool normalise(struct emulator *emulator) {
     emulator->weighed = true;
     float top = candidates_top(array);
     float sum = dense_running_sum(candidates_row(array), array->size, top, 1, INFINITY).sum;
-    float shift = rounded(dtype, logf(sum) + top);
+    float shift = round_to(dtype, logf(sum) + top);
     if (dtype != DTYPE_F32) {
         double exact = log(ranking_weight_to(array->ranking, RANK_LAST));
-        emulator->near_tie |= rounded(dtype, (float)(exact * (1 - GPU_SUM_ERROR) + top)) != shift ||
-                              rounded(dtype, (float)(exact * (1 + GPU_SUM_ERROR) + top)) != shift;
+        emulator->near_tie |=
+            round_to(dtype, (float)(exact * (1 - GPU_SUM_ERROR) + top)) != shift ||
+            round_to(dtype, (float)(exact * (1 + GPU_SUM_ERROR) + top)) != shift;
     }
     candidates_open(array);
     for (uint32_t i = 0; i < array->size; i++)
-        array->logits[i] = rounded(dtype, array->logits[i] - shift);
+        array->logits[i] = round_to(dtype, array->logits[i] - shift);
     emulator_close(emulator);
     return !emulator->failed;
 }
@@ -102,9 +101,9 @@ static float falling_total(struct emulator *emulator, uint32_t count) {
 }
 
 /* Keeps a token while the mass before it is below p, and every tie with the last. */
-static void top_p(struct emulator *emulator) {
+static void mlx_top_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
-    if (!normalise(emulator))
+    if (!mlx_normalise(emulator))
         return;
     if (emulator->top_p_keeps) {
         candidates_keep_from(array, rank_logit(ranking_nth(array->ranking, emulator->top_p_keeps)));
@@ -122,19 +121,19 @@ static void top_p(struct emulator *emulator) {
     float high =
         fmaxf(edge, head[gpu_count_reaching(emulator, count, p * total - slack) - 1].logit);
     float low = fminf(edge, head[gpu_count_reaching(emulator, count, p * total + slack) - 1].logit);
-    gpu_note_cut(emulator, rank_through(high), rank_through(low - log_p_error(emulator)));
+    gpu_note_range(emulator, rank_through(high), rank_through(low - log_p_error(emulator)));
     candidates_keep_from(array, edge);
 }
 
 /* What --min-keep adds from a tie are its highest ids. */
-static void min_p(struct emulator *emulator) {
+static void mlx_min_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     enum dtype dtype = emulator->row->dtype;
     const double *value = emulator->sampler->settings.value;
-    if (!normalise(emulator))
+    if (!mlx_normalise(emulator))
         return;
     float edge =
-        rounded(dtype, candidates_top(array) + rounded(dtype, (float)log(value[PARAM_MIN_P])));
+        round_to(dtype, candidates_top(array) + round_to(dtype, (float)log(value[PARAM_MIN_P])));
     uint32_t live = candidates_count_live(array);
     uint32_t least = (uint32_t)fmin(value[PARAM_MIN_KEEP], live);
     rank_t last = ranking_nth(array->ranking, least);
@@ -144,7 +143,7 @@ static void min_p(struct emulator *emulator) {
         return;
     }
     edge = rank_logit(last);
-    emulator->near_tie |= gpu_cut_is_in_doubt(emulator);
+    emulator->near_tie |= gpu_is_in_doubt(emulator);
     gpu_note_count(emulator, rank_through(edge), log_p_error(emulator));
     candidates_keep_from(array, edge);
     for (uint32_t i = 0, extra = array->count - least; extra > 0; i++) {
@@ -164,6 +163,8 @@ static bool is_special(const struct chain *chain, int32_t token) {
            (piece && piece->length == 1 && *piece->bytes == '\n');
 }
 
+/* The generator of MLX: Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw), whose key is
+ * split in two for each call. */
 struct threefry {
     uint32_t words[2];
 };
@@ -193,17 +194,16 @@ static struct threefry threefry_split(struct threefry *key) {
 
 /* mx.random.uniform(): from 0 to below 1. */
 static float threefry_uniform(struct threefry *key) {
-    float uniform = (float)threefry_hash(threefry_split(key), 0, 0).words[0] * 0x1p-32F;
-    return uniform < 1 ? uniform : 1 - 0x1p-24F;
+    return cxx_uniform_float(threefry_hash(threefry_split(key), 0, 0).words[0]);
 }
 
 /* Of the tokens above the threshold, it drops those whose p is above the least. The CPU sums this
  * softmax in the row's type, which in 16 bits loses much. */
-static void xtc(struct emulator *emulator) {
+static void mlx_xtc(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     enum dtype dtype = emulator->row->dtype;
     struct threefry key = *(const struct threefry *)emulator->sampler->now.generator;
-    if (!normalise(emulator) ||
+    if (!mlx_normalise(emulator) ||
         threefry_uniform(&key) > flag_value(emulator, PARAM_XTC_PROBABILITY))
         return;
     candidates_keep_from(array, -INFINITY);
@@ -211,14 +211,14 @@ static void xtc(struct emulator *emulator) {
     float threshold = rounded_flag(emulator, PARAM_XTC_THRESHOLD), *p = array->weights;
     double total = 0, error = dtype == DTYPE_F32 ? 0x1p-16 : 0x1p-6;
     for (uint32_t i = 0; i < array->count; i++) {
-        p[i] = rounded(dtype, expf(rounded(dtype, array->items[i].logit - top)));
-        sum = rounded(dtype, sum + p[i]);
+        p[i] = round_to(dtype, expf(round_to(dtype, array->items[i].logit - top)));
+        sum = round_to(dtype, sum + p[i]);
         total += p[i];
     }
-    bool unsure = gpu_cut_is_in_doubt(emulator);
+    bool unsure = gpu_is_in_doubt(emulator);
     for (uint32_t i = 0; i < array->count; i++) {
         double exact = p[i] / total;
-        p[i] = rounded(dtype, p[i] * rounded(dtype, 1 / sum));
+        p[i] = round_to(dtype, p[i] * round_to(dtype, 1 / sum));
         unsure |=
             p[i] > threshold ? exact * (1 - error) <= threshold : exact * (1 + error) > threshold;
         if (p[i] > threshold && array->items[i].logit <= least_logit) {
@@ -238,18 +238,15 @@ static void xtc(struct emulator *emulator) {
 }
 
 /* Ties go to the lower id. */
-static void top_k(struct emulator *emulator) {
+static void mlx_top_k(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     uint32_t k = (uint32_t)emulator->sampler->settings.value[PARAM_TOP_K], kept = 0;
-    if (!normalise(emulator) || k > candidates_count_live(array))
+    if (!mlx_normalise(emulator) || k > candidates_count_live(array))
         return;
-    if (array->items) {
-        memcpy(array->ranked, array->items, array->count * sizeof *array->items);
-        sort_stable(array->ranked, array->count, array->spare);
-    }
-    rank_t last = array->items ? rank_of(array->ranked[k - 1]) : ranking_nth(array->ranking, k);
+    rank_t last =
+        array->items ? rank_of(candidates_sorted(array)[k - 1]) : ranking_nth(array->ranking, k);
     gpu_note_count(emulator, last, log_p_error(emulator));
-    array->tie_broken |= gpu_cut_is_in_doubt(emulator);
+    array->tie_broken |= gpu_is_in_doubt(emulator);
     candidates_keep_from(array, rank_logit(last));
     for (uint32_t i = 0; i < array->count; i++)
         if (rank_of(array->items[i]) <= last)
@@ -259,62 +256,62 @@ static void top_k(struct emulator *emulator) {
 
 /* Subtracting the logsumexp may round the runner-up into a tie. No ln p of a top is below -17, and
  * there the last place of a bfloat16 is an eighth. */
-static void keep_top(struct emulator *emulator) {
+static void mlx_keep_top(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float gap = emulator->row->dtype == DTYPE_F32 ? 0x1p-19F : 0.25F;
     if (gpu_has_neighbour(emulator, candidates_top(array), gap)) {
         emulator->near_tie = array->tie_broken = emulator->row->dtype == DTYPE_F32;
-        if (!normalise(emulator))
+        if (!mlx_normalise(emulator))
             return;
     }
     candidates_keep_only(array, ranking_top(array->ranking).token);
 }
 
-static float inverse_temperature(const struct emulator *emulator) {
-    return rounded(emulator->row->dtype,
-                   (float)(1 / emulator->sampler->settings.value[PARAM_TEMP]));
+static float mlx_inverse_temperature(const struct emulator *emulator) {
+    return round_to(emulator->row->dtype,
+                    (float)(1 / emulator->sampler->settings.value[PARAM_TEMP]));
 }
 
 static bool is_drawing(const struct settings *settings) {
     return settings->value[PARAM_TEMP] != 0;
 }
 
-static void temperature(struct emulator *emulator) {
+static void mlx_temperature(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     if (!is_drawing(&emulator->sampler->settings)) {
-        keep_top(emulator);
+        mlx_keep_top(emulator);
         return;
     }
-    if (!normalise(emulator))
+    if (!mlx_normalise(emulator))
         return;
-    float factor = inverse_temperature(emulator);
+    float factor = mlx_inverse_temperature(emulator);
     candidates_keep_from(array, -INFINITY);
     for (uint32_t i = 0; i < array->count; i++)
-        array->items[i].logit = rounded(emulator->row->dtype, array->items[i].logit * factor);
+        array->items[i].logit = round_to(emulator->row->dtype, array->items[i].logit * factor);
     if (factor == 0 || candidates_has_overflowed(array))
         emulator->failed =
             !fail(emulator->error, "--temp is out of range for mlx-lm's %s arithmetic",
                   dtype_name(emulator->row->dtype));
 }
 
-/* The weight of the tokens that a GPU's cuts may keep or drop, where `top` weighs 1. */
+/* The weight of the tokens that a GPU may keep or drop, where `top` weighs 1. */
 static double weight_in_doubt(struct emulator *emulator, float top) {
     struct candidates *array = &emulator->array;
-    uint32_t count = gpu_cut_is_in_doubt(emulator)
+    uint32_t count = gpu_is_in_doubt(emulator)
                          ? ranking_gather(array->ranking, emulator->possible, array->spare)
                          : 0;
     double weight = 0;
     for (uint32_t i = 0; i < count; i++)
         if (rank_of(array->spare[i]) > emulator->sure)
-            weight += expf(rounded(emulator->row->dtype,
-                                   array->spare[i].logit * inverse_temperature(emulator)) -
+            weight += expf(round_to(emulator->row->dtype,
+                                    array->spare[i].logit * mlx_inverse_temperature(emulator)) -
                            top);
     return weight;
 }
 
 /* Inverse transform sampling by rising id. The CPU's float32 sums lose the small terms, which a
  * GPU's mostly keep, so the token is sure only if exact sums give it too. */
-static struct candidate walk(struct emulator *emulator, float uniform) {
+static struct candidate mlx_walk(struct emulator *emulator, float uniform) {
     struct candidates *array = &emulator->array;
     candidates_keep_from(array, -INFINITY);
     float top = candidates_top(array), *weights = array->weights, total = 0, sum = 0;
@@ -329,7 +326,7 @@ static struct candidate walk(struct emulator *emulator, float uniform) {
     uint32_t at = 0;
     for (; at + 1 < array->count && (sum += weights[at]) <= uniform * total; at++)
         before += weights[at];
-    double error = GPU_SUM_ERROR + log_p_error(emulator) * inverse_temperature(emulator) / 8 +
+    double error = GPU_SUM_ERROR + log_p_error(emulator) * mlx_inverse_temperature(emulator) / 8 +
                    (emulator->row->list ? array->count * 0x1p-23 : 0);
     double margin = error * exact_total + weight_in_doubt(emulator, top);
     double goal = uniform * exact_total;
@@ -337,7 +334,7 @@ static struct candidate walk(struct emulator *emulator, float uniform) {
     return array->items[at];
 }
 
-static void choose(struct emulator *emulator, struct choice *choice) {
+static void mlx_choose(struct emulator *emulator, struct choice *choice) {
     struct draw_state *progress = emulator->progress;
     if (!is_drawing(&emulator->sampler->settings)) {
         gpu_choose(emulator, emulator->array.items[0], choice);
@@ -349,12 +346,12 @@ static void choose(struct emulator *emulator, struct choice *choice) {
     }
     progress->state.draws++;
     float uniform = threefry_uniform(progress->generator);
-    if (normalise(emulator))
-        gpu_choose(emulator, walk(emulator, uniform), choice);
+    if (mlx_normalise(emulator))
+        gpu_choose(emulator, mlx_walk(emulator, uniform), choice);
 }
 
-static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
-                           uint32_t vocab_size, struct error *error) {
+static bool mlx_seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
+                               uint32_t vocab_size, struct error *error) {
     (void)vocab_size;
     if (state->draws > MAX_SKIPPED_DRAWS)
         return fail(error, "the stored position of the random generator is too large to skip to");
@@ -364,15 +361,15 @@ static bool seed_generator(void *generator, uint64_t seed, const struct sampler_
     return true;
 }
 
-/* Top-p is off at 0 as at 1, and a greedy draw runs no cut. */
-static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
+/* Top-p is off at 0 as at 1, and a greedy draw does not truncate. */
+static size_t mlx_choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
     uint64_t greedy =
         STAGE_BIT(STAGE_BIAS) | STAGE_BIT(STAGE_PENALTIES) | STAGE_BIT(STAGE_TEMPERATURE);
     uint64_t idle = settings->value[PARAM_TOP_P] == 0 ? STAGE_BIT(STAGE_TOP_P) : 0;
     return keep_steps(steps, count, is_drawing(settings) ? ~idle : greedy);
 }
 
-static bool check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
+static bool mlx_check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
     const double *value = settings->value;
     if (value[PARAM_REPEAT_LAST_N] == 0)
         return fail(error,
@@ -390,7 +387,7 @@ static bool check(const struct settings *settings, uint32_t vocab_size, struct e
     return true;
 }
 
-static const char *caveat(const struct settings *settings) {
+static const char *mlx_caveat(const struct settings *settings) {
     for (enum stage stage = 0; stage < STAGE_COUNT && !is_drawing(settings); stage++)
         if (stage_info(stage)->effect != EDITS_LOGITS && stage != STAGE_TEMPERATURE &&
             settings_stage_on(settings, stage) && !settings_given(settings, PARAM_TEMP))
@@ -402,7 +399,7 @@ static const char *caveat(const struct settings *settings) {
 }
 
 /* Our bounds allow for a few roundings in float32, and apply --min-keep to top-p too. */
-static bool has_bounds(const struct settings *settings, const struct row *row) {
+static bool mlx_has_bounds(const struct settings *settings, const struct row *row) {
     const double *value = settings->value;
     return row->dtype == DTYPE_F32 && value[PARAM_MIN_KEEP] <= 1 &&
            (!is_drawing(settings) || value[PARAM_TEMP] >= LEAST_BOUNDED_TEMP) &&
@@ -410,7 +407,7 @@ static bool has_bounds(const struct settings *settings, const struct row *row) {
             (value[PARAM_REPEAT_LAST_N] > 0 && value[PARAM_REPEAT_LAST_N] <= DEFAULT_WINDOW));
 }
 
-static void preset(struct settings *settings) {
+static void mlx_preset(struct settings *settings) {
     settings->value[PARAM_TEMP] = 0;
     settings->value[PARAM_MIN_KEEP] = 1;
     settings->value[PARAM_REPEAT_LAST_N] = DEFAULT_WINDOW;
@@ -419,25 +416,26 @@ static void preset(struct settings *settings) {
                                       STAGE_TOP_K, STAGE_TEMPERATURE, STAGE_COUNT});
 }
 
-#define FIELDS                                                                                     \
+#define MLX_FIELDS                                                                                 \
     .params = PARAM_BIT(PARAM_LOGIT_BIAS) | PARAM_BIT(PARAM_REPEAT_PENALTY) |                      \
               PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY) |             \
               PARAM_BIT(PARAM_REPEAT_LAST_N) | PARAM_BIT(PARAM_TOP_P) | PARAM_BIT(PARAM_MIN_P) |   \
               PARAM_BIT(PARAM_MIN_KEEP) | PARAM_BIT(PARAM_XTC_PROBABILITY) |                       \
               PARAM_BIT(PARAM_XTC_THRESHOLD) | PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_TEMP) |    \
               PARAM_BIT(PARAM_SEED),                                                               \
-    .max_seed = INT64_MAX, .preset = preset, .draw = emulator_draw, .kept = emulator_kept,         \
-    .rules = {[STAGE_BIAS] = bias,                                                                 \
-              [STAGE_PENALTIES] = penalties,                                                       \
-              [STAGE_TOP_P] = top_p,                                                               \
-              [STAGE_MIN_P] = min_p,                                                               \
-              [STAGE_XTC] = xtc,                                                                   \
-              [STAGE_TOP_K] = top_k,                                                               \
-              [STAGE_TEMPERATURE] = temperature},                                                  \
-    .choose = choose, .check = check, .caveat = caveat, .choose_steps = choose_steps,              \
-    .generator_size = sizeof(struct threefry), .seed = seed_generator,                             \
-    .uses_generator = is_drawing, .has_bounds = has_bounds, .keeps_ties = true, .on_gpu = true
+    .max_seed = INT64_MAX, .preset = mlx_preset,                                                   \
+    .rules = {[STAGE_BIAS] = mlx_bias,                                                             \
+              [STAGE_PENALTIES] = mlx_penalties,                                                   \
+              [STAGE_TOP_P] = mlx_top_p,                                                           \
+              [STAGE_MIN_P] = mlx_min_p,                                                           \
+              [STAGE_XTC] = mlx_xtc,                                                               \
+              [STAGE_TOP_K] = mlx_top_k,                                                           \
+              [STAGE_TEMPERATURE] = mlx_temperature},                                              \
+    .choose = mlx_choose, .check = mlx_check, .caveat = mlx_caveat,                                \
+    .choose_steps = mlx_choose_steps, .generator_size = sizeof(struct threefry),                   \
+    .seed = mlx_seed_generator, .uses_generator = is_drawing, .has_bounds = mlx_has_bounds,        \
+    .keeps_ties = true, .on_gpu = true
 
-static const struct engine versions[] = {{.name = "mlx-lm@0.32", FIELDS}, {0}};
+static const struct engine mlx_versions[] = {{.name = "mlx-lm@0.32", MLX_FIELDS}, {0}};
 
-const struct engine mlx_lm_engine = {.name = "mlx-lm", .versions = versions, FIELDS};
+const struct engine mlx_lm_engine = {.name = "mlx-lm", .versions = mlx_versions, MLX_FIELDS};

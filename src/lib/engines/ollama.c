@@ -1,14 +1,12 @@
 /* ollama's Go sampler, at commit f63eea3d2. */
 #include "lib/engines/engines.h"
 
-#include <math.h>
-
-#define MIN_TEMP 1e-7F
+#define OLLAMA_MIN_TEMP 1e-7F
 
 __extension__ typedef unsigned __int128 uint128;
 
 /* Go's PCG with DXSM output, and the 24 bits of it that Float32 takes. */
-static float next_uniform(uint128 *state) {
+static float ollama_next_uniform(uint128 *state) {
     *state = *state * ((uint128)0x2360ED051FC65DA4 << 64 | 0x4385DF649FCCF645) +
              ((uint128)0x5851F42D4C957F2D << 64 | 0x14057B7EF767814F);
     uint64_t bits = (uint64_t)(*state >> 64);
@@ -17,7 +15,7 @@ static float next_uniform(uint128 *state) {
     return (float)(bits >> 32 & 0xFFFFFF) * 0x1p-24F;
 }
 
-static void order_row(struct candidates *array, uint32_t k, struct interval wanted) {
+static void ollama_order_row(struct candidates *array, uint32_t k, struct interval wanted) {
     if (k < array->size) {
         go_heap_select(candidates_row(array), array->size, k, array->ranked);
     } else {
@@ -27,21 +25,21 @@ static void order_row(struct candidates *array, uint32_t k, struct interval want
 }
 
 /* The row is sorted whether or not top-k is on. */
-static void sort(struct emulator *emulator) {
+static void ollama_sort(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     if (array->items)
         return;
     uint32_t k = emulator_top_k(emulator);
     candidates_rank(array, k);
-    candidates_list_ranked(array, k, order_row, k);
+    candidates_list_ranked(array, k, ollama_order_row, k);
 }
 
-static void weigh(struct emulator *emulator) {
+static void ollama_weigh(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     if (emulator->weighed)
         return;
     emulator->weighed = true;
-    sort(emulator);
+    ollama_sort(emulator);
     float sum = 0;
     for (uint32_t i = 0; i < array->count; i++)
         sum += array->weights[i] =
@@ -49,18 +47,18 @@ static void weigh(struct emulator *emulator) {
     dense_divide(array->weights, array->count, sum, array->weights);
 }
 
-static double real_temperature(double asked) {
-    return (float)asked == 0 ? 0 : fmaxf((float)asked, MIN_TEMP);
+static double ollama_real_temperature(double asked) {
+    return (float)asked == 0 ? 0 : fmaxf((float)asked, OLLAMA_MIN_TEMP);
 }
 
-static void temperature(struct emulator *emulator) {
+static void ollama_temperature(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
-    float temp = (float)real_temperature(flag_value(emulator, PARAM_TEMP));
+    float temp = (float)ollama_real_temperature(flag_value(emulator, PARAM_TEMP));
     if (temp == 0) {
         candidates_keep_only(array, ranking_top(array->ranking).token);
         return;
     }
-    sort(emulator);
+    ollama_sort(emulator);
     emulator->failed =
         !candidates_divide(array, temp, emulator->error) ||
         !(isfinite(array->items[0].logit) ||
@@ -68,34 +66,32 @@ static void temperature(struct emulator *emulator) {
                "the logits overflow float32 at this --temp, which ollama refuses too"));
 }
 
-static void top_p(struct emulator *emulator) {
+static void ollama_top_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float p = flag_value(emulator, PARAM_TOP_P), sum = 0;
     uint32_t kept = 0;
-    weigh(emulator);
+    ollama_weigh(emulator);
     while (kept < array->count &&
            (emulator->top_p_keeps ? kept < emulator->top_p_keeps : p == 1 || sum <= p))
         sum += array->weights[kept++];
     array->count = kept;
 }
 
-static void min_p(struct emulator *emulator) {
+static void ollama_min_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     uint32_t kept = 1;
-    weigh(emulator);
+    ollama_weigh(emulator);
     while (kept < array->count &&
            array->weights[kept] >= array->weights[0] * flag_value(emulator, PARAM_MIN_P))
         kept++;
     array->count = kept;
 }
 
-static void choose(struct emulator *emulator, struct choice *choice) {
+static void ollama_choose(struct emulator *emulator, struct choice *choice) {
     struct candidates *array = &emulator->array;
-    weigh(emulator);
-    float total = 0;
-    for (uint32_t i = 0; i < array->count; i++)
-        total += array->weights[i];
-    float goal = next_uniform(emulator->progress->generator) * total;
+    ollama_weigh(emulator);
+    float total = sum_in_float(array->weights, array->count);
+    float goal = ollama_next_uniform(emulator->progress->generator) * total;
     emulator->progress->state.draws++;
     uint32_t index = 0;
     float sum = array->weights[0];
@@ -106,20 +102,21 @@ static void choose(struct emulator *emulator, struct choice *choice) {
     choice->token = candidates_take(array, index);
 }
 
-static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
+static size_t ollama_choose_steps(const struct settings *settings, enum stage *steps,
+                                  size_t count) {
     return is_not_greedy(settings) ? count : keep_steps(steps, count, STAGE_BIT(STAGE_TEMPERATURE));
 }
 
-static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
-                           uint32_t vocab_size, struct error *error) {
+static bool ollama_seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
+                                  uint32_t vocab_size, struct error *error) {
     (void)vocab_size;
     *(uint128 *)generator = (uint128)seed << 64 | (seed ^ 0x9E3779B9);
     for (uint64_t i = 0; i < state->draws; i++)
-        next_uniform(generator);
+        ollama_next_uniform(generator);
     return seed <= INT64_MAX || fail(error, "--seed: ollama takes 0 to 2^63-1");
 }
 
-static void preset(struct settings *settings) {
+static void ollama_preset(struct settings *settings) {
     settings->value[PARAM_TEMP] = 0.8;
     settings->value[PARAM_TOP_K] = 40;
     settings->value[PARAM_TOP_P] = 0.9;
@@ -127,9 +124,9 @@ static void preset(struct settings *settings) {
                                                 STAGE_MIN_P, STAGE_COUNT});
 }
 
-static const char *caveat(const struct settings *settings) {
+static const char *ollama_caveat(const struct settings *settings) {
     float temp = (float)settings->value[PARAM_TEMP];
-    return temp > 0 && temp < MIN_TEMP ? "ollama raises a --temp below 1e-7 to 1e-7" : NULL;
+    return temp > 0 && temp < OLLAMA_MIN_TEMP ? "ollama raises a --temp below 1e-7 to 1e-7" : NULL;
 }
 
 const struct engine ollama_engine = {
@@ -137,18 +134,16 @@ const struct engine ollama_engine = {
     .params = PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_TOP_P) |
               PARAM_BIT(PARAM_MIN_P) | PARAM_BIT(PARAM_SEED),
     .max_seed = INT32_MAX,
-    .preset = preset,
-    .draw = emulator_draw,
-    .kept = emulator_kept,
-    .rules = {[STAGE_TOP_K] = sort,
-              [STAGE_TEMPERATURE] = temperature,
-              [STAGE_TOP_P] = top_p,
-              [STAGE_MIN_P] = min_p},
-    .choose = choose,
-    .caveat = caveat,
-    .choose_steps = choose_steps,
-    .temperature = real_temperature,
+    .preset = ollama_preset,
+    .rules = {[STAGE_TOP_K] = ollama_sort,
+              [STAGE_TEMPERATURE] = ollama_temperature,
+              [STAGE_TOP_P] = ollama_top_p,
+              [STAGE_MIN_P] = ollama_min_p},
+    .choose = ollama_choose,
+    .caveat = ollama_caveat,
+    .choose_steps = ollama_choose_steps,
+    .temperature = ollama_real_temperature,
     .generator_size = sizeof(uint128),
-    .seed = seed_generator,
+    .seed = ollama_seed_generator,
     .uses_generator = is_not_greedy,
 };

@@ -4,16 +4,14 @@
  * top-p depends on what else is kept. So running top-p first gives the same result. */
 #include "lib/engines/engines.h"
 
-#include <math.h>
-
-#define MAX_BIAS 1e30
-#define MIN_TEMP 1e-6
+#define SGLANG_MAX_BIAS 1e30
+#define SGLANG_MIN_TEMP 1e-6
 #define TOP_K_ALL (1 << 30)
 
 /* PyTorch's sort is stable with CUDA, and not on a CPU. */
 enum { STABLE_SORT = 1 };
 
-static void penalties(struct emulator *emulator) {
+static void sglang_penalties(struct emulator *emulator) {
     const struct token_table *seen = &emulator->sampler->history.output_counts;
     float repeat = flag_value(emulator, PARAM_REPEAT_PENALTY);
     candidates_open(&emulator->array);
@@ -26,20 +24,20 @@ static void penalties(struct emulator *emulator) {
     emulator_close(emulator);
 }
 
-static double real_temperature(double asked) {
-    return asked < MIN_TEMP ? 0 : (float)asked;
+static double sglang_real_temperature(double asked) {
+    return asked < SGLANG_MIN_TEMP ? 0 : (float)asked;
 }
 
-static bool is_greedy(const struct settings *settings) {
-    return settings->value[PARAM_TEMP] < MIN_TEMP || settings->value[PARAM_TOP_K] == 1;
+static bool sglang_is_greedy(const struct settings *settings) {
+    return settings->value[PARAM_TEMP] < SGLANG_MIN_TEMP || settings->value[PARAM_TOP_K] == 1;
 }
 
-static void temperature(struct emulator *emulator) {
-    (is_greedy(&emulator->sampler->settings) ? gpu_keep_top : torch_temperature)(emulator);
+static void sglang_temperature(struct emulator *emulator) {
+    (sglang_is_greedy(&emulator->sampler->settings) ? gpu_keep_top : torch_temperature)(emulator);
 }
 
 /* The softmax of the row, by id, in `array->weights`. */
-static const float *probabilities(struct candidates *array) {
+static const float *sglang_probabilities(struct candidates *array) {
     memcpy(array->weights, candidates_row(array), array->size * sizeof *array->weights);
     torch_softmax_run(array->weights, array->size, 0, array->size,
                       ranking_top(array->ranking).logit);
@@ -48,7 +46,7 @@ static const float *probabilities(struct candidates *array) {
 
 static void sort_on_cpu(struct candidates *array, uint32_t k, struct interval wanted) {
     (void)k;
-    dense_list(probabilities(array), array->size, array->spare);
+    dense_list(sglang_probabilities(array), array->size, array->spare);
     cxx_sort(array->spare, array->size, wanted);
     for (uint32_t place = wanted.first; place < wanted.end; place++)
         array->ranked[place].token = array->spare[place].token;
@@ -68,26 +66,26 @@ static void keep_first(struct emulator *emulator, uint32_t count) {
     candidates_list_ranked(array, count, stable ? sort_stably : sort_on_cpu, count);
 }
 
-static void top_k(struct emulator *emulator) {
+static void sglang_top_k(struct emulator *emulator) {
     uint32_t k = (uint32_t)emulator->sampler->settings.value[PARAM_TOP_K];
     if (k == 1) {
         gpu_keep_top(emulator);
         return;
     }
     rank_t last = ranking_nth(emulator->array.ranking, k);
-    gpu_note_cut(emulator, last, last);
+    gpu_note_range(emulator, last, last);
     keep_first(emulator, k);
 }
 
 /* Drops a token if the mass before it is above p. The CPU keeps its running sum in a double. */
-static void top_p(struct emulator *emulator) {
+static void sglang_top_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     if (emulator->top_p_keeps) {
         keep_first(emulator, emulator->top_p_keeps);
         return;
     }
     float p = flag_value(emulator, PARAM_TOP_P);
-    const float *probability = probabilities(array);
+    const float *probability = sglang_probabilities(array);
     double total = ranking_weight_to(array->ranking, RANK_LAST);
     double cpu_error = fabs(probability[ranking_top(array->ranking).token] * total - 1);
     double slack = total * (GPU_SUM_ERROR + cpu_error + p * (1 - p) * gpu_logit_error(emulator));
@@ -102,13 +100,13 @@ static void top_p(struct emulator *emulator) {
         if ((float)(sum += own) - own > p)
             break;
     }
-    gpu_note_cut(emulator,
-                 rank_of(head[gpu_count_reaching(emulator, count, p * total - slack) - 1]),
-                 rank_of(head[gpu_count_reaching(emulator, count, p * total + slack) - 1]));
+    gpu_note_range(emulator,
+                   rank_of(head[gpu_count_reaching(emulator, count, p * total - slack) - 1]),
+                   rank_of(head[gpu_count_reaching(emulator, count, p * total + slack) - 1]));
     keep_first(emulator, kept);
 }
 
-static void min_p(struct emulator *emulator) {
+static void sglang_min_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float edge = ranking_top(array->ranking).logit + logf(flag_value(emulator, PARAM_MIN_P));
     gpu_note_edge(emulator, edge, gpu_logit_error(emulator));
@@ -116,11 +114,12 @@ static void min_p(struct emulator *emulator) {
 }
 
 /* It adds the noise to ln p, which differs from the logit by a constant and by rounding. */
-static double score(float logit, uint32_t hash) {
+static double sglang_score(float logit, uint32_t hash) {
     return logit - log(fmax(-log((double)hash / UINT32_MAX), 0x1p-32));
 }
 
-/* After a cut the noise goes by rank, so the order of the winner's neighbours matters too. */
+/* After a truncation the noise goes by rank, so the order of the winner's neighbours matters too.
+ */
 static struct candidate draw_by_rank(struct emulator *emulator, const struct hashed_noise *noise) {
     struct candidates *array = &emulator->array;
     uint32_t widest = ranking_count_to(array->ranking, emulator->possible);
@@ -137,8 +136,8 @@ static struct candidate draw_by_rank(struct emulator *emulator, const struct has
     return drawn;
 }
 
-static void choose(struct emulator *emulator, struct choice *choice) {
-    static const struct hashed_noise noise = {score, UINT32_MAX};
+static void sglang_choose(struct emulator *emulator, struct choice *choice) {
+    static const struct hashed_noise noise = {sglang_score, UINT32_MAX};
     gpu_choose(emulator,
                emulator->array.put_off ? draw_by_rank(emulator, &noise)
                                        : gpu_hashed_draw(emulator, &noise, NULL, 0),
@@ -146,11 +145,13 @@ static void choose(struct emulator *emulator, struct choice *choice) {
 }
 
 /* The bias comes after the penalties. A --top-k of 1 is greedy, whatever the temperature. */
-static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
+static size_t sglang_choose_steps(const struct settings *settings, enum stage *steps,
+                                  size_t count) {
     uint64_t idle = settings->value[PARAM_TOP_K] >= TOP_K_ALL ? STAGE_BIT(STAGE_TOP_K) : 0;
-    if (is_greedy(settings))
+    if (sglang_is_greedy(settings))
         idle = STAGE_BIT(STAGE_TOP_P) | STAGE_BIT(STAGE_MIN_P) |
-               STAGE_BIT(settings->value[PARAM_TEMP] < MIN_TEMP ? STAGE_TOP_K : STAGE_TEMPERATURE);
+               STAGE_BIT(settings->value[PARAM_TEMP] < SGLANG_MIN_TEMP ? STAGE_TOP_K
+                                                                       : STAGE_TEMPERATURE);
     for (size_t i = 0; i + 1 < count && steps[i] == STAGE_BIAS; i++) {
         if (stage_info(steps[i + 1])->effect == EDITS_LOGITS) {
             steps[i] = steps[i + 1];
@@ -160,7 +161,8 @@ static size_t choose_steps(const struct settings *settings, enum stage *steps, s
     return keep_steps(steps, count, ~idle);
 }
 
-static bool check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
+static bool sglang_check(const struct settings *settings, uint32_t vocab_size,
+                         struct error *error) {
     const double *value = settings->value;
     (void)vocab_size;
     if (value[PARAM_TOP_K] < 1 && value[PARAM_TOP_K] != -1)
@@ -168,46 +170,43 @@ static bool check(const struct settings *settings, uint32_t vocab_size, struct e
     if (value[PARAM_REPEAT_PENALTY] > 2)
         return fail(error, "--repeat-penalty: SGLang takes at most 2");
     for (size_t i = 0; i < settings->biases.count; i++)
-        if (fabs(settings->biases.at[i].amount) > MAX_BIAS)
+        if (fabs(settings->biases.at[i].amount) > SGLANG_MAX_BIAS)
             return fail(error, "--logit-bias: SGLang takes -1e30 to 1e30");
     return torch_check_request(settings, "SGLang", error);
 }
 
 /* Our penalties scale first and then subtract, and the repeat penalty counts the prompt. */
-static bool has_bounds(const struct settings *settings, const struct row *row) {
+static bool sglang_has_bounds(const struct settings *settings, const struct row *row) {
     (void)row;
     return settings->value[PARAM_REPEAT_PENALTY] == 1;
 }
 
-static void preset(struct settings *settings) {
+static void sglang_preset(struct settings *settings) {
     settings->value[PARAM_TOP_K] = -1;
     settings->value[PARAM_REPEAT_LAST_N] = -1;
     preset_order(settings, (const enum stage[]){STAGE_PENALTIES, STAGE_TEMPERATURE, STAGE_TOP_P,
                                                 STAGE_TOP_K, STAGE_MIN_P, STAGE_COUNT});
 }
 
-#define AT_REVISION(number)                                                                        \
+#define SGLANG_AT(number)                                                                          \
     .revision = (number),                                                                          \
     .params = PARAM_BIT(PARAM_LOGIT_BIAS) | PARAM_BIT(PARAM_MIN_TOKENS) |                          \
               PARAM_BIT(PARAM_REPEAT_PENALTY) | PARAM_BIT(PARAM_FREQUENCY_PENALTY) |               \
               PARAM_BIT(PARAM_PRESENCE_PENALTY) | PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_K) | \
               PARAM_BIT(PARAM_TOP_P) | PARAM_BIT(PARAM_MIN_P) | PARAM_BIT(PARAM_SEED),             \
-    .max_seed = INT64_MAX, .preset = preset, .draw = emulator_draw, .kept = emulator_kept,         \
-    .rules = {[STAGE_MIN_TOKENS] = emulator_ban,                                                   \
-              [STAGE_PENALTIES] = penalties,                                                       \
-              [STAGE_BIAS] = torch_bias,                                                           \
-              [STAGE_TEMPERATURE] = temperature,                                                   \
-              [STAGE_TOP_P] = top_p,                                                               \
-              [STAGE_TOP_K] = top_k,                                                               \
-              [STAGE_MIN_P] = min_p},                                                              \
-    .choose = choose, .check = check, .choose_steps = choose_steps,                                \
-    .temperature = real_temperature, .has_bounds = has_bounds, .keeps_ties = true,                 \
+    .max_seed = INT64_MAX, .preset = sglang_preset,                                                \
+    .rules = {[STAGE_MIN_TOKENS] = emulator_ban, [STAGE_PENALTIES] = sglang_penalties,             \
+              [STAGE_BIAS] = torch_bias,         [STAGE_TEMPERATURE] = sglang_temperature,         \
+              [STAGE_TOP_P] = sglang_top_p,      [STAGE_TOP_K] = sglang_top_k,                     \
+              [STAGE_MIN_P] = sglang_min_p},                                                       \
+    .choose = sglang_choose, .check = sglang_check, .choose_steps = sglang_choose_steps,           \
+    .temperature = sglang_real_temperature, .has_bounds = sglang_has_bounds, .keeps_ties = true,   \
     .ignores_prompt = true, .counts_prompt = true, .on_gpu = true
 
-static const struct engine versions[] = {
-    {.name = "sglang@1.0", AT_REVISION(0)},
-    {.name = "sglang@1.0-cuda", AT_REVISION(STABLE_SORT)},
+static const struct engine sglang_versions[] = {
+    {.name = "sglang@1.0", SGLANG_AT(0)},
+    {.name = "sglang@1.0-cuda", SGLANG_AT(STABLE_SORT)},
     {0},
 };
 
-const struct engine sglang_engine = {.name = "sglang", .versions = versions, AT_REVISION(0)};
+const struct engine sglang_engine = {.name = "sglang", .versions = sglang_versions, SGLANG_AT(0)};

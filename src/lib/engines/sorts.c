@@ -4,7 +4,7 @@
 /* Least-significant-digit radix sort, and insertion sort for short lists. Every stable sort gives
  * the same order, so these stand in for any engine's. */
 
-enum { DIGITS = 4, DIGIT_BITS = 8, RADIX = 1 << DIGIT_BITS, SORT_STABLE_INSERTION_SORT_MAX = 48 };
+enum { DIGITS = 4, DIGIT_BITS = 8, RADIX = 1 << DIGIT_BITS, STABLE_INSERTION_MAX = 48 };
 
 static void sort_by_insertion(struct candidate *items, uint32_t count) {
     for (uint32_t next = 1; next < count; next++) {
@@ -33,7 +33,7 @@ static void distribute(const struct candidate *from, uint32_t count, int digit,
 }
 
 void sort_stable(struct candidate *items, uint32_t count, struct candidate *spare) {
-    if (count <= SORT_STABLE_INSERTION_SORT_MAX) {
+    if (count <= STABLE_INSERTION_MAX) {
         sort_by_insertion(items, count);
         return;
     }
@@ -64,7 +64,7 @@ void sort_stable(struct candidate *items, uint32_t count, struct candidate *spar
  * Introsort is quicksort with two exits: a short part gets insertion sort, and a part that is
  * 2 log2(n) splits deep gets heapsort. */
 
-enum { SORT_CXX_INSERTION_SORT_MAX = 16, MAX_DEPTH = 2 * 32 };
+enum { CXX_INSERTION_MAX = 16, MAX_DEPTH = 2 * 32 };
 
 /* Puts `item` in place of the root of a min-heap, as bottom-up heapsort does: follow the smaller
  * child (on a tie, the right one) down to a leaf, then go back up to where the item belongs. */
@@ -81,12 +81,12 @@ static void replace_root(struct candidate *heap, uint32_t size, uint32_t root,
     heap[at] = item;
 }
 
-static void sort_cxx_heapify(struct candidate *heap, uint32_t size) {
+static void cxx_heapify(struct candidate *heap, uint32_t size) {
     for (uint32_t root = size / 2; root-- > 0;)
         replace_root(heap, size, root, heap[root]);
 }
 
-static void sort_cxx_heap_to_sorted(struct candidate *heap, uint32_t size) {
+static void cxx_heap_to_sorted(struct candidate *heap, uint32_t size) {
     while (size-- > 1) {
         struct candidate least = heap[0];
         replace_root(heap, size, 0, heap[size]);
@@ -95,7 +95,7 @@ static void sort_cxx_heap_to_sorted(struct candidate *heap, uint32_t size) {
 }
 
 static void select_by_heap(struct candidate *items, uint32_t count, uint32_t k) {
-    sort_cxx_heapify(items, k);
+    cxx_heapify(items, k);
     for (uint32_t i = k; i < count; i++) {
         struct candidate least = items[0];
         if (items[i].logit > least.logit) {
@@ -107,15 +107,15 @@ static void select_by_heap(struct candidate *items, uint32_t count, uint32_t k) 
 
 void cxx_partial_sort(struct candidate *items, uint32_t count, uint32_t k) {
     select_by_heap(items, count, k);
-    sort_cxx_heap_to_sorted(items, k);
+    cxx_heap_to_sorted(items, k);
 }
 
 void cxx_partial_sort_row(const float *logits, uint32_t count, uint32_t k, struct candidate *best) {
     dense_list(logits, k, best);
-    sort_cxx_heapify(best, k);
+    cxx_heapify(best, k);
     for (uint32_t i = k; (i = dense_next_above(logits, i, count, best[0].logit)) < count; i++)
         replace_root(best, k, 0, (struct candidate){(int32_t)i, logits[i]});
-    sort_cxx_heap_to_sorted(best, k);
+    cxx_heap_to_sorted(best, k);
 }
 
 static void swap_candidates(struct candidate *a, struct candidate *b) {
@@ -149,7 +149,7 @@ static uint32_t median_of_three(const struct candidate *items, uint32_t first, u
     return above_second == (items[second].logit > items[third].logit) ? second : third;
 }
 
-static uint32_t sort_cxx_split(struct candidate *items, uint32_t count) {
+static uint32_t cxx_split(struct candidate *items, uint32_t count) {
     swap_candidates(items, &items[median_of_three(items, 1, count / 2, count - 1)]);
     return hoare_partition(items, count);
 }
@@ -163,7 +163,7 @@ static int bit_length(uint32_t value) {
 void cxx_nth_element(struct candidate *items, uint32_t count, uint32_t place) {
     for (int splits_left = 2 * (bit_length(count) - 1); count > 3 && splits_left > 0;
          splits_left--) {
-        uint32_t border = sort_cxx_split(items, count), skipped = place < border ? 0 : border;
+        uint32_t border = cxx_split(items, count), skipped = place < border ? 0 : border;
         count = skipped ? count - skipped : border;
         items += skipped;
         place -= skipped;
@@ -178,25 +178,25 @@ void cxx_nth_element(struct candidate *items, uint32_t count, uint32_t place) {
 
 /* The parts wait on a stack, so that those outside `wanted` can be dropped unsorted. */
 void cxx_sort(struct candidate *items, uint32_t count, struct interval wanted) {
-    struct part {
+    struct cxx_part {
         struct interval places;
         int splits_left;
     } stack[MAX_DEPTH + 1] = {{{0, count}, 2 * (bit_length(count) - 1)}};
     for (size_t waiting = 1; waiting > 0;) {
-        struct part part = stack[--waiting];
+        struct cxx_part part = stack[--waiting];
         struct candidate *start = items + part.places.first;
         uint32_t size = part.places.end - part.places.first;
         if (!intervals_meet(part.places, wanted))
             continue;
-        if (size <= SORT_CXX_INSERTION_SORT_MAX) {
+        if (size <= CXX_INSERTION_MAX) {
             sort_by_insertion(start, size);
         } else if (part.splits_left == 0) {
-            sort_cxx_heapify(start, size);
-            sort_cxx_heap_to_sorted(start, size);
+            cxx_heapify(start, size);
+            cxx_heap_to_sorted(start, size);
         } else {
-            uint32_t border = part.places.first + sort_cxx_split(start, size);
-            stack[waiting++] = (struct part){{part.places.first, border}, part.splits_left - 1};
-            stack[waiting++] = (struct part){{border, part.places.end}, part.splits_left - 1};
+            uint32_t border = part.places.first + cxx_split(start, size);
+            stack[waiting++] = (struct cxx_part){{part.places.first, border}, part.splits_left - 1};
+            stack[waiting++] = (struct cxx_part){{border, part.places.end}, part.splits_left - 1};
         }
     }
 }
@@ -210,15 +210,14 @@ void cxx_sort(struct candidate *items, uint32_t count, struct interval wanted) {
  * the sort. After an unbalanced split, a few items are swapped at random. */
 
 enum {
-    SORT_GO_INSERTION_SORT_MAX = 12,
-    LONG_PART =
-        50, /* from this size, the pivot comes from nine samples, and insertions are tried */
+    GO_INSERTION_MAX = 12,
+    LONG_PART = 50, /* from this size, nine samples give the pivot, and insertions are tried */
     INSERTIONS = 5,
     MAX_WAITING = 64,
 };
 
 /* Moves an item down a min-heap. On a tie, the left child counts as the smaller. */
-static void sink(struct candidate *heap, uint32_t size, uint32_t at) {
+static void go_sink(struct candidate *heap, uint32_t size, uint32_t at) {
     struct candidate item = heap[at];
     for (uint32_t child = 2 * at + 1; child < size; at = child, child = 2 * at + 1) {
         child += child + 1 < size && heap[child + 1].logit < heap[child].logit;
@@ -229,24 +228,24 @@ static void sink(struct candidate *heap, uint32_t size, uint32_t at) {
     heap[at] = item;
 }
 
-static void sort_go_heapify(struct candidate *heap, uint32_t size) {
+static void go_heapify(struct candidate *heap, uint32_t size) {
     for (uint32_t root = size / 2; root-- > 0;)
-        sink(heap, size, root);
+        go_sink(heap, size, root);
 }
 
 static void least_to_end(struct candidate *heap, uint32_t size) {
     swap_candidates(heap, &heap[size - 1]);
-    sink(heap, size - 1, 0);
+    go_sink(heap, size - 1, 0);
 }
 
-static void sort_go_heap_to_sorted(struct candidate *heap, uint32_t size) {
+static void go_heap_to_sorted(struct candidate *heap, uint32_t size) {
     for (; size > 1; size--)
         least_to_end(heap, size);
 }
 
 void go_heap_select(const float *logits, uint32_t count, uint32_t k, struct candidate *best) {
     dense_list(logits, k, best);
-    sort_go_heapify(best, k);
+    go_heapify(best, k);
     for (uint32_t i = k; (i = dense_next_above(logits, i, count, best[0].logit)) < count; i++) {
         least_to_end(best, k);
         uint32_t at = k - 1;
@@ -254,18 +253,18 @@ void go_heap_select(const float *logits, uint32_t count, uint32_t k, struct cand
             best[at] = best[(at - 1) / 2];
         best[at] = (struct candidate){(int32_t)i, logits[i]};
     }
-    sort_go_heap_to_sorted(best, k);
+    go_heap_to_sorted(best, k);
 }
 
 /* What the samples of a part show. */
-struct samples {
+struct go_samples {
     uint32_t median;
     bool some_rise, all_rise; /* from one sample to the next; in a sorted part, none does */
 };
 
 /* Tukey's ninther: the median of three medians, each of three neighbours at a quartile. A short
  * part has only the quartiles themselves. */
-static inline struct samples sample_part(const struct candidate *items, uint32_t count) {
+static inline struct go_samples sample_part(const struct candidate *items, uint32_t count) {
     uint32_t at[] = {count / 4, count / 4 * 2, count / 4 * 3};
     int rises = 0;
     for (int i = 0; count >= LONG_PART && i < 3; i++) {
@@ -274,7 +273,7 @@ static inline struct samples sample_part(const struct candidate *items, uint32_t
         at[i] = median_of_three(items, at[i] + 1, at[i], at[i] - 1);
     }
     rises += (items[at[1]].logit > items[at[0]].logit) + (items[at[2]].logit > items[at[1]].logit);
-    return (struct samples){median_of_three(items, at[2], at[1], at[0]), rises > 0, rises == 8};
+    return (struct go_samples){median_of_three(items, at[2], at[1], at[0]), rises > 0, rises == 8};
 }
 
 /* The first place from `at` on whose logit is above the one before it, or `count`. */
@@ -298,8 +297,8 @@ static void remove_rise(struct candidate *items, uint32_t count, uint32_t at) {
 
 /* Moves the items above the first one (and its ties, if `with_ties`) to just after it. Returns the
  * place after them. */
-static inline uint32_t partition(struct candidate *items, uint32_t count, bool with_ties,
-                                 bool *moved) {
+static inline uint32_t go_partition(struct candidate *items, uint32_t count, bool with_ties,
+                                    bool *moved) {
     float pivot = items[0].logit;
     for (uint32_t up = 1, down = count - 1;; up++, down--) {
         while (up <= down && (with_ties ? items[up].logit >= pivot : items[up].logit > pivot))
@@ -313,7 +312,7 @@ static inline uint32_t partition(struct candidate *items, uint32_t count, bool w
     }
 }
 
-struct part {
+struct go_part {
     struct interval places;
     int bad_splits_left;    /* unbalanced ones, before heapsort takes over */
     bool unbalanced, moved; /* of the split that it came from */
@@ -321,7 +320,7 @@ struct part {
 
 /* Uses the patterns in a part before it is split. Returns true if that sorted it, and otherwise
  * leaves the pivot in its first place. */
-static bool prepare(struct candidate *items, uint32_t count, const struct part *part) {
+static bool go_use_patterns(struct candidate *items, uint32_t count, const struct go_part *part) {
     /* Marsaglia's xorshift, seeded with the size, picks partners for the three middle items. */
     uint64_t random = count;
     for (uint32_t i = 0; part->unbalanced && i < 3; i++) {
@@ -332,7 +331,7 @@ static bool prepare(struct candidate *items, uint32_t count, const struct part *
         swap_candidates(&items[count / 4 * 2 - 1 + i], &items[partner]);
     }
 
-    struct samples samples = sample_part(items, count);
+    struct go_samples samples = sample_part(items, count);
     for (uint32_t i = 0; samples.all_rise && i < count / 2; i++)
         swap_candidates(&items[i], &items[count - 1 - i]);
 
@@ -352,44 +351,44 @@ static bool prepare(struct candidate *items, uint32_t count, const struct part *
 
 /* Splits a part around its first item. Writes what is left to sort, the longer side first, and
  * returns how many parts that is. */
-static size_t sort_go_split(struct candidate *all, struct part part, struct part *rest) {
+static size_t go_split(struct candidate *all, struct go_part part, struct go_part *rest) {
     struct candidate *items = all + part.places.first;
     uint32_t count = part.places.end - part.places.first;
     int left = part.bad_splits_left -= part.unbalanced;
     bool moved = false;
     /* Nothing in the part is above the item before it, so a tie with that item is in place. */
     if (part.places.first > 0 && items[-1].logit <= items[0].logit) {
-        part.places.first += partition(items, count, true, &moved);
+        part.places.first += go_partition(items, count, true, &moved);
         rest[0] = part;
         return 1;
     }
-    uint32_t before = partition(items, count, false, &moved) - 1;
+    uint32_t before = go_partition(items, count, false, &moved) - 1;
     swap_candidates(items, &items[before]);
     struct interval sides[] = {{part.places.first, part.places.first + before},
                                {part.places.first + before + 1, part.places.end}};
     bool right_longer = before < count - before;
     bool unbalanced = (right_longer ? before : count - before) < count / 8;
-    rest[0] = (struct part){sides[right_longer], left, unbalanced, moved};
-    rest[1] = (struct part){sides[!right_longer], left, false, false};
+    rest[0] = (struct go_part){sides[right_longer], left, unbalanced, moved};
+    rest[1] = (struct go_part){sides[!right_longer], left, false, false};
     return 2;
 }
 
 /* The parts wait on a stack, so that those outside `wanted` can be dropped unsorted. */
 void go_sort(struct candidate *items, uint32_t count, struct interval wanted) {
-    struct part stack[MAX_WAITING] = {{{0, count}, bit_length(count), false, false}};
+    struct go_part stack[MAX_WAITING] = {{{0, count}, bit_length(count), false, false}};
     for (size_t waiting = 1; waiting > 0;) {
-        struct part part = stack[--waiting];
+        struct go_part part = stack[--waiting];
         struct candidate *start = items + part.places.first;
         uint32_t size = part.places.end - part.places.first;
         if (!intervals_meet(part.places, wanted))
             continue;
-        if (size <= SORT_GO_INSERTION_SORT_MAX) {
+        if (size <= GO_INSERTION_MAX) {
             sort_by_insertion(start, size);
         } else if (part.bad_splits_left == 0) {
-            sort_go_heapify(start, size);
-            sort_go_heap_to_sorted(start, size);
-        } else if (!prepare(start, size, &part)) {
-            waiting += sort_go_split(items, part, &stack[waiting]);
+            go_heapify(start, size);
+            go_heap_to_sorted(start, size);
+        } else if (!go_use_patterns(start, size, &part)) {
+            waiting += go_split(items, part, &stack[waiting]);
         }
     }
 }

@@ -1,11 +1,6 @@
 /* What the engines built on PyTorch do alike, and what a GPU may change. */
 #include "lib/engines/engines.h"
 
-#include <float.h>
-#include <math.h>
-
-enum { LANES = 8 };
-
 size_t torch_steps(const struct settings *settings, enum stage *steps, size_t count) {
     uint64_t greedy = STAGE_BIT(STAGE_TEMPERATURE);
     for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
@@ -50,23 +45,23 @@ void torch_temperature(struct emulator *emulator) {
 
 /* A row is summed in the lanes of a vector, unless it is shorter than one. */
 static uint32_t lane_mask(uint32_t size) {
-    return size < LANES ? 0 : LANES - 1;
+    return size < AVX2_LANES ? 0 : AVX2_LANES - 1;
 }
 
-static float fold_lanes(float lanes[LANES]) {
-    for (int width = LANES / 2; width > 0; width /= 2)
+static float fold_lanes(float lanes[AVX2_LANES]) {
+    for (int width = AVX2_LANES / 2; width > 0; width /= 2)
         for (int i = 0; i < width; i++)
             lanes[i] += lanes[i + width];
     return lanes[0];
 }
 
-static float exponentiate(struct candidates *array, float top) {
+static float torch_exponentiate(struct candidates *array, float top) {
     if (!array->items)
         candidates_keep_from(array, -INFINITY);
     for (uint32_t i = 0; i < array->count; i++)
         array->weights[i] = array->items[i].logit - top;
     sleef_exp(array->weights, array->count);
-    float lanes[LANES] = {0};
+    float lanes[AVX2_LANES] = {0};
     uint32_t mask = lane_mask(array->size);
     for (uint32_t i = 0; i < array->count; i++)
         lanes[(uint32_t)array->items[i].token & mask] += array->weights[i];
@@ -74,13 +69,13 @@ static float exponentiate(struct candidates *array, float top) {
 }
 
 void torch_softmax(struct candidates *array) {
-    float total = exponentiate(array, candidates_top(array));
+    float total = torch_exponentiate(array, candidates_top(array));
     dense_multiply(array->weights, array->count, 1 / total);
 }
 
 void torch_log_softmax(struct candidates *array) {
     float top = candidates_top(array);
-    float log_total = logf(exponentiate(array, top));
+    float log_total = logf(torch_exponentiate(array, top));
     for (uint32_t i = 0; i < array->count; i++)
         array->weights[i] = array->items[i].logit - top - log_total;
 }
@@ -89,7 +84,7 @@ void torch_softmax_run(float *logits, uint32_t count, uint32_t first, uint32_t s
     for (uint32_t i = 0; i < count; i++)
         logits[i] -= top;
     sleef_exp(logits, count);
-    float lanes[LANES] = {0};
+    float lanes[AVX2_LANES] = {0};
     for (uint32_t i = 0; i < count; i++)
         lanes[(first + i) & lane_mask(size)] += logits[i];
     dense_multiply(logits, count, 1 / fold_lanes(lanes));
@@ -105,27 +100,21 @@ static float strided_sum(const float *terms, uint32_t count, size_t stride) {
 }
 
 float torch_sum(const float *terms, uint32_t count) {
-    if (count < LANES)
+    if (count < AVX2_LANES)
         return strided_sum(terms, count, 1);
     float sum = 0;
-    for (uint32_t i = count / LANES * LANES; i < count; i++)
+    for (uint32_t i = count / AVX2_LANES * AVX2_LANES; i < count; i++)
         sum += terms[i];
-    for (int lane = 0; lane < LANES; lane++)
-        sum += strided_sum(terms + lane, count / LANES, LANES);
+    for (int lane = 0; lane < AVX2_LANES; lane++)
+        sum += strided_sum(terms + lane, count / AVX2_LANES, AVX2_LANES);
     return sum;
-}
-
-static const struct candidate *sorted_copy(struct candidates *array) {
-    memcpy(array->ranked, array->items, array->count * sizeof *array->items);
-    sort_stable(array->ranked, array->count, array->spare);
-    return array->ranked;
 }
 
 float torch_top_k(struct candidates *array, uint32_t k) {
     if (k >= array->count)
         return -INFINITY;
-    float least =
-        array->items ? sorted_copy(array)[k - 1].logit : rank_logit(ranking_nth(array->ranking, k));
+    float least = array->items ? candidates_sorted(array)[k - 1].logit
+                               : rank_logit(ranking_nth(array->ranking, k));
     candidates_keep_from(array, least);
     return least;
 }
@@ -161,7 +150,7 @@ void torch_top_p(struct emulator *emulator, float tail, float masked_below) {
     struct candidates *array = &emulator->array;
     candidates_keep_from(array, -INFINITY);
     uint32_t count = array->count;
-    const struct candidate *falling = sorted_copy(array);
+    const struct candidate *falling = candidates_sorted(array);
     for (uint32_t i = 0; i < count; i++)
         array->weights[i] = falling[count - 1 - i].logit;
     torch_softmax_run(array->weights, count, array->size - count, array->size, falling[0].logit);
@@ -220,38 +209,38 @@ void gpu_keep_to(struct emulator *emulator, rank_t rank) {
     array->count = ranking_gather(array->ranking, rank, array->items);
 }
 
-void gpu_note_cut(struct emulator *emulator, rank_t sure, rank_t possible) {
+void gpu_note_range(struct emulator *emulator, rank_t sure, rank_t possible) {
     emulator->sure = sure < emulator->sure ? sure : emulator->sure;
     emulator->possible = possible < emulator->possible ? possible : emulator->possible;
 }
 
 void gpu_note_edge(struct emulator *emulator, float edge, float error) {
     float top = ranking_top(emulator->array.ranking).logit;
-    gpu_note_cut(emulator, rank_through(fminf(edge + error, top)),
-                 rank_through(fmaxf(edge - error, -FLT_MAX)));
+    gpu_note_range(emulator, rank_through(fminf(edge + error, top)),
+                   rank_through(fmaxf(edge - error, -FLT_MAX)));
 }
 
-static uint32_t count_from(const struct emulator *emulator, float logit) {
+static uint32_t gpu_count_from(const struct emulator *emulator, float logit) {
     return ranking_count_to(emulator->array.ranking,
                             rank_through(fminf(fmaxf(logit, -FLT_MAX), FLT_MAX)));
 }
 
 bool gpu_has_neighbour(const struct emulator *emulator, float logit, float error) {
     float above = nextafterf(logit, INFINITY);
-    return count_from(emulator, logit - error) > count_from(emulator, logit) ||
-           count_from(emulator, above) > count_from(emulator, fmaxf(logit + error, above));
+    return gpu_count_from(emulator, logit - error) > gpu_count_from(emulator, logit) ||
+           gpu_count_from(emulator, above) > gpu_count_from(emulator, fmaxf(logit + error, above));
 }
 
 void gpu_note_count(struct emulator *emulator, rank_t last, float error) {
     float edge = rank_logit(last);
     if (gpu_has_neighbour(emulator, edge, error))
-        gpu_note_cut(emulator, rank_through(fminf(edge + error, FLT_MAX)),
-                     rank_through(fmaxf(edge - error, -FLT_MAX)));
+        gpu_note_range(emulator, rank_through(fminf(edge + error, FLT_MAX)),
+                       rank_through(fmaxf(edge - error, -FLT_MAX)));
     else
-        gpu_note_cut(emulator, last, last);
+        gpu_note_range(emulator, last, last);
 }
 
-bool gpu_cut_is_in_doubt(const struct emulator *emulator) {
+bool gpu_is_in_doubt(const struct emulator *emulator) {
     struct ranking *ranking = emulator->array.ranking;
     return emulator->sure < emulator->possible && ranking_count_to(ranking, emulator->sure) <
                                                       ranking_count_to(ranking, emulator->possible);

@@ -1,21 +1,16 @@
 /* generate(do_sample=True) of transformers 5.27 on the CPU, after torch.manual_seed. */
 #include "lib/engines/engines.h"
 
-#include <math.h>
-
 /* Its generator takes two words for each token of each row. Stepping over more takes minutes. */
 #define MAX_SKIPPED_WORDS (UINT64_C(1) << 37)
 
 /* Stepping over the rest of a larger batch would take seconds for each row. */
 #define MAX_BATCH_LOGITS (UINT64_C(1) << 30)
 
-/* TopHLogitsWarper looks at so many tokens. */
-enum { TOP_H_HEAD = 100 };
-
 /* Far more than the rounding of a score in float. */
 #define SCORE_MARGIN 0.999
 
-static void penalties(struct emulator *emulator) {
+static void transformers_penalties(struct emulator *emulator) {
     const struct token_table *seen = &emulator->sampler->history.counts;
     float penalty = flag_value(emulator, PARAM_REPEAT_PENALTY);
     candidates_open(&emulator->array);
@@ -32,7 +27,7 @@ static float entropy_term(float p) {
 }
 
 /* The entropy comes from the normalised logits, and its running sum from the logarithm of their
- * softmax. At an `h` of 1, their rounding decides the cut. PyTorch takes exp and log from MKL,
+ * softmax. At an `h` of 1, their rounding decides the boundary. PyTorch takes exp and log from MKL,
  * whose results are nearly always the nearest float. */
 static uint32_t top_h_count(const struct candidate *head, uint32_t count, float h) {
     float log_p[TOP_H_HEAD] = {0}, p[TOP_H_HEAD] = {0}, terms[TOP_H_HEAD] = {0};
@@ -52,8 +47,8 @@ static uint32_t top_h_count(const struct candidate *head, uint32_t count, float 
     return kept;
 }
 
-/* No cut comes before it, so the array is still the row. */
-static void top_h(struct emulator *emulator) {
+/* No truncation comes before it, so the array is still the row. */
+static void transformers_top_h(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     uint32_t count = array->size < TOP_H_HEAD ? array->size : TOP_H_HEAD;
     const struct candidate *head = candidates_rank(array, count);
@@ -71,12 +66,12 @@ static void top_h(struct emulator *emulator) {
     emulator->top_k_edge = edge;
 }
 
-static void top_k(struct emulator *emulator) {
+static void transformers_top_k(struct emulator *emulator) {
     emulator->top_k_edge =
         fmaxf(emulator->top_k_edge, torch_top_k(&emulator->array, emulator_top_k(emulator)));
 }
 
-static void top_p(struct emulator *emulator) {
+static void transformers_top_p(struct emulator *emulator) {
     torch_top_p(emulator, (float)(1 - emulator->sampler->settings.value[PARAM_TOP_P]),
                 emulator->top_k_edge);
 }
@@ -90,7 +85,7 @@ static void keep_probable(struct candidates *array, float least) {
     candidates_keep_from(array, -INFINITY);
 }
 
-static void min_p(struct emulator *emulator) {
+static void transformers_min_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     torch_softmax(array);
     float most = 0;
@@ -99,7 +94,7 @@ static void min_p(struct emulator *emulator) {
     keep_probable(array, flag_value(emulator, PARAM_MIN_P) * most);
 }
 
-static void epsilon(struct emulator *emulator) {
+static void transformers_epsilon(struct emulator *emulator) {
     torch_softmax(&emulator->array);
     keep_probable(&emulator->array, flag_value(emulator, PARAM_EPSILON));
 }
@@ -114,7 +109,7 @@ static float entropy_of(struct candidates *array) {
     return (float)sum;
 }
 
-static void eta(struct emulator *emulator) {
+static void transformers_eta(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float cutoff = flag_value(emulator, PARAM_ETA);
     float least = fminf(cutoff, sqrtf(cutoff) * expf(-entropy_of(array)));
@@ -123,7 +118,7 @@ static void eta(struct emulator *emulator) {
 }
 
 /* `order` holds indexes of the list, by rising distance from the entropy. */
-static void typical(struct emulator *emulator) {
+static void transformers_typical(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float p = flag_value(emulator, PARAM_TYPICAL);
     float entropy = entropy_of(array);
@@ -145,7 +140,7 @@ static void typical(struct emulator *emulator) {
     candidates_keep_from(array, -INFINITY);
 }
 
-static double next_uniform(struct mt19937 *generator) {
+static double transformers_next_uniform(struct mt19937 *generator) {
     uint64_t high = mt19937_next(generator) & 0x1FFFFF;
     return (double)(high << 32 | mt19937_next(generator)) * 0x1p-53;
 }
@@ -160,7 +155,7 @@ static uint32_t multinomial(const struct candidates *array, struct mt19937 *gene
         uint32_t token = (uint32_t)array->items[i].token;
         mt19937_skip(generator, 2 * (token - served));
         served = token + 1;
-        double uniform = next_uniform(generator);
+        double uniform = transformers_next_uniform(generator);
         if (array->weights[i] < best * uniform * SCORE_MARGIN)
             continue;
         float score = array->weights[i] / (float)-log1p(-uniform);
@@ -173,7 +168,7 @@ static uint32_t multinomial(const struct candidates *array, struct mt19937 *gene
     return winner;
 }
 
-static void choose(struct emulator *emulator, struct choice *choice) {
+static void transformers_choose(struct emulator *emulator, struct choice *choice) {
     struct candidates *array = &emulator->array;
     uint32_t index = 0;
     torch_softmax(array);
@@ -187,8 +182,9 @@ static void choose(struct emulator *emulator, struct choice *choice) {
     choice->p = array->weights[index];
 }
 
-static bool seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
-                           uint32_t vocab_size, struct error *error) {
+static bool transformers_seed_generator(void *generator, uint64_t seed,
+                                        const struct sampler_state *state, uint32_t vocab_size,
+                                        struct error *error) {
     if (state->other_draws > MAX_BATCH_LOGITS / vocab_size)
         return fail(error, "the stored size of the batch is too large");
     uint64_t words = 2 * state->draws * vocab_size;
@@ -199,7 +195,8 @@ static bool seed_generator(void *generator, uint64_t seed, const struct sampler_
     return true;
 }
 
-static bool check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
+static bool transformers_check(const struct settings *settings, uint32_t vocab_size,
+                               struct error *error) {
     (void)vocab_size;
     if (settings->value[PARAM_TOP_K] < 0)
         return fail(error, "--top-k: transformers does not take a negative value; 0 turns it off");
@@ -208,13 +205,14 @@ static bool check(const struct settings *settings, uint32_t vocab_size, struct e
 }
 
 /* An epsilon or eta cutoff of 1 is off. */
-static size_t choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
+static size_t transformers_choose_steps(const struct settings *settings, enum stage *steps,
+                                        size_t count) {
     uint64_t idle = (settings->value[PARAM_EPSILON] >= 1 ? STAGE_BIT(STAGE_EPSILON) : 0) |
                     (settings->value[PARAM_ETA] >= 1 ? STAGE_BIT(STAGE_ETA) : 0);
     return torch_steps(settings, steps, keep_steps(steps, count, ~idle));
 }
 
-static void preset(struct settings *settings) {
+static void transformers_preset(struct settings *settings) {
     settings->value[PARAM_TOP_K] = 50;
     settings->value[PARAM_REPEAT_LAST_N] = -1;
     preset_order(settings,
@@ -228,18 +226,17 @@ const struct engine transformers_engine = {
     .params = TORCH_PARAMS | PARAM_BIT(PARAM_NO_REPEAT_NGRAM) | PARAM_BIT(PARAM_TOP_H) |
               PARAM_BIT(PARAM_TYPICAL) | PARAM_BIT(PARAM_EPSILON) | PARAM_BIT(PARAM_ETA),
     .max_seed = UINT32_MAX,
-    .preset = preset,
-    .draw = emulator_draw,
-    .kept = emulator_kept,
-    .rules =
-        {TORCH_RULES, [STAGE_NO_REPEAT_NGRAM] = emulator_ban, [STAGE_PENALTIES] = penalties,
-         [STAGE_TOP_H] = top_h, [STAGE_TOP_K] = top_k, [STAGE_TOP_P] = top_p, [STAGE_MIN_P] = min_p,
-         [STAGE_TYPICAL] = typical, [STAGE_EPSILON] = epsilon, [STAGE_ETA] = eta},
-    .choose = choose,
-    .check = check,
-    .choose_steps = choose_steps,
+    .preset = transformers_preset,
+    .rules = {TORCH_RULES, [STAGE_NO_REPEAT_NGRAM] = emulator_ban,
+              [STAGE_PENALTIES] = transformers_penalties, [STAGE_TOP_H] = transformers_top_h,
+              [STAGE_TOP_K] = transformers_top_k, [STAGE_TOP_P] = transformers_top_p,
+              [STAGE_MIN_P] = transformers_min_p, [STAGE_TYPICAL] = transformers_typical,
+              [STAGE_EPSILON] = transformers_epsilon, [STAGE_ETA] = transformers_eta},
+    .choose = transformers_choose,
+    .check = transformers_check,
+    .choose_steps = transformers_choose_steps,
     .generator_size = sizeof(struct mt19937),
-    .seed = seed_generator,
+    .seed = transformers_seed_generator,
     .uses_generator = is_not_greedy,
     .keeps_ties = true,
     .spares_stop_ids = true,

@@ -1,11 +1,10 @@
+/* vLLM 0.35. The bare name has the PyTorch form of its top-k and top-p, and our own draw.
+ * vllm@0.35 has the Triton kernels and the seeded draw of its V2 runner. */
 #include "lib/engines/engines.h"
 
-#include <float.h>
-#include <math.h>
-
-/* Its kernels sort nothing. They search for a pivot between the least logit and the greatest, keep
- * what is above it, and cut a tie by rising id. We go straight to where a search ends, and note a
- * doubt if it may run out of steps first. */
+/* The Triton kernels sort nothing. They search for a pivot between the least logit and the
+ * greatest, keep what is above it, and split a tie by rising id. We go straight to where a search
+ * ends, and note a doubt if it may run out of steps first. */
 
 /* With top-k on, top-p halves a range of probabilities 18 times. */
 #define BISECTION_STEP 0x1p-18
@@ -37,7 +36,7 @@ static void triton_top_k(struct emulator *emulator) {
     if (k >= array->size)
         return;
     /* One candidate more or less may change which rule applies. */
-    if (gpu_cut_is_in_doubt(emulator))
+    if (gpu_is_in_doubt(emulator))
         emulator->near_tie |=
             ranking_count_to(array->ranking, emulator->sure) <=
             ranking_count_to(array->ranking,
@@ -122,14 +121,14 @@ static void triton_top_p(struct emulator *emulator) {
     bool may_fail = fabs(offset) > 70 - offset_error;
     if (offset < -104 || offset > 88.7) {
         if (fabs(offset) < 105 + offset_error)
-            gpu_note_cut(emulator, 0, RANK_LAST);
+            gpu_note_range(emulator, 0, RANK_LAST);
         return;
     }
 
     rank_t end = array->items ? ranking_nth(array->ranking, live) : RANK_LAST;
     double total = ranking_weight_to(array->ranking, end);
     double slack = total * (GPU_SUM_ERROR + p * (1 - p) * (error + 0x1p-21 * fabs(offset)));
-    if (gpu_cut_is_in_doubt(emulator))
+    if (gpu_is_in_doubt(emulator))
         slack += ranking_weight_to(array->ranking, emulator->possible) -
                  ranking_weight_to(array->ranking, emulator->sure);
     uint32_t count = gpu_count_past(emulator, p * total + slack);
@@ -167,12 +166,12 @@ static void triton_top_p(struct emulator *emulator) {
         if (high.logit == low.logit && room <= 0 && !unsure && !hidden && step < 0.25)
             possible = above;
     }
-    gpu_note_cut(emulator, may_fail ? 0 : sure, may_fail ? RANK_LAST : possible);
+    gpu_note_range(emulator, may_fail ? 0 : sure, may_fail ? RANK_LAST : possible);
     gpu_keep_to(emulator, kept);
 }
 
 /* The noise is -ln(-ln(1 - u)). Below a quarter, a series of eight terms stands for ln(1 - u). */
-static double score(float logit, uint32_t hash) {
+static double triton_score(float logit, uint32_t hash) {
     float u = (float)(hash >> 16) * 0x1p-16F + ((float)(hash & 0xFFFF) + 0.5F) * 0x1p-32F;
     float series = 1.0F / 8;
     for (int term = 7; term > 0; term--)
@@ -181,9 +180,9 @@ static double score(float logit, uint32_t hash) {
 }
 
 static void triton_choose(struct emulator *emulator, struct choice *choice) {
-    static const struct hashed_noise noise = {score, 0};
+    static const struct hashed_noise noise = {triton_score, 0};
     struct candidates *array = &emulator->array;
-    bool doubt = gpu_cut_is_in_doubt(emulator);
+    bool doubt = gpu_is_in_doubt(emulator);
     uint32_t widest = doubt ? ranking_gather(array->ranking, emulator->possible, array->spare) : 0;
     struct candidate winner =
         gpu_hashed_draw(emulator, &noise, doubt ? array->spare : NULL, widest);
@@ -191,26 +190,13 @@ static void triton_choose(struct emulator *emulator, struct choice *choice) {
     gpu_choose(emulator, winner, choice);
 }
 
-/* In place of emulator_kept.
- * With top-k on, what is kept depends on the least logit, which bounds do not give. */
-static struct ranking *triton_kept(const struct sample_sampler *sampler,
-                                   struct sample_workspace *workspace, const struct row *row,
-                                   size_t steps, struct error *error) {
-    struct ranking *ranking = emulator_kept(sampler, workspace, row, steps, error);
-    for (size_t i = 0; i < steps && workspace->certainty.level == KEPT_SET_BOUNDED; i++)
-        if (sampler->steps[i] == STAGE_TOP_K)
-            workspace->certainty.level = KEPT_SET_UNKNOWN;
-    return ranking;
-}
+/* The bare name, and what both share. */
 
-/* vLLM 0.35. The bare name has the PyTorch form of its top-k and top-p, and our own draw.
- * vllm@0.35 has the Triton kernels and the seeded draw of its V2 runner. */
-
-#define MAX_BIAS 100
+#define VLLM_MAX_BIAS 100
 #define MAX_LISTED 1024
-#define MIN_TEMP 0.01F
+#define VLLM_MIN_TEMP 0.01F
 
-static void penalties(struct emulator *emulator) {
+static void vllm_penalties(struct emulator *emulator) {
     const struct history *history = &emulator->sampler->history;
     float repeat = flag_value(emulator, PARAM_REPEAT_PENALTY);
     candidates_open(&emulator->array);
@@ -228,29 +214,29 @@ static float min_p_edge(const struct emulator *emulator) {
     return candidates_top(&emulator->array) + logf(flag_value(emulator, PARAM_MIN_P));
 }
 
-static void min_p(struct emulator *emulator) {
+static void vllm_min_p(struct emulator *emulator) {
     candidates_keep_from(&emulator->array, min_p_edge(emulator));
 }
 
-static void min_p_on_gpu(struct emulator *emulator) {
+static void triton_min_p(struct emulator *emulator) {
     gpu_note_edge(emulator, min_p_edge(emulator), gpu_logit_error(emulator));
-    min_p(emulator);
+    vllm_min_p(emulator);
 }
 
-static void temperature_on_gpu(struct emulator *emulator) {
+static void triton_temperature(struct emulator *emulator) {
     (is_not_greedy(&emulator->sampler->settings) ? torch_temperature : gpu_keep_top)(emulator);
 }
 
-static void top_k(struct emulator *emulator) {
+static void vllm_top_k(struct emulator *emulator) {
     torch_top_k(&emulator->array, emulator_top_k(emulator));
 }
 
 /* Top-k and top-p share one sort, made before either. */
-static void top_p(struct emulator *emulator) {
+static void vllm_top_p(struct emulator *emulator) {
     torch_top_p(emulator, 1 - flag_value(emulator, PARAM_TOP_P), min_p_edge(emulator));
 }
 
-static void choose(struct emulator *emulator, struct choice *choice) {
+static void vllm_choose(struct emulator *emulator, struct choice *choice) {
     struct ranking *ranking = candidates_to_ranking(&emulator->array, emulator->error);
     emulator->failed = !ranking;
     if (!ranking)
@@ -262,11 +248,11 @@ static void choose(struct emulator *emulator, struct choice *choice) {
         choice->p = exp(ranking_log_p(ranking, choice->token));
 }
 
-static double temperature(double asked) {
-    return (float)asked == 0 ? 0 : fmaxf((float)asked, MIN_TEMP);
+static double vllm_temperature(double asked) {
+    return (float)asked == 0 ? 0 : fmaxf((float)asked, VLLM_MIN_TEMP);
 }
 
-static bool check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
+static bool vllm_check(const struct settings *settings, uint32_t vocab_size, struct error *error) {
     const double *value = settings->value;
     (void)vocab_size;
     if (value[PARAM_TEMP] > 2)
@@ -277,56 +263,57 @@ static bool check(const struct settings *settings, uint32_t vocab_size, struct e
 }
 
 /* The V2 runner has room for so many ids in a request. */
-static bool check_with_lists(const struct settings *settings, uint32_t vocab_size,
-                             struct error *error) {
+static bool triton_check(const struct settings *settings, uint32_t vocab_size,
+                         struct error *error) {
     uint32_t allowed = 0;
     for (uint32_t token = 0; settings->allow.count && token < vocab_size; token++)
         allowed += id_set_has(&settings->allow, (int32_t)token);
     if (allowed > MAX_LISTED || settings->biases.count > MAX_LISTED)
         return fail(error, "--%s: vLLM takes at most %d tokens",
                     allowed > MAX_LISTED ? "allow" : "logit-bias", MAX_LISTED);
-    return check(settings, vocab_size, error);
+    return vllm_check(settings, vocab_size, error);
 }
 
-static void preset(struct settings *settings) {
+static void vllm_preset(struct settings *settings) {
     settings->value[PARAM_REPEAT_LAST_N] = -1;
     preset_order(settings, (const enum stage[]){STAGE_PENALTIES, STAGE_TEMPERATURE, STAGE_MIN_P,
                                                 STAGE_TOP_K, STAGE_TOP_P, STAGE_COUNT});
 }
 
-static const char *caveat(const struct settings *settings) {
+static const char *vllm_caveat(const struct settings *settings) {
     float temp = (float)settings->value[PARAM_TEMP];
-    if (temp > 0 && temp < MIN_TEMP)
+    if (temp > 0 && temp < VLLM_MIN_TEMP)
         return "vLLM raises a --temp below 0.01 to 0.01";
     for (size_t i = 0; i < settings->biases.count; i++)
-        if (fabs(settings->biases.at[i].amount) > MAX_BIAS)
+        if (fabs(settings->biases.at[i].amount) > VLLM_MAX_BIAS)
             return "vLLM clamps --logit-bias to the range -100 to 100; use --ban to remove a token";
     return NULL;
 }
 
-#define SHARED_FIELDS                                                                              \
+#define VLLM_FIELDS                                                                                \
     .params =                                                                                      \
         TORCH_PARAMS | PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY),     \
-    .preset = preset, .draw = emulator_draw, .caveat = caveat, .choose_steps = torch_steps,        \
-    .temperature = temperature, .keeps_ties = true, .max_bias = MAX_BIAS, .ignores_prompt = true
+    .preset = vllm_preset, .caveat = vllm_caveat, .choose_steps = torch_steps,                     \
+    .temperature = vllm_temperature, .keeps_ties = true, .max_bias = VLLM_MAX_BIAS,                \
+    .ignores_prompt = true
 
-static const struct engine versions[] = {
+static const struct engine vllm_versions[] = {
     {
         .name = "vllm@0.35",
         .revision = 1,
-        SHARED_FIELDS,
+        VLLM_FIELDS,
         .max_seed = INT64_MAX,
-        .kept = triton_kept,
+        .top_k_reads_all = true,
         .rules = {[STAGE_BIAS] = torch_bias,
                   [STAGE_MIN_TOKENS] = emulator_ban,
                   [STAGE_BAN_SEQUENCE] = emulator_ban,
-                  [STAGE_PENALTIES] = penalties,
-                  [STAGE_TEMPERATURE] = temperature_on_gpu,
-                  [STAGE_MIN_P] = min_p_on_gpu,
+                  [STAGE_PENALTIES] = vllm_penalties,
+                  [STAGE_TEMPERATURE] = triton_temperature,
+                  [STAGE_MIN_P] = triton_min_p,
                   [STAGE_TOP_K] = triton_top_k,
                   [STAGE_TOP_P] = triton_top_p},
         .choose = triton_choose,
-        .check = check_with_lists,
+        .check = triton_check,
         .counts_prompt = true,
         .on_gpu = true,
     },
@@ -335,14 +322,13 @@ static const struct engine versions[] = {
 
 const struct engine vllm_engine = {
     .name = "vllm",
-    .versions = versions,
-    SHARED_FIELDS,
+    .versions = vllm_versions,
+    VLLM_FIELDS,
     .max_seed = UINT64_MAX,
     .note = "--as vllm keeps the same tokens as vLLM, but a seed draws different ones; use --as "
             "vllm@0.35 to match vLLM's seeds too",
-    .kept = emulator_kept,
-    .rules = {TORCH_RULES, [STAGE_PENALTIES] = penalties, [STAGE_MIN_P] = min_p,
-              [STAGE_TOP_K] = top_k, [STAGE_TOP_P] = top_p},
-    .choose = choose,
-    .check = check,
+    .rules = {TORCH_RULES, [STAGE_PENALTIES] = vllm_penalties, [STAGE_MIN_P] = vllm_min_p,
+              [STAGE_TOP_K] = vllm_top_k, [STAGE_TOP_P] = vllm_top_p},
+    .choose = vllm_choose,
+    .check = vllm_check,
 };

@@ -6,6 +6,67 @@
 
 /* --allow, --ban and --logit-bias. The two masks are applied as a row is loaded. */
 
+static void mask_set_bits(uint64_t *blocks, uint32_t count, const struct id_set *set,
+                          bool allowed) {
+    for (size_t i = 0; i < set->count; i++) {
+        uint32_t first = (uint32_t)set->at[i].first, last = (uint32_t)set->at[i].last;
+        for (uint32_t block = first / BLOCK; block <= last / BLOCK && block < count; block++) {
+            uint64_t bits = UINT64_MAX;
+            if (block == first / BLOCK)
+                bits &= UINT64_MAX << first % BLOCK;
+            if (block == last / BLOCK)
+                bits &= UINT64_MAX >> (BLOCK - 1 - last % BLOCK);
+            blocks[block] = allowed ? blocks[block] | bits : blocks[block] & ~bits;
+        }
+    }
+}
+
+static bool mask_add_block(struct mask *mask, uint32_t block, uint64_t allowed,
+                           struct error *error) {
+    struct mask_run *last = mask->count ? &mask->at[mask->count - 1] : NULL;
+    if (last && last->end == block && last->allowed == allowed)
+        last->end++;
+    else if (array_grow(mask, 1, error))
+        mask->at[mask->count++] = (struct mask_run){block, block + 1, allowed};
+    else
+        return false;
+    return true;
+}
+
+/* An empty `allow` allows all. */
+static bool mask_build(struct mask *mask, const struct id_set *allow, const struct id_set *ban,
+                       uint32_t vocab_size, struct error *error) {
+    if (allow->count == 0 && ban->count == 0)
+        return true;
+    uint32_t count = (vocab_size + BLOCK - 1) / BLOCK;
+    uint64_t *blocks = malloc(count * sizeof *blocks);
+    if (!blocks)
+        return fail_memory(error);
+    memset(blocks, allow->count ? 0 : 0xFF, count * sizeof *blocks);
+    mask_set_bits(blocks, count, allow, true);
+    mask_set_bits(blocks, count, ban, false);
+    bool ok = true;
+    for (uint32_t block = 0; ok && block < count; block++) {
+        uint32_t past_row = block + 1 < count ? 0 : count * BLOCK - vocab_size;
+        mask->banned += (uint32_t)__builtin_popcountll(~blocks[block] << past_row);
+        ok = blocks[block] == UINT64_MAX || mask_add_block(mask, block, blocks[block], error);
+    }
+    free(blocks);
+    return ok;
+}
+
+static int by_block(const void *block, const void *element) {
+    const struct mask_run *run = element;
+    return (*(const uint32_t *)block >= run->end) - (*(const uint32_t *)block < run->first);
+}
+
+bool mask_allows(const struct mask *mask, int32_t token) {
+    uint32_t block = (uint32_t)token / BLOCK;
+    const struct mask_run *run =
+        mask->count ? bsearch(&block, mask->at, mask->count, sizeof *mask->at, by_block) : NULL;
+    return !run || run->allowed >> token % BLOCK & 1;
+}
+
 static bool bias_is_on(const struct settings *settings) {
     return settings->allow.count || settings->ban.count || settings->biases.count;
 }
@@ -46,7 +107,7 @@ static void bias_edit(const struct pass *pass) {
 }
 
 /* Engines differ on a token that is given twice. */
-static void partial(const struct pass *pass) {
+static void bias_partial(const struct pass *pass) {
     const struct chain *chain = pass->sampler->chain;
     if (chain->settings->engine && chain->biases.count < chain->settings->biases.count)
         partial_give_up(pass);
@@ -86,31 +147,24 @@ static bool add_bias(struct settings *settings, const char *text, struct error *
     return true;
 }
 
-static const struct param_info bias_params[] = {
-    {PARAM_ALLOW, "allow", "IDS", "allow only these tokens: 1,5,10-20,300- or @FILE",
-     .parse = add_allowed, .adds_up = true},
-    {PARAM_BAN, "ban", "IDS", "ban these tokens", .parse = add_banned, .adds_up = true},
-    {PARAM_LOGIT_BIAS, "logit-bias", "ID+B|ID-B", "add B to the logit of token ID, or subtract it",
-     .parse = add_bias, .adds_up = true},
-};
-
 const struct stage_info bias_stage = {
     .name = "logit_bias",
     .place = PLACE_FIRST,
     .effect = EDITS_LOGITS,
-    .params = bias_params,
+    .params = {{PARAM_ALLOW, "allow", "IDS", "allow only these tokens: 1,5,10-20,300- or @FILE",
+                .parse = add_allowed, .adds_up = true},
+               {PARAM_BAN, "ban", "IDS", "ban these tokens", .parse = add_banned, .adds_up = true},
+               {PARAM_LOGIT_BIAS, "logit-bias", "ID+B|ID-B",
+                "add B to the logit of token ID, or subtract it", .parse = add_bias,
+                .adds_up = true}},
     .is_on = bias_is_on,
     .reference = bias_edit,
     .fast = bias_edit,
-    .partial = partial,
+    .partial = bias_partial,
     .prepare = bias_prepare,
 };
 
 /* Bans the stop ids in the first rows. */
-
-static bool min_tokens_is_on(const struct settings *settings) {
-    return settings->value[PARAM_MIN_TOKENS] > 0;
-}
 
 static bool min_tokens_prepare(struct chain *chain, const struct context *context,
                                struct error *error) {
@@ -133,22 +187,16 @@ static bool add_stop_ids(struct settings *settings, const char *text, struct err
     return id_set_parse(&settings->stop, text, error);
 }
 
-static const struct param_info min_tokens_params[] = {
-    {PARAM_MIN_TOKENS, "min-tokens", "N", "ban the stop tokens for the first N tokens",
-     .high = INT32_MAX, .whole = true},
-    {PARAM_STOP, "stop-token", "IDS", "more stop tokens, besides those in the input's header",
-     .parse = add_stop_ids, .adds_up = true},
-};
-
 const struct stage_info min_tokens_stage = {
     .name = "min_tokens",
     .place = PLACE_FIRST,
     .effect = EDITS_LOGITS,
-    .params = min_tokens_params,
-    .is_on = min_tokens_is_on,
-    .reference = min_tokens_edit,
-    .fast = min_tokens_edit,
-    .partial = min_tokens_edit,
+    .params = {{PARAM_MIN_TOKENS, "min-tokens", "N", "ban the stop tokens for the first N tokens",
+                .high = INT32_MAX, .whole = true},
+               {PARAM_STOP, "stop-token", "IDS",
+                "more stop tokens, besides those in the input's header", .parse = add_stop_ids,
+                .adds_up = true}},
+    SAME_RULES(min_tokens_edit),
     .prepare = min_tokens_prepare,
 };
 
@@ -191,29 +239,25 @@ static void penalties_edit(const struct pass *pass) {
     }
 }
 
-static const struct param_info penalties_params[] = {
-    {PARAM_REPEAT_PENALTY, "repeat-penalty", "R", "scale the logits of tokens seen before (1: off)",
-     .initial = 1, .low = FLT_MIN, .high = HUGE_VALUE},
-    {PARAM_FREQUENCY_PENALTY, "frequency-penalty", "F",
-     "subtract F from a logit for each time its token was seen", .low = -HUGE_VALUE,
-     .high = HUGE_VALUE},
-    {PARAM_PRESENCE_PENALTY, "presence-penalty", "P",
-     "subtract P from the logit of each token seen before", .low = -HUGE_VALUE, .high = HUGE_VALUE},
-    {PARAM_REPEAT_LAST_N, "repeat-last-n", "N",
-     "the penalties look at the last N tokens (default: 64; -1: all)", .initial = 64, .low = -1,
-     .high = HISTORY_LIMIT, .whole = true},
-};
-
 const struct stage_info penalties_stage = {
     .name = "penalties",
     .letter = 'e',
     .place = PLACE_LISTED,
     .effect = EDITS_LOGITS,
     .reads_history = true,
-    .params = penalties_params,
+    .params = {{PARAM_REPEAT_PENALTY, "repeat-penalty", "R",
+                "scale the logits of tokens seen before (1: off)", .initial = 1, .low = FLT_MIN,
+                .high = HUGE_VALUE},
+               {PARAM_FREQUENCY_PENALTY, "frequency-penalty", "F",
+                "subtract F from a logit for each time its token was seen", .low = -HUGE_VALUE,
+                .high = HUGE_VALUE},
+               {PARAM_PRESENCE_PENALTY, "presence-penalty", "P",
+                "subtract P from the logit of each token seen before", .low = -HUGE_VALUE,
+                .high = HUGE_VALUE},
+               {PARAM_REPEAT_LAST_N, "repeat-last-n", "N",
+                "the penalties look at the last N tokens (default: 64; -1: all)", .initial = 64,
+                .low = -1, .high = HISTORY_LIMIT, .whole = true}},
     .is_on = penalties_is_on,
-    .reference = penalties_edit,
-    .fast = penalties_edit,
-    .partial = penalties_edit,
+    SAME_RULES(penalties_edit),
     .prepare = penalties_prepare,
 };

@@ -16,13 +16,13 @@ static bool dry_is_on(const struct settings *settings) {
 }
 
 /* The greatest power of the base that a float holds, worked out in float as llama.cpp does. */
-static uint32_t exponent_limit(double base) {
+static uint32_t dry_exponent_limit(double base) {
     uint32_t limit = (float)base > 1.000001F ? (uint32_t)(88.7228391F / logf((float)base)) : 0;
     return limit || base == 1 ? limit : HISTORY_LIMIT;
 }
 
 /* Takes the next byte of a flag's text, in which llama.cpp reads these escapes of C. */
-static char take_byte(const char **text) {
+static char take_escaped_byte(const char **text) {
     static const char letters[] = "nrt'\"\\", bytes[] = "\n\r\t'\"\\";
     const char *at = (*text)++;
     if (at[0] != '\\' || !at[1])
@@ -50,7 +50,7 @@ static bool choose_breakers(struct chain *chain, struct error *error) {
         const char *text = given ? settings->breakers.at[i] : default_breakers[i];
         struct breaker breaker = {""};
         for (size_t length = 0; *text && length < BREAKER_BYTES; length++)
-            breaker.text[length] = take_byte(&text);
+            breaker.text[length] = take_escaped_byte(&text);
         chain->breakers.at[chain->breakers.count++] = breaker;
     }
     return true;
@@ -63,7 +63,7 @@ static bool dry_prepare(struct chain *chain, const struct context *context, stru
     uint32_t allowed = (uint32_t)value[PARAM_DRY_ALLOWED_LENGTH];
     (void)context;
     chain->plan.rules[REPEATS_DRY] = (struct repeat_rule){
-        window, allowed, allowed + exponent_limit(value[PARAM_DRY_BASE]), false};
+        window, allowed, allowed + dry_exponent_limit(value[PARAM_DRY_BASE]), false};
     chain_look_back(chain, window);
     chain_look_back(chain, BREAKER_TAIL + 1);
     return choose_breakers(chain, error);
@@ -96,7 +96,7 @@ static int breaker_start(const struct sample_sampler *sampler, const char *break
     return -1;
 }
 
-static bool find_breakers(struct sample_sampler *sampler, int32_t token, struct error *error) {
+static bool dry_accept(struct sample_sampler *sampler, int32_t token, struct error *error) {
     struct history *history = &sampler->history;
     for (size_t i = 0; i < sampler->chain->breakers.count; i++) {
         int back = breaker_start(sampler, sampler->chain->breakers.at[i].text);
@@ -150,41 +150,33 @@ static bool add_breaker(struct settings *settings, const char *text, struct erro
     return true;
 }
 
-static const struct param_info dry_params[] = {
-    {PARAM_DRY_MULTIPLIER, "dry-multiplier", "M",
-     "DRY: penalise tokens that extend a repeat (0: off)", .high = HUGE_VALUE},
-    {PARAM_DRY_BASE, "dry-base", "B", "the penalty's factor for each further token (default: 1.75)",
-     .initial = 1.75, .low = 1, .high = HUGE_VALUE},
-    {PARAM_DRY_ALLOWED_LENGTH, "dry-allowed-length", "N",
-     "the shortest repeat that is penalised (default: 2)", .initial = 2, .high = INT32_MAX,
-     .whole = true},
-    {PARAM_DRY_LAST_N, "dry-penalty-last-n", "N",
-     "DRY looks at the last N tokens (default: -1, the maximum)", .initial = -1, .low = -1,
-     .high = HISTORY_LIMIT, .whole = true},
-    {PARAM_DRY_BREAKER, "dry-sequence-breaker", "TEXT",
-     "a text that ends a repeat; 'none' for no breakers", .parse = add_breaker, .adds_up = true},
-};
-
 const struct stage_info dry_stage = {
     .name = "dry",
     .letter = 'd',
     .place = PLACE_LISTED,
     .effect = EDITS_LOGITS,
     .reads_history = true,
-    .params = dry_params,
+    .params = {{PARAM_DRY_MULTIPLIER, "dry-multiplier", "M",
+                "DRY: penalise tokens that extend a repeat (0: off)", .high = HUGE_VALUE},
+               {PARAM_DRY_BASE, "dry-base", "B",
+                "the penalty's factor for each further token (default: 1.75)", .initial = 1.75,
+                .low = 1, .high = HUGE_VALUE},
+               {PARAM_DRY_ALLOWED_LENGTH, "dry-allowed-length", "N",
+                "the shortest repeat that is penalised (default: 2)", .initial = 2,
+                .high = INT32_MAX, .whole = true},
+               {PARAM_DRY_LAST_N, "dry-penalty-last-n", "N",
+                "DRY looks at the last N tokens (default: -1, the maximum)", .initial = -1,
+                .low = -1, .high = HISTORY_LIMIT, .whole = true},
+               {PARAM_DRY_BREAKER, "dry-sequence-breaker", "TEXT",
+                "a text that ends a repeat; 'none' for no breakers", .parse = add_breaker,
+                .adds_up = true}},
     .is_on = dry_is_on,
-    .reference = dry_edit,
-    .fast = dry_edit,
-    .partial = dry_edit,
+    SAME_RULES(dry_edit),
     .prepare = dry_prepare,
-    .accept = find_breakers,
+    .accept = dry_accept,
 };
 
 /* Bans every token that would repeat an n-gram of the history. */
-
-static bool no_repeat_ngram_is_on(const struct settings *settings) {
-    return settings->value[PARAM_NO_REPEAT_NGRAM] > 0;
-}
 
 static bool no_repeat_ngram_prepare(struct chain *chain, const struct context *context,
                                     struct error *error) {
@@ -201,21 +193,15 @@ static void no_repeat_ngram_edit(const struct pass *pass) {
         pass_ban(pass, found->at[i].token);
 }
 
-static const struct param_info no_repeat_ngram_params[] = {
-    {PARAM_NO_REPEAT_NGRAM, "no-repeat-ngram", "N", "never repeat a sequence of N tokens (0: off)",
-     .high = HISTORY_LIMIT, .whole = true},
-};
-
 const struct stage_info no_repeat_ngram_stage = {
     .name = "no_repeat_ngram",
     .place = PLACE_FIRST,
     .effect = EDITS_LOGITS,
     .reads_history = true,
-    .params = no_repeat_ngram_params,
-    .is_on = no_repeat_ngram_is_on,
-    .reference = no_repeat_ngram_edit,
-    .fast = no_repeat_ngram_edit,
-    .partial = no_repeat_ngram_edit,
+    .params = {{PARAM_NO_REPEAT_NGRAM, "no-repeat-ngram", "N",
+                "never repeat a sequence of N tokens (0: off)", .high = HISTORY_LIMIT,
+                .whole = true}},
+    SAME_RULES(no_repeat_ngram_edit),
     .prepare = no_repeat_ngram_prepare,
 };
 
@@ -225,7 +211,7 @@ static bool ban_sequence_is_on(const struct settings *settings) {
     return settings->sequences.count;
 }
 
-static uint32_t length_of(const int32_t *sequence) {
+static uint32_t sequence_length(const int32_t *sequence) {
     uint32_t length = 0;
     while (sequence[length] != NO_TOKEN)
         length++;
@@ -236,13 +222,13 @@ static bool ban_sequence_prepare(struct chain *chain, const struct context *cont
                                  struct error *error) {
     const struct ids *all = &chain->settings->sequences;
     (void)context, (void)error;
-    for (size_t first = 0; first < all->count; first += length_of(all->at + first) + 1)
-        chain_look_back(chain, length_of(all->at + first) - 1);
+    for (size_t first = 0; first < all->count; first += sequence_length(all->at + first) + 1)
+        chain_look_back(chain, sequence_length(all->at + first) - 1);
     return true;
 }
 
-static bool applies(const struct sample_sampler *sampler, const int32_t *sequence,
-                    uint32_t length) {
+static bool sequence_is_due(const struct sample_sampler *sampler, const int32_t *sequence,
+                            uint32_t length) {
     const struct history *history = &sampler->history;
     const struct engine *engine = sampler->settings.engine;
     if (length == 1)
@@ -259,8 +245,8 @@ static bool applies(const struct sample_sampler *sampler, const int32_t *sequenc
 static void ban_sequence_edit(const struct pass *pass) {
     const struct ids *all = &pass->sampler->settings.sequences;
     for (size_t first = 0; first < all->count;) {
-        uint32_t length = length_of(all->at + first);
-        if (applies(pass->sampler, all->at + first, length))
+        uint32_t length = sequence_length(all->at + first);
+        if (sequence_is_due(pass->sampler, all->at + first, length))
             pass_ban(pass, all->at[first + length - 1]);
         first += length + 1;
     }
@@ -280,20 +266,14 @@ static bool add_sequence(struct settings *settings, const char *text, struct err
     return ok;
 }
 
-static const struct param_info ban_sequence_params[] = {
-    {PARAM_BAN_SEQUENCE, "ban-sequence", "IDS", "ban this sequence of tokens",
-     .parse = add_sequence, .adds_up = true},
-};
-
 const struct stage_info ban_sequence_stage = {
     .name = "ban_sequence",
     .place = PLACE_FIRST,
     .effect = EDITS_LOGITS,
     .reads_history = true,
-    .params = ban_sequence_params,
+    .params = {{PARAM_BAN_SEQUENCE, "ban-sequence", "IDS", "ban this sequence of tokens",
+                .parse = add_sequence, .adds_up = true}},
     .is_on = ban_sequence_is_on,
-    .reference = ban_sequence_edit,
-    .fast = ban_sequence_edit,
-    .partial = ban_sequence_edit,
+    SAME_RULES(ban_sequence_edit),
     .prepare = ban_sequence_prepare,
 };

@@ -19,7 +19,7 @@ static bool temperature_is_on(const struct settings *settings) {
     return settings->value[PARAM_TEMP] != 1 || settings->value[PARAM_DYNATEMP_RANGE] > 0;
 }
 
-static bool is_fixed(const struct pass *pass) {
+static bool temperature_is_fixed(const struct pass *pass) {
     return pass->value[PARAM_DYNATEMP_RANGE] == 0;
 }
 
@@ -33,7 +33,7 @@ static double dynamic_temperature(const double *value, double entropy, uint32_t 
 static void temperature_reference(const struct pass *pass) {
     struct sorted *list = pass->list;
     double temperature = pass->value[PARAM_TEMP];
-    if (!is_fixed(pass))
+    if (!temperature_is_fixed(pass))
         temperature = list->count > 1
                           ? dynamic_temperature(pass->value, sorted_entropy(list), list->count)
                           : 1;
@@ -60,7 +60,8 @@ static double temperature_from_entropy(const struct pass *pass) {
 }
 
 static void temperature_fast(const struct pass *pass) {
-    double temperature = is_fixed(pass) ? pass->value[PARAM_TEMP] : temperature_from_entropy(pass);
+    double temperature =
+        temperature_is_fixed(pass) ? pass->value[PARAM_TEMP] : temperature_from_entropy(pass);
     if (temperature == 0)
         ranking_keep_to(pass->ranking, 0);
     else
@@ -78,27 +79,18 @@ static void temperature_partial(const struct pass *pass) {
      */
     bool counted =
         engine && temperature == 0 && sampler->steps[sampler->step_count - 1] != STAGE_TEMPERATURE;
-    if (!is_fixed(pass) || counted)
+    if (!temperature_is_fixed(pass) || counted)
         partial_give_up(pass);
     else if (temperature == 0)
-        partial_keep(pass, partial_cut_at_count(pass, 1));
+        partial_keep(pass, prefix_at_count(pass, 1));
     else
         pass->list->temperature = temperature;
 }
 
-static double limit(struct ranking *input, int32_t token) {
+static double temperature_limit(struct ranking *input, int32_t token) {
     (void)input, (void)token;
     return 0;
 }
-
-static const struct param_info temperature_params[] = {
-    {PARAM_TEMP, "temp", "T", "divide the logits by T (default: 1; 0: greedy)", .initial = 1,
-     .high = HUGE_VALUE, .alias = "temperature", .limit = limit, .keeping = KEPT_ABOVE},
-    {PARAM_DYNATEMP_RANGE, "dynatemp-range", "D",
-     "change the temperature by up to D, according to the entropy", .high = HUGE_VALUE},
-    {PARAM_DYNATEMP_EXP, "dynatemp-exp", "X", "the exponent of that entropy (default: 1)",
-     .initial = 1, .high = HUGE_VALUE},
-};
 
 const struct stage_info temperature_stage = {
     .name = "temperature",
@@ -106,29 +98,32 @@ const struct stage_info temperature_stage = {
     .letter = 't',
     .place = PLACE_LISTED,
     .effect = SETS_TEMPERATURE,
-    .params = temperature_params,
+    .params = {{PARAM_TEMP, "temp", "T", "divide the logits by T (default: 1; 0: greedy)",
+                .initial = 1, .high = HUGE_VALUE, .alias = "temperature",
+                .limit = temperature_limit, .keeping = KEPT_ABOVE},
+               {PARAM_DYNATEMP_RANGE, "dynatemp-range", "D",
+                "change the temperature by up to D, according to the entropy", .high = HUGE_VALUE},
+               {PARAM_DYNATEMP_EXP, "dynatemp-exp", "X",
+                "the exponent of that entropy (default: 1)", .initial = 1, .high = HUGE_VALUE}},
     .is_on = temperature_is_on,
     .reference = temperature_reference,
     .fast = temperature_fast,
     .partial = temperature_partial,
-    .ignores_earlier_cuts = is_fixed,
+    .ignores_truncation = temperature_is_fixed,
 };
 
-/* Mirostat steers the surprise of the tokens towards a target. Version 2 cuts at a surprise of mu;
- * version 1 fits Zipf's law to the first candidates, and solves for the count whose surprise is mu.
+/* Mirostat steers the surprise of the tokens towards a target. Version 2 truncates at a surprise of
+ * mu; version 1 fits Zipf's law to the first candidates, and solves for the count whose surprise is
+ * mu.
  */
 
 /* Version 1 fits this many candidates, as llama.cpp does. */
-enum { HEAD = 100 };
+enum { MIROSTAT_HEAD = 100 };
 
-/* A cut that drops less than this is skipped on the first try, and counted as error. */
+/* A truncation that drops less than this is skipped on the first try, and counted as error. */
 #define NEGLIGIBLE_MASS 1e-8
 
-static bool mirostat_is_on(const struct settings *settings) {
-    return settings->value[PARAM_MIROSTAT] > 0;
-}
-
-static double least_log_p(const struct pass *pass) {
+static double mirostat_bound(const struct pass *pass) {
     return -pass->sampler->now.state.mu * M_LN2 + log(NEARLY);
 }
 
@@ -152,53 +147,53 @@ static uint32_t zipf_count(const struct pass *pass, const struct candidate *head
 
 static void mirostat_reference(const struct pass *pass) {
     struct sorted *list = pass->list;
-    uint32_t head = list->count < HEAD ? list->count : HEAD;
+    uint32_t head = min_u32(list->count, MIROSTAT_HEAD);
     sorted_keep(list, 0,
                 pass->value[PARAM_MIROSTAT] == 2
-                    ? sorted_count_from_log_p(list, least_log_p(pass))
+                    ? sorted_count_from_log_p(list, mirostat_bound(pass))
                     : zipf_count(pass, sorted_head(list, head), head, list->temperature));
 }
 
-/* On confident rows mu grows without end, until the cut drops only a negligible mass. A first try
+/* On confident rows mu grows without end, until the stage drops only a negligible mass. A first try
  * then leaves those tokens in, and falls back if one of them should matter. */
-static void fast_second(const struct pass *pass) {
+static void mirostat_2_fast(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
-    if (ranking->approximate && least_log_p(pass) + log(ranking->size) < log(NEGLIGIBLE_MASS)) {
+    if (ranking->approximate && mirostat_bound(pass) + log(ranking->size) < log(NEGLIGIBLE_MASS)) {
         ranking->slack += NEGLIGIBLE_MASS;
-        ranking->least_log_p = least_log_p(pass) + 1;
+        ranking->least_log_p = mirostat_bound(pass) + 1;
     } else {
-        ranking_keep_to(ranking, cut_at_log_p(ranking, least_log_p(pass), 0));
+        ranking_keep_to(ranking, boundary_at_log_p(ranking, mirostat_bound(pass), 0));
     }
 }
 
-static void fast_first(const struct pass *pass) {
+static void mirostat_1_fast(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
-    struct candidate head[HEAD];
-    uint32_t count = ranking_head(ranking, HEAD, head);
+    struct candidate head[MIROSTAT_HEAD];
+    uint32_t count = ranking_head(ranking, MIROSTAT_HEAD, head);
     double error = ranking->temperature * ranking->temperature_error;
     uint32_t keeps = zipf_count(pass, head, count, ranking->temperature - error);
     if (error > 0)
         ranking->needs_reference |=
             keeps != zipf_count(pass, head, count, ranking->temperature + error);
-    ranking_keep_to(ranking, keeps <= count ? rank_of(head[keeps - 1])
-                                            : ranking_cut_at_count(ranking, keeps));
+    ranking_keep_to(ranking,
+                    keeps <= count ? rank_of(head[keeps - 1]) : boundary_at_count(ranking, keeps));
 }
 
 static void mirostat_fast(const struct pass *pass) {
-    (pass->value[PARAM_MIROSTAT] == 2 ? fast_second : fast_first)(pass);
+    (pass->value[PARAM_MIROSTAT] == 2 ? mirostat_2_fast : mirostat_1_fast)(pass);
 }
 
 static void mirostat_partial(const struct pass *pass) {
     const struct sorted *list = pass->list;
-    struct bounds bound = {least_log_p(pass), least_log_p(pass)};
+    struct bounds bound = {mirostat_bound(pass), mirostat_bound(pass)};
     if (pass->value[PARAM_MIROSTAT] == 2)
-        partial_keep(pass, partial_cut_at_log_p(pass, bound));
-    else if (partial_knows_first(pass, HEAD) && !pass->row->size_unknown &&
+        partial_keep(pass, prefix_at_log_p(pass, bound));
+    else if (partial_knows_first(pass, MIROSTAT_HEAD) && !pass->row->size_unknown &&
              !pass->sampler->settings.engine)
-        partial_keep(
-            pass, partial_cut_at_count(pass, zipf_count(pass, list->at, HEAD, list->temperature)));
+        partial_keep(pass, prefix_at_count(
+                               pass, zipf_count(pass, list->at, MIROSTAT_HEAD, list->temperature)));
     else
-        partial_unknown_cut(pass);
+        partial_unknown_prefix(pass);
     partial_needs_whole_row(pass);
 }
 
@@ -213,7 +208,7 @@ static double rounded_feedback(double exact) {
 }
 
 /* A recorded token may be kept and yet have a surprise too large for a double. */
-static double surprise(double log_p) {
+static double mirostat_feedback(double log_p) {
     return rounded_feedback(fmin(-log_p / M_LN2, FLT_MAX));
 }
 
@@ -221,26 +216,21 @@ static void mirostat_learn(struct sampler_state *state, const double *value, dou
     state->mu -= value[PARAM_MIROSTAT_LR] * (feedback - value[PARAM_MIROSTAT_ENT]);
 }
 
-static const struct param_info mirostat_params[] = {
-    {PARAM_MIROSTAT, "mirostat", "0|1|2", "mirostat version: aim at a target surprise (0: off)",
-     .high = 2, .whole = true},
-    {PARAM_MIROSTAT_ENT, "mirostat-ent", "TAU", "mirostat's target, in bits (default: 5)",
-     .initial = 5, .high = HUGE_VALUE},
-    {PARAM_MIROSTAT_LR, "mirostat-lr", "ETA", "mirostat's learning rate (default: 0.1)",
-     .initial = 0.1, .high = HUGE_VALUE},
-};
-
 const struct stage_info mirostat_stage = {
     .name = "mirostat",
     .place = PLACE_LAST,
     .effect = KEEPS_PREFIX,
-    .params = mirostat_params,
-    .is_on = mirostat_is_on,
+    .params = {{PARAM_MIROSTAT, "mirostat", "0|1|2",
+                "mirostat version: aim at a target surprise (0: off)", .high = 2, .whole = true},
+               {PARAM_MIROSTAT_ENT, "mirostat-ent", "TAU",
+                "mirostat's target, in bits (default: 5)", .initial = 5, .high = HUGE_VALUE},
+               {PARAM_MIROSTAT_LR, "mirostat-lr", "ETA", "mirostat's learning rate (default: 0.1)",
+                .initial = 0.1, .high = HUGE_VALUE}},
     .reference = mirostat_reference,
     .fast = mirostat_fast,
     .partial = mirostat_partial,
     .start = mirostat_start,
-    .feedback = surprise,
+    .feedback = mirostat_feedback,
     .learn = mirostat_learn,
 };
 
@@ -251,22 +241,22 @@ static bool adaptive_is_on(const struct settings *settings) {
     return settings->value[PARAM_ADAPTIVE_TARGET] >= 0;
 }
 
-static double target_of(const struct pass *pass) {
+static double adaptive_target(const struct pass *pass) {
     const struct sampler_state *state = &pass->sampler->now.state;
     double recent = state->adaptive_sum / state->adaptive_weight;
     return fmin(fmax(2 * pass->value[PARAM_ADAPTIVE_TARGET] - recent, 0), 1);
 }
 
-static void keep_all(const struct pass *pass) {
+static void adaptive_keep_all(const struct pass *pass) {
     (void)pass;
 }
 
-static double rescore(const struct pass *pass, double p) {
-    return adaptive_logit(p, target_of(pass));
+static double adaptive_rescore(const struct pass *pass, double p) {
+    return adaptive_logit(p, adaptive_target(pass));
 }
 
-static int32_t fast_adaptive_draw(const struct pass *pass) {
-    return gumbel_argmax_adaptive(pass->ranking, pass->draw, target_of(pass)).token;
+static int32_t adaptive_draw(const struct pass *pass) {
+    return gumbel_argmax_adaptive(pass->ranking, pass->draw, adaptive_target(pass)).token;
 }
 
 static void adaptive_start(struct sampler_state *state, const double *value) {
@@ -274,7 +264,7 @@ static void adaptive_start(struct sampler_state *state, const double *value) {
     state->adaptive_sum = value[PARAM_ADAPTIVE_TARGET] * state->adaptive_weight;
 }
 
-static double probability(double log_p) {
+static double adaptive_feedback(double log_p) {
     return rounded_feedback(exp(log_p));
 }
 
@@ -283,26 +273,23 @@ static void adaptive_learn(struct sampler_state *state, const double *value, dou
     state->adaptive_weight = 1 + value[PARAM_ADAPTIVE_DECAY] * state->adaptive_weight;
 }
 
-static const struct param_info adaptive_params[] = {
-    {PARAM_ADAPTIVE_TARGET, "adaptive-target", "P", "favour tokens whose p is near P (-1: off)",
-     .initial = -1, .low = -HUGE_VALUE, .high = 1},
-    {PARAM_ADAPTIVE_DECAY, "adaptive-decay", "D", "how slowly that target adapts (default: 0.9)",
-     .initial = 0.9, .high = 0.99},
-};
-
 const struct stage_info adaptive_stage = {
     .name = "adaptive_p",
     .letter = 'a',
     .place = PLACE_LAST,
     .effect = RESCORES,
-    .params = adaptive_params,
+    .params = {{PARAM_ADAPTIVE_TARGET, "adaptive-target", "P",
+                "favour tokens whose p is near P (-1: off)", .initial = -1, .low = -HUGE_VALUE,
+                .high = 1},
+               {PARAM_ADAPTIVE_DECAY, "adaptive-decay", "D",
+                "how slowly that target adapts (default: 0.9)", .initial = 0.9, .high = 0.99}},
     .is_on = adaptive_is_on,
-    .reference = keep_all,
-    .fast = keep_all,
+    .reference = adaptive_keep_all,
+    .fast = adaptive_keep_all,
     .partial = partial_give_up,
     .start = adaptive_start,
-    .feedback = probability,
+    .feedback = adaptive_feedback,
     .learn = adaptive_learn,
-    .rescore = rescore,
-    .fast_draw = fast_adaptive_draw,
+    .rescore = adaptive_rescore,
+    .fast_draw = adaptive_draw,
 };

@@ -3,48 +3,39 @@
 
 /* Top-k keeps the first k candidates. */
 
-static bool top_k_is_on(const struct settings *settings) {
-    return settings->value[PARAM_TOP_K] > 0;
-}
-
-static uint32_t k_of(const struct pass *pass) {
+static uint32_t top_k_count(const struct pass *pass) {
     return (uint32_t)pass->value[PARAM_TOP_K];
 }
 
 static void top_k_reference(const struct pass *pass) {
-    sorted_keep(pass->list, 0, k_of(pass));
+    sorted_keep(pass->list, 0, top_k_count(pass));
 }
 
 static void top_k_fast(const struct pass *pass) {
-    ranking_keep_to(pass->ranking, ranking_cut_at_count(pass->ranking, k_of(pass)));
+    ranking_keep_to(pass->ranking, boundary_at_count(pass->ranking, top_k_count(pass)));
 }
 
 /* If the winner is outside, so is everything after it: draw again among those before it. */
 static int32_t top_k_deferred_draw(const struct pass *pass, size_t step) {
     struct ranking *ranking = pass->ranking;
     fast_steps(pass, step + 1, pass->sampler->step_count);
-    ranking_keep_to(ranking, ranking_reach_of_blocks(ranking, k_of(pass)));
+    ranking_keep_to(ranking, ranking_reach_of_blocks(ranking, top_k_count(pass)));
     for (;;) {
         struct candidate winner = gumbel_argmax(ranking, pass->draw);
         if (winner.token == ranking->top.token ||
-            ranking_count_to(ranking, rank_of(winner)) <= k_of(pass))
+            ranking_count_to(ranking, rank_of(winner)) <= top_k_count(pass))
             return winner.token;
         ranking_keep_to(ranking, rank_of(winner) - 1);
     }
 }
 
 static void top_k_partial(const struct pass *pass) {
-    partial_keep(pass, partial_cut_at_count(pass, k_of(pass)));
+    partial_keep(pass, prefix_at_count(pass, top_k_count(pass)));
 }
 
 static double top_k_limit(struct ranking *input, int32_t token) {
     return ranking_count_to(input, ranking_rank(input, token));
 }
-
-static const struct param_info top_k_params[] = {
-    {PARAM_TOP_K, "top-k", "K", "keep the K likeliest tokens (0: all)", .low = INT32_MIN,
-     .high = INT32_MAX, .whole = true, .limit = top_k_limit, .keeping = KEPT_FROM},
-};
 
 const struct stage_info top_k_stage = {
     .name = "top_k",
@@ -52,13 +43,13 @@ const struct stage_info top_k_stage = {
     .place = PLACE_LISTED,
     .effect = KEEPS_PREFIX,
     .splits_ties = true,
-    .params = top_k_params,
-    .is_on = top_k_is_on,
+    .params = {{PARAM_TOP_K, "top-k", "K", "keep the K likeliest tokens (0: all)", .low = INT32_MIN,
+                .high = INT32_MAX, .whole = true, .limit = top_k_limit, .keeping = KEPT_FROM}},
     .reference = top_k_reference,
     .fast = top_k_fast,
     .partial = top_k_partial,
     .deferred_draw = top_k_deferred_draw,
-    .ignores_earlier_cuts = pass_always,
+    .ignores_truncation = pass_always,
 };
 
 /* Top-p, or nucleus sampling, keeps the shortest prefix whose mass reaches p. --eps is llama2.c's
@@ -80,57 +71,42 @@ static void top_p_reference(const struct pass *pass) {
     uint32_t end = 0;
     while (end < above_floor && (mass == 1 || sum_value(sum) < target))
         sum_add(&sum, exp(sorted_log_weight(list, end++)));
-    sorted_keep(list, 0, end > pass_min_keep(pass) ? end : pass_min_keep(pass));
+    sorted_keep(list, 0, max_u32(end, pass_min_keep(pass)));
 }
 
-static rank_t nucleus_end(const struct pass *pass) {
+static rank_t top_p_end(const struct pass *pass) {
     double mass = pass->value[PARAM_TOP_P], eps = pass->value[PARAM_EPS];
-    rank_t by_mass = mass < 1 ? cut_at_mass(pass->ranking, mass) : RANK_LAST;
-    rank_t by_floor = eps > 0 ? cut_at_log_p(pass->ranking, log_bound(eps), 0) : RANK_LAST;
+    rank_t by_mass = mass < 1 ? boundary_at_mass(pass->ranking, mass) : RANK_LAST;
+    rank_t by_floor = eps > 0 ? boundary_at_log_p(pass->ranking, log_bound(eps), 0) : RANK_LAST;
     return by_mass < by_floor ? by_mass : by_floor;
 }
 
-/* A cut that passes its error test is exact, even if the total that placed it was an estimate. So
- * an estimate is tried first, also where figures are wanted. */
+/* A boundary that passes its error test is exact, even if the total that placed it was an estimate.
+ * So an estimate is tried first, also where figures are wanted. */
 static void top_p_fast(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
     ranking_estimate_total(ranking);
-    rank_t end = nucleus_end(pass);
+    rank_t end = top_p_end(pass);
     if (ranking_forget_estimate(ranking) && ranking->needs_reference) {
         ranking->needs_reference = false;
-        end = nucleus_end(pass);
+        end = top_p_end(pass);
     }
     fast_keep_at_least(pass, end);
 }
 
-static int32_t top_p_deferred_draw(const struct pass *pass, size_t step) {
-    struct ranking *ranking = pass->ranking;
-    struct nucleus nucleus =
-        nucleus_defer(ranking, pass->value[PARAM_TOP_P], pass->value[PARAM_EPS]);
-    fast_steps(pass, step + 1, pass->sampler->step_count);
-    return nucleus_draw(&nucleus, ranking, pass->draw, pass_min_keep(pass)).token;
-}
-
 static void top_p_partial(const struct pass *pass) {
     double mass = pass->value[PARAM_TOP_P], floor = log(fmax(pass->value[PARAM_EPS], 0));
-    struct partial_cut cut = partial_cut_at_log_p(pass, (struct bounds){floor, floor});
+    struct prefix_bounds prefix = prefix_at_log_p(pass, (struct bounds){floor, floor});
     if (mass < 1)
-        cut = partial_shorter(cut, partial_cut_at_mass(pass, mass));
-    partial_keep(pass, partial_at_least(pass, cut));
+        prefix = prefix_shorter(prefix, prefix_at_mass(pass, mass));
+    partial_keep(pass, prefix_at_least(pass, prefix));
     pass->list->top_p_keeps = pass->list->count;
 }
 
-static double mass_before(struct ranking *input, int32_t token) {
+static double top_p_limit(struct ranking *input, int32_t token) {
     return ranking_weight_to(input, ranking_rank(input, token) - 1) /
            ranking_weight_to(input, RANK_LAST);
 }
-
-static const struct param_info top_p_params[] = {
-    {PARAM_TOP_P, "top-p", "P", "keep the likeliest tokens, up to a total probability of P",
-     .initial = 1, .high = 1, .limit = mass_before, .keeping = KEPT_ABOVE},
-    {PARAM_EPS, "eps", "E|auto", "of the tokens that top-p keeps, keep only those with p >= E",
-     .high = 1, .limit = ranking_p, .keeping = KEPT_UP_TO},
-};
 
 const struct stage_info top_p_stage = {
     .name = "top_p",
@@ -140,23 +116,24 @@ const struct stage_info top_p_stage = {
     .effect = KEEPS_PREFIX,
     .splits_ties = true,
     .obeys_min_keep = true,
-    .params = top_p_params,
+    .params = {{PARAM_TOP_P, "top-p", "P",
+                "keep the likeliest tokens, up to a total probability of P", .initial = 1,
+                .high = 1, .limit = top_p_limit, .keeping = KEPT_ABOVE},
+               {PARAM_EPS, "eps", "E|auto",
+                "of the tokens that top-p keeps, keep only those with p >= E", .high = 1,
+                .limit = ranking_p, .keeping = KEPT_UP_TO}},
     .is_on = top_p_is_on,
     .reference = top_p_reference,
     .fast = top_p_fast,
     .partial = top_p_partial,
-    .deferred_draw = top_p_deferred_draw,
+    .deferred_draw = nucleus_draw,
 };
 
 /* Locally typical sampling keeps the tokens whose surprise is nearest to the entropy. That
  * distance, |-ln p - H|, is a logit's distance from the mean under p, over the temperature. */
 
-static bool typical_is_on(const struct settings *settings) {
-    return settings->value[PARAM_TYPICAL] < 1;
-}
-
 /* Infinite past either end of the list. */
-static double distance(const struct sorted *list, int64_t place, double mean) {
+static double typical_distance(const struct sorted *list, int64_t place, double mean) {
     return place < 0 || place >= list->count
                ? INFINITY
                : fabs(sorted_logit_minus_max(list, (uint32_t)place) - mean);
@@ -173,7 +150,8 @@ static void typical_reference(const struct pass *pass) {
     uint32_t end = first;
     struct sum sum = {0};
     for (double radius = 0; end - first < list->count;) {
-        double above = distance(list, (int64_t)first - 1, mean), below = distance(list, end, mean);
+        double above = typical_distance(list, (int64_t)first - 1, mean),
+               below = typical_distance(list, end, mean);
         bool enough = end > first && sum_value(sum) >= target && end - first >= pass_min_keep(pass);
         if (enough && fmin(above, below) > radius)
             break;
@@ -184,7 +162,7 @@ static void typical_reference(const struct pass *pass) {
 }
 
 static void typical_fast(const struct pass *pass) {
-    struct span span = cut_typical(pass->ranking, pass->value[PARAM_TYPICAL], pass_min_keep(pass));
+    struct span span = typical_span(pass->ranking, pass->value[PARAM_TYPICAL], pass_min_keep(pass));
     if (pass->ranking->needs_reference)
         return;
     ranking_keep_to(pass->ranking, span.last);
@@ -204,19 +182,15 @@ static double typical_limit(struct ranking *input, int32_t token) {
     return weight / ranking_weight_to(input, RANK_LAST);
 }
 
-static const struct param_info typical_params[] = {
-    {PARAM_TYPICAL, "typical", "P", "keep the most typical tokens, up to a total probability of P",
-     .initial = 1, .high = 1, .alias = "typical-p", .limit = typical_limit, .keeping = KEPT_ABOVE},
-};
-
 const struct stage_info typical_stage = {
     .name = "typ_p",
     .aliases = {"typical", "typical_p", "typ"},
     .letter = 'y',
     .place = PLACE_LISTED,
     .effect = KEEPS_MIDDLE,
-    .params = typical_params,
-    .is_on = typical_is_on,
+    .params = {{PARAM_TYPICAL, "typical", "P",
+                "keep the most typical tokens, up to a total probability of P", .initial = 1,
+                .high = 1, .alias = "typical-p", .limit = typical_limit, .keeping = KEPT_ABOVE}},
     .reference = typical_reference,
     .fast = typical_fast,
     .partial = partial_give_up,
@@ -225,16 +199,10 @@ const struct stage_info typical_stage = {
 /* Top-h keeps the leading tokens while their share of the entropy is at most h. It looks at the
  * first 100 alone, as if they were the whole row. */
 
-enum { HEAD = 100 };
-
-static bool top_h_is_on(const struct settings *settings) {
-    return settings->value[PARAM_TOP_H] > 0;
-}
-
 /* The running sums of -q ln q. The last is the entropy. */
 static void running_entropy(const struct candidate *head, uint32_t count, double temperature,
                             double *sums) {
-    double log_weights[HEAD], rest = 0, sum = 0;
+    double log_weights[TOP_H_HEAD], rest = 0, sum = 0;
     for (uint32_t i = 0; i < count; i++) {
         log_weights[i] = ((double)head[i].logit - head[0].logit) / temperature;
         sums[i] = exp(log_weights[i]);
@@ -249,7 +217,7 @@ static void running_entropy(const struct candidate *head, uint32_t count, double
 
 static uint32_t top_h_keeps(const struct pass *pass, const struct candidate *head, uint32_t count,
                             double temperature) {
-    double sums[HEAD];
+    double sums[TOP_H_HEAD];
     running_entropy(head, count, temperature, sums);
     uint32_t kept = 1;
     while (kept < count && sums[kept] * NEARLY <= pass->value[PARAM_TOP_H] * sums[count - 1])
@@ -259,40 +227,41 @@ static uint32_t top_h_keeps(const struct pass *pass, const struct candidate *hea
 
 static void top_h_reference(const struct pass *pass) {
     struct sorted *list = pass->list;
-    uint32_t count = list->count < HEAD ? list->count : HEAD;
+    uint32_t count = min_u32(list->count, TOP_H_HEAD);
     sorted_keep(list, 0, top_h_keeps(pass, sorted_head(list, count), count, list->temperature));
 }
 
 /* For a rule that has no bound for the error of a dynamic temperature. */
-static void ranking_require_exact_temperature(struct ranking *ranking) {
+static void require_exact_temperature(struct ranking *ranking) {
     if (ranking->temperature_error > 0)
         ranking->needs_reference = ranking->needs_exact_temperature = true;
 }
 
 static void top_h_fast(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
-    struct candidate head[HEAD];
-    uint32_t count = ranking_head(ranking, HEAD, head);
-    ranking_require_exact_temperature(ranking);
+    struct candidate head[TOP_H_HEAD];
+    uint32_t count = ranking_head(ranking, TOP_H_HEAD, head);
+    require_exact_temperature(ranking);
     ranking_keep_to(ranking,
                     rank_of(head[top_h_keeps(pass, head, count, ranking->temperature) - 1]));
 }
 
 static void top_h_partial(const struct pass *pass) {
-    struct partial_cut cut = partial_cut_at_count(pass, HEAD);
-    cut.sure = 1;
-    cut.all_unlisted = false;
-    if (!pass->sampler->settings.engine && partial_knows_first(pass, HEAD))
-        cut.sure = cut.possible = top_h_keeps(pass, pass->list->at, HEAD, pass->list->temperature);
-    else if (partial_knows_first(pass, HEAD) && !pass->list->was_cut)
-        cut.sure = HEAD; /* the engine's own rule has all that it reads */
-    partial_keep(pass, cut);
+    struct prefix_bounds prefix = prefix_at_count(pass, TOP_H_HEAD);
+    prefix.sure = 1;
+    prefix.all_unlisted = false;
+    if (!pass->sampler->settings.engine && partial_knows_first(pass, TOP_H_HEAD))
+        prefix.sure = prefix.possible =
+            top_h_keeps(pass, pass->list->at, TOP_H_HEAD, pass->list->temperature);
+    else if (partial_knows_first(pass, TOP_H_HEAD) && !pass->list->truncated)
+        prefix.sure = TOP_H_HEAD; /* the engine's own rule has all that it reads */
+    partial_keep(pass, prefix);
 }
 
 static double top_h_limit(struct ranking *input, int32_t token) {
-    struct candidate head[HEAD];
-    double sums[HEAD];
-    uint32_t count = ranking_head(input, HEAD, head);
+    struct candidate head[TOP_H_HEAD];
+    double sums[TOP_H_HEAD];
+    uint32_t count = ranking_head(input, TOP_H_HEAD, head);
     running_entropy(head, count, input->temperature, sums);
     for (uint32_t i = 0; i < count; i++)
         if (head[i].token == token)
@@ -300,40 +269,31 @@ static double top_h_limit(struct ranking *input, int32_t token) {
     return NAN;
 }
 
-static const struct param_info top_h_params[] = {
-    {PARAM_TOP_H, "top-h", "H",
-     "keep the likeliest tokens, up to a share H of the entropy (0: off)", .high = 1,
-     .limit = top_h_limit, .keeping = KEPT_FROM},
-};
-
 const struct stage_info top_h_stage = {
     .name = "top_h",
     .place = PLACE_LISTED,
     .effect = KEEPS_PREFIX,
     .splits_ties = true,
-    .params = top_h_params,
-    .is_on = top_h_is_on,
+    .params = {{PARAM_TOP_H, "top-h", "H",
+                "keep the likeliest tokens, up to a share H of the entropy (0: off)", .high = 1,
+                .limit = top_h_limit, .keeping = KEPT_FROM}},
     .reference = top_h_reference,
     .fast = top_h_fast,
     .partial = top_h_partial,
 };
 
-/* Tail-free sampling cuts where the sorted probabilities have used up a share z of their curvature,
- * the sum of |p[i] - 2 p[i+1] + p[i+2]|. It works on weights here, which differ from p by one
- * factor. */
+/* Tail-free sampling truncates where the sorted probabilities have used up a share z of their
+ * curvature, the sum of |p[i] - 2 p[i+1] + p[i+2]|. It works on weights here, which differ from p
+ * by one factor. */
 
 /* Where the curvature of p is no more than this, every place counts the same. */
-#define FLAT 1e-6
+#define FLAT_CURVATURE 1e-6
 
 /* The reference adds up to 2^24 curvatures plainly, which may raise their sum by 2^24 / 2^53. */
 #define CURVATURE_ERROR 4e-9
 
 /* The first try sorts at least this many candidates, and each later one so many times more. */
-enum { FIRST_HEAD = 64, GROWTH = 3 };
-
-static bool tail_free_is_on(const struct settings *settings) {
-    return settings->value[PARAM_TFS] < 1;
-}
+enum { TAIL_FREE_HEAD = 64, TAIL_FREE_GROWTH = 3 };
 
 /* Turns `count` weights, at least 3, into count - 2 running sums, and returns the last. */
 static double running_curvature(double *values, uint32_t count) {
@@ -367,12 +327,12 @@ static void tail_free_reference(const struct pass *pass) {
     for (uint32_t i = 0; i < list->count; i++)
         list->scratch[i] = exp(sorted_log_weight(list, i));
     double total = running_curvature(list->scratch, list->count);
-    if (total <= FLAT * sorted_total(list))
+    if (total <= FLAT_CURVATURE * sorted_total(list))
         total = count_places(list->scratch, list->count);
     sorted_keep(list, 0, tail_free_keeps(pass, list->scratch, list->count, total));
 }
 
-static double weight_at(const struct ranking *ranking, uint32_t place) {
+static double head_weight(const struct ranking *ranking, uint32_t place) {
     return exp(((double)rank_logit(ranking->keys[place]) - ranking->top.logit) /
                ranking->temperature);
 }
@@ -381,30 +341,30 @@ static double weight_at(const struct ranking *ranking, uint32_t place) {
 static double head_curvature(struct ranking *ranking, rank_t end, uint32_t *count) {
     *count = ranking_sort_to(ranking, end);
     for (uint32_t i = 0; i < *count; i++)
-        ranking->weights[i] = weight_at(ranking, i);
+        ranking->weights[i] = head_weight(ranking, i);
     return running_curvature(ranking->weights, *count);
 }
 
 /* The weights fall, so their differences are positive and add up to no more than the first weight.
  * The curvature after a head is therefore at most its last difference and twice its last weight.
- * The head grows until the cut is the same at both ends of that range. */
+ * The head grows until the boundary is the same at both ends of that range. */
 static void tail_free_fast(const struct pass *pass) {
     struct ranking *ranking = pass->ranking;
-    ranking_require_exact_temperature(ranking);
-    for (uint32_t asked = FIRST_HEAD;; asked *= GROWTH) {
+    require_exact_temperature(ranking);
+    for (uint32_t asked = TAIL_FREE_HEAD;; asked *= TAIL_FREE_GROWTH) {
         /* Any head of at least that length will do, and the block maxima give one cheaply. */
         rank_t end = asked <= ranking->block_count / 2 ? ranking_reach_of_blocks(ranking, asked)
-                                                       : ranking_cut_at_count(ranking, asked);
+                                                       : boundary_at_count(ranking, asked);
         bool whole = end >= ranking->last;
         uint32_t count;
         double least = head_curvature(ranking, end, &count), most = least;
         if (count < 3)
             return;
         if (!whole)
-            most = (least + weight_at(ranking, count - 2) + weight_at(ranking, count - 1)) *
+            most = (least + head_weight(ranking, count - 2) + head_weight(ranking, count - 1)) *
                    (1 + CURVATURE_ERROR);
-        if (least <= FLAT * ranking->size) {
-            double flat = FLAT * ranking_weight_to(ranking, RANK_LAST);
+        if (least <= FLAT_CURVATURE * ranking->size) {
+            double flat = FLAT_CURVATURE * ranking_weight_to(ranking, RANK_LAST);
             double error = 2 * (ranking->slack + ranking_total_error(ranking));
             bool curved = least > flat * (1 + error);
             if (!curved && !whole)
@@ -425,7 +385,7 @@ static void tail_free_fast(const struct pass *pass) {
 /* A token stays while the running sum at its own place is not above z. */
 static double tail_free_limit(struct ranking *input, int32_t token) {
     uint32_t place = ranking_count_to(input, ranking_rank(input, token)) - 1, count;
-    double flat = FLAT * ranking_weight_to(input, RANK_LAST);
+    double flat = FLAT_CURVATURE * ranking_weight_to(input, RANK_LAST);
     double total = head_curvature(input, RANK_LAST, &count);
     if (place == 0 || count < 4)
         return 0;
@@ -433,11 +393,6 @@ static double tail_free_limit(struct ranking *input, int32_t token) {
         total = count_places(input->weights, count);
     return place + 2 < count ? input->weights[place] / total : 1;
 }
-
-static const struct param_info tail_free_params[] = {
-    {PARAM_TFS, "tfs", "Z", "tail-free: keep tokens up to a share Z of the curvature (1: off)",
-     .initial = 1, .high = 1, .limit = tail_free_limit, .keeping = KEPT_FROM},
-};
 
 const struct stage_info tail_free_stage = {
     .name = "tfs_z",
@@ -447,9 +402,10 @@ const struct stage_info tail_free_stage = {
     .effect = KEEPS_PREFIX,
     .splits_ties = true,
     .reads_whole_list = true,
-    .params = tail_free_params,
-    .is_on = tail_free_is_on,
+    .params = {{PARAM_TFS, "tfs", "Z",
+                "tail-free: keep tokens up to a share Z of the curvature (1: off)", .initial = 1,
+                .high = 1, .limit = tail_free_limit, .keeping = KEPT_FROM}},
     .reference = tail_free_reference,
     .fast = tail_free_fast,
-    .partial = partial_unknown_cut,
+    .partial = partial_unknown_prefix,
 };
