@@ -391,8 +391,8 @@ static void read_settings(const char *path) {
         struct settings_block place = {.file = name, .line = lines + 1};
         struct words words = {0};
         must_in_block(take_line(&rest, &lines, text), &place);
-        size_t mark = strncmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
-        must_in_block(words_split(&words, text + mark, &failure), &place);
+        struct bytes line = past_mark((struct bytes){(unsigned char *)text, strlen(text)});
+        must_in_block(words_split(&words, (const char *)line.at, &failure), &place);
         if (words.count)
             add_block(place, &words);
         words_free(&words);
