@@ -83,9 +83,17 @@ static inline floats drop_below(floats a, floats low) {
 static const uint64_t set_bits[256] = {INDEXES_64(0), INDEXES_64(64), INDEXES_64(128),
                                        INDEXES_64(192)};
 
-#define compress_dense compress_by_table
-static inline void compress_by_table(const float *block, int32_t first, uint64_t bits,
+/* From loops.h. */
+static inline void compress_by_lanes(const float *block, int32_t first, uint64_t bits, bool dense,
+                                     int32_t *tokens, float *logits);
+
+#define compress compress_by_table
+static inline void compress_by_table(const float *block, int32_t first, uint64_t bits, bool dense,
                                      int32_t *tokens, float *logits) {
+    if (!dense) {
+        compress_by_lanes(block, first, bits, dense, tokens, logits);
+        return;
+    }
     __m256i firsts = _mm256_set1_epi32(first);
     size_t count = 0;
     _Pragma("GCC unroll 8") for (int i = 0; i < 64; i += LANES) {

@@ -15,8 +15,8 @@
  *   or_zero(a, bits)           the same for doubles, with 0
  *   drop_below(a, low)         a, with -inf in the lanes that are below `low`
  *
- * It may also define bits_at_least, compress (or only compress_dense) and exp2_doubles as macros
- * that name faster functions than those here. */
+ * It may also define bits_at_least, compress and exp2_doubles as macros that name faster functions
+ * than those here. */
 #include "lib/kernel/kernel.h"
 
 #define INLINE static inline __attribute__((always_inline))
@@ -60,17 +60,10 @@ static inline int next_lane(uint64_t *bits) {
     return lane;
 }
 
-#ifndef compress
 /* Writes the ids and logits of the set bits, and may write past them. `dense` is a hint that there
  * are more than one or two. */
-static inline void compress(const float *block, int32_t first, uint64_t bits, bool dense,
-                            int32_t *tokens, float *logits) {
-#ifdef compress_dense
-    if (dense) {
-        compress_dense(block, first, bits, tokens, logits);
-        return;
-    }
-#endif
+static inline void compress_by_lanes(const float *block, int32_t first, uint64_t bits, bool dense,
+                                     int32_t *tokens, float *logits) {
     if (dense && bits == UINT64_MAX) {
         for (int lane = 0; lane < BLOCK; lane++)
             tokens[lane] = first + lane;
@@ -85,6 +78,9 @@ static inline void compress(const float *block, int32_t first, uint64_t bits, bo
         }
     } while (bits);
 }
+
+#ifndef compress
+#define compress compress_by_lanes
 #endif
 
 /* The block-maximum scan: the one pass over a whole row. */
