@@ -6,6 +6,17 @@
 
 #define UNROLL _Pragma("GCC unroll 8")
 
+/* A histogram of logit - top from which the sum of the weights can be had at many temperatures.
+ * Each bin holds the power sums of its logits' distances from its middle. Those give the Taylor
+ * series of the exponential at any temperature. Sums are good to a relative 1e-12. */
+
+enum { DIGEST_BINS = 4096, DIGEST_TERMS = 8 };
+
+struct digest {
+    double width;
+    double powers[DIGEST_BINS][DIGEST_TERMS]; /* of distances in widths */
+};
+
 /* All the tokens of a row that are this many nats down add less than 1e-15 to its entropy. */
 #define NEGLIGIBLE_NATS 56
 
@@ -52,6 +63,14 @@ static struct mass digest_weigh(const struct digest *digest, double temperature)
     return mass;
 }
 
+/* The frontier: the few tokens that can win one seed's draw, for any truncation and any temperature
+ * up to a bound.
+ *
+ * A lower temperature only helps the token that ranks first. So a token that can win at all beats
+ * every token ranked before it at the highest temperature: it is the winner there, or the winner
+ * among those before that winner, and so on up to the top. There are about 1 + ln(total weight) of
+ * them. */
+
 /* A frontier serves a dynamic temperature only if its relative error is at most this. */
 #define FRONTIER_TEMPERATURE_ERROR 1e-10
 
@@ -63,7 +82,7 @@ static struct mass digest_weigh(const struct digest *digest, double temperature)
 enum { MAX_FRONTIER = 64 };
 
 struct frontier {
-    struct ranking field; /* at the highest temperature, cut before the last token found */
+    struct ranking field; /* at the highest temperature, truncated before the last token found */
     struct draw draw;
     size_t count;
     struct contender {
@@ -119,8 +138,70 @@ static int32_t frontier_winner(struct frontier *frontier, rank_t last, double te
     return best - second < LEAST_LEAD ? NO_TOKEN : rank_candidate(winner).token;
 }
 
-/* The count, mass and entropy of many prefixes of one ranking. The distinct cuts divide it into
- * bands, and each band is weighed once for each temperature that reaches it. */
+/* The inside of a grid and of a scratch. */
+
+/* A chain whose kept set does not depend on the seed. A chain with XTC becomes two members: XTC
+ * always acts in one and never in the other. Each serves the seeds whose coin is from `coin_from`
+ * to below `coin_to`. */
+struct group_member {
+    struct grid_chain chain;
+    struct settings settings; /* its lists are the chain's */
+    double coin_from, coin_to;
+    enum stage steps[STAGE_COUNT];
+    size_t step_count, prefix;
+    size_t shared; /* how many of its steps are those of the member before it */
+};
+
+struct prefix_group {
+    const struct group_member *members;
+    const struct group_member **by_seeds; /* the same, with equal lists of seeds together */
+    size_t count;
+    struct sample_sampler *sampler; /* holds the prefix's biases and history */
+};
+
+struct grid {
+    struct group_member *members;
+    const struct group_member **by_seeds;
+    struct prefix_group *groups;
+    size_t member_count, group_count, largest;
+};
+
+/* A member's result: where it truncates its group's ranking, and at what temperature it draws. */
+struct ending {
+    rank_t last;
+    double temperature;
+    bool needs_reference;
+    struct shape_sums *sums;
+    struct shape shape;
+};
+
+/* The sums at one temperature, of the candidates after the top that have been weighed so far. */
+struct shape_sums {
+    double temperature;
+    rank_t last; /* the latest boundary of an ending at this temperature */
+    struct sum weight, moment;
+};
+
+struct grid_scratch {
+    const struct row *row;
+    struct ranking *raw; /* loaded and weighed; only copies of it are truncated */
+    uint32_t raw_count;  /* 0 until it is needed */
+
+    struct sample_workspace *workspace;
+    struct digest *digest;
+
+    /* For taking an array of logits as a row: 0, 1, 2..., and zeros for its flags and maxima. */
+    uint32_t *all_blocks;
+    void *zeros;
+
+    /* Room for a group. */
+    struct ending *endings, **order;
+    struct shape_sums *sums;
+    size_t room;
+};
+
+/* The count, mass and entropy of many prefixes of one ranking. The distinct boundaries divide it
+ * into bands, and each band is weighed once for each temperature that reaches it. */
 
 /* A digest costs about as much as weighing a long band at this many temperatures. */
 enum { LONG_BAND = 8192, MANY_TEMPERATURES = 12 };
@@ -554,8 +635,8 @@ bool grid_accept(struct grid *grid, int32_t token, struct error *error) {
     return true;
 }
 
-/* Runs a group on a row: its prefix, each member's cut, the shapes, and the draws. As in the fast
- * path, whatever is too close to call goes to the reference. */
+/* Runs a group on a row: its prefix, each member's truncation, the shapes, and the draws. As in the
+ * fast path, whatever is too close to call goes to the reference. */
 
 struct run {
     const struct prefix_group *group;

@@ -4,25 +4,6 @@
 
 #include "lib/rules.h"
 
-/* A histogram of logit - top from which the sum of the weights can be had at many temperatures.
- * Each bin holds the power sums of its logits' distances from its middle. Those give the Taylor
- * series of the exponential at any temperature. Sums are good to a relative 1e-12. */
-
-enum { DIGEST_BINS = 4096, DIGEST_TERMS = 8 };
-
-struct digest {
-    double width;
-    double powers[DIGEST_BINS][DIGEST_TERMS]; /* of distances in widths */
-};
-
-/* The frontier: the few tokens that can win one seed's draw, for any cut and any temperature up to
- * a bound.
- *
- * A lower temperature only helps the token that ranks first. So a token that can win at all beats
- * every token ranked before it at the highest temperature: it is the winner there, or the winner
- * among those before that winner, and so on up to the top. There are about 1 + ln(total weight) of
- * them. */
-
 /* What a chain leaves of a row. */
 struct shape {
     uint32_t kept;
@@ -100,67 +81,5 @@ bool grid_run(const struct grid *grid, size_t group, struct grid_scratch *scratc
 
 /* Adds a row's recorded token to every history. */
 bool grid_accept(struct grid *grid, int32_t token, struct error *error);
-
-/* The inside of a grid and of a scratch. */
-
-/* A chain whose kept set does not depend on the seed. A chain with XTC becomes two members: XTC
- * always acts in one and never in the other. Each serves the seeds whose coin is from `coin_from`
- * to below `coin_to`. */
-struct group_member {
-    struct grid_chain chain;
-    struct settings settings; /* its lists are the chain's */
-    double coin_from, coin_to;
-    enum stage steps[STAGE_COUNT];
-    size_t step_count, prefix;
-    size_t shared; /* how many of its steps are those of the member before it */
-};
-
-struct prefix_group {
-    const struct group_member *members;
-    const struct group_member **by_seeds; /* the same, with equal lists of seeds together */
-    size_t count;
-    struct sample_sampler *sampler; /* holds the prefix's biases and history */
-};
-
-struct grid {
-    struct group_member *members;
-    const struct group_member **by_seeds;
-    struct prefix_group *groups;
-    size_t member_count, group_count, largest;
-};
-
-/* A member's result: where it cuts its group's ranking, and at what temperature it draws. */
-struct ending {
-    rank_t last;
-    double temperature;
-    bool needs_reference;
-    struct shape_sums *sums;
-    struct shape shape;
-};
-
-/* The sums at one temperature, of the candidates after the top that have been weighed so far. */
-struct shape_sums {
-    double temperature;
-    rank_t last; /* the latest cut of an ending at this temperature */
-    struct sum weight, moment;
-};
-
-struct grid_scratch {
-    const struct row *row;
-    struct ranking *raw; /* loaded and weighed; only copies of it are cut */
-    uint32_t raw_count;  /* 0 until it is needed */
-
-    struct sample_workspace *workspace;
-    struct digest *digest;
-
-    /* For taking an array of logits as a row: 0, 1, 2..., and zeros for its flags and maxima. */
-    uint32_t *all_blocks;
-    void *zeros;
-
-    /* Room for a group. */
-    struct ending *endings, **order;
-    struct shape_sums *sums;
-    size_t room;
-};
 
 #endif

@@ -280,5 +280,5 @@ load sweep
     echo 1 2 >row
     contains "$(sample sweep --top-p 0.5 --top-p 0.9 row 2>&1)" 'note: --top-p 0.5 is overridden'
     same "$(swept seed -s 1 --as gemma.cpp,llama.cpp row)" ' 1'
-    refuses '--cost cannot run this setting without the flag: --top-k' sweep --as gemma.cpp --top-k 1,2 --cost top-k row
+    refuses '--cost cannot run this setting without the flag: --top-k' sweep --as gemma.cpp --top-k 1,2 --prompt-ids 1 --cost top-k row
 }
