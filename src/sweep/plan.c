@@ -168,12 +168,13 @@ static void add_chain(void) {
 /* Moves the seeds to the layout, and leaves their axis with one value, so that it is not expanded.
  * Consecutive blocks with the same seeds share them. */
 static void take_seeds(struct words *values) {
-    plan.seed_given = values && (values->count > 1 || strcmp(values->at[0], "-1") != 0);
-    size_t count = plan.seed_given ? values->count : 1;
+    bool given = values && (values->count > 1 || strcmp(values->at[0], "-1") != 0);
+    plan.seed_given = given;
+    size_t count = given ? values->count : 1;
     must(array_grow(&layout.seeds, count, &failure));
     uint64_t *seeds = layout.seeds.at + layout.seeds.count;
     *seeds = plan.system_seed;
-    for (size_t i = 0; plan.seed_given && i < count; i++)
+    for (size_t i = 0; given && i < count; i++)
         must_in_block(parse_unsigned(values->at[i], 0, UINT64_MAX, &seeds[i], &failure) ||
                           fail_in(&failure, "--seed"),
                       &request.at[plan.block]);

@@ -42,11 +42,11 @@ uint64_t shard_number(struct shard *shard, uint64_t value, uint64_t most) {
 
 static void shard_words(struct shard *shard, struct words *words, size_t count) {
     for (size_t i = 0; i < count && !shard->failed; i++) {
-        size_t length =
-            shard_number(shard, shard->reading ? 0 : strlen(words->at[i]), LONGEST_CELL);
-        if (shard->reading)
-            *array_add(words) = xcalloc(length + 1, 1);
-        shard_bytes(shard, words->at[i], length);
+        char *word = i < words->count ? words->at[i] : NULL;
+        size_t length = shard_number(shard, word ? strlen(word) : 0, LONGEST_CELL);
+        if (!word)
+            *array_add(words) = word = xcalloc(length + 1, 1);
+        shard_bytes(shard, word, length);
     }
 }
 
