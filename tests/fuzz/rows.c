@@ -20,7 +20,7 @@ struct outcome {
     enum input_status status;
 };
 
-/* What base/row.h promises of a partial row. */
+/* What lib/base.h promises of a partial row. */
 static uint64_t hash_list(const struct top_list *list, uint32_t size) {
     uint64_t hash = list->count;
     REQUIRE(list->rest_low <= list->rest_high);
@@ -58,15 +58,15 @@ static struct outcome read_rows(const struct input_options *options, size_t skip
     outcome.compressed = header && header->compressed;
     outcome.wanted = !header || strstr(FORMATS, header->compressed ? "zstd" : header->format);
     if (header && outcome.wanted && input_skip_to(input, header->first_row + skip, &error)) {
-        struct row_buffer slot = {0};
+        struct row_buffer buffer = {0};
         while (outcome.count < MAX_ROWS &&
-               (outcome.status = input_next(input, &slot, &error)) == INPUT_ROW) {
-            outcome.hashes[outcome.count++] = hash_row(&slot.row, header->vocab);
-            REQUIRE(row_buffer_intact(&slot, &error));
+               (outcome.status = input_next(input, &buffer, &error)) == INPUT_ROW) {
+            outcome.hashes[outcome.count++] = hash_row(&buffer.row, header->vocab);
+            REQUIRE(row_buffer_intact(&buffer, &error));
         }
         REQUIRE(outcome.status != INPUT_END || header->rows < 0 ||
                 (size_t)header->rows == outcome.count);
-        row_buffer_free(&slot);
+        row_buffer_free(&buffer);
     }
     REQUIRE(!outcome.wanted || outcome.status != INPUT_ERROR || *error.text);
     input_close(input);
@@ -81,6 +81,29 @@ static void compare(const struct outcome *a, const struct outcome *b, size_t fro
         REQUIRE(b->status == INPUT_END && a->count == b->count);
 }
 
+/* Every sequence keeps the promises of a row, and of its own header. */
+static void read_sequences(struct input_options options) {
+    options.split = true;
+    struct error error = {.text = ""};
+    struct row_buffer buffer = {0};
+    struct input *input = input_open(&options, &error);
+    enum input_status status = input ? INPUT_ROW : INPUT_ERROR;
+    for (unsigned count = 0; status == INPUT_ROW && count < MAX_ROWS; count++) {
+        const struct header *header = input_header(input);
+        uint64_t rows = 0;
+        while (rows < MAX_ROWS && (status = input_next(input, &buffer, &error)) == INPUT_ROW) {
+            REQUIRE(buffer.row.number == header->first_row + rows++);
+            REQUIRE(buffer.row.size == header->vocab_size);
+            (void)hash_row(&buffer.row, header->vocab);
+        }
+        REQUIRE(status != INPUT_END || header->rows < 0 || (uint64_t)header->rows == rows);
+        status = input_next_sequence(input, &error);
+    }
+    REQUIRE(status != INPUT_ERROR || *error.text);
+    row_buffer_free(&buffer);
+    input_close(input);
+}
+
 static void try_options(struct input_options options, const uint8_t *data, size_t size) {
     struct memory_file file = memory_file(data, size);
     char *path = file.path;
@@ -91,6 +114,8 @@ static void try_options(struct input_options options, const uint8_t *data, size_
         struct outcome rest = read_rows(&options, whole.count / 2);
         compare(&whole, &rest, whole.count / 2);
     }
+    if (whole.wanted)
+        read_sequences(options);
     close(file.fd);
     int ends[2];
     struct error error;
