@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Where one sequence ends and the next begins, and what the header of each says.
+# shellcheck disable=SC2016 # the variables are those of jq
 load ../common
 load dumps
 
@@ -17,7 +18,6 @@ stops_after() {
 TOPS='[.rows[][1]]'
 
 # A jq program may use these: one row whose chosen token is its text, and a chat's choice.
-# shellcheck disable=SC2016
 SERVER='def row: {token: ., logprob: -0.1} | . + {top_logprobs: [., {token: "?", logprob: -3.1}]};
     def rows: [split("")[] | row];
     def choice($index): {index: $index, logprobs: {content: rows}};'
@@ -115,7 +115,6 @@ answers() {
 
 @test "each server's own marks end a sequence and give its text" {
     local server want='[["ab","ab"],["ab","ab"]]'
-    # shellcheck disable=SC2016
     for server in \
         '("a", "b" | {content: ., stop: false, completion_probabilities: rows}), {content: "", stop: true}' \
         '("a", "b" | {response: ., done: false, logprobs: rows}), {response: "", done: true}' \
