@@ -7,7 +7,7 @@ REAL=$ROOT/data/gpt2.logits.zst
 
 setup_file() {
     cd "$BATS_FILE_TMPDIR" || return
-    sample pack "$REAL" "$REAL" "$REAL" --to-dtype f32 -o real.logits
+    sample pack "$REAL" "$REAL" "$REAL" --prompt-ids 50256 --to-dtype f32 -o real.logits
     sample pack real.logits -o real.zst
     zstd -q1 real.logits -o stock.zst
 }
