@@ -14,7 +14,9 @@ FUZZ_FORMATS_llama    = llama-debug llama-results llama-perplexity
 FUZZ_FORMATS_logprobs = top-logprobs
 FUZZ_TARGETS = native zstd text arrays llama logprobs ids vocab config
 
+# The readers are instrumented. The rest of the library is only needed to link them.
 FUZZ_OBJECTS = $(patsubst %.c,$(FUZZ)/%.o,$(filter src/lib/base.c src/dump/% src/input/%,$(SOURCES)))
+FUZZ_INPUTS  = tests/fuzz/fuzz.h $(FUZZ_OBJECTS) $(BUILD)/libcore.a
 FUZZ_LINK    = $(FUZZ_CC) $(REQUIRED) $(FUZZ_CFLAGS) -fsanitize=fuzzer -o $@ $(filter-out %.h,$^) \
                $(LDLIBS)
 # A zstd frame may ask for a window of 2 GiB, which is never touched.
@@ -29,10 +31,10 @@ $(FUZZ)/src/%.o: src/%.c
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(REQUIRED) $(FUZZ_CFLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
 
-$(patsubst %,$(FUZZ)/%.fuzzer,ids vocab config): $(FUZZ)/%.fuzzer: tests/fuzz/%.c tests/fuzz/fuzz.h $(FUZZ_OBJECTS)
+$(patsubst %,$(FUZZ)/%.fuzzer,ids vocab config): $(FUZZ)/%.fuzzer: tests/fuzz/%.c $(FUZZ_INPUTS)
 	$(FUZZ_LINK)
 
-$(FUZZ)/%.fuzzer: tests/fuzz/rows.c tests/fuzz/fuzz.h $(FUZZ_OBJECTS)
+$(FUZZ)/%.fuzzer: tests/fuzz/rows.c $(FUZZ_INPUTS)
 	$(FUZZ_LINK) -DFORMATS='"$(FUZZ_FORMATS_$*)"'
 
 $(FUZZ)/seeds: tests/fuzz/seeds.sh $(wildcard tests/dumps/*) | $(BUILD)/sample
