@@ -88,7 +88,7 @@ static const struct {
       .text = &options.cursor.prompt_ids}},
     {OPTIONS_CHAIN,
      chain,
-     {"fresh-state", 0, NULL, "start the sampler anew at a cut's first row",
+     {"fresh-state", 0, NULL, "start the sampler anew at a slice's first row",
       .on = &options.cursor.fresh_state}},
     {OPTIONS_CHAIN,
      chain,

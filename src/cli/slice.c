@@ -84,12 +84,12 @@ static void choose_history(const struct sample_sampler *sampler, uint64_t omitte
     }
     keep_last(needed);
     if (needed)
-        report_warning("the cut holds the last %" PRIu64 " of the %" PRIu64
+        report_warning("the slice holds the last %" PRIu64 " of the %" PRIu64
                        " tokens before it, which its chain needs; whoever gets the file can read "
                        "them",
                        needed, length);
     if (header.note && !dump_options.note)
-        report_note("the cut leaves out the input's note; --note stores one");
+        report_note("the slice leaves out the input's note; --note stores one");
     header.meta = header.note = NULL;
     header.model = header.model ? "" : NULL; /* it still marks a sequence of its own */
 }

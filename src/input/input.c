@@ -272,7 +272,7 @@ static bool join(struct input *input, struct error *error) {
                     "own; give each dump a run of its own");
     if (reader->header.first_row && !continues)
         reader_warn(reader, WARN_RENUMBERED,
-                    "rows cut out at %" PRIu64 " are numbered from %" PRIu64
+                    "the slice that starts at %" PRIu64 " is numbered from %" PRIu64
                     " here, so a seed draws other tokens for them; sample them by themselves",
                     reader->header.first_row, number);
     return size == reader->header.vocab_size ||

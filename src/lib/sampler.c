@@ -70,8 +70,8 @@ bool context_suffices(const struct context *context, const struct settings *sett
     for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
         has_state |= stage_info(stage)->learn && settings_stage_on(settings, stage);
     return !(context->lacks & LACKS_STATE && has_state) ||
-           fail(error, "these rows were cut from a longer run, and do not hold the state of this "
-                       "chain; use the whole dump, or --fresh-state to start it at the cut");
+           fail(error, "these rows are a slice of a longer run, and do not hold the state of this "
+                       "chain; use the whole dump, or --fresh-state to start it at the slice");
 }
 
 uint64_t chain_history_needed(const struct chain *chain, uint64_t length, uint64_t generated) {
@@ -86,8 +86,9 @@ static bool check_history(const struct chain *chain, size_t kept, struct error *
     uint64_t needed = chain_history_needed(chain, chain->omitted + kept, chain->generated);
     return needed <= kept ||
            fail(error,
-                "this chain needs %" PRIu64 " earlier tokens, and the cut holds %zu; use the whole "
-                "dump or a cut made with --keep-context, or give them to --prompt-ids",
+                "this chain needs %" PRIu64
+                " earlier tokens, and the slice holds %zu; use the whole "
+                "dump or a slice made with --keep-context, or give them to --prompt-ids",
                 needed, kept);
 }
 

@@ -82,8 +82,8 @@ REAL=$ROOT/data/gpt2.logits.zst
     same "$(cut --rows 3:4 --top-k 3)" ""
     refuses "another recorded sequence starts here" --replay cut.zst cut.zst
     same "$(facts '.[0].prompt' cut.zst)" "[]"
-    contains "$(warnings cut.zst cut.zst)" "cut out at 3 are numbered from 4 here"
-    contains "$(cat cut.zst cut.zst | warnings)" "cut out at 3 are numbered from 4 here"
+    contains "$(warnings cut.zst cut.zst)" "starts at 3 is numbered from 4 here"
+    contains "$(cat cut.zst cut.zst | warnings)" "starts at 3 is numbered from 4 here"
     contains "$(sample pack -s 42 "$REAL" -o other.zst 2>&1)" "replace all the recorded ones"
     same "$(sample pack --replay "$REAL" -o other.zst 2>&1)" ""
     same "$(cut --rows :3 --mirostat 2)" ""

@@ -132,7 +132,7 @@ header() {
 }
 
 @test "every command refuses a chain that needs more history than a cut holds" {
-    local chain=(-s 1 --frequency-penalty 1 --repeat-last-n 3) more='needs 4 earlier tokens, and the cut holds 3'
+    local chain=(-s 1 --frequency-penalty 1 --repeat-last-n 3) more='needs 4 earlier tokens, and the slice holds 3'
     sample -q "${chain[@]}" --prompt-ids 3,4 --record whole.logits rows >ids
     sample pack whole.logits --rows 5: -o cut.zst
     refuses "$more" --replay --repeat-last-n 4 cut.zst
