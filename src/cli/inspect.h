@@ -12,9 +12,10 @@ static inline bool row_has_unlisted(const struct row *row) {
     return row->list && (!row->list->count || row->list->rest_high > -INFINITY);
 }
 
-/* A reader's missing mass, or NaN where that is only its bound of 1. */
-static inline double missing_if_known(const struct row *row, double missing_mass) {
-    return row->list && row->list->count && row->list->rest_high == INFINITY ? NAN : missing_mass;
+/* The share of the mass that the row may leave out: 0 for a full row, NaN if nothing bounds it. */
+static inline double row_missing_mass(const struct row *row) {
+    const struct top_list *list = row->list;
+    return !list ? 0 : list->count && list->rest_high == INFINITY ? NAN : list->missing_mass;
 }
 
 /* The sum of exp(logit - top) over a list that is not empty. */

@@ -164,9 +164,9 @@ static struct json_writer begin_row(const struct row *row) {
     return json;
 }
 
-static void note_good_row(const struct row_buffer *buffer, struct row_facts facts) {
-    bool partial = row_has_unlisted(&buffer->row);
-    double missing_mass = missing_if_known(&buffer->row, buffer->missing_mass);
+static void note_good_row(const struct row *row, struct row_facts facts) {
+    bool partial = row_has_unlisted(row);
+    double missing_mass = row_missing_mass(row);
     widen(&info.logits, facts.least);
     widen(&info.logits, facts.top.logit);
     widen(&info.entropy, facts.entropy);
@@ -174,7 +174,7 @@ static void note_good_row(const struct row_buffer *buffer, struct row_facts fact
     widen(&info.missing_mass, missing_mass);
     if (format == TEXT)
         return;
-    struct json_writer json = begin_row(&buffer->row);
+    struct json_writer json = begin_row(row);
     if (facts.candidates)
         json_int(&json, "top", facts.top.token);
     else
@@ -204,19 +204,19 @@ static void note_bad_row(const struct row *row, const char *problem) {
     }
 }
 
-static void note_row(const struct row_buffer *buffer) {
+static void note_row(const struct row *row) {
     struct error problem;
     struct ranking *ranking = info.ranking;
-    if (buffer->row.list)
-        note_good_row(buffer, list_facts(buffer->row.list));
-    else if (ranking_load(ranking, &buffer->row, &problem))
-        note_good_row(buffer, (struct row_facts){ranking_top(ranking), least_finite(&buffer->row),
-                                                 ranking_count(ranking), ranking_entropy(ranking)});
+    if (row->list)
+        note_good_row(row, list_facts(row->list));
+    else if (ranking_load(ranking, row, &problem))
+        note_good_row(row, (struct row_facts){ranking_top(ranking), least_finite(row),
+                                              ranking_count(ranking), ranking_entropy(ranking)});
     else
-        note_bad_row(&buffer->row, problem.text);
+        note_bad_row(row, problem.text);
     if (!info.rows++)
-        info.first_row = buffer->row.number;
-    info.recorded += buffer->row.recorded != NO_TOKEN;
+        info.first_row = row->number;
+    info.recorded += row->recorded != NO_TOKEN;
 }
 
 static void print_summary(void) {
@@ -280,8 +280,8 @@ static enum status run_info(void) {
     must(info.ranking = ranking_new(header->vocab_size, options.cursor.kernel, &failure));
     (format == JSONL ? print_header_json : print_header)(header);
     cursor_seek(cursor, NULL, NULL);
-    while (cursor_next(cursor))
-        note_row(&cursor->buffer);
+    for (const struct row *row; (row = cursor_next(cursor));)
+        note_row(row);
     if (format == JSONL)
         print_summary_json(!cursor->failed);
     else

@@ -122,7 +122,7 @@ static bool work_on_row(void *unused, unsigned thread, const struct row_buffer *
         run.buffer = buffer;
     versions_add_row(run.versions, &row);
     result->number = row.number;
-    result->missing_mass = missing_if_known(&row, buffer->missing_mass);
+    result->missing_mass = row_missing_mass(&row);
     result->top_count = 0;
     result->kept_is_unknown = false;
     bool detailed = asked.format == OUTPUT_TSV || asked.format == OUTPUT_JSONL;

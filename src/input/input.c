@@ -478,7 +478,6 @@ static enum input_status read_row(struct input *input, struct row_buffer *buffer
                                .recorded = NO_TOKEN,
                                .size_unknown = input->stream.header.size_unknown};
     buffer->file = reader->name;
-    buffer->missing_mass = 0;
     reader->row_offset = source_offset(reader->source);
     source_copy_rows(reader->source, !input->mapped);
     enum input_status status = reader->format->next(reader, buffer, error);

@@ -50,8 +50,7 @@ struct input_options {
  * filled again or freed, so threads that have a buffer each may share an input under a lock. */
 struct row_buffer {
     struct row row;
-    const char *file;    /* for messages */
-    double missing_mass; /* of a partial row, else 0 */
+    const char *file; /* for messages */
     struct row_buffer_store *store;
 };
 

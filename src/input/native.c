@@ -327,7 +327,6 @@ static bool read_list(struct source *source, const struct header *part, const st
     source_take(source, count);
     if (!list)
         return false;
-    buffer->missing_mass = head->missing_mass;
     bool has_mass = head->missing_mass > 0 || head->rest_high == -INFINITY ||
                     (isnan(head->missing_mass) && head->rest_high == INFINITY);
     if (!(has_mass && is_tidy(list, head->token, part->vocab_size, seen)) &&

@@ -286,7 +286,7 @@ bool listed_fill(struct row_buffer *buffer, const struct top_list *given, int32_
     if (memory.list->recorded_logit == INFINITY)
         return fail(error, "token %d is +inf", recorded);
     row->list = lists_all(&memory, given, row->size) ? NULL : memory.list;
-    buffer->missing_mass = memory.list->missing_mass = row->list ? list_missing_mass(row->list) : 0;
+    memory.list->missing_mass = row->list ? list_missing_mass(row->list) : 0;
     return row->list || spread(buffer, memory.list, error);
 }
 
