@@ -148,8 +148,3 @@ struct piece generated_take(struct generated *text, const struct text_rules *rul
     text->taken = text->end.length - (ended ? 0 : held);
     return (struct piece){text->bytes ? text->bytes + first : "", text->taken - first};
 }
-
-void generated_free(struct generated *text) {
-    free(text->bytes);
-    *text = (struct generated){0};
-}

@@ -90,11 +90,6 @@ bool inspector_open(struct inspector *inspector, const struct settings *settings
     return true;
 }
 
-void inspector_close(struct inspector *inspector) {
-    sampler_free(inspector->sampler);
-    workspace_free(inspector->workspace);
-}
-
 struct ranking *inspector_kept(const struct inspector *inspector, size_t steps) {
     return sampler_kept(inspector->sampler, inspector->workspace, inspector->row, steps, &failure);
 }

@@ -59,7 +59,6 @@ struct inspector {
 /* False if the settings are refused. They and the context must outlive the inspector. */
 bool inspector_open(struct inspector *inspector, const struct settings *settings,
                     const struct context *context);
-void inspector_close(struct inspector *inspector);
 
 /* To ask what it would keep with other flags: the inspector, with a view from sampler_with. */
 static inline struct inspector inspector_view(const struct inspector *inspector,

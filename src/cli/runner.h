@@ -127,6 +127,5 @@ void generated_add(struct generated *text, const struct text_rules *rules, int32
 /* Removes and returns the bytes among which no stop string can begin, or all if the text has
  * `ended`. They last until the next token is added. */
 struct piece generated_take(struct generated *text, const struct text_rules *rules, bool ended);
-void generated_free(struct generated *text);
 
 #endif

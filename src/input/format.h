@@ -144,10 +144,6 @@ uint32_t reader_known_size(const struct reader *reader, uint32_t guess);
 /* For rows that bring token texts: gives the stream `names`, which are new for a new sequence. */
 bool reader_start_texts(struct reader *reader, struct error *error);
 
-static inline bool splits_batches(const struct input_options *wanted) {
-    return wanted->split && wanted->batch < 0 && !wanted->runner;
-}
-
 void header_free(struct header *header);
 
 /* For `return row_fail(...)` in `next`. */

@@ -173,7 +173,6 @@ bool batch_ids_load(struct ids *ids, size_t *length, const char *path, struct er
 #define PROMPTS_FORMATS "text|jsonl"
 enum prompts_format { PROMPTS_TEXT, PROMPTS_JSONL, PROMPTS_ANY };
 
-/* A zeroed one can be freed. */
 struct prompts {
     uint64_t count, hash; /* of the whole file */
     char *text;           /* see prompts_next */
@@ -189,6 +188,5 @@ bool prompts_open(struct prompts *prompts, const char *path, enum prompts_format
 
 /* Sets `text` to the next of those, which must exist. */
 bool prompts_next(struct prompts *prompts, struct error *error);
-void prompts_free(struct prompts *prompts);
 
 #endif

@@ -228,10 +228,3 @@ bool prompts_next(struct prompts *prompts, struct error *error) {
     return getdelim(&prompts->text, &prompts->capacity, 0, prompts->chosen) > 0 ||
            fail(error, "cannot read the prompts from a temporary file: %s", strerror(errno));
 }
-
-void prompts_free(struct prompts *prompts) {
-    if (prompts->chosen)
-        fclose(prompts->chosen);
-    free(prompts->text);
-    *prompts = (struct prompts){0};
-}

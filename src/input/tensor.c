@@ -45,6 +45,10 @@ static bool measure(struct tensor *tensor, uint64_t steps[MAX_AXES], struct erro
     return true;
 }
 
+static bool splits_batches(const struct input_options *wanted) {
+    return wanted->split && wanted->batch < 0 && !wanted->runner;
+}
+
 /* Which leading axis is the batch; -1 if none is. Of two long ones, it is never guessed. */
 static bool find_batch_axis(struct reader *reader, const struct tensor *tensor, int *axis,
                             struct error *error) {

@@ -17,6 +17,8 @@ struct sample_sampler;
 struct sampler_state;
 struct settings;
 
+enum keeping { KEPT_ABOVE, KEPT_FROM, KEPT_UP_TO };
+
 /* A flag of the chain. It is a number unless it has `parse`. */
 struct param_info {
     enum param param;
@@ -33,7 +35,7 @@ struct param_info {
     /* For explain: the value at which a candidate of the stage's input passes between kept and
      * dropped, and on which side of that it is kept. NaN if no value keeps it. */
     double (*limit)(struct ranking *input, int32_t token);
-    enum keeping { KEPT_ABOVE, KEPT_FROM, KEPT_UP_TO } keeping;
+    enum keeping keeping;
 };
 
 enum stage_place {
