@@ -96,3 +96,16 @@ as_one_text() {
         contains "$(departures frozen now)" '$ run'
     done
 }
+
+# bats test_tags=no-cli
+@test "a report for people may change, but for its verdict and exit status" {
+    local edit
+    printf '%s\n' '$ sample check' table 'ok    one' 'FAIL  two' 'exit 1' >frozen
+    printf '%s\n' '$ sample check' 'FAIL  in other words' 'exit 1' >now
+    departures frozen now >found
+    [ ! -s found ]
+    for edit in 's/FAIL/ok  /' 's/FAIL/ FAIL/' 's/exit 1/exit 2/' /exit/d; do
+        sed "$edit" frozen >now
+        contains "$(departures frozen now)" '$ sample check'
+    done
+}
