@@ -111,6 +111,11 @@ struct evidence {
     uint64_t uncompared;    /* judged rows in which the seed's token is not certain */
     struct e_process process;
     bool outbid; /* a suspect makes the tokens so much likelier that the claim fails */
+
+    /* The caller of audit_row sets these two, for the row at hand. */
+    bool seed_lost;     /* the generator's place is not known, so the seed is not compared */
+    bool unscored;      /* the token must be possible, but is no evidence of the distribution */
+    struct scores last; /* of the latest row that was judged, even if it is `unscored` */
 };
 
 enum verdict { VERDICT_OK, VERDICT_FAILED, VERDICT_CANNOT_TELL };
@@ -182,6 +187,9 @@ bool score_row(const struct inspector *inspector, const struct e_process *proces
                struct scores *scores);
 
 struct evidence *audit_evidence(struct audit *audit);
+
+/* Before the rows of each later sequence, once the inspector has its sampler. */
+void audit_start(struct audit *audit, const struct cursor *cursor);
 
 /* `version` is one that was found to give the tokens, or NULL. */
 void audit_print(struct page *page, const struct audit *audit, const struct engine *version);
