@@ -100,8 +100,7 @@ static void time_chain(const struct contest *contest, const char *line) {
     struct ids prompt = {0};
     for (uint32_t i = 0; i < PROMPT_LENGTH; i++)
         require(ids_push(&prompt, contest->rows.tokens[i % contest->rows.count], &error), &error);
-    require(flags_parse_line(&flags, line, &error) &&
-                config_build(&config, &flags, NULL, &error),
+    require(flags_parse_line(&flags, line, &error) && config_build(&config, &flags, NULL, &error),
             &error);
     struct context context = {
         .vocab_size = contest->rows.size, .prompt = &prompt, .kernel = contest->kernel};
