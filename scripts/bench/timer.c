@@ -8,7 +8,7 @@
 #include "peers.h"
 #include "rows.h"
 
-#include "cli/cli.h"
+#include "commands/commands.h"
 #include "dump/dump.h"
 #include "lib/base.h"
 #include "lib/sampler.h"
@@ -126,6 +126,8 @@ static void time_chain(const struct contest *contest, const char *line) {
 
 int main(int argc, char **argv) {
     static struct contest contest;
+    static const struct command *const commands[] = {&command_sample, NULL};
+    options.commands = commands;
     struct error error = {.text = "usage: timer ROWS DTYPE KERNEL PEER CALLS FLAGS..."};
     require(argc > 6 && dtype_parse(argv[2], &contest.dtype) &&
                 parse_unsigned(argv[5], 1, 1 << 20, &contest.calls, &error) &&
