@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Room for the name of every flag. */
 struct flag_names {
@@ -12,7 +11,6 @@ struct flag_names {
 };
 
 struct reading {
-    const char *name; /* of the file */
     struct flags flags;
     struct settings checked; /* the engine's defaults, and then those flags */
     struct words *warnings;
@@ -45,29 +43,29 @@ static bool add_flag(void *context, const char *flag, const char *value, struct 
     return param == PARAM_COUNT || settings_set(&reading->checked, param, value, error);
 }
 
-static bool add_warning(void *context, const char *text, struct error *error) {
-    const struct reading *reading = context;
-    (void)error;
-    words_append(reading->warnings, "%s: %s", reading->name, text);
-    return true;
+static void add_warning(void *context, const char *text) {
+    words_append(((struct reading *)context)->warnings, "%s", text);
 }
 
-/* The engine is that of the command line, or the file's own, or that of the earlier flags, whose
- * version stands if the file agrees with it. A sweep's list of engines names no single one, so
- * the file is then read as its own engine reads it. */
-static bool choose_engine(struct reading *reading, const char *own, const struct flags *chain,
-                          const struct flags *given, struct error *error) {
+/* The engine is that of the command line, or the files' own, or that of the earlier flags, whose
+ * version stands if the files agree with it. A sweep's list of engines names no single one, so
+ * the files are then read as their own engine reads them. */
+static const struct engine_facts *choose_engine(struct reading *reading,
+                                                const struct config_file *files, size_t count,
+                                                const struct flags *chain, const char *asked) {
     struct settings *settings = &reading->checked;
     struct error unreported;
-    const char *asked = flags_get(given, "as"), *name = asked ? asked : flags_get(chain, "as");
-    bool known = name && settings_apply(settings, "as", name, &unreported);
-    if (asked || !own || (known && strcmp(engine_bare(settings->engine)->name, own) == 0))
-        return true;
-    flags_append(&reading->flags, "as", own);
-    return settings_apply(settings, "as", own, error);
+    const char *name = asked ? asked : flags_get(chain, "as");
+    const struct engine_facts *known = name && settings_apply(settings, "as", name, &unreported)
+                                           ? engine_facts_named(settings->engine->name)
+                                           : NULL;
+    const struct engine_facts *own = config_reader(files, count, asked ? known : NULL);
+    if (!asked && own && own != known && settings_apply(settings, "as", own->name, &unreported))
+        flags_append(&reading->flags, "as", own->name);
+    return own ? own : known;
 }
 
-static bool translate(struct reading *reading, const struct config_file *file,
+static bool translate(struct reading *reading, const struct config_file *files, size_t count,
                       const struct flags *chain, const struct flags *given,
                       const struct flags *varied, struct error *error) {
     struct flag_names overridden = {""};
@@ -75,21 +73,19 @@ static bool translate(struct reading *reading, const struct config_file *file,
     struct flag_names others = overridden;
     add_names(&others, chain);
     add_names(&others, varied);
-    const char *own = config_file_engine(file);
-    if (!choose_engine(reading, own, chain, given, error))
-        return false;
-    const struct engine *engine = reading->checked.engine;
-    struct config_target target = {.engine = engine ? engine_bare(engine)->name
-                                             : own  ? own
-                                                    : "",
-                                   .others = others.text,
-                                   .overridden = overridden.text,
-                                   .samplers = flags_get(given, "samplers"),
-                                   .sampler_seq = flags_get(given, "sampler-seq"),
-                                   .context = reading,
-                                   .add = add_flag,
-                                   .warn = add_warning};
-    return config_file_flags(file, &target, error);
+    int64_t batch = options.cursor.input.batch;
+    struct config_target target = {
+        .reader = choose_engine(reading, files, count, chain, flags_get(given, "as")),
+        .choice = batch > 0 ? (uint64_t)batch : 0,
+        .others = others.text,
+        .overridden = overridden.text,
+        .samplers = flags_get(given, "samplers"),
+        .sampler_seq = flags_get(given, "sampler-seq"),
+        .context = reading,
+        .add = add_flag,
+        .warn = add_warning};
+    target.engine = reading->checked.engine;
+    return config_flags(files, count, &target, error);
 }
 
 static void replace_flags(struct flags *chain, const struct flags *newer) {
@@ -108,26 +104,29 @@ static void replace_flags(struct flags *chain, const struct flags *newer) {
 
 bool config_files_apply(struct flags *chain, const struct flags *given, const struct flags *varied,
                         struct words *warnings, struct error *error) {
+    struct {
+        struct config_file *at;
+        size_t count, capacity;
+    } files = {0};
+    struct reading reading = {.warnings = warnings};
     bool ok = true;
     for (size_t i = 0; ok && i < given->count; i++) {
         if (strcmp(given->at[i].name, "config") != 0)
             continue;
-        const char *path = given->at[i].value;
-        bool piped = strcmp(path, "-") == 0;
-        struct reading reading = {.name = piped ? "standard input" : path, .warnings = warnings};
-        struct config_file file = {0};
-        settings_init(&reading.checked);
-        struct source *source =
-            piped ? source_from_fd(STDIN_FILENO, NULL, error) : source_open(path, NULL, error);
-        ok = (source && config_file_read(&file, source, error) &&
-              translate(&reading, &file, chain, given, varied, error)) ||
-             fail_in(error, "--config: %s", reading.name);
-        replace_flags(chain, &reading.flags);
-        if (source)
-            source_close(source);
-        cJSON_Delete(file.settings);
-        settings_free(&reading.checked);
-        flags_free(&reading.flags);
+        struct config_file *file = array_add(&files);
+        *file = (struct config_file){.name = argument_name(given->at[i].value)};
+        struct source *source = source_open_argument(given->at[i].value, NULL, error);
+        ok = (source && config_file_read(file, source, error)) || fail_in(error, "%s", file->name);
+        source_close(source);
     }
-    return ok;
+    settings_init(&reading.checked);
+    ok = ok &&
+         (!files.count || translate(&reading, files.at, files.count, chain, given, varied, error));
+    replace_flags(chain, &reading.flags);
+    while (files.count)
+        config_file_free(&files.at[--files.count]);
+    free(files.at);
+    settings_free(&reading.checked);
+    flags_free(&reading.flags);
+    return ok || fail_in(error, "--config");
 }

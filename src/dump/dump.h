@@ -46,10 +46,11 @@ struct header {
     uint64_t unreplayable_from; /* the first row that this applies to */
 
     /* Of a sequence that was read. */
-    const char *file; /* for reports */
-    uint64_t place;   /* among the sequences of that file, from 0 */
-    uint64_t member;  /* which choice of an answer or member of a batch it is, or 0 */
-    char *text;       /* what a server says that it generated, or NULL */
+    const char *file;   /* for reports */
+    uint64_t place;     /* among the sequences of that file, from 0 */
+    uint64_t member;    /* which choice of an answer or member of a batch it is, or 0 */
+    const char *server; /* the engine that answered, if the answer shows it; or NULL */
+    char *text;         /* what a server says that it generated, or NULL */
 };
 
 /* The values of "layout", by `planes + 2 * top`. */

@@ -1,40 +1,41 @@
-/* Reads the keys of each kind of file that --config takes. */
+/* Tells the kinds of file that --config takes apart, and collects their keys. */
 #include "input/config.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+
+#define BLANKS " \t"
+
+bool config_part_start(struct config_part *part, enum place place, const char *engine,
+                       struct error *error) {
+    cJSON_Delete(part->keys);
+    *part = (struct config_part){place, engine_facts_named(engine), cJSON_CreateObject()};
+    return part->keys || fail_memory(error);
+}
+
+void config_file_free(struct config_file *file) {
+    for (struct config_part *part = file->parts; part < file->parts + PART_COUNT; part++) {
+        cJSON_Delete(part->keys);
+        part->keys = NULL;
+    }
+}
 
 /* A generation_config.json, a request or an answer. It is walked, so that an answer's
  * probabilities are never parsed and a seed keeps all its digits. */
 
 /* What a key says of the document that has it. */
-enum sign { IS_ANSWER, IS_OLLAMA, IS_LLAMA, IS_REQUEST, IS_TRANSFORMERS, IS_MODEL, IS_RESULT };
+#define ANSWER_SIGNS "generation_settings default_generation_settings"
+#define RESULT_SIGNS "content choices error response message meta_info generated_text"
+#define TRANSFORMERS_SIGNS                                                                         \
+    "transformers_version _from_model_config do_sample bos_token_id eos_token_id pad_token_id"
+#define FRONT_END_SIGNS                                                                            \
+    "rep_pen rep_pen_range sampler_order sampler_priority temperature_last *_openai "              \
+    "inference_params operation"
 
-static const char *const signs[] = {
-    [IS_ANSWER] = "generation_settings default_generation_settings",
-    [IS_OLLAMA] = "options",
-    [IS_LLAMA] = "samplers n_predict n_probs n_keep min_keep cache_prompt id_slot return_tokens "
-                 "post_sampling_probs",
-    [IS_REQUEST] = "prompt messages input inputs input_ids sampling_params",
-    [IS_TRANSFORMERS] = "transformers_version _from_model_config do_sample bos_token_id "
-                        "eos_token_id pad_token_id",
-    [IS_MODEL] = "architectures model_type",
-    [IS_RESULT] = "content choices error response",
-};
-
-/* The objects whose members count as the document's own. */
-static const char nests[] = "generation_settings default_generation_settings params options "
-                            "sampling_params parameters extra_body body __verbose";
-
-struct document {
-    cJSON *settings;
-    unsigned signs;
-};
-
-static bool has(const struct document *document, enum sign sign) {
-    return document->signs >> sign & 1;
-}
+/* The objects whose members count as the document's own. A batch's line has its request in `body`.
+ */
+#define WRAPPERS ANSWER_SIGNS " params body __verbose"
 
 static bool skip_value(struct json_walk *walk, char first, struct error *error) {
     if (first != '{' && first != '[') {
@@ -51,8 +52,8 @@ static bool skip_value(struct json_walk *walk, char first, struct error *error) 
     return false;
 }
 
-/* A whole number under a seed's key becomes a string. */
-static bool json_take_value(struct json_walk *walk, const char *key, cJSON *settings,
+/* A whole seed is kept as its digits. */
+static bool take_json_value(struct json_walk *walk, const char *key, cJSON *keys,
                             struct error *error) {
     char digits[24] = "";
     struct bytes view;
@@ -63,18 +64,19 @@ static bool json_take_value(struct json_walk *walk, const char *key, cJSON *sett
             break;
         digits[i] = (char)view.at[i];
     }
-    cJSON *value = json_walk_value(walk, error), *text = cJSON_CreateString(digits);
-    bool is_seed = name_in(SEED_KEYS, key) && key_number(text) == cJSON_GetNumberValue(value);
+    cJSON *value = json_walk_value(walk, error), *text = cJSON_CreateRaw(digits);
+    bool is_seed = name_in("*seed", key) && key_number(text) == cJSON_GetNumberValue(value);
     cJSON_Delete(is_seed ? value : text);
-    return (is_seed || value) ? key_set(settings, key, is_seed ? text : value, error)
+    return (is_seed || value) ? key_set(keys, key, is_seed ? text : value, error)
                               : fail_in(error, "%s", key);
 }
 
 /* After the opening brace. The walk would pass over a comment or a bare key, so each member is
- * looked at first. */
-static bool read_members(struct json_walk *walk, struct document *document, struct error *error) {
+ * looked at first. Settings are looked for in the document, and in the objects that it has. */
+static bool read_members(struct json_walk *walk, struct config_file *document,
+                         struct error *error) {
+    char prefix[JSON_KEY_SIZE + 1] = "", key[NAME_SIZE], byte;
     for (unsigned depth = walk->depth; walk->depth >= depth;) {
-        char byte;
         enum json_event event;
         if (!json_walk_peek(walk, &byte, error))
             return false;
@@ -85,242 +87,86 @@ static bool read_members(struct json_walk *walk, struct document *document, stru
                         (unsigned long long)source_offset(walk->source) + 1);
         if (!json_walk_next(walk, &event, error))
             return false;
-        if (byte == '}')
+        if (byte == '}') {
+            *prefix = 0;
             continue;
+        }
         if (event != JSON_KEY)
             return fail(error, "the JSON is not valid near \"%s\"", walk->key);
-        char key[JSON_KEY_SIZE];
-        for (size_t i = 0; i < sizeof key; i++)
-            key[i] = (char)(walk->key[i] == '-' ? '_' : tolower((unsigned char)walk->key[i]));
         if (!json_walk_peek(walk, &byte, error))
             return false;
-        for (unsigned sign = 0; sign < COUNT_OF(signs); sign++)
-            document->signs |= (unsigned)(byte != 'n' && name_in(signs[sign], key)) << sign;
-        if (!(byte == '{' && name_in(nests, key) ? json_walk_next(walk, &event, error)
-              : key_is_known(key) ? json_take_value(walk, key, document->settings, error)
-                                  : skip_value(walk, byte, error)))
+        snprintf(key, sizeof key, "%s%s", prefix, walk->key);
+        bool is_setting = key_looks_known(key), opens = byte == '{' && !is_setting && !*prefix;
+        size_t used = strlen(document->members), room = sizeof document->members - used;
+        /* "text" is SGLang's prompt, and an object in the responses API. */
+        if (!*prefix && byte != 'n' && !(opens && strcmp(key, "text") == 0) &&
+            (size_t)snprintf(document->members + used, room, " %s", key) >= room)
+            return fail(error, "its JSON has too many keys to be a request or a list of settings");
+        if (opens && !name_in(WRAPPERS, key))
+            snprintf(prefix, sizeof prefix, "%s.", walk->key);
+        if (!(opens        ? json_walk_next(walk, &event, error)
+              : is_setting ? take_json_value(walk, key, document->parts->keys, error)
+                           : skip_value(walk, byte, error)))
             return false;
     }
     return true;
 }
 
-static enum config_kind kind_of(const struct document *document) {
-    return has(document, IS_ANSWER)                                       ? CONFIG_LLAMA_ANSWER
-           : has(document, IS_OLLAMA)                                     ? CONFIG_OLLAMA
-           : has(document, IS_LLAMA)                                      ? CONFIG_LLAMA_SERVER
-           : has(document, IS_TRANSFORMERS) && !has(document, IS_REQUEST) ? CONFIG_TRANSFORMERS
-                                                                          : CONFIG_REQUEST;
-}
-
-/* A request or a generation_config.json may leave every setting at its default. */
-static bool gives_settings(const struct document *document) {
-    if (has(document, IS_RESULT) && !has(document, IS_ANSWER))
-        return false;
-    return document->settings->child || has(document, IS_REQUEST) || has(document, IS_TRANSFORMERS);
-}
-
-/* Of several documents, such as a stream's events, those with settings must agree. */
-static bool read_document(struct config_file *config, struct json_walk *walk, bool *found,
+/* Of several documents, such as a stream's events, those with settings must agree. A request or a
+ * generation_config.json may leave every setting at its default. */
+static bool keep_document(struct config_file *file, int index, struct config_file *document,
                           struct error *error) {
-    struct document document = {.settings = cJSON_CreateObject()};
-    bool ok = document.settings ? read_members(walk, &document, error) : fail_memory(error);
-    if (ok && has(&document, IS_MODEL))
-        ok = fail(error, "this is a model's config.json; give its generation_config.json");
-    if (ok && gives_settings(&document)) {
-        ok = !*found || cJSON_Compare(config->settings, document.settings, true) ||
-             fail(error, "it holds several requests or answers with different settings; keep one");
-        cJSON *earlier = config->settings;
-        *config = (struct config_file){kind_of(&document), document.settings};
-        document.settings = earlier;
-        *found = true;
-    }
-    cJSON_Delete(document.settings);
-    return ok;
-}
-
-/* A generation_config.json, a request or an answer. */
-static bool config_read_json(struct config_file *config, struct source *source,
-                             struct error *error) {
-    struct json_walk walk = {.source = source};
-    bool found = false;
-    for (enum json_event event = JSON_OPEN; event != JSON_END;)
-        if (!json_walk_next(&walk, &event, error) ||
-            (event == JSON_OPEN && walk.brackets[walk.depth - 1] == '}' &&
-             !read_document(config, &walk, &found, error)))
-            return false;
-    return found || fail(error, "its JSON has no sampling settings (the only server answers that "
-                                "have them are from llama-server's /completion)");
-}
-
-/* A command line of llama.cpp, as it is pasted from a terminal or a script. Nothing in it is
- * expanded, opened or run. */
-
-static const char *const short_flags[][2] = {{"-s", "seed"},
-                                             {"-l", "logit_bias"},
-                                             {"-j", "json_schema"},
-                                             {"-jf", "json_schema_file"},
-                                             {"-bs", "backend_sampling"}};
-
-/* Their values are free text, which may look like a flag. */
-static const char text_flags[] = "-p -sys -r --prompt --system_prompt --reverse_prompt --in_prefix "
-                                 "--in_suffix --chat_template --reasoning_budget_message";
-
-/* Flags of sample that would otherwise be passed over without a word. */
-static const char own_flags[] = "as allow ban ban_sequence no_repeat_ngram eps";
-
-struct shell {
-    const char *rest;
-    char *word;       /* room for the longest */
-    bool has_word;    /* or else a command has ended */
-    bool in_llama;    /* the words are arguments of llama.cpp */
-    bool has_program; /* some command has named it */
-    bool has_begun;   /* the command has had a word, other than a prompt sign */
-};
-
-/* The length of a line continuation of sh, cmd or PowerShell at `text`, or 0. */
-static size_t continuation(const char *text) {
-    size_t length = *text && strchr("\\^`", *text) ? 1 + strspn(text + 1, " \t") : 0;
-    return length && text[length] == '\n' ? length + 1 : 0;
-}
-
-/* The semicolons of an unquoted --samplers, and the & of 2>&1, do not end a command. */
-static bool ends_command(const char *text) {
-    return *text == '\n' || *text == '|' || (*text == '&' && !isdigit((unsigned char)text[1])) ||
-           (*text == ';' && (!text[1] || isspace((unsigned char)text[1])));
-}
-
-/* Copies what is between quotes. In $'...' the escapes stay, since a breaker's flag reads them. */
-static bool take_quoted(struct shell *shell, char **end, bool has_escapes, struct error *error) {
-    char quote = *shell->rest++;
-    for (; *shell->rest != quote; shell->rest++) {
-        const char *at = shell->rest;
-        if (!*at)
-            return fail(error, "a quote is not closed");
-        if (*at == '\\' && at[1] && has_escapes)
-            *(*end)++ = *shell->rest++;
-        else if (*at == '\\' && at[1] && quote == '"' && strchr("\"\\$`", at[1]))
-            shell->rest++;
-        *(*end)++ = *shell->rest;
-    }
-    shell->rest++;
+    const char *members = document->members;
+    struct config_part *part = document->parts, earlier = file->parts[index];
+    bool is_request = config_is_request(document);
+    if (names_meet("architectures model_type", members))
+        return fail(error, "this is a model's config.json; give its generation_config.json");
+    if (names_meet(ANSWER_SIGNS, members))
+        *part = (struct config_part){IN_ANSWER, engine_facts_named("llama.cpp"), part->keys};
+    else if (names_meet(RESULT_SIGNS, members))
+        return true;
+    else if (!is_request && names_meet(FRONT_END_SIGNS, members))
+        return fail(error, "this is a preset of a front end, which makes another request of it for "
+                           "each server; give that request");
+    else if (!is_request && names_meet(TRANSFORMERS_SIGNS, members))
+        part->place = IN_GENERATION_CONFIG;
+    else if (!is_request && !part->keys->child)
+        return true;
+    if (earlier.keys && !cJSON_Compare(earlier.keys, part->keys, true))
+        return fail(error,
+                    "it holds several requests or answers with different settings; keep one");
+    file->parts[index] = *part;
+    *part = earlier;
+    if (index == PART_BODY)
+        memcpy(file->members, members, sizeof file->members);
     return true;
 }
 
-/* A > is a redirection or the prompt of a continued line; either way it only parts two words. */
-static bool next_word(struct shell *shell, struct error *error) {
-    char *end = shell->word;
-    for (shell->has_word = false; *shell->rest && !ends_command(shell->rest);) {
-        const char *at = shell->rest;
-        bool has_escapes = at[0] == '$' && at[1] == '\'';
-        if (continuation(at)) {
-            shell->rest += continuation(at);
-        } else if (strchr(" \t<>", *at)) {
-            if (shell->has_word)
-                break;
-            shell->rest++;
-        } else if (*at == '#' && !shell->has_word) {
-            shell->rest += strcspn(at, "\n");
-        } else if (has_escapes || *at == '\'' || *at == '"') {
-            shell->has_word = true;
-            shell->rest += has_escapes;
-            if (!take_quoted(shell, &end, has_escapes, error))
-                return false;
-        } else {
-            shell->has_word = true;
-            shell->rest += *at == '\\' && at[1];
-            *end++ = *shell->rest++;
-        }
-    }
-    *end = 0;
-    return true;
-}
-
-static bool names_program(const char *word, enum config_kind *kind) {
-    const char *name = strrchr(word, '/') ? strrchr(word, '/') + 1 : word;
-    bool is_image = strstr(name, "llama.cpp:");
-    if (strstr(name, "llama-server") || (is_image && strstr(name, ":server")) ||
-        (name != word && name_in("server server.exe", name)))
-        *kind = CONFIG_LLAMA_SERVER;
-    else if (strstr(name, "llama-completion") || strstr(name, "llama-cli") || is_image ||
-             (name != word && name_in("main main.exe", name)))
-        *kind = CONFIG_LLAMA_COMPLETION;
-    else
-        return false;
-    return true;
-}
-
-static bool set_value(cJSON *settings, const char *key, const char *value, struct error *error) {
-    if (strcmp(key, "samplers") == 0)
-        cJSON_DeleteItemFromObjectCaseSensitive(settings, key);
-    return name_in("samplers logit_bias dry_sequence_breaker", key)
-               ? key_append(settings, key, value, error)
-               : key_set(settings, key, cJSON_CreateString(value), error);
-}
-
-/* Other flags are passed over, and so are their values, which do not look like flags. */
-static bool read_flag(struct shell *shell, cJSON *settings, struct error *error) {
-    char flag[48] = "";
-    const char *word = shell->word, *key = "";
-    size_t length = strcspn(word, "=");
-    if (!strncmp(word, "\xE2\x80\x93", 3) || !strncmp(word, "\xE2\x80\x94", 3))
-        return fail(error, "'%.40s' starts with a typographic dash; write --", word);
-    for (size_t i = 0; i < length && length < sizeof flag; i++)
-        flag[i] = (char)(i > 1 && word[i] == '-' ? '_' : tolower((unsigned char)word[i]));
-    if (!strncmp(flag, "--", 2))
-        key = flag + 2;
-    for (size_t i = 0; i < COUNT_OF(short_flags); i++)
-        key = strcmp(word, short_flags[i][0]) == 0 ? short_flags[i][1] : key;
-    if (name_in(own_flags, key))
-        return fail(error, "%.*s is a flag of sample, not of llama.cpp", (int)length, word);
-    if (name_in("ignore_eos backend_sampling", key))
-        return key_set(settings, key, cJSON_CreateTrue(), error);
-    if (!key_is_known(key))
-        return word[length] || !name_in(text_flags, flag) || next_word(shell, error);
-    if (word[length])
-        return set_value(settings, key, word + length + 1, error);
-    return next_word(shell, error) &&
-           (shell->has_word ? set_value(settings, key, shell->word, error)
-                            : fail(error, "%s: the flag has no value", key));
-}
-
-/* Before the program's name come a prompt, variables and wrappers such as `docker run`. A line that
- * starts with a flag is taken for more arguments. */
-static bool read_word(struct shell *shell, struct config_file *config, bool *found,
+static bool read_json(struct config_file *file, int index, struct source *source, bool only_first,
                       struct error *error) {
-    static const char top_k[] = "LLAMA_ARG_TOP_K=";
-    const char *word = shell->word;
-    if (!strncmp(word, top_k, strlen(top_k)) && !json_get(config->settings, "top_k"))
-        return set_value(config->settings, "top_k", word + strlen(top_k), error);
-    bool is_flag = word[0] == '-' && isalpha((unsigned char)word[1 + (word[1] == '-')]);
-    shell->in_llama |= is_flag && !shell->has_begun;
-    shell->has_begun |= !name_in("$ %", word);
-    if (shell->in_llama) {
-        bool ok = read_flag(shell, config->settings, error);
-        *found |= !ok || (shell->has_program ? is_flag : config->settings->child != NULL);
-        return ok;
+    struct json_walk walk = {.source = source};
+    for (enum json_event event = JSON_OPEN; event != JSON_END;) {
+        if (!json_walk_next(&walk, &event, error))
+            return false;
+        if (event != JSON_OPEN || walk.brackets[walk.depth - 1] != '}')
+            continue;
+        struct config_file document = {0};
+        bool ok = config_part_start(document.parts, IN_REQUEST, NULL, error) &&
+                  read_members(&walk, &document, error) &&
+                  keep_document(file, index, &document, error);
+        config_file_free(&document);
+        if (!ok || only_first)
+            return ok;
     }
-    shell->has_program |= shell->in_llama = names_program(word, &config->kind);
-    return !shell->in_llama || !*found || !config->settings->child ||
-           fail(error, "it holds several commands of llama.cpp; keep one");
+    return true;
 }
 
-/* `*found` says whether the text has a command of llama.cpp at all. */
-static bool config_read_llama_command(struct config_file *config, const char *text, bool *found,
-                                      struct error *error) {
-    struct shell shell = {.rest = text, .word = calloc(strlen(text) + 1, 1)};
-    bool ok = shell.word || fail_memory(error);
-    config->kind = CONFIG_LLAMA_COMPLETION;
-    while (ok && *shell.rest) {
-        ok = next_word(&shell, error) &&
-             (!shell.has_word || read_word(&shell, config, found, error));
-        if (ok && !shell.has_word && *shell.rest) {
-            shell.rest++;
-            shell.in_llama = shell.has_begun = false;
-        }
-    }
-    free(shell.word);
-    /* Text that is no command at all may well have a lone quote. */
-    return ok || (!*found && !error_is_memory(error));
+bool config_read_document(struct config_file *file, int part, const char *text,
+                          struct error *error) {
+    struct source *source = source_from_text(text, error);
+    bool ok = source && read_json(file, part, source, true, error);
+    source_close(source);
+    return ok;
 }
 
 /* A log of llama.cpp: its lines `sampler seed:` and `sampler chain:`, and the lines of KEY = VALUE
@@ -336,7 +182,7 @@ static bool set_once(cJSON *settings, const char *key, cJSON *value, struct erro
     if (!earlier || !value || cJSON_Compare(earlier, value, true))
         return key_set(settings, key, value, error);
     cJSON_Delete(value);
-    return fail(error, "it holds several runs, which differ in %s; keep one", key);
+    return fail(error, "it holds several runs or requests, which differ in %s; keep one", key);
 }
 
 /* A line may start with a time or another prefix. */
@@ -380,10 +226,11 @@ static char *after(char *line, const char *label) {
     return found ? found + strlen(label) + strspn(found + strlen(label), " \t") : NULL;
 }
 
-static bool config_read_llama_log(struct config_file *config, char *text, struct error *error) {
-    cJSON *settings = config->settings;
+static bool read_llama_log(struct config_part *part, char *text, struct error *error) {
+    if (!config_part_start(part, IN_LOG, "llama.cpp", error))
+        return false;
+    cJSON *settings = part->keys;
     bool is_recent = strstr(text, "adaptive_target = "), in_block = false, ok = true;
-    config->kind = CONFIG_LLAMA_COMPLETION;
     for (char *line, *rest; ok && (line = strsep(&text, "\n"));) {
         if ((rest = after(line, "sampler seed:"))) {
             ok = set_once(settings, "seed", cJSON_CreateString(strsep(&rest, " \t")), error);
@@ -402,8 +249,6 @@ static bool config_read_llama_log(struct config_file *config, char *text, struct
 
 /* An ollama Modelfile, or the lines of `ollama show --parameters`, which lack the word PARAMETER.
  */
-
-#define BLANKS " \t"
 
 static const char instructions[] =
     "from license template system adapter draft renderer parser parameter message requires";
@@ -443,7 +288,7 @@ static bool is_modelfile(const char *text) {
 
 /* A value that starts with one quote or three runs on to a line that ends with the same. Returns
  * where it ends, without quotes and blanks, or NULL if it does not. */
-static const char *modelfile_take_value(const char **text, const char **start) {
+static const char *take_value(const char **text, const char **start) {
     size_t quotes = !strncmp(*text, "\"\"\"", 3) ? 3 : **text == '"';
     *start = *text += quotes;
     for (;; ++*text) {
@@ -457,8 +302,9 @@ static const char *modelfile_take_value(const char **text, const char **start) {
     }
 }
 
-static bool config_read_modelfile(struct config_file *config, char *text, struct error *error) {
-    config->kind = CONFIG_OLLAMA;
+static bool read_modelfile(struct config_part *part, char *text, struct error *error) {
+    if (!config_part_start(part, IN_MODEL_SETTINGS, "ollama", error))
+        return false;
     for (const char *rest = text; *(rest = skip_comments(rest));) {
         struct name name = take_name(&rest);
         if (!name_in(instructions, name.text) && !is_parameter(name.text))
@@ -469,7 +315,7 @@ static bool config_read_modelfile(struct config_file *config, char *text, struct
         if (is_set && !is_parameter(name.text) &&
             !name_in("low_vram f16_kv logits_all vocab_only use_mlock numa", name.text))
             return fail(error, "ollama has no parameter '%s'", name.text);
-        const char *start, *end = modelfile_take_value(&rest, &start);
+        const char *start, *end = take_value(&rest, &start);
         if (!end)
             return fail(error, "%s: a quote is not closed", name.text);
         if (!is_set || !key_is_known(name.text))
@@ -478,13 +324,130 @@ static bool config_read_modelfile(struct config_file *config, char *text, struct
         text[end - text] = 0;
         cJSON *value = cJSON_CreateString(start);
         text[end - text] = after;
-        if (!key_set(config->settings, name.text, value, error))
+        if (!key_set(part->keys, name.text, value, error))
             return false;
     }
     return true;
 }
 
-/* Tells the kinds of file apart, by their content. */
+/* The line that has only this heading and blanks, from its end on; or NULL. */
+static char *after_heading(char *text, const char *heading) {
+    for (char *line = text; line; line = strchr(line, '\n')) {
+        line += strspn(line, BLANKS "\n");
+        char *end = line + strlen(heading);
+        if (!strncmp(line, heading, strlen(heading)) && strchr("\n", end[strspn(end, BLANKS)]))
+            return end + strspn(end, BLANKS);
+    }
+    return NULL;
+}
+
+/* The lines under "Parameters" in plain `ollama show`, or NULL if the text is something else. */
+static char *shown_parameters(char *text) {
+    char *start = after_heading(text, "Parameters"), *end = start;
+    if (!start)
+        return after_heading(text, "Model") && strstr(text, " architecture ") ? strchr(text, 0)
+                                                                              : NULL;
+    while (*end && !strchr("\n", end[1 + strspn(end + 1, BLANKS)]))
+        end += 1 + strcspn(end + 1, "\n");
+    *end = 0;
+    return start;
+}
+
+/* A log of vLLM: SamplingParams(KEY=VALUE, ...) for each request, or else the dict of defaults that
+ * it takes from the model. */
+
+#define VLLM_REQUEST "SamplingParams("
+#define VLLM_DEFAULTS "sampling parameters have been overridden by"
+
+/* Where a value of Python ends: at a comma or a bracket that is not its own. */
+static char *python_value_end(char *at) {
+    char quote = 0;
+    for (size_t depth = 0; *at && (quote || depth || !strchr(",)}", *at)); at++) {
+        if (quote && *at == '\\' && at[1])
+            at++;
+        else if (*at == quote || (!quote && strchr("'\"", *at)))
+            quote = (char)(quote ? 0 : *at);
+        else if (!quote)
+            depth += (size_t)(strchr("([{", *at) != NULL) - (depth && strchr(")]}", *at));
+    }
+    return at;
+}
+
+static cJSON *python_value(const char *text) {
+    cJSON *list = strchr("[{", *text) ? cJSON_Parse(text) : NULL;
+    return list                          ? list
+           : name_in("None", text)       ? cJSON_CreateNull()
+           : name_in("True False", text) ? cJSON_CreateBool(*text == 'T')
+                                         : cJSON_CreateString(text);
+}
+
+static bool read_vllm_log(struct config_part *part, char *text, struct error *error) {
+    const char *label = strstr(text, VLLM_REQUEST) ? VLLM_REQUEST : VLLM_DEFAULTS;
+    if (!config_part_start(part, IN_LOG, "vllm", error))
+        return false;
+    while ((text = strstr(text, label))) {
+        text += strcspn(text, "({");
+        for (char last = *text; last != ')' && last != '}';) {
+            char *key = text + (last != 0), *end = python_value_end(key);
+            if (!(last = *end))
+                return fail(error, "its list of sampling parameters is cut off");
+            *end = 0;
+            key += strspn(key, BLANKS "\n'");
+            char *value = key + strcspn(key, BLANKS "=:'"), *key_end = value;
+            value += strspn(value, BLANKS "=:'");
+            value[strcspn(value, "\n")] = *key_end = 0;
+            if (key_looks_known(key) && !set_once(part->keys, key, python_value(value), error))
+                return false;
+            *(text = end) = last;
+        }
+    }
+    return true;
+}
+
+/* llama.cpp's presets: an ini file of flags, in which [*] is for every model. */
+
+static bool is_ini(const char *text) {
+    while (*(text = skip_comments(text)) == ';' || !strncmp(text, "version", 7))
+        text += strcspn(text, "\n");
+    const char *end = text + strcspn(text, "]\n");
+    return *text == '[' && *end == ']' && strchr(";#\n", end[1 + strspn(end + 1, BLANKS)]) &&
+           strchr(end, '=');
+}
+
+static char *trim(char *text) {
+    char *end = strchr(text += strspn(text, BLANKS), 0);
+    while (end > text && strchr(BLANKS, end[-1]))
+        *--end = 0;
+    return text;
+}
+
+/* The keys of [*] go where a model's will replace them. The models must agree. */
+static bool read_ini(struct config_file *file, char *text, struct error *error) {
+    struct config_part *all = &file->parts[PART_COMMAND], *model = &file->parts[PART_BODY];
+    struct config_part section = {0}, *part = all;
+    bool ok = config_part_start(all, IN_MODEL_SETTINGS, "llama.cpp", error);
+    for (char *line = text; ok && line;) {
+        char *value = line = strsep(&text, "\n");
+        char *key = line ? trim(strsep(&value, "=")) : NULL;
+        if (key && *key != '[') {
+            ok = !value || strchr(";#", *key) ||
+                 config_take_flag(part, key, trim(strsep(&value, ";#")), error);
+            continue;
+        }
+        if (part == &section && !model->keys) {
+            *model = section;
+            section.keys = NULL;
+        } else if (part == &section && !cJSON_Compare(model->keys, section.keys, true)) {
+            ok = fail(error, "it holds several models with different settings; keep one");
+        }
+        part = !key || !strncmp(key, "[*]", 3) ? all : &section;
+        ok = ok && config_part_start(&section, IN_MODEL_SETTINGS, "llama.cpp", error);
+    }
+    cJSON_Delete(section.keys);
+    return ok;
+}
+
+/* The kinds of file, told by their content. */
 
 /* An answer with probabilities can be this long. */
 enum { LARGEST_FILE_MIB = 64 };
@@ -544,39 +507,47 @@ static bool is_json(struct bytes text, size_t at) {
     return begins(text, at, "{") || begins(text, at, "data:") || begins(text, at, "HTTP/");
 }
 
-static bool read_text(struct config_file *config, char *text, struct error *error) {
-    text += strspn(text, " \t\n");
+static bool read_text(struct config_file *file, char *text, struct error *error) {
+    struct config_part *body = &file->parts[PART_BODY];
+    text += strspn(text, BLANKS "\n");
     if (!*text)
         return fail(error, "it is empty");
-    if (is_modelfile(text))
-        return config_read_modelfile(config, text, error);
+    const char *show = strstr(text, "ollama show");
+    char *shown = strchr(text, '\n');
+    shown = show && shown > show && *text != '#' ? shown : text;
+    if (is_modelfile(shown) || (shown = shown_parameters(shown)))
+        return read_modelfile(body, shown, error);
     if (is_llama_log(text))
-        return config_read_llama_log(config, text, error);
+        return read_llama_log(body, text, error);
+    if (strstr(text, VLLM_REQUEST) || strstr(text, VLLM_DEFAULTS))
+        return read_vllm_log(body, text, error);
+    if (is_ini(text))
+        return read_ini(file, text, error);
     bool found = false;
     /* A first # starts a comment, or else it is root's prompt. */
-    if (!config_read_llama_command(config, text, &found, error) ||
-        (!found && *text == '#' && !config_read_llama_command(config, text + 1, &found, error)))
+    if (!config_read_commands(file, text, &found, error) ||
+        (!found && *text == '#' && !config_read_commands(file, text + 1, &found, error)))
         return false;
-    return found || fail(error, "this is not JSON, a Modelfile, a llama.cpp command, or a log with "
-                                "`sampler params`; see sample-config(5)");
+    return found || fail(error, "this is not JSON, nor an engine's command, log or file of "
+                                "settings; see sample-config(5)");
 }
 
-bool config_file_read(struct config_file *config, struct source *source, struct error *error) {
+bool config_file_read(struct config_file *file, struct source *source, struct error *error) {
     struct bytes all;
-    *config = (struct config_file){0};
     if (!source_peek_all(source, LARGEST_FILE_MIB, true, &all, error))
         return false;
-    if (!(config->settings = cJSON_CreateObject()))
-        return fail_memory(error);
     source_take(source, all.count - past_mark(all).count);
     all = past_mark(all);
     size_t start = content_start(all);
     if (is_json(all, start)) {
         source_take(source, start);
-        return config_read_json(config, source, error);
+        return read_json(file, PART_BODY, source, false, error) &&
+               (file->parts[PART_BODY].keys ||
+                fail(error, "its JSON has no sampling settings (the only server answers that have "
+                            "them are from llama-server's /completion)"));
     }
     char *text = plain_text(all);
-    bool ok = text ? read_text(config, text, error) : fail_memory(error);
+    bool ok = text ? read_text(file, text, error) : fail_memory(error);
     free(text);
     return ok;
 }

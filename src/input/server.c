@@ -71,7 +71,7 @@ static void measure_row(struct server_lists *lists, struct server_tokens *tokens
 }
 
 static bool is_after_chain(const struct server_tokens *tokens, const struct server_row *row) {
-    return row->shape->after_chain || (row->list.count && tokens->at[row->list.first].from_prob);
+    return row->after_chain || (row->list.count && tokens->at[row->list.first].from_prob);
 }
 
 /* The size of the vocabulary if the row lists all of it, else 0. */
@@ -130,6 +130,9 @@ static bool record_chosen(const struct server_lists *lists, const struct server_
     float *logit = &draft->list.recorded_logit;
     const struct server_token *chosen = &tokens->at[row->chosen];
     size_t place = find_chosen(tokens, row);
+    /* An invented id could be that of a listed token. */
+    if (place == NO_ENTRY && chosen->id == NO_TOKEN && tokens->any_id && chosen->has_text)
+        return true;
     /* One that has an id is named even if it is listed, since only it may have a text. */
     if (place != NO_ENTRY && chosen->id == NO_TOKEN)
         *recorded = draft->ids[place];
@@ -198,14 +201,15 @@ static bool server_flags(const cJSON *settings, struct header *header, struct er
         cJSON_IsTrue(json_get(settings, "post_sampling_probs")))
         return true;
     struct flag_list list = {.header = header};
-    struct config_file config = {CONFIG_LLAMA_ANSWER, (cJSON *)settings};
-    struct config_target target = {.engine = "llama.cpp",
+    struct config_target target = {.reader = engine_facts_named("llama.cpp"),
                                    .others = "",
                                    .overridden = "",
                                    .for_header = true,
                                    .context = &list,
                                    .add = add_flag};
-    if (add_flag(&list, "as", target.engine, error) && config_file_flags(&config, &target, error))
+    struct config_file file = {"the answer",
+                               .parts[PART_BODY] = {IN_ANSWER, target.reader, (cJSON *)settings}};
+    if (add_flag(&list, "as", target.reader->name, error) && config_flags(&file, 1, &target, error))
         return true;
     /* The rows can be read without the flags. */
     while (header->arg_count)
@@ -223,8 +227,9 @@ enum { MOST_OPEN = 4096 };
 
 /* One sequence, and where its rows are. */
 struct completion {
-    struct header header; /* what the server says of it; `member` is its choice */
-    char *id;             /* the server's name for it, or "" */
+    struct header header;              /* what the server says of it; `member` is its choice */
+    const struct engine_facts *server; /* or NULL */
+    char *id;                          /* the server's name for it, or "" */
     struct chars text;
     struct {
         uint64_t *at;
@@ -397,6 +402,11 @@ static uint64_t count_repeats(struct logprobs *self) {
     return self->streamed_rows > start ? self->streamed_rows - start : 0;
 }
 
+/* A part that is read by itself may lack the signs that the survey saw. */
+static const struct engine_facts *server_of(const struct logprobs *self) {
+    return self->survey ? self->completion.server : self->answer.server;
+}
+
 /* Leaves the answer with only the new rows of the wanted completion. */
 static bool select_rows(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
@@ -418,6 +428,11 @@ static bool select_rows(struct reader *reader, struct error *error) {
                 error, "holds several completions; choose one with --batch 0, --batch 1 and so on");
         if (!is_wanted_row(reader, &row) || seen++ < repeats)
             continue;
+        const struct engine_facts *server = server_of(self);
+        row.after_chain =
+            row.shape->after_chain || (server && server->logprobs == LOGPROBS_AFTER_CHAIN);
+        if (server && server->hides_token && row.list.count)
+            row.chosen = NO_ENTRY;
         measure_row(&self->lists, &answer->tokens, &row);
         answer->rows.at[answer->rows.count++] = row;
         self->answer_rows++;
@@ -564,6 +579,8 @@ static bool note_part(struct reader *reader, const struct server_part *part, con
     if (!completion)
         return true;
     completion->ended = is_last_part(part, id);
+    if (!completion->server)
+        completion->server = ((struct logprobs *)reader->state)->survey->answer.server;
     if (!news)
         return true;
     struct header *header = &completion->header;
@@ -672,9 +689,20 @@ static bool describe_rows(struct reader *reader, struct error *error) {
             return fail(error, "its prompt holds the id %d, which its %u logits lack",
                         header->prompt.at[i], header->vocab_size);
     /* Rows carry `after_chain`, so reports allow for it. Nothing allows for a temperature. */
-    if (row->shape->warning)
-        (row->shape->after_chain ? reader_note : reader_warn)(reader, WARN_AFTER_CHAIN, "%s",
-                                                              row->shape->warning);
+    const struct engine_facts *server = server_of(self);
+    header->server = server ? server->name : NULL;
+    if (row->after_chain)
+        reader_note(reader, WARN_AFTER_CHAIN,
+                    "%s%s the rows have been through the server's chain already",
+                    row->shape->after_chain ? "" : "with ",
+                    row->shape->after_chain ? row->shape->after_chain : server->title);
+    else if (server && server->logprobs == LOGPROBS_AFTER_TEMPERATURE)
+        reader_warn(reader, WARN_AFTER_CHAIN,
+                    "%s's rows have its temperature in them already, unless %s", server->title,
+                    server->logprobs_unless);
+    else if (server && server->logprobs == LOGPROBS_AFTER_PENALTIES)
+        reader_note(reader, WARN_AFTER_CHAIN, "%s's rows have its biases and penalties in them%s",
+                    server->title, server->hides_token ? ", and do not say which token it drew" : "");
     return true;
 }
 

@@ -2,6 +2,7 @@
 #ifndef INPUT_SERVER_H
 #define INPUT_SERVER_H
 
+#include "input/engine_facts.h"
 #include "input/format.h"
 
 /* An object that has the key `lists` holds rows. If that is a list of tokens, the object is one
@@ -10,11 +11,10 @@
 struct server_shape {
     const char *lists, *chosen;
     const char *chosen_values; /* a third array, if `chosen` has only texts */
-    const char *warning;       /* what the server has done to the values, or NULL */
-    bool after_chain;
-    bool omits_zeros;   /* a value or an id of 0 is left out, as protobuf does */
-    bool index_is_step; /* "index" counts tokens, not completions */
-    bool cumulative;    /* an event may repeat the rows before it, and a batch is a bare array */
+    const char *after_chain;   /* if these lists alone are, a phrase that says when; or NULL */
+    bool omits_zeros;          /* a value or an id of 0 is left out, as protobuf does */
+    bool index_is_step;        /* "index" counts tokens, not completions */
+    bool cumulative; /* an event may repeat the rows before it, and a batch is a bare array */
 };
 
 struct chars {
@@ -62,10 +62,11 @@ struct index_range {
 struct server_row {
     const struct server_shape *shape;
     struct index_range list;
-    size_t chosen;  /* or NO_ENTRY */
-    int64_t choice; /* which of several completions it is part of */
-    bool verbose;   /* it is in llama-server's "__verbose" */
-    bool nested;    /* its completion has an object of its own, inside the outermost one */
+    size_t chosen;    /* or NO_ENTRY */
+    int64_t choice;   /* which of several completions it is part of */
+    bool after_chain; /* set once the row is selected */
+    bool verbose;     /* it is in llama-server's "__verbose" */
+    bool nested;      /* its completion has an object of its own, inside the outermost one */
 };
 
 /* The object that has one completion's share of an answer: a choice, or the outermost object. It
@@ -108,8 +109,9 @@ struct server_answer {
     } rows;
     /* The outermost object's members that matter, with those of "meta_info" and "response". */
     const cJSON *fields;
-    unsigned root; /* that object's level */
-    bool open;     /* more of this answer is to come */
+    const struct engine_facts *server; /* if the answer has shown whose it is */
+    unsigned root;                     /* that object's level */
+    bool open;                         /* more of this answer is to come */
 
     bool wants_parts;
     struct {

@@ -3,30 +3,21 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define AFTER_CHAIN "the rows have been through the server's chain already"
 
 static const struct server_shape shapes[] = {
     /* OpenAI's chat, responses and older completions APIs, as llama-server, vLLM, SGLang, TGI and
      * Ollama copy them; llama-server's /completion; vLLM's generate. */
     {.lists = "top_logprobs", .chosen = "tokens", .chosen_values = "token_logprobs"},
     /* llama-server, and the same until December 2024. */
-    {.lists = "top_probs", .after_chain = true, .warning = "with post_sampling_probs " AFTER_CHAIN},
-    {.lists = "probs", .after_chain = true, .warning = "in this older format " AFTER_CHAIN},
+    {.lists = "top_probs", .after_chain = "with post_sampling_probs"},
+    {.lists = "probs", .after_chain = "in this older format"},
     /* SGLang's /generate. */
-    {.lists = "output_top_logprobs",
-     .chosen = "output_token_logprobs",
-     .cumulative = true,
-     .warning = "SGLang's rows have its temperature in them already, unless it was 0 or the server "
-                "ran with SGLANG_RETURN_ORIGINAL_LOGPROB"},
+    {.lists = "output_top_logprobs", .chosen = "output_token_logprobs", .cumulative = true},
     /* TGI's /generate and /generate_stream. */
-    {.lists = "top_tokens",
-     .chosen = "tokens",
-     .index_is_step = true,
-     .after_chain = true,
-     .warning = "with TGI " AFTER_CHAIN},
+    {.lists = "top_tokens", .chosen = "tokens", .index_is_step = true},
     /* Gemini, as it is sent and as its Python library saves it. */
     {.lists = "topCandidates", .chosen = "chosenCandidates", .omits_zeros = true},
     {.lists = "top_candidates", .chosen = "chosen_candidates", .omits_zeros = true},
@@ -77,12 +68,16 @@ static struct server_entry server_entry(const cJSON *item) {
     if (!cJSON_IsObject(item))
         return (struct server_entry){.text = cJSON_GetStringValue(item),
                                      .log_prob = cJSON_IsNumber(item) ? item : NULL};
-    return (struct server_entry){.id = json_any(item, STRINGS(ID_KEYS)),
-                                 .text = cJSON_GetStringValue(json_any(item, STRINGS(TEXT_KEYS))),
-                                 .bytes = json_items(item, "bytes"),
-                                 .log_prob = json_any(item, STRINGS(VALUE_KEYS)),
-                                 .prob = json_get(item, "prob"),
-                                 .rank = json_get(item, "rank")};
+    /* mistral.rs lists an id under "token", and its text under "bytes". */
+    bool swapped = cJSON_IsNumber(json_get(item, "token")) && json_any(item, STRINGS(VALUE_KEYS));
+    return (struct server_entry){
+        .id = swapped ? json_get(item, "token") : json_any(item, STRINGS(ID_KEYS)),
+        .text = cJSON_GetStringValue(swapped ? json_get(item, "bytes")
+                                             : json_any(item, STRINGS(TEXT_KEYS))),
+        .bytes = json_items(item, "bytes"),
+        .log_prob = json_any(item, STRINGS(VALUE_KEYS)),
+        .prob = json_get(item, "prob"),
+        .rank = json_get(item, "rank")};
 }
 
 /* Whether `item` is one token, and not a row's list of them.
@@ -319,12 +314,32 @@ static bool add_field(struct answer_level *level, const char *key, cJSON *value,
     return known || fail_memory(error);
 }
 
+/* Takes the value only of "system_fingerprint". The keys of a row are many, and are no signs. */
+static bool note_server(struct server_answer *answer, char byte, struct error *error) {
+    const char *key = answer->walk.key;
+    char sign[NAME_SIZE];
+    if (answer->server || answer->walk.depth > answer->root + 3)
+        return true;
+    cJSON *value = NULL;
+    if (byte == '"' && is(key, "system_fingerprint") &&
+        !(value = json_walk_value(&answer->walk, error)))
+        return false;
+    snprintf(sign, sizeof sign, "%s%s%s", key, value ? "=" : "", value ? value->valuestring : "");
+    answer->server = engine_of_answer(sign);
+    cJSON_Delete(value);
+    return true;
+}
+
 static bool on_key(struct server_answer *answer, struct error *error) {
     struct answer_level *level = &answer->levels[answer->walk.depth - 1];
     const struct server_shape *shape;
     char byte;
     if (!json_walk_peek(&answer->walk, &byte, error))
         return false;
+    if (!note_server(answer, byte, error))
+        return false;
+    if (is(answer->walk.key, "system_fingerprint"))
+        return true;
     enum server_key kind = byte == '[' ? server_key(answer->walk.key, &shape) : KEY_OTHER;
     if (kind == KEY_LISTS && level->lists.count)
         return true;
@@ -359,6 +374,7 @@ static void on_open(struct server_answer *answer) {
     if (!answer->open && answer->walk.brackets[depth] == '}') {
         answer->open = true;
         answer->root = depth;
+        answer->server = NULL;
         drop_parts(answer);
     }
 }

@@ -374,6 +374,37 @@ const char *argument_name(const char *path) {
     return strcmp(path, "-") == 0 ? "standard input" : path;
 }
 
+struct text_device {
+    struct device device;
+    const char *rest;
+};
+
+static bool text_read(struct device *device, void *into, size_t room, size_t *got,
+                      struct error *error) {
+    struct text_device *text = (struct text_device *)device;
+    (void)error;
+    memcpy(into, text->rest, *got = strnlen(text->rest, room));
+    text->rest += *got;
+    return true;
+}
+
+static void text_close(struct device *device) {
+    free(device);
+}
+
+struct source *source_from_text(const char *text, struct error *error) {
+    struct source *source = malloc(sizeof *source);
+    struct text_device *device = source ? malloc(sizeof *device) : NULL;
+    if (!device) {
+        free(source);
+        error_set_memory(error);
+        return NULL;
+    }
+    *device = (struct text_device){{.read = text_read, .close = text_close}, text};
+    *source = (struct source){.device = &device->device, .read_ahead = READ_AHEAD};
+    return source;
+}
+
 void source_close(struct source *source) {
     if (!source)
         return;

@@ -53,6 +53,9 @@ struct source *source_open_argument(const char *path, const struct wait_hooks *h
                                     struct error *error);
 const char *argument_name(const char *path);
 
+/* The text must outlast the source. */
+struct source *source_from_text(const char *text, struct error *error);
+
 /* Takes NULL too. */
 void source_close(struct source *source);
 

@@ -65,7 +65,7 @@ struct stage_info {
     bool obeys_min_keep;   /* it keeps the first --min-keep candidates, whatever its flag says */
     bool splits_ties;      /* its boundary is a position, which may fall between equal logits */
     bool reads_whole_list; /* a row that falls back tries its fast rule first; KEEPS_PREFIX only */
-    struct param_info params[5]; /* those of its line in the table, in that order */
+    struct param_info params[6]; /* those of its line in the table, in that order */
 
     /* If NULL, its first flag turns it on: by a value below a default of 1, or else above 0. */
     bool (*is_on)(const struct settings *settings);

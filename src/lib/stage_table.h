@@ -8,7 +8,8 @@
     LINE(BAN_SEQUENCE, ban_sequence, PARAM_BAN_SEQUENCE)                                           \
     LINE(NO_REPEAT_NGRAM, no_repeat_ngram, PARAM_NO_REPEAT_NGRAM)                                  \
     LINE(PENALTIES, penalties, PARAM_REPEAT_PENALTY, PARAM_FREQUENCY_PENALTY,                      \
-         PARAM_PRESENCE_PENALTY, PARAM_REPEAT_LAST_N)                                              \
+         PARAM_PRESENCE_PENALTY, PARAM_REPEAT_LAST_N, PARAM_FREQUENCY_LAST_N,                      \
+         PARAM_PRESENCE_LAST_N)                                                                    \
     LINE(DRY, dry, PARAM_DRY_MULTIPLIER, PARAM_DRY_BASE, PARAM_DRY_ALLOWED_LENGTH,                 \
          PARAM_DRY_LAST_N, PARAM_DRY_BREAKER)                                                      \
     LINE(TOP_N_SIGMA, top_n_sigma, PARAM_TOP_N_SIGMA)                                              \

@@ -486,7 +486,9 @@ bool grid_takes(const struct settings *settings, bool recorded) {
     for (size_t i = settings_steps(settings, steps); i--;) {
         const struct stage_info *stage = stage_info(steps[i]);
         if (stage->place == PLACE_LAST || (stage->reads_history && !recorded) ||
-            (steps[i] == STAGE_PENALTIES && settings->value[PARAM_REPEAT_LAST_N] < 0))
+            (steps[i] == STAGE_PENALTIES && fmin(settings->value[PARAM_REPEAT_LAST_N],
+                                                 fmin(settings->value[PARAM_FREQUENCY_LAST_N],
+                                                      settings->value[PARAM_PRESENCE_LAST_N])) < 0))
             return false;
     }
     return true;

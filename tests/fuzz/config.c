@@ -1,4 +1,4 @@
-/* Any bytes as a file for --config, under each engine that has rules of its own. */
+/* Any bytes as a file for --config, under each engine, and under none. */
 #include "fuzz.h"
 
 #include "input/config.h"
@@ -14,19 +14,24 @@ static bool check_flag(void *context, const char *flag, const char *value, struc
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const char *const engines[] = {"", "llama.cpp", "ollama", "transformers", "vllm"};
     struct memory_file file = memory_file(data, size);
     struct error error = {0};
-    struct config_file config;
+    struct config_file config = {.name = "file"};
     struct source *source = source_open(file.path, NULL, &error);
     REQUIRE(source);
     bool ok = config_file_read(&config, source, &error);
-    for (size_t i = 0; ok && i < COUNT_OF(engines); i++) {
-        struct config_target target = {
-            .engine = engines[i], .others = "", .overridden = "", .add = check_flag};
-        config_file_flags(&config, &target, &error);
+    for (const struct engine_facts *asked = engine_facts; ok; ok = asked++->name) {
+        struct settings settings;
+        settings_init(&settings);
+        if (asked->name)
+            settings_apply(&settings, "as", asked->name, &error);
+        struct config_target target = {.reader =
+                                           config_reader(&config, 1, asked->name ? asked : NULL),
+                                       .engine = settings.engine,
+                                       .add = check_flag};
+        config_flags(&config, 1, &target, &error);
     }
-    cJSON_Delete(config.settings);
+    config_file_free(&config);
     source_close(source);
     close(file.fd);
     return 0;

@@ -58,6 +58,9 @@ echo '{"do_sample":true,"top_k":5,"min_new_tokens":2,"eos_token_id":[1],"bad_wor
 "sequence_bias":[[[3],-Infinity]],"suppress_tokens":[4],"num_beams":1}' >config/generation
 echo '{"prompt":"a","seed":-7,"samplers":"dkt","dry_multiplier":1,"dry_sequence_breakers":["none"],
 "extra_body":{"logit_bias":{"1":false},"response_format":{"type":"text"}}}' >config/request
+printf 'llama serve --top-k 2\ncurl h/v1/completions -d %s\n' \''{"prompt":"a","n":2}'\' >config/curl
+printf '[*]\ntemp = 1 ; a\n[m]\ntop-k=2\n' >config/presets
+echo "SamplingParams(top_k=2, stop=['a'], seed=None)" >config/vllm
 printf 'FROM a\nSYSTEM """b\n"""\nPARAMETER top_k "3"\n# c\nseed 1\n' >config/modelfile
 printf 'sampler seed: 1\nsampler params:\n\trepeat_last_n = 4, temp = 0.5, mirostat_ent = 5
 sampler chain: logits -> ?logit-bias -> top-k -> dist\n' >config/log

@@ -20,6 +20,11 @@ rejects() {
     refuses "$1" --config file "${@:3}" rows
 }
 
+# named [KEY]...: the last chain left out these keys and no others.
+named() {
+    same "$(sed -nE 's/.* ignores ([^,]*), so it is left out.*/\1/p' log | xargs)" "$*"
+}
+
 # answer [OBJECT]: what llama-server reports, with the object's keys changed.
 answer() {
     jq -cn '{content: "a", id_slot: 0, generation_settings: ({seed: 7, temperature: 0.699999988079071,
@@ -75,11 +80,13 @@ llama_log() {
         "temperature": 0.5, "stop": ["x"], "response_format": {"type": "text"}, "tool_choice": "auto",
         "extra_body": {"top_k": -1, "repetition_penalty": 1.2, "dry_multiplier": 0}}'
     same "$(chain "$file")" '--repeat-penalty 1.2 --top-k -1 --temp 0.5'
-    same "$(chain "$file" --as llama.cpp)" '--top-k -1 --temp 0.5 --as llama.cpp'
-    contains "$(cat log)" 'llama-server ignores repetition_penalty'
+    same "$(chain "$file" --as llama.cpp)" '--temp 0.5 --as llama.cpp'
+    named extra_body.top_k extra_body.repetition_penalty
     same "$(chain '{"top_k": -1, "min_p": 0, "top_p": 0.5}' --as llama2.c)" '--top-p 0.5 --as llama2.c'
-    same "$(chain '{"text": "a", "sampling_params": {"top_p": 0.5, "sampling_seed": 3}}')" '--top-p 0.5 --seed 3'
+    same "$(chain '{"text": "a", "sampling_params": {"top_p": 0.5, "sampling_seed": 3}}' --prompt-ids 1)" \
+        '--prompt-ids 1 --as sglang --top-p 0.5 --seed 3'
     same "$(chain '{"ignore_eos": true, "top_p": 0.5}' --as vllm)" '--top-p 0.5 --as vllm'
+    rejects 'name the server with --as' '{"ignore_eos": true, "top_p": 0.5}'
 }
 
 @test "a seed keeps all its digits, and wraps as the engine wraps it" {
@@ -124,7 +131,7 @@ llama_log() {
         "--dry-sequence-breaker '\\\\n' --dry-sequence-breaker '\\x6eone'"
 }
 
-@test "a Modelfile is llama.cpp with ollama's defaults, or ollama's own sampler" {
+@test "a Modelfile gives what that version of ollama reads" {
     local file='# mine
 FROM ./missing.gguf
 PARAMETER temperature 1
@@ -137,12 +144,16 @@ parameter temperature "0.6"
 PARAMETER stop "<|end|>"
 PARAMETER mirostat 2
 PARAMETER repeat_penalty 1.1'
-    same "$(chain "$file")" '--as llama.cpp --repeat-penalty 1.1 --top-p 0.9 --min-p 0 --temp 0.6'
-    contains "$(cat log)" 'ollama ignores mirostat'
-    same "$(chain "$file" --as ollama)" '--temp 0.6 --as ollama'
-    contains "$(cat log)" 'ignores repeat_penalty'
-    same "$(chain $'stop      "a b"\ntop_k     20\nnum_ctx   4096' --as ollama)" '--top-k 20 --as ollama'
-    same "$(chain '{"model": "m", "options": {"top_p": 0.5}}')" '--as llama.cpp --top-p 0.5 --min-p 0'
+    same "$(chain "$file")" '--as ollama --repeat-penalty 1.1 --temp 0.6'
+    named mirostat
+    same "$(chain "$file" --as llama.cpp)" '--repeat-penalty 1.1 --top-p 0.9 --min-p 0 --temp 0.6 --as llama.cpp'
+    same "$(chain "$file" --as ollama@2026-05)" '--temp 0.6 --as ollama@2026-05'
+    named mirostat repeat_penalty
+    same "$(chain $'stop      "a b"\ntop_k     20\nnum_ctx   4096')" '--as ollama --top-k 20'
+    file=$'$ ollama show m\n  Model\n    architecture    llama\n    parameters      8B\n\n'
+    same "$(chain "$file")" '--as ollama'
+    file+=$'  Parameters\n    stop     "<|end|>"\n    top_k    20    \n\n  System\n    top_p 0.1'
+    same "$(chain "$file")" '--as ollama --top-k 20'
     rejects "no parameter 'temprature'" 'PARAMETER temprature 1'
     rejects "'0,7' is not a number" 'PARAMETER temperature 0,7'
     rejects 'quote is not closed' $'SYSTEM """a\nPARAMETER top_k 1'
@@ -176,6 +187,183 @@ PARAMETER repeat_penalty 1.1'
     rejects "'\$T' is not a number" "llama-cli --temp \$T"
 }
 
+@test "a key that the engine does not read is left out, and named" {
+    same "$(chain '{"prompt": "a", "temperature": 0.1, "options": {"top_k": 3, "Top_P": 0.5, "num_ctx": 9}}')" \
+        '--as ollama --top-k 3'
+    named temperature options.Top_P
+    contains "$(cat log)" 'it reads options.temperature'
+    same "$(chain '{"prompt": "a", "n_predict": 1, "temp": 0.1, "typical": 0.5, "repetition_penalty": 1, "top_k": 3}')" \
+        '--as llama.cpp --top-k 3'
+    named temp typical
+    same "$(chain '{"messages": [], "repeat_penalty": 2, "typical_p": 0.5, "grammar": "a"}' --as mlx-lm)" '--as mlx-lm'
+    named repeat_penalty typical_p grammar
+    same "$(chain '{"messages": [], "topP": 0.5, "temprature": 2, "presense_penalty": 1, "tmeperature": 2,
+        "sampling_params": {"top_k": 2}, "max_tokens": 3, "max_new_tokens": 3, "stop": "a", "template": "a"}')" ''
+    named topP temprature presense_penalty tmeperature sampling_params.top_k
+    same "$(chain 'LLAMA_ARG_TEMP=2 llama-server --temprature 2 --repetition-penalty 2 -n 5 -t 2')" '--as llama.cpp'
+    named LLAMA_ARG_TEMP temprature repetition_penalty
+    rejects 'no number in quotes' '{"prompt": "a", "n_predict": 1, "temperature": "0.5"}'
+}
+
+@test "each engine takes its own keys from a generation_config.json" {
+    local file='{"do_sample": true, "top_k": 3, "presence_penalty": 1, "suppress_tokens": [0], "num_beams": 1}'
+    same "$(chain "$file")" '--as transformers --top-k 3 --ban 0'
+    named presence_penalty
+    same "$(chain "$file" --as vllm --prompt-ids 1)" '--prompt-ids 1 --presence-penalty 1 --top-k 3 --as vllm'
+    named suppress_tokens
+    same "$(chain "$file" --as sglang --prompt-ids 1)" '--prompt-ids 1 --top-k 3 --as sglang'
+    named presence_penalty suppress_tokens
+    same "$(chain '{"do_sample": false, "top_k": -1}')" '--as transformers --temp 0'
+
+    echo "$file" >model
+    with_model() { echo "$1" >last && chain "$file" --config last --prompt-ids 1 "${@:2}" | cut -d ' ' -f 3-; }
+    same "$(with_model '{"messages": [], "top_p": 0.5}' --as sglang)" '--top-k 3 --top-p 0.5 --as sglang'
+    same "$(with_model '{"prompt": "a", "top_p": 0.5}' --as sglang)" '--top-p 0.5 --as sglang'
+    same "$(with_model "vllm serve m --override-generation-config '{\"top_k\": 2}'")" \
+        '--as vllm --presence-penalty 1 --top-k 2'
+    same "$(with_model 'vllm serve m --generation-config vllm')" '--as vllm'
+    echo '{"messages": []}' >last
+    refuses 'name the server with --as' --config model --config last rows
+}
+
+@test "ollama's /v1 has its own keys and defaults" {
+    local body='{"model": "m", "messages": [], "top_k": 2, "presence_penalty": 1, "options": {"min_p": 0.5}}'
+    local model=$'PARAMETER temperature 0\nPARAMETER top_p 0.5\nPARAMETER frequency_penalty 2'
+    echo "curl localhost:11434/v1/chat/completions -d '$body'" >request
+    same "$(chain "$model" --config request)" '--as ollama --frequency-penalty 2 --presence-penalty 1 --top-p 1 --temp 1'
+    named top_k options.min_p
+    echo "curl localhost:1/api/chat -d '$body'" >request
+    same "$(chain "$model" --config request)" '--as ollama --frequency-penalty 2 --top-p 0.5 --min-p 0.5 --temp 0'
+    named top_k presence_penalty
+    echo '{"prompt": "a", "max_tokens": 1, "Temperature": 2}' >request
+    same "$(chain "$model" --config request)" '--as ollama --top-p 1 --temp 2'
+    echo '{"input": "a", "n": 2}' >request
+    same "$(chain "$model" --config request)" '--as ollama --frequency-penalty 2 --top-p 0.5 --temp 1'
+    named n
+    rejects 'give the curl command' '{"model": "m", "prompt": "a", "temperature": 2}' --as ollama
+}
+
+@test "mlx-lm has a window for each penalty" {
+    same "$(chain '{"messages": [], "repetition_penalty": 1.2, "repetition_context_size": 0}')" \
+        '--as mlx-lm --repeat-last-n -1 --repeat-penalty 1.2'
+    same "$(chain '{"repetition_penalty": 0, "frequency_penalty": 1, "frequency_context_size": 20}')" \
+        '--as mlx-lm --frequency-penalty 1'
+    # Token 0 is 22 places back, token 1 is 21 and 3 back, and token 2 is the last.
+    local prompt
+    prompt="0,1,$(repeat 17 5 | paste -sd ,),1,5,2"
+    greedy() { echo "$1" >file && echo '3 2.9 2.8 1.5 0 -9' | tokens --config file --prompt-ids "$prompt"; }
+    same "$(greedy '{"repetition_penalty": 1.01, "repetition_context_size": 99, "presence_penalty": 5}')" 0
+    same "$(greedy '{"repetition_penalty": 1.01, "presence_penalty": 5, "presence_context_size": 22}')" 3
+    same "$(greedy '{"repetition_penalty": 9, "repetition_context_size": 1,
+        "presence_penalty": 0.5, "presence_context_size": 0, "frequency_penalty": -0.2}')" 1
+    same "$(greedy '{"presence_penalty": 0.01, "frequency_penalty": -0.06, "frequency_context_size": 21}')" 1
+    same "$(greedy '{"presence_penalty": 0.01, "presence_context_size": 0, "frequency_penalty": -0.06}')" 0
+    refuses 'needs --as mlx-lm' --presence-penalty 1 --presence-last-n 3 rows
+    same "$(chain "python -m mlx_lm generate -p 'a --temp 2' --temp 0.5 --min-p 0.1 --min-tokens-to-keep 2 -m 9")" \
+        '--as mlx-lm --min-p 0.1 --temp 0.5 --min-keep 2'
+    same "$(chain $'mlx_lm.server --top-k 2 &\ncurl h/v1/completions -d \'{"prompt": "a", "temperature": 2}\'')" \
+        '--as mlx-lm --top-k 2 --temp 2'
+}
+
+@test "TGI samples if a temperature or a truncation is set, in its own order" {
+    local order='--samplers penalties,temperature,top_k,top_p,typ_p'
+    same "$(chain '{"inputs": "a", "parameters": {"do_sample": false, "top_k": 2}}')" "$order --top-k 2"
+    same "$(chain '{"inputs": "a", "parameters": {"repetition_penalty": 2}}')" \
+        "$order --repeat-last-n -1 --repeat-penalty 2 --temp 0"
+    same "$(chain $'text-generation-launcher --port 1\ncurl h/v1/chat/completions -d \'{"presence_penalty": -0.5}\'')" \
+        "$order --repeat-last-n -1 --repeat-penalty 1.5"
+    rejects 'TGI divides' '{"inputs": "a", "parameters": {"frequency_penalty": 1}}'
+}
+
+@test "a curl command, alone or after the server's" {
+    local expected='--as llama.cpp --top-k 3 --temp 0.5' body='{"prompt": "a", "temperature": 0.5}' file
+    for file in $'curl -sS h:1/completion \\\n -H "Content-Type: application/json" \\\n --data \'{\n"top_k": 3,\n"temperature": 0.5\n}\' | jq' \
+        $'It\'s wrong. I ran:\n$ llama-server --top-k 3 --temp 2 &\n$ curl h/health\n$ curl -d\''"$body"$'\' h/v1/completions\n{"content": "it\'s' \
+        $'llama serve --top-k 3\ncurl h/v1/completions -d @- <<EOF\n'"$body"$'\nEOF' \
+        $'llama-server --top-k 3\n'"$body" \
+        'curl.exe "http://h/completion?a=1" --json "{\"top_k\": 3, \"temperature\": 0.5}"' \
+        "curl h/completion --data-raw \$'{\"prompt\": \"it\\'s\\\\n\", \"top_k\": 3,\\n\"temperature\": 0.5}'"; do
+        same "$(chain "$file")" "$expected"
+    done
+    same "$(chain "curl h/v1/completions -d '{\"prompt\": \"a\", \"extra_body\": {\"top_k\": 2}}'")" ''
+    named extra_body.top_k
+    same "$(chain $'llama-server\ncurl h/v1/messages -d \'{"messages": [], "top_k": 2, "min_p": 0.5}\'')" '--as llama.cpp --top-k 2'
+    rejects 'write its JSON' 'curl h/completion -d @request.json'
+    rejects 'different settings' "curl h/completion -d '$body'; curl h/completion -d '{\"prompt\": \"a\"}'"
+    rejects 'several endpoints' "curl h/api/generate -d '$body'; curl h/v1/completions -d '$body'"
+}
+
+@test "llama.cpp's variables, presets and other ways to start it" {
+    local file='LLAMA_ARG_TEMPERATURE=2 LLAMA_ARG_TOP_K=3 LLAMA_ARG_MIN_P=0 llama cli --min-p 0.1'
+    same "$(chain "$file")" '--as llama.cpp --top-k 3 --min-p 0.1 --temp 2'
+    same "$(chain "$file" --as llama.cpp@2026-05)" '--top-k 3 --min-p 0.1 --as llama.cpp@2026-05'
+    named LLAMA_ARG_TEMPERATURE LLAMA_ARG_MIN_P
+    same "$(chain $'environment:\n  LLAMA_ARG_TOP_P: 0.5\n  LLAMA_ARG_PORT: 1')" '--as llama.cpp --top-p 0.5'
+    same "$(chain 'llama-server --top-k 5 --gpt-oss-120b-default --temp 2')" \
+        '--as llama.cpp --top-k 0 --top-p 1 --min-p 0.01 --temp 2'
+    file=$'; mine\nversion = 1\n\n[a/b:Q4]\ntemp = 0.5 ; low\nLLAMA_ARG_MIN_P = 0\nm = a.gguf\n[*]\ntop-k=3\ntemp=2\n'
+    same "$(chain "$file")" '--as llama.cpp --top-k 3 --min-p 0 --temp 0.5'
+    echo 'llama-server --models-preset file --top-k 4' >router
+    same "$(chain "$file" --config router)" '--as llama.cpp --top-k 4 --min-p 0 --temp 0.5'
+    refuses 'give it first' --config router rows
+    rejects 'several models' "$file"$'[c]\nm = c.gguf'
+}
+
+@test "what could hide a setting, or mix those of two models, is refused" {
+    # shellcheck disable=SC2016 # they are text
+    for variable in '$FLAGS' '--jinja $S' '--unheard-of ${MORE_ARGS}' '"$@"' '%REST%' '$(cat flags)'; do
+        rejects 'may hold settings' "llama-server --top-k 2 $variable"
+    done
+    # shellcheck disable=SC2016
+    same "$(chain 'llama-server -m $M --port ${PORT} -p “a --temp 5” --top-k 2')" '--as llama.cpp --top-k 2'
+    rejects 'several commands or models' $'a:\n  cmd: |\n    ${s}\n    --top-k 2\nb:\n  cmd: |\n    ${s}\n    --temp 2'
+    rejects 'preset of a front end' '{"temp": 1, "rep_pen": 1.1, "json_schema": {}}'
+    rejects 'preset of a front end' '{"name": "a", "inference_params": {"temp": 1}}'
+    same "$(chain '{"temp": 2, "freq_pen": 1}')" '--frequency-penalty 1 --temp 2'
+}
+
+@test "vLLM's log gives a request's settings, or else the model's" {
+    local line="INFO Received request a: params: SamplingParams(n=1, temperature=0.5, top_k=3, seed=9007199254740993,"
+    line+=" stop=['top_p=0.1)', \"'\"], stop_token_ids=[1, 2], bad_words=[], ignore_eos=False, min_tokens=2,"
+    line+=" structured_outputs=None), lora_request: None."
+    same "$(chain "$line"$'\n'"$line" --prompt-ids 1)" \
+        '--prompt-ids 1 --as vllm --top-k 3 --temp 0.5 --min-tokens 2 --stop-token 1,2 --seed 9007199254740993'
+    rejects 'differ in top_k' "$line"$'\n'"${line/top_k=3/top_k=4}"
+    rejects grammars "${line/outputs=None/outputs=Params(json=None, regex=\'a\')}"
+    rejects 'cut off' "${line:0:90}"
+    same "$(chain "Default vLLM sampling parameters have been overridden by a file: \`{'top_k': 3, 'max_tokens': 9}\`." --prompt-ids 1)" \
+        '--prompt-ids 1 --as vllm --top-k 3'
+}
+
+@test "choice i of llama-server has the seed + i" {
+    jq -n '{choices: [range(3) as $i | {index: $i, logprobs: {content: [{id: 0, token: "a", logprob: -0.1,
+        top_logprobs: [{id: 0, token: "a", logprob: -0.1}]}]}}]}' >rows
+    same "$(chain '{"prompt": "a", "n_probs": 1, "n": 3, "seed": 7, "top_k": 1}' --batch 2)" '--as llama.cpp --top-k 1 --seed 9'
+    same "$(chain '{"prompt": ["a", "b"], "n_cmpl": 2, "seed": 7, "top_k": 1}' --batch 2)" '--as llama.cpp --top-k 1 --seed 7'
+    same "$(chain '{"prompt": "a", "n_probs": 1, "seed": 7, "top_k": 1}' --batch 1)" '--as llama.cpp --top-k 1 --seed 7'
+}
+
+@test "an answer shows whose it is, and so what its lists are" {
+    # chat FINGERPRINT CHOICE: one row, in which "a" is given as drawn.
+    chat() {
+        jq -n --arg mark "$1" '{system_fingerprint: $mark, choices: [{logprobs: {content: [{token: "a", logprob: -1.5,
+            top_logprobs: [{token: "a", logprob: -1.5}, {token: "b", logprob: -0.5}]}]}} + '"$2]}" >answer.json
+    }
+    chat b1-abc {}
+    exits 1 sample check --temp 0 answer.json
+    chat 3.3.6-sha-1234567 {}
+    refuses 'with TGI the rows have been through' check --temp 0 answer.json
+    chat 0.32.2-0.32.5-macOS-15-arm64 {}
+    refuses 'do not say which token it drew' check --temp 0 answer.json
+    chat '' '{matched_stop: null}'
+    contains "$(sample --temp 0 answer.json 2>&1)" "SGLang's rows have its temperature in them"
+
+    # mistral.rs has ids only in the list, under "token".
+    echo '{"choices": [{"logprobs": {"content": [{"token": " b", "logprob": -1.5, "bytes": [32, 98], "top_logprobs":
+        [{"token": 7, "logprob": -0.5, "bytes": " a"}, {"token": 3, "logprob": -1.5, "bytes": " b"}]}]}}]}' >answer.json
+    same "$(exits 1 sample check --temp 0 --format jsonl answer.json | jq -c 'select(.type == "impossible") | [.token, .text]')" '[3," b"]'
+}
+
 @test "a setting that we lack is an error if it is on" {
     rejects 'num_beams: sample has no beam search' '{"do_sample": true, "num_beams": 4}'
     rejects forced_bos_token_id '{"do_sample": true, "forced_bos_token_id": 0}'
@@ -183,7 +371,11 @@ PARAMETER repeat_penalty 1.1'
     rejects response_format '{"response_format": {"type": "json_object"}}'
     rejects grammar "$(answer '{grammar: "root ::= [a]"}')"
     rejects json_schema "llama-cli -j '{}'"
-    rejects 'dry_multiplier: --dry-multiplier: the sampler of vllm has no' '{"dry_multiplier": 1}' --as vllm
+    rejects 'dry_multiplier: --dry-multiplier: the sampler of vllm' 'llama-cli --dry-multiplier 1' --as vllm
+    rejects text.format '{"input": "a", "text": {"format": {"type": "json_schema"}}}'
+    rejects LLAMA_ARG_BACKEND_SAMPLING 'LLAMA_ARG_BACKEND_SAMPLING=1 llama-server -m a'
+    same "$(chain '{"input": "a", "text": {"format": {"type": "text"}}, "top_p": 0.5}')" '--top-p 0.5'
+    same "$(chain 'LLAMA_ARG_BACKEND_SAMPLING=0 llama-server -m a')" '--as llama.cpp'
 }
 
 @test "a config opens no file and runs no command" {
@@ -236,7 +428,7 @@ PARAMETER repeat_penalty 1.1'
     echo '{"repetition_penalty": 1, "logit_bias": {"1": 2}}' >second
     echo '{"top_p": 0.5}' >third
     same "$(sample --replay --config second --config third run.logits 2>&1 >/dev/null | head -n 1)" \
-        'sample --top-k 3 --repeat-penalty 1 --logit-bias 1+2 --top-p 0.5 --seed 9'
+        'sample --top-k 3 --repeat-penalty 1 --top-p 0.5 --logit-bias 1+2 --seed 9'
 }
 
 @test "ignore_eos bans the stop ids of the input" {

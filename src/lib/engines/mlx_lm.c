@@ -46,18 +46,41 @@ static void mlx_bias(struct emulator *emulator) {
     emulator_close(emulator);
 }
 
+static void mlx_penalize(struct emulator *emulator, enum param penalty, int32_t token,
+                         uint64_t times) {
+    float *logit = candidates_find(&emulator->array, token), by = rounded_flag(emulator, penalty);
+    for (times = penalty == PARAM_FREQUENCY_PENALTY ? times : 1; times > 0; times--)
+        *logit = round_to(emulator->row->dtype, penalty != PARAM_REPEAT_PENALTY ? *logit - by
+                                                : *logit < 0                    ? *logit * by
+                                                                                : *logit / by);
+}
+
+/* Each penalty has its own window. The history counts the widest, and a narrower one is counted
+ * here, in the array's spare weights. */
 static void mlx_penalties(struct emulator *emulator) {
-    const struct token_table *seen = &emulator->sampler->history.counts;
-    enum dtype dtype = emulator->row->dtype;
-    float repeat = rounded_flag(emulator, PARAM_REPEAT_PENALTY);
-    float frequency = rounded_flag(emulator, PARAM_FREQUENCY_PENALTY);
+    static const enum param flags[][2] = {{PARAM_REPEAT_PENALTY, PARAM_REPEAT_LAST_N},
+                                          {PARAM_PRESENCE_PENALTY, PARAM_PRESENCE_LAST_N},
+                                          {PARAM_FREQUENCY_PENALTY, PARAM_FREQUENCY_LAST_N}};
+    const struct history *history = &emulator->sampler->history;
+    const struct token_table *seen = &history->counts;
+    const double *value = emulator->sampler->settings.value;
+    float *recent = emulator->array.weights;
     candidates_open(&emulator->array);
-    for (size_t i = 0; i < seen->count; i++) {
-        float *logit = candidates_find(&emulator->array, seen->at[i].token);
-        *logit = round_to(dtype, *logit < 0 ? *logit * repeat : *logit / repeat);
-        *logit = round_to(dtype, *logit - rounded_flag(emulator, PARAM_PRESENCE_PENALTY));
-        for (uint64_t times = seen->at[i].value; times > 0 && frequency != 0; times--)
-            *logit = round_to(dtype, *logit - frequency);
+    for (size_t p = 0; p < COUNT_OF(flags); p++) {
+        if (value[flags[p][0]] == param_info(flags[p][0])->initial)
+            continue;
+        int64_t window = (int64_t)value[value[flags[p][1]] ? flags[p][1] : PARAM_REPEAT_LAST_N];
+        bool narrower = window != emulator->sampler->chain->plan.count_window;
+        for (size_t i = 0; narrower && i < seen->count; i++)
+            recent[seen->at[i].token] = 0;
+        for (uint64_t back = 0; narrower && back < (uint64_t)window && back < history->length;
+             back++)
+            recent[history_back(history, back)]++;
+        for (size_t i = 0; i < seen->count; i++) {
+            uint64_t times = narrower ? (uint64_t)recent[seen->at[i].token] : seen->at[i].value;
+            if (times)
+                mlx_penalize(emulator, flags[p][0], seen->at[i].token, times);
+        }
     }
     emulator_close(emulator);
 }
@@ -403,6 +426,7 @@ static bool mlx_has_bounds(const struct settings *settings, const struct row *ro
     const double *value = settings->value;
     return row->dtype == DTYPE_F32 && value[PARAM_MIN_KEEP] <= 1 &&
            (!is_drawing(settings) || value[PARAM_TEMP] >= LEAST_BOUNDED_TEMP) &&
+           !value[PARAM_FREQUENCY_LAST_N] && !value[PARAM_PRESENCE_LAST_N] &&
            (value[PARAM_FREQUENCY_PENALTY] == 0 ||
             (value[PARAM_REPEAT_LAST_N] > 0 && value[PARAM_REPEAT_LAST_N] <= DEFAULT_WINDOW));
 }
@@ -419,7 +443,8 @@ static void mlx_preset(struct settings *settings) {
 #define MLX_FIELDS                                                                                 \
     .params = PARAM_BIT(PARAM_LOGIT_BIAS) | PARAM_BIT(PARAM_REPEAT_PENALTY) |                      \
               PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY) |             \
-              PARAM_BIT(PARAM_REPEAT_LAST_N) | PARAM_BIT(PARAM_TOP_P) | PARAM_BIT(PARAM_MIN_P) |   \
+              PARAM_BIT(PARAM_REPEAT_LAST_N) | PARAM_BIT(PARAM_FREQUENCY_LAST_N) |                 \
+              PARAM_BIT(PARAM_PRESENCE_LAST_N) | PARAM_BIT(PARAM_TOP_P) | PARAM_BIT(PARAM_MIN_P) | \
               PARAM_BIT(PARAM_MIN_KEEP) | PARAM_BIT(PARAM_XTC_PROBABILITY) |                       \
               PARAM_BIT(PARAM_XTC_THRESHOLD) | PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_TEMP) |    \
               PARAM_BIT(PARAM_SEED),                                                               \

@@ -212,11 +212,17 @@ static bool penalties_is_on(const struct settings *settings) {
 static bool penalties_prepare(struct chain *chain, const struct context *context,
                               struct error *error) {
     const struct settings *settings = chain->settings;
-    (void)context, (void)error;
-    chain->plan.count_window = (int64_t)settings->value[PARAM_REPEAT_LAST_N];
+    (void)context;
+    for (enum param param = PARAM_REPEAT_LAST_N; param <= PARAM_PRESENCE_LAST_N; param++) {
+        int64_t window = (int64_t)settings->value[param];
+        if (window && param != PARAM_REPEAT_LAST_N && !settings->engine)
+            return fail(error, "--%s needs --as mlx-lm", param_info(param)->name);
+        if ((uint64_t)window > (uint64_t)chain->plan.count_window) /* -1 is the widest */
+            chain->plan.count_window = window;
+        chain_look_back(chain, window > 0 ? (uint32_t)window : 0);
+    }
     chain->plan.counts_output = settings->engine && settings->engine->ignores_prompt;
     chain->needs_raw_logits = settings->value[PARAM_REPEAT_PENALTY] != 1;
-    chain_look_back(chain, (uint32_t)fmax(settings->value[PARAM_REPEAT_LAST_N], 0));
     return true;
 }
 
@@ -256,7 +262,13 @@ const struct stage_info penalties_stage = {
                 .high = HUGE_VALUE},
                {PARAM_REPEAT_LAST_N, "repeat-last-n", "N",
                 "the penalties look at the last N tokens (default: 64; -1: all)", .initial = 64,
-                .low = -1, .high = HISTORY_LIMIT, .whole = true}},
+                .low = -1, .high = HISTORY_LIMIT, .whole = true},
+               {PARAM_FREQUENCY_LAST_N, "frequency-last-n", "N",
+                "with --as mlx-lm: another window for the frequency penalty", .low = -1,
+                .high = HISTORY_LIMIT, .whole = true},
+               {PARAM_PRESENCE_LAST_N, "presence-last-n", "N",
+                "with --as mlx-lm: another window for the presence penalty", .low = -1,
+                .high = HISTORY_LIMIT, .whole = true}},
     .is_on = penalties_is_on,
     SAME_RULES(penalties_edit),
     .prepare = penalties_prepare,
