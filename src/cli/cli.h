@@ -247,12 +247,16 @@ void config_append_words(const struct config *config, bool stored, struct words 
 bool recorded_flags(const struct header *header, struct flags *flags, struct error *error);
 bool recorded_config(const struct header *header, struct config *config, struct error *error);
 
+struct config_notes {
+    struct words warnings; /* for the caller to print */
+    bool has_request;      /* a file is a request to a server */
+};
+
 /* Reads each --config among `given`, and puts its flags in `chain`, in place of any of the same
  * name. It leaves out those that `given` has too; the caller appends `given` afterwards.
- * `varied` holds flags that only some chains will have, or is NULL. The caller prints `warnings`.
- */
+ * `varied` holds flags that only some chains will have, or is NULL. */
 bool config_files_apply(struct flags *chain, const struct flags *given, const struct flags *varied,
-                        struct words *warnings, struct error *error);
+                        struct config_notes *notes, struct error *error);
 
 /* Notes a flag that has no effect without another, and says whether there was one. */
 bool note_idle_flag(const struct settings *settings);
@@ -280,6 +284,7 @@ struct sequence {
     struct context context;      /* with its prompt; see sequence_context for a slice's state */
     uint64_t first_row, end_row; /* of --rows, or 0 and UINT64_MAX; a batch's padding is left out */
 
+    bool from_request; /* --config has read a request to a server */
     bool has_recorded;
     struct config recorded; /* the chain that the header names, if it can be built */
     struct context resumed; /* `context` for that chain */

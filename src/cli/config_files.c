@@ -103,12 +103,12 @@ static void replace_flags(struct flags *chain, const struct flags *newer) {
 }
 
 bool config_files_apply(struct flags *chain, const struct flags *given, const struct flags *varied,
-                        struct words *warnings, struct error *error) {
+                        struct config_notes *notes, struct error *error) {
     struct {
         struct config_file *at;
         size_t count, capacity;
     } files = {0};
-    struct reading reading = {.warnings = warnings};
+    struct reading reading = {.warnings = &notes->warnings};
     bool ok = true;
     for (size_t i = 0; ok && i < given->count; i++) {
         if (strcmp(given->at[i].name, "config") != 0)
@@ -117,6 +117,7 @@ bool config_files_apply(struct flags *chain, const struct flags *given, const st
         *file = (struct config_file){.name = argument_name(given->at[i].value)};
         struct source *source = source_open_argument(given->at[i].value, NULL, error);
         ok = (source && config_file_read(file, source, error)) || fail_in(error, "%s", file->name);
+        notes->has_request |= config_is_request(file);
         source_close(source);
     }
     settings_init(&reading.checked);

@@ -64,10 +64,11 @@ static void make_config(struct cursor *cursor) {
     const struct header *header = cursor->sequence.header;
     struct config *config = &cursor->sequence.config;
     struct flags flags = {0};
-    struct words warnings = {0};
+    struct config_notes notes = {0};
     bool replay = wanted->input.replay;
     cursor_replay_flags(cursor, &flags);
-    must(config_files_apply(&flags, &wanted->chain, NULL, &warnings, &failure));
+    must(config_files_apply(&flags, &wanted->chain, NULL, &notes, &failure));
+    cursor->sequence.from_request = notes.has_request;
     flags_append_all(&flags, &wanted->chain);
     config_free(config);
     if (!config_build(config, &flags, header ? &header->stop : NULL, &failure)) {
@@ -83,9 +84,9 @@ static void make_config(struct cursor *cursor) {
         must(settings_choose_seed(&config->settings, &failure));
     if (wanted->announce)
         announce(cursor);
-    for (size_t i = 0; i < warnings.count; i++)
-        report_warning("%s", warnings.at[i]);
-    words_free(&warnings);
+    for (size_t i = 0; i < notes.warnings.count; i++)
+        report_warning("%s", notes.warnings.at[i]);
+    words_free(&notes.warnings);
     flags_free(&flags);
 }
 

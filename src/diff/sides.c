@@ -198,7 +198,7 @@ static void open_second_dump(struct cursor_options wanted) {
  * A's seed is left out, because not every engine has a flag for it. */
 static void build_second_chain(void) {
     struct flags own = {0}, start = {0}, flags = {0};
-    struct words warnings = {0};
+    struct config_notes notes = {0};
     const char *engine = flags_get(&options.cursor.chain, "as");
     if (engine)
         flags_append(&own, "as", engine);
@@ -210,13 +210,13 @@ static void build_second_chain(void) {
     for (size_t i = 0; i < start.count; i++)
         if (param_named(start.at[i].name) != PARAM_SEED)
             flags_append(&flags, start.at[i].name, start.at[i].value);
-    must_in(config_files_apply(&flags, &own, NULL, &warnings, &failure), "--vs");
+    must_in(config_files_apply(&flags, &own, NULL, &notes, &failure), "--vs");
     for (size_t i = engine != NULL; i < own.count; i++)
         flags_append(&flags, own.at[i].name, own.at[i].value);
-    for (size_t i = 0; i < warnings.count; i++)
-        report_warning("%s", warnings.at[i]);
+    for (size_t i = 0; i < notes.warnings.count; i++)
+        report_warning("%s", notes.warnings.at[i]);
     must_in(config_build(&second_chain, &flags, &sequence->header->stop, &failure), "--vs");
-    words_free(&warnings);
+    words_free(&notes.warnings);
     flags_free(&flags);
     flags_free(&start);
     flags_free(&own);

@@ -25,7 +25,7 @@
         "n seed repetition_penalty logit_bias allowed_token_ids min_tokens stop_token_ids "        \
         "bad_words use_beam_search structured_outputs guided_* thinking_token_budget watermarking"
 #define SGLANG_KEYS                                                                                \
-    TRUNCATIONS PENALTIES "n repetition_penalty logit_bias stop_token_ids json_schema regex ebnf "   \
+    TRUNCATIONS PENALTIES "n repetition_penalty logit_bias stop_token_ids json_schema regex ebnf " \
                           "watermark "
 
 const struct engine_facts engine_facts[] = {

@@ -34,8 +34,12 @@ struct engine_keys {
     bool skips_model; /* the model's generation_config does not count here */
 };
 
-enum logprobs_kind { LOGPROBS_RAW, LOGPROBS_AFTER_PENALTIES, /* and the biases */
-LOGPROBS_AFTER_TEMPERATURE, LOGPROBS_AFTER_CHAIN };
+enum logprobs_kind {
+    LOGPROBS_RAW,
+    LOGPROBS_AFTER_PENALTIES, /* and the biases */
+    LOGPROBS_AFTER_TEMPERATURE,
+    LOGPROBS_AFTER_CHAIN
+};
 
 struct engine_facts {
     const char *name;  /* the bare name of --as, unless libsample lacks the engine */
@@ -57,7 +61,7 @@ struct engine_facts {
     const char *answer_signs; /* KEY, or system_fingerprint=VALUE */
     enum logprobs_kind logprobs;
     const char *logprobs_unless; /* when they are raw after all */
-    bool hides_token;            /* a row with a list has its first entry in place of the drawn token */
+    bool hides_token; /* a row with a list has its first entry in place of the drawn token */
 };
 
 /* Ended by one without a name. */

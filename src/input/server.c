@@ -702,7 +702,8 @@ static bool describe_rows(struct reader *reader, struct error *error) {
                     server->logprobs_unless);
     else if (server && server->logprobs == LOGPROBS_AFTER_PENALTIES)
         reader_note(reader, WARN_AFTER_CHAIN, "%s's rows have its biases and penalties in them%s",
-                    server->title, server->hides_token ? ", and do not say which token it drew" : "");
+                    server->title,
+                    server->hides_token ? ", and do not say which token it drew" : "");
     return true;
 }
 

@@ -9,9 +9,9 @@
 #include <string.h>
 
 static struct {
-    struct flags base;     /* what --replay and --config bring, with one value for each flag */
-    struct words warnings; /* of --config */
-    struct flags off;      /* what --cost turns off */
+    struct flags base;          /* what --replay and --config bring, with one value for each flag */
+    struct config_notes config; /* of --config */
+    struct flags off;           /* what --cost turns off */
     uint64_t system_seed;
     bool uses_system_seed;
 
@@ -41,7 +41,7 @@ static void make_base_flags(void) {
             if (!flags_get(&varied, line->at[k].name))
                 flags_append(&varied, line->at[k].name, "");
     }
-    must(config_files_apply(&plan.base, given, &varied, &plan.warnings, &failure));
+    must(config_files_apply(&plan.base, given, &varied, &plan.config, &failure));
     flags_free(&varied);
 }
 
@@ -321,8 +321,8 @@ void plan_announce(void) {
             fprintf(stderr, " --seed %" PRIu64, plan.system_seed);
         fputc('\n', stderr);
     }
-    for (size_t i = 0; i < plan.warnings.count; i++)
-        report_warning("%s", plan.warnings.at[i]);
+    for (size_t i = 0; i < plan.config.warnings.count; i++)
+        report_warning("%s", plan.config.warnings.at[i]);
     for (size_t i = 0; i < given->count; i++)
         if (config_takes(given->at[i].name) && !flag_counts(given, &given->at[i]))
             report_note("--%s %s is overridden by a later one; to try both, list them in one flag",
