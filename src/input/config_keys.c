@@ -372,10 +372,16 @@ static bool apply_last_rules(struct config_keys *keys, bool runs_llama_cpp) {
         drop(keys, "dry_base");
     if (target->for_header && key_number(config_find(keys, "top_k")) == 40)
         drop(keys, "top_k");
+    const cJSON *window = config_find(keys, "repeat_last_n");
+    if (!runs_llama_cpp || keys->places & (IN_COMMAND | IN_LOG) || key_number(window) != -1 ||
+        name_in(target->overridden, "repeat-last-n"))
+        return true;
+    if (target->engine && name_in("ollama@2026-06", target->engine->name))
+        return config_fail(keys, window,
+                           "-1 turns the penalties off in ollama 0.24, and is the whole context "
+                           "from 0.30 on; give --repeat-last-n");
     /* The server looks back over its whole context, where llama-completion turns them off. */
-    return !runs_llama_cpp || keys->places & (IN_COMMAND | IN_LOG) ||
-           key_number(config_find(keys, "repeat_last_n")) != -1 ||
-           put_number(keys, "llama-server", "repeat_last_n", HISTORY_LIMIT);
+    return put_number(keys, "llama-server", "repeat_last_n", HISTORY_LIMIT);
 }
 
 /* An engine that hands requests on sends its own defaults with them. */
