@@ -340,7 +340,8 @@ static bool read_line(struct shell *shell) {
 
 bool config_read_commands(struct config_file *file, const char *text, bool *found,
                           struct error *error) {
-    struct shell shell = {file, error, text, calloc(strlen(text) + 1, 1), .url.place = IN_REQUEST};
+    char *word = calloc(strlen(text) + 1, 1);
+    struct shell shell = {file, error, text, word, .url.place = IN_REQUEST};
     struct config_part *body = &file->parts[PART_BODY];
     bool ok = shell.word || fail_memory(error);
     for (; ok && *shell.rest; shell.rest += *shell.rest != 0) {
@@ -351,7 +352,7 @@ bool config_read_commands(struct config_file *file, const char *text, bool *foun
             shell.url.place != earlier.place)
             ok = fail(error, "it holds requests to several endpoints; keep one");
     }
-    free(shell.word);
+    free(word);
     if (ok && file->was_sent && !body->keys)
         return fail(error, "curl sends no request to generate text");
     if (body->keys && body->place != IN_ANSWER && file->was_sent)

@@ -210,7 +210,7 @@ static const char *stage_spelled(const char *word, size_t length, bool by_letter
         name[i] = (char)(word[i] == '-' ? '_' : tolower((unsigned char)word[i]));
     for (size_t i = 0; i < COUNT_OF(stages); i++)
         if (by_letter ? *word == stages[i].letter
-                      : strcmp(name, stages[i].name) == 0 || name_in(stages[i].aliases, name))
+                      : name_in(stages[i].name, name) || name_in(stages[i].aliases, name))
             return stages[i].name;
     return NULL;
 }
@@ -362,9 +362,9 @@ static bool read_order(const struct config_keys *keys, struct order *order) {
     order->known = item || target->samplers || target->sampler_seq || keys->as_llama_cpp;
     if (target->samplers)
         return order_add(order, target->samplers, ";, |", keys->error);
-    if (target->sampler_seq || cJSON_IsString(item))
-        return order_add(order, target->sampler_seq ? target->sampler_seq : item->valuestring, "",
-                         keys->error);
+    const char *letters = target->sampler_seq ? target->sampler_seq : cJSON_GetStringValue(item);
+    if (letters)
+        return order_add(order, letters, "", keys->error);
     if (!item)
         return order_add(order, DEFAULT_ORDER, " ", keys->error);
     bool ok = cJSON_IsArray(item);

@@ -154,15 +154,13 @@ const struct engine_facts *config_reader(const struct config_file *files, size_t
     return sure ? sure : asked ? asked : suggested ? suggested : model;
 }
 
-#define FOR_ROWS(row, engine, place)                                                               \
-    for (const struct engine_keys *row = (engine)->reads;                                          \
-         row < (engine)->reads + COUNT_OF(engine_facts->reads); row++)                             \
-        if (row->places & (place))
-
-static bool reads_place(const struct engine_facts *engine, unsigned place) {
-    FOR_ROWS(row, engine, place)
-    return true;
-    return false;
+/* The engine's next row for the place, or NULL. A `row` of NULL gives the first. */
+static const struct engine_keys *next_row(const struct engine_facts *engine, unsigned place,
+                                          const struct engine_keys *row) {
+    for (row = row ? row + 1 : engine->reads; row < engine->reads + COUNT_OF(engine->reads); row++)
+        if (row->places & place)
+            return row;
+    return NULL;
 }
 
 /* One part of a file, as some engine reads it. */
@@ -178,8 +176,8 @@ static struct reading reading_of(const struct config_keys *keys, const struct co
     const struct engine_facts *reader = keys->target->reader;
     struct reading reading = {file, part, part->engine, part->place};
     if (!reading.engine)
-        reading.engine = reader && reads_place(reader, part->place) ? reader
-                         : part->place & IN_REQUEST                 ? suggested_by(file)
+        reading.engine = reader && next_row(reader, part->place, NULL) ? reader
+                         : part->place & IN_REQUEST                    ? suggested_by(file)
                                                     : engine_facts_named("transformers");
     if (part->place == IN_REQUEST && config_is_request(file))
         reading.place = reading.engine && names_meet(reading.engine->native_signs, file->members)
@@ -193,7 +191,7 @@ static struct reading reading_of(const struct config_keys *keys, const struct co
 /* A bare list of settings may leave the prefix out. */
 static bool engine_reads(const struct engine_facts *engine, unsigned place, const char *version,
                          const char *name) {
-    FOR_ROWS(row, engine, place) {
+    for (const struct engine_keys *row = NULL; (row = next_row(engine, place, row));) {
         char key[NAME_SIZE];
         size_t length = row->prefix ? strlen(row->prefix) : 0;
         bool has_prefix = !length || strncmp(name, row->prefix, length) == 0;
@@ -228,9 +226,9 @@ static void name_unread(const struct config_keys *keys, const struct reading *re
     const struct engine_facts *engine = reading->engine;
     char hint[2 * NAME_SIZE] = "";
     if (engine && reading->place & IN_REQUEST) {
-        FOR_ROWS(row, engine, reading->place)
-        if (name_in(row->keys, key) && strcmp(who, engine->title) == 0)
-            snprintf(hint, sizeof hint, "; it reads %s%s", row->prefix ? row->prefix : "", key);
+        for (const struct engine_keys *row = NULL; (row = next_row(engine, reading->place, row));)
+            if (name_in(row->keys, key) && strcmp(who, engine->title) == 0)
+                snprintf(hint, sizeof hint, "; it reads %s%s", row->prefix ? row->prefix : "", key);
     }
     config_warn(keys, NULL, "%s: %s ignores %s, so it is left out%s", reading->file->name, who,
                 name, hint);
@@ -406,9 +404,10 @@ static bool take_part(struct config_keys *keys, const struct reading *reading) {
     keys->as_llama_cpp |= reader_is(reading, "llama.cpp");
     keys->clamps |= keys->as_llama_cpp || reader_is(reading, "ollama");
     if (reading->engine && reading->place != IN_REQUEST) {
-        FOR_ROWS(row, reading->engine, reading->place)
-        if (!put_all(keys, reading->engine->title, row->defaults))
-            return false;
+        for (const struct engine_keys *row = NULL;
+             (row = next_row(reading->engine, reading->place, row));)
+            if (!put_all(keys, reading->engine->title, row->defaults))
+                return false;
     }
     for (const cJSON *item = reading->part->keys->child; item; item = item->next)
         if (!take_key(keys, reading, item))
@@ -425,8 +424,9 @@ static bool skips_model(const struct config_keys *keys, const struct config_file
         struct reading reading = reading_of(keys, file, &file->parts[PART_BODY]);
         skips |= file->skips_model;
         if (reading.engine && reading.place != IN_REQUEST) {
-            FOR_ROWS(row, reading.engine, reading.place)
-            skips |= row->skips_model;
+            for (const struct engine_keys *row = NULL;
+                 (row = next_row(reading.engine, reading.place, row));)
+                skips |= row->skips_model;
         }
     }
     return skips;

@@ -123,15 +123,15 @@ static bool keep_document(struct config_file *file, int index, struct config_fil
         return fail(error, "this is a model's config.json; give its generation_config.json");
     if (names_meet(ANSWER_SIGNS, members))
         *part = (struct config_part){IN_ANSWER, engine_facts_named("llama.cpp"), part->keys};
-    else if (names_meet(RESULT_SIGNS, members))
+    else if (names_meet(RESULT_SIGNS, members) ||
+             !(is_request || part->keys->child ||
+               names_meet(TRANSFORMERS_SIGNS " " FRONT_END_SIGNS, members)))
         return true;
     else if (!is_request && names_meet(FRONT_END_SIGNS, members))
         return fail(error, "this is a preset of a front end, which makes another request of it for "
                            "each server; give that request");
     else if (!is_request && names_meet(TRANSFORMERS_SIGNS, members))
         part->place = IN_GENERATION_CONFIG;
-    else if (!is_request && !part->keys->child)
-        return true;
     if (earlier.keys && !cJSON_Compare(earlier.keys, part->keys, true))
         return fail(error,
                     "it holds several requests or answers with different settings; keep one");
