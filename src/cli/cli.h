@@ -150,6 +150,7 @@ struct cursor_options {
 
     /* The command sets these. */
     bool announce;     /* say on stderr which flags repeat the run */
+    bool takes_unfit;  /* it handles `sequence.unfit`, which is otherwise an error */
     bool fixed_seed;   /* without --seed take 1, so that a report is repeatable */
     bool ends_at_stop; /* a recorded --stop-token is the last row of its sequence */
     bool silent;       /* no warnings or notes: it reads ahead of a cursor that will give them */
@@ -163,7 +164,7 @@ extern struct options {
     const char *program;                   /* the name that we were run by */
     const struct command *const *commands; /* plain sampling, then the others, then NULL */
     const struct command *command;
-    struct words files;
+    struct words files; /* as typed; `cursor.input` has those in the folders */
     struct flags given; /* every option, for messages that repeat them */
     struct cursor_options cursor;
     int timings; /* enum timings_style, or -1 */
@@ -172,6 +173,9 @@ extern struct options {
 
 /* Fills `options`, and the command's own. With --help or --version no value is checked. */
 void options_parse(const struct command *const *commands, int argc, char **argv);
+
+/* Appends the path, or if it is a folder, the dumps and answers in it, in natural order. */
+void inputs_append(struct words *files, const char *path);
 
 /* The name of the option whose value goes there, if it was given; else NULL. */
 const char *option_given(const void *place);
@@ -273,12 +277,18 @@ bool note_idle_flag(const struct settings *settings);
  *     } while (cursor_next_sequence(&cursor));
  *     cursor_check(&cursor);
  *
- * Unless the options have a batch or `input.split`, all the rows are joined into one sequence.
+ * Unless the options have a batch or `input.split`, all the rows are joined into one sequence. So
+ * are a runner's. --prompt-ids is the prompt of each. Rows are numbered through the whole input,
+ * apart from those of
+ * --sequences. A sequence outside --rows gives none.
  * An error in the rows only ends them, so that a command can first print what it has. */
 
 /* One answer, one choice, one member of a batch or one recording. */
 struct sequence {
     uint64_t number;             /* in the input, or in its batch */
+    char *name;                  /* for messages: "sequence 3 (FILE)" */
+    uint64_t start;              /* the number of its first row */
+    char *unfit;                 /* why --replay brought no flags, or NULL */
     const struct header *header; /* with its recorded flags and its text */
     struct config config;        /* from --replay, from --config and then the user's, with a seed */
     struct context context;      /* with its prompt; see sequence_context for a slice's state */
@@ -308,7 +318,7 @@ struct cursor {
     struct sequence sequence;
     struct batch batch;
     const struct vocab *vocab; /* --vocab's, the input's own, or NULL */
-    uint64_t next_row;
+    uint64_t input_start, next_row;
     uint64_t bad_rows; /* that --keep-going has passed over */
     bool input_ended;  /* by itself: we did not choose to stop */
     bool failed;
@@ -320,6 +330,7 @@ struct cursor {
     uint64_t handed_at;       /* when its row was handed out, or 0 */
     struct sample_workspace *workspace;
     struct vocab *own_vocab;
+    char *own_model; /* the dump's model, if that is where `own_vocab` was looked for */
     struct ids prompt_ids;
 };
 
@@ -329,7 +340,8 @@ void cursor_open(struct cursor *cursor, const struct cursor_options *wanted);
 /* Only for a cursor that the command is done with before it ends. */
 void cursor_close(struct cursor *cursor);
 
-/* False after the last one, or after an error. Samplers of the earlier sequence are out of date. */
+/* False after the last one, after --rows, or after an error. Otherwise the header, the config, the
+ * vocabulary and the workspace may all be new, and earlier samplers can only be freed. */
 bool cursor_next_sequence(struct cursor *cursor);
 
 /* The sequence's next row among --rows, or NULL. It lasts until the next call, and counts in the

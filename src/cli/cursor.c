@@ -4,6 +4,7 @@
 #include "input/source.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,23 +13,53 @@ enum { FIXED_SEED = 1 };
 
 /* The chain of a sequence. */
 
-static bool is_replayable(const struct sequence *sequence) {
+/* The number that the run gives the header's `unreplayable_from`. */
+static uint64_t unreplayable_from(const struct sequence *sequence) {
     const struct header *header = sequence->header;
-    return !header->unreplayable || sequence->end_row <= header->unreplayable_from;
+    uint64_t from = header->unreplayable_from;
+    return sequence->start + (from > header->first_row ? from - header->first_row : 0);
+}
+
+static bool is_replayable(const struct sequence *sequence) {
+    return !sequence->header->unreplayable || sequence->end_row <= unreplayable_from(sequence);
+}
+
+static bool replay_flags(const struct sequence *sequence, struct flags *flags) {
+    const struct header *header = sequence->header;
+    uint64_t from = unreplayable_from(sequence);
+    if (is_replayable(sequence))
+        return recorded_flags(header, flags, &failure);
+    if (from == sequence->start)
+        return fail(&failure, "--replay: this dump cannot be replayed: %s", header->unreplayable);
+    return fail(&failure,
+                "--replay: this dump cannot be replayed from row %" PRIu64
+                " on: %s; --rows :%" PRIu64 " takes the rows before",
+                from, header->unreplayable, from);
 }
 
 void cursor_replay_flags(const struct cursor *cursor, struct flags *flags) {
-    const struct header *header = cursor->sequence.header;
-    if (!cursor->options.input.replay)
+    must(!cursor->options.input.replay || replay_flags(&cursor->sequence, flags));
+}
+
+/* The first sequence goes without a name, as it is often the only one. */
+static void must_in_sequence(bool ok, const struct sequence *sequence) {
+    if (sequence->number)
+        must_in(ok, "%s", sequence->name);
+    must(ok);
+}
+
+static void take_replay_flags(struct cursor *cursor, struct flags *flags) {
+    struct sequence *sequence = &cursor->sequence;
+    free(sequence->unfit);
+    sequence->unfit = NULL;
+    if (!cursor->options.input.replay || replay_flags(sequence, flags))
         return;
-    if (is_replayable(&cursor->sequence))
-        must(recorded_flags(header, flags, &failure));
-    else if (header->unreplayable_from <= header->first_row)
-        die("--replay: this dump cannot be replayed: %s", header->unreplayable);
-    else
-        die("--replay: this dump cannot be replayed from row %" PRIu64 " on: %s; --rows :%" PRIu64
-            " takes the rows before",
-            header->unreplayable_from, header->unreplayable, header->unreplayable_from);
+    /* One that may end before --rows is refused at its first row among them. */
+    must_in_sequence(cursor->options.takes_unfit || sequence->first_row > sequence->start,
+                     sequence);
+    sequence->unfit = xprintf("%s", failure.text);
+    flags_free(flags);
+    *flags = (struct flags){0};
 }
 
 static void announce(const struct cursor *cursor) {
@@ -51,6 +82,8 @@ static void announce(const struct cursor *cursor) {
         fputc('\n', stderr);
     }
     words_free(&words);
+    if (cursor->sequence.number)
+        return;
     if (engine && engine->note)
         report_note("%s", engine->note);
     const char *caveat = engine && engine->caveat ? engine->caveat(&config->settings) : NULL;
@@ -66,25 +99,34 @@ static void make_config(struct cursor *cursor) {
     struct flags flags = {0};
     struct config_notes notes = {0};
     bool replay = wanted->input.replay;
-    cursor_replay_flags(cursor, &flags);
-    must(config_files_apply(&flags, &wanted->chain, NULL, &notes, &failure));
-    cursor->sequence.from_request = notes.has_request;
-    flags_append_all(&flags, &wanted->chain);
+    bool is_later = cursor->sequence.number;
+    struct settings earlier = config->settings;
+    take_replay_flags(cursor, &flags);
+    if (is_later && !replay) { /* --config may have been a pipe */
+        flags_append_all(&flags, &config->flags);
+    } else {
+        must(config_files_apply(&flags, &wanted->chain, NULL, &notes, &failure));
+        cursor->sequence.from_request = notes.has_request;
+        flags_append_all(&flags, &wanted->chain);
+    }
     config_free(config);
     if (!config_build(config, &flags, header ? &header->stop : NULL, &failure)) {
         must(replay || flags_get(&flags, "config"));
-        die_in("with the flags that --%s brought", replay ? "replay" : "config");
+        error_prefix(&failure, "with the flags that --%s brought", replay ? "replay" : "config");
+        must_in_sequence(false, &cursor->sequence);
     }
     bool has_seed = settings_given(&config->settings, PARAM_SEED);
     if (replay && !has_seed && header && header->model && header->note && !wanted->silent)
         report_warning("the recorded flags have no seed: %s", header->note);
     if (wanted->fixed_seed && !has_seed)
         config->settings.seed = FIXED_SEED;
+    else if (is_later && !has_seed && earlier.engine == config->settings.engine)
+        config->settings.seed = earlier.seed;
     else
         must(settings_choose_seed(&config->settings, &failure));
-    if (wanted->announce)
+    if (wanted->announce && (replay || !is_later) && !cursor->sequence.unfit)
         announce(cursor);
-    for (size_t i = 0; i < notes.warnings.count; i++)
+    for (size_t i = 0; !is_later && i < notes.warnings.count; i++)
         report_warning("%s", notes.warnings.at[i]);
     words_free(&notes.warnings);
     flags_free(&flags);
@@ -96,10 +138,11 @@ bool cursor_warn_of_chain(const struct cursor *cursor, const struct settings *se
         input_refuse_prompts(cursor->input);
     if (cursor->options.silent)
         return false;
-    if (!is_replayable(&cursor->sequence) && (settings->given || settings->engine))
+    if (!is_replayable(&cursor->sequence) && !cursor->sequence.unfit &&
+        (settings->given || settings->engine))
         report_warning("from row %" PRIu64 " on, the recorded tokens may fit no chain: %s",
-                       header->unreplayable_from, header->unreplayable);
-    return note_idle_flag(settings);
+                       unreplayable_from(&cursor->sequence), header->unreplayable);
+    return !cursor->sequence.number && note_idle_flag(settings);
 }
 
 /* What a sequence tells a chain before the first row, and what it lacks. */
@@ -109,11 +152,23 @@ static void choose_vocab(struct cursor *cursor) {
     if (cursor->options.vocab && header->invented_ids)
         die("--vocab: the server gave no ids, so no vocabulary fits these rows; they bring their "
             "own texts, for --format text");
-    if (!cursor->own_vocab && !header->vocab && header->model && access(header->model, F_OK) == 0 &&
-        !(cursor->own_vocab = vocab_load_named(header->model, header->vocab_size)) &&
-        !cursor->options.silent)
-        report_note("no token texts from the dump's model: that file is not surely its "
-                    "vocabulary; give --vocab");
+    bool shares = cursor->options.input.shares_texts;
+    if (cursor->options.vocab || (shares && cursor->vocab)) {
+        cursor->vocab = cursor->own_vocab ? cursor->own_vocab : cursor->vocab;
+        return;
+    }
+    const char *model = header->vocab || !header->model ? "" : header->model;
+    if (!cursor->own_model || strcmp(model, cursor->own_model) != 0) {
+        free(cursor->own_model);
+        cursor->own_model = xprintf("%s", model);
+        if (cursor->own_vocab)
+            vocab_free(cursor->own_vocab);
+        bool exists = access(model, F_OK) == 0;
+        cursor->own_vocab = exists ? vocab_load_named(model, header->vocab_size) : NULL;
+        if (exists && !cursor->own_vocab && !cursor->options.silent)
+            report_note("no token texts from the dump's model: that file is not surely its "
+                        "vocabulary; give --vocab");
+    }
     cursor->vocab = cursor->own_vocab ? cursor->own_vocab : header->vocab;
 }
 
@@ -198,7 +253,7 @@ struct sample_sampler *cursor_sampler(const struct cursor *cursor,
                                       const struct settings *settings) {
     struct sample_sampler *sampler =
         sampler_new(settings, sequence_context(&cursor->sequence, settings), &failure);
-    must(sampler);
+    must_in_sequence(sampler, &cursor->sequence);
     return sampler;
 }
 
@@ -207,6 +262,11 @@ struct sample_workspace *cursor_workspace(struct cursor *cursor) {
         must(cursor->workspace = workspace_new(cursor->sequence.context.vocab_size,
                                                cursor->options.kernel, &failure));
     return cursor->workspace;
+}
+
+static void name_sequence(struct sequence *sequence) {
+    free(sequence->name);
+    sequence->name = xprintf("sequence %" PRIu64 " (%s)", sequence->number, sequence->header->file);
 }
 
 /* The sequences of a batch. */
@@ -238,7 +298,8 @@ uint64_t batch_count_steps(const struct batch *batch, struct input *input) {
         die("--sequences reads the rows once for each sequence, so they must be in a file, not a "
             "pipe");
     must(input_restart(input, choice, &failure) && input_skip_to(input, INT64_MAX, &failure));
-    return input_position(input) - input_header(input)->first_row;
+    struct row end = input_numbers(input);
+    return row_position(&end) - input_header(input)->first_row;
 }
 
 /* A text ends with its first stop id. If no stop id is known, the last id and its repeats may be
@@ -269,9 +330,10 @@ static void enter_batch(struct cursor *cursor, uint64_t number) {
     sequence->context.prompt = sequence->resumed.prompt = &batch->prompt;
 
     uint64_t length = text_length(batch, &sequence->config.settings.stop);
-    uint64_t end = sequence->header->first_row + length;
+    uint64_t end = sequence->start + length;
     batch->left_out += batch->steps - length;
-    cursor->next_row = sequence->header->first_row;
+    cursor->next_row = sequence->start;
+    name_sequence(sequence);
     sequence->end_row = end < cursor->options.rows.end ? end : cursor->options.rows.end;
     if (!input_restart(cursor->input, batch->choice, &failure))
         cursor_fail(cursor);
@@ -317,6 +379,8 @@ static void stop_runner(void *context, bool ok) {
 
 static void open_input(struct cursor *cursor) {
     struct input_options *input = &cursor->options.input;
+    input->own_draws |= input->replay;
+    input->split &= !input->runner && !cursor->options.sequences;
     if (!cursor->options.silent)
         input->hooks = (struct input_hooks){NULL, flush_tokens, pass_on_warning, pass_on_note};
     if (input->runner) {
@@ -332,7 +396,8 @@ static void open_input(struct cursor *cursor) {
     cursor->input_ended = !cursor->input && !interrupt_signal;
     must(cursor->input);
     cursor->sequence.header = input_header(cursor->input);
-    cursor->next_row = cursor->sequence.header->first_row;
+    cursor->input_start = cursor->next_row = cursor->sequence.start = input_position(cursor->input);
+    name_sequence(&cursor->sequence);
 }
 
 void cursor_open(struct cursor *cursor, const struct cursor_options *wanted) {
@@ -377,38 +442,49 @@ void cursor_close(struct cursor *cursor) {
     config_free(&cursor->sequence.config);
     config_free(&cursor->sequence.recorded);
     ids_free(&cursor->prompt_ids);
+    free(cursor->own_model);
+    free(cursor->sequence.name);
+    free(cursor->sequence.unfit);
 }
 
 /* What the last sequence had of its model does not fit the next. */
 static void enter_next_sequence(struct cursor *cursor) {
     struct sequence *sequence = &cursor->sequence;
     sequence->number++;
-    cursor->next_row = sequence->header->first_row;
+    cursor->next_row = sequence->start = input_position(cursor->input);
+    cursor->input_ended = false;
+    cursor->handed_at = 0;
+    name_sequence(sequence);
     if (sequence->header->vocab_size != sequence->context.vocab_size) {
         workspace_free(cursor->workspace);
         cursor->workspace = NULL;
-    }
-    if (cursor->own_vocab && !cursor->options.vocab) {
-        vocab_free(cursor->own_vocab);
-        cursor->own_vocab = NULL;
     }
     make_config(cursor);
     make_context(cursor);
 }
 
+/* A pipe whose rows go on after the text has stopped may never end, so we leave it. */
+static bool is_worth_reading_on(struct cursor *cursor) {
+    const struct input_options *input = &cursor->options.input;
+    return cursor->input_ended || input_is_stored(cursor->input) || input->own_draws ||
+           input->reads_ahead || input_next(cursor->input, &cursor->buffer, &failure) != INPUT_ROW;
+}
+
 bool cursor_next_sequence(struct cursor *cursor) {
-    enum input_status status = INPUT_END;
     if (!cursor->failed && cursor->sequence.number + 1 < cursor->batch.end) {
         enter_batch(cursor, cursor->sequence.number + 1);
         return !cursor->failed;
     }
-    if (!cursor->failed && cursor->options.input.split)
-        status = input_next_sequence(cursor->input, &failure);
+    if (cursor->failed || !cursor->options.input.split ||
+        input_position(cursor->input) >= cursor->sequence.end_row || !is_worth_reading_on(cursor))
+        return false;
+    enum input_status status = input_next_sequence(cursor->input, &failure);
     if (status == INPUT_ERROR)
         cursor_fail(cursor);
-    if (status == INPUT_ROW)
-        enter_next_sequence(cursor);
-    return status == INPUT_ROW;
+    if (status != INPUT_ROW || input_position(cursor->input) >= cursor->sequence.end_row)
+        return false;
+    enter_next_sequence(cursor);
+    return true;
 }
 
 /* The rows. */
@@ -443,12 +519,13 @@ void cursor_bad_row(struct cursor *cursor) {
 }
 
 static void describe_missing_rows(const struct cursor *cursor, struct error *error) {
-    const struct header *header = cursor->sequence.header;
-    if (header->rows > 0)
-        error_set(error, "the input has rows %" PRIu64 " to %" PRIu64, header->first_row,
-                  header->first_row + (uint64_t)header->rows - 1);
-    else if (cursor->sequence.end_row <= header->first_row)
-        error_set(error, "the input has no such row; its first is row %" PRIu64, header->first_row);
+    const struct sequence *sequence = &cursor->sequence;
+    if (sequence->header->rows > 0)
+        error_set(error, "the input has rows %" PRIu64 " to %" PRIu64, cursor->input_start,
+                  sequence->start + (uint64_t)sequence->header->rows - 1);
+    else if (sequence->end_row <= cursor->input_start)
+        error_set(error, "the input has no such row; its first is row %" PRIu64,
+                  cursor->input_start);
     else
         error_set(error, "the input has no such row; it ends before row %" PRIu64,
                   input_position(cursor->input));
@@ -458,7 +535,7 @@ static void describe_missing_rows(const struct cursor *cursor, struct error *err
 enum input_status cursor_read(struct cursor *cursor, struct row_buffer *buffer, bool mapped,
                               struct error *error) {
     const struct sequence *sequence = &cursor->sequence;
-    uint64_t number = cursor->next_row, start = sequence->header->first_row;
+    uint64_t number = cursor->next_row, start = cursor->input_start;
     enum input_status status = INPUT_END;
     if (number < sequence->end_row) {
         if (interrupt_signal) {
@@ -472,8 +549,14 @@ enum input_status cursor_read(struct cursor *cursor, struct row_buffer *buffer, 
     }
     if (status == INPUT_ROW)
         cursor->next_row = buffer->row.number + 1;
+    if (status == INPUT_ROW && sequence->unfit && !cursor->options.takes_unfit &&
+        number >= sequence->first_row) {
+        error_set(error, "%s", sequence->unfit);
+        return INPUT_ERROR;
+    }
     bool none_yet = number <= sequence->first_row || number == start;
-    if (status != INPUT_END || !none_yet || !cursor->options.rows.text)
+    if (status != INPUT_END || !none_yet || !cursor->options.rows.text ||
+        (number < sequence->end_row && input_has_next(cursor->input)))
         return status;
     describe_missing_rows(cursor, error);
     return INPUT_ERROR;

@@ -1,6 +1,8 @@
-/* The rule for making and replacing a run's output file. */
+/* The files in a folder of inputs, and the rule for making and replacing a run's output file. */
 #include "cli/write.h"
+#include "input/format.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -10,6 +12,41 @@
 #include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+static int is_input(const struct dirent *entry) {
+    bool found = false;
+    for (const char *const *suffix =
+             STRINGS(".logits", ".npy", ".safetensors", ".json", ".jsonl", ".ndjson", ".sse");
+         *suffix; suffix++)
+        found |= name_has_format(entry->d_name, *suffix);
+    return found && *entry->d_name != '.';
+}
+
+static int by_series(const struct dirent **a, const struct dirent **b) {
+    return series_compare((*a)->d_name, (*b)->d_name);
+}
+
+void inputs_append(struct words *files, const char *path) {
+    struct stat status;
+    struct dirent **entries;
+    if (strcmp(path, "-") == 0 || stat(path, &status) != 0 || !S_ISDIR(status.st_mode)) {
+        words_append(files, "%s", path);
+        return;
+    }
+    int count = scandir(path, &entries, is_input, by_series);
+    if (count < 0)
+        die("%s: %s", path, strerror(errno));
+    if (!count)
+        die("%s: this folder has no dump or answer; their names end in .logits, .npy, "
+            ".safetensors, .json, .jsonl, .ndjson or .sse, or in that and .zst",
+            path);
+    for (int i = 0; i < count; i++) {
+        words_append(files, "%s%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/",
+                     entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+}
 
 struct outfile outfile;
 

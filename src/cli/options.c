@@ -446,8 +446,12 @@ static int64_t core_count(void) {
 
 static void complete_cursor_options(struct cursor_options *cursor) {
     struct input_options *input = &cursor->input;
-    input->files = options.files.at;
-    input->file_count = options.files.count;
+    static struct words files;
+    bool reads_rows = !options.command->runs_program && !flags_get(&options.given, "merge");
+    for (size_t i = 0; reads_rows && i < options.files.count; i++)
+        inputs_append(&files, options.files.at[i]);
+    input->files = files.at;
+    input->file_count = files.count;
     input->vocab_size = (uint32_t)typed.vocab_size;
     input->has_dtype = typed.dtype >= 0;
     input->dtype = input->has_dtype ? (enum dtype)typed.dtype : DTYPE_F32;

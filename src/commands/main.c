@@ -56,6 +56,8 @@ static void guard_files(bool reads_stdin) {
     bool packs = options.command == &command_pack && dump_options.path, uses_stdout = !packs;
     if (reads_stdin)
         must(guard_rows("-", &failure));
+    for (size_t i = 0; i < options.cursor.input.file_count; i++)
+        must(guard_rows(options.cursor.input.files[i], &failure));
     for (size_t i = 0; i < options.files.count; i++) {
         must(guard_rows(options.files.at[i], &failure));
         reads_stdin |= strcmp(options.files.at[i], "-") == 0;

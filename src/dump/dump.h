@@ -25,11 +25,13 @@ struct header {
     bool log_probs;    /* the rows are log-probabilities, so repeat penalties mislead */
     bool partial;      /* rows may list only their leading tokens */
     bool invented_ids; /* the server gave none, so ours fit no vocabulary but `vocab` */
-    int64_t rows;      /* in the whole stream, or -1 if not known */
+    int64_t rows;      /* from here to the input's end, if they are all of this sequence; or -1 */
     uint64_t first_row;
+    int64_t row_offset; /* what the run that made it added to its rows' own numbers */
     struct ids prompt, stop;
-    uint64_t omitted; /* how many tokens before `prompt` a slice has left out */
-    char **args;      /* the recorded flags */
+    uint64_t omitted;      /* how many tokens before `prompt` a slice has left out */
+    uint64_t missing_rows; /* tokens that a server drew, or may have, and gave no row for */
+    char **args;           /* the recorded flags */
     size_t arg_count;
     bool has_state;
     struct sampler_state state; /* of the chain of `args`, before the first row of a slice */

@@ -90,7 +90,10 @@ static void print_members(struct json_writer *json, const struct header *header)
     print_if_true(json, "texts", header->texts);
     print_if_true(json, "invented_ids", header->top && header->invented_ids);
     print_unless_zero(json, "first_row", header->first_row);
+    if (header->row_offset)
+        json_int(json, "row_offset", header->row_offset);
     print_unless_zero(json, "omitted", header->omitted);
+    print_unless_zero(json, "missing_rows", header->missing_rows);
     if (header->prompt.count)
         json_ids(json, "prompt", &header->prompt);
     if (header->stop.count)

@@ -30,6 +30,7 @@ enum warning {
     WARN_RENUMBERED,
     WARN_SKIP,
     WARN_FILE_ORDER,
+    WARN_ECHO,
 };
 
 struct floats {
@@ -49,7 +50,7 @@ struct draft {
 struct stream {
     struct input_options options;
     struct header header; /* of the current sequence; zeroed while the first file is being opened */
-    uint64_t number;      /* of its next row */
+    uint64_t number;      /* its next row's own number */
     unsigned warned;      /* a bit for each warning given */
     struct names *names;  /* token texts that came with the latest rows, or NULL */
     struct names *older_names; /* which `header` may still use */
@@ -141,8 +142,13 @@ bool reader_set_vocab_size(struct reader *reader, uint64_t size, struct error *e
  * rows, or else `guess`. */
 uint32_t reader_known_size(const struct reader *reader, uint32_t guess);
 
-/* For rows that bring token texts: gives the stream `names`, which are new for a new sequence. */
-bool reader_start_texts(struct reader *reader, struct error *error);
+/* For rows that bring token texts: gives the stream `names`, which are new for a new sequence,
+ * unless it `invents` ids as the one before it did. */
+bool reader_start_texts(struct reader *reader, bool invents, struct error *error);
+
+/* Whether the reader has a regular file that can be opened again, and the call that does so. */
+bool reader_can_reopen(const struct reader *reader);
+bool reader_reopen(struct reader *reader, struct error *error);
 
 void header_free(struct header *header);
 

@@ -63,9 +63,10 @@ uint32_t reader_known_size(const struct reader *reader, uint32_t guess) {
     return given ? given : reader->earlier ? reader->earlier->vocab_size : guess;
 }
 
-bool reader_start_texts(struct reader *reader, struct error *error) {
+bool reader_start_texts(struct reader *reader, bool invents, struct error *error) {
     struct stream *stream = reader->stream;
-    if (reader->earlier && stream->names)
+    if (stream->names && (reader->earlier || reader->options->shares_texts ||
+                          (invents && stream->header.invented_ids)))
         return true;
     names_free(stream->older_names);
     stream->older_names = stream->names;
@@ -103,7 +104,8 @@ struct input {
     struct reader *waiting; /* at the start of the sequence that follows this one or its batch */
     size_t first_file;      /* of the sequence; a batch is read from there for each member */
     uint64_t member, members;
-    uint64_t earlier_rows; /* of the sequences before this one */
+    uint64_t earlier_rows;        /* of the sequences before this one */
+    uint64_t origin, draw_origin; /* as in its rows */
     struct ids recorded;
     const struct ids *chosen; /* the recorded tokens that input_restart gave, or NULL */
     bool stored, serial, mapped, prompts_refused, later_prompt;
@@ -176,6 +178,17 @@ static bool open_source(struct reader *reader, struct error *error) {
            (options->batch_size < 2 || spool_batch(reader, error));
 }
 
+bool reader_can_reopen(const struct reader *reader) {
+    struct stat status;
+    return reader->path && stat(reader->path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool reader_reopen(struct reader *reader, struct error *error) {
+    source_close(reader->source);
+    reader->source = NULL;
+    return open_source(reader, error) && detect_format(reader, error);
+}
+
 static bool open_format(struct reader *reader, struct error *error) {
     const struct input_options *options = reader->options;
     const struct format *format = reader->format;
@@ -226,11 +239,23 @@ static bool open_file(struct input *input, size_t index, bool follows, struct er
     return true;
 }
 
+static void warn_of_numbers(struct reader *reader, uint64_t number) {
+    reader_warn(reader, WARN_RENUMBERED,
+                "the slice that starts at %" PRIu64 " is numbered from %" PRIu64
+                " here, so a seed draws other tokens for them; sample them by themselves",
+                reader->header.first_row + (uint64_t)reader->header.row_offset, number);
+}
+
 /* Makes the reader's header that of the current sequence. */
-static void begin_sequence(struct input *input) {
+static void begin_sequence(struct input *input, bool is_first) {
     struct stream *stream = &input->stream;
     struct reader *reader = input->reader;
     struct header *header = &stream->header;
+    uint64_t offset = (uint64_t)reader->header.row_offset;
+    input->origin = is_first ? offset : input_position(input) - reader->header.first_row;
+    input->draw_origin = stream->options.own_draws ? input->origin - offset : 0;
+    if (reader->header.first_row && input->origin - input->draw_origin != offset)
+        warn_of_numbers(reader, input->origin + reader->header.first_row);
     input->earlier_rows += stream->number - header->first_row;
     header_free(header);
     *header = take_header(reader);
@@ -242,9 +267,10 @@ static void begin_sequence(struct input *input) {
     header->log_probs |= reader->values >= VALUES_LOGPROBS;
     if (reader->values == VALUES_PROBS)
         header->dtype = DTYPE_F32;
-    if (reader->index + 1 < file_count(&stream->options))
+    if (reader->index + 1 < file_count(&stream->options) || reader->members > 1)
         header->rows = -1;
-    if (!reader->serial && !input->waiting) { /* the texts were those of an earlier sequence */
+    if (!reader->serial && !input->waiting && !stream->options.shares_texts) {
+        /* The texts were those of an earlier sequence. */
         names_free(stream->names);
         stream->names = NULL;
     }
@@ -271,10 +297,7 @@ static bool join(struct input *input, struct error *error) {
                     "header: --replay: another recorded sequence starts here, with a chain of its "
                     "own; give each dump a run of its own");
     if (reader->header.first_row && !continues)
-        reader_warn(reader, WARN_RENUMBERED,
-                    "the slice that starts at %" PRIu64 " is numbered from %" PRIu64
-                    " here, so a seed draws other tokens for them; sample them by themselves",
-                    reader->header.first_row, number);
+        warn_of_numbers(reader, input_position(input));
     return size == reader->header.vocab_size ||
            fail(error, "its rows hold %u logits, but those before it hold %u",
                 reader->header.vocab_size, size);
@@ -332,9 +355,9 @@ static bool start(struct input *input, struct error *error) {
         input->stream.options.steps = input->recorded.count;
     if (!open_file(input, 0, false, error) || !check_file_order(input->reader, error))
         return false;
-    begin_sequence(input);
+    begin_sequence(input, true);
     int64_t rows = input->stream.header.rows;
-    return rows < 0 || options->split || check_spare_ids(input, (uint64_t)rows, error);
+    return rows < 0 || check_spare_ids(input, (uint64_t)rows, error);
 }
 
 struct input *input_open(const struct input_options *options, struct error *error) {
@@ -374,7 +397,7 @@ bool input_restart(struct input *input, struct batch_choice choice, struct error
               (options->split || join(input, &input->error) ||
                fail_in(&input->error, "%s", input->reader->name));
     if (ok && options->split)
-        begin_sequence(input);
+        begin_sequence(input, true);
     input->last = ok ? INPUT_ROW : INPUT_ERROR;
     return last_status(input, error) == INPUT_ROW;
 }
@@ -388,7 +411,20 @@ uint64_t input_recorded_count(const struct input *input) {
 }
 
 uint64_t input_position(const struct input *input) {
-    return input->stream.number;
+    return input->origin + input->stream.number;
+}
+
+struct row input_numbers(const struct input *input) {
+    return (struct row){.size = input->stream.header.vocab_size,
+                        .number = input_position(input),
+                        .recorded = NO_TOKEN,
+                        .size_unknown = input->stream.header.size_unknown,
+                        .origin = input->origin,
+                        .draw_origin = input->draw_origin};
+}
+
+bool input_has_next(const struct input *input) {
+    return input->waiting || input->member + 1 < input->members;
 }
 
 uint64_t input_unread(const struct input *input) {
@@ -467,16 +503,13 @@ static bool finish_row(struct input *input, struct row_buffer *buffer, struct er
 }
 
 static bool name_row(const struct input *input, struct error *error) {
-    return fail_in(error, "%s: row %" PRIu64, input->reader->name, input->stream.number);
+    return fail_in(error, "%s: row %" PRIu64, input->reader->name, input_position(input));
 }
 
 static enum input_status read_row(struct input *input, struct row_buffer *buffer,
                                   struct error *error) {
     struct reader *reader = input->reader;
-    buffer->row = (struct row){.size = input->stream.header.vocab_size,
-                               .number = input->stream.number,
-                               .recorded = NO_TOKEN,
-                               .size_unknown = input->stream.header.size_unknown};
+    buffer->row = input_numbers(input);
     buffer->file = reader->name;
     reader->row_offset = source_offset(reader->source);
     source_copy_rows(reader->source, !input->mapped);
@@ -505,9 +538,9 @@ static enum input_status advance(struct input *input, struct error *error) {
     if (status == INPUT_END) {
         size_t next = reader->index + 1;
         if (next == (input->waiting ? input->waiting->index : file_count(options))) {
-            bool more = input->waiting || input->member + 1 < input->members;
-            return more || check_spare_ids(input, rows_read(input), error) ? INPUT_END
-                                                                           : INPUT_ERROR;
+            return input_has_next(input) || check_spare_ids(input, rows_read(input), error)
+                       ? INPUT_END
+                       : INPUT_ERROR;
         }
         if (!open_file(input, next, true, error) ||
             (input->reader->earlier && !join(input, error) &&
@@ -547,27 +580,33 @@ static enum input_status skip_rows(struct input *input, uint64_t number, struct 
     struct reader *reader = input->reader;
     uint64_t done = 0;
     bool ok = !reader->format->skip ||
-              reader->format->skip(reader, number - input->stream.number, &done, error);
+              reader->format->skip(reader, number - input_position(input), &done, error);
     input->stream.number += done;
     if (!ok && !name_row(input, error))
         return INPUT_ERROR;
     enum input_status status =
-        input->stream.number < number ? read_row(input, scratch, error) : INPUT_ROW;
+        input_position(input) < number ? read_row(input, scratch, error) : INPUT_ROW;
     return status == INPUT_END ? advance(input, error) : status;
 }
 
 bool input_skip_to(struct input *input, uint64_t number, struct error *error) {
     struct row_buffer scratch = {0};
     input->mapped = true;
-    while (input->last == INPUT_ROW && input->stream.number < number && !interrupt_signal)
+    while (input->last == INPUT_ROW && input_position(input) < number && !interrupt_signal)
         input->last = skip_rows(input, number, &scratch, &input->error);
     row_buffer_free(&scratch);
-    if (input->last == INPUT_ROW && input->stream.number < number)
+    if (input->last == INPUT_ROW && input_position(input) < number)
         return fail(error, "interrupted");
     return last_status(input, error) != INPUT_ERROR;
 }
 
 enum input_status input_next_sequence(struct input *input, struct error *error) {
+    const struct reader *reader = input->reader;
+    /* Unread rows are left alone if nothing can follow them. */
+    if (input->last == INPUT_ROW && !input_has_next(input) &&
+        reader->index + 1 == file_count(reader->options) &&
+        (!reader->format->next_sequence || input->stream.header.rows >= 0))
+        return input->last = INPUT_END;
     if (!input_skip_to(input, UINT64_MAX, error))
         return INPUT_ERROR;
     if (input->member + 1 < input->members) {
@@ -582,7 +621,7 @@ enum input_status input_next_sequence(struct input *input, struct error *error) 
         input->last = INPUT_ROW;
     }
     if (input->last == INPUT_ROW)
-        begin_sequence(input);
+        begin_sequence(input, false);
     return last_status(input, error);
 }
 

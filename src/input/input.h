@@ -42,7 +42,10 @@ struct input_options {
     uint64_t batch_size;  /* if not 0, the batch is the axis of this size */
     uint64_t steps;       /* if not 0, the steps are the axis of this size; --recorded sets it */
     bool processed;       /* the rows are those after a chain, for `check --processed` */
-    bool split; /* sequences are read one by one, and not joined: see input_next_sequence */
+    bool split;        /* sequences are read one by one, and not joined: see input_next_sequence */
+    bool own_draws;    /* each sequence has the random numbers that it has when read alone */
+    bool reads_ahead;  /* a server's text is wanted, which follows its rows; a pipe is copied */
+    bool shares_texts; /* all sequences add their token texts to one vocabulary, which lasts */
     struct input_hooks hooks;
 };
 
@@ -81,10 +84,16 @@ bool input_skip_to(struct input *input, uint64_t number, struct error *error);
  * starts where that ends. Without `split`, all sequences are joined to the first.
  *
  * With it, input_next gives INPUT_END after each sequence. This passes over its unread rows, and
- * gives INPUT_ROW if another has begun. That has its own header and size of row, and its rows are
- * numbered from its own `first_row`. --recorded has the ids of all sequences in turn. A batch or a
- * server's answers from a pipe are first copied to a file; those of a runner are not split. */
+ * gives INPUT_ROW if another has begun. That has its own header and size of row. The numbers of the
+ * rows run on, and each row says where its text began. --recorded has the ids of all sequences in
+ * turn. A batch from a pipe is first copied to a file. A runner's rows are not split. */
 enum input_status input_next_sequence(struct input *input, struct error *error);
+
+/* After INPUT_END: whether another sequence follows. */
+bool input_has_next(const struct input *input);
+
+/* A row with no logits that has the numbers of the next. */
+struct row input_numbers(const struct input *input);
 
 /* One sequence of a batch whose size is known. */
 struct batch_choice {

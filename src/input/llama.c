@@ -227,7 +227,7 @@ static bool open_perplexity(struct reader *reader, struct error *error) {
     if (!reader_set_vocab_size(reader, size, error) ||
         !read_tokens(reader, chunks * self->context, &self->tokens, error))
         return false;
-    header->rows = rows_of(self, reader->options->split ? 1 : chunks);
+    header->rows = reader->options->split && chunks > 1 ? -1 : rows_of(self, chunks);
     header->tokens = header->log_probs = header->partial = true;
     return next_chunk(reader, error) == INPUT_ROW;
 }

@@ -121,13 +121,26 @@ static bool parse_runner_keys(const cJSON *json, struct header *header, struct e
     return copy_string(json, "vocab_path", &header->vocab_path, error);
 }
 
+static bool parse_row_offset(const cJSON *json, struct header *header, struct error *error) {
+    double offset;
+    if (!parse_real_key(json, "row_offset", &offset, error))
+        return false;
+    if (offset != floor(offset) || offset < -(double)header->first_row ||
+        offset > (double)JSON_MAX_WHOLE)
+        return fail(error, "\"row_offset\" must be a whole number from -\"first_row\" to 2^53");
+    header->row_offset = (int64_t)offset;
+    return true;
+}
+
 static bool parse_keys(struct reader *reader, const cJSON *json, struct header *header,
                        struct error *error) {
     uint64_t rows = UINT64_MAX;
     if (!parse_layout(json, header, error) || !parse_size(reader, json, header, error) ||
         !parse_count(json, "rows", &rows, error) ||
         !parse_count(json, "first_row", &header->first_row, error) ||
+        !parse_row_offset(json, header, error) ||
         !parse_count(json, "omitted", &header->omitted, error) ||
+        !parse_count(json, "missing_rows", &header->missing_rows, error) ||
         !copy_string(json, "note", &header->note, error) || !parse_runner_keys(json, header, error))
         return false;
     header->rows = (int64_t)rows;
@@ -476,8 +489,9 @@ static bool parse_line(struct reader *reader, struct error *error) {
  * which a writer widens its rows, as it says nothing else. `before` is the file's earlier line. */
 static bool goes_on(const struct reader *reader, const struct header *before) {
     const struct header *line = &reader->header;
-    if (line->first_row)
-        return line->first_row == reader->stream->number;
+    if (line->first_row || line->row_offset)
+        return line->first_row && line->first_row == reader->stream->number &&
+               line->row_offset == reader->stream->header.row_offset;
     bool widens =
         (before->dtype != DTYPE_F32 && line->dtype == DTYPE_F32) || (line->top && !before->top);
     return before->vocab_size == line->vocab_size && widens && line->rows < 0 &&
@@ -486,7 +500,7 @@ static bool goes_on(const struct reader *reader, const struct header *before) {
 
 /* The prompt's texts come first, and DRY needs them before any row. */
 static bool open_texts(struct reader *reader, struct error *error) {
-    if (!reader_start_texts(reader, error))
+    if (!reader_start_texts(reader, false, error))
         return false;
     reader->header.vocab = names_vocab(reader->stream->names);
     reader->serial = true;

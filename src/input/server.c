@@ -219,6 +219,8 @@ static bool server_flags(const cJSON *settings, struct header *header, struct er
     return !list.out_of_memory;
 }
 
+#define SEVERAL_CHOICES "holds several completions, which "
+
 /* Past this many tokens, rows are handed on before their answer has ended. */
 enum { MOST_HELD = 1 << 18 };
 
@@ -235,13 +237,17 @@ struct completion {
         uint64_t *at;
         size_t count, capacity;
     } parts; /* their offsets */
-    uint64_t rows;
-    bool ended;
+    uint64_t rows, echo_length;
+    bool ended, multibyte; /* its text has a character of several bytes */
 };
 
-/* With `split` the file is read twice. A completion's text and settings come after its rows, which
- * may lie between those of others. So the survey reads ahead to its end, and notes its parts. */
+/* The survey finds the completions. A completion's text and settings come after its rows, which may
+ * lie between those of others. So it reads `ahead` to its end and notes its parts, which are then
+ * read again. Until that is needed, it only looks at each answer as the rows are read. */
 struct survey {
+    bool ahead;
+    uint64_t sequences,
+        rows; /* passed on without reading ahead: whole ones, and rows after those */
     struct server_answer answer;
     uint64_t offset;
     enum input_status last; /* what follows the completions found */
@@ -255,12 +261,14 @@ struct survey {
 
 struct logprobs {
     struct survey *survey;        /* NULL unless the input is split */
-    struct completion completion; /* the one being read, if it is split */
+    struct completion completion; /* the one being read, if the survey is ahead */
     size_t next_part;
     struct server_answer answer;
     struct server_lists lists;
-    size_t next;            /* among the answer's rows */
-    enum input_status last; /* what follows those rows */
+    struct index_range echo; /* the tokens of an echoed prompt */
+    bool pending;            /* the answer begins the next completion, and waits for select_rows */
+    size_t next;             /* among the answer's rows */
+    enum input_status last;  /* what follows those rows */
     struct error problem;
     /* Of the answer being read: the rows of the wanted completion, and whether it has rows outside
      * "__verbose". */
@@ -355,20 +363,24 @@ static enum input_status read_answer(struct server_answer *answer, size_t most_t
                : status;
 }
 
-static int64_t wanted_choice(const struct reader *reader) {
-    return reader->options->batch < 0 ? 0 : reader->options->batch;
+static bool is_ahead(const struct logprobs *self) {
+    return self->survey && self->survey->ahead;
+}
+
+static bool is_wanted_choice(const struct reader *reader, int64_t choice) {
+    const struct logprobs *self = reader->state;
+    int64_t batch = reader->options->batch;
+    return is_ahead(self) || (batch < 0 ? self->survey || choice == 0 : choice == batch);
 }
 
 static bool is_wanted_answer(const struct reader *reader, const cJSON *fields) {
     uint64_t index;
-    return ((struct logprobs *)reader->state)->survey ||
-           !json_whole(json_get(fields, "index"), INT32_MAX, &index) ||
-           (int64_t)index == wanted_choice(reader);
+    return !json_whole(json_get(fields, "index"), INT32_MAX, &index) ||
+           is_wanted_choice(reader, (int64_t)index);
 }
 
 static bool is_wanted_row(const struct reader *reader, const struct server_row *row) {
-    return ((struct logprobs *)reader->state)->survey ? !row->nested
-                                                      : row->choice == wanted_choice(reader);
+    return is_ahead(reader->state) ? !row->nested : is_wanted_choice(reader, row->choice);
 }
 
 /* The responses API sends each row once in a delta, and again in each summary. */
@@ -418,16 +430,25 @@ static bool select_rows(struct reader *reader, struct error *error) {
         any_wanted |= is_wanted_row(reader, &answer->rows.at[i]);
     }
     uint64_t repeats = any_wanted ? count_repeats(self) : 0, seen = 0;
+    uint64_t echoed = is_ahead(self) ? self->completion.echo_length : server_echo_length(answer);
     answer->rows.count = 0;
     for (size_t i = 0; i < count; i++) {
         struct server_row row = answer->rows.at[i];
         if (row.verbose && self->has_plain_rows)
             continue;
         if (row.choice > 0 && reader->options->batch < 0 && !self->survey)
-            return fail(
-                error, "holds several completions; choose one with --batch 0, --batch 1 and so on");
+            return fail(error, SEVERAL_CHOICES "are not one text; choose one with --batch N");
         if (!is_wanted_row(reader, &row) || seen++ < repeats)
             continue;
+        if (row.echo_place && row.echo_place < echoed)
+            continue;
+        if (row.echo_place && row.echo_place == echoed)
+            self->echo = (struct index_range){row.chosen - echoed, echoed};
+        if (row.echo_place && !echoed)
+            reader_warn(
+                reader, WARN_ECHO,
+                "the first rows are those of an echoed prompt, whose tokens were not drawn; "
+                "--rows leaves them out");
         const struct engine_facts *server = server_of(self);
         row.after_chain =
             row.shape->after_chain || (server && server->logprobs == LOGPROBS_AFTER_CHAIN);
@@ -470,32 +491,6 @@ static bool end_answer(struct reader *reader, struct error *error) {
     self->answer_rows = 0;
     self->has_plain_rows = false;
     return check_answer(self->answer.fields, rows, error);
-}
-
-/* Reads on until `self->next` is a row. An error comes after the rows before it. */
-static enum input_status find_row(struct reader *reader, struct error *error) {
-    struct logprobs *self = reader->state;
-    struct server_answer *answer = &self->answer;
-    reader->row_offset = UINT64_MAX; /* bytes after a row need not belong to the next */
-    while (self->next == answer->rows.count && self->last == INPUT_ROW) {
-        if (self->survey && !answer->open) {
-            if (self->next_part == self->completion.parts.count)
-                return INPUT_END;
-            source_seek(reader->source, self->completion.parts.at[self->next_part++]);
-        }
-        /* A runner waits for the token of each row. */
-        size_t most = reader->options->runner ? 0 : MOST_HELD;
-        self->next = 0;
-        self->last = read_answer(answer, most, &self->problem);
-        if (!select_rows(reader, &self->problem) ||
-            (self->last == INPUT_ROW && !answer->open && !end_answer(reader, &self->problem)))
-            self->last = INPUT_ERROR;
-    }
-    if (self->next < answer->rows.count)
-        return INPUT_ROW;
-    if (self->last == INPUT_ERROR)
-        *error = self->problem;
-    return self->last;
 }
 
 static bool take_settings(struct reader *reader, const cJSON *fields, struct header *header,
@@ -563,9 +558,34 @@ static bool find_completion(struct survey *survey, const char *id, uint64_t choi
     return true;
 }
 
-/* `root` has the members of the outermost object, which hold for all its parts. */
-static bool note_part(struct reader *reader, const struct server_part *part, const cJSON *root,
-                      struct error *error) {
+/* llama-server gives one row for all the tokens of a character, and ollama may run it. An answer
+ * with several choices does not count the tokens of each, so any such character may hide one. */
+static void note_gap(struct reader *reader, struct completion *completion, const cJSON *part,
+                     const struct server_answer *answer) {
+    const cJSON *root = answer->parts.count > 2 ? NULL : answer->fields;
+    const char *server = completion->server ? completion->server->name : "";
+    uint64_t drawn;
+    if (strcmp(server, "llama.cpp") != 0 && !(completion->multibyte && !strcmp(server, "ollama")))
+        return;
+    if (!json_whole(json_get(part, "tokens_predicted"), UINT32_MAX, &drawn) &&
+        !json_whole(json_get(part, "eval_count"), UINT32_MAX, &drawn) &&
+        !json_whole(json_get(json_get(root, "timings"), "predicted_n"), UINT32_MAX, &drawn) &&
+        !json_whole(json_get(json_get(root, "usage"), "completion_tokens"), UINT32_MAX, &drawn)) {
+        completion->header.missing_rows = completion->multibyte;
+    } else if (completion->rows && drawn > completion->rows) {
+        completion->header.missing_rows = drawn - completion->rows;
+        reader_warn(reader, WARN_GAP,
+                    "the server drew %" PRIu64 " tokens but lists %" PRIu64
+                    " (this happens when a token is only part of a character); the rows after a "
+                    "gap are not aligned with the tokens",
+                    drawn, completion->rows);
+    }
+}
+
+/* The members of the outermost object hold for all its parts. */
+static bool note_part(struct reader *reader, const struct server_part *part,
+                      const struct server_answer *answer, struct error *error) {
+    const cJSON *root = answer->fields;
     const cJSON *meta = json_get(part->fields, "meta_info");
     const cJSON *prompt = json_items(
         json_get(part->fields, "prompt_token_ids") ? part->fields : root, "prompt_token_ids");
@@ -597,6 +617,12 @@ static bool note_part(struct reader *reader, const struct server_part *part, con
         return false;
     completion->parts.at[completion->parts.count++] = part->offset;
     completion->rows += part->rows;
+    if (answer->echoes)
+        completion->echo_length = server_echo_length(answer);
+    for (const char *byte = part->text; byte && *byte; byte++)
+        completion->multibyte |= !isascii((unsigned char)*byte);
+    if (completion->ended)
+        note_gap(reader, completion, part->fields, answer);
     return (!part->text || chars_append(&completion->text, part->text, error)) &&
            take_settings(reader, part->fields, header, error) &&
            take_settings(reader, root, header, error);
@@ -613,9 +639,10 @@ static bool note_answer(struct reader *reader, const struct server_answer *answe
     for (size_t i = 0; i < count; i++)
         if (!(parts[i].verbose && plain_rows) &&
             (reader->options->batch < 0 || parts[i].choice == reader->options->batch) &&
-            !note_part(reader, &parts[i], answer->fields, error))
+            !note_part(reader, &parts[i], answer, error))
             return false;
-    return check_answer(answer->fields, plain_rows, error);
+    return answer != &((struct logprobs *)reader->state)->survey->answer ||
+           check_answer(answer->fields, plain_rows, error);
 }
 
 /* Gives the next completion, once its end is known. An error comes after those before it. */
@@ -642,23 +669,162 @@ static enum input_status survey_next(struct reader *reader, struct completion *c
     return survey->last;
 }
 
-/* A stream has its settings in its last event, so it is read twice. An event stream from a pipe is
- * first copied to a file. Errors in the JSON are left for the second reading. */
-static bool look_ahead_for_settings(struct reader *reader, bool plain, struct error *error) {
-    struct source *source = reader->source;
-    if (source_size(source) < 0 && !reader->header.compressed && plain)
-        return true;
-    if (!source_spool(source, error))
+/* Forgets the sequence that was being read, but not the place in the file. */
+static void clear_sequence(struct logprobs *self) {
+    struct server_tokens *tokens = &self->answer.tokens;
+    completion_free(&self->completion);
+    cJSON_Delete(self->request);
+    if (!self->pending)
+        *tokens = (struct server_tokens){tokens->at, 0, tokens->capacity, .texts = tokens->texts};
+    *self = (struct logprobs){.survey = self->survey,
+                              .answer = self->answer,
+                              .pending = self->pending,
+                              .next = self->answer.rows.count};
+}
+
+/* Goes to the next completion that has rows, by reading ahead. */
+static enum input_status survey_rows(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    enum input_status status;
+    server_answer_free(&self->answer);
+    self->answer = (struct server_answer){.walk.source = reader->source};
+    do
+        clear_sequence(self);
+    while ((status = survey_next(reader, &self->completion, error)) == INPUT_ROW &&
+           !self->completion.rows);
+    return status;
+}
+
+static bool unwrap_answers(struct reader *reader, bool *plain, struct error *error) {
+    struct bytes head;
+    if (!source_peek(reader->source, 1, &head, error))
         return false;
-    uint64_t start = source_offset(source);
-    struct server_answer answer = {.walk.source = source};
-    struct error ignored;
-    bool ok = true;
-    while (ok && !reader->header.meta && server_answer_read(&answer, 0, &ignored) == INPUT_ROW)
-        ok = take_settings(reader, answer.fields, &reader->header, error);
-    server_answer_free(&answer);
-    source_seek(source, start);
-    return ok;
+    source_take(reader->source, head.count - past_mark(head).count);
+    head = past_mark(head);
+    *plain = head.count && *head.at == '{';
+    return *plain || (head.count && *head.at == '[') || source_unwrap_events(reader->source, error);
+}
+
+static bool start_ahead(struct reader *reader, struct error *error) {
+    struct survey *survey = ((struct logprobs *)reader->state)->survey;
+    survey->ahead = survey->answer.wants_parts = true;
+    survey->answer.walk.source = reader->source;
+    return source_spool(reader->source, error);
+}
+
+/* Completions overlap, so the file is read again, with the survey ahead, up to the same one. */
+static bool start_again(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    struct survey *survey = self->survey;
+    while (survey->given < survey->found.count)
+        completion_free(&survey->found.at[survey->given++]);
+    if ((source_size(reader->source) < 0 &&
+         !(reader_reopen(reader, error) && unwrap_answers(reader, &(bool){false}, error))) ||
+        !start_ahead(reader, error))
+        return false;
+    enum input_status status = INPUT_ROW;
+    for (uint64_t i = 0; i <= survey->sequences && status == INPUT_ROW; i++)
+        status = survey_rows(reader, error);
+    return status == INPUT_ROW ||
+           (status == INPUT_END && fail(error, "it changed while it was read"));
+}
+
+/* Lets the survey see the answer that was just read. In a pipe, which cannot be read again, a
+ * completion ends where one with another name begins. */
+static bool survey_answer(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    struct survey *survey = self->survey;
+    const struct server_answer *answer = &self->answer;
+    if (!answer->open && !note_answer(reader, answer, error))
+        return false;
+    size_t count = survey->found.count - survey->given;
+    bool choices = false;
+    for (size_t i = 0; answer->open && reader->options->batch < 0 && i < answer->rows.count; i++)
+        choices |= answer->rows.at[i].choice > 0;
+    for (size_t i = survey->given; i < survey->found.count; i++) {
+        struct completion *found = &survey->found.at[i];
+        found->parts.count = found->text.count = 0;
+        choices |= found->header.member && reader->options->batch < 0;
+    }
+    if (count < 2 && !choices)
+        return true;
+    if (source_size(reader->source) >= 0 || reader_can_reopen(reader))
+        return start_again(reader, error);
+    self->pending = !choices;
+    return !choices || fail(error, SEVERAL_CHOICES "a pipe cannot give in turn; save it to a file, "
+                                                   "or choose one with --batch N");
+}
+
+/* Whether the completion that is read without reading ahead has no more answers. */
+static bool has_ended(const struct survey *survey) {
+    size_t count = survey ? survey->found.count - survey->given : 0;
+    return count > 1 || (count && survey->found.at[survey->given].ended);
+}
+
+/* False at the end of the sequence. */
+static bool next_answer(struct reader *reader) {
+    struct logprobs *self = reader->state;
+    struct server_answer *answer = &self->answer;
+    if (!is_ahead(self) && has_ended(self->survey))
+        return false;
+    if (is_ahead(self) && !answer->open) {
+        if (self->next_part == self->completion.parts.count)
+            return false;
+        source_seek(reader->source, self->completion.parts.at[self->next_part++]);
+    }
+    /* A runner waits for the token of each row. */
+    self->last = read_answer(answer, reader->options->runner ? 0 : MOST_HELD, &self->problem);
+    if (self->last == INPUT_ROW && self->survey && !is_ahead(self) &&
+        !survey_answer(reader, &self->problem)) {
+        self->last = INPUT_ERROR;
+        answer->rows.count = 0;
+    }
+    self->next = answer->rows.count;
+    return !self->pending;
+}
+
+static void take_answer(struct reader *reader) {
+    struct logprobs *self = reader->state;
+    self->pending = false;
+    self->next = 0;
+    if (!select_rows(reader, &self->problem) ||
+        (self->last == INPUT_ROW && !self->answer.open && !end_answer(reader, &self->problem)))
+        self->last = INPUT_ERROR;
+    if (!is_ahead(self))
+        return;
+    /* These were passed on before start_again. */
+    uint64_t *done = &self->survey->rows;
+    self->next = *done < self->answer.rows.count ? *done : self->answer.rows.count;
+    *done -= self->next;
+}
+
+/* Reads on until `self->next` is a row. An error comes after the rows before it. */
+static enum input_status find_row(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    reader->row_offset = UINT64_MAX; /* bytes after a row need not belong to the next */
+    while (self->next == self->answer.rows.count && self->last == INPUT_ROW) {
+        if (!next_answer(reader))
+            return INPUT_END;
+        take_answer(reader);
+    }
+    if (self->next < self->answer.rows.count)
+        return INPUT_ROW;
+    if (self->last == INPUT_ERROR)
+        *error = self->problem;
+    return self->last;
+}
+
+static bool name_echo(struct reader *reader, struct error *error) {
+    const struct logprobs *self = reader->state;
+    const struct server_tokens *tokens = &self->answer.tokens;
+    for (size_t i = 0; i < self->echo.count; i++) {
+        int32_t id;
+        reader->stream->listed_rows++;
+        if (!name_token(tokens, &tokens->at[self->echo.first + i], reader->stream, &id, error) ||
+            !ids_push(&reader->header.prompt, id, error))
+            return false;
+    }
+    return true;
 }
 
 /* Fills the header, once the first row has been found. */
@@ -667,7 +833,11 @@ static bool describe_rows(struct reader *reader, struct error *error) {
     struct header *header = &reader->header;
     const struct server_tokens *tokens = &self->answer.tokens;
     const struct server_row *row = self->answer.rows.at;
-    if (!reader_start_texts(reader, error))
+    header->invented_ids = tokens->at[row->list.count ? row->list.first : row->chosen].id < 0;
+    if (header->invented_ids) /* the prompt's ids are the model's, which ours are not */
+        ids_free(&header->prompt);
+    if (!reader_start_texts(reader, header->invented_ids, error) ||
+        (!header->prompt.count && !name_echo(reader, error)))
         return false;
     uint32_t whole = whole_size(&self->lists, tokens, row), assumed = ASSUMED_VOCAB_SIZE;
     for (size_t i = 0; i < header->prompt.count; i++)
@@ -678,12 +848,9 @@ static bool describe_rows(struct reader *reader, struct error *error) {
     header->vocab_size = reader_known_size(reader, whole ? whole : assumed);
     header->size_unknown = !reader->options->vocab_size && !whole;
     header->partial = row->list.count < header->vocab_size;
-    header->invented_ids = tokens->at[row->list.count ? row->list.first : row->chosen].id < 0;
     header->log_probs = !self->lists.raw;
     header->vocab = tokens->any_text ? names_vocab(reader->stream->names) : NULL;
     reader->serial = reader->holds_logits = header->tokens = true;
-    if (header->invented_ids) /* the prompt's ids are the model's, which ours are not */
-        ids_free(&header->prompt);
     for (size_t i = 0; i < header->prompt.count; i++)
         if ((uint32_t)header->prompt.at[i] >= header->vocab_size)
             return fail(error, "its prompt holds the id %d, which its %u logits lack",
@@ -707,63 +874,65 @@ static bool describe_rows(struct reader *reader, struct error *error) {
     return true;
 }
 
-/* Forgets the sequence that was being read. */
-static void clear_logprobs(struct logprobs *self) {
-    server_answer_free(&self->answer);
-    completion_free(&self->completion);
-    cJSON_Delete(self->request);
-    *self =
-        (struct logprobs){.survey = self->survey, .answer.walk.source = self->answer.walk.source};
+/* Goes to the first row of the next completion that has any, without reading ahead. */
+static enum input_status read_on(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    struct survey *survey = self->survey;
+    enum input_status status = INPUT_END;
+    survey->sequences += survey->rows > 0;
+    survey->rows = 0;
+    while (status == INPUT_END && self->last == INPUT_ROW && !survey->ahead) {
+        if (survey->given < survey->found.count)
+            completion_free(&survey->found.at[survey->given++]);
+        if (survey->given == survey->found.count)
+            survey->given = survey->found.count = 0;
+        clear_sequence(self);
+        if (self->pending)
+            take_answer(reader);
+        status = find_row(reader, error);
+    }
+    return status;
 }
 
 /* Completions with no rows are passed over. Unless the input is split, all are one sequence. */
 static enum input_status next_completion(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
-    struct completion *completion = &self->completion;
-    enum input_status status = INPUT_END;
-    while (self->survey && status == INPUT_END) {
-        clear_logprobs(self);
-        if ((status = survey_next(reader, completion, error)) != INPUT_ROW)
+    struct survey *survey = self->survey;
+    enum input_status status = survey && !survey->ahead ? read_on(reader, error) : INPUT_END;
+    while (is_ahead(self) && status == INPUT_END) {
+        if ((status = survey_rows(reader, error)) != INPUT_ROW)
             return status;
-        status = completion->rows ? find_row(reader, error) : INPUT_END;
+        status = find_row(reader, error);
     }
     if (status != INPUT_ROW)
         return status;
+    bool is_noted = !survey->ahead && survey->given < survey->found.count;
+    struct completion *completion = is_noted ? &survey->found.at[survey->given] : &self->completion;
     reader->header = completion->header;
-    reader->header.text = completion->text.at;
     reader->header.rows = -1;
-    completion->header = (struct header){0};
-    completion->text.at = NULL;
+    completion->header = (struct header){.member = reader->header.member};
+    reader->header.text = self->completion.text.at;
+    self->completion.text.at = NULL;
     return describe_rows(reader, error) ? INPUT_ROW : INPUT_ERROR;
-}
-
-static bool start_survey(struct reader *reader, struct error *error) {
-    struct logprobs *self = reader->state;
-    if (!(self->survey = calloc(1, sizeof *self->survey)))
-        return fail_memory(error);
-    self->survey->answer.walk.source = reader->source;
-    self->survey->answer.wants_parts = true;
-    self->survey->offset = source_offset(reader->source);
-    return source_spool(reader->source, error);
 }
 
 static bool open_logprobs(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
     const struct input_options *options = reader->options;
-    bool split = options->split && !options->runner;
-    struct bytes head;
-    if (!source_peek(reader->source, 1, &head, error))
-        return false;
-    source_take(reader->source, head.count - past_mark(head).count);
-    head = past_mark(head);
-    bool plain = head.count && *head.at == '{';
-    if (!plain && !(head.count && *head.at == '[') && !source_unwrap_events(reader->source, error))
-        return false;
-    if (split ? !start_survey(reader, error)
-              : options->replay && !options->runner && !reader->earlier &&
-                    !look_ahead_for_settings(reader, plain, error))
+    bool split = (options->split || options->replay) && !options->runner, plain;
+    if (!unwrap_answers(reader, &plain, error))
         return false;
     self->answer.walk.source = reader->source;
+    self->answer.wants_parts = split;
+    if (split && !(self->survey = calloc(1, sizeof *self->survey)))
+        return fail_memory(error);
+    if (split)
+        self->survey->offset = source_offset(reader->source);
+    /* An event stream has its settings in its last event. */
+    bool is_live = plain && source_size(reader->source) < 0 && !reader->compressed;
+    if (split && (options->reads_ahead || (options->replay && !is_live)) &&
+        !start_ahead(reader, error))
+        return false;
     enum input_status status = split ? next_completion(reader, error) : find_row(reader, error);
     if (status == INPUT_END && options->batch > 0)
         return fail(error, "holds no top-logprobs for --batch %" PRId64, options->batch);
@@ -784,13 +953,17 @@ static enum input_status next_logprobs(struct reader *reader, struct row_buffer 
     if (status != INPUT_ROW)
         return status;
     const struct server_row *row = &self->answer.rows.at[self->next++];
+    if (self->survey)
+        self->survey->rows += !self->survey->ahead;
     return fill_row(reader, &self->lists, &self->answer.tokens, row, buffer, error) ? INPUT_ROW
                                                                                     : INPUT_ERROR;
 }
 
 static void close_logprobs(struct reader *reader) {
-    struct survey *survey = ((struct logprobs *)reader->state)->survey;
-    clear_logprobs(reader->state);
+    struct logprobs *self = reader->state;
+    struct survey *survey = self->survey;
+    clear_sequence(self);
+    server_answer_free(&self->answer);
     if (!survey)
         return;
     while (survey->given < survey->found.count)

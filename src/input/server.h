@@ -62,11 +62,12 @@ struct index_range {
 struct server_row {
     const struct server_shape *shape;
     struct index_range list;
-    size_t chosen;    /* or NO_ENTRY */
-    int64_t choice;   /* which of several completions it is part of */
-    bool after_chain; /* set once the row is selected */
-    bool verbose;     /* it is in llama-server's "__verbose" */
-    bool nested;      /* its completion has an object of its own, inside the outermost one */
+    size_t chosen;     /* or NO_ENTRY */
+    int64_t choice;    /* which of several completions it is part of */
+    bool after_chain;  /* set once the row is selected */
+    bool verbose;      /* it is in llama-server's "__verbose" */
+    bool nested;       /* its completion has an object of its own, inside the outermost one */
+    size_t echo_place; /* in a list that begins with an echoed prompt; else 0 */
 };
 
 /* The object that has one completion's share of an answer: a choice, or the outermost object. It
@@ -113,6 +114,8 @@ struct server_answer {
     unsigned root;                     /* that object's level */
     bool open;                         /* more of this answer is to come */
 
+    size_t echoes, echo_tokens; /* its lists that begin with an echoed prompt, and their length */
+
     bool wants_parts;
     struct {
         struct server_part *at;
@@ -127,6 +130,9 @@ bool chars_append(struct chars *chars, const char *text, struct error *error);
  * held. INPUT_ROW does not promise a row, and after INPUT_ERROR the rows held are still good. */
 enum input_status server_answer_read(struct server_answer *answer, size_t most_tokens,
                                      struct error *error);
+
+/* How many tokens the prompt has that an answer echoes, or 0 if it does not tell. */
+uint64_t server_echo_length(const struct server_answer *answer);
 
 void server_answer_free(struct server_answer *answer);
 

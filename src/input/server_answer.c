@@ -290,17 +290,18 @@ static bool read_array(struct server_answer *answer, struct answer_level *level,
 /* `byte` starts the value. An object or array that may hold rows is walked, not kept. */
 static bool is_field(const struct server_answer *answer, char byte) {
     const char *key = answer->walk.key;
-    if (string_in(key,
-                  STRINGS("token", "bytes", "error", "finish_reason", "generation_settings")) ||
-        (answer->wants_parts && is(key, "prompt_token_ids")))
+    if (string_in(key, STRINGS("token", "bytes", "error", "finish_reason", "generation_settings",
+                               "usage")) ||
+        (answer->wants_parts && string_in(key, STRINGS("prompt_token_ids", "timings"))))
         return true;
     if (byte == '{' || byte == '[')
         return false;
     return string_in(key, STRINGS(ID_KEYS, TEXT_KEYS, VALUE_KEYS, "prob", "rank", "index", "type",
                                   "object", "message", "detail", "stop", "tokens_predicted",
                                   "completion_tokens", "output_token_logprobs_length")) ||
-           (answer->wants_parts && string_in(key, STRINGS("response", "generated_text", "delta",
-                                                          "done", "finishReason", "responseId")));
+           (answer->wants_parts &&
+            string_in(key, STRINGS("response", "generated_text", "delta", "done", "finishReason",
+                                   "responseId", "eval_count")));
 }
 
 /* Takes over `value`. Of two members with one key, the first counts. */
@@ -375,6 +376,7 @@ static void on_open(struct server_answer *answer) {
         answer->open = true;
         answer->root = depth;
         answer->server = NULL;
+        answer->echoes = answer->echo_tokens = 0;
         drop_parts(answer);
     }
 }
@@ -411,6 +413,7 @@ static bool add_single_row(struct server_answer *answer, unsigned depth, struct 
 
 static bool add_parallel_rows(struct server_answer *answer, unsigned depth, struct error *error) {
     const struct answer_level *level = &answer->levels[depth];
+    bool echoes = false;
     for (size_t i = 0; i < level->lists.count; i++) {
         struct index_range list = answer->lists.at[level->lists.first + i];
         size_t chosen = i < level->chosen.count ? level->chosen.first + i : NO_ENTRY;
@@ -424,8 +427,24 @@ static bool add_parallel_rows(struct server_answer *answer, unsigned depth, stru
         bool is_row = list.count || (token && (token->has_value || level->shape->omits_zeros));
         if (is_row && !add_row(answer, depth, list, chosen, error))
             return false;
+        echoes |= i == 0 && !is_row && level->chosen_values.count;
+        if (is_row && token && echoes)
+            answer->rows.at[answer->rows.count - 1].echo_place = i;
     }
+    answer->echoes += echoes;
+    answer->echo_tokens += echoes ? level->lists.count : 0;
     return true;
+}
+
+/* "usage" counts a prompt once for all its choices. With several prompts it has only their sum. */
+uint64_t server_echo_length(const struct server_answer *answer) {
+    const cJSON *usage = json_get(answer->fields, "usage");
+    uint64_t prompt, generated;
+    return json_whole(json_get(usage, "prompt_tokens"), UINT32_MAX, &prompt) &&
+                   json_whole(json_get(usage, "completion_tokens"), UINT32_MAX, &generated) &&
+                   generated && answer->echoes * prompt + generated == answer->echo_tokens
+               ? prompt
+               : 0;
 }
 
 /* Which completion a level says that the rows inside it are of: its "index", or its place in an

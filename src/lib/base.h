@@ -218,13 +218,26 @@ struct row {
     const void *logits; /* `size` values, aligned to their type, or NULL on a partial row */
     enum dtype dtype;
     uint32_t size;
-    uint64_t number;  /* counted through the whole stream; it seeds the draw */
+    uint64_t number;  /* counted through the whole stream */
     int32_t recorded; /* the token that an engine chose here, below `size`, or NO_TOKEN */
 
     const struct top_list *list; /* NULL unless the row is partial */
     bool size_unknown;           /* of a partial row: `size` only bounds the ids that are listed */
     const uint32_t *mask;        /* or NULL; bit t % 32 of word t / 32 allows token t */
+
+    /* In a stream of several texts: the numbers that stand for position 0 and for draw 0. */
+    uint64_t origin, draw_origin;
 };
+
+/* How many tokens of its own text were generated before the row. */
+static inline uint64_t row_position(const struct row *row) {
+    return row->number - row->origin;
+}
+
+/* With the seed, this gives the row's random numbers. */
+static inline uint64_t row_draw_number(const struct row *row) {
+    return row->number - row->draw_origin;
+}
 
 /* On a partial row this searches the list, and gives -inf for a token that is not in it. */
 static inline float row_logit(const struct row *row, uint32_t token) {

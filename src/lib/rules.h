@@ -258,7 +258,7 @@ static inline struct pass pass_for(const struct sample_sampler *sampler, const s
     return (struct pass){.sampler = sampler,
                          .value = sampler->settings.value,
                          .row = row,
-                         .draw = draw_for(sampler->settings.seed, row->number)};
+                         .draw = draw_for(sampler->settings.seed, row_draw_number(row))};
 }
 
 static inline uint32_t pass_min_keep(const struct pass *pass) {

@@ -737,7 +737,7 @@ static void draw_tokens(struct run *run, const struct ranking *ranking,
     const struct grid_chain *chain = &members[0]->chain;
     for (size_t seed = 0; seed < chain->seed_count; seed++) {
         struct frontier frontier;
-        struct draw draw = draw_for(chain->seeds[seed], run->scratch->row->number);
+        struct draw draw = draw_for(chain->seeds[seed], row_draw_number(run->scratch->row));
         double coin = draw_coin(draw);
         frontier_start(&frontier, ranking, last, hottest, draw);
         for (size_t i = 0; i < count; i++)

@@ -26,7 +26,8 @@ load dumps
     same "$(contents a.txt b.npy a.txt --rows 23:26)" "$(contents thrice --rows 23:26)"
     stops "hold 338 logits, but those before it hold 19" 12 a.txt "$DUMPS/llama-results.gguf"
     stops "missing: No such file" 0 a.txt missing
-    refuses "is a folder" .
+    mkdir nothing
+    refuses "this folder has no dump or answer" nothing
 }
 
 @test "a batch needs --batch, and three long axes need --batch-axis" {

@@ -90,7 +90,7 @@ answers() {
     chunks=$(od -An -td4 -j16 -N4 "$DUMPS/llama.kld")
     same "$(each '.prompt + [.rows[][2]]' "$DUMPS/llama.kld")" \
         "$(od -An -v -td4 -j20 -N$((32 * chunks)) "$DUMPS/llama.kld" | jq -sc '[range(0; length; 8) as $i | .[$i:$i + 8]]')"
-    same "$(each '[(.prompt | length), .promised, .rows[0][0]]' "$DUMPS/llama.kld" | jq -c unique)" '[[5,3,0]]'
+    same "$(each '[(.prompt | length), (.rows | length), .rows[0][0]]' "$DUMPS/llama.kld" | jq -c unique)" '[[5,3,0]]'
 }
 
 @test "answers and their choices are sequences, each with its text" {

@@ -1,9 +1,9 @@
-/* Prints each sequence of its input as a line of JSON, with the number, the top token and the
+/* Prints each sequence of its input as a line of JSON, with the position, the top token and the
  * recorded token of each row.
  *
- *     sequences [-j] [-n ROWS] [-b BATCH] [-a AXIS] [-v VOCAB_SIZE] [-r RECORDED] [FILE]...
+ *     sequences [-j] [-l] [-n ROWS] [-b BATCH] [-a AXIS] [-v VOCAB_SIZE] [-r RECORDED] [FILE]...
  *
- * -j joins the sequences, and -n reads only so many rows of each. */
+ * -j joins the sequences, -l does not read ahead, and -n reads only so many rows of each. */
 #include "dump/json.h"
 #include "input/input.h"
 
@@ -44,7 +44,7 @@ static void print_rows(struct json_writer *json, struct input *input, long most,
     json_array(json, "rows");
     for (; most && input_next(input, &buffer, &again) == INPUT_ROW; most--) {
         const struct row *row = &buffer.row;
-        int32_t facts[] = {(int32_t)row->number, top_token(row), row->recorded};
+        int32_t facts[] = {(int32_t)row_position(row), top_token(row), row->recorded};
         json_ids(json, NULL, &(struct ids){.at = facts, .count = COUNT_OF(facts)});
         struct piece piece = vocab ? vocab_piece(vocab, row->recorded) : (struct piece){"", 0};
         fwrite(piece.bytes, 1, piece.length, spelled);
@@ -70,11 +70,12 @@ static void print_sequence(struct input *input, long most) {
 }
 
 int main(int count, char **words) {
-    struct input_options options = {.batch = -1, .split = true};
+    struct input_options options = {.batch = -1, .split = true, .reads_ahead = true};
     long most = -1;
-    for (int flag; (flag = getopt(count, words, "jn:b:a:v:r:")) != -1;) {
+    for (int flag; (flag = getopt(count, words, "jln:b:a:v:r:")) != -1;) {
         long number = optarg ? strtol(optarg, NULL, 10) : 0;
         options.split &= flag != 'j';
+        options.reads_ahead &= flag != 'j' && flag != 'l';
         options.has_batch_axis |= flag == 'a';
         if (flag == 'n')
             most = number;
@@ -86,7 +87,7 @@ int main(int count, char **words) {
             options.vocab_size = (uint32_t)number;
         else if (flag == 'r')
             options.recorded = optarg;
-        else if (flag != 'j')
+        else if (flag != 'j' && flag != 'l')
             return 1;
     }
     options.files = words + optind;

@@ -142,8 +142,8 @@ static uint64_t aes_counter_first(const struct aes_counter *generator, uint64_t 
 static void gemma_choose(struct emulator *emulator, struct choice *choice) {
     struct candidates *array = &emulator->array;
     uint64_t prompt = emulator->sampler->prompt_length;
-    uint64_t bits =
-        aes_counter_first(emulator->progress->generator, (prompt ? prompt : 1) + array->row.number);
+    uint64_t bits = aes_counter_first(emulator->progress->generator,
+                                      (prompt ? prompt : 1) + row_position(&array->row));
     gemma_softmax(array, gemma_inverse_temperature(emulator));
     uint32_t index = cxx_discrete(array->weights, array->count, cxx_uniform(bits));
     choice->token = array->items[index].token;

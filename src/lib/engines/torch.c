@@ -277,7 +277,7 @@ static inline uint32_t murmur_finish(uint32_t state, uint32_t bytes) {
 static uint32_t hash_of_row(const struct emulator *emulator) {
     uint64_t seed = emulator->sampler->settings.seed;
     uint64_t prompt = emulator->sampler->prompt_length;
-    uint64_t position = (prompt ? prompt - 1 : 0) + emulator->row->number;
+    uint64_t position = (prompt ? prompt - 1 : 0) + row_position(emulator->row);
     return murmur_add(murmur_add(murmur_add(0, (uint32_t)seed), (uint32_t)(seed >> 32)),
                       (uint32_t)position);
 }

@@ -242,7 +242,7 @@ static void vllm_choose(struct emulator *emulator, struct choice *choice) {
     if (!ranking)
         return;
     choice->token = gumbel_argmax(ranking, draw_for(emulator->sampler->settings.seed,
-                                                    emulator->array.row.number))
+                                                    row_draw_number(&emulator->array.row)))
                         .token;
     if (emulator->detail)
         choice->p = exp(ranking_log_p(ranking, choice->token));

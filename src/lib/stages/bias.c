@@ -175,7 +175,7 @@ static bool min_tokens_prepare(struct chain *chain, const struct context *contex
 
 static void min_tokens_edit(const struct pass *pass) {
     const struct id_set *stop = &pass->sampler->chain->stop;
-    if (pass->row->number >= (uint64_t)pass->value[PARAM_MIN_TOKENS])
+    if (row_position(pass->row) >= (uint64_t)pass->value[PARAM_MIN_TOKENS])
         return;
     for (size_t i = 0; i < stop->count; i++)
         for (int32_t token = stop->at[i].first;
