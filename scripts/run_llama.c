@@ -348,7 +348,7 @@ static const char *engine_name(void) {
     llama_sampler_free(used);
     llama_sampler_free(fresh);
     if (!draws_alone)
-        return sigma_sorts ? "llama.cpp" : "llama.cpp@2026-07";
+        return sigma_sorts ? "llama.cpp@2026-05" : "llama.cpp@2026-07";
 #ifdef LLAMA_DRY_MAX_SEQ_BREAKERS
     return "llama.cpp@2026-12";
 #else

@@ -9,33 +9,37 @@ departures() {
     jq -nr --rawfile frozen "$1" --rawfile now "$2" -f "$ROOT/tests/transcript.jq"
 }
 
-# unchanged NAME: the commands of that transcript print what it holds.
+# Runs a transcript's command with the changelog's steps. A bare name gets the version that it meant.
+# shellcheck disable=SC2317 # the transcript calls it
+upgraded() {
+    local words=("$@") i
+    for i in "${!words[@]}"; do
+        [[ $i != 0 && ${words[i - 1]} == --as ]] || continue
+        words[i]=$(sed -E 's/(llama.cpp|ollama)(,|$)/\1@2026-05\2/g; s/vllm(,|$)/vllm@0.35-torch\1/' <<<"${words[i]}")
+    done
+    # Some read two dumps with the same prompt as one text, which takes --prompt-ids.
+    [[ -z $ONE_TEXT || $* != *'f32.logits.zst ties.logits.zst'* || $* == *--prompt-ids* ]] ||
+        words+=(--prompt-ids '3,70,141,3,199,10,3,199,10,3,199')
+    command sample "${words[@]}" ${KERNEL:+--kernel "$KERNEL"}
+}
+
+# unchanged NAME [EDIT]: the commands of that transcript print what it holds, after that sed script.
 unchanged() {
     ln -sf "$FROZEN"/* "$FROZEN"/../*.logits* "$ROOT"/data/gpt2* .
-    "$ROOT/tests/transcript.sh" "$FROZEN/$1.txt" >now
+    # shellcheck disable=SC2317
+    sample() { upgraded "$@"; }
+    export -f sample upgraded
+    "$ROOT/tests/transcript.sh" "$FROZEN/$1.txt" | sed -E "${2-}" >now
     departures "$FROZEN/$1.txt" now >found
     [ ! -s found ] || { cat found && false; }
 }
 
-# These transcripts read two dumps with the same prompt as one text, which takes --prompt-ids.
-as_one_text() {
-    # shellcheck disable=SC2317 # the transcript calls it
-    sample() {
-        [[ $* != *'f32.logits.zst ties.logits.zst'* || $* == *--prompt-ids* ]] ||
-            set -- "$@" --prompt-ids 3,70,141,3,199,10,3,199,10,3,199
-        command sample "$@" ${KERNEL:+--kernel "$KERNEL"}
-    }
-    export -f sample
-}
-
 @test "frozen: the tokens of every stage and order" {
-    as_one_text
-    unchanged stages
+    ONE_TEXT=1 unchanged stages
 }
 
 @test "frozen: the same tokens from the reference" {
-    as_one_text
-    KERNEL=reference unchanged stages
+    ONE_TEXT=1 KERNEL=reference unchanged stages
 }
 
 @test "frozen: the tokens of every engine" {
@@ -66,8 +70,9 @@ as_one_text() {
     unchanged info
 }
 
+# The column `engine` names the version.
 @test "frozen: sweep" {
-    unchanged sweep
+    unchanged sweep 's/(llama.cpp)@2026-05|(transformers)@5.27/\1\2/'
 }
 
 @test "frozen: stored shards merge, with each other and with a new one" {
@@ -100,8 +105,8 @@ as_one_text() {
 # bats test_tags=no-cli
 @test "a report for people may change, but for its verdict and exit status" {
     local edit
-    printf '%s\n' '$ sample check' table 'ok    one' 'FAIL  two' 'exit 1' >frozen
-    printf '%s\n' '$ sample check' 'FAIL  in other words' 'exit 1' >now
+    printf '%s\n' '$ sample check x' table 'ok    one' 'FAIL  two' 'exit 1' >frozen
+    printf '%s\n' '$ sample check x' 'FAIL  in other words' 'exit 1' >now
     departures frozen now >found
     [ ! -s found ]
     for edit in 's/FAIL/ok  /' 's/FAIL/ FAIL/' 's/exit 1/exit 2/' /exit/d; do

@@ -9,7 +9,7 @@ CALLS = SCRIPTS / "bench/python_calls.py"
 MEMORY_CHAINS = {
     "top-k 0 chain": "top-p 0.95 min-p 0.05 temp 0.8",
     "penalties and DRY": "top-p 0.95 min-p 0.05 temp 0.8 repeat-penalty 1.1 dry-multiplier 0.8",
-    "--as llama.cpp": "as llama.cpp",
+    "--as llama.cpp@2026-05": "as llama.cpp@2026-05",
 }
 
 

@@ -21,8 +21,8 @@ from bench import wide_rows as rows
 CHAINS = {
     "top-k 40 chain": USUAL,
     "top-k 0 chain": HEADLINE,
-    "--as llama.cpp": "--as llama.cpp",
-    "--as llama.cpp --top-k 0": "--as llama.cpp --top-k 0",
+    "--as llama.cpp@2026-05": "--as llama.cpp@2026-05",
+    "--as llama.cpp@2026-05 --top-k 0": "--as llama.cpp@2026-05 --top-k 0",
 }
 
 # Copies of the rows that make a run long enough to hide the start of the process.

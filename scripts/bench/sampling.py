@@ -243,7 +243,11 @@ def highway(bench: Bench) -> None:
 
 
 def engines(bench: Bench) -> None:
-    targets = {"--as llama.cpp": 1, "--as llama.cpp --top-k 0": 3, "--as transformers": 1}
+    targets = {
+        "--as llama.cpp@2026-05": 1,
+        "--as llama.cpp@2026-05 --top-k 0": 3,
+        "--as transformers": 1,
+    }
     timings = bench.time(wide_rows(), list(targets)[:2], "llama", WIDE_ROWS)
     timings += bench.time(wide_rows(), list(targets)[2:], "none", WIDE_ROWS)
     timings[2].peer = python_peer("transformers", wide_rows(), 50, 1, 1)[0]

@@ -53,8 +53,8 @@ void versions_add_row(struct versions *versions, const struct row *row);
  * NULL. */
 const struct engine *versions_found(const struct versions *versions);
 
-/* The same for the command's input, before it is opened: reads it ahead if it lacks a version and
- * is in files that can be read twice. */
+/* The version that fits the command's input, which it reads ahead. NULL unless the input lacks a
+ * version and is in files that can be read twice. */
 const struct engine *version_of_answer(void);
 
 #endif

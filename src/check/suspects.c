@@ -300,16 +300,21 @@ static bool same_numbers(const struct settings *a, const struct settings *b) {
     return true;
 }
 
+/* The newest version of each other engine, and older ones that are another sampler. The newest
+ * ollama differs from llama.cpp only in its defaults. */
 static void add_engines(struct suspects *suspects) {
     const struct settings *claim = suspects->claim;
     const struct engine *engine;
     for (size_t i = 0; (engine = engine_at(i)); i++) {
         struct settings plain = *claim, preset = *claim;
-        if (engine != engine_bare(engine) ||
-            (claim->engine && engine == engine_bare(claim->engine)) ||
+        const struct engine *newest = engine_newest(engine);
+        if ((engine != newest && engine->choose == newest->choose) ||
+            (claim->engine &&
+             (engine == claim->engine || engine == engine_newest(claim->engine))) ||
             !take_engine(&plain, engine, false))
             continue;
-        add_costing(suspects, MISTAKE_ENGINE, ENGINE_COST)->settings = plain;
+        if (engine != engine_newest(ollama_versions))
+            add_costing(suspects, MISTAKE_ENGINE, ENGINE_COST)->settings = plain;
         if (take_engine(&preset, engine, true) && !same_numbers(&plain, &preset))
             add_costing(suspects, MISTAKE_ENGINE_DEFAULTS, DEFAULTS_COST)->settings = preset;
     }
@@ -602,11 +607,9 @@ static struct phrase description(const struct suspect *suspect) {
 static void write_flags(FILE *out, const struct suspect *suspect, const struct flags *claimed) {
     const struct settings *settings = &suspect->settings;
     struct settings usual;
-    settings_init(&usual);
-    if ((usual.engine = settings->engine)) {
-        settings->engine->preset(&usual);
+    engine_preset(settings->engine, &usual);
+    if (settings->engine)
         fprintf(out, " --as %s", settings->engine->name);
-    }
     for (enum param param = 0; param < PARAM_COUNT; param++) {
         double value = settings->value[param];
         if (param == PARAM_EPS && value == EPS_AUTO && usual.value[param] != value)

@@ -17,10 +17,15 @@ struct versions {
     struct tried_version tried[]; /* newest first */
 };
 
+/* A dump that was packed from an answer may have its flags as they were derived. */
 bool lacks_version(const struct cursor *cursor) {
-    const struct engine *engine = cursor->sequence.config.settings.engine;
-    return cursor->options.input.replay && !flags_get(&cursor->options.chain, "as") && engine &&
-           engine == engine_bare(engine) && cursor->sequence.header->log_probs;
+    const struct header *header = cursor->sequence.header;
+    bool bare = false;
+    for (size_t i = 1; i < header->arg_count; i++)
+        if (strcmp(header->args[i - 1], "--as") == 0)
+            bare = !strchr(header->args[i], '@');
+    return bare && header->log_probs && cursor->options.input.replay &&
+           !flags_get(&cursor->options.chain, "as");
 }
 
 struct versions *versions_new(const struct cursor *cursor, bool infers) {
@@ -161,7 +166,7 @@ const struct engine *version_of_answer(void) {
                                     .rows.end = UINT64_MAX,
                                     .vocab = given->vocab,
                                     .silent = true};
-    if (!given->input.replay || flags_get(&given->chain, "as") || !is_stored_answer(&wanted.input))
+    if (flags_get(&given->chain, "as") || !is_stored_answer(&wanted.input))
         return NULL;
     struct cursor *cursor = &ahead.cursor;
     cursor_open(cursor, &wanted);
@@ -170,5 +175,8 @@ const struct engine *version_of_answer(void) {
            cursor_read(cursor, &cursor->buffer, false, &failure) == INPUT_ROW)
         versions_add_row(ahead.versions, &cursor->buffer.row);
     cursor_close(cursor);
-    return versions_found(ahead.versions);
+    if (!ahead.versions)
+        return NULL;
+    const struct engine *found = versions_found(ahead.versions);
+    return found ? found : ahead.versions->given.sampler->settings.engine;
 }

@@ -135,11 +135,12 @@ static bool apply(struct config *config, const struct flag *flag, const struct i
                   struct error *error) {
     if (param_takes_ids(param_named(flag->name)) && *flag->value == '@')
         return apply_file(config, flag, error);
-    flags_append(&config->flags, flag->name, flag->value);
+    bool is_engine = strcmp(flag->name, "as") == 0;
+    flags_append(&config->flags, flag->name,
+                 is_engine ? config->settings.engine->name : flag->value);
     if (strcmp(flag->name, "ignore-eos") == 0)
         return ban_stop_ids(config, stop, error);
-    return strcmp(flag->name, "as") == 0 ||
-           settings_apply(&config->settings, flag->name, flag->value, error);
+    return is_engine || settings_apply(&config->settings, flag->name, flag->value, error);
 }
 
 bool config_build(struct config *config, const struct flags *flags, const struct ids *stop,
@@ -200,10 +201,15 @@ bool recorded_flags(const struct header *header, struct flags *flags, struct err
     if (!flags_parse_chain(flags, header->args, header->arg_count, error))
         return fail_in(error, "--replay: the recorded flags");
     for (size_t i = 0; i < flags->count; i++) {
-        enum param param = param_named(flags->at[i].name);
-        if (param_takes_ids(param) && *flags->at[i].value == '@')
+        struct flag *flag = &flags->at[i];
+        if (param_takes_ids(param_named(flag->name)) && *flag->value == '@')
             return fail(error, "--replay: the recorded flags may not name a file, as --%s %s does",
-                        flags->at[i].name, flags->at[i].value);
+                        flag->name, flag->value);
+        if (strcmp(flag->name, "as") == 0 && !header->args_derived) {
+            char *stored = flag->value;
+            flag->value = xprintf("%s", engine_stored_name(stored));
+            free(stored);
+        }
     }
     return true;
 }

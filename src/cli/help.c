@@ -22,20 +22,15 @@ void help_usage(FILE *out) {
     fprintf(out, "\nExample: echo '2 1 0.5 0 -1' | %s --top-p 0.9 --temp 0.8 --seed 42\n", program);
 }
 
-/* A line for each engine, with its oldest and newest versions. */
+/* A line for each engine: its bare name, what that means, and its oldest version. */
 static void print_engines(void) {
-    const struct engine *engine;
-    for (size_t i = 0; (engine = engine_at(i)); i++) {
-        const struct engine *bare = engine_bare(engine);
-        bool last = !engine_at(i + 1) || engine_bare(engine_at(i + 1)) != bare;
-        if (engine == bare)
-            printf("%*s%s", HELP_COLUMN + 2, "", engine->name);
-        else if (engine == bare->versions)
-            printf(", %s", engine->name);
-        else if (last)
-            printf(" to %s", strchr(engine->name, '@'));
-        if (last)
-            putchar('\n');
+    const struct engine *oldest;
+    for (size_t i = 0; (oldest = engine_at(i)); i += (size_t)(engine_newest(oldest) - oldest) + 1) {
+        const struct engine *newest = engine_newest(oldest);
+        int length = (int)strcspn(oldest->name, "@");
+        printf("%*s%.*s, which is %s", HELP_COLUMN + 2, "", length, oldest->name,
+               newest->name + length);
+        printf(oldest == newest ? "\n" : "; others from %s\n", oldest->name + length);
     }
 }
 
@@ -74,8 +69,12 @@ static bool takes_file(const struct option_info *info) {
 
 /* The words that an argument such as "f32|f16" or "E|auto" may be; capitals are placeholders. */
 static void print_choices(const struct option_info *info) {
-    for (size_t i = 0; strcmp(info->argument, "ENGINE") == 0 && engine_at(i); i++)
-        printf("%s%s", i ? " " : "", engine_at(i)->name);
+    const struct engine *engine;
+    for (size_t i = 0; strcmp(info->argument, "ENGINE") == 0 && (engine = engine_at(i)); i++) {
+        printf("%s%s", i ? " " : "", engine->name);
+        if (engine == engine_newest(engine))
+            printf(" %.*s", (int)strcspn(engine->name, "@"), engine->name);
+    }
     const char *separator = "";
     for (const char *word = info->argument; *word;) {
         int length = (int)strcspn(word, "|");

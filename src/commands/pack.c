@@ -1,14 +1,17 @@
 /* `sample pack`: any input as a native dump. */
+#include "check/check.h"
 #include "cli/write.h"
 #include "commands/commands.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 static struct { int dtype, layout; /* -1 if not given */ } asked = {-1, -1};
 
 static struct {
     struct cursor cursor;
-    struct words args;      /* the chain's flags, if the command line has any */
+    struct words args;      /* the chain's flags, unless the input's are copied */
     struct config recorded; /* else the input's chain, if the slice or --top auto needs it */
     struct slice slice;
     struct header header; /* of the output; it owns nothing */
@@ -17,7 +20,7 @@ static struct {
 } pack;
 
 static void note_new_flags(const struct header *header) {
-    if (options.cursor.chain.count && header->arg_count)
+    if (header->arg_count)
         report_note(
             "%s%s",
             options.cursor.input.replay
@@ -33,17 +36,42 @@ static bool is_repeatable(const struct settings *settings) {
            (settings->engine && !settings->engine->max_seed);
 }
 
+static void store_engine_as(const char *name) {
+    for (size_t i = 1; i < pack.args.count; i++) {
+        if (strcmp(pack.args.at[i - 1], "--as") == 0) {
+            free(pack.args.at[i]);
+            pack.args.at[i] = xprintf("%s", name);
+        }
+    }
+}
+
+/* A server's answer names no version, so the dump gets the one that fits. If that cannot be found
+ * now, as in a pipe, the name stays bare, and the dump's readers search as an answer's do. */
+static const struct engine *copy_flags_of_answer(const struct header *header) {
+    const struct engine *version = header->args_derived ? version_of_answer() : NULL;
+    for (size_t i = 0; version && i < header->arg_count; i++)
+        words_append(&pack.args, "%s", header->args[i]);
+    if (version)
+        store_engine_as(version->name);
+    return version;
+}
+
 /* The rows before the slice are run through the chain that the new dump will name: that of the
  * command line, or else the input's own. */
 static void choose_chain(struct slice *slice, bool top_auto) {
     const struct sequence *sequence = &pack.cursor.sequence;
     const struct settings *settings = &sequence->config.settings;
+    const struct engine *version =
+        sequence->config.flags.count ? NULL : copy_flags_of_answer(sequence->header);
     if (sequence->config.flags.count) {
         slice->sampler = cursor_sampler(&pack.cursor, settings);
         config_append_words(&sequence->config, true, &pack.args);
+        if (lacks_version(&pack.cursor))
+            store_engine_as("llama.cpp");
     } else if (sequence->header->arg_count && (options.cursor.rows.text || top_auto)) {
         settings = &pack.recorded.settings;
         if (!recorded_config(sequence->header, &pack.recorded, &failure) ||
+            (version && !settings_set_engine(&pack.recorded.settings, version, &failure)) ||
             !(slice->sampler =
                   sampler_new(settings, sequence_context(sequence, settings), &failure)))
             die_in("the recorded flags cannot be run (add to them with --replay, or give others)");
@@ -61,7 +89,7 @@ static void open_output(const struct row *first) {
         header->dtype = first->dtype;
     else if (asked.dtype >= 0)
         header->dtype = (enum dtype)asked.dtype;
-    if (pack.cursor.sequence.config.flags.count) {
+    if (pack.args.count) {
         header->args = pack.args.at;
         header->arg_count = pack.args.count;
     }
@@ -107,8 +135,13 @@ static enum status run_pack(void) {
     if (!dump_options.path)
         die("pack needs -o FILE, or -o - for standard output");
     bool top_auto = parse_top(dump_options.top) == TOP_AUTO;
+    bool has_flags = options.cursor.chain.count;
+    const struct engine *version = options.cursor.input.replay ? version_of_answer() : NULL;
+    if (version)
+        flags_append(&options.cursor.chain, "as", version->name);
     cursor_open(cursor, &options.cursor);
-    note_new_flags(cursor->sequence.header);
+    if (has_flags)
+        note_new_flags(cursor->sequence.header);
     pack.slice = (struct slice){.cursor = cursor, .pass_bad_rows = true};
     choose_chain(&pack.slice, top_auto);
     pack.header = *slice_start(pack.slice);

@@ -213,7 +213,7 @@ static void prepare_runner(void) {
 static void prepare(void) {
     struct cursor *cursor = &run.cursor;
     check_options();
-    const struct engine *version = version_of_answer();
+    const struct engine *version = options.cursor.input.replay ? version_of_answer() : NULL;
     if (version)
         flags_append(&options.cursor.chain, "as", version->name);
     if (asked.follow)

@@ -33,6 +33,7 @@ struct header {
     uint64_t missing_rows; /* tokens that a server drew, or may have, and gave no row for */
     char **args;           /* the recorded flags */
     size_t arg_count;
+    bool args_derived; /* by us from a server's answer, so their engine has no version */
     bool has_state;
     struct sampler_state state; /* of the chain of `args`, before the first row of a slice */
     char *meta;                 /* JSON, or NULL */

@@ -340,8 +340,8 @@ static bool apply_mlx_windows(struct config_keys *keys) {
                                            {"presence_penalty", "presence_context_size"},
                                            {"frequency_penalty", "frequency_context_size"}};
     struct settings own;
-    settings_init(&own);
-    bool ok = settings_apply(&own, "as", "mlx-lm", keys->error);
+    engine_preset(engine_newest(mlx_lm_versions), &own);
+    bool ok = true;
     double shared = own.value[PARAM_REPEAT_LAST_N];
     for (size_t i = 0; ok && i < COUNT_OF(names); i++) {
         const cJSON *item = config_find(keys, names[i][1]);
@@ -435,14 +435,12 @@ static bool skips_model(const struct config_keys *keys, const struct config_file
 bool config_keys_merge(struct config_keys *keys, const struct config_file *files, size_t count) {
     const struct engine_facts *reader = keys->target->reader;
     const struct engine *engine = keys->target->engine;
-    bool runs_llama_cpp = engine ? engine->choose == llama_cpp_engine.choose
-                                 : reader == engine_facts_named("llama.cpp");
+    bool runs_llama_cpp =
+        engine ? engine_runs_llama_cpp(engine) : reader == engine_facts_named("llama.cpp");
     keys->as_llama_cpp = runs_llama_cpp;
-    settings_init(&keys->defaults);
-    if ((engine && !settings_set_engine(&keys->defaults, engine, keys->error)) ||
-        (engine && reader && reader->runs &&
-         engine_facts_named(reader->runs) == engine_facts_named(engine->name) &&
-         !put_defaults_of(keys, reader)))
+    engine_preset(engine, &keys->defaults);
+    if (engine && reader && reader->runs && engine_is(engine, reader->runs) &&
+        !put_defaults_of(keys, reader))
         return false;
     for (const struct config_file *file = files; file < files + count; file++) {
         for (int index = 0; index < PART_COUNT; index++) {

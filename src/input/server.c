@@ -201,6 +201,7 @@ static bool server_flags(const cJSON *settings, struct header *header, struct er
         cJSON_IsTrue(json_get(settings, "post_sampling_probs")))
         return true;
     struct flag_list list = {.header = header};
+    header->args_derived = true;
     struct config_target target = {.reader = engine_facts_named("llama.cpp"),
                                    .others = "",
                                    .overridden = "",

@@ -149,23 +149,32 @@ bool mask_allows(const struct mask *mask, int32_t token);
 struct emulator;
 struct choice;
 
+/* One version of an engine. Each engine has a table of them, oldest first, ended by one without a
+ * name. The last is what the engine's bare name means. */
 struct engine {
-    const char *name; /* as --as takes it: "llama.cpp", or "llama.cpp@2026-12" for a version */
+    const char *name; /* as --as takes it, with the version: "llama.cpp@2026-12" */
 
-    /* Only with a bare name: its versions, oldest first, ended by one without a name. Each is an
-     * engine that shares the fields which did not change. */
-    const struct engine *versions;
+    /* The builds or releases that are known to sample like this, or NULL. */
+    const char *first, *last;
 
-    /* Which of the engine's changes this version has; 0 for the bare name. Rules may test it.
-     * Versions with one revision differ only in name. */
+    /* A bare name in a stored file means this version. Such files come from release 1.1.0 or
+     * earlier, so the mark never moves. */
+    bool stored_bare;
+
+    /* Which of the engine's changes this version has. Rules may test it. Versions with one revision
+     * differ only in name. */
     unsigned revision;
+
+    /* Where its defaults differ from ours; those left over are zero. */
+    struct {
+        enum param param;
+        double value;
+    } defaults[6];
+    const enum stage *order; /* ends with STAGE_COUNT; NULL if it is ours */
 
     uint64_t params;   /* the PARAM_BITs of the flags that it has; the others are refused */
     uint64_t max_seed; /* a seed from the system is drawn from 1 to this; 0 if it takes none */
     const char *note;  /* said once on stderr, or NULL */
-
-    /* Sets its defaults in fresh settings. */
-    void (*preset)(struct settings *settings);
 
     /* Its rule for each stage that it has, and its last step. */
     void (*rules[STAGE_COUNT])(struct emulator *emulator);
@@ -574,18 +583,33 @@ bool sampler_next_kept(struct sample_sampler *sampler, struct sample_workspace *
 
 /* The engines of --as, and settings by the names of their flags. */
 
-extern const struct engine llama_cpp_engine, ollama_engine, llama2_c_engine, gemma_cpp_engine,
-    transformers_engine, vllm_engine, sglang_engine, mlx_lm_engine;
+extern const struct engine llama_cpp_versions[], ollama_versions[], llama2_c_versions[],
+    gemma_cpp_versions[], transformers_versions[], vllm_versions[], sglang_versions[],
+    mlx_lm_versions[];
 
-/* The engines in the order of the manual, each followed by its versions; NULL past the last. */
+/* Every version of every engine, in the order of the manual; NULL past the last. */
 const struct engine *engine_at(size_t index);
 
-/* The engine that a version belongs to, or `engine` itself if its name is bare. */
-const struct engine *engine_bare(const struct engine *engine);
+/* The version that a value of --as means, or NULL. */
+const struct engine *engine_named(const char *name, struct error *error);
+
+/* What a value of --as means in a stored file: itself, unless it is a bare name. */
+const char *engine_stored_name(const char *name);
+
+/* Whether this is a version of the engine with that name. Any @version in the name is ignored. */
+bool engine_is(const struct engine *engine, const char *name);
+
+const struct engine *engine_newest(const struct engine *engine);
+
+/* True for llama.cpp, and for the versions of ollama that run llama-server. */
+bool engine_runs_llama_cpp(const struct engine *engine);
 
 /* The versions that behave otherwise than `engine`, newest first; NULL past the last. Of those with
- * one revision, only the bare name or else the newest is listed. */
+ * one revision, only the newest is listed. */
 const struct engine *engine_other_version(const struct engine *engine, size_t index);
+
+/* Fresh settings with the engine's defaults, or with ours if it is NULL. */
+void engine_preset(const struct engine *engine, struct settings *settings);
 
 /* Whether settings_apply knows a flag: --as, --sampler-seq, or one of a chain. */
 bool settings_take(const char *name);

@@ -1,4 +1,4 @@
-/* The tables of stages and of engines, and settings from flags. */
+/* The table of stages, and settings from flags. */
 #include "lib/sampler.h"
 
 #include <ctype.h>
@@ -221,12 +221,23 @@ bool settings_set(struct settings *settings, enum param param, const char *text,
     return fail_in(error, "--%s", info->name);
 }
 
+void engine_preset(const struct engine *engine, struct settings *settings) {
+    settings_init(settings);
+    settings->engine = engine;
+    for (size_t i = 0; engine && i < COUNT_OF(engine->defaults); i++)
+        if (param_is_number(engine->defaults[i].param))
+            settings->value[engine->defaults[i].param] = engine->defaults[i].value;
+    if (!engine || !engine->order)
+        return;
+    settings->order_count = 0;
+    for (const enum stage *stage = engine->order; *stage != STAGE_COUNT; stage++)
+        settings->order[settings->order_count++] = *stage;
+}
+
 bool settings_set_engine(struct settings *settings, const struct engine *engine,
                          struct error *error) {
     struct settings defaults;
-    settings_init(&defaults);
-    defaults.engine = engine;
-    engine->preset(&defaults);
+    engine_preset(engine, &defaults);
     for (enum param param = 0; param < PARAM_COUNT; param++) {
         if (!settings_given(settings, param))
             continue;
@@ -354,76 +365,7 @@ int settings_compare_lists(const struct settings *a, const struct settings *b) {
     return order;
 }
 
-/* The engines of --as, and flags by their names. */
-
-static const struct engine *const bare_engines[] = {
-    &llama_cpp_engine, &ollama_engine,       &llama2_c_engine,
-    &gemma_cpp_engine, &transformers_engine, &vllm_engine,
-    &sglang_engine,    &mlx_lm_engine,       NULL,
-};
-
-static size_t version_count(const struct engine *bare) {
-    size_t count = 0;
-    while (bare->versions && bare->versions[count].name)
-        count++;
-    return count;
-}
-
-const struct engine *engine_at(size_t index) {
-    for (const struct engine *const *bare = bare_engines; *bare; bare++) {
-        size_t versions = version_count(*bare);
-        if (index <= versions)
-            return index == 0 ? *bare : &(*bare)->versions[index - 1];
-        index -= 1 + versions;
-    }
-    return NULL;
-}
-
-/* The engine that the part of a name before any @ stands for, or NULL. */
-static const struct engine *bare_named(const char *name) {
-    size_t length = strcspn(name, "@");
-    const struct engine *const *bare = bare_engines;
-    while (*bare && (strncasecmp(name, (*bare)->name, length) != 0 || (*bare)->name[length]))
-        bare++;
-    return *bare;
-}
-
-const struct engine *engine_bare(const struct engine *engine) {
-    return bare_named(engine->name);
-}
-
-const struct engine *engine_other_version(const struct engine *engine, size_t index) {
-    const struct engine *bare = engine_bare(engine);
-    unsigned newer = bare->revision;
-    for (size_t i = version_count(bare); i--;) {
-        const struct engine *version = &bare->versions[i];
-        if (version->revision != newer && version->revision != bare->revision &&
-            version->revision != engine->revision && index-- == 0)
-            return version;
-        newer = version->revision;
-    }
-    return index == 0 && bare->revision != engine->revision ? bare : NULL;
-}
-
-static bool set_engine(struct settings *settings, const char *name, struct error *error) {
-    const struct engine *engine;
-    for (size_t i = 0; (engine = engine_at(i)); i++)
-        if (strcasecmp(name, engine->name) == 0)
-            return settings_set_engine(settings, engine, error);
-    char names[256] = "";
-    const struct engine *bare = bare_named(name);
-    if (!bare) {
-        for (size_t i = 0; bare_engines[i]; i++)
-            list_name(names, sizeof names, bare_engines[i]->name);
-        return fail(error, "--as: '%s' is not one of %s", name, names);
-    }
-    if (!bare->versions)
-        return fail(error, "--as: '%s': %s has no versions; give the name alone", name, bare->name);
-    for (const struct engine *version = bare->versions; version->name; version++)
-        list_name(names, sizeof names, strchr(version->name, '@') + 1);
-    return fail(error, "--as: '%s' is not a known version; the known versions of %s are %s", name,
-                bare->name, names);
-}
+/* Flags by their names. */
 
 static bool set_sequence(struct settings *settings, const char *letters, struct error *error) {
     char names[512] = "";
@@ -451,7 +393,7 @@ static bool set_samplers(struct settings *settings, const char *text, struct err
     const struct engine *engine = settings->engine;
     char names[512] = "";
     if (strlen(text) > sizeof names / 2 ||
-        (engine && engine_bare(engine) == &llama_cpp_engine && engine->revision == 0))
+        (engine && engine_runs_llama_cpp(engine) && engine->revision == 0))
         return settings_set(settings, PARAM_SAMPLERS, text, error);
     while (*(text += strspn(text, NAME_SEPARATORS))) {
         size_t length = strcspn(text, NAME_SEPARATORS), used = strlen(names);
@@ -474,8 +416,10 @@ bool settings_take(const char *name) {
 
 bool settings_apply(struct settings *settings, const char *name, const char *value,
                     struct error *error) {
-    if (strcmp(name, "as") == 0)
-        return set_engine(settings, value, error);
+    if (strcmp(name, "as") == 0) {
+        const struct engine *engine = engine_named(value, error);
+        return engine && settings_set_engine(settings, engine, error);
+    }
     if (is_sequence(name))
         return set_sequence(settings, value, error);
     enum param param = param_named(name);

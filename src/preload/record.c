@@ -227,7 +227,8 @@ static bool describe(struct watched_chain *chain, const struct model *model, str
     sample_error cause;
     if (chain->incomplete)
         return fail_memory(reason);
-    if (!members_flags(members->at, members->count, version ? version : "llama.cpp", true, flags,
+    if (!members_flags(members->at, members->count,
+                       version ? version : engine_newest(llama_cpp_versions)->name, true, flags,
                        reason)) {
         flags->count = 0;
         return false;

@@ -78,7 +78,7 @@ static bool gives_tokens(const char *version, const struct members *members,
 
 /* Returns a bit for each version that fails. */
 static uint64_t run_trial(int trial) {
-    const struct engine *versions = llama_cpp_engine.versions;
+    const struct engine *versions = llama_cpp_versions;
     sampler_p sampler = llama_sampler_chain_init(true);
     int32_t tokens[ROWS];
     struct error ignored;
@@ -98,7 +98,7 @@ static uint64_t run_trial(int trial) {
 /* The caller adds the greedy stage, so it shows in the chain. It came with the release that
  * dropped llama_sampler_init_grammar_lazy. */
 static void find(void) {
-    const struct engine *versions = llama_cpp_engine.versions;
+    const struct engine *versions = llama_cpp_versions;
     uint64_t failed = real()->sampler_chain_init && real()->sampler_get_seed ? 0 : UINT64_MAX;
     version_probing = true;
     for (int trial = 0; trial < TRIALS && failed != UINT64_MAX; trial++)

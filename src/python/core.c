@@ -1,7 +1,7 @@
 /* logit_sample._core: the calls of sample.h, with its objects in capsules. */
 #include "python/array.h"
 
-#include "lib/base.h"
+#include "lib/sampler.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -393,7 +393,18 @@ static PyObject *version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argume
     return PyUnicode_FromString(sample_version());
 }
 
+/* The name with its exact version. */
+static PyObject *engine_name(PyObject *Py_UNUSED(module), PyObject *name) {
+    struct error error;
+    const char *text = PyUnicode_AsUTF8(name);
+    const struct engine *engine = text ? engine_named(text, &error) : NULL;
+    if (text && !engine)
+        PyErr_SetString(PyExc_ValueError, error.text);
+    return engine ? PyUnicode_FromString(engine->name) : NULL;
+}
+
 static PyMethodDef methods[] = {
+    {"engine_name", engine_name, METH_O, NULL},
     {"version", version, METH_NOARGS, NULL},
     {"config_new", new_config, METH_VARARGS, NULL},
     {"config_set", config_set, METH_VARARGS, NULL},

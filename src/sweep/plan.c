@@ -277,6 +277,18 @@ uint64_t plan_fingerprint(void) {
     return hash;
 }
 
+/* A flag that a later one overrides was never checked. */
+static void announce_engines(const struct flag *flag) {
+    struct words names = {0};
+    list_values(flag, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        const struct engine *engine = engine_named(names.at[i], &failure);
+        fputs(i ? "," : "", stderr);
+        text_shell(stderr, engine ? engine->name : names.at[i]);
+    }
+    words_free(&names);
+}
+
 static void announce_flags(const struct flags *flags, bool with_replay) {
     for (const struct flag *flag = flags->at; flag && flag < flags->at + flags->count; flag++) {
         bool is_switch = (with_replay && strcmp(flag->name, "replay") == 0) ||
@@ -285,7 +297,9 @@ static void announce_flags(const struct flags *flags, bool with_replay) {
             !name_in("settings prompt-ids cost", flag->name))
             continue;
         fprintf(stderr, " --%s%s", flag->name, is_switch ? "" : " ");
-        if (!is_switch)
+        if (strcmp(flag->name, "as") == 0)
+            announce_engines(flag);
+        else if (!is_switch)
             text_shell(stderr, flag->value);
     }
 }

@@ -104,7 +104,7 @@ dump() {
             contains "$output" 'the same distribution'
         done
     done
-    contains "$(sample diff --temp 0 --seed 7 --vs '--as llama.cpp' <<<"$R")" 'llama.cpp --seed 7'
+    contains "$(sample diff --temp 0 --seed 7 --vs '--as llama.cpp' <<<"$R")" 'llama.cpp@2026-12 --seed 7'
     refuses '--vs: --seed: llama.cpp takes' diff --vs '--as llama.cpp --seed 99999999999' <<<"$R"
 }
 

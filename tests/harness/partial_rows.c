@@ -25,7 +25,7 @@ static uint32_t engine_count = 1;
 static void list_engines(void) {
     const struct engine *engine;
     for (size_t i = 0; (engine = engine_at(i)); i++)
-        if (engine == engine_bare(engine) || engine->revision != engine_at(i - 1)->revision)
+        if (engine == engine_newest(engine) || engine->revision != engine[1].revision)
             engines[engine_count++] = engine;
 }
 
@@ -192,7 +192,7 @@ static bool run_case(uint64_t key, struct totals *totals) {
     require(engine == 0 || settings_set_engine(&trial.settings, engines[engine], &error), &error);
     next_row(&trial);
     choose_chain(&trial);
-    if (engine && one_in(random, 3) && trial.settings.engine != &gemma_cpp_engine)
+    if (engine && one_in(random, 3) && trial.settings.engine != gemma_cpp_versions)
         set(&trial, PARAM_TOP_K, 0);
     trial.settings.seed = 1 + trial.settings.seed % 1000000;
     struct context context = {.vocab_size = size, .prompt = &trial.prompt};

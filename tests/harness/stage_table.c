@@ -35,9 +35,8 @@ static void check_stage(enum stage stage, const struct settings *fresh) {
 
 static void check_engine(const struct engine *engine) {
     struct settings settings;
-    settings_init(&settings);
-    settings.engine = engine;
-    engine->preset(&settings);
+    engine_preset(engine, &settings);
+    (void)NEED(engine->name, strchr(engine->name, '@') && !engine->first == !engine->last);
     (void)NEED(engine->name, engine->choose);
     (void)NEED(engine->name, !engine->generator_size == !engine->seed);
     for (enum param param = 0; param < PARAM_COUNT; param++) {

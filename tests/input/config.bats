@@ -7,11 +7,13 @@ setup() {
     repeat 8 '2 1.5 1 0.5 0 -1' >rows
 }
 
-# chain TEXT [ARGUMENT]...: the flags that a file with this text gives, less a random seed.
+# chain TEXT [ARGUMENT]...: the flags that a file with this text gives, less a random seed,
+# and less the engine's version unless an argument names one.
 chain() {
     printf '%s\n' "$1" >file
     sample --config file "${@:2}" rows >/dev/null 2>log || { cat log >&2 && return 1; }
-    head -n 1 log | sed -E 's/^sample ?//; '"$([[ $* =~ seed|-s\  ]] || echo 's/ ?--seed [0-9]+$//')"
+    head -n 1 log | sed -E -e 's/^sample ?//' -e "$([[ ${*:2} == *@* ]] || echo 's/@[^ ]*//')" \
+        -e "$([[ $* =~ seed|-s\  ]] || echo 's/ ?--seed [0-9]+$//')"
 }
 
 # rejects PART TEXT [ARGUMENT]...
@@ -109,8 +111,8 @@ llama_log() {
     same "$(chain '{"samplers": "tk", "top_k": 2}')" '--as llama.cpp --samplers temperature,top_k --top-k 2'
     file='--repeat-last-n -1 --repeat-penalty 2'
     contains "$(chain "llama-server $file")" '--repeat-last-n 131072'
-    contains "$(chain "llama-completion $file")" '--repeat-last-n -1'
-    contains "$(chain "llama-cli $file")" '--repeat-last-n -1'
+    contains "$(chain "llama-completion $file" --as llama.cpp@b9222)" '--repeat-last-n -1'
+    contains "$(chain "llama-cli $file" --as llama.cpp@b9222)" '--repeat-last-n -1'
 }
 
 @test "an answer gives the stages that were on, whole or as a stream" {
@@ -132,7 +134,6 @@ llama_log() {
 }
 
 @test "a Modelfile gives what that version of ollama reads" {
-    skip "until --as ollama is llama.cpp"
     local file='# mine
 FROM ./missing.gguf
 PARAMETER temperature 1
@@ -228,7 +229,6 @@ PARAMETER repeat_penalty 1.1'
 }
 
 @test "ollama's /v1 has its own keys and defaults" {
-    skip "until --as ollama is llama.cpp"
     local body='{"model": "m", "messages": [], "top_k": 2, "presence_penalty": 1, "options": {"min_p": 0.5}}'
     local model=$'PARAMETER temperature 0\nPARAMETER top_p 0.5\nPARAMETER frequency_penalty 2'
     echo "curl localhost:11434/v1/chat/completions -d '$body'" >request
@@ -446,7 +446,7 @@ PARAMETER repeat_penalty 1.1'
         "$(sample sweep -q --top-k 3 --allow 0,1,2,3 --temp 1,2 -s 2 rows)"
     same "$(head -n 1 log)" 'sample sweep --top-k 3 --seed 2 --allow 0,1,2,3 --temp 1,2'
     echo '{"eos_token_id": 1}' >file
-    contains "$(sample sweep --config file --as transformers,vllm rows 2>&1)" 'sweep --temp 0 --as'
+    contains "$(sample sweep --config file --as transformers,vllm rows 2>&1)" 'sweep --temp 0 --as transformers@'
     echo 'llama-cli --top-k 1:3' >file
     refuses "'1:3' is not a number" sweep --config file rows
 }

@@ -94,7 +94,7 @@ with_each_chain() {
 
 @test "every stage gives the command line's tokens, whatever else is drawn, cloned or reset" {
     local flag dtype
-    for flag in $(sample --help | sed -n '/^Stages/,/^$/p' | grep -oE -- '--[a-z-]+'); do
+    for flag in $(sample --help | sed -n '/^Stages/,/^$/p' | grep -v mlx-lm | grep -oE -- '--[a-z-]+'); do
         grep -q -- "$flag " "$ROOT/tests/library/chains.txt"
     done
     for dtype in f16 bf16 f32; do
@@ -120,9 +120,10 @@ with_each_chain() {
     "$BUILD/library/tokens" rows f32 >whole
     "$BUILD/library/tokens" masked-rows f32 >masked
     local engine flags
-    for engine in llama.cpp ollama llama2.c gemma.cpp transformers vllm; do
+    for engine in llama.cpp ollama llama2.c gemma.cpp transformers vllm mlx-lm; do
         flags=(--as "$engine" --seed 5)
         [ $engine != gemma.cpp ] || flags=(--as "$engine" --top-k 5)
+        [ $engine != mlx-lm ] || flags+=(--temp 1 --presence-penalty 1 --presence-last-n 3 --frequency-penalty 1 --frequency-last-n 5)
         rm -f refused
         agree detours f32 whole "${flags[@]}"
         agree mask f32 masked "${flags[@]}"

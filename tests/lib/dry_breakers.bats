@@ -10,7 +10,7 @@ setup() {
 # penalty TOKEN HISTORY FLAG...: what DRY takes from the token's logit, with a base of 2.
 penalty() {
     local own
-    for own in '' '--as llama.cpp --temp 1 --top-p 1 --min-p 0'; do
+    for own in '' '--as llama.cpp@2026-05 --temp 1 --top-p 1 --min-p 0'; do
         # shellcheck disable=SC2086
         sample -q $own --vocab vocab.json --format jsonl --n-probs 8 --dry-multiplier 1 \
             --dry-base 2 --dry-allowed-length 1 --prompt-ids "$2" "${@:3}" <<<'0 0 0 0 0 0 0 0' |

@@ -3,11 +3,12 @@
 load ../common
 load ../engines/trials
 
-# replay ENGINE CASES COUNT [VOCAB_SIZE DUMP TRIALS]
+# replay NAME[@VERSION] CASES COUNT [VOCAB_SIZE DUMP TRIALS]: NAME is an engine, and may have +SET.
 replay() {
-    trials "$1" "${@:3}"
-    answer "${1%+*}" >ours
-    frozen "$1" >theirs
+    local name=${1%@*}
+    trials "$name" "${@:3}"
+    answer "${name%+*}${1#"$name"}" >ours
+    frozen "$name" >theirs
     agree ours theirs "$2"
 }
 
@@ -17,7 +18,7 @@ replay_with_gpt2() {
 }
 
 @test "ollama's tokens" {
-    replay_with_gpt2 ollama
+    replay_with_gpt2 ollama@2026-05
 }
 
 @test "llama2.c's tokens" {
@@ -29,7 +30,7 @@ replay_with_gpt2() {
 }
 
 @test "llama.cpp's tokens" {
-    replay llama.cpp 7500 300
+    replay llama.cpp@2026-05 7500 300
 }
 
 @test "transformers' tokens" {
@@ -37,7 +38,7 @@ replay_with_gpt2() {
 }
 
 @test "llama.cpp's tokens with --min-keep" {
-    replay llama.cpp+min-keep 2000 80
+    replay llama.cpp+min-keep@2026-05 2000 80
 }
 
 @test "transformers' tokens with --top-h" {
@@ -46,12 +47,12 @@ replay_with_gpt2() {
 
 @test "transformers' and vLLM's banned sequences, n-grams and least length" {
     replay transformers+bans 1687 80
-    replay vllm+bans 852 40
+    replay vllm+bans@0.35-torch 852 40
 }
 
 @test "our draw from the tokens that vLLM keeps, and their number" {
-    replay vllm 3750 150
-    answer vllm --format jsonl | jq -Rr '[scan("\"kept\": ?([0-9]+)")[]] | join(" ")' >ours
+    replay vllm@0.35-torch 3750 150
+    answer vllm@0.35-torch --format jsonl | jq -Rr '[scan("\"kept\": ?([0-9]+)")[]] | join(" ")' >ours
     frozen vllm-kept >theirs
     agree ours theirs 3750
 }

@@ -70,9 +70,9 @@ kept() {
 }
 
 @test "vLLM's sequences leave out the prompt, and transformers never bans a lone stop id" {
-    same "$(tokens --as vllm --temp 0 --prompt-ids 1 --ban-sequence 1,0 <<<"$R")" 0
+    same "$(tokens --as vllm@0.35-torch --temp 0 --prompt-ids 1 --ban-sequence 1,0 <<<"$R")" 0
     same "$(tokens --as transformers --temp 0 --prompt-ids 1 --ban-sequence 1,0 <<<"$R")" 1
-    same "$(tokens --as vllm --temp 0 --stop-token 0 --ban-sequence 0 <<<"$R")" 1
+    same "$(tokens --as vllm@0.35-torch --temp 0 --stop-token 0 --ban-sequence 0 <<<"$R")" 1
     same "$(tokens --as transformers --temp 0 --stop-token 0 --ban-sequence 0 <<<"$R")" 0
 }
 
@@ -98,8 +98,8 @@ kept() {
 @test "a recording replays, passes check, and gives the same tokens from a cut" {
     local chain whole
     random_rows 30 100 1 >rows
-    for chain in "${CHAINS[@]}" '--as llama.cpp --min-p 0.9 --min-keep 9' \
-        '--as vllm --ban-sequence 1,4 --min-tokens 30 --stop-token 0-9' \
+    for chain in "${CHAINS[@]}" '--as llama.cpp@2026-05 --min-p 0.9 --min-keep 9' \
+        '--as vllm@0.35-torch --ban-sequence 1,4 --min-tokens 30 --stop-token 0-9' \
         '--as transformers --top-h 0.5 --no-repeat-ngram 2'; do
         rm -f run cut
         whole=$(tokens -s 1 $chain --record run rows)

@@ -242,7 +242,7 @@ static void comma_locale(void) {
 /* A hash of the tokens of a new sampler. */
 static uint64_t sequence(const sample_config *from, sample_workspace *scratch, uint64_t seed) {
     sample_sampler *own;
-    float values[SIZE];
+    float values[SIZE] = {0};
     sample_row row = row_of(values);
     uint64_t hash = 0;
     MUST(sample_sampler_new(&own, from, NULL));

@@ -26,7 +26,7 @@ figures() {
 }
 
 @test "--infer's temperature, interval and limits are scipy's" {
-    sample -q "$GPT2" --rows :200 --as llama.cpp -s 1 >ids
+    sample -q "$GPT2" --rows :200 --as llama.cpp@2026-05 -s 1 >ids
     sample pack -q "$GPT2" --rows :200 --recorded ids -o cut.logits
     figures infer cut.logits ''
     figures infer "$GPT2" ''
@@ -44,7 +44,7 @@ figures() {
 }
 
 @test "--vs shows llama.cpp's float32 top-p keeping other tokens than the exact rule" {
-    run -1 sample diff "$XLMR" --top-k 0 --top-p 0.95 --min-p 0 --temp 1 --vs '--as llama.cpp' --format jsonl
+    run -1 sample diff "$XLMR" --top-k 0 --top-p 0.95 --min-p 0 --temp 1 --vs '--as llama.cpp@2026-05' --format jsonl
     same "$(jq -c '.partings // empty | map(.stages)' <<<"$output")" '[["top_p","top_p"]]'
 }
 

@@ -31,7 +31,7 @@ setup_file() {
         done
     done
     same "$(tokens --config props.json -s 1 -n 9 --exec "$runner")" \
-        "$(tokens --as llama.cpp -s 1 -n 9 --exec "$runner")"
+        "$(tokens --as llama.cpp@2026-05 -s 1 -n 9 --exec "$runner")"
 }
 
 # The tiny model's bytes are often not UTF-8, and sample replaces those.

@@ -25,7 +25,7 @@ real_trials() {
 
 @test "libllama's tokens, with every stage" {
     real_trials llama.cpp 1000
-    answer llama.cpp >ours
+    answer llama.cpp@2026-05 >ours
     peer llama.cpp "$DEPS/conda/lib/libllama.so" <trials >theirs
     agree ours theirs 27400
 }
@@ -39,7 +39,7 @@ real_trials() {
             echo "$dtype --seed 3 --prompt-ids 1 --top-k 0 $flags"
         done
     done >trials
-    answer llama.cpp >ours
+    answer llama.cpp@2026-05 >ours
     peer llama.cpp "$DEPS/conda/lib/libllama.so" <trials >theirs
     agree ours theirs 320
 }
@@ -54,7 +54,7 @@ real_trials() {
             -e "s/\$/$(sed -E 's/[^ ]+/ --dry-sequence-breaker &/g; s/&/\\&/g' <<<"$breakers")/" trials
     done >varied
     mv varied trials
-    answer llama.cpp --vocab "$gguf" --format ids >ours
+    answer llama.cpp@2026-05 --vocab "$gguf" --format ids >ours
     peer llama.cpp "$DEPS/conda/lib/libllama.so" "$gguf" <trials >theirs
     agree ours theirs 15000
     # Each choice of breakers must matter.
@@ -70,7 +70,7 @@ real_trials() {
 
 @test "libllama's tokens, with --min-keep" {
     real_trials llama.cpp+min-keep 300
-    answer llama.cpp >ours
+    answer llama.cpp@2026-05 >ours
     peer llama.cpp "$DEPS/conda/lib/libllama.so" <trials >theirs
     agree ours theirs 9900
 }
@@ -91,7 +91,7 @@ like_llama_completion() {
     make -s -C "$ROOT" BUILD="$BUILD" runner
     llama_completion -m "$gguf" -p "$prompt" -t 1 -c 512 -no-cnv \
         --no-display-prompt "${flags[@]}" >theirs
-    sample --as llama.cpp --vocab "$gguf" -q "${flags[@]}" \
+    sample --as llama.cpp@2026-05 --vocab "$gguf" -q "${flags[@]}" \
         --exec "$(printf '%q ' run_llama -m "$gguf" -p "$prompt" -t 1 -c 512)" \
         --record run.logits >ours
     same "$(cat ours)" "$(cat theirs)"

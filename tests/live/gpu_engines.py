@@ -1,4 +1,4 @@
-"""Compares --as vllm@0.35, sglang or mlx-lm with that engine's own sampler, run on the CPU.
+"""Compares --as vllm@VERSION, sglang or mlx-lm with that engine's own sampler, run on the CPU.
 
     gpu_engines.py ENGINE <TRIALS
 
@@ -54,7 +54,8 @@ class StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 def start_triton():
     """Its interpreter patches the language anew for each call inside a kernel. Once is enough.
-    Its loops give plain numbers, where the kernels expect tensors."""
+    Its loops give plain numbers, where the kernels expect tensors. And it broadcasts the result of
+    a scalar comparison in the type of the operands."""
     import torch
     import triton
     from triton.runtime import interpreter
@@ -70,6 +71,13 @@ def start_triton():
     def typed_range(*bounds):
         return (triton.language.full((), i, triton.language.int32) for i in range(*bounds))
 
+    def splat(builder, to_type, scalar):
+        if scalar.data.dtype == bool:
+            scalar = interpreter.TensorHandle(scalar.data, triton.language.int1)
+        return plain_splat(builder, to_type, scalar)
+
+    plain_splat = interpreter.InterpreterBuilder.create_splat
+    interpreter.InterpreterBuilder.create_splat = splat
     scope = SimpleNamespace(restore=lambda: None)
     interpreter._patch_lang = patch_once
     torch.set_num_threads(1)
@@ -105,6 +113,7 @@ class Vllm:
         vllm.load("v1.worker.gpu.sample.logits_processor.interface").LogitsProcessor = object
         helper = vllm.load("model_executor.warmup.jit_warmup_triton_helper")
         helper.triton_kernel_dispatcher_with_warmup = dispatcher
+        vllm.load("platforms").current_platform.is_rocm = lambda: False
         vllm.load("utils.platform_utils").num_compute_units = lambda *_: 1
         vllm.load("utils.math_utils").next_power_of_2 = triton.next_power_of_2
         for name, path in zip(names, paths, strict=True):
@@ -143,6 +152,12 @@ class Vllm:
                 *(ints([len(tokens)]), zero, zero, len(words)),
             )
 
+    def truncate(self, logits, k, p):
+        if k is None:
+            self.cuts._apply_topp_split(logits, None, p, -np.inf, 1)
+        else:
+            self.cuts.apply_top_k_top_p_triton(logits, k, p)
+
     def __call__(self, trial, row, output):
         tensor, zero = self.torch.tensor, self.ints([0])
         logits, position = tensor(row)[None], tensor([len(trial.prompt) - 1 + len(output)])
@@ -153,15 +168,35 @@ class Vllm:
             self.gumbel.apply_temperature(logits, zero, tensor([temp]))
         if temp and min_p:
             self.min_p.apply_min_p(logits, zero, tensor([min_p]))
-        if temp and 0 < k < len(row):
-            top_p = tensor([p]) if p < 1 else None
-            self.cuts.apply_top_k_top_p_triton(logits, self.ints([k]), top_p)
-        elif temp and p < 1:
-            self.cuts._apply_topp_split(logits, None, tensor([p]), -np.inf, 1)
+        top_k = self.ints([k]) if 0 < k < len(row) else None
+        top_p = tensor([p]) if p < 1 else None
+        if temp and (top_k is not None or top_p is not None):
+            self.truncate(logits, top_k, top_p)
         seed = tensor([trial.get("seed", 0)])
         return self.gumbel.gumbel_sample(
             logits, zero, tensor([float(temp)]), seed, position, False, False
         ).item()
+
+
+class Vllm36(Vllm):
+    """Its launcher takes only a GPU's tensors. The interpreter runs programs one after another, so
+    the kernel with grid barriers gets one program. Its sort takes seconds, so NumPy's stands in."""
+
+    def __init__(self):
+        super().__init__()
+        self.torch.Tensor.is_cuda = True
+        self.cuts.range = lambda *bounds: self.cuts.tl.range(*bounds)
+        self.cuts.num_sms = lambda device: 1
+        self.cuts.capacity = lambda key, arguments: 1
+        self.cuts.tl.sort = self.sort
+
+    def sort(self, keys):
+        handle = keys.handle.clone()
+        handle.data.sort()
+        return self.cuts.tl.tensor(handle, keys.type)
+
+    def truncate(self, logits, k, p):
+        self.cuts.apply_top_k_top_p_triton(logits, k, p)
 
 
 def penalties_of(trial):
@@ -249,7 +284,7 @@ class MlxLm:
 
 
 def main(name):
-    engines = {"vllm@0.35": Vllm, "sglang": Sglang, "mlx-lm": MlxLm}
+    engines = {"vllm@0.35": Vllm, "vllm@0.36": Vllm36, "sglang": Sglang, "mlx-lm": MlxLm}
     engine = Sglang(stable=True) if name == "sglang@1.0-cuda" else engines[name]()
     counts = Counter(cases=0, near_tie=0, differ=0, unexplained=0)
     for line in sys.stdin:

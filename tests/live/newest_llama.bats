@@ -49,7 +49,7 @@ peer() {
         head -n 1 rows | cut -d ' ' -f 2- | jq -r .meta.engine >>names
         tokens --temp 0 -n 20 --exec "$RUNNERS/$prefix/run_llama -t 1 -m $TINY -p 'the cat'" >$prefix
     done
-    same "$(xargs <names)" "llama.cpp $NEWEST"
+    same "$(xargs <names)" "llama.cpp@2026-05 $NEWEST"
     same "$(cat llama-newest)" "$(cat conda)"
 }
 

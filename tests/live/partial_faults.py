@@ -84,7 +84,7 @@ def main():
         count = alarms(ids, values, rows.shape[1], tokens[name], claim)
         print(f"{name}: {count} alarms in {RUNS} runs", flush=True)
         held &= count >= 0.95 * RUNS
-    for flags, chain in [*zip(HONEST, HONEST, strict=True), ("--as llama.cpp", DEFAULTS)]:
+    for flags, chain in [*zip(HONEST, HONEST, strict=True), ("--as llama.cpp@2026-05", DEFAULTS)]:
         for length in LENGTHS:
             part = np.s_[:HONEST_ROWS, :length]
             count = alarms(ids[part], values[part], rows.shape[1], tokens[chain], flags)

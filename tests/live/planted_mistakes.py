@@ -28,7 +28,12 @@ FREQUENCY = "penalties", (1.0, 0.3, 0.0)
 MISTAKES = {
     "temperature first": ([K, P, T], [T, K, P], "", "order temperature"),
     "min-p before top-p": ([K, P, M, T], [K, M, P, T], "", "order"),
-    "vLLM's rules": ([FREQUENCY, K, P, M, T], [FREQUENCY, T, M, K, P], "vllm", "engine --as vllm"),
+    "vLLM's rules": (
+        [FREQUENCY, K, P, M, T],
+        [FREQUENCY, T, M, K, P],
+        "vllm",
+        "engine --as vllm@0.36",
+    ),
     "top-k ignored": ([K, P, T], [P, T], "", "ignored top_k"),
     "top-p ignored": ([K, P, T], [K, T], "", "ignored top_p"),
     "temperature ignored": ([K, P, T], [K, P], "", "ignored temperature"),

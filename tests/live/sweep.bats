@@ -6,7 +6,7 @@ load ../sweep/sweep
 @test "pandas and DuckDB read the same table from each format" {
     cat >settings <<'END'
 --top-p 0.9 --eps 0,1e-4 --ban 1,2 --dry-sequence-breaker '"'
---as llama.cpp --samplers 'top_p;temperature' --top-p 0.5
+--as llama.cpp@2026-05 --samplers 'top_p;temperature' --top-p 0.5
 END
     local format flags=(--settings settings -s 1:2 --cost top-p --rows :9 "$DEMO")
     for format in tsv csv jsonl; do

@@ -7,23 +7,23 @@ CHAINS=(
     '--mirostat 1'
     '--mirostat 2 --mirostat-ent 2 --mirostat-lr 0.7'
     '--adaptive-target 0.3 --repeat-penalty 1.5'
-    '--as llama.cpp'
-    '--as llama.cpp --top-k 2 --min-p 0.7'
-    '--as llama.cpp --xtc-probability 0.5 --xtc-threshold 0.05 --presence-penalty 1'
-    '--as llama.cpp --mirostat 1'
-    '--as llama.cpp --mirostat 2 --mirostat-ent 2 --mirostat-lr 0.7'
-    '--as llama.cpp --adaptive-target 0.3 --samplers top_k;adaptive_p'
-    '--as ollama'
+    '--as llama.cpp@2026-05'
+    '--as llama.cpp@2026-05 --top-k 2 --min-p 0.7'
+    '--as llama.cpp@2026-05 --xtc-probability 0.5 --xtc-threshold 0.05 --presence-penalty 1'
+    '--as llama.cpp@2026-05 --mirostat 1'
+    '--as llama.cpp@2026-05 --mirostat 2 --mirostat-ent 2 --mirostat-lr 0.7'
+    '--as llama.cpp@2026-05 --adaptive-target 0.3 --samplers top_k;adaptive_p'
+    '--as ollama@2026-05'
     '--as llama2.c'
     '--as gemma.cpp --top-k 10'
     '--as transformers --repeat-penalty 1.3'
-    '--as vllm --ban-sequence 3,4,5 --ban-sequence 4,9'
-    '--as vllm --presence-penalty 1 --frequency-penalty 0.5'
+    '--as vllm@0.35-torch --ban-sequence 3,4,5 --ban-sequence 4,9'
+    '--as vllm@0.35-torch --presence-penalty 1 --frequency-penalty 0.5'
     '--as vllm@0.35'
     '--as sglang --presence-penalty 1'
     '--top-p 0.9'
     '--frequency-penalty 1 --repeat-last-n 3'
-    '--as llama.cpp --repeat-penalty 2 --repeat-last-n 2'
+    '--as llama.cpp@2026-05 --repeat-penalty 2 --repeat-last-n 2'
     '--dry-multiplier 3 --dry-allowed-length 1 --dry-penalty-last-n 4 --dry-sequence-breaker none'
     '--no-repeat-ngram 2'
     '--top-k 3 --ban-sequence 3,4 --ban-sequence 4,9,2'
@@ -66,7 +66,7 @@ results() {
 }
 
 @test "explain, check and diff take up a cut's state" {
-    sample -q --as llama.cpp -s 42 --mirostat 2 --record whole.logits rows >ids
+    sample -q --as llama.cpp@2026-05 -s 42 --mirostat 2 --record whole.logits rows >ids
     sample pack whole.logits --rows 5: -o cut.zst
     sample check -q --replay cut.zst
     sample explain -q --replay --rows 9 whole.logits >whole
@@ -77,14 +77,14 @@ results() {
 }
 
 @test "the state is for the recorded chain only, however its flags are written" {
-    results --as llama.cpp -s 42 --temp 0.5 --top-k 9 rows --record whole.logits >/dev/null
+    results --as llama.cpp@2026-05 -s 42 --temp 0.5 --top-k 9 rows --record whole.logits >/dev/null
     sample pack whole.logits --rows 5: -o cut.logits
     sed '1s/sampler_state/unknown_key__/' cut.logits >stateless.logits
-    same "$(results --top-k 9 --temp .50 -s 42 --as llama.cpp cut.logits)" "$(results --replay cut.logits)"
+    same "$(results --top-k 9 --temp .50 -s 42 --as llama.cpp@2026-05 cut.logits)" "$(results --replay cut.logits)"
     same "$(results --replay --stop-token 0-15 cut.logits)" "$(results --replay -n 1 cut.logits)"
     same "$(results --replay -s 7 --rows 5: whole.logits)" "$(results --replay -s 7 cut.logits)"
     [ "$(results --replay cut.logits)" != "$(results --replay stateless.logits)" ]
-    for other in '--temp 0.6' '--mirostat 2' '--logit-bias 1+2' '--as ollama'; do
+    for other in '--temp 0.6' '--mirostat 2' '--logit-bias 1+2' '--as ollama@2026-05'; do
         read -ra flags <<<"--replay $other"
         refuses 'or --fresh-state' "${flags[@]}" cut.logits
         flags+=(--fresh-state)
@@ -124,7 +124,7 @@ header() {
         "model":{"vocab":[["_a",0],["b",0],["c",0],["d",0]]}}' | sed 's/_/▁/g' >spaced.json
     sample pack --rows 2 whole -o packed.logits
     same "$(sample -q --replay --vocab spaced.json --format text packed.logits)" ' a'
-    sample pack "${cut[@]}" --as vllm --presence-penalty 1 -o packed.logits
+    sample pack "${cut[@]}" --as vllm@0.35-torch --presence-penalty 1 -o packed.logits
     same "$(header packed.logits .prompt)" '[3,2]'
     sample pack --rows 0 whole -o packed.logits
     same "$(facts '.[0].omitted' packed.logits)" 2
@@ -147,8 +147,8 @@ header() {
         "$(tokens --replay --repeat-last-n 9 --rows 5: whole.logits)"
     # The prompt's length survives, for any chain.
     same "$(tokens --as vllm@0.35 -s 3 cut.zst)" "$(tokens --as vllm@0.35 -s 3 --rows 5: whole.logits)"
-    refuses 'or --fresh-state' --as llama.cpp -s 3 cut.zst
-    sample explain -q --as llama.cpp cut.zst
+    refuses 'or --fresh-state' --as llama.cpp@2026-05 -s 3 cut.zst
+    sample explain -q --as llama.cpp@2026-05 cut.zst
 }
 
 @test "a cut that could not be replayed is not made" {

@@ -9,7 +9,7 @@ EXACT=+recorded_kept,recorded_log_prob,eps_candidates
 write_chains() {
     printf '%s\n' '--top-p 0.8 --eps 0.02 --temp 0.6' '--temp 0' '--top-k 9 --repeat-penalty 1.5 --eps auto --top-p 0.9' \
         '--typical 0.5 -l 3+2' '--xtc-probability 0.5 --xtc-threshold 0.05' '--mirostat 2 --mirostat-ent 3' \
-        '--dynatemp-range 0.5 --min-p 0.1' '--as llama.cpp' '--as llama2.c' '--as vllm --top-k 5 --temp 1.3' >chains
+        '--dynatemp-range 0.5 --min-p 0.1' '--as llama.cpp' '--as llama2.c' '--as vllm@0.35-torch --top-k 5 --temp 1.3' >chains
 }
 
 @test "--columns chooses and orders the measures, however they are typed" {

@@ -107,8 +107,8 @@ points() {
     plot --samplers 'top_k;top_p;min_p;temp|top_k;temp;top_p|temp;top_p;top_k' --top-k 5 --plot-y mass
     contains "$(texts)" '|top_k;top_p;min_p;temp||top_k;temp;top_p||temp;top_p;top_k|--samplers|'
     same "$(points)" ''
-    plot --as llama.cpp,ollama,vllm --temp 1,2 --plot-y mass
-    contains "$(texts)" '|--as llama.cpp|--as ollama|--as vllm|'
+    plot --as llama.cpp,ollama,mlx-lm --temp 1,2 --plot-y mass
+    contains "$(texts)" '|--as llama.cpp@2026-12|--as ollama@2026-08|--as mlx-lm@0.32|'
 }
 
 @test "a measure that is only plotted is computed, and a wrong axis is refused" {

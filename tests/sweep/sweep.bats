@@ -16,7 +16,7 @@ load sweep
     same "$(swept logit_bias -l 0+1,0+2 -l 1+3 row)" '0+1,1+3 0+2,1+3'
     same "$(swept kept_max --ban '|0' --allow '0,1|1' row)" '2 1 1 1'
     same "$(swept samplers --samplers 'top_p,temp|temp;top_p' row)" 'top_p,temp temp;top_p'
-    same "$(swept engine --as llama.cpp,OLLAMA row)" 'llama.cpp ollama'
+    same "$(swept engine --as llama.cpp,OLLAMA row)" 'llama.cpp@2026-12 ollama@2026-08'
 }
 
 @test "ranges by a factor" {

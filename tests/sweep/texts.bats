@@ -99,7 +99,7 @@ END
         "$(texts --exec toy_runner -n 9 -s 1:3 --top-k 3 --temp 1,2)"
     echo '{"do_sample": true, "top_k": 2, "temperature": 0.5}' >generation_config.json
     each_text --exec toy_runner -n 9 -s 1 --config generation_config.json --temp 1,2 --vocab vocab.json >lines
-    same "$(jq -c '[.engine, .top_k, .temp]' lines | sort | xargs)" '[transformers,2,1] [transformers,2,2]'
+    same "$(jq -c '[.engine, .top_k, .temp]' lines | sort | xargs)" '[transformers@5.27,2,1] [transformers@5.27,2,2]'
     commands_repeat lines
 }
 

@@ -29,7 +29,7 @@ alike() {
 
 @test "threads that share out the settings of a row" {
     printf '%s\n' '--repeat-penalty 1.1:1.8:0.1 --dry-multiplier 0,1 --dry-sequence-breaker none' '--mirostat 1,2' \
-        '--as llama.cpp,vllm --top-k 20' '--top-p 0.9' >settings
+        '--as llama.cpp,vllm@0.35-torch --top-k 20' '--top-p 0.9' >settings
     alike 0 --settings settings -s 1,2 --per-row --rows 4:16 "$BATS_FILE_TMPDIR/plain"
     same "$(wc -l <out1)" $((1 + 12 * 42))
     { seq 5 && repeat 42 -1; } >ids

@@ -215,8 +215,3 @@ void emulator_mask(struct emulator *emulator) {
         dense_fill(array->logits + ids.first, ids.end - ids.first, -INFINITY);
     }
 }
-
-void preset_order(struct settings *settings, const enum stage *stages) {
-    for (settings->order_count = 0; *stages != STAGE_COUNT; stages++)
-        settings->order[settings->order_count++] = *stages;
-}

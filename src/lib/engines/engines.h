@@ -259,8 +259,8 @@ size_t keep_steps(enum stage *steps, size_t count, uint64_t stages);
 /* For `uses_generator`. */
 bool is_not_greedy(const struct settings *settings);
 
-/* For a preset: makes these the settings' stages. The list ends with STAGE_COUNT. */
-void preset_order(struct settings *settings, const enum stage *stages);
+/* For a table of versions. */
+#define STAGE_ORDER(...) ((const enum stage[]){__VA_ARGS__, STAGE_COUNT})
 
 /* For engines that run on a GPU. It sums in another order than a CPU, and its division, exponential
  * and logarithm may be off in the last bits. So each truncation also notes the least and the most

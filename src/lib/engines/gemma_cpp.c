@@ -163,11 +163,6 @@ static bool gemma_check(const struct settings *settings, uint32_t vocab_size, st
            fail(error, "--top-k: gemma.cpp takes 1 to the size of the vocabulary, %u", vocab_size);
 }
 
-static void gemma_preset(struct settings *settings) {
-    settings->value[PARAM_TOP_K] = 1;
-    preset_order(settings, (const enum stage[]){STAGE_TOP_K, STAGE_TEMPERATURE, STAGE_COUNT});
-}
-
 static const char *gemma_caveat(const struct settings *settings) {
     double temp = settings->value[PARAM_TEMP];
     return temp != 0 && temp != 1
@@ -175,19 +170,24 @@ static const char *gemma_caveat(const struct settings *settings) {
                : NULL;
 }
 
-const struct engine gemma_cpp_engine = {
-    .name = "gemma.cpp",
-    .params = PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_ALLOW) |
-              PARAM_BIT(PARAM_BAN),
-    .preset = gemma_preset,
-    .rules = {[STAGE_BIAS] = gemma_mask,
-              [STAGE_TOP_K] = gemma_top_k,
-              [STAGE_TEMPERATURE] = gemma_temperature},
-    .choose = gemma_choose,
-    .check = gemma_check,
-    .counts_prompt = true,
-    .caveat = gemma_caveat,
-    .temperature = gemma_real_temperature,
-    .generator_size = sizeof(struct aes_counter),
-    .seed = gemma_seed_generator,
+const struct engine gemma_cpp_versions[] = {
+    {
+        .name = "gemma.cpp@3ed403e",
+        .stored_bare = true,
+        .defaults = {{PARAM_TOP_K, 1}},
+        .order = STAGE_ORDER(STAGE_TOP_K, STAGE_TEMPERATURE),
+        .params = PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_ALLOW) |
+                  PARAM_BIT(PARAM_BAN),
+        .rules = {[STAGE_BIAS] = gemma_mask,
+                  [STAGE_TOP_K] = gemma_top_k,
+                  [STAGE_TEMPERATURE] = gemma_temperature},
+        .choose = gemma_choose,
+        .check = gemma_check,
+        .counts_prompt = true,
+        .caveat = gemma_caveat,
+        .temperature = gemma_real_temperature,
+        .generator_size = sizeof(struct aes_counter),
+        .seed = gemma_seed_generator,
+    },
+    {0},
 };

@@ -113,29 +113,28 @@ static bool llama2_c_seed_generator(void *generator, uint64_t seed,
     return true;
 }
 
-static void llama2_c_preset(struct settings *settings) {
-    settings->value[PARAM_TOP_P] = 0.9;
-    settings->value[PARAM_EPS] = EPS_AUTO;
-    preset_order(settings, (const enum stage[]){STAGE_TEMPERATURE, STAGE_TOP_P, STAGE_COUNT});
-}
-
 static const char *llama2_c_caveat(const struct settings *settings) {
     return settings_given(settings, PARAM_EPS) && !has_nucleus(settings)
                ? "--eps has no effect: llama2.c applies this cutoff only when top-p is on"
                : NULL;
 }
 
-const struct engine llama2_c_engine = {
-    .name = "llama2.c",
-    .params = PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_P) | PARAM_BIT(PARAM_EPS) |
-              PARAM_BIT(PARAM_SEED),
-    .max_seed = INT32_MAX,
-    .preset = llama2_c_preset,
-    .rules = {[STAGE_TEMPERATURE] = llama2_c_temperature, [STAGE_TOP_P] = llama2_c_top_p},
-    .choose = llama2_c_choose,
-    .caveat = llama2_c_caveat,
-    .choose_steps = llama2_c_choose_steps,
-    .generator_size = sizeof(uint64_t),
-    .seed = llama2_c_seed_generator,
-    .uses_generator = is_not_greedy,
+const struct engine llama2_c_versions[] = {
+    {
+        .name = "llama2.c@350e04f",
+        .stored_bare = true,
+        .defaults = {{PARAM_TOP_P, 0.9}, {PARAM_EPS, EPS_AUTO}},
+        .order = STAGE_ORDER(STAGE_TEMPERATURE, STAGE_TOP_P),
+        .params = PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_P) | PARAM_BIT(PARAM_EPS) |
+                  PARAM_BIT(PARAM_SEED),
+        .max_seed = INT32_MAX,
+        .rules = {[STAGE_TEMPERATURE] = llama2_c_temperature, [STAGE_TOP_P] = llama2_c_top_p},
+        .choose = llama2_c_choose,
+        .caveat = llama2_c_caveat,
+        .choose_steps = llama2_c_choose_steps,
+        .generator_size = sizeof(uint64_t),
+        .seed = llama2_c_seed_generator,
+        .uses_generator = is_not_greedy,
+    },
+    {0},
 };

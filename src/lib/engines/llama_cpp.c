@@ -1,5 +1,5 @@
-/* llama.cpp from b9222 on, as built for Linux x86-64 with libstdc++. */
-#include "lib/engines/engines.h"
+/* llama.cpp from b9222 on, as built for Linux x86-64 with libstdc++, and as ollama runs it. */
+#include "lib/engines/ollama.h"
 
 /* Sorting, softmax and top-p that match the behaviour of llama.cpp: the order of its ties and the
  * rounding of its sums. It picks a few candidates with a heap, and many with a bucket sort. */
@@ -708,21 +708,15 @@ static bool llama_cpp_uses_generator(const struct settings *settings) {
     return true;
 }
 
-static void llama_cpp_preset(struct settings *settings) {
-    settings->value[PARAM_TEMP] = 0.8;
-    settings->value[PARAM_TOP_K] = 40;
-    settings->value[PARAM_TOP_P] = 0.95;
-    settings->value[PARAM_MIN_P] = 0.05;
-    if (llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW))
-        settings->value[PARAM_DRY_LAST_N] = 64;
-}
-
 static bool llama_cpp_check(const struct settings *settings, uint32_t vocab_size,
                             struct error *error) {
     (void)vocab_size;
     static const enum param windows[] = {PARAM_REPEAT_LAST_N, PARAM_DRY_LAST_N};
+    /* Before that change, llama-server read -1 as the size of its context, which we do not know. */
+    bool refuses =
+        llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW) || engine_is(settings->engine, "ollama");
     for (size_t i = 0; i < COUNT_OF(windows); i++)
-        if (llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW) && settings->value[windows[i]] < 0)
+        if (refuses && settings_given(settings, windows[i]) && settings->value[windows[i]] < 0)
             return fail(error, "--%s: %s does not take a negative value; give a number of tokens",
                         param_info(windows[i])->name, settings->engine->name);
     return !llama_cpp_has(settings, LLAMA_CPP_GREEDY_ENDING) || settings->breakers.count <= 64 ||
@@ -769,11 +763,10 @@ static const char *llama_cpp_caveat(const struct settings *settings) {
      PARAM_BIT(PARAM_ADAPTIVE_TARGET) | PARAM_BIT(PARAM_ADAPTIVE_DECAY) |                          \
      PARAM_BIT(PARAM_MIN_KEEP) | PARAM_BIT(PARAM_SAMPLERS) | PARAM_BIT(PARAM_SEED))
 
-/* What all versions share. */
-#define LLAMA_CPP_AT(its_revision)                                                                 \
-    .revision = (its_revision), .saves_draws = true, .params = LLAMA_CPP_PARAMS,                   \
-    .max_seed = LLAMA_CPP_MAX_SEED, .preset = llama_cpp_preset, .check = llama_cpp_check,          \
-    .always_draws = llama_cpp_always_draws,                                                        \
+/* What all versions share, with those of ollama. */
+#define LLAMA_CPP_RULES(its_revision)                                                              \
+    .revision = (its_revision), .saves_draws = true, .max_seed = LLAMA_CPP_MAX_SEED,               \
+    .check = llama_cpp_check, .always_draws = llama_cpp_always_draws,                              \
     .rules = {[STAGE_BIAS] = llama_cpp_bias,         [STAGE_PENALTIES] = llama_cpp_penalties,      \
               [STAGE_DRY] = llama_cpp_dry,           [STAGE_TOP_N_SIGMA] = llama_cpp_top_n_sigma,  \
               [STAGE_TOP_K] = llama_cpp_top_k,       [STAGE_TYPICAL] = llama_cpp_typical,          \
@@ -785,18 +778,76 @@ static const char *llama_cpp_caveat(const struct settings *settings) {
     .seed = llama_cpp_seed_generator, .uses_generator = llama_cpp_uses_generator,                  \
     .start = llama_cpp_start
 
-/* A month stands for the newest build that we ran from that month or before. */
-static const struct engine llama_cpp_versions[] = {
-    {.name = "llama.cpp@2026-05", LLAMA_CPP_AT(LLAMA_CPP_B9222)},
-    {.name = "llama.cpp@2026-06", LLAMA_CPP_AT(LLAMA_CPP_UNSORTED_SIGMA)},
-    {.name = "llama.cpp@2026-07", LLAMA_CPP_AT(LLAMA_CPP_UNSORTED_SIGMA)},
-    {.name = "llama.cpp@2026-08", LLAMA_CPP_AT(LLAMA_CPP_LONE_DRAW)},
-    {.name = "llama.cpp@2026-09", LLAMA_CPP_AT(LLAMA_CPP_LONE_DRAW)},
-    {.name = "llama.cpp@2026-10", LLAMA_CPP_AT(LLAMA_CPP_LONE_DRAW)},
-    {.name = "llama.cpp@2026-11", LLAMA_CPP_AT(LLAMA_CPP_GREEDY_ENDING)},
-    {.name = "llama.cpp@2026-12", LLAMA_CPP_AT(LLAMA_CPP_GREEDY_ENDING)},
+#define LLAMA_CPP_AT(revision, dry_window)                                                         \
+    LLAMA_CPP_RULES(revision), .params = LLAMA_CPP_PARAMS,                                         \
+                               .defaults = {{PARAM_TEMP, 0.8},                                     \
+                                            {PARAM_TOP_K, 40},                                     \
+                                            {PARAM_TOP_P, 0.95},                                   \
+                                            {PARAM_MIN_P, 0.05},                                   \
+                                            {PARAM_DRY_LAST_N, dry_window}}
+
+/* A month stands for the newest build that we ran from that month or before. sample-engines(7) says
+ * how the builds at each end are known. */
+const struct engine llama_cpp_versions[] = {
+    {.name = "llama.cpp@2026-05",
+     .first = "b9222",
+     .last = "b9739",
+     .stored_bare = true,
+     LLAMA_CPP_AT(LLAMA_CPP_B9222, -1)},
+    {.name = "llama.cpp@2026-06", LLAMA_CPP_AT(LLAMA_CPP_UNSORTED_SIGMA, -1)},
+    {.name = "llama.cpp@2026-07",
+     .first = "b9763",
+     .last = "b10156",
+     LLAMA_CPP_AT(LLAMA_CPP_UNSORTED_SIGMA, -1)},
+    {.name = "llama.cpp@2026-08", LLAMA_CPP_AT(LLAMA_CPP_LONE_DRAW, 64)},
+    {.name = "llama.cpp@2026-09", LLAMA_CPP_AT(LLAMA_CPP_LONE_DRAW, 64)},
+    {.name = "llama.cpp@2026-10",
+     .first = "b10454",
+     .last = "b11063",
+     LLAMA_CPP_AT(LLAMA_CPP_LONE_DRAW, 64)},
+    {.name = "llama.cpp@2026-11", LLAMA_CPP_AT(LLAMA_CPP_GREEDY_ENDING, 64)},
+    {.name = "llama.cpp@2026-12",
+     .first = "b11549",
+     .last = "b11549",
+     LLAMA_CPP_AT(LLAMA_CPP_GREEDY_ENDING, 64)},
     {0},
 };
 
-const struct engine llama_cpp_engine = {
-    .name = "llama.cpp", .versions = llama_cpp_versions, LLAMA_CPP_AT(LLAMA_CPP_B9222)};
+#define OLLAMA_DEFAULTS(repeat_penalty)                                                            \
+    .defaults = {{PARAM_TEMP, 0.8},                                                                \
+                 {PARAM_TOP_K, 40},                                                                \
+                 {PARAM_TOP_P, 0.9},                                                               \
+                 {PARAM_REPEAT_PENALTY, repeat_penalty}}
+
+/* ollama sends these settings to llama.cpp, which keeps its own order. It always
+ * sends min-p, so that is off unless it is given. */
+#define OLLAMA_AT(revision, repeat_penalty)                                                        \
+    LLAMA_CPP_RULES(revision),                                                                     \
+        .params = OLLAMA_PARAMS | PARAM_BIT(PARAM_TYPICAL) | PARAM_BIT(PARAM_REPEAT_PENALTY) |     \
+                  PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY) |         \
+                  PARAM_BIT(PARAM_REPEAT_LAST_N),                                                  \
+        OLLAMA_DEFAULTS(repeat_penalty)
+
+/* Up to 0.24.0, the model decides whether the Go sampler runs, or a copy of llama.cpp. The builds
+ * of llama.cpp up to 0.32.9 differ in top-n-sigma, which ollama cannot turn on. */
+const struct engine ollama_versions[] = {
+    {.name = "ollama@2026-05",
+     .first = "0.18.0",
+     .last = "0.24.0",
+     .stored_bare = true,
+     OLLAMA_IN_GO,
+     OLLAMA_DEFAULTS(1)},
+    {.name = "ollama@2026-06",
+     .first = "0.18.0",
+     .last = "0.32.9",
+     OLLAMA_AT(LLAMA_CPP_UNSORTED_SIGMA, 1.1)},
+    {.name = "ollama@2026-08",
+     .first = "0.32.10",
+     .last = "0.32.15",
+     OLLAMA_AT(LLAMA_CPP_LONE_DRAW, 1)},
+    {0},
+};
+
+bool engine_runs_llama_cpp(const struct engine *engine) {
+    return engine->choose == llama_cpp_choose;
+}

@@ -431,36 +431,40 @@ static bool mlx_has_bounds(const struct settings *settings, const struct row *ro
             (value[PARAM_REPEAT_LAST_N] > 0 && value[PARAM_REPEAT_LAST_N] <= DEFAULT_WINDOW));
 }
 
-static void mlx_preset(struct settings *settings) {
-    settings->value[PARAM_TEMP] = 0;
-    settings->value[PARAM_MIN_KEEP] = 1;
-    settings->value[PARAM_REPEAT_LAST_N] = DEFAULT_WINDOW;
-    preset_order(settings,
-                 (const enum stage[]){STAGE_PENALTIES, STAGE_TOP_P, STAGE_MIN_P, STAGE_XTC,
-                                      STAGE_TOP_K, STAGE_TEMPERATURE, STAGE_COUNT});
-}
-
-#define MLX_FIELDS                                                                                 \
-    .params = PARAM_BIT(PARAM_LOGIT_BIAS) | PARAM_BIT(PARAM_REPEAT_PENALTY) |                      \
-              PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY) |             \
-              PARAM_BIT(PARAM_REPEAT_LAST_N) | PARAM_BIT(PARAM_FREQUENCY_LAST_N) |                 \
-              PARAM_BIT(PARAM_PRESENCE_LAST_N) | PARAM_BIT(PARAM_TOP_P) | PARAM_BIT(PARAM_MIN_P) | \
-              PARAM_BIT(PARAM_MIN_KEEP) | PARAM_BIT(PARAM_XTC_PROBABILITY) |                       \
-              PARAM_BIT(PARAM_XTC_THRESHOLD) | PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_TEMP) |    \
-              PARAM_BIT(PARAM_SEED),                                                               \
-    .max_seed = INT64_MAX, .preset = mlx_preset,                                                   \
-    .rules = {[STAGE_BIAS] = mlx_bias,                                                             \
-              [STAGE_PENALTIES] = mlx_penalties,                                                   \
-              [STAGE_TOP_P] = mlx_top_p,                                                           \
-              [STAGE_MIN_P] = mlx_min_p,                                                           \
-              [STAGE_XTC] = mlx_xtc,                                                               \
-              [STAGE_TOP_K] = mlx_top_k,                                                           \
-              [STAGE_TEMPERATURE] = mlx_temperature},                                              \
-    .choose = mlx_choose, .check = mlx_check, .caveat = mlx_caveat,                                \
-    .choose_steps = mlx_choose_steps, .generator_size = sizeof(struct threefry),                   \
-    .seed = mlx_seed_generator, .uses_generator = is_drawing, .has_bounds = mlx_has_bounds,        \
-    .keeps_ties = true, .on_gpu = true
-
-static const struct engine mlx_versions[] = {{.name = "mlx-lm@0.32", MLX_FIELDS}, {0}};
-
-const struct engine mlx_lm_engine = {.name = "mlx-lm", .versions = mlx_versions, MLX_FIELDS};
+const struct engine mlx_lm_versions[] = {
+    {
+        .name = "mlx-lm@0.32",
+        .first = "0.32.2",
+        .last = "0.32.2",
+        .stored_bare = true,
+        .defaults = {{PARAM_TEMP, 0}, {PARAM_MIN_KEEP, 1}, {PARAM_REPEAT_LAST_N, DEFAULT_WINDOW}},
+        .order = STAGE_ORDER(STAGE_PENALTIES, STAGE_TOP_P, STAGE_MIN_P, STAGE_XTC, STAGE_TOP_K,
+                             STAGE_TEMPERATURE),
+        .params = PARAM_BIT(PARAM_LOGIT_BIAS) | PARAM_BIT(PARAM_REPEAT_PENALTY) |
+                  PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY) |
+                  PARAM_BIT(PARAM_REPEAT_LAST_N) | PARAM_BIT(PARAM_FREQUENCY_LAST_N) |
+                  PARAM_BIT(PARAM_PRESENCE_LAST_N) | PARAM_BIT(PARAM_TOP_P) |
+                  PARAM_BIT(PARAM_MIN_P) | PARAM_BIT(PARAM_MIN_KEEP) |
+                  PARAM_BIT(PARAM_XTC_PROBABILITY) | PARAM_BIT(PARAM_XTC_THRESHOLD) |
+                  PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_SEED),
+        .max_seed = INT64_MAX,
+        .rules = {[STAGE_BIAS] = mlx_bias,
+                  [STAGE_PENALTIES] = mlx_penalties,
+                  [STAGE_TOP_P] = mlx_top_p,
+                  [STAGE_MIN_P] = mlx_min_p,
+                  [STAGE_XTC] = mlx_xtc,
+                  [STAGE_TOP_K] = mlx_top_k,
+                  [STAGE_TEMPERATURE] = mlx_temperature},
+        .choose = mlx_choose,
+        .check = mlx_check,
+        .caveat = mlx_caveat,
+        .choose_steps = mlx_choose_steps,
+        .generator_size = sizeof(struct threefry),
+        .seed = mlx_seed_generator,
+        .uses_generator = is_drawing,
+        .has_bounds = mlx_has_bounds,
+        .keeps_ties = true,
+        .on_gpu = true,
+    },
+    {0},
+};

@@ -1,5 +1,5 @@
 /* ollama's Go sampler, at commit f63eea3d2. */
-#include "lib/engines/engines.h"
+#include "lib/engines/ollama.h"
 
 #define OLLAMA_MIN_TEMP 1e-7F
 
@@ -25,7 +25,7 @@ static void ollama_order_row(struct candidates *array, uint32_t k, struct interv
 }
 
 /* The row is sorted whether or not top-k is on. */
-static void ollama_sort(struct emulator *emulator) {
+void ollama_sort(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     if (array->items)
         return;
@@ -47,11 +47,11 @@ static void ollama_weigh(struct emulator *emulator) {
     dense_divide(array->weights, array->count, sum, array->weights);
 }
 
-static double ollama_real_temperature(double asked) {
+double ollama_real_temperature(double asked) {
     return (float)asked == 0 ? 0 : fmaxf((float)asked, OLLAMA_MIN_TEMP);
 }
 
-static void ollama_temperature(struct emulator *emulator) {
+void ollama_temperature(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float temp = (float)ollama_real_temperature(flag_value(emulator, PARAM_TEMP));
     if (temp == 0) {
@@ -66,7 +66,7 @@ static void ollama_temperature(struct emulator *emulator) {
                "the logits overflow float32 at this --temp, which ollama refuses too"));
 }
 
-static void ollama_top_p(struct emulator *emulator) {
+void ollama_top_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     float p = flag_value(emulator, PARAM_TOP_P), sum = 0;
     uint32_t kept = 0;
@@ -77,7 +77,7 @@ static void ollama_top_p(struct emulator *emulator) {
     array->count = kept;
 }
 
-static void ollama_min_p(struct emulator *emulator) {
+void ollama_min_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     uint32_t kept = 1;
     ollama_weigh(emulator);
@@ -87,7 +87,7 @@ static void ollama_min_p(struct emulator *emulator) {
     array->count = kept;
 }
 
-static void ollama_choose(struct emulator *emulator, struct choice *choice) {
+void ollama_choose(struct emulator *emulator, struct choice *choice) {
     struct candidates *array = &emulator->array;
     ollama_weigh(emulator);
     float total = sum_in_float(array->weights, array->count);
@@ -102,13 +102,12 @@ static void ollama_choose(struct emulator *emulator, struct choice *choice) {
     choice->token = candidates_take(array, index);
 }
 
-static size_t ollama_choose_steps(const struct settings *settings, enum stage *steps,
-                                  size_t count) {
+size_t ollama_choose_steps(const struct settings *settings, enum stage *steps, size_t count) {
     return is_not_greedy(settings) ? count : keep_steps(steps, count, STAGE_BIT(STAGE_TEMPERATURE));
 }
 
-static bool ollama_seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
-                                  uint32_t vocab_size, struct error *error) {
+bool ollama_seed_generator(void *generator, uint64_t seed, const struct sampler_state *state,
+                           uint32_t vocab_size, struct error *error) {
     (void)vocab_size;
     *(uint128 *)generator = (uint128)seed << 64 | (seed ^ 0x9E3779B9);
     for (uint64_t i = 0; i < state->draws; i++)
@@ -116,34 +115,7 @@ static bool ollama_seed_generator(void *generator, uint64_t seed, const struct s
     return seed <= INT64_MAX || fail(error, "--seed: ollama takes 0 to 2^63-1");
 }
 
-static void ollama_preset(struct settings *settings) {
-    settings->value[PARAM_TEMP] = 0.8;
-    settings->value[PARAM_TOP_K] = 40;
-    settings->value[PARAM_TOP_P] = 0.9;
-    preset_order(settings, (const enum stage[]){STAGE_TOP_K, STAGE_TEMPERATURE, STAGE_TOP_P,
-                                                STAGE_MIN_P, STAGE_COUNT});
-}
-
-static const char *ollama_caveat(const struct settings *settings) {
+const char *ollama_caveat(const struct settings *settings) {
     float temp = (float)settings->value[PARAM_TEMP];
     return temp > 0 && temp < OLLAMA_MIN_TEMP ? "ollama raises a --temp below 1e-7 to 1e-7" : NULL;
 }
-
-const struct engine ollama_engine = {
-    .name = "ollama",
-    .params = PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_K) | PARAM_BIT(PARAM_TOP_P) |
-              PARAM_BIT(PARAM_MIN_P) | PARAM_BIT(PARAM_SEED),
-    .max_seed = INT32_MAX,
-    .preset = ollama_preset,
-    .rules = {[STAGE_TOP_K] = ollama_sort,
-              [STAGE_TEMPERATURE] = ollama_temperature,
-              [STAGE_TOP_P] = ollama_top_p,
-              [STAGE_MIN_P] = ollama_min_p},
-    .choose = ollama_choose,
-    .caveat = ollama_caveat,
-    .choose_steps = ollama_choose_steps,
-    .temperature = ollama_real_temperature,
-    .generator_size = sizeof(uint128),
-    .seed = ollama_seed_generator,
-    .uses_generator = is_not_greedy,
-};

@@ -181,20 +181,15 @@ static bool sglang_has_bounds(const struct settings *settings, const struct row 
     return settings->value[PARAM_REPEAT_PENALTY] == 1;
 }
 
-static void sglang_preset(struct settings *settings) {
-    settings->value[PARAM_TOP_K] = -1;
-    settings->value[PARAM_REPEAT_LAST_N] = -1;
-    preset_order(settings, (const enum stage[]){STAGE_PENALTIES, STAGE_TEMPERATURE, STAGE_TOP_P,
-                                                STAGE_TOP_K, STAGE_MIN_P, STAGE_COUNT});
-}
-
 #define SGLANG_AT(number)                                                                          \
     .revision = (number),                                                                          \
     .params = PARAM_BIT(PARAM_LOGIT_BIAS) | PARAM_BIT(PARAM_MIN_TOKENS) |                          \
               PARAM_BIT(PARAM_REPEAT_PENALTY) | PARAM_BIT(PARAM_FREQUENCY_PENALTY) |               \
               PARAM_BIT(PARAM_PRESENCE_PENALTY) | PARAM_BIT(PARAM_TEMP) | PARAM_BIT(PARAM_TOP_K) | \
               PARAM_BIT(PARAM_TOP_P) | PARAM_BIT(PARAM_MIN_P) | PARAM_BIT(PARAM_SEED),             \
-    .max_seed = INT64_MAX, .preset = sglang_preset,                                                \
+    .max_seed = INT64_MAX, .defaults = {{PARAM_TOP_K, -1}, {PARAM_REPEAT_LAST_N, -1}},             \
+    .order =                                                                                       \
+        STAGE_ORDER(STAGE_PENALTIES, STAGE_TEMPERATURE, STAGE_TOP_P, STAGE_TOP_K, STAGE_MIN_P),    \
     .rules = {[STAGE_MIN_TOKENS] = emulator_ban, [STAGE_PENALTIES] = sglang_penalties,             \
               [STAGE_BIAS] = torch_bias,         [STAGE_TEMPERATURE] = sglang_temperature,         \
               [STAGE_TOP_P] = sglang_top_p,      [STAGE_TOP_K] = sglang_top_k,                     \
@@ -203,10 +198,8 @@ static void sglang_preset(struct settings *settings) {
     .temperature = sglang_real_temperature, .has_bounds = sglang_has_bounds, .keeps_ties = true,   \
     .ignores_prompt = true, .counts_prompt = true, .on_gpu = true
 
-static const struct engine sglang_versions[] = {
-    {.name = "sglang@1.0", SGLANG_AT(0)},
+const struct engine sglang_versions[] = {
     {.name = "sglang@1.0-cuda", SGLANG_AT(STABLE_SORT)},
+    {.name = "sglang@1.0", .first = "1.0.1", .last = "1.0.1", .stored_bare = true, SGLANG_AT(0)},
     {0},
 };
-
-const struct engine sglang_engine = {.name = "sglang", .versions = sglang_versions, SGLANG_AT(0)};

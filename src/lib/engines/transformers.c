@@ -212,32 +212,31 @@ static size_t transformers_choose_steps(const struct settings *settings, enum st
     return torch_steps(settings, steps, keep_steps(steps, count, ~idle));
 }
 
-static void transformers_preset(struct settings *settings) {
-    settings->value[PARAM_TOP_K] = 50;
-    settings->value[PARAM_REPEAT_LAST_N] = -1;
-    preset_order(settings,
-                 (const enum stage[]){STAGE_PENALTIES, STAGE_TEMPERATURE, STAGE_TOP_H, STAGE_TOP_K,
-                                      STAGE_TOP_P, STAGE_MIN_P, STAGE_TYPICAL, STAGE_EPSILON,
-                                      STAGE_ETA, STAGE_COUNT});
-}
-
-const struct engine transformers_engine = {
-    .name = "transformers",
-    .params = TORCH_PARAMS | PARAM_BIT(PARAM_NO_REPEAT_NGRAM) | PARAM_BIT(PARAM_TOP_H) |
-              PARAM_BIT(PARAM_TYPICAL) | PARAM_BIT(PARAM_EPSILON) | PARAM_BIT(PARAM_ETA),
-    .max_seed = UINT32_MAX,
-    .preset = transformers_preset,
-    .rules = {TORCH_RULES, [STAGE_NO_REPEAT_NGRAM] = emulator_ban,
-              [STAGE_PENALTIES] = transformers_penalties, [STAGE_TOP_H] = transformers_top_h,
-              [STAGE_TOP_K] = transformers_top_k, [STAGE_TOP_P] = transformers_top_p,
-              [STAGE_MIN_P] = transformers_min_p, [STAGE_TYPICAL] = transformers_typical,
-              [STAGE_EPSILON] = transformers_epsilon, [STAGE_ETA] = transformers_eta},
-    .choose = transformers_choose,
-    .check = transformers_check,
-    .choose_steps = transformers_choose_steps,
-    .generator_size = sizeof(struct mt19937),
-    .seed = transformers_seed_generator,
-    .uses_generator = is_not_greedy,
-    .keeps_ties = true,
-    .spares_stop_ids = true,
+const struct engine transformers_versions[] = {
+    {
+        .name = "transformers@5.27",
+        .first = "5.27.1",
+        .last = "5.27.1",
+        .stored_bare = true,
+        .defaults = {{PARAM_TOP_K, 50}, {PARAM_REPEAT_LAST_N, -1}},
+        .order = STAGE_ORDER(STAGE_PENALTIES, STAGE_TEMPERATURE, STAGE_TOP_H, STAGE_TOP_K,
+                             STAGE_TOP_P, STAGE_MIN_P, STAGE_TYPICAL, STAGE_EPSILON, STAGE_ETA),
+        .params = TORCH_PARAMS | PARAM_BIT(PARAM_NO_REPEAT_NGRAM) | PARAM_BIT(PARAM_TOP_H) |
+                  PARAM_BIT(PARAM_TYPICAL) | PARAM_BIT(PARAM_EPSILON) | PARAM_BIT(PARAM_ETA),
+        .max_seed = UINT32_MAX,
+        .rules = {TORCH_RULES, [STAGE_NO_REPEAT_NGRAM] = emulator_ban,
+                  [STAGE_PENALTIES] = transformers_penalties, [STAGE_TOP_H] = transformers_top_h,
+                  [STAGE_TOP_K] = transformers_top_k, [STAGE_TOP_P] = transformers_top_p,
+                  [STAGE_MIN_P] = transformers_min_p, [STAGE_TYPICAL] = transformers_typical,
+                  [STAGE_EPSILON] = transformers_epsilon, [STAGE_ETA] = transformers_eta},
+        .choose = transformers_choose,
+        .check = transformers_check,
+        .choose_steps = transformers_choose_steps,
+        .generator_size = sizeof(struct mt19937),
+        .seed = transformers_seed_generator,
+        .uses_generator = is_not_greedy,
+        .keeps_ties = true,
+        .spares_stop_ids = true,
+    },
+    {0},
 };

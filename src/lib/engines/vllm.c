@@ -1,8 +1,8 @@
-/* vLLM 0.35. The bare name has the PyTorch form of its top-k and top-p, and our own draw.
- * vllm@0.35 has the Triton kernels and the seeded draw of its V2 runner. */
+/* vLLM. vllm@0.35-torch has the PyTorch form of its top-k and top-p, and our own draw. The other
+ * versions have the Triton kernels and the seeded draw of its V2 runner. */
 #include "lib/engines/engines.h"
 
-/* The Triton kernels sort nothing. They search for a pivot between the least logit and the
+/* The kernels of 0.35 sort nothing. They search for a pivot between the least logit and the
  * greatest, keep what is above it, and split a tie by rising id. We go straight to where a search
  * ends, and note a doubt if it may run out of steps first. */
 
@@ -98,17 +98,49 @@ static void note_search(struct emulator *emulator, rank_t *sure, rank_t *possibl
     *possible = low > *possible ? low : *possible;
 }
 
+/* Where the mass first reaches top-p's p, and where it would with less and with more of a GPU's
+ * rounding. */
+struct nucleus {
+    struct candidate last, high, low;
+    rank_t end;   /* of the candidates before top-p */
+    double total; /* their weight */
+};
+
+/* `error` is how far an exponent may be off. */
+static struct nucleus find_nucleus(struct emulator *emulator, double error) {
+    struct candidates *array = &emulator->array;
+    double p = flag_value(emulator, PARAM_TOP_P);
+    rank_t end =
+        array->items ? ranking_nth(array->ranking, candidates_count_live(array)) : RANK_LAST;
+    double total = ranking_weight_to(array->ranking, end);
+    double slack = total * (GPU_SUM_ERROR + p * (1 - p) * error);
+    if (gpu_is_in_doubt(emulator))
+        slack += ranking_weight_to(array->ranking, emulator->possible) -
+                 ranking_weight_to(array->ranking, emulator->sure);
+    uint32_t count = gpu_count_past(emulator, p * total + slack);
+    const struct candidate *head = gpu_head(emulator, count);
+    return (struct nucleus){head[gpu_count_reaching(emulator, count, p * total) - 1],
+                            head[gpu_count_reaching(emulator, count, p * total - slack) - 1],
+                            head[gpu_count_reaching(emulator, count, p * total + slack) - 1], end,
+                            total};
+}
+
+/* On a partial row, our bounds have found how many tokens top-p keeps. */
+static void keep_bounded_nucleus(struct emulator *emulator) {
+    uint32_t live = candidates_count_live(&emulator->array);
+    gpu_keep_to(emulator, ranking_nth(emulator->array.ranking,
+                                      emulator->top_p_keeps < live ? emulator->top_p_keeps : live));
+}
+
 static void triton_top_p(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     double k = emulator->sampler->settings.value[PARAM_TOP_K],
            p = flag_value(emulator, PARAM_TOP_P);
     bool bisects = k > 0 && k < array->size, guesses = bisects && emulator->top_k_edge == -INFINITY;
     float top = candidates_top(array), error = gpu_logit_error(emulator);
-    uint32_t live = candidates_count_live(array);
     if (emulator->top_p_keeps) {
         array->tie_broken |= bisects;
-        live = emulator->top_p_keeps < live ? emulator->top_p_keeps : live;
-        gpu_keep_to(emulator, ranking_nth(array->ranking, live));
+        keep_bounded_nucleus(emulator);
         return;
     }
     if (p == 1 || (emulator->top_k_edge == -INFINITY && is_least(emulator, top)))
@@ -125,20 +157,12 @@ static void triton_top_p(struct emulator *emulator) {
         return;
     }
 
-    rank_t end = array->items ? ranking_nth(array->ranking, live) : RANK_LAST;
-    double total = ranking_weight_to(array->ranking, end);
-    double slack = total * (GPU_SUM_ERROR + p * (1 - p) * (error + 0x1p-21 * fabs(offset)));
-    if (gpu_is_in_doubt(emulator))
-        slack += ranking_weight_to(array->ranking, emulator->possible) -
-                 ranking_weight_to(array->ranking, emulator->sure);
-    uint32_t count = gpu_count_past(emulator, p * total + slack);
-    const struct candidate *head = gpu_head(emulator, count);
-    struct candidate last = head[gpu_count_reaching(emulator, count, p * total) - 1];
-    struct candidate low = head[gpu_count_reaching(emulator, count, p * total + slack) - 1];
-    struct candidate high = head[gpu_count_reaching(emulator, count, p * total - slack) - 1];
+    struct nucleus nucleus = find_nucleus(emulator, error + 0x1p-21 * fabs(offset));
+    struct candidate last = nucleus.last, high = nucleus.high, low = nucleus.low;
     rank_t kept = rank_of(last), sure = rank_of(high), possible = rank_of(low);
     double weight = exp((double)low.logit - top);
-    double step = (bisects ? BISECTION_STEP / weight : LADDER_STEP) + SAME_P * total / weight;
+    double step =
+        (bisects ? BISECTION_STEP / weight : LADDER_STEP) + SAME_P * nucleus.total / weight;
     note_search(emulator, &sure, &possible, high.logit, step);
     note_search(emulator, &sure, &possible, low.logit, step);
 
@@ -152,7 +176,7 @@ static void triton_top_p(struct emulator *emulator) {
      * it, and drops the tokens that have it, unless rounding hides so small a step. */
     if (!bisects && is_least(emulator, low.logit)) {
         possible = RANK_LAST;
-        kept = last.logit == low.logit ? end : kept;
+        kept = last.logit == low.logit ? nucleus.end : kept;
         sure = high.logit == low.logit ? RANK_LAST : sure;
     } else if (guesses && is_least(emulator, low.logit)) {
         double below = deviations_below((float)p);
@@ -168,6 +192,33 @@ static void triton_top_p(struct emulator *emulator) {
     }
     gpu_note_range(emulator, may_fail ? 0 : sure, may_fail ? RANK_LAST : possible);
     gpu_keep_to(emulator, kept);
+}
+
+/* The kernels of 0.36 truncate exactly, in the order of logit and then id. Only the rounding of
+ * their sums, and of the logits before them, is in doubt. */
+
+static void exact_top_k(struct emulator *emulator) {
+    struct candidates *array = &emulator->array;
+    uint32_t k = (uint32_t)emulator->sampler->settings.value[PARAM_TOP_K];
+    if (k >= candidates_count_live(array))
+        return;
+    rank_t last = ranking_nth(array->ranking, k);
+    gpu_note_count(emulator, last, gpu_logit_error(emulator));
+    gpu_keep_to(emulator, last);
+}
+
+static void exact_top_p(struct emulator *emulator) {
+    float error = gpu_logit_error(emulator);
+    if (emulator->top_p_keeps) {
+        keep_bounded_nucleus(emulator);
+    } else if (flag_value(emulator, PARAM_TOP_P) < 1) {
+        struct nucleus nucleus = find_nucleus(emulator, error);
+        rank_t sure = rank_of(nucleus.high), possible = rank_of(nucleus.low);
+        note_search(emulator, &sure, &possible, nucleus.high.logit, 0);
+        note_search(emulator, &sure, &possible, nucleus.low.logit, 0);
+        gpu_note_range(emulator, sure, possible);
+        gpu_keep_to(emulator, rank_of(nucleus.last));
+    }
 }
 
 /* The noise is -ln(-ln(1 - u)). Below a quarter, a series of eight terms stands for ln(1 - u). */
@@ -190,7 +241,7 @@ static void triton_choose(struct emulator *emulator, struct choice *choice) {
     gpu_choose(emulator, winner, choice);
 }
 
-/* The bare name, and what both share. */
+/* vllm@0.35-torch, and what all versions share. */
 
 #define VLLM_MAX_BIAS 100
 #define MAX_LISTED 1024
@@ -274,12 +325,6 @@ static bool triton_check(const struct settings *settings, uint32_t vocab_size,
     return vllm_check(settings, vocab_size, error);
 }
 
-static void vllm_preset(struct settings *settings) {
-    settings->value[PARAM_REPEAT_LAST_N] = -1;
-    preset_order(settings, (const enum stage[]){STAGE_PENALTIES, STAGE_TEMPERATURE, STAGE_MIN_P,
-                                                STAGE_TOP_K, STAGE_TOP_P, STAGE_COUNT});
-}
-
 static const char *vllm_caveat(const struct settings *settings) {
     float temp = (float)settings->value[PARAM_TEMP];
     if (temp > 0 && temp < VLLM_MIN_TEMP)
@@ -293,42 +338,46 @@ static const char *vllm_caveat(const struct settings *settings) {
 #define VLLM_FIELDS                                                                                \
     .params =                                                                                      \
         TORCH_PARAMS | PARAM_BIT(PARAM_FREQUENCY_PENALTY) | PARAM_BIT(PARAM_PRESENCE_PENALTY),     \
-    .preset = vllm_preset, .caveat = vllm_caveat, .choose_steps = torch_steps,                     \
-    .temperature = vllm_temperature, .keeps_ties = true, .max_bias = VLLM_MAX_BIAS,                \
-    .ignores_prompt = true
+    .defaults = {{PARAM_REPEAT_LAST_N, -1}},                                                       \
+    .order =                                                                                       \
+        STAGE_ORDER(STAGE_PENALTIES, STAGE_TEMPERATURE, STAGE_MIN_P, STAGE_TOP_K, STAGE_TOP_P),    \
+    .caveat = vllm_caveat, .choose_steps = torch_steps, .temperature = vllm_temperature,           \
+    .keeps_ties = true, .max_bias = VLLM_MAX_BIAS, .ignores_prompt = true
 
-static const struct engine vllm_versions[] = {
-    {
-        .name = "vllm@0.35",
-        .revision = 1,
-        VLLM_FIELDS,
-        .max_seed = INT64_MAX,
-        .top_k_reads_all = true,
-        .rules = {[STAGE_BIAS] = torch_bias,
-                  [STAGE_MIN_TOKENS] = emulator_ban,
-                  [STAGE_BAN_SEQUENCE] = emulator_ban,
-                  [STAGE_PENALTIES] = vllm_penalties,
-                  [STAGE_TEMPERATURE] = triton_temperature,
-                  [STAGE_MIN_P] = triton_min_p,
-                  [STAGE_TOP_K] = triton_top_k,
-                  [STAGE_TOP_P] = triton_top_p},
-        .choose = triton_choose,
-        .check = triton_check,
-        .counts_prompt = true,
-        .on_gpu = true,
-    },
+#define TRITON_FIELDS(top_k, top_p)                                                                \
+    VLLM_FIELDS, .max_seed = INT64_MAX,                                                            \
+                 .rules = {[STAGE_BIAS] = torch_bias,                                              \
+                           [STAGE_MIN_TOKENS] = emulator_ban,                                      \
+                           [STAGE_BAN_SEQUENCE] = emulator_ban,                                    \
+                           [STAGE_PENALTIES] = vllm_penalties,                                     \
+                           [STAGE_TEMPERATURE] = triton_temperature,                               \
+                           [STAGE_MIN_P] = triton_min_p,                                           \
+                           [STAGE_TOP_K] = (top_k),                                                \
+                           [STAGE_TOP_P] = (top_p)},                                               \
+                 .choose = triton_choose, .check = triton_check, .counts_prompt = true,            \
+                 .on_gpu = true
+
+const struct engine vllm_versions[] = {
+    {.name = "vllm@0.35-torch",
+     .stored_bare = true,
+     VLLM_FIELDS,
+     .max_seed = UINT64_MAX,
+     .note = "--as vllm@0.35-torch keeps the same tokens as vLLM, but a seed draws different ones; "
+             "use --as vllm@0.35 to match vLLM's seeds too",
+     .rules = {TORCH_RULES, [STAGE_PENALTIES] = vllm_penalties, [STAGE_MIN_P] = vllm_min_p,
+               [STAGE_TOP_K] = vllm_top_k, [STAGE_TOP_P] = vllm_top_p},
+     .choose = vllm_choose,
+     .check = vllm_check},
+    {.name = "vllm@0.35",
+     .first = "0.35.0",
+     .last = "0.35.0",
+     .revision = 1,
+     TRITON_FIELDS(triton_top_k, triton_top_p),
+     .top_k_reads_all = true},
+    {.name = "vllm@0.36",
+     .first = "0.36.0",
+     .last = "0.36.0",
+     .revision = 2,
+     TRITON_FIELDS(exact_top_k, exact_top_p)},
     {0},
-};
-
-const struct engine vllm_engine = {
-    .name = "vllm",
-    .versions = vllm_versions,
-    VLLM_FIELDS,
-    .max_seed = UINT64_MAX,
-    .note = "--as vllm keeps the same tokens as vLLM, but a seed draws different ones; use --as "
-            "vllm@0.35 to match vLLM's seeds too",
-    .rules = {TORCH_RULES, [STAGE_PENALTIES] = vllm_penalties, [STAGE_MIN_P] = vllm_min_p,
-              [STAGE_TOP_K] = vllm_top_k, [STAGE_TOP_P] = vllm_top_p},
-    .choose = vllm_choose,
-    .check = vllm_check,
 };

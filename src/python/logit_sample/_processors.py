@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from . import _core
 from ._generate import LogitsProcessor
 from ._sampler import Sampler
 from ._settings import flag_name, flag_values, uses_breakers
@@ -58,13 +59,14 @@ class Chain:
             word
             for name, value in self.settings.items()
             for text in flag_values(flag_name(name), value, self._vocab_size)
-            for word in (f"--{flag_name(name)}", text)
+            for word in _stored_flag(flag_name(name), text)
         ]
 
     def padding_may_ban(self, ids: Any) -> bool:
         """Whether an n-gram with padding in it could ban a token after these ids, a tensor."""
         size = self.settings.get("no_repeat_ngram")
-        if not size or not self._padding or self.settings.get("engine") != "transformers":
+        engine = str(self.settings.get("engine")).partition("@")[0]
+        if not size or not self._padding or engine != "transformers":
             return False
         recent = ids[1 - size :].tolist()
         return size == 1 or not self._padded_on_left or not self._padding.isdisjoint(recent)
@@ -158,3 +160,8 @@ def _name(processor: Any) -> str:
     """Empty for a user's own class, whatever its name or its base."""
     own = type(processor).__module__ == "transformers.generation.logits_process"
     return type(processor).__name__ if own else ""
+
+
+def _stored_flag(flag: str, text: str) -> tuple[str, str]:
+    """A dump names the exact version, because a later release may read a bare name otherwise."""
+    return f"--{flag}", _core.engine_name(text) if flag == "as" else text

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import transformers
 
+from . import _core
 from ._dump import Dump, new_files
 from ._processors import Chain, NoFlags, find_ours
 from ._torch_generator import Position, find_position
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from ._record import Recording
 
 # The version that --as transformers matches.
-_MATCHED = "5.27"
+_MATCHED = _core.engine_name("transformers").partition("@")[2]
 
 
 class Call:
