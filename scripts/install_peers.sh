@@ -1,7 +1,7 @@
 #!/bin/sh
-# Installs what the live tests and the benchmark compare us with, into one folder: llama.cpp b9222
-# and Highway from conda-forge, which needs micromamba; from PyPI, the Python packages and the
-# source of a newer llama.cpp.
+# Installs what the live tests and the benchmark compare us with, into one folder: llama.cpp b9222,
+# ollama and Highway from conda-forge, which needs micromamba; from PyPI, the Python packages and
+# the source of a newer llama.cpp.
 set -eu
 cd "$(dirname "$0")"
 deps=${SAMPLE_DEPS:-$HOME/.cache/sample}
@@ -39,14 +39,23 @@ build_newest_llama() (
     touch "$deps/llama-newest/$newest"
 )
 
-install_packages() {
-    "$deps/venv/bin/pip" install -q -r requirements.txt || return
-    [ ! -e "$deps/conda/include/llama.h" ] || [ ! -e "$deps/conda/include/hwy" ] || return 0
+# from_conda_forge FOLDER PACKAGE...
+from_conda_forge() {
     command -v micromamba >/dev/null || {
         echo "$0: needs micromamba: https://mamba.readthedocs.io" >&2
         return 1
     }
-    micromamba create -y -q -p "$deps/conda" -c conda-forge llama.cpp=9222 libhwy=1.4.0
+    micromamba create -y -q -c conda-forge -p "$@"
+}
+
+install_packages() {
+    "$deps/venv/bin/pip" install -q -r requirements.txt || return
+    # MLX stays out of the venv, so that transformers does not find it in the other tests.
+    [ -e "$deps/mlx/mlx_lm" ] || "$deps/venv/bin/pip" install -q --no-deps --target "$deps/mlx" \
+        mlx-lm==0.32.2 mlx==0.32.5 mlx-cpu==0.32.5 || return
+    [ -e "$deps/ollama/bin/ollama" ] || from_conda_forge "$deps/ollama" 'ollama=0.24.0=cpu*' || return
+    [ ! -e "$deps/conda/include/llama.h" ] || [ ! -e "$deps/conda/include/hwy" ] || return 0
+    from_conda_forge "$deps/conda" llama.cpp=9222 libhwy=1.4.0
 }
 
 [ -x "$deps/venv/bin/pip" ] || python3 -m venv "$deps/venv"
