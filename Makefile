@@ -89,7 +89,10 @@ $(BUILD)/%.o: %.c Makefile
 	$(CC) $(REQUIRED) $(OWN_SLOTS) $(ISA_$(*F)) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 # `make runner` builds the libllama runner. LLAMA_PREFIX holds include/llama.h and lib/libllama.so.
-LLAMA_PREFIX ?= $(DEPS)/conda
+LLAMA_PLACES  = $(shell $(PKG_CONFIG) --variable=prefix llama 2>/dev/null) $(CONDA_PREFIX) \
+                $(PREFIX) /usr/local /usr /opt/homebrew
+LLAMA_FOUND   = $(patsubst %/include/llama.h,%,$(wildcard $(LLAMA_PLACES:=/include/llama.h)))
+LLAMA_PREFIX ?= $(firstword $(if $(wildcard $(DEPS)/conda/include/llama.h),$(DEPS)/conda) $(LLAMA_FOUND))
 
 LINK_LLAMA = $(CC) -std=c11 -D_GNU_SOURCE $(WARNINGS) -isystem $(LLAMA_PREFIX)/include $(CPPFLAGS) \
              $(CFLAGS) $(LDFLAGS) -o $@ $< -L$(LLAMA_PREFIX)/lib \
@@ -98,8 +101,9 @@ LINK_LLAMA = $(CC) -std=c11 -D_GNU_SOURCE $(WARNINGS) -isystem $(LLAMA_PREFIX)/i
 runner: $(BUILD)/run_llama
 
 $(BUILD)/run_llama: scripts/run_llama.c
+	@[ -e "$(LLAMA_PREFIX)/include/llama.h" ] || { echo "no llama.h: set LLAMA_PREFIX" >&2 && false; }
 	@mkdir -p $(@D)
-	$(LINK_LLAMA) -lggml-base -lcjson
+	$(LINK_LLAMA) -lggml-base $(INCLUDES) $(LDLIBS)
 
 demo: all
 	$(BUILD)/sample --replay --vocab data/gpt2-vocab.json data/gpt2.logits.zst
@@ -114,6 +118,7 @@ FOR_bash = $(DESTDIR)$(DATADIR)/bash-completion/completions/$(NAME)
 FOR_zsh  = $(DESTDIR)$(DATADIR)/zsh/site-functions/_$(NAME)
 FOR_fish = $(DESTDIR)$(DATADIR)/fish/vendor_completions.d/$(NAME).fish
 LIBS     = $(DESTDIR)$(LIBDIR)
+OWN_LIBS = $(DESTDIR)$(BINDIR)/../lib/$(NAME)
 HEADER   = $(DESTDIR)$(INCLUDEDIR)/sample.h
 SHELLS   = bash zsh fish
 RUNNERS  = scripts/run_transformers.py scripts/dump_logits.py scripts/model_rows.py \
@@ -139,6 +144,9 @@ install: all
 	install -m 644 data/* "$(SHARED)/data"
 	install -m 755 $(filter %.py,$(RUNNERS)) "$(SHARED)/scripts"
 	install -m 644 $(filter %.c,$(RUNNERS)) "$(SHARED)/scripts"
+	if [ -e "$(LLAMA_PREFIX)/include/llama.h" ] && $(MAKE) --no-print-directory runner; then \
+	    install -d "$(OWN_LIBS)" && install -m 755 $(BUILD)/run_llama "$(OWN_LIBS)"; \
+	else echo "run_llama is not installed: for GGUFs, set LLAMA_PREFIX to llama.cpp b9222 or later"; fi
 	$(foreach p,$(PAGES),install -d "$(call page_dir,$p)" && install -m 644 $p "$(call page,$p)"$(newline))
 	$(foreach s,$(SHELLS),install -d "$$(dirname "$(FOR_$s)")" && "$(PROGRAM)" --completions $s >"$(FOR_$s)"$(newline))
 
@@ -146,6 +154,8 @@ uninstall:
 	rm -f "$(HEADER)" $(foreach f,libsample.a $(SONAME) $(LINKNAME) pkgconfig/sample.pc,"$(LIBS)/$f")
 	rm -f "$(PROGRAM)" $(foreach p,$(PAGES),"$(call page,$p)") $(foreach s,$(SHELLS),"$(FOR_$s)")
 	rm -f $(foreach f,$(wildcard data/*) $(RUNNERS),"$(SHARED)/$f")
+	rm -f "$(OWN_LIBS)/run_llama" "$(OWN_LIBS)/$(PRELOAD)"
+	[ ! -d "$(OWN_LIBS)" ] || rmdir "$(OWN_LIBS)"
 	[ ! -d "$(SHARED)" ] || rmdir "$(SHARED)/data" "$(SHARED)/scripts" "$(SHARED)"
 
 TARBALL = sample-$(VERSION).tar.gz

@@ -113,11 +113,9 @@ static const char *string_at(const cJSON *object, const char *key) {
     return cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(object, key));
 }
 
-/* A list of messages, or a request that has one. */
-static cJSON *read_messages(const char *path) {
-    char *text = read_text(path);
+/* A list of messages, or a request that has one. `path` says where it is from. */
+static cJSON *parse_messages(const char *text, const char *path) {
     cJSON *list = cJSON_ParseWithOpts(text, NULL, true), *root = list;
-    free(text);
     if (!root)
         errx(EXIT_FAILURE, "%s is not JSON", path);
     if (cJSON_IsObject(root)) {
@@ -130,6 +128,13 @@ static cJSON *read_messages(const char *path) {
     if (!cJSON_IsArray(list) || message)
         errx(EXIT_FAILURE,
              "%s must hold a list of messages, each with \"role\" and \"content\" texts", path);
+    return list;
+}
+
+static cJSON *read_messages(const char *path) {
+    char *text = read_text(path);
+    cJSON *list = parse_messages(text, path);
+    free(text);
     return list;
 }
 
@@ -256,15 +261,23 @@ static void unescape(char *text) {
     *out = '\0';
 }
 
-static char *as_chat(const struct runner *runner, const char *text) {
+static void add_messages(struct llama_chat_message *messages, size_t *count, const cJSON *list) {
+    for (const cJSON *item = cJSON_GetArrayItem(list, 0); item; item = item->next)
+        messages[(*count)++] =
+            (struct llama_chat_message){string_at(item, "role"), string_at(item, "content")};
+}
+
+/* `later` is more messages, or NULL. */
+static char *as_chat(const struct runner *runner, const cJSON *later, const char *text) {
     const struct options *options = runner->options;
-    size_t earlier = (size_t)cJSON_GetArraySize(options->messages), count = 0;
+    size_t earlier =
+               (size_t)cJSON_GetArraySize(options->messages) + (size_t)cJSON_GetArraySize(later),
+           count = 0;
     struct llama_chat_message *messages = allocated(calloc(earlier + 2, sizeof *messages));
     if (options->system)
         messages[count++] = (struct llama_chat_message){"system", options->system};
-    for (const cJSON *item = cJSON_GetArrayItem(options->messages, 0); item; item = item->next)
-        messages[count++] =
-            (struct llama_chat_message){string_at(item, "role"), string_at(item, "content")};
+    add_messages(messages, &count, options->messages);
+    add_messages(messages, &count, later);
     if (*text || !earlier)
         messages[count++] = (struct llama_chat_message){"user", text};
     const char *form = llama_model_chat_template(runner->model, NULL);
@@ -288,7 +301,7 @@ static struct tokens tokenize(const struct llama_vocab *vocab, const char *text,
 static struct tokens encode_prompt(const struct runner *runner, char *text) {
     if (runner->options->escape)
         unescape(text);
-    char *chat = runner->options->chat ? as_chat(runner, text) : NULL;
+    char *chat = runner->options->chat ? as_chat(runner, NULL, text) : NULL;
     struct tokens prompt = tokenize(runner->vocab, chat ? chat : text, true);
     free(chat);
     if (prompt.count == 0)
@@ -388,7 +401,7 @@ static int32_t max_rows(const struct runner *runner) {
 
 /* `scored` is the number of rows that follow with their tokens, or 0 for the protocol. */
 static void write_header(const struct runner *runner, int32_t scored) {
-    static const char *const requests[] = {"back", "prompt", "text"};
+    static const char *const requests[] = {"back", "prompt", "text", "messages"};
     const char *path = runner->options->model, *slash = strrchr(path, '/');
     struct tokens prompt = runner->prompt;
     cJSON *header = allocated(cJSON_CreateObject());
@@ -405,7 +418,7 @@ static void write_header(const struct runner *runner, int32_t scored) {
         cJSON_AddNumberToObject(header, "rows", scored);
     } else {
         add_sampling_flags(allocated(cJSON_AddArrayToObject(header, "args")), runner->model);
-        cJSON_AddItemToObject(header, "requests", allocated(cJSON_CreateStringArray(requests, 3)));
+        cJSON_AddItemToObject(header, "requests", allocated(cJSON_CreateStringArray(requests, 4)));
         cJSON_AddNumberToObject(header, "max_rows", max_rows(runner));
         cJSON_AddStringToObject(header, "vocab_path", path);
     }
@@ -510,6 +523,14 @@ static void answer_text(struct runner *runner, const char *json) {
     cJSON_Delete(text);
 }
 
+static void answer_messages(struct runner *runner, const char *json) {
+    cJSON *messages = parse_messages(json, "the request");
+    char *chat = as_chat(runner, messages, "");
+    answer_prompt(runner, tokenize(runner->vocab, chat, true));
+    free(chat);
+    cJSON_Delete(messages);
+}
+
 /* For the lines `ID` and `back N ID`. False if the context is full. */
 static bool answer_token(struct runner *runner, char *line) {
     int32_t kept = runner->sent.count;
@@ -551,6 +572,8 @@ static void serve(struct runner *runner) {
             answer_prompt(runner, parse_ids(runner->vocab, line + 7));
         else if (strncmp(line, "text ", 5) == 0)
             answer_text(runner, line + 5);
+        else if (strncmp(line, "messages ", 9) == 0)
+            answer_messages(runner, line + 9);
         else if (!answer_token(runner, line))
             break;
     }

@@ -7,6 +7,7 @@ See sample-runners(7).
 """
 
 import argparse
+import contextlib
 import functools
 import json
 import os
@@ -96,12 +97,12 @@ def read_text(path: Path) -> str:
         raise ValueError(f"{path} is not UTF-8 text") from error
 
 
-def read_messages(path: Path) -> list[Any]:
+def parse_messages(text: str, source: str) -> list[Any]:
     """A list of messages, or a request that has one."""
     try:
-        found = json.loads(read_text(path))
+        found = json.loads(text)
     except json.JSONDecodeError as error:
-        raise ValueError(f"{path} is not JSON: {error}") from error
+        raise ValueError(f"{source} is not JSON: {error}") from error
     messages = found.get("messages") if isinstance(found, dict) else found
     if not isinstance(messages, list) or not all(
         isinstance(message, dict)
@@ -109,7 +110,7 @@ def read_messages(path: Path) -> list[Any]:
         for message in messages
     ):
         raise ValueError(
-            f'{path} must hold a list of messages, each with "role" and "content" texts'
+            f'{source} must hold a list of messages, each with "role" and "content" texts'
         )
     return messages
 
@@ -119,7 +120,8 @@ class Encoder:
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.name, self.chat = arguments.model, arguments.chat
-        self.earlier = read_messages(arguments.messages) if arguments.messages else []
+        path = arguments.messages
+        self.earlier = parse_messages(read_text(path), str(path)) if path else []
         self.has_turn = bool(self.earlier)
         if arguments.system is not None:
             self.earlier.insert(0, {"role": "system", "content": arguments.system})
@@ -128,14 +130,17 @@ class Encoder:
     def tokenizer(self) -> Any:
         return transformers.AutoTokenizer.from_pretrained(self.name)
 
+    def encode_chat(self, messages: list[Any]) -> list[int]:
+        encoded = self.tokenizer.apply_chat_template(
+            self.earlier + messages, add_generation_prompt=True, return_dict=True
+        )
+        return list(encoded["input_ids"])
+
     def encode(self, text: str) -> list[int]:
         if self.chat:
             asked = [{"role": "user", "content": text}] if text or not self.has_turn else []
-            encoded = self.tokenizer.apply_chat_template(
-                self.earlier + asked, add_generation_prompt=True, return_dict=True
-            )
-        else:
-            encoded = self.tokenizer(text)
+            return self.encode_chat(asked)
+        encoded = self.tokenizer(text)
         if not encoded["input_ids"] and self.tokenizer.bos_token_id is None:
             raise ValueError("this model needs a prompt: give --prompt")
         return list(encoded["input_ids"] or [self.tokenizer.bos_token_id])
@@ -196,7 +201,9 @@ class Runner:
         self.vocab_size = model_rows.vocab_size(self.model)
         self.generate = model_rows.pick_generate(self.model)
         # With an encoder, a header's prompt is not the ids that the model was given.
-        self.requests = ["back", "text"] if has_encoder(self.model) else ["back", "prompt", "text"]
+        self.requests = ["back", "text", "messages"] + (
+            [] if has_encoder(self.model) else ["prompt"]
+        )
 
     def write_header(self, prompt: list[int], **keys: Any) -> None:
         model = self.model
@@ -242,7 +249,7 @@ class Runner:
             self.write_row(row)
             self.out.flush()
             line = sys.stdin.readline()
-            if not line or line.startswith(("back ", "prompt ", "text ")):
+            if not line or line.startswith(("back ", "prompt ", "text ", "messages ")):
                 return None
             token, line = checked_id(line.strip(), self.vocab_size), ""
             return token if fits(len(text.tokens)) else None
@@ -265,6 +272,8 @@ class Runner:
             return [checked_id(word, 2**31) for word in value.split(",")]
         if request == "text" and value.startswith('"'):
             return self.encoder.encode(json.loads(value))
+        if request == "messages":
+            return self.encoder.encode_chat(parse_messages(value, "the request"))
         raise ValueError(f"{line.strip()[:40]!r} gives no prompt that this model can take")
 
     def serve(self, prompt: list[int]) -> None:
@@ -301,7 +310,7 @@ def run(arguments: argparse.Namespace, out: BinaryIO) -> None:
     runner = Runner(arguments, encoder, out)
     if scored is None:
         first_request = os.environ.get("SAMPLE_FIRST_REQUEST")
-        if first_request == "text":
+        with contextlib.suppress(OSError, ValueError):  # ids need no tokenizer
             encoder.tokenizer("")  # downloads it, before the header names its folder
         waits = first_request in runner.requests
         runner.serve([] if waits else arguments.prompt_ids or encoder.encode(text))

@@ -114,10 +114,11 @@ static const struct {
     {OPTIONS_ALWAYS, general, {"version", 'V', NULL, "print the version", .on = &options.version}},
 };
 
-/* llama.cpp's other spellings, besides those in the stage table. */
+/* Other spellings, mostly llama.cpp's, besides those in the stage table. */
 static const struct {
     const char *name, *means;
-} aliases[] = {{"sampling-seq", "sampler-seq"}, {"predict", "n-predict"}};
+} aliases[] = {
+    {"sampling-seq", "sampler-seq"}, {"predict", "n-predict"}, {"send-prompt", "prompt"}};
 
 static void add_shared(const struct command *command, const char *heading,
                        struct option_list *list) {
@@ -226,9 +227,8 @@ static const char *nearest_option(const struct option_list *list, const char *na
 /* Options of llama.cpp that are not about sampling, as a pasted command has them. */
 static bool is_runner_option(const char *word) {
     static const char *const names[] = {
-        "-m",  "--model",      "-hf",    "-p", "--prompt",     "-f",   "--file",
-        "-c",  "--ctx-size",   "-t",     "-b", "--batch-size", "-ngl", "--n-gpu-layers",
-        "-fa", "--flash-attn", "-no-cnv"};
+        "-hf",          "-f",   "--file",         "-c",  "--ctx-size",   "-t",     "-b",
+        "--batch-size", "-ngl", "--n-gpu-layers", "-fa", "--flash-attn", "-no-cnv"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (strcmp(word, names[i]) == 0)
             return true;

@@ -117,17 +117,6 @@ static bool launch(struct child *child, const char *command, struct error *error
     return started;
 }
 
-struct child *child_start(const char *command, struct error *error) {
-    struct child *child = xcalloc(1, sizeof *child);
-    *child =
-        (struct child){.ids = -1, .rows = -1, .lifeline = -1, .pipeline = strchr(command, '|')};
-    signal(SIGCHLD, SIG_DFL); /* if our parent ignored it, the runner's status would be lost */
-    if (launch(child, command, error))
-        return child;
-    release(child);
-    return NULL;
-}
-
 int child_output(const struct child *child) {
     return child->rows;
 }
@@ -249,6 +238,24 @@ bool child_stop(struct child *child, bool ended, struct error *error) {
     return fine;
 }
 
+/* A runner that fails before it writes anything gets one message: its status. */
+struct child *child_start(const char *command, struct error *error) {
+    struct child *child = xcalloc(1, sizeof *child);
+    *child =
+        (struct child){.ids = -1, .rows = -1, .lifeline = -1, .pipeline = strchr(command, '|')};
+    signal(SIGCHLD, SIG_DFL); /* if our parent ignored it, the runner's status would be lost */
+    if (!launch(child, command, error)) {
+        release(child);
+        return NULL;
+    }
+    struct pollfd output = {.fd = child->rows, .events = POLLIN};
+    bool is_mute = !interrupt_signal && poll(&output, 1, -1) > 0 && !child_unread(child);
+    if (!is_mute || !await(child, exited_or_interrupted, EXIT_MS) || check_status(child, error))
+        return child;
+    child_stop(child, true, error);
+    return NULL;
+}
+
 #define FIRST_REQUEST "SAMPLE_FIRST_REQUEST"
 #define PROMPT "SAMPLE_PROMPT"
 #define STRAY_OUTPUT                                                                               \
@@ -262,9 +269,9 @@ void set_variable(const char *name, const char *value) {
     must((value ? setenv(name, value, 1) : unsetenv(name)) == 0 || fail_memory(&failure));
 }
 
-void runner_expect_text(const char *text) {
+void runner_expect(struct prompt prompt) {
     set_variable(FIRST_REQUEST, "text");
-    set_variable(PROMPT, strlen(text) <= LONGEST_VARIABLE ? text : NULL);
+    set_variable(PROMPT, strlen(prompt.text) <= LONGEST_VARIABLE ? prompt.text : NULL);
 }
 
 void runner_expect_ids(void) {
@@ -290,7 +297,18 @@ void runner_open(struct runner *runner, struct cursor *cursor) {
         .cursor = cursor, .first_input = cursor->input, .text = text ? xprintf("%s", text) : NULL};
     start_text(runner);
     take_prompt(runner, cursor->sequence.context.prompt);
-    cursor->sequence.context.prompt = cursor->sequence.resumed.prompt = &runner->prompt;
+    struct context *context = &cursor->sequence.context, *resumed = &cursor->sequence.resumed;
+    context->prompt = resumed->prompt = &runner->prompt;
+    if (!runner_options.model)
+        return;
+    runner_load_vocab(cursor);
+    if (cursor->vocab) {
+        context->pieces = resumed->pieces = vocab_pieces(cursor->vocab);
+        context->lacks &= ~(unsigned)LACKS_TEXTS;
+        resumed->lacks = 0;
+    }
+    if (cursor->options.prompt_ids)
+        must_in(runner_set_ids(runner, &cursor->prompt_ids, &failure), "--prompt-ids");
 }
 
 void runner_load_vocab(struct cursor *cursor) {
@@ -443,18 +461,20 @@ static bool send_prompt(struct runner *runner, struct error *error) {
             fail(error, "the runner's header has no \"prompt\" after it was given one"));
 }
 
-/* One of `text` and `ids` is NULL. */
-static bool request_prompt(struct runner *runner, const char *text, const struct ids *ids,
+/* Either the prompt's text or `ids` is NULL. */
+static bool request_prompt(struct runner *runner, struct prompt prompt, const struct ids *ids,
                            struct error *error) {
     size_t length;
     free(runner->request);
     runner->request = NULL;
     FILE *line = open_memstream(&runner->request, &length);
     must(line || fail_memory(&failure));
-    fputs(text ? "text " : "prompt ", line);
-    if (text)
-        text_json(line, (struct piece){text, strlen(text)});
-    for (size_t i = 0; !text && i < ids->count; i++)
+    fputs(ids ? "prompt " : prompt.is_chat ? "messages " : "text ", line);
+    if (prompt.is_chat)
+        fputs(prompt.text, line);
+    else if (!ids)
+        text_json(line, (struct piece){prompt.text, strlen(prompt.text)});
+    for (size_t i = 0; ids && i < ids->count; i++)
         fprintf(line, "%s%d", i ? "," : "", ids->at[i]);
     fputc('\n', line);
     bool written = !ferror(line);
@@ -465,10 +485,14 @@ static bool request_prompt(struct runner *runner, const char *text, const struct
     return true;
 }
 
-bool runner_set_text(struct runner *runner, const char *text, struct error *error) {
+bool runner_set_prompt(struct runner *runner, struct prompt prompt, struct error *error) {
     const struct cursor *cursor = runner->cursor;
-    if (cursor->sequence.header->takes_text)
-        return request_prompt(runner, text, NULL, error);
+    const struct header *header = cursor->sequence.header;
+    const char *text = prompt.text;
+    if (prompt.is_chat ? header->takes_messages : header->takes_text)
+        return request_prompt(runner, prompt, NULL, error);
+    if (prompt.is_chat)
+        return fail(error, "the runner's header does not offer the \"messages\" request");
     if (!strstr(cursor->options.input.runner, PROMPT))
         return fail(error,
                     "the runner's header does not offer the \"text\" request, so its command must "
@@ -479,7 +503,7 @@ bool runner_set_text(struct runner *runner, const char *text, struct error *erro
         return true;
     free(runner->text);
     runner->text = xprintf("%s", text);
-    runner_expect_text(text);
+    runner_expect(prompt);
     if (!restart(runner, error))
         return false;
     take_prompt(runner, &input_header(cursor->input)->prompt);
@@ -495,7 +519,7 @@ static size_t shared_length(const struct ids *ids, const int32_t *tokens, size_t
 
 bool runner_set_ids(struct runner *runner, const struct ids *prompt, struct error *error) {
     const struct header *header = runner->cursor->sequence.header;
-    if (header->takes_prompt && !request_prompt(runner, NULL, prompt, error))
+    if (header->takes_prompt && !request_prompt(runner, (struct prompt){0}, prompt, error))
         return false;
     /* Without a prompt in the header, the user's --prompt-ids say what it is. */
     const struct ids *own =

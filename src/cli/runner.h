@@ -10,7 +10,8 @@
 
 struct child;
 
-/* Runs `command` with /bin/sh, or a pipeline with bash, so that it fails if any part does. */
+/* Runs `command` with /bin/sh, or a pipeline with bash, so that it fails if any part does. Waits
+ * for its first output. */
 struct child *child_start(const char *command, struct error *error);
 
 /* The descriptor that its rows arrive on. */
@@ -26,6 +27,38 @@ bool child_stop(struct child *child, bool ended, struct error *error);
 
 /* Sets a variable for the programs that we start. NULL removes it. */
 void set_variable(const char *name, const char *value);
+
+/* model.c: the options that choose a runner, and its prompt. */
+
+extern struct runner_options {
+    const char *model, *prompt, *messages;
+    bool chat;
+} runner_options;
+
+/* Until runner_choose, the name of --model stands in for the runner's command. */
+/* clang-format off */
+#define RUNNER_OPTIONS(exec_help)                                                                  \
+    {"model", 'm', "FILE", "run this GGUF, or this folder or name with transformers",              \
+     .text = &options.cursor.input.runner},                                                        \
+    {"exec", 0, "COMMAND", exec_help, .text = &options.cursor.input.runner},                       \
+    {"prompt", 'p', "TEXT", "give the runner this prompt", .text = &runner_options.prompt},        \
+    {"chat", 0, NULL, "with --model, send a prompt as a user's message",                           \
+     .on = &runner_options.chat},                                                                  \
+    {"send-messages", 0, "JSON", "give the runner this list of chat messages",                     \
+     .text = &runner_options.messages}
+/* clang-format on */
+
+void runner_check_options(void);
+
+/* The prompt of the command line. Its text is NULL if there is none. */
+struct prompt runner_given_prompt(void);
+
+/* Before cursor_open: gives it the command for --model, and announces that prompt. */
+void runner_choose(struct cursor_options *wanted);
+
+/* The path of a file that comes with the program, in the source tree or installed; or NULL.
+ * The caller frees it. */
+char *find_own_file(const char *name);
 
 /* Steers a cursor's runner to any prompt and any tokens after it. It uses the requests that the
  * runner's header announces, and starts the runner again where one is lacking. */
@@ -48,12 +81,12 @@ struct runner {
 };
 
 /* Call one of these before cursor_open if a prompt will be set. A runner that knows the request
- * then skips its own prompt; an older one finds `text` in $SAMPLE_PROMPT. */
-void runner_expect_text(const char *text);
+ * then skips its own prompt; an older one finds the text in $SAMPLE_PROMPT. */
+void runner_expect(struct prompt prompt);
 void runner_expect_ids(void);
 
 /* After cursor_open with --exec. From now on, the cursor's context has the current prompt, so
- * `runner` must not be moved. */
+ * `runner` must not be moved. With --model, the cursor also gets the model's vocabulary. */
 void runner_open(struct runner *runner, struct cursor *cursor);
 
 /* Without --vocab, gives the cursor the vocabulary that the runner's header names, if any.
@@ -61,7 +94,7 @@ void runner_open(struct runner *runner, struct cursor *cursor);
 void runner_load_vocab(struct cursor *cursor);
 
 /* Each sets `runner->prompt`. A sampler that was made before has the old prompt. */
-bool runner_set_text(struct runner *runner, const char *text, struct error *error);
+bool runner_set_prompt(struct runner *runner, struct prompt prompt, struct error *error);
 bool runner_set_ids(struct runner *runner, const struct ids *prompt, struct error *error);
 
 /* The row that follows the prompt and `tokens`; its number is `count`. Calls come in depth-first

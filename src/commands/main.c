@@ -92,7 +92,8 @@ static enum status run(void) {
     } else if (options.command->runs_program) {
         return options.command->run();
     } else {
-        bool needs_stdin = !options.files.count && !options.cursor.input.runner;
+        bool needs_stdin = !options.files.count && !options.cursor.input.runner &&
+                           !flags_get(&options.given, "resume");
         if (needs_stdin && isatty(STDIN_FILENO)) {
             help_usage(stderr);
             die("no input: name a file, pipe rows in, or give - to type them; --help lists the "

@@ -18,7 +18,7 @@ static struct {
     int format;
     int64_t limit; /* -n; negative for none */
     int64_t n_probs;
-    const char *send_prompt, *follow;
+    const char *follow;
 } asked = {.format = -1, .limit = -1};
 
 struct thread_state {
@@ -47,17 +47,16 @@ static struct {
 
 static void check_options(void) {
     const struct cursor_options *input = &options.cursor;
-    if (asked.format < 0)
+    runner_check_options();
+    if (asked.format < 0 && !runner_options.model)
         asked.format = input->vocab ? OUTPUT_TEXT : OUTPUT_IDS;
     if (asked.n_probs > 0 && asked.format != OUTPUT_JSONL)
         die("--n-probs needs --format jsonl");
     if (input->input.runner && (input->rows.text || input->input.recorded))
         die("--exec sends every sampled token to the runner, so it cannot take --rows or "
             "--recorded; use -n to limit the run");
-    if (!input->input.runner && (asked.follow || asked.send_prompt))
-        die("--%s is for a runner, so it needs --exec", asked.follow ? "follow" : "send-prompt");
-    if (asked.send_prompt && input->prompt_ids)
-        die("--send-prompt and --prompt-ids both give the prompt; leave one out");
+    if (!input->input.runner && asked.follow)
+        die("--follow is for a runner, so it needs --exec or --model");
     if (asked.format == OUTPUT_LOGITS && isatty(STDOUT_FILENO))
         die("--format logits is binary; send it to a file or a pipe");
     recording_check_options();
@@ -202,10 +201,13 @@ static void prepare_runner(void) {
     if (asked.format == OUTPUT_TEXT || text_options.stops.count || text_options.hide_special)
         runner_load_vocab(&run.cursor);
     runner_open(&run.runner, &run.cursor);
-    if (asked.send_prompt)
-        must(runner_set_text(&run.runner, asked.send_prompt, &failure));
+    struct prompt prompt = runner_given_prompt();
+    if (asked.format < 0)
+        asked.format = run.cursor.vocab ? OUTPUT_TEXT : OUTPUT_IDS;
+    if (prompt.text)
+        must(runner_set_prompt(&run.runner, prompt, &failure));
     if (asked.follow)
-        follow_start(&run.follow, &run.runner, asked.send_prompt);
+        follow_start(&run.follow, &run.runner, prompt.text);
     if (run.runner.state == RUNNER_WAITING)
         die(NO_PROMPT_TO_GIVE);
 }
@@ -218,8 +220,7 @@ static void prepare(void) {
         flags_append(&options.cursor.chain, "as", version->name);
     if (asked.follow)
         run.follow = follow_read(asked.follow);
-    if (asked.send_prompt)
-        runner_expect_text(asked.send_prompt);
+    runner_choose(&options.cursor);
     timings_start(TIMINGS_LLAMA);
     options.cursor.announce = true;
     cursor_open(cursor, &options.cursor);
@@ -329,10 +330,7 @@ static const struct option_info own_options[] = {
      .high = INT64_MAX},
     STOP_OPTION,
     HIDE_SPECIAL_OPTION,
-    {"exec", 0, "COMMAND", "start a model runner, read its rows and send it each token",
-     .text = &options.cursor.input.runner},
-    {"send-prompt", 0, "TEXT", "give the runner this prompt in place of its own",
-     .text = &asked.send_prompt},
+    RUNNER_OPTIONS("start a model runner, read its rows and send it each token"),
     {"follow", 0, "FILE", "send the runner the tokens in this dump or list, not sampled ones",
      .text = &asked.follow},
     {"record", 0, "FILE", "save the rows, tokens, prompt and flags as a dump",

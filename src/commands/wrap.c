@@ -110,34 +110,6 @@ static bool watcher_start(const struct tally *first, const char *folder, char *p
 
 #define LIBRARY "libsample-wrap.so"
 
-static bool find_ourselves(const char *name, char *found) {
-    char path[PATH_MAX];
-    if (realpath("/proc/self/exe", found) || (strchr(name, '/') && realpath(name, found)))
-        return true;
-    for (const char *rest = getenv("PATH"); rest; rest = strchr(rest, ':'), rest += rest != NULL) {
-        int length = (int)strcspn(rest, ":");
-        snprintf(path, sizeof path, "%.*s/%s", length ? length : 1, length ? rest : ".", name);
-        if (access(path, X_OK) == 0)
-            return realpath(path, found);
-    }
-    return false;
-}
-
-/* The library is beside the program in build/, and in ../lib/NAME once installed. */
-static void find_library(char *library) {
-    char folder[PATH_MAX], path[2 * PATH_MAX + sizeof LIBRARY + 16];
-    if (!find_ourselves(options.invoked, folder))
-        die("cannot find this program's folder, which leads to " LIBRARY);
-    char *name = strrchr(folder, '/');
-    *name++ = 0;
-    snprintf(path, sizeof path, "%s/" LIBRARY, folder);
-    if (realpath(path, library))
-        return;
-    snprintf(path, sizeof path, "%s/../lib/%s/" LIBRARY, folder, name);
-    if (!realpath(path, library))
-        die("%s: %s; `make install` puts it there", path, strerror(errno));
-}
-
 static void append_to(const char *name, const char *item) {
     const char *old = getenv(name);
     char *value = old && *old ? xprintf("%s:%s", old, item) : xprintf("%s", item);
@@ -197,14 +169,16 @@ static void prepare(void) {
 #ifdef __APPLE__
     die("wrap needs LD_PRELOAD, which macOS lacks; see sample-runners(7)");
 #endif
-    char library[PATH_MAX], folder[PATH_MAX] = "", tally_path[PATH_MAX];
+    char *library = find_own_file(LIBRARY), folder[PATH_MAX] = "", tally_path[PATH_MAX];
     uint32_t top = parse_top(asked.top);
-    find_library(library);
+    if (!library)
+        die(LIBRARY " is not with this program; `make install` puts it there");
     tally.last_number = record ? open_folder(record, folder) : 0;
     if (outer_record && strcmp(outer_record, folder) != 0)
         die("--record: an outer `sample wrap` already records into %s; give --record only once",
             outer_record);
     preload(library);
+    free(library);
     set_variable(ENV_RECORD, record ? folder : NULL);
     if (!outer_record || asked.top)
         set_variable(ENV_TOP, top == TOP_AUTO ? "auto" : phrase_of("%u", top).text);

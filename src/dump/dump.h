@@ -40,9 +40,10 @@ struct header {
     char *note;                 /* a remark, or NULL */
     const struct vocab *vocab;  /* token texts that came with the rows, or NULL */
 
-    bool takes_back, takes_prompt, takes_text; /* a runner's "requests" */
-    uint64_t max_rows;                         /* of one text of a runner, or 0 */
-    char *vocab_path; /* where a runner says that its tokenizer is, or NULL */
+    /* A runner's "requests". */
+    bool takes_back, takes_prompt, takes_text, takes_messages, takes_batch;
+    uint64_t max_rows; /* of one text of a runner, or 0 */
+    char *vocab_path;  /* where a runner says that its tokenizer is, or NULL */
 
     char *model;                /* the file of the model that made the rows, or NULL */
     char *unreplayable;         /* why `args` cannot repeat the recorded tokens, or NULL */

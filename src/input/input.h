@@ -182,20 +182,36 @@ bool batch_ids_load(struct ids *ids, size_t *length, const char *path, struct er
 #define PROMPTS_FORMATS "text|jsonl"
 enum prompts_format { PROMPTS_TEXT, PROMPTS_JSONL, PROMPTS_ANY };
 
+struct prompt {
+    const char *text;
+    bool is_chat; /* then the text is a JSON list of messages, on one line */
+
+    /* The members of its line as they are written, each with a comma after it; or NULL if that is
+     * no object. One that is called "text" is renamed to "prompt_text". */
+    const char *fields;
+};
+
+/* Keeps a prompt's strings alive. Start it zeroed. */
+struct prompt_buffer {
+    struct prompt prompt;
+    char *text, *fields;
+    size_t text_capacity, fields_capacity;
+};
+
 struct prompts {
-    uint64_t count, hash; /* of the whole file */
-    char *text;           /* see prompts_next */
-    size_t capacity;
+    uint64_t count, hash, fields_hash; /* of the whole file */
     FILE *chosen; /* a temporary file, so that memory does not grow with the prompts */
 };
 
-/* Reads and checks the whole file, or standard input for "-", and keeps prompts `first` to `end`
- * - 1.
- */
+/* Reads and checks the whole file, or standard input for "-", and keeps prompts `first` to
+ * `end` - 1. `field` names the member that holds a prompt, or is NULL for the usual ones. */
 bool prompts_open(struct prompts *prompts, const char *path, enum prompts_format format,
-                  uint64_t first, uint64_t end, struct error *error);
+                  const char *field, uint64_t first, uint64_t end, struct error *error);
 
-/* Sets `text` to the next of those, which must exist. */
-bool prompts_next(struct prompts *prompts, struct error *error);
+/* Reads the next of those, which must exist. */
+bool prompts_next(struct prompts *prompts, struct prompt_buffer *buffer, struct error *error);
+
+/* Checks a JSON list of chat messages, and gives it on one line, which the caller frees. */
+char *messages_line(const char *text, struct error *error);
 
 #endif

@@ -116,6 +116,8 @@ static bool parse_runner_keys(const cJSON *json, struct header *header, struct e
     header->takes_back = has_request(json, "back");
     header->takes_prompt = has_request(json, "prompt");
     header->takes_text = has_request(json, "text");
+    header->takes_messages = has_request(json, "messages");
+    header->takes_batch = has_request(json, "batch");
     if (!json_whole(json_get(json, "max_rows"), JSON_MAX_WHOLE, &header->max_rows))
         header->max_rows = 0;
     return copy_string(json, "vocab_path", &header->vocab_path, error);

@@ -1,4 +1,5 @@
 /* A file of prompts. */
+#include "dump/json.h"
 #include "input/format.h"
 
 #include <ctype.h>
@@ -20,6 +21,7 @@ enum { HEADING_LINES = 3 };
 struct reading {
     struct prompts *prompts;
     uint64_t first, end;
+    const char *field;
     enum prompts_format format;
     uint64_t json_lines, table_lines; /* while the format is open: lines that look like those */
 };
@@ -60,33 +62,96 @@ static bool check_text(const char *text, size_t length, struct error *error) {
     return true;
 }
 
-static bool add_prompt(struct reading *reading, const char *text, size_t length,
-                       struct error *error) {
+/* Copies the members of a valid object as they are written, since cJSON would round numbers. */
+static void write_members(FILE *out, struct bytes line) {
+    const char *end = (const char *)line.at + line.count, *at = memchr(line.at, '{', line.count);
+    while (at && *at != '}') {
+        const char *key = at + 1, *colon = key;
+        cJSON *name = cJSON_ParseWithLengthOpts(key, (size_t)(end - key), &colon, false);
+        colon = memchr(colon, ':', (size_t)(end - colon));
+        if (name && colon) {
+            cJSON_Delete(
+                cJSON_ParseWithLengthOpts(colon + 1, (size_t)(end - colon - 1), &at, false));
+            bool is_text = strcmp(name->valuestring, "text") == 0;
+            fputs(is_text ? "\"prompt_text\"" : "", out);
+            key = is_text ? colon : key;
+            fprintf(out, "%.*s,", (int)(at - key), key);
+            at += strspn(at, " \t");
+        }
+        at = name && colon ? at : NULL;
+        cJSON_Delete(name);
+    }
+}
+
+/* The temporary file has, for each prompt, a letter for its kind, its text, a NUL, its fields and a
+ * NUL. `object` is its line if that is a JSON object, and else empty. */
+static bool add_prompt(struct reading *reading, struct piece text, bool is_chat,
+                       struct bytes object, struct error *error) {
     struct prompts *prompts = reading->prompts;
-    prompts->hash = hash_bytes(hash_bytes(prompts->hash, text, length), "", 1);
+    FILE *out = prompts->chosen;
+    prompts->hash =
+        hash_bytes(hash_bytes(prompts->hash, text.bytes, text.length), "\0c", 1 + is_chat);
+    prompts->fields_hash = hash_bytes(prompts->fields_hash, object.at, object.count);
     uint64_t number = prompts->count++;
-    return number < reading->first || number >= reading->end ||
-           (fwrite(text, 1, length, prompts->chosen) == length && putc(0, prompts->chosen) == 0) ||
-           fail(error, "cannot write a temporary file: %s", strerror(errno));
+    if (number < reading->first || number >= reading->end)
+        return true;
+    fprintf(out, "%c%.*s%c", is_chat ? 'c' : 't', (int)text.length, text.bytes, 0);
+    if (object.count)
+        write_members(out, object);
+    putc(0, out);
+    return !ferror(out) || fail(error, "cannot write a temporary file: %s", strerror(errno));
+}
+
+static char *print_messages(const cJSON *list, struct error *error) {
+    const cJSON *message = cJSON_IsArray(list) ? list->child : NULL, *last = NULL;
+    for (; *json_text(message, "role") && cJSON_IsString(json_get(message, "content"));
+         message = message->next)
+        last = message;
+    char *line = NULL;
+    if (message || !last)
+        error_set(error, "messages are a JSON list of objects, each with the strings \"role\" and "
+                         "\"content\"");
+    else if (strcmp(json_text(last, "role"), "assistant") == 0)
+        error_set(error,
+                  "the last message is the assistant's; remove it, so that the model answers");
+    else if (!(line = cJSON_PrintUnformatted(list)))
+        error_set_memory(error);
+    return line;
 }
 
 /* cJSON would end a string there. */
-static bool has_escaped_nul(struct bytes line) {
+static bool check_no_nul(struct bytes line, struct error *error) {
     for (size_t i = 0; i + 6 <= line.count; i += 1 + (line.at[i] == '\\'))
         if (memcmp(line.at + i, "\\u0000", 6) == 0)
-            return true;
-    return false;
+            return fail(error, "a prompt cannot hold \\u0000");
+    return true;
+}
+
+char *messages_line(const char *text, struct error *error) {
+    struct bytes bytes = {(const unsigned char *)text, strlen(text)};
+    cJSON *json = check_no_nul(bytes, error) ? json_parse(bytes, error) : NULL;
+    char *line = json ? print_messages(json, error) : NULL;
+    cJSON_Delete(json);
+    return line;
 }
 
 static bool add_json(struct reading *reading, struct bytes line, struct error *error) {
-    if (has_escaped_nul(line))
-        return fail(error, "a prompt cannot hold \\u0000");
+    const char *usual[] = {"prompt", "text", "messages", NULL}, *field = reading->field;
+    if (!check_no_nul(line, error))
+        return false;
     cJSON *json = json_parse(line, error);
-    const cJSON *value = json_get(json, json_get(json, "prompt") ? "prompt" : "text");
-    const char *text = cJSON_GetStringValue(value ? value : json);
-    bool ok = text ? add_prompt(reading, text, strlen(text), error)
-                   : fail(error, "in JSON lines, each line is a string, or an object with a string "
-                                 "\"prompt\" or \"text\"; convert an array with: jq -c '.[]' FILE");
+    const cJSON *value = field ? json_get(json, field) : json_any(json, usual);
+    char *chat = cJSON_IsArray(value) ? print_messages(value, error) : NULL;
+    const char *text = chat ? chat : cJSON_GetStringValue(value || field ? value : json);
+    if (!text && field && json && !cJSON_IsArray(value))
+        error_set(error, "it has no string or list of messages in the field \"%s\"", field);
+    else if (!text && (!field || !json) && !cJSON_IsArray(value))
+        error_set(error, "in JSON lines, each line is a string, or an object with \"prompt\", "
+                         "\"text\" or \"messages\"; name another field with --prompt-field, or "
+                         "convert an array with: jq -c '.[]' FILE");
+    line.count = value ? line.count : 0;
+    bool ok = text && add_prompt(reading, (struct piece){text, strlen(text)}, chat, line, error);
+    free(chat);
     cJSON_Delete(json);
     return ok;
 }
@@ -188,7 +253,8 @@ static bool add_line(struct reading *reading, struct bytes line, struct error *e
     return check_text(text, line.count, error) &&
            (reading->format != PROMPTS_ANY || judge_line(reading, line, error)) &&
            (reading->format == PROMPTS_JSONL ? add_json(reading, line, error)
-                                             : add_prompt(reading, text, line.count, error));
+                                             : add_prompt(reading, (struct piece){text, line.count},
+                                                          false, (struct bytes){0}, error));
 }
 
 static bool read_lines(struct reading *reading, struct source *source, struct error *error) {
@@ -207,12 +273,13 @@ static bool read_lines(struct reading *reading, struct source *source, struct er
 }
 
 bool prompts_open(struct prompts *prompts, const char *path, enum prompts_format format,
-                  uint64_t first, uint64_t end, struct error *error) {
+                  const char *field, uint64_t first, uint64_t end, struct error *error) {
     if (format == PROMPTS_ANY && (has_suffix(path, ".csv") || has_suffix(path, ".tsv")))
         return fail(error, "%s: " TABLE, path);
-    if (format == PROMPTS_ANY && (has_suffix(path, ".jsonl") || has_suffix(path, ".json")))
+    if (format == PROMPTS_ANY && (field || has_suffix(path, ".jsonl") || has_suffix(path, ".json")))
         format = PROMPTS_JSONL;
-    struct reading reading = {.prompts = prompts, .first = first, .end = end, .format = format};
+    struct reading reading = {
+        .prompts = prompts, .first = first, .end = end, .field = field, .format = format};
     *prompts = (struct prompts){.hash = HASH_START, .chosen = tmpfile()};
     if (!prompts->chosen)
         return fail(error, "cannot make a temporary file: %s", strerror(errno));
@@ -224,7 +291,12 @@ bool prompts_open(struct prompts *prompts, const char *path, enum prompts_format
     return ok || fail_in(error, "%s", argument_name(path));
 }
 
-bool prompts_next(struct prompts *prompts, struct error *error) {
-    return getdelim(&prompts->text, &prompts->capacity, 0, prompts->chosen) > 0 ||
-           fail(error, "cannot read the prompts from a temporary file: %s", strerror(errno));
+bool prompts_next(struct prompts *prompts, struct prompt_buffer *buffer, struct error *error) {
+    bool is_chat = getc(prompts->chosen) == 'c';
+    if (getdelim(&buffer->text, &buffer->text_capacity, 0, prompts->chosen) <= 0 ||
+        getdelim(&buffer->fields, &buffer->fields_capacity, 0, prompts->chosen) <= 0)
+        return fail(error, "cannot read the prompts from a temporary file: %s", strerror(errno));
+    buffer->prompt =
+        (struct prompt){buffer->text, is_chat, *buffer->fields ? buffer->fields : NULL};
+    return true;
 }

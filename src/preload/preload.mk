@@ -22,21 +22,13 @@ $(BUILD)/$(PRELOAD): $(PRELOAD_OBJECTS) src/preload/exports.map
 	$(CC) $(PLAIN_FLAGS) -shared -pthread -o $@ $(PRELOAD_OBJECTS) -ldl -lm \
 	    -Wl,-z,defs,-Bsymbolic,--version-script=src/preload/exports.map
 
-# The program looks for it beside itself, and then here.
-PRELOAD_DIR = $(DESTDIR)$(BINDIR)/../lib/$(NAME)
-
 install-preload: all
-	install -d "$(DESTDIR)$(BINDIR)" "$(PRELOAD_DIR)"
-	install -m 755 $(BUILD)/$(PRELOAD) "$(PRELOAD_DIR)"
-
-uninstall-preload:
-	rm -f "$(PRELOAD_DIR)/$(PRELOAD)"
-	[ ! -d "$(PRELOAD_DIR)" ] || rmdir "$(PRELOAD_DIR)"
+	install -d "$(DESTDIR)$(BINDIR)" "$(OWN_LIBS)"
+	install -m 755 $(BUILD)/$(PRELOAD) "$(OWN_LIBS)"
 
 ifeq ($(MACOS),)
 all: $(BUILD)/$(PRELOAD)
 install: install-preload
-uninstall: uninstall-preload
 endif
 
-.PHONY: install-preload uninstall-preload
+.PHONY: install-preload

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 struct sweep_options sweep_options = {.format = -1, .prompts_format = PROMPTS_ANY, .n_predict = -1};
 struct sweep_layout layout;
@@ -24,13 +25,16 @@ static size_t times_given(const char *name, const char *value) {
 }
 
 static void refuse_clashes(void) {
-    static const char *const clashes[][3] = {
-        {"exec", "per-row", "--per-text gives a line for each text"},
-        {"exec", "cost", "list the flag's values, and compare the lines"},
-        {"exec", "only", "--rows chooses among the prompts"},
-        {"exec", "recorded", "the runner gets every sampled token"},
-        {"exec", "keep-going", "a text cannot continue after a bad row"},
+    const char *runner = is_given("model") ? "model" : "exec";
+    const char *const clashes[][3] = {
+        {runner, "per-row", "--per-text gives a line for each text"},
+        {runner, "cost", "list the flag's values, and compare the lines"},
+        {runner, "only", "--rows chooses among the prompts"},
+        {runner, "recorded", "the runner gets every sampled token"},
+        {runner, "keep-going", "a text cannot continue after a bad row"},
         {"prompts", "prompt-ids", "the runner reports each prompt's ids"},
+        {"prompts", "prompt", "put that prompt in the file"},
+        {"prompts", "send-messages", "put those messages in the file"},
         {"partial", "plot", "give --plot to --merge"},
         {"partial", "plot-x", "give --plot-x to --merge"},
         {"partial", "plot-y", "give --plot-y to --merge"},
@@ -43,11 +47,11 @@ static void refuse_clashes(void) {
 }
 
 static void check_options_of_rows(void) {
-    static const char *const of_texts[] = {"prompts",  "prompts-format", "n-predict",
-                                           "per-text", "stop",           "hide-special"};
+    static const char *const of_texts[] = {"prompts", "prompts-format", "n-predict",   "per-text",
+                                           "stop",    "hide-special",   "prompt-field"};
     for (size_t i = 0; i < COUNT_OF(of_texts); i++)
         if (is_given(of_texts[i]))
-            die("--%s is for a sweep of whole texts, which needs --exec", of_texts[i]);
+            die("--%s is for a sweep of whole texts, which needs --exec or --model", of_texts[i]);
     refuse_clashes();
     bool rows_piped = options.files.count == 0;
     for (size_t i = 0; i < options.files.count; i++)
@@ -65,9 +69,15 @@ static void check_options_of_texts(void) {
     if (times_given("prompts", NULL) > 1)
         die("--prompts takes one file; join several with cat, and give --prompts -");
     if (options.files.count)
-        die("--exec cannot be used with an input file (%s); if it holds prompts, give it with "
+        die("a runner cannot be used with an input file (%s); if it holds prompts, give it with "
             "--prompts",
             options.files.at[0]);
+    if (sweep_options.prompt_field &&
+        (!sweep_options.prompts || sweep_options.prompts_format == PROMPTS_TEXT))
+        die("--prompt-field needs --prompts with JSON lines");
+    if (runner_options.prompt && access(runner_options.prompt, F_OK) == 0)
+        report_warning("the prompt is the text '%s'; for the prompts in that file, give --prompts",
+                       runner_options.prompt);
     if (sweep_options.n_predict == 0)
         die("-n 0 leaves no text to measure");
 }
@@ -108,6 +118,7 @@ static enum status run(void) {
         merge_shards();
         return STATUS_OK;
     }
+    runner_check_options();
     layout.of_texts = options.cursor.input.runner;
     layout.per_line = sweep_options.per_line;
     sweep.kind = layout.of_texts ? &sweep_of_texts : &sweep_of_rows;
@@ -154,12 +165,13 @@ static const struct option_info own_options[] = {
      .text = &sweep_options.only},
     {"merge", 0, NULL, "merge the shard files that are given as arguments",
      .on = &sweep_options.merge},
-    {"exec", 0, "COMMAND", "generate whole texts with this runner; see sample-sweep-texts(7)",
-     .text = &options.cursor.input.runner},
+    RUNNER_OPTIONS("generate whole texts with this runner; see sample-sweep-texts(7)"),
     {"prompts", 0, "FILE", "the runner's prompts, one on each line; --rows selects some",
      .text = &sweep_options.prompts},
     {"prompts-format", 0, PROMPTS_FORMATS, "how to read --prompts, if the file does not show it",
      .choice = &sweep_options.prompts_format},
+    {"prompt-field", 0, "NAME", "the field of --prompts that holds the question or the messages",
+     .text = &sweep_options.prompt_field},
     {"n-predict", 'n', "N", "end each text after N tokens", .integer = &sweep_options.n_predict,
      .low = -2, .high = INT64_MAX},
     {"per-text", 0, NULL, "print a line for each setting, seed and prompt, with its text",

@@ -9,7 +9,8 @@
 
 extern struct sweep_options {
     struct words settings;
-    const char *cost, *columns, *plot, *plot_x, *plot_y, *partial, *only, *prompts;
+    const char *cost, *columns, *plot, *plot_x, *plot_y, *partial, *only;
+    const char *prompts, *prompt_field;
     int format; /* enum table_format, or -1 */
     int prompts_format;
     int64_t n_predict;

@@ -11,7 +11,8 @@
 
 /* Besides the chain, these options decide a text. */
 #define RUN_OPTIONS                                                                                \
-    "exec n-predict vocab stop hide-special prompt-ids vocab-size dtype values skip-bytes"
+    "exec model chat n-predict vocab stop hide-special prompt-ids vocab-size dtype values "        \
+    "skip-bytes"
 
 /* Roughly what a text takes while it is written: its sampler, and for each token its id, its bytes
  * and the sampler's history. */
@@ -38,8 +39,9 @@ static struct {
     struct open_text *stack;
     size_t height;
 
-    struct prompts prompts; /* without --prompts, `count` is 1 and `text` NULL */
-    uint64_t end;           /* one past the last prompt to run */
+    struct prompts prompts; /* without --prompts, `count` is 1 */
+    struct prompt_buffer asked;
+    uint64_t end; /* one past the last prompt to run */
     struct runner runner;
     struct text_rules rules;
     struct row_buffer buffer;
@@ -174,7 +176,7 @@ static void read_shard(struct shard *shard, uint64_t prompts) {
 
 static void write_flag(FILE *out, const char *name, const char *value) {
     fprintf(out, " --%s", name);
-    if (strcmp(name, "hide-special") == 0)
+    if (name_in("hide-special chat", name))
         return;
     fputc(' ', out);
     text_shell(out, value);
@@ -204,8 +206,9 @@ static char *repeat_command(const struct config *config, uint64_t seed) {
     for (size_t i = 0; i < options.given.count; i++)
         if (name_in(RUN_OPTIONS, options.given.at[i].name))
             write_flag(out, options.given.at[i].name, options.given.at[i].value);
-    if (texts.prompts.text)
-        write_flag(out, "send-prompt", texts.prompts.text);
+    const struct prompt *prompt = &texts.asked.prompt;
+    if (prompt->text)
+        write_flag(out, prompt->is_chat ? "send-messages" : "send-prompt", prompt->text);
     fputs(layout.has_words ? " --format text" : "", out);
     must(!(ferror(out) | fclose(out)) || fail_memory(&failure));
     return command;
@@ -224,8 +227,9 @@ static bool finish_text(struct open_text *open, enum text_ending ending) {
     if (layout.per_line) {
         command =
             repeat_command(&sweep.configs[text->chain], texts.samplers[open->index]->settings.seed);
-        strings = (struct text_strings){
-            {words->bytes, words->end.length}, piece_of(texts.prompts.text), piece_of(command)};
+        strings = (struct text_strings){{words->bytes, words->end.length},
+                                        piece_of(texts.asked.prompt.text),
+                                        piece_of(command)};
     }
     bool ok = add_text(text, &strings);
     free(command);
@@ -306,12 +310,14 @@ static bool step(void) {
 }
 
 static bool set_prompt(void) {
-    return !texts.prompts.text || runner_set_text(&texts.runner, texts.prompts.text, &failure);
+    return !texts.asked.prompt.text ||
+           runner_set_prompt(&texts.runner, texts.asked.prompt, &failure);
 }
 
 static bool run_prompt(uint64_t number) {
     const struct ids *prompt = &texts.runner.prompt;
-    if (number > sweep.extent.first && !(prompts_next(&texts.prompts, &failure) && set_prompt()))
+    if (number > sweep.extent.first &&
+        !(prompts_next(&texts.prompts, &texts.asked, &failure) && set_prompt()))
         return false;
     for (size_t i = 0; i < layout.draws; i++) {
         struct swept_text *text = &texts.at[i];
@@ -340,8 +346,8 @@ static void choose_prompts(struct cursor_options *wanted) {
     prompts->count = 1;
     if (sweep_options.prompts)
         must_in(prompts_open(prompts, sweep_options.prompts,
-                             (enum prompts_format)sweep_options.prompts_format, rows.first,
-                             rows.end, &failure),
+                             (enum prompts_format)sweep_options.prompts_format,
+                             sweep_options.prompt_field, rows.first, rows.end, &failure),
                 "--prompts");
     if (rows.first >= prompts->count)
         die("--rows %s: with --exec it chooses prompts, and the last is number %" PRIu64, rows.text,
@@ -349,9 +355,14 @@ static void choose_prompts(struct cursor_options *wanted) {
     texts.end = rows.end < prompts->count ? rows.end : prompts->count;
     sweep.extent = (struct shard_extent){
         .first = rows.first, .end = rows.first, .input_ended = texts.end == prompts->count};
+    texts.asked.prompt = runner_given_prompt();
+    if (texts.asked.prompt.text)
+        prompts->hash =
+            hash_bytes(HASH_START, texts.asked.prompt.text, strlen(texts.asked.prompt.text));
+    runner_choose(wanted);
     if (sweep_options.prompts) {
-        must(prompts_next(prompts, &failure));
-        runner_expect_text(prompts->text);
+        must(prompts_next(prompts, &texts.asked, &failure));
+        runner_expect(texts.asked.prompt);
     }
     layout.text_limit = sweep_options.n_predict < 0 ? 0 : (uint64_t)sweep_options.n_predict;
     double tokens = fmin((double)layout.text_limit, USUAL_TOKENS), draws = (double)request.settings;
@@ -403,7 +414,7 @@ static void run(void) {
         continue;
     progress_clear();
     if (sweep.extent.end < texts.end) {
-        if (texts.prompts.text && !ferror(stdout))
+        if (sweep_options.prompts && !ferror(stdout))
             error_prefix(&failure, "prompt %" PRIu64, sweep.extent.end);
         cursor_fail(&sweep.cursor);
     }

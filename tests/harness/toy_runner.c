@@ -1,7 +1,7 @@
 /* A runner with no model, whose row is a hash of the whole text so far. Token t reads as the letter
  * 'a' + t, and the last token is the stop id.
  *
- *     toy_runner [-p PROMPT] [-l LOG] [-c ROWS] [-d ROWS] [-w ROWS] [-o]
+ *     toy_runner [-p PROMPT] [-l LOG] [-c ROWS] [-d ROWS] [-w ROWS] [-v VOCAB] [-o]
  *
  * -l appends each prefix that it evaluates to a file; -c limits the rows of a text; after so many
  * rows in all, -d exits with 3 and -w waits for ever; -o announces no requests, as older runners.
@@ -21,6 +21,7 @@ static size_t count, prompt_length;
 static long context, last_row = -1, waits;
 static bool older;
 static FILE *log_file;
+static const char *vocab_path;
 
 static void write_header(const char *prompt) {
     printf("LOGITS/1 {\"vocab_size\":%d,\"stop\":[%d],\"args\":[\"--top-k\",\"3\"],\"prompt\":[",
@@ -31,7 +32,9 @@ static void write_header(const char *prompt) {
     prompt_length = count;
     printf("]");
     if (!older)
-        printf(",\"requests\":[\"back\",\"text\"],\"max_rows\":%ld", context);
+        printf(",\"requests\":[\"back\",\"text\",\"messages\"],\"max_rows\":%ld", context);
+    if (vocab_path)
+        printf(",\"vocab_path\":\"%s\"", vocab_path);
     printf("}\n");
     fflush(stdout);
 }
@@ -70,6 +73,10 @@ static bool obey(char *line) {
         write_header(unquote(line + 5));
         return true;
     }
+    if (!older && strncmp(line, "messages ", 9) == 0) {
+        write_header(line + 9);
+        return true;
+    }
     if (!older && strncmp(line, "back ", 5) == 0)
         count = prompt_length + strtoul(line + 5, &line, 10);
     tokens[count++] = (int)strtol(line, NULL, 10);
@@ -78,11 +85,12 @@ static bool obey(char *line) {
 
 int main(int argc, char **argv) {
     const char *prompt = "own";
-    for (int option; (option = getopt(argc, argv, "p:l:c:d:w:o")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "p:l:c:d:w:v:o")) != -1;) {
         prompt = option == 'p' ? optarg : prompt;
         log_file = option == 'l' ? fopen(optarg, "a") : log_file;
         context = option == 'c' ? strtol(optarg, NULL, 10) : context;
         last_row = option == 'd' || option == 'w' ? strtol(optarg, NULL, 10) : last_row;
+        vocab_path = option == 'v' ? optarg : vocab_path;
         waits |= option == 'w';
         older |= option == 'o';
     }

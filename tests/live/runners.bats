@@ -59,13 +59,17 @@ like_completion() {
 }
 
 # bats test_tags=no-cli
-@test "the installed scripts run, and leave nothing behind" {
+@test "the installed runners run, also when moved, and leave nothing behind" {
     make -s -C "$ROOT" BUILD="$BUILD" PREFIX="$PWD/usr" install
     for script in run_transformers.py dump_logits.py; do
         contains "$("usr/share/sample/scripts/$script" --help)" "usage: $script"
     done
+    cp -a usr moved
     make -s -C "$ROOT" BUILD="$BUILD" PREFIX="$PWD/usr" uninstall
+    same "$(find usr ! -type d)" ''
     [ ! -e usr/share/sample ]
+    same "$(moved/bin/sample -q -s 1 -n 9 -m "$TINY" -p 'a\ncat' --format ids | xargs)" \
+        "$(tokens -s 1 -n 9 --exec "run_llama -m '$TINY' --no-escape -p 'a\ncat'")"
 }
 
 # prompt_of COMMAND...: the prompt in a runner's header.
@@ -211,8 +215,8 @@ goes_back() {
     gguf="run_llama -t 1 -c 256 --chat -m $(real_gguf)"
     whole=$(sample "${ask[@]}" --exec "$gguf")
     same "$(sample "${ask[@]}" --hide-special --exec "$gguf")<|im_end|>" "$whole"
-    same "$(sample -q --temp 0 -n 9 --format text --send-prompt 'One, two, three,' --stop ', six' \
-        --exec 'run_transformers.py -m openai-community/gpt2')" ' four, five'
+    same "$(sample "${ask[@]::6}" --exec "$gguf" --send-messages "[{\"role\":\"user\",\"content\":\"${ask[7]}\"}]")" "$whole"
+    same "$(sample -q --temp 0 -n 9 -p 'One, two, three,' --stop ', six' -m openai-community/gpt2)" ' four, five'
 }
 
 @test "a model that does not load is reported" {

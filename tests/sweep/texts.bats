@@ -115,6 +115,21 @@ END
     done
 }
 
+@test "prompts may be chat messages, in any field" {
+    local chat='[{"role":"system","content":"Be brief."},{"role":"user","content":"it'\''s $(touch a)"}]'
+    printf '%s\n' "{\"messages\": ${chat//,/, }}" '{"prompt":"two"}' >usual
+    printf '%s\n' "{\"q\":$chat,\"text\":\"no\"}" '{"prompt":"no","q":"two"}' >named
+    each_text --exec toy_runner --prompts usual -n 5 -s 1 --vocab vocab.json >lines
+    same "$(jq -r .prompt_text lines)" "$chat"$'\ntwo'
+    commands_repeat lines
+    each_text --exec toy_runner --prompts named --prompt-field q -n 5 -s 1 --vocab vocab.json | cmp - lines
+    each_text --exec toy_runner --send-messages "$chat" -n 5 -s 1 --vocab vocab.json | cmp - <(head -1 lines)
+    refuses 'line 1: it has no string or list of messages in the field "Q"' sweep --exec toy_runner --prompts named --prompt-field Q
+    refuses 'does not offer the "messages" request' sweep --exec 'toy_runner -o' --prompts usual
+    refuses '"role" and "content"' sweep --exec toy_runner --prompts <(echo '{"messages":[{"role":"user"}]}')
+    refuses "the last message is the assistant's" --exec toy_runner --send-messages "${chat/user/assistant}"
+}
+
 @test "a table or JSON of any name is refused, and --prompts-format settles it" {
     read_as() { printf %b "$1" | each_text --exec toy_runner -n 1 --prompts - "${@:2}" | jq -sc 'map(.prompt_text)'; }
     local file
@@ -181,7 +196,7 @@ END
     texts --exec toy_runner "${grid[@]}" --rows :2 --per-text | cmp - lines
     exits 2 texts --exec 'toy_runner -d 12' "${grid[@]}" --partial shard
     same "$(echo plot* shard*)" 'plot* shard*'
-    refuses 'exited with status 5' sweep --exec 'exit 5'
+    same "$(exits 2 sample sweep --exec 'exit 5' 2>&1)" 'sample: the runner exited with status 5'
     refuses 'row 1' sweep --exec 'echo 1 2; read -r id; echo 1 nan' -n 3
 }
 
