@@ -5,7 +5,9 @@
 # The figures that differ on purpose: a pattern for the commands, and paths in their JSON.
 def changed: [
     # The overall p-value includes the bets on a tighter cut.
-    {command: "^[$] sample check ", paths: [["p"], ["log10_p"]]}
+    {command: "^[$] sample check ", paths: [["p"], ["log10_p"]]},
+    # These dumps are in half precision, and the tests allow for its rounding.
+    {command: "^[$] sample check .* (recorded|gpt2)[.]logits", paths: [["tests"]]}
 ];
 
 # The last digits of a small KL depend on the CPU's kernel, so those may differ by 2e-15.
@@ -34,7 +36,7 @@ def line_keeps($old; $command):
 
 # A command's line and what is promised of its output.
 def promised:
-    if .[0] | test("^[$] sample (check|diff) ") and (contains("--format") | not) then
+    if .[0] | test("^[$] sample (check|diff)\\b") and (contains("--format") | not) then
         [.[0], ([.[] | scan("^(?:ok|FAIL) ")] | min), (.[] | select(test("^exit [0-9]+$")))]
     else .
     end;

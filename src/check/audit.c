@@ -8,15 +8,17 @@ enum { LONG_RUN = 4 };
 struct audit {
     const struct inspector *inspector;
     bool partial, log_probs, invented_ids; /* the header's */
-    bool seeded;
+    double noise;
+    bool seeded; /* the seed is tested; an engine's is not under --noise */
+    bool exact;  /* an engine's seed claims its very arithmetic, so full rows get no allowance */
     struct lists *lists;
-    struct inference *inference; /* NULL without --infer */
+    struct rounding *rounding;
+    struct inference *inference;
 
     struct evidence evidence;
     bool bad_lists; /* set by audit_finish */
     uint64_t unrecorded, unlisted;
     uint64_t absent, removed_by[STAGE_COUNT]; /* the impossible tokens, by cause */
-    uint64_t near_ties; /* uncompared rows in which the seed's token differs, but a GPU's may too */
 
     /* The first row in which the seed gives another token than the recorded one. */
     struct seed_mismatch {
@@ -37,17 +39,31 @@ struct audit {
 struct audit *audit_new(const struct cursor *cursor, struct inspector *inspector, bool infers) {
     const struct header *header = cursor->sequence.header;
     bool has_xtc = inspector_step_of(inspector, STAGE_XTC) < inspector->sampler->step_count;
+    double noise = noise_given(inspector->sampler->chain);
+    bool has_engine = inspector->settings->engine;
+    bool seeded = settings_given(inspector->settings, PARAM_SEED) && !(has_engine && noise > 0);
     struct audit *audit = xcalloc(1, sizeof *audit);
-    *audit = (struct audit){
-        .inspector = inspector,
-        .partial = header->partial,
-        .log_probs = header->log_probs,
-        .invented_ids = header->invented_ids,
-        .seeded = settings_given(inspector->settings, PARAM_SEED),
-        .lists = lists_new(),
-        .inference = infers ? inference_new(inspector->sampler) : NULL,
-        .evidence.process = {.tests_xtc = has_xtc, .tests_outside = header->partial}};
+    *audit = (struct audit){.inspector = inspector,
+                            .partial = header->partial,
+                            .log_probs = header->log_probs,
+                            .invented_ids = header->invented_ids,
+                            .noise = noise,
+                            .seeded = seeded,
+                            .exact = seeded && has_engine,
+                            .rounding = rounding_new(header),
+                            .lists = lists_new(),
+                            .inference = inference_new(infers),
+                            .evidence.process = {.tests_xtc = has_xtc}};
     return audit;
+}
+
+void audit_free(struct audit *audit) {
+    if (!audit)
+        return;
+    lists_free(audit->lists);
+    rounding_free(audit->rounding);
+    free(audit->inference);
+    free(audit);
 }
 
 struct evidence *audit_evidence(struct audit *audit) {
@@ -55,39 +71,6 @@ struct evidence *audit_evidence(struct audit *audit) {
 }
 
 /* Is the token possible, and how likely? */
-
-/* TEST_LAST looks at the last token that top-p keeps, if top-p is on. Using a later truncation
- * would weaken the test of top-p. */
-static bool score_case(const struct inspector *inspector, const struct e_process *process,
-                       struct scores *scores) {
-    size_t top_p = inspector_step_of(inspector, STAGE_TOP_P), all = inspector->sampler->step_count;
-    size_t steps = top_p < all ? top_p + 1 : all;
-    struct ranking *kept = inspector_kept(inspector, steps);
-    if (!kept)
-        return false;
-    int32_t last = inspector_knows_kept(inspector) ? e_process_last_token(kept) : NO_TOKEN;
-    if (steps < all && !(kept = inspector_resume(inspector, steps, all)))
-        return false;
-    *scores = e_process_scores(process, kept, last, inspector->row->recorded);
-    return true;
-}
-
-/* Whether the engine applied XTC to this row is not known, so both cases are scored. */
-bool score_row(const struct inspector *inspector, const struct e_process *process,
-               struct scores *scores) {
-    if (!process->tests_xtc)
-        return score_case(inspector, process, scores);
-    struct scores cases[2];
-    for (int applied = 0; applied < 2; applied++) {
-        struct sample_sampler view =
-            sampler_with(inspector->sampler, PARAM_XTC_PROBABILITY, applied);
-        struct inspector certain = inspector_view(inspector, &view);
-        if (!score_case(&certain, process, &cases[applied]))
-            return false;
-    }
-    *scores = scores_mixed(cases, inspector->settings->value[PARAM_XTC_PROBABILITY]);
-    return true;
-}
 
 /* XTC is the cause only if it applies to every row. What an unlisted token would need is not
  * known, but its best case shows which stage drops it. */
@@ -140,8 +123,7 @@ static enum judgement blame_list(struct evidence *evidence, const struct inspect
 
 static enum judgement skip_row(struct audit *audit, enum unjudged reason) {
     audit->evidence.unjudged[reason]++;
-    if (audit->inference)
-        inference_skip(audit->inference);
+    inference_skip(audit->inference);
     return ROW_UNJUDGED;
 }
 
@@ -150,21 +132,39 @@ static bool gpu_may_keep(const struct inspector *inspector) {
            inspector_final(inspector) && inspector->workspace->certainty.gpu_may_keep_recorded;
 }
 
+static bool find(struct audit *audit, double noise, struct finding *finding) {
+    const struct inspector *inspector = audit->inspector;
+    const struct e_process *process = &audit->evidence.process;
+    if (inspector->row->list)
+        return lists_judge(audit->lists, inspector, process, noise, finding);
+    if (!audit->exact)
+        return rounding_judge(audit->rounding, inspector, process, noise, finding);
+    bool good = score_row(inspector, process, &finding->scores);
+    finding->impossible = finding->scores.p == 0;
+    return good;
+}
+
+static bool is_possible_with(void *context, double noise) {
+    struct audit *audit = context;
+    struct finding finding = {0};
+    return !audit->inspector->sampler->chain->learner && find(audit, noise, &finding) &&
+           !finding.impossible;
+}
+
 static enum judgement judge(struct audit *audit, struct finding *finding, struct removal *removal) {
     const struct inspector *inspector = audit->inspector;
     const struct row *row = inspector->row;
     struct evidence *evidence = &audit->evidence;
+    rounding_next_row(audit->rounding);
     audit->unlisted += is_recorded_unlisted(row);
+    evidence->process.temperature = inspector->settings->value[PARAM_TEMP];
     if (row->list && !lists_add(audit->lists, inspector->settings, row))
         return skip_row(audit, UNJUDGED_BAD_LIST);
     if (inspector->sampler->chain->needs_raw_logits &&
         (row->list ? row->list->shifted : audit->log_probs))
         return skip_row(audit, UNJUDGED_LOG_PROBS);
-    if (!(row->list ? lists_judge(audit->lists, inspector, &evidence->process, finding)
-                    : score_row(inspector, &evidence->process, &finding->scores)))
+    if (!find(audit, audit->noise, finding))
         return ROW_BAD;
-    if (!row->list)
-        finding->impossible = finding->scores.p == 0;
     if (finding->impossible) {
         if (gpu_may_keep(inspector))
             return skip_row(audit, UNJUDGED_NEAR_CUT);
@@ -172,8 +172,9 @@ static enum judgement judge(struct audit *audit, struct finding *finding, struct
             return ROW_BAD;
         ++*(removal->fate == TOKEN_REMOVED ? &audit->removed_by[removal->stage] : &audit->absent);
         evidence->impossible++;
+        noise_find(evidence, is_possible_with, audit);
     }
-    if (audit->inference && !inference_add(audit->inference, inspector))
+    if (!inference_add(audit->inference, inspector, true, finding->error))
         return ROW_BAD;
     if (row->list && !finding->judged)
         return blame_list(evidence, inspector);
@@ -204,26 +205,43 @@ static void note_mismatch(struct audit *audit, int32_t drawn, double recorded_p,
         (struct seed_mismatch){row->number, row->recorded, drawn, recorded_p, drawn_p, margin};
 }
 
-/* Moves the sampler on. `p` is the recorded token's. The drawn token's costs time, so a sampler
- * that is not sequential is asked for it afterwards, in the one row that needs it. */
-static bool compare_with_seed(struct audit *audit, double p) {
+struct other_draw {
+    struct audit *audit;
+    int32_t token;
+};
+
+static bool may_draw_with(void *context, double noise) {
+    const struct other_draw *draw = context;
+    return !draw->audit->exact &&
+           rounding_may_draw(draw->audit->rounding, draw->audit->inspector, noise, draw->token);
+}
+
+/* Moves the sampler on. */
+static bool compare_with_seed(struct audit *audit, bool impossible) {
     const struct inspector *inspector = audit->inspector;
     struct evidence *evidence = &audit->evidence;
     int32_t token = inspector->row->recorded;
-    bool first = evidence->mismatches == 0, sequential = inspector->sampler->chain->sequential;
-    if (first && evidence->process.tests_xtc) {
-        struct ranking *kept = inspector_final(inspector);
-        p = kept ? exp(ranking_log_p(kept, token)) : 0;
-    }
     struct choice choice;
-    if (!inspector_next(inspector, first && sequential, &choice))
+    if (!sampler_draw(inspector->sampler, inspector->workspace, inspector->row, false, &choice,
+                      &failure))
         return false;
-    bool excused = choice.near_tie && choice.token != token;
-    audit->near_ties += excused;
-    evidence->uncompared += excused || !choice.certain;
-    if (excused || !choice.certain || choice.token == token || evidence->mismatches++)
-        return true;
-    if (!sequential && !inspector_next(inspector, true, &choice))
+    if (choice.token == token || !choice.certain || choice.near_tie) {
+        bool excused = choice.near_tie && choice.token != token;
+        evidence->near_ties += excused;
+        evidence->uncompared += excused || !choice.certain;
+        return sampler_accept(inspector->sampler, token, true, &failure);
+    }
+    struct other_draw draw = {audit, choice.token};
+    if (!impossible && may_draw_with(&draw, audit->noise)) {
+        evidence->uncompared++;
+        return inspector_next(inspector, false, &choice);
+    }
+    noise_find(evidence, may_draw_with, &draw);
+    if (evidence->mismatches++)
+        return inspector_next(inspector, false, &choice);
+    struct ranking *kept = inspector_final(inspector);
+    double p = kept ? ranking_p(kept, token) : 0;
+    if (!inspector_next(inspector, true, &choice))
         return false;
     note_mismatch(audit, choice.token, p, choice.p);
     return true;
@@ -263,9 +281,12 @@ static void compare_partial_with_seed(struct audit *audit, const struct finding 
         certain = !(finding->on_edge && inspector->settings->engine && row->list->shifted) &&
                   certain_draw(inspector,
                                lists_perturb(audit->lists, row, row->recorded, direction)) == drawn;
-    if (!certain)
+    if (!certain) {
         audit->evidence.uncompared++;
-    else if (audit->evidence.mismatches++ == 0)
+        return;
+    }
+    audit->evidence.noise_needed = INFINITY;
+    if (audit->evidence.mismatches++ == 0)
         note_partial_mismatch(audit, drawn, finding->impossible);
 }
 
@@ -288,7 +309,7 @@ enum judgement audit_row(struct audit *audit, struct removal *removal) {
     }
     if (audit->seeded && judgement == ROW_JUDGED) {
         if (!row->list)
-            return compare_with_seed(audit, finding.scores.p) ? ROW_JUDGED : ROW_BAD;
+            return compare_with_seed(audit, finding.impossible) ? ROW_JUDGED : ROW_BAD;
         compare_partial_with_seed(audit, &finding);
     }
     bool must_move = audit->seeded || settings_use_history(inspector->settings);
@@ -303,12 +324,8 @@ bool audit_finish(struct audit *audit) {
     audit->bad_lists = true;
     evidence->unjudged[UNJUDGED_BAD_LIST] += evidence->judged;
     evidence->judged = evidence->impossible = evidence->mismatches = evidence->uncompared = 0;
-    evidence->process = (struct e_process){.tests_xtc = evidence->process.tests_xtc,
-                                           .tests_outside = evidence->process.tests_outside};
-    if (audit->inference) {
-        free(audit->inference);
-        audit->inference = inference_new(sampler);
-    }
+    evidence->process = (struct e_process){.tests_xtc = evidence->process.tests_xtc};
+    inference_forget(audit->inference);
     return false;
 }
 
@@ -390,14 +407,13 @@ static void print_comparison(struct page *page, const struct audit *audit) {
     const struct evidence *evidence = &audit->evidence;
     uint64_t seed = audit->inspector->settings->seed;
     uint64_t compared = evidence->judged - evidence->uncompared;
-    if (audit->near_ties)
+    if (evidence->near_ties)
         printf("      Cannot tell in %s where seed %" PRIu64 " gives another token: the draw is\n"
                "      so near a tie that a GPU's rounding could change it.\n",
-               counted(audit->near_ties, "row").text, seed);
+               counted(evidence->near_ties, "row").text, seed);
     else if (compared == 0)
         printf("      Seed %" PRIu64 " was not tested: %s.\n", seed,
-               audit->invented_ids ? "the input has no token ids"
-                                   : "the lists make none of its draws certain");
+               audit->invented_ids ? "the input has no token ids" : "none of its draws is certain");
     if (compared == 0)
         return;
     page_mark(page, evidence->mismatches);
@@ -413,7 +429,7 @@ static void print_comparison(struct page *page, const struct audit *audit) {
 void audit_print(struct page *page, const struct audit *audit, const struct engine *version) {
     const struct evidence *evidence = &audit->evidence;
     tests_print(page, &evidence->process);
-    if (audit->inference && !audit->bad_lists)
+    if (!audit->bad_lists)
         inference_print(page, audit->inference);
     page_paragraph(page);
     if (evidence->judged == 0) {
@@ -424,12 +440,17 @@ void audit_print(struct page *page, const struct audit *audit, const struct engi
                             "the chain's distribution");
         if (audit->seeded)
             print_comparison(page, audit);
+        else if (settings_given(audit->inspector->settings, PARAM_SEED))
+            puts("      The seed was not tested: under --noise, an engine's draw is not certain.");
+        noise_print(evidence);
         if (version)
             printf(evidence->mismatches
                        ? "      With --as %s, the seed gives the recorded tokens.\n"
                        : "      That is with --as %s; the answer names no version.\n",
                    version->name);
     }
+    if (verdict_of(evidence) == VERDICT_OK)
+        ruled_out_print(audit->inference);
     unjudged_print(evidence);
     lists_print_faults(audit->lists);
     if (audit->unrecorded)
@@ -448,9 +469,9 @@ void audit_print_json(struct json_writer *json, const struct audit *audit, uint6
     tests_print_json(json, &evidence->process);
     if (audit->seeded)
         json_uint(json, "mismatches", evidence->mismatches);
-    if (audit->near_ties)
-        json_uint(json, "near_ties", audit->near_ties);
-    if (audit->seeded && (audit->partial || audit->near_ties))
+    if (evidence->near_ties)
+        json_uint(json, "near_ties", evidence->near_ties);
+    if (audit->seeded && (audit->partial || evidence->uncompared))
         json_uint(json, "compared", evidence->judged - evidence->uncompared);
     if (evidence->mismatches) {
         json_object(json, "first_mismatch");
@@ -462,10 +483,12 @@ void audit_print_json(struct json_writer *json, const struct audit *audit, uint6
         json_measure(json, "margin", audit->mismatch.margin);
         json_end(json);
     }
+    noise_print_json(json, evidence);
     if (version)
         json_string(json, "matching_version", version->name);
-    if (audit->inference)
-        inference_print_json(json, audit->inference);
+    if (verdict_of(evidence) == VERDICT_OK)
+        ruled_out_print_json(json, audit->inference);
+    inference_print_json(json, audit->inference);
     if (audit->partial || unjudged)
         json_uint(json, "unjudged", unjudged);
     if (unjudged)

@@ -12,6 +12,7 @@ struct audit;
 
 /* The inspector holds the chain, and must outlive the audit. `infers` is --infer. */
 struct audit *audit_new(const struct cursor *cursor, struct inspector *inspector, bool infers);
+void audit_free(struct audit *audit); /* NULL too */
 
 enum judgement { ROW_BAD, ROW_UNJUDGED, ROW_JUDGED };
 

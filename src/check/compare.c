@@ -37,30 +37,6 @@ struct processed processed_new(uint32_t vocab_size) {
                               .extra = xcalloc(vocab_size, sizeof(struct candidate))};
 }
 
-/* Narrows a set of types, a bit for each, to those that hold the value. */
-static unsigned types_holding(unsigned types, float value) {
-    uint32_t bits = float_bits(value);
-    return types &
-           ~((bits & 0xFFFF ? 1U << DTYPE_BF16 : 0) | (bits & 0x1FFF ? 1U << DTYPE_F16 : 0));
-}
-
-static enum dtype narrowest(unsigned types) {
-    return types >> DTYPE_BF16 & 1 ? DTYPE_BF16 : types >> DTYPE_F16 & 1 ? DTYPE_F16 : DTYPE_F32;
-}
-
-enum dtype row_precision(const struct row *row) {
-    unsigned types = ~0U;
-    for (uint32_t token = 0; token < row->size && narrowest(types) != DTYPE_F32; token++)
-        types = types_holding(types, row_logit(row, token));
-    return narrowest(types);
-}
-
-/* How the values of a row were rounded when they were saved. */
-struct saving {
-    enum dtype type;
-    int decimals, digits; /* the most that a printed value shows; 0 if it was not printed */
-};
-
 /* Past these, a float32 does not show how many it had. Fewer are taken for trailing zeros. */
 enum { LEAST_DECIMALS = 2, MOST_DECIMALS = 12, LEAST_DIGITS = 3, MOST_DIGITS = 8 };
 
@@ -69,16 +45,31 @@ static bool has_decimals(double value, double decimals) {
     return fabs(rint(value * scale) / scale - value) <= FLT_EPSILON * fabs(value);
 }
 
-static void note_printed(struct saving *saving, double value) {
+struct saving saving_start(bool printed) {
+    return (struct saving){DTYPE_BF16, printed ? LEAST_DECIMALS : 0, LEAST_DIGITS};
+}
+
+void saving_add(struct saving *saving, float value) {
+    uint32_t bits = float_bits(value);
+    if (bits & 0xFFFF && saving->type != DTYPE_F32)
+        saving->type = bits & 0x1FFF ? DTYPE_F32 : DTYPE_F16;
+    if (!saving->decimals)
+        return;
     while (saving->decimals < MOST_DECIMALS && !has_decimals(value, saving->decimals))
         saving->decimals++;
     while (value != 0 && saving->digits < MOST_DIGITS &&
-           !has_decimals(value, saving->digits - 1 - floor(log10(fabs(value)))))
+           !has_decimals(value, saving->digits - 1 - floor(log10(fabs((double)value)))))
         saving->digits++;
 }
 
-/* Half of the step between two saved values near this one. */
-static double saving_error(struct saving saving, double value) {
+enum dtype row_precision(const struct row *row) {
+    struct saving saving = saving_start(false);
+    for (uint32_t token = 0; token < row->size && saving.type != DTYPE_F32; token++)
+        saving_add(&saving, row_logit(row, token));
+    return saving.type;
+}
+
+double saving_error(struct saving saving, double value) {
     double power_of_two = float_from_bits(float_bits((float)value) & 0x7F800000);
     double error = rounding_of(saving.type) * power_of_two;
     /* Few values may fit bf16 by chance, although they were saved as f16. */
@@ -114,19 +105,16 @@ static bool survey_row(const struct row *row, struct survey *survey) {
 /* Lists the tokens above `dropped`, with their values as they were saved. */
 static struct saving list_kept(struct processed *processed, const struct row *row, double dropped,
                                bool printed) {
-    struct saving saving = {.decimals = printed ? LEAST_DECIMALS : 0, .digits = LEAST_DIGITS};
-    unsigned types = ~0U;
+    struct saving saving = saving_start(printed);
     processed->count = 0;
     for (uint32_t token = 0; token < row->size; token++) {
         float value = row_logit(row, token);
         if (!(processed->is_kept[token] = value > dropped))
             continue;
         processed->kept[processed->count++] = (struct processed_token){(int32_t)token, 0, value};
-        types = types_holding(types, value);
-        if (printed)
-            note_printed(&saving, value);
+        saving_add(&saving, value);
     }
-    saving.type = processed->precision = narrowest(types);
+    processed->precision = saving.type;
     return saving;
 }
 
@@ -265,7 +253,7 @@ static void compare_weights(struct row_comparison *comparison, const struct weig
     struct row_mismatch *mismatch = &comparison->mismatch;
     comparison->weights_fit = low <= high;
     mismatch->exact_weights = low <= high && shared >= ENOUGH_WEIGHTS && deepest < shallowest &&
-                              processed->precision == DTYPE_F32;
+                              processed->precision == DTYPE_F32 && comparison->variant->noise == 0;
     mismatch->merged =
         comparison->variant->arithmetic != DTYPE_F32 && has_merged(processed, weigher);
     if (low > high && lowest && highest)

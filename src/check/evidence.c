@@ -13,12 +13,16 @@
  * On a partial row the tests bet only if the token is one that is surely kept. Given that, their
  * means are exact. TEST_OUTSIDE bets on whether it is. That mean is only bounded, and each bet uses
  * the bound that pays less, so the product is a supermartingale, for which Ville's inequality holds
- * too. */
+ * too. A tie at a cut is treated alike. Rounded or noisy logits leave every mean between two
+ * bounds, which are used in the same way.
+ */
 #include "check/private.h"
 
 /* A p-value below the first fails. Below the second it passes, but is worth more rows. */
 #define TEST_LEVEL 0.001
 #define WEAK_LEVEL 0.02
+
+enum { ROWS_PER_NEAR_TIE = 100 };
 
 /* The tail is this share of the kept mass, at the end of the ranking. */
 #define TAIL 0.02
@@ -36,6 +40,20 @@
  */
 #define LAST_WEIGHT 0.5
 #define NEVER_WEIGHT 0.8
+
+/* TEST_CUT bets that no token comes after some tighter cut. Such a bet pays that cut's likelihood
+ * ratio, which no test can beat. Each kind of cut has a ladder of values. A cut that is a little
+ * looser than the true one wins nearly as much, so a few rungs are enough. */
+enum { CUT_TOP_K, CUT_MIN_P, CUT_TOP_P, CUT_TOP_P_AT_1 };
+enum { CUT_HEAD = 128 };
+
+static const uint32_t top_k_rungs[CUT_RUNGS] = {1, 2, 3, 5, 10, 15, 20, 30, 40, 50, 64, 100};
+
+/* The value of min-p, or the share of the kept mass that top-p drops. */
+static const double share_rungs[CUT_RUNGS] = {0.5,  0.3,  0.2,  0.14, 0.1,  0.07,
+                                              0.05, 0.04, 0.03, 0.02, 0.01, 0.005};
+
+bool shows_tests;
 
 static double p_of(struct ranking *kept, int32_t token) {
     return ranking_logit(kept, token) > -INFINITY ? exp(ranking_log_p(kept, token)) : 0;
@@ -75,6 +93,75 @@ static void score_events(const struct e_process *process, struct ranking *kept, 
     }
 }
 
+/* The leading candidates. Top-p may measure their mass before the temperature or after it. */
+struct cut_head {
+    struct candidate at[CUT_HEAD];
+    uint32_t size;
+    struct head_mass {
+        double before[CUT_HEAD + 1], total;
+    } drawn, at_1;
+};
+
+static void weigh_cut_head(const struct cut_head *head, struct ranking *kept, double temperature,
+                           struct head_mass *mass) {
+    mass->before[0] = 0;
+    for (uint32_t i = 0; i < head->size; i++)
+        mass->before[i + 1] =
+            mass->before[i] + exp(((double)head->at[i].logit - head->at->logit) / temperature);
+    mass->total = mass->before[head->size];
+    if (head->size < CUT_HEAD)
+        return;
+    double own = ranking_temperature(kept);
+    if (temperature != own)
+        ranking_set_temperature(kept, temperature);
+    mass->total = ranking_weight_to(kept, RANK_LAST);
+    if (temperature != own)
+        ranking_set_temperature(kept, own);
+}
+
+static bool cut_keeps(const struct cut_head *head, int cut, uint32_t place) {
+    int kind = cut / CUT_RUNGS, rung = cut % CUT_RUNGS;
+    if (kind == CUT_TOP_K)
+        return place < top_k_rungs[rung];
+    if (kind == CUT_MIN_P)
+        return head->at_1.before[place + 1] - head->at_1.before[place] >= share_rungs[rung];
+    const struct head_mass *mass = kind == CUT_TOP_P ? &head->drawn : &head->at_1;
+    return mass->before[place] < (1 - share_rungs[rung]) * mass->total;
+}
+
+static bool is_lost(const struct cut_bet *bet) {
+    return bet->log_e == -INFINITY;
+}
+
+/* A bet sits out a row in which its cut falls after the head. An honest engine soon makes all the
+ * bets lose that would cost time. */
+static void score_cuts(const struct e_process *process, struct ranking *kept, int32_t token,
+                       struct scores *scores) {
+    struct cut_head head;
+    head.size = 0;
+    double temperature = ranking_temperature(kept);
+    for (int cut = 0; cut < CUTS; cut++) {
+        if (is_lost(&process->cuts[cut]))
+            continue;
+        if (head.size == 0) {
+            head.size = ranking_head(kept, CUT_HEAD, head.at);
+            weigh_cut_head(&head, kept, temperature, &head.drawn);
+            weigh_cut_head(&head, kept,
+                           temperature /
+                               (process->temperature > 0 ? process->temperature : temperature),
+                           &head.at_1);
+        }
+        uint32_t count = 1;
+        bool seen = token != head.at->token;
+        for (; count < head.size && cut_keeps(&head, cut, count); count++)
+            seen &= token != head.at[count].token;
+        if (count < head.size) {
+            scores->cut_means[cut] = fmax(1 - head.drawn.before[count] / head.drawn.total, 0);
+            scores->cut_seen[cut] = seen;
+        }
+    }
+}
+
 /* A uniform number from the drawn token's range is uniform from 0 to 1 (the randomized probability
  * integral transform). Each score below is the mean of a function over the token's range, so its
  * expected value is the mean of that function from 0 to 1. */
@@ -87,6 +174,7 @@ struct scores e_process_scores(const struct e_process *process, struct ranking *
                                       [TEST_SAME_BY_RANK] = process->by_rank.length,
                                       [TEST_SAME_BY_ID] = process->by_id.length}};
     score_events(process, kept, last, token, &scores);
+    score_cuts(process, kept, token, &scores);
     if (ranking_logit(kept, token) == -INFINITY)
         return scores;
     double total = ranking_weight_to(kept, RANK_LAST);
@@ -122,6 +210,13 @@ struct scores scores_mixed(const struct scores cases[2], double chance) {
             (1 - chance) * without_xtc->means[test] + chance * with_xtc->means[test];
         mixed.seen[test] = (1 - after) * without_xtc->seen[test] + after * with_xtc->seen[test];
     }
+    for (int cut = 0; cut < CUTS; cut++) {
+        mixed.cut_means[cut] =
+            (1 - chance) * without_xtc->cut_means[cut] + chance * with_xtc->cut_means[cut];
+        mixed.cut_seen[cut] =
+            (1 - after) * without_xtc->cut_seen[cut] + after * with_xtc->cut_seen[cut];
+    }
+    mixed.slack = fmax(without_xtc->slack, with_xtc->slack);
     mixed.means[TEST_XTC] = chance;
     mixed.seen[TEST_XTC] = after;
     return mixed;
@@ -131,7 +226,7 @@ static double log_weighted_sum(const double *logs, const double *weights, size_t
     double greatest = -INFINITY, total = 0;
     for (size_t i = 0; i < count; i++)
         greatest = weights[i] > 0 ? fmax(greatest, logs[i]) : greatest;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && greatest > -INFINITY; i++)
         total += weights[i] > 0 ? weights[i] * exp(logs[i] - greatest) : 0;
     return greatest + log(total);
 }
@@ -179,20 +274,50 @@ static void record(struct test_state *state, double log_e, double seen, double m
 }
 
 static bool runs(const struct e_process *process, enum test test) {
-    return test == TEST_XTC ? process->tests_xtc : test != TEST_OUTSIDE || process->tests_outside;
+    return test != TEST_XTC || process->tests_xtc;
+}
+
+/* It moves furthest if the score is always 0 or 1. */
+double shifted_mean(double mean, double nats) {
+    return nats == 0 || mean <= 0 || mean >= 1 ? mean : mean / (mean + (1 - mean) * exp(-nats));
+}
+
+/* The test's sums are those of the bet that has won most, or else of the one that lasted longest.
+ */
+static void add_cuts(struct e_process *process, const struct scores *scores) {
+    double log_e[CUTS], weights[CUTS];
+    const struct cut_bet *best = process->cuts;
+    for (int cut = 0; cut < CUTS; cut++) {
+        struct cut_bet *bet = &process->cuts[cut];
+        double seen = fmin(scores->cut_seen[cut], 1), mean = scores->cut_means[cut];
+        bet->log_e += log1p(-seen) - log1p(-shifted_mean(mean, -scores->slack));
+        bet->seen += seen;
+        bet->mean += mean;
+        if (bet->log_e > best->log_e || (bet->log_e == best->log_e && bet->mean > best->mean))
+            best = bet;
+        log_e[cut] = bet->log_e;
+        weights[cut] = 1.0 / CUTS;
+    }
+    struct test_state *state = &process->tests[TEST_CUT];
+    state->seen = state->mean = (struct sum){0};
+    record(state, log_weighted_sum(log_e, weights, CUTS), best->seen, best->mean);
 }
 
 static void add_scores(struct e_process *process, const struct scores *scores) {
+    double slack = scores->slack;
     for (enum test test = 0; test < TEST_OUTSIDE; test++) {
         struct test_state *state = &process->tests[test];
         double seen = scores->seen[test], mean = scores->means[test];
         if (runs(process, test))
             record(state,
                    test == TEST_FAR_TAIL
-                       ? update_rarity_bet(state, scores->rarity, process->rows)
-                       : update_bets(state, seen, mean, mean, test == TEST_LAST ? NEVER_WEIGHT : 0),
+                       ? update_rarity_bet(state, scores->rarity * exp(-slack), process->rows)
+                       : update_bets(state, seen, shifted_mean(mean, -slack),
+                                     shifted_mean(mean, slack),
+                                     test == TEST_LAST ? NEVER_WEIGHT : 0),
                    seen, mean);
     }
+    add_cuts(process, scores);
     process->by_rank = scores->by_rank;
     process->by_id = scores->by_id;
     process->rows++;
@@ -212,7 +337,7 @@ void e_process_add(struct e_process *process, const struct scores *scores,
     bool scored = scores && !scores->one_candidate;
     if (scored)
         add_scores(process, scores);
-    if (outside && process->tests_outside)
+    if (outside)
         add_outside(process, outside);
     else if (!scored)
         return;
@@ -235,13 +360,15 @@ bool e_process_rejects(const struct e_process *process) {
     return is_significant(process->max_log_e);
 }
 
-/* A row that only rounded logits excuse may well differ, so it stands in the way of a pass. */
+/* A row that only rounded logits excuse may well differ, so it stands in the way of a pass. So do
+ * more near ties than a GPU's rounding would cause. */
 enum verdict verdict_of(const struct evidence *evidence) {
     if (evidence->impossible || evidence->mismatches || evidence->outbid ||
         e_process_rejects(&evidence->process))
         return VERDICT_FAILED;
-    return evidence->judged && !evidence->unjudged[UNJUDGED_ROUNDED_LOGITS] ? VERDICT_OK
-                                                                            : VERDICT_CANNOT_TELL;
+    bool in_doubt = evidence->unjudged[UNJUDGED_ROUNDED_LOGITS] ||
+                    evidence->near_ties * ROWS_PER_NEAR_TIE > evidence->judged;
+    return evidence->judged && !in_doubt ? VERDICT_OK : VERDICT_CANNOT_TELL;
 }
 
 /* The report on the tests. */
@@ -278,16 +405,18 @@ static const struct {
     [TEST_ID] = {"id", "mean place by id", true,
                  "high ids come too often: a walk by id that runs late",
                  "low ids come too often: a walk by id that stops early"},
-    [TEST_SAME_BY_RANK] = {"same_by_rank", "same number, by rank", false,
+    [TEST_SAME_BY_RANK] = {"same_by_rank", "random number reused, by rank", false,
                            "rows share a random number: the generator is seeded again for each",
                            NULL},
-    [TEST_SAME_BY_ID] = {"same_by_id", "same number, by id", false,
+    [TEST_SAME_BY_ID] = {"same_by_id", "random number reused, by id", false,
                          "rows share a random number: the generator is seeded again for each",
                          NULL},
     [TEST_XTC] = {"xtc", "XTC strikes", false, "XTC strikes too often", "XTC strikes too seldom"},
     [TEST_OUTSIDE] = {"outside", "outside the sure ones", false,
                       "unlikely tokens come too often: a higher temperature, or a looser cut",
                       "unlikely tokens come too seldom: a lower temperature, or a tighter cut"},
+    [TEST_CUT] = {"cut", "past a tighter cut", false, NULL,
+                  "the less likely tokens never come: a tighter cut (top-k, top-p or min-p)"},
 };
 
 static struct phrase p_phrase(double max_log_e) {
@@ -295,6 +424,8 @@ static struct phrase p_phrase(double max_log_e) {
 }
 
 void tests_print(struct page *page, const struct e_process *process) {
+    if (!shows_tests)
+        return;
     struct aligned_table table;
     aligned_begin(&table, page, "lrrrb", "test|seen|expected|p|");
     for (enum test test = 0; test < TEST_COUNT; test++) {
@@ -354,7 +485,8 @@ void tests_print_verdict(struct page *page, const struct e_process *process, boo
         printf("      Above all, %s.\n", likely_cause(process));
     else if (weak)
         puts("      More rows would settle it.");
-    else if (sum_value(process->tests[TEST_LAST].seen) == 0 && last > 0.05 && last < to_see_never)
+    else if (shows_tests && sum_value(process->tests[TEST_LAST].seen) == 0 && last > 0.05 &&
+             last < to_see_never)
         puts("      These rows are too few to show a cut that falls one token early.");
 }
 
@@ -397,6 +529,7 @@ static const struct {
                              "an earlier row left the chain's history or state unknown"},
     [UNJUDGED_BAD_LIST] = {"bad_list", "the lists are not the model's own"},
     [UNJUDGED_NEAR_CUT] = {"near_cut", "the token is so near a cut that a GPU may keep it"},
+    [UNJUDGED_UNFIT] = {"unfit", "the input lacks something that the engine saw"},
     [UNJUDGED_NO_HISTORY] = {"lost_state",
                              "the chain needs the earlier tokens; give them with --recorded"},
     [UNJUDGED_ROUNDED_LOGITS] = {"rounded_logits",

@@ -71,6 +71,7 @@ struct certain_tokens {
 };
 
 struct lists {
+    double noise; /* allowed for in the row at hand */
     uint64_t count;
     uint32_t longest;
     uint32_t shortest; /* of those that lack their recorded token; 0 until there is one */
@@ -95,6 +96,13 @@ struct lists *lists_new(void) {
     return xcalloc(1, sizeof(struct lists));
 }
 
+void lists_free(struct lists *lists) {
+    free(lists->sets[0].tokens.at);
+    free(lists->sets[1].tokens.at);
+    free(lists->memory.at);
+    free(lists);
+}
+
 /* The error of a listed value is at most absolute + relative * |value|. */
 struct list_rounding {
     double absolute, relative;
@@ -102,9 +110,9 @@ struct list_rounding {
 
 /* The reader has widened the bound on the rest by the error of the values, so the bound shows
  * their mean error, as from few decimals. bf16 and f16 show in a float's last bits, which are 0. */
-static struct list_rounding list_rounding(const struct top_list *list) {
+static struct list_rounding list_rounding(const struct top_list *list, double noise) {
     if (!list->shifted)
-        return (struct list_rounding){0, 0};
+        return (struct list_rounding){noise, 0};
     uint32_t any = 0;
     for (uint32_t i = 0; i < list->count; i++)
         any |= float_bits(list->logits[i]);
@@ -112,15 +120,15 @@ static struct list_rounding list_rounding(const struct top_list *list) {
                       ? list->logits[0] + log(list_weight(list) / -expm1(list->rest_high))
                       : 0;
     double relative = any & 0x1FFF ? 0x1p-22 : any & 0xFFFF ? 0x1p-11 : 0x1p-8;
-    return (struct list_rounding){fmax(mean, 0x1p-16), relative};
+    return (struct list_rounding){noise + fmax(mean, 0x1p-16), relative};
 }
 
 static double rounding_error(struct list_rounding rounding, float value) {
     return rounding.absolute + rounding.relative * fabsf(value);
 }
 
-static double error_of_last(const struct top_list *list) {
-    return rounding_error(list_rounding(list), list->logits[list->count - 1]);
+static double error_of_last(const struct top_list *list, double noise) {
+    return rounding_error(list_rounding(list, noise), list->logits[list->count - 1]);
 }
 
 bool is_recorded_unlisted(const struct row *row) {
@@ -195,7 +203,7 @@ bool lists_add(struct lists *lists, const struct settings *settings, const struc
         tally_add(&lists->only_chosen, row->number);
     enum list_fault fault = list->after_chain ? LISTS_SAID_CHAINED
                             : list->overfull  ? LISTS_OVERFULL
-                            : list->recorded_logit > last + 2 * error_of_last(list)
+                            : list->recorded_logit > last + 2 * error_of_last(list, 0)
                                 ? LISTS_SKIP_TOKEN
                                 : LIST_FAULT_COUNT;
     if (fault < LIST_FAULT_COUNT)
@@ -271,9 +279,9 @@ static int by_rank(const void *a, const void *b) {
 
 /* An unlisted token ranks after the list, and has at most the mass of the rest. But a server lists
  * tied tokens as it likes, so it may win a tie with the last. */
-static float unlisted_logit(const struct top_list *list, int direction) {
+static float unlisted_logit(const struct top_list *list, double noise, int direction) {
     float last = list->logits[list->count - 1];
-    double error = error_of_last(list);
+    double error = error_of_last(list, noise);
     bool lower = isfinite(list->recorded_logit) && list->recorded_logit < last - 2 * error;
     direction = lower ? -1 : direction;
     float logit = nextafterf((float)(last + 3 * direction * error), (float)direction * FLT_MAX);
@@ -299,11 +307,13 @@ const struct row *lists_perturb(struct lists *lists, const struct row *row, int3
     const struct top_list *list = row->list;
     must(array_grow(&lists->memory, 2 * ((size_t)list->count + 1), &failure));
     struct candidate *entries = lists->memory.at;
-    struct list_rounding rounding = list_rounding(list);
+    struct list_rounding rounding = list_rounding(list, lists->noise);
     float own = row_logit(row, (uint32_t)token);
     bool sorted = true;
     uint32_t count = list->count;
     lists->list = *list;
+    lists->list.rest_low -= lists->noise;
+    lists->list.rest_high += lists->noise;
     for (uint32_t i = 0; i < count; i++) {
         float logit = list->logits[i];
         int steps = list->ids[i] == token ? 3 : logit > own ? -1 : 1;
@@ -311,10 +321,10 @@ const struct row *lists_perturb(struct lists *lists, const struct row *row, int3
             list->ids[i], (float)(logit + direction * steps * rounding_error(rounding, logit))};
     }
     if (own == -INFINITY) {
-        own = unlisted_logit(list, direction);
+        own = unlisted_logit(&lists->list, lists->noise, direction);
         entries[count++] = (struct candidate){token, own};
-        lists->list.rest_low = log_less(list->rest_low, own);
-        lists->list.rest_high = log_less(list->rest_high, own);
+        lists->list.rest_low = log_less(lists->list.rest_low, own);
+        lists->list.rest_high = log_less(lists->list.rest_high, own);
     }
     for (uint32_t i = 1; i < count; i++)
         sorted &= by_rank(&entries[i - 1], &entries[i]) < 0;
@@ -368,7 +378,7 @@ static bool is_on_edge(const struct certain_tokens *set, const struct inspector 
     if (!set->keeps_unlisted && row_has_unlisted(inspector->row) &&
         row_logit(inspector->row, (uint32_t)token) == list->logits[list->count - 1])
         return true;
-    return list->shifted &&
+    return (list->shifted || lists->noise > 0) &&
            when_perturbed(lists, *inspector, token, -1, inspector->sampler->step_count) != IS_KEPT;
 }
 
@@ -406,7 +416,7 @@ static bool find_certain(struct certain_tokens *set, const struct inspector *ins
     }
     set->sure = sure;
     set->level = known && !set->on_edge ? SURE_OF_ALL : SURE_OF_SOME;
-    double slack = exp(2 * error_of_last(list) / set->temperature);
+    double slack = exp(2 * error_of_last(list, 0) / set->temperature);
     /* An engine may keep every token of a tie, so at an edge there is no upper bound. */
     set->others_least = known ? 0 : certainty.unlisted_least / slack;
     set->others_most = set->on_edge ? INFINITY
@@ -486,7 +496,8 @@ static bool judge(struct lists *lists, const struct inspector *inspector,
     }
     outside.seen = finding->scores.p == 0;
     finding->outside = outside;
-    finding->has_outside = outside.least > 0 || outside.most < USEFUL_CHANCE;
+    /* Noise moves the boundaries among the unlisted tokens, and so voids the bounds on them. */
+    finding->has_outside = lists->noise == 0 && (outside.least > 0 || outside.most < USEFUL_CHANCE);
     finding->judged = finding->has_outside || set->sure > 1 || can_refute || impossible;
     return true;
 }
@@ -495,7 +506,7 @@ static bool judge(struct lists *lists, const struct inspector *inspector,
  * one of the list's places, so the list is one shorter where the token is outside it. From the
  * first such row on, the longer lists lose their last entry too. */
 bool lists_judge(struct lists *lists, const struct inspector *inspector,
-                 const struct e_process *process, struct finding *finding) {
+                 const struct e_process *process, double noise, struct finding *finding) {
     struct row row = *inspector->row;
     struct top_list list = *row.list;
     if (is_recorded_unlisted(&row) && (!lists->shortest || list.count < lists->shortest))
@@ -509,5 +520,10 @@ bool lists_judge(struct lists *lists, const struct inspector *inspector,
     row.list = &list;
     struct inspector shortened = *inspector;
     shortened.row = &row;
-    return judge(lists, &shortened, process, finding);
+    lists->noise = noise;
+    bool good = judge(lists, &shortened, process, finding);
+    double temperature = inspector->settings->value[PARAM_TEMP];
+    finding->error = list.count ? 2 * error_of_last(&list, noise) : 0;
+    finding->scores.slack = temperature > 0 ? 2 * noise / temperature : 0;
+    return good;
 }

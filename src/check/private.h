@@ -22,10 +22,11 @@ enum test {
     TEST_SAME_BY_ID,
     TEST_XTC,
     TEST_OUTSIDE,
+    TEST_CUT,
     TEST_COUNT
 };
 
-enum { BETS = 14, RECENT_TOKENS = 64 };
+enum { BETS = 14, RECENT_TOKENS = 64, CUT_RUNGS = 12, CUTS = 4 * CUT_RUNGS };
 
 /* A token's part of the cumulative distribution: the uniform random numbers that select it. */
 struct cdf_range {
@@ -39,9 +40,11 @@ struct scores {
     double rarity; /* has mean 1, and grows tenfold for each power of ten further into the tail */
     struct cdf_range by_rank, by_id;
     bool one_candidate;
+    double cut_means[CUTS], cut_seen[CUTS]; /* the token comes after each of the tighter cuts */
+    double slack; /* the log-odds of any two tokens may be off by this much; the caller sets it */
 };
 
-/* Whether a token is outside the sure ones of a partial row, and bounds on the chance of that. */
+/* Whether a token is outside the sure ones of its row, and bounds on the chance of that. */
 struct outside {
     bool seen;
     double least, most;
@@ -49,15 +52,19 @@ struct outside {
 
 /* Zeroed, it has seen nothing. */
 struct e_process {
-    bool tests_xtc, tests_outside; /* the other tests always run */
-    uint64_t rows;                 /* with more than one candidate */
-    uint64_t outside_rows;         /* in TEST_OUTSIDE */
-    struct sum outside_most;       /* its `mean` sums the lower bounds, and this the upper ones */
+    bool tests_xtc;          /* the other tests always run */
+    double temperature;      /* the claimed one, which an engine's ranking hides; or 0 */
+    uint64_t rows;           /* with more than one candidate */
+    uint64_t outside_rows;   /* in TEST_OUTSIDE */
+    struct sum outside_most; /* its `mean` sums the lower bounds, and this the upper ones */
     struct test_state {
         struct sum seen, mean;
         double log_e[BETS + 1];        /* of each bet; the last is that the score is always 0 */
         double mixed_log_e, max_log_e; /* of their weighted mean: now, and at its greatest */
     } tests[TEST_COUNT];
+    struct cut_bet {
+        double log_e, seen, mean;
+    } cuts[CUTS];
     double max_log_e;
     struct cdf_range by_rank, by_id; /* of the row before */
     int32_t recent[RECENT_TOKENS];   /* distinct, the latest first */
@@ -79,10 +86,15 @@ struct scores scores_mixed(const struct scores cases[2], double chance);
 void e_process_add(struct e_process *process, const struct scores *scores,
                    const struct outside *outside, int32_t token);
 
+/* The mean of a score from 0 to 1, at its furthest if log-odds may move by `nats`. */
+double shifted_mean(double mean, double nats);
+
 bool e_process_rejects(const struct e_process *process);
 
-/* The table of the tests; the line with their verdict on the distribution `of`; and the members
- * `tested`, `p`, `log10_p` and `tests`. */
+extern bool shows_tests; /* --tests */
+
+/* The table of the tests, with --tests; the line with their verdict on the distribution `of`; and
+ * the members `tested`, `p`, `log10_p` and `tests`. */
 void tests_print(struct page *page, const struct e_process *process);
 void tests_print_verdict(struct page *page, const struct e_process *process, bool some_impossible,
                          const char *of);
@@ -96,6 +108,7 @@ enum unjudged {
     UNJUDGED_LOST_STATE,
     UNJUDGED_BAD_LIST,
     UNJUDGED_NEAR_CUT,
+    UNJUDGED_UNFIT,
     UNJUDGED_NO_HISTORY,
     UNJUDGED_ROUNDED_LOGITS,
     UNJUDGED_TOO_CLOSE,
@@ -109,8 +122,10 @@ struct evidence {
     uint64_t impossible;    /* tokens that cannot have been drawn */
     uint64_t mismatches;    /* rows in which the seed's token, or our processed row, is another */
     uint64_t uncompared;    /* judged rows in which the seed's token is not certain */
+    uint64_t near_ties;     /* those of them in which it differs, but a GPU's may too */
     struct e_process process;
-    bool outbid; /* a suspect makes the tokens so much likelier that the claim fails */
+    double noise_needed; /* to excuse every impossible token and mismatch; see noise_find */
+    bool outbid;         /* a suspect makes the tokens so much likelier that the claim fails */
 
     /* The caller of audit_row sets these two, for the row at hand. */
     bool seed_lost;     /* the generator's place is not known, so the seed is not compared */
@@ -125,16 +140,25 @@ uint64_t unjudged_count(const struct evidence *evidence);
 void unjudged_print(const struct evidence *evidence);
 void unjudged_print_json(struct json_writer *json, const struct evidence *evidence);
 
-/* infer.c: --infer. */
+/* infer.c: what the tokens rule out, and --infer. */
 
 struct inference;
 
-struct inference *inference_new(const struct sample_sampler *sampler);
+/* `estimates` is --infer. */
+struct inference *inference_new(bool estimates);
 
-/* Fails for a bad row. A row of which nothing can be used is skipped. */
-bool inference_add(struct inference *inference, const struct inspector *inspector);
+/* Fails for a bad row. A row is `fresh` unless an earlier one had its random number. The difference
+ * of two logits may be off by `slack`. A row of which nothing can be used is skipped. */
+bool inference_add(struct inference *inference, const struct inspector *inspector, bool fresh,
+                   double slack);
 void inference_skip(struct inference *inference);
+void inference_forget(struct inference *inference); /* all the rows so far */
 
+/* For a claim that passed: one line, and the member `rules_out`. */
+void ruled_out_print(const struct inference *inference);
+void ruled_out_print_json(struct json_writer *json, const struct inference *inference);
+
+/* These print nothing without --infer. */
 void inference_print(struct page *page, const struct inference *inference);
 void inference_print_json(struct json_writer *json, const struct inference *inference);
 
@@ -149,9 +173,11 @@ struct finding {
     struct scores scores; /* its p is 0 unless the token is a sure one */
     struct outside outside;
     bool has_outside;
+    double error; /* how far the difference of two logits may be off, at worst */
 };
 
 struct lists *lists_new(void);
+void lists_free(struct lists *lists);
 
 /* Whether the row is partial, and does not list its recorded token; and whether that token is also
  * known to have a logit of -inf. */
@@ -171,7 +197,7 @@ bool lists_add(struct lists *lists, const struct settings *settings, const struc
 
 /* Fails for a bad row. */
 bool lists_judge(struct lists *lists, const struct inspector *inspector,
-                 const struct e_process *process, struct finding *finding);
+                 const struct e_process *process, double noise, struct finding *finding);
 
 /* After the last row. Weak signs count only if the engine would be `accused` without them. False if
  * there is any fault. */
@@ -180,11 +206,42 @@ bool lists_finish(struct lists *lists, const struct sample_sampler *sampler, boo
 void lists_print_faults(const struct lists *lists);
 void lists_print_faults_json(struct json_writer *json, const struct lists *lists);
 
-/* audit.c and versions.c, beyond check.h. */
+/* rounding.c: the allowance for ties, for the type of the values, and for --noise. */
+
+extern const char *noise_option; /* or NULL */
+
+/* The value of --noise, or 0. Dies if it is bad, or if the chain cannot allow for it. */
+double noise_given(const struct chain *chain);
+
+/* Raises `noise_needed` until that much noise excuses a finding, or is no longer a little. */
+void noise_find(struct evidence *evidence, bool (*excuses)(void *context, double noise),
+                void *context);
+
+/* How much noise would explain a failure. They print nothing if a little would not. */
+void noise_print(const struct evidence *evidence);
+void noise_print_json(struct json_writer *json, const struct evidence *evidence);
+
+struct rounding;
+
+struct rounding *rounding_new(const struct header *header);
+void rounding_free(struct rounding *rounding);
+
+/* Before each row, which may then be judged under several chains. */
+void rounding_next_row(struct rounding *rounding);
+
+/* Judges the inspector's full row. Fails for a bad row. */
+bool rounding_judge(struct rounding *rounding, const struct inspector *inspector,
+                    const struct e_process *process, double noise, struct finding *finding);
+
+/* For the row that was judged last: whether our own draw may have given another token. */
+bool rounding_may_draw(struct rounding *rounding, const struct inspector *inspector, double noise,
+                       int32_t drawn);
 
 /* The scores of the inspector's row, whose kept set must be known. Fails for a bad row. */
 bool score_row(const struct inspector *inspector, const struct e_process *process,
                struct scores *scores);
+
+/* audit.c and versions.c, beyond check.h. */
 
 struct evidence *audit_evidence(struct audit *audit);
 
@@ -219,6 +276,7 @@ struct variant {
     bool top_only;  /* a sampler that is asked to be greedy need not truncate its row */
     enum quirk quirk;
     enum stage stage;
+    double noise;          /* how far its logits may be from ours */
     enum dtype arithmetic; /* the type in which the other sampler rounds */
 };
 
@@ -256,6 +314,19 @@ void variant_require_bounds(const struct chain *chain, const struct header *head
 
 /* How far the other sampler's logit may be from ours, if ours is of this size. */
 double variant_logit_error(const struct variant *variant, double magnitude);
+
+/* Loads a full row, and runs only the stages that edit logits. Fails for a bad row. */
+bool variant_edit(const struct sample_sampler *sampler, const struct row *row,
+                  struct ranking *ranking);
+
+/* A view of the sampler whose truncations keep more tokens (direction 1) or fewer (-1), as they
+ * would if the difference of two logits, and a sum of probabilities, were off by so much. */
+struct sample_sampler variant_nudged(const struct sample_sampler *sampler, double logit, double sum,
+                                     int direction);
+
+/* The top-k that takes in (direction 1) or leaves out (-1) all the tokens that are within `error`
+ * of those on its other side. */
+double variant_top_k(struct ranking *edited, double k, double error, int direction);
 
 /* The candidates with no allowance. NULL if it cannot tell, as for a bad row. The row is full. */
 struct ranking *variant_kept(const struct variant *variant, struct sample_workspace *workspace,
@@ -295,6 +366,23 @@ struct row_mismatch {
     bool exact_weights; /* several weights, not all equal, agree to float32 */
     bool merged;        /* two tokens have one weight in the processed row, but not in ours */
 };
+
+/* How the values of a row were rounded when they were saved. */
+struct saving {
+    enum dtype type;
+    int decimals, digits; /* the most that a printed value shows; 0 if it was not printed */
+};
+
+/* The coarsest that holds no value yet, and then this one too. */
+struct saving saving_start(bool printed);
+void saving_add(struct saving *saving, float value);
+
+/* Half of the step between two saved values near this one. */
+double saving_error(struct saving saving, double value);
+
+static inline bool is_printed(const struct header *header) {
+    return strcmp(header->format, "text") == 0;
+}
 
 /* The narrowest type that holds every logit of a full row. */
 enum dtype row_precision(const struct row *row);

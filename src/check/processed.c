@@ -21,7 +21,9 @@ struct row_audit {
     struct row_buffer buffer;
     struct processed processed; /* the latest row */
 
-    bool raw_is_exact; /* some row has shown that the raw logits are those that the sampler saw */
+    double noise;
+    bool raw_is_exact; /* --noise 0 says, or some row has shown, that the raw logits are those that
+                          the sampler saw */
     bool lost_history; /* an earlier row of the sequence has no recorded token */
     struct evidence evidence;
     uint64_t draws;      /* that were tested */
@@ -76,6 +78,8 @@ struct row_audit *row_audit_new(struct cursor *cursor, const struct inspector *i
     if (flags_get(&cursor->options.chain, "seed"))
         report_warning("with --processed, the seed is not tested");
     variant_require_bounds(inspector->sampler->chain, cursor->sequence.header, "--processed");
+    audit->noise = noise_given(inspector->sampler->chain);
+    audit->raw_is_exact = noise_option && audit->noise == 0;
     audit->processed = processed_new(cursor->sequence.header->vocab_size);
     return audit;
 }
@@ -133,15 +137,12 @@ void row_audit_end(struct row_audit *audit) {
 
 /* Judging a row. */
 
-static bool is_printed(const struct header *header) {
-    return strcmp(header->format, "text") == 0;
-}
-
-static struct row_mismatch compare(struct row_audit *audit, enum dtype arithmetic) {
+static struct row_mismatch compare(struct row_audit *audit, enum dtype arithmetic, double noise) {
     const struct inspector *inspector = audit->inspector;
     struct variant claim = {.sampler = inspector->sampler,
                             .top_only = settings_are_greedy(inspector->settings),
-                            .arithmetic = arithmetic};
+                            .arithmetic = arithmetic,
+                            .noise = noise};
     return processed_compare(&audit->processed, claim, inspector->workspace, inspector->row);
 }
 
@@ -151,16 +152,20 @@ static bool read_as(struct row_audit *audit, bool logits) {
 }
 
 /* A row with no negative value may be logits all the same. Once read, it is known to be good. */
-static struct row_mismatch compare_both_readings(struct row_audit *audit) {
-    struct row_mismatch mismatch = compare(audit, DTYPE_F32);
+static struct row_mismatch compare_both_readings(struct row_audit *audit, double noise) {
+    struct row_mismatch mismatch = compare(audit, DTYPE_F32, noise);
     if (mismatch.kind == MISMATCH_NONE || !audit->processed.probabilities)
         return mismatch;
     read_as(audit, true);
-    struct row_mismatch as_logits = compare(audit, DTYPE_F32);
+    struct row_mismatch as_logits = compare(audit, DTYPE_F32, noise);
     if (as_logits.kind == MISMATCH_NONE)
         return as_logits;
     read_as(audit, false);
     return mismatch;
+}
+
+static bool fits_with_noise(void *audit, double noise) {
+    return compare_both_readings(audit, noise).kind == MISMATCH_NONE;
 }
 
 /* Raw logits in half precision or in text are the model's own, or were rounded when they were
@@ -170,7 +175,7 @@ static bool may_be_rounded_logits(struct row_audit *audit) {
     if (precision == DTYPE_F32 && is_printed(audit->cursor->sequence.header))
         precision = DTYPE_F16;
     return precision != DTYPE_F32 && !audit->raw_is_exact &&
-           compare(audit, precision).kind <= MISMATCH_UNKNOWN;
+           compare(audit, precision, audit->noise).kind <= MISMATCH_UNKNOWN;
 }
 
 static bool describe(struct row_audit *audit, struct row_finding *finding) {
@@ -232,9 +237,11 @@ static bool judge(struct row_audit *audit, struct row_finding *finding) {
     }
     if (!read_as(audit, false))
         return fail_in(&failure, "its processed row");
-    *mismatch = compare_both_readings(audit);
+    *mismatch = compare_both_readings(audit, audit->noise);
     finding->wrong_draw = !test_draw(audit);
     evidence->impossible += finding->wrong_draw;
+    if (finding->wrong_draw)
+        evidence->noise_needed = INFINITY;
     if (audit->processed.total < SHORT_TOTAL && audit->processed.floor < -10) {
         audit->short_rows++;
         audit->least_total = fmin(audit->least_total, audit->processed.total);
@@ -247,8 +254,14 @@ static bool judge(struct row_audit *audit, struct row_finding *finding) {
         return true;
     }
     evidence->judged++;
-    evidence->mismatches += mismatch->kind != MISMATCH_NONE;
-    return mismatch->kind == MISMATCH_NONE || describe(audit, finding);
+    if (mismatch->kind == MISMATCH_NONE)
+        return true;
+    evidence->mismatches++;
+    if (!describe(audit, finding))
+        return false;
+    noise_find(evidence, fits_with_noise, audit);
+    /* That may have read the row as logits, and the suspects need it as it was. */
+    return read_as(audit, false);
 }
 
 void row_audit_accept(struct row_audit *audit, int32_t token) {
@@ -292,6 +305,7 @@ void row_audit_print(struct page *page, const struct row_audit *audit) {
         else
             printf("No processed row differs from the chain, of %" PRIu64 ".\n", evidence->judged);
     }
+    noise_print(evidence);
     unjudged_print(evidence);
     if (audit->short_rows)
         printf("      In %s the probabilities add up to less than 1, as little as %.3g: they were\n"
@@ -315,6 +329,7 @@ void row_audit_print_json(struct json_writer *json, const struct row_audit *audi
     json_uint(json, "differing", evidence->mismatches);
     json_uint(json, "not_renormalised", audit->short_rows);
     json_uint(json, "bad_rows", audit->cursor->bad_rows);
+    noise_print_json(json, evidence);
     unjudged_print_json(json, evidence);
     json_uint(json, "tokens", audit->draws);
     json_uint(json, "wrong_draws", evidence->impossible);

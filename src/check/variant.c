@@ -53,9 +53,10 @@ void variant_require_bounds(const struct chain *chain, const struct header *head
 }
 
 double variant_logit_error(const struct variant *variant, double magnitude) {
-    return rounding_of(variant->arithmetic) *
-           (variant->arithmetic == DTYPE_F32 ? FLOAT_ROUNDINGS * (magnitude + HIDDEN_MAGNITUDE)
-                                             : HALF_ROUNDINGS * magnitude);
+    return variant->noise + rounding_of(variant->arithmetic) *
+                                (variant->arithmetic == DTYPE_F32
+                                     ? FLOAT_ROUNDINGS * (magnitude + HIDDEN_MAGNITUDE)
+                                     : HALF_ROUNDINGS * magnitude);
 }
 
 static void edit_with_quirk(const struct pass *pass, int32_t token, logit_rule *rule,
@@ -167,6 +168,39 @@ static void nudge(double *value, enum stage stage, struct slack slack, int direc
         int sign = param_info(param)->keeping == KEPT_UP_TO ? -direction : direction;
         value[param] = given * exp(sign * fmin(nats, 100));
     }
+}
+
+struct sample_sampler variant_nudged(const struct sample_sampler *sampler, double logit, double sum,
+                                     int direction) {
+    struct sample_sampler nudged = *sampler;
+    struct slack slack = {.logit = logit, .nats = logit, .sum = sum};
+    double temperature = sampler->settings.value[PARAM_TEMP];
+    for (size_t step = 0; step < sampler->step_count && logit + sum > 0; step++) {
+        if (sampler->steps[step] == STAGE_TEMPERATURE && temperature > 0)
+            slack.nats /= temperature;
+        if (stage_info(sampler->steps[step])->effect != EDITS_LOGITS &&
+            stage_can_drop(&sampler->settings, sampler->steps[step]))
+            nudge(nudged.settings.value, sampler->steps[step], slack, direction);
+    }
+    return nudged;
+}
+
+double variant_top_k(struct ranking *edited, double k, double error, int direction) {
+    if (k <= 0 || !direction || k >= ranking_count(edited))
+        return k;
+    double other_side = rank_logit(ranking_nth(edited, (uint32_t)k + (direction < 0)));
+    struct span group = logits_between(other_side - error, other_side + error);
+    return fmax(ranking_count_to(edited, direction > 0 ? group.last : group.after), 1);
+}
+
+bool variant_edit(const struct sample_sampler *sampler, const struct row *row,
+                  struct ranking *ranking) {
+    struct pass pass = fast_pass(sampler, row, ranking);
+    bool ok = fast_load(&pass, sampler->step_count, false, &failure);
+    for (size_t step = 0; ok && step < sampler->step_count; step++)
+        if (stage_info(sampler->steps[step])->effect == EDITS_LOGITS)
+            ok = fast_steps(&pass, step, step + 1);
+    return ok;
 }
 
 /* What the step keeps with a nudged flag. The ranking holds the step's input, before and after. */
@@ -312,13 +346,18 @@ static bool walk_engine(struct variant_walk *walk, struct sample_workspace *work
     static const int directions[] = {0, -1, 1};
     const struct sample_sampler *sampler = walk->variant->sampler;
     double temperature = walk->value[PARAM_TEMP];
-    if (!rewind_to(walk, 0))
+    if (!variant_edit(sampler, walk->pass.row, walk->pass.ranking))
         return false;
     ranking_set_temperature(walk->pass.ranking, fmax(temperature, 1));
     struct slack slack = slack_of(walk, walk->pass.ranking);
     slack.nats = slack.logit / (temperature > 0 ? fmin(temperature, 1) : 1);
+    double top_k[3];
+    for (size_t i = 0; i < 3; i++)
+        top_k[i] =
+            variant_top_k(walk->pass.ranking, walk->value[PARAM_TOP_K], slack.logit, directions[i]);
     for (size_t i = 0; i < 3; i++) {
         struct sample_sampler nudged = *sampler;
+        nudged.settings.value[PARAM_TOP_K] = top_k[i];
         for (size_t step = 0; step < sampler->step_count; step++) {
             nudge(nudged.settings.value, sampler->steps[step], slack, directions[i]);
             double k = walk->value[PARAM_TOP_K];

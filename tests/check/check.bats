@@ -47,7 +47,7 @@ found() {
     run -1 sample check rows --recorded ids --top-k 3 --min-p 0.2
     contains "$output" '3 of 4 tokens are impossible: 1 by top_k, 1 by min_p, 1 by a logit of -inf.'
     echo 2 >ids
-    run -1 sample check --recorded ids --top-k 2 <<<'2 5 2 2 0'
+    run -1 sample check --recorded ids --top-k 2 --as llama.cpp -s 1 <<<'2 5 2 2 0'
     contains "$output" 'top_k, in a tie'
 }
 
@@ -138,6 +138,7 @@ found() {
     same "$(found .inferred.temperature.estimate --infer --typical 0.5)" null
 }
 
+# A token is impossible only beyond the rounding of float32.
 @test "--infer's limits are the tightest that leave no token impossible" {
     engine --top-k 12 --top-p 0.9 --min-p 0.02
     local flag kept dropped
@@ -146,7 +147,7 @@ found() {
         (($(found .impossible "--$flag" "$dropped") > 0))
         echo "$flag" >>tried
     done < <(found '.inferred | (.top_k | [.flag, .limit, .limit - 1]), (.top_p | [.flag, .limit + 1e-9,
-        .limit - 1e-9]), (.min_p | [.flag, .limit - 1e-9, .limit + 1e-9])' --infer | jq -r @tsv)
+        .limit - 5e-4]), (.min_p | [.flag, .limit - 1e-9, .limit * 1.001])' --infer | jq -r @tsv)
     same "$(xargs <tried)" 'top-k top-p min-p'
     found .inferred.top_p.limit --infer --top-k 12 | jq -en 'input | . > 0.89 and . < 0.9'
 }

@@ -100,9 +100,15 @@ even_rows() {
         for p in 0.7 0.8; do
             sample "${flags[@]}" --top-p $p rows >"tokens$p" 2>warnings
             run -1 grep 'near a tie' warnings
-            sample check -q "${flags[@]}" --top-p 0.75 --recorded "tokens$p" rows >"report$p"
+            sample check -q "${flags[@]}" --top-p 0.75 --recorded "tokens$p" rows >"report$p" ||
+                same $? 2
         done
         grep -q GPU report0.7 report0.8
+        # A seed that gives other tokens in many rows is no pass, even if each is a near tie.
+        for p in 0.7 0.8; do
+            sample check -q "${flags[@]}" --top-p 0.75 --recorded "tokens$p" rows --format jsonl || true
+        done | jq -c 'select(.near_ties) | .ok' >>verdicts
         run -1 sample check -q "${flags[@]}" --top-p 0.7 --recorded tokens0.8 rows
     done
+    same "$(sort -u verdicts)" null
 }
