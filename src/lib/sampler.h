@@ -593,6 +593,10 @@ const struct engine *engine_at(size_t index);
 /* The version that a value of --as means, or NULL. */
 const struct engine *engine_named(const char *name, struct error *error);
 
+/* The same for a known engine's name with a build or a release. It always sets `nearest`. */
+const struct engine *engine_covering(const char *name, const struct engine **nearest,
+                                     struct error *error);
+
 /* What a value of --as means in a stored file: itself, unless it is a bare name. */
 const char *engine_stored_name(const char *name);
 

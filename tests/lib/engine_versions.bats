@@ -82,6 +82,7 @@ means() {
     refuses 'older than b9222, the first that is known; the nearest version is llama.cpp@2026-05' \
         --as llama.cpp@b9221 <<<'1 2'
     refuses 'newer than 0.36.0, the last that is known; the nearest version is vllm@0.36' --as vllm@0.100.0 <<<'1 2'
+    refuses "'ollama@0.32' has releases that differ" --as ollama@0.32 <<<'1 2'
     refuses 'give ollama@2026-05 for its own, or ollama@2026-06 for its llama.cpp' --as ollama@0.24.0 <<<'1 2'
 }
 

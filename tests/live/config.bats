@@ -26,11 +26,11 @@ setup_file() {
     local runner="run_llama -m '$TINY' -t 1 --prompt-ids 1,5,9,5"
     for case in case{0..4}; do
         for file in request.json answer.json probs.json stream.txt; do
-            same "$(tokens --config "$case/$file" --vocab "$TINY" --format ids -n 30 --exec "$runner")" \
+            same "$(tokens --as llama.cpp@b9222 --config "$case/$file" --vocab "$TINY" --format ids -n 30 --exec "$runner")" \
                 "$(jq -r '.tokens | join(" ")' "$case/answer.json")"
         done
     done
-    same "$(tokens --config props.json -s 1 -n 9 --exec "$runner")" \
+    same "$(tokens --as llama.cpp@b9222 --config props.json -s 1 -n 9 --exec "$runner")" \
         "$(tokens --as llama.cpp@2026-05 -s 1 -n 9 --exec "$runner")"
 }
 
@@ -51,7 +51,7 @@ only_ascii() {
         for file in pasted completion.log; do
             seed=()
             [[ $flags != *adaptive* ]] || seed=(-s 8) # which the log then lacks
-            same "$(sample -q --config $file "${seed[@]}" --vocab "$TINY" -n 30 \
+            same "$(sample -q --as llama.cpp@b9222 --config $file "${seed[@]}" --vocab "$TINY" -n 30 \
                 --exec "run_llama -m '$TINY' -t 1 -p 'the sea'" | only_ascii)" "${expected% \[end of text\]}"
         done
     done

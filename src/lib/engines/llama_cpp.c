@@ -708,16 +708,21 @@ static bool llama_cpp_uses_generator(const struct settings *settings) {
     return true;
 }
 
+/* Before that change, llama-server read -1 as the size of its context, which we do not know. */
+static bool needs_windows(const struct settings *settings) {
+    return llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW) || engine_is(settings->engine, "ollama");
+}
+
 static bool llama_cpp_check(const struct settings *settings, uint32_t vocab_size,
                             struct error *error) {
     (void)vocab_size;
     static const enum param windows[] = {PARAM_REPEAT_LAST_N, PARAM_DRY_LAST_N};
-    /* Before that change, llama-server read -1 as the size of its context, which we do not know. */
-    bool refuses =
-        llama_cpp_has(settings, LLAMA_CPP_LONE_DRAW) || engine_is(settings->engine, "ollama");
     for (size_t i = 0; i < COUNT_OF(windows); i++)
-        if (refuses && settings_given(settings, windows[i]) && settings->value[windows[i]] < 0)
-            return fail(error, "--%s: %s does not take a negative value; give a number of tokens",
+        if (needs_windows(settings) && settings_given(settings, windows[i]) &&
+            settings->value[windows[i]] < 0)
+            return fail(error,
+                        "--%s: %s does not take a negative value; give a number of tokens, or "
+                        "another version",
                         param_info(windows[i])->name, settings->engine->name);
     return !llama_cpp_has(settings, LLAMA_CPP_GREEDY_ENDING) || settings->breakers.count <= 64 ||
            fail(error,
@@ -740,7 +745,8 @@ static const char *llama_cpp_caveat(const struct settings *settings) {
         return mirostat_ignores_a_flag(settings)
                    ? "with --mirostat, llama.cpp ignores every stage but --logit-bias and --temp"
                    : NULL;
-    if (settings_stage_on(settings, STAGE_PENALTIES) && settings->value[PARAM_REPEAT_LAST_N] < 0)
+    if (settings_stage_on(settings, STAGE_PENALTIES) && settings->value[PARAM_REPEAT_LAST_N] < 0 &&
+        !needs_windows(settings))
         return "llama-completion turns the penalties off at --repeat-last-n -1; to match "
                "llama-server, give the size of its context";
     if (settings_stage_on(settings, STAGE_ADAPTIVE) && !settings_lists(settings, STAGE_ADAPTIVE))

@@ -93,49 +93,55 @@ static void no_such_version(const struct engine *table, const char *name, struct
         append_name(names, sizeof names, version->name + length + 1, -1);
         example = version->last ? version->last : example;
     }
-    error_set(error, "--as: '%s' is not a known version; the known versions of %.*s are %s%s%s",
-              name, length, table->name, names, example ? ", or give a number such as " : "",
+    error_set(error, "'%s' is not a known version; the known versions of %.*s are %s%s%s", name,
+              length, table->name, names, example ? ", or give a number such as " : "",
               example ? example : "");
 }
 
-/* The version whose builds or releases include the one after the name's @. */
-static const struct engine *version_covering(const struct engine *table, const char *name,
-                                             struct error *error) {
-    const struct engine *below = NULL, *above = NULL, *found = NULL;
+const struct engine *engine_covering(const char *name, const struct engine **nearest,
+                                     struct error *error) {
+    const struct engine *table = table_named(name), *below = NULL, *above = NULL, *found = NULL;
+    const char *release = name + bare_length(name) + 1;
+    /* 0.32 stands for every 0.32.x. */
+    uint64_t span =
+        strchr(release, '.') && strchr(release, '.') == strrchr(release, '.') ? 999999 : 0;
+    *nearest = engine_newest(table);
     for (const struct engine *version = table; version->name && !above; version++) {
-        uint64_t number =
-            version->first ? release_number(name + bare_length(name) + 1, version->first) : 0;
+        uint64_t number = version->first ? release_number(release, version->first) : 0;
         if (number == 0)
             continue;
-        if (number < release_number(version->first, version->first)) {
+        if (number + span < release_number(version->first, version->first)) {
             above = version;
         } else if (number > release_number(version->last, version->last)) {
             below = version;
         } else if (found) {
+            *nearest = version;
             error_set(error,
-                      "--as: '%s' has two samplers, and the model decides which one runs; give %s "
-                      "for its own, or %s for its llama.cpp",
+                      strcmp(found->first, version->first) != 0
+                          ? "'%s' has releases that differ; give a whole release, or %s or %s"
+                          : "'%s' has two samplers, and the model decides which one runs; give %s "
+                            "for its own, or %s for its llama.cpp",
                       name, found->name, version->name);
             return NULL;
         } else {
             found = version;
         }
     }
+    *nearest = found ? found : below ? below : above ? above : *nearest;
     if (found)
         return found;
     if (below && above)
         error_set(error,
-                  "--as: '%s' lies between two versions that differ, %s (to %s) and %s (from %s); "
+                  "'%s' lies between two versions that differ, %s (to %s) and %s (from %s); "
                   "give one of the two",
                   name, below->name, below->last, above->name, above->first);
     else if (below)
-        error_set(error,
-                  "--as: '%s' is newer than %s, the last that is known; the nearest version is %s",
+        error_set(error, "'%s' is newer than %s, the last that is known; the nearest version is %s",
                   name, below->last, below->name);
     else if (above)
         error_set(error,
-                  "--as: '%s' is older than %s, the first that is known; the nearest version is %s",
-                  name, above->first, above->name);
+                  "'%s' is older than %s, the first that is known; the nearest version is %s", name,
+                  above->first, above->name);
     else
         no_such_version(table, name, error);
     return NULL;
@@ -158,5 +164,8 @@ const struct engine *engine_named(const char *name, struct error *error) {
     for (const struct engine *version = table; version->name; version++)
         if (strcasecmp(wanted, strchr(version->name, '@') + 1) == 0)
             return version;
-    return version_covering(table, name, error);
+    const struct engine *nearest, *found = engine_covering(name, &nearest, error);
+    if (!found)
+        error_prefix(error, "--as");
+    return found;
 }
