@@ -85,6 +85,24 @@ struct watched_chain *chain_enter(sampler_p sampler) {
     return chain;
 }
 
+/* Of a chain, or loose. `owner` gets the chain, or NULL. */
+static struct member *member_of(sampler_p sampler, struct watched_chain **owner) {
+    for (*owner = chains;; *owner = (*owner)->next) {
+        const struct members *members = *owner ? &(*owner)->members : &loose;
+        for (size_t i = 0; i < members->count; i++)
+            if (members->at[i].sampler == sampler)
+                return &members->at[i];
+        if (!*owner)
+            return NULL;
+    }
+}
+
+static const struct prefix_tree *prefixes_of(sampler_p sampler) {
+    struct watched_chain *owner;
+    const struct member *member = member_of(sampler, &owner);
+    return member ? member->prefixes : NULL;
+}
+
 /* The caller owns the flags. A sampler that we did not see being made is of an unknown kind. */
 static struct member take_member(struct members *members, sampler_p sampler) {
     struct member member = {.sampler = sampler};
@@ -138,12 +156,22 @@ static void forget(sampler_p sampler) {
     sequence_end(&chain->sequence);
     shortcut_free(&chain->shortcut);
     members_free(&chain->members);
+    ids_free(&chain->kept.recent);
+    free(chain->kept.array.at);
     free(chain);
 }
 
 static void note_change(struct watched_chain *chain) {
     sequence_interrupt(&chain->sequence, "the chain was changed while it was in use");
     shortcut_free(&chain->shortcut);
+}
+
+/* The program has changed a member's state by itself, so its flags no longer say what it does. */
+static void disown(struct member *member, struct watched_chain *owner) {
+    member->kind = KIND_UNKNOWN;
+    member->idle = false;
+    if (owner)
+        note_change(owner);
 }
 
 sampler_p llama_sampler_chain_init(intptr_t params) {
@@ -208,7 +236,9 @@ static void copy_chain(struct watched_chain *to, const struct watched_chain *fro
         to->incomplete |= !append(&to->members, member);
     }
     sequence_copy(&to->sequence, &from->sequence);
-    to->shortcut.checks = from->shortcut.checks; /* a clone need not be checked again */
+    to->kept.candidates_are_read |= from->kept.candidates_are_read;
+    to->kept.recent.count = 0;
+    to->incomplete |= !array_copy(&to->kept.recent, &from->kept.recent, &ignored);
 }
 
 sampler_p llama_sampler_clone(sampler_p sampler) {
@@ -221,6 +251,9 @@ sampler_p llama_sampler_clone(sampler_p sampler) {
         struct watched_chain *to = from ? watch(clone) : NULL;
         if (to)
             copy_chain(to, from);
+        const struct prefix_tree *prefixes = prefixes_of(sampler);
+        if (prefixes)
+            chains_note_member((struct member){.sampler = clone, .prefixes = prefixes});
         chains_leave();
     }
     return clone;
@@ -237,6 +270,11 @@ void llama_sampler_copy(sampler_p source, sampler_p target) {
             copy_chain(to, from);
         else
             forget(target);
+        struct member *member = member_of(target, &to);
+        if (member) {
+            member->prefixes = prefixes_of(source);
+            disown(member, to);
+        }
         chains_leave();
     }
 }
@@ -253,12 +291,18 @@ static struct floats row;
 /* Whether the array is a whole row in the order of its ids, which is then copied to `row`. */
 static bool take_row(const struct token_array *array) {
     const struct model *model = model_in_use();
+    struct error ignored;
+    row.count = 0;
+    if (call.step == CALL_STAND_IN)
+        return array_copy(&row, (&(struct floats){call.logits, call.size, call.size}), &ignored);
     return !(model && array->size < model->vocab_size) && row_of_array(array, &row);
 }
 
 static void apply_chain(struct watched_chain *chain, struct token_array *array) {
     struct sequence *sequence = &chain->sequence;
     const struct shortcut *shortcut = &chain->shortcut;
+    if (chain->sampler != call.chain)
+        stand_in_expand(array);
     bool records = process_records() && !model_drafts(&chain->members);
     if (records && take_row(array))
         sequence_row(chain, &row);
@@ -281,6 +325,7 @@ static void apply_chain(struct watched_chain *chain, struct token_array *array) 
 
 void llama_sampler_apply(sampler_p sampler, struct token_array *array) {
     const struct llama *llama = real();
+    const struct prefix_tree *prefixes = NULL;
     bool done = false;
     if (sampler && !version_probing && chains_enter()) {
         struct watched_chain *chain = chain_of(sampler);
@@ -288,14 +333,34 @@ void llama_sampler_apply(sampler_p sampler, struct token_array *array) {
             apply_chain(chain, array);
         else if (process.fast && applying && (chain = chain_of(applying)))
             done = shortcut_stage(chain, sampler, array);
+        if (!done && process.fast && (array->size >= LEAST_SIZE || call.step == CALL_STAND_IN))
+            prefixes = prefixes_of(sampler);
         chains_leave();
     }
-    if (!done)
+    if (done || (sampler && stand_in_passes(sampler, array)))
+        return;
+    if (sampler)
+        stand_in_expand(array);
+    if (!prefixes || !grammar_apply(sampler, prefixes, array))
         llama->sampler_apply(sampler, array);
 }
 
 void llama_sampler_accept(sampler_p sampler, int32_t token) {
-    real()->sampler_accept(sampler, token);
+    static _Thread_local bool in_chain;
+    const struct llama *llama = real();
+    bool was_in_chain = in_chain;
+    if (!version_probing && chains_enter()) {
+        struct watched_chain *chain = chain_of(sampler);
+        struct member *member = chain || in_chain ? NULL : member_of(sampler, &chain);
+        if (member && member->window && member->kind)
+            disown(member, chain);
+        else if (!member && chain && process.fast)
+            shortcut_accept(chain, token);
+        in_chain |= !member && chain;
+        chains_leave();
+    }
+    llama->sampler_accept(sampler, token);
+    in_chain = was_in_chain;
     struct watched_chain *chain = process.folder ? chain_enter(sampler) : NULL;
     if (chain) {
         sequence_accept(&chain->sequence, token);
@@ -335,6 +400,8 @@ int32_t llama_sampler_sample(sampler_p sampler, void *context, int32_t index) {
             sequence_prepare(chain, context);
         chains_leave();
     }
+    static atomic_bool shows_stages;
+    START_CALL(process.fast ? sampler : NULL, &shows_stages);
     unsigned long before = chains_applied;
     int32_t token = llama->sampler_sample(sampler, context, index);
     if (chains_applied != before ||

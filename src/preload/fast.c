@@ -1,6 +1,8 @@
-/* --fast: runs a chain's first truncations in libsample. */
+/* --fast: runs a chain in libsample as far as it works on the whole row. */
 #include "lib/engines/engines.h"
 #include "preload/preload.h"
+
+#include <stdlib.h>
 
 typedef int32_t lanes __attribute__((vector_size(16)));
 
@@ -39,36 +41,116 @@ bool row_of_array(const struct token_array *array, struct floats *logits) {
     return !(wrong[0] | wrong[1] | wrong[2] | wrong[3]);
 }
 
-/* The engine repeats our work on the first rows of a process, and on the first row of a chain. */
-enum { PROCESS_CHECKS = 2, CHAIN_CHECKS = 1 };
-
 /* The engine's top-k uses a heap up to here, which is as fast as taking the row out of its array.
- * On fewer tokens than LEAST_SIZE it is fast at everything. */
-enum { HEAP_LIMIT = 128, LEAST_SIZE = 256 };
+ */
+enum { HEAP_LIMIT = 128 };
 
-static bool truncates(const struct member *member) {
-    return member->kind >= KIND_TOP_K && member->kind <= KIND_MIN_P;
+static size_t next_active(const struct members *members, size_t i) {
+    while (i < members->count && members->at[i].idle)
+        i++;
+    return i;
+}
+
+static bool is_fixed_temperature(const struct member *member) {
+    return member->kind == KIND_TEMPERATURE && member->value[0] > 0 && member->value[1] <= 0;
+}
+
+/* The end of the run of members that starts here, or 0 if there is none. */
+static size_t run_end(const struct members *members, size_t i) {
+    const struct member *at = members->at, *last = &at[members->count - 1];
+    if (is_fixed_temperature(&at[i]))
+        i = next_active(members, i + 1);
+    if (i == members->count || last->kind < KIND_GREEDY)
+        return 0;
+    size_t next = next_active(members, i + 1);
+    switch (at[i].kind) {
+    case KIND_TOP_K:
+        return i + 1;
+    case KIND_TOP_P:
+        /* It leaves p in the array, which we do not. A draw sets that again, but a greedy choice
+         * does not, and speculative decoding reads it if the temperature is above 0. */
+        if (last->kind == KIND_GREEDY && last[-1].kind == KIND_TOP_K)
+            return 0;
+        return at[next].kind == KIND_MIN_P ? next + 1 : i + 1;
+    case KIND_MIN_P:
+        return at[i].min_keep <= 1 ? i + 1 : 0; /* or else it may sort */
+    case KIND_DIST:
+    case KIND_MIROSTAT:
+        return &at[i] == last ? i + 1 : 0;
+    default:
+        return 0;
+    }
+}
+
+/* Each flag's value is a token and then its bias, with a sign. */
+static bool read_biases(struct shortcut *shortcut, const struct arg_list *flags) {
+    struct error ignored;
+    for (char *at = flags->at; at < flags->at + flags->count; at++) {
+        if (!array_grow(&shortcut->biases, 1, &ignored))
+            return false;
+        struct logit_bias *bias = &shortcut->biases.at[shortcut->biases.count++];
+        bias->token = (int32_t)strtol(strchr(at, 0) + 1, &at, 10);
+        bias->bias = strtof(at, &at);
+    }
+    return true;
 }
 
 static void plan(struct shortcut *shortcut, const struct members *members) {
-    const struct member *at = members->at;
-    size_t first = 0, end = 0;
-    while (first < members->count && (at[first].idle || !truncates(&at[first])))
-        first++;
-    /* The array must end up sorted, so the run ends with the last stage that leaves it so. */
-    bool sorted = false;
-    for (size_t i = first; i < members->count && (at[i].idle || truncates(&at[i])); i++) {
-        if (!at[i].idle && at[i].kind != KIND_MIN_P)
-            sorted = at[i].kind != KIND_TYPICAL;
-        end = sorted && !at[i].idle ? i + 1 : end;
+    size_t start = next_active(members, 0), i = start;
+    shortcut->planned = shortcut->edits_are_known = true;
+    for (; i < members->count && !(shortcut->end = run_end(members, i));
+         i = next_active(members, i + 1)) {
+        const struct member *member = &members->at[i];
+        if (member->kind >= KIND_TOP_K && member->kind <= KIND_MIN_P)
+            return;
+        shortcut->edits_are_known &=
+            member->kind == KIND_PENALTIES || member->kind == KIND_DRY ||
+            (member->kind == KIND_BIAS && i == start && read_biases(shortcut, &member->flags));
     }
-    /* A truncation leaves p in the array, which we do not. A later draw sets it again. */
-    enum kind last = end ? at[members->count - 1].kind : KIND_UNKNOWN;
-    bool gains = end && (at[first].kind == KIND_TOP_P ||
-                         (at[first].kind == KIND_TOP_K && at[first].value[0] > HEAP_LIMIT));
-    shortcut->planned = true;
-    shortcut->first = first;
-    shortcut->end = gains && last >= KIND_GREEDY ? end : first;
+    shortcut->first = i;
+    if (!shortcut->end)
+        return;
+    shortcut->core = is_fixed_temperature(&members->at[i]) ? next_active(members, i + 1) : i;
+    for (; i < shortcut->end; i++)
+        for (size_t at = 0; at < members->at[i].flags.count; at++)
+            shortcut->hash = draw_split(shortcut->hash, (uint8_t)members->at[i].flags.at[at]);
+    shortcut->hash = draw_split(shortcut->hash, members->at[shortcut->core].kind);
+}
+
+/* Whether the run can take a row of this size. If not, `left` says why. */
+static bool prepare(struct watched_chain *chain, size_t size) {
+    struct shortcut *shortcut = &chain->shortcut;
+    const struct member *at = chain->members.at;
+    struct error ignored;
+    if (!shortcut->planned && !chain->incomplete)
+        plan(shortcut, &chain->members);
+    shortcut->left = LEFT_NO_GAIN;
+    if (!shortcut->end || chain->incomplete || size < LEAST_SIZE)
+        return false;
+    const struct member *core = &at[shortcut->core];
+    bool draws = core->kind >= KIND_DIST;
+    /* Only within a call that we know is it certain what the program does with the array. */
+    if (draws && (call.chain != chain->sampler || chain->kept.candidates_are_read))
+        return false;
+    shortcut->left = process.tally->differed ? LEFT_DIFFERED : LEFT_VERSION;
+    if (!process.version || process.tally->differed ||
+        (draws && !(shortcut->layout = draw_layout(core))))
+        return false;
+    shortcut->left = LEFT_ROW;
+    if (!shortcut->vocab_size) {
+        shortcut->vocab_size = size;
+        shortcut->sampler =
+            sampler_of_members(at + shortcut->first, shortcut->end - shortcut->first,
+                               process.version, draws, (uint32_t)size, &shortcut->config);
+    }
+    bool is_zipf = core->kind == KIND_MIROSTAT && core->value[0] == 1; /* it has its own size */
+    return shortcut->sampler && size == shortcut->vocab_size &&
+           (!is_zipf || core->value[1] == (float)size) &&
+           (call.chain != chain->sampler || array_grow(&chain->kept.array, size, &ignored));
+}
+
+bool shortcut_wants_row(struct watched_chain *chain, size_t size) {
+    return prepare(chain, size) && chain->shortcut.edits_are_known;
 }
 
 void shortcut_start(struct watched_chain *chain) {
@@ -76,87 +158,229 @@ void shortcut_start(struct watched_chain *chain) {
     if (!shortcut->planned && !chain->incomplete)
         plan(shortcut, &chain->members);
     shortcut->taken = shortcut->done = false;
-    shortcut->left =
-        shortcut->first < shortcut->end ? LEFT_INLINED : LEFT_NO_GAIN; /* until `run` */
+    shortcut->left = shortcut->end ? LEFT_INLINED : LEFT_NO_GAIN; /* until `run` */
 }
 
-/* NULL if the array is not a good whole row. */
-static const struct candidate *kept_tokens(const struct shortcut *shortcut,
-                                           const struct token_array *array, uint32_t *count) {
-    static struct floats logits;
-    static struct sample_workspace *workspace;
+/* The most tokens that a member looks back over. */
+static size_t window_of(const struct members *members) {
+    size_t window = 0;
+    for (const struct member *member = members->at; member < members->at + members->count; member++)
+        window = member->window > window ? member->window : window;
+    return window;
+}
+
+void shortcut_accept(struct watched_chain *chain, int32_t token) {
+    struct ids *recent = &chain->kept.recent;
+    size_t window = window_of(&chain->members);
     struct error ignored;
-    if (array->size != shortcut->vocab_size || !row_of_array(array, &logits))
-        return NULL;
-    struct row row = row_of_floats(&logits, NO_TOKEN);
-    if (!workspace || workspace->size != row.size) {
-        workspace_free(workspace);
-        workspace = workspace_new(row.size, NULL, &ignored);
+    if (!window)
+        return;
+    if (recent->count >= 2 * window) {
+        memmove(recent->at, recent->at + recent->count - window, window * sizeof *recent->at);
+        recent->count = window;
     }
-    return workspace ? emulator_list(shortcut->sampler, workspace, &row, count, &ignored) : NULL;
+    chain->incomplete |= !ids_push(recent, token, &ignored);
 }
 
-/* Leaves the engine's own result in the array. */
-static void check(struct shortcut *shortcut, const struct members *members,
-                  struct token_array *array, const struct candidate *ours, uint32_t count) {
-    for (size_t i = shortcut->first; i < shortcut->end; i++)
-        real()->sampler_apply(members->at[i].sampler, array);
-    bool same = array->sorted && array->size == count;
-    for (uint32_t i = 0; same && i < count; i++)
-        same = array->data[i].id == ours[i].token && array->data[i].logit == ours[i].logit;
-    shortcut->checks++;
-    shortcut->left = LEFT_CHECKED;
+static void list_token(struct token_list *list, int32_t token) {
+    if ((uint32_t)token < call.size)
+        list->at[list->count++] = (struct token_data){token, call.logits[token], 0};
+}
+
+static void put_in_row(const struct token_list *list) {
+    for (size_t i = 0; i < list->count; i++)
+        call.logits[list->at[i].id] = list->at[i].logit;
+}
+
+/* Does in the engine's own row what the members before the run would do, and lists the logits as
+ * they were. Penalties and DRY change only recent tokens, each by itself, so the engine's stages
+ * need only see those. Its bias would treat a short list otherwise than the row. */
+static bool edit_row(const struct watched_chain *chain, struct token_list *originals) {
+    static struct token_list edited;
+    const struct shortcut *shortcut = &chain->shortcut;
+    const struct logit_bias *biases = shortcut->biases.at;
+    const struct ids *recent = &chain->kept.recent;
+    size_t window = window_of(&chain->members);
+    size_t oldest = recent->count > window ? recent->count - window : 0;
+    struct error ignored;
+    edited.count = 0;
+    if (!array_grow(originals, shortcut->biases.count + recent->count, &ignored) ||
+        !array_grow(&edited, recent->count, &ignored))
+        return false;
+    for (size_t i = 0; i < shortcut->biases.count; i++)
+        list_token(originals, biases[i].token);
+    for (size_t i = oldest; i < recent->count; i++)
+        list_token(originals, recent->at[i]);
+    for (size_t i = 0; i < shortcut->biases.count; i++)
+        if ((uint32_t)biases[i].token < call.size)
+            call.logits[biases[i].token] += biases[i].bias;
+    for (size_t i = oldest; i < recent->count; i++)
+        list_token(&edited, recent->at[i]);
+    for (size_t i = 0; i < shortcut->first; i++)
+        if (chain->members.at[i].window)
+            real()->sampler_apply(chain->members.at[i].sampler,
+                                  &(struct token_array){edited.at, edited.count, -1, false});
+    put_in_row(&edited);
+    return true;
+}
+
+/* There is one for each size of vocabulary, as a draft model may have its own. */
+static sample_workspace *workspace_for(uint32_t size) {
+    static struct {
+        sample_workspace **at;
+        size_t count, capacity;
+    } all;
+    struct error ignored;
+    for (size_t i = 0; i < all.count; i++)
+        if (all.at[i]->size == size)
+            return all.at[i];
+    sample_workspace *made =
+        array_grow(&all, 1, &ignored) ? workspace_new(size, NULL, &ignored) : NULL;
+    return made ? all.at[all.count++] = made : NULL;
+}
+
+/* What the run leaves of a row: the candidates, or the token that it draws. NULL for a bad row. */
+static const struct candidate *result_of(struct watched_chain *chain, const struct floats *logits,
+                                         uint32_t *count) {
+    static struct candidate drawn;
+    struct shortcut *shortcut = &chain->shortcut;
+    struct row row = row_of_floats(logits, NO_TOKEN);
+    sample_workspace *workspace = workspace_for(row.size);
+    struct error ignored;
+    struct choice choice;
+    if (!workspace)
+        return NULL;
+    if (!shortcut->layout)
+        return emulator_list(shortcut->sampler, workspace, &row, count, &ignored);
+    draw_state_read(chain->members.at[shortcut->core].sampler, shortcut->layout,
+                    &shortcut->sampler->now);
+    shortcut->drawn_from.count = 0;
+    if (!array_copy(&shortcut->drawn_from, logits, &ignored) ||
+        !sampler_draw(shortcut->sampler, workspace, &row, false, &choice, &ignored))
+        return NULL;
+    drawn.token = choice.token;
+    *count = 1;
+    return &drawn;
+}
+
+void step_aside_unless(bool same) {
     if (!same && !atomic_exchange(&process.tally->differed, true))
         wrap_say("--fast steps aside: the engine kept other tokens than %s would", process.version);
 }
 
-static bool run(struct shortcut *shortcut, const struct members *members,
-                struct token_array *array) {
-    static unsigned process_checks;
-    uint32_t count;
-    shortcut->left = array->size < LEAST_SIZE  ? LEFT_NO_GAIN
-                     : !process.version        ? LEFT_VERSION
-                     : process.tally->differed ? LEFT_DIFFERED
-                                               : LEFT_ROW;
-    if (shortcut->left != LEFT_ROW)
-        return false;
-    if (!shortcut->sampler) {
-        shortcut->vocab_size = array->size;
-        shortcut->sampler =
-            sampler_of_members(members->at + shortcut->first, shortcut->end - shortcut->first,
-                               process.version, false, (uint32_t)array->size, &shortcut->config);
-    }
-    if (!shortcut->sampler) {
-        shortcut->end = shortcut->first;
-        return false;
-    }
-    const struct candidate *kept = kept_tokens(shortcut, array, &count);
-    if (!kept)
-        return false;
-    if (process_checks < PROCESS_CHECKS || shortcut->checks < CHAIN_CHECKS) {
-        process_checks++;
-        check(shortcut, members, array, kept, count);
-        return true;
+/* The engine repeats our work on the first row that a run with these settings gets. */
+static bool needs_check(const struct shortcut *shortcut) {
+    static uint64_t hashes[256];
+    uint64_t *slot = &hashes[shortcut->hash % COUNT_OF(hashes)], seen = *slot;
+    *slot = shortcut->hash;
+    return seen != shortcut->hash;
+}
+
+static bool ends_sorted(const struct watched_chain *chain) {
+    return chain->members.at[chain->shortcut.core].kind != KIND_MIN_P;
+}
+
+/* Leaves the engine's own result in the array. */
+static void check(struct watched_chain *chain, struct token_array *array,
+                  const struct candidate *ours, uint32_t count) {
+    struct shortcut *shortcut = &chain->shortcut;
+    const struct member *at = chain->members.at;
+    size_t from = call.step == CALL_STAND_IN ? 0 : shortcut->first;
+    stand_in_expand(array);
+    for (size_t i = from; i < shortcut->end; i++)
+        real()->sampler_apply(at[i].sampler, array);
+    bool same = shortcut->layout ? array->data[array->selected].id == ours->token &&
+                                       draw_state_is(at[shortcut->core].sampler, shortcut->layout,
+                                                     &shortcut->sampler->drawn)
+                                 : array->sorted == ends_sorted(chain) && array->size == count;
+    for (uint32_t i = 0; same && !shortcut->layout && i < count; i++)
+        same = array->data[i].id == ours[i].token && array->data[i].logit == ours[i].logit;
+    shortcut->left = LEFT_CHECKED;
+    step_aside_unless(same);
+}
+
+static void hand_over(struct watched_chain *chain, struct token_array *array,
+                      const struct candidate *ours, uint32_t count) {
+    struct shortcut *shortcut = &chain->shortcut;
+    if (call.step == CALL_STAND_IN) {
+        array->data = call.room;
+        call.step = CALL_WHOLE;
     }
     for (uint32_t i = 0; i < count; i++)
-        array->data[i] = (struct token_data){kept[i].token, kept[i].logit, 0};
+        array->data[i] = (struct token_data){ours[i].token, ours[i].logit, 0};
     array->size = count;
-    array->sorted = shortcut->taken = true;
+    array->sorted = ends_sorted(chain);
+    shortcut->taken = true;
+    if (!shortcut->layout)
+        return;
+    array->selected = 0;
+    draw_state_write(chain->members.at[shortcut->core].sampler, shortcut->layout,
+                     &shortcut->sampler->drawn);
+}
+
+/* Whether it pays to take the row back out of an array that the engine has filled. */
+static bool gains_on_array(const struct member *core) {
+    return core->kind != KIND_MIN_P && (core->kind != KIND_TOP_K || core->value[0] > HEAP_LIMIT);
+}
+
+static bool run(struct watched_chain *chain, struct token_array *array) {
+    static struct floats logits;
+    static struct token_list originals;
+    struct shortcut *shortcut = &chain->shortcut;
+    const struct candidate *ours = NULL;
+    uint32_t count;
+    originals.count = 0;
+    shortcut->left = LEFT_ROW;
+    if (call.step == CALL_STAND_IN) {
+        if (edit_row(chain, &originals))
+            ours = result_of(chain, &(struct floats){call.logits, call.size, call.size}, &count);
+        put_in_row(&originals);
+    } else if (!gains_on_array(&chain->members.at[shortcut->core])) {
+        shortcut->left = LEFT_NO_GAIN;
+    } else if (prepare(chain, array->size) && row_of_array(array, &logits)) {
+        ours = result_of(chain, &logits, &count);
+    }
+    /* Where a temperature overflows, min-p may sort and p may matter. */
+    if (!ours || !isfinite(ours->logit))
+        return false;
+    (needs_check(shortcut) ? check : hand_over)(chain, array, ours, count);
     return true;
 }
 
 bool shortcut_stage(struct watched_chain *chain, sampler_p sampler, struct token_array *array) {
     struct shortcut *shortcut = &chain->shortcut;
-    const struct members *members = &chain->members;
+    size_t i = 0;
+    while (i < chain->members.count && chain->members.at[i].sampler != sampler)
+        i++;
+    if (i < chain->members.count && call.chain == chain->sampler)
+        *call.shows_stages = true;
+    if (i >= shortcut->end)
+        return false;
+    if (!shortcut->done && i == (call.step == CALL_STAND_IN ? 0 : shortcut->first))
+        shortcut->done = run(chain, array);
+    return shortcut->done;
+}
+
+/* A copy of the engine's draw, set back by one row, gives them. Later rows are left to it. */
+void shortcut_show_candidates(struct watched_chain *chain, struct token_array *array) {
+    const struct shortcut *shortcut = &chain->shortcut;
+    const struct member *at = chain->members.at;
+    bool only_drawn = shortcut->taken && shortcut->layout && !chain->kept.candidates_are_read;
+    chain->kept.candidates_are_read = true;
+    if (!only_drawn)
+        return;
+    sampler_p draw = real()->sampler_clone(at[shortcut->core].sampler);
+    draw_state_write(draw, shortcut->layout, &shortcut->sampler->now);
+    *array = array_of_row(shortcut->drawn_from.at, shortcut->vocab_size, chain->kept.array.at);
     for (size_t i = shortcut->first; i < shortcut->end; i++)
-        if (members->at[i].sampler == sampler)
-            return i == shortcut->first ? (shortcut->done = run(shortcut, members, array))
-                                        : shortcut->done;
-    return false;
+        real()->sampler_apply(i == shortcut->core ? draw : at[i].sampler, array);
+    real()->sampler_free(draw);
 }
 
 void shortcut_free(struct shortcut *shortcut) {
     sample_sampler_free(shortcut->sampler);
     sample_config_free(shortcut->config);
+    free(shortcut->biases.at);
+    free(shortcut->drawn_from.at);
     *shortcut = (struct shortcut){0};
 }

@@ -82,6 +82,12 @@ typedef struct llama_sampler *sampler_p;
          (int32_t size, int32_t count, const struct logit_bias *biases))                           \
     LINE(sampler_p, sampler_init_penalties, ANY_ARGUMENTS)                                         \
     LINE(sampler_p, sampler_init_dry, ANY_ARGUMENTS)                                               \
+    LINE(sampler_p, sampler_init_grammar, (const void *vocab, const char *text, const char *root)) \
+    LINE(sampler_p, sampler_init_grammar_lazy_patterns,                                            \
+         (const void *vocab, const char *text, const char *root, const char **patterns,            \
+          size_t pattern_count, const int32_t *tokens, size_t token_count))                        \
+    LINE(const float *, get_sampled_logits_ith, (void *context, int32_t index))                    \
+    LINE(uint32_t, get_sampled_logits_count_ith, (void *context, int32_t index))                   \
     LINE(int32_t, get_sampled_token_ith, (void *context, int32_t index))                           \
     LINE(int32_t, decode, (void *context, struct batch batch))                                     \
     LINE(void *, model_load_from_file, (const char *path, struct model_params params))             \
@@ -94,6 +100,7 @@ typedef struct llama_sampler *sampler_p;
     LINE(sampler_p, sampler_chain_get, (sampler_p chain, int32_t index))                           \
     LINE(void, sampler_init_grammar_lazy, (void)) /* only to tell the version */                   \
     LINE(const float *, get_logits_ith, (void *context, int32_t index))                            \
+    LINE(const int32_t *, get_sampled_candidates_ith, (void *context, int32_t index))              \
     LINE(const void *, get_model, (const void *context))                                           \
     LINE(int32_t, vocab_n_tokens, (const void *vocab))                                             \
     LINE(bool, vocab_is_eog, (const void *vocab, int32_t token))                                   \
@@ -114,5 +121,10 @@ struct llama {
 
 /* Call it only once the library is loaded, as it is in every intercepted function. */
 const struct llama *real(void);
+
+typedef void any_function(void);
+
+/* The function of that name in any library but ours, or NULL. */
+any_function *real_function(const char *name);
 
 #endif

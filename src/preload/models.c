@@ -26,6 +26,13 @@ const struct model *model_in_use(void) {
     return find(in_use);
 }
 
+struct model *model_with_vocab(const void *vocab) {
+    for (size_t i = 0; i < models.count; i++)
+        if (models.at[i].vocab == vocab)
+            return &models.at[i];
+    return NULL;
+}
+
 void model_use(const void *handle) {
     in_use = handle;
 }
@@ -53,7 +60,7 @@ static void note_model(const void *handle, const char *path) {
 
 void *llama_model_load_from_file(const char *path, struct model_params params) {
     void *handle = real()->model_load_from_file(path, params);
-    if (handle && process.folder && real()->vocab_is_eog && chains_enter()) {
+    if (handle && real()->vocab_is_eog && chains_enter()) {
         note_model(handle, path);
         chains_leave();
     }
@@ -72,6 +79,7 @@ void llama_model_free(void *handle) {
         struct model *model = find(handle);
         if (model) {
             free(model->path);
+            free(model->prefixes);
             ids_free(&model->stop);
             memmove(model, model + 1, (size_t)(models.at + --models.count - model) * sizeof *model);
         }

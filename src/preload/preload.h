@@ -64,6 +64,8 @@ struct member {
     bool idle; /* its settings turn it off */
     float value[3];
     size_t min_keep;
+    size_t window;                      /* of the penalties or DRY */
+    const struct prefix_tree *prefixes; /* only for a grammar that grammar_apply can take */
     uint32_t seed;
     bool hides_seed;       /* it chose one at random, and llama_sampler_get_seed does not give it */
     struct arg_list flags; /* without --min-keep and --seed */
@@ -115,11 +117,13 @@ struct model {
     char *path; /* absolute, or NULL */
     uint32_t vocab_size;
     struct ids stop;
+    struct prefix_tree *prefixes; /* made for its first grammar */
 };
 
 /* The one whose logits this thread last asked about; NULL if we did not see it being loaded. */
 const struct model *model_in_use(void);
 void model_use(const void *handle);
+struct model *model_with_vocab(const void *vocab);
 
 /* Whether this chain only drafts tokens for speculative decoding. */
 bool model_drafts(const struct members *members);
@@ -175,30 +179,116 @@ void sequence_copy(struct sequence *to, const struct sequence *from);
 /* Ends the dump, and starts afresh. */
 void sequence_end(struct sequence *sequence);
 
-/* fast.c: in a chain, the truncations that start from the whole row take nearly all the time. We
- * run those in libsample, and leave the engine the array that it would have made. Its history,
- * generators and draw stay its own, so any row can be left to it. */
+/* handover.c: the engine's call that samples a row. None of this needs the lock. */
+
+extern _Thread_local struct call {
+    sampler_p chain;           /* NULL outside such a call, and without --fast */
+    atomic_bool *shows_stages; /* in a call of this kind, we have seen a member being applied */
+    enum { CALL_STARTED, CALL_OFFERED, CALL_STAND_IN, CALL_WHOLE } step;
+
+    /* While the engine's array is a stand-in. */
+    float *logits;
+    uint32_t size;
+    struct token_data *room; /* for the whole row */
+} call;
+
+void call_restore(const struct call *outer);
+
+/* The call lasts until the end of the block, also if the engine throws an exception. */
+#define START_CALL(its_chain, its_flag)                                                            \
+    __attribute__((cleanup(call_restore))) const struct call outer_call = call;                    \
+    call = (struct call) {                                                                         \
+        .chain = (its_chain), .shows_stages = (its_flag)                                           \
+    }
+
+struct token_array array_of_row(const float *logits, size_t size, struct token_data *room);
+
+/* If the array is a stand-in, makes it the whole row. */
+void stand_in_expand(struct token_array *array);
+
+/* Whether the array is a stand-in, and this sampler would leave the whole row as it is. */
+bool stand_in_passes(sampler_p sampler, struct token_array *array);
+
+/* draw_state.c: the state of the engine's plain draw or mirostat. */
+
+struct draw_state;
+
+/* Offsets in the sampler's context. A plain draw has no mu, and 0 for it. */
+struct draw_layout {
+    size_t generator, mu;
+};
+
+/* NULL if the state cannot be found. */
+const struct draw_layout *draw_layout(const struct member *member);
+
+void draw_state_read(sampler_p sampler, const struct draw_layout *layout, struct draw_state *state);
+void draw_state_write(sampler_p sampler, const struct draw_layout *layout,
+                      const struct draw_state *state);
+bool draw_state_is(sampler_p sampler, const struct draw_layout *layout,
+                   const struct draw_state *state);
+
+/* grammar.c: applies a grammar, or returns false to leave that to the engine. Call it without the
+ * lock. */
+bool grammar_apply(sampler_p grammar, const struct prefix_tree *tree, struct token_array *array);
+
+/* fast.c: the members that work on the whole row take nearly all of a chain's time. The last of
+ * them, its first truncation or else its draw, is the core of a run that we do in libsample. We
+ * leave the engine the array and the state that it would have made, so any row can be left to it.
+ */
+
+/* On fewer tokens, the engine is fast at everything. */
+enum { LEAST_SIZE = 256 };
+
+struct token_list {
+    struct token_data *at;
+    size_t count, capacity;
+};
 
 /* Start it zeroed. */
 struct shortcut {
     bool planned;
-    size_t first, end; /* the members that we replace; none if these are equal */
+    size_t first, core, end; /* of the run, among the members; `end` is 0 if there is none */
+    uint64_t hash;           /* of its settings */
+    bool edits_are_known;    /* before it come only a bias, penalties and DRY */
+    struct {
+        struct logit_bias *at;
+        size_t count, capacity;
+    } biases;
     sample_config *config;
     sample_sampler *sampler;
     size_t vocab_size;
-    unsigned checks; /* of our result against the engine's */
+    const struct draw_layout *layout; /* if the core is the draw */
 
     /* For the row in hand. */
     bool taken, done; /* `done`: the array is as the members up to `end` leave it */
     enum left left;
+    struct floats drawn_from;
 };
+
+/* What --fast keeps when the chain is changed. */
+struct kept {
+    struct ids recent;        /* the last tokens accepted, as many as any member looks at */
+    struct token_list array;  /* only its room is used; the engine's array may point into it */
+    bool candidates_are_read; /* by the program, after a draw */
+};
+
+/* Whether the chain should get a stand-in for a row of this size. `kept.array` then has room. */
+bool shortcut_wants_row(struct watched_chain *chain, size_t size);
 
 /* Before the chain is applied. */
 void shortcut_start(struct watched_chain *chain);
 
 /* Whether this member's work is done, so that it must not be applied. */
 bool shortcut_stage(struct watched_chain *chain, sampler_p sampler, struct token_array *array);
+
+/* The program is about to read the array. If we drew the token, this puts all candidates in it. */
+void shortcut_show_candidates(struct watched_chain *chain, struct token_array *array);
+
+void shortcut_accept(struct watched_chain *chain, int32_t token);
 void shortcut_free(struct shortcut *shortcut);
+
+/* Unless `same`, ends --fast in every process, with one message. It needs no lock. */
+void step_aside_unless(bool same);
 
 /* calls.c: the engine's chains, as we have seen them being built. */
 
@@ -208,6 +298,7 @@ struct watched_chain {
     bool incomplete; /* memory ran out, so `members` may lack some */
     struct sequence sequence;
     struct shortcut shortcut;
+    struct kept kept;
     struct watched_chain *next;
 };
 

@@ -293,14 +293,15 @@ sampler_p llama_sampler_init_xtc(float p, float threshold, size_t keep, uint32_t
 
 sampler_p llama_sampler_init_mirostat(int32_t size, uint32_t seed, float tau, float eta,
                                       int32_t m) {
-    return made(real()->sampler_init_mirostat(size, seed, tau, eta, m),
-                (struct member){.kind = m == 100 ? KIND_MIROSTAT : KIND_UNKNOWN},
-                NUMBERS({"mirostat", 1}, {"mirostat-ent", tau}, {"mirostat-lr", eta}));
+    return made(
+        real()->sampler_init_mirostat(size, seed, tau, eta, m),
+        (struct member){.kind = m == 100 ? KIND_MIROSTAT : KIND_UNKNOWN, .value = {1, (float)size}},
+        NUMBERS({"mirostat", 1}, {"mirostat-ent", tau}, {"mirostat-lr", eta}));
 }
 
 sampler_p llama_sampler_init_mirostat_v2(uint32_t seed, float tau, float eta) {
     return made(real()->sampler_init_mirostat_v2(seed, tau, eta),
-                (struct member){.kind = KIND_MIROSTAT},
+                (struct member){.kind = KIND_MIROSTAT, .value = {2}},
                 NUMBERS({"mirostat", 2}, {"mirostat-ent", tau}, {"mirostat-lr", eta}));
 }
 
@@ -347,6 +348,7 @@ sampler_p llama_sampler_init_penalties ANY_ARGUMENTS {
             member.kind && is_off(real()->sampler_init_penalties(1, 0, 0, 0, 0, 0, 2, 0, 0));
         window = (int32_t)(size_first ? b : a);
         member.idle = member.kind && (window <= 0 || (x == 1 && y == 0 && z == 0));
+        member.window = member.kind && !member.idle ? (size_t)window : 0;
         chains_leave();
     }
     return made(real()->sampler_init_penalties(a, b, c, d, e, f, x, y, z), member,
@@ -377,6 +379,7 @@ sampler_p llama_sampler_init_dry ANY_ARGUMENTS {
         if (has_context && (window == -1 || window > (int32_t)b))
             window = (int32_t)b;
         member.idle = member.kind && (x == 0 || y < 1 || window <= 0);
+        member.window = member.kind && !member.idle ? (size_t)window : 0;
         /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
         const char *const *breakers = (const char *const *)(has_context ? e : d);
         size_t count = member.kind && !member.idle && breakers ? (size_t)(has_context ? f : e) : 0;

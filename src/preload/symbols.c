@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 
-typedef void any_function(void);
 typedef void *lookup_function(void *handle, const char *name);
 
 static const struct symbol {
@@ -73,15 +72,20 @@ static int name_object(struct dl_phdr_info *info, size_t size, void *context) {
     return search->skip-- == 0;
 }
 
+static bool is_ours(const void *address) {
+    Dl_info its, ours;
+    return dladdr(address, &its) && dladdr(&functions, &ours) && its.dli_fbase == ours.dli_fbase;
+}
+
 /* RTLD_NEXT misses a library that was opened with RTLD_LOCAL. Its handle is never closed. */
-static void *library_of(const struct symbol *symbol) {
-    if (real_dlsym()(RTLD_NEXT, symbol->name))
+static void *library_of(const char *name) {
+    if (real_dlsym()(RTLD_NEXT, name))
         return RTLD_NEXT;
     struct object_search search;
     for (size_t i = 1; search.skip = i, dl_iterate_phdr(name_object, &search); i++) {
         void *handle = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
-        void *found = handle ? real_dlsym()(handle, symbol->name) : NULL;
-        if (found && found != address_of_ours(symbol))
+        void *found = handle ? real_dlsym()(handle, name) : NULL;
+        if (found && !is_ours(found))
             return handle;
         if (handle)
             dlclose(handle);
@@ -89,10 +93,15 @@ static void *library_of(const struct symbol *symbol) {
     return NULL;
 }
 
+any_function *real_function(const char *name) {
+    void *library = library_of(name);
+    return library ? __extension__(any_function *) real_dlsym()(library, name) : NULL;
+}
+
 static void find_functions(void) {
     void *library = NULL;
     for (const struct symbol *symbol = symbols; !library && symbol->ours; symbol++)
-        library = library_of(symbol);
+        library = library_of(symbol->name);
     for (size_t i = 0; library && i < COUNT_OF(symbols); i++) {
         void *found = real_dlsym()(library, symbols[i].name);
         memcpy((char *)&functions + symbols[i].offset, (void *)&found, sizeof found);

@@ -21,6 +21,12 @@ real_gguf() {
         "$DEPS/venv/bin/python" "$ROOT/tests/live/smollm_gguf.py"
 }
 
+# padded_gguf SIZE: the same, with its vocabulary padded to that size.
+padded_gguf() {
+    made_once "$DEPS/models/SmolLM2-135M-Instruct-$1.gguf" \
+        "$DEPS/venv/bin/python" "$ROOT/tests/live/smollm_gguf.py" "$1"
+}
+
 # llama_completion ARGUMENT...: what it prints. It may exit before its logging thread has written
 # the last tokens; its timings are queued behind them, so a run that lacks those is repeated.
 llama_completion() {

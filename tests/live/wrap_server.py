@@ -4,6 +4,7 @@ Prints a JSON line for each answer. Every second request has a fixed seed, and t
 random one from the server. EXTRA in the environment is a JSON object to add to every request.
 """
 
+import contextlib
 import json
 import os
 import socket
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 SETTINGS: list[dict[str, object]] = [
@@ -64,22 +66,29 @@ def wait_for(url: str, server: subprocess.Popen[bytes]) -> None:
     sys.exit("the server ended before it answered")
 
 
-def main() -> None:
+@contextlib.contextmanager
+def serving(program: list[str]) -> Iterator[str]:
+    """Runs a server with four slots, and gives its address."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     # With a cache in f16, logits would depend on which requests share a batch.
     exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off"]
-    command = [*sys.argv[1:], *exact, "-t", "1", "-np", "4", "--port", str(port), "--no-webui"]
+    command = [*program, *exact, "-t", "1", "-np", "4", "--port", str(port), "--no-webui"]
     with subprocess.Popen(command, stdout=sys.stderr) as server:
         try:
             wait_for(url, server)
-            with ThreadPoolExecutor(4) as pool:
-                for answer in pool.map(lambda number: ask(url, number), range(32)):
-                    print(json.dumps(answer))
+            yield url
         finally:
             server.terminate()
-    sys.exit(server.returncode)
+    if server.returncode:
+        sys.exit(server.returncode)
+
+
+def main() -> None:
+    with serving(sys.argv[1:]) as url, ThreadPoolExecutor(4) as pool:
+        for answer in pool.map(lambda number: ask(url, number), range(32)):
+            print(json.dumps(answer))
 
 
 if __name__ == "__main__":
