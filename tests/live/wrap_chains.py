@@ -24,7 +24,7 @@ GRAMMARS = [
     {"grammar": 'root ::= ([^a日"] "b")+ # <no token>'},
     {"grammar": r'root ::= ("\"<" [\]<0] | "\\")+'},
     {"grammar": 'root ::= (<[700]> | <[1200]> "a" | "\\"" <[2500]>)+'},
-    {"grammar": 'root ::= ("0" !<[700]>)+'},
+    {"grammar": "root ::= (!<[700]> <[701]>)+"},
     {"grammar": "root ::= [ぁ-ん]+"},
     {"json_schema": {"type": "array", "items": {"type": ["string", "boolean"]}, "minItems": 3}},
     {
@@ -88,6 +88,7 @@ def write_model(path):
     ):
         tiny_gguf.main()
     output = next(t.data for t in gguf.GGUFReader(path, "r+").tensors if t.name == "output.weight")
+    output[3 + 0x80 : 3 + 0x100] /= 2  # a stray byte ends an answer, so those are to be rare
     for _ in range(SIZE // 3):
         output[dice.randrange(SIZE)] = output[dice.randrange(SIZE)]
 
