@@ -93,6 +93,7 @@ void draw_state_write(sampler_p sampler, const struct draw_layout *layout,
 
 bool draw_state_is(sampler_p sampler, const struct draw_layout *layout,
                    const struct draw_state *state) {
+    float ours = (float)state->state.mu, mu = layout->mu ? *float_at(sampler, layout->mu) : ours;
     return holds(word_at(sampler, layout->generator), state->generator) &&
-           (!layout->mu || *float_at(sampler, layout->mu) == (float)state->state.mu);
+           (mu == ours || (isnan(mu) && isnan(ours)));
 }

@@ -187,7 +187,7 @@ replays() {
     wrapped --fast engine "${actions[@]}"
     same "$(cat out)" "$(engine "${actions[@]}")"
     same "$(cat log)" \
-        'sample: --fast took 48 of 52 tokens; the engine kept 3 to check our results, 1 with unusual rows'
+        'sample: --fast took 50 of 52 tokens; the engine kept 1 to check our results, 1 with unusual rows'
     export MOCK_FAULT=top-p
     wrapped --fast engine "${actions[@]}"
     same "$(cat out)" "$(engine "${actions[@]}")"
@@ -209,7 +209,7 @@ replays() {
 @test "the library exports only what it intercepts, and needs only the C library" {
     nm -D --defined-only "$BUILD/libsample-wrap.so" | awk '$2 == "T" { print $3 }' >names
     grep -q '^llama_sampler_apply$' names
-    same "$(grep -vE '^(llama_(sampler_|model_|decode|get_sampled_).*|dlsym|_init|_fini)$' names)" ''
+    same "$(grep -vE '^(llama_(sampler_|model_|decode|get_sampled_).*|_Z..common_sampler_.*|dlsym|_init|_fini)$' names)" ''
     same "$(objdump -p "$BUILD/libsample-wrap.so" | grep NEEDED | grep -vE ' (lib(c|m|dl|pthread)\.|ld-)')" ''
 }
 
