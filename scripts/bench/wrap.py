@@ -1,76 +1,128 @@
-"""sample wrap, by the "sampling time" that llama-completion prints, beside the bare program."""
+"""sample wrap beside the bare llama.cpp: the sampling time that it prints, and tokens a second."""
 
+import contextlib
+import json
 import re
 import shutil
+import socket
 import statistics
 import subprocess
-import sys
-from collections.abc import Sequence
+import time
+import urllib.request
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench import DEPS, SCRIPTS, Bench, figure, output, table
+from chains import IN_WIDE_USE
 
-TOKENS, ROUNDS, WIDE = 512, 3, 262_144
-USUAL, SLOW = "--top-k 40", "--top-k 0"
-OTHERS = ["--top-k 0 --min-p 0", "--top-k 1000", "--top-k 0 --top-p 1", "--mirostat 2"]
+TOKENS, SERVER_TOKENS, ROUNDS, PADDED = 256, 32, 3, 248_320
+BUILDS = {"b9222": DEPS / "conda/bin", "the newest build": DEPS / "llama-release/bin"}
+
+# The least gain. The other chains may take half of the bare usual chain's time.
+GAINS = {"usual": 3.5, "Gemma": 3.5, "Qwen": 12, "roleplay": 5, "gpt-oss": 5, "mirostat": 5}
+SCHEMA_GAIN = 5
+
+STORY = ["--ignore-eos", "-p", "The old cat saw the sea, and"]
+CITY = {"name": {"type": "string"}, "people": {"type": "integer"}, "capital": {"type": "boolean"}}
+ITEM = {"type": "object", "properties": CITY, "required": list(CITY), "additionalProperties": False}
+SCHEMA = json.dumps({"type": "array", "items": ITEM, "minItems": 30})  # it outlasts TOKENS
+CITIES = [*IN_WIDE_USE["Qwen"].split(), "-j", SCHEMA, "-p", "The largest cities, as JSON:\n"]
 
 
-def smollm() -> Path:
-    script = 'ROOT=$1 DEPS=$2 && . "$ROOT/tests/live/rows.bash" && real_gguf'
+def model_from(maker: str) -> Path:
+    script = f'ROOT=$1 DEPS=$2 && . "$ROOT/tests/live/rows.bash" && {maker}'
     return Path(output("bash", "-c", script, "bash", SCRIPTS.parent, DEPS).strip())
 
 
-def made_up(bench: Bench) -> Path:
-    path = bench.scratch / "wide.gguf"
-    output(sys.executable, SCRIPTS / "tiny_gguf.py", "--vocab-size", str(WIDE), path)
-    return path
-
-
-def sampling_us(wrapper: Sequence[str], model: Path, chain: str) -> float:
-    """Microseconds a token. The program may exit before it has logged its timings."""
-    command = [*wrapper, str(DEPS / "conda/bin/llama-completion"), "-m", str(model), "-t", "1"]
-    command += ["-n", str(TOKENS), "-c", "1024", "-s", "1", "--ignore-eos", "-no-cnv"]
-    command += ["-p", "The old cat saw the sea, and", *chain.split()]
+def complete(command: Sequence[Path | str]) -> tuple[float, bytes]:
+    """Microseconds a token, and the text. The program may exit before it has logged its timings."""
+    flags = ["-t", "1", "-n", str(TOKENS), "-c", "512", "-s", "1", "-no-cnv"]
     for _ in range(10):
-        log = subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True)
-        if found := re.search(rb"sampling time = +([\d.]+) ms", log.stderr):
-            return float(found[1]) * 1e3 / TOKENS
+        run = subprocess.run(
+            [*command, *flags], check=True, stdin=subprocess.DEVNULL, capture_output=True
+        )
+        if found := re.search(rb"sampling time = +([\d.]+) ms", run.stderr):
+            return float(found[1]) * 1e3 / TOKENS, run.stdout
     raise RuntimeError("llama-completion prints no sampling time")
 
 
-def medians(
-    bench: Bench, model: Path, runs: Sequence[tuple[str, str]]
-) -> dict[tuple[str, str], float]:
-    folder = bench.scratch / "recorded"
-    wrappers = {
-        "bare": [],
-        "fast": [bench.sample, "wrap", "--fast"],
-        "record": [bench.sample, "wrap", "--record", str(folder), "--top", "256"],
+def sampling_us(wrapper: Sequence[str], command: Sequence[Path | str]) -> tuple[float, float]:
+    """The medians, bare and wrapped."""
+    runs = [complete([*front, *command]) for _ in range(ROUNDS) for front in ([], wrapper)]
+    times, texts = zip(*runs, strict=True)
+    if len(set(texts)) > 1:
+        raise RuntimeError(f"wrap changed the text of {command}")
+    return statistics.median(times[::2]), statistics.median(times[1::2])
+
+
+def sampling(bench: Bench, build: str, padded: Path) -> None:
+    fast = [bench.sample, "wrap", "--fast"]
+    program: list[Path | str] = [BUILDS[build] / "llama-completion", "-m"]
+    cases: dict[str, list[Path | str]] = {
+        **{name: [padded, *flags.split(), *STORY] for name, flags in IN_WIDE_USE.items()},
+        "schema": [padded, *CITIES],
+        "schema, not padded": [model_from("real_gguf"), *CITIES],
     }
-    rounds = [
-        [sampling_us(wrappers[how], model, chain) for how, chain in runs] for _ in range(ROUNDS)
-    ]
+    times = {name: sampling_us(fast, [*program, *case]) for name, case in cases.items()}
+    lines = []
+    for name, (bare, ours) in times.items():
+        label = f"wrap --fast, {name}, {build}"
+        least = SCHEMA_GAIN if name == "schema" else GAINS.get(name)
+        most = 0.5 if name in IN_WIDE_USE and name not in GAINS else None
+        share = bench.at_most(label, ours / times["usual"][0], most)
+        gain = bench.at_least(label, bare / ours, least)
+        lines.append([name, figure(bare), figure(ours), gain, share])
+    folder = bench.scratch / "recorded"
+    record = [bench.sample, "wrap", "--record", str(folder), "--top", "256"]
+    bare, ours = sampling_us(record, [*program, *cases["usual"]])
     shutil.rmtree(folder)
-    return dict(zip(runs, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    share = bench.at_most(f"wrap --record, {build}", ours / bare, 2)
+    lines.append(["usual, --record --top 256", figure(bare), figure(ours), "", share])
+    heading = ["", "bare", "wrapped", "gain", "x bare usual"]
+    table(f"llama-completion's sampling time, {build}; microseconds a token", heading, lines)
+
+
+@contextlib.contextmanager
+def server(command: Sequence[Path | str]) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    flags = ["-t", "1", "-np", "16", "-c", "4096", "--cache-ram", "0", "--port", port]
+    with subprocess.Popen([*command, *flags], stderr=subprocess.DEVNULL) as process:
+        try:
+            url = f"http://127.0.0.1:{port}"
+            output("curl", "-sf", "--retry", "60", "--retry-all-errors", "--retry-delay", "1",
+                   f"{url}/health")  # fmt: skip
+            yield url
+        finally:
+            process.terminate()
+
+
+def tokens_a_second(url: str, slots: int) -> float:
+    prompts = [f"Day {day}:" for day in range(slots)]
+    request = {"prompt": prompts, "n_predict": SERVER_TOKENS, "seed": 1, "cache_prompt": False}
+    body = json.dumps({**request, "ignore_eos": True}).encode()
+    start = time.perf_counter()
+    with urllib.request.urlopen(f"{url}/completion", body) as reply:
+        reply.read()
+    return slots * SERVER_TOKENS / (time.perf_counter() - start)
+
+
+def end_to_end(bench: Bench, build: str, padded: Path) -> None:
+    lines = []
+    for name in ("usual", "Qwen", "long"):
+        command = [BUILDS[build] / "llama-server", "-m", padded, *IN_WIDE_USE[name].split()]
+        cells = []
+        with server(command) as bare, server([bench.sample, "wrap", "--fast", *command]) as fast:
+            for slots in (1, 16):
+                rates = [tokens_a_second(url, slots) for _ in range(ROUNDS) for url in (bare, fast)]
+                cells += [figure(statistics.median(rates[side::2])) for side in (0, 1)]
+        lines.append([name, *cells])
+    heading = ["", "1 slot, bare", "--fast", "16 slots, bare", "--fast"]
+    table(f"llama-server, {build}; tokens a second", heading, lines)
 
 
 def wrap(bench: Bench) -> None:
-    # SmolLM2 takes long for each token, so the other chains run only on the made-up model.
-    for name, model, chains in (
-        ("SmolLM2", smollm(), [USUAL, SLOW]),
-        (f"a made-up model of {WIDE:,} tokens", made_up(bench), [USUAL, SLOW, *OTHERS]),
-    ):
-        runs = [(how, chain) for chain in chains for how in ("bare", "fast")]
-        times = medians(bench, model, [*runs, ("record", USUAL)])
-        usual, recording = times["bare", USUAL], times["record", USUAL]
-        lines = []
-        for chain in chains:
-            bare, fast = times["bare", chain], times["fast", chain]
-            label = f"wrap --fast {chain}, {name}"
-            cells = [figure(bare), figure(fast), bench.at_most(label, fast / bare, 1.05)]
-            target = 1.5 if chain == SLOW else None
-            lines.append([f"--fast, {chain}", *cells, bench.at_most(label, fast / usual, target)])
-        ratio = bench.at_most(f"wrap --record, {name}", recording / usual, 2)
-        lines.append([f"--record --top 256, {USUAL}", figure(usual), figure(recording), "", ratio])
-        heading = ["", "bare", "wrapped", "x bare", f"x bare {USUAL}"]
-        table(f"llama-completion's sampling time on {name}; microseconds a token", heading, lines)
+    padded = model_from(f"padded_gguf {PADDED}")
+    for build in BUILDS:
+        sampling(bench, build, padded)
+    end_to_end(bench, "the newest build", padded)
