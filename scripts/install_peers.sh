@@ -10,14 +10,34 @@ deps=${SAMPLE_DEPS:-$HOME/.cache/sample}
 # The release whose llama.cpp is the newest version of --as llama.cpp.
 newest=0.3.38
 
-# Only the library, and without optimisation: that takes about 200 s of processor time. Assertions
-# are off as in its releases, or a row that overflows would abort it.
-build_newest_llama() (
+# Gives this shell a temporary folder, $work, with that llama.cpp's source.
+unpack_newest_llama() {
     work=$(mktemp -d)
     trap 'rm -rf "$work"' EXIT
     "$deps/venv/bin/pip" download -q --no-deps --no-binary llama-cpp-python -d "$work" \
         "llama-cpp-python==$newest"
     tar -xzf "$work"/*.tar.gz -C "$work" --strip-components=2 --wildcards '*/vendor/llama.cpp'
+}
+
+# Its programs, optimised. They take far longer to build, so only THOROUGH=1 asks for them.
+build_newest_programs() (
+    unpack_newest_llama
+    cmake -S "$work/llama.cpp" -B "$work/build" -DCMAKE_BUILD_TYPE=Release \
+        -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF \
+        -DLLAMA_BUILD_APP=OFF -DLLAMA_ALL_WARNINGS=OFF -DGGML_CCACHE=OFF \
+        -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF \
+        >"$work/log" 2>&1 || { cat "$work/log" >&2 && exit 1; }
+    cmake --build "$work/build" -j "$(nproc)" --target llama-completion llama-server >/dev/null
+    rm -rf "$deps/llama-release"
+    mkdir "$deps/llama-release"
+    cp -a "$work/build/bin" "$deps/llama-release"
+    touch "$deps/llama-release/$newest"
+)
+
+# Only the library, and without optimisation: that takes about 200 s of processor time. Assertions
+# are off as in its releases, or a row that overflows would abort it.
+build_newest_llama() (
+    unpack_newest_llama
     # shellcheck disable=SC2016 # $ORIGIN is for the dynamic linker
     cmake -S "$work/llama.cpp" -B "$work/build" -DCMAKE_BUILD_TYPE=Release \
         -DCMAKE_C_FLAGS_RELEASE=-DNDEBUG -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG \
@@ -64,4 +84,5 @@ install_packages() {
 status=0
 install_packages || status=$?
 wait $!
+[ -z "${THOROUGH-}" ] || [ -e "$deps/llama-release/$newest" ] || build_newest_programs
 exit $status

@@ -122,6 +122,8 @@ def end_to_end(bench: Bench, build: str, padded: Path) -> None:
 
 
 def wrap(bench: Bench) -> None:
+    if not all(folder.exists() for folder in BUILDS.values()):
+        output("env", "THOROUGH=1", SCRIPTS / "install_peers.sh")
     padded = model_from(f"padded_gguf {PADDED}")
     for build in BUILDS:
         sampling(bench, build, padded)

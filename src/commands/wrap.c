@@ -208,7 +208,7 @@ static const struct option_info own_options[] = {
      .text = &asked.record},
     {"top", 0, "N|auto", "keep only each row's N leading tokens, or those that a replay needs",
      .text = &asked.top},
-    {"fast", 0, NULL, "take over the slow cuts, such as top-p at --top-k 0", .on = &asked.fast},
+    {"fast", 0, NULL, "make its sampling faster, with the same text for a seed", .on = &asked.fast},
     {0},
 };
 

@@ -21,7 +21,7 @@ real_gguf() {
         "$DEPS/venv/bin/python" "$ROOT/tests/live/smollm_gguf.py"
 }
 
-# padded_gguf SIZE: the same, with its vocabulary padded to that size.
+# padded_gguf SIZE: the same in Q8_0, with its vocabulary padded to that size.
 padded_gguf() {
     made_once "$DEPS/models/SmolLM2-135M-Instruct-$1.gguf" \
         "$DEPS/venv/bin/python" "$ROOT/tests/live/smollm_gguf.py" "$1"

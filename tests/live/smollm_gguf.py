@@ -1,7 +1,7 @@
 """Convert SmolLM2-135M-Instruct to an f16 GGUF, on stdout.
 
-An argument pads the vocabulary to that size. Each new token mixes two from the rarer half: it has
-their texts in a row, and its logit has the mean and the variance of that half's.
+An argument pads the vocabulary to that size, and gives Q8_0. Each new token mixes two from the rarer
+half: it has their texts in a row, and its logit has the mean and the variance of that half's.
 """
 
 import json
@@ -54,7 +54,9 @@ def add_vocabulary(writer, config):
     writer.add_tokenizer_pre("smollm")
     texts, config["parents"] = padded(sorted(ids, key=ids.get), int(*sys.argv[1:]))
     writer.add_token_list(texts)
-    writer.add_token_types([kind.CONTROL if i in special else kind.NORMAL for i in range(len(texts))])
+    writer.add_token_types(
+        [kind.CONTROL if i in special else kind.NORMAL for i in range(len(texts))]
+    )
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
@@ -76,8 +78,11 @@ def add_weights(writer, config):
             first, second = torch.tensor(config["parents"]).T
             mixed = (weights[first] + weights[second] - 2 * mean) / 2**0.5 + mean
             weights = torch.cat([weights, mixed])
-        weights = weights.float() if weights.dim() == 1 else weights.half()
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights.numpy())
+        kind = gguf.GGMLQuantizationType[
+            "F32" if weights.dim() == 1 else "Q8_0" if config["parents"] else "F16"
+        ]
+        data = gguf.quantize(weights.float().numpy(), kind)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), data, raw_dtype=kind)
 
 
 with tempfile.NamedTemporaryFile() as file:

@@ -7,6 +7,8 @@ setup_file() {
     export PATH="$DEPS/venv/bin:$DEPS/conda/bin:$PATH" TINY=$BATS_FILE_TMPDIR/tiny.gguf
     # The server refuses its own text if that is not UTF-8, and this tokenizer has no bytes.
     python "$ROOT/scripts/tiny_gguf.py" --tokenizer bert "$TINY"
+    export TIES=$BATS_FILE_TMPDIR/ties.gguf
+    python "$BATS_TEST_DIRNAME/wrap_chains.py" "$TIES"
 }
 
 serve() {
@@ -71,6 +73,29 @@ took() {
     contains "$(cat log)" 'draft acceptance'
     same "$(fixed wrapped)" "$(fixed bare)"
     dumps_replay runs wrapped
+}
+
+# same_answers SEED COUNT SERVER...: to random requests, with and without --fast.
+same_answers() {
+    local ask=(python "$BATS_TEST_DIRNAME/wrap_chains.py" "$1" "$2")
+    local server=("${@:3}" -m "$TIES" --cache-ram 0)
+    "${ask[@]}" "${server[@]}" >bare 2>log
+    "${ask[@]}" sample wrap --fast -- "${server[@]}" >fast 2>log
+    diff bare fast
+    same "$(grep -ac 'steps aside' log)" 0
+    (($(took log) > 8 * $2))
+}
+
+@test "llama-server: random chains, biases, ties and grammars give the bare server's answers" {
+    local count=100 servers=(llama-server) server
+    local draft=(-md "$TIES" --spec-type draft-simple --spec-draft-p-min 0 --spec-draft-n-max 3)
+    if [ -n "${THOROUGH-}" ]; then
+        count=2000 servers+=("$DEPS/llama-release/bin/llama-server")
+    fi
+    for server in "${servers[@]}"; do
+        same_answers 1 $count "$server"
+        same_answers 2 $((count / 4)) "$server" "${draft[@]}"
+    done
 }
 
 @test "llama-completion and llama-cli: the dump gives the text" {
