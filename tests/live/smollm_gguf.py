@@ -1,7 +1,7 @@
 """Convert SmolLM2-135M-Instruct to an f16 GGUF, on stdout.
 
-An argument pads the vocabulary to that size, and gives Q8_0. Each new token mixes two from the rarer
-half: it has their texts in a row, and its logit has the mean and the variance of that half's.
+An argument pads the vocabulary to that size, and gives Q8_0. Each new token mixes two from the
+rarer half: it has their texts in a row, and its logit has the mean and the variance of that half's.
 """
 
 import json

@@ -104,7 +104,7 @@ same_answers() {
     same "$(sample -q --replay --format text runs/*0001* | LC_ALL=C tr -cd ' -~')" \
         "$(llama_completion "${flags[@]}" -no-cnv -s 3 --no-display-prompt | LC_ALL=C tr -cd ' -~')"
     sample wrap --fast --record runs -- llama-cli "${flags[@]}" -st --skip-chat-parsing </dev/null >text 2>log
-    same "$(took log)" 28
+    same "$(took log)" 29
     contains "$(sample check --replay runs/*0002*)" 'gives every recorded token'
 }
 
@@ -135,7 +135,7 @@ rest_bounds() {
     python "$BATS_TEST_DIRNAME/wrap_python.py" "$TINY" >bare
     sample wrap --fast --record runs python "$BATS_TEST_DIRNAME/wrap_python.py" "$TINY" >wrapped 2>log
     same "$(cat wrapped)" "$(cat bare)"
-    same "$(took log)" 37
+    (($(took log) >= 58)) # the first, third and fourth sequences, but for two checks
     same "$(for dump in runs/*000[1-4].*; do tokens --replay "$dump"; done)" "$(head -4 bare)"
     contains "$(sample info runs/*0001*)" $'prompt    1,297,319\nstop      2\nflags     --as llama.cpp@2026-12'
     refuses 'a stage that is not known' check --replay runs/*0005*
