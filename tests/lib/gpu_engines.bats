@@ -1,9 +1,9 @@
 #!/usr/bin/env bats
-# --as vllm@0.35, sglang and mlx-lm: engines that run on a GPU.
+# --as vllm, sglang and mlx-lm: engines that run on a GPU.
 load ../common
 load ../engines/trials
 
-ENGINES=(vllm@0.35 sglang mlx-lm)
+ENGINES=(vllm@0.35 vllm@0.36 sglang mlx-lm)
 
 # replay ENGINE COUNT [DIFFERING]: all tokens but so many are those that the engine gave. These are
 # called near a tie, and few others are.
@@ -24,6 +24,7 @@ even_rows() {
 
 @test "the tokens of vLLM's kernels" {
     replay vllm@0.35 100 24
+    replay vllm@0.36 100
 }
 
 @test "SGLang's tokens, with either sort" {
