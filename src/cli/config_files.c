@@ -47,6 +47,23 @@ static void add_warning(void *context, const char *text) {
     words_append(((struct reading *)context)->warnings, "%s", text);
 }
 
+/* The version of the engine that the last such file states; or else its bare name. */
+static const char *stated_version(struct reading *reading, const struct config_file *files,
+                                  size_t count, const char *engine) {
+    while (count && engine_facts_named(files[count - 1].version) != engine_facts_named(engine))
+        count--;
+    if (!count)
+        return engine;
+    const struct config_file *file = &files[count - 1];
+    const struct engine *nearest;
+    struct error doubt;
+    if (!engine_covering(file->version, &nearest, &doubt) && nearest != engine_newest(nearest)) {
+        error_prefix(&doubt, "%s", file->name);
+        add_warning(reading, doubt.text);
+    }
+    return nearest->name;
+}
+
 /* The engine is that of the command line, or the files' own, or that of the earlier flags, whose
  * version stands if the files agree with it. A sweep's list of engines names no single one, so
  * the files are then read as their own engine reads them. */
@@ -60,8 +77,11 @@ static const struct engine_facts *choose_engine(struct reading *reading,
                                            ? engine_facts_named(settings->engine->name)
                                            : NULL;
     const struct engine_facts *own = config_reader(files, count, asked ? known : NULL);
-    if (!asked && own && own != known && settings_apply(settings, "as", own->name, &unreported))
-        flags_append(&reading->flags, "as", own->name);
+    if (!asked && own && own != known) {
+        name = stated_version(reading, files, count, own->name);
+        if (settings_apply(settings, "as", name, &unreported))
+            flags_append(&reading->flags, "as", name);
+    }
     return own ? own : known;
 }
 

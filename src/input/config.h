@@ -21,9 +21,11 @@ struct config_part {
 struct config_file {
     const char *name;
     struct config_part parts[PART_COUNT];
-    char members[8192]; /* the names of all keys of a request, with spaces between */
-    bool was_sent;      /* the request is in a curl command */
-    bool skips_model;   /* the command has its engine's `skips_model` */
+    char members[8192];      /* the names of all keys of a request, with spaces between */
+    char version[NAME_SIZE]; /* ENGINE@RELEASE, if it states that; or "" */
+    char stray[NAME_SIZE];   /* the key of a flag that is in no engine's command; or "" */
+    bool was_sent;           /* the request is in a curl command */
+    bool skips_model;        /* the command has its engine's `skips_model` */
 };
 
 bool config_file_read(struct config_file *file, struct source *source, struct error *error);

@@ -282,7 +282,12 @@ static bool read_curl_argument(struct shell *shell) {
 /* Before the program's name come a prompt, variables and wrappers such as `docker run`. */
 static bool find_program(struct shell *shell) {
     const char *word = shell->word, *name = strrchr(word, '/') ? strrchr(word, '/') : word;
-    char pair[2 * NAME_SIZE];
+    char pair[2 * NAME_SIZE], key[NAME_SIZE];
+    const char *flag = strstr(word, "--");
+    key_of_flag(flag ? flag : "", key);
+    key[strcspn(key, ",]")] = 0;
+    if (key_is_known(key))
+        snprintf(shell->file->stray, sizeof shell->file->stray, "%s", key);
     if (name_in("curl /curl curl.exe", name)) {
         shell->program = PROGRAM_CURL;
         return true;
@@ -299,13 +304,15 @@ static bool find_program(struct shell *shell) {
     return true;
 }
 
-/* Flags that follow no program are llama.cpp's. */
+/* Flags that follow no program, or Docker Compose's `command:`, are the last engine's, or else
+ * llama.cpp's. */
 static bool read_word(struct shell *shell) {
     const struct config_part *command = &shell->file->parts[PART_COMMAND];
-    const char *word = shell->word, *variable = word + (starts(word, "--env=") ? 6 : 0);
-    if (starts(variable, "LLAMA_ARG_"))
+    const char *word = shell->word, *variable = strstr(word, "LLAMA_ARG_");
+    if (variable && (variable == word || name_in("--env=* Environment=*", word)))
         return read_variable(shell, variable);
-    if (is_flag(word) && !*shell->before && !shell->program) {
+    if (is_flag(word) && (!*shell->before || name_in("command:", shell->before)) &&
+        !shell->program) {
         shell->program = shell->last;
         if (!shell->last && !start_engine(shell, command->keys ? command->place : IN_COMMAND,
                                           command->keys ? command->engine->name : "llama.cpp"))

@@ -370,6 +370,11 @@ static bool apply_last_rules(struct config_keys *keys, bool runs_llama_cpp) {
         drop(keys, "dry_base");
     if (target->for_header && key_number(config_find(keys, "top_k")) == 40)
         drop(keys, "top_k");
+    /* Builds that take -1 look back over their whole context. Later ones need a number. */
+    if (runs_llama_cpp && keys->defaults.value[PARAM_DRY_LAST_N] > 0 &&
+        key_number(config_find(keys, "dry_penalty_last_n")) == -1 &&
+        !put_number(keys, "llama.cpp", "dry_penalty_last_n", HISTORY_LIMIT))
+        return false;
     const cJSON *window = config_find(keys, "repeat_last_n");
     if (!runs_llama_cpp || keys->places & (IN_COMMAND | IN_LOG) || key_number(window) != -1 ||
         name_in(target->overridden, "repeat-last-n"))
@@ -443,6 +448,11 @@ bool config_keys_merge(struct config_keys *keys, const struct config_file *files
         !put_defaults_of(keys, reader))
         return false;
     for (const struct config_file *file = files; file < files + count; file++) {
+        if (*file->stray)
+            config_warn(
+                keys, NULL,
+                "%s: the flag for %s is in no engine's command, so the flags there are left out",
+                file->name, file->stray);
         for (int index = 0; index < PART_COUNT; index++) {
             if (!file->parts[index].keys)
                 continue;

@@ -2,6 +2,7 @@
 #include "input/config.h"
 
 #include <ctype.h>
+#include <regex.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -393,6 +394,8 @@ static bool read_vllm_log(struct config_part *part, char *text, struct error *er
                 return fail(error, "its list of sampling parameters is cut off");
             *end = 0;
             key += strspn(key, BLANKS "\n'");
+            if (*key == '*')
+                return fail(error, "%.40s may hold settings; write its value in its place", key);
             char *value = key + strcspn(key, BLANKS "=:'"), *key_end = value;
             value += strspn(value, BLANKS "=:'");
             value[strcspn(value, "\n")] = *key_end = 0;
@@ -406,7 +409,11 @@ static bool read_vllm_log(struct config_part *part, char *text, struct error *er
 
 /* llama.cpp's presets: an ini file of flags, in which [*] is for every model. */
 
+/* A file of systemd or supervisord looks alike, but has a command with flags. */
 static bool is_ini(const char *text) {
+    for (const char *line = text; *line; line += strcspn(line, "\n"), line += *line != 0)
+        if (memmem(line, strcspn(line, ";#\n"), " --", 3))
+            return false;
     while (*(text = skip_comments(text)) == ';' || !strncmp(text, "version", 7))
         text += strcspn(text, "\n");
     const char *end = text + strcspn(text, "]\n");
@@ -451,6 +458,9 @@ static bool read_ini(struct config_file *file, char *text, struct error *error) 
 
 /* An answer with probabilities can be this long. */
 enum { LARGEST_FILE_MIB = 64 };
+
+/* A version is looked for this far. */
+enum { HEAD_BYTES = 1 << 16 };
 
 static bool begins(struct bytes text, size_t at, const char *prefix) {
     return text.count - at >= strlen(prefix) && memcmp(text.at + at, prefix, strlen(prefix)) == 0;
@@ -532,12 +542,8 @@ static bool read_text(struct config_file *file, char *text, struct error *error)
                                 "settings; see sample-config(5)");
 }
 
-bool config_file_read(struct config_file *file, struct source *source, struct error *error) {
-    struct bytes all;
-    if (!source_peek_all(source, LARGEST_FILE_MIB, true, &all, error))
-        return false;
-    source_take(source, all.count - past_mark(all).count);
-    all = past_mark(all);
+static bool read_content(struct config_file *file, struct source *source, struct bytes all,
+                         struct error *error) {
     size_t start = content_start(all);
     if (is_json(all, start)) {
         source_take(source, start);
@@ -549,5 +555,36 @@ bool config_file_read(struct config_file *file, struct source *source, struct er
     char *text = plain_text(all);
     bool ok = text ? read_text(file, text, error) : fail_memory(error);
     free(text);
+    return ok;
+}
+
+static bool find_version(struct config_file *file, const char *text, struct error *error) {
+    const struct engine_facts *engine = config_reader(file, 1, NULL);
+    regex_t pattern;
+    regmatch_t groups[8];
+    if (!engine || !engine->states_version)
+        return true;
+    if (regcomp(&pattern, engine->states_version, REG_EXTENDED) != 0)
+        return fail_memory(error);
+    bool found = regexec(&pattern, text, COUNT_OF(groups), groups, 0) == 0;
+    for (const regmatch_t *group = groups; found && group < groups + COUNT_OF(groups); group++)
+        if (group->rm_so >= 0)
+            snprintf(file->version, sizeof file->version, "%s@%.*s", engine->name,
+                     (int)(group->rm_eo - group->rm_so), text + group->rm_so);
+    regfree(&pattern);
+    return true;
+}
+
+bool config_file_read(struct config_file *file, struct source *source, struct error *error) {
+    struct bytes all;
+    if (!source_peek_all(source, LARGEST_FILE_MIB, true, &all, error))
+        return false;
+    source_take(source, all.count - past_mark(all).count);
+    all = past_mark(all);
+    char *head =
+        plain_text((struct bytes){all.at, all.count < HEAD_BYTES ? all.count : HEAD_BYTES});
+    bool ok = head ? read_content(file, source, all, error) && find_version(file, head, error)
+                   : fail_memory(error);
+    free(head);
     return ok;
 }

@@ -9,6 +9,11 @@
 #define IN_OPENAI (IN_CHAT | IN_COMPLETIONS | IN_RESPONSES)
 #define IN_COMMANDS (IN_SERVER_COMMAND | IN_COMMAND)
 
+/* A llama.cpp that was built without its git history calls itself build 0 or 1. */
+#define BUILD "([0-9]{4,6})"
+#define COMMIT "[0-9a-f]{7}"
+#define RELEASE "([0-9]+\\.[0-9]+\\.[0-9]+)"
+
 #define TRUNCATIONS " temperature top_k top_p min_p "
 #define PENALTIES " presence_penalty frequency_penalty "
 #define OPENAI_GRAMMARS " response_format text.format tool_choice "
@@ -34,6 +39,7 @@ const struct engine_facts engine_facts[] = {
         .title = "ollama",
         .servers = "ollama+serve",
         .urls = "*:11434/* */api/generate */api/chat",
+        .states_version = "ollama( version is |:)" RELEASE,
         .native_signs = "options keep_alive raw",
         .reads = {{IN_NATIVE, OLLAMA_KEYS, .prefix = "options."},
                   {IN_NATIVE, "format"},
@@ -55,6 +61,8 @@ const struct engine_facts engine_facts[] = {
         .programs = "*+*llama-completion* *+*llama-cli* *+*llama.cpp:* *+/main *+/main.exe "
                     "llama+cli llama+client llama+completion llama+complete llama.exe+cli",
         .urls = "*/completion */infill",
+        .states_version = "(build|version)[ :=]+" BUILD " \\(" COMMIT "|b" BUILD "-" COMMIT
+                          "|llama(-|\\.cpp:[a-z0-9-]*)b" BUILD,
         .request_signs = "samplers n_predict n_probs n_keep n_cmpl min_keep cache_prompt id_slot "
                          "return_tokens post_sampling_probs",
         .reads = {{IN_NATIVE | IN_OPENAI, LLAMA_KEYS OPENAI_GRAMMARS
@@ -81,6 +89,7 @@ const struct engine_facts engine_facts[] = {
         .name = "vllm",
         .title = "vLLM",
         .servers = "vllm+serve *+vllm.entrypoints.* *+/vllm-openai*",
+        .states_version = "(LLM engine \\(v|API server version |vllm-openai:v)" RELEASE,
         .reads = {{IN_OPENAI, VLLM_KEYS OPENAI_GRAMMARS},
                   {IN_MESSAGES, "temperature top_p top_k tool_choice"},
                   {IN_NATIVE, VLLM_KEYS, .prefix = "sampling_params."},

@@ -48,6 +48,8 @@ struct engine_facts {
     /* How its files are recognised. A program is "WORD BEFORE+NAME", and a NAME that came with a
      * folder starts with a slash. */
     const char *servers, *programs, *urls;
+    const char
+        *states_version; /* a regular expression; the last group that matches is the version */
     const char *request_signs; /* keys of a request that only it has */
     const char *native_signs;  /* more such keys, which also tell its own endpoint from /v1 */
 

@@ -113,6 +113,9 @@ llama_log() {
     contains "$(chain "llama-server $file")" '--repeat-last-n 131072'
     contains "$(chain "llama-completion $file" --as llama.cpp@b9222)" '--repeat-last-n -1'
     contains "$(chain "llama-cli $file" --as llama.cpp@b9222)" '--repeat-last-n -1'
+    rejects 'or another version' "llama-cli $file"
+    contains "$(chain 'llama-server --dry-multiplier 1 --dry-penalty-last-n -1 --dry-sequence-breaker none')" \
+        '--dry-penalty-last-n 131072'
 }
 
 @test "an answer gives the stages that were on, whole or as a stream" {
@@ -156,6 +159,7 @@ PARAMETER repeat_penalty 1.1'
     same "$(chain "$file")" '--as ollama'
     file+=$'  Parameters\n    stop     "<|end|>"\n    top_k    20    \n\n  System\n    top_p 0.1'
     same "$(chain "$file")" '--as ollama --top-k 20'
+    rejects 'give --repeat-last-n' 'PARAMETER repeat_last_n -1' --as ollama@2026-06
     rejects "no parameter 'temprature'" 'PARAMETER temprature 1'
     rejects "'0,7' is not a number" 'PARAMETER temperature 0,7'
     rejects 'quote is not closed' $'SYSTEM """a\nPARAMETER top_k 1'
@@ -309,6 +313,38 @@ PARAMETER repeat_penalty 1.1'
     same "$(chain "$file" --config router)" '--as llama.cpp --top-k 4 --min-p 0 --temp 0.5'
     refuses 'give it first' --config router rows
     rejects 'several models' "$file"$'[c]\nm = c.gguf'
+}
+
+@test "a file that states its build or release gets that version" {
+    version() { chain "$@" >/dev/null && grep -om 1 '@[^ ]*' log; }
+    local line
+    for line in 'build: 9800 (9a532ae4) with cc' 'main: build = 9800 (9a532ae)' 'build_info: b9800-9a532ae'; do
+        same "$(version "$line"$'\n'"$(llama_log top-k)")" @2026-07
+    done
+    same "$(version "$(answer | jq '.build_info = "b9222-9a532ae"')")" @2026-05
+    same "$(version 'docker run ghcr.io/ggml-org/llama.cpp:server-cuda12-b10488 --top-k 2')" @2026-10
+    same "$(version 'llama-b9222/llama-server --top-k 2')" @2026-05
+    same "$(version 'llama-b9222/llama-server --top-k 2' --as llama.cpp)" @2026-12
+    same "$(version 'docker run vllm/vllm-openai:v0.35.0 --model m')" @0.35
+    same "$(version $'Initializing a V1 LLM engine (v0.35.0) with\nSamplingParams(top_k=2)')" @0.35
+    same "$(version $'ollama version is 0.31.1\ncurl h/api/chat -d \'{"messages": []}\'')" @2026-06
+    for line in 'version: 1 (3c585b3)' 'version: 99999 (3c585b3)' 'ollama version is 0.31.1'; do
+        same "$(version "$line"$'\nllama-server --top-k 2') $(grep -c warning log || true)" '@2026-12 0'
+    done
+    same "$(version 'llama-b5000/llama-server --top-k 2')" @2026-05
+    contains "$(cat log)" "warning: file: 'llama.cpp@5000' is older than b9222"
+}
+
+@test "a service's file is read, and a flag outside any engine's command is named" {
+    local expected='--as llama.cpp --top-k 3 --temp 0.5'
+    same "$(chain $'[Service]\nEnvironment=LLAMA_ARG_TOP_K=3\nExecStart=/bin/llama-server \\\n  --temp 0.5')" "$expected"
+    same "$(chain $'environment:\n  - LLAMA_ARG_TOP_K=3\ncommand: -m a --temp 0.5')" "$expected"
+    same "$(chain $'[a]\n; or --temp 2\ntop-k = 3\ntemp = 0.5')" "$expected"
+    for line in 'command: ["--temp", "2"]' './start.sh --temp=2' '  - --temp'; do
+        same "$(chain "$line"$'\ncurl h/completion -d \'{"top_k": 3, "temperature": 0.5}\'')" "$expected"
+        contains "$(cat log)" "the flag for temp is in no engine's command"
+    done
+    rejects 'may hold settings' 'SamplingParams(top_k=2, **more)'
 }
 
 @test "what could hide a setting, or mix those of two models, is refused" {
