@@ -11,9 +11,12 @@
 typedef __m512 floats;
 typedef __m512d doubles;
 
+typedef float unaligned_floats __attribute__((vector_size(sizeof(floats)), aligned(1), may_alias));
+
+/* Volatile for the same reason as in avx2.c. */
 static inline floats load(const void *values, enum dtype dtype) {
     if (dtype == DTYPE_F32)
-        return _mm512_loadu_ps(values);
+        return *(const volatile unaligned_floats *)values;
     __m256i halves = _mm256_loadu_si256(values);
     if (dtype == DTYPE_F16)
         return _mm512_cvtph_ps(halves);

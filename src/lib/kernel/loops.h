@@ -154,6 +154,8 @@ INLINE bool scan_as(const void *values, enum dtype dtype, size_t count, float *m
         const void *first = value_at(values, dtype, block * BLOCK);
         floats vectors[LANES], nan_sums[NAN_SUMS] = {splat_floats(0), splat_floats(0),
                                                      splat_floats(0), splat_floats(0)};
+        /* A long row has pushed the last row's maxima out of the cache. */
+        __builtin_prefetch(maxima + block + BLOCK, 1);
         UNROLL for (int i = 0; i < LANES; i++) {
             vectors[i] = lane_maxima(value_at(first, dtype, i * BLOCK), dtype, nan_sums, i);
         }
@@ -312,9 +314,8 @@ INLINE void cursor_init(struct block_cursor *cursor, const struct blocks *blocks
 }
 
 /* False if the selected tokens of the block are just those from its least_logit up. */
-INLINE bool needs_bits(const struct block_cursor *cursor, const struct selection *selection,
-                       uint32_t block) {
-    return selection->span.after || block == cursor->last.block ||
+INLINE bool needs_bits(const struct block_cursor *cursor, uint32_t block) {
+    return cursor->blocks.maxima[block] >= cursor->after.logit || block == cursor->last.block ||
            cursor->blocks.flags[block] & BLOCK_MASKED;
 }
 
@@ -418,7 +419,7 @@ static uint32_t count(const struct selection *selection) {
     counts lanes = {0};
     for (uint32_t n = 0; n < selection->count; n++) {
         uint32_t block = selection->list[n];
-        if (needs_bits(&cursor, selection, block))
+        if (needs_bits(&cursor, block))
             total += __builtin_popcountll(cursor_seek(&cursor, block));
         else
             lanes += block_counts(block_logits(&cursor.blocks, block, cursor.buffer),

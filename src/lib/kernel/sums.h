@@ -234,7 +234,7 @@ INLINE struct mass approximate_sums(const struct selection *selection, struct sc
         approximation.weight = approximation.moment = splat_floats(0);
         for (uint32_t n = first; n < first + LANES && n < selection->count; n++) {
             uint32_t block = selection->list[n];
-            if (needs_bits(&cursor, selection, block)) {
+            if (needs_bits(&cursor, block)) {
                 uint64_t bits = cursor_seek(&cursor, block);
                 approximate_block(&approximation, method, cursor.logits, TAKE_BITS, 0, bits);
                 continue;
