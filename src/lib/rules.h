@@ -334,6 +334,10 @@ void fast_keep_at_least(const struct pass *pass, rank_t end);
  * length and total weight, or change its temperature. */
 int32_t nucleus_draw(const struct pass *pass, size_t step);
 
+/* The same where top-k is to run first, but has not. NO_TOKEN if its boundary may matter, and the
+ * ranking is then as it was. */
+int32_t nucleus_draw_within(const struct pass *pass, size_t step, uint32_t k);
+
 /* A ranking that stands in for a sorted list, so that a row which falls back need not be sorted.
  * The reference's rules get the same values from it as from the plain list, to the last bit. */
 

@@ -64,7 +64,8 @@ void fast_keep_at_least(const struct pass *pass, rank_t end) {
     ranking_keep_to(pass->ranking, end);
 }
 
-/* The earliest step from `first` on that can wait until after the draw, or the number of steps. */
+/* The earliest step from `first` on that can wait until after the draw, or the number of steps.
+ * Top-k can also wait together with a top-p that follows it. */
 static size_t deferrable_step(const struct pass *pass, size_t first) {
     size_t found = pass->sampler->step_count;
     for (size_t i = found; i-- > first;) {
@@ -73,7 +74,9 @@ static size_t deferrable_step(const struct pass *pass, size_t first) {
         if (!stage->ignores_truncation || !stage->ignores_truncation(pass))
             break;
     }
-    return found;
+    const enum stage *steps = pass->sampler->steps;
+    return found - (first < found && found < pass->sampler->step_count &&
+                    steps[found] == STAGE_TOP_P && steps[found - 1] == STAGE_TOP_K);
 }
 
 static double rescored_p(const struct pass *pass, const struct stage_info *stage, int32_t token) {

@@ -393,8 +393,8 @@ static bool nucleus_holds(struct nucleus *nucleus, struct ranking *ranking,
     return place != OUTSIDE;
 }
 
-/* If the winner is outside, so is everything after it: draw again among those before it. */
-int32_t nucleus_draw(const struct pass *pass, size_t step) {
+/* Notes the ranking as top-p finds it, and runs the steps after top-p. */
+static struct nucleus defer_nucleus(const struct pass *pass, size_t step) {
     struct ranking *ranking = pass->ranking;
     struct nucleus nucleus = {.mass = pass->value[PARAM_TOP_P],
                               .eps = pass->value[PARAM_EPS],
@@ -403,6 +403,29 @@ int32_t nucleus_draw(const struct pass *pass, size_t step) {
                               .scale = ranking_scale(ranking)};
     start_weighing(&nucleus, ranking, ranking_may_estimate(ranking, ranking->temperature));
     fast_steps(pass, step + 1, pass->sampler->step_count);
+    return nucleus;
+}
+
+/* If the later steps leave at most k candidates, top-k keeps them all, so top-p's total is at least
+ * their weight. A winner that is inside on that total is surely inside. */
+int32_t nucleus_draw_within(const struct pass *pass, size_t step, uint32_t k) {
+    struct ranking *ranking = pass->ranking, before = *ranking;
+    struct nucleus nucleus = defer_nucleus(pass, step);
+    if (ranking->last < nucleus.last && nucleus.eps <= 0 && !ranking_holds_more(ranking, k)) {
+        nucleus.last = ranking->last;
+        struct candidate winner = gumbel_argmax(ranking, pass->draw);
+        if (winner.token == ranking->top.token ||
+            nucleus_place(&nucleus, ranking, winner) == INSIDE)
+            return winner.token;
+    }
+    *ranking = before;
+    return NO_TOKEN;
+}
+
+/* If the winner is outside, so is everything after it: draw again among those before it. */
+int32_t nucleus_draw(const struct pass *pass, size_t step) {
+    struct ranking *ranking = pass->ranking;
+    struct nucleus nucleus = defer_nucleus(pass, step);
     uint32_t min_keep = pass_min_keep(pass);
     for (;;) {
         struct candidate winner = gumbel_argmax(ranking, pass->draw);

@@ -18,6 +18,13 @@ static void top_k_fast(const struct pass *pass) {
 /* If the winner is outside, so is everything after it: draw again among those before it. */
 static int32_t top_k_deferred_draw(const struct pass *pass, size_t step) {
     struct ranking *ranking = pass->ranking;
+    if (step + 1 < pass->sampler->step_count && pass->sampler->steps[step + 1] == STAGE_TOP_P) {
+        int32_t token = nucleus_draw_within(pass, step + 1, top_k_count(pass));
+        if (token != NO_TOKEN)
+            return token;
+        top_k_fast(pass);
+        return nucleus_draw(pass, step + 1);
+    }
     fast_steps(pass, step + 1, pass->sampler->step_count);
     ranking_keep_to(ranking, ranking_reach_of_blocks(ranking, top_k_count(pass)));
     for (;;) {
