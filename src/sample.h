@@ -14,7 +14,7 @@ extern "C" {
 #endif
 
 /* Goes up by one with each release that adds to this header. Nothing is ever taken away. */
-#define SAMPLE_API_VERSION 1
+#define SAMPLE_API_VERSION 2
 
 /* A program that compiles the sources into itself may define this as empty, to hide the names. */
 #ifndef SAMPLE_API
@@ -61,10 +61,13 @@ typedef struct sample_row {
     /* Optional: the token that will be accepted, if something else has chosen it. Mirostat and
      * adaptive-p then learn from that token, not from the one drawn. */
     const int32_t *chosen;
+
+    /* Optional: the bytes from one logit to the next, as in an array of llama.cpp's candidates. */
+    size_t stride;
 } sample_row;
 
 #define SAMPLE_ROW_INIT                                                                            \
-    { sizeof(sample_row), NULL, 0, SAMPLE_F32, NULL, 0, NULL }
+    { sizeof(sample_row), NULL, 0, SAMPLE_F32, NULL, 0, NULL, 0 }
 
 /* More about a draw. Asking for it makes the draw slower. Start it with SAMPLE_DETAIL_INIT. */
 typedef struct sample_detail {
@@ -94,6 +97,11 @@ SAMPLE_API sample_status sample_config_set_text(sample_config *config, int32_t t
                                                 const char *bytes, size_t length,
                                                 sample_error *error);
 
+/* Gives a config the texts of another, without a copy. Texts cannot change while they are shared.
+ * The configs may be freed in any order. */
+SAMPLE_API sample_status sample_config_share_texts(sample_config *config, const sample_config *from,
+                                                   sample_error *error);
+
 /* Workspaces. One serves every sampler with this config's vocabulary size, and may outlive it. */
 
 SAMPLE_API sample_status sample_workspace_new(sample_workspace **workspace,
@@ -120,6 +128,12 @@ SAMPLE_API sample_status sample_draw(sample_sampler *sampler, sample_workspace *
                                      const sample_row *row, int32_t *token, sample_detail *detail,
                                      sample_error *error);
 
+/* sample_draw of each row by its own sampler. A row that fails gets the token -1, and the others
+ * are still drawn. The status and the error are those of the first failure. */
+SAMPLE_API sample_status sample_draw_batch(sample_sampler *const *samplers,
+                                           sample_workspace *workspace, const sample_row *rows,
+                                           size_t count, int32_t *tokens, sample_error *error);
+
 /* Adds a token to the sequence, drawn or not, and moves on to the next position. Mirostat,
  * adaptive-p and an engine's generator move on only if the last draw at this position succeeded. */
 SAMPLE_API sample_status sample_accept(sample_sampler *sampler, int32_t token, sample_error *error);
@@ -133,6 +147,13 @@ SAMPLE_API sample_status sample_seek(sample_sampler *sampler, uint64_t position,
 SAMPLE_API sample_status sample_top(const sample_sampler *sampler, sample_workspace *workspace,
                                     const sample_row *row, size_t capacity, int32_t *tokens,
                                     double *probabilities, size_t *count, sample_error *error);
+
+/* Log-probabilities in the raw row, before its mask and any stage. Both arrays have `given` + `top`
+ * items. The caller sets the first `given` tokens, and the row's likeliest are written after them.
+ */
+SAMPLE_API sample_status sample_logprobs(sample_workspace *workspace, const sample_row *row,
+                                         size_t given, size_t top, int32_t *tokens,
+                                         double *logprobs, sample_error *error);
 
 #ifdef __cplusplus
 }

@@ -37,6 +37,7 @@ void workspace_free(struct sample_workspace *workspace) {
     ranking_free(workspace->spare);
     free(workspace->sorted);
     free(workspace->engine_scratch);
+    free(workspace->packed);
     free(workspace);
 }
 

@@ -460,6 +460,7 @@ struct sample_workspace {
     struct sorted *sorted;
     struct ranking *spare; /* for a draw that must leave `ranking` alone */
     void *engine_scratch;
+    void *packed; /* the logits of a row that came with a stride */
 };
 
 /* `kernel` is a name from --kernel, or NULL for the fastest. */

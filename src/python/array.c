@@ -2,7 +2,7 @@
 
 /* A tensor has no buffer, and its __dlpack__ and numpy() are slow or refuse bfloat16 and
  * requires_grad. So we read these attributes, by names that are made once. */
-enum attribute { DATA_PTR, DTYPE, IS_CONTIGUOUS, IS_CPU, SHAPE, ATTRIBUTE_COUNT };
+enum attribute { DATA_PTR, DTYPE, IS_CPU, SHAPE, STRIDE, ATTRIBUTE_COUNT };
 static PyObject *attributes[ATTRIBUTE_COUNT];
 
 static const struct {
@@ -20,7 +20,7 @@ enum { TYPE_COUNT = sizeof types / sizeof *types };
 static PyObject *torch_types[TYPE_COUNT];
 
 bool array_init(void) {
-    static const char *const names[] = {"data_ptr", "dtype", "is_contiguous", "is_cpu", "shape"};
+    static const char *const names[] = {"data_ptr", "dtype", "is_cpu", "shape", "stride"};
     for (int i = 0; i < ATTRIBUTE_COUNT; i++)
         if (!(attributes[i] = PyUnicode_InternFromString(names[i])))
             return false;
@@ -32,19 +32,15 @@ static bool refuse(PyObject *exception, const char *name, const char *problem) {
     return false;
 }
 
-static bool has_one_row(Py_ssize_t dimensions, Py_ssize_t first, const char *name) {
-    return dimensions == 1 || (dimensions == 2 && first == 1) ||
-           refuse(PyExc_ValueError, name,
-                  "must have the shape [N] or [1, N]; pick one row, as in logits[0, -1]");
-}
-
-/* Takes the result of a call, which may have failed. */
-static bool is_true(PyObject *answer, const char *name, const char *problem) {
-    bool yes = answer == Py_True;
-    if (answer && !yes)
-        refuse(PyExc_ValueError, name, problem);
-    Py_XDECREF(answer);
-    return yes;
+static bool has_rows(Py_ssize_t dimensions, Py_ssize_t first, Py_ssize_t rows, const char *name) {
+    if (dimensions == 2 ? first == rows : dimensions == 1 && rows == 1)
+        return true;
+    if (rows == 1)
+        return refuse(PyExc_ValueError, name,
+                      "must have the shape [N] or [1, N]; pick one row, as in logits[0, -1]");
+    PyErr_Format(PyExc_ValueError, "the %ss of %zd samplers must have the shape [%zd, N]", name,
+                 rows, rows);
+    return false;
 }
 
 static int torch_element(PyObject *dtype) {
@@ -63,32 +59,42 @@ static int torch_element(PyObject *dtype) {
     return element;
 }
 
-static bool read_shape(struct array *array, PyObject *tensor, const char *name) {
-    PyObject *shape = PyObject_GetAttr(tensor, attributes[SHAPE]);
-    Py_ssize_t dimensions = shape ? PyTuple_Size(shape) : -1, first = 0;
-    if (dimensions > 0) {
-        first = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, 0));
-        array->count = PyLong_AsSize_t(PyTuple_GET_ITEM(shape, dimensions - 1));
+/* Takes a tensor's shape or strides from a call, which may have failed. Returns their number. */
+static Py_ssize_t take_ends(PyObject *tuple, Py_ssize_t *first, Py_ssize_t *last) {
+    Py_ssize_t count = tuple ? PyTuple_Size(tuple) : -1;
+    if (count > 0) {
+        *first = PyLong_AsSsize_t(PyTuple_GET_ITEM(tuple, 0));
+        *last = PyLong_AsSsize_t(PyTuple_GET_ITEM(tuple, count - 1));
     }
-    Py_XDECREF(shape);
-    return !PyErr_Occurred() && has_one_row(dimensions, first, name);
+    Py_XDECREF(tuple);
+    return count;
 }
 
-static bool open_tensor(struct array *array, PyObject *tensor, const char *name) {
+static bool open_tensor(struct array *array, PyObject *tensor, Py_ssize_t rows, const char *name) {
     if (!PyObject_HasAttr((PyObject *)Py_TYPE(tensor), attributes[DATA_PTR])) {
         PyErr_Format(PyExc_TypeError, "the %s must be an array of numpy, torch or MLX, not %s",
                      name, Py_TYPE(tensor)->tp_name);
         return false;
     }
-    if (!is_true(PyObject_GetAttr(tensor, attributes[IS_CPU]), name,
-                 "is not on the CPU; call .cpu() on it") ||
-        !read_shape(array, tensor, name) ||
-        !is_true(PyObject_CallMethodNoArgs(tensor, attributes[IS_CONTIGUOUS]), name,
-                 "is not contiguous; call .contiguous() on it"))
+    PyObject *is_cpu = PyObject_GetAttr(tensor, attributes[IS_CPU]);
+    bool on_cpu = is_cpu == Py_True;
+    Py_XDECREF(is_cpu);
+    if (!on_cpu)
+        return !PyErr_Occurred() &&
+               refuse(PyExc_ValueError, name, "is not on the CPU; call .cpu() on it");
+    Py_ssize_t first = 0, count = 0;
+    Py_ssize_t dimensions = take_ends(PyObject_GetAttr(tensor, attributes[SHAPE]), &first, &count);
+    if (PyErr_Occurred() || !has_rows(dimensions, first, rows, name))
         return false;
-    PyObject *dtype = PyObject_GetAttr(tensor, attributes[DTYPE]);
+    array->count = (size_t)count;
+    take_ends(PyObject_CallMethodNoArgs(tensor, attributes[STRIDE]), &array->row_stride,
+              &array->stride);
+    PyObject *dtype = PyErr_Occurred() ? NULL : PyObject_GetAttr(tensor, attributes[DTYPE]);
     array->element = dtype ? torch_element(dtype) : ELEMENT_OTHER;
     Py_XDECREF(dtype);
+    Py_ssize_t size = array->element > SAMPLE_F32 ? 2 : 4;
+    array->stride *= size;
+    array->row_stride *= size;
     PyObject *address =
         PyErr_Occurred() ? NULL : PyObject_CallMethodNoArgs(tensor, attributes[DATA_PTR]);
     array->data = address ? PyLong_AsVoidPtr(address) : NULL;
@@ -123,7 +129,7 @@ static bool is_bfloat16(PyObject *object) {
     return found;
 }
 
-static bool open_buffer(struct array *array, PyObject *object, const char *name) {
+static bool open_buffer(struct array *array, PyObject *object, Py_ssize_t rows, const char *name) {
     Py_buffer *view = &array->view;
     if (PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO) != 0) {
         PyErr_Clear();
@@ -133,21 +139,31 @@ static bool open_buffer(struct array *array, PyObject *object, const char *name)
     array->element = buffer_element(view);
     if (array->element == ELEMENT_OTHER && view->itemsize == 2 && is_bfloat16(object))
         array->element = SAMPLE_BF16;
-    if (!has_one_row(view->ndim, view->ndim ? view->shape[0] : 0, name))
+    if (!has_rows(view->ndim, view->ndim ? view->shape[0] : 0, rows, name))
         return false;
     array->data = view->buf;
     array->count = (size_t)view->shape[view->ndim - 1];
-    return PyBuffer_IsContiguous(view, 'C') ||
-           refuse(PyExc_ValueError, name,
-                  "is not contiguous; use numpy.ascontiguousarray or mlx.core.contiguous");
+    /* ctypes gives no strides, although they are asked for. */
+    array->stride = view->strides ? view->strides[view->ndim - 1] : view->itemsize;
+    array->row_stride = view->strides ? view->strides[0] : view->len / rows;
+    return true;
 }
 
-bool array_open(struct array *array, PyObject *object, bool is_mask) {
+static bool can_be_read(const struct array *array, bool is_mask, const char *name) {
+    if (!array->data || !array->count)
+        return refuse(PyExc_ValueError, name, "holds no data");
+    return array->count == 1 || (is_mask ? array->stride == sizeof(uint32_t) : array->stride > 0) ||
+           refuse(PyExc_ValueError, name,
+                  "is not contiguous; use .contiguous(), numpy.ascontiguousarray or "
+                  "mlx.core.contiguous");
+}
+
+bool array_open(struct array *array, PyObject *object, Py_ssize_t rows, bool is_mask) {
     const char *name = is_mask ? "mask" : "row";
-    if (!(PyObject_CheckBuffer(object) ? open_buffer : open_tensor)(array, object, name))
+    if (!(PyObject_CheckBuffer(object) ? open_buffer : open_tensor)(array, object, rows, name))
         return false;
     if (is_mask ? array->element == ELEMENT_WORD : array->element >= 0)
-        return (array->data && array->count) || refuse(PyExc_ValueError, name, "holds no data");
+        return can_be_read(array, is_mask, name);
     PyObject *dtype = PyObject_GetAttr(object, attributes[DTYPE]);
     PyErr_Clear();
     PyErr_Format(PyExc_TypeError, "the %s must be %s, not %S", name,

@@ -13,8 +13,9 @@
 enum { ELEMENT_WORD = -1, ELEMENT_OTHER = -2 };
 
 struct array {
-    const void *data;
-    size_t count;
+    const char *data;
+    size_t count;                  /* of the elements in a row */
+    Py_ssize_t stride, row_stride; /* in bytes */
     int element;
     Py_buffer view; /* not used for a tensor */
 };
@@ -22,8 +23,9 @@ struct array {
 /* Call it once, before the others. Like them, it sets an exception if it fails. */
 bool array_init(void);
 
-/* `array` must start as zeros. Close it even after a failure, and keep `object` until then. */
-bool array_open(struct array *array, PyObject *object, bool is_mask);
+/* `array` must start as zeros. Close it even after a failure, and keep `object` until then.
+ * It must have so many rows. */
+bool array_open(struct array *array, PyObject *object, Py_ssize_t rows, bool is_mask);
 void array_close(struct array *array);
 
 #endif

@@ -91,6 +91,13 @@ static int to_token(PyObject *object, int32_t *token) {
     return !PyErr_Occurred();
 }
 
+static bool to_tokens(PyObject *tuple, int32_t *tokens) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); i++)
+        if (!to_token(PyTuple_GET_ITEM(tuple, i), &tokens[i]))
+            return false;
+    return true;
+}
+
 static void free_config(PyObject *capsule) {
     sample_config_free(PyCapsule_GetPointer(capsule, "config"));
 }
@@ -127,6 +134,14 @@ static PyObject *config_set_text(PyObject *Py_UNUSED(module), PyObject *argument
                           &length))
         return NULL;
     return none_if(sample_config_set_text(config, token, bytes, (size_t)length, &error), &error);
+}
+
+static PyObject *config_share_texts(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    sample_config *config, *from;
+    sample_error error;
+    if (!PyArg_ParseTuple(arguments, "O&O&", to_config, &config, to_config, &from))
+        return NULL;
+    return none_if(sample_config_share_texts(config, from, &error), &error);
 }
 
 static void free_workspace(PyObject *capsule) {
@@ -219,13 +234,11 @@ static PyObject *reset(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&O&O!", to_sequence, &sequence, to_unsigned, &seed,
                           &PyTuple_Type, &tuple))
         return NULL;
-    Py_ssize_t count = PyTuple_GET_SIZE(tuple), read = 0;
+    Py_ssize_t count = PyTuple_GET_SIZE(tuple);
     int32_t *prompt = PyMem_Calloc((size_t)count, sizeof *prompt);
     if (!prompt)
         return PyErr_NoMemory();
-    while (read < count && to_token(PyTuple_GET_ITEM(tuple, read), &prompt[read]))
-        read++;
-    if (read == count) {
+    if (to_tokens(tuple, prompt)) {
         sample_error error;
         PyThreadState *thread = enter(sequence);
         sample_status status = sample_reset(sequence->sampler, seed, prompt, (size_t)count, &error);
@@ -271,22 +284,21 @@ typedef PyObject *row_action(struct call *call, PyObject *last);
 
 /* Real logits leave the loop within a few tokens. Whole numbers, such as 0 1, are logits. A short
  * row that follows real logits may be small by chance, so then only a sum of 1 counts. */
-static bool may_be_logits(const struct array *array, bool *seen_logits) {
-    struct row row = {.logits = array->data, .dtype = (enum dtype)array->element};
-    if (array->count < 2 || array->count > MAX_VOCAB_SIZE ||
-        (uintptr_t)array->data % dtype_size(row.dtype))
+static bool may_be_logits(const sample_row *row, bool *seen_logits) {
+    enum dtype dtype = (enum dtype)row->dtype;
+    if (row->count < 2 || ((uintptr_t)row->logits | row->stride) % dtype_size(dtype))
         return true;
     double sum = 0;
     bool whole = true;
-    for (uint32_t token = 0; token < array->count; token++) {
-        float value = row_logit(&row, token);
+    for (size_t token = 0; token < row->count; token++) {
+        float value = dtype_load((const char *)row->logits + token * row->stride, dtype, 0);
         if (!(value >= 0 && (sum += value) < 1.02)) {
             *seen_logits = true;
             return true;
         }
         whole &= value == 0 || value == 1;
     }
-    if (whole || (*seen_logits && array->count < 100 && fabs(sum - 1) > 1e-6))
+    if (whole || (*seen_logits && row->count < 100 && fabs(sum - 1) > 1e-6))
         return true;
     PyErr_SetString(PyExc_ValueError,
                     "the row looks like probabilities: pass their logarithms, or give the Sampler "
@@ -306,25 +318,44 @@ static bool may_be_bitmask(size_t count, size_t vocab_size) {
     return false;
 }
 
+struct arrays {
+    struct array logits, words;
+};
+
+static bool open_arrays(struct arrays *arrays, PyObject *rows, PyObject *masks, Py_ssize_t count) {
+    return array_open(&arrays->logits, rows, count, false) &&
+           (masks == Py_None || (array_open(&arrays->words, masks, count, true) &&
+                                 may_be_bitmask(arrays->words.count, arrays->logits.count)));
+}
+
+static void close_arrays(struct arrays *arrays) {
+    array_close(&arrays->logits);
+    array_close(&arrays->words);
+}
+
+static bool take_row(const struct arrays *arrays, Py_ssize_t index, struct sequence *sequence,
+                     sample_row *row) {
+    const struct array *logits = &arrays->logits, *words = &arrays->words;
+    *row = (sample_row){
+        .struct_size = sizeof *row,
+        .logits = logits->data + index * logits->row_stride,
+        .count = logits->count,
+        .dtype = logits->element,
+        .mask = words->data ? (const void *)(words->data + index * words->row_stride) : NULL,
+        .mask_words = words->count,
+        .stride = logits->count > 1 ? (size_t)logits->stride : 0};
+    return sequence->rows_are_logits || may_be_logits(row, &sequence->seen_logits);
+}
+
 static PyObject *with_row(row_action *action, PyObject *arguments) {
-    struct call call = {.row = SAMPLE_ROW_INIT};
-    struct array logits = {0}, words = {0};
+    struct call call;
+    struct arrays arrays = {0};
     PyObject *row, *mask, *last, *result = NULL;
     if (PyArg_ParseTuple(arguments, "O&O&OOO", to_sequence, &call.sequence, to_workspace,
                          &call.workspace, &row, &mask, &last) &&
-        array_open(&logits, row, false) &&
-        (call.sequence->rows_are_logits || may_be_logits(&logits, &call.sequence->seen_logits)) &&
-        (mask == Py_None ||
-         (array_open(&words, mask, true) && may_be_bitmask(words.count, logits.count)))) {
-        call.row.logits = logits.data;
-        call.row.count = logits.count;
-        call.row.dtype = logits.element;
-        call.row.mask = words.data;
-        call.row.mask_words = words.count;
+        open_arrays(&arrays, row, mask, 1) && take_row(&arrays, 0, call.sequence, &call.row))
         result = action(&call, last);
-    }
-    array_close(&logits);
-    array_close(&words);
+    close_arrays(&arrays);
     return result;
 }
 
@@ -352,6 +383,18 @@ static PyObject *draw_and_accept(struct call *call, PyObject *chosen) {
     return draw_token(call, chosen, true);
 }
 
+/* Pairs of token and value, up to the first token that is -1. */
+static PyObject *list_pairs(const int32_t *tokens, const double *values, size_t count) {
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count && tokens[i] >= 0; i++) {
+        PyObject *pair = Py_BuildValue("id", tokens[i], values[i]);
+        if (!pair || PyList_Append(list, pair) != 0)
+            Py_CLEAR(list);
+        Py_XDECREF(pair);
+    }
+    return list;
+}
+
 static PyObject *list_top(struct call *call, PyObject *limit) {
     uint64_t capacity;
     if (!to_unsigned(limit, &capacity))
@@ -367,13 +410,95 @@ static PyObject *list_top(struct call *call, PyObject *limit) {
     sample_status status = sample_top(call->sequence->sampler, call->workspace, &call->row,
                                       capacity, tokens, probabilities, &count, &error);
     leave(call->sequence, thread);
-    PyObject *list = succeeded(status, &error) ? PyList_New((Py_ssize_t)count) : NULL;
-    for (size_t i = 0; list && i < count; i++) {
-        PyObject *pair = Py_BuildValue("id", tokens[i], probabilities[i]);
-        if (!pair || PyList_SetItem(list, (Py_ssize_t)i, pair) != 0)
+    PyObject *list = succeeded(status, &error) ? list_pairs(tokens, probabilities, count) : NULL;
+    PyMem_Free(probabilities);
+    return list;
+}
+
+static PyObject *list_logprobs(struct call *call, PyObject *asked) {
+    PyObject *tuple, *list = NULL;
+    uint64_t top;
+    if (!PyArg_ParseTuple(asked, "O!O&", &PyTuple_Type, &tuple, to_unsigned, &top))
+        return NULL;
+    top = top < call->row.count ? top : call->row.count;
+    size_t given = (size_t)PyTuple_GET_SIZE(tuple);
+    double *values = PyMem_Calloc(given + top, sizeof(double) + sizeof(int32_t));
+    if (!values)
+        return PyErr_NoMemory();
+    int32_t *tokens = (int32_t *)(values + given + top);
+    if (to_tokens(tuple, tokens)) {
+        sample_error error;
+        PyThreadState *thread = enter(call->sequence);
+        sample_status status =
+            sample_logprobs(call->workspace, &call->row, given, top, tokens, values, &error);
+        leave(call->sequence, thread);
+        list = succeeded(status, &error) ? list_pairs(tokens, values, given + top) : NULL;
+    }
+    PyMem_Free(values);
+    return list;
+}
+
+struct batch {
+    Py_ssize_t count;
+    sample_row *rows;
+    struct sequence **sequences; /* none comes twice */
+    sample_sampler **samplers;
+    int32_t *tokens;
+};
+
+static PyObject *run_batch(const struct batch *batch, sample_workspace *workspace, bool accepts) {
+    /* Batches take their locks in turn, so that two never wait for each other. */
+    static pthread_mutex_t locking = PTHREAD_MUTEX_INITIALIZER;
+    sample_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    pthread_rwlock_rdlock(&calls);
+    pthread_mutex_lock(&locking);
+    for (Py_ssize_t i = 0; i < batch->count; i++) {
+        pthread_mutex_lock(&batch->sequences[i]->lock);
+        batch->samplers[i] = batch->sequences[i]->sampler;
+    }
+    pthread_mutex_unlock(&locking);
+    sample_status status = sample_draw_batch(batch->samplers, workspace, batch->rows,
+                                             (size_t)batch->count, batch->tokens, &error);
+    for (Py_ssize_t i = 0; i < batch->count; i++) {
+        if (status == SAMPLE_OK && accepts)
+            status = sample_accept(batch->samplers[i], batch->tokens[i], &error);
+        pthread_mutex_unlock(&batch->sequences[i]->lock);
+    }
+    pthread_rwlock_unlock(&calls);
+    PyEval_RestoreThread(thread);
+    PyObject *list = succeeded(status, &error) ? PyList_New(batch->count) : NULL;
+    for (Py_ssize_t i = 0; list && i < batch->count; i++) {
+        PyObject *token = PyLong_FromLong(batch->tokens[i]);
+        if (!token || PyList_SetItem(list, i, token) != 0)
             Py_CLEAR(list);
     }
-    PyMem_Free(probabilities);
+    return list;
+}
+
+static PyObject *sample_batch(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *tuple, *rows, *masks;
+    sample_workspace *workspace;
+    int accepts;
+    if (!PyArg_ParseTuple(arguments, "O!O&OOp", &PyTuple_Type, &tuple, to_workspace, &workspace,
+                          &rows, &masks, &accepts))
+        return NULL;
+    Py_ssize_t count = PyTuple_GET_SIZE(tuple);
+    size_t each = sizeof(sample_row) + 2 * sizeof(void *) + sizeof(int32_t);
+    struct batch batch = {.count = count, .rows = PyMem_Calloc((size_t)count, each)};
+    if (!batch.rows)
+        return PyErr_NoMemory();
+    batch.sequences = (struct sequence **)(batch.rows + count);
+    batch.samplers = (sample_sampler **)(batch.sequences + count);
+    batch.tokens = (int32_t *)(batch.samplers + count);
+    struct arrays arrays = {0};
+    bool ok = open_arrays(&arrays, rows, masks, count);
+    for (Py_ssize_t i = 0; ok && i < count; i++)
+        ok = to_sequence(PyTuple_GET_ITEM(tuple, i), &batch.sequences[i]) &&
+             take_row(&arrays, i, batch.sequences[i], &batch.rows[i]);
+    PyObject *list = ok ? run_batch(&batch, workspace, accepts) : NULL;
+    close_arrays(&arrays);
+    PyMem_Free(batch.rows);
     return list;
 }
 
@@ -387,6 +512,10 @@ static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *top(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return with_row(list_top, arguments);
+}
+
+static PyObject *logprobs(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return with_row(list_logprobs, arguments);
 }
 
 static PyObject *version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
@@ -409,6 +538,7 @@ static PyMethodDef methods[] = {
     {"config_new", new_config, METH_VARARGS, NULL},
     {"config_set", config_set, METH_VARARGS, NULL},
     {"config_set_text", config_set_text, METH_VARARGS, NULL},
+    {"config_share_texts", config_share_texts, METH_VARARGS, NULL},
     {"workspace_new", new_workspace, METH_O, NULL},
     {"sampler_new", new_sampler, METH_VARARGS, NULL},
     {"clone", clone_sampler, METH_O, NULL},
@@ -420,6 +550,8 @@ static PyMethodDef methods[] = {
     {"draw", draw, METH_VARARGS, NULL},
     {"sample", sample, METH_VARARGS, NULL},
     {"top", top, METH_VARARGS, NULL},
+    {"logprobs", logprobs, METH_VARARGS, NULL},
+    {"sample_batch", sample_batch, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

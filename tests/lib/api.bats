@@ -153,6 +153,21 @@ with_each_chain() {
 }
 
 # bats test_tags=no-cli
+@test "sample_logprobs gives the raw row's log-softmax, for given tokens and the likeliest" {
+    holds logprobs
+}
+
+# bats test_tags=no-cli
+@test "a batch of rows with a stride gives the tokens of single draws, and a bad row fails alone" {
+    holds batches
+}
+
+# bats test_tags=no-cli
+@test "configs share texts, and may be freed in any order" {
+    holds shared_texts
+}
+
+# bats test_tags=no-cli
 @test "a locale with a decimal comma changes nothing" {
     [ -z "${STATIC-}" ] || skip 'musl has no such locale'
     printf '%s\n' LC_NUMERIC 'decimal_point ","' 'thousands_sep ""' 'grouping -1' 'END LC_NUMERIC' >source

@@ -98,6 +98,18 @@ static void null_pointers(void) {
     NULL_IN(sample_top(sampler, workspace, &row, 1, NULL, &p, &count, &error));
     NULL_IN(sample_top(sampler, workspace, &row, 1, &token, NULL, &count, &error));
     NULL_IN(sample_top(sampler, workspace, &row, 1, &token, &p, NULL, &error));
+    NULL_IN(sample_config_share_texts(NULL, open, &error));
+    NULL_IN(sample_config_share_texts(open, NULL, &error));
+    NULL_IN(sample_draw_batch(NULL, workspace, &row, 1, &token, &error));
+    NULL_IN(sample_draw_batch(&no_sampler, workspace, &row, 1, &token, &error));
+    NULL_IN(sample_draw_batch(&sampler, NULL, &row, 1, &token, &error));
+    NULL_IN(sample_draw_batch(&sampler, workspace, NULL, 1, &token, &error));
+    NULL_IN(sample_draw_batch(&sampler, workspace, &row, 1, NULL, &error));
+    NULL_IN(sample_logprobs(NULL, &row, 0, 1, &token, &p, &error));
+    NULL_IN(sample_logprobs(workspace, NULL, 0, 1, &token, &p, &error));
+    NULL_IN(sample_logprobs(workspace, &row, 0, 1, NULL, &p, &error));
+    NULL_IN(sample_logprobs(workspace, &row, 0, 1, &token, NULL, &error));
+    MUST(sample_draw_batch(NULL, workspace, NULL, 0, NULL, NULL));
     refused_row(NULL, SAMPLE_ERROR_ARGUMENT, "NULL", __LINE__);
     MUST(sample_top(sampler, workspace, &row, 0, NULL, NULL, &count, NULL));
     MUST(sample_config_set_text(open, 0, NULL, 0, NULL));
@@ -153,6 +165,8 @@ static void bad_rows(void) {
         REFUSED_ROW(ARGUMENT, "NULL", row.logits = NULL)
         REFUSED_ROW(ARGUMENT, "aligned", row.logits = (char *)logits + 2)
         REFUSED_ROW(ARGUMENT, "struct_size", row.struct_size = 0)
+        REFUSED_ROW(ARGUMENT, "stride", row.stride = 3)
+        REFUSED_ROW(ARGUMENT, "stride", row.stride = (size_t)-4)
         REFUSED_ROW(ARGUMENT, "words", row.mask_words = WORDS)
         REFUSED_ROW(ARGUMENT, "words", (row.mask = first, row.mask_words = WORDS - 1))
         REFUSED_ROW(ROW, "no candidate", (row.mask = nothing, row.mask_words = WORDS + 1))
@@ -186,6 +200,11 @@ static void later_version(void) {
     more.detail.struct_size = sizeof more;
     MUST(sample_draw(sampler, workspace, &longer.row, &token, &more.detail, NULL));
     CHECK(token == expected && more.detail.kept == 3 && more.added == 0);
+    sample_row first = row_of(logits); /* of a program that was built before `stride` */
+    first.struct_size = offsetof(sample_row, stride);
+    first.stride = 3;
+    MUST(sample_draw(sampler, workspace, &first, &token, NULL, NULL));
+    CHECK(token == expected);
     more.detail.struct_size = 8;
     REFUSED(ARGUMENT, "struct_size",
             sample_draw(sampler, workspace, &longer.row, &token, &more.detail, &error));
@@ -221,6 +240,122 @@ static void probabilities(void) {
     row.mask_words = 1;
     MUST(sample_top(sampler, workspace, &row, 1, ids, p, &count, NULL));
     CHECK(count == 1 && ids[0] == 0 && fabs(p[0] - 2.0 / 3) < 1e-6);
+}
+
+/* Rows of every steepness, some with ties and -inf, against long double. */
+static void logprobs(void) {
+    enum { GIVEN = 2, TOP = 20 };
+    static const uint32_t nothing[WORDS];
+    int32_t ids[GIVEN + TOP];
+    double values[GIVEN + TOP];
+    sample_row row = row_of(logits);
+    row.mask = nothing;
+    row.mask_words = WORDS;
+    for (uint32_t number = 0; number < 300; number++) {
+        start(SIZE, (const char *[]){"kernel reference", "kernel portable", ""}[number % 3]);
+        fill_row(logits, number);
+        long double total = 0;
+        for (int i = 0; i < SIZE; i++) {
+            logits[i] *= (float)(number % 50) / 4;
+            logits[i] = number % 7 == 0 && i % 100 ? -INFINITY
+                        : number % 2               ? floorf(logits[i])
+                                                   : logits[i];
+            total += expl(logits[i]);
+        }
+        ids[0] = (int32_t)number;
+        ids[1] = SIZE - 1;
+        MUST(sample_logprobs(workspace, &row, GIVEN, TOP, ids, values, NULL));
+        CHECK(ids[0] == (int32_t)number && ids[1] == SIZE - 1);
+        for (int i = 0; i < GIVEN + TOP; i++) {
+            double exact = ids[i] < 0 ? -INFINITY : (double)(logits[ids[i]] - logl(total));
+            CHECK(values[i] == exact || fabs(values[i] - exact) < (number % 3 ? 2e-5 : 1e-12));
+        }
+        for (int i = GIVEN; i < GIVEN + TOP; i++) {
+            int best = 0;
+            for (int other = 0; other < SIZE; other++)
+                best = logits[other] > logits[best] ? other : best;
+            CHECK(ids[i] == (logits[best] > -INFINITY ? best : -1));
+            logits[best] = -INFINITY;
+        }
+    }
+    logits[3] = NAN;
+    REFUSED(ROW, "3 is NaN", sample_logprobs(workspace, &row, 0, 1, ids, values, &error));
+    ids[0] = SIZE;
+    REFUSED(ARGUMENT, "no token", sample_logprobs(workspace, &row, 1, 0, ids, values, &error));
+}
+
+/* Each chain has a row of the batch, in llama.cpp's candidates, and a twin that draws alone. */
+static void batches(void) {
+    enum { BATCH = COUNT(chains) };
+    static struct {
+        int32_t id;
+        float logit, p;
+    } candidates[BATCH][SIZE];
+    struct {
+        sample_row row;
+        uint64_t added; /* by a later version */
+    } rows[BATCH] = {0};
+    sample_config *configs[BATCH];
+    sample_sampler *all[BATCH], *twins[BATCH];
+    int32_t tokens[BATCH], expected[BATCH];
+    start(SIZE, "");
+    sample_row plain = row_of(logits);
+    for (size_t i = 0; i < BATCH; i++) {
+        configs[i] = config_of(SIZE, chains[i]);
+        MUST(sample_sampler_new(&all[i], configs[i], NULL));
+        MUST(sample_sampler_clone(&twins[i], all[i], NULL));
+        rows[i].row = row_of(&candidates[i]->logit);
+        rows[i].row.struct_size = sizeof *rows;
+        rows[i].row.stride = sizeof **candidates;
+    }
+    for (uint32_t number = 0; number < ROWS; number++) {
+        for (size_t i = 0; i < BATCH; i++) {
+            fill_row(logits, number * BATCH + (uint32_t)i);
+            for (int id = 0; id < SIZE; id++)
+                candidates[i][id].logit = logits[id];
+            expected[i] = next_token(twins[i], workspace, &plain);
+        }
+        MUST(sample_draw_batch(all, workspace, &rows->row, BATCH, tokens, NULL));
+        CHECK(memcmp(tokens, expected, sizeof tokens) == 0);
+        for (size_t i = 0; number + 1 < ROWS && i < BATCH; i++)
+            MUST(sample_accept(all[i], tokens[i], NULL));
+    }
+    candidates[2][7].logit = NAN;
+    rows[4].row.count = 1;
+    expected[2] = expected[4] = -1;
+    REFUSED(ROW, "row 2: token 7 is NaN",
+            sample_draw_batch(all, workspace, &rows->row, BATCH, tokens, &error));
+    CHECK(memcmp(tokens, expected, sizeof tokens) == 0);
+    for (size_t i = 0; i < BATCH; i++) {
+        sample_sampler_free(all[i]);
+        sample_sampler_free(twins[i]);
+        sample_config_free(configs[i]);
+    }
+}
+
+/* After 28 228 28, DRY bans the likeliest token, 228, unless its text is a breaker. */
+static void shared_texts(void) {
+    for (int breaks = 0; breaks < 2; breaks++) {
+        sample_config *holder = config_of(SIZE, ""), *other = config_of(SIZE - 1, "");
+        finish();
+        config = config_of(SIZE, "temp 0 dry-multiplier 100 dry-allowed-length 1");
+        REFUSED(ARGUMENT, "no token texts", sample_config_share_texts(config, holder, &error));
+        MUST(sample_config_set_text(holder, 228, breaks ? "\n" : "a", 1, NULL));
+        MUST(sample_config_set_text(config, 228, breaks ? "a" : "\n", 1, NULL));
+        REFUSED(ARGUMENT, "vocabulary", sample_config_share_texts(other, holder, &error));
+        MUST(sample_config_share_texts(config, holder, NULL));
+        MUST(sample_config_share_texts(config, config, NULL));
+        REFUSED(ARGUMENT, "share", sample_config_set_text(holder, 0, "a", 1, &error));
+        sample_config_free(holder);
+        sample_config_free(other);
+        MUST(sample_workspace_new(&workspace, config, NULL));
+        MUST(sample_sampler_new(&sampler, config, NULL));
+        REFUSED(ARGUMENT, "cannot change", sample_config_share_texts(config, config, &error));
+        MUST(sample_reset(sampler, 1, (const int32_t[]){28, 228, 28}, 3, NULL));
+        sample_row row = row_of(logits);
+        logits[228] = 1;
+        CHECK(next_token(sampler, workspace, &row) == (breaks ? 228 : 0));
+    }
 }
 
 static void comma_locale(void) {
@@ -328,10 +463,11 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } tests[] = {TEST(null_pointers),    TEST(bad_settings),     TEST(bad_rows),
-                 TEST(later_version),    TEST(layout),           TEST(probabilities),
-                 TEST(comma_locale),     TEST(shared_workspace), TEST(threads),
-                 TEST(thousand_samplers)};
+    } tests[] = {TEST(null_pointers),     TEST(bad_settings),     TEST(bad_rows),
+                 TEST(later_version),     TEST(layout),           TEST(probabilities),
+                 TEST(comma_locale),      TEST(shared_workspace), TEST(threads),
+                 TEST(thousand_samplers), TEST(logprobs),         TEST(batches),
+                 TEST(shared_texts)};
     for (size_t i = 0; argc == 2 && i < COUNT(tests); i++)
         if (strcmp(argv[1], tests[i].name) == 0) {
             tests[i].run();

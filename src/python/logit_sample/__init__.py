@@ -7,7 +7,7 @@ token = sampler.sample(row)
 from ._core import version as _version
 from ._generate import LogitsProcessor, for_generate
 from ._record import Recording, record
-from ._sampler import Sampler
+from ._sampler import Sampler, sample_batch
 
-__all__ = ["LogitsProcessor", "Recording", "Sampler", "for_generate", "record"]
+__all__ = ["LogitsProcessor", "Recording", "Sampler", "for_generate", "record", "sample_batch"]
 __version__ = _version()

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _core
-from ._sampler import Sampler
+from ._sampler import Sampler, sample_batch
 
 # The order of transformers' _get_logits_processor, with the stages that it lacks put in.
 _ORDER = (
@@ -89,8 +89,8 @@ def _in_our_names(given: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=2)
-def _token_texts(tokenizer: Any, count: int) -> list[bytes]:
-    """The bytes of the first tokens. decode() would lose spaces and parts of characters."""
+def _token_texts(tokenizer: Any, count: int, vocab_size: int) -> Sampler:
+    """Holds the bytes of the first tokens. decode() would lose spaces and parts of characters."""
     # Byte-level BPE writes each byte that is not printable as a character from U+0100 on.
     hidden = [*range(33), *range(127, 161), 173]
     to_byte = {256 + i: byte for i, byte in enumerate(hidden)}
@@ -106,7 +106,8 @@ def _token_texts(tokenizer: Any, count: int) -> list[bytes]:
             return bytes.fromhex(token[3:5])
         return token.replace("\u2581", " ").encode()
 
-    return [text(token or "") for token in tokenizer.convert_ids_to_tokens(list(range(count)))]
+    tokens = tokenizer.convert_ids_to_tokens(list(range(count)))
+    return Sampler(vocab_size, texts=[text(token or "") for token in tokens])
 
 
 class LogitsProcessor:
@@ -152,8 +153,8 @@ class LogitsProcessor:
                 raise ValueError("a sampler cannot be used with beam search; pass num_beams=1")
             self._may_be_beams = False
         self._ids = input_ids.clone()
-        tokens = [[sampler.draw(row)] for sampler, row in zip(self.samplers, rows)]
-        chosen = input_ids.new_tensor(tokens, device=scores.device)
+        tokens = sample_batch(self.samplers, rows, accept=False)
+        chosen = input_ids.new_tensor(tokens, device=scores.device)[:, None]
         return scores.new_full(scores.shape, -math.inf).scatter_(1, chosen, 0.0)
 
     def set_begin_index(self, begin_index: int) -> None:
@@ -172,7 +173,7 @@ class LogitsProcessor:
             settings = {"values": "logits", **self.settings}
             if self._tokenizer is not None and "dry_multiplier" in settings:
                 count = min(vocab_size, len(self._tokenizer))
-                settings.setdefault("texts", _token_texts(self._tokenizer, count))
+                settings.setdefault("texts", _token_texts(self._tokenizer, count, vocab_size))
             self._first = Sampler(vocab_size, **settings)
         self.samplers = [self._first.clone() for _ in self.prompts]
         for sampler, prompt in zip(self.samplers, self.prompts):

@@ -3,7 +3,7 @@ from __future__ import annotations
 import functools
 import operator
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 from . import _core
@@ -28,12 +28,13 @@ class Sampler:
 
     `settings` are the flags of sample(1), with underscores: top_p=0.95, ban=[1, 2],
     logit_bias={13: -2.5}. --as is `engine` or `as_`. `prompt` is the ids that come before the first
-    row. `texts` is the text of each token, in which DRY looks for its sequence breakers.
+    row. `texts` is the text of each token, in which DRY looks for its sequence breakers, or
+    another Sampler whose texts this one shares.
     A row that looks like probabilities is refused, unless `values` is "logits".
 
     A row is an array of numpy, torch (on the CPU) or MLX: float32, float16 or bfloat16, of shape
     [V] or [1, V]. A mask is one of int32 or uint32: bit t % 32 of word t // 32 allows token t.
-    Neither is copied or changed. A call that raises an exception adds nothing to the sequence.
+    Neither is changed. A call that raises an exception adds nothing to the sequence.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class Sampler:
         vocab_size: SupportsIndex,
         *,
         prompt: Iterable[SupportsIndex] | None = None,
-        texts: Iterable[bytes | str] | None = None,
+        texts: Iterable[bytes | str] | Sampler | None = None,
         kernel: str | None = None,
         values: str | None = None,
         **settings: Any,
@@ -55,8 +56,11 @@ class Sampler:
         try:
             for keyword, value in settings.items():
                 self._set(keyword, value)
-            for token, text in enumerate(() if texts is None else texts):
-                _core.config_set_text(self._config, token, text)
+            if isinstance(texts, Sampler):
+                _core.config_share_texts(self._config, texts._config)
+            else:
+                for token, text in enumerate(() if texts is None else texts):
+                    _core.config_set_text(self._config, token, text)
             self._sampler = _core.sampler_new(self._config, values is not None)
             self._thread = _shared_by_samplers(self._vocab_size, kernel)
         except ValueError as error:
@@ -108,6 +112,13 @@ class Sampler:
         """The n likeliest tokens that the chain keeps, with their probabilities."""
         return _core.top(self._sampler, self._thread.workspace, row, mask, n)
 
+    def logprobs(
+        self, row: object, tokens: Iterable[SupportsIndex] = (), top: SupportsIndex = 0
+    ) -> list[tuple[int, float]]:
+        """These tokens and then the `top` likeliest, with their raw log-probabilities."""
+        asked = tuple(tokens), top
+        return _core.logprobs(self._sampler, self._thread.workspace, row, None, asked)
+
     def seek(self, position: SupportsIndex) -> None:
         """Sets the position of the next row, which counts from 0 and seeds its draw."""
         _core.seek(self._sampler, position)
@@ -134,3 +145,13 @@ class Sampler:
 
     def __deepcopy__(self, memo: object) -> Sampler:
         return self.clone()
+
+
+def sample_batch(
+    samplers: Sequence[Sampler], rows: object, masks: object = None, *, accept: bool = True
+) -> list[int]:
+    """Each sampler draws from its own row of a [B, V] array. If one fails, none accepts."""
+    own = tuple(sampler._sampler for sampler in samplers)
+    if not own or len(set(own)) < len(own):
+        raise ValueError("a batch needs a sampler of its own for each row, and at least one")
+    return _core.sample_batch(own, samplers[0]._thread.workspace, rows, masks, accept)

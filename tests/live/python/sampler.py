@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from command_line import DTYPES, tokens
-from logit_sample import Sampler
+from logit_sample import Sampler, sample_batch
 
 SIZE = 1029
 torch.manual_seed(1)
@@ -36,11 +36,11 @@ class Tokens(unittest.TestCase):
         for dtype in DTYPES:
             rows = ROWS.to(dtype)
             expected = tokens(rows, *["--seed", 5, "--top-p", 0.95, "--min-p", 0.05, "--temp", 0.8])
-            kinds = [rows, rows[:, None], rows.clone().requires_grad_()]
+            kinds = [rows, rows[:, None], rows.clone().requires_grad_(), rows.T.contiguous().T]
             if dtype != torch.bfloat16:
                 fixed = rows.numpy().copy()
                 fixed.flags.writeable = False
-                kinds += [fixed, fixed[:, None]]
+                kinds += [fixed, fixed[:, None], np.asfortranarray(fixed)]
             for kind in kinds:
                 sampler = Sampler(SIZE, seed=5, top_p=0.95, min_p=0.05, temp=0.8)
                 self.assertEqual(run(sampler, kind), expected)
@@ -101,6 +101,42 @@ class Tokens(unittest.TestCase):
         expected = tokens(ROWS, *flags.split())
         self.assertEqual(run(Sampler(SIZE, dry_sequence_breaker=["\\n", "none"], **dry)), expected)
         self.assertNotEqual(run(Sampler(SIZE, dry_sequence_breaker=[], **dry)), expected)
+        dry["texts"] = Sampler(SIZE, texts=texts)
+        self.assertEqual(run(Sampler(SIZE, dry_sequence_breaker=["\\n", "none"], **dry)), expected)
+
+    def test_batches(self):
+        """Four sequences take every fourth row, each with a mask of its own."""
+        masks = torch.tensor([[-1], [0x1FFF0000], [0x10001000], [-2]]).int().repeat(1, 33)
+        steps = ROWS.view(10, 4, SIZE)
+        narrow = steps.permute(2, 0, 1).contiguous().permute(1, 2, 0).bfloat16()
+        for kind in steps, narrow, steps.flip(1).numpy()[:, ::-1]:
+            batch, alone = (
+                [Sampler(SIZE, seed=i, top_p=0.9, repeat_penalty=1 + i) for i in range(4)]
+                for _ in range(2)
+            )
+            for rows in kind:
+                expected = [s.sample(*own) for s, *own in zip(alone, rows, masks, strict=True)]
+                self.assertEqual(sample_batch(batch, rows, masks, accept=False), expected)
+                with self.assertRaisesRegex(ValueError, "row 3: no candidate"):
+                    sample_batch(batch, rows, masks * torch.tensor([[1], [1], [1], [0]]).int())
+                self.assertEqual(sample_batch(batch, rows, masks), expected)
+        for part, *arguments in [
+            ("of its own", batch[:1] * 4, steps[0]),
+            ("at least one", [], ROWS[:0]),
+            (r"rows of 4 samplers .* \[4, N\]", batch, ROWS),
+            ("masks of 4 samplers", batch, steps[0], masks[0]),
+            ("row 1: the workspace", [batch[0], Sampler(5)], ROWS[:2]),
+        ]:
+            self.assertRaisesRegex(ValueError, part, sample_batch, *arguments)
+
+    def test_logprobs(self):
+        row = ROWS[0].clone()
+        row[5:1000] = -np.inf
+        exact = row.double().log_softmax(0)
+        ids, values = zip(*Sampler(SIZE, top_k=1).logprobs(row, [3, 7], 2**60), strict=True)
+        self.assertEqual(list(ids), [3, 7, *exact.topk(34).indices.tolist()])
+        np.testing.assert_allclose(values, exact[list(ids)], rtol=0, atol=2e-5)
+        self.assertRaisesRegex(ValueError, "no token", Sampler(SIZE).logprobs, row, [SIZE])
 
     def test_masks(self):
         bits = np.zeros(33 * 32, dtype=bool)
@@ -160,7 +196,9 @@ class Refusals(unittest.TestCase):
             (ValueError, "shape", ROWS.numpy()),
             (ValueError, "shape", row[0]),
             (ValueError, "shape", np.float32(1)),
-            (ValueError, "contiguous", wide[::2]),
+            (ValueError, "mask is not contiguous", row, wide.int()[:66:2]),
+            (ValueError, "probabilities", row.softmax(0).repeat_interleave(2)[::2]),
+            (ValueError, "stride", np.zeros(SIZE, "f4,i1")["f0"]),
             (ValueError, "contiguous", row[:1].expand(SIZE)),
             (ValueError, "contiguous", row.numpy()[::-1]),
             (ValueError, "aligned", np.frombuffer(bytes(4 * SIZE + 1), np.float32, offset=1)),
@@ -205,6 +243,8 @@ class Refusals(unittest.TestCase):
             (ValueError, "^stop_token: this is a mask", dict(stop_token=bytes(SIZE))),
             (ValueError, "sequence breakers", dict(dry_multiplier=0.8)),
             (TypeError, "^texts: ", dict(texts={"b": 1, "a": 0})),
+            (ValueError, "no token texts", dict(texts=Sampler(SIZE))),
+            (ValueError, "vocabulary of 1,", dict(texts=Sampler(1, texts=["a"]))),
             (ValueError, "^values: ", dict(values="probs")),
             (ValueError, "needs logits", dict(values="logprobs", repeat_penalty=1.1)),
         ]:
@@ -221,6 +261,12 @@ class Resources(unittest.TestCase):
         with ThreadPoolExecutor(4) as pool:
             drawn = sum(pool.map(run, [shared] * 4, [rows] * 4), [])
         self.assertEqual(sorted(drawn), sorted(run(alone, rows.repeat(4, 1))))
+
+    def test_batches_in_opposite_orders_do_not_wait_for_each_other(self):
+        samplers = [Sampler(SIZE, temp=0) for _ in ROWS]
+        with ThreadPoolExecutor(2) as pool:
+            drawn = pool.map(sample_batch, [samplers, samplers[::-1]] * 100, [ROWS] * 200)
+            self.assertEqual(list(drawn), [ROWS.argmax(1).tolist()] * 200)
 
     def test_a_child_samples_after_a_fork_in_the_middle_of_a_call(self):
         sampler, row, done = Sampler(2**18, top_p=0.9), torch.randn(2**18).numpy(), []
