@@ -12,9 +12,6 @@ from pathlib import Path
 SCRIPTS = Path(__file__).resolve().parent.parent
 DEPS = Path(os.environ.get("SAMPLE_DEPS") or Path.home() / ".cache/sample")
 
-HEADLINE = "--top-k 0 --top-p 0.95 --min-p 0.05 --temp 0.8"
-USUAL = "--top-k 40 --top-p 0.95 --min-p 0.05 --temp 0.8"
-
 # Rows of the largest vocabulary.
 WIDE_ROWS = 256
 
@@ -23,15 +20,9 @@ WIDE_ROWS = 256
 class Timing:
     """Microseconds a token."""
 
-    ours: float
-    ours_median: float
-    ours_p99: float
-    peer: float
-    peer_median: float
-    peer_p99: float
-    floor: float
-    floor_median: float
-    floor_p99: float
+    mean: float
+    median: float
+    p99: float
     fallbacks: float  # a count of rows
 
 
@@ -41,7 +32,8 @@ class Bench:
     scratch: Path
     kernel: str
     misses: list[str] = field(default_factory=list)
-    plotted: dict[str, Timing] = field(default_factory=dict)
+    plotted: dict[str, dict[str, float]] = field(default_factory=dict)  # by chain, then by sampler
+    floors: dict[tuple[Path | str, str], float] = field(default_factory=dict)
 
     @property
     def sample(self) -> str:
@@ -55,13 +47,23 @@ class Bench:
         return site
 
     def time(
-        self, rows: Path | str, chains: Sequence[str], peer: str, calls: int, **other: str
+        self, rows: Path | str, chains: Sequence[str], calls: int = WIDE_ROWS, **other: str
     ) -> list[Timing]:
-        """`other` may name a dtype, a kernel or a timer."""
-        dtype, kernel = other.get("dtype", "f32"), other.get("kernel", self.kernel)
-        timer = self.build / other.get("timer", "timer")
-        printed = output(timer, rows, dtype, kernel, peer, str(calls), *chains)
+        """`other` may name a timer, and its who, dtype, kernel or place: see timer.c."""
+        given = {"timer": "timer", "who": "sample", "dtype": "f32", "place": "cached", **other}
+        arguments = given["who"], rows, given["dtype"], given.get("kernel", self.kernel)
+        printed = output(
+            self.build / given["timer"], *arguments, given["place"], str(calls), *chains
+        )
         return [Timing(*map(float, line.split("\t")[:-1])) for line in printed.splitlines()]
+
+    def floor(self, rows: Path | str, place: str = "cached") -> float:
+        """It is timed once in a run, with the vectors that read these rows fastest."""
+        if (rows, place) not in self.floors:
+            passes = ["floor", "floor512"] if "avx512" in kernels() else ["floor"]
+            times = [self.time(rows, [""], 2 * WIDE_ROWS, who=w, place=place)[0] for w in passes]
+            self.floors[rows, place] = min(timing.mean for timing in times)
+        return self.floors[rows, place]
 
     def at_least(self, name: str, value: float, target: float | None) -> str:
         return self.judge(name, value, target, target is None or value >= target, ">=")
@@ -75,6 +77,10 @@ class Bench:
         if not met:
             self.misses.append(f"{name}: {figure(value)}, not {sign} {target:g}")
         return f"{figure(value)} ({sign}{target:g}{'' if met else ' MISSED'})"
+
+
+def kernels() -> list[str]:
+    return ["avx512", "avx2"] if "avx512vl" in Path("/proc/cpuinfo").read_text() else ["avx2"]
 
 
 def figure(value: float) -> str:

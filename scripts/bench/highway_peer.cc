@@ -29,7 +29,8 @@ double pack(float logit, int32_t token) {
 }
 
 // Only the selection is timed: the peer is spared the softmax and the draw.
-int32_t select_top(peer *self, const float *logits) {
+int32_t select_top(peer *self, const void *row) {
+    const auto *logits = static_cast<const float *>(row);
     auto &state = *static_cast<highway *>(self);
     double *pairs = state.pairs.data();
     size_t count = state.pairs.size();

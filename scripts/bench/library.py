@@ -1,8 +1,9 @@
-"""libsample and logit_sample: calls from Python, many samplers, and a mask in each call."""
+"""libsample and logit_sample: calls from Python, many samplers, and what a call may ask for."""
 
 import sys
 
-from bench import HEADLINE, SCRIPTS, USUAL, WIDE_ROWS, Bench, figure, output, table, wide_rows
+from bench import SCRIPTS, WIDE_ROWS, Bench, figure, kernels, output, table, wide_rows
+from chains import LONG, USUAL
 
 CALLS = SCRIPTS / "bench/python_calls.py"
 
@@ -34,18 +35,39 @@ def many_samplers(bench: Bench) -> None:
     table("1,000 samplers and one workspace, 262,144 wide", ["chain", "MB"], lines)
 
 
-def masks(bench: Bench) -> None:
-    lines = []
+def requests(bench: Bench) -> None:
+    arguments = CALLS, "requests", wide_rows()
+    printed = output("env", f"PYTHONPATH={bench.python_package()}", sys.executable, *arguments)
+    names = ["a new Sampler with DRY, texts copied", "the same, texts shared"]
+    names += ["a row of 64, a call for each", "a row of 64, by sample_batch"]
+    lines = [[name, figure(float(t))] for name, t in zip(names, printed.split(), strict=True)]
+    table("A server's work in Python", ["", "microseconds"], lines)
+
+
+def extras(bench: Bench) -> None:
+    rows = wide_rows()
+    floor = bench.floor(rows)
+
+    def costs(**other: str) -> list[float]:
+        return [t.mean / floor for t in bench.time(rows, [LONG, USUAL], WIDE_ROWS, **other)]
+
+    plain = costs()
+    lines = [["a plain draw", *map(figure, plain)]]
     for share in ("0.001", "0.5", "0.98"):
-        timings = bench.time(wide_rows(), [HEADLINE, USUAL], f"mask:{share}", 2 * WIDE_ROWS)
-        for name, t in zip(("top-k 0", "top-k 40"), timings, strict=True):
-            cost = bench.at_most(f"mask of {share}, {name}", (t.peer - t.ours) / t.floor, 2)
-            lines.append([f"{share}, {name} chain", figure(t.ours), figure(t.peer), cost])
-    heading = ["share allowed", "no mask", "mask", "more, x floor"]
-    table("A random mask in each call, real rows", heading, lines)
+        name = f"a mask that allows {share}"
+        pairs = zip(costs(who=f"mask:{share}"), plain, strict=True)
+        lines.append([name, *(bench.at_most(name, own, round(less + 2, 2)) for own, less in pairs)])
+    lines.append(["in llama.cpp's candidates", *map(figure, costs(place="candidates"))])
+    for kernel in kernels():
+        name = f"with logprobs and the top 20, {kernel}"
+        lines.append(
+            [name, *(bench.at_most(name, c, 7) for c in costs(who="logprobs", kernel=kernel))]
+        )
+    table(f"Draws from C; x the floor of {figure(floor)}", ["", "long", "usual"], lines)
 
 
 def library(bench: Bench) -> None:
+    extras(bench)
     python_calls(bench)
+    requests(bench)
     many_samplers(bench)
-    masks(bench)

@@ -23,7 +23,8 @@ struct llama_peer {
 };
 
 /* What llama_sampler_sample does once it has the logits. */
-static int32_t sample(struct peer *peer, const float *logits) {
+static int32_t sample(struct peer *peer, const void *row) {
+    const float *logits = row;
     struct llama_peer *llama = (struct llama_peer *)peer;
     for (uint32_t token = 0; token < llama->size; token++)
         llama->candidates[token] = (llama_token_data){(llama_token)token, logits[token], 0};
@@ -109,7 +110,7 @@ static struct llama_sampler *stage_sampler(const struct settings *settings, enum
     }
 }
 
-struct peer *llama_peer(const struct settings *settings, const struct context *context) {
+struct peer *engine_peer(const struct settings *settings, const struct context *context) {
     struct llama_peer *llama = malloc(sizeof *llama);
     llama_token_data *candidates = calloc(context->vocab_size, sizeof *candidates);
     if (!llama || !candidates)

@@ -5,8 +5,6 @@ import subprocess
 from pathlib import Path
 
 from bench import (
-    HEADLINE,
-    USUAL,
     WIDE_ROWS,
     Bench,
     figure,
@@ -17,10 +15,11 @@ from bench import (
     table,
 )
 from bench import wide_rows as rows
+from chains import LONG, USUAL
 
 CHAINS = {
     "top-k 40 chain": USUAL,
-    "top-k 0 chain": HEADLINE,
+    "top-k 0 chain": LONG,
     "--as llama.cpp@2026-05": "--as llama.cpp@2026-05",
     "--as llama.cpp@2026-05 --top-k 0": "--as llama.cpp@2026-05 --top-k 0",
 }

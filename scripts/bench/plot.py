@@ -3,12 +3,13 @@
 import math
 from html import escape
 
-from bench import Timing, figure
+from bench import figure
 
 WIDTH, LEFT, RIGHT, TOP, LANE = 760, 130, 70, 78, 34
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart; the shapes differ too.
-OURS, PEER, FLOOR = "#0072b2", "#d55e00", "#555555"
+OURS, PEER, SECOND_PEER, FLOOR = "#0072b2", "#d55e00", "#009e73", "#555555"
+COLOURS = {"floor": FLOOR, "sample": OURS, "libllama": PEER, "exllamav2": SECOND_PEER}
 
 
 def text(x: float, y: float, words: str, anchor: str = "start", more: str = "") -> str:
@@ -25,12 +26,14 @@ def mark(x: float, y: float, colour: str) -> str:
         return f'<circle cx="{x:.1f}" cy="{y}" r="5" fill="{colour}"/>'
     if colour == PEER:
         return f'<rect x="{x - 5:.1f}" y="{y - 5}" width="10" height="10" fill="{colour}"/>'
+    if colour == SECOND_PEER:
+        return f'<path d="M{x:.1f} {y - 6}l6 11h-12z" fill="{colour}"/>'
     return stroke(x, y - 9, x, y + 9, colour, 2)
 
 
-def svg(timings: dict[str, Timing], hardware: str) -> str:
-    least = math.floor(math.log10(min(min(t.ours, t.floor) for t in timings.values())))
-    most = math.ceil(math.log10(max(t.peer for t in timings.values())))
+def svg(timings: dict[str, dict[str, float]], hardware: str) -> str:
+    least = math.floor(math.log10(min(min(t.values()) for t in timings.values())))
+    most = math.ceil(math.log10(max(max(t.values()) for t in timings.values())))
     bottom = TOP + LANE * len(timings)
 
     def place(value: float) -> float:
@@ -42,10 +45,14 @@ def svg(timings: dict[str, Timing], hardware: str) -> str:
         '<rect width="100%" height="100%" fill="white"/>',
         text(16, 26, "Sampling one real row of 250,002 logits", more='font-size="17"'),
         text(16, 46, hardware, more=f'fill="{FLOOR}"'),
-        text((LEFT + WIDTH - RIGHT) / 2, bottom + 40, "mean microseconds a token", "middle"),
+        text(
+            (LEFT + WIDTH - RIGHT) / 2,
+            bottom + 40,
+            "mean microseconds a token, and the gain over the faster peer",
+            "middle",
+        ),
     ]
-    legend = ("floor: one pass", FLOOR), ("sample", OURS), ("libllama", PEER)
-    for left, (name, colour) in zip((440, 580, 670), legend, strict=True):
+    for left, (name, colour) in zip((400, 470, 560, 650), COLOURS.items(), strict=True):
         parts += [mark(left, 62, colour), text(left + 11, 66, name)]
     for power in range(least, most + 1):
         x = place(10**power)
@@ -55,10 +62,10 @@ def svg(timings: dict[str, Timing], hardware: str) -> str:
         ]
     for lane, (name, timing) in enumerate(timings.items()):
         y = TOP + LANE * lane + LANE // 2
-        ours, peer = place(timing.ours), place(timing.peer)
+        fastest = min(timing["libllama"], timing["exllamav2"])
+        ours, peer = place(timing["sample"]), place(fastest)
         parts += [text(LEFT - 10, y + 4, name, "end"), stroke(ours, y, peer, y, "#999999")]
-        parts += [mark(place(timing.floor), y, FLOOR), mark(ours, y, OURS), mark(peer, y, PEER)]
-        parts.append(
-            text((ours + peer) / 2, y - 5, f"{figure(timing.peer / timing.ours)}x", "middle")
-        )
+        parts += [mark(place(timing[who]), y, colour) for who, colour in COLOURS.items()]
+        gain = figure(fastest / timing["sample"])
+        parts.append(text((ours + peer) / 2, y - 5, f"{gain}x", "middle"))
     return "\n".join([*parts, "</svg>\n"])

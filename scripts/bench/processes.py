@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench import (
-    HEADLINE,
     WIDE_ROWS,
     Bench,
     figure,
@@ -20,6 +19,7 @@ from bench import (
     table,
     wide_rows,
 )
+from chains import LONG
 
 GRIDS = {
     "5 top-p, 10 temp, 20 seeds": "--top-p 0.8,0.85,0.9,0.95,0.99 --temp 0.5:1.4:0.1 --seed 1:20",
@@ -42,7 +42,7 @@ def reading(bench: Bench) -> None:
     output(bench.sample, "pack", "-q", "-o", pack, plain)
     output(bench.sample, "pack", "-q", "--rows", "0", "--layout", "rows", "-o", one, plain)
     os.sync()
-    ours = [bench.sample, "-q", "-s", "1", *HEADLINE.split()]
+    ours = [bench.sample, "-q", "-s", "1", *LONG.split()]
     piped = ("sh", "-c", 'file=$1; shift; cat "$file" | "$@"', "sh", plain)
     # The peers have one thread each. Each target is for the run with all cores.
     contests: list[tuple[str, Sequence[Path | str], str, Sequence[Path | str], float]] = [
@@ -85,7 +85,7 @@ def work_ms(bench: Bench, *arguments: Path | str) -> float:
 def analysis(bench: Bench) -> None:
     rows = wide_rows()
     recorded, rounded = bench.scratch / "recorded.logits", bench.scratch / "bf16.logits"
-    output(bench.sample, "-q", "-s", "1", *HEADLINE.split(), "--record", recorded, rows)
+    output(bench.sample, "-q", "-s", "1", *LONG.split(), "--record", recorded, rows)
     output(
         bench.sample, "pack", "-q", "--to-dtype", "bf16", "--layout", "rows", "-o", rounded, rows
     )
@@ -97,17 +97,14 @@ def analysis(bench: Bench) -> None:
     )
     lines = [["explain --top-k 0, slowest of 8 rows", bench.at_most("explain", explain, 20), ""]]
     commands: dict[str, list[Path | str]] = {
-        "check, top-k 0 chain": ["check", *HEADLINE.split(), recorded],
+        "check, top-k 0 chain": ["check", *LONG.split(), recorded],
         "diff, f32 and bf16": ["diff", rows, rounded],
-        "diff --vs '--top-p 0.9'": ["diff", *HEADLINE.split(), "--vs", "--top-p 0.9", rows],
+        "diff --vs '--top-p 0.9'": ["diff", *LONG.split(), "--vs", "--top-p 0.9", rows],
     }
     for name, arguments in commands.items():
-        turns = [
-            (work_ms(bench, *arguments) / WIDE_ROWS, bench.time(rows, [""], "none", 1024)[0].floor)
-            for _ in range(7)
-        ]
-        each, floor = map(statistics.median, zip(*turns, strict=True))
-        lines.append([name, f"{each:.3f}", bench.at_most(name, each * 1e3 / floor, 15)])
+        each = statistics.median(work_ms(bench, *arguments) for _ in range(7)) / WIDE_ROWS
+        cost = each * 1e3 / bench.floor(rows)
+        lines.append([name, f"{each:.3f}", bench.at_most(name, cost, 15)])
     table("Finding a bug; work a real row", ["command", "ms", "x floor"], lines)
 
 
@@ -140,12 +137,7 @@ def sweep(bench: Bench) -> None:
             7,
             *(runner(*command, j, *[rows] * copies) for copies in (1, 10) for j in ("-j1", "-j2")),
         )
-        llama = (
-            sum(t.peer for t in bench.time(rows, some, "llama", WIDE_ROWS))
-            * scale
-            * WIDE_ROWS
-            / 1e3
-        )
+        llama = sum(t.mean for t in bench.time(rows, some, who="engine")) * scale * WIDE_ROWS / 1e3
         small, large = (peak_mb(bench.scratch, [rows] * copies, *command) for copies in (1, 10))
         columns.append(
             {

@@ -1,10 +1,12 @@
 """Figures that need a process of their own. Each command prints numbers on one line.
 
 python_calls.py calls CLIENT DUMP         microseconds: C, numpy, torch, transformers
+python_calls.py requests DUMP             microseconds: see library.py
 python_calls.py memory CLIENT SETTING...  MB that 1,000 samplers and a workspace add
 """
 
 import ctypes
+import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -92,6 +94,27 @@ def calls(path: str, dump: str) -> None:
     print(*(total / CALLS / 1e3 for total in totals), sum(peer) / len(peer) / 1e3)
 
 
+def requests(dump: str) -> None:
+    """The batch's 64 rows are more than the cache holds."""
+    from logit_sample import Sampler, sample_batch
+
+    from python_peers import read_rows
+
+    rows = read_rows(dump, 64)[:, 0].contiguous()
+    size = rows.shape[1]
+    texts = [b"token %d" % token for token in range(size)]
+    samplers = [Sampler(size, seed=i, top_p=0.95, min_p=0.05, temp=0.8) for i in range(len(rows))]
+
+    def median_us(call: Callable[[Any], object], argument: Any) -> float:
+        return statistics.median(timed(call, argument)() for _ in range(15)) / 1e3
+
+    for given in texts, Sampler(size, texts=texts):
+        print(median_us(lambda own: Sampler(size, dry_multiplier=0.8, texts=own), given), end=" ")
+    one_by_one = median_us(lambda batch: list(map(Sampler.sample, samplers, batch)), rows)
+    at_once = median_us(lambda batch: sample_batch(samplers, batch), rows)
+    print(one_by_one / len(rows), at_once / len(rows))
+
+
 def resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 1e6
 
@@ -111,5 +134,9 @@ def memory(path: str, *settings: str) -> None:
 
 
 if __name__ == "__main__":
-    commands: dict[str, Callable[..., None]] = {"calls": calls, "memory": memory}
+    commands: dict[str, Callable[..., None]] = {
+        "calls": calls,
+        "requests": requests,
+        "memory": memory,
+    }
     commands[sys.argv[1]](*sys.argv[2:])

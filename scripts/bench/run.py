@@ -21,10 +21,10 @@ SECTIONS = {
     section.__name__: section
     for section in (
         sampling.chains,
+        sampling.variants,
         sampling.causal,
         sampling.python_peers,
         sampling.eps,
-        sampling.variants,
         sampling.other_rows,
         sampling.worst_cases,
         sampling.stages,
