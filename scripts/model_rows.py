@@ -5,16 +5,17 @@ It gets a few models wrong, so a short trial first compares it with whole forwar
 """
 
 import functools
+import inspect
 import os
 import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import torch
 import transformers
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 UNLIMITED = sys.maxsize
 
@@ -167,13 +168,13 @@ def trial_rows(generate: Generate, model: Any, padding: int) -> torch.Tensor:
     return torch.cat([row - row.mean() for row in rows])
 
 
-def cache_is_right(model: Any, padding: int = 0) -> bool:
-    """Whether generate_cached, with this much left padding, agrees with whole forward passes."""
+def cache_is_right(model: Any, padding: int = 0, generate: Generate = generate_cached) -> bool:
+    """Whether `generate`, with this much left padding, agrees with whole forward passes."""
     if model.config.model_type == "xlnet":  # its tokens see later ones, which a cache leaves out
         return False
     expected = trial_rows(generate_uncached, model, 0)
     try:
-        error = (trial_rows(generate_cached, model, padding) - expected).norm()
+        error = (trial_rows(generate, model, padding) - expected).norm()
     except Exception:  # a cache that does not suit the model can fail in any way
         return False
     return bool(error <= max(1e-3, 25 * torch.finfo(model.dtype).eps) * expected.norm())
@@ -263,6 +264,97 @@ def cut_is_exact(model: Any) -> bool:
     except Exception:  # as in cache_is_right
         return False
     return torch.equal(*rows)
+
+
+class Held(NamedTuple):
+    """Where a sequence's keys and values are: in one row of a cache, after its padding."""
+
+    cache: Any
+    row: int
+    padding: int
+    prompt_length: int
+
+
+class Batch:
+    """Numbered sequences that go on together. They are padded on the left, as in generate()."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.held: dict[int, Held] = {}
+        self.takes = inspect.signature(model.forward).parameters
+
+    def forward(self, cache: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        mask = mask.to(self.model.device)
+        optional = {"position_ids": mask.cumsum(1)[:, -ids.shape[1] :] - 1, "logits_to_keep": 1}
+        output = self.model(
+            input_ids=ids.to(self.model.device),
+            attention_mask=mask,
+            use_cache=True,
+            **{"cache" if "cache" in self.takes else "past_key_values": cache},
+            **{name: value for name, value in optional.items() if name in self.takes},
+        )
+        rows: torch.Tensor = output.logits[:, -1].float().cpu()
+        return rows
+
+    def start(self, sequence: int, prompt: list[int]) -> torch.Tensor:
+        ids, cache = torch.tensor([prompt]), DynamicCache()
+        self.held[sequence] = Held(cache, 0, 0, len(prompt))
+        return self.forward(cache, ids, torch.ones_like(ids))
+
+    def count(self, sequence: int) -> int:
+        """Of its tokens after the prompt."""
+        held = self.held[sequence]
+        return int(held.cache.get_seq_length()) - held.padding - held.prompt_length
+
+    @staticmethod
+    def gather(sources: list[Held], lengths: list[int]) -> Any:
+        """A cache with the first tokens of each source."""
+        cache, width = DynamicCache(), max(lengths)
+        for number, layer in enumerate(sources[0].cache.layers):
+            cache.update(layer.keys[:, :, :0], layer.values[:, :, :0], number)
+            for name in ("keys", "values"):
+                _, heads, _, size = getattr(layer, name).shape
+                new = layer.keys.new_zeros(len(sources), heads, width, size)
+                for row, (held, length) in enumerate(zip(sources, lengths, strict=True)):
+                    old = getattr(held.cache.layers[number], name)
+                    new[row, :, width - length :] = old[held.row].narrow(1, held.padding, length)
+                setattr(cache.layers[number], name, new)
+        return cache
+
+    def step(self, items: list[list[int]]) -> torch.Tensor:
+        """The rows for the items of a `batch` request: sequence, source, tokens kept, next id."""
+        sources = [self.held[source] for _, source, _, _ in items]
+        lengths = [held.prompt_length + item[2] for held, item in zip(sources, items, strict=True)]
+        cache, paddings = sources[0].cache, [max(lengths) - length for length in lengths]
+        shape = cache.layers[0].keys.shape
+        if (shape[0], shape[2]) != (len(items), max(lengths)) or any(
+            held[:3] != (cache, row, paddings[row]) for row, held in enumerate(sources)
+        ):
+            cache = self.gather(sources, lengths)
+        self.held = {
+            item[0]: Held(cache, row, paddings[row], sources[row].prompt_length)
+            for row, item in enumerate(items)
+        }
+        del sources  # the old caches
+        mask = torch.arange(max(lengths) + 1) >= torch.tensor(paddings)[:, None]
+        return self.forward(cache, torch.tensor([item[3:] for item in items]), mask.long())
+
+
+def generate_in_batch(model: Any, ids: torch.Tensor, _: torch.Tensor, choose: Choose) -> None:
+    """For a trial: runs one sequence beside a longer one, and moves it at each step."""
+    batch, sequence = Batch(model), 1
+    batch.start(0, ids[0].tolist() * 2)
+    rows = batch.start(sequence, ids[0].tolist())
+    while (token := choose(rows[-1:])) is not None:
+        kept = batch.count(sequence)
+        rows = batch.step([[0, 0, 0, int(token)], [sequence + 1, sequence, kept, int(token)]])
+        sequence += 1
+
+
+def can_batch(model: Any) -> bool:
+    """LongRoPE would encode every sequence as it does the longest."""
+    plain = not model.config.is_encoder_decoder and cache_limit(model) == UNLIMITED
+    return plain and cache_is_right(model, 0, generate_in_batch)
 
 
 def take_stdout() -> BinaryIO:

@@ -1,7 +1,7 @@
 /* A runner for `sample --exec`: any GGUF that libllama loads. It writes a row of logits to stdout,
  * reads the chosen id from stdin, and so on until its input ends or the context is full. It can
- * also go back, take a new prompt, or score a text. Where llama-completion has a default, this has
- * the same. See sample-runners(7). */
+ * also go back, take a new prompt, evaluate several texts in a batch, or score a text. Where
+ * llama-completion has a default, this has the same. See sample-runners(7). */
 #include <cjson/cJSON.h>
 #include <err.h>
 #include <getopt.h>
@@ -42,14 +42,35 @@ struct tokens {
     int32_t count;
 };
 
+/* One of the texts of a batch. Its tokens begin with its prompt. */
+struct sequence {
+    struct tokens tokens;
+    int32_t prompt_count;
+};
+
+/* A token to evaluate. */
+struct entry {
+    llama_token id;
+    llama_seq_id sequence;
+    llama_pos position;
+    bool has_row;
+};
+
+enum { MOST_SEQUENCES = 256 };
+
 struct runner {
     const struct options *options;
     struct llama_model *model;
     const struct llama_vocab *vocab;
     int32_t vocab_size;
     struct llama_context *context;
+    int32_t context_size; /* of one text */
     struct tokens suppressed, prompt;
     struct tokens sent; /* after the prompt; it has room for a whole context */
+
+    struct sequence sequences[MOST_SEQUENCES];
+    int32_t sequence_count; /* 0 without batches */
+    llama_seq_id prompted;  /* the sequence that gets the next prompt */
 };
 
 static void *allocated(void *memory) {
@@ -396,12 +417,12 @@ static void add_sampling_flags(cJSON *args, const struct llama_model *model) {
 }
 
 static int32_t max_rows(const struct runner *runner) {
-    return (int32_t)llama_n_ctx(runner->context) - runner->prompt.count;
+    return runner->context_size - runner->prompt.count;
 }
 
 /* `scored` is the number of rows that follow with their tokens, or 0 for the protocol. */
 static void write_header(const struct runner *runner, int32_t scored) {
-    static const char *const requests[] = {"back", "prompt", "text", "messages"};
+    static const char *const requests[] = {"back", "prompt", "text", "messages", "batch"};
     const char *path = runner->options->model, *slash = strrchr(path, '/');
     struct tokens prompt = runner->prompt;
     cJSON *header = allocated(cJSON_CreateObject());
@@ -418,7 +439,9 @@ static void write_header(const struct runner *runner, int32_t scored) {
         cJSON_AddNumberToObject(header, "rows", scored);
     } else {
         add_sampling_flags(allocated(cJSON_AddArrayToObject(header, "args")), runner->model);
-        cJSON_AddItemToObject(header, "requests", allocated(cJSON_CreateStringArray(requests, 4)));
+        cJSON_AddItemToObject(
+            header, "requests",
+            allocated(cJSON_CreateStringArray(requests, runner->sequence_count ? 5 : 4)));
         cJSON_AddNumberToObject(header, "max_rows", max_rows(runner));
         cJSON_AddStringToObject(header, "vocab_path", path);
     }
@@ -434,31 +457,90 @@ static void write_header(const struct runner *runner, int32_t scored) {
 
 /* llama.h has no version number. This one rose with the release that deprecated llama_decode. */
 #if LLAMA_SESSION_VERSION >= 11
-static bool evaluate(struct llama_context *context, llama_token *ids, int32_t count) {
+static bool evaluate(struct llama_context *context, const struct entry *entries, int32_t count) {
     struct llama_batch_ext *batch = allocated(llama_batch_ext_init(context));
-    llama_pos position = llama_memory_seq_pos_max(llama_get_memory(context), 0) + 1;
     bool ok = true;
-    for (int32_t i = 0; ok && i < count; i++, position++)
-        ok = llama_batch_ext_add_token(batch, 0, ids[i]) == i &&
-             llama_batch_ext_set_pos(batch, i, &position);
-    ok = ok && llama_batch_ext_set_output_logits(batch, count - 1, true) &&
-         llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch) == 0;
+    for (int32_t i = 0; ok && i < count; i++) {
+        llama_pos position = entries[i].position;
+        ok = llama_batch_ext_add_token(batch, entries[i].sequence, entries[i].id) == i &&
+             llama_batch_ext_set_pos(batch, i, &position) &&
+             llama_batch_ext_set_output_logits(batch, i, entries[i].has_row);
+    }
+    ok = ok && llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch) == 0;
     llama_batch_ext_free(batch);
     return ok;
 }
 #else
-static bool evaluate(struct llama_context *context, llama_token *ids, int32_t count) {
-    return llama_decode(context, llama_batch_get_one(ids, count)) == 0;
+static bool evaluate(struct llama_context *context, const struct entry *entries, int32_t count) {
+    struct llama_batch batch = llama_batch_init(count, 0, 1);
+    for (int32_t i = 0; i < count; i++) {
+        batch.token[i] = entries[i].id;
+        batch.pos[i] = entries[i].position;
+        batch.n_seq_id[i] = 1;
+        batch.seq_id[i][0] = entries[i].sequence;
+        batch.logits[i] = (int8_t)entries[i].has_row;
+    }
+    batch.n_tokens = count;
+    bool ok = llama_decode(context, batch) == 0;
+    llama_batch_free(batch);
+    return ok;
 }
 #endif
 
-static void feed(struct llama_context *context, llama_token *ids, int32_t count) {
-    int32_t batch = (int32_t)llama_n_batch(context);
-    for (; count > batch; ids += batch, count -= batch)
-        if (!evaluate(context, ids, batch))
-            errx(EXIT_FAILURE, "libllama could not evaluate the prompt");
-    if (!evaluate(context, ids, count))
-        errx(EXIT_FAILURE, "libllama could not evaluate a token");
+/* Appends tokens to a sequence. */
+static void feed(struct llama_context *context, llama_seq_id sequence, const llama_token *ids,
+                 int32_t count) {
+    llama_pos position = llama_memory_seq_pos_max(llama_get_memory(context), sequence) + 1;
+    int32_t most = (int32_t)llama_n_batch(context);
+    struct entry *entries = allocated(calloc((size_t)most, sizeof *entries));
+    for (int32_t size; count > 0; ids += size, count -= size) {
+        size = count < most ? count : most;
+        for (int32_t i = 0; i < size; i++)
+            entries[i] = (struct entry){ids[i], sequence, position++, i + 1 == size};
+        if (!evaluate(context, entries, size))
+            errx(EXIT_FAILURE, "libllama could not evaluate a token");
+    }
+    free(entries);
+}
+
+/* The sequences of a batch share one cache, in which a copy costs nothing. */
+
+static void make_context(struct runner *runner, uint32_t size) {
+    struct llama_context_params params = runner->options->context_params;
+    params.n_ctx = size;
+    if (runner->sequence_count) {
+        params.n_seq_max = (uint32_t)runner->sequence_count;
+        params.kv_unified = params.swa_full = true;
+    }
+    if (!(runner->context = llama_init_from_model(runner->model, params)))
+        errx(EXIT_FAILURE, "cannot make the context; a smaller --ctx-size may fit");
+}
+
+/* The cache starts with room for one whole text. If the texts outgrow it together, they are
+ * evaluated again in a larger one. */
+static void make_room(struct runner *runner, int64_t needed) {
+    for (int32_t i = 0; i < runner->sequence_count; i++)
+        needed += runner->sequences[i].tokens.count;
+    if (needed <= llama_n_ctx(runner->context))
+        return;
+    llama_free(runner->context);
+    make_context(runner, (uint32_t)(2 * needed));
+    for (int32_t i = 0; i < runner->sequence_count; i++)
+        feed(runner->context, i, runner->sequences[i].tokens.ids,
+             runner->sequences[i].tokens.count);
+}
+
+static void cut_sequence(struct runner *runner, llama_seq_id number, int32_t count) {
+    struct tokens *tokens = &runner->sequences[number].tokens;
+    if (count < tokens->count)
+        llama_memory_seq_rm(llama_get_memory(runner->context), number, count, -1);
+    tokens->count = count;
+}
+
+static void add_tokens(struct tokens *tokens, const llama_token *ids, int32_t count) {
+    tokens->ids = allocated(realloc(tokens->ids, (size_t)(tokens->count + count) * sizeof *ids));
+    memcpy(tokens->ids + tokens->count, ids, (size_t)count * sizeof *ids);
+    tokens->count += count;
 }
 
 /* Takes the ids. */
@@ -466,19 +548,31 @@ static void set_prompt(struct runner *runner, struct tokens prompt) {
     free(runner->prompt.ids);
     runner->prompt = prompt;
     if (max_rows(runner) <= 0)
-        errx(EXIT_FAILURE, "the prompt has %d tokens, but the context holds %u; see --ctx-size",
-             prompt.count, llama_n_ctx(runner->context));
+        errx(EXIT_FAILURE, "the prompt has %d tokens, but the context holds %d; see --ctx-size",
+             prompt.count, runner->context_size);
 }
 
 static void evaluate_prompt(struct runner *runner) {
-    llama_memory_clear(llama_get_memory(runner->context), false);
-    feed(runner->context, runner->prompt.ids, runner->prompt.count);
+    struct sequence *sequence = &runner->sequences[runner->prompted];
+    if (runner->sequence_count) {
+        cut_sequence(runner, runner->prompted, 0);
+        make_room(runner, runner->prompt.count);
+        add_tokens(&sequence->tokens, runner->prompt.ids, runner->prompt.count);
+        sequence->prompt_count = runner->prompt.count;
+    } else {
+        llama_memory_clear(llama_get_memory(runner->context), false);
+    }
+    feed(runner->context, runner->prompted, runner->prompt.ids, runner->prompt.count);
     runner->sent.count = 0;
 }
 
 static void evaluate_token(struct runner *runner, llama_token token) {
     runner->sent.ids[runner->sent.count++] = token;
-    feed(runner->context, &token, 1);
+    feed(runner->context, 0, &token, 1);
+}
+
+static bool has_state(const struct llama_model *model) {
+    return llama_model_is_recurrent(model) || llama_model_is_hybrid(model);
 }
 
 /* A recurrent state cannot be cut, and a sliding window forgets what it has passed. Those are
@@ -486,8 +580,7 @@ static void evaluate_token(struct runner *runner, llama_token token) {
 static void go_back(struct runner *runner, int32_t kept) {
     const struct llama_model *model = runner->model;
     int32_t window = llama_model_n_swa(model), start = runner->prompt.count;
-    bool can_cut = !llama_model_is_recurrent(model) && !llama_model_is_hybrid(model) &&
-                   (window == 0 || start + runner->sent.count <= window);
+    bool can_cut = !has_state(model) && (window == 0 || start + runner->sent.count <= window);
     if (can_cut && llama_memory_seq_rm(llama_get_memory(runner->context), 0, start + kept, -1))
         runner->sent.count = kept;
     else
@@ -496,9 +589,10 @@ static void go_back(struct runner *runner, int32_t kept) {
         evaluate_token(runner, runner->sent.ids[runner->sent.count]);
 }
 
-/* `token` is the one to record with the row, or NULL. */
-static void write_row(const struct runner *runner, const llama_token *token) {
-    float *logits = llama_get_logits_ith(runner->context, -1);
+/* `entry` is its place in the last batch, or -1 for the last. `token` is the one to record with the
+ * row, or NULL. */
+static void write_row(const struct runner *runner, int32_t entry, const llama_token *token) {
+    float *logits = llama_get_logits_ith(runner->context, entry);
     for (int32_t i = 0; i < runner->suppressed.count; i++)
         logits[runner->suppressed.ids[i]] = -INFINITY;
     fwrite(logits, sizeof(float), (size_t)runner->vocab_size, stdout);
@@ -512,7 +606,7 @@ static void answer_prompt(struct runner *runner, struct tokens prompt) {
     set_prompt(runner, prompt);
     write_header(runner, 0);
     evaluate_prompt(runner);
-    write_row(runner, NULL);
+    write_row(runner, -1, NULL);
 }
 
 static void answer_text(struct runner *runner, const char *json) {
@@ -535,7 +629,7 @@ static void answer_messages(struct runner *runner, const char *json) {
 static bool answer_token(struct runner *runner, char *line) {
     int32_t kept = runner->sent.count;
     char *space = strncmp(line, "back ", 5) == 0 ? strchr(line + 5, ' ') : NULL;
-    if (!runner->prompt.count)
+    if (!runner->prompt.count || runner->sequence_count)
         errx(EXIT_FAILURE, "'%.40s' gives no prompt", line);
     if (space) {
         *space = '\0';
@@ -549,7 +643,76 @@ static bool answer_token(struct runner *runner, char *line) {
     if (kept < runner->sent.count)
         go_back(runner, kept);
     evaluate_token(runner, token);
-    write_row(runner, NULL);
+    write_row(runner, -1, NULL);
+    return true;
+}
+
+static int32_t next_number(char **item, long high, const char *what) {
+    return parse_number(*item ? strsep(item, ",") : "", 0, high, what);
+}
+
+/* For the item SEQUENCE,SOURCE,KEPT,ID. Its token is not added yet. */
+static struct entry place_item(struct runner *runner, char *item) {
+    llama_seq_id number = next_number(&item, runner->sequence_count - 1, "a sequence");
+    llama_seq_id from = next_number(&item, runner->sequence_count - 1, "a sequence");
+    const struct sequence *source = &runner->sequences[from];
+    int32_t held = source->tokens.count < runner->context_size ? source->tokens.count
+                                                               : runner->context_size - 1;
+    int32_t length =
+        source->prompt_count +
+        next_number(&item, held ? held - source->prompt_count : -1, "a count of tokens");
+    cut_sequence(runner, number, number == from ? length : 0);
+    if (number != from) {
+        llama_memory_seq_cp(llama_get_memory(runner->context), from, number, 0, length);
+        add_tokens(&runner->sequences[number].tokens, source->tokens.ids, length);
+        runner->sequences[number].prompt_count = source->prompt_count;
+    }
+    return (struct entry){next_number(&item, runner->vocab_size - 1, "an id"), number, length,
+                          true};
+}
+
+static void answer_batch(struct runner *runner, char *items) {
+    struct entry entries[MOST_SEQUENCES];
+    bool goes_on[MOST_SEQUENCES] = {false};
+    int32_t count = 0;
+    while (items) {
+        struct entry entry = place_item(runner, strsep(&items, " "));
+        if (goes_on[entry.sequence])
+            errx(EXIT_FAILURE, "a batch names sequence %d twice", entry.sequence);
+        goes_on[entry.sequence] = true;
+        entries[count++] = entry;
+    }
+    for (int32_t i = 0; i < runner->sequence_count; i++)
+        if (!goes_on[i])
+            cut_sequence(runner, i, 0);
+    make_room(runner, count);
+    if (!evaluate(runner->context, entries, count))
+        errx(EXIT_FAILURE, "libllama could not evaluate a batch");
+    for (int32_t i = 0; i < count; i++) {
+        add_tokens(&runner->sequences[entries[i].sequence].tokens, &entries[i].id, 1);
+        write_row(runner, i, NULL);
+    }
+}
+
+/* False if the context is full. */
+static bool answer(struct runner *runner, char *line) {
+    bool is_batch = runner->sequence_count && strncmp(line, "batch ", 6) == 0;
+    line += is_batch ? 6 : 0;
+    bool has_items = is_batch && line[strspn(line, "0123456789")] != ' ';
+    runner->prompted =
+        is_batch && !has_items
+            ? parse_number(strsep(&line, " "), 0, runner->sequence_count - 1, "a sequence")
+            : 0;
+    if (has_items)
+        answer_batch(runner, line);
+    else if (strncmp(line, "prompt ", 7) == 0)
+        answer_prompt(runner, parse_ids(runner->vocab, line + 7));
+    else if (strncmp(line, "text ", 5) == 0)
+        answer_text(runner, line + 5);
+    else if (strncmp(line, "messages ", 9) == 0)
+        answer_messages(runner, line + 9);
+    else
+        return answer_token(runner, line);
     return true;
 }
 
@@ -568,13 +731,7 @@ static void serve(struct runner *runner) {
     char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, stdin) > 0;) {
         line[strcspn(line, "\r\n")] = '\0';
-        if (strncmp(line, "prompt ", 7) == 0)
-            answer_prompt(runner, parse_ids(runner->vocab, line + 7));
-        else if (strncmp(line, "text ", 5) == 0)
-            answer_text(runner, line + 5);
-        else if (strncmp(line, "messages ", 9) == 0)
-            answer_messages(runner, line + 9);
-        else if (!answer_token(runner, line))
+        if (!answer(runner, line))
             break;
     }
     free(line);
@@ -602,7 +759,7 @@ static void score(struct runner *runner) {
     write_header(runner, count);
     evaluate_prompt(runner);
     for (int32_t i = first; i < tokens.count; i++) {
-        write_row(runner, &tokens.ids[i]);
+        write_row(runner, -1, &tokens.ids[i]);
         if (i + 1 < tokens.count)
             evaluate_token(runner, tokens.ids[i]);
     }
@@ -623,8 +780,11 @@ int main(int argc, char **argv) {
         errx(EXIT_FAILURE, "cannot load %s", options.model);
     if (llama_model_has_encoder(runner.model))
         errx(EXIT_FAILURE, "%s has an encoder; run_transformers.py runs those", options.model);
-    if (!(runner.context = llama_init_from_model(runner.model, options.context_params)))
-        errx(EXIT_FAILURE, "cannot make the context; a smaller --ctx-size may fit");
+    const char *parallel = getenv("SAMPLE_PARALLEL");
+    if (parallel && !options.score && !has_state(runner.model))
+        runner.sequence_count = parse_number(parallel, 1, MOST_SEQUENCES, "a count of sequences");
+    make_context(&runner, options.context_params.n_ctx);
+    runner.context_size = (int32_t)llama_n_ctx(runner.context);
     runner.vocab = llama_model_get_vocab(runner.model);
     runner.vocab_size = llama_vocab_n_tokens(runner.vocab);
     runner.suppressed = read_suppressed(options.model, runner.vocab_size);
@@ -632,6 +792,8 @@ int main(int argc, char **argv) {
 
     (options.score ? score : serve)(&runner);
 
+    for (int32_t i = 0; i < runner.sequence_count; i++)
+        free(runner.sequences[i].tokens.ids);
     free(runner.sent.ids);
     free(runner.suppressed.ids);
     free(runner.prompt.ids);

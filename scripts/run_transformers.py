@@ -2,13 +2,14 @@
 """A runner for `sample --exec`: any causal or encoder-decoder model that transformers loads.
 
 Writes a row of logits to stdout, reads the chosen id from stdin, and so on until its input ends
-or the model's context is full. It can also go back, take a new prompt, or score a text.
-See sample-runners(7).
+or the model's context is full. It can also go back, take a new prompt, evaluate several
+texts in a batch, or score a text. See sample-runners(7).
 """
 
 import argparse
 import contextlib
 import functools
+import itertools
 import json
 import os
 import struct
@@ -205,6 +206,9 @@ class Runner:
             [] if has_encoder(self.model) else ["prompt"]
         )
 
+        if os.environ.get("SAMPLE_PARALLEL") and model_rows.can_batch(self.model):
+            self.requests.append("batch")
+
     def write_header(self, prompt: list[int], **keys: Any) -> None:
         model = self.model
         stop = model.generation_config.eos_token_id
@@ -276,10 +280,39 @@ class Runner:
             return self.encoder.encode_chat(parse_messages(value, "the request"))
         raise ValueError(f"{line.strip()[:40]!r} gives no prompt that this model can take")
 
+    def serve_batches(self, prompt: list[int]) -> None:
+        batch = model_rows.Batch(self.model)
+
+        def start(sequence: int, prompt: list[int]) -> torch.Tensor:
+            self.announce(prompt, rows_that_fit(self.model, prompt))
+            return batch.start(sequence, prompt)
+
+        def checked_item(word: str) -> list[int]:
+            item = [checked_id(number, 2**31) for number in word.split(",")]
+            if len(item) != 4 or item[1] not in batch.held or item[2] > batch.count(item[1]):
+                raise ValueError(f"{word!r} does not continue a sequence")
+            return [*item[:3], checked_id(str(item[3]), self.vocab_size)]
+
+        def answer(line: str) -> torch.Tensor:
+            if not line.startswith("batch "):
+                return start(0, self.requested_prompt(line))
+            first, _, rest = line.removeprefix("batch ").partition(" ")
+            if first.isdecimal():
+                return start(int(first), self.requested_prompt(rest))
+            return batch.step([checked_item(word) for word in [first.strip(), *rest.split()]])
+
+        for rows in itertools.chain([start(0, prompt)] if prompt else [], map(answer, sys.stdin)):
+            for row in rows:
+                self.write_row(row)
+            self.out.flush()
+
     def serve(self, prompt: list[int]) -> None:
         """Without a prompt, waits for one."""
         if not prompt:
             self.announce([])
+        if "batch" in self.requests:
+            self.serve_batches(prompt)
+            return
         line = self.continue_prompt(prompt) if prompt else sys.stdin.readline()
         while line:
             line = self.continue_prompt(self.requested_prompt(line))

@@ -28,6 +28,7 @@ enum {
 #define GUARD "read -r group && { read -r end; kill -s KILL -- \"-$group\" 2>/dev/null; }"
 
 struct child {
+    const char *name;
     pid_t runner; /* also its process group */
     pid_t guard;
     int ids, rows, lifeline; /* our ends of the pipes, or -1 */
@@ -110,11 +111,27 @@ static bool launch(struct child *child, const char *command, struct error *error
     if (child->guard > 0 && open_pipe(&input, &child->ids) && open_pipe(&child->rows, &output) &&
         fcntl(child->ids, F_SETFL, O_NONBLOCK) == 0)
         child->runner = spawn(command, input, output, child->lifeline);
-    bool started = child->runner > 0 || fail(error, "cannot start the runner: %s", strerror(errno));
+    bool started =
+        child->runner > 0 || fail(error, "cannot start the %s: %s", child->name, strerror(errno));
     close_once(&watched);
     close_once(&input);
     close_once(&output);
     return started;
+}
+
+struct child *child_start_as(const char *name, const char *command, struct error *error) {
+    struct child *child = xcalloc(1, sizeof *child);
+    *child = (struct child){
+        .name = name, .ids = -1, .rows = -1, .lifeline = -1, .pipeline = strchr(command, '|')};
+    signal(SIGCHLD, SIG_DFL); /* if our parent ignored it, the runner's status would be lost */
+    if (launch(child, command, error))
+        return child;
+    release(child);
+    return NULL;
+}
+
+int child_input(const struct child *child) {
+    return child->ids;
 }
 
 int child_output(const struct child *child) {
@@ -170,8 +187,7 @@ static bool child_lags(const struct child *child) {
     return bytes_in_pipe(child->ids) > 0;
 }
 
-/* Tells it that no more lines will come. */
-static void child_end_input(struct child *child) {
+void child_end_input(struct child *child) {
     close_once(&child->ids);
 }
 
@@ -212,15 +228,15 @@ static void end_group(struct child *child) {
 static bool check_status(const struct child *child, struct error *error) {
     int status = child->status;
     if (WIFSIGNALED(status))
-        return fail(error, "the runner was killed by signal %d (%s)", WTERMSIG(status),
+        return fail(error, "the %s was killed by signal %d (%s)", child->name, WTERMSIG(status),
                     strsignal(WTERMSIG(status)));
     int code = WEXITSTATUS(status);
     if (child->pipeline && code == 128 + SIGPIPE)
         return true; /* a later part, such as head, chose to read no more */
     if (code > 128 && code < 128 + NSIG)
-        return fail(error, "the runner exited with status %d (from a shell, that is signal %d: %s)",
-                    code, code - 128, strsignal(code - 128));
-    return code == 0 || fail(error, "the runner exited with status %d", code);
+        return fail(error, "the %s exited with status %d (from a shell, that is signal %d: %s)",
+                    child->name, code, code - 128, strsignal(code - 128));
+    return code == 0 || fail(error, "the %s exited with status %d", child->name, code);
 }
 
 bool child_stop(struct child *child, bool ended, struct error *error) {
@@ -240,14 +256,9 @@ bool child_stop(struct child *child, bool ended, struct error *error) {
 
 /* A runner that fails before it writes anything gets one message: its status. */
 struct child *child_start(const char *command, struct error *error) {
-    struct child *child = xcalloc(1, sizeof *child);
-    *child =
-        (struct child){.ids = -1, .rows = -1, .lifeline = -1, .pipeline = strchr(command, '|')};
-    signal(SIGCHLD, SIG_DFL); /* if our parent ignored it, the runner's status would be lost */
-    if (!launch(child, command, error)) {
-        release(child);
+    struct child *child = child_start_as("runner", command, error);
+    if (!child)
         return NULL;
-    }
     struct pollfd output = {.fd = child->rows, .events = POLLIN};
     bool is_mute = !interrupt_signal && poll(&output, 1, -1) > 0 && !child_unread(child);
     if (!is_mute || !await(child, exited_or_interrupted, EXIT_MS) || check_status(child, error))
@@ -416,14 +427,20 @@ static enum input_status read_row(struct runner *runner, struct row_buffer *buff
                                   struct error *error) {
     enum input_status status =
         interrupt_signal ? INPUT_ERROR : input_next(runner->cursor->input, buffer, error);
-    status = runner_check_answer(runner->cursor, status, runner->sent.count, error);
-    if (status == INPUT_ROW && is_out_of_step(runner->cursor)) {
+    runner->rows_due -= runner->rows_due > 0;
+    if (!runner->rows_due && (status == INPUT_ROW || !runner->batches))
+        status = runner_check_answer(runner->cursor, status, runner->sent.count, error);
+    if (status == INPUT_END && runner->batches) {
+        error_set(error, "the runner's output ended before it had answered a batch");
+        status = INPUT_ERROR;
+    }
+    if (status == INPUT_ROW && !runner->rows_due && is_out_of_step(runner->cursor)) {
         error_set(error, STRAY_OUTPUT);
         status = INPUT_ERROR;
     }
     if (status == INPUT_ROW) {
         runner->rows_read++;
-        runner->state = RUNNER_ROW_READ;
+        runner->state = runner->rows_due ? RUNNER_ROW_DUE : RUNNER_ROW_READ;
         return status;
     }
     if (interrupt_signal)
@@ -469,6 +486,8 @@ static bool request_prompt(struct runner *runner, struct prompt prompt, const st
     runner->request = NULL;
     FILE *line = open_memstream(&runner->request, &length);
     must(line || fail_memory(&failure));
+    if (runner->batches)
+        fprintf(line, "batch %zu ", runner->sequence);
     fputs(ids ? "prompt " : prompt.is_chat ? "messages " : "text ", line);
     if (prompt.is_chat)
         fputs(prompt.text, line);
@@ -548,9 +567,27 @@ static bool send_token(struct runner *runner, size_t kept, int32_t token, struct
     return sent && ids_push(&runner->sent, token, error);
 }
 
+bool runner_send_batch(struct runner *runner, const struct batch_item *items, size_t count,
+                       struct error *error) {
+    char line[MOST_PARALLEL * 64], *end = stpcpy(line, "batch");
+    for (const struct batch_item *item = items; item < items + count; item++)
+        end +=
+            sprintf(end, " %zu,%zu,%zu,%d", item->sequence, item->source, item->kept, item->token);
+    stpcpy(end, "\n");
+    runner->rows_due = count;
+    runner->state = RUNNER_ROW_DUE;
+    return child_request(runner->cursor->runner, line, error);
+}
+
 enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_t count,
                              struct row_buffer *buffer, struct error *error) {
     const struct header *header = input_header(runner->cursor->input);
+    if (runner->rows_due) {
+        enum input_status status = read_row(runner, buffer, error);
+        buffer->row.number = count;
+        buffer->row.recorded = NO_TOKEN;
+        return status;
+    }
     if (header->max_rows && count >= header->max_rows)
         return INPUT_END;
     runner->steered = true;

@@ -14,8 +14,15 @@ struct child;
  * for its first output. */
 struct child *child_start(const char *command, struct error *error);
 
-/* The descriptor that its rows arrive on. */
+/* The same for another program, which messages call `name`. It does not wait. */
+struct child *child_start_as(const char *name, const char *command, struct error *error);
+
+/* The descriptor that its rows arrive on, and that of its input, which never blocks. */
 int child_output(const struct child *child);
+int child_input(const struct child *child);
+
+/* Tells it that no more lines will come. */
+void child_end_input(struct child *child);
 
 /* Writes a decimal and a newline. It is no error if the runner has stopped reading: its output
  * will end. SIGPIPE must be ignored. */
@@ -71,7 +78,10 @@ struct runner {
     struct ids prompt;  /* the current one, as the runner reported it */
     uint64_t rows_read; /* one for each evaluation of the model */
     uint64_t restarts;
+    bool batches;    /* set by the caller: every later request is for one of several sequences */
+    size_t sequence; /* set by the caller: the one that gets the next prompt */
 
+    size_t rows_due;           /* of a batch */
     struct input *first_input; /* the cursor's header lies in it */
     char *request;             /* the line that sets the current prompt, or NULL for its own */
     char *text;                /* the prompt in the environment, or NULL */
@@ -102,6 +112,19 @@ bool runner_set_ids(struct runner *runner, const struct ids *prompt, struct erro
  * that this text can go no further, as when the context is full; other texts still can. */
 enum input_status runner_row(struct runner *runner, const int32_t *tokens, size_t count,
                              struct row_buffer *buffer, struct error *error);
+
+/* `sequence` becomes the prompt and first `kept` tokens of `source`, and then `token`. */
+struct batch_item {
+    size_t sequence, source, kept;
+    int32_t token;
+};
+
+/* The most sequences that libllama has. */
+enum { MOST_PARALLEL = 256 };
+
+/* The next calls of runner_row give the items' rows, in order, and never INPUT_END. */
+bool runner_send_batch(struct runner *runner, const struct batch_item *items, size_t count,
+                       struct error *error);
 
 /* Holds the result of reading row `number` of a text against the runner's header. The output may
  * not end before max_rows, and a runner that takes requests may not write more than the row. */

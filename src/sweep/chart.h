@@ -28,7 +28,7 @@ struct curve {
 };
 
 struct chart {
-    char title[128], caption[512];
+    char title[128], caption[2048];
     struct measure_list panels; /* one without values is left out */
 
     struct chart_axis x, y; /* `x` has no levels if it is a measure, and `y` only in a heat map */

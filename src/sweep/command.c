@@ -1,5 +1,4 @@
 /* `sample sweep`: its options, and the driver of both kinds of sweep. */
-#include "cli/runner.h"
 #include "input/source.h"
 #include "sweep/sweep.h"
 
@@ -7,7 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-struct sweep_options sweep_options = {.format = -1, .prompts_format = PROMPTS_ANY, .n_predict = -1};
+struct sweep_options sweep_options = {
+    .format = -1, .prompts_format = PROMPTS_ANY, .n_predict = -1, .parallel = 1};
 struct sweep_layout layout;
 struct sweep sweep;
 
@@ -47,8 +47,9 @@ static void refuse_clashes(void) {
 }
 
 static void check_options_of_rows(void) {
-    static const char *const of_texts[] = {"prompts", "prompts-format", "n-predict",   "per-text",
-                                           "stop",    "hide-special",   "prompt-field"};
+    static const char *const of_texts[] = {"prompts", "prompts-format", "n-predict",    "per-text",
+                                           "stop",    "hide-special",   "prompt-field", "score",
+                                           "texts",   "parallel"};
     for (size_t i = 0; i < COUNT_OF(of_texts); i++)
         if (is_given(of_texts[i]))
             die("--%s is for a sweep of whole texts, which needs --exec or --model", of_texts[i]);
@@ -78,6 +79,10 @@ static void check_options_of_texts(void) {
     if (runner_options.prompt && access(runner_options.prompt, F_OK) == 0)
         report_warning("the prompt is the text '%s'; for the prompts in that file, give --prompts",
                        runner_options.prompt);
+    if (sweep_options.resume && !sweep_options.texts)
+        die("--resume needs --texts FILE");
+    if (sweep_options.score && !*sweep_options.score)
+        die("--score: the command is empty");
     if (sweep_options.n_predict == 0)
         die("-n 0 leaves no text to measure");
 }
@@ -99,6 +104,8 @@ static void prepare(void) {
     if (plan_needs_header())
         cursor_open(&sweep.cursor, &wanted);
     plan_make();
+    if (sweep_options.texts)
+        texts_check_file();
     layout.extras = EXTRAS_ALL; /* so that any measure may be chosen */
     layout.extras = sweep_output_open();
     if (!sweep.cursor.input)
@@ -108,7 +115,7 @@ static void prepare(void) {
         layout.fingerprint = plan_fingerprint();
     sweep.kind->prepare();
     sweep.kind->start();
-    if (sweep_options.partial)
+    if (sweep_options.partial && !sweep_options.score)
         shard_begin(&sweep.shard);
     plan_announce();
 }
@@ -119,7 +126,7 @@ static enum status run(void) {
         return STATUS_OK;
     }
     runner_check_options();
-    layout.of_texts = options.cursor.input.runner;
+    layout.of_texts = options.cursor.input.runner || sweep_options.resume;
     layout.per_line = sweep_options.per_line;
     sweep.kind = layout.of_texts ? &sweep_of_texts : &sweep_of_rows;
     (layout.of_texts ? check_options_of_texts : check_options_of_rows)();
@@ -176,6 +183,13 @@ static const struct option_info own_options[] = {
      .low = -2, .high = INT64_MAX},
     {"per-text", 0, NULL, "print a line for each setting, seed and prompt, with its text",
      .on = &sweep_options.per_line},
+    {"score", 0, "COMMAND", "a program that reads each text as a JSON line and prints its score",
+     .text = &sweep_options.score},
+    {"texts", 0, "FILE", "keep each text in this file as it is finished",
+     .text = &sweep_options.texts},
+    {"resume", 0, NULL, "go on from the texts in that file", .on = &sweep_options.resume},
+    {"parallel", 0, "N", "evaluate up to N prefixes in one step of the model",
+     .integer = &sweep_options.parallel, .low = 1, .high = MOST_PARALLEL},
     STOP_OPTION,
     HIDE_SPECIAL_OPTION,
     {0},

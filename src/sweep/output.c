@@ -1,6 +1,7 @@
 /* Where a sweep's results go: the choice of measures, the lines on stdout, the file of --plot or
  * --partial, and the progress bar. */
 #include "cli/write.h"
+#include "input/config.h"
 #include "sweep/sweep.h"
 
 #include <ctype.h>
@@ -19,7 +20,10 @@ static struct {
     struct aligned_table terminal;
     size_t waiting_lines;
     bool quote_seeds;
-    char **prefixes; /* for each chain, its cells before the seed */
+    char **prefixes;  /* for each chain, its cells before the seed */
+    bool names_order; /* --columns does */
+    size_t chain;     /* of the line at hand */
+    struct plot_choice plot_choice;
     FILE *plot;
 } output;
 
@@ -73,7 +77,8 @@ static void add_measure(struct measure_list *list, size_t measure) {
     for (size_t i = 0; i < list->count; i++)
         if (list->at[i] == measure)
             return;
-    list->at[list->count++] = measure;
+    if (measure != NO_COLUMN)
+        list->at[list->count++] = measure;
 }
 
 /* Adds the measures that this sweep can give, if their traits in `mask` are `traits`. */
@@ -85,13 +90,19 @@ static void add_those(struct measure_list *list, unsigned mask, unsigned traits)
     }
 }
 
+/* Until the scorer has printed a line, any name may be that of a score. */
+static bool awaits_scores(void) {
+    return sweep_options.score && !layout.scores.count;
+}
+
+/* NO_COLUMN if it is not known yet. */
 static size_t find_measure(const char *option, const char *name, const char *expected) {
     char names[MOST_MEASURES * sizeof(struct phrase)] = "";
     for (size_t i = 0, length = 0; i < sweep.measure_count; i++) {
         const struct measure *measure = &sweep.measures[i];
         if (!measure->name)
             continue;
-        if (strcmp(measure->name, name) == 0) {
+        if (strcmp(identifier(measure->name, strlen(measure->name)).text, name) == 0) {
             if (lack_of(measure))
                 die("%s: %s needs %s", option, name, lack_of(measure));
             return i;
@@ -99,6 +110,8 @@ static size_t find_measure(const char *option, const char *name, const char *exp
         length += (size_t)snprintf(names + length, sizeof names - length, "%s%s",
                                    length ? ", " : "", measure->name);
     }
+    if (awaits_scores())
+        return NO_COLUMN;
     die("%s: '%s' is not %s; the measures are %s", option, name, expected, names);
 }
 
@@ -115,11 +128,13 @@ static struct measure_list read_list(const char *option, const char *text, unsig
             find_flag(name.text) != NO_COLUMN || (layout.per_line && strcmp(name.text, "row") == 0);
         if (strcmp(name.text, "all") == 0)
             add_those(&list, 0, 0);
+        else if (strcmp(name.text, "order") == 0)
+            output.names_order = true;
         else if (!is_key)
             add_measure(&list, find_measure(option, name.text, "a measure"));
         text += length;
     }
-    if (!list.count)
+    if (!list.count && !awaits_scores())
         die("%s: name at least one measure", option);
     return list;
 }
@@ -138,7 +153,10 @@ static struct plot_choice choose_plot(bool has_columns) {
     struct phrase name = identifier(x ? x : "", x ? strlen(x) : 0);
     if (x && (choice.x_flag = find_flag(name.text)) == NO_COLUMN)
         choice.x_measure = find_measure("--plot-x", name.text, "a measure or a flag of this sweep");
-    choice.y = !y && has_columns ? output.printed : read_list("--plot-y", y, IS_PLOTTED);
+    choice.has_x = x;
+    choice.y = !y && has_columns
+                   ? output.printed
+                   : read_list("--plot-y", y, layout.scores.count ? IS_SCORE : IS_PLOTTED);
     if (!suffix || strcasecmp(suffix, ".svg") != 0)
         die("--plot writes SVG, and '%s' does not end in .svg", path);
     return choice;
@@ -165,20 +183,24 @@ static bool is_literal(const char *flag, const char *cell) {
     return param_is_number(param_named(flag)) && !cell[strspn(cell, "0123456789.e+-")];
 }
 
+void print_flags(struct table_writer *table, size_t chain) {
+    for (size_t i = 0; i < layout.columns.count; i++) {
+        const char *flag = layout.columns.at[i], *cell = cell_of(chain, i);
+        struct phrase name = column_of_flag(flag);
+        if (!*cell || is_literal(flag, cell))
+            table_literal(table, name.text, *cell ? cell : NULL);
+        else
+            table_text(table, name.text, (struct piece){cell, strlen(cell)}, false);
+    }
+}
+
 static void make_prefixes(void) {
     size_t length;
     output.prefixes = xcalloc(layout.shown, sizeof *output.prefixes);
     struct table_writer table = {.out = open_memstream(output.prefixes, &length),
                                  .format = sweep.table.format};
     for (size_t chain = 0; table.out && chain < layout.shown; chain++) {
-        for (size_t i = 0; i < layout.columns.count; i++) {
-            const char *flag = layout.columns.at[i], *cell = cell_of(chain, i);
-            struct phrase name = column_of_flag(flag);
-            if (!*cell || is_literal(flag, cell))
-                table_literal(&table, name.text, *cell ? cell : NULL);
-            else
-                table_text(&table, name.text, (struct piece){cell, strlen(cell)}, false);
-        }
+        print_flags(&table, chain);
         table_end_prefix(&table);
     }
     must((table.out && !(ferror(table.out) | fclose(table.out))) || fail_memory(&failure));
@@ -206,6 +228,12 @@ static bool is_pooled(void) {
     return layout.of_texts && !layout.per_line;
 }
 
+/* Scripts count on the columns of a dump's TSV and CSV, so there the order goes to stderr. */
+static bool prints_order(void) {
+    return layout.orders.count && (layout.of_texts || (sweep.aligned && !layout.per_line) ||
+                                   output.names_order || sweep.table.format == TABLE_JSONL);
+}
+
 void print_heading(const char *const *before, const char *const *after) {
     for (size_t i = 0; i < layout.columns.count; i++)
         table_heading(&sweep.table, column_of_flag(layout.columns.at[i]).text);
@@ -217,6 +245,12 @@ void print_heading(const char *const *before, const char *const *after) {
         table_heading(&sweep.table, sweep.measures[output.printed.at[i]].name);
     while (*after)
         table_heading(&sweep.table, *after++);
+    char orders[sizeof(struct error)] = "";
+    orders_summarize(orders, sizeof orders);
+    if (prints_order())
+        table_heading(&sweep.table, "order");
+    else if (*orders && !options.quiet)
+        report("the order is %s", orders);
     table_end_row(&sweep.table);
 }
 
@@ -227,6 +261,7 @@ void print_seed(const char *key, size_t chain, uint64_t seed) {
 }
 
 void print_setting(size_t chain, size_t seed) {
+    output.chain = chain;
     table_prefix(&sweep.table, output.prefixes[chain]);
     if (seed != ALL_SEEDS)
         print_seed("seed", chain, seed_of(chain, seed));
@@ -261,6 +296,9 @@ bool print_waiting_lines(void) {
 }
 
 bool print_line_end(void) {
+    if (prints_order())
+        table_text(&sweep.table, "order",
+                   piece_or_empty(layout.orders.at[layout.chains[output.chain].order]), false);
     table_end_row(&sweep.table);
     return ++output.waiting_lines < BATCH_LINES ? sweep_output_ok() : print_waiting_lines();
 }
@@ -299,35 +337,75 @@ static bool print_totals(void) {
 
 /* Opening and closing. */
 
+enum { LONGEST_SCORE_NAME = 40 };
+
 /* A shard keeps its --columns for --merge, in one spelling. */
 static void store_columns(void) {
     char names[MOST_MEASURES * sizeof(struct phrase)];
     for (size_t i = 0, length = 0; i < output.printed.count; i++)
         length += (size_t)snprintf(names + length, sizeof names - length, "%s,",
                                    sweep.measures[output.printed.at[i]].name);
-    words_append(&layout.chosen, "%s", names);
+    words_append(&layout.chosen, "%s%s", names, output.names_order ? "order" : "");
 }
 
-unsigned sweep_output_open(void) {
+static void choose_measures(void) {
     const char *columns = sweep_options.columns;
     if (!columns && layout.chosen.count)
         columns = layout.chosen.at[0];
     list_measures();
     output.printed = read_list("--columns", columns, 0);
-    struct plot_choice plot = choose_plot(columns);
-    if (sweep_options.partial && columns)
+    output.plot_choice = choose_plot(columns);
+}
+
+/* A score also brings the column NAME_se. */
+static bool is_same_column(const char *score, const char *column) {
+    struct phrase a = identifier(score, strlen(score)), b = identifier(column, strlen(column));
+    return strcmp(a.text, b.text) == 0 || strcmp(phrase_of("%.70s_se", a.text).text, b.text) == 0;
+}
+
+bool score_name_fits(const struct words *names) {
+    const char *name = names->at[names->count - 1];
+    size_t length = strlen(name);
+    struct phrase column = identifier(name, length);
+    if (!islower((unsigned char)*column.text) || *name == '-' || length > LONGEST_SCORE_NAME ||
+        strspn(column.text, "abcdefghijklmnopqrstuvwxyz0123456789_.@") < length)
+        return fail(
+            &failure,
+            "a score's name starts with a letter, and has up to %d letters, digits or any of _-.@",
+            LONGEST_SCORE_NAME);
+    bool taken =
+        find_flag(column.text) != NO_COLUMN ||
+        name_in("all order prompt run_seed end tokens text prompt_text command", column.text);
+    for (size_t i = 0; i < sweep.measure_count; i++)
+        taken |= is_same_column(name, sweep.kind->measure_at(i)->name);
+    for (size_t i = 0; i + 1 < names->count; i++)
+        taken |= is_same_column(name, names->at[i]) || is_same_column(names->at[i], name);
+    return !taken || fail(&failure, "\"%s\" is the name of another column", name);
+}
+
+void sweep_output_add_scores(struct words names) {
+    layout.scores = names;
+    choose_measures();
+    if (sweep.shard.file)
+        shard_begin(&sweep.shard);
+}
+
+unsigned sweep_output_open(void) {
+    const struct plot_choice *plot = &output.plot_choice;
+    choose_measures();
+    if (sweep_options.partial && sweep_options.columns)
         store_columns();
     if (sweep_options.partial)
         sweep.shard.file = outfile_open(sweep_options.partial, "SWEEP/");
     else
         open_table();
     if (sweep_options.plot) {
-        plot_arrange(&plot);
+        plot_arrange(plot);
         output.plot = outfile_open(sweep_options.plot, "<");
     }
-    unsigned extras = plot.x_measure == NO_COLUMN ? 0 : sweep.measures[plot.x_measure].extra;
-    for (size_t i = 0; i < plot.y.count; i++)
-        extras |= sweep.measures[plot.y.at[i]].extra;
+    unsigned extras = plot->x_measure == NO_COLUMN ? 0 : sweep.measures[plot->x_measure].extra;
+    for (size_t i = 0; i < plot->y.count; i++)
+        extras |= sweep.measures[plot->y.at[i]].extra;
     for (size_t i = 0; i < output.printed.count; i++)
         extras |= sweep.measures[output.printed.at[i]].extra;
     return extras;
@@ -354,7 +432,7 @@ bool sweep_output_close(bool whole) {
     bool printed = print_totals();
     if (!whole || !sweep_options.plot || (!printed && errno != EPIPE))
         return printed;
-    plot_draw(output.plot);
+    plot_draw(&output.plot_choice, output.plot);
     return outfile_finish(&failure) && printed;
 }
 

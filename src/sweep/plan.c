@@ -239,6 +239,7 @@ void plan_make(void) {
     read_cost(sweep_options.cost);
     must(settings_choose_seed(&blank, &failure));
     plan.system_seed = 1 + blank.seed % INT32_MAX; /* every engine takes such a seed */
+    plan.system_seed = stored_texts.seed ? stored_texts.seed : plan.system_seed;
     add_columns(&plan.base);
     for (size_t i = 0; i < request.count; i++)
         add_columns(&request.at[i].flags);
@@ -261,6 +262,7 @@ void plan_make(void) {
         free(plan.axes);
     }
     place_results();
+    orders_make();
     if (sweep_options.partial && plan.uses_system_seed)
         die("--partial needs --seed, so that every shard uses the same seed");
 }

@@ -268,7 +268,7 @@ static void arrange_grid(const struct variety *variety) {
 static void arrange(const struct plot_choice *choice) {
     struct variety variety = {0};
     find_variety(&variety);
-    bool chosen = choice->x_flag != NO_COLUMN || choice->x_measure != NO_COLUMN;
+    bool chosen = choice->has_x;
     if (!chosen && !variety.is_grid && find_curves(NO_COLUMN, true)) {
         size_t common = common_flag();
         plot.x_flag = common != NO_COLUMN && find_curves(common, true) ? common : NO_COLUMN;
@@ -293,6 +293,9 @@ void plot_arrange(const struct plot_choice *choice) {
     arrange(choice);
     if (chart.x.count == 1)
         die("--plot needs a flag with a list or range, such as --temp 0.2:1.4:0.1");
+}
+
+static void make_panels(const struct plot_choice *choice) {
     chart.x_measure = choice->x_measure;
     for (size_t i = 0; chart.x_measure == NO_COLUMN; i++)
         chart.x_measure = sweep.measures[i].traits & IS_STRENGTH ? i : NO_COLUMN;
@@ -318,14 +321,16 @@ static size_t point_of(size_t chain, size_t seed) {
 }
 
 /* Values always widen a point's band, and with `to_mean` they join its mean too. A seed
- * without a value leaves the point out: the seeds whose draws are known are no fair sample. */
+ * without a value leaves the point out: the seeds whose draws are known are no fair sample.
+ * A score's band is its standard error instead. */
 static void add_to_point(size_t point, const double *values, bool to_mean) {
     for (size_t i = 0; i < sweep.measure_count; i++) {
         size_t place = point * sweep.measure_count + i;
         struct spread *spread = &chart.points[place];
         double value = isfinite(values[i]) ? values[i] : NAN;
-        spread->least = fmin(spread->least, value);
-        spread->most = fmax(spread->most, value);
+        double reach = sweep.measures[i].traits & IS_SCORE ? (to_mean ? values[i + 1] : NAN) : 0;
+        spread->least = fmin(spread->least, value - reach);
+        spread->most = fmax(spread->most, value + reach);
         if (to_mean && ++plot.counts[place] == 1)
             spread->value = value;
         else if (to_mean)
@@ -345,15 +350,25 @@ static void set_caption(size_t seeds) {
         APPEND(chart.caption, ", texts of up to %s", counted(layout.text_limit, "token").text);
     if (seeds > 1)
         APPEND(chart.caption, layout.of_texts ? ", %zu seeds" : ", mean of %zu seeds", seeds);
-    if (seeds > 1 && !chart.y.count)
+    size_t scores = 0;
+    for (size_t i = 0; i < chart.panels.count; i++)
+        scores += (sweep.measures[chart.panels.at[i]].traits & IS_SCORE) != 0;
+    if (seeds > 1 && !chart.y.count && scores < chart.panels.count)
         APPEND(chart.caption, " (bands: lowest to highest)");
+    if (scores && !chart.y.count)
+        APPEND(chart.caption, " (a score's band: one standard error)");
     for (size_t i = 0, shown = 0; i < layout.columns.count; i++)
         if (!is_swept(i))
             APPEND(chart.caption, "%s --%s %s", shown++ ? "" : ", with", flag_name(i),
                    cell_of(0, i));
+    char orders[sizeof chart.caption / 2] = "";
+    orders_summarize(orders, sizeof orders);
+    if (*orders)
+        APPEND(chart.caption, ". Order: %s", orders);
 }
 
-void plot_draw(FILE *out) {
+void plot_draw(const struct plot_choice *choice, FILE *out) {
+    make_panels(choice);
     bool of_seeds = plot.x_flag == layout.columns.count;
     double values[MOST_MEASURES];
     size_t seeds = 0;

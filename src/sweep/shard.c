@@ -5,8 +5,8 @@
  * are little-endian, and flags are stored by name. SWEEP/2 has no marks. SWEEP/1 has no extras at
  * all, and its layout ends before them.
  *
- * A shard of texts has the line "SWEEP/texts/1", and is then framed as SWEEP/1, with prompts for
- * rows. sample-sweep-texts(7) gives its bytes. */
+ * A shard of texts has the line "SWEEP/texts/1", and is then framed in the same way, with prompts
+ * for rows. sample-sweep-texts(7) gives its bytes. */
 #include "input/config.h"
 #include "input/format.h"
 #include "sweep/sweep.h"
@@ -18,7 +18,7 @@
 #include <sys/stat.h>
 
 #define TEXTS_LINE "SWEEP/texts/1\n"
-#define FIRST_LINE "SWEEP/1\n"
+#define NEWEST_OF_TEXTS "SWEEP/2\n"
 #define NEWEST_LINE "SWEEP/3\n"
 
 enum { MOST_COLUMNS = 256, LONGEST_CELL = 1 << 26 };
@@ -97,12 +97,26 @@ static void shard_additions(struct shard *shard, struct sweep_layout *own) {
     }
 }
 
+/* What ends a layout with EXTRA_ORDERS. */
+static void shard_orders_and_scores(struct shard *shard, struct sweep_layout *own) {
+    shard_words(shard, &own->orders, shard_number(shard, own->orders.count, own->shown));
+    shard->failed |= !own->orders.count;
+    for (size_t i = 0; i < own->shown && !shard->failed; i++)
+        own->chains[i].order = shard_number(shard, own->chains[i].order, own->orders.count - 1);
+    if (own->of_texts)
+        shard_words(shard, &own->scores, shard_number(shard, own->scores.count, MOST_SCORES));
+    for (size_t i = 1; i <= own->scores.count; i++)
+        shard->failed |= shard->reading && !score_name_fits(&(struct words){own->scores.at, i, i});
+}
+
 void shard_begin(struct shard *shard) {
     fputs(layout.of_texts ? TEXTS_LINE : "", shard->file);
     shard->hash = HASH_START;
-    shard_bytes(shard, layout.of_texts ? FIRST_LINE : NEWEST_LINE, strlen(FIRST_LINE));
+    layout.extras |= EXTRA_ORDERS;
+    shard_bytes(shard, layout.of_texts ? NEWEST_OF_TEXTS : NEWEST_LINE, strlen(NEWEST_LINE));
     shard_settings(shard, &layout);
     shard_additions(shard, &layout);
+    shard_orders_and_scores(shard, &layout);
     sweep.extent.layout_hash = shard->hash;
 }
 
@@ -146,7 +160,7 @@ static int check_shard(struct shard *shard, struct shard_file *file) {
         has_line = fgets(line, sizeof line, shard->file);
     if (!has_line || strncmp(line, "SWEEP/", 6) != 0)
         die("%s: this is not a shard; `sample sweep --partial FILE` writes one", file->path);
-    if (line[6] < '1' || line[6] > (file->of_texts ? FIRST_LINE : NEWEST_LINE)[6] ||
+    if (line[6] < '1' || line[6] > (file->of_texts ? NEWEST_OF_TEXTS : NEWEST_LINE)[6] ||
         line[7] != '\n')
         die("%s: this shard was written by another version of the program", file->path);
 
@@ -169,6 +183,8 @@ static void layout_free(struct sweep_layout *own) {
     words_free(&own->columns);
     words_free(&own->cells);
     words_free(&own->chosen);
+    words_free(&own->orders);
+    words_free(&own->scores);
     free(own->seeds.at);
     free(own->chains);
 }
@@ -183,6 +199,12 @@ static void read_layout(struct shard_file *file) {
     uint64_t hash = shard.hash;
     if (version > 1 || own.of_texts)
         shard_additions(&shard, &own);
+    uint64_t texts_hash = shard.hash;
+    own.extras |= own.of_texts && version > 1 ? EXTRA_ORDERS : 0;
+    if (own.extras & EXTRA_ORDERS)
+        shard_orders_and_scores(&shard, &own);
+    for (size_t i = 0; i < own.scores.count; i++)
+        texts_hash = hash_bytes(texts_hash, own.scores.at[i], strlen(own.scores.at[i]) + 1);
     file->results = ftello(shard.file);
     file->extras = own.extras;
     close_shard(&shard, file->path);
@@ -191,7 +213,7 @@ static void read_layout(struct shard_file *file) {
     hash = hash_bytes(hash, &decisive, sizeof decisive);
     if (own.chosen.count)
         hash = hash_bytes(hash, own.chosen.at[0], strlen(own.chosen.at[0]));
-    file->identity = own.of_texts ? shard.hash : hash;
+    file->identity = own.of_texts ? texts_hash : hash;
 
     bool is_kept = file == files || own.extras > layout.extras;
     layout_free(is_kept ? &layout : &own);
@@ -211,7 +233,7 @@ static void check_same_sweep(const struct shard_file *a, const struct shard_file
     if (a->identity != b->identity)
         die("mismatched shard: %s and %s were run with different settings, seeds, %s", a->path,
             b->path,
-            a->of_texts ? "options, prompts or --exec commands"
+            a->of_texts ? "options, prompts, runners or scorers"
                         : "columns or options, or on different kinds of dump");
 }
 

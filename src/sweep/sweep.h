@@ -5,16 +5,17 @@
 
 #include "cli/cli.h"
 #include "cli/print.h"
+#include "cli/runner.h"
 #include "sweep/grid.h"
 
 extern struct sweep_options {
     struct words settings;
     const char *cost, *columns, *plot, *plot_x, *plot_y, *partial, *only;
-    const char *prompts, *prompt_field;
+    const char *prompts, *prompt_field, *score, *texts;
     int format; /* enum table_format, or -1 */
     int prompts_format;
-    int64_t n_predict;
-    bool per_line, merge; /* the first is --per-row or --per-text */
+    int64_t n_predict, parallel;
+    bool per_line, merge, resume; /* the first is --per-row or --per-text */
 } sweep_options;
 
 /* The layout lists the settings. A shard stores it, so it holds all that is needed to add the
@@ -34,8 +35,9 @@ enum extra {
     /* The dump has full rows and no setting has a stop token, so stored shards without marks agree.
      */
     EXTRA_PLAIN = 16,
+    EXTRA_ORDERS = 32, /* the layout ends with them */
     EXTRAS_ALONE = EXTRA_EPS_CANDIDATES | EXTRA_CPU_TIME,
-    EXTRAS_ALL = EXTRA_RECORDED | EXTRAS_ALONE | EXTRA_MARKS | EXTRA_PLAIN,
+    EXTRAS_ALL = EXTRA_RECORDED | EXTRAS_ALONE | EXTRA_MARKS | EXTRA_PLAIN | EXTRA_ORDERS,
 };
 
 struct sweep_chain {
@@ -43,12 +45,14 @@ struct sweep_chain {
     bool shape_per_seed;             /* the seed changes what is kept */
     bool seedless;                   /* its engine takes no seed */
     size_t line;                     /* which line of --settings it comes from, from 0 */
+    size_t order;                    /* in the layout's `orders` */
     size_t first_draw, first_shape;  /* set by place_results */
 };
 
 extern struct sweep_layout {
     struct words columns; /* the flags other than --seed, without dashes */
     struct words cells;   /* for each shown chain, each column's value, or "" */
+    struct words orders;  /* each once; older shards have none */
     struct {
         uint64_t *at;
         size_t count, capacity;
@@ -66,6 +70,7 @@ extern struct sweep_layout {
 
     bool of_texts, has_words; /* the second says that there was a vocabulary */
     uint64_t text_limit;      /* -n, or 0 */
+    struct words scores;      /* their names, once the scorer has printed a line */
 
     size_t draws, shapes, shown_draws, shown_shapes; /* set by place_results */
 } layout;
@@ -118,6 +123,13 @@ uint64_t plan_fingerprint(void);
 /* Unless --quiet, prints on stderr the flags that repeat the sweep, and then any warnings. */
 void plan_announce(void);
 
+/* order.c */
+
+void orders_make(void);
+
+/* Lists the orders, without those that only lack some stages of another. */
+void orders_summarize(char *text, size_t size);
+
 /* shard.c: the files of --partial, and --merge. */
 
 /* A value of `input_ended`: every setting has met its stop token, so no later row counts. */
@@ -159,7 +171,7 @@ void merge_shards(void);
 
 /* A measure is a column of numbers. Each kind of sweep has one table of them. */
 
-enum { MOST_MEASURES = 32 };
+enum { MOST_MEASURES = 64, MOST_SCORES = 16 };
 
 enum measure_trait {
     IS_WHOLE = 1,           /* printed as an integer */
@@ -171,6 +183,7 @@ enum measure_trait {
     WHOLE_IN_LINE = 64,     /* IS_WHOLE, with --per-row or --per-text */
     OPTIONAL_IN_LINE = 128, /* likewise IS_OPTIONAL */
     NEEDS_COST = 256,
+    IS_SCORE = 512, /* the next measure is its standard error */
 };
 
 struct measure {
@@ -232,6 +245,12 @@ extern struct sweep {
  * Returns the extras that those measures need. */
 unsigned sweep_output_open(void);
 
+/* Whether the last of these names may be that of a score. */
+bool score_name_fits(const struct words *names);
+
+/* Takes the names, chooses the measures again, and begins the shard. */
+void sweep_output_add_scores(struct words names);
+
 /* Whether every write has succeeded so far. */
 bool sweep_output_ok(void);
 
@@ -243,6 +262,7 @@ void print_heading(const char *const *before, const char *const *after);
 
 /* A line is: print_setting, the caller's cells, print_measures, more cells, and print_line_end. */
 void print_setting(size_t chain, size_t seed);
+void print_flags(struct table_writer *table, size_t chain); /* a part of print_setting */
 void print_seed(const char *key, size_t chain, uint64_t seed);
 void print_measures(const double *values);
 bool print_line_end(void);
@@ -262,16 +282,16 @@ void progress_clear(void); /* until it is next shown */
 
 #define NO_COLUMN SIZE_MAX
 
-/* With neither kind of x, the plot chooses one. */
 struct plot_choice {
+    bool has_x;       /* else the plot chooses one */
     size_t x_flag;    /* a column of the layout, one past the last for the seed, or NO_COLUMN */
     size_t x_measure; /* or NO_COLUMN */
     struct measure_list y;
 };
 
-/* Refuses a sweep that cannot be drawn. It needs no values yet. */
+/* Refuses a sweep that cannot be drawn. It needs no measures yet. */
 void plot_arrange(const struct plot_choice *choice);
-void plot_draw(FILE *out);
+void plot_draw(const struct plot_choice *choice, FILE *out);
 
 /* The results of one row, for rows.c. */
 
@@ -368,7 +388,18 @@ struct swept_text {
     struct ids tokens;  /* with the stop id */
     double log_prob;    /* of those tokens, under the raw rows */
     enum text_ending ending;
+    double scores[MOST_SCORES];
+
+    /* These are borrowed. */
+    struct piece words;   /* the tokens as text */
+    size_t stop_length;   /* of their end, which is the text of the stop id */
+    struct piece prompt;  /* empty for the runner's own */
+    struct piece command; /* repeats the text alone */
 };
+
+static inline struct piece piece_or_empty(const char *text) {
+    return (struct piece){text ? text : "", text ? strlen(text) : 0};
+}
 
 const struct measure *text_measure_at(size_t index);
 void text_measure(const struct swept_text *text, double *values);
@@ -381,5 +412,53 @@ void text_totals_start(void);
 void text_totals_add(const struct swept_text *texts);
 void text_totals_end(void);
 void text_totals_fill(size_t chain, size_t seed, double *values);
+
+/* text_results.c */
+
+extern const char *const text_endings[];
+
+/* An empty text for each draw. */
+struct swept_text *swept_texts_new(void);
+
+void text_results_start(void);
+void text_results_start_scorer(void);
+void text_results_read(struct shard *shard, uint64_t prompts);
+
+/* The texts of a prompt come together, in any order. */
+bool text_results_add(const struct swept_text *text, const struct prompt *prompt);
+
+/* Waits for the last scores. Lines of --per-text whose scores never come are printed without. */
+bool text_results_finish(void);
+
+/* scorer.c. The other two call `take` with the scores of each text, in order, as they come. */
+
+void scorer_start(bool (*take)(const double *scores));
+bool scorer_send(const struct swept_text *text, const struct prompt *prompt);
+bool scorer_finish(void); /* also after a failure, or if it was never started */
+
+/* text_file.c. A text's `place` is its draw. */
+
+/* What the file held at the start. */
+extern struct stored_texts {
+    uint64_t count;     /* of the prompts of this run */
+    const char *runner; /* its flags */
+    const char *header; /* its JSON; NULL if the file has no text at all */
+    uint64_t seed;      /* of the first line, or 0 */
+    bool has_words;
+} stored_texts;
+
+/* Checks every line, and notes where the texts of prompts `first` to `end` - 1 are. */
+void text_file_open(uint64_t first, uint64_t end);
+
+/* Refuses a file of another sweep. texts_check_file, in texts.c, calls it once there is a plan. */
+void text_file_check(uint64_t identity, const char *runner);
+void texts_check_file(void);
+
+/* False if the file does not have that text. */
+bool text_file_take(uint64_t prompt, size_t place, struct swept_text *text,
+                    struct generated *words);
+
+void text_file_prepare_to_add(void);
+bool text_file_add(uint64_t prompt, size_t place, const struct swept_text *text);
 
 #endif

@@ -270,10 +270,22 @@ static const struct text_column {
      {"prompt_self_bleu", NULL, "Self-BLEU-4 within a prompt", 3, IS_OPTIONAL, 0}},
 };
 
-_Static_assert(COUNT_OF(columns) <= MOST_MEASURES, "raise MOST_MEASURES");
+_Static_assert(COUNT_OF(columns) + 2 * (size_t)MOST_SCORES <= MOST_MEASURES, "raise MOST_MEASURES");
 
+/* After these columns, each score has two: its mean and its standard error. */
 const struct measure *text_measure_at(size_t index) {
-    return index < COUNT_OF(columns) ? &columns[index].measure : NULL;
+    static struct measure scores[2 * MOST_SCORES];
+    if (index < COUNT_OF(columns))
+        return &columns[index].measure;
+    if ((index -= COUNT_OF(columns)) >= 2 * layout.scores.count)
+        return NULL;
+    const char *name = layout.scores.at[index / 2];
+    if (!scores[index].name) {
+        name = index % 2 ? xprintf("%s_se", name) : name;
+        scores[index] =
+            (struct measure){name, index % 2 ? NULL : name, name, 3, index % 2 ? 0 : IS_SCORE, 0};
+    }
+    return &scores[index];
 }
 
 /* The totals. */
@@ -283,7 +295,18 @@ enum { GROUP_TEXTS = 500 };
 
 struct text_means {
     double sum[COUNT_OF(columns)], weight[COUNT_OF(columns)];
+    struct score_sums {
+        double count, sum, squares; /* the last is of the distances from the mean */
+    } scores[MOST_SCORES];
 };
+
+/* Welford's update. */
+static void add_score(struct score_sums *sums, double score) {
+    double distance = sums->count ? score - sums->sum / sums->count : 0;
+    sums->squares += distance * distance * sums->count / (sums->count + 1);
+    sums->sum += score;
+    sums->count++;
+}
 
 static struct {
     struct text_means *seeds; /* for each draw; only the measures OF_TEXT */
@@ -312,6 +335,12 @@ static void fill_values(const struct text_means *means, double *values) {
                     : columns[i].total == MEAN ? mean
                                                : exp(mean);
     }
+    values += COUNT_OF(columns);
+    for (const struct score_sums *sums = means->scores; sums < means->scores + layout.scores.count;
+         sums++) {
+        *values++ = sums->sum / sums->count;
+        *values++ = sqrt(sums->squares / (sums->count - 1) / sums->count);
+    }
 }
 
 static struct text_figures figures_of(const struct swept_text *text) {
@@ -325,6 +354,8 @@ void text_measure(const struct swept_text *text, double *values) {
     struct text_means means = {0};
     struct text_figures figures = figures_of(text);
     add_terms(&means, OF_TEXT, &figures);
+    for (size_t i = 0; i < layout.scores.count; i++)
+        add_score(&means.scores[i], text->scores[i]);
     fill_values(&means, values);
 }
 
@@ -343,10 +374,24 @@ static void add_corpus(struct chain_texts *chain, enum text_scope scope, struct 
     add_terms(&chain->means, scope, &figures);
 }
 
+/* The seeds of a prompt are not independent, so a chain gets one term for each prompt. */
+static void add_scores(struct chain_texts *chain, const struct swept_text *texts, size_t first,
+                       size_t count) {
+    for (size_t i = 0; i < layout.scores.count; i++) {
+        double sum = 0;
+        for (size_t draw = first; draw < first + count; draw++) {
+            add_score(&totals.seeds[draw].scores[i], texts[draw].scores[i]);
+            sum += texts[draw].scores[i];
+        }
+        add_score(&chain->means.scores[i], sum / (double)count);
+    }
+}
+
 void text_totals_add(const struct swept_text *texts) {
     for (size_t i = 0; i < layout.shown; i++) {
         struct chain_texts *chain = &totals.chains[i];
         size_t first = layout.chains[i].first_draw, count = layout.chains[i].seed_count;
+        add_scores(chain, texts, first, count);
         for (size_t draw = first; draw < first + count; draw++) {
             struct text_figures figures = figures_of(&texts[draw]);
             add_terms(&totals.seeds[draw], OF_TEXT, &figures);
@@ -362,11 +407,23 @@ void text_totals_add(const struct swept_text *texts) {
     }
 }
 
+/* With one prompt, only the seeds vary, so they are the terms of a score. */
+static void pool_seeds(struct text_means *means, const struct sweep_chain *chain) {
+    memset(means->scores, 0, sizeof means->scores);
+    for (size_t seed = 0; seed < chain->seed_count; seed++)
+        for (size_t i = 0; i < layout.scores.count; i++)
+            add_score(&means->scores[i], totals.seeds[chain->first_draw + seed].scores[i].sum);
+}
+
 /* A chain that has not filled a group is measured on the texts that it has. */
 void text_totals_end(void) {
-    for (size_t i = 0; totals.chains && i < layout.shown; i++)
-        if ((sweep.extent.end - sweep.extent.first) * layout.chains[i].seed_count < GROUP_TEXTS)
+    uint64_t prompts = sweep.extent.end - sweep.extent.first;
+    for (size_t i = 0; totals.chains && i < layout.shown; i++) {
+        if (prompts * layout.chains[i].seed_count < GROUP_TEXTS)
             add_corpus(&totals.chains[i], OF_GROUP, &totals.chains[i].group);
+        if (prompts == 1)
+            pool_seeds(&totals.chains[i].means, &layout.chains[i]);
+    }
 }
 
 void text_totals_fill(size_t chain, size_t seed, double *values) {

@@ -21,6 +21,11 @@ static size_t count, prompt_length;
 static long context, last_row = -1, waits;
 static bool older;
 static FILE *log_file;
+static struct sequence {
+    int tokens[MOST_TOKENS];
+    size_t count, prompt_length;
+} * sequences; /* for batches */
+static size_t sequence_count;
 static const char *vocab_path;
 
 static void write_header(const char *prompt) {
@@ -32,7 +37,8 @@ static void write_header(const char *prompt) {
     prompt_length = count;
     printf("]");
     if (!older)
-        printf(",\"requests\":[\"back\",\"text\",\"messages\"],\"max_rows\":%ld", context);
+        printf(",\"requests\":[\"back\",\"text\",\"messages\"%s],\"max_rows\":%ld",
+               sequences ? ",\"batch\"" : "", context);
     if (vocab_path)
         printf(",\"vocab_path\":\"%s\"", vocab_path);
     printf("}\n");
@@ -83,6 +89,38 @@ static bool obey(char *line) {
     return count < MOST_TOKENS && (!context || count - prompt_length < (size_t)context);
 }
 
+static void save(size_t number) {
+    if (number >= sequence_count)
+        exit(4);
+    memcpy(sequences[number].tokens, tokens, count * sizeof *tokens);
+    sequences[number].count = count;
+    sequences[number].prompt_length = prompt_length;
+}
+
+/* Writes all the rows but the last. Exits with 4 at a request that the protocol does not allow. */
+static bool obey_batch(char *line) {
+    size_t number = strtoul(line, &line, 10);
+    if (*line == ' ' && obey(line + 1))
+        save(number);
+    while (*line == ',') {
+        size_t source = strtoul(line + 1, &line, 10), kept = strtoul(line + 1, &line, 10);
+        if (source >= sequence_count)
+            exit(4);
+        prompt_length = sequences[source].prompt_length;
+        count = prompt_length + kept;
+        if (count > sequences[source].count || (context && kept + 1 >= (size_t)context))
+            exit(4);
+        memcpy(tokens, sequences[source].tokens, count * sizeof *tokens);
+        tokens[count++] = (int)strtol(line + 1, &line, 10);
+        save(number);
+        if (*line == ' ') {
+            write_row();
+            number = strtoul(line, &line, 10);
+        }
+    }
+    return true;
+}
+
 int main(int argc, char **argv) {
     const char *prompt = "own";
     for (int option; (option = getopt(argc, argv, "p:l:c:d:w:v:o")) != -1;) {
@@ -95,11 +133,19 @@ int main(int argc, char **argv) {
         older |= option == 'o';
     }
     bool gets_prompt = !older && getenv("SAMPLE_FIRST_REQUEST");
+    if (!older && getenv("SAMPLE_PARALLEL")) {
+        sequence_count = strtoul(getenv("SAMPLE_PARALLEL"), NULL, 10);
+        sequences = calloc(sequence_count, sizeof *sequences);
+    }
     write_header(gets_prompt ? "" : prompt);
+    if (sequences)
+        save(0);
     if (!gets_prompt)
         write_row();
     char *line = NULL;
-    for (size_t capacity = 0; getline(&line, &capacity, stdin) > 0 && obey(line);)
+    for (size_t capacity = 0;
+         getline(&line, &capacity, stdin) > 0 &&
+         (strncmp(line, "batch ", 6) == 0 ? obey_batch(line + 6) : obey(line));)
         write_row();
     free(line);
     return 0;

@@ -24,7 +24,8 @@ for kind in ("tsv", "csv", "jsonl"):
 
 for name, table in tables.items():
     # A table gains no column without a flag, so these keys are only in JSON.
-    columns = [key for key in expected if "jsonl" in name or key not in ("certain", "uncertain")]
+    added = ("certain", "uncertain", "order")
+    columns = [key for key in expected if "jsonl" in name or key not in added]
     assert list(table.columns) == columns, name
     for column in columns:
         want, got = expected[column], table[column]

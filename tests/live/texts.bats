@@ -47,10 +47,46 @@ last_repeats() {
     done
 }
 
-@test "the manual's example finds what Holtzman et al. did" {
+# With -c 256, the texts outgrow the cache together, and each ends when its own context is full.
+@test "run_llama: batches give the texts of separate runs but for rounding, whatever its cache" {
+    make -s -C "$ROOT" BUILD="$BUILD" runner
+    python "$ROOT/scripts/tiny_gguf.py" tiny.gguf
+    python "$BATS_TEST_DIRNAME/cache_ggufs.py"
+    local model grid
+    for model in tiny window recurrent; do
+        grid=(--exec "run_llama -m $model.gguf -t 1 -c 256" --prompts prompts --ignore-eos --top-k '2,3,4' -s 1:2)
+        [ $model != recurrent ] || grid+=(-n 5)
+        each_text "${grid[@]}" >alone
+        sample sweep --per-text --format jsonl "${grid[@]}" --parallel 5 >batched 2>report
+        contains "$(cat report)" "$([ $model = recurrent ] && echo 'offers no batches' || echo ' batches')"
+        jq -ne --slurpfile a alone --slurpfile b batched '[$a, $b | sort_by(.prompt, .top_k, .seed)] | transpose |
+            length == 18 and all(.[0].length == .[1].length) and (map(select(.[0].tokens == .[1].tokens and
+            (.[0].perplexity / .[1].perplexity | log | fabs) < 1e-3)) | length) >= 12'
+    done
+}
+
+# example HEADING: writes that command of the manual to a file, with JSON for its output.
+example() {
     ln -s "$ROOT/data" "$ROOT/scripts" .
-    sed -n '/^\.SH EXAMPLE/,/^\.EE/p' "$ROOT/man/sample-sweep-texts.7" |
-        sed "1,/^\.EX/d; \$d; s/\\\\-/-/g; s/\\\\(aq/'/g; s/\\\\e/\\\\/; s/ <<END/ --format jsonl&/" >example
+    sed -n "/^\.SS $1/,/^\.EE/p" "$ROOT/man/sample-sweep-texts.7" |
+        sed "1,/^\.EX/d; \$d; s/\\\\-/-/g; s/\\\\e/\\\\/; s/^sample sweep/& --format jsonl/" >example
+}
+
+@test "the manual's example finds what the min-p paper did, and scores its texts again" {
+    example Accuracy
+    sed -i "s/^sample sweep/& --rows :$(case_count 3 12)/" example
+    bash -e example >totals
+    jq -se 'map(select(.temp == 3) | {(.order): .accuracy}) | add |
+        .temperature < 0.1 and .["temperature;top_p"] < 0.1 and .["top_p;temperature"] > 0.3' totals
+    jq -se 'map(select(.temp == 2) | {(.order): .accuracy}) | add |
+        .["temperature;min_p"] > .["temperature;top_p"] + 0.2' totals
+    rsvg-convert accuracy.svg >accuracy.png
+    bash -e example 2>report | cmp - totals
+    [[ $(cat report) == *'texts came from'* && $(cat report) != *evaluations* ]]
+}
+
+@test "the manual's example finds what Holtzman et al. did" {
+    example Repetition
     bash -e example >totals
     same "$(wc -l <totals)" 4
     jq -se '. as [$greedy, $pure, $top_k, $nucleus] |

@@ -180,6 +180,39 @@ class Runner(unittest.TestCase):
                 text.run([5, 6, 9], lambda _: None)
                 self.assertEqual(len(calls), cost)
 
+    def test_batches_give_the_rows_of_whole_passes_or_are_not_offered(self):
+        # Sequences are copied, cut, left out and started, and one passes the sliding window.
+        steps = ["0,0,0,5 2,0,0,6", "0,0,1,7 2,2,1,8", [9, 4], "0,0,1,3 1,1,0,4 2,2,2,9"]
+        steps += [f"1,1,{kept},{SENT[kept]} 2,2,{kept + 2},7" for kept in range(1, 9)]
+        steps += ["0,2,3,8 1,1,9,4 2,2,3,5", "2,2,4,6"]
+        lines = [f"batch {s}" if isinstance(s, str) else "batch 1 prompt 9,4" for s in steps]
+        offered = []
+        for name in MODELS:
+            with self.subTest(name), mock.patch.dict("os.environ", SAMPLE_PARALLEL="3"):
+                model, path = build(name)
+                command = ["-m", path, "--prompt-ids", str(PROMPT)]
+                if b'"batch"' not in converse(run_transformers, [], *command)[0]:
+                    continue
+                offered.append(name)
+                out = io.BytesIO(converse(run_transformers, lines, *command)[0])
+                held = {}
+                for step in [PROMPT, *steps]:
+                    if isinstance(step, list):
+                        self.assertEqual(json.loads(out.readline()[9:])["prompt"], step)
+                        new = {len(held) // 2: (step, [])}
+                    else:
+                        items = [map(int, item.split(",")) for item in step.split()]
+                        new = {to: (held[s][0], [*held[s][1][:n], t]) for to, s, n, t in items}
+                    held |= new
+                    for prompt, tokens in new.values():
+                        expected = whole_pass(model, prompt, tokens)
+                        row = np.frombuffer(out.read(4 * VOCAB), "<f4")
+                        np.testing.assert_allclose(row, expected, atol=1e-4 * expected.std())
+                self.assertEqual(out.read(), b"")
+                with self.assertRaisesRegex(ValueError, "does not continue a sequence"):
+                    converse(run_transformers, ["batch 0,0,1,5"], *command)
+        self.assertEqual(offered, ["llama", "mistral", "gpt2", "yarn", "mpt"])
+
     def test_a_text_is_scored(self):
         model, path = build("llama")
         file = Path(FOLDER.name, "text")
@@ -198,6 +231,9 @@ class Runner(unittest.TestCase):
         for flags, letters in ([], "ubac"), (["--system", "x", "-p", "d"], "sxubacud"):
             header, _, _ = run(run_transformers, "--m", path, "--messages", str(file), *flags)
             self.assertEqual(header["prompt"], [3 + ord(c) - ord("a") for c in letters])
+        request = f"messages {json.dumps(turns[:1])}"
+        output = converse(run_transformers, [request], "--m", path, "--system", "x")[0]
+        self.assertIn(b'"prompt": [21, 26, 23, 4]', output)
 
     def test_half_precision_keeps_the_cache(self):
         _, path = build("llama")

@@ -20,7 +20,7 @@ write_chains() {
     same "$(heading --columns +cpu_us)" "$(heading) cpu_us"
     same "$(heading --columns all)" "$(heading) recorded_kept recorded_log_prob eps_candidates cpu_us"
     same "$(heading --per-row --columns row,kept,token)" 'temp seed row kept token'
-    same "$(sweep -s 1 --format jsonl --columns rows row)" '{"seed":1,"rows":1,"uncertain":0}'
+    same "$(sweep -s 1 --format jsonl --columns rows row)" '{"seed":1,"rows":1,"uncertain":0,"order":"none"}'
     refuses "'kept' is not a measure; the measures are rows, kept_mean" sweep --columns kept row
     refuses 'lost_mass needs --cost' sweep --columns lost_mass row
     refuses 'at least one measure' sweep --columns '' row
@@ -153,14 +153,15 @@ at_terminal() {
     echo "$HALVES" -12 >row
     local flags=(--top-k '1,4' --ban '|1' -s 1 --cost top-k --columns 'kept_mean,entropy,lost_mass,agreement' row)
     same "$(at_terminal 80 "${flags[@]}")" "\
-top_k  ban  seed  kept_mean  entropy  lost_mass  agreement
-    1    -     1        1.0    0.000      0.500          -
-    1    1     1        1.0    0.000      0.250          -
-    4    -     1        4.0    1.213      3e-06          -
-    4    1     1        4.0    0.868      0.000          -"
-    same "$(at_terminal 40 "${flags[@]}" | grep -n top_k)" "\
+top_k  ban  seed  kept_mean  entropy  lost_mass  agreement  order
+    1    -     1        1.0    0.000      0.500          -  top_k
+    1    1     1        1.0    0.000      0.250          -  logit_bias;top_k
+    4    -     1        4.0    1.213      3e-06          -  top_k
+    4    1     1        4.0    0.868      0.000          -  logit_bias;top_k"
+    same "$(at_terminal 40 "${flags[@]}" | grep -n ^top_k)" "\
 1:top_k  ban  seed  kept_mean  entropy
-7:top_k  ban  seed  lost_mass  agreement"
+7:top_k  ban  seed  lost_mass  agreement
+13:top_k  ban  seed  order"
     same "$(at_terminal 80 --format tsv "${flags[@]}")" "$(sweep "${flags[@]}")"
 }
 

@@ -39,7 +39,7 @@ points() {
 @test "one flag gives a curve for each measure, and a band over the seeds" {
     plot --temp 0.5:1.5:0.25 --top-k 9 -s 1:3
     sweep --temp 0.5:1.5:0.25 --top-k 9 -s 1:3 rows | cmp - table
-    contains "$(texts)" '|6 rows of 50 logits, mean of 3 seeds (bands: lowest to highest), with --top-k 9|'
+    contains "$(texts)" '|6 rows of 50 logits, mean of 3 seeds (bands: lowest to highest), with --top-k 9. Order: top_k;temperature|'
     # No row has a recorded token, so agreement has no panel. Only the draws depend on the seed.
     same "$(points), $(grep -c '<polygon' plot.svg)" '5 5 5 5 5, 2'
     plot --temp 1,2 --columns mass,entropy

@@ -198,7 +198,7 @@ merged() {
     local mode flags=(--top-k '5,0' --temp '0,1' -s 1:2 --cost top-k)
     for mode in --per-row --rows=0:; do
         paste <(sweep "${flags[@]}" $mode --format jsonl short) <(sweep "${flags[@]}" $mode --format jsonl full) >pairs
-        same "$(jq -sc '[range(0; length; 2) as $i | .[$i + 1] as $full | .[$i] | del(.certain, .uncertain)
+        same "$(jq -sc '[range(0; length; 2) as $i | .[$i + 1] as $full | .[$i] | del(.certain, .uncertain, .order)
             | to_entries[] | select(.value != null and (.value - $full[.key] | fabs) > 1e-4) | .key] | unique' pairs)" '[]'
     done
     same "$(sweep "${flags[@]}" --temp 1 -s 1 --format jsonl short | jq -c '[.rows, .kept_mean, .entropy != null, .lost_mass]' | xargs)" \

@@ -190,7 +190,7 @@ load sweep
 @test "the first line on stderr repeats the run, and the timings are last" {
     sample sweep --top-p 0.9,1 --samplers 'top_p;temp' "$DEMO" >first 2>log
     eval "$(head -1 log)" -q '"$DEMO"' | cmp - first
-    same "$(tail -n +2 log | grep -c '^llama_print_timings:') $(wc -l <log)" '5 6'
+    same "$(tail -n +2 log | grep -c '^llama_print_timings:') $(wc -l <log)" '5 7'
 }
 
 @test "--replay is the base that lists vary" {

@@ -81,7 +81,7 @@ END
         .distinct_2, .self_bleu, .zipf] | map(if . then . * 1000 | round / 1000 else . end)' lines)" \
         '[2,6,0,1,0.333,1.333,0.167,0.167,1,0]
 [2,6,0,1,0.667,3.331,0.083,0.083,1,null]'
-    same "$(texts --exec "$runner" -n 5 --temp 0 --columns repetition,self_bleu | tail -1)" $'0\t0\t'
+    same "$(texts --exec "$runner" -n 5 --temp 0 --columns repetition,self_bleu | tail -1)" $'0\t0\t\ttemperature'
 }
 
 @test "--stop ends a text across tokens, and --hide-special hides the stop id" {
