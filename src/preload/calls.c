@@ -327,7 +327,9 @@ void llama_sampler_apply(sampler_p sampler, struct token_array *array) {
     const struct llama *llama = real();
     const struct prefix_tree *prefixes = NULL;
     bool done = false;
-    if (sampler && !version_probing && chains_enter()) {
+    if (version_probing) {
+        process.shows_members = process.fast; /* the probe calls the real function for its chains */
+    } else if (sampler && chains_enter()) {
         struct watched_chain *chain = chain_of(sampler);
         if ((done = chain != NULL))
             apply_chain(chain, array);
@@ -400,10 +402,11 @@ int32_t llama_sampler_sample(sampler_p sampler, void *context, int32_t index) {
             sequence_prepare(chain, context);
         chains_leave();
     }
-    static atomic_bool shows_stages;
-    START_CALL(process.fast ? sampler : NULL, &shows_stages);
+    static atomic_bool shows_chain;
+    START_CALL(shows_chain && process.shows_members ? sampler : NULL);
     unsigned long before = chains_applied;
     int32_t token = llama->sampler_sample(sampler, context, index);
+    shows_chain = chains_applied != before;
     if (chains_applied != before ||
         (llama->get_sampled_token_ith && llama_get_sampled_token_ith(context, index) >= 0))
         return token;

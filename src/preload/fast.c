@@ -352,8 +352,6 @@ bool shortcut_stage(struct watched_chain *chain, sampler_p sampler, struct token
     size_t i = 0;
     while (i < chain->members.count && chain->members.at[i].sampler != sampler)
         i++;
-    if (i < chain->members.count && call.chain == chain->sampler)
-        *call.shows_stages = true;
     if (i >= shortcut->end)
         return false;
     if (!shortcut->done && i == (call.step == CALL_STAND_IN ? 0 : shortcut->first))

@@ -23,8 +23,7 @@ const float *llama_get_sampled_logits_ith(void *context, int32_t index) {
     const float *logits = llama->get_sampled_logits_ith(context, index);
     bool first = call.chain && call.step == CALL_STARTED;
     call.step = CALL_WHOLE; /* a second try follows a grammar, which needs the whole row */
-    if (logits || !first || !*call.shows_stages ||
-        !llama->get_sampled_candidates_ith(context, index))
+    if (logits || !first || !llama->get_sampled_candidates_ith(context, index))
         return logits;
     call.size = llama->get_sampled_logits_count_ith(context, index); /* 0 with backend sampling */
     struct watched_chain *chain = chain_enter(call.chain);
@@ -93,12 +92,12 @@ static void find_common(void) {
 static sampler_p chain_in(const void *sampler) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_common);
-    return process.fast && common.chain && common.candidates ? common.chain(sampler) : NULL;
+    return process.shows_members && common.chain && common.candidates ? common.chain(sampler)
+                                                                      : NULL;
 }
 
 int32_t common_sample(void *sampler, void *context, int index, bool grammar_first) {
-    static atomic_bool shows_stages;
-    START_CALL(chain_in(sampler), &shows_stages);
+    START_CALL(chain_in(sampler));
     return common.sample(sampler, context, index, grammar_first);
 }
 

@@ -14,6 +14,7 @@ extern struct process {
     char *folder;        /* --record, or NULL */
     uint32_t top;        /* --top N, or 0 */
     bool top_auto, fast;
+    bool shows_members;  /* with --fast: a chain applies its members through us */
     const char *version; /* of --as llama.cpp; NULL if none gives the library's tokens */
 } process;
 
@@ -182,8 +183,7 @@ void sequence_end(struct sequence *sequence);
 /* handover.c: the engine's call that samples a row. None of this needs the lock. */
 
 extern _Thread_local struct call {
-    sampler_p chain;           /* NULL outside such a call, and without --fast */
-    atomic_bool *shows_stages; /* in a call of this kind, we have seen a member being applied */
+    sampler_p chain; /* NULL outside such a call, and if its members would not come to us */
     enum { CALL_STARTED, CALL_OFFERED, CALL_STAND_IN, CALL_WHOLE } step;
 
     /* While the engine's array is a stand-in. */
@@ -195,10 +195,10 @@ extern _Thread_local struct call {
 void call_restore(const struct call *outer);
 
 /* The call lasts until the end of the block, also if the engine throws an exception. */
-#define START_CALL(its_chain, its_flag)                                                            \
+#define START_CALL(its_chain)                                                                      \
     __attribute__((cleanup(call_restore))) const struct call outer_call = call;                    \
     call = (struct call) {                                                                         \
-        .chain = (its_chain), .shows_stages = (its_flag)                                           \
+        .chain = (its_chain)                                                                       \
     }
 
 struct token_array array_of_row(const float *logits, size_t size, struct token_data *room);
