@@ -56,6 +56,8 @@ const struct draw_layout *draw_layout(const struct member *member) {
     } known[3];
     const struct llama *llama = real();
     int mirostat = member->kind == KIND_MIROSTAT ? (int)member->value[0] : 0;
+    if (member->kind != KIND_DIST && member->kind != KIND_MIROSTAT)
+        return NULL;
     if (!known[mirostat].tried) {
         sampler_p made =
             mirostat == 0   ? llama->sampler_init_dist(PROBE_SEED)

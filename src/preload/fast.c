@@ -51,34 +51,32 @@ static size_t next_active(const struct members *members, size_t i) {
     return i;
 }
 
-static bool is_fixed_temperature(const struct member *member) {
-    return member->kind == KIND_TEMPERATURE && member->value[0] > 0 && member->value[1] <= 0;
+static size_t past_temperature(const struct members *members, size_t i) {
+    const struct member *member = &members->at[i];
+    bool fixed = member->kind == KIND_TEMPERATURE && member->value[0] > 0 && member->value[1] <= 0;
+    return fixed ? next_active(members, i + 1) : i;
 }
 
-/* The end of the run of members that starts here, or 0 if there is none. */
-static size_t run_end(const struct members *members, size_t i) {
+/* The end of the run with this core, or 0 if it is none. The chain ends by selecting a token. */
+static size_t run_end(const struct members *members, size_t core, bool may_draw) {
     const struct member *at = members->at, *last = &at[members->count - 1];
-    if (is_fixed_temperature(&at[i]))
-        i = next_active(members, i + 1);
-    if (i == members->count || last->kind < KIND_GREEDY)
-        return 0;
-    size_t next = next_active(members, i + 1);
-    switch (at[i].kind) {
+    size_t next = next_active(members, core + 1);
+    switch (at[core].kind) {
     case KIND_TOP_K:
-        return i + 1;
+        return core + 1;
     case KIND_TOP_P:
+        /* Its long list often has ties. A draw seldom needs their order, which is slow to find. */
+        if (may_draw && last->kind == KIND_DIST && &at[past_temperature(members, next)] == last)
+            return members->count;
         /* It leaves p in the array, which we do not. A draw sets that again, but a greedy choice
          * does not, and speculative decoding reads it if the temperature is above 0. */
         if (last->kind == KIND_GREEDY && last[-1].kind == KIND_TOP_K)
             return 0;
-        return at[next].kind == KIND_MIN_P ? next + 1 : i + 1;
+        return at[next].kind == KIND_MIN_P ? next + 1 : core + 1;
     case KIND_MIN_P:
-        return at[i].min_keep <= 1 ? i + 1 : 0; /* or else it may sort */
-    case KIND_DIST:
-    case KIND_MIROSTAT:
-        return &at[i] == last ? i + 1 : 0;
+        return at[core].min_keep <= 1 ? core + 1 : 0; /* or else it may sort */
     default:
-        return 0;
+        return may_draw && &at[core] == last ? members->count : 0;
     }
 }
 
@@ -95,53 +93,58 @@ static bool read_biases(struct shortcut *shortcut, const struct arg_list *flags)
     return true;
 }
 
-static void plan(struct shortcut *shortcut, const struct members *members) {
+static void plan(struct shortcut *shortcut, const struct members *members, bool may_draw) {
+    const struct member *at = members->at, *last = &at[members->count - 1];
+    const struct draw_layout *layout = may_draw && process.version ? draw_layout(last) : NULL;
     size_t start = next_active(members, 0), i = start;
-    shortcut->planned = shortcut->edits_are_known = true;
-    for (; i < members->count && !(shortcut->end = run_end(members, i));
+    shortcut->edits_are_known = true;
+    for (; !(shortcut->end = run_end(members, past_temperature(members, i), layout));
          i = next_active(members, i + 1)) {
-        const struct member *member = &members->at[i];
-        if (member->kind >= KIND_TOP_K && member->kind <= KIND_MIN_P)
+        if (&at[i] == last || (at[i].kind >= KIND_TOP_K && at[i].kind <= KIND_MIN_P))
             return;
         shortcut->edits_are_known &=
-            member->kind == KIND_PENALTIES || member->kind == KIND_DRY ||
-            (member->kind == KIND_BIAS && i == start && read_biases(shortcut, &member->flags));
+            at[i].kind == KIND_PENALTIES || at[i].kind == KIND_DRY ||
+            (at[i].kind == KIND_BIAS && i == start && read_biases(shortcut, &at[i].flags));
     }
     shortcut->first = i;
-    if (!shortcut->end)
-        return;
-    shortcut->core = is_fixed_temperature(&members->at[i]) ? next_active(members, i + 1) : i;
-    for (; i < shortcut->end; i++)
-        for (size_t at = 0; at < members->at[i].flags.count; at++)
-            shortcut->hash = draw_split(shortcut->hash, (uint8_t)members->at[i].flags.at[at]);
-    shortcut->hash = draw_split(shortcut->hash, members->at[shortcut->core].kind);
+    shortcut->core = past_temperature(members, i);
+    shortcut->layout = shortcut->end == members->count ? layout : NULL;
+    for (shortcut->hash = shortcut->layout ? 1 : 2; i < shortcut->end; i++)
+        for (size_t byte = 0; byte < at[i].flags.count; byte++)
+            shortcut->hash = draw_split(shortcut->hash, (uint8_t)at[i].flags.at[byte]);
+}
+
+/* We draw only within a call that we know, and only until the program reads the candidates. */
+static bool has_run(struct watched_chain *chain) {
+    struct shortcut *shortcut = &chain->shortcut;
+    const struct members *members = &chain->members;
+    bool may_draw = call.chain == chain->sampler && !chain->kept.candidates_are_read;
+    if (!shortcut->planned || shortcut->may_draw != may_draw || chain->incomplete) {
+        shortcut_free(shortcut);
+        *shortcut = (struct shortcut){.planned = true, .may_draw = may_draw};
+        if (!chain->incomplete && members->count &&
+            members->at[members->count - 1].kind >= KIND_GREEDY)
+            plan(shortcut, members, may_draw);
+    }
+    return shortcut->end;
 }
 
 /* Whether the run can take a row of this size. If not, `left` says why. */
 static bool prepare(struct watched_chain *chain, size_t size) {
     struct shortcut *shortcut = &chain->shortcut;
-    const struct member *at = chain->members.at;
+    const struct member *at = chain->members.at, *core = &at[shortcut->core];
     struct error ignored;
-    if (!shortcut->planned && !chain->incomplete)
-        plan(shortcut, &chain->members);
-    shortcut->left = LEFT_NO_GAIN;
-    if (!shortcut->end || chain->incomplete || size < LEAST_SIZE)
+    shortcut->left = size < LEAST_SIZE         ? LEFT_NO_GAIN
+                     : !process.version        ? LEFT_VERSION
+                     : process.tally->differed ? LEFT_DIFFERED
+                                               : LEFT_ROW;
+    if (shortcut->left != LEFT_ROW)
         return false;
-    const struct member *core = &at[shortcut->core];
-    bool draws = core->kind >= KIND_DIST;
-    /* Only within a call that we know is it certain what the program does with the array. */
-    if (draws && (call.chain != chain->sampler || chain->kept.candidates_are_read))
-        return false;
-    shortcut->left = process.tally->differed ? LEFT_DIFFERED : LEFT_VERSION;
-    if (!process.version || process.tally->differed ||
-        (draws && !(shortcut->layout = draw_layout(core))))
-        return false;
-    shortcut->left = LEFT_ROW;
     if (!shortcut->vocab_size) {
         shortcut->vocab_size = size;
-        shortcut->sampler =
-            sampler_of_members(at + shortcut->first, shortcut->end - shortcut->first,
-                               process.version, draws, (uint32_t)size, &shortcut->config);
+        shortcut->sampler = sampler_of_members(at + shortcut->first,
+                                               shortcut->end - shortcut->first, process.version,
+                                               shortcut->layout, (uint32_t)size, &shortcut->config);
     }
     bool is_zipf = core->kind == KIND_MIROSTAT && core->value[0] == 1; /* it has its own size */
     return shortcut->sampler && size == shortcut->vocab_size &&
@@ -150,15 +153,13 @@ static bool prepare(struct watched_chain *chain, size_t size) {
 }
 
 bool shortcut_wants_row(struct watched_chain *chain, size_t size) {
-    return prepare(chain, size) && chain->shortcut.edits_are_known;
+    return has_run(chain) && chain->shortcut.edits_are_known && prepare(chain, size);
 }
 
 void shortcut_start(struct watched_chain *chain) {
     struct shortcut *shortcut = &chain->shortcut;
-    if (!shortcut->planned && !chain->incomplete)
-        plan(shortcut, &chain->members);
+    shortcut->left = has_run(chain) ? LEFT_INLINED : LEFT_NO_GAIN; /* until `run` */
     shortcut->taken = shortcut->done = false;
-    shortcut->left = shortcut->end ? LEFT_INLINED : LEFT_NO_GAIN; /* until `run` */
 }
 
 /* The most tokens that a member looks back over. */
@@ -239,6 +240,10 @@ static sample_workspace *workspace_for(uint32_t size) {
     return made ? all.at[all.count++] = made : NULL;
 }
 
+static sampler_p draw_of(const struct watched_chain *chain) {
+    return chain->members.at[chain->members.count - 1].sampler;
+}
+
 /* What the run leaves of a row: the candidates, or the token that it draws. NULL for a bad row. */
 static const struct candidate *result_of(struct watched_chain *chain, const struct floats *logits,
                                          uint32_t *count) {
@@ -252,8 +257,7 @@ static const struct candidate *result_of(struct watched_chain *chain, const stru
         return NULL;
     if (!shortcut->layout)
         return emulator_list(shortcut->sampler, workspace, &row, count, &ignored);
-    draw_state_read(chain->members.at[shortcut->core].sampler, shortcut->layout,
-                    &shortcut->sampler->now);
+    draw_state_read(draw_of(chain), shortcut->layout, &shortcut->sampler->now);
     shortcut->drawn_from.count = 0;
     if (!array_copy(&shortcut->drawn_from, logits, &ignored) ||
         !sampler_draw(shortcut->sampler, workspace, &row, false, &choice, &ignored))
@@ -289,10 +293,10 @@ static void check(struct watched_chain *chain, struct token_array *array,
     stand_in_expand(array);
     for (size_t i = from; i < shortcut->end; i++)
         real()->sampler_apply(at[i].sampler, array);
-    bool same = shortcut->layout ? array->data[array->selected].id == ours->token &&
-                                       draw_state_is(at[shortcut->core].sampler, shortcut->layout,
-                                                     &shortcut->sampler->drawn)
-                                 : array->sorted == ends_sorted(chain) && array->size == count;
+    bool same = shortcut->layout
+                    ? array->data[array->selected].id == ours->token &&
+                          draw_state_is(draw_of(chain), shortcut->layout, &shortcut->sampler->drawn)
+                    : array->sorted == ends_sorted(chain) && array->size == count;
     for (uint32_t i = 0; same && !shortcut->layout && i < count; i++)
         same = array->data[i].id == ours[i].token && array->data[i].logit == ours[i].logit;
     shortcut->left = LEFT_CHECKED;
@@ -314,8 +318,7 @@ static void hand_over(struct watched_chain *chain, struct token_array *array,
     if (!shortcut->layout)
         return;
     array->selected = 0;
-    draw_state_write(chain->members.at[shortcut->core].sampler, shortcut->layout,
-                     &shortcut->sampler->drawn);
+    draw_state_write(draw_of(chain), shortcut->layout, &shortcut->sampler->drawn);
 }
 
 /* Whether it pays to take the row back out of an array that the engine has filled. */
@@ -367,11 +370,11 @@ void shortcut_show_candidates(struct watched_chain *chain, struct token_array *a
     chain->kept.candidates_are_read = true;
     if (!only_drawn)
         return;
-    sampler_p draw = real()->sampler_clone(at[shortcut->core].sampler);
+    sampler_p draw = real()->sampler_clone(draw_of(chain));
     draw_state_write(draw, shortcut->layout, &shortcut->sampler->now);
     *array = array_of_row(shortcut->drawn_from.at, shortcut->vocab_size, chain->kept.array.at);
     for (size_t i = shortcut->first; i < shortcut->end; i++)
-        real()->sampler_apply(i == shortcut->core ? draw : at[i].sampler, array);
+        real()->sampler_apply(i + 1 == shortcut->end ? draw : at[i].sampler, array);
     real()->sampler_free(draw);
 }
 

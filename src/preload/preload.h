@@ -218,7 +218,7 @@ struct draw_layout {
     size_t generator, mu;
 };
 
-/* NULL if the state cannot be found. */
+/* NULL for another member, or if the state cannot be found. */
 const struct draw_layout *draw_layout(const struct member *member);
 
 void draw_state_read(sampler_p sampler, const struct draw_layout *layout, struct draw_state *state);
@@ -246,7 +246,7 @@ struct token_list {
 
 /* Start it zeroed. */
 struct shortcut {
-    bool planned;
+    bool planned, may_draw;
     size_t first, core, end; /* of the run, among the members; `end` is 0 if there is none */
     uint64_t hash;           /* of its settings */
     bool edits_are_known;    /* before it come only a bias, penalties and DRY */
@@ -257,7 +257,7 @@ struct shortcut {
     sample_config *config;
     sample_sampler *sampler;
     size_t vocab_size;
-    const struct draw_layout *layout; /* if the core is the draw */
+    const struct draw_layout *layout; /* if the run ends with the draw */
 
     /* For the row in hand. */
     bool taken, done; /* `done`: the array is as the members up to `end` leave it */
