@@ -157,6 +157,7 @@ static void forget(sampler_p sampler) {
     shortcut_free(&chain->shortcut);
     members_free(&chain->members);
     ids_free(&chain->kept.recent);
+    ids_free(&chain->kept.inherited);
     free(chain->kept.array.at);
     free(chain);
 }
@@ -226,7 +227,6 @@ void llama_sampler_free(sampler_p sampler) {
 static void copy_chain(struct watched_chain *to, const struct watched_chain *from) {
     struct error ignored;
     members_free(&to->members);
-    shortcut_free(&to->shortcut);
     to->incomplete = from->incomplete;
     for (size_t i = 0; i < from->members.count; i++) {
         struct member member = from->members.at[i];
@@ -236,9 +236,7 @@ static void copy_chain(struct watched_chain *to, const struct watched_chain *fro
         to->incomplete |= !append(&to->members, member);
     }
     sequence_copy(&to->sequence, &from->sequence);
-    to->kept.candidates_are_read |= from->kept.candidates_are_read;
-    to->kept.recent.count = 0;
-    to->incomplete |= !array_copy(&to->kept.recent, &from->kept.recent, &ignored);
+    shortcut_copy(to, from);
 }
 
 sampler_p llama_sampler_clone(sampler_p sampler) {

@@ -170,22 +170,43 @@ static size_t window_of(const struct members *members) {
     return window;
 }
 
-void shortcut_accept(struct watched_chain *chain, int32_t token) {
-    struct ids *recent = &chain->kept.recent;
+/* The accepted tokens that a member may still look at. This is a view: do not free it. */
+static struct ids in_window(const struct watched_chain *chain) {
+    struct ids view = chain->kept.recent;
     size_t window = window_of(&chain->members);
+    return view.count > window ? (struct ids){view.at + view.count - window, window, 0} : view;
+}
+
+void shortcut_accept(struct watched_chain *chain, int32_t token) {
+    struct ids *recent = &chain->kept.recent, view = in_window(chain);
     struct error ignored;
-    if (!window)
-        return;
-    if (recent->count >= 2 * window) {
-        memmove(recent->at, recent->at + recent->count - window, window * sizeof *recent->at);
-        recent->count = window;
-    }
+    if (recent->count > 2 * view.count)
+        memmove(recent->at, view.at, (recent->count = view.count) * sizeof *view.at);
     chain->incomplete |= !ids_push(recent, token, &ignored);
+}
+
+/* In b9222 a copy of the penalties lacks the counts. So the tokens that it inherits get negative
+ * ones as they leave the window, and are penalised ever after. */
+void shortcut_copy(struct watched_chain *to, const struct watched_chain *from) {
+    struct ids view = in_window(from);
+    struct error ignored;
+    shortcut_free(&to->shortcut);
+    to->kept.candidates_are_read |= from->kept.candidates_are_read;
+    to->kept.recent.count = to->kept.inherited.count = 0;
+    to->incomplete |= !array_copy(&to->kept.recent, &view, &ignored) ||
+                      !array_copy(&to->kept.inherited, &view, &ignored);
 }
 
 static void list_token(struct token_list *list, int32_t token) {
     if ((uint32_t)token < call.size)
         list->at[list->count++] = (struct token_data){token, call.logits[token], 0};
+}
+
+static void list_history(struct token_list *list, const struct watched_chain *chain) {
+    struct ids parts[] = {in_window(chain), chain->kept.inherited};
+    for (size_t part = 0; part < COUNT_OF(parts); part++)
+        for (size_t i = 0; i < parts[part].count; i++)
+            list_token(list, parts[part].at[i]);
 }
 
 static void put_in_row(const struct token_list *list) {
@@ -200,23 +221,19 @@ static bool edit_row(const struct watched_chain *chain, struct token_list *origi
     static struct token_list edited;
     const struct shortcut *shortcut = &chain->shortcut;
     const struct logit_bias *biases = shortcut->biases.at;
-    const struct ids *recent = &chain->kept.recent;
-    size_t window = window_of(&chain->members);
-    size_t oldest = recent->count > window ? recent->count - window : 0;
+    size_t history = chain->kept.recent.count + chain->kept.inherited.count;
     struct error ignored;
     edited.count = 0;
-    if (!array_grow(originals, shortcut->biases.count + recent->count, &ignored) ||
-        !array_grow(&edited, recent->count, &ignored))
+    if (!array_grow(originals, shortcut->biases.count + history, &ignored) ||
+        !array_grow(&edited, history, &ignored))
         return false;
     for (size_t i = 0; i < shortcut->biases.count; i++)
         list_token(originals, biases[i].token);
-    for (size_t i = oldest; i < recent->count; i++)
-        list_token(originals, recent->at[i]);
+    list_history(originals, chain);
     for (size_t i = 0; i < shortcut->biases.count; i++)
         if ((uint32_t)biases[i].token < call.size)
             call.logits[biases[i].token] += biases[i].bias;
-    for (size_t i = oldest; i < recent->count; i++)
-        list_token(&edited, recent->at[i]);
+    list_history(&edited, chain);
     for (size_t i = 0; i < shortcut->first; i++)
         if (chain->members.at[i].window)
             real()->sampler_apply(chain->members.at[i].sampler,

@@ -268,6 +268,7 @@ struct shortcut {
 /* What --fast keeps when the chain is changed. */
 struct kept {
     struct ids recent;        /* the last tokens accepted, as many as any member looks at */
+    struct ids inherited;     /* those that it had when it was made as a copy */
     struct token_list array;  /* only its room is used; the engine's array may point into it */
     bool candidates_are_read; /* by the program, after a draw */
 };
@@ -285,6 +286,7 @@ bool shortcut_stage(struct watched_chain *chain, sampler_p sampler, struct token
 void shortcut_show_candidates(struct watched_chain *chain, struct token_array *array);
 
 void shortcut_accept(struct watched_chain *chain, int32_t token);
+void shortcut_copy(struct watched_chain *to, const struct watched_chain *from);
 void shortcut_free(struct shortcut *shortcut);
 
 /* Unless `same`, ends --fast in every process, with one message. It needs no lock. */

@@ -98,6 +98,15 @@ same_answers() {
     done
 }
 
+@test "a program that copies a chain, or feeds one of its stages, gets the same tokens" {
+    cc -isystem "$DEPS/conda/include" -o history "$BATS_TEST_DIRNAME/wrap_history.c" \
+        -L"$DEPS/conda/lib" -Wl,-rpath,"$DEPS/conda/lib",--allow-shlib-undefined -lllama
+    ./history "$TIES" >bare 2>log
+    sample wrap --fast ./history "$TIES" >fast 2>log
+    same "$(cat fast)" "$(cat bare)"
+    same "$(took log)" 198
+}
+
 @test "llama-completion and llama-cli: the dump gives the text" {
     local flags=(-m "$TINY" -t 1 -n 30 --top-k 0 --ignore-eos -p 'the cat')
     sample wrap --fast --record runs -- llama-completion "${flags[@]}" -no-cnv -s 3 </dev/null >text
