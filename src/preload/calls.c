@@ -349,6 +349,8 @@ void llama_sampler_accept(sampler_p sampler, int32_t token) {
     static _Thread_local bool in_chain;
     const struct llama *llama = real();
     bool was_in_chain = in_chain;
+    if (sampler == call.chain)
+        call.chain = NULL; /* now, since a grammar may throw */
     if (!version_probing && chains_enter()) {
         struct watched_chain *chain = chain_of(sampler);
         struct member *member = chain || in_chain ? NULL : member_of(sampler, &chain);
@@ -401,9 +403,11 @@ int32_t llama_sampler_sample(sampler_p sampler, void *context, int32_t index) {
         chains_leave();
     }
     static atomic_bool shows_chain;
-    START_CALL(shows_chain && process.shows_members ? sampler : NULL);
+    struct call outer = call;
+    call = (struct call){.chain = shows_chain && process.shows_members ? sampler : NULL};
     unsigned long before = chains_applied;
     int32_t token = llama->sampler_sample(sampler, context, index);
+    call = outer;
     shows_chain = chains_applied != before;
     if (chains_applied != before ||
         (llama->get_sampled_token_ith && llama_get_sampled_token_ith(context, index) >= 0))

@@ -242,19 +242,16 @@ static bool edit_row(const struct watched_chain *chain, struct token_list *origi
     return true;
 }
 
-/* There is one for each size of vocabulary, as a draft model may have its own. */
+/* Two are kept, as a draft model's vocabulary may have another size. */
 static sample_workspace *workspace_for(uint32_t size) {
-    static struct {
-        sample_workspace **at;
-        size_t count, capacity;
-    } all;
+    static sample_workspace *last[2];
     struct error ignored;
-    for (size_t i = 0; i < all.count; i++)
-        if (all.at[i]->size == size)
-            return all.at[i];
-    sample_workspace *made =
-        array_grow(&all, 1, &ignored) ? workspace_new(size, NULL, &ignored) : NULL;
-    return made ? all.at[all.count++] = made : NULL;
+    for (size_t i = 0; i < 2; i++)
+        if (last[i] && last[i]->size == size)
+            return last[i];
+    workspace_free(last[1]);
+    last[1] = last[0];
+    return last[0] = workspace_new(size, NULL, &ignored);
 }
 
 static sampler_p draw_of(const struct watched_chain *chain) {

@@ -116,12 +116,6 @@ struct walk {
     uint32_t queued;
 };
 
-static void walk_free(struct walk *walk) {
-    free(walk->verdicts);
-    free(walk->asked);
-    free(walk->queue);
-}
-
 static void enqueue(struct walk *walk, const struct prefix_node *nodes, uint32_t at, uint32_t end) {
     for (; at < end; at = nodes[at].end)
         walk->queue[walk->queued++] = at;
@@ -172,23 +166,27 @@ static void mask(const struct walk *walk, sampler_p grammar, struct token_array 
         array->data[walk->queue[i]] = walk->asked[i];
 }
 
+/* Leaves the engine's own result in the array. */
+static void check(const struct walk *walk, sampler_p grammar, struct token_array *array) {
+    bool same = true;
+    real()->sampler_apply(grammar, array);
+    for (size_t i = 0; i < array->size; i++)
+        same &= walk->verdicts[array->data[i].id] != REFUSED || array->data[i].logit == -INFINITY;
+    step_aside_unless(same);
+}
+
 bool grammar_apply(sampler_p grammar, const struct prefix_tree *tree, struct token_array *array) {
     static atomic_bool checked;
     if (array->size != tree->size || process.tally->differed)
         return false;
-    __attribute__((cleanup(walk_free))) struct walk walk = {
-        calloc(tree->size, sizeof *walk.verdicts), malloc(tree->size * sizeof *walk.asked),
-        malloc(tree->size * sizeof *walk.queue), 0};
-    if (!walk.verdicts || !walk.asked || !walk.queue || !walk_tree(&walk, tree, grammar))
-        return false;
-    if (atomic_exchange(&checked, true)) {
-        mask(&walk, grammar, array);
-        return true;
-    }
-    bool same = true;
-    real()->sampler_apply(grammar, array);
-    for (size_t i = 0; i < array->size; i++)
-        same &= walk.verdicts[array->data[i].id] != REFUSED || array->data[i].logit == -INFINITY;
-    step_aside_unless(same);
-    return true;
+    struct walk walk = {calloc(tree->size, sizeof *walk.verdicts),
+                        malloc(tree->size * sizeof *walk.asked),
+                        malloc(tree->size * sizeof *walk.queue), 0};
+    bool walked = walk.verdicts && walk.asked && walk.queue && walk_tree(&walk, tree, grammar);
+    if (walked)
+        (atomic_exchange(&checked, true) ? mask : check)(&walk, grammar, array);
+    free(walk.verdicts);
+    free(walk.asked);
+    free(walk.queue);
+    return walked;
 }

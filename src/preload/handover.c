@@ -12,10 +12,6 @@ enum { STAND_IN_SIZE = 2 };
 
 _Thread_local struct call call;
 
-void call_restore(const struct call *outer) {
-    call = *outer;
-}
-
 /* This is the real row, and the engine's own list of ids goes with it. So the array is right even
  * if the engine does not come to us for the count. */
 const float *llama_get_sampled_logits_ith(void *context, int32_t index) {
@@ -97,8 +93,11 @@ static sampler_p chain_in(const void *sampler) {
 }
 
 int32_t common_sample(void *sampler, void *context, int index, bool grammar_first) {
-    START_CALL(chain_in(sampler));
-    return common.sample(sampler, context, index, grammar_first);
+    struct call outer = call;
+    call = (struct call){.chain = chain_in(sampler)};
+    int32_t token = common.sample(sampler, context, index, grammar_first);
+    call = outer;
+    return token;
 }
 
 struct token_array *common_candidates(void *sampler, bool sort) {

@@ -192,15 +192,6 @@ extern _Thread_local struct call {
     struct token_data *room; /* for the whole row */
 } call;
 
-void call_restore(const struct call *outer);
-
-/* The call lasts until the end of the block, also if the engine throws an exception. */
-#define START_CALL(its_chain)                                                                      \
-    __attribute__((cleanup(call_restore))) const struct call outer_call = call;                    \
-    call = (struct call) {                                                                         \
-        .chain = (its_chain)                                                                       \
-    }
-
 struct token_array array_of_row(const float *logits, size_t size, struct token_data *room);
 
 /* If the array is a stand-in, makes it the whole row. */
