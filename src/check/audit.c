@@ -7,14 +7,20 @@ enum { LONG_RUN = 4 };
 
 struct audit {
     const struct inspector *inspector;
-    bool partial, log_probs, invented_ids; /* the header's */
+    bool partial;  /* any sequence is */
+    bool any_seed; /* was tested */
+    uint64_t seed; /* the first that was */
+    bool several_seeds;
+
+    /* Of the sequence at hand. */
+    bool log_probs, invented_ids;
     double noise;
     bool seeded; /* the seed is tested; an engine's is not under --noise */
     bool exact;  /* an engine's seed claims its very arithmetic, so full rows get no allowance */
-    struct lists *lists;
     struct rounding *rounding;
-    struct inference *inference;
 
+    struct lists *lists;
+    struct inference *inference;
     struct evidence evidence;
     bool bad_lists; /* set by audit_finish */
     uint64_t unrecorded, unlisted;
@@ -22,7 +28,8 @@ struct audit {
 
     /* The first row in which the seed gives another token than the recorded one. */
     struct seed_mismatch {
-        uint64_t row;
+        uint64_t row, seed;
+        bool of_engine;
         int32_t recorded, drawn;
         double recorded_p, drawn_p; /* NaN, as the margin may be, if a partial row hides them */
         double margin;              /* in nats; infinite if the recorded token is not kept */
@@ -37,23 +44,12 @@ struct audit {
 };
 
 struct audit *audit_new(const struct cursor *cursor, struct inspector *inspector, bool infers) {
-    const struct header *header = cursor->sequence.header;
-    bool has_xtc = inspector_step_of(inspector, STAGE_XTC) < inspector->sampler->step_count;
-    double noise = noise_given(inspector->sampler->chain);
-    bool has_engine = inspector->settings->engine;
-    bool seeded = settings_given(inspector->settings, PARAM_SEED) && !(has_engine && noise > 0);
     struct audit *audit = xcalloc(1, sizeof *audit);
     *audit = (struct audit){.inspector = inspector,
-                            .partial = header->partial,
-                            .log_probs = header->log_probs,
-                            .invented_ids = header->invented_ids,
-                            .noise = noise,
-                            .seeded = seeded,
-                            .exact = seeded && has_engine,
-                            .rounding = rounding_new(header),
+                            .rounding = rounding_new(),
                             .lists = lists_new(),
-                            .inference = inference_new(infers),
-                            .evidence.process = {.tests_xtc = has_xtc}};
+                            .inference = inference_new(infers)};
+    audit_start(audit, cursor);
     return audit;
 }
 
@@ -66,8 +62,31 @@ void audit_free(struct audit *audit) {
     free(audit);
 }
 
+void audit_start(struct audit *audit, const struct cursor *cursor) {
+    const struct header *header = cursor->sequence.header;
+    const struct inspector *inspector = audit->inspector;
+    const struct settings *settings = inspector->settings;
+    audit->partial |= header->partial;
+    audit->log_probs = header->log_probs;
+    audit->invented_ids = header->invented_ids;
+    audit->noise = noise_given(inspector->sampler->chain);
+    audit->seeded = settings_given(settings, PARAM_SEED) && !(settings->engine && audit->noise > 0);
+    audit->exact = audit->seeded && settings->engine;
+    audit->seed = audit->any_seed ? audit->seed : settings->seed;
+    audit->several_seeds |= audit->seeded && audit->seed != settings->seed;
+    audit->any_seed |= audit->seeded;
+    rounding_start(audit->rounding, header);
+    audit->evidence.process.tests_xtc |=
+        inspector_step_of(inspector, STAGE_XTC) < inspector->sampler->step_count;
+    lists_start(audit->lists);
+}
+
 struct evidence *audit_evidence(struct audit *audit) {
     return &audit->evidence;
+}
+
+struct inference *audit_inference(const struct audit *audit) {
+    return audit->inference;
 }
 
 /* Is the token possible, and how likely? */
@@ -174,11 +193,12 @@ static enum judgement judge(struct audit *audit, struct finding *finding, struct
         evidence->impossible++;
         noise_find(evidence, is_possible_with, audit);
     }
-    if (!inference_add(audit->inference, inspector, true, finding->error))
+    if (!inference_add(audit->inference, inspector, !evidence->unscored, finding->error))
         return ROW_BAD;
     if (row->list && !finding->judged)
         return blame_list(evidence, inspector);
-    if (!finding->impossible)
+    evidence->last = finding->scores;
+    if (!finding->impossible && !evidence->unscored)
         e_process_add(&evidence->process, finding->scores.p > 0 ? &finding->scores : NULL,
                       finding->has_outside ? &finding->outside : NULL, row->recorded);
     if (audit->run.length == 0 || audit->run.token != row->recorded)
@@ -196,13 +216,14 @@ static enum judgement judge(struct audit *audit, struct finding *finding, struct
 static void note_mismatch(struct audit *audit, int32_t drawn, double recorded_p, double drawn_p) {
     const struct settings *settings = audit->inspector->settings;
     const struct row *row = audit->inspector->row;
-    struct draw draw = draw_for(settings->seed, row->number);
+    struct draw draw = draw_for(settings->seed, row_draw_number(row));
     double lead = log(drawn_p) - log(recorded_p);
     double margin = settings->engine
                         ? fabs(lead)
                         : lead + log(draw_arrival(draw, row->recorded) / draw_arrival(draw, drawn));
     audit->mismatch =
-        (struct seed_mismatch){row->number, row->recorded, drawn, recorded_p, drawn_p, margin};
+        (struct seed_mismatch){row->number, settings->seed, settings->engine, row->recorded,
+                               drawn,       recorded_p,     drawn_p,          margin};
 }
 
 struct other_draw {
@@ -307,7 +328,9 @@ enum judgement audit_row(struct audit *audit, struct removal *removal) {
         sampler_next(inspector->sampler, inspector->workspace, row, false, &unused, &known);
         return ROW_BAD;
     }
-    if (audit->seeded && judgement == ROW_JUDGED) {
+    bool compares = audit->seeded && !audit->evidence.seed_lost;
+    audit->evidence.uncompared += !compares && judgement == ROW_JUDGED;
+    if (compares && judgement == ROW_JUDGED) {
         if (!row->list)
             return compare_with_seed(audit, finding.impossible) ? ROW_JUDGED : ROW_BAD;
         compare_partial_with_seed(audit, &finding);
@@ -351,14 +374,6 @@ void audit_warn_of_padding(const struct audit *audit, const struct cursor *curso
                        run->length, run->token, cursor->sequence.first_row, run->first_row);
 }
 
-void audit_warn_of_input(const struct audit *audit, const struct cursor *cursor) {
-    if (audit->unrecorded && settings_use_history(audit->inspector->settings))
-        report_warning("the chain depends on earlier tokens, and some rows have no recorded token: "
-                       "the rows after them may have had another history");
-    if (!cursor->options.sequences)
-        audit_warn_of_padding(audit, cursor);
-}
-
 /* The report. */
 
 static void print_possibility(struct page *page, const struct audit *audit) {
@@ -384,10 +399,9 @@ static void print_possibility(struct page *page, const struct audit *audit) {
 }
 
 static void print_mismatch(struct page *page, const struct audit *audit) {
-    const struct settings *settings = audit->inspector->settings;
     const struct seed_mismatch *first = &audit->mismatch;
     printf("Seed %" PRIu64 " gives another token in %s, first in row %" PRIu64 ":\n      ",
-           settings->seed, counted(audit->evidence.mismatches, "row").text, first->row);
+           first->seed, counted(audit->evidence.mismatches, "row").text, first->row);
     page_token(page, first->drawn);
     if (!isnan(first->drawn_p))
         printf(" (%s)", percent(first->drawn_p).text);
@@ -398,21 +412,22 @@ static void print_mismatch(struct page *page, const struct audit *audit) {
     else if (isnan(first->recorded_p))
         puts(".");
     else
-        printf(settings->engine ? " (%s); they are %.3g nats apart.\n"
+        printf(first->of_engine ? " (%s); they are %.3g nats apart.\n"
                                 : " (%s), which lost the draw by %.3g nats.\n",
                percent(first->recorded_p).text, first->margin);
 }
 
 static void print_comparison(struct page *page, const struct audit *audit) {
     const struct evidence *evidence = &audit->evidence;
-    uint64_t seed = audit->inspector->settings->seed;
+    struct phrase seed =
+        audit->several_seeds ? phrase_of("Each seed") : phrase_of("Seed %" PRIu64, audit->seed);
     uint64_t compared = evidence->judged - evidence->uncompared;
     if (evidence->near_ties)
-        printf("      Cannot tell in %s where seed %" PRIu64 " gives another token: the draw is\n"
+        printf("      Cannot tell in %s where the seed gives another token: the draw is\n"
                "      so near a tie that a GPU's rounding could change it.\n",
-               counted(evidence->near_ties, "row").text, seed);
+               counted(evidence->near_ties, "row").text);
     else if (compared == 0)
-        printf("      Seed %" PRIu64 " was not tested: %s.\n", seed,
+        printf("      %s was not tested: %s.\n", audit->several_seeds ? "The seed" : seed.text,
                audit->invented_ids ? "the input has no token ids" : "none of its draws is certain");
     if (compared == 0)
         return;
@@ -420,10 +435,10 @@ static void print_comparison(struct page *page, const struct audit *audit) {
     if (evidence->mismatches)
         print_mismatch(page, audit);
     else if (evidence->uncompared)
-        printf("Seed %" PRIu64 " gives the recorded token in the %s where its draw is certain.\n",
-               seed, counted(compared, "row").text);
+        printf("%s gives the recorded token in the %s where its draw is certain.\n", seed.text,
+               counted(compared, "row").text);
     else
-        printf("Seed %" PRIu64 " gives every recorded token.\n", seed);
+        printf("%s gives every recorded token.\n", seed.text);
 }
 
 void audit_print(struct page *page, const struct audit *audit, const struct engine *version) {
@@ -438,16 +453,13 @@ void audit_print(struct page *page, const struct audit *audit, const struct engi
         print_possibility(page, audit);
         tests_print_verdict(page, &evidence->process, evidence->impossible,
                             "the chain's distribution");
-        if (audit->seeded)
+        if (audit->any_seed)
             print_comparison(page, audit);
         else if (settings_given(audit->inspector->settings, PARAM_SEED))
             puts("      The seed was not tested: under --noise, an engine's draw is not certain.");
         noise_print(evidence);
         if (version)
-            printf(evidence->mismatches
-                       ? "      With --as %s, the seed gives the recorded tokens.\n"
-                       : "      That is with --as %s; the answer names no version.\n",
-                   version->name);
+            printf("      With --as %s, the seed gives the recorded tokens.\n", version->name);
     }
     if (verdict_of(evidence) == VERDICT_OK)
         ruled_out_print(audit->inference);
@@ -467,11 +479,11 @@ void audit_print_json(struct json_writer *json, const struct audit *audit, uint6
     json_uint(json, "bad_rows", bad_rows);
     json_uint(json, "impossible", evidence->impossible);
     tests_print_json(json, &evidence->process);
-    if (audit->seeded)
+    if (audit->any_seed)
         json_uint(json, "mismatches", evidence->mismatches);
     if (evidence->near_ties)
         json_uint(json, "near_ties", evidence->near_ties);
-    if (audit->seeded && (audit->partial || evidence->uncompared))
+    if (audit->any_seed && (audit->partial || evidence->uncompared))
         json_uint(json, "compared", evidence->judged - evidence->uncompared);
     if (evidence->mismatches) {
         json_object(json, "first_mismatch");

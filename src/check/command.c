@@ -1,48 +1,79 @@
 /* sample check: tests whether recorded tokens, or processed rows, came from a chain. */
-#include "check/private.h"
+#include "check/readings.h"
 
 enum { REPORT_TEXT, REPORT_JSONL };
 
-#define NO_SEQUENCE (-1)
+/* The text names so many sequences at fault; JSON has them all. */
+enum { MOST_NAMED = 8 };
 
-struct place {
-    int64_t sequence; /* of a batch, or NO_SEQUENCE */
-    uint64_t row;
-};
+/* A sequence is at fault if it alone multiplies the evidence against the claim by so much. */
+#define BLAMED_RATIO 1000
 
 struct impossible {
-    struct place place;
+    uint64_t sequence, row;
     int32_t token;
+    struct piece text; /* a copy, since each sequence may have its own texts */
+    const char *stage;
     struct removal removal;
+};
+
+struct faulty_sequence {
+    uint64_t number, place;
+    const char *file;
 };
 
 static struct {
     const char *processed, *processed_tensor;
     bool suspects, infer;
     int64_t list;
-    int format;
-} asked = {.list = -1};
+    int format, lists;
+} asked = {.list = -1, .lists = LISTS_UNSAID};
 
 static struct {
     struct cursor cursor;
-    struct inspector inspector;  /* of the sequence at hand */
-    struct audit *audit;         /* without --processed */
-    struct row_audit *row_audit; /* with it */
+    struct readings readings;
+    struct row_audit *row_audit; /* with --processed */
     struct suspects *suspects;
-    struct versions *versions;
+    struct settings first_settings;
+
+    bool assumes_replay;
+    uint64_t sequences;
+    struct {
+        struct faulty_sequence *at;
+        size_t count, capacity;
+    } faulty;
 
     struct page page;
+    struct pieces mismatch_texts; /* of the sequence where a seed first gave another token */
     struct aligned_table listing;
     uint64_t findings;
 
     /* Impossible tokens wait if a later row may clear them, by showing that the lists are bad or
-     * that the engine has another version. */
-    bool holds;
+     * that another reading fits. */
+    bool has_lists;
     struct {
         struct impossible *at;
         size_t count, capacity;
     } held;
 } check;
+
+static struct evidence *claim_evidence(void) {
+    return check.row_audit ? row_audit_evidence(check.row_audit)
+                           : audit_evidence(check.readings.claim.audit);
+}
+
+static bool has_several_sequences(void) {
+    return check.cursor.batch.choice.size || check.sequences > 1;
+}
+
+static struct piece copy_text(int32_t token) {
+    const struct pieces *texts = check.page.texts;
+    struct piece text =
+        texts && (uint32_t)token < texts->count ? texts->at[token] : (struct piece){0};
+    if (text.bytes)
+        text.bytes = memcpy(xcalloc(text.length + 1, 1), text.bytes, text.length);
+    return text;
+}
 
 /* The list of findings, which comes before the verdict. */
 
@@ -50,34 +81,27 @@ static bool list_has_room(void) {
     return ++check.findings <= (uint64_t)asked.list;
 }
 
-static struct place place_of(const struct row *row) {
-    const struct cursor *cursor = &check.cursor;
-    return (struct place){
-        cursor->batch.choice.size ? (int64_t)cursor->sequence.number : NO_SEQUENCE, row->number};
-}
-
-static struct aligned_table *begin_line(struct place place) {
-    if (place.sequence == NO_SEQUENCE)
-        aligned_skip(&check.listing);
+static struct aligned_table *begin_line(uint64_t sequence, uint64_t row) {
+    if (has_several_sequences() || options.files.count > 1)
+        aligned_add(&check.listing, "%" PRIu64, sequence);
     else
-        aligned_add(&check.listing, "%" PRId64, place.sequence);
-    aligned_add(&check.listing, "%" PRIu64, place.row);
+        aligned_skip(&check.listing);
+    aligned_add(&check.listing, "%" PRIu64, row);
     return &check.listing;
 }
 
-static struct json_writer begin_object(const char *type, struct place place) {
+static struct json_writer begin_object(const char *type, uint64_t sequence, uint64_t row) {
     struct json_writer json = json_begin(stdout, check.page.texts);
     json_string(&json, "type", type);
-    if (place.sequence != NO_SEQUENCE)
-        json_int(&json, "sequence", place.sequence);
-    json_uint(&json, "row", place.row);
+    json_uint(&json, "sequence", sequence);
+    json_uint(&json, "row", row);
     return json;
 }
 
 static void list_impossible(const struct impossible *found) {
     const struct removal *removal = &found->removal;
     if (asked.format == REPORT_JSONL) {
-        struct json_writer json = begin_object("impossible", found->place);
+        struct json_writer json = begin_object("impossible", found->sequence, found->row);
         json_token(&json, found->token);
         json_string(&json, "stage", removal_name(removal, NULL));
         json_limit(&json, removal->limit);
@@ -85,11 +109,29 @@ static void list_impossible(const struct impossible *found) {
         json_end(&json);
         return;
     }
-    struct aligned_table *table = begin_line(found->place);
+    struct aligned_table *table = begin_line(found->sequence, found->row);
     aligned_token(table, found->token);
-    aligned_add(table, "%s%s", removal_name(removal, check.inspector.settings),
-                removal->tied ? ", in a tie" : "");
+    aligned_add(table, "%s%s", found->stage, removal->tied ? ", in a tie" : "");
     aligned_add(table, "%s", limit_phrase(removal->limit).text);
+}
+
+static void list_held(void) {
+    static struct {
+        struct piece *at;
+        size_t count, capacity;
+    } room;
+    const struct pieces *texts = check.page.texts;
+    for (size_t i = 0; i < check.held.count; i++) {
+        struct impossible *found = &check.held.at[i];
+        must(array_grow(&room, (size_t)found->token + 1, &failure));
+        room.at[found->token] = found->text;
+        struct pieces own = {room.at, (uint32_t)found->token + 1};
+        check.page.texts = found->text.bytes ? &own : NULL;
+        list_impossible(found);
+        check.page.texts = texts;
+        free((char *)found->text.bytes);
+    }
+    check.held.count = 0;
 }
 
 static void list_mismatch(const struct row *row, const struct row_finding *finding) {
@@ -98,7 +140,8 @@ static void list_mismatch(const struct row *row, const struct row_finding *findi
                                        [MISMATCH_WEIGHT] = "probability"};
     enum mismatch_kind kind = finding->mismatch.kind;
     if (asked.format == REPORT_JSONL) {
-        struct json_writer json = begin_object("difference", place_of(row));
+        struct json_writer json =
+            begin_object("difference", check.cursor.sequence.number, row->number);
         json_string(&json, "kind", keys[kind]);
         json_token(&json, finding->mismatch.token);
         json_string(&json, "stage", removal_name(&finding->removal, NULL));
@@ -109,13 +152,13 @@ static void list_mismatch(const struct row *row, const struct row_finding *findi
         json_end(&json);
         return;
     }
-    struct aligned_table *table = begin_line(place_of(row));
+    struct aligned_table *table = begin_line(check.cursor.sequence.number, row->number);
     aligned_add(table, "%" PRIu32, finding->kept);
     aligned_add(table, "%" PRIu32, finding->chain_kept);
     aligned_token(table, finding->mismatch.token);
     if (kind == MISMATCH_EXTRA && finding->removal.fate == TOKEN_REMOVED) {
         aligned_add(table, "is kept, but %s removes it",
-                    removal_name(&finding->removal, check.inspector.settings));
+                    removal_name(&finding->removal, check.readings.claim.inspector.settings));
     } else if (kind == MISMATCH_EXTRA) {
         aligned_add(table, "is kept, but its raw logit is -inf");
     } else if (kind == MISMATCH_MISSING) {
@@ -129,12 +172,13 @@ static void list_mismatch(const struct row *row, const struct row_finding *findi
 
 static void list_wrong_draw(const struct row *row) {
     if (asked.format == REPORT_JSONL) {
-        struct json_writer json = begin_object("wrong_draw", place_of(row));
+        struct json_writer json =
+            begin_object("wrong_draw", check.cursor.sequence.number, row->number);
         json_token(&json, row->recorded);
         json_end(&json);
         return;
     }
-    struct aligned_table *table = begin_line(place_of(row));
+    struct aligned_table *table = begin_line(check.cursor.sequence.number, row->number);
     aligned_skip(table);
     aligned_skip(table);
     aligned_token(table, row->recorded);
@@ -144,21 +188,21 @@ static void list_wrong_draw(const struct row *row) {
 /* The sequences and their rows. */
 
 static void check_token(const struct row *row) {
-    struct impossible found = {.place = place_of(row), .token = row->recorded};
-    versions_add_row(check.versions, row);
-    bool is_bad = audit_row(check.audit, &found.removal) == ROW_BAD;
-    if (is_bad)
+    struct impossible found = {check.cursor.sequence.number, row->number, .token = row->recorded};
+    enum judgement judgement = readings_add(&check.readings, row, &found.removal);
+    if (judgement == ROW_BAD)
         cursor_bad_row(&check.cursor);
-    else
+    else if (!claim_evidence()->unscored && !check.readings.claim.is_unfit)
         suspects_add_token(check.suspects, row);
     suspects_accept(check.suspects, row->recorded);
-    check.holds |= row->list != NULL;
-    if (is_bad || found.removal.fate == TOKEN_KEPT || !list_has_room())
+    check.has_lists |= row->list || check.cursor.sequence.header->text;
+    if (judgement == ROW_BAD || found.removal.fate == TOKEN_KEPT || !list_has_room())
         return;
-    if (check.holds)
-        *array_add(&check.held) = found;
-    else
-        list_impossible(&found);
+    found.text = copy_text(found.token);
+    found.stage = removal_name(&found.removal, check.readings.claim.inspector.settings);
+    *array_add(&check.held) = found;
+    if (!check.has_lists && !readings_are_open(&check.readings))
+        list_held();
 }
 
 static void check_processed(const struct row *row) {
@@ -171,153 +215,320 @@ static void check_processed(const struct row *row) {
         list_wrong_draw(row);
 }
 
-/* Suspects and processed rows need the tokens before --rows, as they were recorded. */
+/* The rows before --rows give the history, as it was recorded. */
 static bool pass_row(void *unused, const struct row *row) {
-    struct choice choice;
     (void)unused;
     if (check.row_audit) {
         row_audit_accept(check.row_audit, row->recorded);
         return true;
     }
     suspects_accept(check.suspects, row->recorded);
-    check.inspector.row = row;
-    return inspector_next(&check.inspector, false, &choice);
+    return readings_pass(&check.readings, row);
 }
 
-static void check_sequence(void) {
+/* After the first sequence's readings have started. */
+static void start_report(void) {
     struct cursor *cursor = &check.cursor;
-    suspects_start(check.suspects);
-    if (check.row_audit)
-        row_audit_start(check.row_audit);
-    if ((check.row_audit || check.suspects) && check.inspector.sampler->chain->reads_history)
-        cursor_seek(cursor, pass_row, NULL);
-    else
-        versions_seek(check.versions, cursor, check.inspector.sampler);
-    while ((check.inspector.row = cursor_next(cursor)))
-        (check.row_audit ? check_processed : check_token)(check.inspector.row);
-    if (check.row_audit)
-        row_audit_end(check.row_audit);
-}
-
-static void make_sampler(void) {
-    struct cursor *cursor = &check.cursor;
-    sampler_free(check.inspector.sampler);
-    check.inspector.workspace = cursor_workspace(cursor);
-    check.inspector =
-        inspector_view(&check.inspector, cursor_sampler(cursor, &cursor->sequence.config.settings));
-}
-
-/* After the first sequence's sampler is made. */
-static void start_audit(void) {
-    struct cursor *cursor = &check.cursor;
-    const struct settings *settings = check.inspector.settings;
-    check.page = page_of(cursor);
+    struct inspector *inspector = &check.readings.claim.inspector;
+    const struct settings *settings = inspector->settings;
+    timings.started = true;
     if (asked.suspects) {
-        variant_require_bounds(check.inspector.sampler->chain, cursor->sequence.header,
-                               "--suspects");
+        variant_require_bounds(inspector->sampler->chain, cursor->sequence.header, "--suspects");
         check.suspects = suspects_new(cursor, !asked.processed);
     }
     if (asked.processed) {
-        check.row_audit = row_audit_new(cursor, &check.inspector, check.suspects, asked.processed,
+        check.row_audit = row_audit_new(cursor, inspector, check.suspects, asked.processed,
                                         asked.processed_tensor);
         aligned_begin(&check.listing, &check.page, "rrrrll",
                       "sequence|row|keeps|should keep|token|what is wrong");
         return;
     }
-    check.audit = audit_new(cursor, &check.inspector, asked.infer);
-    check.versions = asked.suspects ? NULL : versions_new(cursor, asked.infer);
-    check.holds = lacks_version(cursor);
     if (settings_given(settings, PARAM_SEED) && settings->engine && settings->engine->note)
         report_warning("%s", settings->engine->note);
     aligned_begin(&check.listing, &check.page, "rrlll",
                   "sequence|row|impossible token|removed by|which needs");
 }
 
-/* The verdict. */
-
-/* Returns the version of the engine that the report names, or NULL. If the input names none, the
- * report is on the one that fits. */
-static const struct engine *finish_tokens(void) {
-    const struct engine *version = versions_found(check.versions);
-    bool adopted = version && lacks_version(&check.cursor);
-    if (adopted)
-        check.audit = versions_audit(check.versions);
-    if (!audit_finish(check.audit))
-        return NULL;
-    for (size_t i = 0; !adopted && i < check.held.count; i++)
-        list_impossible(&check.held.at[i]);
-    return adopted || audit_evidence(check.audit)->mismatches ? version : NULL;
+/* The suspects are changes to the first sequence's chain. */
+static void require_first_chain(uint32_t vocab_size) {
+    const struct sequence *sequence = &check.cursor.sequence;
+    const struct settings *first = &check.first_settings, *own = &sequence->config.settings;
+    if (vocab_size != sequence->header->vocab_size || !chains_run_alike(first, own) ||
+        settings_compare_lists(first, own))
+        die("--suspects: sequence %" PRIu64 " has another chain or model than the first; check it "
+            "by itself",
+            sequence->number);
 }
 
-static void print_json(enum verdict verdict, const struct engine *version) {
-    const struct batch *batch = &check.cursor.batch;
+/* `before` is the evidence at the start of the sequence. */
+static void note_faults(const struct evidence *before) {
+    const struct sequence *sequence = &check.cursor.sequence;
+    const struct evidence *after = claim_evidence();
+    const struct pieces *texts = check.page.texts;
+    if (after->impossible > before->impossible || after->mismatches > before->mismatches ||
+        after->process.max_log_e - before->process.max_log_e > log(BLAMED_RATIO))
+        *array_add(&check.faulty) = (struct faulty_sequence){
+            sequence->number, sequence->header->place, xprintf("%s", sequence->header->file)};
+    if (!texts || before->mismatches || !after->mismatches)
+        return;
+    check.mismatch_texts = (struct pieces){xcalloc(texts->count, sizeof *texts->at), texts->count};
+    for (uint32_t i = 0; i < texts->count; i++)
+        check.mismatch_texts.at[i] = copy_text((int32_t)i);
+}
+
+static void check_sequence(void) {
+    static uint32_t first_size;
+    struct cursor *cursor = &check.cursor;
+    const struct header *header = cursor->sequence.header;
+    const char *unfit = cursor->sequence.unfit;
+    if (unfit && header->unreplayable && !asked.processed)
+        report_warning("%s: %s", cursor->sequence.name, unfit);
+    else if (unfit && (header->args || !check.assumes_replay))
+        die("%s", unfit);
+    readings_start(&check.readings);
+    check.page.texts = page_of(cursor).texts;
+    if (check.sequences++ == 0) {
+        first_size = header->vocab_size;
+        start_report();
+    } else if (check.suspects && !cursor->batch.choice.size) {
+        require_first_chain(first_size);
+    }
+    struct evidence before = *claim_evidence();
+    suspects_start(check.suspects);
+    if (check.row_audit)
+        row_audit_start(check.row_audit);
+    bool sequential = check.row_audit ? check.readings.claim.inspector.sampler->chain->reads_history
+                                      : readings_are_sequential(&check.readings);
+    cursor_seek(cursor, sequential ? pass_row : NULL, NULL);
+    for (const struct row *row; (row = check.readings.claim.inspector.row = cursor_next(cursor));)
+        (check.row_audit ? check_processed : check_token)(row);
+    if (check.row_audit)
+        row_audit_end(check.row_audit);
+    readings_end(&check.readings);
+    note_faults(&before);
+}
+
+/* The suspects share the lists of the first sequence's settings, so the cursor may not free them.
+ */
+static bool next_sequence(void) {
+    struct settings *settings = &check.cursor.sequence.config.settings;
+    if (!check.suspects || check.sequences > 1 || check.cursor.batch.choice.size)
+        return cursor_next_sequence(&check.cursor);
+    check.first_settings = *settings;
+    *settings = (struct settings){.engine = settings->engine, .seed = settings->seed};
+    bool more = cursor_next_sequence(&check.cursor);
+    if (!more)
+        *settings = check.first_settings;
+    return more;
+}
+
+/* The verdict. */
+
+struct conclusion {
+    enum verdict verdict;
+    const struct reading *judged; /* the reading that the report is on */
+    const struct reading *found;  /* another than the claim, which the tokens fit; or NULL */
+    struct reason reason;         /* if it has a key, it stands in place of the findings */
+};
+
+static struct conclusion conclude_tokens(void) {
+    const struct readings *readings = &check.readings;
+    const struct reading *claim = &readings->claim;
+    struct conclusion result = {VERDICT_CANNOT_TELL, .judged = claim};
+    if (readings->misspelled) {
+        result.reason = doubt_reasons[DOUBT_SPELLING];
+        return result;
+    }
+    audit_finish(claim->audit);
+    result.verdict = verdict_of(claim_evidence());
+    const struct reading *found = result.verdict == VERDICT_FAILED ? readings_find(readings) : NULL;
+    result.found = found;
+    if (found && found->standing != STANDING_HINT) {
+        bool settles = found->standing == STANDING_AS_GOOD &&
+                       verdict_of(audit_evidence(found->audit)) == VERDICT_OK;
+        result.verdict = settles ? VERDICT_OK : VERDICT_CANNOT_TELL;
+        result.judged = settles ? found : claim;
+        result.reason = settles ? result.reason : reading_reason(found);
+    }
+    if (result.verdict == VERDICT_FAILED && readings->lack) {
+        result.verdict = VERDICT_CANNOT_TELL;
+        result.found = NULL;
+        result.reason = (struct reason){"lacks", "the chain needs something that the input lacks",
+                                        readings->lack};
+    }
+    for (enum doubt doubt = 1; doubt < DOUBT_COUNT; doubt++)
+        if (result.verdict == VERDICT_CANNOT_TELL && !result.reason.key && claim->unfit[doubt])
+            result.reason = doubt_reasons[doubt];
+    return result;
+}
+
+/* Whose seed gives the tokens. */
+static const struct engine *version_found(const struct conclusion *result) {
+    const struct reading *found = result->found;
+    return found && found->kind == READING_VERSION && !result->reason.key ? found->engine : NULL;
+}
+
+static void print_reason_json(struct json_writer *json, const char *key, struct reason reason) {
+    json_object(json, key);
+    json_string(json, "key", reason.key);
+    json_string(json, "text", reason.text);
+    json_string(json, "remedy", reason.remedy);
+    json_end(json);
+}
+
+static void print_json(const struct conclusion *result) {
     struct json_writer json = json_begin(stdout, check.page.texts);
     json_string(&json, "type", "summary");
-    if (verdict == VERDICT_CANNOT_TELL)
+    if (result->verdict == VERDICT_CANNOT_TELL)
         json_null(&json, "ok");
     else
-        json_bool(&json, "ok", verdict == VERDICT_OK);
+        json_bool(&json, "ok", result->verdict == VERDICT_OK);
     if (check.row_audit)
         row_audit_print_json(&json, check.row_audit);
     else
-        audit_print_json(&json, check.audit, check.cursor.bad_rows, version);
-    if (batch->choice.size) {
-        json_uint(&json, "sequences", batch->end - batch->first);
-        json_uint(&json, "padding", batch->left_out);
+        audit_print_json(&json, result->judged->audit, check.cursor.bad_rows,
+                         version_found(result));
+    if (result->reason.key)
+        print_reason_json(&json, "reading", result->reason);
+    else if (result->found)
+        print_reason_json(&json, "reading", reading_reason(result->found));
+    json_uint(&json, "sequences", check.sequences);
+    if (check.cursor.batch.choice.size)
+        json_uint(&json, "padding", check.cursor.batch.left_out);
+    if (check.readings.shared_rows)
+        json_uint(&json, "shared", check.readings.shared_rows);
+    if (check.readings.tempered)
+        json_string(&json, "lists", "temperature");
+    json_array(&json, "at_fault");
+    for (size_t i = 0; result->verdict == VERDICT_FAILED && i < check.faulty.count; i++) {
+        json_object(&json, NULL);
+        json_uint(&json, "sequence", check.faulty.at[i].number);
+        json_string(&json, "file", check.faulty.at[i].file);
+        json_uint(&json, "place", check.faulty.at[i].place);
+        json_end(&json);
     }
+    json_end(&json);
     if (check.suspects)
         suspects_print_json(&json, check.suspects);
     json_end(&json);
 }
 
-static void print_text(const struct evidence *evidence, const struct engine *version) {
+static void print_sequences(enum verdict verdict) {
     const struct batch *batch = &check.cursor.batch;
+    printf("      That covers %s", counted(check.sequences, "sequence").text);
+    if (batch->left_out)
+        printf(check.readings.claim.inspector.settings->stop.count
+                   ? ", without %s of padding"
+                   : ", without %s that may be padding: --stop-token would tell",
+               counted(batch->left_out, "row").text);
+    puts(".");
+    if (check.readings.shared_rows)
+        printf("      They seem to share random numbers, so %s no evidence of the distribution.\n",
+               phrase_of("%s %s", counted(check.readings.shared_rows, "token").text,
+                         check.readings.shared_rows == 1 ? "is" : "are")
+                   .text);
+    if (verdict != VERDICT_FAILED)
+        return;
+    if (check.faulty.count == 0)
+        puts("      No one sequence is at fault: only together are they too unlikely.");
+    for (size_t i = 0; i < check.faulty.count && i < MOST_NAMED; i++) {
+        const struct faulty_sequence *faulty = &check.faulty.at[i];
+        printf("      Sequence %" PRIu64 " is at fault", faulty->number);
+        if (faulty->place != faulty->number && !batch->choice.size) {
+            printf(": number %" PRIu64 " in ", faulty->place);
+            text_shell(stdout, faulty->file);
+        }
+        puts(".");
+    }
+    if (check.faulty.count > MOST_NAMED)
+        printf("      So are %zu more, which --format jsonl names.\n",
+               check.faulty.count - MOST_NAMED);
+}
+
+static void print_tokens(const struct conclusion *result) {
+    const struct reading *judged = result->judged, *found = result->found;
+    if (result->reason.key) {
+        if (found)
+            inference_print(&check.page, audit_inference(judged->audit));
+        page_paragraph(&check.page);
+        printf(
+            found
+                ? "?     Cannot tell: the tokens do not fit the claim, but they may if\n      %s.\n"
+                : "?     Cannot tell: %s.\n",
+            result->reason.text);
+        printf("      To settle it: %s.\n", result->reason.remedy);
+        return;
+    }
+    audit_print(&check.page, judged->audit, judged == found ? NULL : version_found(result));
+    for (enum doubt doubt = 1; doubt < DOUBT_COUNT; doubt++)
+        if (judged->unfit[doubt])
+            printf("      %s could not be judged: %s.\n", counted(judged->unfit[doubt], "row").text,
+                   doubt_reasons[doubt].text);
+    if (judged == found && found->engine)
+        printf("      That is with --as %s, which the claim leaves open.\n", found->engine->name);
+    else if (judged == found)
+        printf("      That is if %s.\n", reading_reason(found).text);
+    else if (found && found->kind == READING_ORDER)
+        puts(
+            "      They fit with the temperature before the cuts: --as or --samplers claims that.");
+    if (check.readings.tempered)
+        puts(
+            "      The lists have the temperature and penalties in them, so those are not tested.");
+}
+
+static void print_text(const struct conclusion *result) {
     if (check.row_audit)
         row_audit_print(&check.page, check.row_audit);
     else
-        audit_print(&check.page, check.audit, version);
-    if (batch->choice.size) {
-        printf("      That covers %s", counted(batch->end - batch->first, "sequence").text);
-        if (batch->left_out)
-            printf(check.inspector.settings->stop.count
-                       ? ", without %s of padding"
-                       : ", without %s that may be padding: --stop-token would tell",
-                   counted(batch->left_out, "row").text);
-        puts(".");
-    }
+        print_tokens(result);
+    if (has_several_sequences())
+        print_sequences(result->verdict);
     if (check.suspects)
-        suspects_print(&check.page, check.suspects, evidence);
+        suspects_print(&check.page, check.suspects, claim_evidence());
 }
 
 static enum status conclude(void) {
     const struct cursor *cursor = &check.cursor;
-    const struct engine *version = check.audit ? finish_tokens() : NULL;
-    struct evidence *evidence =
-        check.audit ? audit_evidence(check.audit) : row_audit_evidence(check.row_audit);
+    const struct reading *claim = &check.readings.claim;
+    struct evidence *evidence = claim_evidence();
+    evidence->outbid = check.suspects && suspects_finish(check.suspects);
+    struct conclusion result = check.row_audit
+                                   ? (struct conclusion){.verdict = verdict_of(evidence), claim}
+                                   : conclude_tokens();
+    if (result.verdict == VERDICT_FAILED)
+        list_held();
     aligned_end(&check.listing);
     cursor_check(cursor);
-    if (check.audit && evidence->judged + unjudged_count(evidence) == 0)
+    if (!check.row_audit && !result.reason.key && evidence->judged + unjudged_count(evidence) == 0)
         die(cursor->batch.choice.size
                 ? "no row is left to check: all may be padding, or outside --rows; give the id "
                   "that ends a text with --stop-token"
                 : "no row has a recorded token to check; give the engine's ids with --recorded "
                   "FILE");
-    evidence->outbid = check.suspects && suspects_finish(check.suspects);
-    enum verdict verdict = verdict_of(evidence);
-    if (asked.format == REPORT_JSONL)
-        print_json(verdict, version);
-    else
-        print_text(evidence, version);
+    if (check.mismatch_texts.at)
+        check.page.texts = &check.mismatch_texts;
+    (asked.format == REPORT_JSONL ? print_json : print_text)(&result);
 
-    /* An honest engine fails too when the input does not say all that the engine saw. */
-    if (verdict == VERDICT_FAILED || asked.infer)
-        warn_of_prompt(cursor, check.inspector.sampler);
-    if (verdict == VERDICT_FAILED && check.audit)
-        audit_warn_of_input(check.audit, cursor);
-    if (verdict == VERDICT_CANNOT_TELL)
+    bool failed = result.verdict == VERDICT_FAILED;
+    if (check.row_audit ? failed : asked.infer && !result.reason.key)
+        warn_of_prompt(cursor, claim->inspector.sampler);
+    if (failed && !check.row_audit && !has_several_sequences())
+        audit_warn_of_padding(claim->audit, cursor);
+    if (result.reason.key)
+        die("cannot tell; %s", result.reason.remedy);
+    if (result.verdict == VERDICT_CANNOT_TELL)
         die("cannot tell: %s could be judged; the report says why",
             evidence->judged ? "not every row" : "no row");
-    return cursor->bad_rows ? STATUS_ERROR : verdict == VERDICT_OK ? STATUS_OK : STATUS_DIFFERENT;
+    return cursor->bad_rows ? STATUS_ERROR : failed ? STATUS_DIFFERENT : STATUS_OK;
+}
+
+/* Then the recorded chain is the claim. Tokens from elsewhere did not come from it. */
+static bool claims_nothing(void) {
+    const struct cursor_options *given = &options.cursor;
+    for (size_t i = 0; i < given->chain.count; i++)
+        if (strcmp(given->chain.at[i].name, "stop-token") != 0)
+            return false;
+    return !given->input.recorded && !given->input.runner && !given->sequences;
 }
 
 static enum status run(void) {
@@ -330,16 +541,17 @@ static enum status run(void) {
     timings_start(TIMINGS_NONE);
     /* Where no usable token was recorded, the history follows one drawn with the fixed seed. */
     options.cursor.fixed_seed = options.cursor.ends_at_stop = true;
+    struct input_options *input = &options.cursor.input;
+    input->split = input->reads_ahead = options.cursor.takes_unfit = true;
+    check.assumes_replay = !input->replay && claims_nothing();
+    input->replay |= check.assumes_replay;
     cursor_open(&check.cursor, &options.cursor);
-    cursor_allow_lacks(&check.cursor);
-    make_sampler();
-    timings.started = true;
-    start_audit();
-    check_sequence();
-    while (cursor_next_sequence(&check.cursor)) {
-        make_sampler();
+    check.page = page_of(&check.cursor);
+    check.readings =
+        (struct readings){&check.cursor, asked.lists, asked.infer, .only_claim = asked.processed};
+    do
         check_sequence();
-    }
+    while (next_sequence());
     return conclude();
 }
 
@@ -353,6 +565,8 @@ static const struct option_info own_options[] = {
      .text = &options.cursor.sequences},
     {"skip-padding", 0, "ID", "leave this id out of the start of their prompts",
      .integer = &options.cursor.padding, .high = MAX_VOCAB_SIZE},
+    {"lists", 0, LISTS_CHOICES, "what a server has applied before it took its lists",
+     .choice = &asked.lists},
     {"tests", 0, NULL, "show the table of the statistical tests", .on = &shows_tests},
     {"infer", 0, NULL, "estimate the temperature, top-k, top-p and min-p", .on = &asked.infer},
     {"noise", 0, "X", "how far a logit may be from the one that the engine saw",

@@ -529,7 +529,7 @@ static const struct {
                              "an earlier row left the chain's history or state unknown"},
     [UNJUDGED_BAD_LIST] = {"bad_list", "the lists are not the model's own"},
     [UNJUDGED_NEAR_CUT] = {"near_cut", "the token is so near a cut that a GPU may keep it"},
-    [UNJUDGED_UNFIT] = {"unfit", "the input lacks something that the engine saw"},
+    [UNJUDGED_UNFIT] = {"unfit", NULL}, /* the command says what the input lacks */
     [UNJUDGED_NO_HISTORY] = {"lost_state",
                              "the chain needs the earlier tokens; give them with --recorded"},
     [UNJUDGED_ROUNDED_LOGITS] = {"rounded_logits",
@@ -546,7 +546,7 @@ uint64_t unjudged_count(const struct evidence *evidence) {
 
 void unjudged_print(const struct evidence *evidence) {
     for (enum unjudged reason = 0; reason < UNJUDGED_COUNT; reason++) {
-        if (evidence->unjudged[reason] == 0)
+        if (evidence->unjudged[reason] == 0 || !reasons[reason].text)
             continue;
         printf("      %s could not be judged: %s.\n",
                counted(evidence->unjudged[reason], "row").text, reasons[reason].text);

@@ -565,6 +565,23 @@ void ruled_out_print_json(struct json_writer *json, const struct inference *infe
     json_end(json);
 }
 
+void inference_use_ratios(struct inference *inference) {
+    inference->several_claims = true;
+}
+
+/* That drop of the log-likelihood is 3.7 standard errors. */
+static struct temperature_estimate sure_range(const struct likelihood *likelihood) {
+    return estimate_above(likelihood,
+                          interpolate(likelihood->log, peak_of(likelihood)) - log(1000));
+}
+
+/* A cut that is not claimed can only make the tokens look colder. */
+bool inference_allows(const struct inference *inference, double temperature) {
+    struct temperature_estimate range = sure_range(&inference->temperature.likelihood);
+    return fmax(range.low, sure_range(&inference->likelihood).low) <= temperature &&
+           temperature <= range.high;
+}
+
 /* The report of --infer. */
 
 /* An interval whose ends are further apart than this ratio says little. */

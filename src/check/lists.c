@@ -77,6 +77,7 @@ struct lists {
     uint32_t shortest; /* of those that lack their recorded token; 0 until there is one */
     struct row_tally faults[LIST_FAULT_COUNT];
     struct row_tally ended; /* lists of the longest length that end where the mass does */
+    uint64_t earlier_ended; /* the same in earlier sequences */
     struct row_tally only_chosen;
     uint64_t complete;     /* lists that may hold all the mass */
     uint64_t within_top_k; /* lists whose missing mass would fit in the rest of top-k's tokens */
@@ -101,6 +102,11 @@ void lists_free(struct lists *lists) {
     free(lists->sets[1].tokens.at);
     free(lists->memory.at);
     free(lists);
+}
+
+void lists_start(struct lists *lists) {
+    lists->earlier_ended += lists->ended.count;
+    lists->ended.count = lists->longest = lists->shortest = 0;
 }
 
 /* The error of a listed value is at most absolute + relative * |value|. */
@@ -218,7 +224,8 @@ bool lists_finish(struct lists *lists, const struct sample_sampler *sampler, boo
     for (size_t i = 0; i < sampler->step_count; i++)
         truncates |= !stage_masks(sampler->steps[i]) &&
                      stage_can_drop(&sampler->settings, sampler->steps[i]);
-    bool all_complete = lists->complete == lists->count && lists->ended.count && truncates;
+    bool all_complete =
+        lists->complete == lists->count && lists->ended.count + lists->earlier_ended && truncates;
     bool all_within = lists->within_top_k == lists->count && lists->count >= ROWS_FOR_TOP_K;
     if (accused && lists->only_chosen.count == lists->count)
         lists->faults[LISTS_ONLY_CHOSEN] = lists->only_chosen;

@@ -154,6 +154,12 @@ bool inference_add(struct inference *inference, const struct inspector *inspecto
 void inference_skip(struct inference *inference);
 void inference_forget(struct inference *inference); /* all the rows so far */
 
+/* From now on, a temperature is given as a multiple of the claimed one. */
+void inference_use_ratios(struct inference *inference);
+
+/* With `estimates`: whether the tokens may have this temperature, under any cuts. */
+bool inference_allows(const struct inference *inference, double temperature);
+
 /* For a claim that passed: one line, and the member `rules_out`. */
 void ruled_out_print(const struct inference *inference);
 void ruled_out_print_json(struct json_writer *json, const struct inference *inference);
@@ -178,6 +184,9 @@ struct finding {
 
 struct lists *lists_new(void);
 void lists_free(struct lists *lists);
+
+/* Before each sequence, since each may have lists of its own length. */
+void lists_start(struct lists *lists);
 
 /* Whether the row is partial, and does not list its recorded token; and whether that token is also
  * known to have a logit of -inf. */
@@ -223,10 +232,11 @@ void noise_print_json(struct json_writer *json, const struct evidence *evidence)
 
 struct rounding;
 
-struct rounding *rounding_new(const struct header *header);
+struct rounding *rounding_new(void);
 void rounding_free(struct rounding *rounding);
 
-/* Before each row, which may then be judged under several chains. */
+/* Before each sequence; and before each row, which may then be judged under several chains. */
+void rounding_start(struct rounding *rounding, const struct header *header);
 void rounding_next_row(struct rounding *rounding);
 
 /* Judges the inspector's full row. Fails for a bad row. */
@@ -241,9 +251,10 @@ bool rounding_may_draw(struct rounding *rounding, const struct inspector *inspec
 bool score_row(const struct inspector *inspector, const struct e_process *process,
                struct scores *scores);
 
-/* audit.c and versions.c, beyond check.h. */
+/* audit.c, beyond check.h. */
 
 struct evidence *audit_evidence(struct audit *audit);
+struct inference *audit_inference(const struct audit *audit);
 
 /* Before the rows of each later sequence, once the inspector has its sampler. */
 void audit_start(struct audit *audit, const struct cursor *cursor);
@@ -252,12 +263,6 @@ void audit_start(struct audit *audit, const struct cursor *cursor);
 void audit_print(struct page *page, const struct audit *audit, const struct engine *version);
 void audit_print_json(struct json_writer *json, const struct audit *audit, uint64_t bad_rows,
                       const struct engine *version);
-
-/* After a failure: warns of what the input may lack, or have too much. */
-void audit_warn_of_input(const struct audit *audit, const struct cursor *cursor);
-
-/* The audit of the version that was found. Only for partial rows and log-probabilities. */
-struct audit *versions_audit(const struct versions *versions);
 
 /* variant.c: a chain as another sampler might run it. */
 
@@ -404,6 +409,9 @@ struct row_mismatch processed_compare(struct processed *processed, struct varian
 /* suspects.c: --suspects. Without it the search is NULL, which the calls on rows pass over. */
 
 struct suspects;
+
+/* Whether two neighbouring stages give the same result in either order. */
+bool stages_commute(const struct settings *claim, enum stage a, enum stage b);
 
 /* `from_tokens` says that there will be no processed rows. */
 struct suspects *suspects_new(struct cursor *cursor, bool from_tokens);

@@ -56,9 +56,6 @@ static void open_input(struct row_audit *audit, const char *tensor) {
     if (header->partial)
         die("--processed: %s lists only the leading tokens of each row; save whole rows",
             audit->path);
-    if (header->vocab_size != cursor->sequence.header->vocab_size)
-        die("--processed: %s has %u values a row, but the raw rows have %u", audit->path,
-            header->vocab_size, cursor->sequence.header->vocab_size);
     uint64_t steps =
         cursor->batch.choice.size ? batch_count_steps(&cursor->batch, audit->input) : 0;
     if (steps != cursor->batch.steps)
@@ -77,7 +74,6 @@ struct row_audit *row_audit_new(struct cursor *cursor, const struct inspector *i
     open_input(audit, tensor);
     if (flags_get(&cursor->options.chain, "seed"))
         report_warning("with --processed, the seed is not tested");
-    variant_require_bounds(inspector->sampler->chain, cursor->sequence.header, "--processed");
     audit->noise = noise_given(inspector->sampler->chain);
     audit->raw_is_exact = noise_option && audit->noise == 0;
     audit->processed = processed_new(cursor->sequence.header->vocab_size);
@@ -90,6 +86,12 @@ struct evidence *row_audit_evidence(struct row_audit *audit) {
 
 void row_audit_start(struct row_audit *audit) {
     struct batch_choice choice = audit->cursor->batch.choice;
+    const struct header *header = audit->cursor->sequence.header;
+    uint32_t size = input_header(audit->input)->vocab_size;
+    variant_require_bounds(audit->inspector->sampler->chain, header, "--processed");
+    if (size != header->vocab_size)
+        die("--processed: %s has %u values a row, but the raw rows have %u", audit->path, size,
+            header->vocab_size);
     audit->lost_history = false;
     if (choice.size && !input_restart(audit->input, choice, &failure))
         cursor_fail(audit->cursor);
@@ -97,9 +99,8 @@ void row_audit_start(struct row_audit *audit) {
 
 /* Rows with numbers of their own, as in a slice, pair by number. Others pair by position. */
 static bool read_row(struct row_audit *audit, uint64_t number) {
-    uint64_t wanted = input_header(audit->input)->first_row
-                          ? number
-                          : number - audit->cursor->sequence.header->first_row;
+    uint64_t wanted =
+        input_header(audit->input)->first_row ? number : number - audit->cursor->input_start;
     if (input_position(audit->input) > wanted)
         return fail(&failure, "%s starts after row %" PRIu64 "; choose its rows with --rows",
                     audit->path, number);
@@ -123,7 +124,8 @@ static void stop_rows(struct row_audit *audit) {
 }
 
 void row_audit_end(struct row_audit *audit) {
-    if (audit->cursor->failed || !audit->cursor->input_ended)
+    const struct cursor *cursor = audit->cursor;
+    if (cursor->failed || !cursor->input_ended || input_has_next(cursor->input))
         return;
     enum input_status status = input_next(audit->input, &audit->buffer, &failure);
     if (status == INPUT_ROW)

@@ -84,10 +84,12 @@ struct rounding {
     uint64_t seen[REMEMBERED_ROWS]; /* hashes of earlier rows */
 };
 
-struct rounding *rounding_new(const struct header *header) {
-    struct rounding *rounding = xcalloc(1, sizeof *rounding);
+struct rounding *rounding_new(void) {
+    return xcalloc(1, sizeof(struct rounding));
+}
+
+void rounding_start(struct rounding *rounding, const struct header *header) {
     rounding->printed = is_printed(header);
-    return rounding;
 }
 
 void rounding_free(struct rounding *rounding) {

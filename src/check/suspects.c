@@ -199,8 +199,7 @@ static bool ignores_temperature(const struct settings *claim, enum stage stage) 
             claim->value[PARAM_PRESENCE_PENALTY] == 0);
 }
 
-/* Whether two neighbouring stages give the same result in either order. */
-static bool commute(const struct settings *claim, enum stage a, enum stage b) {
+bool stages_commute(const struct settings *claim, enum stage a, enum stage b) {
     if (a == STAGE_TEMPERATURE || b == STAGE_TEMPERATURE)
         return claim->value[PARAM_TEMP] > 0 && claim->value[PARAM_DYNATEMP_RANGE] == 0 &&
                ignores_temperature(claim, a == STAGE_TEMPERATURE ? b : a);
@@ -218,7 +217,8 @@ static bool are_equivalent(const struct suspects *suspects, const enum stage *a,
                            const enum stage *b) {
     for (size_t i = 0; i < suspects->listed_count; i++)
         for (size_t j = i + 1; j < suspects->listed_count; j++)
-            if (place_in(b, a[i]) > place_in(b, a[j]) && !commute(suspects->claim, a[i], a[j]))
+            if (place_in(b, a[i]) > place_in(b, a[j]) &&
+                !stages_commute(suspects->claim, a[i], a[j]))
                 return false;
     return true;
 }

@@ -126,10 +126,6 @@ const struct engine *versions_found(const struct versions *versions) {
     return best ? best->settings.engine : NULL;
 }
 
-struct audit *versions_audit(const struct versions *versions) {
-    return best_version(versions)->audit;
-}
-
 /* Whether the input is an answer that can be read twice, and that a cursor will open. Errors are
  * left to the command's own cursor. */
 static bool is_stored_answer(const struct input_options *wanted) {

@@ -254,6 +254,7 @@ bool recorded_config(const struct header *header, struct config *config, struct 
 struct config_notes {
     struct words warnings; /* for the caller to print */
     bool has_request;      /* a file is a request to a server */
+    bool has_others;       /* one has the settings of a server or a model */
 };
 
 /* Reads each --config among `given`, and puts its flags in `chain`, in place of any of the same
@@ -295,6 +296,7 @@ struct sequence {
     uint64_t first_row, end_row; /* of --rows, or 0 and UINT64_MAX; a batch's padding is left out */
 
     bool from_request; /* --config has read a request to a server */
+    bool only_request; /* and not the server's own settings */
     bool has_recorded;
     struct config recorded; /* the chain that the header names, if it can be built */
     struct context resumed; /* `context` for that chain */
@@ -389,9 +391,6 @@ struct sample_workspace *cursor_workspace(struct cursor *cursor);
 
 /* Appends the flags that --replay brings, if it was given. */
 void cursor_replay_flags(const struct cursor *cursor, struct flags *flags);
-
-/* For check, whose verdicts allow for what the input lacks: a warning replaces the refusal. */
-void cursor_allow_lacks(struct cursor *cursor);
 
 /* Warns of likely slips in a chain, and says whether a flag of it has no effect. */
 bool cursor_warn_of_chain(const struct cursor *cursor, const struct settings *settings);

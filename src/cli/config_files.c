@@ -138,6 +138,7 @@ bool config_files_apply(struct flags *chain, const struct flags *given, const st
         struct source *source = source_open_argument(given->at[i].value, NULL, error);
         ok = (source && config_file_read(file, source, error)) || fail_in(error, "%s", file->name);
         notes->has_request |= config_is_request(file);
+        notes->has_others |= !config_is_request(file) || file->parts[PART_COMMAND].keys;
         source_close(source);
     }
     settings_init(&reading.checked);

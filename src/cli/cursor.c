@@ -107,6 +107,7 @@ static void make_config(struct cursor *cursor) {
     } else {
         must(config_files_apply(&flags, &wanted->chain, NULL, &notes, &failure));
         cursor->sequence.from_request = notes.has_request;
+        cursor->sequence.only_request = notes.has_request && !notes.has_others;
         flags_append_all(&flags, &wanted->chain);
     }
     config_free(config);
@@ -239,14 +240,6 @@ const struct context *sequence_context(const struct sequence *sequence,
     return sequence->has_recorded && is_same_chain(settings, &sequence->recorded.settings)
                ? &sequence->resumed
                : &sequence->context;
-}
-
-void cursor_allow_lacks(struct cursor *cursor) {
-    struct sequence *sequence = &cursor->sequence;
-    const struct settings *settings = &sequence->config.settings;
-    if (!context_suffices(sequence_context(sequence, settings), settings, &failure))
-        report_warning("%s", failure.text);
-    sequence->context.lacks = sequence->resumed.lacks = 0;
 }
 
 struct sample_sampler *cursor_sampler(const struct cursor *cursor,

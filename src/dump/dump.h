@@ -54,6 +54,7 @@ struct header {
     uint64_t place;     /* among the sequences of that file, from 0 */
     uint64_t member;    /* which choice of an answer or member of a batch it is, or 0 */
     const char *server; /* the engine that answered, if the answer shows it; or NULL */
+    bool stopped;       /* a server ended it at a token or word, which may have no row */
     char *text;         /* what a server says that it generated, or NULL */
 };
 

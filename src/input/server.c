@@ -197,7 +197,9 @@ static bool add_flag(void *list, const char *flag, const char *value, struct err
 /* Sets the header's args, unless a grammar or the like took part, which no flag can repeat. */
 static bool server_flags(const cJSON *settings, struct header *header, struct error *error) {
     const char *grammar = cJSON_GetStringValue(json_get(settings, "grammar"));
-    if (!json_items(settings, "samplers") || (grammar && *grammar) ||
+    if (grammar && *grammar)
+        return (header->unreplayable = strdup("the request has a grammar")) || fail_memory(error);
+    if (!json_items(settings, "samplers") ||
         cJSON_IsTrue(json_get(settings, "post_sampling_probs")))
         return true;
     struct flag_list list = {.header = header};
@@ -600,6 +602,10 @@ static bool note_part(struct reader *reader, const struct server_part *part,
     if (!completion)
         return true;
     completion->ended = is_last_part(part, id);
+    for (const char *const *key =
+             STRINGS("finish_reason", "finishReason", "done_reason", "stop_type");
+         *key; key++)
+        completion->header.stopped |= name_in("stop STOP word", json_text(part->fields, *key));
     if (!completion->server)
         completion->server = ((struct logprobs *)reader->state)->survey->answer.server;
     if (!news)

@@ -301,7 +301,7 @@ static bool is_field(const struct server_answer *answer, char byte) {
                                   "completion_tokens", "output_token_logprobs_length")) ||
            (answer->wants_parts &&
             string_in(key, STRINGS("response", "generated_text", "delta", "done", "finishReason",
-                                   "responseId", "eval_count")));
+                                   "responseId", "eval_count", "done_reason", "stop_type")));
 }
 
 /* Takes over `value`. Of two members with one key, the first counts. */

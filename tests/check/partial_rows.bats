@@ -55,10 +55,10 @@ found() {
 
 @test "how often the token is outside the list is tested, against both bounds" {
     served 1 --temp 1.5
-    run -1 sample check -q answer.json
+    run -1 sample check -q answer.json --temp 1
     contains "$output" 'unlikely tokens come too often'
     served 1 --temp 0.7
-    run -1 sample check -q answer.json
+    run -1 sample check -q answer.json --temp 1 --lists raw --samplers temperature
     contains "$output" 'unlikely tokens come too seldom'
     same "$(found '[.ok, .tested, (.tests.outside | .expected < .seen and .seen < .expected_most)]' --temp 0.7)" \
         '[true,0,true]'
@@ -102,7 +102,7 @@ found() {
     while IFS='|' read -r row flags status; do
         read -ra flags <<<"$flags"
         answer "$row"
-        run "-$status" sample check -q answer.json "${flags[@]}"
+        run "-$status" sample check -q answer.json --lists raw "${flags[@]}"
     done <<'END'
 c:0.2 a:0.4 b:0.2|--top-k 2|0
 c:0.19 a:0.4 b:0.2|--top-k 2|1
@@ -114,7 +114,7 @@ b:0.29 a:0.3 b:0.29 c:0.1|--temp 0|1
 b:0.0499999 a:0.5 b:0.0499999 c:0.01|--min-p 0.1|0
 b:0.0499 a:0.5 b:0.0499 c:0.01|--min-p 0.1|1
 c:0.1 a:0.400001 b:0.3 c:0.1 d:0.05|--top-k 3 --top-p 0.875|0
-c:0.1 a:0.41 b:0.3 c:0.1 d:0.05|--top-k 3 --top-p 0.875|1
+c:0.1 a:0.41 b:0.3 c:0.1 d:0.05|--top-k 3 --top-p 0.875 --samplers top_k,top_p|1
 END
 }
 

@@ -119,7 +119,7 @@ dump() {
     echo 3 >ids
     for command in check explain; do
         run --separate-stderr sample "$command" "${flags[@]}" <<<"$R"
-        contains "$stderr" 'the prompt is missing'
+        contains "$stderr" 'with --prompt-ids'
         run -0 sample "$command" "${flags[@]}" --prompt-ids 1 <<<"$R"
         [[ $output == *token* && $output != *missing* ]]
     done
@@ -127,10 +127,10 @@ dump() {
     same "$stderr" ''
 }
 
-@test "check warns when a gap in the recorded tokens may have changed the history" {
-    run -1 --separate-stderr sample check <(repeat 2 "$R") --recorded <(echo -1 2) --prompt-ids 0 \
+@test "check cannot tell when a gap in the recorded tokens may have changed the history" {
+    run -2 --separate-stderr sample check <(repeat 2 "$R") --recorded <(echo -1 2) --prompt-ids 0 \
         --presence-penalty 0.1 --top-k 2
-    contains "$stderr" 'some rows have no recorded token'
+    contains "$output" 'some rows have no recorded token'
 }
 
 @test "padding after the end earns a hint, and either remedy works" {
@@ -161,7 +161,7 @@ dump() {
     repeat 20 "-1\\n2" >ids
     for _ in 1 2 3; do
         sample check -q rows --recorded ids --presence-penalty 1 --repeat-last-n 3 --format jsonl >>reports ||
-            [ $? = 1 ]
+            [ $? = 2 ]
     done
     same "$(uniq reports | jq .tested)" 20
 }

@@ -169,7 +169,7 @@ CUBE='2,3,2 5 2 2 5 5 2 2 5 2 5 5 2'
     safetensors "logits F32 $CUBE" >named
     npy F32 3,2 5 2 2 5 5 2 >step0 && npy F32 3,2 2 5 2 5 5 2 >step1
     zstd -q cube named step0 step1
-    report() { exits 1 sample check -q --batch all --sequences ids --temp 0 --format jsonl "$@"; }
+    report() { exits 1 sample check -q --batch all --sequences ids --temp 0 --format jsonl "$@" | jq 'del(.at_fault[]?.file)'; }
     for ids in '[[0, 1, 1], [0, 1, 0]]' '[[1, 0], [0, 1], [1, 0]]'; do
         echo "$ids" >ids
         same "$(report cube.zst)" "$(report cube)"

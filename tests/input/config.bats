@@ -385,7 +385,7 @@ PARAMETER repeat_penalty 1.1'
     # chat FINGERPRINT CHOICE: one row, in which "a" is given as drawn.
     chat() {
         jq -n --arg mark "$1" '{system_fingerprint: $mark, choices: [{logprobs: {content: [{token: "a", logprob: -1.5,
-            top_logprobs: [{token: "a", logprob: -1.5}, {token: "b", logprob: -0.5}]}]}} + '"$2]}" >answer.json
+            top_logprobs: [{token: "a", logprob: -1.5}, {token: "b", logprob: -0.5}, {token: "c", logprob: -2.5}]}]}} + '"$2]}" >answer.json
     }
     chat b1-abc {}
     exits 1 sample check --temp 0 answer.json

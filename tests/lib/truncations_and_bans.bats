@@ -115,7 +115,7 @@ kept() {
     repeat 40 "$(echo 1.0{00..10}1) 2" >rows
     sample -q -s 1 --record run rows >/dev/null
     for chain in "${CHAINS[@]/top-a 0.3/top-a 1 --temp 0.5 --samplers temp,top_a}"; do
-        contains "$(exits 1 sample check $chain run)" 'impossible token'
+        contains "$(exits 1 sample check $chain --prompt-ids '' run)" 'impossible token'
         contains "$(exits 1 sample diff -s 1 --vs "$chain" run)" ' in B'
     done
 }

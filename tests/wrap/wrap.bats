@@ -32,9 +32,9 @@ replays() {
     same "$(sample -q --replay "${dumps[0]}" && sample -q --replay "${dumps[1]}")" "$(cat out)"
     contains "$(sample info "${dumps[0]}")" $'prompt    7,8\nstop      2\nflags     --as llama.cpp@2026-0'
     contains "$(sample info "${dumps[1]}")" $'prompt    9\n'
-    refuses 'give each dump a run of its own' check --replay "${dumps[@]}"
+    sample check --replay "${dumps[@]}"
     cat "${dumps[@]}" >joined
-    refuses 'give each dump a run of its own' check --replay joined
+    sample check --replay joined
 
     wrapped -q --record new/runs engine draw=1
     same "$(cat log)" ''

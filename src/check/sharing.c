@@ -1,0 +1,115 @@
+/* Sequences that share random numbers, as when every request has the same seed.
+ *
+ * The tests of evidence.c need a fresh number for each row. A number that is used a hundred times
+ * turns its luck into what looks like a fault. So a row whose number may have been used is checked
+ * for an impossible token and against its seed, and is not scored.
+ *
+ * Where the seeds are not known, sharing shows as a correlation: a token's range lies where the
+ * ranges of earlier sequences lay at that position. Scoring pauses while that is so. The choice
+ * depends only on earlier rows, so the tests stay valid for independent sequences. */
+#include "check/readings.h"
+
+/* Later positions go by what these have shown. */
+enum { POSITIONS = 1024 };
+
+/* In standard errors. Independent sequences lose about 2% of their rows to it. */
+#define SHARED_Z 2.5
+
+/* A position counts all rows, or only those with a choice, for which alone some engines take a
+ * number. A draw walks by rank or by id. */
+enum { BY_ROW, BY_DRAW, COUNTINGS };
+enum { BY_RANK, BY_ID, WALKS };
+
+struct mean {
+    double sum, count;
+};
+
+struct correlation {
+    struct mean at[POSITIONS], all; /* of the ranges' middles, less 1/2 */
+    double products, squares;
+};
+
+struct sharing {
+    uint64_t position[COUNTINGS];
+
+    struct token_table seeds; /* by a hash of each known seed, its longest sequence */
+    uint64_t *longest;        /* of the seed at hand; NULL if that is not known */
+
+    struct correlation correlations[COUNTINGS][WALKS];
+    uint64_t reach;      /* the longest sequence with no known seed */
+    struct scores first; /* of the first row of the latest such sequence */
+    bool seeds_differ;   /* two of them drew different tokens from one first row */
+};
+
+struct sharing *sharing_new(void) {
+    return xcalloc(1, sizeof(struct sharing));
+}
+
+void sharing_start(struct sharing *sharing, const uint64_t *seed) {
+    sharing->position[BY_ROW] = sharing->position[BY_DRAW] = 0;
+    sharing->longest = NULL;
+    if (seed)
+        must(sharing->longest = token_table_add(
+                 &sharing->seeds, (int32_t)(draw_split(*seed, 0) & INT32_MAX), &failure));
+}
+
+bool sharing_repeats(const struct sharing *sharing) {
+    uint64_t position = sharing->position[BY_ROW];
+    if (sharing->longest)
+        return position < *sharing->longest;
+    bool correlated = false;
+    for (int counting = 0; counting < COUNTINGS; counting++) {
+        for (int walk = 0; walk < WALKS; walk++) {
+            const struct correlation *seen = &sharing->correlations[counting][walk];
+            correlated |= seen->products > SHARED_Z * sqrt(seen->squares);
+        }
+    }
+    return correlated && position < sharing->reach;
+}
+
+/* A fault moves all positions alike, so this share of the overall mean is taken off first. */
+static void correlate(struct correlation *seen, uint64_t position, double middle, double share) {
+    if (position >= POSITIONS)
+        return;
+    struct mean *here = &seen->at[position];
+    if (here->count) {
+        double centre = share * seen->all.sum / seen->all.count;
+        double product = (middle - centre) * (here->sum / here->count - centre);
+        seen->products += product;
+        seen->squares += product * product;
+    }
+    *here = (struct mean){here->sum + middle, here->count + 1};
+    seen->all = (struct mean){seen->all.sum + middle, seen->all.count + 1};
+}
+
+static double middle_of(struct cdf_range range) {
+    return range.start + range.length / 2 - 0.5;
+}
+
+/* In very short sequences a fault cannot be told from a few shared numbers. So less of the mean is
+ * taken off there, unless the seeds surely differ. */
+static void add_unseeded(struct sharing *sharing, const struct scores *scores) {
+    if (sharing->position[BY_DRAW] == 0 && scores->p > 0) {
+        sharing->seeds_differ |= scores->means[TEST_TOP] == sharing->first.means[TEST_TOP] &&
+                                 scores->by_rank.start != sharing->first.by_rank.start;
+        sharing->first = *scores;
+    }
+    double reach = (double)sharing->reach, share = sharing->seeds_differ ? 1 : reach / (reach + 2);
+    /* A token outside the sure ones of a partial row ranks after them. */
+    double middles[WALKS] = {scores->p > 0 ? middle_of(scores->by_rank) : 0.5,
+                             scores->p > 0 ? middle_of(scores->by_id) : 0};
+    for (int counting = 0; counting < COUNTINGS; counting++)
+        for (int walk = 0; walk < WALKS; walk++)
+            correlate(&sharing->correlations[counting][walk], sharing->position[counting],
+                      middles[walk], share);
+}
+
+void sharing_add(struct sharing *sharing, const struct scores *scores) {
+    bool has_choice = !scores || !scores->one_candidate;
+    if (scores && has_choice && !sharing->longest)
+        add_unseeded(sharing, scores);
+    sharing->position[BY_DRAW] += has_choice;
+    uint64_t *longest = sharing->longest ? sharing->longest : &sharing->reach;
+    if (++sharing->position[BY_ROW] > *longest)
+        *longest = sharing->position[BY_ROW];
+}
