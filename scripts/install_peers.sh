@@ -73,6 +73,9 @@ install_packages() {
     # MLX stays out of the venv, so that transformers does not find it in the other tests.
     [ -e "$deps/mlx/mlx_lm" ] || "$deps/venv/bin/pip" install -q --no-deps --target "$deps/mlx" \
         mlx-lm==0.32.2 mlx==0.32.5 mlx-cpu==0.32.5 || return
+    # So does accelerate, which only `transformers serve` needs.
+    [ -e "$deps/accelerate/accelerate" ] ||
+        "$deps/venv/bin/pip" install -q --no-deps --target "$deps/accelerate" accelerate psutil || return
     [ -e "$deps/ollama/bin/ollama" ] || from_conda_forge "$deps/ollama" 'ollama=0.24.0=cpu*' || return
     [ ! -e "$deps/conda/include/llama.h" ] || [ ! -e "$deps/conda/include/hwy" ] || return 0
     from_conda_forge "$deps/conda" llama.cpp=9222 libhwy=1.4.0

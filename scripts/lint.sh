@@ -21,6 +21,7 @@ declare -A USES=(
     [explain]='lib dump input cli check'
     [diff]='lib dump input cli'
     [sweep]='lib dump input cli'
+    [probe]='lib dump input cli'
     [commands]='lib dump input cli check explain diff sweep preload'
     [preload]='lib dump'
     [python]='lib dump'

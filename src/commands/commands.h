@@ -5,7 +5,7 @@
 #include "cli/runner.h"
 
 extern const struct command command_sample, command_explain, command_check, command_diff,
-    command_sweep, command_pack, command_info, command_wrap;
+    command_sweep, command_probe, command_pack, command_info, command_wrap;
 
 /* The place of --completions among SHELLS, or -1. */
 extern int completions_shell;

@@ -89,7 +89,7 @@ static enum status run(void) {
         puts("sample " VERSION);
     } else if (completions_shell >= 0) {
         help_completions(completions_shell);
-    } else if (options.command->runs_program) {
+    } else if (options.command->runs_program || options.command == &command_probe) {
         return options.command->run();
     } else {
         bool needs_stdin = !options.files.count && !options.cursor.input.runner &&
@@ -109,7 +109,7 @@ static enum status run(void) {
 int main(int argc, char **argv) {
     static const struct command *const commands[] = {
         &command_sample, &command_explain, &command_check, &command_diff, &command_sweep,
-        &command_pack,   &command_info,    &command_wrap,  NULL};
+        &command_probe,  &command_pack,    &command_info,  &command_wrap, NULL};
     setvbuf(stderr, NULL, _IOLBF, 0);
     hold_descriptors();
     options_parse(commands, argc, argv);
