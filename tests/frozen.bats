@@ -17,15 +17,16 @@ upgraded() {
         [[ $i != 0 && ${words[i - 1]} == --as ]] || continue
         words[i]=$(sed -E 's/(llama.cpp|ollama)(,|$)/\1@2026-05\2/g; s/vllm(,|$)/vllm@0.35-torch\1/' <<<"${words[i]}")
     done
-    # Some read two dumps with the same prompt as one text, which takes --prompt-ids.
-    [[ -z $ONE_TEXT || $* != *'f32.logits.zst ties.logits.zst'* || $* == *--prompt-ids* ]] ||
-        words+=(--prompt-ids '3,70,141,3,199,10,3,199,10,3,199')
+    # Some read two dumps as one text, for which the second must be bare rows.
+    [[ -z $ONE_TEXT || $* != *'f32.logits.zst ties.logits.zst'* ]] ||
+        words=("${words[@]/#ties.logits.zst/ties.npy}")
     command sample "${words[@]}" ${KERNEL:+--kernel "$KERNEL"}
 }
 
 # unchanged NAME [EDIT]: the commands of that transcript print what it holds, after that sed script.
 unchanged() {
     ln -sf "$FROZEN"/* "$FROZEN"/../*.logits* "$ROOT"/data/gpt2* .
+    [ -z "$ONE_TEXT" ] || sample pack -o ties.npy ties.logits.zst
     # shellcheck disable=SC2317
     sample() { upgraded "$@"; }
     export -f sample upgraded

@@ -43,6 +43,10 @@ bool lacks_version(const struct cursor *cursor);
 /* NULL unless the sequence's settings have an engine with other versions, and a seed. */
 struct versions *versions_new(const struct cursor *cursor, bool infers);
 
+/* For each sequence in turn: a search if it lacks a version, which starts from what the `earlier`
+ * one has found. That is freed or returned. */
+struct versions *versions_go_on(struct versions *earlier, const struct cursor *cursor);
+
 /* cursor_seek_samplers for `sampler` and for those of the search. */
 void versions_seek(struct versions *versions, struct cursor *cursor,
                    struct sample_sampler *sampler);

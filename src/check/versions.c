@@ -14,6 +14,7 @@ struct tried_version {
 struct versions {
     struct inspector given; /* its workspace serves them all */
     size_t count, left;
+    bool waits; /* for a later sequence: this one names its version, or has no seed */
     struct tried_version tried[]; /* newest first */
 };
 
@@ -61,9 +62,43 @@ struct versions *versions_new(const struct cursor *cursor, bool infers) {
     return versions;
 }
 
+static void versions_free(struct versions *versions) {
+    if (!versions)
+        return;
+    for (size_t i = 0; i < versions->count; i++) {
+        audit_free(versions->tried[i].audit);
+        sampler_free(versions->tried[i].inspector.sampler);
+    }
+    sampler_free(versions->given.sampler);
+    workspace_free(versions->given.workspace);
+    free(versions);
+}
+
+struct versions *versions_go_on(struct versions *earlier, const struct cursor *cursor) {
+    bool searches = lacks_version(cursor) && (!earlier || earlier->left);
+    struct versions *versions = searches ? versions_new(cursor, false) : NULL;
+    if (!earlier)
+        return versions;
+    earlier->waits = true;
+    if (!versions)
+        return earlier;
+    for (struct tried_version *now = versions->tried; now < versions->tried + versions->count;
+         now++) {
+        for (size_t i = 0; i < earlier->count; i++) {
+            if (earlier->tried[i].settings.engine != now->settings.engine)
+                continue;
+            now->does_better = earlier->tried[i].does_better;
+            now->ruled_out = earlier->tried[i].ruled_out;
+            versions->left -= now->ruled_out;
+        }
+    }
+    versions_free(earlier);
+    return versions;
+}
+
 void versions_seek(struct versions *versions, struct cursor *cursor,
                    struct sample_sampler *sampler) {
-    size_t others = versions ? versions->count : 0, count = 0;
+    size_t others = versions && !versions->waits ? versions->count : 0, count = 0;
     struct sample_sampler **samplers = xcalloc(others + 2, sizeof(struct sample_sampler *));
     samplers[count++] = sampler;
     if (others)
@@ -97,7 +132,7 @@ static enum outcome try_audit(struct audit *audit) {
 }
 
 void versions_add_row(struct versions *versions, const struct row *row) {
-    if (!versions || versions->left == 0)
+    if (!versions || versions->waits || versions->left == 0)
         return;
     versions->given.row = row;
     bool missed = try_draw(&versions->given) == GIVES_ANOTHER;
@@ -151,6 +186,7 @@ const struct engine *version_of_answer(void) {
     static struct {
         struct cursor cursor;
         struct versions *versions;
+        const struct engine *version;
     } ahead;
     const struct cursor_options *given = &options.cursor;
     /* The user's chain is left out: the recorded tokens came from the recorded one. */
@@ -158,21 +194,29 @@ const struct engine *version_of_answer(void) {
                                               .file_count = given->input.file_count,
                                               .batch = given->input.batch,
                                               .values = given->input.values,
-                                              .replay = true},
+                                              .replay = true,
+                                              .split = true},
                                     .rows.end = UINT64_MAX,
                                     .vocab = given->vocab,
+                                    .takes_unfit = true,
                                     .silent = true};
-    if (flags_get(&given->chain, "as") || !is_stored_answer(&wanted.input))
-        return NULL;
+    if (flags_get(&given->chain, "as") || ahead.cursor.options.silent ||
+        !is_stored_answer(&wanted.input))
+        return ahead.version;
     struct cursor *cursor = &ahead.cursor;
     cursor_open(cursor, &wanted);
-    ahead.versions = lacks_version(cursor) ? versions_new(cursor, false) : NULL;
-    while (ahead.versions && ahead.versions->left &&
-           cursor_read(cursor, &cursor->buffer, false, &failure) == INPUT_ROW)
-        versions_add_row(ahead.versions, &cursor->buffer.row);
+    const struct engine *bare = cursor->sequence.config.settings.engine;
+    bool all_lack;
+    do {
+        all_lack = lacks_version(cursor);
+        ahead.versions = versions_go_on(ahead.versions, cursor);
+        while (ahead.versions && ahead.versions->left &&
+               cursor_read(cursor, &cursor->buffer, false, &failure) == INPUT_ROW)
+            versions_add_row(ahead.versions, &cursor->buffer.row);
+    } while (all_lack && cursor_next_sequence(cursor));
     cursor_close(cursor);
-    if (!ahead.versions)
+    if (!ahead.versions || !all_lack)
         return NULL;
     const struct engine *found = versions_found(ahead.versions);
-    return found ? found : ahead.versions->given.sampler->settings.engine;
+    return ahead.version = found ? found : bare;
 }

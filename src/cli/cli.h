@@ -252,9 +252,10 @@ bool recorded_flags(const struct header *header, struct flags *flags, struct err
 bool recorded_config(const struct header *header, struct config *config, struct error *error);
 
 struct config_notes {
-    struct words warnings; /* for the caller to print */
-    bool has_request;      /* a file is a request to a server */
-    bool has_others;       /* one has the settings of a server or a model */
+    struct words warnings;   /* for the caller to print */
+    bool has_request;        /* a file is a request to a server */
+    bool has_others;         /* one has the settings of a server or a model */
+    uint64_t seeded_choices; /* its n, if choice i has the seed + i; else 0 */
 };
 
 /* Reads each --config among `given`, and puts its flags in `chain`, in place of any of the same
@@ -278,10 +279,8 @@ bool note_idle_flag(const struct settings *settings);
  *     } while (cursor_next_sequence(&cursor));
  *     cursor_check(&cursor);
  *
- * Unless the options have a batch or `input.split`, all the rows are joined into one sequence. So
- * are a runner's. --prompt-ids is the prompt of each. Rows are numbered through the whole input,
- * apart from those of
- * --sequences. A sequence outside --rows gives none.
+ * A runner's rows are one sequence. --prompt-ids is the prompt of each. Rows are numbered through
+ * the whole input, apart from those of --sequences. A sequence outside --rows gives none.
  * An error in the rows only ends them, so that a command can first print what it has. */
 
 /* One answer, one choice, one member of a batch or one recording. */
@@ -334,6 +333,7 @@ struct cursor {
     struct vocab *own_vocab;
     char *own_model; /* the dump's model, if that is where `own_vocab` was looked for */
     struct ids prompt_ids;
+    uint64_t seeded_choices; /* as in config_notes */
 };
 
 /* Opens the input at its first sequence. */
@@ -385,6 +385,12 @@ const struct context *sequence_context(const struct sequence *sequence,
 
 /* A sampler at the start of the sequence. */
 struct sample_sampler *cursor_sampler(const struct cursor *cursor, const struct settings *settings);
+
+/* As must, with the sequence's name. The first goes without, as it is often the only one. */
+void must_in_sequence(bool ok, const struct sequence *sequence);
+
+/* Makes a workspace, or replaces it, unless it has the context's size. */
+void workspace_fit(struct sample_workspace **workspace, const struct context *context);
 
 /* A workspace for the main thread, made when it is first asked for. */
 struct sample_workspace *cursor_workspace(struct cursor *cursor);

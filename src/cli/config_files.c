@@ -13,7 +13,7 @@ struct flag_names {
 struct reading {
     struct flags flags;
     struct settings checked; /* the engine's defaults, and then those flags */
-    struct words *warnings;
+    struct config_notes *notes;
 };
 
 static void add_names(struct flag_names *names, const struct flags *flags) {
@@ -44,7 +44,7 @@ static bool add_flag(void *context, const char *flag, const char *value, struct 
 }
 
 static void add_warning(void *context, const char *text) {
-    words_append(((struct reading *)context)->warnings, "%s", text);
+    words_append(&((struct reading *)context)->notes->warnings, "%s", text);
 }
 
 /* The version of the engine that the last such file states; or else its bare name. */
@@ -97,6 +97,7 @@ static bool translate(struct reading *reading, const struct config_file *files, 
     struct config_target target = {
         .reader = choose_engine(reading, files, count, chain, flags_get(given, "as")),
         .choice = batch > 0 ? (uint64_t)batch : 0,
+        .seeded_choices = &reading->notes->seeded_choices,
         .others = others.text,
         .overridden = overridden.text,
         .samplers = flags_get(given, "samplers"),
@@ -128,7 +129,7 @@ bool config_files_apply(struct flags *chain, const struct flags *given, const st
         struct config_file *at;
         size_t count, capacity;
     } files = {0};
-    struct reading reading = {.warnings = &notes->warnings};
+    struct reading reading = {.notes = notes};
     bool ok = true;
     for (size_t i = 0; ok && i < given->count; i++) {
         if (strcmp(given->at[i].name, "config") != 0)

@@ -1,6 +1,7 @@
 /* A command's input, as sequences of rows, each with its chain. */
 #include "cli/print.h"
 #include "cli/runner.h"
+#include "input/engine_facts.h"
 #include "input/source.h"
 
 #include <inttypes.h>
@@ -41,8 +42,7 @@ void cursor_replay_flags(const struct cursor *cursor, struct flags *flags) {
     must(!cursor->options.input.replay || replay_flags(&cursor->sequence, flags));
 }
 
-/* The first sequence goes without a name, as it is often the only one. */
-static void must_in_sequence(bool ok, const struct sequence *sequence) {
+void must_in_sequence(bool ok, const struct sequence *sequence) {
     if (sequence->number)
         must_in(ok, "%s", sequence->name);
     must(ok);
@@ -108,6 +108,7 @@ static void make_config(struct cursor *cursor) {
         must(config_files_apply(&flags, &wanted->chain, NULL, &notes, &failure));
         cursor->sequence.from_request = notes.has_request;
         cursor->sequence.only_request = notes.has_request && !notes.has_others;
+        cursor->seeded_choices = notes.seeded_choices;
         flags_append_all(&flags, &wanted->chain);
     }
     config_free(config);
@@ -133,10 +134,24 @@ static void make_config(struct cursor *cursor) {
     flags_free(&flags);
 }
 
+/* Some servers give choice i of a request the seed + i. An answer's own flags have that seed
+ * already, and so has the --seed of the one choice that --batch picks. */
+static void seed_choice(struct cursor *cursor) {
+    const struct header *header = cursor->sequence.header;
+    struct settings *settings = &cursor->sequence.config.settings;
+    const struct engine_facts *facts =
+        engine_facts_named(settings->engine ? settings->engine->name : NULL);
+    if (cursor->options.input.batch >= 0 || strcmp(header->format, "top-logprobs") != 0 || !facts ||
+        !facts->seed_per_choice || !settings_given(settings, PARAM_SEED))
+        return;
+    if (flags_get(&cursor->options.chain, "seed"))
+        settings->seed += header->member;
+    else if (cursor->seeded_choices)
+        settings->seed += header->member % cursor->seeded_choices;
+}
+
 bool cursor_warn_of_chain(const struct cursor *cursor, const struct settings *settings) {
     const struct header *header = cursor->sequence.header;
-    if (settings_use_history(settings) && !cursor->options.prompt_ids)
-        input_refuse_prompts(cursor->input);
     if (cursor->options.silent)
         return false;
     if (!is_replayable(&cursor->sequence) && !cursor->sequence.unfit &&
@@ -198,6 +213,7 @@ static void make_context(struct cursor *cursor) {
     const struct ids *prompt = typed ? &cursor->prompt_ids : &header->prompt;
     check_ids(prompt, header->vocab_size, typed ? "--prompt-ids" : "the input's prompt");
     choose_vocab(cursor);
+    seed_choice(cursor);
     struct context *context = &sequence->context;
     *context = (struct context){.vocab_size = header->vocab_size,
                                 .prompt = prompt,
@@ -250,10 +266,15 @@ struct sample_sampler *cursor_sampler(const struct cursor *cursor,
     return sampler;
 }
 
+void workspace_fit(struct sample_workspace **workspace, const struct context *context) {
+    if (*workspace && (*workspace)->size == context->vocab_size)
+        return;
+    workspace_free(*workspace);
+    must(*workspace = workspace_new(context->vocab_size, context->kernel, &failure));
+}
+
 struct sample_workspace *cursor_workspace(struct cursor *cursor) {
-    if (!cursor->workspace)
-        must(cursor->workspace = workspace_new(cursor->sequence.context.vocab_size,
-                                               cursor->options.kernel, &failure));
+    workspace_fit(&cursor->workspace, &cursor->sequence.context);
     return cursor->workspace;
 }
 
@@ -440,7 +461,6 @@ void cursor_close(struct cursor *cursor) {
     free(cursor->sequence.unfit);
 }
 
-/* What the last sequence had of its model does not fit the next. */
 static void enter_next_sequence(struct cursor *cursor) {
     struct sequence *sequence = &cursor->sequence;
     sequence->number++;
@@ -448,19 +468,16 @@ static void enter_next_sequence(struct cursor *cursor) {
     cursor->input_ended = false;
     cursor->handed_at = 0;
     name_sequence(sequence);
-    if (sequence->header->vocab_size != sequence->context.vocab_size) {
-        workspace_free(cursor->workspace);
-        cursor->workspace = NULL;
-    }
     make_config(cursor);
     make_context(cursor);
 }
 
-/* A pipe whose rows go on after the text has stopped may never end, so we leave it. */
+/* A pipe whose rows go on after the text has stopped may never end, unless they are a recording. */
 static bool is_worth_reading_on(struct cursor *cursor) {
     const struct input_options *input = &cursor->options.input;
     return cursor->input_ended || input_is_stored(cursor->input) || input->own_draws ||
-           input->reads_ahead || input_next(cursor->input, &cursor->buffer, &failure) != INPUT_ROW;
+           cursor->sequence.header->tokens || !input_may_have_next(cursor->input) ||
+           input_next(cursor->input, &cursor->buffer, &failure) != INPUT_ROW;
 }
 
 bool cursor_next_sequence(struct cursor *cursor) {

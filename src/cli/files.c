@@ -22,8 +22,8 @@ static int is_input(const struct dirent *entry) {
     return found && *entry->d_name != '.';
 }
 
-static int by_series(const struct dirent **a, const struct dirent **b) {
-    return series_compare((*a)->d_name, (*b)->d_name);
+static int by_name(const struct dirent **a, const struct dirent **b) {
+    return natural_compare((*a)->d_name, (*b)->d_name);
 }
 
 void inputs_append(struct words *files, const char *path) {
@@ -33,7 +33,7 @@ void inputs_append(struct words *files, const char *path) {
         words_append(files, "%s", path);
         return;
     }
-    int count = scandir(path, &entries, is_input, by_series);
+    int count = scandir(path, &entries, is_input, by_name);
     if (count < 0)
         die("%s: %s", path, strerror(errno));
     if (!count)

@@ -79,15 +79,21 @@ const char *stage_display_name(const struct settings *settings, enum stage stage
     return allow ? "allow" : "ban";
 }
 
-bool inspector_open(struct inspector *inspector, const struct settings *settings,
-                    const struct context *context) {
-    *inspector =
-        (struct inspector){.sampler = sampler_new(settings, context, &failure), .context = context};
-    if (!inspector->sampler)
+bool inspector_reopen(struct inspector *inspector, const struct settings *settings,
+                      const struct context *context) {
+    sampler_free(inspector->sampler);
+    inspector->context = context;
+    if (!(inspector->sampler = sampler_new(settings, context, &failure)))
         return false;
     inspector->settings = &inspector->sampler->settings;
-    must(inspector->workspace = workspace_new(context->vocab_size, context->kernel, &failure));
+    workspace_fit(&inspector->workspace, context);
     return true;
+}
+
+bool inspector_open(struct inspector *inspector, const struct settings *settings,
+                    const struct context *context) {
+    *inspector = (struct inspector){0};
+    return inspector_reopen(inspector, settings, context);
 }
 
 struct ranking *inspector_kept(const struct inspector *inspector, size_t steps) {

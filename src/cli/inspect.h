@@ -60,6 +60,10 @@ struct inspector {
 bool inspector_open(struct inspector *inspector, const struct settings *settings,
                     const struct context *context);
 
+/* The same for one that is open or zeroed. It keeps a workspace that fits. */
+bool inspector_reopen(struct inspector *inspector, const struct settings *settings,
+                      const struct context *context);
+
 /* To ask what it would keep with other flags: the inspector, with a view from sampler_with. */
 static inline struct inspector inspector_view(const struct inspector *inspector,
                                               struct sample_sampler *view) {

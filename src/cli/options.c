@@ -11,7 +11,8 @@
 
 enum { MAX_THREADS = 1024 };
 
-struct options options = {.cursor = {.rows.end = UINT64_MAX, .padding = -1}, .timings = -1};
+struct options options = {.cursor = {.input.split = true, .rows.end = UINT64_MAX, .padding = -1},
+                          .timings = -1};
 
 /* Values on their way into `options.cursor`. */
 static struct {

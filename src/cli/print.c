@@ -145,6 +145,19 @@ void page_say(const struct page *page, enum tone tone, const char *format, ...) 
         fputs("\033[0m", stdout);
 }
 
+void page_sequence(struct page *page, const struct sequence *sequence) {
+    if (!sequence->number)
+        return;
+    page_paragraph(page);
+    text_visible(stdout, (struct piece){sequence->name, strlen(sequence->name)});
+    puts(":");
+}
+
+void json_sequence(struct json_writer *json, const struct sequence *sequence) {
+    if (sequence->number)
+        json_uint(json, "sequence", sequence->number);
+}
+
 void page_mark(const struct page *page, bool failed) {
     page_say(page, failed ? TONE_BAD : TONE_GOOD, failed ? "FAIL  " : "ok    ");
 }

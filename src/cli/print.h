@@ -43,6 +43,10 @@ struct page page_of(const struct cursor *cursor);
 void page_paragraph(struct page *page);
 void page_say(const struct page *page, enum tone tone, const char *format, ...) PRINTF_LIKE(3, 4);
 
+/* A paragraph with the name of a sequence, and the key for it. The first sequence gets neither. */
+void page_sequence(struct page *page, const struct sequence *sequence);
+void json_sequence(struct json_writer *json, const struct sequence *sequence);
+
 /* Starts a line of the verdict: "ok" or "FAIL", in six columns. */
 void page_mark(const struct page *page, bool failed);
 

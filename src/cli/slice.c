@@ -11,6 +11,7 @@
 
 /* Of the new dump. Its prompt is the last of the input's prompt and of the earlier rows' tokens. */
 static struct header header;
+static struct slice current;
 
 static bool drops_context(void) {
     return options.cursor.rows.text && !dump_options.keep_context;
@@ -108,32 +109,39 @@ static void take_state(const struct sample_sampler *sampler) {
             "start at an earlier row");
 }
 
-const struct header *slice_start(struct slice slice) {
-    struct cursor *cursor = slice.cursor;
-    const struct context *context = &cursor->sequence.context;
-    /* The new dump has one prompt, so a later one would be lost. */
-    if (!cursor->options.prompt_ids)
-        input_refuse_prompts(cursor->input);
-    header = *cursor->sequence.header;
+void slice_seek(struct slice slice) {
+    const struct sequence *sequence = &slice.cursor->sequence;
+    current = slice;
+    ids_free(&header.prompt);
+    header = *sequence->header;
     header.prompt = (struct ids){0};
-    header.omitted = context->omitted;
-    header.state.generated = context->generated;
-    must(array_copy(&header.prompt, context->prompt, &failure));
-    read_earlier_rows(&slice);
-    choose_history(slice.sampler, context->omitted);
-    take_state(slice.sampler);
-    header.has_state |= cursor->next_row > header.first_row;
-    header.first_row = cursor->next_row;
+    header.omitted = sequence->context.omitted;
+    header.state.generated = sequence->context.generated;
+    must(array_copy(&header.prompt, sequence->context.prompt, &failure));
+    read_earlier_rows(&current);
+    struct row next = input_numbers(slice.cursor->input);
+    next.number = slice.cursor->next_row;
+    header.has_state |= row_position(&next) > header.first_row;
+    header.first_row = row_position(&next);
+    /* Flags draw as they did in this run. Without any, the rows keep their numbers. */
+    bool has_flags = slice.sampler || header.arg_count;
+    header.row_offset = (int64_t)(next.origin - (has_flags ? next.draw_origin : 0));
+}
+
+const struct header *slice_header(void) {
+    choose_history(current.sampler, current.cursor->sequence.context.omitted);
+    take_state(current.sampler);
     if (dump_options.note)
         header.note = *dump_options.note ? (char *)dump_options.note : NULL;
-    writer_apply_top(&header, cursor, slice.sampler, slice.repeatable);
+    writer_apply_top(&header, current.cursor, current.sampler, current.repeatable);
     return &header;
 }
 
 static struct {
     const struct cursor *cursor; /* NULL until it has started */
     struct words args;
-    bool keeps_input_tokens, told_of_tokens;
+    uint64_t followed_first_row;
+    bool followed, has_header, keeps_input_tokens, told_of_tokens;
 } recording;
 
 void recording_check_options(void) {
@@ -146,20 +154,35 @@ void recording_check_options(void) {
     parse_top(dump_options.top);
 }
 
-void recording_start(struct cursor *cursor, struct sample_sampler *sampler, bool followed,
-                     uint64_t followed_first_row) {
+void recording_seek(struct cursor *cursor, struct sample_sampler *sampler, bool followed,
+                    uint64_t followed_first_row) {
+    recording.followed = followed;
+    recording.followed_first_row = followed_first_row;
+    recording.has_header = false;
+    slice_seek((struct slice){cursor, sampler, true, cursor->options.keep_going});
+    if (!cursor->options.rows.text)
+        recording_begin();
+}
+
+void recording_begin(void) {
+    const struct cursor *cursor = current.cursor;
     const struct config *config = &cursor->sequence.config;
+    if (recording.has_header)
+        return;
+    recording.has_header = true;
     /* A replay gives the same tokens only from the same history. So if the input's own tokens are
      * the history, those are stored. */
     recording.keeps_input_tokens = !cursor->runner && settings_use_history(&config->settings);
-    slice_start((struct slice){cursor, sampler, true, cursor->options.keep_going});
+    slice_header();
+    words_free(&recording.args);
     config_append_words(config, true, &recording.args);
     header.args = recording.args.at;
-    header.arg_count = followed ? 0 : recording.args.count; /* no chain drew those tokens */
+    header.arg_count =
+        recording.followed ? 0 : recording.args.count; /* no chain drew those tokens */
     header.compressed = name_has_format(dump_options.path, ".zst");
     header.planes = header.compressed || header.top;
     header.tokens = true;
-    header.first_row += followed_first_row;
+    header.first_row += recording.followed_first_row;
     if (!recording.keeps_input_tokens)
         header.unreplayable = NULL;
     /* Else a replay's DRY would differ. */

@@ -77,7 +77,8 @@ void writer_apply_top(struct header *header, struct cursor *cursor,
 /* Whether byte planes make this row, a sample of those to come, pack smaller. */
 bool planes_pack_smaller(const struct header *header, const struct row *row);
 
-/* Stores all of the header but its format, in checksummed zstd if it says `compressed`. */
+/* Begins a sequence, and for the first one the file. Stores all of the header but its format, in
+ * checksummed zstd if it says `compressed`. */
 void writer_open(const struct header *header, enum writer_mode mode);
 
 /* Stores the logits, and `token` if the header has tokens. It never rounds.
@@ -96,18 +97,25 @@ struct slice {
     bool pass_bad_rows;
 };
 
-/* Goes to the first of --rows, and gives the header of a dump that starts there, with --top and
- * --note applied. It borrows from the input. */
-const struct header *slice_start(struct slice slice);
+/* Goes to the sequence's first row among --rows. */
+void slice_seek(struct slice slice);
+
+/* The header of a dump that starts there, with --top and --note applied. It borrows from the input.
+ * The sampler must not have moved on. */
+const struct header *slice_header(void);
 
 /* --record saves the rows of a run, with their tokens, the prompt and the flags. */
 
 /* Before any input is opened. */
 void recording_check_options(void);
 
-/* Goes to the first of --rows, and opens the file. */
-void recording_start(struct cursor *cursor, struct sample_sampler *sampler, bool followed,
-                     uint64_t followed_first_row);
+/* Before a sequence's rows. With --rows, its header waits for recording_begin, as none of those may
+ * be among them. */
+void recording_seek(struct cursor *cursor, struct sample_sampler *sampler, bool followed,
+                    uint64_t followed_first_row);
+
+/* Before each row is sampled. */
+void recording_begin(void);
 bool recording_add(const struct row_buffer *buffer, int32_t token, struct error *error);
 
 /* Also if it was never started. `whole` is false if the run failed. */

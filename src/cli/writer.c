@@ -21,6 +21,7 @@ static struct {
     bool npy, compressed, reshaped;
     struct top_n_recorder top;
     struct dump_writer dump;
+    uint32_t vocab_size;       /* of the first sequence, or 0 before it */
     uint64_t rows, first_rows; /* in all, and before any other header line */
     ZSTD_CCtx *zstd;
     unsigned char *frame; /* the latest */
@@ -146,14 +147,14 @@ struct lead {
 
 static struct lead make_lead(int64_t rows) {
     const struct header *shape = &writer.dump.shape;
+    uint32_t size = rows < 0 ? shape->vocab_size : writer.vocab_size;
     struct lead lead = {.length = writer.npy ? NPY_HEADER : LEAD};
     int used = writer.npy ? snprintf(lead.text, sizeof lead.text,
                                      NPY_MAGIC "%c%c%c%c{'descr': '<f%zu', 'fortran_order': False, "
                                                "'shape': (%" PRId64 ", %u), }",
-                                     1, 0, NPY_HEADER - 10, 0, dtype_size(shape->dtype), rows,
-                                     shape->vocab_size)
+                                     1, 0, NPY_HEADER - 10, 0, dtype_size(shape->dtype), rows, size)
                           : snprintf(lead.text, sizeof lead.text,
-                                     DUMP_VERSION_1 "{\"vocab_size\":%u,", shape->vocab_size);
+                                     DUMP_VERSION_1 "{\"vocab_size\":%u,", size);
     if (!writer.npy && rows >= 0)
         used += snprintf(lead.text + used, sizeof lead.text - used, "\"rows\":%" PRId64 ",", rows);
     memset(lead.text + used, ' ', lead.length - used);
@@ -188,6 +189,8 @@ uint32_t parse_top(const char *text) {
 
 void writer_apply_top(struct header *header, struct cursor *cursor,
                       const struct sample_sampler *sampler, bool repeatable) {
+    sampler_free(writer.top.replay);
+    top_n_recorder_free(&writer.top);
     writer.top.count = parse_top(dump_options.top);
     header->top = header->partial |= writer.top.count > 0;
     header->vocab = header->top ? cursor->vocab : NULL;
@@ -220,7 +223,7 @@ static struct stored_text text_of(const struct vocab *vocab, int32_t token) {
                                 token == vocab_opener(vocab)};
 }
 
-void writer_open(const struct header *header, enum writer_mode mode) {
+static void open_file(const struct header *header, enum writer_mode mode) {
     const char *path = dump_options.path;
     /* NumPy has no bfloat16, and float32 holds its values exactly. */
     struct header array = {.vocab_size = header->vocab_size,
@@ -228,8 +231,7 @@ void writer_open(const struct header *header, enum writer_mode mode) {
     writer.mode = mode;
     writer.npy = is_npy(mode);
     writer.compressed = writer.npy ? name_has_format(path, ".zst") : header->compressed;
-    writer.dump = dump_writer_for(writer.npy ? &array : header);
-    writer.dump.text_of = text_of;
+    writer.dump = dump_writer_for(&array);
     if (writer.compressed)
         start_zstd();
     outfile.over_rows = mode == WRITER_PACK;
@@ -238,8 +240,29 @@ void writer_open(const struct header *header, enum writer_mode mode) {
         die("%s: a .npy file starts with the number of its rows, so it cannot be written to a pipe "
             "or a device",
             path);
-    must_in(writer.npy ? write_lead(0, &failure) : write_header(header, &failure), "%s", path);
-    must_in(dump_add_prompt(&writer.dump, &header->prompt, &failure), "%s", path);
+    writer.vocab_size = header->vocab_size;
+    must_in(!writer.npy || write_lead(0, &failure), "%s", path);
+}
+
+void writer_open(const struct header *header, enum writer_mode mode) {
+    const char *path = dump_options.path;
+    if (!writer.vocab_size) {
+        open_file(header, mode);
+    } else if (writer.npy && header->vocab_size != writer.vocab_size) {
+        die("%s: an array cannot hold rows of %u logits after rows of %u; write a .logits.zst file",
+            path, header->vocab_size, writer.vocab_size);
+    } else if (!writer.npy) {
+        must_in(flush(&failure), "%s", path);
+        writer.reshaped = true;
+    }
+    if (writer.npy)
+        return;
+    dump_writer_free(&writer.dump);
+    writer.dump = dump_writer_for(header);
+    writer.dump.text_of = text_of;
+    must_in(write_header(header, &failure) &&
+                dump_add_prompt(&writer.dump, &header->prompt, &failure),
+            "%s", path);
 }
 
 /* If the dtype cannot hold a row, a new header line changes it to f32. For a partial row after full

@@ -28,7 +28,7 @@ struct sampled_row {
     } top[];
 };
 
-/* Dies if the input cannot give this format. It prints nothing yet. */
+/* For each sequence. Dies if it cannot give this format. It prints nothing yet. */
 void output_open(const struct cursor *cursor, enum output_format format, bool with_top);
 void output_heading(uint64_t first_row);
 
@@ -37,6 +37,9 @@ void output_fill_logits(const struct ranking *kept);
 
 /* Returns whether a stop string has ended the text. */
 bool output_row(const struct sampled_row *row);
+
+/* After each sequence, and after the last. */
+void output_end_text(void);
 void output_end(void);
 
 /* --follow: the prompt and the tokens that a runner is given in place of our draws. */

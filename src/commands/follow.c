@@ -35,14 +35,17 @@ static void read_dump(struct follow *follow, struct input *input, const char *pa
     row_buffer_free(&buffer);
     must_in(status == INPUT_END && array_copy(&follow->prompt, &header->prompt, &failure),
             "--follow");
-    if (input_has_later_prompt(input))
+    if (input_has_next(input))
         die("--follow: %s holds more than one text; follow one at a time", path);
 }
 
 /* A list of ids can also be read as rows, but then they have no recorded tokens. */
 static void read_file(struct follow *follow, char *path, bool can_reread) {
-    struct input_options wanted = {
-        .files = &path, .file_count = 1, .batch = -1, .hooks = {follow, NULL, take_warning}};
+    struct input_options wanted = {.files = &path,
+                                   .file_count = 1,
+                                   .batch = -1,
+                                   .split = true,
+                                   .hooks = {follow, NULL, take_warning}};
     struct error as_dump;
     struct input *input = input_open(&wanted, &as_dump);
     if (input)

@@ -28,9 +28,9 @@ enum { TEXT, JSONL };
 
 static struct {
     struct cursor cursor;
-    struct ranking *ranking;
-    uint64_t rows, bad_rows, first_row, recorded;
+    uint64_t sequences, rows, bad_rows, first_row, recorded;
     struct range logits, entropy, candidates, listed, missing_mass;
+    bool has_masks;
 } info;
 
 static void print_ids(const char *label, const struct ids *ids) {
@@ -53,6 +53,12 @@ static void print_text(const char *label, const char *lead, const char *text) {
 }
 
 static void print_header(const struct header *header) {
+    const struct sequence *sequence = &info.cursor.sequence;
+    if (sequence->number) {
+        printf("%s" LABEL "%" PRIu64 ", from row %" PRIu64 "\n", info.rows ? "\n" : "", "sequence",
+               sequence->number, sequence->start);
+        print_text("file", "", header->file);
+    }
     printf(LABEL "%s%s%s\n", "format", header->format, header->planes ? ", byte planes" : "",
            header->compressed ? ", zstd" : "");
     printf(LABEL "%s %s %s%s\n", "row",
@@ -62,6 +68,9 @@ static void print_header(const struct header *header) {
     print_ids("prompt", &header->prompt);
     if (header->omitted)
         printf(LABEL "%" PRIu64 " earlier tokens\n", "omitted", header->omitted);
+    if (header->missing_rows)
+        printf(LABEL "the server may have drawn %s with no row\n", "gaps",
+               counted(header->missing_rows, "token").text);
     print_ids("stop", &header->stop);
     for (size_t i = 0; i < header->arg_count; i++) {
         printf(i ? "%s" : LABEL, i ? " " : "flags");
@@ -80,12 +89,16 @@ static void print_header(const struct header *header) {
 static struct json_writer begin_line(const char *type, const struct pieces *texts) {
     struct json_writer json = json_begin(stdout, texts);
     json_string(&json, "type", type);
+    if (strcmp(type, "summary") != 0)
+        json_sequence(&json, &info.cursor.sequence);
     return json;
 }
 
 /* `meta` is given as a string, since a file's JSON need not be valid UTF-8. */
 static void print_header_json(const struct header *header) {
     struct json_writer json = begin_line("header", NULL);
+    if (info.cursor.sequence.number)
+        json_string(&json, "file", header->file);
     json_string(&json, "format", header->format);
     json_bool(&json, "compressed", header->compressed);
     json_uint(&json, "vocab_size", header->vocab_size);
@@ -103,6 +116,8 @@ static void print_header_json(const struct header *header) {
     json_ids(&json, "prompt", &header->prompt);
     if (header->omitted)
         json_uint(&json, "omitted", header->omitted);
+    if (header->missing_rows)
+        json_uint(&json, "missing_rows", header->missing_rows);
     json_ids(&json, "stop", &header->stop);
     json_array(&json, "args");
     for (size_t i = 0; i < header->arg_count; i++)
@@ -172,6 +187,7 @@ static void note_good_row(const struct row *row, struct row_facts facts) {
     widen(&info.entropy, facts.entropy);
     widen(partial ? &info.listed : &info.candidates, facts.candidates);
     widen(&info.missing_mass, missing_mass);
+    info.has_masks |= !partial && facts.candidates < row->size;
     if (format == TEXT)
         return;
     struct json_writer json = begin_row(row);
@@ -206,7 +222,7 @@ static void note_bad_row(const struct row *row, const char *problem) {
 
 static void note_row(const struct row *row) {
     struct error problem;
-    struct ranking *ranking = info.ranking;
+    struct ranking *ranking = row->list ? NULL : cursor_workspace(&info.cursor)->ranking;
     if (row->list)
         note_good_row(row, list_facts(row->list));
     else if (ranking_load(ranking, row, &problem))
@@ -220,6 +236,8 @@ static void note_row(const struct row *row) {
 }
 
 static void print_summary(void) {
+    if (info.sequences > 1)
+        printf("\n" LABEL "%" PRIu64 "\n", "sequences", info.sequences);
     printf(LABEL "%" PRIu64, "rows", info.rows);
     if (info.rows)
         printf(" (%" PRIu64 " to %" PRIu64 ")", info.first_row, info.first_row + info.rows - 1);
@@ -231,7 +249,7 @@ static void print_summary(void) {
     if (!info.logits.count)
         return;
     printf(LABEL "%g to %g%s\n", "logits", info.logits.least, info.logits.most, scope);
-    if (info.candidates.count && info.candidates.least < info.cursor.sequence.header->vocab_size)
+    if (info.has_masks)
         printf(LABEL "%.0f to %.0f a row; the others are -inf\n", "finite", info.candidates.least,
                info.candidates.most);
     printf(LABEL "%.3f to %.3f nats, mean %.3f%s\n", "entropy", info.entropy.least,
@@ -249,6 +267,8 @@ static void print_summary(void) {
 static void print_summary_json(bool whole) {
     struct json_writer json = begin_line("summary", NULL);
     json_bool(&json, "whole", whole);
+    if (info.sequences > 1)
+        json_uint(&json, "sequences", info.sequences);
     json_uint(&json, "rows", info.rows);
     json_uint(&json, "bad_rows", info.bad_rows);
     json_uint(&json, "recorded", info.recorded);
@@ -275,13 +295,18 @@ static void print_summary_json(bool whole) {
 /* A file that ends badly still gets the summary of the rows before that. */
 static enum status run_info(void) {
     struct cursor *cursor = &info.cursor;
+    options.cursor.input.reads_ahead = true;
     cursor_open(cursor, &options.cursor);
-    const struct header *header = cursor->sequence.header;
-    must(info.ranking = ranking_new(header->vocab_size, options.cursor.kernel, &failure));
-    (format == JSONL ? print_header_json : print_header)(header);
-    cursor_seek(cursor, NULL, NULL);
-    for (const struct row *row; (row = cursor_next(cursor));)
-        note_row(row);
+    do {
+        cursor_seek(cursor, NULL, NULL);
+        const struct row *row = cursor_next(cursor);
+        if (!row && options.cursor.rows.text && input_has_next(cursor->input))
+            continue;
+        info.sequences++;
+        (format == JSONL ? print_header_json : print_header)(cursor->sequence.header);
+        for (; row; row = cursor_next(cursor))
+            note_row(row);
+    } while (cursor_next_sequence(cursor));
     if (format == JSONL)
         print_summary_json(!cursor->failed);
     else

@@ -5,17 +5,19 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static struct {
     const struct sequence *sequence;
     const struct vocab *vocab;
     enum output_format format;
-    bool with_top;
+    bool with_top, shows_missing_mass, shows_text;
     struct text_stream stream;
     struct text_rules rules;
     struct generated text; /* the end of it, which a stop string may yet take back */
-    bool mid_line;
+    bool starts_text, mid_line;
+    uint32_t announced_size; /* by the last header of --format logits */
     bool warned_of_padding;
     float *logits; /* the row to be written, for --format logits */
 } output;
@@ -28,14 +30,20 @@ void output_open(const struct cursor *cursor, enum output_format format, bool wi
         die("--format logits writes whole rows, and the input does not say how long they are; "
             "give --vocab-size");
     output.sequence = &cursor->sequence;
+    if (!cursor->sequence.number) { /* a table keeps its columns */
+        output.shows_missing_mass = header->partial;
+        output.shows_text = cursor->vocab;
+    }
     output.vocab = cursor->vocab;
     output.format = format;
     output.with_top = with_top;
     output.stream = (struct text_stream){.out = stdout, .terminal = isatty(STDOUT_FILENO)};
+    free((void *)output.rules.prefixes);
     output.rules = text_rules_of(cursor);
     generated_start(&output.text, cursor->sequence.context.prompt);
-    if (format == OUTPUT_LOGITS)
-        output.logits = xcalloc(header->vocab_size, sizeof *output.logits);
+    output.starts_text = true;
+    free(output.logits);
+    output.logits = format == OUTPUT_LOGITS ? xcalloc(header->vocab_size, sizeof(float)) : NULL;
 }
 
 static void print_tsv_heading(void) {
@@ -44,18 +52,21 @@ static void print_tsv_heading(void) {
     table_heading(&table, "token");
     table_heading(&table, "p");
     table_heading(&table, "kept");
-    if (output.sequence->header->partial)
+    if (output.shows_missing_mass)
         table_heading(&table, "missing_mass");
-    if (output.vocab)
+    if (output.shows_text)
         table_heading(&table, "text");
     table_end_row(&table);
 }
 
 void output_heading(uint64_t first_row) {
-    if (output.format == OUTPUT_TSV)
+    if (output.format == OUTPUT_TSV && !output.sequence->number)
         print_tsv_heading();
-    if (output.format != OUTPUT_LOGITS)
+    if (output.format != OUTPUT_LOGITS ||
+        output.announced_size == output.sequence->header->vocab_size)
         return;
+    first_row = output.announced_size ? 0 : first_row;
+    output.announced_size = output.sequence->header->vocab_size;
     int length = printf("LOGITS/1 {\"vocab_size\":%u,\"dtype\":\"f32\",\"first_row\":%" PRIu64 "}",
                         output.sequence->header->vocab_size, first_row);
     printf("%*s\n", 63 - length % 64, ""); /* so that the rows can be mapped */
@@ -91,10 +102,11 @@ static void print_tsv(const struct sampled_row *row) {
                   isfinite(row->choice.p) ? digits_of_probability(row->choice.p).text : NULL);
     table_literal(&table, "kept",
                   row->kept_is_unknown ? NULL : digits_of_int(row->choice.kept).text);
-    if (output.sequence->header->partial)
+    if (output.shows_missing_mass)
         table_real(&table, "missing_mass", row->missing_mass);
-    if (output.vocab)
-        table_text(&table, "text", vocab_piece(output.vocab, row->choice.token), false);
+    if (output.shows_text)
+        table_text(&table, "text", token_text(output.sequence->context.pieces, row->choice.token),
+                   false);
     table_end_row(&table);
 }
 
@@ -118,6 +130,7 @@ static void print_top(struct json_writer *json, const struct sampled_row *row) {
 static void print_jsonl(const struct sampled_row *row) {
     struct json_writer json = json_begin(stdout, output.vocab ? vocab_pieces(output.vocab) : NULL);
     json_raw(&json, "row", digits_of_int((int64_t)row->number).text);
+    json_sequence(&json, output.sequence);
     json_raw(&json, "token", digits_of_int(row->choice.token).text);
     print_probability(&json, "p", row->choice.p);
     json_raw(&json, "kept", row->kept_is_unknown ? "null" : digits_of_int(row->choice.kept).text);
@@ -150,6 +163,10 @@ static void warn_of_padding(const struct sampled_row *row) {
 
 bool output_row(const struct sampled_row *row) {
     warn_of_padding(row);
+    if (output.starts_text && output.mid_line)
+        putchar('\n');
+    output.mid_line &= !output.starts_text;
+    output.starts_text = false;
     if (output.format == OUTPUT_TEXT || text_options.stops.count) {
         generated_add(&output.text, &output.rules, row->choice.token);
         release_text(false);
@@ -165,11 +182,14 @@ bool output_row(const struct sampled_row *row) {
     return output.text.end.stopped;
 }
 
+void output_end_text(void) {
+    release_text(true);
+    text_stream_end(&output.stream);
+}
+
 /* Text in a pipe is exactly the tokenizer's, so it gets no final newline. One goes to stderr
  * instead, so that the timings start on a new line if both streams go to one place. */
 void output_end(void) {
-    release_text(true);
-    text_stream_end(&output.stream);
     stdout_flush();
     if (output.mid_line && (output.stream.terminal || timings.style == TIMINGS_LLAMA))
         fputc('\n', output.stream.terminal ? stdout : stderr);

@@ -118,7 +118,8 @@ static void round_row(struct row *row) {
     row->dtype = dtype;
 }
 
-/* The header follows the first file. A later file may have a wider dtype, or tokens. */
+/* The header follows the first file of its sequence. A later one may have a wider dtype, or tokens.
+ */
 static bool fits_header(const struct row *row) {
     enum dtype dtype = pack.header.dtype;
     if (asked.dtype < 0 && !row->list && row->dtype != dtype && dtype != DTYPE_F32)
@@ -130,6 +131,29 @@ static bool fits_header(const struct row *row) {
                           "apart, or give all the tokens to --recorded");
 }
 
+static void pack_sequence(bool top_auto) {
+    struct cursor *cursor = &pack.cursor;
+    sampler_free(pack.slice.sampler);
+    config_free(&pack.recorded);
+    words_free(&pack.args);
+    free(pack.rounded);
+    pack.rounded = NULL;
+    pack.slice = (struct slice){.cursor = cursor, .pass_bad_rows = true};
+    choose_chain(&pack.slice, top_auto);
+    slice_seek(pack.slice);
+    const struct row *row = cursor_next(cursor);
+    cursor_check(cursor);
+    if (!row && options.cursor.rows.text)
+        return;
+    pack.header = *slice_header();
+    for (open_output(row); row; row = cursor_next(cursor)) {
+        struct row_buffer stored = cursor->buffer;
+        must(fits_header(row) || blame_row(&stored, &failure));
+        round_row(&stored.row);
+        must(writer_row(&stored, row->recorded, &failure));
+    }
+}
+
 static enum status run_pack(void) {
     struct cursor *cursor = &pack.cursor;
     if (!dump_options.path)
@@ -139,20 +163,14 @@ static enum status run_pack(void) {
     const struct engine *version = options.cursor.input.replay ? version_of_answer() : NULL;
     if (version)
         flags_append(&options.cursor.chain, "as", version->name);
+    options.cursor.input.own_draws = !has_flags;
+    options.cursor.input.reads_ahead = true;
     cursor_open(cursor, &options.cursor);
     if (has_flags)
         note_new_flags(cursor->sequence.header);
-    pack.slice = (struct slice){.cursor = cursor, .pass_bad_rows = true};
-    choose_chain(&pack.slice, top_auto);
-    pack.header = *slice_start(pack.slice);
-    const struct row *row = cursor_next(cursor);
-    cursor_check(cursor);
-    for (open_output(row); row; row = cursor_next(cursor)) {
-        struct row_buffer stored = cursor->buffer;
-        must(fits_header(row) || blame_row(&stored, &failure));
-        round_row(&stored.row);
-        must(writer_row(&stored, row->recorded, &failure));
-    }
+    do
+        pack_sequence(top_auto);
+    while (cursor_next_sequence(cursor));
     cursor_check(cursor);
     must(writer_finish(cursor, &failure));
     return STATUS_OK;

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* Threads help only if a row takes longer to sample than to hand to a thread. Results wait in
@@ -39,6 +40,7 @@ static struct {
     struct thread_state *threads;    /* each is filled when its thread first needs it */
     struct versions *versions;       /* for an answer that could not be read ahead */
     const struct row_buffer *buffer; /* the current row, for the recording, which uses one thread */
+    size_t n_probs;                  /* --n-probs, or the size of a row if that is less */
     bool chose_to_stop;
     uint64_t printed;
     struct row_count uncertain, near_ties;
@@ -67,9 +69,8 @@ static struct thread_state *thread_state(unsigned thread) {
     struct thread_state *state = &run.threads[thread];
     if (state->sampler)
         return state;
-    state->head = xcalloc((size_t)asked.n_probs + 1, sizeof *state->head);
-    must(state->workspace =
-             workspace_new(sequence->context.vocab_size, sequence->context.kernel, &failure));
+    state->head = xcalloc(run.n_probs + 1, sizeof *state->head);
+    workspace_fit(&state->workspace, &sequence->context);
     state->sampler = cursor_sampler(&run.cursor, &sequence->config.settings);
     return state;
 }
@@ -82,7 +83,7 @@ static struct ranking *kept_after(const struct thread_state *state, const struct
 
 static void list_top(const struct thread_state *state, struct ranking *kept, const struct row *row,
                      struct sampled_row *result) {
-    uint32_t count = ranking_head(kept, (uint32_t)asked.n_probs, state->head);
+    uint32_t count = ranking_head(kept, (uint32_t)run.n_probs, state->head);
     for (uint32_t i = 0; i < count; i++) {
         result->top[i].token = state->head[i].token;
         result->top[i].p = result->kept_is_unknown ? NAN : ranking_p(kept, state->head[i].token);
@@ -117,8 +118,10 @@ static bool work_on_row(void *unused, unsigned thread, const struct row_buffer *
     if (run.cursor.runner)
         row.recorded = asked.follow ? run.follow.tokens.at[run.printed] : NO_TOKEN;
     row.number += run.follow.first_row;
-    if (dump_options.path)
+    if (dump_options.path) {
         run.buffer = buffer;
+        recording_begin();
+    }
     versions_add_row(run.versions, &row);
     result->number = row.number;
     result->missing_mass = row_missing_mass(&row);
@@ -226,15 +229,24 @@ static void prepare(void) {
     cursor_open(cursor, &options.cursor);
     if (cursor->runner)
         prepare_runner();
-    if (asked.n_probs > cursor->sequence.header->vocab_size)
-        asked.n_probs = cursor->sequence.header->vocab_size;
-    output_open(cursor, asked.format, asked.n_probs > 0);
     run.threads = xcalloc(cursor->options.input.threads, sizeof *run.threads);
+}
+
+static void start_sequence(void) {
+    struct cursor *cursor = &run.cursor;
+    int64_t size = cursor->sequence.header->vocab_size;
+    run.n_probs = (size_t)(asked.n_probs < size ? asked.n_probs : size);
+    output_open(cursor, asked.format, asked.n_probs > 0);
+    for (unsigned i = 0; i < cursor->options.input.threads; i++) {
+        struct thread_state *state = &run.threads[i];
+        sampler_free(state->sampler);
+        free(state->head);
+        *state = (struct thread_state){.workspace = state->workspace};
+    }
     struct sample_sampler *sampler = thread_state(0)->sampler;
-    if (lacks_version(cursor))
-        run.versions = versions_new(cursor, false);
+    run.versions = versions_go_on(run.versions, cursor);
     if (dump_options.path)
-        recording_start(cursor, sampler, asked.follow, run.follow.first_row);
+        recording_seek(cursor, sampler, asked.follow, run.follow.first_row);
 }
 
 /* For a compressed file, the input uses the threads to decompress, which gains more. */
@@ -244,8 +256,7 @@ static unsigned sampling_threads(void) {
                      !run.versions && asked.format != OUTPUT_LOGITS &&
                      input_is_files(run.cursor.input);
     bool worthwhile = !header->compressed && !header->partial &&
-                      header->vocab_size >= MIN_THREADED_VOCAB &&
-                      asked.n_probs <= MAX_THREADED_PROBS;
+                      header->vocab_size >= MIN_THREADED_VOCAB && run.n_probs <= MAX_THREADED_PROBS;
     return shareable && worthwhile ? run.cursor.options.input.threads : 1;
 }
 
@@ -256,19 +267,28 @@ static void warn_of_rows(struct row_count rows, const char *kind, const char *me
                        rows.first, meaning);
 }
 
-static void sample_rows(void) {
+static void sample_sequence(void) {
     struct cursor *cursor = &run.cursor;
     uint64_t first = cursor->sequence.first_row;
     output_heading(run.follow.first_row + (first > cursor->next_row ? first : cursor->next_row));
     if (asked.limit != 0) {
         versions_seek(run.versions, cursor, run.threads[0].sampler);
-        pipeline_run(
-            &(struct pipeline){.cursor = cursor,
-                               .result_size = sizeof(struct sampled_row) +
-                                              (size_t)asked.n_probs * sizeof(struct leading_token),
-                               .threads = sampling_threads(),
-                               .work = work_on_row,
-                               .commit = commit_row});
+        pipeline_run(&(struct pipeline){.cursor = cursor,
+                                        .result_size = sizeof(struct sampled_row) +
+                                                       run.n_probs * sizeof(struct leading_token),
+                                        .threads = sampling_threads(),
+                                        .work = work_on_row,
+                                        .commit = commit_row});
+    }
+    output_end_text();
+}
+
+static void sample_rows(void) {
+    struct cursor *cursor = &run.cursor;
+    sample_sequence();
+    while ((int64_t)run.printed != asked.limit && cursor_next_sequence(cursor)) {
+        start_sequence();
+        sample_sequence();
     }
     output_end();
 
@@ -311,6 +331,7 @@ static void end_run(void *unused, bool ok) {
 
 static enum status run_sample(void) {
     prepare();
+    start_sequence();
     at_end(end_run, NULL);
     timings.started = timings.counts_fallbacks = true;
     sample_rows();

@@ -54,10 +54,11 @@ static void read_options(void) {
 
 /* The prompt is the text before the first row, unless rows were skipped. */
 static void follow_prompt(void) {
+    worst_start_text();
     for (const struct cursor *input = diff.inputs; input < diff.inputs + diff.input_count;
          input++) {
         const struct ids *prompt = input->sequence.context.prompt;
-        if (input->next_row == input->sequence.header->first_row && prompt->count) {
+        if (input->next_row == input->sequence.start && prompt->count) {
             for (size_t i = 0; i < prompt->count; i++)
                 worst_follow(prompt->at[i]);
             return;
@@ -66,25 +67,29 @@ static void follow_prompt(void) {
     worst_follow(NO_TOKEN);
 }
 
-/* Returns whether each input has another row. */
+/* Returns whether each input has another row. B's gets the position and the draw of A's. */
 static bool read_rows(void) {
-    bool has_row[2] = {false, false};
     if (diff.inputs[0].failed || diff.inputs[1].failed)
         return false;
     for (size_t i = 0; i < diff.input_count; i++) {
         struct cursor *input = &diff.inputs[i];
-        enum input_status status =
-            stdout_ok(&failure) ? cursor_read(input, &input->buffer, false, &failure) : INPUT_ERROR;
+        enum input_status status = !stdout_ok(&failure) ? INPUT_ERROR
+                                   : diff.held[i]
+                                       ? INPUT_ROW
+                                       : cursor_read(input, &input->buffer, false, &failure);
         if (status == INPUT_ERROR) {
             cursor_fail(input);
             return false;
         }
-        has_row[i] = status == INPUT_ROW;
+        diff.held[i] = status == INPUT_ROW;
     }
-    if (has_row[0] && has_row[diff.input_count - 1])
-        return true;
-    memcpy(diff.longer, has_row, sizeof has_row);
-    return false;
+    if (!diff.held[0] || !diff.held[diff.input_count - 1])
+        return false;
+    diff.held[0] = diff.held[1] = false;
+    struct row *a = &diff.inputs[0].buffer.row, *b = &diff.inputs[1].buffer.row;
+    b->origin = a->origin + (b->number - a->number);
+    b->draw_origin = a->draw_origin + (b->number - a->number);
+    return true;
 }
 
 /* A row before --rows is not `wanted`, and only joins the history. */
@@ -119,33 +124,88 @@ static void compare_all(void) {
     }
 }
 
-static struct phrase rows_phrase(const struct header *header) {
-    uint64_t first = header->first_row;
-    return header->rows > 0 ? phrase_of("rows %" PRIu64 " to %" PRIu64, first,
-                                        first + (uint64_t)header->rows - 1)
-                            : phrase_of("rows from %" PRIu64, first);
+static struct phrase rows_phrase(const struct cursor *input) {
+    uint64_t first = input->input_start;
+    int64_t rows = input->sequence.number ? -1 : input->sequence.header->rows;
+    return rows > 0 ? phrase_of("rows %" PRIu64 " to %" PRIu64, first, first + (uint64_t)rows - 1)
+                    : phrase_of("rows from %" PRIu64, first);
 }
 
 _Noreturn static void die_of_no_row(void) {
-    const struct header *a = diff.inputs[0].sequence.header, *b = diff.inputs[1].sequence.header;
-    if (diff.vs || a->first_row == b->first_row)
+    const struct cursor *a = &diff.inputs[0], *b = &diff.inputs[1];
+    if (diff.vs || a->input_start == b->input_start)
         die("there is no row to compare");
     die("there is no row to compare: %s has %s, and %s has %s", options.files.at[0],
         rows_phrase(a).text, options.files.at[1], rows_phrase(b).text);
 }
 
+/* Of each input, the first row that the other had no partner for. */
+static struct {
+    uint64_t row;
+    bool goes_on; /* later sequences were compared */
+} left_out[2];
+
+static void leave_out(size_t side, uint64_t row) {
+    if (!diff.longer[side])
+        left_out[side].row = row;
+    diff.longer[side] = true;
+}
+
+/* Whether an input's rows go on beside the other's next sequence. They do if they are bare, or are
+ * those of a slice that starts later. */
+static bool outlasts_other(size_t side) {
+    const struct sequence *own = &diff.inputs[side].sequence;
+    return diff.held[side] && ((!own->header->tokens && !own->header->prompt.count) ||
+                               (!own->number && own->start >= diff.inputs[!side].next_row));
+}
+
+/* Sequences are paired in their order. False if either input has no more. */
+static bool next_sequences(void) {
+    bool moves[2], has_more[2] = {true, true};
+    for (size_t i = 0; i < diff.input_count; i++)
+        moves[i] = !outlasts_other(i);
+    for (size_t i = 0; i < diff.input_count; i++) {
+        if (!moves[i])
+            continue;
+        if (diff.held[i] && input_position(diff.inputs[!i].input) >
+                                options.cursor.rows.first + (i ? 0 : diff.shift))
+            leave_out(i, diff.inputs[i].next_row - 1);
+        diff.held[i] = false;
+        /* B's --rows are found from A's, once it is known how their numbers differ. */
+        if (i && moves[0] && has_more[0])
+            diff.inputs[i].sequence.end_row = UINT64_MAX;
+        has_more[i] = cursor_next_sequence(&diff.inputs[i]);
+    }
+    if (!has_more[0] || !has_more[1]) {
+        for (size_t i = 0; !diff.vs && i < 2; i++)
+            if (has_more[i] &&
+                input_position(diff.inputs[!i].input) < diff.inputs[!i].sequence.end_row)
+                leave_out(i, diff.inputs[i].next_row - diff.held[i]);
+        return false;
+    }
+    if (!diff.vs && moves[0] && moves[1])
+        diff.shift =
+            input_numbers(diff.inputs[1].input).origin - input_numbers(diff.inputs[0].input).origin;
+    for (size_t i = 0; i < 2; i++)
+        left_out[i].goes_on = diff.longer[i];
+    sides_restart(moves[0]);
+    sides_seek(diff.worst ? CONTEXT_TOKENS : 0);
+    if (moves[0])
+        follow_prompt();
+    return true;
+}
+
 static void note_rows_left_out(void) {
     uint64_t wanted = options.cursor.rows.first;
     for (size_t i = 0; !diff.vs && i < 2; i++) {
-        const struct sequence *sequence = &diff.inputs[i].sequence;
-        uint64_t first =
-            sequence->header->first_row > wanted ? sequence->header->first_row : wanted;
-        if (first < sequence->first_row)
+        uint64_t start = diff.inputs[i].input_start, first = start > wanted ? start : wanted;
+        if (first < diff.inputs[!i].input_start)
             report_note("rows %" PRIu64 " to %" PRIu64 " were not compared: only %s has them",
-                        first, sequence->first_row - 1, options.files.at[i]);
+                        first, diff.inputs[!i].input_start - 1, options.files.at[i]);
         if (diff.longer[i])
-            report_note("rows from %" PRIu64 " on were not compared: only %s has them",
-                        diff.inputs[i].next_row - 1, options.files.at[i]);
+            report_note(
+                "rows from %" PRIu64 " %s were not compared: only %s has them", left_out[i].row,
+                left_out[i].goes_on ? "to the end of their sequence" : "on", options.files.at[i]);
     }
 }
 
@@ -157,7 +217,9 @@ static enum status run_diff(void) {
         sides_print_names();
     sides_seek(diff.worst ? CONTEXT_TOKENS : 0);
     follow_prompt();
-    compare_all();
+    do
+        compare_all();
+    while (next_sequences());
     uint64_t rows = summary_end_rows();
     cursor_check(&diff.inputs[0]);
     cursor_check(&diff.inputs[1]);

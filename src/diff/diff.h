@@ -28,12 +28,20 @@ extern struct diff {
     uint32_t shared_width;     /* the ids below it are in both dumps */
     int64_t prompts_differ_at; /* a position, or -1 */
     bool longer[2];            /* that side has rows past the other's last */
+    bool held[2];              /* that input's buffer has a row that is still to be compared */
+    uint64_t shift;            /* B's row numbers less A's, once their sequences differ in length */
     struct page page;
 } diff;
 
 /* Opens the inputs and the sides, and warns if they may not be what the user wants to compare. */
 void sides_open(void);
 void sides_print_names(void);
+
+/* Call it when an input has gone to another sequence. The samplers start again if A has. */
+void sides_restart(bool has_new_a);
+
+/* The number that A has for an input's next row. */
+uint64_t sides_position(size_t input);
 
 /* Goes to the first row that both inputs have, and that --rows or the history needs, or up to
  * `early` rows before that. It may end the rows with an error. */
@@ -121,6 +129,7 @@ void stats_print_json(struct json_writer *json);
 
 /* Adds a token of the prompt, or a row's recorded token. NO_TOKEN leaves the text unknown. */
 void worst_follow(int32_t token);
+void worst_start_text(void);
 
 /* Call it before the samplers move on. Returns whether it kept the row, which uses the workspaces.
  */

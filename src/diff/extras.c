@@ -122,6 +122,10 @@ static struct {
     struct row_context context; /* of the next row */
 } worst;
 
+void worst_start_text(void) {
+    worst.context = (struct row_context){0};
+}
+
 void worst_follow(int32_t token) {
     struct row_context *context = &worst.context;
     if (token == NO_TOKEN) {

@@ -3,6 +3,7 @@
 #include "input/format.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static struct sequence *const sequence = &diff.inputs[0].sequence;
@@ -76,11 +77,10 @@ static void widen(float *logits, struct row *row) {
     for (uint32_t token = 0; token < width; token++)
         logits[token] =
             token < diff.shared_width && row_allows(row, token) ? row_logit(row, token) : -INFINITY;
-    *row = (struct row){.logits = logits,
-                        .dtype = DTYPE_F32,
-                        .size = width,
-                        .number = row->number,
-                        .recorded = row->recorded};
+    row->logits = logits;
+    row->dtype = DTYPE_F32;
+    row->size = width;
+    row->mask = NULL;
 }
 
 static bool widths_differ(void) {
@@ -118,7 +118,10 @@ static void share_names(const struct header *a, const struct header *b, char *co
         die("%s names tokens by text and %s by id, so they cannot be compared; ask the server for "
             "ids",
             files[!by_text], files[by_text]);
-    if (!by_text)
+    if (sequence->number && by_text != (names != NULL))
+        die("%s and the first sequence cannot be compared in one run: only one of them has ids",
+            sequence->name);
+    if (!by_text || names)
         return;
     must(names = names_new(&failure));
     diff.page.texts = vocab_pieces(names_vocab(names));
@@ -139,8 +142,9 @@ static void share_width(const struct header *a, const struct header *b, char *co
     bool b_is_wider = a->vocab_size < b->vocab_size;
     diff.shared_width = (b_is_wider ? a : b)->vocab_size;
     sequence->context.vocab_size = sequence->resumed.vocab_size = (b_is_wider ? b : a)->vocab_size;
-    report_note("ids from %u on are left out: only %s has them", diff.shared_width,
-                files[b_is_wider]);
+    if (!sequence->number)
+        report_note("ids from %u on are left out: only %s has them", diff.shared_width,
+                    files[b_is_wider]);
 }
 
 /* A slice of a dump has the tokens of the rows before it in its prompt. So its prompt may be longer
@@ -155,6 +159,8 @@ static void compare_prompts(const struct header *const *headers, char *const *fi
                    headers[longer]->first_row >=
                        headers[!longer]->first_row + (headers[longer]->prompt.count - at)))
         return;
+    if (diff.prompts_differ_at >= 0)
+        return;
     diff.prompts_differ_at = (int64_t)at;
     struct phrase has[2];
     for (size_t side = 0; side < 2; side++) {
@@ -168,30 +174,29 @@ static void compare_prompts(const struct header *const *headers, char *const *fi
 }
 
 static bool open_side(size_t side, const struct settings *settings) {
-    bool ok = inspector_open(&diff.sides[side], settings, sequence_context(sequence, settings));
+    bool ok = inspector_reopen(&diff.sides[side], settings, sequence_context(sequence, settings));
     timings.started |= ok;
     return ok;
 }
 
-/* B is read with the same input flags as A, but the chain and the vocabulary are A's. */
-static void open_second_dump(struct cursor_options wanted) {
-    char *const *files = options.files.at;
-    wanted.input.files = files + 1;
-    wanted.input.replay = false;
-    wanted.chain = (struct flags){0};
-    wanted.vocab = NULL;
-    cursor_open(&diff.inputs[1], &wanted);
+static void fit_dumps(void) {
+    static uint32_t room;
     const struct header *a = sequence->header, *b = diff.inputs[1].sequence.header;
+    char *const files[] = {(char *)a->file, (char *)b->file};
     share_names(a, b, files);
+    diff.shared_width = MAX_VOCAB_SIZE;
     if (a->vocab_size != b->vocab_size)
         share_width(a, b, files);
-    compare_prompts((const struct header *[]){a, b}, files);
-    for (size_t side = 0; side < 2; side++) {
+    if (sides_position(0) == sides_position(1) || !sequence->number)
+        compare_prompts((const struct header *[]){a, b}, files);
+    for (size_t side = 0; side < 2 && room < sequence->context.vocab_size; side++) {
+        free(mapped_rows[side].ids);
+        free(mapped_rows[side].logits);
         /* Pages that no row reaches are never touched. */
         mapped_rows[side].ids = xcalloc(sequence->context.vocab_size, sizeof(int32_t));
         mapped_rows[side].logits = xcalloc(sequence->context.vocab_size, sizeof(float));
-        must(open_side(side, &sequence->config.settings));
     }
+    room = room < sequence->context.vocab_size ? sequence->context.vocab_size : room;
 }
 
 /* B starts from A's flags. A --config of its own takes the place of A's, but not of a typed --as.
@@ -213,8 +218,9 @@ static void build_second_chain(void) {
     must_in(config_files_apply(&flags, &own, NULL, &notes, &failure), "--vs");
     for (size_t i = engine != NULL; i < own.count; i++)
         flags_append(&flags, own.at[i].name, own.at[i].value);
-    for (size_t i = 0; i < notes.warnings.count; i++)
+    for (size_t i = 0; !sequence->number && i < notes.warnings.count; i++)
         report_warning("%s", notes.warnings.at[i]);
+    config_free(&second_chain);
     must_in(config_build(&second_chain, &flags, &sequence->header->stop, &failure), "--vs");
     words_free(&notes.warnings);
     flags_free(&flags);
@@ -236,29 +242,53 @@ static bool open_second_chain(struct settings *settings) {
     return open_side(1, settings);
 }
 
-void sides_open(void) {
+void sides_restart(bool has_new_a) {
+    if (!diff.vs)
+        fit_dumps();
+    if (!has_new_a)
+        return;
+    must_in_sequence(open_side(0, &sequence->config.settings), sequence);
+    if (diff.vs && (!sequence->number || options.cursor.input.replay))
+        build_second_chain();
+    if (diff.vs)
+        must_in(open_second_chain(&second_chain.settings), "--vs");
+    else
+        must(open_side(1, &sequence->config.settings));
+}
+
+/* B is read with the same input flags as A, but the chain and the vocabulary are A's. */
+static void open_input(size_t side) {
+    static struct words files[2];
     struct cursor_options wanted = options.cursor;
-    wanted.fixed_seed = true;
+    /* The report at the end shows the texts of any sequence. */
+    wanted.fixed_seed = wanted.input.shares_texts = true;
     if (!diff.vs) {
-        check_files(&options.files, wanted.input.ids);
-        wanted.input.file_count = 1;
+        inputs_append(&files[side], options.files.at[side]);
+        wanted.input.files = files[side].at;
+        wanted.input.file_count = files[side].count;
     }
-    cursor_open(diff.inputs, &wanted);
-    diff.page = page_of(diff.inputs);
+    if (side) {
+        wanted.input.replay = false;
+        wanted.chain = (struct flags){0};
+        wanted.vocab = NULL;
+    }
+    cursor_open(&diff.inputs[side], &wanted);
+}
+
+void sides_open(void) {
+    if (!diff.vs)
+        check_files(&options.files, options.cursor.input.ids);
     diff.input_count = diff.vs ? 1 : 2;
+    for (size_t side = 0; side < diff.input_count; side++)
+        open_input(side);
+    diff.page = page_of(diff.inputs);
     diff.shared_width = MAX_VOCAB_SIZE;
     diff.prompts_differ_at = -1;
-    if (!diff.vs) {
-        open_second_dump(wanted);
-        return;
-    }
-    if (options.files.count > 1)
+    if (diff.vs && options.files.count > 1)
         report_note("with --vs, the %zu files are read as one input, and A and B are the two "
                     "chains; to compare two dumps, leave out --vs",
                     options.files.count);
-    must(open_side(0, &sequence->config.settings));
-    build_second_chain();
-    must_in(open_second_chain(&second_chain.settings), "--vs");
+    sides_restart(true);
 }
 
 void sides_print_names(void) {
@@ -279,19 +309,29 @@ void sides_print_names(void) {
     }
 }
 
+uint64_t sides_position(size_t input) {
+    return diff.inputs[input].next_row - diff.held[input] - (input ? diff.shift : 0);
+}
+
 void sides_seek(uint64_t early) {
     struct sample_sampler *samplers[] = {diff.sides[0].sampler, diff.sides[1].sampler};
-    uint64_t a = diff.inputs[0].next_row, b = diff.inputs[1].next_row, common = a > b ? a : b;
-    uint64_t wanted = sequence->first_row > common ? sequence->first_row : common;
+    uint64_t a = sides_position(0), b = sides_position(diff.input_count - 1),
+             common = a > b ? a : b;
+    uint64_t wanted = options.cursor.rows.first > common ? options.cursor.rows.first : common;
+    uint64_t end = options.cursor.rows.end;
     bool sequential = samplers[0]->chain->sequential || samplers[1]->chain->sequential;
     if (sequential && a < common && sequence->header->vocab_size < sequence->context.vocab_size)
         die("--shared-ids: this chain depends on earlier tokens, and A starts before B; give the "
             "dump with the larger vocabulary first");
     for (size_t i = 0; i < diff.input_count; i++) {
         struct cursor *input = &diff.inputs[i];
-        input->sequence.first_row = sequential || wanted - common < early ? common : wanted - early;
+        uint64_t shift = i ? diff.shift : 0;
+        uint64_t first = sequential || wanted - common < early ? common : wanted - early;
+        diff.held[i] &= sides_position(i) >= first;
+        input->sequence.first_row = first + shift;
+        input->sequence.end_row = end == UINT64_MAX ? end : end + shift;
         /* The rows that only A has are still part of the history of both sides. */
         cursor_seek_samplers(input, samplers, i == 0 ? 2 : 0);
-        input->sequence.first_row = wanted;
+        input->sequence.first_row = wanted + shift;
     }
 }

@@ -415,8 +415,9 @@ static void print_verdict(void) {
                rows.text, scope, differing->first.row);
     else
         printf("A and B %s in %s%s.\n",
-               diff.vs ? "give the same distribution" : "agree, but for any shift,", rows.text,
-               scope);
+               diff.vs ? "give the same distribution"
+                       : "agree, apart from a constant added to each row,",
+               rows.text, scope);
 }
 
 static void print_outcome(void) {

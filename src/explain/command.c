@@ -71,6 +71,7 @@ static void print_bad_row_json(uint64_t row, const struct id_runs *kinds) {
     static const char *const keys[KIND_COUNT] = {"nan", "plus_inf", "minus_inf", "finite"};
     struct json_writer json = json_begin(stdout, NULL);
     json_uint(&json, "row", row);
+    json_sequence(&json, &explain.cursor.sequence);
     json_string(&json, "error", failure.text);
     for (enum logit_kind kind = 0; kind < KIND_COUNT; kind++) {
         json_object(&json, keys[kind]);
@@ -90,10 +91,13 @@ static void print_bad_row_json(uint64_t row, const struct id_runs *kinds) {
 
 static void explain_rows(void) {
     struct cursor *cursor = &explain.cursor;
-    bool json = explain.format == FORMAT_JSONL, recorded_removed = false;
+    bool json = explain.format == FORMAT_JSONL, recorded_removed = false, named = json;
     cursor_seek_samplers(cursor, &explain.inspector.sampler, 1);
     for (const struct row *row; (row = explain.inspector.row = cursor_next(cursor));) {
         struct trace trace;
+        if (!named)
+            page_sequence(&explain.page, &cursor->sequence);
+        named = true;
         if (trace_row(&trace)) {
             recorded_removed |= trace.recorded.removal.fate == TOKEN_REMOVED;
             (json ? trace_print_json : trace_print)(&trace);
@@ -133,17 +137,25 @@ static enum status run_explain(void) {
     options.cursor.fixed_seed = transcript;
     options.cursor.ends_at_stop = true;
     cursor_open(cursor, &options.cursor);
-    if (explain.asked >= sequence->context.vocab_size)
-        die("--token: there is no token %d in a row of %u", (int)explain.asked,
-            sequence->context.vocab_size);
-    must(inspector_open(&explain.inspector, settings, sequence_context(sequence, settings)));
     explain.page = page_of(cursor);
-    timings.started = true;
-    if (transcript)
-        transcribe(threshold);
-    else
-        explain_rows();
+    bool has_tokens = !transcript;
+    do {
+        if (explain.asked >= sequence->context.vocab_size)
+            die("--token: there is no token %d in a row of %u", (int)explain.asked,
+                sequence->context.vocab_size);
+        must_in_sequence(
+            inspector_reopen(&explain.inspector, settings, sequence_context(sequence, settings)),
+            sequence);
+        explain.page.texts = sequence->context.pieces;
+        timings.started = true;
+        if (transcript)
+            has_tokens |= transcribe(threshold);
+        else
+            explain_rows();
+    } while (cursor_next_sequence(cursor));
     cursor_check(cursor);
+    if (!has_tokens)
+        die("no row has a recorded token to show; give the engine's ids with --recorded FILE");
     return cursor->bad_rows ? STATUS_ERROR : STATUS_OK;
 }
 

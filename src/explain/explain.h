@@ -79,6 +79,6 @@ void obstacles_print(const struct token_trace *asked);
 bool obstacles_print_json(struct json_writer *json);
 
 /* Reads the rows, and prints the recorded text. It marks tokens whose p is below `unlikely`. */
-void transcribe(double unlikely);
+bool transcribe(double unlikely);
 
 #endif

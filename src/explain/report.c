@@ -241,6 +241,7 @@ static void print_token(struct json_writer *json, const char *key,
 void trace_print_json(const struct trace *trace) {
     struct json_writer json = json_begin(stdout, explain.page.texts);
     json_uint(&json, "row", inspector->row->number);
+    json_sequence(&json, &explain.cursor.sequence);
     json_count(&json, "candidates", trace->candidates.least, trace->candidates.exact);
     json_measure(&json, "entropy", trace->entropy);
     json_array(&json, "stages");

@@ -21,6 +21,7 @@ struct listing {
 static const struct inspector *const inspector = &explain.inspector;
 
 static struct {
+    uint32_t size; /* of the rows that these have room for */
     struct ranking *raw;
     double listed_share;
     struct candidate *before, *after, *head;
@@ -281,7 +282,7 @@ static int by_rank(const void *a, const void *b) {
 
 /* The leading tokens of the row, and those that lead only after the chain. */
 static void trace_leading(struct ranking *kept, struct trace *trace) {
-    uint32_t leading = (uint32_t)explain.leading;
+    uint32_t leading = explain.leading < tracer.size ? (uint32_t)explain.leading : tracer.size;
     uint32_t count = ranking_head(tracer.raw, leading, tracer.head);
     rank_t last = count ? rank_of(tracer.head[count - 1]) : 0;
     for (uint32_t i = 0; i < count; i++)
@@ -335,8 +336,15 @@ static bool trace_before_draw(struct trace *trace) {
 }
 
 static void tracer_open(uint32_t size) {
-    explain.leading = explain.leading < size ? explain.leading : size;
-    size_t leading = (size_t)explain.leading;
+    size_t leading = explain.leading < size ? (size_t)explain.leading : size;
+    free(tracer.before);
+    free(tracer.after);
+    free(tracer.head);
+    free(tracer.removed_at);
+    free(tracer.in_doubt);
+    free(tracer.tokens);
+    ranking_free(tracer.raw);
+    tracer.size = size;
     tracer.before = xcalloc(size, sizeof *tracer.before);
     tracer.after = xcalloc(size, sizeof *tracer.after);
     tracer.head = xcalloc(leading + 1, sizeof *tracer.head);
@@ -347,7 +355,7 @@ static void tracer_open(uint32_t size) {
 }
 
 bool trace_row(struct trace *trace) {
-    if (!tracer.raw)
+    if (tracer.size != inspector->context->vocab_size)
         tracer_open(inspector->context->vocab_size);
     *trace = (struct trace){.stage_count = inspector->sampler->step_count, .tokens = tracer.tokens};
     if (!trace_before_draw(trace)) {

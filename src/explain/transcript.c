@@ -30,7 +30,7 @@ struct transcript_token {
     struct removal removal; /* for MARK_UNSURE and MARK_IMPOSSIBLE */
 };
 
-static struct {
+static struct transcript {
     struct transcript_token *at;
     size_t count, capacity;
     struct audit *audit;
@@ -85,10 +85,7 @@ static const char *first_doubt(const struct cursor *cursor) {
         return "the chain depends on a prompt, and the input has none";
     bool lacks_state =
         chain->learner && cursor->sequence.header->first_row > 0 && !inspector->context->state;
-    /* Each file may be a text of its own. */
-    return lacks_state || (options.files.count > 1 && (chain->reads_history || chain->learner))
-               ? lost_history
-               : NULL;
+    return lacks_state ? lost_history : NULL;
 }
 
 static void read_rows(struct cursor *cursor) {
@@ -98,9 +95,13 @@ static void read_rows(struct cursor *cursor) {
     versions_seek(transcript.versions, cursor, inspector->sampler);
     for (const struct row *row; (row = inspector->row = cursor_next(cursor));) {
         struct transcript_token *entry = array_add(&transcript);
+        /* A file of bare rows goes on with the sequence, but may be a text of its own. */
+        if (!doubt && cursor->buffer.file != header->file &&
+            (chain->reads_history || chain->learner))
+            doubt = lost_history;
         *entry = (struct transcript_token){row->number, row->recorded, .p = NAN, .most_p = 1,
                                            .doubt = doubt};
-        if (header->unreplayable && row->number >= header->unreplayable_from)
+        if (header->unreplayable && row_position(row) >= header->unreplayable_from)
             entry->doubt = "the dump says that it cannot be replayed";
         versions_add_row(transcript.versions, row);
         bool is_sure = entry->token == NO_TOKEN || measure(entry);
@@ -386,6 +387,7 @@ static void print_json(void) {
             continue;
         struct json_writer json = json_begin(stdout, page->texts);
         json_uint(&json, "row", entry->row);
+        json_sequence(&json, &explain.cursor.sequence);
         json_token(&json, entry->token);
         json_count(&json, "rank", entry->rank, entry->rank);
         json_measure(&json, "raw_p", entry->p);
@@ -407,43 +409,50 @@ static void check_limit(uint64_t rows) {
 /* Refuses at once if the header tells. Otherwise reading ends one row past the limit. */
 static void limit_rows(struct sequence *sequence) {
     const struct header *header = sequence->header;
-    uint64_t first =
-        sequence->first_row > header->first_row ? sequence->first_row : header->first_row;
+    uint64_t first = sequence->first_row > sequence->start ? sequence->first_row : sequence->start;
     if (sequence->end_row <= first || sequence->end_row - first <= MOST_ROWS)
         return;
     sequence->end_row = first + MOST_ROWS + 1;
-    uint64_t end = header->first_row + (uint64_t)header->rows;
+    uint64_t end = sequence->start + (uint64_t)header->rows;
     if (header->rows >= 0 && !inspector->settings->stop.count && end > first)
         check_limit(end - first);
 }
 
 /* After an error in the input, it prints the rows before it. */
-void transcribe(double unlikely) {
+bool transcribe(double unlikely) {
     struct cursor *cursor = &explain.cursor;
     const struct header *header = cursor->sequence.header;
     limit_rows(&cursor->sequence);
-    transcript.unlikely = unlikely;
-    transcript.versions = lacks_version(cursor) ? versions_new(cursor, false) : NULL;
+    audit_free(transcript.audit);
+    transcript = (struct transcript){transcript.at, 0, transcript.capacity,
+                                     .versions = versions_go_on(transcript.versions, cursor),
+                                     .unlikely = unlikely};
     transcript.audit = audit_new(cursor, inspector, false);
-    if (inspector->sampler->step_count == 0 && !cursor->options.input.replay)
+    if (inspector->sampler->step_count == 0 && !cursor->options.input.replay &&
+        !cursor->sequence.number)
         report_note("no sampling stage is on, so no token is removed; give %sthe engine's flags",
                     header->args && !header->unreplayable ? "--replay or " : "");
     read_rows(cursor);
+    cursor->sequence.end_row = cursor->options.rows.end;
     check_limit(transcript.count);
     mark_tokens();
-    if (transcript.recorded == 0) {
-        cursor_check(cursor);
-        die("no row has a recorded token to show; give the engine's ids with --recorded FILE");
-    }
+    if (transcript.recorded == 0)
+        return false;
     if (explain.format == FORMAT_JSONL) {
         print_json();
     } else if (explain.format == FORMAT_SVG) {
+        uint64_t end = input_position(cursor->input);
+        if (cursor_next_sequence(cursor))
+            die("--format svg draws one sequence; for the first, give --rows %" PRIu64 ":%" PRIu64,
+                transcript.at->row, end);
         draw_svg();
     } else {
+        page_sequence(page, &cursor->sequence);
         print_text();
         print_marked();
         print_totals();
     }
     if (transcript.marks[MARK_IMPOSSIBLE])
         audit_warn_of_padding(transcript.audit, cursor);
+    return true;
 }

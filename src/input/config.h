@@ -41,6 +41,7 @@ struct config_target {
     const struct engine_facts *reader; /* or NULL */
     const struct engine *engine;       /* of --as, or NULL */
     uint64_t choice;                   /* which of a request's n */
+    uint64_t *seeded_choices;          /* gets n if choice i has the seed + i; may be NULL */
 
     /* Names of flags, with spaces between. A setting that is off gives no flag, unless one of the
      * `others` belongs with it. Those that are `overridden` are not read at all. */

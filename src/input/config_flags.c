@@ -508,8 +508,11 @@ static bool add_seed(const struct config_keys *keys) {
     if (narrow ? (uint32_t)seed != UINT32_MAX
                : strcmp(digits, "-1") != 0 || target->reader == engine_facts_named("sglang")) {
         double choices = key_number(config_find(keys, CHOICE_KEYS));
-        if (target->reader && target->reader->seed_per_choice && choices > 1)
+        if (target->reader && target->reader->seed_per_choice && choices > 1) {
             seed += (uint64_t)fmod((double)target->choice, floor(choices));
+            if (target->seeded_choices)
+                *target->seeded_choices = (uint64_t)fmin(choices, INT32_MAX);
+        }
         snprintf(text, sizeof text, "%" PRIu64, narrow ? (uint32_t)seed : seed);
         return add_setting(keys, item, "seed", text);
     }

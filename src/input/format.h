@@ -248,7 +248,8 @@ static inline uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count
 /* Names that differ only in their numbers, such as step_2 and step_10, form a series. */
 bool series_same(const char *a, const char *b);
 
-/* By series, and within one in natural order. */
+/* In natural order, where 2 comes before 10; and the same within each series. */
+int natural_compare(const char *a, const char *b);
 int series_compare(const char *a, const char *b);
 
 /* A list of strings that ends with NULL. */

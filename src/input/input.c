@@ -108,7 +108,7 @@ struct input {
     uint64_t origin, draw_origin; /* as in its rows */
     struct ids recorded;
     const struct ids *chosen; /* the recorded tokens that input_restart gave, or NULL */
-    bool stored, serial, mapped, prompts_refused, later_prompt;
+    bool stored, serial, mapped;
     enum input_status last; /* after the end or an error, every call returns it again */
     struct error error;
 };
@@ -278,25 +278,15 @@ static void begin_sequence(struct input *input, bool is_first) {
     input->first_file = reader->index;
     input->members = reader->members;
     input->serial = reader->serial;
-    input->later_prompt = false;
 }
 
 /* Goes on with the current sequence, past a header that has no effect on it. */
 static bool join(struct input *input, struct error *error) {
     struct reader *reader = input->reader;
     struct header later = take_header(reader);
-    uint64_t number = input->stream.number;
     uint32_t size = input->stream.header.vocab_size;
-    /* A slice that continues the rows before it has their tokens as its prompt, so none is lost. */
-    bool continues = later.first_row && later.first_row == number;
-    bool own_chain = later.unreplayable || (later.first_row ? !continues : later.model != NULL);
-    input->later_prompt |= (later.prompt.count || later.omitted) && !continues;
     header_free(&later);
-    if (own_chain && reader->options->replay)
-        return fail(error,
-                    "header: --replay: another recorded sequence starts here, with a chain of its "
-                    "own; give each dump a run of its own");
-    if (reader->header.first_row && !continues)
+    if (reader->header.first_row && reader->header.first_row != input->stream.number)
         warn_of_numbers(reader, input_position(input));
     return size == reader->header.vocab_size ||
            fail(error, "its rows hold %u logits, but those before it hold %u",
@@ -392,7 +382,6 @@ bool input_restart(struct input *input, struct batch_choice choice, struct error
     if (options->split) /* nothing is left for a slice to go on with */
         input->stream.header.first_row = 0;
     input->stream.number = input->stream.header.first_row;
-    input->prompts_refused = false;
     bool ok = open_file(input, 0, !options->split, &input->error) &&
               (options->split || join(input, &input->error) ||
                fail_in(&input->error, "%s", input->reader->name));
@@ -427,6 +416,14 @@ bool input_has_next(const struct input *input) {
     return input->waiting || input->member + 1 < input->members;
 }
 
+bool input_may_have_next(const struct input *input) {
+    const struct reader *reader = input->reader;
+    return input_has_next(input) ||
+           (input->last == INPUT_ROW &&
+            (reader->index + 1 < file_count(reader->options) ||
+             (reader->format->next_sequence && input->stream.header.rows < 0)));
+}
+
 uint64_t input_unread(const struct input *input) {
     const struct source *source = input->reader ? input->reader->source : NULL;
     return source ? source_held(source).count : 0;
@@ -438,14 +435,6 @@ bool input_is_files(const struct input *input) {
 
 bool input_is_stored(const struct input *input) {
     return input->stored;
-}
-
-void input_refuse_prompts(struct input *input) {
-    input->prompts_refused = true;
-}
-
-bool input_has_later_prompt(const struct input *input) {
-    return input->later_prompt;
 }
 
 static void inspect_list(struct reader *reader, const struct row *row) {
@@ -474,14 +463,6 @@ static bool finish_row(struct input *input, struct row_buffer *buffer, struct er
     const char *path = input->stream.options.recorded;
     const struct ids *recorded = path ? &input->recorded : input->chosen;
     uint64_t index = rows_read(input);
-    if (input->later_prompt && input->stream.options.replay)
-        return fail(error, "--replay: another recording has begun, with its own prompt and flags; "
-                           "give each dump a run of its own");
-    if (input->later_prompt && input->prompts_refused)
-        return fail(error,
-                    "a text with a prompt of its own has begun, but the chain has the history "
-                    "of the one before it; give each text a run of its own, or give "
-                    "--prompt-ids to read them as one");
     if (path && index >= recorded->count)
         return fail(error, "--recorded %s has only %zu ids; write -1 for a row that has none", path,
                     recorded->count);
@@ -601,11 +582,8 @@ bool input_skip_to(struct input *input, uint64_t number, struct error *error) {
 }
 
 enum input_status input_next_sequence(struct input *input, struct error *error) {
-    const struct reader *reader = input->reader;
     /* Unread rows are left alone if nothing can follow them. */
-    if (input->last == INPUT_ROW && !input_has_next(input) &&
-        reader->index + 1 == file_count(reader->options) &&
-        (!reader->format->next_sequence || input->stream.header.rows >= 0))
+    if (input->last == INPUT_ROW && !input_may_have_next(input))
         return input->last = INPUT_END;
     if (!input_skip_to(input, UINT64_MAX, error))
         return INPUT_ERROR;

@@ -92,6 +92,9 @@ enum input_status input_next_sequence(struct input *input, struct error *error);
 /* After INPUT_END: whether another sequence follows. */
 bool input_has_next(const struct input *input);
 
+/* False if it is sure, without reading on, that none does. */
+bool input_may_have_next(const struct input *input);
+
 /* A row with no logits that has the numbers of the next. */
 struct row input_numbers(const struct input *input);
 
@@ -119,12 +122,6 @@ bool input_is_files(const struct input *input);
 
 /* Whether the rows could be read again, as those of a pipe or a runner cannot. */
 bool input_is_stored(const struct input *input);
-
-/* A sequence that is joined to another loses its prompt. After this call, that is an error. */
-void input_refuse_prompts(struct input *input);
-
-/* Whether a prompt has been lost in that way. */
-bool input_has_later_prompt(const struct input *input);
 
 void input_close(struct input *input);
 

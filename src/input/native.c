@@ -487,8 +487,9 @@ static bool parse_line(struct reader *reader, struct error *error) {
     return ok && (!has_meta || copy_meta(text, &reader->header, error));
 }
 
-/* Whether a header line goes on with the sequence before it. A slice may; and so does the line with
- * which a writer widens its rows, as it says nothing else. `before` is the file's earlier line. */
+/* Whether a header line goes on with the sequence before it. A slice may. So does a line that says
+ * nothing of a text, and the one with which a writer widens its rows. `before` is the file's
+ * earlier line. */
 static bool goes_on(const struct reader *reader, const struct header *before) {
     const struct header *line = &reader->header;
     if (line->first_row || line->row_offset)
@@ -496,8 +497,10 @@ static bool goes_on(const struct reader *reader, const struct header *before) {
                line->row_offset == reader->stream->header.row_offset;
     bool widens =
         (before->dtype != DTYPE_F32 && line->dtype == DTYPE_F32) || (line->top && !before->top);
-    return before->vocab_size == line->vocab_size && widens && line->rows < 0 &&
-           !line->prompt.count && !line->arg_count && !line->model;
+    if (line->prompt.count || line->arg_count || line->model)
+        return false;
+    return (before->vocab_size == line->vocab_size && widens && line->rows < 0) ||
+           (!line->tokens && line->vocab_size == reader->stream->header.vocab_size);
 }
 
 /* The prompt's texts come first, and DRY needs them before any row. */

@@ -38,10 +38,14 @@ bool series_same(const char *a, const char *b) {
     return compare_names(a, b, false) == 0;
 }
 
+int natural_compare(const char *a, const char *b) {
+    int order = compare_names(a, b, true);
+    return order ? order : strcmp(a, b);
+}
+
 int series_compare(const char *a, const char *b) {
     int order = compare_names(a, b, false);
-    order = order ? order : compare_names(a, b, true);
-    return order ? order : strcmp(a, b);
+    return order ? order : natural_compare(a, b);
 }
 
 /* For two names of one series: whether one number of `b` is one more, and the others are equal. */
@@ -404,6 +408,7 @@ const struct format safetensors_format = {
     .name = "safetensors",
     .match = match_safetensors,
     .binary_header = true,
+    .bare = true,
     .has_tensors = true,
     .has_ids = true,
     .has_batches = true,

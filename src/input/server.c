@@ -419,7 +419,7 @@ static uint64_t count_repeats(struct logprobs *self) {
 
 /* A part that is read by itself may lack the signs that the survey saw. */
 static const struct engine_facts *server_of(const struct logprobs *self) {
-    return self->survey ? self->completion.server : self->answer.server;
+    return is_ahead(self) ? self->completion.server : self->answer.server;
 }
 
 /* Leaves the answer with only the new rows of the wanted completion. */
@@ -471,18 +471,9 @@ static void follow_stream(struct reader *reader, uint64_t rows) {
     const cJSON *finish = cJSON_GetObjectItemCaseSensitive(meta, "finish_reason");
     if (!is_wanted_answer(reader, fields) && !rows)
         return;
-    uint64_t predicted, listed = self->streamed_rows + rows;
-    if (listed && cJSON_IsTrue(json_get(fields, "stop")) &&
-        json_whole(json_get(fields, "tokens_predicted"), JSON_MAX_WHOLE, &predicted) &&
-        listed < predicted)
-        reader_warn(reader, WARN_GAP,
-                    "the server drew %" PRIu64 " tokens but lists %" PRIu64
-                    " (this happens when a token is only part of a character); the rows after a "
-                    "gap are not aligned with the tokens",
-                    predicted, listed);
     bool goes_on = cJSON_IsFalse(json_get(fields, "stop")) ||
                    (finish ? cJSON_IsNull(finish) : json_get(meta, "id") != NULL);
-    self->streamed_rows = goes_on ? listed : 0;
+    self->streamed_rows = goes_on ? self->streamed_rows + rows : 0;
     cJSON_Delete(self->request);
     self->request = cJSON_Duplicate(json_get(meta, "id"), false);
 }
@@ -607,7 +598,7 @@ static bool note_part(struct reader *reader, const struct server_part *part,
          *key; key++)
         completion->header.stopped |= name_in("stop STOP word", json_text(part->fields, *key));
     if (!completion->server)
-        completion->server = ((struct logprobs *)reader->state)->survey->answer.server;
+        completion->server = answer->server;
     if (!news)
         return true;
     struct header *header = &completion->header;
@@ -865,11 +856,13 @@ static bool describe_rows(struct reader *reader, struct error *error) {
     /* Rows carry `after_chain`, so reports allow for it. Nothing allows for a temperature. */
     const struct engine_facts *server = server_of(self);
     header->server = server ? server->name : NULL;
-    if (row->after_chain)
+    if (row->shape->after_chain)
         reader_note(reader, WARN_AFTER_CHAIN,
-                    "%s%s the rows have been through the server's chain already",
-                    row->shape->after_chain ? "" : "with ",
-                    row->shape->after_chain ? row->shape->after_chain : server->title);
+                    "%s the rows have been through the server's chain already",
+                    row->shape->after_chain);
+    else if (server && row->after_chain)
+        reader_note(reader, WARN_AFTER_CHAIN,
+                    "with %s the rows have been through the server's chain already", server->title);
     else if (server && server->logprobs == LOGPROBS_AFTER_TEMPERATURE)
         reader_warn(reader, WARN_AFTER_CHAIN,
                     "%s's rows have its temperature in them already, unless %s", server->title,

@@ -172,6 +172,11 @@ bool row_totals_have_stopped(size_t chain) {
     return totals.marks[layout.chains[chain].first_draw].marks & MARK_STOPS;
 }
 
+void row_totals_resume(void) {
+    for (size_t i = 0; i < layout.shown_draws; i++)
+        totals.marks[i].marks &= ~(uint64_t)MARK_STOPS;
+}
+
 uint64_t row_totals_uncertain(size_t draw) {
     return totals.marks[draw].uncertain_rows;
 }

@@ -29,27 +29,30 @@ static bool is_seekable(const struct header *header) {
 /* With `quickly`, fails if the rows would have to be read. */
 static bool count_rows(char *const *file, bool quickly, uint64_t *first, uint64_t *count) {
     struct input_options alone = options.cursor.input;
-    struct stat status;
+    struct stat facts;
     alone.files = file;
     alone.file_count = alone.threads = 1;
     alone.recorded = NULL;
     alone.replay = false;
-    if (strcmp(*file, "-") == 0 || (stat(*file, &status) == 0 && !S_ISREG(status.st_mode)))
+    if (strcmp(*file, "-") == 0 || (stat(*file, &facts) == 0 && !S_ISREG(facts.st_mode)))
         return fail(&failure, "%s is not a regular file, so its rows cannot be counted", *file);
     struct input *input = input_open(&alone, &failure);
     if (!input)
         return false;
     const struct header *header = input_header(input);
-    bool ok = true;
-    *first = header->first_row;
-    if (quickly && header->rows >= 0) {
-        *count = (uint64_t)header->rows;
-    } else {
-        ok = (!quickly || is_seekable(header)) && input_skip_to(input, INT64_MAX, &failure);
+    enum input_status status = INPUT_END;
+    *first = input_position(input);
+    *count = (uint64_t)header->rows;
+    if (!quickly || header->rows < 0) {
+        status = !quickly || is_seekable(header) ? INPUT_ROW : INPUT_ERROR;
+        while (status == INPUT_ROW)
+            status = input_skip_to(input, INT64_MAX, &failure)
+                         ? input_next_sequence(input, &failure)
+                         : INPUT_ERROR;
         *count = input_position(input) - *first;
     }
     input_close(input);
-    return ok;
+    return status == INPUT_END;
 }
 
 static size_t find_file(const char *only) {
@@ -57,8 +60,8 @@ static size_t find_file(const char *only) {
     size_t matches = 0, place = 0;
     if (stat(only, &wanted) != 0)
         die("--only: %s: %s", only, strerror(errno));
-    for (size_t i = 0; i < options.files.count; i++) {
-        if (stat(options.files.at[i], &other) == 0 && other.st_dev == wanted.st_dev &&
+    for (size_t i = 0; i < options.cursor.input.file_count; i++) {
+        if (stat(options.cursor.input.files[i], &other) == 0 && other.st_dev == wanted.st_dev &&
             other.st_ino == wanted.st_ino) {
             place = i;
             matches++;
@@ -77,7 +80,7 @@ static void choose_rows(struct cursor_options *wanted) {
         return;
     for (size_t i = 0, place = find_file(sweep_options.only); i <= place; i++) {
         start += count;
-        must_in(count_rows(&options.files.at[i], false, &first, &count), "--only");
+        must_in(count_rows(&options.cursor.input.files[i], false, &first, &count), "--only");
         start += i == 0 ? first : 0;
     }
     if (!count)
@@ -90,8 +93,8 @@ static void choose_rows(struct cursor_options *wanted) {
 static uint64_t rows_to_come(void) {
     const struct sequence *sequence = &sweep.cursor.sequence;
     uint64_t rows = sequence->header->rows > 0 ? (uint64_t)sequence->header->rows : 0, first, count;
-    for (size_t i = 0; sequence->header->rows <= 0 && i < options.files.count; i++) {
-        if (!count_rows(&options.files.at[i], true, &first, &count)) {
+    for (size_t i = 0; sequence->header->rows <= 0 && i < options.cursor.input.file_count; i++) {
+        if (!count_rows(&options.cursor.input.files[i], true, &first, &count)) {
             rows = 0;
             break;
         }
@@ -244,13 +247,18 @@ static uint64_t hash_context(const struct context *context) {
     return hash | 1;
 }
 
+static bool has_stop_tokens(void) {
+    for (size_t i = 0; i < layout.shown; i++)
+        if (sweep.configs[i].settings.stop.count)
+            return true;
+    return false;
+}
+
 static void prepare(void) {
     const struct sequence *sequence = &sweep.cursor.sequence;
-    uint64_t input_first = sequence->header->first_row;
+    uint64_t input_first = sequence->start;
     uint64_t first = sequence->first_row > input_first ? sequence->first_row : input_first;
-    bool plain = !sequence->header->partial;
-    for (size_t i = 0; i < layout.shown; i++)
-        plain &= !sweep.configs[i].settings.stop.count;
+    bool plain = !sequence->header->partial && !has_stop_tokens();
     if (sweep.shard.file)
         layout.extras |= EXTRA_RECORDED | EXTRA_MARKS | (plain ? EXTRA_PLAIN : 0);
     lines.live = !input_is_files(sweep.cursor.input);
@@ -299,24 +307,83 @@ static enum pipeline_step commit_row(void *unused, const void *results, struct e
 /* --merge uses the row after a shard's last to check the next shard. If that row cannot be read, no
  * shard can follow. */
 static void hash_next_row(void) {
-    enum input_status status = input_next(sweep.cursor.input, &sweep.cursor.buffer, &failure);
+    struct input *input = sweep.cursor.input;
+    enum input_status status;
+    do
+        status = input_next(input, &sweep.cursor.buffer, &failure);
+    while (status == INPUT_END && (status = input_next_sequence(input, &failure)) == INPUT_ROW);
     sweep.extent.input_ended = status == INPUT_END;
     sweep.extent.next_hash = status == INPUT_ROW ? hash_row(&sweep.cursor.buffer.row) : 0;
 }
 
+/* The recorded flags that the sweep's own do not replace, apart from the seed. */
+static uint64_t hash_replayed_flags(void) {
+    const struct flags *flags = &sweep.cursor.sequence.config.flags;
+    uint64_t hash = HASH_START;
+    for (size_t i = 0; i < flags->count; i++) {
+        const struct flag *flag = &flags->at[i];
+        if (param_named(flag->name) != PARAM_SEED && !flags_get(&options.given, flag->name))
+            hash = hash_bytes(hash_bytes(hash, flag->name, strlen(flag->name)), flag->value,
+                              strlen(flag->value) + 1);
+    }
+    return hash;
+}
+
+/* Whether the sweep's one seed is the one that --replay has brought. */
+static bool replays_seed(void) {
+    const struct settings *recorded = &sweep.cursor.sequence.config.settings;
+    bool replays = settings_given(recorded, PARAM_SEED) && *layout.seeds.at == recorded->seed;
+    for (size_t i = 0; i < request.count; i++)
+        replays &= !flags_get(&request.at[i].flags, "seed");
+    return replays;
+}
+
+/* A line of the results has one setting, so all sequences must be able to share it. */
+static bool fits_first_sequence(uint64_t flags) {
+    const struct sequence *sequence = &sweep.cursor.sequence;
+    if (sequence->header->vocab_size != layout.vocab_size)
+        return fail(&failure, "%s: its rows hold %u logits, but those before it hold %u",
+                    sequence->name, sequence->header->vocab_size, (uint32_t)layout.vocab_size);
+    if (hash_replayed_flags() != flags)
+        return fail(&failure,
+                    "--replay: %s has other flags than the first; give the flags yourself, or "
+                    "sweep it alone",
+                    sequence->name);
+    return !sweep.shard.file || !has_stop_tokens() ||
+           fail(&failure,
+                "--partial cannot end several sequences at a --stop-token; leave one out");
+}
+
+static void sweep_sequences(void) {
+    struct cursor *cursor = &sweep.cursor;
+    uint64_t flags = hash_replayed_flags(), first_seed = *layout.seeds.at;
+    bool has_own_seeds = replays_seed(), shows_progress = progress_is_wanted();
+    do {
+        if (cursor->sequence.number && !fits_first_sequence(flags)) {
+            cursor_fail(cursor);
+        } else if (cursor->sequence.number) {
+            if (has_own_seeds)
+                *layout.seeds.at = cursor->sequence.config.settings.seed;
+            sweep.extent.input_ended = false;
+            row_totals_resume();
+            workers_start_sequence();
+        }
+        /* Settings that depend on earlier rows are run over them. */
+        cursor_seek(cursor, sweep.extent.context_hash ? workers_skip_row : NULL, NULL);
+        if (shows_progress && !cursor->failed && !cursor->sequence.number)
+            progress_start(rows_to_come(), "rows");
+        pipeline_run(&(struct pipeline){.cursor = cursor,
+                                        .result_size = row_results_size(),
+                                        .threads = workers_row_threads(),
+                                        .slow_rows = true,
+                                        .work = sweep_row,
+                                        .commit = commit_row});
+    } while (cursor_next_sequence(cursor));
+    *layout.seeds.at = first_seed;
+}
+
 static void run(void) {
-    /* Settings that depend on earlier rows are run over them. */
-    cursor_seek(&sweep.cursor, sweep.extent.context_hash ? workers_skip_row : NULL, NULL);
-    if (sweep.cursor.failed)
-        return;
-    if (progress_is_wanted())
-        progress_start(rows_to_come(), "rows");
-    pipeline_run(&(struct pipeline){.cursor = &sweep.cursor,
-                                    .result_size = row_results_size(),
-                                    .threads = workers_row_threads(),
-                                    .slow_rows = true,
-                                    .work = sweep_row,
-                                    .commit = commit_row});
+    sweep_sequences();
     progress_clear();
     if (!sweep.cursor.failed && sweep.shard.file && !sweep.extent.input_ended)
         hash_next_row();

@@ -344,6 +344,9 @@ double workers_bytes(void);
 /* Returns whether a row's results depend on earlier rows. */
 bool workers_start(void);
 
+/* Starts every setting again, for the cursor's next sequence. */
+void workers_start_sequence(void);
+
 /* How many threads may call workers_row at once. If it is 1, the workers divide each row's settings
  * among the threads. */
 unsigned workers_row_threads(void);
@@ -368,6 +371,7 @@ void row_totals_start(void);
 /* With --per-row, it only notes the marks. A setting that has stopped takes no row. */
 void row_totals_add(const struct row_results *row);
 bool row_totals_have_stopped(size_t chain);
+void row_totals_resume(void); /* for the next sequence */
 
 /* Writes the totals to a shard. If the shard is being read, adds its totals to these. */
 void row_totals_transfer(struct shard *shard);

@@ -250,10 +250,29 @@ static void extend_history(int32_t token) {
     must(ids_push(history, token, &failure));
 }
 
-bool workers_start(void) {
+void workers_start_sequence(void) {
     const struct sequence *sequence = &sweep.cursor.sequence;
+    if (sequence->number && !workers.sequential && !workers.unshared_count)
+        return;
+    while (workers.unshared_count)
+        sampler_free(workers.unshared[--workers.unshared_count].sampler);
+    for (size_t i = 0; i < chain_count(); i++) {
+        const struct context *context = sequence_context(sequence, &sweep.configs[i].settings);
+        workers.one_history |= workers.sharing[i] == SHARED_WHILE_RECORDED;
+        workers.have_stops |= sweep.configs[i].settings.stop.count > 0;
+        must_in_sequence((workers.sharing[i] != NEVER_SHARED || add_unshared(i, false, context)) &&
+                             add_unshared(i, true, context),
+                         sequence);
+    }
+    workers.history.count = 0;
+    for (size_t i = 0; workers.one_history && i < workers.context->prompt->count; i++)
+        extend_history(workers.context->prompt->at[i]);
+    must_in_sequence(make_grid(), sequence);
+}
+
+bool workers_start(void) {
     size_t unshared = 0;
-    workers.context = &sequence->context;
+    workers.context = &sweep.cursor.sequence.context;
     workers.count = options.cursor.input.threads;
     workers.at = xcalloc(workers.count, sizeof *workers.at);
     must(workers.pool = thread_pool_new(workers.count - 1, &failure));
@@ -263,16 +282,7 @@ bool workers_start(void) {
         unshared += most_unshared(i, workers.sharing[i]);
     }
     workers.unshared = xcalloc(unshared, sizeof *workers.unshared);
-    for (size_t i = 0; i < chain_count(); i++) {
-        const struct context *context = sequence_context(sequence, &sweep.configs[i].settings);
-        workers.one_history |= workers.sharing[i] == SHARED_WHILE_RECORDED;
-        workers.have_stops |= sweep.configs[i].settings.stop.count > 0;
-        must(workers.sharing[i] != NEVER_SHARED || add_unshared(i, false, context));
-        must(add_unshared(i, true, context));
-    }
-    for (size_t i = 0; workers.one_history && i < workers.context->prompt->count; i++)
-        extend_history(workers.context->prompt->at[i]);
-    must(make_grid());
+    workers_start_sequence();
     return workers.sequential |= workers.one_history;
 }
 

@@ -19,7 +19,7 @@ first_split() {
     printf '%s\n' "$R" "$R" >a
     printf '%s\n' '101 103 100 102' '0.5 2.5 -0.5 1.5' >b
     run -0 sample diff a b --top-p 0.7
-    contains "$output" 'A and B agree, but for any shift, in 2 rows.'
+    contains "$output" 'A and B agree, apart from a constant added to each row, in 2 rows.'
     same "$(compared 'select(.type == "row") | [.logit, .kl]' a b | uniq)" '[0,0]'
 }
 

@@ -60,7 +60,7 @@ at_terminal() {
     same "$(marked impossible rows --recorded ids "${chain[@]}" --prompt-ids 2)" '[1]'
     same "$(marked 'cannot tell' rows --recorded ids "${chain[@]}")" '[1]'
     contains "$(transcript rows --recorded ids "${chain[@]}")" 'the chain depends on a prompt'
-    same "$(marked 'cannot tell' rows rows --recorded ids "${chain[@]}" --prompt-ids 2)" '[1]'
+    same "$(marked 'cannot tell' <(head -n 1 rows) <(tail -n 3 rows) --recorded ids "${chain[@]}" --prompt-ids 2)" '[1]'
     refuses '--dry-sequence-breaker none' explain --transcript rows --recorded ids --dry-multiplier 1
 
     sample pack -q rows --recorded ids -o plain.logits

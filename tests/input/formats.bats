@@ -24,17 +24,16 @@ load dumps
     cat "$DUMPS"/rows.txt{,,} >thrice
     same "$(contents a.txt - b.npy <"$DUMPS/rows-bf16.safetensors")" "$(contents thrice)"
     same "$(contents a.txt b.npy a.txt --rows 23:26)" "$(contents thrice --rows 23:26)"
-    stops "hold 338 logits, but those before it hold 19" 12 a.txt "$DUMPS/llama-results.gguf"
+    stops "hold 2 logits, but those before it hold 19" 12 a.txt <(echo 1 2)
     stops "missing: No such file" 0 a.txt missing
     mkdir nothing
     refuses "this folder has no dump or answer" nothing
 }
 
-@test "a batch needs --batch, and three long axes need --batch-axis" {
+@test "--batch picks a member of a batch, and three long axes need --batch-axis" {
     expected=$(contents "$DUMPS/rows.txt")
     refuses "holds a batch" \
         "$DUMPS/batch-first.npy"
-    refuses "a batch of 2; choose --batch 0 to 1" "$DUMPS/batch-steps.safetensors"
     refuses "a batch of 2; choose --batch 0 to 1" "$DUMPS/batch-first.npy" --batch 2 --batch-axis 0
     for file in batch-first.npy batch-fortran.npy batch-steps.safetensors; do
         same "$(contents --batch 1 --batch-axis 0 "$DUMPS/$file")" "$expected"
@@ -104,7 +103,7 @@ load dumps
 @test "llama-perplexity's rows are those of the same text in llama-results" {
     read -ra text <<<"$(od -An -td4 -v -w64 -j20 -N64 "$DUMPS/llama.kld")"
     same "$(facts '.[0].prompt | join(" ")' "$DUMPS/llama.kld")" "${text[*]:0:5}"
-    same "$(facts '.[1:-1] | map(.recorded) | join(" ")' "$DUMPS/llama.kld")" \
+    same "$(facts 'map(select(.type == "row") | .recorded) | join(" ")' "$DUMPS/llama.kld")" \
         "${text[*]:5:3} ${text[*]:13:3}"
     rows='.[1:-1] | map([.top, ((.entropy // .listed_entropy) * 10 | round)])'
     same "$(facts "$rows" --rows :2 "$DUMPS/llama.kld")" "$(facts "$rows" --rows 4: "$DUMPS/llama-results.gguf")"
@@ -155,18 +154,18 @@ END
 {"choices":[{"logprobs":{"tokens":["q","b"],"token_logprobs":[null,-0.1],
  "top_logprobs":[null,{"a":-4,"b":-0.1}]}}]}
 END
-    same "$(facts '.[1:-1] | map([.top, .recorded, .candidates])' chat older)" \
+    same "$(facts 'map(select(.type == "row") | [.top, .recorded, .candidates])' chat older)" \
         "[[0,1,2],[2,3,1],[4,0,1],[1,1,2]]"
-    same "$(sample -q --temp 0 --format text chat older)" "aéb"
+    same "$(sample -q --temp 0 --format text chat older)" $'aé\nb'
     echo '{"token":"a","logprob":-1,"top_logprobs":[{"token":"a","logprob":-1},{"token":"a","logprob":-2}]}' >twins
     same "$(facts '.[1] | [.recorded, .candidates]' twins)" "[0,2]"
     refuses "no vocabulary fits" chat --vocab "$DUMPS/vocab-only.gguf"
-    stops "some tokens have ids and some have none" 3 chat "$DUMPS/server.json"
+    refuses "some tokens have ids and some have none" <(jq '.completion_probabilities[1] |= del(.. | .id?)' "$DUMPS/server.json")
 }
 
-@test "several completions need --batch, and other JSON says what it lacks" {
+@test "--batch picks one of several completions, and other JSON says what it lacks" {
     jq '.choices += [.choices[0] | .index = 1 | .logprobs.content |= .[2:]]' "$DUMPS/server-v1.json" >two
-    stops "several completions" 4 two
+    same "$(tokens --temp 0 two)" "$(tokens --temp 0 --batch 0 two) $(tokens --temp 0 --batch 1 two)"
     same "$(tokens --temp 0 --batch 1 two)" "$(tokens --temp 0 --batch 0 --rows 2: two)"
     refuses "no top-logprobs for --batch 2" --batch 2 two
     refuses "with an error: out of slots" <<<'{"error":{"code":503,"message":"out of slots"}}'
@@ -238,14 +237,6 @@ END
     refuses "several columns" "$DUMPS/rows.txt" --recorded <(printf 'a b\n1 2\n3 4\n')
     stops "12 rows, but --recorded has 13" 12 "$DUMPS/rows.txt" --recorded <(seq 0 12)
     stops "12 rows, but --recorded has 13" 0 "$DUMPS/rows-f32.npy" --recorded <(seq 0 12)
-}
-
-@test "--replay refuses a second recording" {
-    for seed in 1 2; do
-        sample -q -s $seed --prompt-ids $seed --record $seed.logits "$DUMPS/rows.txt" >/dev/null
-    done
-    stops "give each dump a run of its own" 12 --replay 1.logits 2.logits
-    stops "give each dump a run of its own" 12 --replay <(cat 1.logits 2.logits)
 }
 
 @test "check names the file that has too few ids" {

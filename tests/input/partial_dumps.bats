@@ -101,8 +101,8 @@ raw_row() {
     refuses 'the server gave no ids' --vocab "$WORDS" invented.zst
     same "$(facts '.[0].vocab_size' --vocab-size 9 invented.zst)" 9
     sed 's/"a"/"z"/g' no-ids | sample pack -o other.zst
-    refuses 'cannot be joined' invented.zst other.zst
-    same "$(tokens --temp 0 --format text invented.zst invented.zst)" bbcbbbcb
+    refuses 'cannot be joined' diff --vs=--top-k=1 invented.zst other.zst
+    same "$(tokens --temp 0 --format text invented.zst invented.zst)" 'bbcb bbcb'
 }
 
 @test "a bad row is kept whole, and gives the same error" {
@@ -150,7 +150,8 @@ raw_row() {
 
 @test "texts travel with the rows, each once, so that text, explain and DRY need no --vocab" {
     local chain=(-s 2 --top-k 3 --dry-multiplier 9 --dry-allowed-length 1 --prompt-ids '150,11,3')
-    local rows=("$SMALL"/f32.logits.zst{,,}) vocab=(--vocab "$SMALL/vocab.json")
+    sample pack -o more.npy "$SMALL"/f32.logits.zst{,}
+    local rows=("$SMALL/f32.logits.zst" more.npy) vocab=(--vocab "$SMALL/vocab.json")
     text=$(sample -q "${chain[@]}" "${vocab[@]}" --dry-sequence-breaker w1 --top auto --record run.logits "${rows[@]}")
     same "$(sample -q --replay --format text run.logits)" "$text"
     [ "$(tokens --replay --dry-sequence-breaker none run.logits)" != "$(tokens --replay run.logits)" ]

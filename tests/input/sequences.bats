@@ -54,7 +54,7 @@ answers() {
     echo '0 9.0001 0' | sample pack -q -o wide.logits
     sample -q narrow.logits wide.logits --record both.logits >/dev/null
     same "$(grep -ac LOGITS/1 both.logits) $(each "$TOPS" both.logits)" '2 [[0,1]]'
-    same "$(cat narrow.logits wide.logits | each "$TOPS")" '[[0],[1]]'
+    same "$(cat narrow.logits wide.logits | each "$TOPS")" '[[0,1]]'
 }
 
 @test "bare rows go on with the sequence before them, and must have its size" {
@@ -152,7 +152,7 @@ answers() {
 }
 
 @test "unread rows are passed over, and --recorded counts through all sequences" {
-    printf '9 0 0\n0 9 0\n' | sample pack -q -o two.logits.zst
+    printf '9 0 0\n0 9 0\n' | sample pack -q --prompt-ids 1 -o two.logits.zst
     echo 2 1 0 1 >ids
     same "$(each .rows -n 1 -r ids two.logits.zst two.logits.zst)" '[[[0,0,2]],[[0,0,0]]]'
     same "$(cat two.logits.zst two.logits.zst | each .rows -n 1 -r ids)" '[[[0,0,2]],[[0,0,0]]]'

@@ -40,23 +40,13 @@ load ../input/dumps
     same "$(facts '.[0].meta' spaced)" '{"a b":[1,2]}'
 }
 
-@test "a later dump's prompt is refused where the history matters" {
+@test "joined dumps keep their prompts, and joined slices their history" {
     repeat 2 '1 1.1 0' >rows
     sample pack rows --prompt-ids 1 -o a.logits
     sample pack rows --prompt-ids 0 -o b.logits
     cat a.logits b.logits >joined
     local chain=(--temp 0 --frequency-penalty 0.3)
-    same "$(tokens "${chain[@]}" --prompt-ids 1 a.logits b.logits)" '0 1 0 1'
-    for files in 'a.logits b.logits' joined 'rows b.logits'; do
-        read -ra words <<<"$files"
-        refuses 'give each text a run of its own' "${chain[@]}" "${words[@]}"
-    done
-    refuses 'give each text a run of its own' --record dump joined
-    refuses 'give each text a run of its own' pack -o packed joined
-    for command in explain 'sweep --top-k 1,2' 'diff --vs=--top-k=1' 'pack -o out'; do
-        read -ra words <<<"$command"
-        refuses 'give each text a run of its own' "${words[@]}" "${chain[@]}" joined
-    done
+    same "$(tokens "${chain[@]}" joined)" '0 1 1 1'
     sample pack "${chain[@]}" a.logits --rows :1 -o first
     sample pack "${chain[@]}" a.logits --rows 1: -o rest
     same "$(warnings joined; warnings "${chain[@]}" a.logits rows; warnings "${chain[@]}" first rest)" ''

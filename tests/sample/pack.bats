@@ -6,13 +6,12 @@ load ../input/dumps
 REAL=$ROOT/data/gpt2.logits.zst
 
 @test "a pack of any input has its rows, prompt and tokens" {
-    about='[(.[0] | .vocab_size, .dtype, .prompt, .log_probs, .partial), (.[1:-1][] | del(.missing_mass, .text))]'
+    about='.[:-1] | map(if .type == "row" then del(.missing_mass, .text)
+        else [.vocab_size, .dtype, .prompt, .log_probs, .partial] end)'
     for file in rows.csv rows-big-f16.npy rows-steps.safetensors rows-planes.logits llama.kld \
         llama-results.gguf llamacpp-tiny.bin server.json; do
         for out in out.logits out.logits.zst; do
-            # Each chunk of llama-perplexity has a prompt of its own.
-            [ $file = llama.kld ] && one_text=(--prompt-ids "$(facts '.[0].prompt' "$DUMPS/$file")") || one_text=()
-            sample pack -q "$DUMPS/$file" "${one_text[@]}" -o $out
+            sample pack -q "$DUMPS/$file" -o $out
             same "$(facts '.[-1].rows > 0' $out)" true
             same "$(facts "$about" $out)" "$(facts "$about" "$DUMPS/$file")"
         done
@@ -78,9 +77,7 @@ REAL=$ROOT/data/gpt2.logits.zst
 
 @test "pack says what it cannot keep" {
     cut() { sample pack "$DUMPS/rows.txt" -o cut.zst "$@" 2>&1; }
-    refuses "row 12: this row has a recorded token" pack -o cut.zst --prompt-ids 1 "$DUMPS"/rows{.txt,-planes.logits}
     same "$(cut --rows 3:4 --top-k 3)" ""
-    refuses "another recorded sequence starts here" --replay cut.zst cut.zst
     same "$(facts '.[0].prompt' cut.zst)" "[]"
     contains "$(warnings cut.zst cut.zst)" "starts at 3 is numbered from 4 here"
     contains "$(cat cut.zst cut.zst | warnings)" "starts at 3 is numbered from 4 here"

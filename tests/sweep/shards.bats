@@ -121,7 +121,7 @@ shards() {
 
 @test "a shard does not decompress the rows before its own" {
     zstd -qdc "$DEMO" >once
-    cat once once once once | sample pack -q --prompt-ids 1 -o dump
+    cat once once once once | sample pack -q -o dump
     cp dump damaged
     printf 'not what was here' | dd of=damaged bs=1 seek=900000 conv=notrunc status=none
     refuses 'damaged: row' sweep -s 1 damaged

@@ -32,6 +32,7 @@ replays() {
     same "$(sample -q --replay "${dumps[0]}" && sample -q --replay "${dumps[1]}")" "$(cat out)"
     contains "$(sample info "${dumps[0]}")" $'prompt    7,8\nstop      2\nflags     --as llama.cpp@2026-0'
     contains "$(sample info "${dumps[1]}")" $'prompt    9\n'
+    same "$(sample -q --replay new/runs)" "$(cat out)"
     sample check --replay "${dumps[@]}"
     cat "${dumps[@]}" >joined
     sample check --replay joined
