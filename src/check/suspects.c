@@ -81,7 +81,7 @@ struct suspect {
     bool ruled_out;
     bool shows_rounding;   /* some processed row has the marks of its half precision */
     double log_likelihood; /* of the tokens; 0 with processed rows */
-    bool needed_edge;      /* for some token, so `log_likelihood` is only an upper bound */
+    bool is_rough;         /* that likelihood is, because of a tie or a list; it outbids none */
     struct e_process process;
 };
 
@@ -99,6 +99,10 @@ struct suspects {
     uint64_t rows;     /* that were used */
     bool lost_history; /* the later rows of the sequence are not used */
 
+    double noise;
+    bool inexact; /* some row is rounded or noisy, so no likelihood can convict the claim */
+    struct lists *lists;
+    struct rounding *rounding;
     struct sample_workspace *workspace;
     void *narrow_row;
     struct candidate *scratch;
@@ -330,6 +334,8 @@ struct suspects *suspects_new(struct cursor *cursor, bool from_tokens) {
                                   .workspace = cursor_workspace(cursor),
                                   .narrow_row = xcalloc(vocab_size, dtype_size(DTYPE_BF16)),
                                   .scratch = xcalloc(vocab_size, sizeof(struct candidate))};
+    suspects->lists = lists_new();
+    suspects->rounding = rounding_new(sequence->header);
     enum stage steps[STAGE_COUNT];
     size_t step_count = settings_steps(claim, steps);
     bool truncates = false;
@@ -377,12 +383,13 @@ struct suspects *suspects_new(struct cursor *cursor, bool from_tokens) {
 /* In the order of the report, each change to the claim counts as a likelihood ratio of e^3. */
 #define COST_NATS 3
 
-/* A suspect that its engine refuses is left out. */
+/* A suspect is left out if its engine refuses it, or if the rows could never rule it out. */
 void suspects_start(struct suspects *suspects) {
     static const struct ids no_prompt;
     if (!suspects)
         return;
     const struct settings *claim = suspects->claim;
+    const struct header *header = suspects->sequence->header;
     size_t count = 0;
     for (size_t i = 0; i < suspects->count; i++) {
         struct suspect *suspect = &suspects->at[count];
@@ -398,7 +405,14 @@ void suspects_start(struct suspects *suspects) {
             variant->sampler = sampler_new(&suspect->settings, &context, &failure);
         }
         must(variant->sampler || (i > 0 && !error_is_memory(&failure)));
+        if (i > 0 && variant->sampler && header->partial &&
+            (variant->own_rules ||
+             (header->log_probs && variant->sampler->chain->needs_raw_logits))) {
+            sampler_free(variant->sampler);
+            continue;
+        }
         count += variant->sampler != NULL;
+        variant->noise = suspects->noise = noise_given(suspects->at->variant.sampler->chain);
     }
     suspects->count = count;
     suspects->lost_history = false;
@@ -512,39 +526,87 @@ static struct scores score_case(const struct suspects *suspects, const struct su
     return scores;
 }
 
-static void add_token(const struct suspects *suspects, struct suspect *suspect,
-                      const struct row *row) {
+/* Returns the token's probability. `error` is that of a logit. The tests need exact rows. */
+static double weigh_full_row(const struct suspects *suspects, struct suspect *suspect,
+                             const struct row *row, double error) {
     struct sample_sampler cases[2];
     struct scores scores[2] = {0};
     double edge_p = 0;
     size_t count = sampler_xtc_cases(suspect->variant.sampler, cases);
+    suspect->variant.noise = error;
     for (size_t i = 0; i < count; i++)
         scores[i] = score_case(suspects, suspect, &cases[i], row, &edge_p);
     if (count == 2)
         scores[0] = scores_mixed(scores, suspect->settings.value[PARAM_XTC_PROBABILITY]);
-    if (scores->p > 0)
+    if (scores->p > 0 && error == 0)
         e_process_add(&suspect->process, scores, NULL, row->recorded);
-    suspect->log_likelihood += log(scores->p > 0 ? scores->p : edge_p);
-    suspect->needed_edge |= scores->p == 0;
+    suspect->is_rough |= scores->p == 0;
+    return scores->p > 0 ? scores->p : edge_p;
+}
+
+/* About the probability of a listed token, or that of all the others together. */
+static double weigh_list(const struct inspector *inspector) {
+    const struct certainty *certainty = &inspector->workspace->certainty;
+    struct ranking *kept = inspector_final(inspector);
+    if (!kept)
+        return 1.0 / (inspector->row->list->count + 1);
+    double rest = certainty->level == KEPT_SET_BOUNDED
+                      ? fmin((certainty->unlisted_least + certainty->unlisted_most) / 2, 1e9)
+                      : 0;
+    double listed = 1 / (1 + rest / ranking_weight_to(kept, RANK_LAST));
+    if (ranking_logit(kept, inspector->row->recorded) > -INFINITY)
+        return listed * fmax(ranking_p(kept, inspector->row->recorded), KERNEL_LEAST_WEIGHT);
+    return fmax(1 - listed, listed * ranking_p(kept, ranking_bottom(kept).token));
+}
+
+/* As the audit judges the claim. Returns whether the token is possible. */
+static bool test_with_allowance(const struct suspects *suspects, struct e_process *process,
+                                const struct inspector *inspector) {
+    const struct row *row = inspector->row;
+    struct finding finding = {0};
+    process->tests_xtc = inspector_step_of(inspector, STAGE_XTC) < inspector->sampler->step_count;
+    if (row->list
+            ? lists_judge(suspects->lists, inspector, process, suspects->noise, &finding)
+            : rounding_judge(suspects->rounding, inspector, process, suspects->noise, &finding))
+        e_process_add(process, finding.scores.p > 0 ? &finding.scores : NULL,
+                      finding.has_outside ? &finding.outside : NULL, row->recorded);
+    return !finding.impossible;
+}
+
+static void add_token(const struct suspects *suspects, struct suspect *suspect,
+                      const struct row *row, double error) {
+    struct inspector given = {.workspace = suspects->workspace, .row = row};
+    struct inspector inspector = inspector_view(&given, suspect->variant.sampler);
+    double p = row->list ? weigh_list(&inspector) : weigh_full_row(suspects, suspect, row, error);
+    bool possible = p > 0;
+    if (row->list || (error > 0 && !suspect->variant.own_rules))
+        possible = test_with_allowance(suspects, &suspect->process, &inspector);
+    suspect->log_likelihood += p > 0 ? log(p) : 0;
+    suspect->is_rough |= row->list != NULL;
     suspect->shows_rounding = true;
-    suspect->ruled_out =
-        suspect->log_likelihood == -INFINITY || e_process_rejects(&suspect->process);
+    suspect->ruled_out = !possible || e_process_rejects(&suspect->process);
 }
 
 void suspects_add_token(struct suspects *suspects, const struct row *row) {
-    if (!suspects || suspects->lost_history || row->list || row->recorded == NO_TOKEN)
+    if (!suspects || suspects->lost_history || row->recorded == NO_TOKEN)
         return;
     suspects->rows++;
+    rounding_next_row(suspects->rounding);
+    struct saving saving = {.type = row->list ? DTYPE_F32 : row_precision(row)};
+    double error = suspects->noise;
+    if (saving.type != DTYPE_F32)
+        error += saving_error(saving, fmax(fabsf(row_logit(row, (uint32_t)row->recorded)), 1));
+    suspects->inexact |= error > 0;
     double best = -INFINITY;
     for (size_t i = 0; i < suspects->count; i++) {
         struct suspect *suspect = &suspects->at[i];
         if (!suspect->ruled_out)
-            add_token(suspects, suspect, row);
-        if (!suspect->ruled_out && !suspect->needed_edge)
+            add_token(suspects, suspect, row, error);
+        if (!suspect->ruled_out && !suspect->is_rough)
             best = fmax(best, suspect->log_likelihood);
     }
     double least = best - log(OUTBID_RATIO * (double)suspects->count);
-    for (size_t i = 0; i < suspects->count; i++) {
+    for (size_t i = suspects->inexact ? 1 : 0; i < suspects->count; i++) {
         struct suspect *suspect = &suspects->at[i];
         if (suspect->ruled_out || suspect->log_likelihood >= least)
             continue;
@@ -685,7 +747,8 @@ static void print_not_ruled_out(const struct suspects *suspects) {
 void suspects_print(struct page *page, const struct suspects *suspects,
                     const struct evidence *evidence) {
     enum verdict verdict = verdict_of(evidence);
-    if (verdict == VERDICT_CANNOT_TELL && (suspects->claim_fits || suspects->fitting == 0))
+    if (verdict == VERDICT_CANNOT_TELL &&
+        (suspects->claim_fits || suspects->fitting == 0 || evidence->unjudged[UNJUDGED_BAD_LIST]))
         return;
     if (suspects->outbid) {
         page_mark(page, true);

@@ -42,8 +42,6 @@ struct slack {
 
 void variant_require_bounds(const struct chain *chain, const struct header *header,
                             const char *flag) {
-    if (header->partial)
-        die("cannot tell: %s needs full rows, and these list only their leading tokens", flag);
     if (chain->learner)
         die("cannot tell: %s does not work with %s, whose state depends on the other sampler's "
             "rounding in every earlier row",

@@ -202,3 +202,23 @@ END
         fi
     done
 }
+
+@test "--suspects names a server's mistake from its lists, and its flags then pass" {
+    local claim=(--top-k 6 --top-p 0.9 --temp 0.6 --samplers 'top_k,top_p,temperature') wanted flags
+    while IFS=: read -r wanted flags; do
+        read -ra flags <<<"$flags"
+        served 10 "${claim[@]}" "${flags[@]}"
+        run -1 sample check -q answer.json "${claim[@]}" --suspects --list 0 --format jsonl
+        same "$(jq -r '.suspects.fitting[0] | "\(.mistake) \(.stage)"' <<<"$output")" "$wanted"
+        eval "sample check -q answer.json $(jq -r '.suspects.fitting[0].flags' <<<"$output")"
+    done <<'END'
+ignored top_k:--top-k 0
+ignored temperature:--temp 1
+order temperature:--samplers temperature,top_k,top_p
+temp_twice temperature:--temp 0.36
+greedy temperature:--temp 0
+END
+    served 10 "${claim[@]}"
+    run -0 sample check -q answer.json "${claim[@]}" --suspects --format jsonl
+    same "$(jq -c '.suspects | [.claim_fits, .rows]' <<<"$output")" '[true,500]'
+}

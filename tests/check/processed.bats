@@ -116,7 +116,8 @@ R='1.0001 3.0001 0.0001 2.0001'
     refuses 'narrow has 3 values a row, but the raw rows have 4' check raw --processed narrow
     refuses 'row 1: its processed row' check raw --processed bad
     refuses 'cannot tell: --processed does not work with mirostat' check raw --processed raw --mirostat 2
-    refuses 'cannot tell: --suspects needs full rows' check "$ROOT/tests/dumps/server.json" --suspects
+    refuses 'needs full rows' check "$ROOT/tests/dumps/server.json" \
+        --processed "$ROOT/tests/dumps/server.json"
     refuses 'cannot tell' check raw --processed raw --rows 1 --repeat-penalty 2
     sample check raw --processed one --rows 0
 }

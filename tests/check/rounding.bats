@@ -96,3 +96,16 @@ judged() {
     same "$(jq .noise_needed <<<"$output")" 0.005
     sample check raw.logits --processed after --top-k 2 --noise 0.005
 }
+
+@test "--suspects allows for ties and for noise" {
+    repeat 600 '3 2 2 0' | sample pack -q -o rows.logits
+    sample -q -s 1 rows.logits --ban 1 --top-k 2 >ids
+    run -0 sample check -q rows.logits --recorded ids --top-k 2 --suspects --format jsonl
+    same "$(jq .suspects.claim_fits <<<"$output")" true
+    # The noise happens to look like a temperature that is applied twice.
+    repeat 3000 '1.0001 0.0001' | sample pack -q -o rows.logits
+    sample -q -s 1 rows.logits --temp 0.64 >ids
+    run -1 sample check rows.logits --recorded ids --temp 0.8 --suspects
+    contains "$output" 'applied twice'
+    sample check rows.logits --recorded ids --temp 0.8 --suspects --noise 0.15
+}
