@@ -119,8 +119,11 @@ static void weigh_cut_head(const struct cut_head *head, struct ranking *kept, do
         ranking_set_temperature(kept, own);
 }
 
+/* Given that it keeps the place before. A tie may fall either way, so all of it counts as kept. */
 static bool cut_keeps(const struct cut_head *head, int cut, uint32_t place) {
     int kind = cut / CUT_RUNGS, rung = cut % CUT_RUNGS;
+    if (head->at[place].logit == head->at[place - 1].logit)
+        return true;
     if (kind == CUT_TOP_K)
         return place < top_k_rungs[rung];
     if (kind == CUT_MIN_P)
@@ -135,8 +138,9 @@ static bool is_lost(const struct cut_bet *bet) {
 
 /* A bet sits out a row in which its cut falls after the head. An honest engine soon makes all the
  * bets lose that would cost time. */
-static void score_cuts(const struct e_process *process, struct ranking *kept, int32_t token,
-                       struct scores *scores) {
+struct cut_scores e_process_cuts(const struct e_process *process, struct ranking *kept,
+                                 int32_t token, double slack) {
+    struct cut_scores scores = {0};
     struct cut_head head;
     head.size = 0;
     double temperature = ranking_temperature(kept);
@@ -156,10 +160,12 @@ static void score_cuts(const struct e_process *process, struct ranking *kept, in
         for (; count < head.size && cut_keeps(&head, cut, count); count++)
             seen &= token != head.at[count].token;
         if (count < head.size) {
-            scores->cut_means[cut] = fmax(1 - head.drawn.before[count] / head.drawn.total, 0);
-            scores->cut_seen[cut] = seen;
+            double mean = fmax(1 - head.drawn.before[count] / head.drawn.total, 0);
+            scores.means[cut] = shifted_mean(mean, -slack);
+            scores.seen[cut] = seen;
         }
     }
+    return scores;
 }
 
 /* A uniform number from the drawn token's range is uniform from 0 to 1 (the randomized probability
@@ -174,7 +180,7 @@ struct scores e_process_scores(const struct e_process *process, struct ranking *
                                       [TEST_SAME_BY_RANK] = process->by_rank.length,
                                       [TEST_SAME_BY_ID] = process->by_id.length}};
     score_events(process, kept, last, token, &scores);
-    score_cuts(process, kept, token, &scores);
+    scores.cuts = e_process_cuts(process, kept, token, 0);
     if (ranking_logit(kept, token) == -INFINITY)
         return scores;
     double total = ranking_weight_to(kept, RANK_LAST);
@@ -211,10 +217,10 @@ struct scores scores_mixed(const struct scores cases[2], double chance) {
         mixed.seen[test] = (1 - after) * without_xtc->seen[test] + after * with_xtc->seen[test];
     }
     for (int cut = 0; cut < CUTS; cut++) {
-        mixed.cut_means[cut] =
-            (1 - chance) * without_xtc->cut_means[cut] + chance * with_xtc->cut_means[cut];
-        mixed.cut_seen[cut] =
-            (1 - after) * without_xtc->cut_seen[cut] + after * with_xtc->cut_seen[cut];
+        mixed.cuts.means[cut] =
+            (1 - chance) * without_xtc->cuts.means[cut] + chance * with_xtc->cuts.means[cut];
+        mixed.cuts.seen[cut] =
+            (1 - after) * without_xtc->cuts.seen[cut] + after * with_xtc->cuts.seen[cut];
     }
     mixed.slack = fmax(without_xtc->slack, with_xtc->slack);
     mixed.means[TEST_XTC] = chance;
@@ -284,13 +290,13 @@ double shifted_mean(double mean, double nats) {
 
 /* The test's sums are those of the bet that has won most, or else of the one that lasted longest.
  */
-static void add_cuts(struct e_process *process, const struct scores *scores) {
+static void add_cuts(struct e_process *process, const struct cut_scores *scores, double slack) {
     double log_e[CUTS], weights[CUTS];
     const struct cut_bet *best = process->cuts;
     for (int cut = 0; cut < CUTS; cut++) {
         struct cut_bet *bet = &process->cuts[cut];
-        double seen = fmin(scores->cut_seen[cut], 1), mean = scores->cut_means[cut];
-        bet->log_e += log1p(-seen) - log1p(-shifted_mean(mean, -scores->slack));
+        double seen = fmin(scores->seen[cut], 1), mean = scores->means[cut];
+        bet->log_e += log1p(-seen) - log1p(-shifted_mean(mean, -slack));
         bet->seen += seen;
         bet->mean += mean;
         if (bet->log_e > best->log_e || (bet->log_e == best->log_e && bet->mean > best->mean))
@@ -317,7 +323,6 @@ static void add_scores(struct e_process *process, const struct scores *scores) {
                                      test == TEST_LAST ? NEVER_WEIGHT : 0),
                    seen, mean);
     }
-    add_cuts(process, scores);
     process->by_rank = scores->by_rank;
     process->by_id = scores->by_id;
     process->rows++;
@@ -337,9 +342,13 @@ void e_process_add(struct e_process *process, const struct scores *scores,
     bool scored = scores && !scores->one_candidate;
     if (scored)
         add_scores(process, scores);
-    if (outside)
+    if (outside && outside->has_cuts)
+        add_cuts(process, &outside->cuts, 0);
+    else if (scored)
+        add_cuts(process, &scores->cuts, scores->slack);
+    if (outside && (outside->least > 0 || outside->most < 1))
         add_outside(process, outside);
-    else if (!scored)
+    if (!scored && !outside)
         return;
     double log_e[TEST_COUNT], weights[TEST_COUNT], others = -1;
     for (enum test test = 0; test < TEST_COUNT; test++)

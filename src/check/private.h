@@ -33,6 +33,11 @@ struct cdf_range {
     double start, length;
 };
 
+/* For each of the tighter cuts: whether the token comes after it, and the chance of that. */
+struct cut_scores {
+    double seen[CUTS], means[CUTS];
+};
+
 /* One row's score in each test. If `p` is 0, the token cannot be drawn and only `means` is set. */
 struct scores {
     double p;
@@ -40,7 +45,7 @@ struct scores {
     double rarity; /* has mean 1, and grows tenfold for each power of ten further into the tail */
     struct cdf_range by_rank, by_id;
     bool one_candidate;
-    double cut_means[CUTS], cut_seen[CUTS]; /* the token comes after each of the tighter cuts */
+    struct cut_scores cuts;
     double slack; /* the log-odds of any two tokens may be off by this much; the caller sets it */
 };
 
@@ -48,6 +53,8 @@ struct scores {
 struct outside {
     bool seen;
     double least, most;
+    bool has_cuts; /* these count the tokens outside too, and replace those of the scores */
+    struct cut_scores cuts;
 };
 
 /* Zeroed, it has seen nothing. */
@@ -77,6 +84,10 @@ int32_t e_process_last_token(struct ranking *ranking);
 /* `last` is the token that TEST_LAST looks for, if it is still kept. */
 struct scores e_process_scores(const struct e_process *process, struct ranking *kept, int32_t last,
                                int32_t token);
+
+/* The means are lowered by `slack`, as in struct scores. The token need not be in `kept`. */
+struct cut_scores e_process_cuts(const struct e_process *process, struct ranking *kept,
+                                 int32_t token, double slack);
 
 /* The scores of a row to which XTC applies with this chance, from those without it and with it. */
 struct scores scores_mixed(const struct scores cases[2], double chance);

@@ -406,7 +406,7 @@ static bool find_sure(struct rounding *rounding, const struct inspector *inspect
 }
 
 /* Whichever tied tokens an engine keeps, it keeps no fewer than `fewest` has. So the tokens that
- * are not sure have at least the mass that they have there. */
+ * are not sure, or come after a tighter cut, have at least the mass that they have there. */
 static bool score_in_doubt(struct rounding *rounding, const struct inspector *inspector,
                            const struct e_process *process, struct doubt doubt, struct span span,
                            struct finding *finding) {
@@ -415,15 +415,17 @@ static bool score_in_doubt(struct rounding *rounding, const struct inspector *in
         return false;
     struct sure sure = sure_in(rounding->edited, span);
     float last = ranking_logit(fewest, sure.last);
-    double least = 0;
-    if (last > -INFINITY && !may_drop_top(inspector->sampler))
-        least = 1 - ranking_weight_to(fewest, rank_through(last)) /
-                        ranking_weight_to(fewest, RANK_LAST);
+    struct outside *outside = &finding->outside;
+    finding->has_outside = !may_drop_top(inspector->sampler);
+    *outside = (struct outside){.most = 1, .has_cuts = true};
+    outside->cuts = e_process_cuts(process, fewest, inspector->row->recorded, doubt.odds);
+    if (last > -INFINITY)
+        outside->least = shifted_mean(1 - ranking_weight_to(fewest, rank_through(last)) /
+                                              ranking_weight_to(fewest, RANK_LAST),
+                                      -doubt.odds);
     if (!score_sure(inspector, process, sure, &finding->scores))
         return false;
-    finding->has_outside = least > 0;
-    finding->outside =
-        (struct outside){finding->scores.p == 0, shifted_mean(least, -doubt.odds), 1};
+    outside->seen = finding->scores.p == 0;
     return true;
 }
 

@@ -116,8 +116,8 @@ R='1.0001 3.0001 0.0001 2.0001'
     refuses 'narrow has 3 values a row, but the raw rows have 4' check raw --processed narrow
     refuses 'row 1: its processed row' check raw --processed bad
     refuses 'cannot tell: --processed does not work with mirostat' check raw --processed raw --mirostat 2
-    refuses 'needs full rows' check "$ROOT/tests/dumps/server.json" \
-        --processed "$ROOT/tests/dumps/server.json"
+    sample pack -q raw --top 2 -o top.logits
+    refuses 'cannot tell: --processed needs full rows' check top.logits --processed raw
     refuses 'cannot tell' check raw --processed raw --rows 1 --repeat-penalty 2
     sample check raw --processed one --rows 0
 }
