@@ -49,3 +49,41 @@ python() {
         "$BATS_TEST_DIRNAME/partial_faults.py" "$rows" | sed 's/^/# /' >&3
     same "exit ${PIPESTATUS[0]}" "exit 0"
 }
+
+@test "check clears honest engines under ties, bf16 and noise, and still catches each fault" {
+    python rounding_faults.py "$GPT2" "$(case_count 20 1000)" | sed 's/^/# /' >&3
+    same "exit ${PIPESTATUS[0]}" "exit 0"
+}
+
+# failures DUMP COUNT FLAG...: of 100 runs of so many tokens, drawn from DUMP and checked on own.logits.
+failures() {
+    local seed first failed=0
+    for seed in {1..100}; do
+        first=$((seed * 37 % (201 - $2)))
+        sample -q -s "$seed" "$1" "${CHAIN[@]}" >ids
+        sample check -q own.logits --recorded ids --rows "$first:$((first + $2))" "${CHAIN[@]}" \
+            "${@:3}" >/dev/null || failed=$((failed + ($? == 1)))
+    done
+    echo "$failed"
+}
+
+@test "with --noise from an honest second pass, Q4_0 passed off as f16 is caught" {
+    [ -n "${THOROUGH-}" ] || skip 'three passes of a real model'
+    local CHAIN=(--top-k 40 --top-p 0.9 --temp 0.8 --samplers 'top_k;top_p;temperature')
+    local llama="$BUILD/run_llama -t 1 -c 512" f16 noise count caught
+    make -s -C "$ROOT" BUILD="$BUILD" runner
+    f16=$(real_gguf)
+    "$DEPS/conda/bin/llama-quantize" "$f16" q4.gguf Q4_0 1 >quantize.log 2>&1
+    sample -q -s 1 -n 200 "${CHAIN[@]}" --ban 0,2 --record q4.logits \
+        --exec "$llama -m q4.gguf --chat -p 'Why is the sea salty?'" >/dev/null
+    sample -q --follow q4.logits --record f16.logits --exec "$llama -m $f16" >/dev/null
+    sample -q --follow q4.logits --record own.logits --exec "$DEPS/venv/bin/python \
+        $ROOT/scripts/run_transformers.py -m HuggingFaceTB/SmolLM2-135M-Instruct --dtype float32" >/dev/null
+    noise=$(exits 1 sample diff -q f16.logits own.logits --format jsonl | tail -n 1 | jq .logit.worst)
+    same "$(failures f16.logits 200 --noise "$noise")" 0
+    for count in 10 20 40; do
+        caught=$(failures q4.logits "$count" --noise "$noise")
+        echo "# --noise $noise, $count tokens: caught in $caught of 100 runs" >&3
+    done
+    ((caught >= 90))
+}
