@@ -335,7 +335,8 @@ struct suspects *suspects_new(struct cursor *cursor, bool from_tokens) {
                                   .narrow_row = xcalloc(vocab_size, dtype_size(DTYPE_BF16)),
                                   .scratch = xcalloc(vocab_size, sizeof(struct candidate))};
     suspects->lists = lists_new();
-    suspects->rounding = rounding_new(sequence->header);
+    suspects->rounding = rounding_new();
+    rounding_start(suspects->rounding, sequence->header);
     enum stage steps[STAGE_COUNT];
     size_t step_count = settings_steps(claim, steps);
     bool truncates = false;
