@@ -30,7 +30,7 @@ GRIDS: dict[str, tuple[tuple[float, ...], ...]] = {
 }
 
 
-def generate(grid: str, size: int) -> None:
+def generate(grid: str) -> None:
     """The peer. Each text of a batch has its own settings, so that every batch is full."""
     import torch
     import transformers
@@ -60,7 +60,7 @@ def generate(grid: str, size: int) -> None:
     torch.manual_seed(1)
     run(texts[:1], 3)  # our runner's trials warm it up too
     start = time.perf_counter()
-    rows = sum(run(texts[i : i + size], TOKENS) for i in range(0, len(texts), size))
+    rows = sum(run(texts[i : i + BATCH], TOKENS) for i in range(0, len(texts), BATCH))
     print(json.dumps([time.perf_counter() - start, rows]))
 
 
@@ -92,7 +92,7 @@ def in_batches(bench: Bench, grid: str, target: float) -> list[str]:
     for _ in range(ROUNDS):
         _, timings, lines = sweep(bench, grid, BATCH)
         ours.append((timings["total_ms"] - timings["load_ms"]) / 1e3)
-        seconds, rows = json.loads(timed(sys.executable, __file__, grid, str(BATCH))[1].stdout)
+        seconds, rows = json.loads(timed(sys.executable, __file__, grid)[1].stdout)
         theirs.append(seconds)
     own, peer = statistics.median(ours), statistics.median(theirs)
     ratio = bench.at_least(f"texts in batches, {grid}", peer / own, target)
@@ -108,7 +108,7 @@ def memory(bench: Bench) -> list[str]:
         prompts, kept = bench.scratch / f"{count}.txt", bench.scratch / f"{count}.jsonl"
         prompts.write_text("".join(f"Prompt {number}\n" for number in range(count)))
         runner = """h='LOGITS/1 {"vocab_size":2,"requests":["text"]'; echo "$h}"
-            while read -r _; do echo "$h,\\"prompt\\":[0]}"; printf 00000000; done"""
+            while read -r _; do echo "$h,\\"prompt\\":[0]}"; printf AAAAAAAA; done"""
         command = [bench.sample, "sweep", "-q", "--exec", runner, "--vocab", str(vocab), "-n", "1"]
         files = ["--prompts", str(prompts), "--texts", str(kept), "--score", "sed s/.*/1/"]
         peaks.append(peak_mb(bench.scratch, [], *command, *files, "--seed", "1:4"))
@@ -133,9 +133,7 @@ def texts(bench: Bench) -> None:
             raise RuntimeError(f"{line['command']} gives another text: {run.stdout!r}")
         alone.append(seconds)
     loop = statistics.fmean(alone) * len(lines)
-    peer, run = timed(sys.executable, __file__, "grid", "1")
     tokens = sum(line["length"] for line in lines)
-    peer_tokens = json.loads(run.stdout)[1]
     share = bench.at_most("texts, share of the shell loop's time", ours / loop, 0.2)
     table(
         f"{len(lines)} texts of {TOKENS} tokens on distilgpt2; the loop timed on {len(alone)}",
@@ -143,10 +141,9 @@ def texts(bench: Bench) -> None:
         [
             ["sample sweep --exec", figure(ours), str(timings["sample_runs"]), ""],
             ["shell loop of sample --exec", figure(loop), str(tokens), share],
-            ["one process, generate for each", figure(peer), str(peer_tokens), figure(ours / peer)],
         ],
     )
 
 
 if __name__ == "__main__":
-    generate(sys.argv[1], int(sys.argv[2]))
+    generate(sys.argv[1])
