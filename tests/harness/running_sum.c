@@ -47,11 +47,14 @@ int main(void) {
         float limit = INFINITY;
         for (int pass = 0; pass < 2; pass++, agreed++) {
             struct running_sum want = plain_sum(logits, count, top, divisor, limit);
-            struct running_sum got = dense_running_sum(logits, count, top, divisor, limit);
-            if (got.sum != want.sum || got.token != want.token) {
-                printf("row %d: %a at %u, not %a at %u\n", row, got.sum, got.token, want.sum,
-                       want.token);
-                return 1;
+            for (size_t k = 0; kernel_at(k); k++) {
+                struct running_sum got =
+                    dense_running_sum(kernel_at(k), logits, count, top, divisor, limit);
+                if (got.sum != want.sum || got.token != want.token) {
+                    printf("row %d, %s: %a at %u, not %a at %u\n", row, kernel_at(k)->name, got.sum,
+                           got.token, want.sum, want.token);
+                    return 1;
+                }
             }
             divisor = want.sum;
             limit = (float)uniform(&state);

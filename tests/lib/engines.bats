@@ -188,6 +188,13 @@ warning() {
     same "$("$BUILD/harness/running_sum")" '2000 sums agree'
 }
 
+# bats test_tags=no-cli
+@test "an engine's shortcuts change no token and no state" {
+    local output
+    output=$("$BUILD/harness/shortcuts" "$(case_count 1500 30000)")
+    [[ $output =~ ^[1-9][0-9]{3,}\ rows\ agree$ ]]
+}
+
 @test "explain shows the token that llama.cpp gives when the temperature overflows" {
     sample explain --as llama.cpp@2026-05 --top-p 1 --temp 1e-38 <<<'10 11 9' >report
     same "$(awk '/<- drawn/ { print $2 }' report)" 2

@@ -5,10 +5,9 @@
 
 typedef float float4 __attribute__((vector_size(16)));
 typedef int32_t flag4 __attribute__((vector_size(16)));
-typedef uint32_t word4 __attribute__((vector_size(16)));
 typedef uint64_t long2 __attribute__((vector_size(16)));
 
-enum { DENSE_LANES = 4, STRIDE = 4 * DENSE_LANES, SUM_BLOCK = 32 };
+enum { DENSE_LANES = 4, STRIDE = 4 * DENSE_LANES };
 
 static inline float4 load4(const float *values) {
     float4 vector;
@@ -42,6 +41,16 @@ void dense_multiply(float *values, uint32_t count, float factor) {
     }
     for (; i < count; i++)
         values[i] *= factor;
+}
+
+void dense_subtract(const float *logits, uint32_t count, float shift, float *differences) {
+    uint32_t i = 0;
+    for (; i + DENSE_LANES <= count; i += DENSE_LANES) {
+        float4 vector = load4(logits + i) - shift;
+        memcpy(differences + i, &vector, sizeof vector);
+    }
+    for (; i < count; i++)
+        differences[i] = logits[i] - shift;
 }
 
 void dense_divide(const float *logits, uint32_t count, float divisor, float *quotients) {
@@ -96,45 +105,16 @@ static struct binade binade_of(float sum, float top, float divisor) {
     return binade;
 }
 
-/* Adding this rounds a float below 2^22 to a whole number, and leaves that in the low bits. */
-#define ROUNDER 0x1.8p23F
-
-/* For -87 < x <= 0, within a relative 2^-21: 1.7e-7 from the series, the rest from rounding. */
-static inline float4 estimate_exp(float4 x) {
-    float4 shifted = x * 1.44269504F + ROUNDER;
-    float4 twos = shifted - ROUNDER;
-    float4 r = x - twos * 0.693145751953125F - twos * 1.42860677e-6F;
-    float4 series = r * (1.0F / 720) + 1.0F / 120;
-    series = ((((series * r + 1.0F / 24) * r + 1.0F / 6) * r + 0.5F) * r + 1) * r + 1;
-    return (float4)((word4)series + ((word4)shifted << 23));
-}
-
-/* What a block adds, or infinity if a term is too near a half to tell. The margin is twice the
- * errors of the estimate, of expf and of the scaling together. It also rules out terms of 2^18
- * units or more, so the total is exact. */
-static inline float block_total(const float *logits, float top, const struct binade *binade) {
-    float4 total = {0};
-    flag4 unsure = {0};
-    for (int i = 0; i < SUM_BLOCK; i += DENSE_LANES) {
-        float4 x = load4(logits + i) - top;
-        flag4 counts = x >= binade->least;
-        float4 units = (float4)((flag4)(estimate_exp(x) * binade->scale) & counts);
-        float4 whole = units + ROUNDER - ROUNDER;
-        float4 off = (float4)((word4)(units - whole) & 0x7FFFFFFF);
-        unsure |= off + units * 0x1p-19F >= 0.5F;
-        total += whole;
-    }
-    return any_set(unsure) ? INFINITY : (total[0] + total[1] + total[2] + total[3]) * binade->unit;
-}
-
-struct running_sum dense_running_sum(const float *logits, uint32_t count, float top, float divisor,
-                                     float limit) {
+struct running_sum dense_running_sum(const struct kernel *kernel, const float *logits,
+                                     uint32_t count, float top, float divisor, float limit) {
     float sum = 0;
     struct binade binade = binade_of(sum, top, divisor);
     for (uint32_t token = 0; (token = skip_strides(logits, token, count, binade.bar)) < count;) {
-        uint32_t end = token + SUM_BLOCK;
+        uint32_t end = token + BLOCK;
         if (end <= count && binade.unit > 0) {
-            float after = sum + block_total(logits + token, top, &binade);
+            float after =
+                sum +
+                kernel->rounded_sum(logits + token, top, binade.least, binade.scale) * binade.unit;
             if (after < binade.ceiling && after <= limit) {
                 sum = after;
                 token = end;
@@ -198,6 +178,7 @@ bool candidates_load(struct candidates *array, struct sample_workspace *workspac
     *array = (struct candidates){.size = workspace->size,
                                  .count = workspace->size,
                                  .ranking = workspace->ranking,
+                                 .kernel = workspace->ranking->kernel,
                                  .row = *row,
                                  .list = lists,
                                  .ranked = lists + room,
@@ -254,6 +235,14 @@ const struct candidate *candidates_rank(struct candidates *array, uint32_t count
     for (; found <= count; found++)
         array->ranked[found] = (struct candidate){NO_TOKEN, -INFINITY};
     return array->ranked;
+}
+
+/* A weight below exp(-17.5) is less than 2^-25, so less than half the last place of such a sum. The
+ * second term covers the rounding of a logit's quotient. */
+uint32_t candidates_count_weighty(struct candidates *array, float temperature) {
+    double top = ranking_top(array->ranking).logit;
+    return ranking_count_to(
+        array->ranking, rank_through(saturated(top - 17.5 * temperature - fabs(top) * 0x1p-20)));
 }
 
 const struct candidate *candidates_sorted(struct candidates *array) {

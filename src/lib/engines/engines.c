@@ -13,6 +13,9 @@ static bool emulator_start(struct emulator *emulator, struct sample_workspace *w
         emulator->truncated_by_bounds = pass.list->truncated_by_weight;
     }
     emulator->row = row;
+    emulator->shortcuts = !row->list && !workspace->reference_only;
+    emulator->only_token = emulator->shortcuts && emulator->progress && !emulator->detail &&
+                           !emulator->progress->generator_unknown;
     emulator->top_k_edge = -INFINITY;
     emulator->sure = emulator->possible = RANK_LAST;
     return candidates_load(&emulator->array, workspace, row, emulator->error);

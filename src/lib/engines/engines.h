@@ -53,6 +53,7 @@ struct candidates {
     uint32_t count;          /* of the candidates, which may include some at -inf */
     struct candidate *items; /* NULL until they are listed */
     struct ranking *ranking; /* of the row, until then */
+    const struct kernel *kernel;
     struct row row;
 
     engine_sort *put_off; /* if set, each item's `token` is its place in `ranked` */
@@ -83,6 +84,9 @@ void candidates_keep_only(struct candidates *array, int32_t token);
 
 /* The first `count` of the row in rank order, filled up with -inf. Lists nothing. */
 const struct candidate *candidates_rank(struct candidates *array, uint32_t count);
+
+/* How many of the row can change a float sum of weights that starts with the top's. */
+uint32_t candidates_count_weighty(struct candidates *array, float temperature);
 
 /* The list in a stable order by logit, in `ranked`. */
 const struct candidate *candidates_sorted(struct candidates *array);
@@ -127,6 +131,7 @@ struct ranking *candidates_to_ranking(struct candidates *array, struct error *er
 void dense_list(const float *logits, uint32_t count, struct candidate *items);
 void dense_fill(float *logits, uint32_t count, float value);
 void dense_multiply(float *values, uint32_t count, float factor);
+void dense_subtract(const float *logits, uint32_t count, float shift, float *differences);
 void dense_divide(const float *logits, uint32_t count, float divisor, float *quotients);
 
 /* The first token from `token` on whose logit is above `bar`, or `count`. */
@@ -139,8 +144,8 @@ struct running_sum {
 
 /* Adds expf(logit - top) / divisor by rising id, with the very roundings of a plain float loop,
  * until the sum is above `limit`. `top` is the greatest logit, and `divisor` from 1 to 2^24. */
-struct running_sum dense_running_sum(const float *logits, uint32_t count, float top, float divisor,
-                                     float limit);
+struct running_sum dense_running_sum(const struct kernel *kernel, const float *logits,
+                                     uint32_t count, float top, float divisor, float limit);
 
 /* Uniform numbers, and inverse transform sampling from a list of weights. They match the rounding
  * of std::generate_canonical and std::discrete_distribution in GNU libstdc++. */
@@ -198,6 +203,11 @@ struct emulator {
     /* For the draw: the generator and the state to move on, and whether `p` is wanted. */
     struct draw_state *progress;
     bool detail;
+
+    /* Rules may skip work that bounds show cannot matter: on a full row, except under --kernel
+     * reference. If only the token is wanted, they may also leave out candidates that cannot win.
+     */
+    bool shortcuts, only_token;
 
     /* On a partial row the engine cannot sum the mass. Top-p must then keep this many; else 0. */
     uint32_t top_p_keeps;
@@ -358,7 +368,8 @@ void torch_softmax(struct candidates *array);
 void torch_log_softmax(struct candidates *array);
 
 /* The softmax of `count` logits that stand from `first` on in a row of `size`, the rest -inf. */
-void torch_softmax_run(float *logits, uint32_t count, uint32_t first, uint32_t size, float top);
+void torch_softmax_run(const struct kernel *kernel, float *logits, uint32_t count, uint32_t first,
+                       uint32_t size, float top);
 
 /* Tensor.sum of fewer than 512 floats, with its roundings. */
 float torch_sum(const float *terms, uint32_t count);
@@ -372,13 +383,6 @@ const struct candidate *torch_top_ranked(struct candidates *array, uint32_t k);
 /* Drops tokens from the least up while their mass is at most `tail`. Which of a tie go depends on
  * the row that was sorted: in it, the logits below `masked_below` were -inf. */
 void torch_top_p(struct emulator *emulator, float tail, float masked_below);
-
-/* The float exponentials of two vector libraries, bit for bit on a CPU that has FMA, for x <= 0.
- * They share a reduction and a polynomial, and evaluate it in different orders. */
-
-/* Each replaces `count` values by their exponentials. */
-void sleef_exp(float *values, uint32_t count);
-void highway_exp(float *values, uint32_t count);
 
 /* The revisions of llama.cpp. Each has the changes of those before it, and is first in the release
  * of llama-cpp-python that is named. */

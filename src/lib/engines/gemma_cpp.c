@@ -72,8 +72,8 @@ static void gemma_temperature(struct emulator *emulator) {
 /* 1/T scales the exponentials, not the logits, so it changes only how they round. */
 static void gemma_softmax(struct candidates *array, float factor) {
     for (uint32_t i = 0; i < array->count; i++)
-        array->weights[i] = array->items[i].logit - array->items[0].logit;
-    highway_exp(array->weights, array->count);
+        array->weights[i] = array->items[i].logit;
+    array->kernel->library_exp(array->weights, array->count, array->items[0].logit, EXP_OF_HIGHWAY);
     dense_multiply(array->weights, array->count, factor);
     dense_multiply(array->weights, array->count,
                    1 / (float)sum_in_double(array->weights, array->count));

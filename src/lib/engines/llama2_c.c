@@ -10,7 +10,8 @@ static float llama2_c_next_uniform(uint64_t *state) {
 }
 
 static float softmax_total(struct candidates *array, float top) {
-    return dense_running_sum(candidates_row(array), array->size, top, 1, INFINITY).sum;
+    return dense_running_sum(array->kernel, candidates_row(array), array->size, top, 1, INFINITY)
+        .sum;
 }
 
 /* Lists the tokens with p >= floor, holding their p in the whole row in place of the logit. Where
@@ -63,7 +64,7 @@ static void draw_from_row(struct candidates *array, float coin, struct choice *c
     const float *logits = candidates_row(array);
     float top = ranking_top(array->ranking).logit;
     float total = softmax_total(array, top);
-    uint32_t token = dense_running_sum(logits, array->size, top, total, coin).token;
+    uint32_t token = dense_running_sum(array->kernel, logits, array->size, top, total, coin).token;
     choice->token = (int32_t)(token < array->size ? token : array->size - 1);
     choice->p = expf(logits[choice->token] - top) / total;
 }

@@ -200,10 +200,10 @@ static void grow_in_row(struct candidates *array, struct top_p_sum *nucleus, uin
         }
         head = 4 * head + 8;
     }
-    nucleus->total =
-        nucleus->goal == 0
-            ? 1
-            : dense_running_sum(candidates_row(array), array->size, nucleus->top, 1, INFINITY).sum;
+    nucleus->total = nucleus->goal == 0 ? 1
+                                        : dense_running_sum(array->kernel, candidates_row(array),
+                                                            array->size, nucleus->top, 1, INFINITY)
+                                              .sum;
     for (uint32_t tried = FIRST_TRY;; tried *= 8) {
         uint32_t end = tried < limit ? tried : limit;
         if (top_p_add(nucleus, candidates_rank(array, end), end) || end == limit)
@@ -510,12 +510,49 @@ static uint32_t unsurprising_count(const struct candidates *array, float mu) {
     return count > 0 ? count : 1;
 }
 
-static void llama_cpp_mirostat(struct emulator *emulator) {
+static void mirostat_truncate(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
-    sorted_softmax(emulator);
     bool first_kind = flag_value(emulator, PARAM_MIROSTAT) == 1;
+    llama_cpp_softmax(emulator);
     array->count = (first_kind ? llama_cpp_zipf_count
                                : unsurprising_count)(array, (float)emulator->sampler->now.state.mu);
+}
+
+static double mt19937_uniform(struct mt19937 *generator) {
+    uint64_t low = mt19937_next(generator);
+    return cxx_uniform((uint64_t)mt19937_next(generator) << 32 | low);
+}
+
+/* Sorts only the head of the row that its float sums can see. If mirostat keeps more, the rest adds
+ * to the draw's total in double, and the head serves unless that can move the draw. */
+static bool mirostat_of_head(struct emulator *emulator) {
+    struct candidates *array = &emulator->array, row = *array;
+    uint32_t head = min_u32(candidates_count_weighty(array, 1) + ZIPF_TOKENS, array->size);
+    rank_t last = rank_of(candidates_rank(array, head)[head - 1]);
+    candidates_list_ranked(array, head, llama_cpp_order_row, array->size);
+    emulator->sorted = true;
+    mirostat_truncate(emulator);
+    if (array->count < head || head == array->size)
+        return true;
+    struct mt19937 ahead = ((struct llama_cpp_generators *)emulator->progress->generator)->draw;
+    double uniform = mt19937_uniform(&ahead);
+    double growth =
+        ranking_weight_to(array->ranking, RANK_LAST) / ranking_weight_to(array->ranking, last);
+    uint32_t index =
+        cxx_discrete(array->weights, head, uniform * (1 + 1.001 * (growth - 1) + 1e-8));
+    if (index + 1 < head && index == cxx_discrete(array->weights, head, uniform))
+        return true;
+    *array = row;
+    return false;
+}
+
+static void llama_cpp_mirostat(struct emulator *emulator) {
+    struct candidates *array = &emulator->array;
+    if (emulator->only_token && can_rank(array) && array->row.recorded == NO_TOKEN &&
+        mirostat_of_head(emulator))
+        return;
+    llama_cpp_sort(emulator, array->count);
+    mirostat_truncate(emulator);
 }
 
 /* Gives each candidate a logit by how near its p is to a target that makes up for past draws. The
@@ -560,16 +597,45 @@ static double llama_cpp_next_uniform(struct emulator *emulator) {
         return 0;
     struct llama_cpp_generators *generators = emulator->progress->generator;
     emulator->progress->state.draws++;
-    uint64_t low = mt19937_next(&generators->draw);
-    return cxx_uniform((uint64_t)mt19937_next(&generators->draw) << 32 | low);
+    return mt19937_uniform(&generators->draw);
+}
+
+/* The plain draw from the row, by exact sums. NO_TOKEN if llama.cpp's rounding may decide it: a
+ * term loses 2 roundings in expf, and one for each nat of its depth, which is below 17 on average.
+ */
+static int32_t draw_by_bounds(struct ranking *ranking, double uniform) {
+    enum { PART = 16 }; /* blocks */
+    struct selection all = ranking_select(ranking, ranking_window(ranking));
+    double *sums = ranking->weights, total = 0, before = 0;
+    for (uint32_t first = 0; first < all.count; first += PART) {
+        struct selection part = {all.blocks, all.list + first, min_u32(all.count - first, PART),
+                                 all.span};
+        total += sums[first / PART] = ranking->kernel->weigh(&part, ranking_scale(ranking));
+    }
+    double goal = uniform * total, margin = 24 * 0x1p-24 * total;
+    uint32_t first = 0;
+    for (; first + PART < all.count && before + sums[first / PART] < goal; first += PART)
+        before += sums[first / PART];
+    for (uint32_t token = all.list[first] * BLOCK; token < ranking->size; token++) {
+        double weight = exp((double)ranking_logit(ranking, (int32_t)token) - ranking->top.logit);
+        if (before + weight >= goal)
+            return before < goal - margin && before + weight > goal + margin ? (int32_t)token
+                                                                             : NO_TOKEN;
+        before += weight;
+    }
+    return NO_TOKEN;
 }
 
 /* NaN never reaches the goal, and so gives the last candidate. */
 static void plain_draw(struct emulator *emulator, struct choice *choice) {
     struct candidates *array = &emulator->array;
+    double uniform = llama_cpp_next_uniform(emulator);
+    if (emulator->only_token && !array->items &&
+        (choice->token = draw_by_bounds(array->ranking, uniform)) != NO_TOKEN)
+        return;
     llama_cpp_exponentiate(emulator);
     double total = sum_in_double(array->weights, array->count);
-    double goal = total * llama_cpp_next_uniform(emulator);
+    double goal = total * uniform;
     double reached = array->weights[0];
     uint32_t index = 0;
     while (!(reached >= goal) && index + 1 < array->count)

@@ -93,7 +93,8 @@ static bool mlx_normalise(struct emulator *emulator) {
         return true;
     emulator->weighed = true;
     float top = candidates_top(array);
-    float sum = dense_running_sum(candidates_row(array), array->size, top, 1, INFINITY).sum;
+    float sum =
+        dense_running_sum(array->kernel, candidates_row(array), array->size, top, 1, INFINITY).sum;
     float shift = round_to(dtype, logf(sum) + top);
     if (dtype != DTYPE_F32) {
         double exact = log(ranking_weight_to(array->ranking, RANK_LAST));
@@ -102,8 +103,9 @@ static bool mlx_normalise(struct emulator *emulator) {
             round_to(dtype, (float)(exact * (1 + GPU_SUM_ERROR) + top)) != shift;
     }
     candidates_open(array);
-    for (uint32_t i = 0; i < array->size; i++)
-        array->logits[i] = round_to(dtype, array->logits[i] - shift);
+    dense_subtract(array->logits, array->size, shift, array->logits);
+    for (uint32_t i = 0; dtype != DTYPE_F32 && i < array->size; i++)
+        array->logits[i] = round_to(dtype, array->logits[i]);
     emulator_close(emulator);
     return !emulator->failed;
 }
@@ -340,8 +342,8 @@ static struct candidate mlx_walk(struct emulator *emulator, float uniform) {
     float top = candidates_top(array), *weights = array->weights, total = 0, sum = 0;
     double exact_total = 0, before = 0;
     for (uint32_t i = 0; i < array->count; i++)
-        weights[i] = array->items[i].logit - top;
-    sleef_exp(weights, array->count);
+        weights[i] = array->items[i].logit;
+    array->kernel->library_exp(weights, array->count, top, EXP_OF_SLEEF);
     for (uint32_t i = 0; i < array->count; i++) {
         total += weights[i];
         exact_total += weights[i];

@@ -29,9 +29,13 @@ void ollama_sort(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     if (array->items)
         return;
-    uint32_t k = emulator_top_k(emulator);
-    candidates_rank(array, k);
-    candidates_list_ranked(array, k, ollama_order_row, k);
+    uint32_t k = emulator_top_k(emulator), count = k;
+    /* All its sums start at the top, and its draw ends where one of them still grows. */
+    if (emulator->only_token && k == array->size)
+        count = candidates_count_weighty(
+            array, (float)ollama_real_temperature(flag_value(emulator, PARAM_TEMP)));
+    candidates_rank(array, count);
+    candidates_list_ranked(array, count, ollama_order_row, k);
 }
 
 static void ollama_weigh(struct emulator *emulator) {

@@ -39,7 +39,7 @@ static void sglang_temperature(struct emulator *emulator) {
 /* The softmax of the row, by id, in `array->weights`. */
 static const float *sglang_probabilities(struct candidates *array) {
     memcpy(array->weights, candidates_row(array), array->size * sizeof *array->weights);
-    torch_softmax_run(array->weights, array->size, 0, array->size,
+    torch_softmax_run(array->kernel, array->weights, array->size, 0, array->size,
                       ranking_top(array->ranking).logit);
     return array->weights;
 }

@@ -59,8 +59,8 @@ static float torch_exponentiate(struct candidates *array, float top) {
     if (!array->items)
         candidates_keep_from(array, -INFINITY);
     for (uint32_t i = 0; i < array->count; i++)
-        array->weights[i] = array->items[i].logit - top;
-    sleef_exp(array->weights, array->count);
+        array->weights[i] = array->items[i].logit;
+    array->kernel->library_exp(array->weights, array->count, top, EXP_OF_SLEEF);
     float lanes[AVX2_LANES] = {0};
     uint32_t mask = lane_mask(array->size);
     for (uint32_t i = 0; i < array->count; i++)
@@ -80,12 +80,18 @@ void torch_log_softmax(struct candidates *array) {
         array->weights[i] = array->items[i].logit - top - log_total;
 }
 
-void torch_softmax_run(float *logits, uint32_t count, uint32_t first, uint32_t size, float top) {
-    for (uint32_t i = 0; i < count; i++)
-        logits[i] -= top;
-    sleef_exp(logits, count);
-    float lanes[AVX2_LANES] = {0};
-    for (uint32_t i = 0; i < count; i++)
+void torch_softmax_run(const struct kernel *kernel, float *logits, uint32_t count, uint32_t first,
+                       uint32_t size, float top) {
+    kernel->library_exp(logits, count, top, EXP_OF_SLEEF);
+    float sums[AVX2_LANES] = {0}, lanes[AVX2_LANES];
+    size_t i = 0;
+    for (; i + AVX2_LANES <= count; i += AVX2_LANES)
+        _Pragma("GCC unroll 8") for (size_t lane = 0; lane < AVX2_LANES; lane++) {
+            sums[lane] += logits[i + lane];
+        }
+    for (uint32_t lane = 0; lane < AVX2_LANES; lane++)
+        lanes[(first + lane) % AVX2_LANES] = sums[lane];
+    for (; i < count; i++)
         lanes[(first + i) & lane_mask(size)] += logits[i];
     dense_multiply(logits, count, 1 / fold_lanes(lanes));
 }
@@ -146,14 +152,51 @@ static void mask_places(struct candidates *array, struct interval places, float 
         *candidates_find(array, row[place].token) = -INFINITY;
 }
 
+/* Bounds the relative error of a sum of at least LEAST_TAIL of the p that torch_top_p computes. The
+ * softmax adds in rising order, so a weight is rounded once for each AVX2_LANES that rank before
+ * it. The terms themselves lose up to 64 roundings: see sample-internals(7). */
+#define LEAST_TAIL 1e-4
+
+static double rising_sum_error(struct ranking *ranking, double total) {
+    double mean_rank = 0, beyond = 1;
+    for (uint32_t blocks = 32; beyond > 0; blocks *= 8) {
+        rank_t to = ranking_reach_of_blocks(ranking, blocks);
+        mean_rank += beyond * ranking_count_to(ranking, to);
+        beyond = 1 - ranking_weight_to(ranking, to) / total;
+    }
+    return 0x1p-24 * (64 + 1.25 * mean_rank / AVX2_LANES);
+}
+
+/* Top-p of the row by exact sums, with no sort. False if rounding or a tie may decide its end. */
+static bool top_p_by_bounds(struct emulator *emulator, float tail) {
+    struct ranking *ranking = emulator->array.ranking;
+    double total = ranking_weight_to(ranking, RANK_LAST);
+    double error = tail * rising_sum_error(ranking, total);
+    if (error >= fmin(tail, 1.0 - tail))
+        return false;
+    rank_t last = boundary_at_mass(ranking, 1.0 - tail - error);
+    bool sure = last == boundary_at_mass(ranking, 1.0 - tail + error) &&
+                !ranking->needs_reference &&
+                ranking_count_to(ranking, last) ==
+                    ranking_count_to(ranking, rank_through(rank_logit(last)));
+    ranking->needs_reference = false;
+    if (sure)
+        gpu_keep_to(emulator, last);
+    return sure;
+}
+
 void torch_top_p(struct emulator *emulator, float tail, float masked_below) {
     struct candidates *array = &emulator->array;
+    if (emulator->shortcuts && !array->items && tail >= LEAST_TAIL &&
+        top_p_by_bounds(emulator, tail))
+        return;
     candidates_keep_from(array, -INFINITY);
     uint32_t count = array->count;
     const struct candidate *falling = candidates_sorted(array);
     for (uint32_t i = 0; i < count; i++)
         array->weights[i] = falling[count - 1 - i].logit;
-    torch_softmax_run(array->weights, count, array->size - count, array->size, falling[0].logit);
+    torch_softmax_run(array->kernel, array->weights, count, array->size - count, array->size,
+                      falling[0].logit);
 
     uint32_t kept = count;
     double mass = array->weights[0];

@@ -29,14 +29,15 @@ static float entropy_term(float p) {
 /* The entropy comes from the normalised logits, and its running sum from the logarithm of their
  * softmax. At an `h` of 1, their rounding decides the boundary. PyTorch takes exp and log from MKL,
  * whose results are nearly always the nearest float. */
-static uint32_t top_h_count(const struct candidate *head, uint32_t count, float h) {
+static uint32_t top_h_count(const struct kernel *kernel, const struct candidate *head,
+                            uint32_t count, float h) {
     float log_p[TOP_H_HEAD] = {0}, p[TOP_H_HEAD] = {0}, terms[TOP_H_HEAD] = {0};
     for (uint32_t i = 0; i < count; i++)
         terms[i] = (float)exp((double)(head[i].logit - head[0].logit));
     float log_total = (float)log((double)torch_sum(terms, count)) + head[0].logit;
     for (uint32_t i = 0; i < count; i++)
         p[i] = log_p[i] = head[i].logit - log_total;
-    torch_softmax_run(p, count, 0, count, log_p[0]);
+    torch_softmax_run(kernel, p, count, 0, count, log_p[0]);
     for (uint32_t i = 0; i < count; i++)
         terms[i] = p[i] > 0 ? -log_p[i] * p[i] : 0;
     float most = torch_sum(terms, count) * h;
@@ -52,7 +53,7 @@ static void transformers_top_h(struct emulator *emulator) {
     struct candidates *array = &emulator->array;
     uint32_t count = array->size < TOP_H_HEAD ? array->size : TOP_H_HEAD;
     const struct candidate *head = candidates_rank(array, count);
-    uint32_t kept = top_h_count(head, count, flag_value(emulator, PARAM_TOP_H));
+    uint32_t kept = top_h_count(array->kernel, head, count, flag_value(emulator, PARAM_TOP_H));
     float edge = head[kept - 1].logit;
     if (head[kept].logit == edge) {
         head = torch_top_ranked(array, count);
@@ -128,7 +129,8 @@ static void transformers_typical(struct emulator *emulator) {
     sort_stable(order, array->count, array->spare);
     for (uint32_t i = 0; i < array->count; i++)
         array->weights[i] = array->items[order[i].token].logit;
-    torch_softmax_run(array->weights, array->count, 0, array->size, candidates_top(array));
+    torch_softmax_run(array->kernel, array->weights, array->count, 0, array->size,
+                      candidates_top(array));
 
     uint32_t last = 0;
     double mass = array->weights[0];

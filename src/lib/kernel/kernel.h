@@ -145,6 +145,9 @@ static inline double tail_difference_error(double shift, double size) {
     return 1.5 * FLT_EPSILON * (fabs(shift) + size);
 }
 
+/* Two vector libraries share a reduction and a polynomial, and evaluate it in different orders. */
+enum exp_library { EXP_OF_SLEEF, EXP_OF_HIGHWAY };
+
 struct kernel {
     const char *name;
 
@@ -195,6 +198,15 @@ struct kernel {
 
     /* Each logit's weight. Both arrays are padded to whole blocks. */
     void (*weights)(const float *logits, uint32_t count, struct scale scale, double *weights);
+
+    /* Replaces each value by exp(value - top), bit for bit as the library has it on a CPU with FMA.
+     * No value is above `top`. */
+    void (*library_exp)(float *values, uint32_t count, float top, enum exp_library library);
+
+    /* Over a block: the sum of the whole numbers nearest to expf(logit - top) * scale, or infinity
+     * if one is too near a half to tell. An exponent of `least`, which is above -87, must give 0.
+     */
+    float (*rounded_sum)(const float *block, float top, float least, float scale);
 
     /* Each takes two selections from rows of one size, and reads the first one's blocks. */
     uint32_t (*count_shared)(const struct selection *pair);

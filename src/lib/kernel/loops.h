@@ -444,6 +444,8 @@ static uint32_t gather(const struct selection *selection, int32_t *tokens, float
 
 #include "lib/kernel/sums.h"
 
+#include "lib/kernel/engines.h"
+
 const struct kernel KERNEL = {
     .name = KERNEL_NAME,
     .scan = scan,
@@ -462,6 +464,8 @@ const struct kernel KERNEL = {
     .estimate_linear = estimate_linear,
     .score_bounds = score_bounds,
     .weights = weights,
+    .library_exp = library_exp,
+    .rounded_sum = rounded_sum,
     .count_shared = count_shared,
     .contrast = contrast,
     .variation = variation,
