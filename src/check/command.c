@@ -187,14 +187,15 @@ static void list_wrong_draw(const struct row *row) {
 
 /* The sequences and their rows. */
 
-static void check_token(const struct row *row) {
+static void check_draw(const struct row *row) {
     struct impossible found = {check.cursor.sequence.number, row->number, .token = row->recorded};
     enum judgement judgement = readings_add(&check.readings, row, &found.removal);
     if (judgement == ROW_BAD)
         cursor_bad_row(&check.cursor);
     else if (!claim_evidence()->unscored && !check.readings.claim.is_unfit)
         suspects_add_token(check.suspects, row);
-    suspects_accept(check.suspects, row->recorded);
+    if (!row->masked_by)
+        suspects_accept(check.suspects, row->recorded);
     check.has_lists |= row->list || check.cursor.sequence.header->text;
     if (judgement == ROW_BAD || found.removal.fate == TOKEN_KEPT || !list_has_room())
         return;
@@ -203,6 +204,19 @@ static void check_token(const struct row *row) {
     *array_add(&check.held) = found;
     if (!check.has_lists && !readings_are_open(&check.readings))
         list_held();
+}
+
+/* A refused token is a draw too. Without it, the tokens that a grammar let pass are no fair sample.
+ */
+static void check_token(const struct row *row) {
+    static struct row second;
+    if (row->unmasked && row->unmasked->recorded != NO_TOKEN) {
+        check_draw(row->unmasked);
+        second = *row;
+        second.unmasked = NULL;
+        row = &second;
+    }
+    check_draw(row);
 }
 
 static void check_processed(const struct row *row) {

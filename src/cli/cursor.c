@@ -221,6 +221,7 @@ static void make_context(struct cursor *cursor) {
                                 .pieces = cursor->vocab ? vocab_pieces(cursor->vocab) : NULL,
                                 .kernel = cursor->options.kernel,
                                 .omitted = typed ? 0 : header->omitted,
+                                .unseen = typed ? 0 : header->unseen,
                                 .lacks = find_lacks(cursor)};
     /* --prompt-ids of the right length gives back the history that a slice left out. */
     if (context->omitted + prompt->count == header->omitted + header->prompt.count)

@@ -116,6 +116,7 @@ void slice_seek(struct slice slice) {
     header = *sequence->header;
     header.prompt = (struct ids){0};
     header.omitted = sequence->context.omitted;
+    header.unseen = sequence->context.unseen;
     header.state.generated = sequence->context.generated;
     must(array_copy(&header.prompt, sequence->context.prompt, &failure));
     read_earlier_rows(&current);
@@ -191,6 +192,13 @@ void recording_begin(void) {
     recording.cursor = cursor;
 }
 
+static bool repeats_input(void) {
+    const struct sequence *sequence = &recording.cursor->sequence;
+    const struct settings *settings = &sequence->config.settings;
+    return sequence_context(sequence, settings) == &sequence->resumed &&
+           settings->seed == sequence->recorded.settings.seed;
+}
+
 bool recording_add(const struct row_buffer *buffer, int32_t token, struct error *error) {
     bool has_own = buffer->row.recorded != NO_TOKEN && !recording.cursor->runner;
     if (has_own && !recording.told_of_tokens) {
@@ -203,7 +211,13 @@ bool recording_add(const struct row_buffer *buffer, int32_t token, struct error 
                           "tokens; to keep those, use `sample pack`");
     }
     token = has_own && recording.keeps_input_tokens ? buffer->row.recorded : token;
-    return writer_row(buffer, token, error);
+    if (!buffer->row.unmasked || recording.keeps_input_tokens || repeats_input())
+        return writer_row(buffer, token, error);
+    struct row_buffer stored = *buffer;
+    struct row unmasked = *buffer->row.unmasked;
+    unmasked.recorded = NO_TOKEN; /* it was another chain's token that the grammar refused */
+    stored.row.unmasked = &unmasked;
+    return writer_row(&stored, token, error);
 }
 
 bool recording_finish(bool whole, struct error *error) {

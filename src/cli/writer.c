@@ -265,12 +265,13 @@ void writer_open(const struct header *header, enum writer_mode mode) {
             "%s", path);
 }
 
-/* If the dtype cannot hold a row, a new header line changes it to f32. For a partial row after full
- * ones, it changes the layout. */
+/* If the dtype cannot hold a row, a new header line changes it to f32. For a partial or forced
+ * row after full ones, it changes the layout. */
 static bool reshape_for(const struct row *row, struct error *error) {
     struct header *shape = &writer.dump.shape;
     bool widens = shape->dtype != DTYPE_F32 && shape->dtype != row->dtype;
-    if (!widens && (shape->top || !row->list))
+    bool needs_top = row->list || row->masked_by;
+    if (!widens && (shape->top || !needs_top))
         return true;
     if (writer.npy)
         return fail(error,
@@ -281,18 +282,24 @@ static bool reshape_for(const struct row *row, struct error *error) {
     if (!flush(error))
         return false;
     shape->dtype = widens ? DTYPE_F32 : shape->dtype;
-    shape->top |= row->list != NULL;
+    shape->top |= needs_top;
     writer.reshaped = true;
     return write_header(shape, error);
 }
 
+static bool add_record(struct row row, int32_t token, struct error *error) {
+    return top_shorten(&writer.top, &row, token, error) &&
+           ((reshape_for(&row, error) && dump_add_row(&writer.dump, &row, token, error)) ||
+            fail_in(error, "%s", outfile.path));
+}
+
 bool writer_row(const struct row_buffer *buffer, int32_t token, struct error *error) {
-    struct row row = buffer->row;
-    if (!top_shorten(&writer.top, &row, token, error))
+    const struct row *unmasked = writer.npy ? NULL : buffer->row.unmasked;
+    /* No header line may come between the two. */
+    if (unmasked &&
+        !(reshape_for(&buffer->row, error) && add_record(*unmasked, unmasked->recorded, error)))
         return false;
-    if (!reshape_for(&row, error) || !dump_add_row(&writer.dump, &row, token, error))
-        return fail_in(error, "%s", outfile.path);
-    if (!row_buffer_intact(buffer, error))
+    if (!add_record(buffer->row, token, error) || !row_buffer_intact(buffer, error))
         return false;
     writer.rows++;
     writer.first_rows += !writer.reshaped;

@@ -28,7 +28,7 @@ enum { TEXT, JSONL };
 
 static struct {
     struct cursor cursor;
-    uint64_t sequences, rows, bad_rows, first_row, recorded;
+    uint64_t sequences, rows, bad_rows, first_row, recorded, forced;
     struct range logits, entropy, candidates, listed, missing_mass;
     bool has_masks;
 } info;
@@ -71,6 +71,9 @@ static void print_header(const struct header *header) {
     if (header->missing_rows)
         printf(LABEL "the server may have drawn %s with no row\n", "gaps",
                counted(header->missing_rows, "token").text);
+    if (header->unseen)
+        printf(LABEL "the first %s, which no penalty counts\n", "unseen",
+               counted(header->unseen, "token").text);
     print_ids("stop", &header->stop);
     for (size_t i = 0; i < header->arg_count; i++) {
         printf(i ? "%s" : LABEL, i ? " " : "flags");
@@ -116,6 +119,8 @@ static void print_header_json(const struct header *header) {
     json_ids(&json, "prompt", &header->prompt);
     if (header->omitted)
         json_uint(&json, "omitted", header->omitted);
+    if (header->unseen)
+        json_uint(&json, "unseen", header->unseen);
     if (header->missing_rows)
         json_uint(&json, "missing_rows", header->missing_rows);
     json_ids(&json, "stop", &header->stop);
@@ -176,6 +181,11 @@ static struct json_writer begin_row(const struct row *row) {
     json_uint(&json, "row", row->number);
     if (row->recorded != NO_TOKEN)
         json_int(&json, "recorded", row->recorded);
+    if (row->unmasked)
+        json_string(&json, "forced",
+                    row->unmasked->masked_by == MASKED_BY_BUDGET ? "budget" : "grammar");
+    if (row->unmasked && row->unmasked->recorded != NO_TOKEN)
+        json_int(&json, "refused", row->unmasked->recorded);
     return json;
 }
 
@@ -233,6 +243,7 @@ static void note_row(const struct row *row) {
     if (!info.rows++)
         info.first_row = row->number;
     info.recorded += row->recorded != NO_TOKEN;
+    info.forced += row->unmasked != NULL;
 }
 
 static void print_summary(void) {
@@ -242,6 +253,9 @@ static void print_summary(void) {
     if (info.rows)
         printf(" (%" PRIu64 " to %" PRIu64 ")", info.first_row, info.first_row + info.rows - 1);
     printf(", %" PRIu64 " with a recorded token, %" PRIu64 " bad\n", info.recorded, info.bad_rows);
+    if (info.forced)
+        printf(LABEL "%s, by a grammar or a reasoning budget\n", "forced",
+               counted(info.forced, "token").text);
     const char *scope = info.listed.count ? ", among the listed tokens" : "";
     if (info.listed.count)
         printf(LABEL "%.0f to %.0f tokens a row, in %s; the others are not known\n", "listed",

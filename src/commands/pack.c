@@ -112,9 +112,10 @@ static void round_row(struct row *row) {
         return;
     }
     if (!pack.rounded)
-        pack.rounded = xcalloc(row->size, sizeof *pack.rounded);
-    must_in(row_convert(pack.rounded, dtype, row, &failure), "%s", dump_options.path);
-    row->logits = pack.rounded;
+        pack.rounded = xcalloc(2 * (size_t)row->size, sizeof *pack.rounded);
+    void *room = pack.rounded + (row->masked_by ? row->size : 0);
+    must_in(row_convert(room, dtype, row, &failure), "%s", dump_options.path);
+    row->logits = room;
     row->dtype = dtype;
 }
 
@@ -150,6 +151,8 @@ static void pack_sequence(bool top_auto) {
         struct row_buffer stored = cursor->buffer;
         must(fits_header(row) || blame_row(&stored, &failure));
         round_row(&stored.row);
+        if (row->unmasked)
+            round_row(&stored.unmasked->row);
         must(writer_row(&stored, row->recorded, &failure));
     }
 }

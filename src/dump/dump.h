@@ -30,6 +30,7 @@ struct header {
     int64_t row_offset; /* what the run that made it added to its rows' own numbers */
     struct ids prompt, stop;
     uint64_t omitted;      /* how many tokens before `prompt` a slice has left out */
+    uint64_t unseen;       /* how many of the first tokens the engine never showed to its chain */
     uint64_t missing_rows; /* tokens that a server drew, or may have, and gave no row for */
     char **args;           /* the recorded flags */
     size_t arg_count;
@@ -85,6 +86,7 @@ enum record_flags {
     RECORD_AFTER_CHAIN = 4,
     RECORD_WHOLE = 8,  /* every logit follows, and no ids */
     RECORD_TEXTS = 16, /* not a row: `count` bytes of text entries follow */
+    RECORD_MASKED = 32, /* times an enum masked_by: this is the `unmasked` of the next row */
 };
 
 /* The text follows. */
@@ -128,7 +130,8 @@ bool dump_add_header(struct dump_writer *writer, const char *lead, const struct 
 bool dump_add_prompt(struct dump_writer *writer, const struct ids *prompt, struct error *error);
 
 /* The row, with `token` and any new texts if the dump has those. Its values must fit the dump's
- * dtype exactly, and a partial row needs a `top` layout. */
+ * dtype exactly, and a partial row or one with `masked_by` needs a `top` layout. The caller adds
+ * any `unmasked` row first. */
 bool dump_add_row(struct dump_writer *writer, const struct row *row, int32_t token,
                   struct error *error);
 
@@ -149,7 +152,8 @@ struct top_n_recorder {
     struct top_list list;
 };
 
-/* Changes `*row` to the row to store with `token`. Its list lasts until the next call. */
+/* Changes `*row` to the row to store with `token`. Its list lasts until the next call. Any
+ * `unmasked` row must have been given first. */
 bool top_shorten(struct top_n_recorder *top, struct row *row, int32_t token, struct error *error);
 void top_n_recorder_free(struct top_n_recorder *top);
 

@@ -175,8 +175,11 @@ static bool shorten_for_replay(struct top_n_recorder *top, struct row *row, int3
 }
 
 bool top_shorten(struct top_n_recorder *top, struct row *row, int32_t token, struct error *error) {
+    row->unmasked = NULL;
     if (!top->replay)
         return shorten(top, row, top->count, token, error);
+    if (row->masked_by > MASKED_BY_REFUSAL) /* nothing was drawn from it */
+        return shorten(top, row, AUTO_LEAST, token, error);
     if (!shorten_for_replay(top, row, token, error))
         return false;
     struct row replayed = *row;

@@ -93,6 +93,7 @@ static void print_members(struct json_writer *json, const struct header *header)
     if (header->row_offset)
         json_int(json, "row_offset", header->row_offset);
     print_unless_zero(json, "omitted", header->omitted);
+    print_unless_zero(json, "unseen", header->unseen);
     print_unless_zero(json, "missing_rows", header->missing_rows);
     if (header->prompt.count)
         json_ids(json, "prompt", &header->prompt);
@@ -250,6 +251,7 @@ bool dump_add_row(struct dump_writer *writer, const struct row *row, int32_t tok
         return add_values(writer, row, error) &&
                (!writer->shape.tokens || append(writer, &token, sizeof token, error));
     struct row_head head = head_of(row, token);
+    head.start.flags += RECORD_MASKED * row->masked_by;
     if (!add_texts(writer, row, token, error) || !append(writer, &head, sizeof head, error))
         return false;
     return row->list ? !row->list->count || add_list(writer, row->list, error)

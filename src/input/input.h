@@ -55,6 +55,7 @@ struct row_buffer {
     struct row row;
     const char *file; /* for messages */
     struct row_buffer_store *store;
+    struct row_buffer *unmasked; /* holds `row.unmasked` */
 };
 
 enum input_status { INPUT_ROW, INPUT_END, INPUT_ERROR };

@@ -142,6 +142,7 @@ static bool parse_keys(struct reader *reader, const cJSON *json, struct header *
         !parse_count(json, "first_row", &header->first_row, error) ||
         !parse_row_offset(json, header, error) ||
         !parse_count(json, "omitted", &header->omitted, error) ||
+        !parse_count(json, "unseen", &header->unseen, error) ||
         !parse_count(json, "missing_rows", &header->missing_rows, error) ||
         !copy_string(json, "note", &header->note, error) || !parse_runner_keys(json, header, error))
         return false;
@@ -223,8 +224,9 @@ static enum input_status whole_row_read(struct source *source, const struct head
     return status;
 }
 
+/* Moves `masked_by` out of the flags. */
 static bool read_head(struct source *source, const struct header *part, struct row_head *head,
-                      struct error *error) {
+                      enum masked_by *masked_by, struct error *error) {
     struct bytes view;
     if (!source_peek(source, sizeof *head, &view, error))
         return false;
@@ -232,12 +234,15 @@ static bool read_head(struct source *source, const struct header *part, struct r
         return fail(error, "cut off after %zu of its first %zu bytes", view.count, sizeof *head);
     memcpy(head, view.at, sizeof *head);
     source_take(source, sizeof *head);
+    uint32_t flags = head->start.flags;
+    head->start.flags %= RECORD_MASKED;
     struct record_start start = head->start;
-    if (start.flags > RECORD_WHOLE)
+    if (start.flags > RECORD_WHOLE || flags / RECORD_MASKED > MASKED_BY_BUDGET)
         return fail(error,
                     "its flags, %u, are not known: the file is damaged, or needs a later "
                     "release",
-                    start.flags);
+                    flags);
+    *masked_by = flags / RECORD_MASKED;
     if (start.flags == RECORD_WHOLE ? start.count != part->vocab_size
                                     : start.count > part->vocab_size)
         return fail(error, "it claims %u logits, but the vocabulary has %u", start.count,
@@ -358,7 +363,7 @@ static bool top_row_read(struct source *source, const struct header *part, uint6
     struct row_head head;
     if (!*seen && !(*seen = calloc(part->vocab_size / 64 + 1, sizeof **seen)))
         return fail_memory(error);
-    if (!read_head(source, part, &head, error))
+    if (!read_head(source, part, &head, &buffer->row.masked_by, error))
         return false;
     buffer->row.recorded = head.token;
     if (head.start.flags != RECORD_WHOLE)
@@ -368,10 +373,11 @@ static bool top_row_read(struct source *source, const struct header *part, uint6
                                : status == INPUT_ROW;
 }
 
-static bool top_row_skip(struct source *source, const struct header *part, struct error *error) {
+static bool top_row_skip(struct source *source, const struct header *part,
+                         enum masked_by *masked_by, struct error *error) {
     struct row_head head;
     uint64_t done;
-    if (!read_head(source, part, &head, error))
+    if (!read_head(source, part, &head, masked_by, error))
         return false;
     size_t count = body_bytes(part, head.start);
     return source_skip(source, count, &done, error) &&
@@ -578,6 +584,49 @@ static enum input_status find_row(struct reader *reader, struct error *error) {
     return INPUT_END;
 }
 
+static bool find_masked_row(struct reader *reader, struct error *error) {
+    enum input_status status = find_row(reader, error);
+    return status == INPUT_ROW ||
+           (status == INPUT_END && fail(error, "cut off between a row and its masked copy"));
+}
+
+static bool is_last_copy(enum masked_by masked_by, struct error *error) {
+    return !masked_by || fail(error, "it is masked twice: the file is damaged");
+}
+
+/* The row of a forced token is two records. */
+static bool top_records_read(struct reader *reader, struct row_buffer *buffer,
+                             struct error *error) {
+    uint64_t **scratch = &((struct native *)reader->state)->scratch;
+    struct row numbers = buffer->row;
+    if (!top_row_read(reader->source, &reader->header, scratch, buffer, error))
+        return false;
+    if (!buffer->row.masked_by)
+        return true;
+    if (buffer->row.recorded != NO_TOKEN && (uint32_t)buffer->row.recorded >= numbers.size)
+        return fail(error, "its refused token, %d, is not among its %u", buffer->row.recorded,
+                    numbers.size);
+    if (!buffer->unmasked && !(buffer->unmasked = calloc(1, sizeof *buffer->unmasked)))
+        return fail_memory(error);
+    struct row_buffer *first = buffer->unmasked;
+    struct row_buffer_store *spare = first->store;
+    *first = (struct row_buffer){.row = buffer->row, .file = buffer->file, .store = buffer->store};
+    buffer->store = spare;
+    buffer->row = numbers;
+    buffer->row.unmasked = &first->row;
+    return find_masked_row(reader, error) &&
+           top_row_read(reader->source, &reader->header, scratch, buffer, error) &&
+           is_last_copy(buffer->row.masked_by, error);
+}
+
+static bool top_records_skip(struct reader *reader, struct error *error) {
+    enum masked_by masked_by;
+    return top_row_skip(reader->source, &reader->header, &masked_by, error) &&
+           (!masked_by || (find_masked_row(reader, error) &&
+                           top_row_skip(reader->source, &reader->header, &masked_by, error) &&
+                           is_last_copy(masked_by, error)));
+}
+
 static enum input_status next_native(struct reader *reader, struct row_buffer *buffer,
                                      struct error *error) {
     struct native *native = reader->state;
@@ -585,10 +634,10 @@ static enum input_status next_native(struct reader *reader, struct row_buffer *b
     enum input_status status = find_row(reader, error);
     if (status != INPUT_ROW)
         return status;
+    bool ok = !part->top || top_records_read(reader, buffer, error);
     native->seen++;
     if (part->top)
-        return top_row_read(reader->source, part, &native->scratch, buffer, error) ? INPUT_ROW
-                                                                                   : INPUT_ERROR;
+        return ok ? INPUT_ROW : INPUT_ERROR;
     status = whole_row_read(reader->source, part, buffer, error);
     if (status != INPUT_ROW)
         return status;
@@ -617,7 +666,7 @@ static bool skip_some(struct reader *reader, uint64_t count, uint64_t *rows, str
     if (status != INPUT_ROW)
         return status == INPUT_END;
     if (reader->header.top) {
-        native->seen += *rows = top_row_skip(reader->source, &reader->header, error);
+        native->seen += *rows = top_records_skip(reader, error);
         return *rows;
     }
     size_t size = stride(&reader->header);

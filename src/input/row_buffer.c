@@ -118,8 +118,11 @@ void row_buffer_fetch(struct row_buffer *buffer) {
         buffer->row.logits = store->memory;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): one level deep */
 bool row_buffer_intact(const struct row_buffer *buffer, struct error *error) {
     struct row_buffer_store *store = buffer->store;
+    if (buffer->unmasked && buffer->row.unmasked && !row_buffer_intact(buffer->unmasked, error))
+        return false;
     if (store && store->retired)
         mapping_release(atomic_exchange(&store->retired, NULL));
     return !store || !store->mapping ||
@@ -127,7 +130,11 @@ bool row_buffer_intact(const struct row_buffer *buffer, struct error *error) {
            fail_in(error, "%s: row %" PRIu64, buffer->file, buffer->row.number);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): one level deep */
 void row_buffer_free(struct row_buffer *buffer) {
+    if (buffer->unmasked)
+        row_buffer_free(buffer->unmasked);
+    free(buffer->unmasked);
     if (buffer->store) {
         mapping_release(buffer->store->mapping);
         mapping_release(buffer->store->retired);

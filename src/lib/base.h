@@ -214,6 +214,14 @@ struct top_list {
     double missing_mass; /* the most that the unlisted tokens' share can be; samplers ignore it */
 };
 
+/* Why an engine took no token from the model's own row, and drew from a masked copy. */
+enum masked_by {
+    NOT_MASKED,
+    MASKED_BY_REFUSAL, /* the chain drew from it, and a grammar refused that token */
+    MASKED_BY_GRAMMAR, /* before any draw, and the model's top token is among those removed */
+    MASKED_BY_BUDGET,  /* a reasoning budget left one token */
+};
+
 struct row {
     const void *logits; /* `size` values, aligned to their type, or NULL on a partial row */
     enum dtype dtype;
@@ -224,6 +232,11 @@ struct row {
     const struct top_list *list; /* NULL unless the row is partial */
     bool size_unknown;           /* of a partial row: `size` only bounds the ids that are listed */
     const uint32_t *mask;        /* or NULL; bit t % 32 of word t / 32 allows token t */
+
+    /* If the token was forced, this row is what it was drawn from, and `unmasked` is the model's
+     * own. Only that one has `masked_by`. Its `recorded` is the refused token, or NO_TOKEN. */
+    const struct row *unmasked;
+    enum masked_by masked_by;
 
     /* In a stream of several texts: the numbers that stand for position 0 and for draw 0. */
     uint64_t origin, draw_origin;

@@ -1,5 +1,5 @@
 /* Chains, samplers and workspaces. */
-#include "lib/rules.h"
+#include "lib/engines/engines.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -127,6 +127,7 @@ struct chain *chain_new(const struct settings *settings, const struct context *c
                                 .pieces = context->pieces,
                                 .vocab_size = context->vocab_size,
                                 .omitted = context->omitted,
+                                .unseen = context->unseen,
                                 .generated = context->generated};
     if (chain ? chain_prepare(chain, context, error) : fail_memory(error))
         return chain;
@@ -210,6 +211,7 @@ struct sample_sampler *sampler_clone(const struct sample_sampler *sampler, struc
     clone->prompt_length = sampler->prompt_length;
     clone->position = sampler->position;
     clone->last = sampler->last;
+    clone->taken_back = sampler->taken_back;
     copy_progress(&clone->now, &sampler->now, generator_size(sampler->chain));
     copy_progress(&clone->drawn, &sampler->drawn, generator_size(sampler->chain));
     return clone;
@@ -264,11 +266,13 @@ bool sampler_reset(struct sample_sampler *sampler, uint64_t seed, const struct i
     copy_progress(&sampler->now, &first, generator_size(chain));
     sampler->settings.seed = seed;
     history_free(&sampler->history);
-    sampler->history.prompt_length = less_or_zero(prompt->count, chain->generated);
+    uint64_t unseen = less_or_zero(chain->unseen, chain->omitted);
+    sampler->history.prompt_length = less_or_zero(prompt->count, unseen + chain->generated);
     sampler->prompt_length = less_or_zero(chain->omitted + prompt->count, chain->generated);
     sampler->history_unknown = first.state.history_unknown;
     sampler->position = 0;
-    for (size_t i = 0; i < prompt->count; i++)
+    sampler->taken_back = false;
+    for (size_t i = unseen; i < prompt->count; i++)
         if (!sampler_push(sampler, prompt->at[i], error))
             return false;
     return history_search(&sampler->history, &chain->plan, error);
@@ -299,6 +303,7 @@ static bool draw_as_asked(struct sample_sampler *sampler, struct sample_workspac
     struct draw_state *drawn = &sampler->drawn;
     copy_progress(drawn, &sampler->now, generator_size(sampler->chain));
     sampler->last.token = NO_TOKEN;
+    sampler->taken_back = row->masked_by;
     workspace->certainty = (struct certainty){0};
     if (!(engine ? emulator_draw(sampler, workspace, row, request.detail, choice, error)
                  : own_draw(sampler, workspace, row, request, choice, error))) {
@@ -309,7 +314,7 @@ static bool draw_as_asked(struct sample_sampler *sampler, struct sample_workspac
         sampler->now.generator_unknown |= engine && engine->uses_generator;
         sampler->now.state_unknown |=
             sampler->chain->learner || (engine && settings_stage_on(&sampler->settings, STAGE_XTC));
-        sampler->history_unknown |= sampler->chain->reads_history && row->recorded == NO_TOKEN;
+        sampler->history_unknown |= sampler->chain->reads_history && row->recorded == NO_TOKEN && !row->masked_by;
         return true;
     }
     choice->certain &= !has_lost_track(sampler);
@@ -321,24 +326,72 @@ static bool draw_as_asked(struct sample_sampler *sampler, struct sample_workspac
     return true;
 }
 
+static bool draws_twice(const struct sample_sampler *sampler, const struct row *row) {
+    return row->unmasked && row->unmasked->masked_by == MASKED_BY_REFUSAL &&
+           sampler->settings.engine && row->unmasked->size == row->size;
+}
+
+/* A view of a sampler, with generators of its own. */
+struct second_try {
+    struct sample_sampler sampler;
+    _Alignas(max_align_t) char generators[2][MAX_GENERATOR_SIZE];
+};
+
+/* Leaves the view as the draw of the refused token left the engine. */
+static bool draw_refused(struct second_try *try, const struct sample_sampler *sampler,
+                         struct sample_workspace *workspace, const struct row *row,
+                         struct error *error) {
+    struct sample_sampler *view = &try->sampler;
+    struct choice unused;
+    *view = *sampler;
+    view->now.generator = try->generators[0];
+    view->drawn.generator = try->generators[1];
+    copy_progress(&view->now, &sampler->now, generator_size(sampler->chain));
+    return draw_as_asked(view, workspace, row->unmasked, (struct request){0}, &unused, error) &&
+           sampler_accept(view, NO_TOKEN, true, error);
+}
+
+static bool draw_row(struct sample_sampler *sampler, struct sample_workspace *workspace,
+                     const struct row *row, struct request request, struct choice *choice,
+                     struct error *error) {
+    if (!draws_twice(sampler, row))
+        return draw_as_asked(sampler, workspace, row, request, choice, error);
+    struct second_try try;
+    sampler->last.token = NO_TOKEN;
+    sampler->taken_back = false;
+    if (!draw_refused(&try, sampler, workspace, row, error) ||
+        !draw_as_asked(&try.sampler, workspace, row, request, choice, error))
+        return false;
+    sampler->last = try.sampler.last;
+    sampler->history_unknown = try.sampler.history_unknown;
+    if (sampler->last.token == NO_TOKEN)
+        copy_progress(&sampler->now, &try.sampler.now, generator_size(sampler->chain));
+    copy_progress(&sampler->drawn, &try.sampler.drawn, generator_size(sampler->chain));
+    return true;
+}
+
 bool sampler_draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
                   const struct row *row, bool detail, struct choice *choice, struct error *error) {
     struct request request = {.effort = detail ? EFFORT_EXACT : EFFORT_APPROXIMATE,
                               .steps = sampler->step_count,
                               .detail = detail};
-    return draw_as_asked(sampler, workspace, row, request, choice, error);
+    return draw_row(sampler, workspace, row, request, choice, error);
 }
 
 bool sampler_accept(struct sample_sampler *sampler, int32_t token, bool known,
                     struct error *error) {
-    if (sampler->last.token != NO_TOKEN) {
+    bool taken_back = sampler->taken_back;
+    if (sampler->last.token != NO_TOKEN && (!taken_back || sampler->settings.engine)) {
         struct draw_state past = sampler->now;
         sampler->now = sampler->drawn;
         sampler->drawn = past;
         sampler->history_unknown |=
-            sampler->chain->reads_history && !known && !sampler->last.certain;
+            sampler->chain->reads_history && !known && !taken_back && !sampler->last.certain;
     }
     sampler->last.token = NO_TOKEN;
+    sampler->taken_back = false;
+    if (taken_back)
+        return true;
     sampler->position++;
     return !sampler->chain->reads_history ||
            (sampler_push(sampler, token, error) &&
@@ -367,7 +420,7 @@ bool sampler_next_kept(struct sample_sampler *sampler, struct sample_workspace *
                        const struct row *row, struct choice *choice, struct error *error) {
     size_t steps = sampler->step_count;
     struct request request = {EFFORT_EXACT, steps, .resumes = true, .done = steps};
-    return move_on(sampler, row, draw_as_asked(sampler, workspace, row, request, choice, error),
+    return move_on(sampler, row, draw_row(sampler, workspace, row, request, choice, error),
                    error);
 }
 
@@ -375,6 +428,13 @@ static struct ranking *kept_as_asked(const struct sample_sampler *sampler,
                                      struct sample_workspace *workspace, const struct row *row,
                                      struct request request, struct error *error) {
     const struct engine *engine = sampler->settings.engine;
+    struct second_try try;
+    if (draws_twice(sampler, row) &&
+        (sampler->chain->learner || settings_stage_on(&sampler->settings, STAGE_XTC))) {
+        if (!draw_refused(&try, sampler, workspace, row, error))
+            return NULL;
+        sampler = &try.sampler;
+    }
     workspace->certainty = (struct certainty){0};
     struct ranking *ranking = workspace->ranking;
     if (engine)

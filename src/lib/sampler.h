@@ -255,6 +255,7 @@ struct context {
     const struct sampler_state *state; /* where a slice takes up, or NULL */
     const char *kernel;                /* --kernel, or NULL for the fastest */
     uint64_t omitted;                  /* how many tokens before `prompt` a slice has left out */
+    uint64_t unseen;                   /* so many of the first tokens are no part of the history */
     uint64_t generated;                /* so many of the last tokens, omitted or not, were output */
     unsigned lacks;                    /* a sum of enum lack */
 };
@@ -272,7 +273,7 @@ struct chain {
     bool sequential; /* a token depends on earlier rows, so none may be skipped or shared out */
     const struct stage_info *learner; /* its stage of PLACE_LAST, or NULL */
     struct id_set stop;               /* --stop-token and the stream's */
-    uint64_t omitted, generated;      /* the context's */
+    uint64_t omitted, unseen, generated; /* the context's */
 
     /* Set by the stages' `prepare`. */
     struct history_plan plan;
@@ -508,6 +509,7 @@ struct sample_sampler {
     /* A draw leaves the sampler as it is. What it would change waits for the accept. */
     struct draw_state now, drawn;
     struct choice last; /* of that draw; NO_TOKEN if there was none */
+    bool taken_back;    /* its row was masked afterwards, so its token will not join the history */
 };
 
 /* A sampler that has taken in the context's prompt and state. `chain` must outlive it. */
@@ -549,7 +551,8 @@ bool sampler_reset(struct sample_sampler *sampler, uint64_t seed, const struct i
 
 /* Draws the row's token. Mirostat and adaptive-p will learn from the row's recorded token if it has
  * one that the chain keeps, else from the one drawn. A bad row fails, naming the token. A partial
- * row that lists nothing to draw gives its recorded token, or NO_TOKEN, as uncertain. */
+ * row that lists nothing to draw gives its recorded token, or NO_TOKEN, as uncertain. If a
+ * grammar refused a token here, an engine first repeats that draw, as it moves the generator. */
 bool sampler_draw(struct sample_sampler *sampler, struct sample_workspace *workspace,
                   const struct row *row, bool detail, struct choice *choice, struct error *error);
 
