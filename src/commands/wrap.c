@@ -4,21 +4,24 @@
 #include "commands/commands.h"
 #include "preload/shared.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 static struct {
-    const char *record, *top;
+    const char *record, *top, *max_size;
     bool fast;
 } asked;
 
@@ -49,9 +52,84 @@ static void trim_dump(const struct write_in_progress *torn, const char *folder) 
     close(fd);
 }
 
+/* --max-size. The watcher deletes, so that the engine never waits for that. */
+
+enum { WATCH_MS = 50 };
+
+/* The number in the name of a dump that `wrap` has written, or 0. */
+static unsigned dump_number(const char *name, const char **rest) {
+    const char *at = name;
+    for (const char *form = "0000-00-00T00-00-00Z-0"; *form; form++, at++)
+        if (*form == '0' ? *at < '0' || *at > '9' : *at != *form)
+            return 0;
+    unsigned long number = strtoul(at - 1, (char **)rest, 10);
+    return number < INT_MAX && strncmp(*rest, ".logits", 7) == 0 ? (unsigned)number : 0;
+}
+
+static int is_own_dump(const struct dirent *entry) {
+    const char *rest;
+    return dump_number(entry->d_name, &rest) && strcmp(rest, ".logits") == 0;
+}
+
+static int by_age(const struct dirent **a, const struct dirent **b) {
+    const char *rest;
+    unsigned first = dump_number((*a)->d_name, &rest), second = dump_number((*b)->d_name, &rest);
+    return (first > second) - (first < second);
+}
+
+static uint64_t size_in(int folder, const char *name) {
+    struct stat status;
+    return fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode)
+               ? (uint64_t)status.st_size
+               : 0;
+}
+
+static bool delete_unless_open(int folder, const char *name) {
+    int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    bool deleted = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 && unlinkat(folder, name, 0) == 0;
+    if (fd >= 0)
+        close(fd);
+    return deleted;
+}
+
+/* Returns the size that is left. It frees a tenth more than it must, so that it is seldom needed.
+ */
+static uint64_t delete_oldest(const char *path, uint64_t max_size) {
+    struct dirent **entries = NULL;
+    int folder = open(path, O_RDONLY | O_DIRECTORY);
+    int count = folder < 0 ? 0 : scandir(path, &entries, is_own_dump, by_age);
+    uint64_t total = 0;
+    for (int i = 0; i < count; i++)
+        total += size_in(folder, entries[i]->d_name);
+    uint64_t goal = total > max_size ? max_size - max_size / 10 : total;
+    for (int i = 0; i < count; i++) {
+        uint64_t size = total > goal ? size_in(folder, entries[i]->d_name) : 0;
+        if (size && delete_unless_open(folder, entries[i]->d_name))
+            total -= size < total ? size : total;
+        free(entries[i]);
+    }
+    free((void *)entries);
+    if (folder >= 0)
+        close(folder);
+    return total;
+}
+
 /* A record lock passes through exec but not through fork, so it is held until the engine ends. */
 static bool lock(int fd, int command) {
     return fcntl(fd, command, &(struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET}) == 0;
+}
+
+/* Until the engine has ended. */
+static void hold_to_size(int lock_fd, struct tally *tally, const char *folder) {
+    uint64_t left = tally->max_size + 1, written = 0;
+    for (bool ended = false; !ended; poll(NULL, 0, ended ? 0 : WATCH_MS)) {
+        ended = lock(lock_fd, F_SETLK);
+        if (left + tally->bytes - written <= tally->max_size)
+            continue;
+        written = tally->bytes;
+        left = delete_oldest(folder, tally->max_size);
+        tally->over_size = left > tally->max_size;
+    }
 }
 
 static void watch(int lock_fd, const char *path, const char *folder) {
@@ -62,6 +140,8 @@ static void watch(int lock_fd, const char *path, const char *folder) {
     for (int fd = 0; fd < INHERITED_DESCRIPTORS; fd++)
         if (fd != lock_fd && fd != STDERR_FILENO)
             close(fd);
+    if (tally && tally->max_size)
+        hold_to_size(lock_fd, tally, folder);
     if (lock(lock_fd, F_SETLKW) && tally) {
         for (size_t i = 0; i < MAX_WRITERS; i++)
             trim_dump(&tally->writes[i], folder);
@@ -140,15 +220,41 @@ static unsigned open_folder(const char *given, char *folder) {
     }
     DIR *listing = realpath(given, folder) ? opendir(folder) : NULL;
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-        const char *mark = strstr(entry->d_name, "Z-");
-        char *end;
-        unsigned long number = mark ? strtoul(mark + 2, &end, 10) : 0;
-        if (number > last && number < INT_MAX && strncmp(end, ".logits", 7) == 0)
-            last = (unsigned)number;
+        const char *rest;
+        unsigned number = dump_number(entry->d_name, &rest);
+        last = number > last ? number : last;
     }
     if (!listing || closedir(listing) != 0 || access(folder, W_OK | X_OK) != 0)
         die("--record: cannot write into the folder '%s': %s", given, strerror(errno));
     return last;
+}
+
+/* The unit is required, since a bare 10 would delete every dump. */
+static uint64_t parse_size(const char *text) {
+    static const char units[] = "KMGT";
+    char *end;
+    double size = strtod(text, &end);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit && (!end[1] || strcasecmp(end + 1, "B") == 0 || strcasecmp(end + 1, "iB") == 0))
+        size = ldexp(size, 10 * (int)(unit - units + 1));
+    else
+        size = 0;
+    if (!(size >= 1 && size < 0x1p62))
+        die("--max-size: '%s' is not a size with a unit, such as 500M or 20G", text);
+    return (uint64_t)size;
+}
+
+/* A wholly static program never loads our library, which would say this. */
+static void warn_of_program(struct tally *tally, const char *name) {
+    const char *folders = strchr(name, '/') ? NULL : getenv("PATH");
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s", name);
+    while (folders) {
+        int length = (int)strcspn(folders, ":");
+        snprintf(path, sizeof path, "%.*s%s%s", length, folders, length ? "/" : "", name);
+        folders = folders[length] && access(path, X_OK) != 0 ? folders + length + 1 : NULL;
+    }
+    tally_warn_if_static(tally, path);
 }
 
 /* Under another `sample wrap`, this one takes over that one's options, and reports for both. */
@@ -159,6 +265,7 @@ static void prepare(void) {
     struct tally *outer = tally_map(getenv(ENV_TALLY));
     struct tally tally = {
         .records = record, .fast = fast, .quiet = options.quiet || (outer && outer->quiet)};
+    tally.max_size = asked.max_size ? parse_size(asked.max_size) : outer ? outer->max_size : 0;
     if (outer)
         outer->has_inner_wrap = true;
     if (!options.files.count)
@@ -166,6 +273,8 @@ static void prepare(void) {
             "model.gguf");
     if (!record && (!fast || asked.top))
         die(fast ? "--top is for --record DIR" : "give --record DIR, --fast or both");
+    if (!record && asked.max_size)
+        die("--max-size is for --record DIR");
 #ifdef __APPLE__
     die("wrap needs LD_PRELOAD, which macOS lacks; see sample-runners(7)");
 #endif
@@ -184,7 +293,9 @@ static void prepare(void) {
         set_variable(ENV_TOP, top == TOP_AUTO ? "auto" : phrase_of("%u", top).text);
     set_variable(ENV_FAST, fast ? "1" : NULL);
     set_variable(ENV_PID, phrase_of("%ld", (long)getpid()).text);
+    warn_of_program(&tally, options.files.at[0]);
     bool watched = watcher_start(&tally, folder, tally_path, &failure);
+    must_in(watched || !tally.max_size, "--max-size");
     if (!watched)
         wrap_say("warning: there will be no report at the end: %s", failure.text);
     set_variable(ENV_TALLY, watched ? tally_path : NULL);
@@ -208,6 +319,8 @@ static const struct option_info own_options[] = {
      .text = &asked.record},
     {"top", 0, "N|auto", "keep only each row's N leading tokens, or those that a replay needs",
      .text = &asked.top},
+    {"max-size", 0, "SIZE", "delete the oldest dumps when they take more than this, such as 20G",
+     .text = &asked.max_size},
     {"fast", 0, NULL, "make its sampling faster, with the same text for a seed", .on = &asked.fast},
     {0},
 };

@@ -84,8 +84,8 @@ enum record_flags {
     RECORD_SHIFTED = 1,
     RECORD_OVERFULL = 2,
     RECORD_AFTER_CHAIN = 4,
-    RECORD_WHOLE = 8,  /* every logit follows, and no ids */
-    RECORD_TEXTS = 16, /* not a row: `count` bytes of text entries follow */
+    RECORD_WHOLE = 8,   /* every logit follows, and no ids */
+    RECORD_TEXTS = 16,  /* not a row: `count` bytes of text entries follow */
     RECORD_MASKED = 32, /* times an enum masked_by: this is the `unmasked` of the next row */
 };
 
@@ -146,6 +146,11 @@ struct top_n_recorder {
     struct sample_sampler *replay; /* it goes through the stored rows as a replay will */
     struct sample_workspace *workspace;
     bool any_seed;
+
+    /* Inside an engine, a row must be cheap in time and in bytes, even if it then does not replay.
+     * `count` tokens are listed of such a row. */
+    bool bounded;
+    bool may_be_whole; /* where only rounding or a tie leaves a list in doubt */
 
     struct ranking *ranking;
     struct byte_array memory; /* of `list` */

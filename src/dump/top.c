@@ -174,14 +174,46 @@ static bool shorten_for_replay(struct top_n_recorder *top, struct row *row, int3
            shorten(top, row, detailed.enough ? detailed.enough : plain.enough, token, error);
 }
 
+enum { BOUNDED_FIRST = 64, BOUNDED_GROWTH = 8, BOUNDED_SHARE = 64 };
+
+/* If it sets `*certain`, the replay has drawn from the row as it is left. */
+static bool shorten_bounded(struct top_n_recorder *top, struct row *row, int32_t token,
+                            bool *certain, struct error *error) {
+    const struct sample_sampler *replay = top->replay;
+    const struct certainty *kept = &top->workspace->certainty;
+    const struct row whole = *row;
+    uint32_t most = max_u32(row->size / BOUNDED_SHARE, CHEAP_DETAIL);
+    double first = fmax(1.5 * replay->settings.value[PARAM_TOP_K], BOUNDED_FIRST);
+    bool is_small = row->size <= 2 * most, hopeless = replay->now.state_unknown;
+    hopeless |= replay->now.generator_unknown;
+    for (uint32_t count = (uint32_t)fmin(first, most); !hopeless;
+         count = min_u32(count * BOUNDED_GROWTH, most)) {
+        if (!shorten(top, row, count, token, error))
+            return false;
+        if ((*certain = is_certain(top, *row, token, false)))
+            return true;
+        *row = whole;
+        if (count == most)
+            break;
+    }
+    bool holds_kept = kept->level == KEPT_SET_KNOWN ||
+                      (kept->level == KEPT_SET_BOUNDED && kept->unlisted_logit == -INFINITY);
+    return is_small || (!hopeless && holds_kept && top->may_be_whole) ||
+           shorten(top, row, top->count, token, error);
+}
+
 bool top_shorten(struct top_n_recorder *top, struct row *row, int32_t token, struct error *error) {
     row->unmasked = NULL;
     if (!top->replay)
         return shorten(top, row, top->count, token, error);
     if (row->masked_by > MASKED_BY_REFUSAL) /* nothing was drawn from it */
         return shorten(top, row, AUTO_LEAST, token, error);
-    if (!shorten_for_replay(top, row, token, error))
+    bool certain = false;
+    if (!(top->bounded ? shorten_bounded(top, row, token, &certain, error)
+                       : shorten_for_replay(top, row, token, error)))
         return false;
+    if (certain && token != NO_TOKEN)
+        return sampler_accept(top->replay, token, true, error);
     struct row replayed = *row;
     struct choice choice;
     struct error bad_row;

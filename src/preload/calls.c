@@ -32,6 +32,7 @@ static void read_options(void) {
                                .fast = getenv(ENV_FAST)};
     first_pid = shared && pid ? (pid_t)strtol(pid, NULL, 10) : 0;
     process.tally->loaded = true;
+    tally_warn_if_static(process.tally, "/proc/self/exe");
     pthread_atfork(process_lock, process_unlock, process_unlock);
 }
 
@@ -170,7 +171,7 @@ static void note_change(struct watched_chain *chain) {
 /* The program has changed a member's state by itself, so its flags no longer say what it does. */
 static void disown(struct member *member, struct watched_chain *owner) {
     member->kind = KIND_UNKNOWN;
-    member->idle = false;
+    member->idle = member->followed = false;
     if (owner)
         note_change(owner);
 }
@@ -285,15 +286,16 @@ static _Thread_local sampler_p applying;
 static _Thread_local unsigned long chains_applied;
 
 static struct floats row;
+static _Thread_local struct floats unbudgeted; /* from a budget that forces, until the chain */
 
-/* Whether the array is a whole row in the order of its ids, which is then copied to `row`. */
-static bool take_row(const struct token_array *array) {
+/* Whether the array is a whole row in the order of its ids, which is then copied. */
+static bool take_row(const struct token_array *array, struct floats *copy) {
     const struct model *model = model_in_use();
     struct error ignored;
-    row.count = 0;
+    copy->count = 0;
     if (call.step == CALL_STAND_IN)
-        return array_copy(&row, (&(struct floats){call.logits, call.size, call.size}), &ignored);
-    return !(model && array->size < model->vocab_size) && row_of_array(array, &row);
+        return array_copy(copy, (&(struct floats){call.logits, call.size, call.size}), &ignored);
+    return !(model && array->size < model->vocab_size) && row_of_array(array, copy);
 }
 
 static void apply_chain(struct watched_chain *chain, struct token_array *array) {
@@ -302,10 +304,12 @@ static void apply_chain(struct watched_chain *chain, struct token_array *array) 
     if (chain->sampler != call.chain)
         stand_in_expand(array);
     bool records = process_records() && !model_drafts(&chain->members);
-    if (records && take_row(array))
-        sequence_row(chain, &row);
+    if (records && take_row(array, &row))
+        sequence_row(chain, &row, &unbudgeted);
     else if (records)
         sequence_miss(sequence);
+    free(unbudgeted.at);
+    unbudgeted = (struct floats){0};
     process.tally->tokens++;
     if (process.fast)
         shortcut_start(chain);
@@ -317,32 +321,52 @@ static void apply_chain(struct watched_chain *chain, struct token_array *array) 
     chains_enter();
     if (process.fast)
         ++*(shortcut->taken ? &process.tally->taken : &process.tally->left[shortcut->left]);
-    if (array->selected >= 0 && (size_t)array->selected < array->size)
-        sequence->drawn = array->data[array->selected].id;
+    bool drew = array->selected >= 0 && (size_t)array->selected < array->size;
+    sequence_drawn(chain, drew ? array->data[array->selected].id : NO_TOKEN);
+}
+
+/* Of a sampler that is no chain. True if it would leave the row as it is. */
+static bool pass_budget(sampler_p sampler, const struct token_array *array) {
+    bool matters = !applying && (call.step == CALL_STAND_IN || process_records());
+    enum budget budget = matters ? budget_of(sampler) : NO_BUDGET;
+    if (budget == BUDGET_FORCES && process_records() && chains_enter()) {
+        if (!take_row(array, &unbudgeted))
+            unbudgeted.count = 0;
+        chains_leave();
+    }
+    return budget == BUDGET_PASSES;
 }
 
 void llama_sampler_apply(sampler_p sampler, struct token_array *array) {
     const struct llama *llama = real();
     const struct prefix_tree *prefixes = NULL;
+    sampler_p watcher = NULL;
     bool done = false;
     if (version_probing) {
         process.shows_members = process.fast; /* the probe calls the real function for its chains */
     } else if (sampler && chains_enter()) {
         struct watched_chain *chain = chain_of(sampler);
-        if ((done = chain != NULL))
+        if ((done = chain != NULL)) {
             apply_chain(chain, array);
-        else if (process.fast && applying && (chain = chain_of(applying)))
-            done = shortcut_stage(chain, sampler, array);
+        } else if (applying && (chain = chain_of(applying))) {
+            done = process.fast && shortcut_stage(chain, sampler, array);
+            watcher = !done && sequence_watches(chain, sampler, array) ? applying : NULL;
+        }
         if (!done && process.fast && (array->size >= LEAST_SIZE || call.step == CALL_STAND_IN))
             prefixes = prefixes_of(sampler);
         chains_leave();
     }
-    if (done || (sampler && stand_in_passes(sampler, array)))
+    if (done || (sampler && pass_budget(sampler, array)))
         return;
     if (sampler)
         stand_in_expand(array);
     if (!prefixes || !grammar_apply(sampler, prefixes, array))
         llama->sampler_apply(sampler, array);
+    struct watched_chain *chain = watcher ? chain_enter(watcher) : NULL;
+    if (chain) {
+        sequence_follow(chain, sampler, array);
+        chains_leave();
+    }
 }
 
 void llama_sampler_accept(sampler_p sampler, int32_t token) {
@@ -387,8 +411,8 @@ static void record_afterwards(struct watched_chain *chain, const float *logits, 
     stop_unless(array_copy(&row, &given, &error), &error);
     if (!process_records())
         return;
-    sequence_row(chain, &row);
-    chain->sequence.drawn = token;
+    sequence_row(chain, &row, &(struct floats){0});
+    sequence_drawn(chain, token);
     sequence_accept(&chain->sequence, token);
 }
 
@@ -426,7 +450,7 @@ int32_t llama_sampler_sample(sampler_p sampler, void *context, int32_t index) {
 
 int32_t llama_get_sampled_token_ith(void *context, int32_t index) {
     int32_t token = real()->get_sampled_token_ith(context, index);
-    if (token >= 0)
-        process.tally->saw_backend = true;
+    if (token >= 0 && !atomic_exchange(&process.tally->saw_backend, true))
+        wrap_say("warning: tokens cannot be seen: " ON_BACKEND);
     return token;
 }

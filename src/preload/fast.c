@@ -80,15 +80,13 @@ static size_t run_end(const struct members *members, size_t core, bool may_draw)
     }
 }
 
-/* Each flag's value is a token and then its bias, with a sign. */
 static bool read_biases(struct shortcut *shortcut, const struct arg_list *flags) {
     struct error ignored;
-    for (char *at = flags->at; at < flags->at + flags->count; at++) {
+    struct logit_bias bias;
+    for (size_t offset = 0; flags_next_bias(flags, &offset, &bias);) {
         if (!array_grow(&shortcut->biases, 1, &ignored))
             return false;
-        struct logit_bias *bias = &shortcut->biases.at[shortcut->biases.count++];
-        bias->token = (int32_t)strtol(strchr(at, 0) + 1, &at, 10);
-        bias->bias = strtof(at, &at);
+        shortcut->biases.at[shortcut->biases.count++] = bias;
     }
     return true;
 }

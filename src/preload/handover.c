@@ -52,13 +52,14 @@ void stand_in_expand(struct token_array *array) {
     call.step = CALL_WHOLE;
 }
 
-/* A reasoning budget either does nothing, or bans all tokens but one. */
-bool stand_in_passes(sampler_p sampler, struct token_array *array) {
-    if (call.step != CALL_STAND_IN ||
+enum budget budget_of(sampler_p sampler) {
+    struct token_data two[] = {{0, 0, 0}, {1, 0, 0}};
+    /* The first function of its interface gives the name, and may be NULL. */
+    if (!sampler->iface || !*(void *const *)sampler->iface ||
         strcmp(real()->sampler_name(sampler), "reasoning-budget") != 0)
-        return false;
-    real()->sampler_apply(sampler, array);
-    return array->data[0].logit > -INFINITY && array->data[1].logit > -INFINITY;
+        return NO_BUDGET;
+    real()->sampler_apply(sampler, &(struct token_array){two, COUNT_OF(two), -1, false});
+    return two[0].logit == 0 && two[1].logit == 0 ? BUDGET_PASSES : BUDGET_FORCES;
 }
 
 /* llama.cpp's own programs sample through these functions of its library "common", which is C++. */

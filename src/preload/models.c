@@ -80,6 +80,7 @@ void llama_model_free(void *handle) {
         if (model) {
             free(model->path);
             free(model->prefixes);
+            sample_config_free(model->texts);
             ids_free(&model->stop);
             memmove(model, model + 1, (size_t)(models.at + --models.count - model) * sizeof *model);
         }
@@ -115,7 +116,7 @@ const struct ids *model_input(const void *context) {
     return context == decoded.context ? &decoded.tokens : NULL;
 }
 
-bool model_give_texts(const struct model *model, sample_config *config) {
+static bool fill_texts(const struct model *model, sample_config *config) {
     char text[1024];
     for (int32_t token = 0; (uint32_t)token < model->vocab_size; token++) {
         int32_t length = real()->token_to_piece(model->vocab, token, text, sizeof text, 0, true);
@@ -123,4 +124,14 @@ bool model_give_texts(const struct model *model, sample_config *config) {
             return false;
     }
     return true;
+}
+
+bool model_give_texts(const struct model *model, sample_config *config) {
+    sample_config **texts = &find(model->handle)->texts;
+    if (!*texts &&
+        (sample_config_new(texts, model->vocab_size, NULL) || !fill_texts(model, *texts))) {
+        sample_config_free(*texts);
+        *texts = NULL;
+    }
+    return *texts && !sample_config_share_texts(config, *texts, NULL);
 }

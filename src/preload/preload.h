@@ -70,7 +70,18 @@ struct member {
     uint32_t seed;
     bool hides_seed;       /* it chose one at random, and llama_sampler_get_seed does not give it */
     struct arg_list flags; /* without --min-keep and --seed */
+    bool followed; /* of an unknown kind, but on this row it has only masked, and added `flags` */
 };
+
+/* Reads the --logit-bias at `*offset`, and moves past it. False at the end. */
+bool flags_next_bias(const struct arg_list *flags, size_t *offset, struct logit_bias *bias);
+
+/* Sets `followed` from what the member has made of the logits `before`, which this changes. With
+ * `learns`, it first takes the differences as the member's biases. */
+void member_follow(struct member *member, float *before, const struct token_array *after,
+                   bool learns);
+
+#define UNKNOWN_STAGE "the chain has a stage that is not known, and does more than bias or mask"
 
 struct members {
     struct member *at;
@@ -119,6 +130,7 @@ struct model {
     uint32_t vocab_size;
     struct ids stop;
     struct prefix_tree *prefixes; /* made for its first grammar */
+    sample_config *texts;         /* made for its first DRY */
 };
 
 /* The one whose logits this thread last asked about; NULL if we did not see it being loaded. */
@@ -141,6 +153,7 @@ bool model_give_texts(const struct model *model, sample_config *config);
 /* Zeroed, it is at its start. It must not be moved. */
 struct sequence {
     struct ids history;   /* the tokens accepted */
+    size_t unseen;        /* so many of the first are a prompt that the chain was not given */
     bool seed_settled;    /* see members_settle_seed */
     const char *disorder; /* why the chain's state cannot be known from its flags, or NULL */
 
@@ -150,11 +163,14 @@ struct sequence {
     uint64_t rows;
     int64_t size;
     struct sample_sampler *replay; /* for --top auto */
+    uint64_t whole_rows;           /* that it has stored */
 
     /* The last row, which waits for its token. */
-    struct floats row;
-    bool waiting;
-    int32_t drawn; /* set by the caller, once the chain has drawn */
+    struct floats row, unmasked;
+    struct floats before; /* as a member of an unknown kind got it */
+    enum masked_by masked_by;
+    bool drawing, waiting;
+    int32_t drawn, refused;
 };
 
 struct watched_chain;
@@ -163,9 +179,19 @@ struct watched_chain;
 void sequence_prepare(struct watched_chain *chain, const void *context);
 
 /* The chain is about to be applied to this row, or to one that cannot be recorded. The
- * sequence may take the row's memory, and leave other memory in its place. */
-void sequence_row(struct watched_chain *chain, struct floats *row);
+ * sequence may take the row's memory, and leave other memory in its place. `unbudgeted` is the
+ * model's own row if a reasoning budget has masked it, and else empty. */
+void sequence_row(struct watched_chain *chain, struct floats *row, const struct floats *unbudgeted);
 void sequence_miss(struct sequence *sequence);
+
+/* Before and after a member is applied. The second is called only if the first returns true. */
+bool sequence_watches(struct watched_chain *chain, sampler_p member,
+                      const struct token_array *array);
+void sequence_follow(struct watched_chain *chain, sampler_p member,
+                     const struct token_array *array);
+
+/* The chain has been applied. */
+void sequence_drawn(struct watched_chain *chain, int32_t token);
 
 void sequence_accept(struct sequence *sequence, int32_t token);
 
@@ -197,8 +223,8 @@ struct token_array array_of_row(const float *logits, size_t size, struct token_d
 /* If the array is a stand-in, makes it the whole row. */
 void stand_in_expand(struct token_array *array);
 
-/* Whether the array is a stand-in, and this sampler would leave the whole row as it is. */
-bool stand_in_passes(sampler_p sampler, struct token_array *array);
+/* A reasoning budget either does nothing, or bans all tokens but one. */
+enum budget { NO_BUDGET, BUDGET_PASSES, BUDGET_FORCES } budget_of(sampler_p sampler);
 
 /* draw_state.c: the state of the engine's plain draw or mirostat. */
 

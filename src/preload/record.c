@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -14,8 +15,8 @@
 #define LEAD DUMP_VERSION_1 "{"
 enum { MARK_ROOM = 256, REASON_ROOM = 190 };
 
-/* For a chain that cannot be run, --top auto lists this many. */
-enum { TOP_WITHOUT_CHAIN = 256 };
+/* Where a row will not replay, --top auto lists this many. It stores few rows whole. */
+enum { TOP_WITHOUT_CHAIN = 256, ROWS_PER_WHOLE_ROW = 32 };
 
 struct dump {
     struct sequence *sharers;
@@ -25,8 +26,10 @@ struct dump {
     int fd;                    /* -1 until then */
     char name[DUMP_NAME_SIZE], path[PATH_MAX + DUMP_NAME_SIZE];
     int64_t size;
+    int64_t top_from; /* the size past which a forced token has changed the layout, or -1 */
     uint64_t rows;
     bool unreplayable;
+    bool is_full; /* it has failed for lack of room */
 };
 
 void stop_unless(bool ok, const struct error *error) {
@@ -34,7 +37,41 @@ void stop_unless(bool ok, const struct error *error) {
         wrap_say("recording stops, and the engine goes on: %s", error->text);
 }
 
-static bool failed(const struct dump *dump, struct error *error) {
+/* A dump starts only while a twentieth of the disk is free, or this much. It may use half of that.
+ */
+enum { RESERVE_BYTES = 1 << 30, RESERVE_FILES = 1 << 12, RESERVE_SHARE = 20 };
+enum { UNCHECKED_BYTES = 1 << 16 };
+
+static time_t paused_at;
+
+static bool is_in_reserve(uint64_t free, uint64_t total, uint64_t reserve, bool starts) {
+    return free < (total / RESERVE_SHARE < reserve ? total / RESERVE_SHARE : reserve) >> !starts;
+}
+
+/* Why no more may be written now, or NULL. */
+static const char *lack_of_room(bool starts, size_t bytes) {
+    static size_t unchecked;
+    struct statvfs disk;
+    if (process.tally->over_size)
+        return "the open dumps are larger than --max-size";
+    if ((!starts && (unchecked += bytes) < UNCHECKED_BYTES) || statvfs(process.folder, &disk) != 0)
+        return NULL;
+    unchecked = 0;
+    return is_in_reserve((uint64_t)disk.f_bavail * disk.f_frsize,
+                         (uint64_t)disk.f_blocks * disk.f_frsize, RESERVE_BYTES, starts) ||
+                   is_in_reserve(disk.f_favail, disk.f_files, RESERVE_FILES, starts)
+               ? "the disk is nearly full"
+               : NULL;
+}
+
+static void note_pause(const char *reason) {
+    paused_at = time(NULL);
+    if (!atomic_exchange(&process.tally->paused, true))
+        wrap_say("recording pauses until there is room, and the engine goes on: %s", reason);
+}
+
+static bool failed(struct dump *dump, struct error *error) {
+    dump->is_full = errno == ENOSPC || errno == EDQUOT;
     return fail(error, "%s: %s", dump->path, strerror(errno));
 }
 
@@ -83,11 +120,13 @@ static struct write_in_progress *announce_write(const struct dump *dump) {
 }
 
 /* After a failure the file still holds only whole rows. */
-static bool write_row(struct dump *dump, const struct row *row, int32_t token,
-                      struct error *error) {
+static bool write_row(struct dump *dump, struct error *error) {
     struct byte_array *out = &dump->writer.out;
     bool first = dump->fd < 0;
-    if (!dump_add_row(&dump->writer, row, token, error) || (first && !create(dump, error)))
+    const char *lack = lack_of_room(false, out->count);
+    if ((dump->is_full = lack != NULL))
+        return fail(error, "%s", lack);
+    if (first && !create(dump, error))
         return false;
     struct write_in_progress *place = announce_write(dump);
     bool ok = write_at(dump->fd, out->at, out->count, dump->size) || failed(dump, error);
@@ -95,6 +134,7 @@ static bool write_row(struct dump *dump, const struct row *row, int32_t token,
         dump->size += (int64_t)out->count;
         dump->rows++;
         process.tally->rows++;
+        process.tally->bytes += out->count;
         process.tally->dumps += first;
     } else {
         (void)!(first ? unlink(dump->path) : ftruncate(dump->fd, dump->size));
@@ -112,6 +152,10 @@ static bool dump_rewind(struct dump *dump, uint64_t rows, int64_t size, struct e
     process.tally->rows -= dump->rows - rows;
     dump->rows = rows;
     dump->size = size;
+    if (size <= dump->top_from) {
+        dump->writer.shape.top = false;
+        dump->top_from = -1;
+    }
     return true;
 }
 
@@ -146,7 +190,7 @@ static void leave(struct sequence *sequence) {
     sequence->replay = NULL;
     sequence->dump = NULL;
     sequence->waiting = false;
-    sequence->rows = 0;
+    sequence->rows = sequence->whole_rows = 0;
     sequence->size = 0;
     if (!dump)
         return;
@@ -174,19 +218,44 @@ static void mark(struct sequence *sequence, const char *reason) {
 }
 
 /* All sequences with rows of one size share the scratch memory of --top. */
-static bool shorten(const struct sequence *sequence, struct row *row, struct error *error) {
+static bool add_record(struct sequence *sequence, struct row row, struct error *error) {
     static struct top_n_recorder top;
     static uint32_t size;
-    if (size != row->size) {
+    if (size != row.size) {
         workspace_free(top.workspace);
         top_n_recorder_free(&top);
-        size = row->size;
+        size = row.size;
     }
     top.replay = sequence->replay;
-    top.rough = !top.replay;
+    top.rough = top.bounded = true;
+    top.may_be_whole = sequence->whole_rows <= sequence->rows / ROWS_PER_WHOLE_ROW;
     top.count = process.top_auto ? TOP_WITHOUT_CHAIN : process.top;
-    return (!top.replay || top.workspace || (top.workspace = workspace_new(size, NULL, error))) &&
-           top_shorten(&top, row, row->recorded, error);
+    if ((top.replay && !top.workspace && !(top.workspace = workspace_new(size, NULL, error))) ||
+        !top_shorten(&top, &row, row.recorded, error))
+        return false;
+    sequence->whole_rows += !row.list;
+    return dump_add_row(&sequence->dump->writer, &row, row.recorded, error);
+}
+
+/* Only the layout for partial rows can hold it. */
+static bool add_unmasked(struct sequence *sequence, struct error *error) {
+    struct dump *dump = sequence->dump;
+    struct header *shape = &dump->writer.shape;
+    struct row row = row_of_floats(&sequence->unmasked, sequence->refused);
+    char lead[64];
+    row.masked_by = sequence->masked_by;
+    if (shape->top)
+        return add_record(sequence, row, error);
+    shape->top = true;
+    dump->top_from = dump->size;
+    snprintf(lead, sizeof lead, LEAD "\"vocab_size\":%u,", row.size);
+    return dump_add_header(&dump->writer, lead, shape, error) && add_record(sequence, row, error);
+}
+
+static void skip_row(struct sequence *sequence) {
+    process.tally->paused_rows++;
+    sequence->disorder = sequence->disorder ? sequence->disorder : "the recording had paused";
+    leave(sequence);
 }
 
 static void write_waiting_row(struct sequence *sequence, int32_t token) {
@@ -197,10 +266,17 @@ static void write_waiting_row(struct sequence *sequence, int32_t token) {
         return;
     token = (size_t)token < sequence->row.count ? token : NO_TOKEN;
     struct dump *dump = sequence->dump;
-    struct row row = row_of_floats(&sequence->row, token);
-    stop_unless(shorten(sequence, &row, &error) && write_row(dump, &row, token, &error), &error);
+    bool ok = (!sequence->masked_by || add_unmasked(sequence, &error)) &&
+              add_record(sequence, row_of_floats(&sequence->row, token), &error) &&
+              write_row(dump, &error);
     sequence->rows = dump->rows;
     sequence->size = dump->size;
+    if (ok || !dump->is_full) {
+        stop_unless(ok, &error);
+        return;
+    }
+    note_pause(error.text);
+    skip_row(sequence);
 }
 
 static bool has_kind(const struct members *members, enum kind kind) {
@@ -244,9 +320,11 @@ static bool describe(struct watched_chain *chain, const struct model *model, str
     if (!process.top_auto ||
         (has_kind(members, KIND_DRY) && !(model && model_give_texts(model, *config))))
         return true;
+    const int32_t *seen =
+        sequence->unseen ? sequence->history.at + sequence->unseen : sequence->history.at;
     return (!sample_sampler_new(&sequence->replay, *config, &cause) &&
-            !sample_reset(sequence->replay, sample_seed(sequence->replay), sequence->history.at,
-                          sequence->history.count, &cause)) ||
+            !sample_reset(sequence->replay, sample_seed(sequence->replay), seen,
+                          sequence->history.count - sequence->unseen, &cause)) ||
            fail(reason, "%s", cause.message);
 }
 
@@ -259,6 +337,7 @@ static bool add_header(struct sequence *sequence, const struct model *model,
                             .top = top,
                             .partial = top,
                             .prompt = sequence->history,
+                            .unseen = sequence->unseen,
                             .stop = model ? model->stop : (struct ids){0},
                             .args = (char **)calloc(flags->count + 1, sizeof(char *)),
                             .model = model && model->path ? model->path : ""};
@@ -279,7 +358,7 @@ static bool start_dump(struct watched_chain *chain, struct error *error) {
     struct dump *dump = malloc(sizeof *dump);
     if (!dump)
         return fail_memory(error);
-    *dump = (struct dump){.fd = -1, .pid = getpid()};
+    *dump = (struct dump){.fd = -1, .top_from = -1, .pid = getpid()};
     join(sequence, dump);
     const struct model *model = model_in_use();
     model = model && model->vocab_size == sequence->row.count ? model : NULL;
@@ -309,7 +388,8 @@ static bool is_masked_copy(const struct floats *row, const struct floats *first)
  * ahead is still there, the two are different sequences. */
 static bool catch_up(struct sequence *sequence, struct error *error) {
     struct dump *dump = sequence->dump;
-    bool parted = dump->pid != getpid() || dump->writer.shape.vocab_size != sequence->row.count;
+    bool parted = dump->pid != getpid() || dump->is_full ||
+                  dump->writer.shape.vocab_size != sequence->row.count;
     for (const struct sequence *other = dump->sharers; other; other = other->next_sharer)
         parted |= other->rows > sequence->rows || other->waiting;
     if (parted)
@@ -324,44 +404,129 @@ static bool settle_seed(struct watched_chain *chain, struct error *error) {
     return settled || !real()->sampler_get_seed || members_settle_seed(&chain->members, error);
 }
 
-/* Some programs never show the prompt to the chain. The header can have it only if it would not
- * count as the chain's history. */
+/* Some programs never show the prompt to the chain. */
 void sequence_prepare(struct watched_chain *chain, const void *context) {
     struct sequence *sequence = &chain->sequence;
     const struct ids *input = model_input(context);
     struct error error;
     bool first = !sequence->seed_settled && sequence->history.count == 0;
     bool ok = settle_seed(chain, &error);
-    if (ok && first && input && !has_kind(&chain->members, KIND_PENALTIES) &&
-        !has_kind(&chain->members, KIND_DRY))
+    if (ok && first && input) {
         ok = array_copy(&sequence->history, input, &error);
+        sequence->unseen = sequence->history.count;
+    }
     stop_unless(ok, &error);
 }
 
-void sequence_row(struct watched_chain *chain, struct floats *row) {
+static void swap_rows(struct floats *a, struct floats *b) {
+    struct floats spare = *a;
+    *a = *b;
+    *b = spare;
+}
+
+static bool is_unknown(const struct member *member) {
+    return member->kind == KIND_UNKNOWN && !member->idle;
+}
+
+void sequence_row(struct watched_chain *chain, struct floats *row,
+                  const struct floats *unbudgeted) {
     struct sequence *sequence = &chain->sequence;
     struct error error;
-    if (sequence->waiting && is_masked_copy(row, &sequence->row)) {
-        mark(sequence, "a grammar refused the token, and the chain drew again");
-        return;
-    }
-    if (sequence->waiting) {
+    bool again = sequence->waiting && !sequence->masked_by && sequence->drawn != NO_TOKEN &&
+                 is_masked_copy(row, &sequence->row);
+    if (again) {
+        swap_rows(&sequence->row, &sequence->unmasked);
+    } else if (sequence->waiting) {
         write_waiting_row(sequence, sequence->drawn);
         mark(sequence, "the program did not accept the token of the row before");
     }
-    struct floats spare = sequence->row;
-    sequence->row = *row;
-    *row = spare;
-    bool ok = settle_seed(chain, &error) && (!sequence->dump || catch_up(sequence, &error)) &&
-              (sequence->dump || start_dump(chain, &error));
+    swap_rows(&sequence->row, row);
+    bool budgeted = !again && unbudgeted->count == sequence->row.count;
+    sequence->masked_by = again ? MASKED_BY_REFUSAL : budgeted ? MASKED_BY_BUDGET : NOT_MASKED;
+    sequence->refused = again ? sequence->drawn : NO_TOKEN;
+    sequence->waiting = false;
+    for (size_t i = 0; i < chain->members.count; i++)
+        chain->members.at[i].followed = false;
+    if (!again)
+        sequence->unmasked.count = 0;
+    sequence->drawing = settle_seed(chain, &error) &&
+                        (!budgeted || array_copy(&sequence->unmasked, unbudgeted, &error));
+    stop_unless(sequence->drawing, &error);
+}
+
+/* A member of an unknown kind may be a grammar, or llama-cpp-python's logit_bias. */
+
+static struct member *unknown_member(struct watched_chain *chain, sampler_p sampler) {
+    for (size_t i = 0; i < chain->members.count; i++)
+        if (chain->members.at[i].sampler == sampler && is_unknown(&chain->members.at[i]))
+            return &chain->members.at[i];
+    return NULL;
+}
+
+bool sequence_watches(struct watched_chain *chain, sampler_p member,
+                      const struct token_array *array) {
+    struct sequence *sequence = &chain->sequence;
+    return sequence->drawing && !(sequence->dump && sequence->dump->unreplayable) &&
+           unknown_member(chain, member) && array->size == sequence->row.count &&
+           row_of_array(array, &sequence->before);
+}
+
+void sequence_follow(struct watched_chain *chain, sampler_p sampler,
+                     const struct token_array *array) {
+    struct sequence *sequence = &chain->sequence;
+    struct member *member = unknown_member(chain, sampler);
+    float *row = sequence->row.at, *before = sequence->before.at;
+    struct error error;
+    if (!member || !sequence->drawing || array->size != sequence->row.count)
+        return;
+    member_follow(member, before, array, !sequence->dump);
+    if (!member->followed)
+        return;
+    if (!sequence->unmasked.count && !array_copy(&sequence->unmasked, &sequence->row, &error)) {
+        stop_unless(false, &error);
+        return;
+    }
+    const float *own = sequence->unmasked.at;
+    size_t top = 0;
+    for (size_t i = 0; i < array->size; i++) {
+        top = own[i] > own[top] ? i : top;
+        row[i] = array->data[i].logit < before[i] ? -INFINITY : row[i];
+    }
+    if (!sequence->masked_by && row[top] < own[top])
+        sequence->masked_by = MASKED_BY_GRAMMAR;
+}
+
+void sequence_drawn(struct watched_chain *chain, int32_t token) {
+    struct sequence *sequence = &chain->sequence;
+    struct error error;
+    bool drawing = sequence->drawing && process_records();
+    sequence->drawing = false;
+    if (!drawing)
+        return;
+    bool ok = !sequence->dump || catch_up(sequence, &error);
+    if (ok && !sequence->dump) {
+        bool rests = time(NULL) == paused_at;
+        const char *lack = rests ? NULL : lack_of_room(true, 0);
+        if (lack)
+            note_pause(lack);
+        if (rests || lack) {
+            skip_row(sequence);
+            return;
+        }
+        ok = start_dump(chain, &error);
+    }
     stop_unless(ok, &error);
+    for (size_t i = 0; i < chain->members.count; i++)
+        if (is_unknown(&chain->members.at[i]) && !chain->members.at[i].followed)
+            mark(sequence, UNKNOWN_STAGE);
     sequence->waiting = ok;
-    sequence->drawn = NO_TOKEN;
+    sequence->drawn = token;
 }
 
 void sequence_miss(struct sequence *sequence) {
     process.tally->unseen_rows++;
     sequence->seed_settled = true;
+    sequence->drawing = false;
     sequence_interrupt(sequence, "the chain had drawn from a row that could not be recorded");
 }
 
@@ -389,6 +554,8 @@ void sequence_end(struct sequence *sequence) {
     sequence_interrupt(sequence, NULL);
     ids_free(&sequence->history);
     free(sequence->row.at);
+    free(sequence->unmasked.at);
+    free(sequence->before.at);
     *sequence = (struct sequence){0};
 }
 
@@ -397,6 +564,7 @@ void sequence_copy(struct sequence *to, const struct sequence *from) {
     sequence_end(to);
     to->seed_settled = from->seed_settled;
     to->disorder = from->disorder;
+    to->unseen = from->unseen;
     stop_unless(array_copy(&to->history, &from->history, &error), &error);
     if (!from->dump || from->waiting) {
         sequence_interrupt(to, "the chain is a copy of one that had drawn tokens already");
@@ -405,6 +573,7 @@ void sequence_copy(struct sequence *to, const struct sequence *from) {
     join(to, from->dump);
     to->rows = from->rows;
     to->size = from->size;
+    to->whole_rows = from->whole_rows;
     if (from->replay)
         stop_unless((to->replay = sampler_clone(from->replay, &error)), &error);
 }

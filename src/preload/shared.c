@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -52,9 +53,40 @@ void wrap_say(const char *format, ...) {
         (void)!write(out.fd, line, length);
 }
 
+/* llama.cpp's assertions name its sampler's file, which was once renamed. */
+static bool has_sampler_inside(const char *bytes, size_t size) {
+    static const char stem[] = "llama-sampl";
+    const char *end = bytes + size, *at = bytes;
+    while ((at = memmem(at, (size_t)(end - at), stem, sizeof stem - 1))) {
+        at += sizeof stem - 1;
+        if (end - at >= 7 && (memcmp(at, "er.cpp", 7) == 0 || memcmp(at, "ing.cpp", 7) == 0))
+            return true;
+    }
+    return false;
+}
+
+void tally_warn_if_static(struct tally *tally, const char *path) {
+    int fd = tally->saw_static ? -1 : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status;
+    char name[PATH_MAX];
+    if (fd < 0)
+        return;
+    size_t size = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
+    char *bytes = size > 4 ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0) : MAP_FAILED;
+    close(fd);
+    if (bytes == MAP_FAILED)
+        return;
+    if (memcmp(bytes, "\177ELF", 4) == 0 && has_sampler_inside(bytes, size) &&
+        !atomic_exchange(&tally->saw_static, true))
+        wrap_say("warning: tokens cannot be seen: %s has llama.cpp linked statically; use a build "
+                 "with BUILD_SHARED_LIBS=ON",
+                 realpath(path, name) ? name : path);
+    munmap(bytes, size);
+}
+
 static const char *why_nothing(const struct tally *tally) {
     if (tally->saw_backend)
-        return "the engine sampled on its backend (the GPU); run it without --backend-sampling";
+        return ON_BACKEND;
     if (tally->saw_library)
         return "llama.cpp was loaded, but no sampler chain drew a token from a whole row";
     if (tally->loaded)
@@ -76,6 +108,9 @@ static void report_recording(const struct tally *tally) {
     if (bad || !tally->quiet)
         wrap_say("recorded %lu token%s in %lu dump%s%s", rows, plural(rows), dumps, plural(dumps),
                  remark);
+    if (tally->paused_rows)
+        wrap_say("the recording paused for %lu token%s", (unsigned long)tally->paused_rows,
+                 plural(tally->paused_rows));
     if (tally->unseen_rows || tally->saw_backend)
         wrap_say("some tokens are not recorded: %s",
                  tally->saw_backend ? why_nothing(tally)

@@ -31,10 +31,15 @@ enum { WRITE_NONE, WRITE_CLAIMED, WRITE_BEGUN };
 
 struct tally {
     bool records, fast, quiet;
+    uint64_t max_size; /* --max-size, or 0 */
     atomic_bool loaded, saw_library, saw_backend, stopped, differed, reported;
+    atomic_bool saw_static, paused;
+    atomic_bool over_size;      /* the watcher has found nothing more to delete */
+    _Atomic uint64_t bytes;     /* written to dumps */
     atomic_bool has_inner_wrap; /* which counts the tokens of its own program */
     atomic_uint last_number;    /* in a dump's name */
-    atomic_ulong dumps, unreplayable, rows, unseen_rows, tokens, taken, left[LEFT_COUNT];
+    atomic_ulong dumps, unreplayable, rows, unseen_rows, paused_rows, tokens, taken,
+        left[LEFT_COUNT];
 
     /* Writes in progress. A kill can cut one short; the file is then cut back to `whole` bytes. */
     struct write_in_progress {
@@ -46,6 +51,11 @@ struct tally {
 
 /* NULL on failure. It stays mapped. */
 struct tally *tally_map(const char *path);
+
+/* Says at once, and only once, if this program has llama.cpp linked into it. */
+void tally_warn_if_static(struct tally *tally, const char *path);
+
+#define ON_BACKEND "the engine sampled on its backend (the GPU); run it without --backend-sampling"
 
 /* Prints the lines that end a run, unless that has been done. */
 void tally_report(struct tally *tally);

@@ -1,6 +1,7 @@
 /* Turns the calls of llama.cpp's constructors of stages into flags of `sample`. */
 #include "preload/preload.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -52,6 +53,51 @@ static void add_number(struct arg_list *flags, const char *name, double value) {
     add_flag(flags, name, "%s", text);
 }
 
+static void add_bias(struct arg_list *flags, int32_t token, float bias) {
+    add_flag(flags, "logit-bias", "%d%+.9g", token, bias);
+}
+
+bool flags_next_bias(const struct arg_list *flags, size_t *offset, struct logit_bias *bias) {
+    if (*offset >= flags->count)
+        return false;
+    char *at = strchr(flags->at + *offset, 0) + 1;
+    bias->token = (int32_t)strtol(at, &at, 10);
+    bias->bias = strtof(at, &at);
+    *offset = (size_t)(at + 1 - flags->at);
+    return true;
+}
+
+/* The sum was rounded, so this is a guess, which every row tests: the one with the fewest digits.
+ */
+static float bias_between(float before, float after) {
+    char text[32];
+    float bias = 0;
+    for (int digits = 1; digits <= FLT_DECIMAL_DIG && before + bias != after; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, (double)after - before);
+        bias = strtof(text, NULL);
+    }
+    return bias;
+}
+
+enum { MOST_LEARNED_BIASES = 1024 };
+
+void member_follow(struct member *member, float *before, const struct token_array *after,
+                   bool learns) {
+    const struct token_data *data = after->data;
+    struct logit_bias bias;
+    member->flags.count = learns ? 0 : member->flags.count;
+    for (size_t i = 0, count = 0; learns && i < after->size && count < MOST_LEARNED_BIASES; i++)
+        if (data[i].logit != before[i] && isfinite(data[i].logit - before[i]) && ++count)
+            add_bias(&member->flags, (int32_t)i, bias_between(before[i], data[i].logit));
+    member->followed = !member->flags.failed && !after->sorted;
+    for (size_t offset = 0; member->followed && flags_next_bias(&member->flags, &offset, &bias);)
+        if ((size_t)bias.token < after->size)
+            before[bias.token] += bias.bias;
+    for (size_t i = 0; i < after->size; i++)
+        member->followed &=
+            data[i].id == (int32_t)i && (data[i].logit == before[i] || data[i].logit == -INFINITY);
+}
+
 /* What the members so far add up to. */
 struct summary {
     unsigned kinds; /* a bit for each that runs */
@@ -95,13 +141,18 @@ static bool end_in_mirostat(struct summary *summary, struct arg_list *flags, str
 
 static bool add_member(struct summary *summary, const struct member *member, struct arg_list *flags,
                        struct error *error) {
-    enum kind kind = member->kind;
-    if (kind == KIND_UNKNOWN)
-        return fail(error, "the chain has a stage that is not known, such as a grammar");
+    enum kind kind = member->followed ? KIND_BIAS : member->kind;
+    /* A mask may as well come before the stages that edit each logit by itself. */
+    bool only_masks = member->followed && !member->flags.count;
+    if (only_masks && (!summary->last || summary->last->kind <= KIND_DRY))
+        return true;
+    if (kind == KIND_UNKNOWN || (member->followed && summary->last))
+        return fail(error, UNKNOWN_STAGE);
     if (has(summary, kind))
         return fail(error, "the chain has %s twice", names[kind]);
     if (summary->last && (kind == KIND_BIAS || summary->last->kind >= KIND_GREEDY))
-        return fail(error, "the chain has %s after %s", names[kind], names[summary->last->kind]);
+        return fail(error, "the chain has %s after %s", names[kind],
+                    names[summary->last->followed ? KIND_BIAS : summary->last->kind]);
     if (kind >= KIND_TYPICAL && kind <= KIND_XTC) {
         if (summary->keeper && summary->keeper->min_keep != member->min_keep)
             return fail(error, "the chain's stages differ in min_keep");
@@ -320,7 +371,7 @@ sampler_p llama_sampler_init_logit_bias(int32_t size, int32_t count,
     struct member member = {.kind = KIND_BIAS, .idle = count <= 0};
     if (chains_enter()) {
         for (int32_t i = 0; i < count; i++)
-            add_flag(&member.flags, "logit-bias", "%d%+.9g", biases[i].token, biases[i].bias);
+            add_bias(&member.flags, biases[i].token, biases[i].bias);
         chains_leave();
     }
     return made(real()->sampler_init_logit_bias(size, count, biases), member, NULL);

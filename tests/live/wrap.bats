@@ -52,18 +52,45 @@ took() {
     (($(cat short/* | wc -c) < $(cat whole/* | wc -c)))
 }
 
-@test "llama-server: a grammar changes no answer, and its dumps are not convicted" {
+@test "llama-server: a grammar changes no answer, and its dumps replay" {
     export EXTRA='{"grammar": "root ::= [a-z ]{99}"}'
     serve llama-server >bare 2>log
     serve sample wrap --fast --record runs -- llama-server >wrapped 2>log
     same "$(fixed wrapped)" "$(fixed bare)"
     (($(took log) > 400))
+    dumps_replay runs wrapped
+    serve sample wrap --record short --top auto -- llama-server >wrapped 2>log
+    dumps_replay short wrapped
+}
+
+@test "llama-server with SmolLM2: JSON, tool calls and reasoning budgets replay and pass check" {
+    local count=2 dump
+    [ -z "${THOROUGH-}" ] || count=100
+    python "$BATS_TEST_DIRNAME/wrap_forced.py" $count \
+        sample wrap --record runs --top auto -- llama-server -m "$(padded_gguf 49152)" >answers 2>log
+    same "$(for dump in runs/*; do tokens --replay "$dump"; done 2>&1 | sort)" \
+        "$(jq -r '.tokens | join(" ")' answers | sort)"
     for dump in runs/*; do
-        refuses 'a grammar refused the token' check --replay "$dump"
+        contains "$(sample check -q "$dump")" 'gives every recorded token'
     done
-    same "$(for dump in runs/*; do
-        sample info --format jsonl "$dump" | jq -rs 'map(select(.type == "row").recorded) | join(" ")'
-    done | sort)" "$(jq -r '.tokens | join(" ")' wrapped | sort)"
+    same "$(sample check --format jsonl runs | jq .ok)" true
+    sample info --format jsonl runs | jq -r '.forced // empty' >causes
+    (($(grep -c grammar causes) >= count / 2))
+    same "$(grep -c budget causes)" 2
+    (($(grep -c tool_calls answers) >= count / 4))
+}
+
+@test "--top auto keeps a dump small whatever the settings" {
+    python "$ROOT/scripts/tiny_gguf.py" --vocab-size 20000 wide.gguf
+    local flags
+    for flags in '--min-p 0' '--mirostat 2' '--min-p 0 --top-k 15000'; do
+        rm -rf runs
+        # shellcheck disable=SC2086 # several words
+        sample wrap --record runs --top auto llama-completion -m wide.gguf -t 1 -n 30 -p the \
+            -no-cnv --ignore-eos -s 1 --top-k 0 --top-p 1 $flags </dev/null >text 2>log
+        contains "$(sample info runs/*)" 'rows      30 '
+        (($(cat runs/* | wc -c) < 4 * 20000 + 30 * 8300))
+    done
 }
 
 @test "llama-server: speculative decoding replays, and the draft is left out" {
@@ -136,7 +163,13 @@ rest_bounds() {
 @test "sampling on the backend is reported" {
     sample wrap --record runs -- llama-completion -m "$TINY" -t 1 -n 5 -p the -no-cnv \
         --backend-sampling </dev/null >text 2>log
+    contains "$(cat log)" 'warning: tokens cannot be seen: the engine sampled on its backend'
     contains "$(cat log)" 'sample: no token was seen: the engine sampled on its backend'
+}
+
+@test "ollama's own llama.cpp is reported before it runs" {
+    sample wrap --fast "$DEPS/ollama/bin/ollama" help >log 2>&1
+    contains "$(head -1 log)" 'ollama has llama.cpp linked statically'
 }
 
 @test "llama-cpp-python, with the newest build" {
@@ -146,8 +179,12 @@ rest_bounds() {
     same "$(cat wrapped)" "$(cat bare)"
     (($(took log) >= 58)) # the first, third and fourth sequences, but for two checks
     same "$(for dump in runs/*000[1-4].*; do tokens --replay "$dump"; done)" "$(head -4 bare)"
-    contains "$(sample info runs/*0001*)" $'prompt    1,297,319\nstop      2\nflags     --as llama.cpp@2026-12'
-    refuses 'a stage that is not known' check --replay runs/*0005*
-    contains "$(sample info runs/*0006*)" 'rows      6 '
-    contains "$(sample check --replay runs/*0006*)" 'gives every recorded token'
+    contains "$(sample info runs/*0001*)" $'\nstop      2\nflags     --as llama.cpp@2026-12'
+    contains "$(sample info runs/*0003*)" $'prompt    1,297,319\nunseen    the first 3 tokens'
+    contains "$(sample info runs/*0005*)" '--logit-bias 298-100 --logit-bias 300+2.5 '
+    contains "$(sample info runs/*0006*)" $'\nforced    '
+    sample check -q runs/*000[1-6].*
+    refuses 'a stage that is not known' check --replay runs/*0007*
+    contains "$(sample info runs/*0008*)" 'rows      6 '
+    contains "$(sample check --replay runs/*0008*)" 'gives every recorded token'
 }

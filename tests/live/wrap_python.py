@@ -11,9 +11,16 @@ for settings in (
     {"temp": 0},
     {"top_k": 0, "repeat_penalty": 1.5},
     {"mirostat_mode": 2},
-    {"logits_processor": llama_cpp.LogitsProcessorList([lambda _, logits: -logits])},
 ):
     print(*itertools.islice(model.generate([1, 297, 319], **settings), 20))
+
+# As its server calls it.
+for request in (
+    {"logit_bias": {300: 2.5, 298: -100}},
+    {"grammar": llama_cpp.LlamaGrammar.from_string("root ::= [a-z ]{99}")},
+    {"logits_processor": llama_cpp.LogitsProcessorList([lambda _, logits: -logits])},
+):
+    print(ascii(model([1, 297, 319], repeat_penalty=1.1, **request)["choices"][0]["text"]))
 
 # As the newest server does under speculative decoding: save the chain, draw, and go back.
 chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())

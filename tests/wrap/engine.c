@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,6 +17,7 @@ static void *model;
 static sampler_p chain, saved;
 static int row, saved_row;
 static long disk_room = -1;
+static unsigned long free_blocks = 1000;
 static bool dies_when_full;
 
 /* The recorder's writes come here, so that the disk can fill up in the middle of one. */
@@ -33,10 +35,16 @@ __attribute__((visibility("default"))) ssize_t pwrite(int fd, const void *buf, s
     return write(fd, buf, n);
 }
 
-static sampler_p new_chain(uint32_t seed, bool novel) {
+__attribute__((visibility("default"))) int statvfs(const char *file, struct statvfs *buf) {
+    (void)file;
+    *buf = (struct statvfs){.f_frsize = 4096, .f_blocks = 1000, .f_bavail = free_blocks};
+    return 0;
+}
+
+static sampler_p new_chain(uint32_t seed, sampler_p novel) {
     sampler_p made = llama_sampler_chain_init(0);
     if (novel)
-        llama_sampler_chain_add(made, llama_sampler_init_novel());
+        llama_sampler_chain_add(made, novel);
     llama_sampler_chain_add(made, llama_sampler_init_top_p(0.9F, 0));
     llama_sampler_chain_add(made, llama_sampler_init_min_p(0.05F, 0));
     llama_sampler_chain_add(made, llama_sampler_init_dist(seed));
@@ -60,7 +68,7 @@ static void take(int32_t token) {
 }
 
 static void *generate_alone(void *unused) {
-    sampler_p own = new_chain(RANDOM_SEED, false);
+    sampler_p own = new_chain(RANDOM_SEED, NULL);
     for (int index = 0; index < 50; index++)
         llama_sampler_accept(own, draw(own, index, -1, MOCK_TOKENS));
     llama_sampler_free(own);
@@ -78,9 +86,16 @@ static void run_threads(void) {
 #define IS(name) (strncmp(action, name, strlen(name)) == 0)
 
 static void act(const char *action, long number) {
-    if (IS("seed") || IS("novel")) {
+    if (IS("seed")) {
         llama_sampler_free(chain);
-        chain = new_chain((uint32_t)number, IS("novel"));
+        chain = new_chain((uint32_t)number, NULL);
+    } else if (IS("novel") || IS("growing")) {
+        llama_sampler_free(chain);
+        chain = new_chain(1, llama_sampler_init_novel((float)number / 10, IS("growing")));
+    } else if (IS("free")) {
+        free_blocks = (unsigned long)number;
+    } else if (IS("sleep")) {
+        usleep((useconds_t)number * 1000);
     } else if (IS("prompt")) {
         llama_sampler_accept(chain, (int32_t)number);
     } else if (IS("draw")) {
@@ -123,7 +138,7 @@ static void act(const char *action, long number) {
 int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     model = llama_model_load_from_file("vocab.json", (struct model_params){0});
-    chain = new_chain(RANDOM_SEED, false);
+    chain = new_chain(RANDOM_SEED, NULL);
     for (int i = 1; i < argc; i++)
         act(argv[i], strchr(argv[i], '=') ? strtol(strchr(argv[i], '=') + 1, NULL, 10) : 0);
     llama_sampler_free(chain);

@@ -16,7 +16,7 @@ enum kind { CHAIN, TOP_P, MIN_P, DIST, NOVEL };
 struct state {
     struct llama_sampler sampler;
     enum kind kind;
-    float p;
+    float p, growth;
     uint32_t seed, chosen_seed;
     struct mt19937 generator;
     sampler_p members[8];
@@ -69,8 +69,8 @@ sampler_p llama_sampler_init_dist(uint32_t seed) {
     return make((struct state){.kind = DIST, .seed = seed});
 }
 
-sampler_p llama_sampler_init_novel(void) {
-    return make((struct state){.kind = NOVEL});
+sampler_p llama_sampler_init_novel(float bias, float growth) {
+    return make((struct state){.kind = NOVEL, .p = bias, .growth = growth});
 }
 
 void llama_sampler_chain_add(sampler_p chain, sampler_p member) {
@@ -83,7 +83,7 @@ sampler_p llama_sampler_chain_get(sampler_p chain, int32_t index) {
 
 const char *llama_sampler_name(sampler_p sampler) {
     (void)sampler;
-    return "mock";
+    return "src/llama-sampler.cpp"; /* by which a static build is known */
 }
 
 uint32_t llama_sampler_get_seed(sampler_p sampler) {
@@ -164,6 +164,13 @@ static void draw(struct token_array *array, struct mt19937 *generator) {
         array->selected++;
 }
 
+static void novel(struct state *state, struct token_array *array) {
+    array->data[0].logit += state->p;
+    for (size_t i = 1; state->p == 0 && i < array->size; i += 2)
+        array->data[i].logit = -INFINITY;
+    state->p += state->growth;
+}
+
 static void apply(struct state *state, struct token_array *array) {
     for (int i = 0; i < state->count; i++)
         llama_sampler_apply(state->members[i], array);
@@ -174,7 +181,7 @@ static void apply(struct state *state, struct token_array *array) {
     else if (state->kind == DIST)
         draw(array, &state->generator);
     else if (state->kind == NOVEL)
-        array->data[0].logit += 9;
+        novel(state, array);
 }
 
 void llama_sampler_apply(sampler_p sampler, struct token_array *array) {

@@ -8,7 +8,8 @@ enum { MOCK_TOKENS = 1000 };
 
 ONLY_CALLED(AS_PROTOTYPE)
 
-/* A stage that we have never heard of. */
-__attribute__((visibility("default"))) sampler_p llama_sampler_init_novel(void);
+/* A stage that we have never heard of. It adds `bias` to token 0, and `growth` more on each row.
+ * With neither, it bans the odd tokens. */
+__attribute__((visibility("default"))) sampler_p llama_sampler_init_novel(float bias, float growth);
 
 #endif

@@ -81,23 +81,70 @@ replays() {
     contains "$(sample --replay packed 2>&1)" "no token texts from the dump's model"
 }
 
-@test "what cannot be replayed is recorded, named, and never convicted" {
-    local case reason
-    for case in 'grammar:a grammar refused the token' 'override:took another token'; do
+# forced DUMP...: the rows with a forced token, each with its cause.
+forced() {
+    sample info --format jsonl "$@" | jq -rs 'map(select(.forced) | "\(.row):\(.forced)") | join(" ")'
+}
+
+@test "tokens that a grammar refuses are marked, and replay and pass check to the end" {
+    local actions=(seed=1 grammar draw=4 grammar grammar draw=5) top dump
+    for top in '' --top=auto; do
         rm -rf runs
-        reason=${case#*:}
-        wrapped -q --record runs engine seed=1 draw=5 "${case%%:*}" draw=5
-        contains "$(cat log)" '11 tokens in 1 dump; 1 cannot be replayed'
-        same "$(recorded runs/*)" "$(cat out)"
-        contains "$(sample info runs/*)" 'replay    not from row 5 on: '
-        refuses "$reason" --replay runs/*
-        sample pack -q -o packed runs/*
-        refuses "--rows :5 takes the rows before" check --replay packed
-        same "$(sample -q --replay --rows :5 runs/*)" "$(head -5 out)"
+        wrapped --record runs $top engine "${actions[@]}"
+        same "$(cat log)" 'sample: recorded 12 tokens in 1 dump'
+        sample pack -q -o packed.logits.zst runs/*
+        sample pack -q --top auto -o short.logits runs/*
+        sample -q --replay --record again.logits runs/*
+        for dump in runs/* packed.logits.zst short.logits again.logits; do
+            same "$(sample -q --replay "$dump")" "$(cat out)"
+            same "$(forced "$dump")" '0:grammar 5:grammar 6:grammar'
+            same "$(sample check --format jsonl "$dump" | jq -c '[.ok, .tokens, .mismatches]')" '[true,15,0]'
+        done
+        sample pack -q --rows 6: -o slice.logits runs/*
+        same "$(sample -q --replay slice.logits)" "$(tail -6 out)"
+        same "$(sample -q --temp 0 --rows 7 runs/*)" "$(sample -q --temp 0 runs/* | sed -n 8p)"
+        exits 1 sample check -q --replay --seed 2 runs/*
     done
-    wrapped --record novel --top auto engine novel=1 draw=5
-    same "$(recorded novel/*)" "$(cat out)"
-    refuses 'a stage that is not known' check --replay novel/*
+    sample pack -q --to-dtype bf16 -o half.logits packed.logits.zst
+    same "$(forced half.logits)" '0:grammar 5:grammar 6:grammar'
+
+    wrapped --record back engine seed=1 draw=2 save grammar restore draw=1 grammar
+    same "$(sample -q --replay back/*)" "$(engine seed=1 draw=3 grammar)"
+    head -c -4040 back/* >cut.logits
+    refuses 'cut off between a row and its masked copy' --replay cut.logits
+}
+
+@test "a stored dump with forced tokens still replays" {
+    local frozen=$ROOT/tests/frozen/forced
+    same "$(sample -q --replay "$frozen/grammar.logits")" "$(cat "$frozen/grammar.tokens")"
+    same "$(forced "$frozen/grammar.logits")" '1:grammar'
+}
+
+@test "a stage that is not known replays if it only adds a fixed bias, or masks" {
+    wrapped --record bias --top auto engine novel=93 draw=20
+    contains "$(sample info bias/*)" '--logit-bias 0+9.30000019 '
+    replays bias/*
+    wrapped --record mask --top auto engine novel=0 draw=20
+    replays mask/*
+    sample check -q mask/*
+    wrapped --record plain engine draw=20
+    same "$(forced mask/*)" "$(sample -q --temp 0 plain/* | awk '$1 % 2 { print NR - 1 ":grammar" }' | xargs)"
+    wrapped --record growing engine growing=90 draw=5
+    same "$(recorded growing/*)" "$(cat out)"
+    refuses 'from row 1 on: the chain has a stage that is not known' --replay growing/*
+    wrapped --record hidden engine novel=90 inlined=3
+    refuses 'a stage that is not known' --replay hidden/*
+}
+
+@test "what cannot be replayed is recorded, named, and never convicted" {
+    wrapped -q --record runs engine seed=1 draw=5 override draw=5
+    contains "$(cat log)" '11 tokens in 1 dump; 1 cannot be replayed'
+    same "$(recorded runs/*)" "$(cat out)"
+    contains "$(sample info runs/*)" 'replay    not from row 5 on: '
+    refuses 'took another token' --replay runs/*
+    sample pack -q -o packed runs/*
+    refuses "--rows :5 takes the rows before" check --replay packed
+    same "$(sample -q --replay --rows :5 runs/*)" "$(head -5 out)"
     MOCK_FAULT=draw wrapped --record version engine draw=5
     refuses 'unlike every version' check --replay version/*
     wrapped --record gaps engine draw=2 prompt=4 draw=2 reset draw=1 part=10 draw=1
@@ -157,13 +204,45 @@ replays() {
     same "$(find first temporary -type f)" ''
 }
 
-@test "a full disk, a size limit or a lost folder stops the recording, and the engine goes on" {
+@test "the recording pauses before the disk is full, says so once, and resumes" {
+    local actions=(seed=1 draw=2 free=49 reset draw=3 reset draw=1 free=50 sleep=1100 reset draw=4)
+    wrapped --record runs engine "${actions[@]}" free=24 draw=30
+    same "$(cat out)" "$(engine "${actions[@]}" draw=30)"
+    same "$(grep -c 'pauses until there is room.*nearly full' log)" 1
+    same "$(sample -q --replay runs/*0001*)" "$(head -2 out)"
+    local rows
+    rows=$(recorded runs/*0002* | wc -l)
+    ((rows >= 4 && rows < 34))
+    replays runs/*0002*
+    contains "$(cat log)" "paused for $((38 - rows)) tokens"
+
+    wrapped --record full engine seed=1 room=14000 draw=5 room=-1 sleep=1100 draw=2
+    contains "$(cat log)" 'No space left on device'
+    same "$(sample -q --replay full/*0001*)" "$(head -3 out)"
+    same "$(recorded full/*0002*)" "$(tail -2 out)"
+    refuses 'the recording had paused' --replay full/*0002*
+}
+
+@test "--max-size deletes its own oldest dumps, and nothing else" {
+    local ten=(draw=2 reset draw=2 reset draw=2 reset draw=2 reset draw=2 reset) old
+    wrapped --record runs engine "${ten[@]}"
+    old=$(echo runs/*0001*)
+    cp "$old" runs/keep.logits
+    cp "$old" "$old.zst"
+    ln -s keep.logits runs/2020-01-01T00-00-00Z-0001.logits
+    wrapped --record runs engine draw=2
+    [ -e "$old" ]
+    wrapped --record runs --max-size 30K engine "${ten[@]}"
+    same "$(find runs -mindepth 1 | sed 's/.*Z-//' | sort | xargs)" \
+        '0001.logits 0001.logits.zst 0009.logits 0010.logits 0011.logits runs/keep.logits'
+
+    wrapped --record long --max-size 30K engine draw=20 sleep=700 draw=20
+    contains "$(cat log)" 'the open dumps are larger than --max-size'
+    same "$(ls long)" ''
+}
+
+@test "a limit on files or a lost folder stops the recording, and the engine goes on" {
     engine seed=1 draw=9 reset draw=9 >bare
-    wrapped --record runs engine seed=1 room=14000 draw=9 reset draw=9
-    same "$(cat out)" "$(cat bare)"
-    same "$(sed 's|/.*logits|DUMP|' log)" \
-        'sample: recording stops, and the engine goes on: DUMP: No space left on device'
-    same "$(sample -q --replay runs/*)" "$(head -3 bare)"
     (ulimit -f 10 && wrapped --record limited engine seed=1 draw=9 reset draw=9)
     contains "$(cat log)" 'File too large'
     same "$(cat out)" "$(cat bare)"
@@ -178,6 +257,10 @@ replays() {
 @test "a static build is named as the reason why nothing was seen" {
     wrapped --record runs static-engine seed=1 draw=3
     same "$(cat out)" "$(engine seed=1 draw=3)"
+    local early='^sample: warning: tokens cannot be seen: .*/static-engine has llama.cpp linked'
+    sample wrap --fast static-engine draw=1 2>&1 | cat >direct
+    sample wrap --fast sh -c 'static-engine draw=1; static-engine' 2>&1 | cat >child
+    same "$(grep -n "$early" direct child | cut -d: -f1,2 | xargs)" 'direct:1 child:1'
     contains "$(cat log)" "no token was seen: nothing called llama.cpp's shared library"
     wrapped --record runs engine prompt=1
     contains "$(cat log)" 'no token was seen: llama.cpp was loaded, but'
@@ -202,7 +285,7 @@ replays() {
     cp "$BUILD/sample" 'my tools/bin/other'
     ln -s 'my tools/bin/other' link
     contains "$(./link wrap --record runs engine draw=2 2>&1)" 'recorded 2 tokens'
-    make -s -C "$ROOT" uninstall-preload NAME=other PREFIX="$PWD/my tools"
+    rm 'my tools/lib/other/libsample-wrap.so'
     contains "$(./link wrap --fast true 2>&1)" 'lib/other/libsample-wrap.so: No such file'
 }
 
@@ -219,6 +302,10 @@ replays() {
     refuses 'give --record DIR, --fast or both' wrap touch ran
     refuses '--top is for --record' wrap --fast --top 5 touch ran
     refuses 'is not auto or a whole number' wrap --record runs --top 0 touch ran
+    refuses '--max-size is for --record' wrap --fast --max-size 1G touch ran
+    for size in 10 0G -1G 1,5G nanG 1Gx ''; do
+        refuses 'is not a size with a unit' wrap --record runs --max-size "$size" touch ran
+    done
     touch file
     refuses "cannot write into the folder 'file'" wrap --record file touch ran
     refuses "cannot write into the folder ''" wrap --record '' touch ran

@@ -667,7 +667,8 @@ static void llama_cpp_learn(struct emulator *emulator, uint32_t index) {
         float miss =
             -log2f(emulator->array.weights[index]) - flag_value(emulator, PARAM_MIROSTAT_ENT);
         state->mu = (float)state->mu - flag_value(emulator, PARAM_MIROSTAT_LR) * miss;
-    } else if (emulator_runs(emulator, STAGE_ADAPTIVE)) {
+    } else if (emulator_runs(emulator, STAGE_ADAPTIVE) && !emulator->row->masked_by) {
+        /* Unlike mirostat, it learns only from a token that is accepted. */
         float decay = flag_value(emulator, PARAM_ADAPTIVE_DECAY);
         state->adaptive_sum =
             float_from_bits(emulator->array.places[index]) + decay * (float)state->adaptive_sum;
