@@ -2,6 +2,7 @@
  * the suspects run side by side, so the rows are read once, and each is dropped at the first row
  * that rules it out. */
 #include "check/private.h"
+#include "cli/causes.h"
 #include "dump/dump.h"
 
 enum mistake {
@@ -106,6 +107,11 @@ struct suspects {
     struct sample_workspace *workspace;
     void *narrow_row;
     struct candidate *scratch;
+
+    /* Causes that are no chain: in the tokens, or between the raw and the processed rows. */
+    struct token_causes token_causes;
+    struct row_causes row_causes;
+    struct ranking *other;
 };
 
 /* The list of the mistakes that would change a claim. */
@@ -434,7 +440,13 @@ void suspects_add_processed(struct suspects *suspects, struct processed *process
                             const struct row *row) {
     if (!suspects || suspects->lost_history)
         return;
-    suspects->rows++;
+    if (suspects->rows++ < CAUSE_ROWS) {
+        must(suspects->other || (suspects->other = ranking_new(row->size, NULL, &failure)));
+        struct ranking *pair[] = {suspects->workspace->ranking, suspects->other};
+        processed_load(processed, pair[1]);
+        if (ranking_load(pair[0], row, &failure))
+            causes_add_rows(&suspects->row_causes, pair, (bool[]){true, true});
+    }
     for (size_t i = 0; i < suspects->count; i++) {
         struct suspect *suspect = &suspects->at[i];
         bool widens_claim = suspect->variant.arithmetic != DTYPE_F32;
@@ -591,7 +603,8 @@ static void add_token(const struct suspects *suspects, struct suspect *suspect,
 void suspects_add_token(struct suspects *suspects, const struct row *row) {
     if (!suspects || suspects->lost_history || row->recorded == NO_TOKEN)
         return;
-    suspects->rows++;
+    if (suspects->rows++ < CAUSE_ROWS)
+        causes_add_token(&suspects->token_causes, row, suspects->workspace->ranking);
     rounding_next_row(suspects->rounding);
     struct saving saving = {.type = row->list ? DTYPE_F32 : row_precision(row)};
     double error = suspects->noise;
@@ -745,6 +758,17 @@ static void print_not_ruled_out(const struct suspects *suspects) {
         puts("      These rows rule out each usual mistake that is larger than rounding.");
 }
 
+/* A constant added to a processed row changes nothing, and a suspect that fits says more than a
+ * temperature or a cut does. */
+static struct cause simple_cause(const struct suspects *suspects) {
+    struct cause cause = suspects->other ? cause_of_rows(&suspects->row_causes)
+                                         : cause_of_tokens(&suspects->token_causes);
+    bool is_chain = cause.kind == CAUSE_TEMPERATURE || cause.kind == CAUSE_CUT;
+    return cause.kind == CAUSE_OFFSET || (is_chain && (suspects->fitting || suspects->claim_fits))
+               ? (struct cause){0}
+               : cause;
+}
+
 void suspects_print(struct page *page, const struct suspects *suspects,
                     const struct evidence *evidence) {
     enum verdict verdict = verdict_of(evidence);
@@ -762,6 +786,12 @@ void suspects_print(struct page *page, const struct suspects *suspects,
         return;
     }
     page_paragraph(page);
+    struct cause cause = simple_cause(suspects);
+    if (cause.kind) {
+        puts("A simple cause explains it:");
+        cause_print(&cause, "the raw row", "the processed row");
+        return;
+    }
     if (suspects->claim_fits) {
         puts("The claimed chain fits, if ties and rounding are allowed for. Look at the draw, and "
              "at\n"
@@ -795,6 +825,8 @@ void suspects_print_json(struct json_writer *json, const struct suspects *suspec
     json_uint(json, "tried", suspects->count - 1);
     json_uint(json, "rows", suspects->rows);
     json_bool(json, "claim_fits", suspects->claim_fits);
+    struct cause cause = simple_cause(suspects);
+    cause_print_json(json, &cause);
     json_array(json, "fitting");
     for (size_t i = 0; i < suspects->fitting; i++) {
         const struct suspect *suspect = &suspects->at[i];

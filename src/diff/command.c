@@ -5,8 +5,10 @@
 #include <inttypes.h>
 #include <strings.h>
 
-struct diff diff = {
-    .listed = 5, .leading = 5, .tolerance = {INFINITY, INFINITY, INFINITY, INFINITY}};
+struct diff diff = {.listed = 5,
+                    .leading = 5,
+                    .tolerance = {INFINITY, INFINITY, INFINITY, INFINITY},
+                    .mean_tolerance = {INFINITY, INFINITY, INFINITY, INFINITY}};
 
 const char *const metric_names[METRIC_COUNT] = {"logit", "kl", "kept", "tv"};
 
@@ -14,14 +16,17 @@ static struct words tolerances;
 
 static void read_tolerance(const char *text) {
     const char *sign = strchr(text, '=');
+    bool of_mean = sign && strncasecmp(text, "mean", 4) == 0 && strchr("-_=", text[4]);
+    const char *name = of_mean ? text + 5 : text;
     enum metric metric = METRIC_LOGIT;
-    while (sign && metric < METRIC_COUNT &&
-           (strlen(metric_names[metric]) != (size_t)(sign - text) ||
-            strncasecmp(text, metric_names[metric], (size_t)(sign - text)) != 0))
+    while (sign && sign >= name && metric < METRIC_COUNT &&
+           (strlen(metric_names[metric]) != (size_t)(sign - name) ||
+            strncasecmp(name, metric_names[metric], (size_t)(sign - name)) != 0))
         metric++;
     if (metric == METRIC_COUNT)
-        die("--tolerance: '%s' is not X, logit=X, kl=X, kept=X or tv=X", text);
-    double *tolerance = &diff.tolerance[metric];
+        die("--tolerance: '%s' is not X, logit=X, kl=X, kept=X or tv=X, or one such as mean-kl=X",
+            text);
+    double *tolerance = &(of_mean ? diff.mean_tolerance : diff.tolerance)[metric];
     must_in(parse_real(sign ? sign + 1 : text, tolerance, &failure), "--tolerance");
     if ((metric == METRIC_KEPT || metric == METRIC_TV) && *tolerance > 1)
         die("--tolerance: %s is above 1; it is a %s", text,
@@ -49,7 +54,11 @@ static void read_options(void) {
         diff.listed = 0;
     diff.tolerant = tolerances.count;
     diff.wants_tv = diff.json || diff.stats || diff.worst || diff.tolerance[METRIC_TV] < INFINITY ||
-                    diff.tolerance[METRIC_KL] < INFINITY;
+                    diff.tolerance[METRIC_KL] < INFINITY ||
+                    diff.mean_tolerance[METRIC_TV] < INFINITY ||
+                    diff.mean_tolerance[METRIC_KL] < INFINITY;
+    if (diff.mask && !diff.logprobs)
+        die("--mask needs --logprobs");
 }
 
 /* The prompt is the text before the first row, unless rows were skipped. */
@@ -212,6 +221,8 @@ static void note_rows_left_out(void) {
 static enum status run_diff(void) {
     timings_start(TIMINGS_NONE);
     read_options();
+    if (diff.logprobs)
+        return logprobs_run();
     sides_open();
     if (!diff.json)
         sides_print_names();
@@ -234,7 +245,10 @@ static enum status run_diff(void) {
 static const struct option_info own_options[] = {
     {"vs", 0, "FLAGS", "on one dump, compare the chain without and with these flags",
      .text = &diff.vs},
-    {"tolerance", 0, "[MEASURE=]X", "allow differences up to X; MEASURE is logit, kl, kept or tv",
+    {"logprobs", 0, NULL, "A and B hold the log-probabilities of chosen tokens",
+     .on = &diff.logprobs},
+    {"mask", 0, "FILE", "with --logprobs, compare only where this array has 1", .text = &diff.mask},
+    {"tolerance", 0, "[MEASURE=]X", "allow up to X; MEASURE is [mean-]logit, kl, kept or tv",
      .texts = &tolerances},
     {"stats", 0, NULL, "add perplexities, percentiles of KL and the total variation",
      .on = &diff.stats},

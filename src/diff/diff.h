@@ -3,7 +3,7 @@
 #ifndef DIFF_DIFF_H
 #define DIFF_DIFF_H
 
-#include "cli/inspect.h"
+#include "cli/causes.h"
 
 /* A row's largest logit difference, its KL divergence, 1 minus the overlap of its kept sets, and
  * its total variation. */
@@ -16,10 +16,12 @@ enum { CONTEXT_TOKENS = 16, MAX_LEADING = 100, MAX_WORST = 10000 };
 extern struct diff {
     const char *vs; /* if set, the sides are chains */
     int json, by;
-    bool stats, shared_ids;
+    bool stats, shared_ids, logprobs;
+    const char *mask;
     int64_t listed, worst, leading; /* --list, --worst and --n-probs */
     bool tolerant;                  /* --tolerance was given */
     double tolerance[METRIC_COUNT]; /* infinity for a metric that is not judged */
+    double mean_tolerance[METRIC_COUNT];
     bool wants_tv; /* and all digits of KL; else only those that the text report prints */
 
     struct cursor inputs[2];
@@ -30,8 +32,39 @@ extern struct diff {
     bool longer[2];            /* that side has rows past the other's last */
     bool held[2];              /* that input's buffer has a row that is still to be compared */
     uint64_t shift;            /* B's row numbers less A's, once their sequences differ in length */
+    struct chosen_list prompts[2]; /* of servers' answers */
+    struct row_causes causes;
     struct page page;
 } diff;
+
+/* All of diff --logprobs. */
+enum status logprobs_run(void);
+
+/* By their ids, or else by their texts. False if they have neither in common. */
+bool labels_differ(const struct token_label *a, const struct token_label *b);
+
+/* A value that equals its tolerance, apart from rounding, does not exceed it. */
+bool exceeds(double value, double tolerance);
+
+/* Zeroed, it has no values. */
+struct mean {
+    uint64_t count;
+    struct sum total;
+    double squares; /* about the mean */
+};
+
+void mean_add(struct mean *mean, double value);
+
+/* Each is NaN if there are too few values. The second is the standard error. */
+double mean_value(const struct mean *mean);
+double mean_error(const struct mean *mean);
+
+/* Whether it is past the tolerance. If `shown`, and there is one, it prints the verdict. */
+bool judge_mean(bool shown, const char *name, const struct mean *mean, double tolerance);
+
+/* Sorts the values, and interpolates each percentile as numpy does; NaN if there is no value. */
+void find_percentiles(double *values, size_t count, const double *wanted, size_t wanted_count,
+                      double *found);
 
 /* Opens the inputs and the sides, and warns if they may not be what the user wants to compare. */
 void sides_open(void);
@@ -80,6 +113,7 @@ struct difference {
     struct kept_counts kept;
     int32_t drawn[2], recorded[2];
     bool drawn_unknown;
+    double stated_gap; /* between two servers' values for one recorded token, or 0 */
     double log_p[2];   /* of the recorded tokens; NaN unless it was asked for, and is known */
     size_t refused_by; /* after a failure: the input whose row is bad */
 

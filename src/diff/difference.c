@@ -349,6 +349,27 @@ static bool pair_rows(bool through_chain, struct pair *pair, struct difference *
     return true;
 }
 
+/* The values that two servers state count, even where their lists do not. */
+static double stated_gap(void) {
+    const struct cursor *a = &diff.inputs[0], *b = &diff.inputs[1];
+    const struct top_list *lists[] = {sides[0].row->list, sides[1].row->list};
+    if (strcmp(a->sequence.header->format, "top-logprobs") != 0 ||
+        strcmp(b->sequence.header->format, "top-logprobs") != 0 ||
+        sides[0].row->recorded != sides[1].row->recorded ||
+        (lists[0] && lists[0]->after_chain) != (lists[1] && lists[1]->after_chain))
+        return 0;
+    return fmax(fabs((double)a->buffer.stated - b->buffer.stated), 0);
+}
+
+/* All values of such a row are at most 0, but they are no distribution. */
+static void note_chosen_tokens(struct ranking *first) {
+    double top = ranking_top(first).logit;
+    if (top <= 0 && sides->row->size >= 8 && !diff.inputs->sequence.header->tokens &&
+        top + log(ranking_weight_to(first, RANK_LAST)) > 0.1)
+        report_note(
+            "if A holds the log-probabilities of chosen tokens, and not rows, add --logprobs");
+}
+
 static bool compare_rows(struct difference *difference) {
     struct pair pair = {0};
     if (!pair_rows(false, &pair, difference))
@@ -357,8 +378,15 @@ static bool compare_rows(struct difference *difference) {
     if (diff.stats)
         score_recorded(&pair, difference);
     difference->distance = comparable ? measure(&pair) : unknown_distance;
+    difference->stated_gap = stated_gap();
     if (partial && comparable)
         lists_bound_distance(pair.rankings, pair.contrast, &difference->distance);
+    if (pair.rankings[0] && pair.rankings[1]) {
+        if (!diff.causes.rows)
+            note_chosen_tokens(pair.rankings[0]);
+        causes_add_rows(&diff.causes, pair.rankings,
+                        (bool[]){!row_has_unlisted(sides[0].row), !row_has_unlisted(sides[1].row)});
+    }
     if (!pair_rows(true, &pair, difference))
         return false;
     if ((difference->kept.unknown = !knows_both()))

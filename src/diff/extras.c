@@ -34,16 +34,15 @@ static int rising(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-/* KL at each of `percentiles`, interpolated as numpy does; NaN if no row has a KL. */
-static void find_percentiles(double *values) {
-    size_t count = stats.kls.count;
+void find_percentiles(double *values, size_t count, const double *wanted, size_t wanted_count,
+                      double *found) {
     if (count)
-        qsort(stats.kls.at, count, sizeof *stats.kls.at, rising);
-    for (size_t i = 0; i < COUNT_OF(percentiles); i++) {
-        double place = (double)(count - 1) * percentiles[i] / 100;
-        double low = count ? stats.kls.at[(size_t)place] : NAN;
-        double high = count ? stats.kls.at[(size_t)ceil(place)] : NAN;
-        values[i] = low == high ? low : low + (place - floor(place)) * (high - low);
+        qsort(values, count, sizeof *values, rising);
+    for (size_t i = 0; i < wanted_count; i++) {
+        double place = (double)(count - 1) * wanted[i] / 100;
+        double low = count ? values[(size_t)place] : NAN;
+        double high = count ? values[(size_t)ceil(place)] : NAN;
+        found[i] = low == high ? low : low + (place - floor(place)) * (high - low);
     }
 }
 
@@ -72,7 +71,7 @@ static void print_perplexity(uint64_t rows) {
 
 void stats_print(uint64_t rows) {
     double values[COUNT_OF(percentiles)];
-    find_percentiles(values);
+    find_percentiles(stats.kls.at, stats.kls.count, percentiles, COUNT_OF(percentiles), values);
     struct phrase headings = {"percentile"};
     for (size_t i = 0; i < COUNT_OF(percentiles); i++)
         headings = phrase_of("%s|%g", headings.text, percentiles[i]);
@@ -88,7 +87,7 @@ void stats_print(uint64_t rows) {
 
 void stats_print_json(struct json_writer *json) {
     double values[COUNT_OF(percentiles)];
-    find_percentiles(values);
+    find_percentiles(stats.kls.at, stats.kls.count, percentiles, COUNT_OF(percentiles), values);
     json_object(json, "kl_percentiles");
     for (size_t i = 0; i < COUNT_OF(percentiles); i++)
         json_measure(json, phrase_of("%g", percentiles[i]).text, values[i]);

@@ -266,6 +266,7 @@ static void open_input(size_t side) {
         inputs_append(&files[side], options.files.at[side]);
         wanted.input.files = files[side].at;
         wanted.input.file_count = files[side].count;
+        wanted.input.chosen = options.cursor.rows.text ? NULL : &diff.prompts[side];
     }
     if (side) {
         wanted.input.replay = false;

@@ -14,8 +14,8 @@ struct occurrence {
 };
 
 struct metric_summary {
-    uint64_t rows; /* in which it is known */
-    struct sum total;
+    struct mean mean;   /* of the rows in which it is known */
+    struct mean judged; /* of what is sure of the full rows, if the mean has a tolerance */
     double worst;
     uint64_t worst_row;
 };
@@ -23,10 +23,13 @@ struct metric_summary {
 static struct {
     uint64_t rows, recorded_rows;
     struct metric_summary metrics[METRIC_COUNT];
-    struct occurrence differing, beyond, one_sided, kept, tops, drawn, recorded;
+    struct occurrence differing, beyond, one_sided, kept, tops, drawn, recorded, stated;
     struct occurrence listed_only, undecided; /* partial rows; and those with no verdict */
     uint64_t splits[STAGE_COUNT + 1][STAGE_COUNT + 1];
     struct aligned_table listing;
+    struct {
+        uint64_t count, beyond, sequence, place; /* the last two are of the first beyond */
+    } prompts;
 } summary;
 
 static bool count_if(struct occurrence *occurrence, bool holds,
@@ -37,16 +40,50 @@ static bool count_if(struct occurrence *occurrence, bool holds,
     return holds;
 }
 
-/* A value that equals its tolerance, apart from rounding, does not exceed it. */
-static bool exceeds(enum metric metric, double value) {
-    return value * NEARLY > diff.tolerance[metric];
+bool exceeds(double value, double tolerance) {
+    return value * NEARLY > tolerance;
+}
+
+double mean_value(const struct mean *mean) {
+    return isinf(mean->total.rounded) ? mean->total.rounded
+                                      : sum_value(mean->total) / (double)mean->count;
+}
+
+void mean_add(struct mean *mean, double value) {
+    double before =
+        mean->count++ ? mean_value(&(struct mean){mean->count - 1, mean->total, 0}) : value;
+    sum_add(&mean->total, value);
+    mean->squares += (value - before) * (value - mean_value(mean));
+}
+
+double mean_error(const struct mean *mean) {
+    return mean->count < 2
+               ? NAN
+               : sqrt(fabs(mean->squares) / (double)mean->count / (double)(mean->count - 1));
+}
+
+bool judge_mean(bool shown, const char *name, const struct mean *mean, double tolerance) {
+    double value = mean_value(mean), error = mean_error(mean);
+    if (shown && tolerance < INFINITY && mean->count) {
+        page_mark(&diff.page, exceeds(value, tolerance));
+        printf("The mean %s is %.3g, with a standard error of %s: %s the tolerance.\n", name, value,
+               KNOWN_PHRASE("%.2g", error).text, exceeds(value, tolerance) ? "past" : "within");
+        if (fabs(value - tolerance) < 2 * error)
+            puts("      That is so close that another text may give the other verdict.");
+    }
+    return exceeds(value, tolerance);
+}
+
+/* Two log-probabilities of one token may be twice the logit difference apart. */
+static bool is_gap_beyond(double gap) {
+    return diff.tolerant ? exceeds(gap / 2, diff.tolerance[METRIC_LOGIT]) : gap > LOG_P_ROUNDING;
 }
 
 static void add_metric(struct metric_summary *stats, double value, uint64_t row) {
     if (isnan(value))
         return;
-    sum_add(&stats->total, value);
-    if (stats->rows++ == 0 || value > stats->worst) {
+    mean_add(&stats->mean, value);
+    if (stats->mean.count == 1 || value > stats->worst) {
         stats->worst = value;
         stats->worst_row = row;
     }
@@ -59,11 +96,24 @@ static enum row_verdict add_metrics(const struct difference *difference) {
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
         double value = metric_value(difference, metric);
         add_metric(&summary.metrics[metric], value, difference->row);
-        beyond |= exceeds(metric, metric == METRIC_KL ? distance->least_kl : value);
-        in_doubt |= diff.tolerance[metric] < INFINITY && (isnan(value) || exceeds(metric, value));
+        double tolerance = diff.tolerance[metric],
+               least = metric == METRIC_KL ? distance->least_kl : value;
+        beyond |= exceeds(least, tolerance);
+        in_doubt |= tolerance < INFINITY && (isnan(value) || exceeds(value, tolerance));
+        if (diff.mean_tolerance[metric] == INFINITY)
+            continue;
+        in_doubt |= isnan(value);
+        /* As below, the tokens that only one side has count too. */
+        if (metric == METRIC_LOGIT && distance->one_sided)
+            least = INFINITY;
+        if (metric == METRIC_KL && distance->one_sided)
+            least = fmax(least, 2 * distance->tv * distance->tv);
+        if (!isnan(value))
+            mean_add(&summary.metrics[metric].judged, least);
     }
     /* KL leaves out the tokens that only one side has. Pinsker's inequality bounds it with them. */
-    beyond |= distance->one_sided && exceeds(METRIC_KL, 2 * distance->tv * distance->tv);
+    beyond |=
+        distance->one_sided && exceeds(2 * distance->tv * distance->tv, diff.tolerance[METRIC_KL]);
     return beyond ? ROW_BEYOND : in_doubt ? ROW_UNDECIDED : ROW_WITHIN;
 }
 
@@ -92,10 +142,12 @@ static enum row_verdict judge(const struct difference *difference) {
     bool masked = count_if(&summary.one_sided, distance->one_sided, difference);
     bool recorded_differ =
         count_if(&summary.recorded, both_recorded && recorded[0] != recorded[1], difference);
-    bool moved = distance->logit > distance->rounding || distance->disjoint;
+    bool moved = distance->logit > distance->rounding || distance->disjoint ||
+                 difference->stated_gap > LOG_P_ROUNDING;
     bool differs = count_if(&summary.differing, masked || recorded_differ || moved, difference);
     enum row_verdict verdict = add_metrics(difference);
-    if (diff.tolerant ? masked && diff.tolerance[METRIC_LOGIT] < INFINITY : differs)
+    if (count_if(&summary.stated, is_gap_beyond(difference->stated_gap), difference) ||
+        (diff.tolerant ? masked && diff.tolerance[METRIC_LOGIT] < INFINITY : differs))
         verdict = ROW_BEYOND;
     /* Two chains may differ just in the tokens that are not listed. */
     bool blind = isnan(distance->logit) || distance->disjoint || (diff.vs && distance->listed_only);
@@ -107,12 +159,36 @@ static enum row_verdict judge(const struct difference *difference) {
 }
 
 static double metric_mean(enum metric metric) {
-    const struct metric_summary *stats = &summary.metrics[metric];
-    return isinf(stats->worst) ? INFINITY : sum_value(stats->total) / (double)stats->rows;
+    return mean_value(&summary.metrics[metric].mean);
+}
+
+static bool judge_means(bool shown) {
+    static const char *const names[] = {"logit difference", "KL", "of 1 - overlap",
+                                        "total variation"};
+    bool beyond = false;
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+        beyond |= judge_mean(shown, names[metric], &summary.metrics[metric].judged,
+                             diff.mean_tolerance[metric]);
+    return beyond;
+}
+
+/* As far as both answers have the same tokens. */
+static void compare_prompts(void) {
+    for (size_t i = 0; i < diff.prompts[0].count && i < diff.prompts[1].count; i++) {
+        const struct chosen *a = diff.prompts[0].at[i], *b = diff.prompts[1].at[i];
+        for (size_t k = 0;
+             k < a->prompt && k < b->prompt && !labels_differ(&a->labels[k], &b->labels[k]); k++) {
+            summary.prompts.count += !isnan(a->values[k]) && !isnan(b->values[k]);
+            if (is_gap_beyond(fabs((double)a->values[k] - b->values[k])) &&
+                !summary.prompts.beyond++)
+                summary.prompts.sequence = i, summary.prompts.place = k;
+        }
+    }
 }
 
 static bool has_failed(void) {
-    return summary.beyond.rows || diff.longer[0] || diff.longer[1];
+    return summary.beyond.rows || summary.prompts.beyond || judge_means(false) || diff.longer[0] ||
+           diff.longer[1];
 }
 
 static bool is_undecided(void) {
@@ -213,10 +289,12 @@ static void print_metric(struct json_writer *json, enum metric metric) {
     const struct metric_summary *stats = &summary.metrics[metric];
     json_object(json, metric_key(metric));
     json_metric(json, "mean", metric, metric_mean(metric));
-    json_metric(json, "worst", metric, stats->rows ? stats->worst : NAN);
-    json_count(json, "row", stats->worst_row, stats->rows);
-    if (stats->rows < summary.rows)
-        json_uint(json, "known", stats->rows);
+    if (diff.mean_tolerance[metric] < INFINITY)
+        json_measure(json, "error", mean_error(&stats->mean));
+    json_metric(json, "worst", metric, stats->mean.count ? stats->worst : NAN);
+    json_count(json, "row", stats->worst_row, stats->mean.count);
+    if (stats->mean.count < summary.rows)
+        json_uint(json, "known", stats->mean.count);
     json_end(json);
 }
 
@@ -271,6 +349,17 @@ static void print_json(void) {
         print_occurrence(&json, "listed_only", &summary.listed_only);
     if (summary.undecided.rows)
         print_occurrence(&json, "undecided", &summary.undecided);
+    if (summary.stated.rows)
+        print_occurrence(&json, "chosen_value", &summary.stated);
+    if (summary.prompts.count) {
+        json_object(&json, "prompt_logprobs");
+        json_uint(&json, "tokens", summary.prompts.count);
+        json_uint(&json, "beyond", summary.prompts.beyond);
+        json_end(&json);
+    }
+    struct cause cause = cause_of_rows(&diff.causes);
+    if (cause.kind)
+        cause_print_json(&json, &cause);
     if (diff.prompts_differ_at >= 0)
         json_int(&json, "prompts_differ_at", diff.prompts_differ_at);
     if (diff.stats)
@@ -333,8 +422,8 @@ static void print_metrics(bool with_tv) {
     aligned_begin(&table, &diff.page, "lrrr", "|mean|worst|in row");
     for (enum metric metric = 0; metric < (with_tv ? METRIC_COUNT : METRIC_TV); metric++) {
         const struct metric_summary *stats = &summary.metrics[metric];
-        const double values[] = {metric_mean(metric), stats->rows ? stats->worst : NAN};
-        table.tone = exceeds(metric, stats->worst) ? TONE_BAD : TONE_PLAIN;
+        const double values[] = {metric_mean(metric), stats->mean.count ? stats->worst : NAN};
+        table.tone = exceeds(stats->worst, diff.tolerance[metric]) ? TONE_BAD : TONE_PLAIN;
         aligned_add(&table, "%s", names[metric]);
         for (size_t i = 0; i < 2; i++)
             aligned_add(&table, "%s",
@@ -422,8 +511,24 @@ static void print_verdict(void) {
 
 static void print_outcome(void) {
     const struct occurrence *undecided = &summary.undecided;
-    if (undecided->rows < summary.rows)
+    bool judges_rows = !diff.tolerant;
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+        judges_rows |= diff.tolerance[metric] < INFINITY;
+    if (undecided->rows < summary.rows && judges_rows)
         print_verdict();
+    judge_means(true);
+    if (summary.stated.rows)
+        printf("      The chosen token's value differs in %" PRIu64 " of %s.\n",
+               summary.stated.rows, counted(summary.rows, "row").text);
+    struct cause cause = cause_of_rows(&diff.causes);
+    cause_print(&cause, "A", "B");
+    if (summary.prompts.beyond) {
+        page_mark(&diff.page, true);
+        printf("%" PRIu64 " of %s differ, first at token %" PRIu64 " of sequence %" PRIu64
+               "; --logprobs lists them.\n",
+               summary.prompts.beyond, counted(summary.prompts.count, "prompt position").text,
+               summary.prompts.place, summary.prompts.sequence);
+    }
     if (undecided->rows)
         printf("?     Cannot tell in %" PRIu64 " of %s, first in row %" PRIu64
                ": too few tokens are listed.\n",
@@ -476,6 +581,7 @@ uint64_t summary_end_rows(void) {
 }
 
 void summary_print(void) {
+    compare_prompts();
     (diff.json ? print_json : print_text)();
 }
 

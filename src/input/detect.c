@@ -204,4 +204,5 @@ static const struct format foreign_format = {
     .has_ids = true,
     .has_batches = true,
     .open = refuse,
+    .read_chosen = refuse,
 };

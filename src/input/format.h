@@ -113,6 +113,8 @@ struct format {
     enum input_status (*next_sequence)(struct reader *reader, struct error *error);
     /* Optional: passes over up to `count` rows that it need not read; `next` does the others. */
     bool (*skip)(struct reader *reader, uint64_t count, uint64_t *done, struct error *error);
+    /* Optional, in place of `open`: see input_read_chosen. */
+    bool (*read_chosen)(struct reader *reader, struct error *error);
     /* Optional: frees what the state holds, even if `open` failed. */
     void (*close)(struct reader *reader);
 };

@@ -239,6 +239,22 @@ static bool open_file(struct input *input, size_t index, bool follows, struct er
     return true;
 }
 
+bool input_read_chosen(const struct input_options *options, bool *has_rows, struct error *error) {
+    struct stream stream = {0};
+    struct reader *reader = malloc(sizeof *reader);
+    if (!reader)
+        return fail_memory(error);
+    *reader = (struct reader){.stream = &stream, .options = options};
+    bool ok = open_source(reader, error) && detect_format(reader, error);
+    if (ok && !(*has_rows = !reader->format->read_chosen))
+        ok = ((reader->state = calloc(1, reader->format->state_size + 1)) || fail_memory(error)) &&
+             reader->format->read_chosen(reader, error);
+    if (!ok)
+        error_prefix(error, "%s", reader->name);
+    close_reader(&reader);
+    return ok;
+}
+
 static void warn_of_numbers(struct reader *reader, uint64_t number) {
     reader_warn(reader, WARN_RENUMBERED,
                 "the slice that starts at %" PRIu64 " is numbered from %" PRIu64

@@ -19,6 +19,35 @@ struct input_hooks {
     void (*note)(void *context, const char *text); /* the same, for what only informs */
 };
 
+/* The log-probabilities of chosen tokens, without their rows. */
+
+struct token_label {
+    int32_t id; /* or NO_TOKEN */
+    int length; /* or -1 if the text is not known; a long one is cut short */
+    char text[24];
+};
+
+/* One sequence. */
+struct chosen {
+    float *values;              /* NaN where there is none */
+    struct token_label *labels; /* or NULL */
+    size_t count, capacity, label_capacity;
+    size_t prompt; /* so many of the first are those of a prompt */
+};
+
+struct chosen_list {
+    struct chosen **at;
+    size_t count, capacity;
+};
+
+struct chosen *chosen_insert(struct chosen_list *list, size_t place, struct error *error);
+void chosen_truncate(struct chosen_list *list, size_t count);
+
+/* `text` may be NULL. So may `label`, for all of a sequence's tokens. */
+struct token_label token_label(int32_t id, const struct piece *text);
+bool chosen_push(struct chosen *chosen, float value, const struct token_label *label,
+                 struct error *error);
+
 /* What --values says the rows hold. */
 enum values { VALUES_UNSAID, VALUES_LOGITS, VALUES_LOGPROBS, VALUES_PROBS };
 
@@ -46,14 +75,20 @@ struct input_options {
     bool own_draws;    /* each sequence has the random numbers that it has when read alone */
     bool reads_ahead;  /* a server's text is wanted, which follows its rows; a pipe is copied */
     bool shares_texts; /* all sequences add their token texts to one vocabulary, which lasts */
+    struct chosen_list *chosen; /* with `split`, gets each of a server's prompts; or NULL */
     struct input_hooks hooks;
 };
+
+/* Reads the first file into `options->chosen`: an array, text, or servers' answers with their
+ * prompts. A format that can hold only rows is left unread, and sets `*has_rows`. */
+bool input_read_chosen(const struct input_options *options, bool *has_rows, struct error *error);
 
 /* A row and what keeps its logits alive. Start it zeroed. The row stays valid until the buffer is
  * filled again or freed, so threads that have a buffer each may share an input under a lock. */
 struct row_buffer {
     struct row row;
     const char *file; /* for messages */
+    float stated;     /* of a server's row: its value for the recorded token, even a placeholder */
     struct row_buffer_store *store;
     struct row_buffer *unmasked; /* holds `row.unmasked` */
 };

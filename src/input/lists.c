@@ -167,6 +167,8 @@ static bool add_item(struct lines *lines, struct list *list, struct bytes word,
                      struct error *error) {
     size_t items = lines->numbers.count + list->words.count, digits = 0;
     float value;
+    if (lines->takes_null && word_traits(word, false) & WORD_NULL)
+        word = (struct bytes){(const unsigned char *)"nan", 3};
     bool ids = lines->content != CONTENT_LOGITS, number = decimal_parse(word, &value);
     lines->ranges.count = lines->numbers.count;
     if (!items)

@@ -179,6 +179,24 @@ static bool skip_npy(struct reader *reader, uint64_t count, uint64_t *done, stru
     return true;
 }
 
+static bool read_chosen(struct reader *reader, struct error *error) {
+    for (bool again = true; again;) {
+        struct tensor tensor;
+        if (!peek_header(reader->source, &tensor, error))
+            return false;
+        bool whole = strchr("biu", tensor.kind) && tensor.width && 8 % tensor.width == 0;
+        if (!whole || (tensor.width == 2 && reader->options->has_dtype)) {
+            if (!choose_dtype(reader->options, &tensor, error))
+                return false;
+            tensor.kind = 'f';
+        }
+        if (!chosen_from_tensor(reader, &tensor, error) ||
+            !source_starts_with(reader->source, NPY_MAGIC, &again, error))
+            return false;
+    }
+    return expect_end(reader->source, source_offset(reader->source), error) == INPUT_END;
+}
+
 const struct format npy_format = {
     .name = "npy",
     .magic = NPY_MAGIC,
@@ -190,5 +208,6 @@ const struct format npy_format = {
     .open = open_npy,
     .next = next_npy,
     .skip = skip_npy,
+    .read_chosen = read_chosen,
     .close = close_npy,
 };

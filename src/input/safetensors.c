@@ -79,6 +79,7 @@ struct safetensors {
     struct entries values, ids;
     size_t current;
     bool batch_first;
+    bool any_type;       /* masks and ids count as values */
     uint64_t start, end; /* of all the data */
 };
 
@@ -135,6 +136,10 @@ static bool add_entry(struct safetensors *self, const cJSON *item, struct error 
     struct entries *entries = parse_dtype(dtype, tensor)           ? &self->values
                               : parse_integer_dtype(dtype, tensor) ? &self->ids
                                                                    : NULL;
+    if (self->any_type && string_in(dtype, STRINGS("BOOL", "U8", "I8")))
+        tensor->kind = 'u', tensor->width = 1;
+    if (self->any_type && tensor->width)
+        entries = &self->values;
     if (!entries || !tensor->shape.axes)
         return true;
     if (!array_grow(entries, 1, error))
@@ -395,6 +400,24 @@ static bool skip_safetensors(struct reader *reader, uint64_t count, uint64_t *do
     return true;
 }
 
+static bool read_chosen(struct reader *reader, struct error *error) {
+    struct safetensors *self = reader->state;
+    const char *name = reader->options->tensor;
+    self->any_type = true;
+    if (!read_entries(reader->source, self, error))
+        return false;
+    qsort(self->values.at, self->values.count, sizeof(struct entry), compare_entries);
+    bool found = !name || keep_matches(&self->values, name);
+    if (!found || self->values.count > 1)
+        return list_choices(&self->values, found ? "holds several tensors" : "has no such tensor",
+                            "FILE:NAME", error);
+    struct entry *entry = self->values.at;
+    if (!chosen_from_tensor(reader, &entry->tensor, error))
+        return false;
+    entry->tensor.bytes = source_offset(reader->source) - entry->tensor.offset;
+    return check_offsets(entry, error);
+}
+
 static void close_safetensors(struct reader *reader) {
     struct safetensors *self = reader->state;
     for (size_t i = 0; i < self->ids.count; i++)
@@ -416,5 +439,6 @@ const struct format safetensors_format = {
     .open = open_safetensors,
     .next = next_safetensors,
     .skip = skip_safetensors,
+    .read_chosen = read_chosen,
     .close = close_safetensors,
 };

@@ -169,6 +169,9 @@ static bool fill_row(struct reader *reader, const struct server_lists *lists,
     if (row->chosen != NO_ENTRY &&
         !record_chosen(lists, tokens, row, reader, buffer->row.size, &recorded, error))
         return false;
+    buffer->stated = row->chosen != NO_ENTRY && tokens->at[row->chosen].has_value && !lists->raw
+                         ? tokens->at[row->chosen].value
+                         : NAN;
     if (!lists->raw)
         listed_bound_rest(list, server_tokens_rounding(tokens));
     return listed_fill(buffer, list, recorded, error);
@@ -235,6 +238,7 @@ struct completion {
     struct header header;              /* what the server says of it; `member` is its choice */
     const struct engine_facts *server; /* or NULL */
     char *id;                          /* the server's name for it, or "" */
+    struct chosen *chosen;             /* among the options', or NULL */
     struct chars text;
     struct {
         uint64_t *at;
@@ -259,7 +263,9 @@ struct survey {
         struct completion *at;
         size_t count, capacity;
     } found;
-    size_t given; /* of those */
+    size_t given;               /* of those */
+    struct chosen_list *chosen; /* has an entry for each completion, from `first_chosen` on */
+    size_t first_chosen;
 };
 
 struct logprobs {
@@ -544,8 +550,13 @@ static bool find_completion(struct survey *survey, const char *id, uint64_t choi
     if (!may_begin || !array_grow(&survey->found, 1, error))
         return !may_begin;
     struct completion fresh = {.header.member = choice, .id = strdup(id)};
-    if (!fresh.id)
+    if (fresh.id && survey->chosen)
+        fresh.chosen =
+            chosen_insert(survey->chosen, survey->chosen->count - (count - place), error);
+    if (!fresh.id || (survey->chosen && !fresh.chosen)) {
+        free(fresh.id);
         return fail_memory(error);
+    }
     *found = &survey->found.at[place];
     memmove(*found + 1, *found, (survey->found.count++ - place) * sizeof fresh);
     **found = fresh;
@@ -576,6 +587,44 @@ static void note_gap(struct reader *reader, struct completion *completion, const
     }
 }
 
+/* A prompt comes first, and only once. SGLang's events may repeat the tokens before them. */
+static bool note_chosen(struct completion *completion, const struct server_part *part,
+                        const struct server_answer *answer, struct error *error) {
+    const struct server_chosen *first = answer->chosen.at;
+    const cJSON *meta = json_get(part->fields, "meta_info");
+    struct chosen *chosen = completion->chosen;
+    size_t index = (size_t)(part - answer->parts.at), drawn = 0;
+    bool is_new = !chosen->count, echoes = false;
+    for (size_t i = 0; i < answer->chosen.count; i++) {
+        bool is_own = first[i].part == index, is_shared = first[i].part == answer->parts.count - 1;
+        drawn += is_own && first[i].kind != CHOSEN_PROMPT;
+        echoes |= is_own && first[i].kind == CHOSEN_ECHOED;
+        if (is_new && (is_own || is_shared) && first[i].kind == CHOSEN_PROMPT &&
+            !chosen_push(chosen, first[i].value, &first[i].label, error))
+            return false;
+    }
+    if (is_new && echoes) /* which has the prompt again */
+        chosen->count = 0;
+    uint64_t echoed = server_echo_length(answer), before = rows_before(meta, drawn);
+    if (is_new)
+        chosen->prompt = !echoes ? chosen->count : echoed && echoed < drawn ? echoed : drawn;
+    if (meta && drawn && chosen->prompt + before < chosen->count)
+        chosen->count = chosen->prompt + before;
+    for (size_t i = 0; i < answer->chosen.count; i++) {
+        if (first[i].part != index || first[i].kind == CHOSEN_PROMPT)
+            continue;
+        if (answer->wants_drawn && first[i].has_list && completion->server &&
+            completion->server->hides_token)
+            return fail(
+                error,
+                "with top_logprobs, %s does not say which token it drew; ask for logprobs alone",
+                completion->server->title);
+        if (!chosen_push(chosen, first[i].value, &first[i].label, error))
+            return false;
+    }
+    return true;
+}
+
 /* The members of the outermost object hold for all its parts. */
 static bool note_part(struct reader *reader, const struct server_part *part,
                       const struct server_answer *answer, struct error *error) {
@@ -588,7 +637,8 @@ static bool note_part(struct reader *reader, const struct server_part *part,
     bool news = !is_summary(root);
     struct completion *completion;
     if (!find_completion(((struct logprobs *)reader->state)->survey, id, (uint64_t)part->choice,
-                         news && (part->rows || part->text || prompt), &completion, error))
+                         news && (part->rows || part->text || prompt || answer->chosen.count),
+                         &completion, error))
         return false;
     if (!completion)
         return true;
@@ -601,6 +651,8 @@ static bool note_part(struct reader *reader, const struct server_part *part,
         completion->server = answer->server;
     if (!news)
         return true;
+    if (completion->chosen && !note_chosen(completion, part, answer, error))
+        return false;
     struct header *header = &completion->header;
     for (prompt = header->prompt.count ? NULL : prompt; prompt; prompt = prompt->next) {
         uint64_t token;
@@ -707,6 +759,8 @@ static bool start_ahead(struct reader *reader, struct error *error) {
     struct survey *survey = ((struct logprobs *)reader->state)->survey;
     survey->ahead = survey->answer.wants_parts = true;
     survey->answer.walk.source = reader->source;
+    if ((survey->answer.wants_prompts = survey->chosen))
+        chosen_truncate(survey->chosen, survey->first_chosen);
     return source_spool(reader->source, error);
 }
 
@@ -916,6 +970,33 @@ static enum input_status next_completion(struct reader *reader, struct error *er
     return describe_rows(reader, error) ? INPUT_ROW : INPUT_ERROR;
 }
 
+static bool start_survey(struct reader *reader, struct error *error) {
+    struct logprobs *self = reader->state;
+    struct chosen_list *chosen = reader->options->chosen;
+    if (!(self->survey = calloc(1, sizeof *self->survey)))
+        return fail_memory(error);
+    self->survey->offset = source_offset(reader->source);
+    self->survey->chosen = chosen;
+    self->survey->first_chosen = chosen ? chosen->count : 0;
+    self->answer.wants_parts = true;
+    self->answer.wants_prompts = chosen;
+    return true;
+}
+
+/* The survey alone finds them. */
+static bool read_chosen(struct reader *reader, struct error *error) {
+    if (!unwrap_answers(reader, &(bool){false}, error) || !start_survey(reader, error))
+        return false;
+    struct server_answer *answer = &((struct logprobs *)reader->state)->survey->answer;
+    enum input_status status;
+    answer->walk.source = reader->source;
+    answer->wants_parts = answer->wants_prompts = answer->wants_drawn = true;
+    while ((status = read_answer(answer, MOST_HELD, error)) == INPUT_ROW)
+        if (!answer->open && !note_answer(reader, answer, error))
+            return false;
+    return status == INPUT_END;
+}
+
 static bool open_logprobs(struct reader *reader, struct error *error) {
     struct logprobs *self = reader->state;
     const struct input_options *options = reader->options;
@@ -923,11 +1004,8 @@ static bool open_logprobs(struct reader *reader, struct error *error) {
     if (!unwrap_answers(reader, &plain, error))
         return false;
     self->answer.walk.source = reader->source;
-    self->answer.wants_parts = split;
-    if (split && !(self->survey = calloc(1, sizeof *self->survey)))
-        return fail_memory(error);
-    if (split)
-        self->survey->offset = source_offset(reader->source);
+    if (split && !start_survey(reader, error))
+        return false;
     /* An event stream has its settings in its last event. */
     bool is_live = plain && source_size(reader->source) < 0 && !reader->compressed;
     if (split && (options->reads_ahead || (options->replay && !is_live)) &&
@@ -940,7 +1018,8 @@ static bool open_logprobs(struct reader *reader, struct error *error) {
         return fail(error,
                     "JSON with no top_logprobs; ask the server for them (n_probs, logprobs and "
                     "top_logprobs, top_logprobs_num or top_n_tokens), or pick out arrays of "
-                    "logits: jq -c .KEY FILE | sample");
+                    "logits: jq -c .KEY FILE | sample%s",
+                    options->chosen ? ". To compare only the chosen tokens, add --logprobs" : "");
     return status == INPUT_ROW &&
            (split || (describe_rows(reader, error) &&
                       take_settings(reader, self->answer.fields, &reader->header, error)));
@@ -981,5 +1060,6 @@ const struct format logprobs_format = {
     .open = open_logprobs,
     .next = next_logprobs,
     .next_sequence = next_completion,
+    .read_chosen = read_chosen,
     .close = close_logprobs,
 };

@@ -81,6 +81,15 @@ struct server_part {
     char *text; /* or NULL */
 };
 
+/* A token that was drawn, or is in a prompt. */
+struct server_chosen {
+    struct token_label label;
+    float value;
+    enum { CHOSEN_DRAWN, CHOSEN_PROMPT, CHOSEN_ECHOED } kind; /* an echo has both in one list */
+    bool has_list;
+    size_t part; /* its index, or NO_ENTRY */
+};
+
 /* An open object or array. */
 struct answer_level {
     char key[JSON_KEY_SIZE]; /* under which its parent has it */
@@ -90,12 +99,12 @@ struct answer_level {
     bool is_row;                      /* it has one list, and not one for each row */
     struct index_range lists, chosen, chosen_values;
     struct server_part part; /* so far: its offset, and the rows inside it that no part has taken */
-    size_t first_text;
+    size_t first_text, first_chosen;
 };
 
 /* One answer: an outermost JSON object, such as a stream's event. The rows are held until it ends,
  * because the keys that say whose they are, or that they are repeats, may come after them. Zero all
- * but `walk.source` and `wants_parts`. */
+ * but `walk.source` and what it wants. */
 struct server_answer {
     struct json_walk walk;
     struct answer_level levels[JSON_MAX_DEPTH];
@@ -122,6 +131,12 @@ struct server_answer {
         size_t count, capacity;
     } parts;           /* whole once the answer has ended; the outermost object is the last */
     struct chars text; /* generated text that no part has taken */
+
+    bool wants_prompts, wants_drawn; /* each needs `wants_parts`, and the second the first */
+    struct {
+        struct server_chosen *at;
+        size_t count, capacity;
+    } chosen; /* whole once the answer has ended */
 };
 
 bool chars_append(struct chars *chars, const char *text, struct error *error);

@@ -34,7 +34,7 @@ struct server_entry {
     const char *text;
 };
 
-enum server_key { KEY_OTHER, KEY_LISTS, KEY_CHOSEN, KEY_CHOSEN_VALUES };
+enum server_key { KEY_OTHER, KEY_LISTS, KEY_CHOSEN, KEY_CHOSEN_VALUES, KEY_PROMPT };
 
 static bool is(const char *key, const char *name) {
     return name && strcmp(key, name) == 0;
@@ -51,7 +51,10 @@ static enum server_key server_key(const char *key, const struct server_shape **s
         if (is(key, shapes[i].chosen_values))
             return KEY_CHOSEN_VALUES;
     }
-    return KEY_OTHER;
+    /* Those of vLLM, SGLang and TGI. */
+    return string_in(key, STRINGS("prompt_logprobs", "input_token_logprobs", "prefill"))
+               ? KEY_PROMPT
+               : KEY_OTHER;
 }
 
 static const cJSON *get_at(const cJSON *array, int index) {
@@ -255,10 +258,57 @@ static bool add_to_lists(struct server_answer *answer, struct answer_level *leve
     return ok;
 }
 
+static bool add_chosen(struct server_answer *answer, const struct server_token *token,
+                       struct server_chosen chosen, struct error *error) {
+    struct piece text = server_token_text(&answer->tokens, token);
+    chosen.label = token_label(token->id, token->has_text ? &text : NULL);
+    chosen.part = NO_ENTRY;
+    if (!array_grow(&answer->chosen, 1, error))
+        return false;
+    answer->chosen.at[answer->chosen.count++] = chosen;
+    return true;
+}
+
+static float value_or_nan(const struct server_token *token) {
+    return token->has_value ? token->value : NAN;
+}
+
+/* The entry leaves no trace in the rows' tokens. */
+static bool add_chosen_entry(struct server_answer *answer, struct server_entry entry,
+                             struct server_chosen chosen, struct error *error) {
+    struct server_tokens rows = answer->tokens, *tokens = &answer->tokens;
+    *tokens = (struct server_tokens){0};
+    bool ok = server_tokens_add(tokens, entry, error);
+    chosen.value = ok ? value_or_nan(tokens->at) : NAN;
+    ok = ok && add_chosen(answer, tokens->at, chosen, error);
+    free(tokens->at);
+    free(tokens->texts.at);
+    *tokens = rows;
+    return ok;
+}
+
+/* vLLM has a map from ids for each position. The prompt's own token comes first, unless a tool has
+ * sorted the keys; a rank past the top list then still shows it. */
+static bool add_prompt_token(struct server_answer *answer, const cJSON *item, struct error *error) {
+    const cJSON *own = cJSON_IsObject(item) && cJSON_IsObject(item->child) ? item->child : NULL;
+    int count = cJSON_GetArraySize(item);
+    for (const cJSON *other = own; other; other = other->next)
+        own = cJSON_GetNumberValue(json_get(other, "rank")) > count ? other : own;
+    struct server_entry entry = server_entry(own ? own : item);
+    cJSON id = {.type = cJSON_Number, .valuedouble = own ? strtod(own->string, NULL) : 0};
+    if (own) {
+        entry.id = &id;
+        entry.text = cJSON_GetStringValue(json_get(own, "decoded_token"));
+    }
+    return add_chosen_entry(answer, entry, (struct server_chosen){.kind = CHOSEN_PROMPT}, error);
+}
+
 /* Item by item, since a list of a whole vocabulary is too large for cJSON. */
 static bool read_array(struct server_answer *answer, struct answer_level *level,
                        enum server_key kind, struct error *error) {
+    struct index_range unused;
     struct index_range *span = kind == KEY_LISTS    ? &level->lists
+                               : kind == KEY_PROMPT ? &unused
                                : kind == KEY_CHOSEN ? &level->chosen
                                                     : &level->chosen_values;
     enum json_event event;
@@ -271,8 +321,10 @@ static bool read_array(struct server_answer *answer, struct answer_level *level,
             return json_walk_next(&answer->walk, &event, error);
         cJSON *item = json_walk_value(&answer->walk, error);
         bool ok = item != NULL;
-        /* Bare numbers under these keys are something else, such as llama-server's "tokens". */
-        if (ok && cJSON_IsNumber(item) && kind != KEY_CHOSEN_VALUES) {
+        if (ok && kind == KEY_PROMPT) {
+            ok = add_prompt_token(answer, item, error);
+        } else if (ok && cJSON_IsNumber(item) && kind != KEY_CHOSEN_VALUES) {
+            /* Bare numbers under these keys are something else, as llama-server's "tokens" are. */
             level->shape = kind == KEY_LISTS ? NULL : level->shape;
         } else if (ok && kind == KEY_LISTS) {
             ok = add_to_lists(answer, level, item, error);
@@ -342,7 +394,7 @@ static bool on_key(struct server_answer *answer, struct error *error) {
     if (is(answer->walk.key, "system_fingerprint"))
         return true;
     enum server_key kind = byte == '[' ? server_key(answer->walk.key, &shape) : KEY_OTHER;
-    if (kind == KEY_LISTS && level->lists.count)
+    if ((kind == KEY_LISTS && level->lists.count) || (kind == KEY_PROMPT && !answer->wants_prompts))
         return true;
     if (kind == KEY_LISTS)
         level->shape = shape;
@@ -367,6 +419,7 @@ static void on_open(struct server_answer *answer) {
     cJSON_Delete(level->fields);
     *level = (struct answer_level){.first_row = answer->rows.count,
                                    .first_text = answer->text.count,
+                                   .first_chosen = answer->open ? answer->chosen.count : 0,
                                    .part.offset = source_offset(answer->walk.source) - 1};
     if (depth)
         level[-1].children++;
@@ -376,7 +429,7 @@ static void on_open(struct server_answer *answer) {
         answer->open = true;
         answer->root = depth;
         answer->server = NULL;
-        answer->echoes = answer->echo_tokens = 0;
+        answer->echoes = answer->echo_tokens = answer->chosen.count = 0;
         drop_parts(answer);
     }
 }
@@ -411,9 +464,14 @@ static bool add_single_row(struct server_answer *answer, unsigned depth, struct 
            add_row(answer, depth, list, answer->tokens.count - 1, error);
 }
 
+/* With `echo`, the prompt's first token has neither a list nor a value, and is no row. */
+static bool is_echo(const struct server_answer *answer, const struct answer_level *level) {
+    return level->chosen_values.count && !answer->tokens.at[level->chosen_values.first].has_value &&
+           !(level->lists.count && answer->lists.at[level->lists.first].count);
+}
+
 static bool add_parallel_rows(struct server_answer *answer, unsigned depth, struct error *error) {
     const struct answer_level *level = &answer->levels[depth];
-    bool echoes = false;
     for (size_t i = 0; i < level->lists.count; i++) {
         struct index_range list = answer->lists.at[level->lists.first + i];
         size_t chosen = i < level->chosen.count ? level->chosen.first + i : NO_ENTRY;
@@ -423,17 +481,36 @@ static bool add_parallel_rows(struct server_answer *answer, unsigned depth, stru
             token->value = value->value;
             token->has_value = value->has_value;
         }
-        /* With `echo`, the prompt's first token has neither a list nor a value, and is no row. */
         bool is_row = list.count || (token && (token->has_value || level->shape->omits_zeros));
         if (is_row && !add_row(answer, depth, list, chosen, error))
             return false;
-        echoes |= i == 0 && !is_row && level->chosen_values.count;
-        if (is_row && token && echoes)
+        if (is_row && token && is_echo(answer, level))
             answer->rows.at[answer->rows.count - 1].echo_place = i;
     }
-    answer->echoes += echoes;
-    answer->echo_tokens += echoes ? level->lists.count : 0;
     return true;
+}
+
+/* A level's chosen tokens count even if it has no lists. */
+static bool gather_chosen(struct server_answer *answer, const struct answer_level *level,
+                          struct error *error) {
+    const struct server_token *tokens = answer->tokens.at;
+    const cJSON *inner = json_get(level->fields, "token");
+    struct server_entry entry = server_entry(cJSON_IsObject(inner) ? inner : level->fields);
+    struct server_chosen chosen = {.kind = is_echo(answer, level) ? CHOSEN_ECHOED : CHOSEN_DRAWN,
+                                   .has_list = level->lists.count};
+    if (!answer->wants_drawn && chosen.kind == CHOSEN_DRAWN)
+        return true;
+    for (size_t i = 0; i < level->chosen.count; i++) {
+        const struct server_token *token = &tokens[level->chosen.first + i];
+        chosen.value = value_or_nan(
+            i < level->chosen_values.count ? &tokens[level->chosen_values.first + i] : token);
+        if (isnan(chosen.value) && level->shape && level->shape->omits_zeros)
+            chosen.value = 0;
+        if (!add_chosen(answer, token, chosen, error))
+            return false;
+    }
+    return !((entry.log_prob || entry.prob) && (entry.id || entry.text)) ||
+           add_chosen_entry(answer, entry, chosen, error);
 }
 
 /* "usage" counts a prompt once for all its choices. With several prompts it has only their sum. */
@@ -456,7 +533,7 @@ static int64_t choice_of(const struct server_answer *answer, unsigned depth,
     int64_t place = depth ? (int64_t)level[-1].children - 1 : 0;
     uint64_t index;
     if (json_whole(json_get(level->fields, "index"), INT32_MAX, &index) &&
-        !(shape && shape->index_is_step))
+        !(shape && shape->index_is_step) && !cJSON_IsObject(json_get(level->fields, "token")))
         return (int64_t)index;
     if (is(array, "choices") || is(array, "candidates"))
         return place;
@@ -511,6 +588,9 @@ static bool gather_part(struct server_answer *answer, unsigned depth, struct err
     part.choice += part.choice == UNKNOWN_CHOICE;
     part.fields = cJSON_Duplicate(level->fields, true);
     part.text = length ? strndup(answer->text.at + level->first_text, length) : NULL;
+    for (size_t i = level->first_chosen; i < answer->chosen.count; i++)
+        if (answer->chosen.at[i].part == NO_ENTRY)
+            answer->chosen.at[i].part = answer->parts.count;
     answer->parts.at[answer->parts.count++] = part;
     return (!part.fields == !level->fields && !part.text == !length) || fail_memory(error);
 }
@@ -523,6 +603,10 @@ static bool on_close(struct server_answer *answer, struct error *error) {
                                                : add_parallel_rows(answer, depth, error)))
         return false;
     assign_choice(answer, depth);
+    answer->echoes += is_echo(answer, level);
+    answer->echo_tokens += is_echo(answer, level) ? level->chosen_values.count : 0;
+    if (answer->wants_prompts && !gather_chosen(answer, level, error))
+        return false;
     if (answer->wants_parts && !gather_part(answer, depth, error))
         return false;
     answer->open &= depth != answer->root;
@@ -580,6 +664,7 @@ void server_answer_free(struct server_answer *answer) {
     drop_parts(answer);
     free(answer->parts.at);
     free(answer->text.at);
+    free(answer->chosen.at);
     free(answer->tokens.at);
     free(answer->tokens.texts.at);
     free(answer->lists.at);

@@ -55,6 +55,9 @@ enum input_status tensor_next(struct reader *reader, struct tensor *values, stru
 uint64_t tensor_skip(const struct reader *reader, struct tensor *tensor, uint64_t count);
 void tensor_close(struct tensor *tensor);
 
+/* For `read_chosen`: adds the sequences of an array of any type. */
+bool chosen_from_tensor(struct reader *reader, const struct tensor *tensor, struct error *error);
+
 /* Moves to `offset`, which lies ahead unless the source has a size. */
 bool move_to(struct source *source, uint64_t offset, struct error *error);
 

@@ -261,6 +261,7 @@ const struct format text_format = {
     .bare = true,
     .state_size = sizeof(struct text),
     .open = open_text,
+    .read_chosen = chosen_from_text,
     .next = next_text,
     .close = close_text,
 };

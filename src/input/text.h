@@ -92,11 +92,12 @@ struct heading {
 };
 
 /* A list ends with its line, or with the bracket that closes it. Set the scanner's source and the
- * next two fields, and zero the rest. */
+ * next three fields, and zero the rest. */
 struct lines {
     struct scanner scanner;
     struct reader *reader; /* for notes; may be NULL */
     enum content content;
+    bool takes_null; /* null and None are NaN */
 
     /* The latest list. */
     struct floats numbers;
@@ -124,5 +125,7 @@ enum input_status lines_next(struct lines *lines, struct error *error);
 /* The error for text that has titles and no list. */
 bool lines_refuse_titles(const struct lines *lines, struct error *error);
 void lines_free(struct lines *lines);
+
+bool chosen_from_text(struct reader *reader, struct error *error);
 
 #endif

@@ -170,6 +170,9 @@ END
 @test "--suspects says when none fits, and what a passing run would not show" {
     sample -q "$ROWS" --rows :16 --temp 0.71 --format logits >after
     run -1 sample check "$ROWS" --rows :16 --processed after --temp 0.7 --suspects
+    contains "$output" 'the processed row is the raw row at temperature 0.71.'
+    sample -q "$ROWS" --rows :16 --temp 0.71 --logit-bias 17+1 --format logits >biased
+    run -1 sample check "$ROWS" --rows :16 --processed biased --temp 0.7 --suspects
     contains "$output" 'usual mistakes fits.'
     run -0 sample check "$ROWS" --rows :16 --processed after --temp 0.71 --top-k 30 --suspects
     contains "$output" $'would not show the following mistakes:\n        top_k is ignored'

@@ -83,7 +83,9 @@ static void compare(const struct outcome *a, const struct outcome *b, size_t fro
 
 /* Every sequence keeps the promises of a row, and of its own header. */
 static void read_sequences(struct input_options options) {
+    struct chosen_list chosen = {0};
     options.split = true;
+    options.chosen = &chosen;
     struct error error = {.text = ""};
     struct row_buffer buffer = {0};
     struct input *input = input_open(&options, &error);
@@ -102,6 +104,12 @@ static void read_sequences(struct input_options options) {
     REQUIRE(status != INPUT_ERROR || *error.text);
     row_buffer_free(&buffer);
     input_close(input);
+    chosen_truncate(&chosen, 0);
+    bool ok = input_read_chosen(&options, &(bool){false}, &error);
+    for (size_t i = 0; ok && i < chosen.count; i++)
+        REQUIRE(chosen.at[i]->prompt <= chosen.at[i]->count);
+    chosen_truncate(&chosen, 0);
+    free(chosen.at);
 }
 
 static void try_options(struct input_options options, const uint8_t *data, size_t size) {

@@ -64,6 +64,17 @@ recipe() {
     contains "$output" 'No processed row differs from the chain'
 }
 
+@test "recipe: a trainer and an engine disagree" {
+    recipe 'A TRAINER AND AN ENGINE DISAGREE'
+    section 'A TRAINER AND AN ENGINE DISAGREE' | sed -n '/^import /,/^\.EE/{p;/^\.EE/q}' | sed '$d; s/\\-/-/g' >score.py
+    python "$BATS_TEST_DIRNAME/probe.py" run llama-server bash -c "$(sed 's|http://localhost:8080|URL|' step1)"
+    contains "$(bash step2)" 'B may be A at a temperature from 0.'
+    run -0 bash step3
+    same "${lines[0]}" '      B is A at temperature 0.7.'
+    contains "${lines[1]}" 'B is A with no temperature and no cut, to within 0.0'
+    [ -z "${THOROUGH-}" ] || python "$BATS_TEST_DIRNAME/logprob_causes.py" raw.npy 10
+}
+
 ask_server() {
     curl -sf --unix-socket server.sock "http://localhost/$1" "${@:2}"
 }
