@@ -49,7 +49,7 @@ completes() {
     same "$(completes --xtc-)" '--xtc-probability --xtc-threshold'
     same "$(completes --to-)" ''
     same "$(completes pack --to-)" --to-dtype
-    same "$(completes --as gem)" gemma.cpp
+    same "$(completes --as gem)" 'gemma.cpp@3ed403e gemma.cpp'
     same "$(completes --format = js)" jsonl
     same "$(completes --top-p '')" ''
     same "$(completes --vocab ro)" rows.logits

@@ -74,7 +74,6 @@ struct row_audit *row_audit_new(struct cursor *cursor, const struct inspector *i
     open_input(audit, tensor);
     if (flags_get(&cursor->options.chain, "seed"))
         report_warning("with --processed, the seed is not tested");
-    variant_require_bounds(inspector->sampler->chain, cursor->sequence.header, "--processed");
     audit->noise = noise_given(inspector->sampler->chain);
     audit->raw_is_exact = noise_option && audit->noise == 0;
     audit->processed = processed_new(cursor->sequence.header->vocab_size);

@@ -208,7 +208,7 @@ END
     while IFS=: read -r wanted flags; do
         read -ra flags <<<"$flags"
         served 10 "${claim[@]}" "${flags[@]}"
-        run -1 sample check -q answer.json "${claim[@]}" --suspects --list 0 --format jsonl
+        run -1 sample check -q answer.json "${claim[@]}" --lists raw --suspects --list 0 --format jsonl
         same "$(jq -r '.suspects.fitting[0] | "\(.mistake) \(.stage)"' <<<"$output")" "$wanted"
         eval "sample check -q answer.json $(jq -r '.suspects.fitting[0].flags' <<<"$output")"
     done <<'END'

@@ -117,7 +117,7 @@ R='1.0001 3.0001 0.0001 2.0001'
     refuses 'row 1: its processed row' check raw --processed bad
     refuses 'cannot tell: --processed does not work with mirostat' check raw --processed raw --mirostat 2
     sample pack -q raw --top 2 -o top.logits
-    refuses 'cannot tell: --processed needs full rows' check top.logits --processed raw
+    refuses '--processed needs full rows' check top.logits --processed raw
     refuses 'cannot tell' check raw --processed raw --rows 1 --repeat-penalty 2
     sample check raw --processed one --rows 0
 }

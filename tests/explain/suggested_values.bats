@@ -27,7 +27,7 @@ cases() {
             for (i = 0; i < size; i++)
                 printf "%s ", below(4) ? -below(1000) * scale / 1000 : -below(3)
             engine = pick("ours ours ours llama.cpp transformers ollama vllm llama2.c")
-            printf "|-s 1 --token %d%s", below(size), engine == "ours" ? "" : " --as " engine
+            printf "|-s 1 --prompt-ids 0 --token %d%s", below(size), engine == "ours" ? "" : " --as " engine
             for (i = 1 + below(4); i--;) {
                 flag = pick(has[engine])
                 printf " --%s %s", flag, pick(values[flag])

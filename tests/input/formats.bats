@@ -140,7 +140,7 @@ load dumps
     contains "$(sample info "$file")" "--top-k 70 --top-p 0.95 --min-p 0.05 --xtc-probability 0.5"
     zstd -dc "$file" | jq '.generation_settings += {temperature: -1, top_p: 1.5, xtc_probability: 0}' >greedy
     same "$(tokens --replay greedy)" "$(tokens --temp 0 --ban 0-258 greedy)"
-    refuses "no recorded flags" --replay <(zstd -dc "$file" | jq '.generation_settings.grammar = "root"')
+    refuses "the request has a grammar" --replay <(zstd -dc "$file" | jq '.generation_settings.grammar = "root"')
 }
 
 @test "tokens without ids are numbered as they appear, across files" {

@@ -23,7 +23,7 @@ everything() {
     facts '.[] | del(.format, .compressed, .layout)' "$@"
     sample -q -s 1 --top-p 0.9 --format jsonl --n-probs 9 "$@"
     sample -q -s 1 --temp 0 --format text "$@"
-    sample check -q --top-k 3 --format jsonl "$@" || echo "status $?"
+    { sample check -q --top-k 3 --format jsonl "$@" || echo "\"status $?\""; } | jq -c "del(.at_fault?)"
 }
 
 # raw_row COUNT FLAGS BYTES: a row with no token and no bounds. BYTES is a format for printf.
