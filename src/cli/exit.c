@@ -21,7 +21,9 @@ PRINTF_LIKE(2, 0) static void report_as(const char *kind, const char *format, va
     flockfile(stderr);
     fprintf(stderr, "sample: %s", kind);
     struct text_stream stream = {.out = stderr, .terminal = true};
-    text_stream_write(&stream, (struct piece){text, strlen(text)});
+    /* A newline in a file's name must not start what looks like another message. */
+    for (const char *at = text; *at; at++)
+        text_stream_write(&stream, *at == '\n' ? (struct piece){"\\n", 2} : (struct piece){at, 1});
     text_stream_end(&stream);
     fputc('\n', stderr);
     funlockfile(stderr);

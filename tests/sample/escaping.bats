@@ -59,8 +59,8 @@ in_shells() {
         command=$(sample sweep -q --temp 0 -s 1 -n 2 --vocab vocab.json --stop "$text" --exec "$runner" \
             --per-text --format jsonl | jq -r .command)
         in_shells "$command -q" zq
-        in_shells "sample() { printf '%s|' \"\$@\" | tr '\\n' / | sed 's/.*|--stop|//; s/|--format.*//'; }; $command" \
-            "$(printf '%s|--exec|%s' "$text" "$runner" | tr '\n' /)"
+        in_shells "sample() { printf '%s|' \"\$@\" | tr '\\n' / | sed 's/.*|--exec|//; s/|--n-predict.*|--stop|/|/; s/|--format.*//'; }; $command" \
+            "$(printf '%s|%s' "$runner" "$text" | tr '\n' /)"
     done
 }
 
