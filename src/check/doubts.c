@@ -134,7 +134,7 @@ static bool may_end_unseen(struct endings *endings, const struct inspector *insp
 bool doubts_hide_token(const struct doubts *doubts, struct endings *endings,
                        const struct inspector *inspector) {
     const struct top_list *list = inspector->row->list;
-    if (!list || !is_answer(doubts->header) || inspector->row->recorded == NO_TOKEN)
+    if (!list || !doubts->header->is_answer || inspector->row->recorded == NO_TOKEN)
         return false;
     if (may_end_unseen(endings, inspector))
         return true;

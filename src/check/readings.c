@@ -73,10 +73,6 @@ static void leave_to_lists(struct settings *settings, enum lists_kind lists) {
 
 /* What the input says of itself. */
 
-bool is_answer(const struct header *header) {
-    return strcmp(header->format, "top-logprobs") == 0;
-}
-
 static const struct engine *engine_of_server(const char *name) {
     return name ? engine_named(name, &failure) : NULL;
 }
@@ -221,7 +217,7 @@ static void offer_server(struct readings *readings, const struct settings *given
  * have our order, unless they describe a server. */
 static void offer_orders(struct readings *readings, const struct settings *given) {
     const struct sequence *sequence = &readings->cursor->sequence;
-    bool is_open = sequence->from_request || is_answer(sequence->header);
+    bool is_open = sequence->from_request || sequence->header->is_answer;
     struct settings settings = *given;
     put_temperature_first(&settings);
     offer(readings, READING_ORDER, is_open ? STANDING_POSSIBLE : STANDING_HINT, &settings);
@@ -300,7 +296,7 @@ static enum lists_kind lists_of(const struct readings *readings) {
     /* The reader marks each list that is after the chain. */
     if (!server || server->logprobs == LOGPROBS_RAW || server->logprobs == LOGPROBS_AFTER_CHAIN)
         return name ? LISTS_RAW : LISTS_UNSAID;
-    if (!is_answer(sequence->header))
+    if (!sequence->header->is_answer)
         return LISTS_UNSAID;
     return server->logprobs == LOGPROBS_AFTER_TEMPERATURE ? LISTS_TEMPERED : LISTS_PENALISED;
 }
@@ -381,7 +377,7 @@ void readings_start(struct readings *readings) {
     else if (lacks_order)
         offer_orders(readings, &given);
     offer_padding(readings, &other_prompt);
-    if (lists == LISTS_UNSAID && header->log_probs && (header->partial || is_answer(header))) {
+    if (lists == LISTS_UNSAID && header->log_probs && (header->partial || header->is_answer)) {
         leave_to_lists(&given, LISTS_TEMPERED);
         offer(readings, READING_TEMPERED, STANDING_POSSIBLE, &given);
     }
@@ -391,10 +387,10 @@ void readings_start(struct readings *readings) {
                    (struct reading){READING_RAW, NULL, STANDING_POSSIBLE, .settings = given},
                    sequence_context(sequence, claim));
     }
-    if (!replays && (sequence->only_request || (sequence->unfit && is_answer(header))))
+    if (!replays && (sequence->only_request || (sequence->unfit && header->is_answer)))
         offer_unsaid(readings);
     const struct chain *chain = readings->claim.inspector.sampler->chain;
-    if (!is_answer(header) &&
+    if (!header->is_answer &&
         (chain->reads_history || chain->learner || seed_needs_prompt(readings, claim)))
         offer_with(readings,
                    (struct reading){READING_HISTORY, NULL, STANDING_POSSIBLE, .settings = *claim},
@@ -432,7 +428,7 @@ static enum doubt doubt_of(const struct readings *readings, struct reading *read
     const struct header *header = doubts->header;
     const struct chain *chain = reading->inspector.sampler->chain;
     struct evidence *evidence = audit_evidence(reading->audit);
-    bool heeds_history = is_answer(header) || reading->kind == READING_HISTORY;
+    bool heeds_history = header->is_answer || reading->kind == READING_HISTORY;
     bool lacks_signs = chain->needs_raw_logits && header->log_probs; /* no prompt would help */
     enum doubt doubt = DOUBT_NOTHING;
     if (readings->own_lists == LISTS_CHAINED)

@@ -133,7 +133,6 @@ struct readings {
     enum lists_kind own_lists;
 };
 
-bool is_answer(const struct header *header);
 bool chains_run_alike(const struct settings *a, const struct settings *b);
 
 /* Before each sequence. Applies what is known of the engine to the sequence's settings. */

@@ -141,7 +141,7 @@ static void seed_choice(struct cursor *cursor) {
     struct settings *settings = &cursor->sequence.config.settings;
     const struct engine_facts *facts =
         engine_facts_named(settings->engine ? settings->engine->name : NULL);
-    if (cursor->options.input.batch >= 0 || strcmp(header->format, "top-logprobs") != 0 || !facts ||
+    if (cursor->options.input.batch >= 0 || !header->is_answer || !facts ||
         !facts->seed_per_choice || !settings_given(settings, PARAM_SEED))
         return;
     if (flags_get(&cursor->options.chain, "seed"))

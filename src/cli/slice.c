@@ -91,7 +91,7 @@ static void choose_history(const struct sample_sampler *sampler, uint64_t omitte
                        needed, length);
     if (header.note && !dump_options.note)
         report_note("the slice leaves out the input's note; --note stores one");
-    header.meta = header.note = NULL;
+    header.meta = header.note = header.text = NULL;
     header.model = header.model ? "" : NULL; /* it still marks a sequence of its own */
 }
 
@@ -183,6 +183,7 @@ void recording_begin(void) {
     header.compressed = name_has_format(dump_options.path, ".zst");
     header.planes = header.compressed || header.top;
     header.tokens = true;
+    header.is_answer = false; /* the chain is ours */
     header.first_row += recording.followed_first_row;
     if (!recording.keeps_input_tokens)
         header.unreplayable = NULL;

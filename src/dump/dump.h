@@ -51,9 +51,12 @@ struct header {
     uint64_t unreplayable_from; /* the first row that this applies to */
 
     /* Of a sequence that was read. */
-    const char *file;   /* for reports */
-    uint64_t place;     /* among the sequences of that file, from 0 */
-    uint64_t member;    /* which choice of an answer or member of a batch it is, or 0 */
+    const char *file; /* for reports */
+    uint64_t place;   /* among the sequences of that file, from 0 */
+    uint64_t member;  /* which choice of an answer or member of a batch it is, or 0 */
+
+    /* Of a server's answer. A dump that is made of one keeps these, and `member`. */
+    bool is_answer;
     const char *server; /* the engine that answered, if the answer shows it; or NULL */
     bool stopped;       /* a server ended it at a token or word, which may have no row */
     char *text;         /* what a server says that it generated, or NULL */

@@ -79,6 +79,17 @@ static void print_state(struct json_writer *json, const struct sampler_state *st
     json_end(json);
 }
 
+static void print_answer(struct json_writer *json, const struct header *header) {
+    json_object(json, "answer");
+    if (header->server)
+        json_string(json, "server", header->server);
+    print_unless_zero(json, "choice", header->member);
+    print_if_true(json, "stopped", header->stopped);
+    if (header->text)
+        json_string(json, "text", header->text);
+    json_end(json);
+}
+
 static void print_members(struct json_writer *json, const struct header *header) {
     json_string(json, "dtype", dtype_name(header->dtype));
     if (header->planes || header->top)
@@ -113,6 +124,8 @@ static void print_members(struct json_writer *json, const struct header *header)
     }
     if (header->has_state)
         print_state(json, &header->state);
+    if (header->is_answer)
+        print_answer(json, header);
     if (header->note)
         json_string(json, "note", header->note);
     if (header->meta)

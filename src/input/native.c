@@ -1,4 +1,5 @@
 /* Reads native dumps. */
+#include "input/engine_facts.h"
 #include "input/format.h"
 
 #include <inttypes.h>
@@ -112,6 +113,16 @@ static bool has_request(const cJSON *json, const char *name) {
     return false;
 }
 
+static bool parse_answer(const cJSON *answer, struct header *header, struct error *error) {
+    const struct engine_facts *server =
+        engine_facts_named(cJSON_GetStringValue(json_get(answer, "server")));
+    header->is_answer = cJSON_IsObject(answer);
+    header->server = server ? server->name : NULL;
+    header->stopped = is_true(answer, "stopped");
+    return parse_count(answer, "choice", &header->member, error) &&
+           copy_string(answer, "text", &header->text, error);
+}
+
 static bool parse_runner_keys(const cJSON *json, struct header *header, struct error *error) {
     header->takes_back = has_request(json, "back");
     header->takes_prompt = has_request(json, "prompt");
@@ -144,6 +155,7 @@ static bool parse_keys(struct reader *reader, const cJSON *json, struct header *
         !parse_count(json, "omitted", &header->omitted, error) ||
         !parse_count(json, "unseen", &header->unseen, error) ||
         !parse_count(json, "missing_rows", &header->missing_rows, error) ||
+        !parse_answer(json_get(json, "answer"), header, error) ||
         !copy_string(json, "note", &header->note, error) || !parse_runner_keys(json, header, error))
         return false;
     header->rows = (int64_t)rows;

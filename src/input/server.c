@@ -902,7 +902,7 @@ static bool describe_rows(struct reader *reader, struct error *error) {
     header->partial = row->list.count < header->vocab_size;
     header->log_probs = !self->lists.raw;
     header->vocab = tokens->any_text ? names_vocab(reader->stream->names) : NULL;
-    reader->serial = reader->holds_logits = header->tokens = true;
+    reader->serial = reader->holds_logits = header->tokens = header->is_answer = true;
     for (size_t i = 0; i < header->prompt.count; i++)
         if ((uint32_t)header->prompt.at[i] >= header->vocab_size)
             return fail(error, "its prompt holds the id %d, which its %u logits lack",

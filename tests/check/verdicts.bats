@@ -193,3 +193,17 @@ LLAMA='system_fingerprint: "b9222-9a532ae"'
     same "$(found .ok reasoned --temp 0)" true
     same "$(found .ok reasoned --temp 1)" false
 }
+
+@test "a dump that is made of an answer gets the answer's verdict, and a slice has no text" {
+    local file verdict='[.ok, .reading.key, .lists]'
+    LISTS_AT=0.5 EXTRA='matched_stop: null' served 200 --temp 0.5 >sglang
+    served 200 --samplers 'temperature;top_p' --temp 2 --top-p 0.8 >unknown
+    served 200 --temp 0 | jq '.choices[0].message.content = "other words"' >misspelt
+    for file in sglang unknown misspelt; do sample pack -q $file -o $file.logits 2>log; done
+    same "$(found "$verdict" sglang.logits --temp 0.5)" '[true,null,"temperature"]'
+    same "$(found "$verdict" unknown.logits --temp 2 --top-p 0.8)" '[null,"order",null]'
+    same "$(found "$verdict" misspelt.logits --temp 1)" '[null,"not_the_text",null]'
+    grep -aq 'other words' misspelt.logits
+    sample pack -q misspelt --rows 3 -o slice.logits
+    run -1 grep -aq 'other words' slice.logits
+}

@@ -212,7 +212,7 @@ raw_row() {
     damaged 'token 3 is NaN' 1 0 '\0\0\xc0\x7f\3\0\0\0'
     damaged 'it claims 9 logits' 9 0
     damaged 'it claims 7 logits' 7 8
-    damaged 'its flags, 32, are not known' 1 20
+    damaged 'its flags, 128, are not known' 1 80
     damaged 'the header lacks "texts"' 1 10
     refuses 'texts before it is damaged' <(header '"layout":"top","texts":true' && raw_row 9 10)
     sample pack --top 1 -o top.logits <<<'1 2'
