@@ -320,7 +320,7 @@ static void search_cuts(struct search *search) {
             if (cuts[0] || cuts[1] || cuts[2])
                 consider(&own, (struct guess){1, {cuts[0], cuts[1], cuts[2]}, .cuts_first = i % 2});
         }
-        if (own.best.residual < 2 * search->best.residual)
+        if (own.best.residual < 4 * search->best.residual)
             refine_cuts(&own);
         if (cost_of(&own.best) < cost_of(&search->best))
             search->best = own.best;
