@@ -347,7 +347,7 @@ static struct cause cause_of_guess(const struct guess *guess) {
 
 struct cause cause_from_rows(const struct raw_rows *raw, size_t side,
                              const struct token_pair *pairs, size_t count) {
-    struct search search = {raw, .best = {1}};
+    struct search search = {raw, .best.temperature = 1};
     struct moments logits = {0};
     const struct token_pair *pair = pairs, *end = pairs + count;
     for (size_t i = 0; i < raw->count; i++) {
@@ -411,6 +411,13 @@ static int add_head(struct moments *total, const struct leading_tokens *head, st
     return has_gap ? -1 : (int)row.count;
 }
 
+/* Whether `part` lacks little more of the mass than a cut to its size would take. */
+static bool drops_only_tail(struct ranking *full, struct ranking *part, uint32_t count) {
+    double total = ranking_weight_to(full, RANK_LAST);
+    double tail = total - ranking_weight_to(full, ranking_nth(full, count));
+    return total - ranking_contrast(full, part).weights[0] <= (1 + FIT) * tail + 1e-12 * total;
+}
+
 void causes_add_rows(struct row_causes *causes, struct ranking *const *pair, const bool *whole) {
     struct leading_tokens heads[2];
     struct moments unused = {0};
@@ -429,7 +436,8 @@ void causes_add_rows(struct row_causes *causes, struct ranking *const *pair, con
             continue;
         causes->cuts[side]++;
         causes->masked |=
-            shared[!side] < (int)(counts[side] < CAUSE_HEAD ? counts[side] : CAUSE_HEAD);
+            shared[!side] < (int)(counts[side] < CAUSE_HEAD ? counts[side] : CAUSE_HEAD) ||
+            !drops_only_tail(pair[!side], pair[side], counts[side]);
     }
     double offset = (double)heads[1].at->logit - heads[0].at->logit;
     causes->least_offset = causes->rows ? fmin(causes->least_offset, offset) : offset;

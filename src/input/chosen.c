@@ -6,7 +6,9 @@
 #include <stdlib.h>
 
 struct chosen *chosen_insert(struct chosen_list *list, size_t place, struct error *error) {
-    struct chosen *chosen = array_grow(list, 1, error) ? calloc(1, sizeof *chosen) : NULL;
+    bool has_room =
+        array_reserve(&list->at, &list->capacity, list->count + 1, sizeof(void *), error);
+    struct chosen *chosen = has_room ? calloc(1, sizeof *chosen) : NULL;
     if (!chosen) {
         error_set_memory(error);
         return NULL;
@@ -92,7 +94,7 @@ bool chosen_from_tensor(struct reader *reader, const struct tensor *tensor, stru
 /* A line is a sequence, unless the first has one number and no brackets: then they are a column. */
 bool chosen_from_text(struct reader *reader, struct error *error) {
     struct chosen_list *list = reader->options->chosen;
-    struct lines lines = {.scanner.source = reader->source, .reader = reader, .takes_null = true};
+    struct lines lines = {.scanner.source = reader->source, .reader = reader, .takes_json = true};
     enum input_status status;
     bool ok = true, is_column = true;
     while (ok && (status = lines_next(&lines, error)) == INPUT_ROW) {

@@ -167,8 +167,10 @@ static bool add_item(struct lines *lines, struct list *list, struct bytes word,
                      struct error *error) {
     size_t items = lines->numbers.count + list->words.count, digits = 0;
     float value;
-    if (lines->takes_null && word_traits(word, false) & WORD_NULL)
+    if (lines->takes_json && word_traits(word, false) & WORD_NULL)
         word = (struct bytes){(const unsigned char *)"nan", 3};
+    if (lines->takes_json && word_in(word, "true false ", false))
+        word = (struct bytes){(const unsigned char *)(word.count == 4 ? "1" : "0"), 1};
     bool ids = lines->content != CONTENT_LOGITS, number = decimal_parse(word, &value);
     lines->ranges.count = lines->numbers.count;
     if (!items)

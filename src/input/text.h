@@ -97,7 +97,7 @@ struct lines {
     struct scanner scanner;
     struct reader *reader; /* for notes; may be NULL */
     enum content content;
-    bool takes_null; /* null and None are NaN */
+    bool takes_json; /* null and None are NaN, and true and false are 1 and 0 */
 
     /* The latest list. */
     struct floats numbers;

@@ -84,6 +84,7 @@ chat() {
         *) run -0 sample diff --logprobs right garbage ;;
         esac
     done
+    echo '[[true, true, true, true], [true, true, false, false]]' >mask
     same "$(pairs ragged garbage --mask mask)" '[6,0,2]'
 }
 
@@ -241,6 +242,8 @@ END
     same "$(summary .cause a b)" null
     sample -q a --ban 0,7,14 --format logits >b
     same "$(summary .cause a b)" null
+    sample -q "$DEMO" --rows :2 --ban 5000 --format logits >b
+    same "$(summary .cause "$DEMO" b --rows :2)" null
 }
 
 @test "--suspects finds tokens that are shifted by one row" {
