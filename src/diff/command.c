@@ -170,7 +170,7 @@ static bool outlasts_other(size_t side) {
 
 /* Sequences are paired in their order. False if either input has no more. */
 static bool next_sequences(void) {
-    bool moves[2], has_more[2] = {true, true};
+    bool moves[2] = {false}, has_more[2] = {true, true};
     for (size_t i = 0; i < diff.input_count; i++)
         moves[i] = !outlasts_other(i);
     for (size_t i = 0; i < diff.input_count; i++) {
