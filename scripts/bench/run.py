@@ -8,6 +8,7 @@ from pathlib import Path
 
 import growth
 import library
+import listing
 import partial_rows
 import plot
 import processes
@@ -36,6 +37,7 @@ SECTIONS = {
         partial_rows.partial,
         processes.reading,
         processes.analysis,
+        listing.listing,
         suspects.suspects,
         processes.sweep,
         text_sweep.texts,

@@ -143,6 +143,50 @@ static bool apply(struct config *config, const struct flag *flag, const struct i
     return is_engine || settings_apply(&config->settings, flag->name, flag->value, error);
 }
 
+/* A recording lists only the stages that were on. Its --samplers has this very string as its name,
+ * which every copy of the flag keeps, and which tells it from a list that the user gave. */
+static const char recorded_order[] = "samplers";
+
+/* After the last listed stage that usually comes before it. */
+static void list_stage(struct settings *settings, enum stage stage) {
+    size_t place = settings->order_count++;
+    for (; place && settings->order[place - 1] > stage; place--)
+        settings->order[place] = settings->order[place - 1];
+    settings->order[place] = stage;
+}
+
+/* Adds the stages that other flags are for to a recorded order. */
+static bool extend_recorded_order(struct config *config, struct error *error) {
+    struct settings *settings = &config->settings;
+    size_t place = config->flags.count, listed = settings->order_count;
+    while (place && strncmp(config->flags.at[place - 1].name, "sampler", strlen("sampler")) != 0)
+        place--;
+    if (!place || config->flags.at[place - 1].name != recorded_order)
+        return true;
+    for (enum param param = 0; param < PARAM_MIN_KEEP; param++) {
+        enum stage stage = param_stage(param);
+        const struct stage_info *info = stage_info(stage);
+        if (!settings_given(settings, param) || settings_lists(settings, stage) ||
+            !(info->place == PLACE_LISTED || info->letter))
+            continue;
+        list_stage(settings, stage);
+        /* The stage was off, so an engine's default for it does not apply. */
+        const struct param_info *first = info->params;
+        if (!settings_given(settings, first->param) &&
+            settings->value[first->param] != first->initial &&
+            !apply(config, &(struct flag){first->name, real_text(first->initial).text}, NULL,
+                   error))
+            return false;
+    }
+    char **order = &config->flags.at[place - 1].value;
+    for (size_t i = 0; listed < settings->order_count && i < settings->order_count; i++) {
+        char *before = *order;
+        *order = xprintf("%s%s%s", i ? before : "", i ? ";" : "", stage_name(settings->order[i]));
+        free(before);
+    }
+    return true;
+}
+
 bool config_build(struct config *config, const struct flags *flags, const struct ids *stop,
                   struct error *error) {
     *config = (struct config){0};
@@ -153,7 +197,7 @@ bool config_build(struct config *config, const struct flags *flags, const struct
     for (size_t i = 0; i < flags->count; i++)
         if (config_takes(flags->at[i].name) && !apply(config, &flags->at[i], stop, error))
             return false;
-    return settings_check(&config->settings, error);
+    return extend_recorded_order(config, error) && settings_check(&config->settings, error);
 }
 
 void config_free(struct config *config) {
@@ -205,6 +249,10 @@ bool recorded_flags(const struct header *header, struct flags *flags, struct err
         if (param_takes_ids(param_named(flag->name)) && *flag->value == '@')
             return fail(error, "--replay: the recorded flags may not name a file, as --%s %s does",
                         flag->name, flag->value);
+        /* llama.cpp has ignored an --adaptive-target that its list lacks, so that must stay. */
+        if (strcmp(flag->name, recorded_order) == 0 &&
+            (!flags_get(flags, "adaptive-target") || strstr(flag->value, "adaptive")))
+            flag->name = recorded_order;
         if (strcmp(flag->name, "as") == 0 && !header->args_derived) {
             char *stored = flag->value;
             flag->value = xprintf("%s", engine_stored_name(stored));

@@ -149,11 +149,12 @@ struct cursor_options {
     bool all_sequences;
 
     /* The command sets these. */
-    bool announce;     /* say on stderr which flags repeat the run */
-    bool takes_unfit;  /* it handles `sequence.unfit`, which is otherwise an error */
-    bool fixed_seed;   /* without --seed take 1, so that a report is repeatable */
-    bool ends_at_stop; /* a recorded --stop-token is the last row of its sequence */
-    bool silent;       /* no warnings or notes: it reads ahead of a cursor that will give them */
+    const struct flags *replayed; /* what --replay brings in place of the input's flags, or NULL */
+    bool announce;                /* say on stderr which flags repeat the run */
+    bool takes_unfit;             /* it handles `sequence.unfit`, which is otherwise an error */
+    bool fixed_seed;              /* without --seed take 1, so that a report is repeatable */
+    bool ends_at_stop;            /* a recorded --stop-token is the last row of its sequence */
+    bool silent; /* no warnings or notes: it reads ahead of a cursor that will give them */
 };
 
 enum timings_style { TIMINGS_LLAMA, TIMINGS_JSON, TIMINGS_NONE };

@@ -52,7 +52,9 @@ static void take_replay_flags(struct cursor *cursor, struct flags *flags) {
     struct sequence *sequence = &cursor->sequence;
     free(sequence->unfit);
     sequence->unfit = NULL;
-    if (!cursor->options.input.replay || replay_flags(sequence, flags))
+    if (cursor->options.replayed)
+        flags_append_all(flags, cursor->options.replayed);
+    if (!cursor->options.input.replay || cursor->options.replayed || replay_flags(sequence, flags))
         return;
     /* One that may end before --rows is refused at its first row among them. */
     must_in_sequence(cursor->options.takes_unfit || sequence->first_row > sequence->start,

@@ -142,6 +142,15 @@ void generated_add(struct generated *text, const struct text_rules *rules, int32
     find_stop(text, rules->prefixes, end->length - piece.length);
 }
 
+struct piece generated_whole(struct generated *text, const struct vocab *vocab,
+                             const struct ids *prompt, const struct ids *tokens) {
+    struct text_rules rules = {vocab, &(struct stop_prefix){0}, false};
+    generated_start(text, prompt);
+    for (size_t i = 0; i < tokens->count; i++)
+        generated_add(text, &rules, tokens->at[i]);
+    return (struct piece){vocab && tokens->count ? text->bytes : NULL, text->end.length};
+}
+
 struct piece generated_take(struct generated *text, const struct text_rules *rules, bool ended) {
     size_t first = text->taken,
            held = text->end.prefix ? rules->prefixes[text->end.prefix].length : 0;

@@ -135,6 +135,38 @@ enum input_status runner_check_answer(const struct cursor *cursor, enum input_st
  * command that ends before this call stops its runner all the same. */
 bool runner_close(struct runner *runner, struct error *error);
 
+/* follow.c: the prompt and the tokens that a runner is given in place of our draws. */
+
+extern struct follow {
+    const char *source;        /* --follow, or NULL */
+    int64_t branch;            /* --branch, or -1 */
+    struct ids prompt, tokens; /* the tokens end before the row of --branch */
+    uint64_t omitted;          /* tokens before the prompt, which a slice has left out */
+    uint64_t first_row;        /* of a slice */
+    bool is_dump, stopped;     /* the second: the model ended the text itself */
+    struct flags flags;        /* the dump's, for --replay */
+} follow;
+
+/* clang-format off */
+#define FOLLOW_OPTIONS                                                                             \
+    {"follow", 0, "FILE", "send the runner the tokens in this dump or list, not sampled ones",     \
+     .text = &follow.source},                                                                      \
+    {"branch", 0, "ROW", "with --follow, keep the text before this row and sample from there",     \
+     .integer = &follow.branch, .high = INT64_MAX}
+/* clang-format on */
+
+/* Reads a dump or a list of ids, if there is a --follow, before the runner is started. `limit` is
+ * -n, which may get a default from the dump. */
+void follow_read(struct cursor_options *wanted, int64_t *limit);
+
+/* Checks that the runner's rows have every id, and gives it the prompt unless it `has_text`. */
+void follow_start(struct runner *runner, bool has_text);
+
+/* The token at this place of the text, or NO_TOKEN if it is to be sampled. */
+static inline int32_t followed_token(uint64_t place) {
+    return place < follow.tokens.count ? follow.tokens.at[place] : NO_TOKEN;
+}
+
 /* The text that sampled tokens make, under --stop and --hide-special. */
 
 extern struct text_options {
@@ -179,6 +211,10 @@ void generated_start(struct generated *text, const struct ids *prompt);
 
 /* NO_TOKEN adds U+FFFD. Without a vocabulary, the text stays empty. */
 void generated_add(struct generated *text, const struct text_rules *rules, int32_t token);
+
+/* The text of all the tokens, after the prompt. It has no bytes if that is not known. */
+struct piece generated_whole(struct generated *text, const struct vocab *vocab,
+                             const struct ids *prompt, const struct ids *tokens);
 
 /* Removes and returns the bytes among which no stop string can begin, or all if the text has
  * `ended`. They last until the next token is added. */

@@ -5,7 +5,7 @@
 #include "cli/runner.h"
 
 extern const struct command command_sample, command_explain, command_check, command_diff,
-    command_sweep, command_probe, command_pack, command_info, command_wrap;
+    command_sweep, command_probe, command_pack, command_info, command_list, command_wrap;
 
 /* The place of --completions among SHELLS, or -1. */
 extern int completions_shell;
@@ -41,20 +41,5 @@ bool output_row(const struct sampled_row *row);
 /* After each sequence, and after the last. */
 void output_end_text(void);
 void output_end(void);
-
-/* --follow: the prompt and the tokens that a runner is given in place of our draws. */
-
-struct follow {
-    struct ids prompt, tokens;
-    uint64_t omitted;   /* tokens before the prompt, which a slice has left out */
-    uint64_t first_row; /* of a slice */
-    bool is_dump;
-};
-
-/* Reads a dump or a list of ids, before the runner is started. */
-struct follow follow_read(const char *source);
-
-/* Checks that the runner's rows have every id, and gives it the prompt unless it `has_text`. */
-void follow_start(const struct follow *follow, struct runner *runner, bool has_text);
 
 #endif

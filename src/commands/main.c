@@ -107,9 +107,17 @@ static enum status run(void) {
 }
 
 int main(int argc, char **argv) {
-    static const struct command *const commands[] = {
-        &command_sample, &command_explain, &command_check, &command_diff, &command_sweep,
-        &command_probe,  &command_pack,    &command_info,  &command_wrap, NULL};
+    static const struct command *const commands[] = {&command_sample,
+                                                     &command_explain,
+                                                     &command_check,
+                                                     &command_diff,
+                                                     &command_sweep,
+                                                     &command_probe,
+                                                     &command_pack,
+                                                     &command_list,
+                                                     &command_info,
+                                                     &command_wrap,
+                                                     NULL};
     setvbuf(stderr, NULL, _IOLBF, 0);
     hold_descriptors();
     options_parse(commands, argc, argv);

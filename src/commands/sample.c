@@ -19,7 +19,6 @@ static struct {
     int format;
     int64_t limit; /* -n; negative for none */
     int64_t n_probs;
-    const char *follow;
 } asked = {.format = -1, .limit = -1};
 
 struct thread_state {
@@ -36,7 +35,6 @@ struct row_count {
 static struct {
     struct cursor cursor;
     struct runner runner;
-    struct follow follow;
     struct thread_state *threads;    /* each is filled when its thread first needs it */
     struct versions *versions;       /* for an answer that could not be read ahead */
     const struct row_buffer *buffer; /* the current row, for the recording, which uses one thread */
@@ -57,7 +55,7 @@ static void check_options(void) {
     if (input->input.runner && (input->rows.text || input->input.recorded))
         die("--exec sends every sampled token to the runner, so it cannot take --rows or "
             "--recorded; use -n to limit the run");
-    if (!input->input.runner && asked.follow)
+    if (!input->input.runner && follow.source)
         die("--follow is for a runner, so it needs --exec or --model");
     if (asked.format == OUTPUT_LOGITS && isatty(STDOUT_FILENO))
         die("--format logits is binary; send it to a file or a pipe");
@@ -73,6 +71,11 @@ static struct thread_state *thread_state(unsigned thread) {
     workspace_fit(&state->workspace, &sequence->context);
     state->sampler = cursor_sampler(&run.cursor, &sequence->config.settings);
     return state;
+}
+
+/* Whether the next token is given, and not drawn. */
+static bool is_following(void) {
+    return follow.source && followed_token(run.printed) != NO_TOKEN;
 }
 
 /* A bad row gives NULL here, and its error at the draw. */
@@ -99,7 +102,7 @@ static void list_top(const struct thread_state *state, struct ranking *kept, con
 static double read_kept(const struct thread_state *state, const struct row *row,
                         struct sampled_row *result) {
     struct ranking *kept = kept_after(state, row, state->sampler->step_count);
-    double p = kept && asked.follow ? ranking_p(kept, row->recorded) : NAN;
+    double p = kept && is_following() ? ranking_p(kept, row->recorded) : NAN;
     result->kept_is_unknown = state->workspace->certainty.level != KEPT_SET_KNOWN;
     if (asked.format == OUTPUT_LOGITS)
         output_fill_logits(kept);
@@ -116,8 +119,8 @@ static bool work_on_row(void *unused, unsigned thread, const struct row_buffer *
     struct row row = buffer->row;
     (void)unused;
     if (run.cursor.runner)
-        row.recorded = asked.follow ? run.follow.tokens.at[run.printed] : NO_TOKEN;
-    row.number += run.follow.first_row;
+        row.recorded = followed_token(run.printed);
+    row.number += follow.first_row;
     if (dump_options.path) {
         run.buffer = buffer;
         recording_begin();
@@ -130,7 +133,7 @@ static bool work_on_row(void *unused, unsigned thread, const struct row_buffer *
     bool detailed = asked.format == OUTPUT_TSV || asked.format == OUTPUT_JSONL;
     bool partial = row.list || run.cursor.sequence.header->partial;
     bool needs_kept = asked.format == OUTPUT_LOGITS || asked.n_probs > 0 ||
-                      (detailed && (asked.follow || partial));
+                      (detailed && (is_following() || partial));
     double p = needs_kept ? read_kept(state, &row, result) : NAN;
     choice->token = NO_TOKEN;
     bool ok =
@@ -138,7 +141,7 @@ static bool work_on_row(void *unused, unsigned thread, const struct row_buffer *
     if (!ok || choice->token == NO_TOKEN) {
         *choice = (struct choice){.token = NO_TOKEN, .certain = !ok};
         blame_row(buffer, &result->problem);
-    } else if (asked.follow) {
+    } else if (is_following()) {
         *choice = (struct choice){row.recorded, choice->kept, p, !result->kept_is_unknown, false};
     }
     if (!choice->certain)
@@ -150,14 +153,15 @@ static bool work_on_row(void *unused, unsigned thread, const struct row_buffer *
     return blame_row(buffer, error);
 }
 
-static bool is_last_token(int32_t token) {
+static bool is_last_token(int32_t token, bool followed) {
     const struct sequence *sequence = &run.cursor.sequence;
     const struct ids *stop = &sequence->header->stop;
-    for (size_t i = 0; run.cursor.runner && !asked.follow && i < stop->count; i++)
+    for (size_t i = 0; run.cursor.runner && !followed && i < stop->count; i++)
         if (stop->at[i] == token)
             return true;
     return id_set_has(&sequence->config.settings.stop, token) ||
-           (int64_t)run.printed == asked.limit || run.printed == run.follow.tokens.count;
+           (int64_t)run.printed == asked.limit ||
+           (follow.branch < 0 && run.printed == follow.tokens.count);
 }
 
 static void count_row(struct row_count *rows, uint64_t number) {
@@ -170,12 +174,13 @@ static void count_row(struct row_count *rows, uint64_t number) {
 static enum pipeline_step commit_row(void *unused, const void *place, struct error *error) {
     struct cursor *cursor = &run.cursor;
     const struct sampled_row *result = place;
-    int32_t token = asked.follow ? run.follow.tokens.at[run.printed] : result->choice.token;
+    bool followed = is_following();
+    int32_t token = followed ? followed_token(run.printed) : result->choice.token;
     (void)unused;
     if (dump_options.path && !recording_add(run.buffer, token, error))
         return PIPELINE_FAILED;
     if (result->choice.token == NO_TOKEN) {
-        if (!cursor->options.keep_going || (cursor->runner && !asked.follow)) {
+        if (!cursor->options.keep_going || (cursor->runner && !followed)) {
             *error = result->problem;
             return PIPELINE_FAILED;
         }
@@ -194,7 +199,7 @@ static enum pipeline_step commit_row(void *unused, const void *place, struct err
         stdout_flush();
     if (!stdout_ok(error))
         return PIPELINE_FAILED;
-    if ((run.chose_to_stop = stopped || is_last_token(token)))
+    if ((run.chose_to_stop = stopped || is_last_token(token, followed)))
         return PIPELINE_DONE;
     return !cursor->runner || child_send(cursor->runner, token, error) ? PIPELINE_MORE
                                                                        : PIPELINE_FAILED;
@@ -209,8 +214,8 @@ static void prepare_runner(void) {
         asked.format = run.cursor.vocab ? OUTPUT_TEXT : OUTPUT_IDS;
     if (prompt.text)
         must(runner_set_prompt(&run.runner, prompt, &failure));
-    if (asked.follow)
-        follow_start(&run.follow, &run.runner, prompt.text);
+    if (follow.source)
+        follow_start(&run.runner, prompt.text);
     if (run.runner.state == RUNNER_WAITING)
         die(NO_PROMPT_TO_GIVE);
 }
@@ -221,8 +226,7 @@ static void prepare(void) {
     const struct engine *version = options.cursor.input.replay ? version_of_answer() : NULL;
     if (version)
         flags_append(&options.cursor.chain, "as", version->name);
-    if (asked.follow)
-        run.follow = follow_read(asked.follow);
+    follow_read(&options.cursor, &asked.limit);
     runner_choose(&options.cursor);
     timings_start(TIMINGS_LLAMA);
     options.cursor.announce = true;
@@ -246,7 +250,7 @@ static void start_sequence(void) {
     struct sample_sampler *sampler = thread_state(0)->sampler;
     run.versions = versions_go_on(run.versions, cursor);
     if (dump_options.path)
-        recording_seek(cursor, sampler, asked.follow, run.follow.first_row);
+        recording_seek(cursor, sampler, follow.source, follow.first_row);
 }
 
 /* For a compressed file, the input uses the threads to decompress, which gains more. */
@@ -270,7 +274,7 @@ static void warn_of_rows(struct row_count rows, const char *kind, const char *me
 static void sample_sequence(void) {
     struct cursor *cursor = &run.cursor;
     uint64_t first = cursor->sequence.first_row;
-    output_heading(run.follow.first_row + (first > cursor->next_row ? first : cursor->next_row));
+    output_heading(follow.first_row + (first > cursor->next_row ? first : cursor->next_row));
     if (asked.limit != 0) {
         versions_seek(run.versions, cursor, run.threads[0].sampler);
         pipeline_run(&(struct pipeline){.cursor = cursor,
@@ -303,9 +307,9 @@ static void sample_rows(void) {
                  "on a GPU the engine may choose a different token there");
 
     const struct engine *version = versions_found(run.versions);
-    if (asked.follow && asked.limit != 0 && !run.chose_to_stop)
+    if (is_following() && asked.limit != 0 && !run.chose_to_stop)
         error_set(&failure, "--follow: the runner ended after %" PRIu64 " of the %zu rows",
-                  run.printed, run.follow.tokens.count);
+                  run.printed, follow.tokens.count);
     else if (version)
         error_set(&failure,
                   "--replay: these are not the server's tokens, because it ran another version of "
@@ -352,8 +356,7 @@ static const struct option_info own_options[] = {
     STOP_OPTION,
     HIDE_SPECIAL_OPTION,
     RUNNER_OPTIONS("start a model runner, read its rows and send it each token"),
-    {"follow", 0, "FILE", "send the runner the tokens in this dump or list, not sampled ones",
-     .text = &asked.follow},
+    FOLLOW_OPTIONS,
     {"record", 0, "FILE", "save the rows, tokens, prompt and flags as a dump",
      .text = &dump_options.path},
     {"top", 0, "N|auto", "record only each row's top N tokens (auto: those the chain needs)",

@@ -164,7 +164,7 @@ static const struct option_info own_options[] = {
      .integer = &explain.asked, .high = MAX_VOCAB_SIZE - 1},
     {"n-probs", 0, "N", "list the top N tokens (default: 8)", .integer = &explain.leading,
      .high = MAX_VOCAB_SIZE},
-    {"transcript", 0, NULL, "print the recorded text, and mark impossible and unlikely tokens",
+    {"transcript", 0, NULL, "print the recorded text, and mark its symptoms and impossible tokens",
      .on = &transcript},
     {"unlikely", 0, "P", "with --transcript, mark tokens with p < P (default: 0.001)",
      .text = &unlikely},

@@ -3,6 +3,7 @@
 #define EXPLAIN_EXPLAIN_H
 
 #include "check/check.h"
+#include "cli/symptoms.h"
 
 enum { FORMAT_TEXT, FORMAT_JSONL, FORMAT_SVG };
 

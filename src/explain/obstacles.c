@@ -17,6 +17,11 @@ static struct {
     struct obstacle at[STAGE_COUNT + 1]; /* one for each step, and one for --eps */
     size_t count;
     bool incomplete; /* a partial row hides the last one's threshold, or what comes after it */
+
+    /* A cut gets the blame for what a bias or a penalty did before it. Its flag may be PARAM_COUNT.
+     */
+    struct demotion demotion;
+    bool kept_without; /* the chain keeps the token without that flag */
 } obstacles;
 
 /* A view of the sampler, whose flags may be changed. It has the same history. */
@@ -147,9 +152,40 @@ static void try_any_temperature(struct obstacle *obstacle) {
     obstacle->keep_threshold = NAN;
 }
 
+static bool is_kept(void) {
+    struct ranking *kept = inspector_final(&trial);
+    return kept && inspector_membership(&trial, kept, (int32_t)explain.asked) == IS_KEPT;
+}
+
+/* A small loss counts only if it decides the token's fate. */
+static void find_demotion(void) {
+    struct demotion *demotion = &obstacles.demotion;
+    struct ranking *kept = inspector_final(&trial);
+    int32_t token = (int32_t)explain.asked, leader = kept ? ranking_top(kept).token : NO_TOKEN;
+    const struct row *row = trial.row;
+    if (!inspector_knows_kept(&trial) && row->recorded != NO_TOKEN && row->recorded != token)
+        leader = row->recorded;
+    *demotion = demotion_of(&view, row, token, leader == NO_TOKEN ? token : leader);
+    if (demotion->flag == PARAM_COUNT)
+        return;
+    bool was_kept = is_kept();
+    if (stage_masks(param_stage(demotion->flag))) {
+        size_t step = inspector_step_of(&trial, param_stage(demotion->flag));
+        memmove(view.steps + step, view.steps + step + 1,
+                (--view.step_count - step) * sizeof *view.steps);
+    } else {
+        set_flag(demotion->flag, param_info(demotion->flag)->initial);
+    }
+    obstacles.kept_without = !was_kept && is_kept();
+    if (!obstacles.kept_without && demotion->loss < HEAVY_LOSS)
+        demotion->flag = PARAM_COUNT;
+}
+
 bool obstacles_find(void) {
     view = *explain.inspector.sampler;
     trial = inspector_view(&explain.inspector, &view);
+    find_demotion();
+    view = *explain.inspector.sampler;
     obstacles.count = 0;
     if (!find_thresholds())
         return false;
@@ -160,17 +196,6 @@ bool obstacles_find(void) {
     return true;
 }
 
-/* The flag with which a masking stage removes the token. */
-static enum param masking_flag(enum stage stage, int32_t token) {
-    const struct settings *settings = explain.inspector.settings;
-    if (stage != STAGE_BIAS)
-        return stage_info(stage)->params->param;
-    if (id_set_has(&settings->ban, token))
-        return PARAM_BAN;
-    return settings->allow.count && !id_set_has(&settings->allow, token) ? PARAM_ALLOW
-                                                                         : PARAM_LOGIT_BIAS;
-}
-
 static void print_obstacle(int32_t token, const struct obstacle *obstacle, bool in_doubt) {
     const struct removal *removal = &obstacle->removal;
     if (removal->fate == TOKEN_ABSENT) {
@@ -178,7 +203,8 @@ static void print_obstacle(int32_t token, const struct obstacle *obstacle, bool 
         return;
     }
     if (stage_masks(removal->stage)) {
-        printf(" is removed by --%s.\n", param_info(masking_flag(removal->stage, token))->name);
+        printf(" is removed by --%s.\n",
+               param_info(editing_flag(explain.inspector.settings, removal->stage, token))->name);
         return;
     }
     printf(" is removed by %s%s", stage_name(removal->stage), removal->tied ? ", in a tie" : "");
@@ -199,12 +225,31 @@ static void print_obstacle(int32_t token, const struct obstacle *obstacle, bool 
         puts(", whose cut depends on the tokens before this row.");
 }
 
+/* Unless the first obstacle says the same. */
+static bool print_demotion(const struct token_trace *asked) {
+    const struct demotion *demotion = &obstacles.demotion;
+    if (demotion->flag == PARAM_COUNT || (obstacles.count && demotion->loss == INFINITY))
+        return false;
+    printf(" is %s by %s (%s)", demotion->loss == INFINITY ? "removed" : "demoted",
+           stage_name(param_stage(demotion->flag)), demotion->cause.text);
+    if (demotion->loss < INFINITY && !asked->unlisted)
+        printf(", and loses %.3g nats", demotion->loss);
+    puts(obstacles.kept_without ? "; without that, the chain would keep it." : ".");
+    return true;
+}
+
 void obstacles_print(const struct token_trace *asked) {
     bool removed = asked->removal.fate == TOKEN_REMOVED;
     page_paragraph(&explain.page);
     fputs("Token ", stdout);
     page_token(&explain.page, asked->token);
-    if (asked->unlisted)
+    bool demoted = print_demotion(asked);
+    if (demoted && obstacles.demotion.loss == INFINITY)
+        return;
+    fputs(demoted ? "Then it" : "", stdout);
+    if (demoted && removed && !obstacles.count)
+        puts(" is too far down for the cuts to keep it.");
+    else if (asked->unlisted)
         puts(removed ? " is not listed, and the chain keeps only listed tokens."
                      : " is not listed, so its fate is unknown.");
     else if (obstacles.count == 0 && obstacles.incomplete)
@@ -225,6 +270,13 @@ void obstacles_print(const struct token_trace *asked) {
 }
 
 bool obstacles_print_json(struct json_writer *json) {
+    if (obstacles.demotion.flag != PARAM_COUNT) {
+        json_object(json, "demoted_by");
+        json_string(json, "stage", stage_name(param_stage(obstacles.demotion.flag)));
+        json_string(json, "flag", param_info(obstacles.demotion.flag)->name);
+        json_bool(json, "kept_without", obstacles.kept_without);
+        json_end(json);
+    }
     json_array(json, "obstacles");
     for (const struct obstacle *at = obstacles.at; at < obstacles.at + obstacles.count; at++) {
         json_object(json, NULL);

@@ -1,4 +1,5 @@
-/* sample explain --transcript: the recorded text, with check's verdict on each token. */
+/* sample explain --transcript: the recorded text, with its symptoms and check's verdicts. */
+#include "cli/runner.h"
 #include "explain/explain.h"
 
 #include <inttypes.h>
@@ -11,20 +12,25 @@ enum { MOST_ROWS = 1 << 20 };
 enum mark {
     MARK_NONE,
     MARK_UNLIKELY,
-    MARK_UNSURE, /* the chain removes the token, but the engine may have seen something else */
+    MARK_SYMPTOM, /* only in the text; the table of symptoms says which */
+    MARK_UNSURE,  /* the chain removes the token, but the engine may have seen something else */
     MARK_IMPOSSIBLE,
     MARK_COUNT
 };
 
-static const char *const mark_names[MARK_COUNT] = {NULL, "unlikely", "cannot tell", "impossible"};
+static const char *const mark_names[MARK_COUNT] = {NULL, "unlikely", NULL, "cannot tell",
+                                                   "impossible"};
 
 struct transcript_token {
     uint64_t row;
-    int32_t token; /* NO_TOKEN if the row has none */
-    uint32_t rank; /* in the row, from 1; 0 if it is unlisted, or at -inf */
-    double p;      /* before the chain; NaN if a partial row does not tell */
-    double most_p; /* an upper bound on it, which is always known */
-    bool judged;   /* it is known whether the token is possible */
+    int32_t token;              /* NO_TOKEN if the row has none */
+    uint32_t rank;              /* in the row, from 1; 0 if it is unlisted, or at -inf */
+    double p;                   /* before the chain; NaN if a partial row does not tell */
+    double most_p;              /* an upper bound on it, which is always known */
+    bool judged;                /* it is known whether the token is possible */
+    bool forced;                /* so its low p is no surprise */
+    bool has_symptom;           /* other than being unlikely */
+    const char *unlikely_cause; /* if a flag is to blame */
     enum mark mark;
     const char *doubt;      /* why a token that the chain removes may still be possible, or NULL */
     struct removal removal; /* for MARK_UNSURE and MARK_IMPOSSIBLE */
@@ -35,15 +41,13 @@ static struct transcript {
     size_t count, capacity;
     struct audit *audit;
     struct versions *versions; /* only for an answer that names no version of its engine */
-    double unlikely;
+    struct symptoms symptoms;
     uint64_t recorded, unjudged, marks[MARK_COUNT];
 } transcript;
 
 static struct inspector *const inspector = &explain.inspector;
 static struct page *const page = &explain.page;
 
-/* A token is no likelier than its share among the listed ones, and an unlisted one is no likelier
- * than the last of those. */
 static void measure_listed(const struct row *row, struct transcript_token *entry) {
     const struct top_list *list = row->list;
     if (list->count == 0 || list->after_chain || list->overfull)
@@ -53,26 +57,28 @@ static void measure_listed(const struct row *row, struct transcript_token *entry
         place++;
     entry->rank = place < list->count ? place + 1 : 0;
     entry->p = exp(raw_log_p(row, NULL, entry->token));
-    double logit = list->logits[entry->rank ? place : place - 1];
-    double share = isnan(listed_share(row)) ? 1 : listed_share(row);
-    entry->most_p =
-        isnan(entry->p) ? share * exp(logit - list->logits[0]) / list_weight(list) : entry->p;
+    entry->most_p = most_raw_p(row, NULL, entry->token);
 }
 
 /* The audit reports a bad row. It also finds the tokens that are surely removed; on a partial row,
  * the others need not be kept. Returns whether this one is. */
 static bool measure(struct transcript_token *entry) {
-    if (inspector->row->list) {
-        measure_listed(inspector->row, entry);
-        struct ranking *kept = inspector_final(inspector);
-        return kept && inspector_membership(inspector, kept, entry->token) == IS_KEPT;
-    }
-    struct ranking *raw = inspector_kept(inspector, 0);
-    if (raw)
+    const struct row *own = models_row(inspector->row);
+    struct ranking *raw = inspector->workspace->ranking;
+    if (own->list) {
+        measure_listed(own, entry);
+    } else if (ranking_load(raw, own, &failure)) {
         entry->p = entry->most_p = ranking_p(raw, entry->token);
-    if (raw && ranking_logit(raw, entry->token) > -INFINITY)
-        entry->rank = ranking_count_to(raw, ranking_rank(raw, entry->token));
-    return true;
+        if (ranking_logit(raw, entry->token) > -INFINITY)
+            entry->rank = ranking_count_to(raw, ranking_rank(raw, entry->token));
+    } else {
+        return true;
+    }
+    symptoms_add_row(&transcript.symptoms, inspector->sampler, inspector->row, raw, entry->token);
+    if (!inspector->row->list)
+        return true;
+    struct ranking *kept = inspector_final(inspector);
+    return kept && inspector_membership(inspector, kept, entry->token) == IS_KEPT;
 }
 
 static const char lost_history[] =
@@ -99,24 +105,45 @@ static void read_rows(struct cursor *cursor) {
         if (!doubt && cursor->buffer.file != header->file &&
             (chain->reads_history || chain->learner))
             doubt = lost_history;
-        *entry = (struct transcript_token){row->number, row->recorded, .p = NAN, .most_p = 1,
-                                           .doubt = doubt};
+        *entry = (struct transcript_token){row->number, row->recorded,  .p = NAN,
+                                           .most_p = 1, .doubt = doubt, .forced = row->unmasked};
         if (header->unreplayable && row_position(row) >= header->unreplayable_from)
             entry->doubt = "the dump says that it cannot be replayed";
         versions_add_row(transcript.versions, row);
         bool is_sure = entry->token == NO_TOKEN || measure(entry);
         enum judgement judgement = audit_row(transcript.audit, &entry->removal);
         entry->judged = judgement == ROW_JUDGED && (is_sure || entry->removal.fate != TOKEN_KEPT);
-        if (judgement == ROW_BAD)
+        if (judgement == ROW_BAD) {
+            symptoms_add_bad_row(&transcript.symptoms, row->number, failure.text);
             cursor_bad_row(cursor);
+        }
         if (!doubt && (entry->token == NO_TOKEN || judgement == ROW_BAD) &&
             (chain->reads_history || chain->learner))
             doubt = lost_history;
     }
 }
 
+static void mark_symptoms(void) {
+    struct symptoms *symptoms = &transcript.symptoms;
+    struct ids tokens = {0};
+    for (size_t i = 0; i < transcript.count; i++)
+        *array_add(&tokens) = transcript.at[i].token;
+    if (tokens.count)
+        symptoms_add_loops(symptoms, inspector->sampler, &tokens, 0, transcript.at->row);
+    ids_free(&tokens);
+    for (size_t i = 0; i < symptoms->count; i++) {
+        const struct symptom *symptom = &symptoms->at[i];
+        struct transcript_token *entry = &transcript.at[symptom->row - transcript.at->row];
+        entry->has_symptom |= symptom->kind != SYMPTOM_UNLIKELY;
+        if (symptom->kind == SYMPTOM_UNLIKELY && strstr(symptom->cause.text, "--"))
+            entry->unlikely_cause = symptom->cause.text;
+    }
+}
+
 static void mark_tokens(void) {
     bool good_lists = audit_finish(transcript.audit);
+    if (!good_lists)
+        transcript.symptoms.count = 0;
     /* If another version of the engine gives these tokens, none is impossible. */
     bool other_version = versions_found(transcript.versions);
     for (size_t i = 0; i < transcript.count; i++) {
@@ -130,13 +157,18 @@ static void mark_tokens(void) {
             entry->judged = false;
         if (entry->judged && entry->removal.fate != TOKEN_KEPT)
             entry->mark = entry->doubt ? MARK_UNSURE : MARK_IMPOSSIBLE;
-        else if (entry->most_p < transcript.unlikely)
+        else if (entry->most_p < transcript.symptoms.unlikely && !entry->forced)
             entry->mark = MARK_UNLIKELY;
         entry->judged &= !entry->doubt;
         transcript.recorded++;
         transcript.unjudged += !entry->judged;
         transcript.marks[entry->mark]++;
     }
+    mark_symptoms();
+}
+
+static enum mark shown_mark(const struct transcript_token *entry) {
+    return entry->has_symptom && entry->mark < MARK_SYMPTOM ? MARK_SYMPTOM : entry->mark;
 }
 
 /* The text in lines, for the terminal and for SVG. */
@@ -208,8 +240,8 @@ static struct piece take_tokens(struct text_span *span) {
         must(array_grow(&span_bytes, text.length + 1, &failure));
         memcpy(span_bytes.at + span_bytes.count, text.bytes, text.length);
         span_bytes.count += text.length;
-        if (entry->mark > span->worst->mark ||
-            (entry->mark == span->worst->mark && entry->most_p < span->worst->most_p))
+        if (shown_mark(entry) > shown_mark(span->worst) ||
+            (shown_mark(entry) == shown_mark(span->worst) && entry->most_p < span->worst->most_p))
             span->worst = entry;
     }
     return (struct piece){span_bytes.at, span_bytes.count};
@@ -218,19 +250,19 @@ static struct piece take_tokens(struct text_span *span) {
 /* Returns the columns taken. A token without text is shown by its id. */
 static size_t write_span(FILE *out, const struct transcript_token *entry, struct piece text) {
     bool has_texts = page->texts;
-    bool spaced = !has_texts || (entry->mark && text.length > 1 && text.bytes[0] == ' ');
+    enum mark mark = shown_mark(entry);
+    bool spaced = !has_texts || (mark && text.length > 1 && text.bytes[0] == ' ');
     int columns = fprintf(out, "%s", spaced ? " " : "");
     if (spaced && has_texts)
         text = (struct piece){text.bytes + 1, text.length - 1};
-    if (entry->mark)
-        columns +=
-            fprintf(out, "[%c%" PRIu64 " ", entry->mark == MARK_IMPOSSIBLE ? '!' : '?', entry->row);
+    if (mark)
+        columns += fprintf(out, "[%c%" PRIu64 " ", " ?*?!"[mark], entry -> row);
     if (entry->token == NO_TOKEN)
         columns += fprintf(out, "<none>");
     else if (text.length == 0)
         columns += fprintf(out, has_texts ? "<%d>" : "%d", entry->token);
     size_t width = (size_t)columns + text_visible(out, text);
-    return width + (size_t)fprintf(out, "%s%c", entry->mark ? "]" : "", 0) - 1;
+    return width + (size_t)fprintf(out, "%s%c", mark ? "]" : "", 0) - 1;
 }
 
 static bool next_span(struct text_span *span) {
@@ -261,7 +293,7 @@ static struct phrase totals_phrase(void) {
     return phrase_of("%s: %" PRIu64 " impossible [!row], %" PRIu64
                      " unlikely [?row] with p < %g%%.",
                      counted(transcript.recorded, "token").text, transcript.marks[MARK_IMPOSSIBLE],
-                     transcript.marks[MARK_UNLIKELY], 100 * transcript.unlikely);
+                     transcript.marks[MARK_UNLIKELY], 100 * transcript.symptoms.unlikely);
 }
 
 static struct phrase unjudged_phrase(void) {
@@ -332,6 +364,26 @@ static void print_shaded(const struct shade *shade, const char *text) {
         fputs(text, stdout);
 }
 
+static struct piece prompt_text(void) {
+    static struct generated text;
+    const struct cursor *cursor = &explain.cursor;
+    return generated_whole(&text, cursor->vocab, &(struct ids){0}, cursor->sequence.context.prompt);
+}
+
+static void print_prompt(void) {
+    struct piece rest = prompt_text();
+    if (rest.length)
+        page_paragraph(page);
+    for (const char *label = "prompt"; rest.length; label = "") {
+        const char *end = memchr(rest.bytes, '\n', rest.length);
+        size_t length = end ? (size_t)(end + 1 - rest.bytes) : rest.length;
+        page_say(page, TONE_FAINT, "%6s |", label);
+        text_visible(stdout, (struct piece){rest.bytes, length});
+        putchar('\n');
+        rest = (struct piece){rest.bytes + length, rest.length - length};
+    }
+}
+
 static void print_text(void) {
     page_paragraph(page);
     int digits = row_digits();
@@ -352,7 +404,7 @@ static void print_text(void) {
 
 static void print_marked(void) {
     struct aligned_table table;
-    aligned_begin(&table, page, "rlrrlll", "row|token|rank|p|mark|removed by|which needs");
+    aligned_begin(&table, page, "rlrrllll", "row|token|rank|p|mark|removed by|which needs|cause");
     for (size_t i = 0; i < transcript.count; i++) {
         const struct transcript_token *entry = &transcript.at[i];
         if (!entry->mark)
@@ -366,6 +418,27 @@ static void print_marked(void) {
         aligned_add(&table, "%s", mark_names[entry->mark]);
         aligned_add(&table, "%s", !is_removed(entry) ? "" : stage ? stage : "?");
         aligned_add(&table, "%s", is_removed(entry) ? limit_phrase(entry->removal.limit).text : "");
+        aligned_add(&table, "%s", entry->unlikely_cause ? entry->unlikely_cause : "");
+    }
+    aligned_end(&table);
+}
+
+static void print_symptoms(void) {
+    struct aligned_table table;
+    aligned_begin(&table, page, "rllrll", "row|symptom|the model wanted|p|repeats|cause");
+    for (size_t i = 0; i < transcript.symptoms.count; i++) {
+        const struct symptom *symptom = &transcript.symptoms.at[i];
+        if (symptom->kind == SYMPTOM_UNLIKELY)
+            continue;
+        aligned_add(&table, "%" PRIu64, symptom->row);
+        aligned_add(&table, "%s", symptom_names[symptom->kind]);
+        aligned_token(&table, symptom->wanted);
+        aligned_add(&table, "%s", symptom->wanted == NO_TOKEN ? "" : percent(symptom->p).text);
+        if (symptom->period)
+            aligned_add(&table, "%zu tokens, with period %zu", symptom->length, symptom->period);
+        else
+            aligned_skip(&table);
+        aligned_add(&table, "%s", *symptom->cause.text ? symptom->cause.text : "?");
     }
     aligned_end(&table);
 }
@@ -375,14 +448,28 @@ static void print_totals(void) {
     for (size_t i = 0; i < transcript.count; i++)
         cause = transcript.at[i].doubt ? transcript.at[i].doubt : cause;
     page_paragraph(page);
-    puts(totals_phrase().text);
+    const char *lead = "Symptoms [*row]: ";
+    for (enum symptom_kind kind = 0; kind < SYMPTOM_KINDS; kind++) {
+        size_t count = 0;
+        for (size_t i = 0; kind != SYMPTOM_UNLIKELY && i < transcript.symptoms.count; i++)
+            count += transcript.symptoms.at[i].kind == kind;
+        if (count)
+            printf("%s%zu %s", lead, count, symptom_names[kind]);
+        lead = count ? ", " : lead;
+    }
+    printf("%s%s\n", *lead == ',' ? ".\n" : "", totals_phrase().text);
     if (transcript.unjudged)
         printf("%s: %s.\n", unjudged_phrase().text, cause);
 }
 
 static void print_json(void) {
-    for (size_t i = 0; i < transcript.count; i++) {
+    const struct symptoms *symptoms = &transcript.symptoms;
+    struct piece prompt = prompt_text();
+    for (size_t i = 0, end = 0; i < transcript.count; i++) {
         const struct transcript_token *entry = &transcript.at[i];
+        size_t first = end;
+        while (end < symptoms->count && symptoms->at[end].row == entry->row)
+            end++;
         if (entry->token == NO_TOKEN)
             continue;
         struct json_writer json = json_begin(stdout, page->texts);
@@ -397,6 +484,10 @@ static void print_json(void) {
                                                   : "true");
         json_string(&json, "mark", mark_names[entry->mark]);
         json_string(&json, "removed_by", is_removed(entry) ? remover(entry, NULL) : NULL);
+        if (i == 0 && prompt.bytes)
+            json_piece(&json, "prompt_text", prompt);
+        if (first < end)
+            json_symptoms(&json, symptoms->at + first, end - first);
         json_end(&json);
     }
 }
@@ -424,9 +515,10 @@ bool transcribe(double unlikely) {
     const struct header *header = cursor->sequence.header;
     limit_rows(&cursor->sequence);
     audit_free(transcript.audit);
+    free(transcript.symptoms.at);
     transcript = (struct transcript){transcript.at, 0, transcript.capacity,
                                      .versions = versions_go_on(transcript.versions, cursor),
-                                     .unlikely = unlikely};
+                                     .symptoms.unlikely = unlikely};
     transcript.audit = audit_new(cursor, inspector, false);
     if (inspector->sampler->step_count == 0 && !cursor->options.input.replay &&
         !cursor->sequence.number)
@@ -448,7 +540,9 @@ bool transcribe(double unlikely) {
         draw_svg();
     } else {
         page_sequence(page, &cursor->sequence);
+        print_prompt();
         print_text();
+        print_symptoms();
         print_marked();
         print_totals();
     }

@@ -35,6 +35,7 @@ static void refuse_clashes(void) {
         {"prompts", "prompt-ids", "the runner reports each prompt's ids"},
         {"prompts", "prompt", "put that prompt in the file"},
         {"prompts", "send-messages", "put those messages in the file"},
+        {"prompts", "follow", "the recording has the prompt"},
         {"partial", "plot", "give --plot to --merge"},
         {"partial", "plot-x", "give --plot-x to --merge"},
         {"partial", "plot-y", "give --plot-y to --merge"},
@@ -49,7 +50,7 @@ static void refuse_clashes(void) {
 static void check_options_of_rows(void) {
     static const char *const of_texts[] = {"prompts", "prompts-format", "n-predict",    "per-text",
                                            "stop",    "hide-special",   "prompt-field", "score",
-                                           "texts",   "parallel"};
+                                           "texts",   "parallel",       "follow",       "branch"};
     for (size_t i = 0; i < COUNT_OF(of_texts); i++)
         if (is_given(of_texts[i]))
             die("--%s is for a sweep of whole texts, which needs --exec or --model", of_texts[i]);
@@ -83,6 +84,8 @@ static void check_options_of_texts(void) {
         die("--resume needs --texts FILE");
     if (sweep_options.score && !*sweep_options.score)
         die("--score: the command is empty");
+    if (follow.source && follow.branch < 0)
+        die("in a sweep, --follow needs --branch ROW; --branch 0 keeps only the prompt");
     if (sweep_options.n_predict == 0)
         die("-n 0 leaves no text to measure");
 }
@@ -173,6 +176,7 @@ static const struct option_info own_options[] = {
     {"merge", 0, NULL, "merge the shard files that are given as arguments",
      .on = &sweep_options.merge},
     RUNNER_OPTIONS("generate whole texts with this runner; see sample-sweep-texts(7)"),
+    FOLLOW_OPTIONS,
     {"prompts", 0, "FILE", "the runner's prompts, one on each line; --rows selects some",
      .text = &sweep_options.prompts},
     {"prompts-format", 0, PROMPTS_FORMATS, "how to read --prompts, if the file does not show it",

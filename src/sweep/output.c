@@ -58,6 +58,7 @@ static void list_measures(void) {
     for (const struct measure *listed; (listed = sweep.kind->measure_at(sweep.measure_count));) {
         struct measure *measure = &sweep.measures[sweep.measure_count++];
         *measure = *listed;
+        measure->traits |= listed->traits & IS_SYMPTOM && !layout.follows ? IS_OPTIONAL : 0;
         if (layout.per_line) {
             measure->name = listed->line_name;
             measure->traits |= (listed->traits & WHOLE_IN_LINE ? IS_WHOLE : 0) |

@@ -108,6 +108,8 @@ static void add_cell(const struct config *config, const char *name) {
             words_append(cells, "%s", real_text(value).text);
     } else if (strcmp(name, "ignore-eos") == 0) {
         words_append(cells, "%s", flags_get(&config->flags, name) ? "true" : "false");
+    } else if (param == PARAM_SAMPLERS && flags_get(&config->flags, name)) {
+        words_append(cells, "%s", flags_get(&config->flags, name)); /* it may have grown */
     } else if (strcmp(name, "as") == 0) {
         words_append(cells, "%s", config->settings.engine ? config->settings.engine->name : "");
     } else {
@@ -296,7 +298,7 @@ static void announce_flags(const struct flags *flags, bool with_replay) {
         bool is_switch = (with_replay && strcmp(flag->name, "replay") == 0) ||
                          strcmp(flag->name, "ignore-eos") == 0;
         if (!is_switch && !config_takes(flag->name) &&
-            !name_in("settings prompt-ids cost", flag->name))
+            !name_in("settings prompt-ids cost follow branch", flag->name))
             continue;
         fprintf(stderr, " --%s%s", flag->name, is_switch ? "" : " ");
         if (strcmp(flag->name, "as") == 0)

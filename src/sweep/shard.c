@@ -93,7 +93,9 @@ static void shard_additions(struct shard *shard, struct sweep_layout *own) {
         own->chains[i].line = shard_number(shard, own->chains[i].line, MOST_SETTINGS);
     if (own->of_texts) {
         own->text_limit = shard_number(shard, own->text_limit, INT64_MAX);
-        own->has_words = shard_number(shard, own->has_words, 1);
+        uint64_t bits = shard_number(shard, own->has_words + 2U * own->follows, 3);
+        own->has_words = bits & 1;
+        own->follows = bits & 2;
     }
 }
 

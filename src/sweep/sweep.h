@@ -6,6 +6,7 @@
 #include "cli/cli.h"
 #include "cli/print.h"
 #include "cli/runner.h"
+#include "cli/symptoms.h"
 #include "sweep/grid.h"
 
 extern struct sweep_options {
@@ -69,6 +70,7 @@ extern struct sweep_layout {
     uint64_t fingerprint; /* covers what the cells do not show, such as the ids in a file */
 
     bool of_texts, has_words; /* the second says that there was a vocabulary */
+    bool follows;             /* a recording, so the symptoms are shown */
     uint64_t text_limit;      /* -n, or 0 */
     struct words scores;      /* their names, once the scorer has printed a line */
 
@@ -183,7 +185,8 @@ enum measure_trait {
     WHOLE_IN_LINE = 64,     /* IS_WHOLE, with --per-row or --per-text */
     OPTIONAL_IN_LINE = 128, /* likewise IS_OPTIONAL */
     NEEDS_COST = 256,
-    IS_SCORE = 512, /* the next measure is its standard error */
+    IS_SCORE = 512,    /* the next measure is its standard error */
+    IS_SYMPTOM = 1024, /* IS_OPTIONAL, unless the sweep follows a recording */
 };
 
 struct measure {
@@ -386,12 +389,15 @@ void row_totals_note(void);
 /* Shards store these numbers. */
 enum text_ending { ENDS_AT_STOP_ID, ENDS_AT_STOP_STRING, ENDS_AT_LIMIT, ENDS_WITH_RUNNER };
 
+enum { SYMPTOMS_KNOWN = 1 << 7 };
+
 /* What a chain wrote after one prompt with one seed. */
 struct swept_text {
     size_t chain, seed; /* places in the layout, and among that chain's seeds */
     struct ids tokens;  /* with the stop id */
     double log_prob;    /* of those tokens, under the raw rows */
     enum text_ending ending;
+    unsigned symptoms; /* a bit for each kind, and SYMPTOMS_KNOWN, which older files lack */
     double scores[MOST_SCORES];
 
     /* These are borrowed. */

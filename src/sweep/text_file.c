@@ -79,6 +79,10 @@ static bool parse_text(const cJSON *json, struct swept_text *text, struct genera
         if ((ok = json_whole(item, size, &token) && token < size))
             *array_add(&text->tokens) = (int32_t)token;
     text->ending = (enum text_ending)ending;
+    text->symptoms = json_get(json, "symptoms") ? SYMPTOMS_KNOWN : 0;
+    for (const cJSON *item = json_items(json, "symptoms"); item; item = item->next)
+        for (unsigned kind = 0; cJSON_IsString(item) && kind < SYMPTOM_KINDS; kind++)
+            text->symptoms |= strcmp(item->valuestring, symptom_names[kind]) == 0 ? 1U << kind : 0;
     text->stop_length = stop_length;
     text->log_prob = cJSON_GetNumberValue(json_get(json, "log_prob"));
     return (ok && text->tokens.count) || fail(&failure, "it is damaged; remove that line");
@@ -247,6 +251,11 @@ bool text_file_add(uint64_t prompt, size_t place, const struct swept_text *text)
         write_words(json, text->words);
     json_string(json, "end", text_endings[text->ending]);
     json_ids(json, "tokens", &text->tokens);
+    json_array(json, "symptoms");
+    for (unsigned kind = 0; kind < SYMPTOM_KINDS; kind++)
+        if (text->symptoms >> kind & 1)
+            json_string(json, NULL, symptom_names[kind]);
+    json_end(json);
     json_digits(json, "log_prob", text->log_prob, DBL_DECIMAL_DIG);
     json_uint(json, "stop_length", text->stop_length);
     json_uint(json, "place", place);

@@ -202,6 +202,26 @@ static double surprise(const struct text_figures *of) {
     return -of->text->log_prob;
 }
 
+static double has_symptom(const struct text_figures *of, enum symptom_kind kind) {
+    return of->text->symptoms & SYMPTOMS_KNOWN ? (double)(of->text->symptoms >> kind & 1) : NAN;
+}
+
+static double loop(const struct text_figures *of) {
+    return has_symptom(of, SYMPTOM_LOOP);
+}
+
+static double stop_suppressed(const struct text_figures *of) {
+    return has_symptom(of, SYMPTOM_STOP_SUPPRESSED);
+}
+
+static double overridden(const struct text_figures *of) {
+    return has_symptom(of, SYMPTOM_OVERRIDDEN);
+}
+
+static double unlikely(const struct text_figures *of) {
+    return has_symptom(of, SYMPTOM_UNLIKELY);
+}
+
 static double distinct_1(const struct text_figures *of) {
     return (double)of->distinct[0] / (double)of->tokens;
 }
@@ -229,6 +249,11 @@ static double zipf(const struct text_figures *of) {
 /* What a term is measured on: a text, a group of a chain's texts, or a chain's texts of a prompt.
  */
 enum text_scope { OF_TEXT, OF_GROUP, OF_PROMPT };
+
+/* clang-format off */
+#define SYMPTOM_COLUMN(name, label)                                                                \
+    {name, OF_TEXT, MEAN, {#name, #name, label, 3, IS_SHARE | IS_SYMPTOM | WHOLE_IN_LINE, 0}}
+/* clang-format on */
 
 static const struct text_column {
     double (*term)(const struct text_figures *of);
@@ -258,6 +283,10 @@ static const struct text_column {
      OF_TEXT,
      EXP_OF_MEAN_A_TOKEN,
      {"perplexity", "perplexity", "Perplexity", 2, IS_WIDE | IS_PLOTTED | IS_STRENGTH, 0}},
+    SYMPTOM_COLUMN(loop, "Texts with a loop"),
+    SYMPTOM_COLUMN(stop_suppressed, "Texts with a suppressed stop"),
+    SYMPTOM_COLUMN(overridden, "Texts with an overridden token"),
+    SYMPTOM_COLUMN(unlikely, "Texts with an unlikely token"),
     {distinct_1, OF_GROUP, MEAN, {"distinct_1", NULL, "Distinct-1", 3, 0, 0}},
     {distinct_2, OF_GROUP, MEAN, {"distinct_2", NULL, "Distinct-2", 3, IS_PLOTTED, 0}},
     {distinct_3, OF_GROUP, MEAN, {"distinct_3", NULL, "Distinct-3", 3, IS_OPTIONAL, 0}},

@@ -59,7 +59,10 @@ static struct swept_text *transfer_text(struct shard *shard, const struct swept_
     struct swept_text *text = shard->reading ? &results.at[layout.chains[chain].first_draw + seed]
                                              : (struct swept_text *)written;
     struct ids *tokens = &text->tokens;
-    text->ending = (enum text_ending)shard_number(shard, text->ending, ENDS_WITH_RUNNER);
+    uint64_t end = shard_number(shard, text->ending | text->symptoms << 8, UINT16_MAX);
+    shard->failed |= (end & 0xFF) > ENDS_WITH_RUNNER;
+    text->ending = (enum text_ending)(end & 0xFF);
+    text->symptoms = (unsigned)(end >> 8);
     SHARD_FIELD(shard, text->log_prob);
     tokens->count = shard_number(shard, tokens->count, MOST_TOKENS);
     shard->failed |= !tokens->count && text->ending != ENDS_WITH_RUNNER;

@@ -10,7 +10,9 @@
 
 /* Besides the chain and the prompt, these options decide a text. */
 #define RUNNER_FLAGS "exec model chat"
-#define TEXT_FLAGS "n-predict vocab stop hide-special prompt-ids vocab-size dtype values skip-bytes"
+#define TEXT_FLAGS                                                                                 \
+    "n-predict vocab stop hide-special prompt-ids vocab-size dtype values skip-bytes follow "      \
+    "branch"
 
 /* Roughly what a text takes while it is written: its sampler, and for each token its id, its bytes
  * and the sampler's history. */
@@ -26,6 +28,7 @@ struct job {
     struct swept_text *texts;
     struct sample_sampler **samplers;
     struct generated *words;
+    struct symptoms *symptoms;
     size_t open;       /* how many are not finished */
     uint64_t max_rows; /* in a batch; else 0, and runner_row sees to it */
     bool streams;      /* each text is passed on at once, and not with the whole prompt */
@@ -158,6 +161,9 @@ static void set_strings(struct job *job, size_t index) {
 
 static bool finish_text(struct job *job, struct open_text *open, enum text_ending ending) {
     struct swept_text *text = &job->texts[open->index];
+    struct symptoms *symptoms = &job->symptoms[open->index];
+    symptoms_add_loops(symptoms, job->samplers[open->index], &text->tokens, follow.tokens.count, 0);
+    text->symptoms = symptoms->kinds | SYMPTOMS_KNOWN;
     text->ending = ending;
     open->token = NO_TOKEN;
     job->open--;
@@ -178,12 +184,19 @@ static bool extend(struct job *job, struct open_text *open, double log_sum) {
     struct sample_sampler *sampler = job->samplers[open->index];
     struct swept_text *text = &job->texts[open->index];
     struct generated *words = &job->words[open->index];
-    const struct row *row = &texts.buffer.row;
+    struct row *row = &texts.buffer.row;
     struct choice choice;
-    if (!sampler_next(sampler, cursor_workspace(&sweep.cursor), row, false, &choice, &failure)) {
+    row->recorded = followed_token(text->tokens.count);
+    bool followed = row->recorded != NO_TOKEN;
+    if (!sampler_draw(sampler, cursor_workspace(&sweep.cursor), row, false, &choice, &failure)) {
         error_prefix(&failure, "row %zu of setting %zu", text->tokens.count, text->chain + 1);
         return blame(job);
     }
+    if (followed)
+        choice.token = row->recorded;
+    else
+        symptoms_add_row(&job->symptoms[open->index], sampler, row, texts.raw, choice.token);
+    must(sampler_accept(sampler, choice.token, followed, &failure));
     open->token = choice.token;
     text->log_prob += row_logit(row, (uint32_t)choice.token) - log_sum;
     must(ids_push(&text->tokens, choice.token, &failure));
@@ -192,7 +205,7 @@ static bool extend(struct job *job, struct open_text *open, double log_sum) {
     texts.tokens++;
     if (interrupt_signal)
         return fail(&failure, "interrupted");
-    if (id_set_has(&sampler->chain->stop, choice.token)) {
+    if (!followed && id_set_has(&sampler->chain->stop, choice.token)) {
         text->stop_length = words->end.length > before ? words->end.length - before : 0;
         return finish_text(job, open, ENDS_AT_STOP_ID);
     }
@@ -211,6 +224,7 @@ static bool load_row(size_t number) {
     if (texts.buffer.row.list)
         return fail(&failure,
                     "the runner sends only the top tokens, but generating texts needs full rows");
+    texts.buffer.row.number += follow.first_row;
     return ranking_load(texts.raw, &texts.buffer.row, &failure) ||
            fail_in(&failure, "row %zu", number);
 }
@@ -293,6 +307,7 @@ static bool start_text(struct job *job, size_t index) {
     struct sample_sampler **sampler = &job->samplers[index];
     text->tokens.count = text->stop_length = 0;
     text->log_prob = 0;
+    job->symptoms[index] = (struct symptoms){.unlikely = UNLIKELY_P, .only_kinds = true};
     generated_start(&job->words[index], &texts.runner.prompt);
     if (!*sampler)
         *sampler = sampler_of_chain(texts.chains[text->chain], seed_of(text->chain, text->seed),
@@ -312,6 +327,7 @@ static bool start_job(struct lane *lane) {
         job->texts = swept_texts_new();
         job->samplers = xcalloc(layout.draws, sizeof(struct sample_sampler *));
         job->words = xcalloc(layout.draws, sizeof *job->words);
+        job->symptoms = xcalloc(layout.draws, sizeof *job->symptoms);
     }
     for (size_t i = layout.draws; i--;) {
         if (text_file_take(job->number, i, &job->texts[i], &job->words[i]))
@@ -325,6 +341,8 @@ static bool start_job(struct lane *lane) {
     texts.runner.sequence = (size_t)(lane - texts.lanes);
     bool ok =
         !job->asked.prompt.text || runner_set_prompt(&texts.runner, job->asked.prompt, &failure);
+    if (ok && follow.source)
+        follow_start(&texts.runner, job->asked.prompt.text);
     for (size_t i = 0; ok && i < lane->height; i++)
         ok = start_text(job, lane->stack[i].index);
     job->max_rows = texts.runner.batches ? input_header(sweep.cursor.input)->max_rows : 0;
@@ -371,6 +389,10 @@ static uint64_t hash_flag(uint64_t hash, const struct flag *flag) {
                       strlen(flag->value) + 1);
 }
 
+static uint64_t hash_ids(uint64_t hash, const struct ids *ids) {
+    return hash_bytes(hash, ids->at, ids->count * sizeof *ids->at);
+}
+
 static void name_runner(void) {
     size_t length;
     FILE *out = open_memstream(&texts.runner_flags, &length);
@@ -409,6 +431,11 @@ static void choose_prompts(struct cursor_options *wanted) {
     prompts->count = 1;
     if (given.text)
         prompts->hash = hash_bytes(HASH_START, given.text, strlen(given.text) + given.is_chat);
+    follow_read(wanted, &sweep_options.n_predict);
+    if ((layout.follows = follow.source)) {
+        prompts->hash = hash_ids(prompts->hash, &follow.prompt);
+        prompts->hash = hash_ids(prompts->hash, &follow.tokens);
+    }
     if (sweep_options.prompts)
         must_in(prompts_open(prompts, sweep_options.prompts,
                              (enum prompts_format)sweep_options.prompts_format,

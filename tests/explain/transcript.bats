@@ -93,7 +93,7 @@ at_terminal() {
 }
 
 @test "a long text is wrapped, and loses nothing" {
-    transcript "$DEMO" --rows 2: --vocab "$ROOT/data/gpt2-vocab.json" | grep '|' >wrapped
+    transcript "$DEMO" --rows 2: --vocab "$ROOT/data/gpt2-vocab.json" | grep '[0-9] |' >wrapped
     same "$(awk 'length > 80 { long++ } END { print NR, long + 0 }' wrapped)" '4 0'
     same "$(cut -d '|' -f 2 wrapped | tr -d '\n')" \
         "$(sample -q --replay "$DEMO" --rows 2: --vocab "$ROOT/data/gpt2-vocab.json")"
@@ -102,7 +102,7 @@ at_terminal() {
 @test "a transcript shows the rows before a bad one, and refuses what it cannot show" {
     sed -i '3s/.*/1 nan 0 0/' rows
     run -2 transcript rows --recorded ids
-    contains "$output" '0 | 0 1 2'
+    contains "$output" '0 | 0 1 [*2 2]'
     contains "$output" 'row 2: token 1 is NaN'
     refuses 'no row has a recorded token' explain --transcript rows --rows 0
     refuses '--format svg needs --transcript' explain rows --format svg

@@ -37,7 +37,7 @@ static void write_header(const char *prompt) {
     prompt_length = count;
     printf("]");
     if (!older)
-        printf(",\"requests\":[\"back\",\"text\",\"messages\"%s],\"max_rows\":%ld",
+        printf(",\"requests\":[\"back\",\"prompt\",\"text\",\"messages\"%s],\"max_rows\":%ld",
                sequences ? ",\"batch\"" : "", context);
     if (vocab_path)
         printf(",\"vocab_path\":\"%s\"", vocab_path);
@@ -81,6 +81,13 @@ static bool obey(char *line) {
     }
     if (!older && strncmp(line, "messages ", 9) == 0) {
         write_header(line + 9);
+        return true;
+    }
+    if (!older && strncmp(line, "prompt ", 7) == 0) {
+        char text[MOST_TOKENS] = "", *end = text; /* its bytes give those ids */
+        for (line += 6; *line == ' ' || *line == ',';)
+            *end++ = (char)(strtol(line + 1, &line, 10) + VOCAB_SIZE - 1);
+        write_header(text);
         return true;
     }
     if (!older && strncmp(line, "back ", 5) == 0)

@@ -97,7 +97,8 @@ ask_server() {
     run -0 bash step2
     contains "$output" '24 tokens: 0 impossible'
     [[ $output != *'Cannot tell'* ]]
-    contains "$output" "$(jq -r '.choices[0].message.content[:2]' answer.json)"
+    contains "$output" '--repeat-penalty 1.8'
+    contains "$output" '|Count from 1 to 10, with commas.'
     bash step3
     (($(wc -c <bug.logits.zst) < 2000))
 
@@ -105,4 +106,30 @@ ask_server() {
     run -0 sample explain --replay bug.logits.zst
     contains "$output" '--repeat-penalty 1.8'
     [[ $output =~ $(jq '.choices[0].logprobs.content[19].id' answer.json)' "'[^$'\n']*'<- drawn, recorded' ]]
+}
+
+@test "recipe: why is this answer bad?" {
+    recipe 'WHY IS THIS ANSWER BAD?'
+    llama-quantize "$GGUF" m.gguf Q8_0 1 >quantize.log 2>&1
+    LLAMA_ARG_HOST=server.sock "$BUILD/sample" wrap --record runs --top auto -- llama-server -m m.gguf >server.log 2>&1 3>&- &
+    server=$!
+    until ask_server health; do
+        kill -0 "$server"
+        sleep 0.1
+    done
+    ask_server completion -d '{"prompt": "Hi", "n_predict": 1}'
+    ask_server completion -d '{"prompt": "Hello", "n_predict": 1}'
+    ask_server completion -d '{"n_predict": 50, "temperature": 0, "prompt":
+        "<|im_start|>user\nWrite song lyrics about a goat with an invoice.<|im_end|>\n<|im_start|>assistant\n"}'
+    kill "$server"
+    wait "$server"
+    server=
+
+    run -0 --separate-stderr bash step1
+    [[ $output == runs/*-0003.logits$'\ttemp 0\tloop at '*' (--temp 0)' ]]
+    run -0 bash step2
+    contains "$output" '|Write song lyrics about a goat with an invoice.<|im_end|>'
+    contains "$output" 'Symptoms [*row]: 1 loop.'
+    bash step3 >shares
+    same "$(cut -f 2 shares | sed -n '1p;2p;4p' | xargs)" 'loop 1 0'
 }

@@ -67,14 +67,14 @@ def wait_for(url: str, server: subprocess.Popen[bytes]) -> None:
 
 
 @contextlib.contextmanager
-def serving(program: list[str]) -> Iterator[str]:
-    """Runs a server with four slots, and gives its address."""
+def serving(program: list[str], slots: int = 4) -> Iterator[str]:
+    """Runs a server, and gives its address."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     # With a cache in f16, logits would depend on which requests share a batch.
     exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off"]
-    command = [*program, *exact, "-t", "1", "-np", "4", "--port", str(port), "--no-webui"]
+    command = [*program, *exact, "-t", "1", "-np", str(slots), "--port", str(port), "--no-webui"]
     with subprocess.Popen(command, stdout=sys.stderr) as server:
         try:
             wait_for(url, server)

@@ -244,7 +244,7 @@ R='1 3 0 2'
 
 @test "every option in --help is in the manual" {
     local command option manual count=0
-    for command in '' explain check diff sweep probe pack info wrap; do
+    for command in '' explain check diff sweep probe pack list info wrap; do
         manual=$(cat "$ROOT/man/sample.1" "$ROOT/man/sample${command:+-}$command.1" "$ROOT/man/sample-sweep-texts.7" | tr -d '\134')
         for option in $(sample $command --help | grep -oE '^  (-., |    )--[a-z-]+' | grep -oE -- '--[a-z-]+'); do
             [[ $manual =~ ${option}[^a-z-] ]] || same "sample $command $option" 'in the manual'
