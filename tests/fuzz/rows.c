@@ -92,9 +92,9 @@ static void read_sequences(struct input_options options) {
     enum input_status status = input ? INPUT_ROW : INPUT_ERROR;
     for (unsigned count = 0; status == INPUT_ROW && count < MAX_ROWS; count++) {
         const struct header *header = input_header(input);
-        uint64_t rows = 0;
+        uint64_t rows = 0, start = input_position(input);
         while (rows < MAX_ROWS && (status = input_next(input, &buffer, &error)) == INPUT_ROW) {
-            REQUIRE(buffer.row.number == header->first_row + rows++);
+            REQUIRE(buffer.row.number == start + rows++);
             REQUIRE(buffer.row.size == header->vocab_size);
             (void)hash_row(&buffer.row, header->vocab);
         }
