@@ -1,4 +1,4 @@
-# make [all|demo|runner|install|uninstall|dist|clean]. The other targets are in four fragments:
+# make [all|demo|runner|amalgamation|install|uninstall|dist|clean]. The other targets are in four fragments:
 #   src/preload/preload.mk   the library that `sample wrap` preloads, which is part of `all`
 #   tests/tests.mk           test and test-simde, and the programs that the tests run
 #   tests/fuzz/fuzz.mk       fuzz and fuzz-smoke
@@ -105,6 +105,17 @@ $(BUILD)/run_llama: scripts/run_llama.c
 	@mkdir -p $(@D)
 	$(LINK_LLAMA) -lggml-base $(INCLUDES) $(LDLIBS)
 
+amalgamation:
+	@mkdir -p $(BUILD)/amalgamation
+	python3 scripts/amalgamate.py $(VERSION) >$(BUILD)/amalgamation/sample.c
+	cp src/sample.h $(BUILD)/amalgamation
+
+# Fails if the command cannot be linked here. pip asks this.
+has-libraries:
+	@mkdir -p $(BUILD)
+	printf '#include <%s>\n' cjson/cJSON.h zstd.h | $(CC) $(INCLUDES) $(CPPFLAGS) $(SHARED_LDFLAGS) \
+	    -shared -o $(BUILD)/has-libraries -x c - $(LDLIBS)
+
 demo: all
 	$(BUILD)/sample --replay --vocab data/gpt2-vocab.json data/gpt2.logits.zst
 
@@ -120,6 +131,7 @@ FOR_fish = $(DESTDIR)$(DATADIR)/fish/vendor_completions.d/$(NAME).fish
 LIBS     = $(DESTDIR)$(LIBDIR)
 OWN_LIBS = $(DESTDIR)$(BINDIR)/../lib/$(NAME)
 HEADER   = $(DESTDIR)$(INCLUDEDIR)/sample.h
+CMAKE    = sample-config.cmake sample-config-version.cmake
 SHELLS   = bash zsh fish
 RUNNERS  = scripts/run_transformers.py scripts/dump_logits.py scripts/model_rows.py \
            scripts/run_llama.c
@@ -129,10 +141,10 @@ define newline
 
 endef
 
-install: all
-	install -d "$(DESTDIR)$(BINDIR)" "$(SHARED)/data" "$(SHARED)/scripts"
-	install -m 755 $(BUILD)/sample "$(PROGRAM)"
-	install -d "$(DESTDIR)$(INCLUDEDIR)" "$(LIBS)/pkgconfig"
+install: install-command install-library
+
+install-library: all
+	install -d "$(DESTDIR)$(INCLUDEDIR)" "$(LIBS)/pkgconfig" "$(LIBS)/cmake/sample"
 	install -m 644 src/sample.h "$(HEADER)"
 	install -m 644 $(BUILD)/libsample.a "$(LIBS)"
 	install -m 755 $(BUILD)/$(SONAME) "$(LIBS)"
@@ -141,6 +153,12 @@ install: all
 	    'Description: Turns language-model logits into tokens' 'Version: $(VERSION)' \
 	    'Cflags: -I"$${includedir}"' 'Libs: -L"$${libdir}" -lsample' 'Libs.private: -lm' \
 	    >"$(LIBS)/pkgconfig/sample.pc"
+	$(foreach f,$(CMAKE),sed 's|@VERSION@|$(VERSION)|; s|@SONAME@|$(SONAME)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+	    scripts/$f >"$(LIBS)/cmake/sample/$f"$(newline))
+
+install-command: all
+	install -d "$(DESTDIR)$(BINDIR)" "$(SHARED)/data" "$(SHARED)/scripts"
+	install -m 755 $(BUILD)/sample "$(PROGRAM)"
 	install -m 644 data/* "$(SHARED)/data"
 	install -m 755 $(filter %.py,$(RUNNERS)) "$(SHARED)/scripts"
 	install -m 644 $(filter %.c,$(RUNNERS)) "$(SHARED)/scripts"
@@ -152,6 +170,7 @@ install: all
 
 uninstall:
 	rm -f "$(HEADER)" $(foreach f,libsample.a $(SONAME) $(LINKNAME) pkgconfig/sample.pc,"$(LIBS)/$f")
+	rm -rf "$(LIBS)/cmake/sample"
 	rm -f "$(PROGRAM)" $(foreach p,$(PAGES),"$(call page,$p)") $(foreach s,$(SHELLS),"$(FOR_$s)")
 	rm -f $(foreach f,$(wildcard data/*) $(RUNNERS),"$(SHARED)/$f")
 	rm -f "$(OWN_LIBS)/run_llama" "$(OWN_LIBS)/$(PRELOAD)"
@@ -168,7 +187,7 @@ dist:
 clean:
 	rm -rf $(BUILD)
 
-.PHONY: all runner demo install uninstall dist clean
+.PHONY: all runner amalgamation has-libraries demo install install-command install-library uninstall dist clean
 .SECONDARY:
 
 include src/preload/preload.mk tests/tests.mk tests/fuzz/fuzz.mk scripts/bench/bench.mk

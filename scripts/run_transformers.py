@@ -17,9 +17,12 @@ import sys
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import torch
-import transformers
-from transformers.utils.hub import cached_file
+try:
+    import torch
+    import transformers
+    from transformers.utils.hub import cached_file
+except ModuleNotFoundError as missing:
+    sys.exit(f"{missing}: pip install 'logit-sample[transformers]', or torch and transformers")
 
 sys.dont_write_bytecode = True  # `make uninstall` would leave __pycache__ behind
 import model_rows  # noqa: E402

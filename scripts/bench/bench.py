@@ -43,7 +43,8 @@ class Bench:
         """A folder with logit_sample in it, built from this source on the first call."""
         site = self.scratch / "site"
         if not site.exists():
-            output(sys.executable, "-m", "pip", "install", "-q", "--target", site, SCRIPTS.parent)
+            pip = sys.executable, "-m", "pip", "install", "-q", "--no-deps"
+            output(*pip, "--target", site, SCRIPTS.parent)
         return site
 
     def time(

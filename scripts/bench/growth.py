@@ -99,10 +99,10 @@ def new_folder(bench: Bench) -> Path:
 
 def record_calls(folder: str) -> None:
     """Prints the CPU seconds of what record() does for each call of generate, with no model."""
-    from logit_sample._dump import Dump, new_files
+    from logit_sample._dump import DumpWriter, new_files
 
     def call() -> None:
-        Dump(new_files(folder), {"vocab_size": 8}, None).add(np.zeros(8, "f4"), 0)
+        DumpWriter(new_files(folder), {"vocab_size": 8}, None).add(np.zeros(8, "f4"), 0)
 
     old, calls = set(Path(folder).iterdir()), 100
     call()  # the first lists the folder

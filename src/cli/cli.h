@@ -169,7 +169,7 @@ extern struct options {
     struct flags given; /* every option, for messages that repeat them */
     struct cursor_options cursor;
     int timings; /* enum timings_style, or -1 */
-    bool quiet, help, version;
+    bool quiet, help, help_all, version;
 } options;
 
 /* Fills `options`, and the command's own. With --help or --version no value is checked. */

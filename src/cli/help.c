@@ -5,7 +5,7 @@
 #include <ctype.h>
 #include <string.h>
 
-enum { HELP_COLUMN = 30 };
+enum { HELP_COLUMN = 30, HELP_WIDTH = 80 };
 
 void help_usage(FILE *out) {
     const struct command *command = options.command;
@@ -51,13 +51,24 @@ void help_print(void) {
     struct option_list list;
     command_options(options.command, &list);
     help_usage(stdout);
+    int column = 0; /* in a line of names alone, which is all that the shared options get */
     for (size_t i = 0; i < list.count && !list.at[i].means; i++) {
-        if (i == 0 || strcmp(list.at[i].heading, list.at[i - 1].heading) != 0)
-            printf("\n%s:\n", list.at[i].heading);
-        print_option(&list.at[i].info);
+        const struct listed_option *option = &list.at[i];
+        bool is_brief = !options.help_all && strcmp(option->heading, "Options") != 0;
+        if (i == 0 || strcmp(option->heading, option[-1].heading) != 0)
+            column = printf(is_brief ? "\n%s:" : "\n%s:\n", option->heading);
+        if (!is_brief) {
+            print_option(&option->info);
+            continue;
+        }
+        if (column + (int)strlen(option->info.name) + 3 > HELP_WIDTH)
+            column = printf("\n ");
+        column += printf(" --%s", option->info.name);
     }
-    const char *name = options.command->name;
-    printf("\nThe manual: man %s%s%s\n", options.program, *name ? "-" : "", name);
+    const char *name = options.command->name, *program = options.program;
+    printf("%s\nThe manual: man %s%s%s. The guide: man %s-guide.\n",
+           options.help_all ? "" : "\n\n--help-all describes all of these.", program,
+           *name ? "-" : "", name, program);
 }
 
 /* Completion scripts for bash, zsh and fish, made from the tables of options. */

@@ -33,7 +33,8 @@ char *find_own_file(const char *name) {
     char *paths[] = {
         xprintf("%s/../lib/%s/%s", folder, program, name), /* where `make install` puts them */
         xprintf("%s/../share/%s/scripts/%s", folder, program, name),
-        xprintf("%s/%s", folder, name), /* in the source tree */
+        xprintf("%s/../libexec/%s/%s", folder, program, name), /* where pip does */
+        xprintf("%s/%s", folder, name),                        /* in the source tree */
         xprintf("%s/../scripts/%s", folder, name),
     };
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
@@ -53,7 +54,10 @@ static bool is_gguf(const char *model) {
 /* run_llama would read a backslash in a prompt as an escape, and the other runner would not. */
 static char *model_command(const char *model) {
     bool gguf = is_gguf(model);
-    char *runner = find_own_file(gguf ? "run_llama" : "run_transformers.py"), *command = NULL;
+    /* pip adds sample-transformers, which runs the script under the package's own Python. */
+    char *runner = find_own_file(gguf ? "run_llama" : "sample-transformers"), *command = NULL;
+    if (!runner && !gguf)
+        runner = find_own_file("run_transformers.py");
     if (!runner)
         die(gguf ? "--model: a GGUF needs run_llama, which is not with this program; `make runner` "
                    "and `make install` build it if LLAMA_PREFIX names the folder of llama.cpp"

@@ -112,6 +112,7 @@ static const struct {
      general,
      {"quiet", 'q', NULL, "print only errors and warnings on stderr", .on = &options.quiet}},
     {OPTIONS_ALWAYS, general, {"help", 'h', NULL, "print this help", .on = &options.help}},
+    {OPTIONS_ALWAYS, general, {"help-all", 0, NULL, "describe every option", .on = &options.help_all}},
     {OPTIONS_ALWAYS, general, {"version", 'V', NULL, "print the version", .on = &options.version}},
 };
 
@@ -485,7 +486,8 @@ void options_parse(const struct command *const *commands, int argc, char **argv)
     if (!named && options.files.count)
         check_first_file(options.files.at[0]);
     must(parsed);
-    options.help = flags_get(&options.given, "help");
+    options.help_all = flags_get(&options.given, "help-all");
+    options.help = options.help_all || flags_get(&options.given, "help");
     options.version = flags_get(&options.given, "version");
     if (options.help || options.version)
         return;

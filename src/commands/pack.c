@@ -7,7 +7,10 @@
 #include <string.h>
 #include <strings.h>
 
-static struct { int dtype, layout; /* -1 if not given */ } asked = {-1, -1};
+static struct {
+    int dtype, layout; /* -1 if not given */
+    bool plain;
+} asked = {-1, -1, false};
 
 static struct {
     struct cursor cursor;
@@ -83,7 +86,7 @@ static void choose_chain(struct slice *slice, bool top_auto) {
 static void open_output(const struct row *first) {
     const char *suffix = strrchr(dump_options.path, '.');
     struct header *header = &pack.header;
-    header->compressed = !suffix || strcasecmp(suffix, ".logits") != 0;
+    header->compressed = !asked.plain && (!suffix || strcasecmp(suffix, ".logits") != 0);
     header->planes = asked.layout < 0 ? header->top : asked.layout == 1;
     if (first && first->list && asked.dtype != DTYPE_F32)
         header->dtype = first->dtype;
@@ -161,6 +164,8 @@ static enum status run_pack(void) {
     struct cursor *cursor = &pack.cursor;
     if (!dump_options.path)
         die("pack needs -o FILE, or -o - for standard output");
+    if (asked.plain && name_has_format(dump_options.path, ".zst"))
+        die("--no-compress: the name of the output ends in .zst");
     bool top_auto = parse_top(dump_options.top) == TOP_AUTO;
     bool has_flags = options.cursor.chain.count;
     const struct engine *version = options.cursor.input.replay ? version_of_answer() : NULL;
@@ -185,6 +190,7 @@ static const struct option_info own_options[] = {
     {"to-dtype", 0, "f32|f16|bf16", "round the logits to this type", .choice = &asked.dtype},
     {"layout", 0, "rows|planes", "how to store a row (default: the one that compresses better)",
      .choice = &asked.layout},
+    {"no-compress", 0, NULL, "write a plain dump, as for a pipe", .on = &asked.plain},
     {"top", 0, "N|auto", "keep only each row's top N tokens (auto: those the chain needs)",
      .text = &dump_options.top},
     {"keep-context", 0, NULL,

@@ -2,11 +2,21 @@
 #ifndef LIB_BASE_H
 #define LIB_BASE_H
 
+#include <float.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 #include <time.h>
+
+/* Tokens depend on rounding, and rows hold infinities. */
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ || defined(__ASSOCIATIVE_MATH__) ||             \
+    defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__)
+#error "-ffast-math and its parts would change tokens: build this file without them"
+#elif FLT_EVAL_METHOD != 0 && FLT_EVAL_METHOD != 16
+#error "x87 arithmetic would change tokens: build this file with -msse2 -mfpmath=sse"
+#endif
+_Static_assert(sizeof 1.0 == sizeof(double), "-fsingle-precision-constant would change tokens");
 
 /* Errors travel up as text; only the command prints them. */
 

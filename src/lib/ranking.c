@@ -52,6 +52,10 @@ struct ranking *ranking_new(uint32_t vocab_size, const char *kernel, struct erro
                             .group_count = blocks_in(blocks_in(vocab_size))};
     if (!shape.kernel)
         return NULL;
+    if (shape.kernel->was_contracted()) {
+        error_set(error, "libsample was built with -ffp-contract=fast, which would change tokens");
+        return NULL;
+    }
     struct arena measure = {0};
     lay_out(&shape, &measure);
     struct ranking *ranking = calloc(1, sizeof shape + 64 + measure.used);

@@ -28,7 +28,7 @@ install-preload: all
 
 ifeq ($(MACOS),)
 all: $(BUILD)/$(PRELOAD)
-install: install-preload
+install-command: install-preload
 endif
 
 .PHONY: install-preload

@@ -9,8 +9,6 @@ from pathlib import Path
 from setuptools import Extension
 from setuptools.command.build_ext import build_ext
 
-FOLDERS = ["lib", "python"]
-
 # These come after Python's own flags and $CFLAGS, so they win. Tokens depend on rounding.
 FLAGS = "-std=c11 -O2 -g0 -fno-wrapv -fvisibility=hidden"
 FLAGS += " -fno-fast-math -ffp-contract=off -fno-math-errno"
@@ -26,14 +24,12 @@ KERNELS = {
 }
 
 
-def files(pattern: str) -> list[str]:
-    return sorted(f for name in FOLDERS for f in glob(f"src/{name}/**/{pattern}", recursive=True))
-
-
 class BuildExtension(build_ext):  # type: ignore[misc]
     def get_source_files(self) -> list[str]:
         """What a source distribution must hold."""
-        return [*files("*.[ch]"), "src/sample.h", "src/python/build_extension.py"]
+        patterns = ["src/**/*.[ch]", "src/*/*.map", "src/*/*.py", "*/*.mk", "*/*/*.mk", "Makefile"]
+        patterns += ["data/*", "man/*", "scripts/*.*"]
+        return sorted({file for pattern in patterns for file in glob(pattern, recursive=True)})
 
     def build_extension(self, extension: Extension) -> None:
         command = [*self.compiler.compiler_so, "-dM", "-E", "-x", "c", os.devnull]
@@ -56,8 +52,9 @@ class BuildExtension(build_ext):  # type: ignore[misc]
             )
             return objects
 
+        sources = sorted(glob("src/lib/**/*.c", recursive=True) + glob("src/python/*.c"))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = [name for names in pool.map(compile_one, files("*.c")) for name in names]
+            objects = [name for names in pool.map(compile_one, sources) for name in names]
         target = self.get_ext_fullpath(extension.name)
         self.compiler.force = True
         self.compiler.link_shared_object(objects, target, libraries=["m"], target_lang="c")

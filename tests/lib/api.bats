@@ -40,6 +40,23 @@ example_works() {
 }
 
 # bats test_tags=no-cli
+@test "CMake finds both libraries" {
+    needs_plain_library
+    awk -v with='int main' -f "$ROOT/tests/library/example.awk" "$ROOT/man/sample.3" >example.c
+    cat >CMakeLists.txt <<'END'
+cmake_minimum_required(VERSION 3.10)
+project(example C)
+find_package(sample 1.1 REQUIRED)
+foreach(kind sample static)
+  add_executable(${kind} example.c)
+  target_link_libraries(${kind} sample::${kind})
+endforeach()
+END
+    cmake -B made -DCMAKE_PREFIX_PATH="$PREFIX" && MAKEFLAGS='' cmake --build made
+    same "$(made/sample) $(made/static)" '0 3 0 0 0 0 0 0 0 3 0 0 0 0 0 0'
+}
+
+# bats test_tags=no-cli
 @test "both libraries export the header's functions and nothing else, and the page has them all" {
     needs_plain_library
     local declared name
@@ -94,7 +111,7 @@ with_each_chain() {
 
 @test "every stage gives the command line's tokens, whatever else is drawn, cloned or reset" {
     local flag dtype
-    for flag in $(sample --help | sed -n '/^Stages/,/^$/p' | grep -v mlx-lm | grep -oE -- '--[a-z-]+'); do
+    for flag in $(sample --help-all | sed -n '/^Stages/,/^$/p' | grep -v mlx-lm | grep -oE -- '--[a-z-]+'); do
         grep -q -- "$flag " "$ROOT/tests/library/chains.txt"
     done
     for dtype in f16 bf16 f32; do

@@ -18,7 +18,7 @@ load ../engines/llama_versions
 }
 
 @test "the help and the completions name the versions" {
-    contains "$(sample --help)" 'llama.cpp, which is @2026-12; others from @2026-05'
+    contains "$(sample --help-all)" 'llama.cpp, which is @2026-12; others from @2026-05'
     contains "$(sample --completions bash)" " llama.cpp@2026-11 llama.cpp@2026-12 llama.cpp ollama@2026-05 "
 }
 

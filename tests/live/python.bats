@@ -5,22 +5,21 @@
 load ../common
 
 # One build takes every way in: a source distribution is made into a git repository, pip builds a
-# wheel from its URL with no make on the PATH, and the wheel is installed.
+# wheel from its URL, and the wheel is installed.
 setup_file() {
     export WORK=$BATS_FILE_TMPDIR PYTHON=$DEPS/venv/bin/python
     export PYTHONPATH=$WORK/site PYTHONDONTWRITEBYTECODE=1
-    mkdir "$WORK"/{checkout,repository,tools}
-    cp -r "$ROOT"/{pyproject.toml,README.md,LICENSE,src} "$WORK/checkout"
+    mkdir "$WORK"/{checkout,repository}
+    cp -r "$ROOT"/{pyproject.toml,README.md,LICENSE,Makefile,src,man,data,scripts,tests} "$WORK/checkout"
     cd "$WORK/checkout" || return
     rm -rf src/python/*.egg-info
     "$PYTHON" -c 'from setuptools.build_meta import build_sdist; build_sdist("..")'
     cd ../repository || return
     tar -xzf ../logit_sample-*.tar.gz --strip-components 1
     git init -q && git add . && git -c user.name=test -c user.email=test@invalid commit -qm test
-    ln -s /usr/bin/{gcc,as,ld,git} "$WORK/tools"
-    PATH=$WORK/tools CC=gcc "$PYTHON" -m pip wheel -v --no-build-isolation --no-cache-dir \
+    CC=gcc "$PYTHON" -m pip wheel -v --no-deps --no-build-isolation --no-cache-dir \
         -w "$WORK" "git+file://$PWD" >"$WORK/build.log" 2>&1 || { tail "$WORK/build.log" && false; }
-    "$PYTHON" -m pip install -q --no-index --target "$WORK/site" "$WORK"/logit_sample-*.whl
+    "$PYTHON" -m pip install -q --no-deps --target "$WORK/site" "$WORK"/logit_sample-*.whl
 }
 
 passes() {
@@ -47,7 +46,41 @@ passes() {
     ((count >= $(find "$ROOT/src/lib" -name '*.c' | wc -l) - 2))
 }
 
-@test "it needs no other package" {
+@test "the wheel has the command, which uses the wheel's own libraries" {
+    local program=$WORK/site/bin/sample
+    same "$("$program" -q --replay "$WORK/site/share/sample/data/gpt2.logits.zst")" \
+        "$(sample -q --replay "$ROOT/data/gpt2.logits.zst")"
+    same "$(ldd "$program" | awk -v site="$WORK/site" 'index($3, site) != 1 { print $1 }' |
+        grep -vE 'vdso|ld-linux' | sort | xargs)" 'libc.so.6 libm.so.6'
+    contains "$("$program" wrap --fast -- printenv LD_PRELOAD 2>&1)" "$WORK/site/libexec/sample/"
+}
+
+@test "--model runs under the package's Python, whatever the PATH" {
+    local flags=(-q -p Once -n 5 --temp 0 --model distilbert/distilgpt2) text
+    text=$(PATH=/nowhere "$WORK/site/bin/sample" "${flags[@]}")
+    [[ $text == *[a-z]' '[a-z]* ]]
+    same "$text" "$(PATH=$DEPS/venv/bin:$PATH sample "${flags[@]}")"
+}
+
+@test "without cJSON, pip installs the package, and the command says what is missing" {
+    mkdir -p hidden/cjson
+    echo '#error' >hidden/cjson/cJSON.h
+    printf '#!/bin/sh\nexec gcc -I%s "$@" -O0\n' "$PWD/hidden" >compiler && chmod +x compiler
+    CC=$PWD/compiler "$PYTHON" -m pip install -q --no-deps --no-build-isolation --target site \
+        "$WORK"/logit_sample-*.tar.gz
+    run -2 site/bin/sample
+    contains "$output" libcjson-dev
+    PYTHONPATH=site run -1 "$PYTHON" -c 'import logit_sample as s; print(s.Sampler(1).sample(
+        memoryview(bytes(4)).cast("f")), flush=True); s.load(".")'
+    same "${lines[0]}" 0
+    contains "$output" libcjson-dev
+}
+
+@test "load() gives the rows, tokens and prompt of every format" {
+    passes load.py
+}
+
+@test "Sampler needs no other package" {
     same "$("$PYTHON" -S -c 'import array, logit_sample
 print(logit_sample.Sampler(3, temp=0).sample(array.array("f", [1, 3, 2])))')" 1
 }

@@ -5,6 +5,7 @@
 
 #define KERNEL kernel_avx2
 #define KERNEL_NAME "avx2"
+#define KERNEL_HAS_FMA
 #define LANES 8
 #define DOUBLE_LANES 4
 

@@ -5,6 +5,7 @@
 
 #define KERNEL kernel_avx512
 #define KERNEL_NAME "avx512"
+#define KERNEL_HAS_FMA
 #define LANES 16
 #define DOUBLE_LANES 8
 

@@ -16,7 +16,7 @@ static const float coefficients[] = {0x1p-1F,        0x1.555556p-3F,  0x1.5554f4
 /* Where fmaf would be a call, this rounds twice. That changes the result of neither exponential for
  * any float. */
 static inline float fused(float a, float b, float c) {
-#if defined(__FMA__) || defined(__aarch64__)
+#ifdef KERNEL_HAS_FMA
     return fmaf(a, b, c);
 #else
     return (float)((double)a * b + c);

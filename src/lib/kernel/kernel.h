@@ -151,6 +151,10 @@ enum exp_library { EXP_OF_SLEEF, EXP_OF_HIGHWAY };
 struct kernel {
     const char *name;
 
+    /* Whether the compiler fused multiplies and adds by itself. Under -ffp-contract=fast clang does
+     * so whatever a pragma says, and defines no macro that could stop the build. */
+    bool (*was_contracted)(void);
+
     /* The greatest value of each of `count` whole blocks. False if there is a NaN. */
     bool (*scan)(const void *values, enum dtype dtype, uint32_t count, float *maxima);
 

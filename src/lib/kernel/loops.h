@@ -2,6 +2,7 @@
  * these, and then includes this file:
  *
  *   KERNEL, KERNEL_NAME        the table's symbol and its name
+ *   KERNEL_HAS_FMA             defined if fmaf is one instruction
  *   floats, LANES              a vector of floats, and how many it holds
  *   doubles, DOUBLE_LANES      the same for doubles; both have the operators + - *
  *   load(values, dtype)        LANES values, converted to floats
@@ -412,7 +413,7 @@ static uint64_t members(const struct blocks *blocks, uint32_t block, struct span
     return cursor_seek(&cursor, block);
 }
 
-static uint32_t count(const struct selection *selection) {
+static uint32_t count_selected(const struct selection *selection) {
     struct block_cursor cursor;
     cursor_init(&cursor, selection->blocks, selection->span);
     uint32_t total = 0;
@@ -446,8 +447,14 @@ static uint32_t gather(const struct selection *selection, int32_t *tokens, float
 
 #include "lib/kernel/engines.h"
 
+static bool was_contracted(void) {
+    volatile float factor = 1 + 0x1p-12F;
+    return factor * factor - 1 != 0x1p-11F;
+}
+
 const struct kernel KERNEL = {
     .name = KERNEL_NAME,
+    .was_contracted = was_contracted,
     .scan = scan,
     .scan_live = scan_live,
     .stripes = stripes,
@@ -455,15 +462,15 @@ const struct kernel KERNEL = {
     .find = find,
     .rescan = rescan,
     .members = members,
-    .count = count,
+    .count = count_selected,
     .gather = gather,
     .weigh = weigh,
-    .moments = moments,
+    .moments = sum_moments,
     .spread = spread,
     .estimate = estimate,
     .estimate_linear = estimate_linear,
     .score_bounds = score_bounds,
-    .weights = weights,
+    .weights = store_weights,
     .library_exp = library_exp,
     .rounded_sum = rounded_sum,
     .count_shared = count_shared,

@@ -5,6 +5,7 @@
 
 #define KERNEL kernel_neon
 #define KERNEL_NAME "neon"
+#define KERNEL_HAS_FMA
 #define LANES 4
 #define DOUBLE_LANES 2
 

@@ -135,7 +135,7 @@ static double weigh(const struct selection *selection, struct scale scale) {
     return precise_sums(selection, scale, WEIGHT).weight;
 }
 
-static struct mass moments(const struct selection *selection, struct scale scale) {
+static struct mass sum_moments(const struct selection *selection, struct scale scale) {
     return precise_sums(selection, scale, MOMENTS);
 }
 
@@ -143,7 +143,7 @@ static struct mass spread(const struct selection *selection, struct scale scale)
     return precise_sums(selection, scale, SPREAD);
 }
 
-static void weights(const float *logits, uint32_t total, struct scale scale, double *result) {
+static void store_weights(const float *logits, uint32_t total, struct scale scale, double *result) {
     doubles top = splat_doubles(scale.top);
     doubles log2_scale = splat_doubles(scale.inverse_temperature * M_LOG2E);
     for (size_t i = 0; i < total; i += DOUBLE_LANES) {

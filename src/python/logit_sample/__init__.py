@@ -6,8 +6,18 @@ token = sampler.sample(row)
 
 from ._core import version as _version
 from ._generate import LogitsProcessor, for_generate
+from ._load import Dump, load
 from ._record import Recording, record
 from ._sampler import Sampler, sample_batch
 
-__all__ = ["LogitsProcessor", "Recording", "Sampler", "for_generate", "record", "sample_batch"]
+__all__ = [
+    "Dump",
+    "LogitsProcessor",
+    "Recording",
+    "Sampler",
+    "for_generate",
+    "load",
+    "record",
+    "sample_batch",
+]
 __version__ = _version()

@@ -69,7 +69,7 @@ def new_files(folder: str) -> Iterator[str]:
     return _Folder(folder)
 
 
-class Dump:
+class DumpWriter:
     """The file is open only during a write, so a large batch cannot run out of descriptors."""
 
     def __init__(self, files: Iterator[str], header: dict[str, Any], top: int | None) -> None:

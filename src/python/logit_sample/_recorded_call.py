@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from . import _core
-from ._dump import Dump, new_files
+from ._dump import DumpWriter, new_files
 from ._processors import Chain, NoFlags, find_ours
 from ._torch_generator import Position, find_position
 
@@ -58,7 +58,7 @@ class Call:
         self._rows: Any = None
         self._position: Position | None = None
         self._no_seed = ""
-        self._live: dict[int, tuple[Dump, Chain]] | None = None  # by place in the batch
+        self._live: dict[int, tuple[DumpWriter, Chain]] | None = None  # by place in the batch
         self._waiting: IO[bytes] | None = None
         self._offsets: dict[int, int] = {}  # in that file, by _key
 
@@ -132,13 +132,13 @@ class Call:
                     if ids[length] in self._stop:
                         break
 
-    def _add(self, dump: Dump, row: Any, token: int) -> None:
+    def _add(self, dump: DumpWriter, row: Any, token: int) -> None:
         is_new = not dump.path
         dump.add(row, token)
         if is_new:
             self._recording.paths.append(dump.path)
 
-    def _open(self, index: int, place: int, count: int) -> tuple[Dump, Chain]:
+    def _open(self, index: int, place: int, count: int) -> tuple[DumpWriter, Chain]:
         """The dump for sequence `place` of the `count` in the result, from prompt `index`."""
         ids = self._prompts[index]
         real = (ids >= 0) & (ids < self._vocab_size)
@@ -162,7 +162,7 @@ class Call:
             },
         }
         self._describe(header, chain, index)
-        return Dump(self._files, header, self._recording.top), chain
+        return DumpWriter(self._files, header, self._recording.top), chain
 
     def _describe(self, header: dict[str, Any], chain: Chain, index: int) -> None:
         """A chain that flags cannot give in full gets none."""
@@ -186,7 +186,7 @@ class Call:
             if draws or len(self._prompts) > 1:
                 header["sampler_state"] = {"draws": draws, "other_draws": len(self._prompts) - 1}
 
-    def _drop_seed(self, dump: Dump, cause: str) -> None:
+    def _drop_seed(self, dump: DumpWriter, cause: str) -> None:
         del dump.header["args"][-2:]
         dump.header.pop("sampler_state", None)
         self._note(dump.header, f"the seed is unknown: {cause}")
