@@ -112,7 +112,9 @@ static const struct {
      general,
      {"quiet", 'q', NULL, "print only errors and warnings on stderr", .on = &options.quiet}},
     {OPTIONS_ALWAYS, general, {"help", 'h', NULL, "print this help", .on = &options.help}},
-    {OPTIONS_ALWAYS, general, {"help-all", 0, NULL, "describe every option", .on = &options.help_all}},
+    {OPTIONS_ALWAYS,
+     general,
+     {"help-all", 0, NULL, "describe every option", .on = &options.help_all}},
     {OPTIONS_ALWAYS, general, {"version", 'V', NULL, "print the version", .on = &options.version}},
 };
 

@@ -56,7 +56,8 @@ static float element(const unsigned char *at, const struct tensor *tensor) {
     return tensor->kind && tensor->kind != 'f' ? (float)bits
            : tensor->width == 8                ? (float)wide
            : tensor->width == 4                ? float_from_bits((uint32_t)bits)
-                                : dtype_load(&(uint16_t){(uint16_t)bits}, tensor->dtype, 0);
+           : tensor->dtype == DTYPE_F16        ? f16_to_float((uint16_t)bits)
+                                               : bf16_to_float((uint16_t)bits);
 }
 
 /* Axes of size 1 do not count, so [tokens, 1] is one sequence. */

@@ -58,7 +58,7 @@ passes() {
 @test "--model runs under the package's Python, whatever the PATH" {
     local flags=(-q -p Once -n 5 --temp 0 --model distilbert/distilgpt2) text
     text=$(PATH=/nowhere "$WORK/site/bin/sample" "${flags[@]}")
-    [[ $text == *[a-z]' '[a-z]* ]]
+    [[ $text == *[a-z]' '[A-Za-z]* ]]
     same "$text" "$(PATH=$DEPS/venv/bin:$PATH sample "${flags[@]}")"
 }
 

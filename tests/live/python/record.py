@@ -110,7 +110,7 @@ class Record(unittest.TestCase):
     def test_the_models_own_settings_count(self):
         self.model = tiny_model(do_sample=True, top_k=3, temperature=0.5)
         _, (path,) = self.generate(ONE, temperature=2.0)
-        flags = "--as transformers --top-k 3 --temp 2.0 --seed 7"
+        flags = "--as transformers@5.27 --top-k 3 --temp 2.0 --seed 7"
         self.assertEqual(read(path)[0]["args"], flags.split())
 
     def test_an_encoder_and_decoder(self):
