@@ -172,10 +172,10 @@ static bool extend_recorded_order(struct config *config, struct error *error) {
         list_stage(settings, stage);
         /* The stage was off, so an engine's default for it does not apply. */
         const struct param_info *first = info->params;
+        struct real_text off = real_text(first->initial);
         if (!settings_given(settings, first->param) &&
             settings->value[first->param] != first->initial &&
-            !apply(config, &(struct flag){first->name, real_text(first->initial).text}, NULL,
-                   error))
+            !apply(config, &(struct flag){first->name, off.text}, NULL, error))
             return false;
     }
     char **order = &config->flags.at[place - 1].value;

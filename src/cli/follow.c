@@ -63,7 +63,7 @@ static void read_file(char *path, bool can_reread) {
                                    .batch = -1,
                                    .split = true,
                                    .replay = options.cursor.input.replay,
-                                   .hooks = {NULL, NULL, take_warning}};
+                                   .hooks.warn = take_warning};
     struct error as_dump;
     struct input *input = input_open(&wanted, &as_dump);
     if (input)
