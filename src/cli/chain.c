@@ -133,6 +133,7 @@ void config_ban_stop_ids(struct config *config, const struct ids *stop) {
 
 static bool apply(struct config *config, const struct flag *flag, const struct ids *stop,
                   struct error *error) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every flag has a value */
     if (param_takes_ids(param_named(flag->name)) && *flag->value == '@')
         return apply_file(config, flag, error);
     bool is_engine = strcmp(flag->name, "as") == 0;

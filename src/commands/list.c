@@ -260,7 +260,8 @@ static void print_line(const struct header *header, const struct config *config,
     table_uint(table, "first_row", first_row);
     put_string("time", time_of(header->file).text);
     table_uint(table, "length", list.tokens.count);
-    put_string("end", stopped ? "stop" : header->tokens ? "cut" : NULL);
+    bool knows_end = header->tokens && (header->stop.count || header->text);
+    put_string("end", stopped ? "stop" : knows_end ? "cut" : NULL);
     put_printed("settings", print_settings, config);
     put_text("question", prompt.bytes ? question_of(prompt) : prompt, most);
     put_text("text", text, most);

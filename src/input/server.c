@@ -646,7 +646,8 @@ static bool note_part(struct reader *reader, const struct server_part *part,
     for (const char *const *key =
              STRINGS("finish_reason", "finishReason", "done_reason", "stop_type");
          *key; key++)
-        completion->header.stopped |= name_in("stop STOP word", json_text(part->fields, *key));
+        completion->header.stopped |= name_in(
+            "stop STOP word eos eos_token stop_sequence tool_calls", json_text(part->fields, *key));
     if (!completion->server)
         completion->server = answer->server;
     if (!news)

@@ -137,6 +137,7 @@ runs/c.logits|0|2025-01-02T03:04:05Z|2|cut|temp 2, top-k 0|Hi|ab|bad_row at 1 (t
     run -2 --separate-stderr sample list -q --format jsonl runs
     contains "$stderr" 'runs/a.json'
     same "$(jq -c '[.file, .length, .text]' <<<"$output")" '["runs/b.json",4," red, ran."]'
+    same "$(jq -c '.stop_type = ("eos", "limit")' runs/b.json | sample list -q --format jsonl | jq -r .end | xargs)" 'stop cut'
     refuses 'no --rows' list --rows 1 runs
 }
 
