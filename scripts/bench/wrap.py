@@ -46,39 +46,38 @@ def complete(command: Sequence[Path | str]) -> tuple[float, bytes]:
     raise RuntimeError("llama-completion prints no sampling time")
 
 
-def sampling_us(wrapper: Sequence[str], command: Sequence[Path | str]) -> tuple[float, float]:
-    """The medians, bare and wrapped."""
-    runs = [complete([*front, *command]) for _ in range(ROUNDS) for front in ([], wrapper)]
+def sampling_us(wrappers: Sequence[Sequence[str]], command: Sequence[Path | str]) -> list[float]:
+    """The median under each wrapper."""
+    runs = [complete([*front, *command]) for _ in range(ROUNDS) for front in wrappers]
     times, texts = zip(*runs, strict=True)
     if len(set(texts)) > 1:
         raise RuntimeError(f"wrap changed the text of {command}")
-    return statistics.median(times[::2]), statistics.median(times[1::2])
+    return [statistics.median(times[side :: len(wrappers)]) for side in range(len(wrappers))]
 
 
 def sampling(bench: Bench, build: str, padded: Path) -> None:
     fast = [bench.sample, "wrap", "--fast"]
+    folder = bench.scratch / "recorded"
+    record = [bench.sample, "wrap", "--record", str(folder), "--top", "auto"]
     program: list[Path | str] = [BUILDS[build] / "llama-completion", "-m"]
     cases: dict[str, list[Path | str]] = {
         **{name: [padded, *flags.split(), *STORY] for name, flags in IN_WIDE_USE.items()},
         "schema": [padded, *CITIES],
         "schema, not padded": [model_from("real_gguf"), *CITIES],
     }
-    times = {name: sampling_us(fast, [*program, *case]) for name, case in cases.items()}
-    lines = []
-    for name, (bare, ours) in times.items():
+    times, lines = {}, []
+    for name, case in cases.items():
+        bare, ours, recording = times[name] = sampling_us([[], fast, record], [*program, *case])
+        size = sum(dump.stat().st_size for dump in folder.iterdir()) / ROUNDS / TOKENS
+        shutil.rmtree(folder)
         label = f"wrap --fast, {name}, {build}"
         least = SCHEMA_GAIN if name == "schema" else GAINS.get(name)
         most = 0.5 if name in IN_WIDE_USE and name not in GAINS else None
         share = bench.at_most(label, ours / times["usual"][0], most)
         gain = bench.at_least(label, bare / ours, least)
-        lines.append([name, figure(bare), figure(ours), gain, share])
-    folder = bench.scratch / "recorded"
-    record = [bench.sample, "wrap", "--record", str(folder), "--top", "256"]
-    bare, ours = sampling_us(record, [*program, *cases["usual"]])
-    shutil.rmtree(folder)
-    share = bench.at_most(f"wrap --record, {build}", ours / bare, 2)
-    lines.append(["usual, --record --top 256", figure(bare), figure(ours), "", share])
-    heading = ["", "bare", "wrapped", "gain", "x bare usual"]
+        cost = bench.at_most(f"wrap --record, {name}, {build}", recording / bare, 2)
+        lines.append([name, figure(bare), figure(ours), gain, share, cost, figure(size / 1e3)])
+    heading = ["", "bare", "--fast", "gain", "x bare usual", "--record, x bare", "kB a token"]
     table(f"llama-completion's sampling time, {build}; microseconds a token", heading, lines)
 
 
@@ -110,7 +109,8 @@ def tokens_a_second(url: str, slots: int) -> float:
 def end_to_end(bench: Bench, build: str, padded: Path) -> None:
     lines = []
     for name in ("usual", "Qwen", "long"):
-        command = [BUILDS[build] / "llama-server", "-m", padded, *IN_WIDE_USE[name].split()]
+        command: list[Path | str] = [BUILDS[build] / "llama-server", "-m", padded]
+        command += IN_WIDE_USE[name].split()
         cells = []
         with server(command) as bare, server([bench.sample, "wrap", "--fast", *command]) as fast:
             for slots in (1, 16):

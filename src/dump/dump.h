@@ -154,6 +154,8 @@ struct top_n_recorder {
      * `count` tokens are listed of such a row. */
     bool bounded;
     bool may_be_whole; /* where only rounding or a tie leaves a list in doubt */
+    bool may_retry;    /* with a longer list */
+    uint64_t retries;  /* so far */
 
     struct ranking *ranking;
     struct byte_array memory; /* of `list` */

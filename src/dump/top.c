@@ -176,30 +176,36 @@ static bool shorten_for_replay(struct top_n_recorder *top, struct row *row, int3
 
 enum { BOUNDED_FIRST = 64, BOUNDED_GROWTH = 8, BOUNDED_SHARE = 64 };
 
-/* If it sets `*certain`, the replay has drawn from the row as it is left. */
-static bool shorten_bounded(struct top_n_recorder *top, struct row *row, int32_t token,
-                            bool *certain, struct error *error) {
+/* If it sets `*drawn`, the replay has drawn from the row as it is left. */
+static bool shorten_bounded(struct top_n_recorder *top, struct row *row, int32_t token, bool *drawn,
+                            struct error *error) {
     const struct sample_sampler *replay = top->replay;
     const struct certainty *kept = &top->workspace->certainty;
     const struct row whole = *row;
     uint32_t most = max_u32(row->size / BOUNDED_SHARE, CHEAP_DETAIL);
-    double first = fmax(1.5 * replay->settings.value[PARAM_TOP_K], BOUNDED_FIRST);
-    bool is_small = row->size <= 2 * most, hopeless = replay->now.state_unknown;
-    hopeless |= replay->now.generator_unknown;
-    for (uint32_t count = (uint32_t)fmin(first, most); !hopeless;
-         count = min_u32(count * BOUNDED_GROWTH, most)) {
+    double k = replay->settings.value[PARAM_TOP_K];
+    bool lost = replay->now.state_unknown || replay->now.generator_unknown;
+    /* Top-p on a whole row takes the engine far longer than any search of ours. */
+    bool has_time = k <= 0 && settings_stage_on(&replay->settings, STAGE_TOP_P);
+    bool retries = !lost && (has_time || top->may_retry);
+    uint32_t count = max_u32(k < most ? (uint32_t)fmin(1.5 * fmax(k, 0), most) : 0,
+                             retries ? BOUNDED_FIRST : top->count);
+    for (;; count = min_u32(count * BOUNDED_GROWTH, most), top->retries++) {
+        *row = whole;
         if (!shorten(top, row, count, token, error))
             return false;
-        if ((*certain = is_certain(top, *row, token, false)))
+        if ((*drawn = is_certain(top, *row, token, false)))
             return true;
-        *row = whole;
-        if (count == most)
+        if (!retries || count == most)
             break;
     }
     bool holds_kept = kept->level == KEPT_SET_KNOWN ||
                       (kept->level == KEPT_SET_BOUNDED && kept->unlisted_logit == -INFINITY);
-    return is_small || (!hopeless && holds_kept && top->may_be_whole) ||
-           shorten(top, row, top->count, token, error);
+    bool stays_whole = whole.size <= 2 * most || (!lost && holds_kept && top->may_be_whole);
+    if ((*drawn = !stays_whole && count == top->count))
+        return true;
+    *row = whole;
+    return stays_whole || shorten(top, row, top->count, token, error);
 }
 
 bool top_shorten(struct top_n_recorder *top, struct row *row, int32_t token, struct error *error) {
@@ -208,11 +214,11 @@ bool top_shorten(struct top_n_recorder *top, struct row *row, int32_t token, str
         return shorten(top, row, top->count, token, error);
     if (row->masked_by > MASKED_BY_REFUSAL) /* nothing was drawn from it */
         return shorten(top, row, AUTO_LEAST, token, error);
-    bool certain = false;
-    if (!(top->bounded ? shorten_bounded(top, row, token, &certain, error)
+    bool drawn = false;
+    if (!(top->bounded ? shorten_bounded(top, row, token, &drawn, error)
                        : shorten_for_replay(top, row, token, error)))
         return false;
-    if (certain && token != NO_TOKEN)
+    if (drawn && token != NO_TOKEN)
         return sampler_accept(top->replay, token, true, error);
     struct row replayed = *row;
     struct choice choice;

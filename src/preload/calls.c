@@ -295,6 +295,9 @@ static bool take_row(const struct token_array *array, struct floats *copy) {
     copy->count = 0;
     if (call.step == CALL_STAND_IN)
         return array_copy(copy, (&(struct floats){call.logits, call.size, call.size}), &ignored);
+    if (call.untouched && model && array->size == model->vocab_size)
+        return array_copy(copy, (&(struct floats){(float *)call.untouched, array->size, 0}),
+                          &ignored);
     return !(model && array->size < model->vocab_size) && row_of_array(array, copy);
 }
 
@@ -308,6 +311,7 @@ static void apply_chain(struct watched_chain *chain, struct token_array *array) 
         sequence_row(chain, &row, &unbudgeted);
     else if (records)
         sequence_miss(sequence);
+    call.untouched = NULL;
     free(unbudgeted.at);
     unbudgeted = (struct floats){0};
     process.tally->tokens++;
@@ -358,8 +362,10 @@ void llama_sampler_apply(sampler_p sampler, struct token_array *array) {
     }
     if (done || (sampler && pass_budget(sampler, array)))
         return;
-    if (sampler)
+    if (sampler) {
         stand_in_expand(array);
+        call.untouched = NULL;
+    }
     if (!prefixes || !grammar_apply(sampler, prefixes, array))
         llama->sampler_apply(sampler, array);
     struct watched_chain *chain = watcher ? chain_enter(watcher) : NULL;

@@ -17,6 +17,8 @@ _Thread_local struct call call;
 const float *llama_get_sampled_logits_ith(void *context, int32_t index) {
     const struct llama *llama = real();
     const float *logits = llama->get_sampled_logits_ith(context, index);
+    if (!logits && call.is_open && process_records())
+        call.untouched = llama->get_logits_ith(context, index);
     bool first = call.chain && call.step == CALL_STARTED;
     call.step = CALL_WHOLE; /* a second try follows a grammar, which needs the whole row */
     if (logits || !first || !llama->get_sampled_candidates_ith(context, index))
@@ -95,7 +97,7 @@ static sampler_p chain_in(const void *sampler) {
 
 int32_t common_sample(void *sampler, void *context, int index, bool grammar_first) {
     struct call outer = call;
-    call = (struct call){.chain = chain_in(sampler)};
+    call = (struct call){.chain = chain_in(sampler), .is_open = true};
     int32_t token = common.sample(sampler, context, index, grammar_first);
     call = outer;
     return token;

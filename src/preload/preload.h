@@ -163,7 +163,7 @@ struct sequence {
     uint64_t rows;
     int64_t size;
     struct sample_sampler *replay; /* for --top auto */
-    uint64_t whole_rows;           /* that it has stored */
+    uint64_t whole_rows, retries;  /* that it has needed */
 
     /* The last row, which waits for its token. */
     struct floats row, unmasked;
@@ -211,6 +211,10 @@ void sequence_end(struct sequence *sequence);
 extern _Thread_local struct call {
     sampler_p chain; /* NULL outside such a call, and if its members would not come to us */
     enum { CALL_STARTED, CALL_OFFERED, CALL_STAND_IN, CALL_WHOLE } step;
+
+    bool is_open; /* within common_sampler_sample, where only samplers change the array */
+    const float
+        *untouched; /* for --record: the array's row until they do, which is faster to copy */
 
     /* While the engine's array is a stand-in. */
     float *logits;

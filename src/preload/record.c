@@ -15,8 +15,9 @@
 #define LEAD DUMP_VERSION_1 "{"
 enum { MARK_ROOM = 256, REASON_ROOM = 190 };
 
-/* Where a row will not replay, --top auto lists this many. It stores few rows whole. */
-enum { TOP_WITHOUT_CHAIN = 256, ROWS_PER_WHOLE_ROW = 32 };
+/* Where a row will not replay, --top auto lists this many. Few rows may cost more than one list.
+ */
+enum { TOP_WITHOUT_CHAIN = 256, ROWS_PER_WHOLE_ROW = 32, FREE_RETRIES = 8, ROWS_PER_RETRY = 8 };
 
 struct dump {
     struct sequence *sharers;
@@ -190,7 +191,7 @@ static void leave(struct sequence *sequence) {
     sequence->replay = NULL;
     sequence->dump = NULL;
     sequence->waiting = false;
-    sequence->rows = sequence->whole_rows = 0;
+    sequence->rows = sequence->whole_rows = sequence->retries = 0;
     sequence->size = 0;
     if (!dump)
         return;
@@ -229,11 +230,14 @@ static bool add_record(struct sequence *sequence, struct row row, struct error *
     top.replay = sequence->replay;
     top.rough = top.bounded = true;
     top.may_be_whole = sequence->whole_rows <= sequence->rows / ROWS_PER_WHOLE_ROW;
+    top.retries = sequence->retries;
+    top.may_retry = top.retries < FREE_RETRIES + sequence->rows / ROWS_PER_RETRY;
     top.count = process.top_auto ? TOP_WITHOUT_CHAIN : process.top;
     if ((top.replay && !top.workspace && !(top.workspace = workspace_new(size, NULL, error))) ||
         !top_shorten(&top, &row, row.recorded, error))
         return false;
     sequence->whole_rows += !row.list;
+    sequence->retries = top.retries;
     return dump_add_row(&sequence->dump->writer, &row, row.recorded, error);
 }
 
@@ -574,6 +578,7 @@ void sequence_copy(struct sequence *to, const struct sequence *from) {
     to->rows = from->rows;
     to->size = from->size;
     to->whole_rows = from->whole_rows;
+    to->retries = from->retries;
     if (from->replay)
         stop_unless((to->replay = sampler_clone(from->replay, &error)), &error);
 }

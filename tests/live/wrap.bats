@@ -67,7 +67,7 @@ took() {
     local count=2 dump
     [ -z "${THOROUGH-}" ] || count=100
     python "$BATS_TEST_DIRNAME/wrap_forced.py" $count \
-        sample wrap --record runs --top auto -- llama-server -m "$(padded_gguf 49152)" >answers 2>log
+        sample wrap --record runs --top auto -- llama-server -m "$(real_gguf)" >answers 2>log
     same "$(for dump in runs/*; do tokens --replay "$dump"; done 2>&1 | sort)" \
         "$(jq -r '.tokens | join(" ")' answers | sort)"
     for dump in runs/*; do
