@@ -306,6 +306,10 @@ static void apply_chain(struct watched_chain *chain, struct token_array *array) 
     const struct shortcut *shortcut = &chain->shortcut;
     if (chain->sampler != call.chain)
         stand_in_expand(array);
+    /* A server's idle slots keep their dumps open, and the watcher deletes only closed ones. */
+    for (struct watched_chain *each = chains; each && process.tally->over_size; each = each->next)
+        if (each->sequence.dump && !each->sequence.waiting)
+            sequence_interrupt(&each->sequence, PAUSED);
     bool records = process_records() && !model_drafts(&chain->members);
     if (records && take_row(array, &row))
         sequence_row(chain, &row, &unbudgeted);

@@ -200,6 +200,7 @@ void stop_unless(bool ok, const struct error *error);
 
 /* Ends the dump. Any later rows go to a new one, which cannot be replayed for this reason. */
 void sequence_interrupt(struct sequence *sequence, const char *reason);
+#define PAUSED "the recording had paused"
 
 void sequence_copy(struct sequence *to, const struct sequence *from);
 

@@ -258,7 +258,7 @@ static bool add_unmasked(struct sequence *sequence, struct error *error) {
 
 static void skip_row(struct sequence *sequence) {
     process.tally->paused_rows++;
-    sequence->disorder = sequence->disorder ? sequence->disorder : "the recording had paused";
+    sequence->disorder = sequence->disorder ? sequence->disorder : PAUSED;
     leave(sequence);
 }
 

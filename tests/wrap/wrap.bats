@@ -236,9 +236,10 @@ forced() {
     same "$(find runs -mindepth 1 | sed 's/.*Z-//' | sort | xargs)" \
         '0001.logits 0001.logits.zst 0009.logits 0010.logits 0011.logits runs/keep.logits'
 
-    wrapped --record long --max-size 30K engine draw=20 sleep=700 draw=20
+    # The first chain is left idle, with its dump open.
+    wrapped --record long --max-size 30K engine save draw=20 branch sleep=700 draw=1 sleep=1100 draw=2
     contains "$(cat log)" 'the open dumps are larger than --max-size'
-    same "$(ls long)" ''
+    same "$(recorded long/*)" "$(tail -2 out)"
 }
 
 @test "a limit on files or a lost folder stops the recording, and the engine goes on" {
@@ -286,7 +287,7 @@ forced() {
     ln -s 'my tools/bin/other' link
     contains "$(./link wrap --record runs engine draw=2 2>&1)" 'recorded 2 tokens'
     rm 'my tools/lib/other/libsample-wrap.so'
-    contains "$(./link wrap --fast true 2>&1)" 'lib/other/libsample-wrap.so: No such file'
+    contains "$(./link wrap --fast true 2>&1)" 'libsample-wrap.so is not with this program'
 }
 
 # bats test_tags=no-cli
