@@ -2,6 +2,7 @@
 #ifndef LIB_BASE_H
 #define LIB_BASE_H
 
+#include <assert.h>
 #include <float.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -16,7 +17,7 @@
 #elif FLT_EVAL_METHOD != 0 && FLT_EVAL_METHOD != 16
 #error "x87 arithmetic would change tokens: build this file with -msse2 -mfpmath=sse"
 #endif
-_Static_assert(sizeof 1.0 == sizeof(double), "-fsingle-precision-constant would change tokens");
+static_assert(sizeof 1.0 == sizeof(double), "-fsingle-precision-constant would change tokens");
 
 /* Errors travel up as text; only the command prints them. */
 
