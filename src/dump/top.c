@@ -95,10 +95,10 @@ static bool shorten(struct top_n_recorder *top, struct row *row, uint32_t count,
     struct error bad_row;
     if (!count || count >= (row->list ? row->list->count : row->size))
         return true;
+    if (!row->list && !top->ranking && !(top->ranking = ranking_new(row->size, NULL, error)))
+        return false;
     if (row->list)
         top->list = shorter_list(row->list, count);
-    else if (!top->ranking && !(top->ranking = ranking_new(row->size, NULL, error)))
-        return false;
     else if (!ranking_load(top->ranking, row, &bad_row))
         return true;
     else if (!list_head(top, row, count, error))

@@ -153,7 +153,9 @@ static size_t generator_size(const struct chain *chain) {
 }
 
 static void copy_progress(struct draw_state *to, const struct draw_state *from, size_t size) {
-    void *generator = size ? memcpy(to->generator, from->generator, size) : NULL;
+    void *generator = to->generator;
+    if (size)
+        memcpy(generator, from->generator, size);
     *to = *from;
     to->generator = generator;
 }
