@@ -1,4 +1,4 @@
-# make [all|demo|runner|amalgamation|install|uninstall|dist|clean]. The other targets are in four fragments:
+# make [all|demo|runner|amalgamation|pages|install|uninstall|dist|clean]. The other targets are in four fragments:
 #   src/preload/preload.mk   the library that `sample wrap` preloads, which is part of `all`
 #   tests/tests.mk           test and test-simde, and the programs that the tests run
 #   tests/fuzz/fuzz.mk       fuzz and fuzz-smoke
@@ -6,7 +6,7 @@
 
 # macOS has a `sample` of its own: `make install NAME=logit-sample` gives ours another name.
 NAME    = sample
-VERSION = 1.1.0
+VERSION = 2.0.0
 PREFIX  = /usr/local
 BUILD   = build
 
@@ -110,6 +110,10 @@ amalgamation:
 	python3 scripts/amalgamate.py $(VERSION) >$(BUILD)/amalgamation/sample.c
 	cp src/sample.h $(BUILD)/amalgamation
 
+# man/ is committed, so that a build needs no converter.
+pages:
+	$(foreach p,$(wildcard docs/*.[1357].md),scripts/page.sh $p >man/$(notdir $(p:.md=))$(newline))
+
 # Fails if the command cannot be linked here. pip asks this.
 has-libraries:
 	@mkdir -p $(BUILD)
@@ -133,8 +137,8 @@ OWN_LIBS = $(DESTDIR)$(BINDIR)/../lib/$(NAME)
 HEADER   = $(DESTDIR)$(INCLUDEDIR)/sample.h
 CMAKE    = sample-config.cmake sample-config-version.cmake
 SHELLS   = bash zsh fish
-RUNNERS  = scripts/run_transformers.py scripts/dump_logits.py scripts/model_rows.py \
-           scripts/run_llama.c
+SCRIPTS  = scripts/run_transformers.py scripts/dump_logits.py scripts/model_rows.py \
+           scripts/run_llama.c scripts/grade.py
 
 define newline
 
@@ -160,8 +164,8 @@ install-command: all
 	install -d "$(DESTDIR)$(BINDIR)" "$(SHARED)/data" "$(SHARED)/scripts"
 	install -m 755 $(BUILD)/sample "$(PROGRAM)"
 	install -m 644 data/* "$(SHARED)/data"
-	install -m 755 $(filter %.py,$(RUNNERS)) "$(SHARED)/scripts"
-	install -m 644 $(filter %.c,$(RUNNERS)) "$(SHARED)/scripts"
+	install -m 755 $(filter %.py,$(SCRIPTS)) "$(SHARED)/scripts"
+	install -m 644 $(filter %.c,$(SCRIPTS)) "$(SHARED)/scripts"
 	if [ -e "$(LLAMA_PREFIX)/include/llama.h" ] && $(MAKE) --no-print-directory runner; then \
 	    install -d "$(OWN_LIBS)" && install -m 755 $(BUILD)/run_llama "$(OWN_LIBS)"; \
 	else echo "run_llama is not installed: for GGUFs, set LLAMA_PREFIX to llama.cpp b9222 or later"; fi
@@ -172,7 +176,7 @@ uninstall:
 	rm -f "$(HEADER)" $(foreach f,libsample.a $(SONAME) $(LINKNAME) pkgconfig/sample.pc,"$(LIBS)/$f")
 	rm -rf "$(LIBS)/cmake/sample"
 	rm -f "$(PROGRAM)" $(foreach p,$(PAGES),"$(call page,$p)") $(foreach s,$(SHELLS),"$(FOR_$s)")
-	rm -f $(foreach f,$(wildcard data/*) $(RUNNERS),"$(SHARED)/$f")
+	rm -f $(foreach f,$(wildcard data/*) $(SCRIPTS),"$(SHARED)/$f")
 	rm -f "$(OWN_LIBS)/run_llama" "$(OWN_LIBS)/$(PRELOAD)"
 	[ ! -d "$(OWN_LIBS)" ] || rmdir "$(OWN_LIBS)"
 	[ ! -d "$(SHARED)" ] || rmdir "$(SHARED)/data" "$(SHARED)/scripts" "$(SHARED)"
@@ -182,12 +186,12 @@ TARBALL = sample-$(VERSION).tar.gz
 dist:
 	tar -czf $(TARBALL) --transform 's,^,sample-$(VERSION)/,S' --sort=name --owner=0 --group=0 \
 	    --exclude=__pycache__ --exclude='*.egg-info' Makefile README.md CHANGELOG.md LICENSE src \
-	    man tests data scripts .ci .clang-format .clang-tidy .gitignore pyproject.toml
+	    docs man tests data scripts .ci .clang-format .clang-tidy .gitignore pyproject.toml
 
 clean:
 	rm -rf $(BUILD)
 
-.PHONY: all runner amalgamation has-libraries demo install install-command install-library uninstall dist clean
+.PHONY: all runner amalgamation pages has-libraries demo install install-command install-library uninstall dist clean
 .SECONDARY:
 
 include src/preload/preload.mk tests/tests.mk tests/fuzz/fuzz.mk scripts/bench/bench.mk

@@ -47,7 +47,11 @@ lint_shell() {
 }
 
 lint_pages() {
+    local page
     files '*.[1357]' | xargs mandoc -Tlint -Wwarning
+    for page in docs/*.[1357].md; do
+        scripts/page.sh "$page" | diff -q - "man/$(basename "$page" .md)" || ! echo 'run make pages'
+    done
 }
 
 lint_python() {

@@ -1,10 +1,10 @@
 #!/bin/sh
 # Draws the README's pictures of a transcript and a sweep, from the demo's dump.
-# Usage: pictures.sh [FOLDER]. The default folder is man/.
+# Usage: pictures.sh [FOLDER]. The default folder is docs/.
 set -eu
 root=$(dirname "$0")/..
 sample=${BUILD:-$root/build}/sample
-folder=${1:-$root/man}
+folder=${1:-$root/docs}
 dump=$root/data/gpt2.logits.zst
 
 # The dump was not sampled with --top-k 15, so some of its tokens are marked as impossible.

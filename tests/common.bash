@@ -104,6 +104,21 @@ refuses() {
     contains "$message" "$1" && same "exit $code" "exit 2"
 }
 
+# block_with TEXT PAGE: the first block of code in docs/PAGE.md that holds TEXT.
+block_with() {
+    awk -v with="$1" '/^```/ { if (inside && (found = index(block, with))) exit; inside = !inside; block = ""; next }
+        { block = block $0 "\n" }
+        END { if (found) printf "%s", block; exit !found }' "$ROOT/docs/$2.md"
+}
+
+# recipe HEADING: writes the commands after "% " in that part of the guide to step1, step2 and so on.
+recipe() {
+    awk -v heading="### $1" '/^##/ { inside = $0 == heading } inside' "$ROOT/docs/sample-guide.7.md" |
+        sed 's/^% /$ /' | awk -v expected=/dev/null -f "$ROOT/tests/examples.awk" |
+        awk '/^status=/ { step++; next } { print >("step" step) }'
+    [ -s step1 ]
+}
+
 # case_count FEW ALL: how many cases a slow test tries. `.ci/run all` sets THOROUGH, and gets all.
 case_count() {
     if [ -n "${THOROUGH-}" ]; then echo "$2"; else echo "$1"; fi

@@ -28,7 +28,7 @@ make_here() {
     tar -xzf dist.tar.gz
     local folder part
     folder=sample-$(sample --version | cut -d ' ' -f 2)
-    for part in Makefile README.md LICENSE pyproject.toml src man data; do
+    for part in Makefile README.md LICENSE pyproject.toml src docs man data; do
         diff -r -x __pycache__ -x '*.egg-info' "$ROOT/$part" "$folder/$part"
     done
     same "$(tar -tzf dist.tar.gz | cut -d / -f 1 | sort -u)" "$folder"

@@ -16,7 +16,7 @@ examples_hold() {
 
 @test "the manual's examples" {
     local page commands=0
-    for page in "$ROOT"/man/*.[157]; do
+    for page in "$ROOT"/docs/*.md; do
         examples_hold "${page##*/}" "$page"
         commands=$((commands + $(grep -c '^# line' expected || true)))
     done
@@ -30,6 +30,17 @@ examples_hold() {
 
 @test "the README's pictures are what the script draws" {
     "$ROOT/scripts/pictures.sh" .
-    cmp sample-transcript.svg "$ROOT/man/sample-transcript.svg"
-    cmp sample-sweep.svg "$ROOT/man/sample-sweep.svg"
+    cmp sample-transcript.svg "$ROOT/docs/sample-transcript.svg"
+    cmp sample-sweep.svg "$ROOT/docs/sample-sweep.svg"
+}
+
+@test "every link in the README and the docs leads to a file" {
+    local page target count=0
+    for page in "$ROOT"/*.md "$ROOT"/docs/*.md; do
+        while read -r target; do
+            [ -e "${page%/*}/$target" ] || same "$page: $target" 'a file'
+            count=$((count + 1))
+        done < <(grep -oE '\]\([^):#]+' "$page" | cut -c 3-)
+    done
+    ((count > 100))
 }

@@ -12,7 +12,7 @@
 
 /* Roundings allowed to an engine: for each term of a sum, for the exponential and the divisions of
  * a weight, and for the difference of two logits, without and with a bias or penalties.
- * sample-internals(7) counts them. */
+ * docs/internals.md counts them. */
 enum { TERM_ROUNDINGS = 4, WEIGHT_ROUNDINGS = 64, LOGIT_ROUNDINGS = 16, EDITED_ROUNDINGS = 64 };
 
 /* Two weights within so many roundings of each other may give the same p in float. */

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-/* sample-internals(7) derives the bounds, under THE FALLBACK. */
+/* docs/internals.md derives the bounds, under "The fallback". */
 
 /* The first sort takes in this many candidates, and each later one so many times more. */
 enum { LAZY_HEAD = 128, LAZY_GROWTH = 3 };

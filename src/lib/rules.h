@@ -4,7 +4,7 @@
 
 #include "lib/sampler.h"
 
-/* The inside of a ranking, for the fast path. sample-internals(7) derives its bounds. */
+/* The inside of a ranking, for the fast path. docs/internals.md derives its bounds. */
 
 /* The relative error of a ratio of two sums: KERNEL_ERROR twice, and the reference's own. */
 #define SUM_ERROR (2.5 * KERNEL_ERROR)
@@ -427,7 +427,7 @@ uint32_t sorted_count_from_log_p(const struct sorted *list, double bound);
 
 /* Stages on a partial row. The list holds every listed token that may be a candidate, and bounds
  * stand for the unlisted ones. Once a stage surely drops all of those, the kept set is known, and
- * the reference rules take over. sample-internals(7) derives the bounds. */
+ * the reference rules take over. docs/internals.md derives the bounds. */
 
 /* Where a stage that keeps a prefix of the full row's ranking may end it. */
 struct prefix_bounds {

@@ -7,7 +7,7 @@
 
 #include <float.h>
 
-/* A stage is one block in a file of stages/; sample-internals(7) says how to add one. */
+/* A stage is one block in a file of stages/; docs/internals.md says how to add one. */
 
 struct chain;
 struct context;

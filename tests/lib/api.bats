@@ -19,11 +19,10 @@ needs_plain_library() {
 
 # example_works COMPILER...: the example of sample(3), with $libraries, prints what the page shows.
 example_works() {
-    local extract=(awk -v with='int main' -f "$ROOT/tests/library/example.awk")
-    "${extract[@]}" "$PREFIX/share/man/man3/sample.3" >example.c
+    block_with 'int main' sample.3 >example.c
     # shellcheck disable=SC2046,SC2086 # lists of flags
     "$@" -Wall -Wextra -Wpedantic -Werror example.c $(pkg-config --cflags sample) $libraries
-    same "$(LD_LIBRARY_PATH=$PREFIX/lib ./a.out)" "$("${extract[@]}" after=1 "$ROOT/man/sample.3")"
+    same "$(LD_LIBRARY_PATH=$PREFIX/lib ./a.out)" "$(block_with '0 3 0' sample.3)"
 }
 
 # bats test_tags=no-cli
@@ -42,7 +41,7 @@ example_works() {
 # bats test_tags=no-cli
 @test "CMake finds both libraries" {
     needs_plain_library
-    awk -v with='int main' -f "$ROOT/tests/library/example.awk" "$ROOT/man/sample.3" >example.c
+    block_with 'int main' sample.3 >example.c
     cat >CMakeLists.txt <<'END'
 cmake_minimum_required(VERSION 3.10)
 project(example C)
@@ -64,7 +63,7 @@ END
     same "$(nm -Dj --defined-only "$PREFIX/lib/libsample.so" | sort)" "$declared"
     same "$(nm -gj --defined-only "$PREFIX/lib/libsample.a" | sort)" "$declared"
     for name in $declared; do
-        grep -qE "^\.BR? $name\b" "$ROOT/man/sample.3"
+        grep -qF "\`$name(" "$ROOT/docs/sample.3.md"
     done
 }
 

@@ -41,7 +41,7 @@ harness() {
 @test "every entry of the stage table is complete, and every flag is in the manual" {
     harness stage_table >flags
     while read -r flag; do
-        grep -Fq -- "\\-\\-${flag//-/\\-}" "$ROOT/man/sample.1" || { echo "--$flag" && false; }
+        grep -Fq -- "--$flag" "$ROOT/docs/sample.1.md" || { echo "--$flag" && false; }
     done <flags
     same "$(grep -c top-p flags)" 1
 }

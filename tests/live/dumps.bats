@@ -29,8 +29,7 @@ END
 }
 
 @test "the NumPy writer in logits(5) gives the rows of pack --top" {
-    sed -n '/^import struct/,/^\.EE/{/^\.EE/d; s/\\-/-/g; s/\\(aq/'\''/g; s/\\e/\\/g; p}' \
-        "$ROOT/man/logits.5" >writer.py
+    block_with 'import struct' logits.5 >writer.py
     sample pack "$ROOT/data/gpt2.logits.zst" --to-dtype f32 -o - --layout rows | zstd -dc | tail -n +2 >bare
     "$DEPS/venv/bin/python" -c 'import numpy as np
 np.save("rows.npy", np.fromfile("bare", "<f4").reshape(47, -1)[:, :-1])'

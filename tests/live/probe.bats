@@ -12,7 +12,7 @@ only_thorough() {
 
 # matches_table COLUMN: `report`, as text, has the verdicts in that column of the manual's table.
 matches_table() {
-    sed -n '/^finding  /,/^\.EE/p' "$ROOT/man/sample-probe.1" | sed '1d;$d' | tr -d '\134' |
+    grep '^|' "$ROOT/docs/sample-probe.1.md" | sed 1,2d | tr -d '|' |
         awk -v column="$1" '{ print $1, $(column + 1) }' >table
     same "$(awk 'NR == FNR { $0 = substr($0, 7); if ($2 != "undecided") found[$1] = $2; next }
         { print $1, ($1 in found ? found[$1] : "-") }' report table)" "$(cat table)"
@@ -29,9 +29,9 @@ matches_table() {
 }
 
 @test "ollama, and recipe: a server seems to ignore a setting" {
-    awk '/^\.SH/ { inside = /SEEMS TO IGNORE/ } inside' "$ROOT/man/sample-recipes.7" |
-        sed -n 's/^% //p' | sed "s/\\\\(aq/'/g; s/\\\\-/-/g; s|http://localhost:11434|\$1|" >recipe
-    same "$(wc -l <recipe)" 2
+    recipe 'A server seems to ignore a setting'
+    # shellcheck disable=SC2016 # the script expands it
+    sed 's|http://localhost:11434|$1|' step1 step2 >recipe
     # shellcheck disable=SC2016 # the inner shell expands it
     serve run ollama bash -c 'bash recipe "$0" | tee found | tail -n 2 | sh >answers 2>curl.log' URL
     contains "$(cat found)" 'FAIL  top_k               ignored    at 1, 6 of 6'

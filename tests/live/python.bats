@@ -62,6 +62,13 @@ passes() {
     same "$text" "$(PATH=$DEPS/venv/bin:$PATH sample "${flags[@]}")"
 }
 
+@test "guide: a text, and a dump" {
+    recipe 'A text, and a dump'
+    PATH=$WORK/site/bin:$DEPS/venv/bin:$PATH
+    [[ $(bash step1) == *[a-z]' '[a-z]* ]]
+    same "$(bash step2)" '(40, 50257)'
+}
+
 @test "without cJSON, pip installs the package, and the command says what is missing" {
     mkdir -p hidden/cjson
     echo '#error' >hidden/cjson/cJSON.h
@@ -98,9 +105,10 @@ print(logit_sample.Sampler(3, temp=0).sample(array.array("f", [1, 3, 2])))')" 1
 
 @test "generate() gives the command line's tokens, and the manual's examples hold" {
     local example
-    for example in numpy AutoTokenizer recording; do
-        awk -v with=$example -f "$ROOT/tests/library/example.awk" "$ROOT/man/sample-python.3"
+    for example in numpy 'load(' AutoTokenizer recording; do
+        block_with "$example" sample-python.3
     done >examples.txt
+    ln -s "$ROOT/data" .
     passes generate.py
 }
 

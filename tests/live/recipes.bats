@@ -1,21 +1,18 @@
 #!/usr/bin/env bats
-# The commands after "% " in sample-recipes(7), on real engines. A real model's figures depend on the
+# The commands after "% " in sample-guide(7), on real engines. A real model's figures depend on the
 # CPU, so these tests check what each recipe concludes, and not its output line by line.
 load ../common
 load rows
 
 setup_file() {
     make -s -C "$ROOT" BUILD="$BUILD" runner
-    mkdir "$BATS_FILE_TMPDIR/bin"
-    printf '#!/bin/sh\nexec "%s" -t 1 "$@"\n' "$BUILD/run_llama" >"$BATS_FILE_TMPDIR/bin/run_llama"
-    chmod +x "$BATS_FILE_TMPDIR/bin/run_llama"
     GGUF=$(real_gguf)
     export GGUF LLAMA_ARG_THREADS=1 OMP_NUM_THREADS=1
 }
 
 setup() {
     cd "$BATS_TEST_TMPDIR" || return
-    PATH=$BATS_FILE_TMPDIR/bin:$DEPS/venv/bin:$PATH:$DEPS/conda/bin
+    PATH=$DEPS/venv/bin:$PATH:$DEPS/conda/bin
 }
 
 teardown() {
@@ -23,20 +20,8 @@ teardown() {
     no_unchecked_failures
 }
 
-# section HEADING: that part of the page.
-section() {
-    awk -v heading=".SH $1" '/^\.SH/ { inside = $0 == heading } inside' "$ROOT/man/sample-recipes.7"
-}
-
-# recipe HEADING: writes its commands to step1, step2 and step3. It may not have more.
-recipe() {
-    section "$1" | sed 's/^% /$ /' | awk -v expected=/dev/null -f "$ROOT/tests/examples.awk" |
-        awk '/^status=/ { step++; next } { print >("step" step) }'
-    [ -s step1 ] && [ ! -e step4 ]
-}
-
 @test "recipe: a quantised model is worse" {
-    recipe 'A QUANTISED MODEL IS WORSE'
+    recipe 'A quantised model is worse'
     ln -s "$GGUF" f16.gguf
     bash step1
     [ -s f16.logits ]
@@ -51,9 +36,9 @@ recipe() {
         jq -e '.kl.mean > 0.02 and .kl.mean < 0.6 and .prompts_differ_at == null'
 }
 
-@test "recipe: is my own sampler right?" {
-    recipe 'IS MY OWN SAMPLER RIGHT?'
-    section 'IS MY OWN SAMPLER RIGHT?' | sed -n '/^import /,/^\.EE/p' | sed '$d' >generate.py
+@test "recipe: does generate do what I asked?" {
+    recipe 'Does generate do what I asked?'
+    block_with distilgpt2 sample-guide.7 >generate.py
     # Python is slow to start, so a program that does not work at all is found first.
     same "$(tokens <<<0)" 0
     bash step1
@@ -65,8 +50,8 @@ recipe() {
 }
 
 @test "recipe: a trainer and an engine disagree" {
-    recipe 'A TRAINER AND AN ENGINE DISAGREE'
-    section 'A TRAINER AND AN ENGINE DISAGREE' | sed -n '/^import /,/^\.EE/{p;/^\.EE/q}' | sed '$d; s/\\-/-/g' >score.py
+    recipe 'A trainer and an engine disagree'
+    block_with 'import json' sample-guide.7 >score.py
     python "$BATS_TEST_DIRNAME/probe.py" run llama-server bash -c "$(sed 's|http://localhost:8080|URL|' step1)"
     contains "$(bash step2)" 'B may be A at a temperature from 0.'
     run -0 bash step3
@@ -80,7 +65,7 @@ ask_server() {
 }
 
 @test "recipe: a server gave a weird token" {
-    recipe 'A SERVER GAVE A WEIRD TOKEN'
+    recipe 'A weird token'
     cp "$GGUF" model.gguf
     LLAMA_ARG_HOST=server.sock bash -c "exec $(cat step1)" >server.log 2>&1 3>&- &
     server=$!
@@ -109,7 +94,7 @@ ask_server() {
 }
 
 @test "recipe: why is this answer bad?" {
-    recipe 'WHY IS THIS ANSWER BAD?'
+    recipe 'A bad answer'
     llama-quantize "$GGUF" m.gguf Q8_0 1 >quantize.log 2>&1
     LLAMA_ARG_HOST=server.sock "$BUILD/sample" wrap --record runs --top auto -- llama-server -m m.gguf >server.log 2>&1 3>&- &
     server=$!
@@ -132,4 +117,20 @@ ask_server() {
     contains "$output" 'Symptoms [*row]: 1 loop.'
     bash step3 >shares
     same "$(cut -f 2 shares | sed -n '1p;2p;4p' | xargs)" 'loop 1 0'
+}
+
+@test "recipe: faster sampling" {
+    recipe 'Faster sampling'
+    ln -s "$GGUF" model.gguf
+    bash step1 </dev/null >text 2>log
+    contains "$(cat text)" 'The tide'
+    grep -E '^sample: .*16' log
+}
+
+@test "recipe: does it sample as requested?" {
+    recipe 'Does it sample as requested?'
+    bash step1
+    python "$BATS_TEST_DIRNAME/probe.py" run llama-server bash -c "$(sed 's|http://localhost:8080|URL|' step2)"
+    contains "$(bash step3)" 'ok    No token is impossible'
+    run -1 bash -c "$(cat step3) --top-k 1"
 }

@@ -65,15 +65,14 @@ last_repeats() {
     done
 }
 
-# example HEADING: writes that command of the manual to a file, with JSON for its output.
+# example TEXT: writes the command of the guide that holds TEXT to a file, with JSON for its output.
 example() {
     ln -s "$ROOT/data" "$ROOT/scripts" .
-    sed -n "/^\.SS $1/,/^\.EE/p" "$ROOT/man/sample-sweep-texts.7" |
-        sed "1,/^\.EX/d; \$d; s/\\\\-/-/g; s/\\\\e/\\\\/; s/^sample sweep/& --format jsonl/" >example
+    block_with "$1" sample-guide.7 | sed 's/^sample sweep/& --format jsonl/' >example
 }
 
 @test "the manual's example finds what the min-p paper did, and scores its texts again" {
-    example Accuracy
+    example min-p.txt
     sed -i "s/^sample sweep/& --rows :$(case_count 3 12)/" example
     bash -e example >totals
     jq -se 'map(select(.temp == 3) | {(.order): .accuracy}) | add |
@@ -86,7 +85,7 @@ example() {
 }
 
 @test "the manual's example finds what Holtzman et al. did" {
-    example Repetition
+    example self_bleu
     bash -e example >totals
     same "$(wc -l <totals)" 4
     jq -se '. as [$greedy, $pure, $top_k, $nucleus] |

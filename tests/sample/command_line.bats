@@ -242,11 +242,11 @@ R='1 3 0 2'
     ((${#lines[@]} < 20))
 }
 
-@test "every option in --help is in the manual" {
+@test "--help is short, and every option of --help-all is in the manual" {
     local command option manual count=0
     for command in '' explain check diff sweep probe pack list info wrap; do
-        manual=$(cat "$ROOT/man/sample.1" "$ROOT/man/sample${command:+-}$command.1" "$ROOT/man/sample-sweep-texts.7" | tr -d '\134')
-        for option in $(sample $command --help | grep -oE '^  (-., |    )--[a-z-]+' | grep -oE -- '--[a-z-]+'); do
+        manual=$(cat "$ROOT"/docs/{sample.1,"sample${command:+-}$command.1",sample-sweep-texts.7}.md)
+        for option in $(sample $command --help-all | grep -oE '^  (-., |    )--[a-z-]+' | grep -oE -- '--[a-z-]+'); do
             [[ $manual =~ ${option}[^a-z-] ]] || same "sample $command $option" 'in the manual'
             count=$((count + 1))
         done

@@ -154,7 +154,7 @@ static void mask_places(struct candidates *array, struct interval places, float 
 
 /* Bounds the relative error of a sum of at least LEAST_TAIL of the p that torch_top_p computes. The
  * softmax adds in rising order, so a weight is rounded once for each AVX2_LANES that rank before
- * it. The terms themselves lose up to 64 roundings: see sample-internals(7). */
+ * it. The terms themselves lose up to 64 roundings: see docs/internals.md. */
 #define LEAST_TAIL 1e-4
 
 static double rising_sum_error(struct ranking *ranking, double total) {

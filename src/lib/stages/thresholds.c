@@ -31,7 +31,7 @@ static void threshold_fast(const struct pass *pass, struct threshold_rule rule) 
     struct ranking *ranking = pass->ranking;
     double value = threshold_value(pass, rule), bound = log_bound(value), error = 0;
     if (rule.by_entropy) {
-        /* The entropy is ln(total) plus a ratio of two sums; sample-internals(7) derives its error.
+        /* The entropy is ln(total) plus a ratio of two sums; docs/internals.md derives its error.
          */
         double entropy = ranking_entropy(ranking);
         error = ranking->slack * (1 + 3 * entropy) + 2 * ranking->estimate_error * entropy;
