@@ -477,7 +477,7 @@ bool readings_pass(struct readings *readings, const struct row *row) {
 
 enum judgement readings_add(struct readings *readings, const struct row *row,
                             struct removal *removal) {
-    bool repeats = sharing_repeats(readings->sharing);
+    bool repeats = sharing_repeats(readings->sharing, row);
     removal->fate = TOKEN_KEPT;
     doubts_enter_row(&readings->doubts, row);
     readings->claim.inspector.row = row;
@@ -486,7 +486,7 @@ enum judgement readings_add(struct readings *readings, const struct row *row,
     enum judgement judgement = add_row(readings, &readings->claim, row, removal, repeats || hides);
     doubts_leave_row(&readings->doubts, row);
     bool judged = judgement == ROW_JUDGED;
-    sharing_add(readings->sharing,
+    sharing_add(readings->sharing, row->recorded,
                 judged && !hides ? &audit_evidence(readings->claim.audit)->last : NULL);
     readings->shared_rows += repeats && judged;
     return judgement;

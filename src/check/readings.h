@@ -68,10 +68,10 @@ struct sharing *sharing_new(void);
 void sharing_start(struct sharing *sharing, const uint64_t *seed);
 
 /* Whether the next row's random number may have served an earlier sequence. */
-bool sharing_repeats(const struct sharing *sharing);
+bool sharing_repeats(struct sharing *sharing, const struct row *row);
 
 /* Moves past that row. `scores` is NULL if it was not judged. */
-void sharing_add(struct sharing *sharing, const struct scores *scores);
+void sharing_add(struct sharing *sharing, int32_t token, const struct scores *scores);
 
 /* readings.c. They run side by side, so the rows are read once, and each is dropped as soon as it
  * fails. */

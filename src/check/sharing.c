@@ -5,12 +5,14 @@
  * for an impossible token and against its seed, and is not scored.
  *
  * Where the seeds are not known, sharing shows as a correlation: a token's range lies where the
- * ranges of earlier sequences lay at that position. Scoring pauses while that is so. The choice
- * depends only on earlier rows, so the tests stay valid for independent sequences. */
+ * ranges of earlier sequences lay at that position. Scoring pauses while that is so. A request that
+ * is sent again shows sooner: it retraces an earlier sequence, and is not scored while it does.
+ * Neither choice depends on the row's own token, so the tests stay valid for independent sequences.
+ */
 #include "check/readings.h"
 
 /* Later positions go by what these have shown. */
-enum { POSITIONS = 1024 };
+enum { POSITIONS = 1024, MOST_PATHS = 1 << 20 };
 
 /* In standard errors. Independent sequences lose about 2% of their rows to it. */
 #define SHARED_Z 2.5
@@ -38,7 +40,14 @@ struct sharing {
     struct correlation correlations[COUNTINGS][WALKS];
     uint64_t reach;      /* the longest sequence with no known seed */
     struct scores first; /* of the first row of the latest such sequence */
-    bool seeds_differ;   /* two of them drew different tokens from one first row */
+    uint64_t unseeded;   /* how many those are */
+
+    /* A path is a hash of a sequence's rows and tokens, up to a row but without its token. */
+    struct token_table paths; /* for each, 1 + the token that was first drawn there */
+    uint64_t path, *drawn;    /* of the row at hand; the second is its entry, or NULL */
+    double retraced_p;        /* of this sequence's tokens that an earlier one drew too */
+    bool seeds_differ;        /* two sequences drew different tokens from one first row */
+    bool seeds_repeat;        /* one retraced another for longer than chance allows */
 };
 
 struct sharing *sharing_new(void) {
@@ -48,15 +57,36 @@ struct sharing *sharing_new(void) {
 void sharing_start(struct sharing *sharing, const uint64_t *seed) {
     sharing->position[BY_ROW] = sharing->position[BY_DRAW] = 0;
     sharing->longest = NULL;
+    sharing->path = 0;
+    sharing->retraced_p = 1;
+    sharing->unseeded += !seed;
     if (seed)
         must(sharing->longest = token_table_add(
                  &sharing->seeds, (int32_t)(draw_split(*seed, 0) & INT32_MAX), &failure));
 }
 
-bool sharing_repeats(const struct sharing *sharing) {
+/* It is coarse, since a server's logits differ a little between requests. */
+static uint64_t mark_of(const struct row *row) {
+    if (row->list)
+        return row->list->count ? (uint64_t)row->list->ids[0] : 0;
+    return float_bits(roundf(row_logit(row, row->size / 2)));
+}
+
+static bool retraces(struct sharing *sharing, const struct row *row) {
+    sharing->path = draw_split(sharing->path, mark_of(row));
+    sharing->drawn = NULL;
+    if (sharing->paths.count < MOST_PATHS)
+        must(sharing->drawn =
+                 token_table_add(&sharing->paths, (int32_t)(sharing->path & INT32_MAX), &failure));
+    return sharing->drawn && *sharing->drawn && (sharing->seeds_repeat || !sharing->seeds_differ);
+}
+
+bool sharing_repeats(struct sharing *sharing, const struct row *row) {
     uint64_t position = sharing->position[BY_ROW];
     if (sharing->longest)
         return position < *sharing->longest;
+    if (retraces(sharing, row))
+        return true;
     bool correlated = false;
     for (int counting = 0; counting < COUNTINGS; counting++) {
         for (int walk = 0; walk < WALKS; walk++) {
@@ -104,7 +134,21 @@ static void add_unseeded(struct sharing *sharing, const struct scores *scores) {
                       middles[walk], share);
 }
 
-void sharing_add(struct sharing *sharing, const struct scores *scores) {
+static void extend_path(struct sharing *sharing, int32_t token, const struct scores *scores) {
+    uint64_t drawn = (uint64_t)token + 1;
+    double count = (double)sharing->unseeded;
+    sharing->path = draw_split(sharing->path, drawn);
+    if (sharing->drawn && !*sharing->drawn) {
+        *sharing->drawn = drawn;
+    } else if (sharing->drawn && *sharing->drawn == drawn && scores && scores->p > 0) {
+        sharing->retraced_p *= scores->p;
+        sharing->seeds_repeat |= sharing->retraced_p * count * count < 0.01;
+    }
+}
+
+void sharing_add(struct sharing *sharing, int32_t token, const struct scores *scores) {
+    if (!sharing->longest)
+        extend_path(sharing, token, scores);
     bool has_choice = !scores || !scores->one_candidate;
     if (scores && has_choice && !sharing->longest)
         add_unseeded(sharing, scores);

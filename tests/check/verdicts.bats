@@ -61,7 +61,7 @@ LLAMA='system_fingerprint: "b9222-9a532ae"'
     local seed
     served 8 --as llama.cpp --top-k 5 -s 3 >one
     repeat 100 "$(<one)" >same
-    same "$(found '[.ok, .tokens, .tested < 40, .shared > 760]' same --as llama.cpp --top-k 5)" '[true,800,true,true]'
+    same "$(found '[.ok, .tokens, .tested <= 8, .shared == 792]' same --as llama.cpp --top-k 5)" '[true,800,true,true]'
     same "$(found '[.ok, .tested <= 8]' same --as llama.cpp --top-k 5 -s 3)" '[true,true]'
     same "$(found '[.ok, (.at_fault | length)]' same --as llama.cpp --top-k 5 -s 4)" '[false,100]'
     for seed in {1..40}; do served 8 -s "$seed" --temp 0.5; done >cold
