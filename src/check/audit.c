@@ -78,6 +78,7 @@ void audit_start(struct audit *audit, const struct cursor *cursor) {
     rounding_start(audit->rounding, header);
     audit->evidence.process.tests_xtc |=
         inspector_step_of(inspector, STAGE_XTC) < inspector->sampler->step_count;
+    audit->evidence.process.recent_count = 0;
     lists_start(audit->lists);
 }
 

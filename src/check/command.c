@@ -353,6 +353,10 @@ static struct conclusion conclude_tokens(void) {
         result.reason = doubt_reasons[DOUBT_SPELLING];
         return result;
     }
+    for (const struct reading *reading = claim; reading; reading = reading->next) {
+        struct e_process *process = &audit_evidence(reading->audit)->process;
+        process->max_log_e /= sharing_uses(readings->sharing, process->rows);
+    }
     audit_finish(claim->audit);
     result.verdict = verdict_of(claim_evidence());
     const struct reading *found = result.verdict == VERDICT_FAILED ? readings_find(readings) : NULL;

@@ -70,6 +70,11 @@ void sharing_start(struct sharing *sharing, const uint64_t *seed);
 /* Whether the next row's random number may have served an earlier sequence. */
 bool sharing_repeats(struct sharing *sharing, const struct row *row);
 
+/* How often each random number has served among so many scored rows. Some are scored before the
+ * sharing shows. Their evidence is valid if its logarithm is divided by this: the geometric mean of
+ * e-values is one too, however they depend on each other. */
+double sharing_uses(const struct sharing *sharing, uint64_t scored);
+
 /* Moves past that row. `scores` is NULL if it was not judged. */
 void sharing_add(struct sharing *sharing, int32_t token, const struct scores *scores);
 

@@ -16,6 +16,7 @@ enum { POSITIONS = 1024, MOST_PATHS = 1 << 20 };
 
 /* In standard errors. Independent sequences lose about 2% of their rows to it. */
 #define SHARED_Z 2.5
+#define SURE_Z 5
 
 /* A position counts all rows, or only those with a choice, for which alone some engines take a
  * number. A draw walks by rank or by id. */
@@ -26,9 +27,13 @@ struct mean {
     double sum, count;
 };
 
+struct products {
+    double sum, squares;
+};
+
 struct correlation {
     struct mean at[POSITIONS], all; /* of the ranges' middles, less 1/2 */
-    double products, squares;
+    struct products likely, sure;   /* about a share of the overall mean, and about all of it */
 };
 
 struct sharing {
@@ -65,6 +70,22 @@ void sharing_start(struct sharing *sharing, const uint64_t *seed) {
                  &sharing->seeds, (int32_t)(draw_split(*seed, 0) & INT32_MAX), &failure));
 }
 
+static bool is_correlated(const struct sharing *sharing, bool surely) {
+    bool correlated = false;
+    for (int counting = 0; counting < COUNTINGS; counting++) {
+        for (int walk = 0; walk < WALKS; walk++) {
+            const struct correlation *seen = &sharing->correlations[counting][walk];
+            struct products products = surely ? seen->sure : seen->likely;
+            correlated |= products.sum > (surely ? SURE_Z : SHARED_Z) * sqrt(products.squares);
+        }
+    }
+    return correlated;
+}
+
+double sharing_uses(const struct sharing *sharing, uint64_t scored) {
+    return is_correlated(sharing, true) ? fmax((double)scored / (double)sharing->reach, 1) : 1;
+}
+
 /* It is coarse, since a server's logits differ a little between requests. */
 static uint64_t mark_of(const struct row *row) {
     if (row->list)
@@ -85,16 +106,12 @@ bool sharing_repeats(struct sharing *sharing, const struct row *row) {
     uint64_t position = sharing->position[BY_ROW];
     if (sharing->longest)
         return position < *sharing->longest;
-    if (retraces(sharing, row))
-        return true;
-    bool correlated = false;
-    for (int counting = 0; counting < COUNTINGS; counting++) {
-        for (int walk = 0; walk < WALKS; walk++) {
-            const struct correlation *seen = &sharing->correlations[counting][walk];
-            correlated |= seen->products > SHARED_Z * sqrt(seen->squares);
-        }
-    }
-    return correlated && position < sharing->reach;
+    return retraces(sharing, row) || (position < sharing->reach && is_correlated(sharing, false));
+}
+
+static void add_product(struct products *products, double a, double b) {
+    products->sum += a * b;
+    products->squares += a * b * a * b;
 }
 
 /* A fault moves all positions alike, so this share of the overall mean is taken off first. */
@@ -103,10 +120,9 @@ static void correlate(struct correlation *seen, uint64_t position, double middle
         return;
     struct mean *here = &seen->at[position];
     if (here->count) {
-        double centre = share * seen->all.sum / seen->all.count;
-        double product = (middle - centre) * (here->sum / here->count - centre);
-        seen->products += product;
-        seen->squares += product * product;
+        double centre = seen->all.sum / seen->all.count, before = here->sum / here->count;
+        add_product(&seen->likely, middle - share * centre, before - share * centre);
+        add_product(&seen->sure, middle - centre, before - centre);
     }
     *here = (struct mean){here->sum + middle, here->count + 1};
     seen->all = (struct mean){seen->all.sum + middle, seen->all.count + 1};
