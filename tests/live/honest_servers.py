@@ -25,7 +25,7 @@ RUNS, ROWS, LISTED = int(sys.argv[2]), 500, 40
 VERDICTS = {True: "ok", False: "FAIL", None: "cannot tell"}
 CHAIN = "--top-k 40 --top-p 0.9 --temp 0.8"
 CLAIM = f"{CHAIN} --samplers top_k;top_p;temperature --lists raw"
-random = np.random.default_rng(23)
+random = np.random.default_rng(24)
 
 
 def check(answers, flags):
