@@ -63,7 +63,9 @@ struct request fresh(struct request request) {
 }
 
 struct request unseen(struct request request) {
-    request.prompt = xprintf("%" PRId64 ". %s", probe.sent, request.prompt);
+    static struct words prompts; /* they last as long as the replies */
+    words_append(&prompts, "%" PRId64 ". %s", probe.sent, request.prompt);
+    request.prompt = prompts.at[prompts.count - 1];
     return fresh(request);
 }
 

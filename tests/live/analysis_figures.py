@@ -87,9 +87,30 @@ def scores_of(kept, last, token, recent, before):
     }
 
 
-def p_values(scores):
+TOP_K_RUNGS = np.array([1, 2, 3, 5, 10, 15, 20, 30, 40, 50, 64, 100])[:, None]
+SHARE_RUNGS = np.array([50, 30, 20, 14, 10, 7, 5, 4, 3, 2, 1, 0.5])[:, None] / 100
+
+
+def cut_payoffs(kept, temperature, token):
+    """The likelihood ratio of each tighter cut. It is 1 if the cut falls after 128 tokens."""
+    p, unheated = kept.p[:128], softmax(kept.logits * temperature)[:128]
+    keeps = np.vstack(
+        [
+            np.arange(len(p)) < TOP_K_RUNGS,
+            unheated >= SHARE_RUNGS * unheated[0],
+            *(np.cumsum(q) - q < 1 - SHARE_RUNGS for q in (p, unheated)),
+        ]
+    )
+    keeps |= np.diff(kept.logits[:128], prepend=np.nan) == 0
+    keeps = np.logical_and.accumulate(keeps, axis=1)
+    return np.where(keeps[:, -1], 1, keeps @ (kept.tokens[:128] == token) / (keeps @ p))
+
+
+def p_values(scores, payoffs):
     odds = np.exp([sign * 2.0**power for power in range(-4, 3) for sign in (1, -1)])
-    tests, total = {}, 0
+    wealth = np.cumprod(payoffs, axis=0).mean(axis=1)
+    # No token is in doubt here, so the test "outside" keeps its wealth of 1.
+    tests, total = {"cut": {"p": 1 / max(1, wealth.max())}}, (wealth + 1) / 20
     for name in scores[0].keys() - {"rarity"}:
         seen, mean = np.array([row[name] for row in scores], float).T[:, :, None]
         wealth = np.cumprod((1 + (odds - 1) * seen) / (1 + (odds - 1) * mean), axis=0).mean(axis=1)
@@ -98,13 +119,14 @@ def p_values(scores):
         if name == "far_tail":
             bets = 0.25 / np.arange(1, len(scores) + 1)
             wealth = np.cumprod(1 - bets + bets * [row["rarity"][0] for row in scores])
-        total = total + wealth * (1 / 2 if name == "last" else 1 / 16)
+        total = total + wealth * (1 / 2 if name == "last" else 1 / 20)
         tests[name] = {"seen": seen.sum(), "expected": mean.sum(), "p": 1 / max(1, wealth.max())}
     return {"tests": tests, "p": 1 / max(1, total.max()), "log10_p": -np.log10(max(1, total.max()))}
 
 
 def check(rows, tokens, steps, _):
     scores, recent, before, impossible = [], [], ((0, 0), (0, 0)), 0
+    payoffs, temperature = [], float(dict(steps)["--temp"])
     for number, (row, token) in enumerate(zip(rows, tokens, strict=False)):
         states = list(accumulate(steps, lambda r, step: r.after([step]), initial=Ranked.of(row)))
         reached = sum(token in state.tokens for state in states)
@@ -120,8 +142,9 @@ def check(rows, tokens, steps, _):
             last = cut[-1] if len(cut) <= 1024 else -1
             before, row_scores = scores_of(states[-1], last, token, recent, before)
             scores.append(row_scores)
+            payoffs.append(cut_payoffs(states[-1], temperature, token))
         recent = ([token] + [other for other in recent if other != token])[:64]
-    yield {"impossible": impossible, "tested": len(scores)} | p_values(scores)
+    yield {"impossible": impossible, "tested": len(scores)} | p_values(scores, payoffs)
 
 
 def temperature_of(heads):

@@ -66,7 +66,7 @@ def alarms(ids, values, size, runs, flags):
         with tempfile.NamedTemporaryFile("w") as file:
             print(*tokens, file=file, flush=True)
             given = "--recorded", file.name, "--vocab-size", size, "--list", 0, *flags.split()
-            status, lines = sample("check", lists.name, *given)
+            status, lines = sample("check", lists.name, "--lists", "raw", *given)
         assert status == (not lines[-1]["ok"])
         return status
 
