@@ -41,15 +41,15 @@ const struct engine_facts engine_facts[] = {
         .urls = "*:11434/* */api/generate */api/chat",
         .states_version = "ollama( version is |:)" RELEASE,
         .native_signs = "options keep_alive raw",
-        .reads = {{IN_NATIVE, OLLAMA_KEYS, .prefix = "options."},
-                  {IN_NATIVE, "format"},
-                  {IN_MODEL_SETTINGS, OLLAMA_KEYS},
-                  {IN_OPENAI, "temperature top_p response_format text.format", .any_case = true,
-                   .defaults = "temperature=1"},
-                  {IN_CHAT, PENALTIES "seed", .any_case = true, .defaults = "top_p=1"},
-                  {IN_COMPLETIONS, PENALTIES "seed", .any_case = true,
+        .reads = {{IN_NATIVE, .keys = OLLAMA_KEYS, .prefix = "options."},
+                  {IN_NATIVE, .keys = "format"},
+                  {IN_MODEL_SETTINGS, .keys = OLLAMA_KEYS},
+                  {IN_OPENAI, .keys = "temperature top_p response_format text.format",
+                   .any_case = true, .defaults = "temperature=1"},
+                  {IN_CHAT, .keys = PENALTIES "seed", .any_case = true, .defaults = "top_p=1"},
+                  {IN_COMPLETIONS, .keys = PENALTIES "seed", .any_case = true,
                    .defaults = "top_p=1 presence_penalty=0 frequency_penalty=0"},
-                  {IN_MESSAGES, "temperature top_p top_k", .any_case = true}},
+                  {IN_MESSAGES, .keys = "temperature top_p top_k", .any_case = true}},
         .runs = "llama.cpp",
         .answer_signs = "done_reason system_fingerprint=fp_ollama",
     },
@@ -65,21 +65,23 @@ const struct engine_facts engine_facts[] = {
                           "|llama(-|\\.cpp:[a-z0-9-]*)b" BUILD,
         .request_signs = "samplers n_predict n_probs n_keep n_cmpl min_keep cache_prompt id_slot "
                          "return_tokens post_sampling_probs",
-        .reads = {{IN_NATIVE | IN_OPENAI, LLAMA_KEYS OPENAI_GRAMMARS
+        .reads = {{IN_NATIVE | IN_OPENAI,
+                   .keys = LLAMA_KEYS OPENAI_GRAMMARS
                    "n n_cmpl min_keep dynatemp_exponent mirostat_tau mirostat_eta "
                    "dry_sequence_breakers reasoning_budget_tokens thinking_budget_tokens"},
-                  {IN_MESSAGES, "temperature top_p top_k tool_choice"},
+                  {IN_MESSAGES, .keys = "temperature top_p top_k tool_choice"},
                   {IN_COMMANDS | IN_MODEL_SETTINGS,
-                   LLAMA_KEYS "temp top_nsigma typical sampler_seq sampling_seq dynatemp_exp "
-                              "mirostat_ent mirostat_lr dry_sequence_breaker grammar_file "
-                              "json_schema_file reasoning_budget models_preset"},
+                   .keys =
+                       LLAMA_KEYS "temp top_nsigma typical sampler_seq sampling_seq dynatemp_exp "
+                                  "mirostat_ent mirostat_lr dry_sequence_breaker grammar_file "
+                                  "json_schema_file reasoning_budget models_preset"},
                   {IN_ENVIRONMENT | IN_MODEL_SETTINGS,
-                   "top_k backend_sampling think_budget models_preset", .prefix = "LLAMA_ARG_",
-                   .any_case = true},
+                   .keys = "top_k backend_sampling think_budget models_preset",
+                   .prefix = "LLAMA_ARG_", .any_case = true},
                   {IN_ENVIRONMENT | IN_MODEL_SETTINGS,
-                   "temperature top_p min_p repeat_penalty" PENALTIES, .prefix = "LLAMA_ARG_",
-                   .any_case = true, .not_in = "llama.cpp@2026-05"},
-                  {IN_ANSWER | IN_LOG, "*"}},
+                   .keys = "temperature top_p min_p repeat_penalty" PENALTIES,
+                   .prefix = "LLAMA_ARG_", .any_case = true, .not_in = "llama.cpp@2026-05"},
+                  {IN_ANSWER | IN_LOG, .keys = "*"}},
         .preset_flags = "gpt_oss_20b_default gpt_oss_120b_default",
         .preset = "temperature=1 top_p=1 top_k=0 min_p=0.01",
         .seed_per_choice = true,
@@ -90,12 +92,13 @@ const struct engine_facts engine_facts[] = {
         .title = "vLLM",
         .servers = "vllm+serve *+vllm.entrypoints.* *+/vllm-openai*",
         .states_version = "(LLM engine \\(v|API server version |vllm-openai:v)" RELEASE,
-        .reads = {{IN_OPENAI, VLLM_KEYS OPENAI_GRAMMARS},
-                  {IN_MESSAGES, "temperature top_p top_k tool_choice"},
-                  {IN_NATIVE, VLLM_KEYS, .prefix = "sampling_params."},
-                  {IN_GENERATION_CONFIG, TRUNCATIONS PENALTIES "repetition_penalty eos_token_id"},
-                  {IN_SERVER_COMMAND, "logits_processors"},
-                  {IN_LOG, "*"}},
+        .reads = {{IN_OPENAI, .keys = VLLM_KEYS OPENAI_GRAMMARS},
+                  {IN_MESSAGES, .keys = "temperature top_p top_k tool_choice"},
+                  {IN_NATIVE, .keys = VLLM_KEYS, .prefix = "sampling_params."},
+                  {IN_GENERATION_CONFIG,
+                   .keys = TRUNCATIONS PENALTIES "repetition_penalty eos_token_id"},
+                  {IN_SERVER_COMMAND, .keys = "logits_processors"},
+                  {IN_LOG, .keys = "*"}},
         .native_signs = "token_ids",
         .skips_model = "generation_config=vllm",
         .takes_quoted_numbers = true,
@@ -107,13 +110,16 @@ const struct engine_facts engine_facts[] = {
         .title = "SGLang",
         .servers = "sglang+serve *+sglang.launch_server",
         .native_signs = "text input_ids",
-        .reads = {{IN_OPENAI, SGLANG_KEYS OPENAI_GRAMMARS "seed min_tokens custom_logit_processor"},
-                  {IN_MESSAGES, "temperature top_p top_k tool_choice"},
-                  {IN_NATIVE, SGLANG_KEYS "sampling_seed min_new_tokens structural_tag beam_width",
+        .reads = {{IN_OPENAI,
+                   .keys = SGLANG_KEYS OPENAI_GRAMMARS "seed min_tokens custom_logit_processor"},
+                  {IN_MESSAGES, .keys = "temperature top_p top_k tool_choice"},
+                  {IN_NATIVE,
+                   .keys = SGLANG_KEYS "sampling_seed min_new_tokens structural_tag beam_width",
                    .prefix = "sampling_params."},
-                  {IN_NATIVE | IN_COMPLETIONS, "custom_logit_processor", .skips_model = true},
-                  {IN_GENERATION_CONFIG, TRUNCATIONS "repetition_penalty eos_token_id"},
-                  {IN_SERVER_COMMAND, "preferred_sampling_params"}},
+                  {IN_NATIVE | IN_COMPLETIONS, .keys = "custom_logit_processor",
+                   .skips_model = true},
+                  {IN_GENERATION_CONFIG, .keys = TRUNCATIONS "repetition_penalty eos_token_id"},
+                  {IN_SERVER_COMMAND, .keys = "preferred_sampling_params"}},
         .skips_model = "sampling_defaults=openai",
         .takes_quoted_numbers = true,
         .answer_signs = "matched_stop meta_info output_top_logprobs",
@@ -126,11 +132,12 @@ const struct engine_facts engine_facts[] = {
         .servers = "*+*mlx_lm.server mlx_lm+server",
         .programs = "*+*mlx_lm.generate *+*mlx_lm.chat mlx_lm+generate mlx_lm+chat",
         .request_signs = "*_context_size num_draft_tokens",
-        .reads = {{IN_REQUEST, TRUNCATIONS PENALTIES
+        .reads = {{IN_REQUEST,
+                   .keys = TRUNCATIONS PENALTIES
                    "seed repetition_penalty repetition_context_size presence_context_size "
                    "frequency_context_size xtc_probability xtc_threshold logit_bias"},
-                  {IN_COMMANDS, "temp top_k top_p min_p"},
-                  {IN_COMMAND, "seed xtc_probability xtc_threshold min_tokens_to_keep"}},
+                  {IN_COMMANDS, .keys = "temp top_k top_p min_p"},
+                  {IN_COMMAND, .keys = "seed xtc_probability xtc_threshold min_tokens_to_keep"}},
         /* Its own version, MLX's, and the system. */
         .answer_signs = "system_fingerprint=[0-9]*-[0-9]*-macOS-* "
                         "system_fingerprint=[0-9]*-[0-9]*-Linux-*",
@@ -140,7 +147,8 @@ const struct engine_facts engine_facts[] = {
     {
         .name = "transformers",
         .title = "transformers",
-        .reads = {{IN_GENERATION_CONFIG, TRUNCATIONS
+        .reads = {{IN_GENERATION_CONFIG,
+                   .keys = TRUNCATIONS
                    "do_sample typical_p top_h epsilon_cutoff eta_cutoff repetition_penalty "
                    "no_repeat_ngram_size min_length min_new_tokens eos_token_id sequence_bias "
                    "suppress_tokens begin_suppress_tokens bad_words_ids num_beams num_beam_groups "
@@ -154,13 +162,13 @@ const struct engine_facts engine_facts[] = {
         .servers = "*+*text-generation-launcher *+/text-generation-inference:*",
         .native_signs = "inputs",
         .reads = {{IN_NATIVE,
-                   "do_sample temperature top_k top_p typical_p repetition_penalty "
-                   "frequency_penalty seed best_of watermark grammar",
+                   .keys = "do_sample temperature top_k top_p typical_p repetition_penalty "
+                           "frequency_penalty seed best_of watermark grammar",
                    .prefix = "parameters."},
                   {IN_V1, "temperature top_p frequency_penalty seed"},
-                  {IN_CHAT, "presence_penalty" OPENAI_GRAMMARS},
-                  {IN_COMPLETIONS, "repetition_penalty"},
-                  {IN_REQUEST, "",
+                  {IN_CHAT, .keys = "presence_penalty" OPENAI_GRAMMARS},
+                  {IN_COMPLETIONS, .keys = "repetition_penalty"},
+                  {IN_REQUEST, .keys = "",
                    .defaults =
                        "repeat_last_n=-1 samplers=penalties;temperature;top_k;top_p;typ_p"}},
         .answer_signs = "top_tokens system_fingerprint=[0-9]*-native "

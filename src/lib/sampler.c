@@ -316,7 +316,8 @@ static bool draw_as_asked(struct sample_sampler *sampler, struct sample_workspac
         sampler->now.generator_unknown |= engine && engine->uses_generator;
         sampler->now.state_unknown |=
             sampler->chain->learner || (engine && settings_stage_on(&sampler->settings, STAGE_XTC));
-        sampler->history_unknown |= sampler->chain->reads_history && row->recorded == NO_TOKEN && !row->masked_by;
+        sampler->history_unknown |=
+            sampler->chain->reads_history && row->recorded == NO_TOKEN && !row->masked_by;
         return true;
     }
     choice->certain &= !has_lost_track(sampler);
@@ -422,8 +423,7 @@ bool sampler_next_kept(struct sample_sampler *sampler, struct sample_workspace *
                        const struct row *row, struct choice *choice, struct error *error) {
     size_t steps = sampler->step_count;
     struct request request = {EFFORT_EXACT, steps, .resumes = true, .done = steps};
-    return move_on(sampler, row, draw_row(sampler, workspace, row, request, choice, error),
-                   error);
+    return move_on(sampler, row, draw_row(sampler, workspace, row, request, choice, error), error);
 }
 
 static struct ranking *kept_as_asked(const struct sample_sampler *sampler,

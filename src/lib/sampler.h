@@ -271,8 +271,8 @@ struct chain {
     size_t step_count;
     bool reads_history;
     bool sequential; /* a token depends on earlier rows, so none may be skipped or shared out */
-    const struct stage_info *learner; /* its stage of PLACE_LAST, or NULL */
-    struct id_set stop;               /* --stop-token and the stream's */
+    const struct stage_info *learner;    /* its stage of PLACE_LAST, or NULL */
+    struct id_set stop;                  /* --stop-token and the stream's */
     uint64_t omitted, unseen, generated; /* the context's */
 
     /* Set by the stages' `prepare`. */

@@ -211,6 +211,7 @@ static bool add_unshared(size_t index, bool isolated, const struct context *cont
         if (!sampler)
             return index >= layout.shown &&
                    fail_in(&failure, "--cost cannot run this setting without the flag");
+        sampler->own_chain = seed == 0 ? built : NULL; /* the first is freed last */
         workers.unshared[workers.unshared_count++] =
             (struct unshared_setting){sampler, index, seed, isolated};
         workers.sequential |= built->sequential;

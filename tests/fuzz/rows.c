@@ -14,7 +14,7 @@
 enum { MAX_ROWS = 16, EDGE = 256, PIPE_BYTES = 1 << 16 };
 
 struct outcome {
-    bool wanted, compressed;
+    bool wanted, compressed, is_text;
     size_t count;
     uint64_t hashes[MAX_ROWS];
     enum input_status status;
@@ -50,12 +50,13 @@ static uint64_t hash_row(const struct row *row, const struct vocab *vocab) {
     return hash + (uint64_t)row->recorded;
 }
 
-static struct outcome read_rows(const struct input_options *options, size_t skip) {
+static struct outcome read_rows(const struct input_options *given, size_t skip) {
     struct error error = {.text = ""};
     struct outcome outcome = {.count = skip, .status = INPUT_ERROR};
-    struct input *input = input_open(options, &error);
+    struct input *input = input_open(given, &error);
     const struct header *header = input ? input_header(input) : NULL;
     outcome.compressed = header && header->compressed;
+    outcome.is_text = header && strcmp(header->format, "text") == 0;
     outcome.wanted = !header || strstr(FORMATS, header->compressed ? "zstd" : header->format);
     if (header && outcome.wanted && input_skip_to(input, header->first_row + skip, &error)) {
         struct row_buffer buffer = {0};
@@ -82,13 +83,13 @@ static void compare(const struct outcome *a, const struct outcome *b, size_t fro
 }
 
 /* Every sequence keeps the promises of a row, and of its own header. */
-static void read_sequences(struct input_options options) {
+static void read_sequences(struct input_options given) {
     struct chosen_list chosen = {0};
-    options.split = true;
-    options.chosen = &chosen;
+    given.split = true;
+    given.chosen = &chosen;
     struct error error = {.text = ""};
     struct row_buffer buffer = {0};
-    struct input *input = input_open(&options, &error);
+    struct input *input = input_open(&given, &error);
     enum input_status status = input ? INPUT_ROW : INPUT_ERROR;
     for (unsigned count = 0; status == INPUT_ROW && count < MAX_ROWS; count++) {
         const struct header *header = input_header(input);
@@ -105,25 +106,25 @@ static void read_sequences(struct input_options options) {
     row_buffer_free(&buffer);
     input_close(input);
     chosen_truncate(&chosen, 0);
-    bool ok = input_read_chosen(&options, &(bool){false}, &error);
+    bool ok = input_read_chosen(&given, &(bool){false}, &error);
     for (size_t i = 0; ok && i < chosen.count; i++)
         REQUIRE(chosen.at[i]->prompt <= chosen.at[i]->count);
     chosen_truncate(&chosen, 0);
     free(chosen.at);
 }
 
-static void try_options(struct input_options options, const uint8_t *data, size_t size) {
+static void try_options(struct input_options given, const uint8_t *data, size_t size) {
     struct memory_file file = memory_file(data, size);
     char *path = file.path;
-    options.files = &path;
-    options.file_count = 1;
-    struct outcome whole = read_rows(&options, 0);
+    given.files = &path;
+    given.file_count = 1;
+    struct outcome whole = read_rows(&given, 0);
     if (whole.wanted && whole.count) {
-        struct outcome rest = read_rows(&options, whole.count / 2);
+        struct outcome rest = read_rows(&given, whole.count / 2);
         compare(&whole, &rest, whole.count / 2);
     }
     if (whole.wanted)
-        read_sequences(options);
+        read_sequences(given);
     close(file.fd);
     int ends[2];
     struct error error;
@@ -131,11 +132,13 @@ static void try_options(struct input_options options, const uint8_t *data, size_
         return;
     REQUIRE(pipe2(ends, O_NONBLOCK) == 0 && write_all(ends[1], data, size, &error));
     close(ends[1]);
-    options.runner = "pipe";
-    options.runner_fd = ends[0];
-    struct outcome piped = read_rows(&options, 0);
+    given.runner = "pipe";
+    given.runner_fd = ends[0];
+    struct outcome piped = read_rows(&given, 0);
     compare(&whole, &piped, 0);
-    compare(&piped, &whole, 0);
+    /* A runner's lines are not compared with each other, so fewer are refused as ambiguous. */
+    if (!piped.is_text)
+        compare(&piped, &whole, 0);
     close(ends[0]);
 }
 

@@ -44,7 +44,7 @@ teardown() {
     bash step1
     run -1 bash step2
     contains "$output" 'processed rows differ from the chain'
-    contains "$output" 'flags: --as transformers --top-p 0.9 --temp 0.8'
+    contains "$output" 'flags: --as transformers@5.27 --top-p 0.9 --temp 0.8'
     run -0 bash step3
     contains "$output" 'No processed row differs from the chain'
 }

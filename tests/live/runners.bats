@@ -215,7 +215,7 @@ goes_back() {
     gguf="run_llama -t 1 -c 256 --chat -m $(real_gguf)"
     whole=$(sample "${ask[@]}" --exec "$gguf")
     same "$(sample "${ask[@]}" --hide-special --exec "$gguf")<|im_end|>" "$whole"
-    same "$(sample "${ask[@]::6}" --exec "$gguf" --send-messages "[{\"role\":\"user\",\"content\":\"${ask[7]}\"}]")" "$whole"
+    same "$(sample "${ask[@]::7}" --exec "$gguf" --send-messages "[{\"role\":\"user\",\"content\":\"${ask[8]}\"}]")" "$whole"
     same "$(sample -q --temp 0 -n 9 -p 'One, two, three,' --stop ', six' -m openai-community/gpt2)" ' four, five'
 }
 
