@@ -446,13 +446,11 @@ static enum doubt doubt_of(const struct readings *readings, struct reading *read
     return doubt;
 }
 
-/* The claim comes last, so that `failure` is its own. Without `removal`, the row is only passed. */
-static enum judgement add_row(struct readings *readings, struct reading *reading,
-                              const struct row *row, struct removal *removal, bool unscored) {
-    struct removal others;
+/* Without `removal`, the row is only passed. */
+static enum judgement add_to_reading(struct readings *readings, struct reading *reading,
+                                     const struct row *row, struct removal *removal,
+                                     bool unscored) {
     struct choice unused;
-    if (reading->next)
-        add_row(readings, reading->next, row, removal ? &others : NULL, unscored);
     if (!is_running(reading))
         return ROW_UNJUDGED;
     struct evidence *evidence = audit_evidence(reading->audit);
@@ -468,9 +466,18 @@ static enum judgement add_row(struct readings *readings, struct reading *reading
     return ROW_UNJUDGED;
 }
 
+/* The claim comes last, so that `failure` is its own. */
+static enum judgement add_row(struct readings *readings, const struct row *row,
+                              struct removal *removal, bool unscored) {
+    struct removal others;
+    for (struct reading *reading = readings->claim.next; reading; reading = reading->next)
+        add_to_reading(readings, reading, row, removal ? &others : NULL, unscored);
+    return add_to_reading(readings, &readings->claim, row, removal, unscored);
+}
+
 bool readings_pass(struct readings *readings, const struct row *row) {
     doubts_enter_row(&readings->doubts, row);
-    bool good = add_row(readings, &readings->claim, row, NULL, true) != ROW_BAD;
+    bool good = add_row(readings, row, NULL, true) != ROW_BAD;
     doubts_leave_row(&readings->doubts, row);
     return good;
 }
@@ -483,7 +490,7 @@ enum judgement readings_add(struct readings *readings, const struct row *row,
     readings->claim.inspector.row = row;
     bool hides =
         doubts_hide_token(&readings->doubts, &readings->endings, &readings->claim.inspector);
-    enum judgement judgement = add_row(readings, &readings->claim, row, removal, repeats || hides);
+    enum judgement judgement = add_row(readings, row, removal, repeats || hides);
     doubts_leave_row(&readings->doubts, row);
     bool judged = judgement == ROW_JUDGED;
     sharing_add(readings->sharing, row->recorded,

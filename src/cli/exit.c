@@ -84,8 +84,11 @@ void finish(enum status status) {
         pthread_mutex_lock(&ending);
     is_ending = true;
     stdout_flush();
-    if (status < STATUS_ERROR)
-        must(stdout_ok(&failure));
+    if (status < STATUS_ERROR && !stdout_ok(&failure)) {
+        status = STATUS_ERROR;
+        if (!interrupt_signal)
+            report("%s", failure.text);
+    }
     while (end_steps.count) {
         struct end_step step = end_steps.at[--end_steps.count];
         step.run(step.context, status < STATUS_ERROR && !interrupt_signal);

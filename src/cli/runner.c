@@ -458,9 +458,10 @@ static bool drop_due_row(struct runner *runner, struct error *error) {
 static bool restart(struct runner *runner, struct error *error) {
     struct cursor *cursor = runner->cursor;
     runner->restarts++;
-    return stop(runner, false, error) &&
-           (cursor->runner = child_start(cursor->options.input.runner, error)) &&
-           read_header(runner, error);
+    if (!stop(runner, false, error))
+        return false;
+    runner->cursor->runner = child_start(cursor->options.input.runner, error);
+    return runner->cursor->runner && read_header(runner, error);
 }
 
 /* Leaves the first row of the current prompt due. */

@@ -165,7 +165,7 @@ const struct engine_facts engine_facts[] = {
                    .keys = "do_sample temperature top_k top_p typical_p repetition_penalty "
                            "frequency_penalty seed best_of watermark grammar",
                    .prefix = "parameters."},
-                  {IN_V1, "temperature top_p frequency_penalty seed"},
+                  {IN_V1, .keys = "temperature top_p frequency_penalty seed"},
                   {IN_CHAT, .keys = "presence_penalty" OPENAI_GRAMMARS},
                   {IN_COMPLETIONS, .keys = "repetition_penalty"},
                   {IN_REQUEST, .keys = "",

@@ -104,7 +104,7 @@ static bool add_prompt(struct reading *reading, struct piece text, bool is_chat,
 
 static char *print_messages(const cJSON *list, struct error *error) {
     const cJSON *message = cJSON_IsArray(list) ? list->child : NULL, *last = NULL;
-    for (; *json_text(message, "role") && cJSON_IsString(json_get(message, "content"));
+    for (; message && *json_text(message, "role") && cJSON_IsString(json_get(message, "content"));
          message = message->next)
         last = message;
     char *line = NULL;

@@ -50,7 +50,7 @@ uint64_t *token_table_add(struct token_table *table, int32_t token, struct error
     uint32_t place = token_place(table, token);
     if (place)
         return &table->at[place - 1].value;
-    if (table->count == table->capacity && !token_table_grow(table, error))
+    if ((!table->at || table->count == table->capacity) && !token_table_grow(table, error))
         return NULL;
     table->at[table->count] = (struct token_entry){.token = token};
     link_entry(table, table->count);

@@ -14,7 +14,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-extern char **environ;
+extern char **environ; /* NOLINT(readability-redundant-declaration): macOS needs it */
 
 enum { ANSWER_MIB = 8, MOST_TRIES = 5, MOST_FAILURES = 3, SECRET_RUN = 5, LENGTH_SPREAD = 32 };
 
@@ -211,7 +211,7 @@ struct reply *http_start(struct request request) {
     struct reply *reply = xcalloc(1, sizeof *reply);
     *reply = (struct reply){request, body_of(&request), .output = -1};
     probe.sent++;
-    *array_add(&http.replies) = reply;
+    *array_add(&http.replies) = reply; /* NOLINT(bugprone-sizeof-expression): it holds pointers */
     probe.shown[0] = probe.shown[1];
     probe.shown[1] = reply;
     if (!options.quiet && isatty(STDERR_FILENO)) {

@@ -51,10 +51,13 @@ static bool came_before(const struct reply *reply, struct piece text) {
 static void read_row(struct reply *reply, struct server_tokens *tokens,
                      const struct server_row *row) {
     struct listing *listing = array_add(&reply->rows);
+    *listing = (struct listing){0};
+    if (!tokens->at)
+        return;
     struct server_token *list = tokens->at + row->list.first;
     const struct server_token *drawn = row->chosen == NO_ENTRY ? NULL : &tokens->at[row->chosen];
     struct piece spelling = drawn ? server_token_text(tokens, drawn) : (struct piece){0};
-    *listing = (struct listing){.drawn = LONGEST_LIST};
+    listing->drawn = LONGEST_LIST;
     qsort(list, row->list.count, sizeof *list, by_falling_value);
     for (size_t i = 0; i + 1 < row->list.count && (int)i + 1 < reply->request.list_length &&
                        isfinite(list[i].value);

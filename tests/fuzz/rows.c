@@ -14,7 +14,7 @@
 enum { MAX_ROWS = 16, EDGE = 256, PIPE_BYTES = 1 << 16 };
 
 struct outcome {
-    bool wanted, compressed, is_text;
+    bool wanted, compressed;
     size_t count;
     uint64_t hashes[MAX_ROWS];
     enum input_status status;
@@ -56,7 +56,6 @@ static struct outcome read_rows(const struct input_options *given, size_t skip) 
     struct input *input = input_open(given, &error);
     const struct header *header = input ? input_header(input) : NULL;
     outcome.compressed = header && header->compressed;
-    outcome.is_text = header && strcmp(header->format, "text") == 0;
     outcome.wanted = !header || strstr(FORMATS, header->compressed ? "zstd" : header->format);
     if (header && outcome.wanted && input_skip_to(input, header->first_row + skip, &error)) {
         struct row_buffer buffer = {0};
@@ -132,13 +131,10 @@ static void try_options(struct input_options given, const uint8_t *data, size_t 
         return;
     REQUIRE(pipe2(ends, O_NONBLOCK) == 0 && write_all(ends[1], data, size, &error));
     close(ends[1]);
-    given.runner = "pipe";
-    given.runner_fd = ends[0];
+    snprintf(file.path, sizeof file.path, "/dev/fd/%d", ends[0]);
     struct outcome piped = read_rows(&given, 0);
     compare(&whole, &piped, 0);
-    /* A runner's lines are not compared with each other, so fewer are refused as ambiguous. */
-    if (!piped.is_text)
-        compare(&piped, &whole, 0);
+    compare(&piped, &whole, 0);
     close(ends[0]);
 }
 

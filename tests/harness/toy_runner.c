@@ -97,7 +97,7 @@ static bool obey(char *line) {
 }
 
 static void save(size_t number) {
-    if (number >= sequence_count)
+    if (!sequences || number >= sequence_count)
         exit(4);
     memcpy(sequences[number].tokens, tokens, count * sizeof *tokens);
     sequences[number].count = count;
@@ -140,8 +140,9 @@ int main(int argc, char **argv) {
         older |= option == 'o';
     }
     bool gets_prompt = !older && getenv("SAMPLE_FIRST_REQUEST");
-    if (!older && getenv("SAMPLE_PARALLEL")) {
-        sequence_count = strtoul(getenv("SAMPLE_PARALLEL"), NULL, 10);
+    const char *parallel = getenv("SAMPLE_PARALLEL");
+    if (!older && parallel) {
+        sequence_count = strtoul(parallel, NULL, 10);
         sequences = calloc(sequence_count, sizeof *sequences);
     }
     write_header(gets_prompt ? "" : prompt);
