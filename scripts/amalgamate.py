@@ -45,13 +45,13 @@ OPENING = """\
 #include "sample.h"
 """
 
+# The Makefile's scheduling flags are left out: gcc does not inline across a change of such flags.
 WITH_TARGET = """\
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((target("{target}"))), apply_to = function)
 #else
 #pragma GCC push_options
 #pragma GCC target("{target}")
-#pragma GCC optimize("schedule-insns", "sched-pressure")
 #endif
 {text}
 #ifdef __clang__

@@ -81,7 +81,7 @@ failures() {
         $ROOT/scripts/run_transformers.py -m HuggingFaceTB/SmolLM2-135M-Instruct --dtype float32" >/dev/null
     noise=$(exits 1 sample diff -q f16.logits own.logits --format jsonl | tail -n 1 | jq .logit.worst)
     same "$(failures f16.logits 200 --noise "$noise")" 0
-    for count in 10 20 40; do
+    for count in 20 40 80 160; do
         caught=$(failures q4.logits "$count" --noise "$noise")
         echo "# --noise $noise, $count tokens: caught in $caught of 100 runs" >&3
     done
