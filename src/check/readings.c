@@ -127,8 +127,10 @@ static void seat(struct readings *readings, struct reading *reading,
     } else if (!readings->only_claim) {
         reading->audit = audit_new(cursor, &reading->inspector,
                                    readings->infers || reading->kind == READING_UNSAID);
-        if (reading != &readings->claim)
+        if (reading != &readings->claim) {
             *audit_evidence(reading->audit) = *audit_evidence(readings->claim.audit);
+            audit_evidence(reading->audit)->noise_needed = INFINITY; /* it is not searched for */
+        }
     }
     if (reading->audit && readings->tempered)
         inference_use_ratios(audit_inference(reading->audit));
