@@ -21,12 +21,12 @@ static const struct symbol {
 
 static struct llama functions;
 
+#ifdef __GLIBC__
 static void *address_of_ours(const struct symbol *symbol) {
     void *address;
     return *(void **)memcpy((void *)&address, (const void *)&symbol->ours, sizeof address);
 }
 
-#ifdef __GLIBC__
 static lookup_function *real_dlsym(void) {
     static const char *const versions[] = {"GLIBC_2.34", "GLIBC_2.17", "GLIBC_2.2.5", "GLIBC_2.27"};
     static lookup_function *_Atomic known;
