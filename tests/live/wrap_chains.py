@@ -124,6 +124,7 @@ def answer(url, request):
     except urllib.error.HTTPError as error:
         return [[error.code]]
     events = [json.loads(line[6:]) for line in lines if line.startswith("data: ")]
+    events = [event for event in events if event]  # the newest server also sends null
     events.sort(key=lambda event: event.get("index", 0))  # prompts may start at different times
     keys = ("index", "tokens", "content", "completion_probabilities")
     return [[event.get(key) for key in keys] for event in events]
