@@ -1,4 +1,5 @@
-# make [all|demo|runner|amalgamation|pages|install|uninstall|dist|clean]. The other targets are in four fragments:
+# make [all|demo|runner|amalgamation|pages|install|uninstall|dist|clean]
+# The other targets are in four fragments:
 #   src/preload/preload.mk   the library that `sample wrap` preloads, which is part of `all`
 #   tests/tests.mk           test and test-simde, and the programs that the tests run
 #   tests/fuzz/fuzz.mk       fuzz and fuzz-smoke
