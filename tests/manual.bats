@@ -34,6 +34,7 @@ examples_hold() {
     cmp sample-sweep.svg "$ROOT/docs/sample-sweep.svg"
 }
 
+# bats test_tags=no-cli
 @test "every link in the README and the docs leads to a file" {
     local page target count=0
     for page in "$ROOT"/*.md "$ROOT"/docs/*.md; do

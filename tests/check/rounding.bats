@@ -26,9 +26,11 @@ judged() {
     for row in '3 2 2 0' '3.0001 2.0001 2.0001 0'; do
         repeat 600 "$row" | sample pack -q -o rows.logits
         sample -q -s 1 rows.logits --ban 1 --top-k 2 >ids
-        sample check rows.logits --recorded ids --top-k 2
+        run -0 sample check rows.logits --recorded ids --top-k 2
+        contains "$output" "No token is impossible, of 600"
         sample -q -s 1 rows.logits --top-k 3 >ids
-        sample check rows.logits --recorded ids --top-k 2
+        run -0 sample check rows.logits --recorded ids --top-k 2
+        contains "$output" "No token is impossible, of 600"
     done
 }
 

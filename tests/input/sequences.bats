@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Where one sequence ends and the next begins, and what the header of each says.
+# bats file_tags=no-cli
 # shellcheck disable=SC2016 # the variables are those of jq
 load ../common
 load dumps
