@@ -111,17 +111,27 @@ block_with() {
         END { if (found) printf "%s", block; exit !found }' "$ROOT/docs/$2.md"
 }
 
-# recipe HEADING: writes the commands after "% " in that part of the guide to step1, step2 and so on.
-recipe() {
+# guide_steps HEADING: writes the commands after "% " in that part of the guide to step1, step2, ...
+guide_steps() {
     awk -v heading="### $1" '/^##/ { inside = $0 == heading } inside' "$ROOT/docs/sample-guide.7.md" |
         sed 's/^% /$ /' | awk -v expected=/dev/null -f "$ROOT/tests/examples.awk" |
         awk '/^status=/ { step++; next } { print >("step" step) }'
     [ -s step1 ]
 }
 
+only_thorough() {
+    [ -n "${THOROUGH-}" ] || skip 'runs under THOROUGH'
+}
+
 # case_count FEW ALL: how many cases a slow test tries. `.ci/run all` sets THOROUGH, and gets all.
 case_count() {
     if [ -n "${THOROUGH-}" ]; then echo "$2"; else echo "$1"; fi
+}
+
+# falling_rows COUNT DECIMALS: 30 logits that fall off at different rates and orders, with no ties.
+falling_rows() {
+    awk -v count="$1" -v format="%.$2f%s" 'BEGIN { for (row = 0; row < count; row++) for (id = 0; id < 30; id++)
+        printf format, -log(1 + (id * 7 + row * 11) % 30) * (1 + row % 13 / 8), id < 29 ? " " : "\n" }'
 }
 
 # repeat COUNT LINE

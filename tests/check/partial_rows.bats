@@ -2,11 +2,9 @@
 # check on rows that list only their leading tokens.
 load ../common
 
-# Rows of 30 logits that fall off at different rates, in different orders, with no ties.
 setup_file() {
     export ROWS=$BATS_FILE_TMPDIR/rows.txt
-    awk 'BEGIN { for (row = 0; row < 500; row++) for (id = 0; id < 30; id++)
-        printf "%.3f%s", -log(1 + (id * 7 + row * 11) % 30) * (1 + row % 13 / 8), id < 29 ? " " : "\n" }' >"$ROWS"
+    falling_rows 500 3 >"$ROWS"
 }
 
 # served COUNT FLAG...: a server samples with these flags, and lists COUNT tokens in answer.json.

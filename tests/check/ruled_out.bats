@@ -2,11 +2,9 @@
 # What a pass of check rules out, and the bets on tighter cuts. Real rows are in live/check.bats.
 load ../common
 
-# Rows of 30 logits that fall off at different rates, in different orders, with no ties.
 setup_file() {
     export ROWS=$BATS_FILE_TMPDIR/rows.txt
-    awk 'BEGIN { for (row = 0; row < 400; row++) for (id = 0; id < 30; id++)
-        printf "%.6f%s", -log(1 + (id * 7 + row * 11) % 30) * (1 + row % 13 / 8), id < 29 ? " " : "\n" }' >"$ROWS"
+    falling_rows 400 6 >"$ROWS"
 }
 
 # summary FILTER FLAG...

@@ -6,10 +6,6 @@ serve() {
     "$DEPS/venv/bin/python" "$BATS_TEST_DIRNAME/probe.py" "$@"
 }
 
-only_thorough() {
-    [ -n "${THOROUGH-}" ] || skip 'runs under THOROUGH'
-}
-
 # matches_table COLUMN: `report`, as text, has the verdicts in that column of the manual's table.
 matches_table() {
     grep '^|' "$ROOT/docs/sample-probe.1.md" | sed 1,2d | tr -d '|' |
@@ -29,7 +25,7 @@ matches_table() {
 }
 
 @test "ollama, and recipe: a server seems to ignore a setting" {
-    recipe 'A server seems to ignore a setting'
+    guide_steps 'A server seems to ignore a setting'
     # shellcheck disable=SC2016 # the script expands it
     sed 's|http://localhost:11434|$1|' step1 step2 >recipe
     # shellcheck disable=SC2016 # the inner shell expands it

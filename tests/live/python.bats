@@ -63,7 +63,7 @@ passes() {
 }
 
 @test "guide: a text, and a dump" {
-    recipe 'A text, and a dump'
+    guide_steps 'A text, and a dump'
     PATH=$WORK/site/bin:$DEPS/venv/bin:$PATH
     [[ $(bash step1) == *[a-z]' '[a-z]* ]]
     same "$(bash step2)" '(40, 50257)'

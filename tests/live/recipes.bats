@@ -21,7 +21,7 @@ teardown() {
 }
 
 @test "recipe: a quantised model is worse" {
-    recipe 'A quantised model is worse'
+    guide_steps 'A quantised model is worse'
     ln -s "$GGUF" f16.gguf
     bash step1
     [ -s f16.logits ]
@@ -37,7 +37,7 @@ teardown() {
 }
 
 @test "recipe: does generate do what I asked?" {
-    recipe 'Does generate do what I asked?'
+    guide_steps 'Does generate do what I asked?'
     block_with distilgpt2 sample-guide.7 >generate.py
     # Python is slow to start, so a program that does not work at all is found first.
     same "$(tokens <<<0)" 0
@@ -50,7 +50,7 @@ teardown() {
 }
 
 @test "recipe: a trainer and an engine disagree" {
-    recipe 'A trainer and an engine disagree'
+    guide_steps 'A trainer and an engine disagree'
     block_with 'import json' sample-guide.7 >score.py
     python "$BATS_TEST_DIRNAME/probe.py" run llama-server bash -c "$(sed 's|http://localhost:8080|URL|' step1)"
     contains "$(bash step2)" 'B may be A at a temperature from 0.'
@@ -65,7 +65,7 @@ ask_server() {
 }
 
 @test "recipe: a server gave a weird token" {
-    recipe 'A weird token'
+    guide_steps 'A weird token'
     cp "$GGUF" model.gguf
     LLAMA_ARG_HOST=server.sock bash -c "exec $(cat step1)" >server.log 2>&1 3>&- &
     server=$!
@@ -94,7 +94,7 @@ ask_server() {
 }
 
 @test "recipe: why is this answer bad?" {
-    recipe 'A bad answer'
+    guide_steps 'A bad answer'
     llama-quantize "$GGUF" m.gguf Q8_0 1 >quantize.log 2>&1
     LLAMA_ARG_HOST=server.sock "$BUILD/sample" wrap --record runs --top auto -- llama-server -m m.gguf >server.log 2>&1 3>&- &
     server=$!
@@ -120,7 +120,7 @@ ask_server() {
 }
 
 @test "recipe: faster sampling" {
-    recipe 'Faster sampling'
+    guide_steps 'Faster sampling'
     ln -s "$GGUF" model.gguf
     bash step1 </dev/null >text 2>log
     contains "$(cat text)" 'The tide'
@@ -128,7 +128,7 @@ ask_server() {
 }
 
 @test "recipe: does it sample as requested?" {
-    recipe 'Does it sample as requested?'
+    guide_steps 'Does it sample as requested?'
     bash step1
     python "$BATS_TEST_DIRNAME/probe.py" run llama-server bash -c "$(sed 's|http://localhost:8080|URL|' step2)"
     contains "$(bash step3)" 'ok    No token is impossible'

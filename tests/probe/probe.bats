@@ -24,10 +24,6 @@ evidence() {
     jq -r --arg name "$1" 'select(.setting == $name).evidence' report
 }
 
-only_thorough() {
-    [ -n "${THOROUGH-}" ] || skip 'runs under THOROUGH'
-}
-
 export SECRET=sk-Zq81/Xw93Jv27Hk
 PENALTIES='presence_penalty frequency_penalty repetition_penalty'
 
