@@ -38,10 +38,10 @@ static inline floats load(const void *values, enum dtype dtype) {
 
 /* C has no ?: for vectors, but both compilers turn each of these into one instruction. */
 static inline floats max_floats(floats a, floats b) {
-    floats greater = b;
+    float greater[LANES];
     for (int i = 0; i < LANES; i++)
         greater[i] = a[i] > b[i] ? a[i] : b[i];
-    return greater;
+    return load(greater, DTYPE_F32);
 }
 static inline doubles max_doubles(doubles a, doubles b) {
     return (doubles){a[0] > b[0] ? a[0] : b[0], a[1] > b[1] ? a[1] : b[1]};
