@@ -59,9 +59,11 @@ static char *model_command(const char *model) {
     if (!runner && !gguf)
         runner = find_own_file("run_transformers.py");
     if (!runner)
-        die(gguf ? "--model: a GGUF needs run_llama, which is not with this program; `make runner` "
-                   "and `make install` build it if LLAMA_PREFIX names the folder of llama.cpp"
-                 : "--model: run_transformers.py is not with this program; `make install` adds it");
+        die(gguf
+                ? "--model: a GGUF needs run_llama, which is not with this program; install sample "
+                  "from source, by make or pip, with LLAMA_PREFIX set to where llama.cpp is "
+                  "installed"
+                : "--model: run_transformers.py is not with this program; `make install` adds it");
     size_t length;
     FILE *out = open_memstream(&command, &length);
     must(out || fail_memory(&failure));

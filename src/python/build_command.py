@@ -45,7 +45,8 @@ class Install(install):  # type: ignore[misc]
         make += [
             f"-j{os.cpu_count()}",
             "CFLAGS=-O2",
-            "LLAMA_PREFIX=",
+            # The runner is tied to one llama.cpp, so a wheel gets it only on request.
+            f"LLAMA_PREFIX={os.environ.get('LLAMA_PREFIX', '')}",
             "DESTDIR=",
             f"PREFIX={prefix}",
         ]

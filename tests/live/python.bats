@@ -3,6 +3,7 @@
 # bats file_tags=no-cli
 
 load ../common
+load rows
 
 # One build takes every way in: a source distribution is made into a git repository, pip builds a
 # wheel from its URL, and the wheel is installed.
@@ -17,7 +18,7 @@ setup_file() {
     cd ../repository || return
     tar -xzf ../logit_sample-*.tar.gz --strip-components 1
     git init -q && git add . && git -c user.name=test -c user.email=test@invalid commit -qm test
-    CC=gcc "$PYTHON" -m pip wheel -v --no-deps --no-build-isolation --no-cache-dir \
+    LLAMA_PREFIX=$DEPS/conda CC=gcc "$PYTHON" -m pip wheel -v --no-deps --no-build-isolation --no-cache-dir \
         -w "$WORK" "git+file://$PWD" >"$WORK/build.log" 2>&1 || { tail "$WORK/build.log" && false; }
     "$PYTHON" -m pip install -q --no-deps --target "$WORK/site" "$WORK"/logit_sample-*.whl
 }
@@ -60,6 +61,10 @@ passes() {
     text=$(PATH=/nowhere "$WORK/site/bin/sample" "${flags[@]}")
     [[ $text == *[a-z]' '[A-Za-z]* ]]
     same "$text" "$(PATH=$DEPS/venv/bin:$PATH sample "${flags[@]}")"
+}
+
+@test "with LLAMA_PREFIX, pip also builds the runner for GGUFs" {
+    [[ $("$WORK/site/bin/sample" -q -p Once -n 5 --temp 0 --model "$(real_gguf)") == ' upon a time'* ]]
 }
 
 @test "guide: a text, and a dump" {
