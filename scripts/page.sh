@@ -11,9 +11,10 @@ roff=$(sed -e '1s/.*/# NAME/' -e "3s/^/${page%.*} - /" -e 's/^#\(##* \)/\1/' "$1
         --parse-no-deflists --parse-no-autolink -M title="$title" -M section="${page##*.}" \
         -M date="$date" -M source=sample)
 
-# Code is bold, and its dashes and quotes are those that a shell takes.
+# Code is bold, and can be pasted: no word is split, and its dashes and quotes are a shell's.
 printf '%s\n' "'\\\" t" ".\\\" Made by \`make pages\` from docs/$page.md."
 printf '%s\n' "$roff" | sed -E '1d; /^\.(if |sp )/d; /^\.S[HS]$/ { N; s/\n/ /; s/^\.SH.*/\U&/; }' |
     sed -Ez 's/(\n\.S[HS] [^\n]*)\n\.[LP]P/\1/g' |
-    sed -E -e '/^\.TH/b' -e 's/\\f(C|\[CB\]|\(CB)/\\fB/g; s/-/\\-/g' \
+    sed -E -e '/^\.TH/ { s/$/\n.nr HY 0\n.nh\n.ds AD l\n.ad l/; b; }' \
+        -e 's/\\f(C|\[CB\]|\(CB)/\\fB/g; s/-/\\-/g' \
         -e "s/'/\\\\(aq/g; s/\`/\\\\(ga/g; s/\\^/\\\\(ha/g"
