@@ -355,7 +355,9 @@ static struct conclusion conclude_tokens(void) {
     }
     for (const struct reading *reading = claim; reading; reading = reading->next) {
         struct e_process *process = &audit_evidence(reading->audit)->process;
-        process->max_log_e /= sharing_uses(readings->sharing, process->rows);
+        double uses = sharing_uses(readings->sharing, process->rows);
+        process->max_log_e /= uses;
+        inference_discount(audit_inference(reading->audit), uses);
     }
     audit_finish(claim->audit);
     result.verdict = verdict_of(claim_evidence());

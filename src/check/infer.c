@@ -496,6 +496,14 @@ void inference_skip(struct inference *inference) {
         inference->fits[i].unknown++;
 }
 
+/* The peak stays where it is, so the slope needs no change. */
+void inference_discount(struct inference *inference, double uses) {
+    for (int i = 0; i < NODES; i++) {
+        inference->likelihood.log[i] /= uses;
+        inference->temperature.likelihood.log[i] /= uses;
+    }
+}
+
 /* The report on what is ruled out. */
 
 /* A temperature is ruled out when the mean likelihood of all temperatures is this many times its

@@ -165,6 +165,9 @@ bool inference_add(struct inference *inference, const struct inspector *inspecto
 void inference_skip(struct inference *inference);
 void inference_forget(struct inference *inference); /* all the rows so far */
 
+/* After the last row: each random number has served `uses` of the fresh rows, so they say less. */
+void inference_discount(struct inference *inference, double uses);
+
 /* From now on, a temperature is given as a multiple of the claimed one. */
 void inference_use_ratios(struct inference *inference);
 

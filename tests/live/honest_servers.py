@@ -167,6 +167,7 @@ def simulated(dump):
     ranges = [summary["inferred"]["temperature"] for summary in found]
     wrong = sum(not (each["low"] or 0) <= 0.8 <= (each["high"] or 99) for each in ranges)
     print(f"    --infer's 95% interval misses the temperature in {wrong}")
+    held &= wrong <= 0.05 * RUNS + 3 * (0.05 * 0.95 * RUNS) ** 0.5
 
     few = max(RUNS // 10, 8)
     hot = [Listed(row, CHAIN.replace("0.8", "1.5")) for row in full]
