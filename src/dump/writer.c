@@ -267,6 +267,6 @@ bool dump_add_row(struct dump_writer *writer, const struct row *row, int32_t tok
     head.start.flags += RECORD_MASKED * row->masked_by;
     if (!add_texts(writer, row, token, error) || !append(writer, &head, sizeof head, error))
         return false;
-    return row->list ? !row->list->count || add_list(writer, row->list, error)
-                     : add_values(writer, row, error);
+    return head.start.count == 0 ||
+           (row->list ? add_list(writer, row->list, error) : add_values(writer, row, error));
 }
