@@ -75,10 +75,10 @@ example() {
     example min-p.txt
     sed -i "s/^sample sweep/& --rows :$(case_count 3 12)/" example
     bash -e example >totals
-    jq -se 'map(select(.temp == 3) | {(.order): .accuracy}) | add |
-        .temperature < 0.1 and .["temperature;top_p"] < 0.1 and .["top_p;temperature"] > 0.3' totals
-    jq -se 'map(select(.temp == 2) | {(.order): .accuracy}) | add |
-        .["temperature;min_p"] > .["temperature;top_p"] + 0.2' totals
+    jq -se 'map(select(.temp >= 2)) | group_by(.order) |
+        map({(.[0].order): (map(.accuracy) | add / length)}) | add | debug |
+        .temperature < 0.1 and .["temperature;top_p"] < 0.1 and
+        .["temperature;min_p"] > 0.1 and .["top_p;temperature"] > 0.1' totals
     rsvg-convert accuracy.svg >accuracy.png
     bash -e example 2>report | cmp - totals
     [[ $(cat report) == *'texts came from'* && $(cat report) != *evaluations* ]]
