@@ -125,6 +125,9 @@ def answer(url, request):
         return [[error.code]]
     events = [json.loads(line[6:]) for line in lines if line.startswith("data: ")]
     events = [event for event in events if event]  # the newest server also sends null
+    # An error ends the whole stream, and timing decides how far the other prompts have come.
+    if len(request["prompt"]) > 1 and any("error" in event for event in events):
+        return [answer(url, request | {"prompt": [prompt]}) for prompt in request["prompt"]]
     events.sort(key=lambda event: event.get("index", 0))  # prompts may start at different times
     keys = ("index", "tokens", "content", "completion_probabilities")
     return [[event.get(key) for key in keys] for event in events]
