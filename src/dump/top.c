@@ -199,9 +199,7 @@ static bool shorten_bounded(struct top_n_recorder *top, struct row *row, int32_t
         if (!retries || count == most)
             break;
     }
-    bool holds_kept = kept->level == KEPT_SET_KNOWN ||
-                      (kept->level == KEPT_SET_BOUNDED && kept->unlisted_logit == -INFINITY);
-    bool stays_whole = whole.size <= 2 * most || (!lost && holds_kept && top->may_be_whole);
+    bool stays_whole = whole.size <= 2 * most || (!lost && kept->holds_kept && top->may_be_whole);
     if ((*drawn = !stays_whole && count == top->count))
         return true;
     *row = whole;

@@ -318,12 +318,12 @@ void partial_needs_whole_row(const struct pass *pass) {
 
 struct certainty partial_certainty(const struct pass *pass) {
     const struct sorted *list = pass->list;
-    if (list->lost)
-        return (struct certainty){.level = KEPT_SET_UNKNOWN};
-    if (partial_is_known(list))
-        return (struct certainty){.level = KEPT_SET_KNOWN};
-    struct bounds rest = unlisted_weight(list);
     bool open = list->unlisted.count > 0;
+    if (list->lost)
+        return (struct certainty){.level = KEPT_SET_UNKNOWN, .holds_kept = !open};
+    if (partial_is_known(list))
+        return (struct certainty){.level = KEPT_SET_KNOWN, .holds_kept = true};
+    struct bounds rest = unlisted_weight(list);
     return (struct certainty){
         .level = KEPT_SET_BOUNDED,
         .sure = list->sure ? rank_of(list->at[list->sure - 1]) : 0,
@@ -331,6 +331,7 @@ struct certainty partial_certainty(const struct pass *pass) {
         .unlisted_most = rest.most * (1 + partial_slack(pass)),
         .unlisted_logit = open ? rank_logit(list->unlisted.after) : -INFINITY,
         .enough = open ? list->enough : 0,
+        .holds_kept = !open,
     };
 }
 

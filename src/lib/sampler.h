@@ -446,6 +446,7 @@ struct certainty {
     float unlisted_logit;
 
     uint32_t enough; /* a list of this length would hold all that are kept; 0 if not known */
+    bool holds_kept; /* this list surely does; it is set at every level */
 
     bool gpu_may_keep_recorded; /* the engine's boundary may be past the row's recorded token */
 };

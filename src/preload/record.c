@@ -17,7 +17,8 @@ enum { MARK_ROOM = 256, REASON_ROOM = 190 };
 
 /* Where a row will not replay, --top auto lists this many. Few rows may cost more than one list.
  */
-enum { TOP_WITHOUT_CHAIN = 256, ROWS_PER_WHOLE_ROW = 32, FREE_RETRIES = 8, ROWS_PER_RETRY = 8 };
+enum { TOP_WITHOUT_CHAIN = 256, FREE_RETRIES = 8, ROWS_PER_RETRY = 8 };
+enum { FREE_WHOLE_ROWS = 2, ROWS_PER_WHOLE_ROW = 32 };
 
 struct dump {
     struct sequence *sharers;
@@ -229,7 +230,7 @@ static bool add_record(struct sequence *sequence, struct row row, struct error *
     }
     top.replay = sequence->replay;
     top.rough = top.bounded = true;
-    top.may_be_whole = sequence->whole_rows <= sequence->rows / ROWS_PER_WHOLE_ROW;
+    top.may_be_whole = sequence->whole_rows < FREE_WHOLE_ROWS + sequence->rows / ROWS_PER_WHOLE_ROW;
     top.retries = sequence->retries;
     top.may_retry = top.retries < FREE_RETRIES + sequence->rows / ROWS_PER_RETRY;
     top.count = process.top_auto ? TOP_WITHOUT_CHAIN : process.top;

@@ -93,6 +93,15 @@ took() {
     done
 }
 
+@test "--top auto stores a few rows whole where a tie leaves XTC in doubt" {
+    local whole
+    sample wrap --record runs --top auto llama-completion -m "$TIES" -t 1 -n 30 -p the -no-cnv \
+        --ignore-eos -s 1 --xtc-probability 0.5 </dev/null >text 2>log
+    whole=$(sample info --format jsonl runs/* | jq 'select(.type == "row" and (.listed_only | not)).row')
+    same "$(wc -l <<<"$whole")" 2
+    same "$(sample -q --replay --format jsonl --rows ":$((${whole#*$'\n'} + 1))" runs/* | jq -s 'all(.certain)')" true
+}
+
 @test "llama-server: speculative decoding replays, and the draft is left out" {
     local draft=(-md "$TINY" --spec-type draft-simple --spec-draft-p-min 0 --spec-draft-n-max 3)
     serve llama-server "${draft[@]}" >bare 2>log
