@@ -13,7 +13,7 @@ python() {
 }
 
 @test "each planted mistake is caught and named from 16 processed rows" {
-    python planted_mistakes.py "$GPT2" processed 5
+    python planted_mistakes.py "$GPT2" processed "$(case_count 5 100)"
 }
 
 @test "each planted mistake is caught and named from tokens alone" {
@@ -22,9 +22,10 @@ python() {
 }
 
 @test "honest samplers pass: numpy in float32, transformers and libllama" {
-    python planted_mistakes.py "$GPT2" numpy 40
-    python planted_mistakes.py "$GPT2" transformers 40
-    python planted_mistakes.py "$GPT2" "$DEPS/conda/lib/libllama.so" 40
+    local sampler
+    for sampler in numpy transformers "$DEPS/conda/lib/libllama.so"; do
+        python planted_mistakes.py "$GPT2" "$sampler" "$(case_count 40 1000)"
+    done
 }
 
 @test "a padded batch of generate: its hidden top-k is found, and the flags that are named pass" {
@@ -43,10 +44,7 @@ python() {
 }
 
 @test "on short lists, check clears honest engines and catches each planted fault" {
-    local rows
-    rows=$(real_rows openai-community/gpt2 2000)
-    OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=1 "$DEPS/venv/bin/python" \
-        "$BATS_TEST_DIRNAME/partial_faults.py" "$rows" | sed 's/^/# /' >&3
+    python partial_faults.py "$GPT2" ${THOROUGH:+--full} | sed 's/^/# /' >&3
     same "exit ${PIPESTATUS[0]}" "exit 0"
 }
 

@@ -1,4 +1,4 @@
-"""Saves a padded batch from transformers' generate, as sample-check(1) says to.
+"""Saves a padded batch from transformers' generate, as sample-guide(7) says to.
 
 Its first sequence ends early, at a full stop (13), and a repeat penalty is on.
 """

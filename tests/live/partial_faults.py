@@ -1,7 +1,7 @@
 """partial_faults.py DUMP [--full]: how `sample check` fares on a server's top log-probs.
 
 The engines are written here in numpy and draw from the full rows; check sees only the lists.
-Prints a line for each case, and fails on a miss. --full gives the counts of sample-check(1).
+Prints a line for each case, and fails on a miss. --full gives the counts of docs/evidence.md.
 """
 
 import math
