@@ -44,9 +44,10 @@ $(FUZZ_TARGETS:%=fuzz-%): fuzz-%: $(FUZZ)/%.fuzzer $(FUZZ)/seeds
 	@mkdir -p $(FUZZ)/corpus/$*
 	@$(call fuzz_run,-max_total_time=$(FUZZ_SECONDS) $(FUZZ)/corpus/$*)
 
+# Compared values include addresses, which differ from run to run.
 $(FUZZ_TARGETS:%=fuzz-smoke-%): fuzz-smoke-%: $(FUZZ)/%.fuzzer $(FUZZ)/seeds
 	@rm -rf $(FUZZ)/smoke/$* && mkdir -p $(FUZZ)/smoke/$*
-	@$(call fuzz_run,-seed=1 -runs=$(FUZZ_RUNS) $(FUZZ)/smoke/$*)
+	@$(call fuzz_run,-seed=1 -reload=0 -use_cmp=0 -runs=$(FUZZ_RUNS) $(FUZZ)/smoke/$*)
 
 fuzz: $(FUZZ_TARGETS:%=fuzz-%)
 fuzz-smoke: $(FUZZ_TARGETS:%=fuzz-smoke-%)
