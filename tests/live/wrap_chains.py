@@ -122,14 +122,14 @@ def answer(url, request):
         with urllib.request.urlopen(f"{url}/completion", json.dumps(request).encode()) as reply:
             lines = reply.read().decode(errors="replace").split("\n")
     except urllib.error.HTTPError as error:
-        return [[error.code]]
+        lines = [f'data: {{"error": {error.code}}}']
     events = [json.loads(line[6:]) for line in lines if line.startswith("data: ")]
     events = [event for event in events if event]  # the newest server also sends null
     # An error ends the whole stream, and timing decides how far the other prompts have come.
     if len(request["prompt"]) > 1 and any("error" in event for event in events):
         return [answer(url, request | {"prompt": [prompt]}) for prompt in request["prompt"]]
     events.sort(key=lambda event: event.get("index", 0))  # prompts may start at different times
-    keys = ("index", "tokens", "content", "completion_probabilities")
+    keys = ("index", "tokens", "content", "completion_probabilities", "error")
     return [[event.get(key) for key in keys] for event in events]
 
 
