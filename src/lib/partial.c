@@ -319,8 +319,10 @@ void partial_needs_whole_row(const struct pass *pass) {
 struct certainty partial_certainty(const struct pass *pass) {
     const struct sorted *list = pass->list;
     bool open = list->unlisted.count > 0;
+    /* An engine's mirostat and adaptive-p read more than the tokens that they keep. */
     if (list->lost)
-        return (struct certainty){.level = KEPT_SET_UNKNOWN, .holds_kept = !open};
+        return (struct certainty){.level = KEPT_SET_UNKNOWN,
+                                  .holds_kept = !open && !pass->sampler->chain->learner};
     if (partial_is_known(list))
         return (struct certainty){.level = KEPT_SET_KNOWN, .holds_kept = true};
     struct bounds rest = unlisted_weight(list);

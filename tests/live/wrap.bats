@@ -89,7 +89,8 @@ took() {
         sample wrap --record runs --top auto llama-completion -m wide.gguf -t 1 -n 30 -p the \
             -no-cnv --ignore-eos -s 1 --top-k 0 --top-p 1 $flags </dev/null >text 2>log
         contains "$(sample info runs/*)" 'rows      30 '
-        (($(cat runs/* | wc -c) < 4 * 20000 + 30 * 8300))
+        (($(cat runs/* | wc -c) < 30 * 8300))
+        same "$(sample info --format jsonl runs/* | tail -n 1 | jq .partial_rows)" 30
     done
 }
 
