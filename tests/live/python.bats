@@ -64,7 +64,8 @@ passes() {
 }
 
 @test "with LLAMA_PREFIX, pip also builds the runner for GGUFs" {
-    [[ $("$WORK/site/bin/sample" -q -p Once -n 5 --temp 0 --model "$(real_gguf)") == ' upon a time'* ]]
+    local flags=(-q -p Once -n 5 --temp 0 --model "$(real_gguf)")
+    same "$("$WORK/site/bin/sample" "${flags[@]}")" "$(sample "${flags[@]}")"
 }
 
 @test "guide: a text, and a dump" {
