@@ -66,7 +66,7 @@ failures() {
 }
 
 @test "with --noise from an honest second pass, Q4_0 passed off as f16 is caught" {
-    [ -n "${THOROUGH-}" ] || skip 'three passes of a real model'
+    only_thorough
     local CHAIN=(--top-k 40 --top-p 0.9 --temp 0.8 --samplers 'top_k;top_p;temperature')
     local llama="$BUILD/run_llama -t 1 -c 512" f16 noise count caught
     make -s -C "$ROOT" BUILD="$BUILD" runner

@@ -64,6 +64,7 @@ passes() {
 }
 
 @test "with LLAMA_PREFIX, pip also builds the runner for GGUFs" {
+    make -s -C "$ROOT" BUILD="$BUILD" runner
     local flags=(-q -p Once -n 5 --temp 0 --model "$(real_gguf)")
     same "$("$WORK/site/bin/sample" "${flags[@]}")" "$(sample "${flags[@]}")"
 }

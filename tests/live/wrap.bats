@@ -64,9 +64,9 @@ took() {
 }
 
 @test "llama-server with SmolLM2: JSON, tool calls and reasoning budgets replay and pass check" {
-    local count=2 dump
-    [ -z "${THOROUGH-}" ] || count=100
-    python "$BATS_TEST_DIRNAME/wrap_forced.py" $count \
+    local count dump
+    count=$(case_count 2 100)
+    python "$BATS_TEST_DIRNAME/wrap_forced.py" "$count" \
         sample wrap --record runs --top auto -- llama-server -m "$(real_gguf)" >answers 2>log
     same "$(for dump in runs/*; do tokens --replay "$dump"; done 2>&1 | sort)" \
         "$(jq -r '.tokens | join(" ")' answers | sort)"
